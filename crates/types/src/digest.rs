@@ -1,0 +1,129 @@
+//! SHA-256, which identifies contents, and MD5, which only spells S3's ETags.
+
+use std::fmt;
+use std::io::{self, BufReader, Read};
+use std::str::FromStr;
+
+use aws_lc_rs::digest;
+use md5::Digest as _;
+
+use crate::{Error, serde_as_text};
+
+/// A SHA-256 value, written as lower-case hex.
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Digest(pub [u8; 32]);
+
+impl Digest {
+    pub fn of(bytes: &[u8]) -> Self {
+        let mut hash = Sha256::default();
+        hash.update(bytes);
+        hash.finish()
+    }
+
+    pub fn of_reader(reader: impl Read) -> io::Result<Self> {
+        let mut hash = Sha256::default();
+        io::copy(&mut BufReader::with_capacity(128 << 10, reader), &mut hash)?;
+        Ok(hash.finish())
+    }
+}
+
+impl fmt::Display for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let mut text = [0; 64];
+        hex::encode_to_slice(self.0, &mut text).map_err(|_| fmt::Error)?;
+        f.write_str(std::str::from_utf8(&text).map_err(|_| fmt::Error)?)
+    }
+}
+
+impl fmt::Debug for Digest {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
+
+impl FromStr for Digest {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let mut bytes = [0; 32];
+        hex::decode_to_slice(text, &mut bytes).map_err(|_| Error::new("a SHA-256 is 64 hex digits"))?;
+        Ok(Self(bytes))
+    }
+}
+
+serde_as_text!(Digest);
+
+/// A SHA-256 in progress.
+#[derive(Clone)]
+pub struct Sha256(digest::Context);
+
+impl Sha256 {
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> Digest {
+        let mut bytes = [0; 32];
+        bytes.copy_from_slice(self.0.finish().as_ref());
+        Digest(bytes)
+    }
+}
+
+impl Default for Sha256 {
+    fn default() -> Self {
+        Self(digest::Context::new(&digest::SHA256))
+    }
+}
+
+impl fmt::Debug for Sha256 {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Sha256")
+    }
+}
+
+/// An MD5 in progress.
+#[derive(Clone, Debug, Default)]
+pub struct Md5(md5::Md5);
+
+impl Md5 {
+    pub fn of(bytes: &[u8]) -> [u8; 16] {
+        md5::Md5::digest(bytes).into()
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        self.0.update(bytes);
+    }
+
+    pub fn finish(self) -> [u8; 16] {
+        self.0.finalize().into()
+    }
+}
+
+macro_rules! hash_what_is_written {
+    ($($type:ty),*) => {$(
+        impl io::Write for $type {
+            fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+                self.update(bytes);
+                Ok(bytes.len())
+            }
+
+            fn flush(&mut self) -> io::Result<()> {
+                Ok(())
+            }
+        }
+    )*};
+}
+hash_what_is_written!(Sha256, Md5);
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn matches_the_published_vectors() {
+        let abc = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
+        assert_eq!(Digest::of(b"abc").to_string(), abc);
+        assert_eq!(Digest::of_reader(&b"abc"[..]).unwrap(), abc.parse().unwrap());
+        assert_eq!(hex::encode(Md5::of(b"abc")), "900150983cd24fb0d6963f7d28e17f72");
+    }
+}

@@ -1,0 +1,39 @@
+//! The values that every other crate passes around: parsed once, valid after.
+
+#![forbid(unsafe_code)]
+
+mod digest;
+mod error;
+mod place;
+mod quantity;
+mod run_id;
+pub mod text;
+mod url;
+
+pub use digest::{Digest, Md5, Sha256};
+pub use error::{Context, Error, Result};
+pub use place::{Location, Place, RESERVED_PREFIX, RUN_PLACEHOLDER, resolve_path};
+pub use quantity::{Size, Span};
+pub use run_id::RunId;
+pub use url::{Bucket, MAX_KEY_BYTES, S3Url};
+
+/// The response headers that belong to an object (content type, user metadata), by lower-case name.
+pub type Attributes = Vec<(String, String)>;
+
+/// Gives a type with `Display` and `FromStr` the same spelling in JSON.
+macro_rules! serde_as_text {
+    ($type:ty) => {
+        impl serde::Serialize for $type {
+            fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+                to.collect_str(self)
+            }
+        }
+
+        impl<'de> serde::Deserialize<'de> for $type {
+            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
+                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            }
+        }
+    };
+}
+pub(crate) use serde_as_text;
