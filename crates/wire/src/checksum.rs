@@ -1,0 +1,187 @@
+//! S3's five additional checksums.
+
+use std::fmt;
+
+use aws_lc_rs::digest;
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use crc_fast::CrcAlgorithm;
+use http::HeaderMap;
+
+use crate::headers::text;
+use crate::{Code, S3Error};
+
+pub(crate) const HEADER_PREFIX: &str = "x-amz-checksum-";
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Algorithm {
+    Crc32,
+    Crc32c,
+    Crc64Nvme,
+    Sha1,
+    Sha256,
+}
+
+impl Algorithm {
+    /// An algorithm that is not known is refused, since a checksum that is not checked would be a lie.
+    pub fn named(name: &str) -> Result<Self, S3Error> {
+        let all = [Self::Crc32, Self::Crc32c, Self::Crc64Nvme, Self::Sha1, Self::Sha256];
+        all.into_iter().find(|algorithm| algorithm.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
+            Code::InvalidRequest
+                .because("The checksum algorithm must be CRC32, CRC32C, CRC64NVME, SHA1 or SHA256.")
+        })
+    }
+
+    pub fn name(self) -> &'static str {
+        self.facts().0
+    }
+
+    pub fn header(self) -> &'static str {
+        self.facts().1
+    }
+
+    fn facts(self) -> (&'static str, &'static str, usize) {
+        match self {
+            Self::Crc32 => ("CRC32", "x-amz-checksum-crc32", 4),
+            Self::Crc32c => ("CRC32C", "x-amz-checksum-crc32c", 4),
+            Self::Crc64Nvme => ("CRC64NVME", "x-amz-checksum-crc64nvme", 8),
+            Self::Sha1 => ("SHA1", "x-amz-checksum-sha1", 20),
+            Self::Sha256 => ("SHA256", "x-amz-checksum-sha256", 32),
+        }
+    }
+}
+
+/// A checksum of some bytes or, if it has `parts`, of the checksums of that many parts.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Checksum {
+    pub algorithm: Algorithm,
+    pub value: Vec<u8>,
+    pub parts: Option<usize>,
+}
+
+impl Checksum {
+    pub(crate) fn parse(algorithm: Algorithm, text: &str) -> Result<Self, S3Error> {
+        let bad = || Code::InvalidRequest.because(format!("The value of {} is invalid.", algorithm.header()));
+        let (value, parts) = match text.split_once('-') {
+            Some((value, parts)) => (value, Some(parts.parse().map_err(|_| bad())?)),
+            None => (text, None),
+        };
+        let value = BASE64_STANDARD.decode(value).ok().filter(|value| value.len() == algorithm.facts().2);
+        Ok(Self { algorithm, value: value.ok_or_else(bad)?, parts })
+    }
+
+    pub(crate) fn of_headers(headers: &HeaderMap) -> Result<Option<Self>, S3Error> {
+        let mut found = None;
+        for header in headers.keys().map(http::HeaderName::as_str) {
+            let name =
+                header.strip_prefix(HEADER_PREFIX).filter(|n| !matches!(*n, "mode" | "type" | "algorithm"));
+            let (Some(name), Some(value)) = (name, text(headers, header)?) else { continue };
+            if found.replace(Self::parse(Algorithm::named(name)?, value)?).is_some() {
+                return Err(only_one());
+            }
+        }
+        Ok(found)
+    }
+
+    /// The checksum of an upload's parts, if they all have one of the same kind. S3 has no such
+    /// thing for CRC64NVME.
+    pub fn composite<'a>(parts: impl IntoIterator<Item = Option<&'a Checksum>>) -> Option<Self> {
+        let parts: Vec<_> = parts.into_iter().collect::<Option<_>>()?;
+        let algorithm = parts.first()?.algorithm;
+        if algorithm == Algorithm::Crc64Nvme || parts.iter().any(|part| part.algorithm != algorithm) {
+            return None;
+        }
+        let mut hasher = Hasher::new(algorithm);
+        parts.iter().for_each(|part| hasher.update(&part.value));
+        Some(Self { parts: Some(parts.len()), ..hasher.finish() })
+    }
+
+    /// What S3 calls this kind in `x-amz-checksum-type`.
+    pub fn kind(&self) -> &'static str {
+        if self.parts.is_some() { "COMPOSITE" } else { "FULL_OBJECT" }
+    }
+
+    pub fn mismatch(&self) -> S3Error {
+        let name = self.algorithm.name();
+        Code::BadDigest.because(format!("The {name} you specified did not match the calculated checksum."))
+    }
+}
+
+pub(crate) fn only_one() -> S3Error {
+    Code::InvalidRequest.because("A request has at most one x-amz-checksum- header or trailer.")
+}
+
+impl fmt::Display for Checksum {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&BASE64_STANDARD.encode(&self.value))?;
+        self.parts.iter().try_for_each(|parts| write!(f, "-{parts}"))
+    }
+}
+
+/// A checksum in progress.
+pub struct Hasher {
+    algorithm: Algorithm,
+    state: Box<State>,
+}
+
+enum State {
+    Crc(crc_fast::Digest),
+    Sha(digest::Context),
+}
+
+impl Hasher {
+    pub fn new(algorithm: Algorithm) -> Self {
+        let state = match algorithm {
+            Algorithm::Crc32 => State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc32IsoHdlc)),
+            Algorithm::Crc32c => State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc32Iscsi)),
+            Algorithm::Crc64Nvme => State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc64Nvme)),
+            Algorithm::Sha1 => State::Sha(digest::Context::new(&digest::SHA1_FOR_LEGACY_USE_ONLY)),
+            Algorithm::Sha256 => State::Sha(digest::Context::new(&digest::SHA256)),
+        };
+        Self { algorithm, state: Box::new(state) }
+    }
+
+    pub fn update(&mut self, bytes: &[u8]) {
+        match &mut *self.state {
+            State::Crc(crc) => crc.update(bytes),
+            State::Sha(sha) => sha.update(bytes),
+        }
+    }
+
+    pub fn finish(self) -> Checksum {
+        let value = match *self.state {
+            State::Crc(crc) => crc.finalize().to_be_bytes()[8 - self.algorithm.facts().2..].to_vec(),
+            State::Sha(sha) => sha.finish().as_ref().to_vec(),
+        };
+        Checksum { algorithm: self.algorithm, value, parts: None }
+    }
+}
+
+impl fmt::Debug for Hasher {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(self.algorithm.name())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn matches_the_standard_check_values() {
+        for (name, check) in [
+            ("crc32", "cbf43926"),
+            ("CRC32C", "e3069283"),
+            ("crc64nvme", "ae8b14860a799888"),
+            ("sha1", "f7c3bc1d808e04732adf679965ccc34ca7ae3441"),
+            ("sha256", "15e2b0d3c33891ebb0f1ef609ec419420c20e320ce94c65fbc8c3312448eb225"),
+        ] {
+            let mut hasher = Hasher::new(Algorithm::named(name).unwrap());
+            hasher.update(b"1234");
+            hasher.update(b"56789");
+            let checksum = hasher.finish();
+            assert_eq!(hex::encode(&checksum.value), check);
+            assert_eq!(Checksum::parse(checksum.algorithm, &checksum.to_string()), Ok(checksum));
+        }
+    }
+}

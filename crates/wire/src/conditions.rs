@@ -1,0 +1,135 @@
+//! Conditional reads and writes, in the order of RFC 9110 section 13.2.2, which S3 follows.
+
+use std::time::UNIX_EPOCH;
+
+use http::HeaderMap;
+
+use crate::headers::text;
+use crate::{Code, S3Error};
+
+#[derive(Debug, Default)]
+pub struct ReadConditions {
+    if_match: Option<String>,
+    if_none_match: Option<String>,
+    if_modified_since: Option<i64>,
+    if_unmodified_since: Option<i64>,
+}
+
+impl ReadConditions {
+    pub(crate) fn of(headers: &HeaderMap) -> Result<Self, S3Error> {
+        Self::named(headers, ["if-match", "if-none-match", "if-modified-since", "if-unmodified-since"])
+    }
+
+    pub(crate) fn of_copy_source(headers: &HeaderMap) -> Result<Self, S3Error> {
+        let names = [
+            "x-amz-copy-source-if-match",
+            "x-amz-copy-source-if-none-match",
+            "x-amz-copy-source-if-modified-since",
+            "x-amz-copy-source-if-unmodified-since",
+        ];
+        Self::named(headers, names)
+    }
+
+    fn named(headers: &HeaderMap, [same, other, newer, not_newer]: [&str; 4]) -> Result<Self, S3Error> {
+        // A date that cannot be read is no condition.
+        let seconds = |date| {
+            i64::try_from(httpdate::parse_http_date(date).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
+                .ok()
+        };
+        Ok(Self {
+            if_match: text(headers, same)?.map(str::to_owned),
+            if_none_match: text(headers, other)?.map(str::to_owned),
+            if_modified_since: text(headers, newer)?.and_then(seconds),
+            if_unmodified_since: text(headers, not_newer)?.and_then(seconds),
+        })
+    }
+
+    /// `etag` has no quotes, and `modified` is in seconds since the epoch.
+    pub fn check(&self, etag: &str, modified: i64) -> Result<(), S3Error> {
+        let holds = match &self.if_match {
+            Some(list) => names(list, etag),
+            None => self.if_unmodified_since.is_none_or(|since| modified <= since),
+        };
+        let changed = match &self.if_none_match {
+            Some(list) => !names(list, etag),
+            None => self.if_modified_since.is_none_or(|since| modified > since),
+        };
+        match (holds, changed) {
+            (false, _) => Err(precondition_failed()),
+            (true, false) => Err(Code::NotModified.because("Not Modified")),
+            (true, true) => Ok(()),
+        }
+    }
+
+    /// A copy has no "not modified": every condition that fails is a failed precondition.
+    pub fn check_for_copy(&self, etag: &str, modified: i64) -> Result<(), S3Error> {
+        self.check(etag, modified).map_err(|_| precondition_failed())
+    }
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct WriteConditions {
+    pub(crate) if_match: Option<String>,
+    pub(crate) if_absent: bool,
+}
+
+impl WriteConditions {
+    pub(crate) fn of(headers: &HeaderMap) -> Result<Self, S3Error> {
+        let if_absent = match text(headers, "if-none-match")? {
+            None => false,
+            Some("*") => true,
+            Some(_) => return Err(Code::NotImplemented.because("On a write, If-None-Match must be *.")),
+        };
+        Ok(Self { if_match: text(headers, "if-match")?.map(str::to_owned), if_absent })
+    }
+
+    /// `current` is the ETag of the object that is there now.
+    pub fn check(&self, current: Option<&str>) -> Result<(), S3Error> {
+        match (current, &self.if_match) {
+            (Some(_), _) if self.if_absent => Err(precondition_failed()),
+            (Some(etag), Some(list)) if !names(list, etag) => Err(precondition_failed()),
+            (None, Some(_)) => Err(Code::NoSuchKey.because("The specified key does not exist.")),
+            _ => Ok(()),
+        }
+    }
+}
+
+fn names(list: &str, etag: &str) -> bool {
+    list.split(',')
+        .map(str::trim)
+        .any(|tag| tag == "*" || tag.trim_start_matches("W/").trim_matches('"') == etag)
+}
+
+fn precondition_failed() -> S3Error {
+    Code::PreconditionFailed.because("At least one of the pre-conditions you specified did not hold.")
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const BEFORE: &str = "Thu, 01 Jan 1970 00:00:09 GMT";
+    const AT: &str = "Thu, 01 Jan 1970 00:00:10 GMT";
+
+    fn read(headers: &[(&'static str, &str)]) -> Option<Code> {
+        let headers = headers.iter().map(|(n, v)| (n.parse().unwrap(), v.parse().unwrap())).collect();
+        ReadConditions::of(&headers).unwrap().check("e", 10).err().map(|error| error.code)
+    }
+
+    #[test]
+    fn each_read_condition_alone() {
+        assert_eq!(read(&[("if-match", "\"x\", \"e\"")]), None);
+        assert_eq!(read(&[("if-match", "x")]), Some(Code::PreconditionFailed));
+        assert_eq!(read(&[("if-none-match", "*")]), Some(Code::NotModified));
+        assert_eq!(read(&[("if-modified-since", AT)]), Some(Code::NotModified));
+        assert_eq!(read(&[("if-modified-since", BEFORE)]), None);
+        assert_eq!(read(&[("if-unmodified-since", BEFORE)]), Some(Code::PreconditionFailed));
+        assert_eq!(read(&[("if-unmodified-since", "yesterday")]), None);
+    }
+
+    #[test]
+    fn an_etag_outranks_a_date() {
+        assert_eq!(read(&[("if-match", "e"), ("if-unmodified-since", BEFORE)]), None);
+        assert_eq!(read(&[("if-none-match", "e"), ("if-modified-since", BEFORE)]), Some(Code::NotModified));
+    }
+}

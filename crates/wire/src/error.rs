@@ -1,0 +1,67 @@
+//! S3's error codes, each with the status that S3 gives it.
+
+use std::borrow::Cow;
+
+use http::StatusCode;
+
+macro_rules! codes {
+    ($($name:ident = $status:ident,)*) => {
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        pub enum Code { $($name,)* }
+
+        impl Code {
+            pub fn as_str(self) -> &'static str {
+                match self { $(Self::$name => stringify!($name),)* }
+            }
+
+            pub fn status(self) -> StatusCode {
+                match self { $(Self::$name => StatusCode::$status,)* }
+            }
+        }
+    };
+}
+
+codes! {
+    AccessDenied = FORBIDDEN,
+    BadDigest = BAD_REQUEST,
+    BucketAlreadyOwnedByYou = CONFLICT,
+    EntityTooLarge = BAD_REQUEST,
+    EntityTooSmall = BAD_REQUEST,
+    IncompleteBody = BAD_REQUEST,
+    InternalError = INTERNAL_SERVER_ERROR,
+    InvalidArgument = BAD_REQUEST,
+    InvalidDigest = BAD_REQUEST,
+    InvalidPart = BAD_REQUEST,
+    InvalidPartNumber = RANGE_NOT_SATISFIABLE,
+    InvalidPartOrder = BAD_REQUEST,
+    InvalidRange = RANGE_NOT_SATISFIABLE,
+    InvalidRequest = BAD_REQUEST,
+    InvalidURI = BAD_REQUEST,
+    KeyTooLongError = BAD_REQUEST,
+    MalformedTrailerError = BAD_REQUEST,
+    MalformedXML = BAD_REQUEST,
+    MaxMessageLengthExceeded = BAD_REQUEST,
+    MetadataTooLarge = BAD_REQUEST,
+    NoSuchKey = NOT_FOUND,
+    NoSuchUpload = NOT_FOUND,
+    NoSuchVersion = NOT_FOUND,
+    NotImplemented = NOT_IMPLEMENTED,
+    NotModified = NOT_MODIFIED,
+    PreconditionFailed = PRECONDITION_FAILED,
+    QuotaExceeded = FORBIDDEN,
+    SlowDown = SERVICE_UNAVAILABLE,
+    XAmzContentSHA256Mismatch = BAD_REQUEST,
+}
+
+/// An error as a client receives it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct S3Error {
+    pub code: Code,
+    pub message: Cow<'static, str>,
+}
+
+impl Code {
+    pub fn because(self, message: impl Into<Cow<'static, str>>) -> S3Error {
+        S3Error { code: self, message: message.into() }
+    }
+}

@@ -1,0 +1,61 @@
+//! Reading single headers, and the ones that an object keeps.
+
+use http::HeaderMap;
+use s3diode_types::Attributes;
+
+use crate::route::invalid;
+use crate::{Code, S3Error};
+
+pub(crate) const STANDARD_ATTRIBUTES: [&str; 6] = [
+    "cache-control",
+    "content-disposition",
+    "content-encoding",
+    "content-language",
+    "content-type",
+    "expires",
+];
+
+const METADATA_PREFIX: &str = "x-amz-meta-";
+const MAX_METADATA_BYTES: usize = 2048;
+const MAX_ATTRIBUTE_BYTES: usize = 8192;
+
+pub(crate) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, S3Error> {
+    let value = headers.get(name).map(|value| std::str::from_utf8(value.as_bytes()));
+    value.transpose().map_err(|_| invalid(name, "UTF-8"))
+}
+
+pub(crate) fn number(headers: &HeaderMap, name: &str) -> Result<Option<u64>, S3Error> {
+    text(headers, name)?.map(|value| value.parse().map_err(|_| invalid(name, "a whole number"))).transpose()
+}
+
+/// The headers that S3 would store with the object, within S3's limits.
+pub(crate) fn attributes(headers: &HeaderMap) -> Result<Attributes, S3Error> {
+    let mut attributes = Attributes::new();
+    let (mut metadata_bytes, mut all_bytes) = (0, 0);
+    for name in headers.keys().map(http::HeaderName::as_str) {
+        let metadata_name = name.strip_prefix(METADATA_PREFIX);
+        if metadata_name.is_none() && !STANDARD_ATTRIBUTES.contains(&name) {
+            continue;
+        }
+        let values: Vec<_> =
+            headers.get_all(name).iter().map(|v| String::from_utf8_lossy(v.as_bytes())).collect();
+        let mut value = values.join(",");
+        if name == "content-encoding" {
+            // `aws-chunked` describes the request, not the object.
+            let codings: Vec<_> = value.split(',').map(str::trim).filter(|c| *c != "aws-chunked").collect();
+            value = codings.join(",");
+            if value.is_empty() {
+                continue;
+            }
+        }
+        metadata_bytes += metadata_name.map_or(0, |name| name.len() + value.len());
+        all_bytes += name.len() + value.len();
+        attributes.push((name.to_owned(), value));
+    }
+    if metadata_bytes > MAX_METADATA_BYTES || all_bytes > MAX_ATTRIBUTE_BYTES {
+        return Err(
+            Code::MetadataTooLarge.because("An object has at most 2 KiB of metadata and 8 KiB of headers.")
+        );
+    }
+    Ok(attributes)
+}
