@@ -1,0 +1,159 @@
+//! Removing objects from the cache, those of the oldest freezes first.
+
+use std::cmp::Reverse;
+use std::collections::{HashMap, HashSet};
+use std::fs::{self, File, TryLockError};
+use std::io::{self, BufRead, BufReader};
+use std::path::{Path, PathBuf};
+
+use s3diode_types::{Context, Digest, Result};
+use serde::{Deserialize, Serialize};
+
+use super::{Cache, Cached};
+use crate::files::children;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+pub struct Freed {
+    pub objects: u64,
+    pub bytes: u64,
+    pub kept_bytes: u64,
+}
+
+impl Cache {
+    /// Keeps what live runs have pinned, then the latest freezes while all fits in `keep` bytes.
+    ///
+    /// It waits for freezes that are under way, and calls `on_wait` first if there are any.
+    pub fn evict(&self, keep: u64, on_wait: impl FnOnce()) -> Result<Freed> {
+        let evict = || -> io::Result<Freed> {
+            let lock = File::open(&self.root)?;
+            if is_locked(&lock)? {
+                on_wait();
+                lock.lock()?;
+            }
+            let kept = self.choose(keep)?;
+            self.sweep(&kept)
+        };
+        evict().context(|| self.cannot("clean"))
+    }
+
+    /// Removes the manifests that do not stay, and returns the objects of those that do.
+    fn choose(&self, keep: u64) -> io::Result<HashSet<Digest>> {
+        let mut freezes = Vec::new();
+        for path in children(&self.root.join("manifests"))? {
+            let file = File::open(&path)?;
+            freezes.push((is_locked(&file)?, file.metadata()?.modified()?, path));
+        }
+        freezes.sort_by_key(|(pinned, frozen, _)| Reverse((*pinned, *frozen)));
+        let (mut kept, mut bytes, mut full) = (HashSet::new(), 0, keep == 0);
+        for (pinned, _, path) in freezes {
+            if pinned || !full {
+                let mut objects = objects_of(&path)?;
+                objects.retain(|sha256, _| !kept.contains(sha256));
+                bytes += objects.values().sum::<u64>();
+                full |= bytes > keep;
+                if pinned || !full {
+                    kept.extend(objects.into_keys());
+                    continue;
+                }
+            }
+            fs::remove_file(path)?;
+        }
+        Ok(kept)
+    }
+
+    fn sweep(&self, kept: &HashSet<Digest>) -> io::Result<Freed> {
+        let mut freed = Freed::default();
+        self.for_each_in_shards("objects", |path| {
+            let size = fs::metadata(&path)?.len();
+            if path
+                .file_name()
+                .and_then(|name| name.to_str()?.parse().ok())
+                .is_some_and(|name| kept.contains(&name))
+            {
+                freed.kept_bytes += size;
+                return Ok(());
+            }
+            (freed.objects, freed.bytes) = (freed.objects + 1, freed.bytes + size);
+            fs::remove_file(path)
+        })?;
+        self.for_each_in_shards("seen", |path| match serde_json::from_slice::<Cached>(&fs::read(&path)?) {
+            Ok(cached) if kept.contains(&cached.sha256) => Ok(()),
+            _ => fs::remove_file(path),
+        })?;
+        children(&self.root.join("incoming"))?.into_iter().try_for_each(fs::remove_file)?;
+        Ok(freed)
+    }
+
+    fn for_each_in_shards(
+        &self,
+        folder: &str,
+        mut visit: impl FnMut(PathBuf) -> io::Result<()>,
+    ) -> io::Result<()> {
+        children(&self.root.join(folder))?
+            .iter()
+            .try_for_each(|shard| children(shard)?.into_iter().try_for_each(&mut visit))
+    }
+}
+
+/// Takes the lock if it is free.
+fn is_locked(file: &File) -> io::Result<bool> {
+    match file.try_lock() {
+        Ok(()) => Ok(false),
+        Err(TryLockError::WouldBlock) => Ok(true),
+        Err(TryLockError::Error(cause)) => Err(cause),
+    }
+}
+
+/// The size of each object in a manifest. Only one that nobody has pinned can have torn lines.
+fn objects_of(manifest: &Path) -> io::Result<HashMap<Digest, u64>> {
+    #[derive(Deserialize)]
+    struct Line {
+        sha256: Digest,
+        size: u64,
+    }
+    let mut objects = HashMap::new();
+    for line in BufReader::new(File::open(manifest)?).split(b'\n') {
+        objects.extend(serde_json::from_slice(&line?).ok().map(|line: Line| (line.sha256, line.size)));
+    }
+    Ok(objects)
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, SystemTime};
+
+    use super::super::tests::{cache, freeze, has};
+    use super::*;
+
+    fn age_every_freeze(cache: &Cache) {
+        for path in children(&cache.root.join("manifests")).unwrap() {
+            let file = File::open(path).unwrap();
+            let frozen: SystemTime = file.metadata().unwrap().modified().unwrap();
+            file.set_modified(frozen - Duration::from_secs(10)).unwrap();
+        }
+    }
+
+    #[test]
+    fn spares_what_is_pinned_for_as_long_as_it_is() {
+        let (_dir, cache) = cache();
+        let pin = freeze(&cache, "live");
+        freeze(&cache, "old");
+        assert_eq!(cache.evict(0, || ()), Ok(Freed { objects: 1, bytes: 3, kept_bytes: 4 }));
+        assert!(has(&cache, "live") && !has(&cache, "old"));
+        drop(pin);
+        cache.evict(0, || ()).unwrap();
+        assert!(!has(&cache, "live"));
+    }
+
+    #[test]
+    fn goes_by_the_last_freeze_and_not_the_last_read() {
+        let (_dir, cache) = cache();
+        for contents in ["aa", "bb", "cc", "aa"] {
+            age_every_freeze(&cache);
+            freeze(&cache, contents);
+        }
+        fs::read(cache.object_path(Digest::of(b"bb"))).unwrap();
+        cache.evict(4, || ()).unwrap();
+        assert_eq!(["aa", "bb", "cc"].map(|contents| has(&cache, contents)), [true, false, true]);
+    }
+}

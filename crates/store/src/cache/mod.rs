@@ -1,0 +1,267 @@
+//! Copies of inputs, named by their SHA-256 and shared by all of a user's runs.
+//!
+//! ```text
+//! objects/ab/HASH    contents
+//! seen/ab/HASH       what one version of one upstream object turned out to be
+//! manifests/HASH     a freeze: its age orders eviction, and a shared lock on it pins its objects
+//! ```
+//!
+//! Nothing here records a read, so no later fetch can show what any code has read.
+
+mod evict;
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+pub use evict::Freed;
+use s3diode_types::{Attributes, Context, Digest, Error, Result, Sha256, Size};
+use serde::{Deserialize, Serialize};
+
+use crate::files::{self, Temporary};
+use crate::{Home, Manifest};
+
+#[derive(Clone, Debug)]
+pub struct Cache {
+    root: PathBuf,
+    /// The modification time of every object that was hashed since the machine started.
+    ///
+    /// A write to the file changes its time, and a power cut changes the stamp. Either way the
+    /// object is hashed again before use, so the cache needs no `fsync`.
+    stamp: SystemTime,
+}
+
+/// What fetching an object found out.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cached {
+    pub sha256: Digest,
+    pub etag: String,
+    pub attributes: Attributes,
+}
+
+/// Keeps a manifest's objects in the cache while it exists.
+#[derive(Debug)]
+pub struct Pin {
+    _manifest: File,
+}
+
+impl Cache {
+    pub fn open(home: &Home) -> Result<Self> {
+        let root = home.cache.join(format!("v{}", files::VERSION));
+        files::own_dir(&home.cache)?;
+        for folder in ["incoming", "manifests"] {
+            files::own_dir(&root.join(folder))?;
+        }
+        // Without a boot id nothing outlives this process as trusted.
+        let boot =
+            fs::read("/proc/sys/kernel/random/boot_id").unwrap_or(format!("{:?}", SystemTime::now()).into());
+        let [a, b, c, d, ..] = Digest::of(&boot).0;
+        let stamp = UNIX_EPOCH + Duration::from_secs(u64::from(u32::from_be_bytes([a, b, c, d]) >> 2));
+        Ok(Self { root, stamp })
+    }
+
+    pub fn object_path(&self, sha256: Digest) -> PathBuf {
+        self.sharded("objects", sha256)
+    }
+
+    /// Holds off eviction until the result is dropped. It waits for an eviction that is under way.
+    pub fn begin_freeze(&self) -> Result<Freezing> {
+        let lock = File::open(&self.root).and_then(|file| file.lock_shared().map(|()| file));
+        Ok(Freezing { cache: self.clone(), _lock: lock.context(|| self.cannot("lock"))? })
+    }
+
+    pub fn free_bytes(&self) -> Result<u64> {
+        let disk = rustix::fs::statvfs(&self.root).context(|| self.cannot("measure"))?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    fn sharded(&self, folder: &str, name: Digest) -> PathBuf {
+        let name = name.to_string();
+        [&self.root, Path::new(folder), Path::new(&name[..2]), Path::new(&name)].iter().collect()
+    }
+
+    fn cannot(&self, verb: &str) -> String {
+        format!("cannot {verb} the cache in {}", self.root.display())
+    }
+}
+
+/// The cache as a freeze uses it.
+#[derive(Debug)]
+pub struct Freezing {
+    cache: Cache,
+    _lock: File,
+}
+
+impl Freezing {
+    /// What an earlier freeze found for this `origin`, if its contents are still here and whole.
+    pub fn recall(&self, origin: Digest, size: u64) -> Option<Cached> {
+        let cached: Cached =
+            serde_json::from_slice(&fs::read(self.cache.sharded("seen", origin)).ok()?).ok()?;
+        let path = self.cache.object_path(cached.sha256);
+        let found = fs::metadata(&path).ok().filter(|found| found.size() == size)?;
+        if found.modified().ok()? != self.cache.stamp {
+            let file = File::open(&path).ok()?;
+            Digest::of_reader(&file).ok().filter(|actual| *actual == cached.sha256)?;
+            file.set_modified(self.cache.stamp).ok()?;
+        }
+        Some(cached)
+    }
+
+    pub fn remember(&self, origin: Digest, cached: &Cached) -> Result<()> {
+        let path = self.cache.sharded("seen", origin);
+        let write = || {
+            files::private().create(true).truncate(true).open(&path)?.write_all(&serde_json::to_vec(cached)?)
+        };
+        in_shard(&path, write).context(|| self.cache.cannot("write to"))
+    }
+
+    /// Refuses a fetch that the disk cannot hold.
+    pub fn check_room(&self, objects: u64, bytes: u64) -> Result<()> {
+        // An object's last block is partly empty, and its note in `seen` takes another.
+        let needed = bytes.saturating_add(objects.saturating_mul(8192));
+        let free = self.cache.free_bytes()?;
+        if needed <= free {
+            return Ok(());
+        }
+        let (needed, free, root) = (Size(needed), Size(free), self.cache.root.display());
+        Err(Error::new(format!("the inputs need {needed} of disk space, and {root} has {free} free"))
+            .help("narrow the inputs with --include, run `s3diode gc`, or set S3DIODE_HOME to a larger disk"))
+    }
+
+    pub fn incoming(&self) -> Result<Incoming> {
+        let file =
+            Temporary::create(&self.cache.root.join("incoming")).context(|| self.cache.cannot("write to"))?;
+        Ok(Incoming { file, hash: Sha256::default() })
+    }
+
+    pub fn keep(&self, incoming: Incoming) -> Result<Digest> {
+        let Incoming { file, hash } = incoming;
+        let sha256 = hash.finish();
+        let path = self.cache.object_path(sha256);
+        let kept = file
+            .file
+            .set_modified(self.cache.stamp)
+            .and_then(|()| in_shard(&path, || fs::rename(&file.path, &path)));
+        kept.context(|| self.cache.cannot("write to"))?;
+        file.renamed();
+        Ok(sha256)
+    }
+
+    /// Records the manifest as the latest freeze, and pins its objects.
+    pub fn pin(&self, manifest: &Manifest) -> Result<Pin> {
+        let pin = || -> io::Result<Pin> {
+            let mut hash = BufWriter::new(Sha256::default());
+            manifest.write_to(&mut hash)?;
+            let path = self.cache.root.join("manifests").join(hash.into_inner()?.finish().to_string());
+            if !is_whole(&path) {
+                // Another freeze may have pinned the file at this path, so it is filled and never replaced.
+                let file = files::private().create(true).truncate(false).open(&path)?;
+                let mut out = BufWriter::with_capacity(64 << 10, file);
+                manifest.write_to(&mut out)?;
+                out.flush()?;
+            }
+            let file = File::open(&path)?;
+            file.lock_shared()?;
+            file.set_modified(SystemTime::now())?;
+            Ok(Pin { _manifest: file })
+        };
+        pin().context(|| self.cache.cannot("write to"))
+    }
+}
+
+fn is_whole(manifest: &Path) -> bool {
+    let actual = File::open(manifest).and_then(Digest::of_reader);
+    actual.is_ok_and(|actual| manifest.ends_with(actual.to_string()))
+}
+
+fn in_shard(path: &Path, create: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    match (files::if_present(create())?, path.parent()) {
+        (None, Some(shard)) => files::create_dirs(shard).and_then(|()| create()),
+        _ => Ok(()),
+    }
+}
+
+/// An object on its way into the cache. Dropping it leaves nothing behind.
+#[derive(Debug)]
+pub struct Incoming {
+    file: Temporary,
+    hash: Sha256,
+}
+
+impl Write for Incoming {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.file.file.write(bytes)?;
+        self.hash.update(&bytes[..written]);
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::ManifestBuilder;
+
+    pub fn cache() -> (tempfile::TempDir, Cache) {
+        let dir = tempfile::tempdir().unwrap();
+        let cache =
+            Cache::open(&Home { state: dir.path().join("state"), cache: dir.path().join("cache") }).unwrap();
+        (dir, cache)
+    }
+
+    /// Freezes one object whose origin is the digest of its contents.
+    pub fn freeze(cache: &Cache, contents: &str) -> Pin {
+        let freezing = cache.begin_freeze().unwrap();
+        let mut incoming = freezing.incoming().unwrap();
+        incoming.write_all(contents.as_bytes()).unwrap();
+        let cached =
+            Cached { sha256: freezing.keep(incoming).unwrap(), etag: "e".into(), attributes: vec![] };
+        freezing.remember(cached.sha256, &cached).unwrap();
+        let mut builder = ManifestBuilder::default();
+        builder
+            .list("b/k", contents.len() as u64, 0, "e")
+            .and_then(|index| builder.fill(index, cached))
+            .unwrap();
+        freezing.pin(&builder.finish().unwrap()).unwrap()
+    }
+
+    pub fn has(cache: &Cache, contents: &str) -> bool {
+        cache.begin_freeze().unwrap().recall(Digest::of(contents.as_bytes()), contents.len() as u64).is_some()
+    }
+
+    #[test]
+    fn an_object_that_was_written_to_is_not_trusted() {
+        let (_dir, cache) = cache();
+        freeze(&cache, "abc");
+        assert!(has(&cache, "abc"));
+        fs::write(cache.object_path(Digest::of(b"abc")), "abd").unwrap();
+        assert!(!has(&cache, "abc"));
+        freeze(&cache, "abc");
+        assert_eq!(fs::read(cache.object_path(Digest::of(b"abc"))).unwrap(), b"abc");
+    }
+
+    #[test]
+    fn after_a_restart_objects_are_hashed_again() {
+        let (_dir, cache) = cache();
+        freeze(&cache, "whole");
+        freeze(&cache, "torn");
+        let torn = File::create(cache.object_path(Digest::of(b"torn"))).unwrap();
+        torn.set_len(4).and_then(|()| torn.set_modified(cache.stamp)).unwrap();
+        let restarted = Cache { stamp: cache.stamp + Duration::from_secs(1), ..cache };
+        assert!(has(&restarted, "whole"));
+        assert!(!has(&restarted, "torn"));
+    }
+
+    #[test]
+    fn refuses_more_than_the_disk_holds() {
+        let (_dir, cache) = cache();
+        let freezing = cache.begin_freeze().unwrap();
+        assert_eq!(freezing.check_room(1, 1), Ok(()));
+        assert!(freezing.check_room(1, u64::MAX).unwrap_err().message.contains("disk space"));
+    }
+}

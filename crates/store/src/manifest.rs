@@ -1,0 +1,236 @@
+//! Every field that the gateway will serve for a run's inputs.
+//!
+//! All text lies in one buffer and equal attributes are kept once, so an object costs 64 bytes plus
+//! its key and ETag.
+
+use std::collections::HashMap;
+use std::io::{self, Write};
+
+use s3diode_types::{Attributes, Digest, Error, Result, Sha256};
+use serde::Serialize;
+
+use crate::Cached;
+use crate::files::{Document, write_line};
+
+pub(crate) const KIND: &str = "manifest";
+
+/// The frozen inputs, sorted by path.
+#[derive(Debug, Default)]
+pub struct Manifest {
+    text: String,
+    entries: Vec<Entry>,
+    attributes: Vec<Attributes>,
+}
+
+/// One frozen object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+pub struct Input<'a> {
+    /// `bucket/key`, as the code sees it.
+    pub path: &'a str,
+    pub size: u64,
+    /// Seconds since the epoch.
+    pub modified: i64,
+    /// Without quotes.
+    pub etag: &'a str,
+    pub sha256: Digest,
+    pub attributes: &'a [(String, String)],
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Entry {
+    sha256: Digest,
+    size: u64,
+    modified: i64,
+    /// Where the path starts in `text`; the ETag follows it.
+    start: usize,
+    attributes: u32,
+    path_len: u16,
+    etag_len: u16,
+}
+
+impl Entry {
+    fn path<'a>(&self, text: &'a str) -> &'a str {
+        &text[self.start..][..self.path_len.into()]
+    }
+
+    fn etag<'a>(&self, text: &'a str) -> &'a str {
+        &text[self.start + usize::from(self.path_len)..][..self.etag_len.into()]
+    }
+}
+
+impl Manifest {
+    pub fn len(&self) -> usize {
+        self.entries.len()
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.entries.is_empty()
+    }
+
+    pub fn bytes(&self) -> u64 {
+        self.entries.iter().map(|entry| entry.size).sum()
+    }
+
+    pub fn get(&self, path: &str) -> Option<Input<'_>> {
+        self.from(path).next().filter(|input| input.path == path)
+    }
+
+    /// The objects whose paths are `path` or sort after it.
+    pub fn from(&self, path: &str) -> impl Iterator<Item = Input<'_>> + use<'_> {
+        let first = self.entries.partition_point(|entry| entry.path(&self.text) < path);
+        self.entries[first..].iter().map(|entry| self.input(entry))
+    }
+
+    /// Identifies the names and contents, whatever their ETags, times and origin.
+    pub fn digest(&self) -> Digest {
+        let mut hash = Sha256::default();
+        for input in self.from("") {
+            hash.update(&(input.path.len() as u64).to_be_bytes());
+            hash.update(input.path.as_bytes());
+            hash.update(&input.sha256.0);
+        }
+        hash.finish()
+    }
+
+    /// JSON Lines: a header, then one line for each object.
+    pub(crate) fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
+        write_line(out, &Document::new(KIND, ()))?;
+        self.from("").try_for_each(|input| write_line(out, &input))
+    }
+
+    fn input(&self, entry: &Entry) -> Input<'_> {
+        Input {
+            path: entry.path(&self.text),
+            size: entry.size,
+            modified: entry.modified,
+            etag: entry.etag(&self.text),
+            sha256: entry.sha256,
+            attributes: self.attributes.get(entry.attributes as usize).map_or(&[], Vec::as_slice),
+        }
+    }
+}
+
+/// Collects objects as they are listed, and their contents as they arrive.
+#[derive(Debug, Default)]
+pub struct ManifestBuilder {
+    manifest: Manifest,
+    known_attributes: HashMap<Attributes, u32>,
+}
+
+const UNFILLED: u32 = u32::MAX;
+
+impl ManifestBuilder {
+    /// Adds an object and returns its index. Until it is filled, `version` stands as its ETag.
+    pub fn list(&mut self, path: &str, size: u64, modified: i64, version: &str) -> Result<usize> {
+        let (start, path_len, etag_len) = (self.manifest.text.len(), length(path)?, length(version)?);
+        self.manifest.text.extend([path, version]);
+        let sha256 = Digest::default();
+        self.manifest.entries.push(Entry {
+            sha256,
+            size,
+            modified,
+            start,
+            attributes: UNFILLED,
+            path_len,
+            etag_len,
+        });
+        Ok(self.manifest.len() - 1)
+    }
+
+    pub fn listed(&self, index: usize) -> Input<'_> {
+        self.manifest.input(&self.manifest.entries[index])
+    }
+
+    pub fn fill(&mut self, index: usize, cached: Cached) -> Result<()> {
+        let Manifest { text, entries, attributes } = &mut self.manifest;
+        let entry = &mut entries[index];
+        let (etag_at, etag_len) = (entry.start + usize::from(entry.path_len), length(&cached.etag)?);
+        if etag_len == entry.etag_len {
+            text.replace_range(etag_at..etag_at + cached.etag.len(), &cached.etag);
+        } else {
+            let start = text.len();
+            text.extend_from_within(entry.start..etag_at);
+            text.push_str(&cached.etag);
+            (entry.start, entry.etag_len) = (start, etag_len);
+        }
+        entry.sha256 = cached.sha256;
+        entry.attributes = *self.known_attributes.entry(cached.attributes).or_insert_with_key(|new| {
+            attributes.push(new.clone());
+            u32::try_from(attributes.len() - 1).unwrap_or(UNFILLED)
+        });
+        Ok(())
+    }
+
+    /// Two inputs may both hold a path, as long as they agree on its contents.
+    pub fn finish(self) -> Result<Manifest> {
+        let mut manifest = self.manifest;
+        let Manifest { text, entries, .. } = &mut manifest;
+        if let Some(entry) = entries.iter().find(|entry| entry.attributes == UNFILLED) {
+            return Err(Error::new(format!("s3://{} was listed but never fetched", entry.path(text))));
+        }
+        let order = |entry: &Entry| (entry.path(text), entry.modified, entry.etag(text));
+        entries.sort_unstable_by(|a, b| order(a).cmp(&order(b)));
+        entries.dedup_by(|a, b| a.path(text) == b.path(text) && a.sha256 == b.sha256);
+        if let Some([entry, _]) = entries.array_windows().find(|[a, b]| a.path(text) == b.path(text)) {
+            return Err(Error::new(format!(
+                "two inputs hold different contents for s3://{}",
+                entry.path(text)
+            ))
+            .help("give one of them another URL with PLACE::s3://name/"));
+        }
+        Ok(manifest)
+    }
+}
+
+fn length(text: &str) -> Result<u16> {
+    text.len().try_into().map_err(|_| Error::new(format!("a key or ETag has {} bytes", text.len())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn build(objects: &[(&str, &str, &str)]) -> Result<Manifest> {
+        let mut builder = ManifestBuilder::default();
+        for (path, contents, _) in objects {
+            builder.list(path, contents.len() as u64, 5, "v1")?;
+        }
+        for (index, (_, contents, etag)) in objects.iter().enumerate().rev() {
+            let attributes = vec![("content-type".into(), "text/csv".into())];
+            builder.fill(
+                index,
+                Cached { sha256: Digest::of(contents.as_bytes()), etag: (*etag).into(), attributes },
+            )?;
+        }
+        builder.finish()
+    }
+
+    #[test]
+    fn sorts_finds_and_shares() {
+        let manifest =
+            build(&[("b/z", "1", "e1"), ("b/é", "22", "longer"), ("b/a", "", "e"), ("b/z", "1", "e1")])
+                .unwrap();
+        let found: Vec<_> = manifest.from("b/b").map(|input| (input.path, input.etag)).collect();
+        assert_eq!(found, [("b/z", "e1"), ("b/é", "longer")]);
+        assert_eq!(manifest.get("b/é").unwrap().sha256, Digest::of(b"22"));
+        assert_eq!(manifest.get("b/"), None);
+        assert_eq!((manifest.len(), manifest.bytes(), manifest.attributes.len()), (3, 3, 1));
+        assert_eq!(size_of::<Entry>(), 64);
+    }
+
+    #[test]
+    fn the_digest_is_of_names_and_contents_alone() {
+        let digest = |objects: &[_]| build(objects).unwrap().digest();
+        let one = digest(&[("b/a", "1", "e"), ("b/b", "2", "e")]);
+        assert_eq!(one, digest(&[("b/b", "2", "x"), ("b/a", "1", "y")]));
+        assert_ne!(one, digest(&[("b/a", "2", "e"), ("b/b", "1", "e")]));
+    }
+
+    #[test]
+    fn refuses_a_clash_and_a_gap() {
+        assert!(build(&[("b/a", "1", "e"), ("b/a", "2", "e")]).unwrap_err().message.contains("s3://b/a"));
+        let mut builder = ManifestBuilder::default();
+        builder.list("b/a", 1, 1, "v").unwrap();
+        assert!(builder.finish().unwrap_err().message.contains("never fetched"));
+    }
+}

@@ -1,0 +1,125 @@
+//! The bytes of one Put or one part.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+
+use serde::{Deserialize, Serialize};
+
+use super::quota::Quota;
+use super::{Charge, Extent, OutboxLimits, Refusal};
+use crate::files;
+
+pub(super) fn folder(outbox: &Path) -> PathBuf {
+    outbox.join("blobs")
+}
+
+#[derive(Debug)]
+pub(super) struct Blobs {
+    pub outbox: PathBuf,
+    next_id: AtomicU64,
+    pub quota: Quota,
+}
+
+impl Blobs {
+    pub fn new(outbox: &Path, limits: OutboxLimits) -> Self {
+        Self { outbox: outbox.to_owned(), next_id: AtomicU64::new(0), quota: Quota::new(limits) }
+    }
+}
+
+/// A blob as the log and the seal name it. An empty one has no file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) struct BlobRef {
+    pub id: u64,
+    pub size: u64,
+    #[serde(with = "hex::serde")]
+    pub md5: [u8; 16],
+}
+
+impl BlobRef {
+    pub fn extent(&self, outbox: &Path) -> Extent {
+        Extent { path: folder(outbox).join(self.id.to_string()), range: 0..self.size }
+    }
+}
+
+/// Finished bytes. Their file and their share of the quota last until nothing uses them, and a
+/// committed blob's file outlasts the process.
+#[derive(Debug)]
+pub struct Blob {
+    blobs: Arc<Blobs>,
+    id: u64,
+    md5: [u8; 16],
+    committed: AtomicBool,
+    bytes: Charge,
+    _memory: Charge,
+}
+
+impl Blob {
+    pub fn size(&self) -> u64 {
+        self.bytes.amount()
+    }
+
+    pub fn md5(&self) -> [u8; 16] {
+        self.md5
+    }
+
+    pub fn extent(&self) -> Extent {
+        self.reference().extent(&self.blobs.outbox)
+    }
+
+    pub(super) fn reference(&self) -> BlobRef {
+        BlobRef { id: self.id, size: self.size(), md5: self.md5 }
+    }
+
+    pub(super) fn set_committed(&self, committed: bool) {
+        self.committed.store(committed, Ordering::Release);
+    }
+}
+
+impl Drop for Blob {
+    fn drop(&mut self) {
+        if self.size() > 0 && !*self.committed.get_mut() {
+            let _ = fs::remove_file(self.extent().path);
+        }
+    }
+}
+
+/// A write under way. Dropping it leaves nothing behind.
+#[derive(Debug)]
+pub struct Staged {
+    blob: Blob,
+    file: Option<File>,
+}
+
+impl Staged {
+    pub(super) fn new(blobs: &Arc<Blobs>, announced: Option<u64>) -> Result<Self, Refusal> {
+        let blob = Blob {
+            bytes: blobs.quota.bytes(announced.unwrap_or(0))?,
+            _memory: blobs.quota.memory(0)?,
+            id: blobs.next_id.fetch_add(1, Ordering::Relaxed),
+            blobs: blobs.clone(),
+            md5: [0; 16],
+            committed: AtomicBool::new(false),
+        };
+        Ok(Self { blob, file: None })
+    }
+
+    pub fn write(&mut self, bytes: &[u8]) -> Result<(), Refusal> {
+        if bytes.is_empty() {
+            return Ok(());
+        }
+        self.blob.blobs.quota.more_bytes(&mut self.blob.bytes, bytes.len() as u64)?;
+        let file = match &mut self.file {
+            Some(file) => file,
+            none => none.insert(files::private().create_new(true).open(self.blob.extent().path)?),
+        };
+        Ok(file.write_all(bytes)?)
+    }
+
+    pub fn finish(mut self, md5: [u8; 16]) -> Arc<Blob> {
+        self.blob.md5 = md5;
+        Arc::new(self.blob)
+    }
+}

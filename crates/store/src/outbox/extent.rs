@@ -1,0 +1,75 @@
+//! Reading pieces of several files as one stream.
+
+use std::collections::VecDeque;
+use std::fs::File;
+use std::io::{self, Read};
+use std::ops::Range;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+/// Some bytes of one file.
+#[derive(Clone, Debug)]
+pub struct Extent {
+    pub path: PathBuf,
+    pub range: Range<u64>,
+}
+
+/// Has one file open at a time. A file that is shorter than its extent is an error, not an end.
+#[derive(Debug)]
+pub struct ExtentReader {
+    extents: VecDeque<Extent>,
+    file: Option<File>,
+    left: u64,
+}
+
+impl ExtentReader {
+    /// Reads the bytes `wanted` of the extents laid end to end.
+    pub fn new(extents: impl IntoIterator<Item = Extent>, wanted: Range<u64>) -> Self {
+        let mut reader = Self { extents: VecDeque::new(), file: None, left: 0 };
+        let mut start = 0;
+        for Extent { path, range } in extents {
+            let end = start + (range.end - range.start);
+            let (first, last) = (wanted.start.max(start), wanted.end.min(end));
+            if first < last {
+                reader.extents.push_back(Extent {
+                    path,
+                    range: range.start + first - start..range.start + last - start,
+                });
+                reader.left += last - first;
+            }
+            start = end;
+        }
+        reader
+    }
+
+    pub fn left(&self) -> u64 {
+        self.left
+    }
+
+    /// The next `most` bytes, or all that are left if they are fewer.
+    pub fn next_chunk(&mut self, most: usize) -> io::Result<Vec<u8>> {
+        let mut chunk = vec![0; usize::try_from(self.left).map_or(most, |left| left.min(most))];
+        self.read_exact(&mut chunk)?;
+        Ok(chunk)
+    }
+}
+
+impl Read for ExtentReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let Some(Extent { path, range }) = self.extents.front_mut() else { return Ok(0) };
+        let file = match &self.file {
+            Some(file) => file,
+            None => self.file.insert(File::open(path)?),
+        };
+        let length =
+            usize::try_from(range.end - range.start).map_or(buffer.len(), |left| left.min(buffer.len()));
+        file.read_exact_at(&mut buffer[..length], range.start)?;
+        range.start += length as u64;
+        self.left -= length as u64;
+        if range.is_empty() {
+            self.extents.pop_front();
+            self.file = None;
+        }
+        Ok(length)
+    }
+}

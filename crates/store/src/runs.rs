@@ -1,0 +1,114 @@
+//! One folder for each run, and the lock that says a process is working on it.
+
+use std::fs::{self, File, TryLockError};
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+
+use s3diode_types::{Context, Result, RunId};
+
+use crate::{Home, files};
+
+#[derive(Clone, Debug)]
+pub struct Runs {
+    root: PathBuf,
+}
+
+impl Runs {
+    pub fn open(home: &Home) -> Result<Self> {
+        let root = home.state.join("runs");
+        files::own_dir(&home.state)?;
+        files::own_dir(&root)?;
+        Ok(Self { root })
+    }
+
+    pub fn create(&self, id: &RunId) -> Result<RunLock> {
+        let dir = self.get(id);
+        let create = || {
+            fs::DirBuilder::new().mode(0o700).create(&dir.path)?;
+            let file = File::open(&dir.path)?;
+            file.lock().map(|()| file)
+        };
+        let file = create().context(|| format!("cannot create {}", dir.path.display()))?;
+        Ok(RunLock { dir, _file: file })
+    }
+
+    /// The folder that the run has, if there is such a run.
+    pub fn get(&self, id: &RunId) -> RunDir {
+        RunDir { path: self.root.join(id.as_str()) }
+    }
+
+    /// Every run, in the order of their ids.
+    pub fn ids(&self) -> Result<Vec<RunId>> {
+        let paths = files::children(&self.root).context(|| format!("cannot list {}", self.root.display()))?;
+        let mut ids: Vec<RunId> =
+            paths.iter().filter_map(|path| path.file_name()?.to_str()?.parse().ok()).collect();
+        ids.sort();
+        Ok(ids)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct RunDir {
+    path: PathBuf,
+}
+
+impl RunDir {
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
+    pub fn record(&self) -> PathBuf {
+        self.path.join("run.json")
+    }
+
+    /// Holds everything that the code wrote, and is gone once the run is released or discarded.
+    pub fn outbox(&self) -> PathBuf {
+        self.path.join("outbox")
+    }
+
+    /// `None` while another process has the run. The kernel frees the lock when that process dies.
+    pub fn try_lock(&self) -> Result<Option<RunLock>> {
+        let lock = || {
+            let file = File::open(&self.path)?;
+            match file.try_lock() {
+                Ok(()) => Ok(Some(RunLock { dir: self.clone(), _file: file })),
+                Err(TryLockError::WouldBlock) => Ok(None),
+                Err(TryLockError::Error(cause)) => Err(cause),
+            }
+        };
+        lock().context(|| format!("cannot lock {}", self.path.display()))
+    }
+}
+
+/// The sole right to change a run.
+#[derive(Debug)]
+pub struct RunLock {
+    dir: RunDir,
+    _file: File,
+}
+
+impl RunLock {
+    pub fn dir(&self) -> &RunDir {
+        &self.dir
+    }
+
+    /// Makes the folder itself survive a power cut.
+    pub fn sync(&self) -> Result<()> {
+        let synced = self.dir.path.parent().map_or(Ok(()), files::sync_path);
+        synced.context(|| format!("cannot sync {}", self.dir.path.display()))
+    }
+
+    pub fn remove_outbox(&self) -> Result<()> {
+        remove(&self.dir.outbox())
+    }
+
+    pub fn remove_run(self) -> Result<()> {
+        remove(&self.dir.path)
+    }
+}
+
+fn remove(path: &Path) -> Result<()> {
+    files::if_present(fs::remove_dir_all(path))
+        .map(drop)
+        .context(|| format!("cannot remove {}", path.display()))
+}
