@@ -1,0 +1,159 @@
+//! Answers S3 requests from a manifest and an outbox.
+//!
+//! The gateway accepts connections and never makes one: it has no S3 client and no credentials, so
+//! no request can be forwarded and no answer can depend on what S3 holds now.
+
+#![forbid(unsafe_code)]
+
+mod incoming;
+mod journal;
+mod list;
+mod multipart;
+mod read;
+mod response;
+mod scope;
+mod server;
+mod write;
+
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use bytes::Bytes;
+use http::{HeaderValue, Request, StatusCode, header};
+use s3diode_store::{Cache, Manifest, Outbox};
+use s3diode_wire::{Code, Operation, S3Error, Target, reply};
+use tokio::sync::Semaphore;
+
+use crate::incoming::Incoming;
+use crate::journal::Journal;
+pub use crate::journal::{Denial, Denials};
+use crate::multipart::Uploads;
+pub use crate::response::{Body, Response};
+use crate::response::{Failure, Outcome};
+pub use crate::scope::{Scope, Writable, unsafe_name};
+
+/// The one region that every bucket of a run claims to be in.
+pub const REGION: &str = "us-east-1";
+
+/// How many XML bodies may be in memory at once.
+const DOCUMENTS_AT_ONCE: usize = 8;
+
+const ALLOWED: &str = "s3diode allows only Get, Head, List and GetObjectTagging on a run's objects, \
+                       and Put, Copy, Delete and multipart uploads on its outputs.";
+
+#[derive(Debug)]
+pub struct Gateway {
+    scope: Scope,
+    manifest: Manifest,
+    cache: Cache,
+    outbox: Outbox,
+    uploads: Uploads,
+    journal: Journal,
+    documents: Semaphore,
+    started: i64,
+}
+
+impl Gateway {
+    pub fn new(scope: Scope, manifest: Manifest, cache: Cache, outbox: Outbox) -> Self {
+        let (uploads, journal, documents) =
+            (Uploads::default(), Journal::default(), Semaphore::new(DOCUMENTS_AT_ONCE));
+        Self { scope, manifest, cache, outbox, uploads, journal, documents, started: now() }
+    }
+
+    pub fn outbox(&self) -> &Outbox {
+        &self.outbox
+    }
+
+    pub fn denials(&self) -> Denials {
+        self.journal.snapshot()
+    }
+
+    pub async fn answer<B>(&self, request: Request<B>) -> Response
+    where
+        B: http_body::Body<Data = Bytes> + Unpin,
+    {
+        let (request, body) = request.into_parts();
+        let mut body = Incoming::new(body, &request.headers);
+        let mut response = match Target::of_request(&request) {
+            Err(error) => response::error(&error, &Target::default()),
+            Ok(target) => match Operation::of_request(&request, &target) {
+                Err(error) => response::error(&error, &target),
+                Ok(operation) => {
+                    let name = operation.name();
+                    let outcome = self.perform(operation, &target, &mut body).await;
+                    outcome.unwrap_or_else(|failure| {
+                        response::error(&self.note(&name, &target, failure), &target)
+                    })
+                }
+            },
+        };
+        if !body.finish().await {
+            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+        }
+        response
+    }
+
+    async fn perform<B>(&self, operation: Operation, target: &Target, body: &mut Incoming<B>) -> Outcome
+    where
+        B: http_body::Body<Data = Bytes> + Unpin,
+    {
+        if !matches!(operation, Operation::ListBuckets | Operation::Other(_)) {
+            self.scope.check_bucket(target)?;
+        }
+        match operation {
+            Operation::Other(_) => Err(Failure::denied(ALLOWED)),
+            Operation::ListBuckets => Ok(response::xml(reply::buckets(self.scope.buckets(), self.started))),
+            Operation::HeadBucket => {
+                Ok(response::with(response::empty(StatusCode::OK), [("x-amz-bucket-region", REGION)]))
+            }
+            Operation::GetBucketLocation => Ok(response::xml(reply::location())),
+            Operation::CreateBucket => {
+                Err(Code::BucketAlreadyOwnedByYou.because("You already own this bucket.").into())
+            }
+            Operation::ListObjects(list) => Ok(response::xml(self.list(target.bucket(), &list))),
+            Operation::GetObject(get) => self.get(target, &get, true),
+            Operation::HeadObject(get) => self.get(target, &get, false),
+            Operation::GetObjectTagging => self.find(target).map(|_| response::xml(reply::no_tags())),
+            Operation::PutObject { payload, attributes, conditions } => {
+                self.put(target, payload, attributes, &conditions, body).await
+            }
+            Operation::CopyObject { source, attributes, conditions } => {
+                self.copy(target, &source, attributes, &conditions).await
+            }
+            Operation::DeleteObject(conditions) => {
+                self.delete(target, &conditions).map(|()| response::empty(StatusCode::NO_CONTENT))
+            }
+            Operation::DeleteObjects(payload) => self.delete_many(target.bucket(), payload, body).await,
+            Operation::CreateMultipartUpload { attributes, algorithm } => {
+                self.create_upload(target, attributes, algorithm)
+            }
+            Operation::UploadPart { part, payload } => self.upload_part(target, &part, payload, body).await,
+            Operation::UploadPartCopy { part, source, range } => {
+                self.copy_part(target, &part, &source, range).await
+            }
+            Operation::CompleteMultipartUpload(complete) => {
+                self.complete_upload(target, complete, body).await
+            }
+            Operation::AbortMultipartUpload { upload } => self.abort_upload(target, &upload),
+            Operation::ListParts { upload, after, max } => self.list_parts(target, &upload, after, max),
+            Operation::ListMultipartUploads(list) => {
+                Ok(response::xml(self.list_uploads(target.bucket(), &list)))
+            }
+        }
+    }
+
+    /// Journals a failure if it is a denial, and gives the error to send.
+    fn note(&self, operation: &str, target: &Target, failure: Failure) -> S3Error {
+        if failure.denied {
+            self.journal.record(operation, target, &failure.error);
+        }
+        failure.error
+    }
+}
+
+/// Seconds since the epoch.
+fn now() -> i64 {
+    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs().cast_signed())
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,141 @@
+//! Which buckets a run knows, and which keys its code may write.
+
+use std::collections::BTreeSet;
+use std::ops::Bound;
+
+use s3diode_store::Objects;
+use s3diode_types::{Bucket, RESERVED_PREFIX, S3Url};
+use s3diode_wire::{Code, Target};
+
+use crate::response::Failure;
+
+/// The longest file name that Linux file systems hold.
+const MAX_NAME_BYTES: usize = 255;
+
+/// One output, as the code sees it.
+#[derive(Clone, Debug)]
+pub struct Writable {
+    pub url: S3Url,
+    /// A local folder cannot hold everything that a bucket can.
+    pub is_folder: bool,
+}
+
+#[derive(Debug)]
+pub struct Scope {
+    buckets: BTreeSet<String>,
+    outputs: Vec<Writable>,
+}
+
+/// The right to write one key. Only [`Scope::permit`] makes one, and a commit needs it.
+#[derive(Debug)]
+pub(crate) struct Permit<'a> {
+    target: &'a Target,
+    /// Where the name starts in the path, if it goes to a local folder.
+    in_folder_from: Option<usize>,
+}
+
+impl Scope {
+    pub fn new<'a>(input_buckets: impl IntoIterator<Item = &'a Bucket>, outputs: Vec<Writable>) -> Self {
+        let mut buckets: BTreeSet<_> = input_buckets.into_iter().map(Bucket::to_string).collect();
+        buckets.extend(outputs.iter().map(|output| output.url.bucket.to_string()));
+        Self { buckets, outputs }
+    }
+
+    pub fn buckets(&self) -> impl Iterator<Item = &str> {
+        self.buckets.iter().map(String::as_str)
+    }
+
+    pub(crate) fn check_bucket(&self, target: &Target) -> Result<(), Failure> {
+        if self.buckets.contains(target.bucket()) {
+            return Ok(());
+        }
+        let known = self.buckets().collect::<Vec<_>>().join(", ");
+        Err(Failure::denied(match known.as_str() {
+            "" => "This run has no buckets.".to_owned(),
+            _ => format!("This run has no such bucket, only: {known}."),
+        }))
+    }
+
+    pub(crate) fn permit<'a>(&self, target: &'a Target) -> Result<Permit<'a>, Failure> {
+        let key = target.key();
+        let in_bucket = || self.outputs.iter().filter(|output| output.url.bucket.as_str() == target.bucket());
+        for Writable { url, is_folder } in in_bucket() {
+            match key.strip_prefix(&url.key) {
+                Some("") => return Ok(Permit { target, in_folder_from: None }),
+                Some(name) if url.is_prefix() => {
+                    return match unsafe_name(name.strip_suffix('/').unwrap_or(name), *is_folder) {
+                        Some(reason) => Err(refused(reason)),
+                        None => Ok(Permit {
+                            target,
+                            in_folder_from: is_folder.then(|| target.path().len() - name.len()),
+                        }),
+                    };
+                }
+                _ => {}
+            }
+        }
+        // pyarrow makes a marker for every folder above what it writes, and stops if it cannot.
+        if key.ends_with('/') && in_bucket().any(|output| output.url.key.starts_with(key)) {
+            return Ok(Permit { target, in_folder_from: None });
+        }
+        let describe = |Writable { url, .. }: &Writable| match url.is_prefix() {
+            true => format!("below {url}"),
+            false => format!("the one key {url}"),
+        };
+        Err(Failure::denied(
+            match self.outputs.iter().map(describe).collect::<Vec<_>>().join(" and ").as_str() {
+                "" => "This run has no outputs, so nothing can be written.".to_owned(),
+                places => format!("This run can write only {places}."),
+            },
+        ))
+    }
+}
+
+impl Permit<'_> {
+    pub fn path(&self) -> &str {
+        self.target.path()
+    }
+
+    /// Checks what depends on the object and on the rest of the outbox. It never looks at the real
+    /// folder, whose contents could otherwise be read off the answers.
+    pub fn check_fits(&self, size: u64, objects: &Objects) -> Result<(), Failure> {
+        let path = self.path();
+        if path.ends_with('/') && size > 0 {
+            return Err(refused("it ends in / but is not empty"));
+        }
+        let Some(from) = self.in_folder_from else { return Ok(()) };
+        if path[from..].match_indices('/').any(|(at, _)| objects.contains_key(&path[..from + at])) {
+            return Err(refused("one of its folders is a file"));
+        }
+        let folder = format!("{path}/");
+        let mut after = objects.range::<str, _>((Bound::Included(folder.as_str()), Bound::Unbounded));
+        match after.next() {
+            Some((other, _)) if other.starts_with(&folder) => Err(refused("it is a folder")),
+            _ => Ok(()),
+        }
+    }
+}
+
+/// Why a name below an output could not safely be a file's path, if it could not.
+///
+/// Most of this holds for buckets too: their objects end up in folders, and some servers and
+/// proxies resolve `..`.
+pub fn unsafe_name(name: &str, is_folder: bool) -> Option<&'static str> {
+    name.split('/').find_map(|part| match part {
+        "" => Some("it has an empty part, as in /a or a//b"),
+        "." | ".." => Some("it has . or .. as a part"),
+        _ if part.contains('\0') => Some("it holds a NUL"),
+        _ if is_folder && part.len() > MAX_NAME_BYTES => Some("it has a part of more than 255 bytes"),
+        _ if is_folder && part.starts_with(RESERVED_PREFIX) => {
+            Some("names that start with .s3diode- are reserved")
+        }
+        _ => None,
+    })
+}
+
+fn refused(reason: &str) -> Failure {
+    Failure {
+        error: Code::InvalidArgument.because(format!("A folder could not hold this key: {reason}.")),
+        denied: true,
+    }
+}

@@ -1,0 +1,334 @@
+//! The gateway's answers, request by request. Real clients exercise it in the end-to-end suite.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use http_body_util::{BodyExt, Full, StreamBody};
+use proptest::prelude::*;
+use s3diode_store::{Cached, Home, ManifestBuilder, OutboxLimits};
+use s3diode_types::Md5;
+
+use super::*;
+
+struct Fixture {
+    gateway: Gateway,
+    runtime: tokio::runtime::Runtime,
+    _dir: tempfile::TempDir,
+}
+
+struct Answer {
+    status: u16,
+    headers: http::HeaderMap,
+    body: String,
+}
+
+impl Answer {
+    fn all(&self, element: &str) -> Vec<&str> {
+        self.body.split(&format!("<{element}>")).skip(1).filter_map(|rest| rest.split('<').next()).collect()
+    }
+
+    fn error(&self) -> (u16, &str) {
+        (self.status, self.all("Code").first().copied().unwrap_or_default())
+    }
+}
+
+impl Fixture {
+    /// Each input holds its own key. `b/out/` goes to a bucket, and `dir` to a folder.
+    fn new<S: AsRef<str>>(inputs: impl IntoIterator<Item = S>) -> Self {
+        let dir = tempfile::tempdir().unwrap();
+        let cache =
+            Cache::open(&Home { state: dir.path().join("state"), cache: dir.path().join("cache") }).unwrap();
+        let (freezing, mut manifest) = (cache.begin_freeze().unwrap(), ManifestBuilder::default());
+        for key in inputs {
+            let (key, mut incoming) = (key.as_ref(), freezing.incoming().unwrap());
+            incoming.write_all(key.as_bytes()).unwrap();
+            let cached = Cached {
+                sha256: freezing.keep(incoming).unwrap(),
+                etag: "frozen".into(),
+                attributes: vec![],
+            };
+            let index = manifest.list(&format!("b/{key}"), key.len() as u64, 1000, "").unwrap();
+            manifest.fill(index, cached).unwrap();
+        }
+        let outputs = [("s3://b/out/", false), ("s3://b/deep/er/one.csv", false), ("s3://dir/", true)];
+        let scope = Scope::new(
+            [],
+            outputs.map(|(url, is_folder)| Writable { url: url.parse().unwrap(), is_folder }).into(),
+        );
+        let outbox =
+            Outbox::create(&dir.path().join("outbox"), OutboxLimits { bytes: 12 << 20, objects: 50 })
+                .unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        Self { gateway: Gateway::new(scope, manifest.finish().unwrap(), cache, outbox), runtime, _dir: dir }
+    }
+
+    fn send(&self, line: &str, headers: &[(&str, &str)], body: &str) -> Answer {
+        self.send_body(line, headers, Full::new(Bytes::copy_from_slice(body.as_bytes())))
+    }
+
+    fn send_body(
+        &self,
+        line: &str,
+        headers: &[(&str, &str)],
+        body: impl http_body::Body<Data = Bytes> + Unpin,
+    ) -> Answer {
+        let (method, uri) = line.split_once(' ').unwrap();
+        let request =
+            headers.iter().fold(Request::builder().method(method).uri(uri), |r, (n, v)| r.header(*n, *v));
+        self.runtime.block_on(async {
+            let (head, body) = self.gateway.answer(request.body(body).unwrap()).await.into_parts();
+            let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
+            Answer { status: head.status.as_u16(), headers: head.headers, body }
+        })
+    }
+
+    fn ask(&self, line: &str) -> Answer {
+        self.send(line, &[], "")
+    }
+
+    fn sealed(&self) -> Vec<String> {
+        self.gateway.outbox.seal().unwrap().objects().iter().map(|object| object.url.to_string()).collect()
+    }
+
+    /// Uploads the parts, and gives the request line and body that would complete them.
+    fn upload(&self, path: &str, parts: &[&str]) -> (String, String) {
+        let id = self.ask(&format!("POST {path}?uploads")).all("UploadId")[0].to_owned();
+        let mut list = String::new();
+        for (number, part) in (1..).zip(parts) {
+            let answer = self.send(&format!("PUT {path}?uploadId={id}&partNumber={number}"), &[], part);
+            let etag = answer.headers["etag"].to_str().unwrap();
+            list += &format!("<Part><PartNumber>{number}</PartNumber><ETag>{etag}</ETag></Part>");
+        }
+        (
+            format!("POST {path}?uploadId={id}"),
+            format!("<CompleteMultipartUpload>{list}</CompleteMultipartUpload>"),
+        )
+    }
+}
+
+#[test]
+fn reads_with_ranges_and_conditions() {
+    let f = Fixture::new(["in/abc"]);
+    let whole = f.ask("GET /b/in/abc");
+    assert_eq!(
+        (whole.status, whole.body.as_str(), &whole.headers["etag"]),
+        (200, "in/abc", &"\"frozen\"".parse().unwrap())
+    );
+    assert_eq!(whole.headers["last-modified"], "Thu, 01 Jan 1970 00:16:40 GMT");
+    let tail = f.send(
+        "GET /in/abc",
+        &[("host", "b.localhost:1"), ("range", "bytes=-2"), ("if-match", "\"frozen\"")],
+        "",
+    );
+    assert_eq!((tail.status, tail.body.as_str()), (206, "bc"));
+    assert_eq!(tail.headers["content-range"], "bytes 4-5/6");
+    assert_eq!(f.ask("HEAD /b/in/abc").headers["content-length"], "6");
+    assert_eq!(f.send("GET /b/in/abc", &[("range", "bytes=6-")], "").error(), (416, "InvalidRange"));
+    assert_eq!(f.send("GET /b/in/abc", &[("if-match", "x")], "").error(), (412, "PreconditionFailed"));
+    assert_eq!(f.send("GET /b/in/abc", &[("if-none-match", "frozen")], "").error(), (304, ""));
+    for missing in ["GET /b/in", "GET /b/elsewhere", "GET /b/out/x?tagging"] {
+        assert_eq!(f.ask(missing).error(), (404, "NoSuchKey"));
+    }
+    assert_eq!(f.gateway.denials().count, 0);
+}
+
+#[test]
+fn denies_and_journals_everything_outside_the_run() {
+    let f = Fixture::new(["in/a"]);
+    let denied = [
+        "PUT /b/in/a",
+        "DELETE /b/in/a",
+        "PUT /b/outside",
+        "PUT /b/out",
+        "PUT /b/other/",
+        "POST /b/in/a?uploads",
+        "PUT /b/deep/er/one.csv2",
+        "PUT /b/deep/er/one.csv/x",
+        "GET /other/k",
+        "PUT /other",
+        "GET /other",
+        "DELETE /b",
+        "PUT /b/out/a?acl",
+        "GET /b/in/a?acl",
+        "PUT /b?policy",
+        "PUT /b/out/a?tagging",
+    ];
+    for line in denied {
+        assert_eq!(f.send(line, &[], "x").error(), (403, "AccessDenied"), "{line}");
+    }
+    assert_eq!(
+        f.send("PUT /b/out/c", &[("x-amz-copy-source", "other/k")], "").error(),
+        (403, "AccessDenied")
+    );
+    let both = f.send(
+        "POST /b?delete",
+        &[],
+        "<Delete><Object><Key>in/a</Key></Object><Object><Key>out/a</Key></Object></Delete>",
+    );
+    assert_eq!((both.error(), both.body.matches("<Deleted>").count()), ((200, "AccessDenied"), 1));
+    assert_eq!(f.gateway.denials().count, denied.len() as u64 + 2);
+    assert_eq!((f.ask("GET /b/in/a").body, f.sealed()), ("in/a".into(), vec![]));
+}
+
+#[test]
+fn the_journal_is_bounded() {
+    let f = Fixture::new(["in/a"]);
+    (0..300).for_each(|n| _ = f.ask(&format!("PUT /b/in/{}", n / 2)));
+    let denials = f.gateway.denials();
+    assert_eq!((denials.count, denials.requests.len(), denials.requests[0].count), (300, 100, 2));
+}
+
+#[test]
+fn markers_are_listed_but_never_sealed() {
+    let f = Fixture::new(["deep/"]);
+    for path in ["/b/out/", "/b/out/t/", "/b/deep/", "/b/deep/er/", "/b/deep/er/one.csv"] {
+        assert_eq!(f.ask(&format!("PUT {path}")).status, 200, "{path}");
+    }
+    assert_eq!(f.send("PUT /b/deep/er/", &[], "payload").error(), (400, "InvalidArgument"));
+    assert_eq!(f.ask("GET /b").all("Key"), ["deep/", "deep/er/", "deep/er/one.csv", "out/", "out/t/"]);
+    assert_eq!(f.sealed(), ["s3://b/deep/er/one.csv"]);
+}
+
+#[test]
+fn refuses_keys_that_a_folder_could_not_hold() {
+    let f = Fixture::new(["in/a"]);
+    for name in ["..", "../x", "a/../../x", "%2e%2e%2fx", "./x", "/etc/x", "a//b", "/", "a%00"] {
+        for output in ["/b/out/", "/dir/"] {
+            assert_eq!(
+                f.ask(&format!("PUT {output}{name}")).error(),
+                (400, "InvalidArgument"),
+                "{output}{name}"
+            );
+            assert_eq!(f.ask(&format!("POST {output}{name}?uploads")).error(), (400, "InvalidArgument"));
+        }
+    }
+    for (output, status) in [("/b/out/", 200), ("/dir/", 400)] {
+        assert_eq!(f.ask(&format!("PUT {output}a/b")).status, 200);
+        for name in ["a", "a/b/c", ".s3diode-x.tmp", &"n".repeat(256)] {
+            assert_eq!(f.ask(&format!("PUT {output}{name}")).status, status, "{output}{name}");
+        }
+    }
+}
+
+#[test]
+fn a_cut_or_corrupt_upload_changes_nothing() {
+    let f = Fixture::new(["in/a"]);
+    f.send("PUT /b/out/old", &[], "kept");
+    for path in ["PUT /b/out/old", "PUT /b/out/new"] {
+        let frames = [Ok(http_body::Frame::data(Bytes::from("half"))), Err(io::Error::other("reset"))];
+        assert_eq!(
+            f.send_body(path, &[], StreamBody::new(futures_util::stream::iter(frames))).error(),
+            (400, "IncompleteBody")
+        );
+        assert_eq!(f.send(path, &[("x-amz-checksum-crc32", "AAAAAA==")], "x").error(), (400, "BadDigest"));
+    }
+    assert_eq!((f.ask("GET /b/out/old").body, f.sealed()), ("kept".into(), vec!["s3://b/out/old".into()]));
+}
+
+#[test]
+fn writes_are_conditional() {
+    let f = Fixture::new(["in/a"]);
+    let absent = [("if-none-match", "*")];
+    assert_eq!(f.send("PUT /b/out/k", &[("if-match", "e")], "").error(), (404, "NoSuchKey"));
+    let etag = f.send("PUT /b/out/k", &absent, "abc").headers["etag"].to_str().unwrap().to_owned();
+    assert_eq!(etag, "\"900150983cd24fb0d6963f7d28e17f72\"");
+    let (complete, parts) = f.upload("/b/out/k", &["part"]);
+    assert_eq!(f.send("PUT /b/out/k", &absent, "").status, 412);
+    assert_eq!(f.send("PUT /b/out/k", &[absent[0], ("x-amz-copy-source", "b/in/a")], "").status, 412);
+    assert_eq!(f.send(&complete, &absent, &parts).status, 412);
+    assert_eq!(f.send("DELETE /b/out/k", &[("if-match", "other")], "").status, 412);
+    assert_eq!(f.send(&complete, &[("if-match", &etag)], &parts).status, 200);
+    assert_eq!(f.ask("GET /b/out/k").body, "part");
+}
+
+#[test]
+fn a_multipart_object_has_s3s_etag_and_rules() {
+    let f = Fixture::new(["in/a"]);
+    let (complete, parts) = f.upload("/b/out/small", &["a", "b"]);
+    assert_eq!(f.send(&complete, &[], &parts).error(), (400, "EntityTooSmall"));
+    assert_eq!(f.send(&complete, &[], &parts.replace(">2<", ">3<")).error(), (400, "InvalidPart"));
+
+    let first = "x".repeat(5 << 20);
+    let (complete, parts) = f.upload("/b/out/k", &[&first, "yz"]);
+    assert_eq!(f.ask("GET /b?uploads").all("Key"), ["out/k", "out/small"]);
+    assert_eq!(f.ask(&complete.replace("POST", "GET")).all("Size"), ["5242880", "2"]);
+    assert_eq!(
+        f.send(&complete, &[("x-amz-checksum-crc32", "AAAAAA==")], &parts).error(),
+        (400, "BadDigest")
+    );
+    assert_eq!(f.send(&complete, &[], &parts).status, 200);
+    assert_eq!(f.send(&complete, &[], &parts).error(), (404, "NoSuchUpload"));
+
+    let etag = hex::encode(Md5::of(&[Md5::of(first.as_bytes()), Md5::of(b"yz")].concat()));
+    let seam = f.send("GET /b/out/k", &[("range", "bytes=5242879-5242880")], "");
+    assert_eq!(
+        (seam.body.as_str(), seam.headers["etag"].to_str().unwrap()),
+        ("xy", format!("\"{etag}-2\"").as_str())
+    );
+    assert_eq!(f.ask("GET /b/out/k?partNumber=2").body, "yz");
+    assert_eq!(f.sealed(), ["s3://b/out/k"]);
+}
+
+#[test]
+fn copies_and_parts_count_against_the_quota() {
+    let f = Fixture::new(["in/a"]);
+    let big = "x".repeat(5 << 20);
+    f.send("PUT /b/out/a", &[], &big);
+    let (complete, _) = f.upload("/b/out/open", &[&big]);
+    let copy = || f.send("PUT /b/out/b", &[("x-amz-copy-source", "b/out/a")], "");
+    assert_eq!(copy().error(), (403, "QuotaExceeded"));
+    assert!(f.gateway.denials().requests[0].reason.contains("12 MiB by --max-outbox-size"));
+    assert_eq!(f.ask(&complete.replace("POST", "DELETE")).status, 204);
+    assert_eq!(copy().status, 200);
+}
+
+fn encode(text: &str) -> String {
+    text.bytes().map(|byte| format!("%{byte:02X}")).collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 128,
+        rng_seed: proptest::test_runner::RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn pages_add_up_to_the_plain_definition_of_a_listing(
+        inputs in prop::collection::btree_set("(a|out|z)[ab/\u{d7ff}\u{10ffff}]{0,4}", 0..12),
+        written in prop::collection::btree_set("out/[ab]{1,2}(/[ab])?", 0..6),
+        prefix in "(|a|out|out/)",
+        delimiter in "(|/|/|ab|\u{d7ff}|\u{10ffff})",
+        after in "(||a/|out/a)",
+        max in 1usize..4,
+        v2: bool,
+    ) {
+        let inputs: BTreeSet<_> = inputs.into_iter().filter(|key| !key.starts_with("out/")).collect();
+        let f = Fixture::new(&inputs);
+        written.iter().for_each(|key| assert_eq!(f.ask(&format!("PUT /b/{key}")).status, 200));
+        let rolled_up = inputs.iter().chain(&written).filter_map(|key| {
+            let rest = key.strip_prefix(&prefix)?;
+            let common = rest.split_once(&delimiter).filter(|_| !delimiter.is_empty());
+            Some(common.map_or(key.clone(), |(head, _)| format!("{prefix}{head}{delimiter}")))
+        });
+        let want: BTreeSet<_> = rolled_up.filter(|name| *name > after).collect();
+
+        let mut resume = format!("{}={}", if v2 { "list-type=2&start-after" } else { "marker" }, encode(&after));
+        let mut got = Vec::new();
+        loop {
+            let page = f.ask(&format!("GET /b?prefix={prefix}&delimiter={}&max-keys={max}&{resume}", encode(&delimiter)));
+            let names: BTreeSet<_> = page.all("Key").into_iter().chain(page.all("Prefix").into_iter().skip(1)).collect();
+            got.extend(names.iter().map(|name| name.to_string()));
+            if page.all("IsTruncated") == ["false"] {
+                break;
+            }
+            prop_assert_eq!(names.len(), max);
+            resume = match v2 {
+                true => format!("list-type=2&continuation-token={}", page.all("NextContinuationToken")[0]),
+                false => format!("marker={}", encode(page.all("NextMarker").first().or(names.last()).unwrap())),
+            };
+        }
+        prop_assert_eq!(got, Vec::from_iter(want));
+    }
+}

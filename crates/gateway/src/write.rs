@@ -1,0 +1,212 @@
+//! Put, Copy and Delete.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use http::StatusCode;
+use s3diode_store::{Blob, Object, Objects};
+use s3diode_types::Attributes;
+use s3diode_wire::{
+    Algorithm, Checksum, Code, CopySource, MAX_PUT_BYTES, Payload, Target, WriteConditions, reply, xml,
+};
+
+use crate::incoming::Incoming;
+use crate::read::Found;
+use crate::response::{self, CHUNK_BYTES, Failure, Outcome, Response, quoted};
+use crate::scope::Permit;
+use crate::{Gateway, now};
+
+/// Bytes that arrived whole and are not an object yet.
+#[derive(Clone, Debug)]
+pub(crate) struct Received {
+    pub blob: Arc<Blob>,
+    pub etag: String,
+    pub checksum: Option<Checksum>,
+    pub at: i64,
+}
+
+impl Received {
+    fn new(blob: Arc<Blob>, checksum: Option<Checksum>) -> Self {
+        Self { etag: hex::encode(blob.md5()), blob, checksum, at: now() }
+    }
+
+    pub fn response(&self) -> Response {
+        let checksum =
+            self.checksum.iter().map(|checksum| (checksum.algorithm.header(), checksum.to_string()));
+        response::with(response::empty(StatusCode::OK), checksum.chain([("etag", quoted(&self.etag))]))
+    }
+}
+
+/// An object that is about to be committed.
+#[derive(Debug)]
+pub(crate) struct Draft<'a> {
+    pub parts: Vec<Arc<Blob>>,
+    pub etag: &'a str,
+    pub checksum: Option<&'a Checksum>,
+    pub at: i64,
+}
+
+impl<'a> From<&'a Received> for Draft<'a> {
+    fn from(Received { blob, etag, checksum, at }: &'a Received) -> Self {
+        Self { parts: vec![blob.clone()], etag, checksum: checksum.as_ref(), at: *at }
+    }
+}
+
+impl Gateway {
+    pub(crate) async fn put<B>(
+        &self,
+        target: &Target,
+        payload: Payload,
+        attributes: Attributes,
+        conditions: &WriteConditions,
+        body: &mut Incoming<B>,
+    ) -> Outcome
+    where
+        B: http_body::Body<Data = Bytes> + Unpin,
+    {
+        let permit = self.scope.permit(target)?;
+        let received = self.receive(payload, None, body).await?;
+        self.commit(&permit, Draft::from(&received), attributes, conditions)?;
+        Ok(received.response())
+    }
+
+    pub(crate) async fn copy(
+        &self,
+        target: &Target,
+        source: &CopySource,
+        attributes: Option<Attributes>,
+        conditions: &WriteConditions,
+    ) -> Outcome {
+        let permit = self.scope.permit(target)?;
+        let found = self.find_source(source)?;
+        if source.target == *target && attributes.is_none() {
+            return Err(Code::InvalidRequest
+                .because("A copy onto itself has to replace the metadata.")
+                .into());
+        }
+        let copy = self.receive_copy(&found, 0..found.summary().size, None).await?;
+        self.commit(
+            &permit,
+            Draft::from(&copy),
+            attributes.unwrap_or_else(|| found.attributes().to_vec()),
+            conditions,
+        )?;
+        Ok(response::xml(reply::copied(false, &copy.etag, copy.at, None)))
+    }
+
+    pub(crate) fn delete(&self, target: &Target, conditions: &WriteConditions) -> Outcome<()> {
+        let permit = self.scope.permit(target)?;
+        if self.manifest.get(permit.path()).is_some() {
+            return Err(input_is_frozen());
+        }
+        let mut outbox = self.outbox.write();
+        conditions.check(current_etag(outbox.objects(), &permit))?;
+        Ok(outbox.set(permit.path(), None)?)
+    }
+
+    pub(crate) async fn delete_many<B>(
+        &self,
+        bucket: &str,
+        payload: Payload,
+        body: &mut Incoming<B>,
+    ) -> Outcome
+    where
+        B: http_body::Body<Data = Bytes> + Unpin,
+    {
+        let _turn = self.documents.acquire().await;
+        let deletes = xml::deletes(&body.document(payload).await?)?;
+        let mut results = Vec::new();
+        for (key, conditions) in deletes.keys {
+            let target = Target::new(bucket, &key)?;
+            results.push((key, conditions.map(|conditions| (target, conditions))));
+        }
+        let delete = |(target, conditions)| {
+            self.delete(&target, &conditions).map_err(|failure| self.note("DeleteObjects", &target, failure))
+        };
+        let results: Vec<_> =
+            results.into_iter().map(|(key, request)| (key, request.and_then(delete))).collect();
+        Ok(response::xml(reply::deleted(&results, deletes.quiet)))
+    }
+
+    pub(crate) async fn receive<B>(
+        &self,
+        payload: Payload,
+        algorithm: Option<Algorithm>,
+        body: &mut Incoming<B>,
+    ) -> Outcome<Received>
+    where
+        B: http_body::Body<Data = Bytes> + Unpin,
+    {
+        let mut staged = self.outbox.stage(payload.length())?;
+        let verified = body.stream(payload.reader(algorithm), |data| Ok(staged.write(data)?)).await?;
+        Ok(Received::new(staged.finish(verified.md5), verified.checksum))
+    }
+
+    pub(crate) fn find_source(&self, source: &CopySource) -> Outcome<Found<'_>> {
+        self.scope.check_bucket(&source.target)?;
+        let found = self.find(&source.target)?;
+        source.conditions.check_for_copy(found.summary().etag, found.summary().modified)?;
+        Ok(found)
+    }
+
+    /// A copy is a write like any other: it counts against the quota and owes nothing to the cache.
+    pub(crate) async fn receive_copy(
+        &self,
+        found: &Found<'_>,
+        range: Range<u64>,
+        algorithm: Option<Algorithm>,
+    ) -> Outcome<Received> {
+        let mut contents = self.contents(found, range);
+        if contents.reader.left() > MAX_PUT_BYTES {
+            return Err(Code::InvalidRequest
+                .because("One request copies at most 5 GiB; copy it in parts.")
+                .into());
+        }
+        let mut staged = self.outbox.stage(Some(contents.reader.left()))?;
+        let mut hashes = Payload::default().reader(algorithm);
+        while let Some(data) = hashes.next(&mut contents.reader.next_chunk(CHUNK_BYTES)?.into())? {
+            staged.write(&data)?;
+            tokio::task::yield_now().await;
+        }
+        let verified = hashes.finish()?;
+        Ok(Received::new(staged.finish(verified.md5), verified.checksum))
+    }
+
+    /// The one way for an object to appear.
+    pub(crate) fn commit(
+        &self,
+        permit: &Permit<'_>,
+        draft: Draft<'_>,
+        attributes: Attributes,
+        conditions: &WriteConditions,
+    ) -> Outcome<()> {
+        let Draft { parts, etag, checksum, at } = draft;
+        let checksum = checksum.into_iter().flat_map(|checksum| {
+            [
+                (checksum.algorithm.header(), checksum.to_string()),
+                ("x-amz-checksum-type", checksum.kind().to_owned()),
+            ]
+        });
+        let checksum = checksum.map(|(name, value)| (name.to_owned(), value)).collect();
+        let charge = self.outbox.charge(permit.path(), &attributes)?;
+        let object =
+            Arc::new(Object { parts, etag: etag.to_owned(), modified: at, attributes, checksum, charge });
+        let mut outbox = self.outbox.write();
+        permit.check_fits(object.size(), outbox.objects())?;
+        if self.manifest.get(permit.path()).is_some() {
+            // A marker above an output may be an input already, and then there is nothing to make.
+            return if permit.path().ends_with('/') { Ok(()) } else { Err(input_is_frozen()) };
+        }
+        conditions.check(current_etag(outbox.objects(), permit))?;
+        Ok(outbox.set(permit.path(), Some(object))?)
+    }
+}
+
+fn current_etag<'a>(objects: &'a Objects, permit: &Permit<'_>) -> Option<&'a str> {
+    objects.get(permit.path()).map(|object| object.etag.as_str())
+}
+
+fn input_is_frozen() -> Failure {
+    Failure::denied("An input cannot be changed.")
+}
