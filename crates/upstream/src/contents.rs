@@ -1,0 +1,52 @@
+//! The bytes of an upload, checked against their seal on the way out.
+
+use std::fmt;
+use std::io::Read;
+
+use s3diode_types::{Context, Digest, Error, Result, Sha256};
+
+pub struct Contents {
+    reader: Box<dyn Read + Send>,
+    size: u64,
+    sha256: Digest,
+    left: u64,
+    hash: Sha256,
+}
+
+impl Contents {
+    pub fn new(reader: impl Read + Send + 'static, size: u64, sha256: Digest) -> Self {
+        Self { reader: Box::new(reader), size, sha256, left: size, hash: Sha256::default() }
+    }
+
+    pub fn size(&self) -> u64 {
+        self.size
+    }
+
+    pub fn sha256(&self) -> Digest {
+        self.sha256
+    }
+
+    pub(crate) fn left(&self) -> u64 {
+        self.left
+    }
+
+    /// The next `most` bytes or fewer. The last ones come only if all had the sealed hash, so a
+    /// damaged copy never becomes an object.
+    pub(crate) fn next(&mut self, most: u64) -> Result<Vec<u8>> {
+        let mut piece = vec![0; usize::try_from(most.min(self.left)).map_err(Error::bug)?];
+        self.reader.read_exact(&mut piece).context(|| "cannot read the held copy")?;
+        self.hash.update(&piece);
+        self.left -= piece.len() as u64;
+        if self.left == 0 && self.hash.clone().finish() != self.sha256 {
+            return Err(Error::new("the held copy has changed since it was sealed")
+                .help("discard this run and run the command again"));
+        }
+        Ok(piece)
+    }
+}
+
+impl fmt::Debug for Contents {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Contents({})", self.sha256)
+    }
+}

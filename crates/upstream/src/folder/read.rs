@@ -1,0 +1,116 @@
+//! Listing and copying the regular files of a folder.
+
+use std::fs::{self, Metadata};
+use std::io::{self, Read, Write};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use s3diode_types::{Context, Digest, Md5, Result};
+
+use super::Folder;
+use crate::{Fetched, Listed, Visitor, changed, content_type};
+
+impl Folder {
+    pub fn list(&self, visitor: &mut impl Visitor) -> Result<()> {
+        let mut folders = vec![String::new()];
+        while let Some(folder) = folders.pop() {
+            let path = self.root.join(&folder);
+            let cannot = || format!("cannot list {}", path.display());
+            for entry in fs::read_dir(&path).context(cannot)? {
+                let entry = entry.context(cannot)?;
+                let name = format!("{folder}{}", entry.file_name().display());
+                let mut found = entry.metadata().context(cannot)?;
+                if visitor.leaves_out(&name) || (found.is_dir() && visitor.leaves_out(&format!("{name}/"))) {
+                    continue;
+                }
+                if found.is_symlink() {
+                    let target = self.target_of(&entry.path());
+                    match target
+                        .filter(|target| target.to_str().is_some_and(|target| !visitor.leaves_out(target)))
+                    {
+                        Some(target) => found = fs::metadata(self.root.join(target)).context(cannot)?,
+                        None => {
+                            visitor.skipped(&name, "it links to nothing inside the input");
+                            continue;
+                        }
+                    }
+                    if found.is_dir() {
+                        visitor.skipped(&name, "it links to a folder");
+                        continue;
+                    }
+                }
+                if entry.file_name().to_str().is_none() {
+                    visitor.skipped(&name, "its name is not UTF-8");
+                } else if found.is_dir() {
+                    folders.push(name + "/");
+                } else if found.is_file() {
+                    visitor.object(Listed {
+                        name,
+                        size: found.size(),
+                        modified: found.mtime(),
+                        version: version(&found),
+                    })?;
+                } else {
+                    visitor.skipped(&name, "it is not a regular file");
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Where a path leads, if that is in the folder.
+    fn target_of(&self, path: &Path) -> Option<PathBuf> {
+        Some(path.canonicalize().ok()?.strip_prefix(&self.root).ok()?.to_owned())
+    }
+
+    pub fn fetch(&self, object: &Listed, sink: &mut impl Write) -> Result<Fetched> {
+        let name = Path::new(&object.name);
+        let opened =
+            self.open(name).or_else(|cause| self.open(&self.target_of(&self.root.join(name)).ok_or(cause)?));
+        let file = match opened {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Err(changed()),
+            other => other?,
+        };
+        // The version names the very file that was listed, so no swap of a path goes unnoticed.
+        let unchanged = || match file.metadata()? {
+            found if version(&found) == object.version => Ok(found),
+            _ => Err(changed()),
+        };
+        let version_is_reliable = has_settled(&unchanged()?);
+        let (mut md5, mut left) = (Md5::default(), object.size);
+        let mut buffer = vec![0; left.min(256 << 10) as usize];
+        while left > 0 {
+            let length = left.min(buffer.len() as u64) as usize;
+            (&file).read_exact(&mut buffer[..length]).or_else(|cause| unchanged().and(Err(cause.into())))?;
+            md5.update(&buffer[..length]);
+            sink.write_all(&buffer[..length]).context(|| "cannot write to the cache")?;
+            left -= length as u64;
+        }
+        unchanged()?;
+        let attributes = vec![("content-type".to_owned(), content_type(&object.name).to_owned())];
+        Ok(Fetched { etag: hex::encode(md5.finish()), attributes, version_is_reliable })
+    }
+}
+
+/// The change time is in it because, unlike the modification time, no program can set it back.
+fn version(file: &Metadata) -> String {
+    let facts = (
+        file.dev(),
+        file.ino(),
+        file.size(),
+        file.mtime(),
+        file.mtime_nsec(),
+        file.ctime(),
+        file.ctime_nsec(),
+    );
+    hex::encode(&Digest::of(format!("{facts:?}").as_bytes()).0[..16])
+}
+
+/// Whether the file system's clock has surely ticked since the file last changed.
+fn has_settled(file: &Metadata) -> bool {
+    let tick = Duration::from_millis(if file.ctime_nsec() == 0 { 2000 } else { 20 });
+    let changed =
+        Duration::new(file.ctime().max(0).unsigned_abs(), file.ctime_nsec().try_into().unwrap_or(0));
+    SystemTime::now().duration_since(UNIX_EPOCH).is_ok_and(|now| now > changed + tick)
+}

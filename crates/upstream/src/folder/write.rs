@@ -1,0 +1,96 @@
+//! Writing a released object into a folder, whole or not at all.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::OwnedFd;
+use std::path::Path;
+
+use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
+use rustix::io::Errno;
+use s3diode_types::{Digest, Error, RESERVED_PREFIX, Result};
+
+use super::Folder;
+use crate::{CancellationToken, Existing, Upload, Written, interrupted};
+
+impl Folder {
+    pub fn compare(&self, name: &str, size: u64, sha256: Digest) -> Result<Existing> {
+        let file = match self.open(Path::new(name)) {
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => return Ok(Existing::Absent),
+            // The last part is a link, which counts as other contents and is never followed.
+            Err(cause) if Errno::from_io_error(&cause) == Some(Errno::LOOP) => {
+                return Ok(Existing::Different);
+            }
+            other => other.map_err(explain)?,
+        };
+        let found = file.metadata()?;
+        if found.is_dir() {
+            return Err(explain(Errno::ISDIR.into()));
+        }
+        let same = found.is_file() && found.len() == size && Digest::of_reader(file)? == sha256;
+        Ok(if same { Existing::Same } else { Existing::Different })
+    }
+
+    pub fn upload(&self, mut upload: Upload, cancel: &CancellationToken) -> Result<Written> {
+        self.create_root().map_err(explain)?;
+        let (folder, name) = self.parent_of(Path::new(&upload.name), true).map_err(explain)?;
+        // The same on every attempt, so that a repeated release clears up after a killed one.
+        let temporary = format!(
+            "{RESERVED_PREFIX}{}-{}.tmp",
+            upload.run,
+            hex::encode(&Digest::of(upload.name.as_bytes()).0[..8])
+        );
+        let remove_temporary = || _ = rustix::fs::unlinkat(&folder, &temporary, AtFlags::empty());
+        remove_temporary();
+
+        let mut write = || {
+            let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+            let mut file = File::from(rustix::fs::openat(&folder, &temporary, flags, Mode::from(0o666))?);
+            loop {
+                file.write_all(&upload.contents.next(1 << 20)?)?;
+                if cancel.is_cancelled() {
+                    return Err(interrupted());
+                } else if upload.contents.left() == 0 {
+                    break;
+                }
+            }
+            file.sync_all()?;
+            match publish(&folder, &temporary, name, upload.overwrite) {
+                Err(Errno::EXIST) => return Ok(Written::NameTaken),
+                other => other.map_err(|cause| explain(cause.into()))?,
+            }
+            rustix::fs::fsync(&folder)?;
+            Ok(Written::Done)
+        };
+        let written = write();
+        remove_temporary();
+        written
+    }
+
+    fn create_root(&self) -> io::Result<()> {
+        let missing = self.root.ancestors().take_while(|folder| !folder.exists()).count();
+        fs::create_dir_all(&self.root)?;
+        self.root.ancestors().skip(1).take(missing).try_for_each(|folder| File::open(folder)?.sync_all())
+    }
+}
+
+fn publish(folder: &OwnedFd, temporary: &str, name: &Path, overwrite: bool) -> Result<(), Errno> {
+    if overwrite {
+        return rustix::fs::renameat(folder, temporary, folder, name);
+    }
+    match rustix::fs::renameat_with(folder, temporary, folder, name, RenameFlags::NOREPLACE) {
+        // NFS has no such rename, but its links do not replace either.
+        Err(Errno::INVAL | Errno::NOSYS) => {
+            rustix::fs::linkat(folder, temporary, folder, name, AtFlags::empty())
+        }
+        other => other,
+    }
+}
+
+fn explain(cause: io::Error) -> Error {
+    let in_the_way = match Errno::from_io_error(&cause) {
+        Some(Errno::NOTDIR | Errno::LOOP | Errno::EXIST) => "one of its folders is a file or a symbolic link",
+        Some(Errno::ISDIR) => "a folder has its name",
+        _ => return cause.into(),
+    };
+    Error::new(in_the_way).help("move that out of the way, then release the run again")
+}

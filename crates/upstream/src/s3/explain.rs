@@ -1,0 +1,101 @@
+//! The SDK's errors as a cause and a next step.
+
+use std::error::Error as StdError;
+
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use s3diode_types::Error;
+
+use super::{Prefix, status};
+
+/// The right that a request needs.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Needs {
+    List,
+    Get,
+    Put,
+}
+
+impl Prefix {
+    pub(super) fn explain<E>(&self, error: &SdkError<E>, needs: Needs) -> Error
+    where
+        E: ProvideErrorMetadata + StdError + 'static,
+    {
+        let Some(status) = status(error).filter(|_| error.as_service_error().is_some()) else {
+            return self.explain_no_answer(error);
+        };
+        let bucket = self.bucket();
+        let answer = match (error.code(), error.message()) {
+            (Some(code), Some(message)) => {
+                format!("S3 answered {status} {code} ({:.300})", message.trim_end_matches('.'))
+            }
+            (Some(code), None) => format!("S3 answered {status} {code}"),
+            (None, _) => format!("S3 answered {status}"),
+        };
+        match (status, error.code().unwrap_or_default()) {
+            (_, "NoSuchBucket") => {
+                Error::new(format!("the bucket {bucket} does not exist at {}", self.server()))
+                    .help("check its name and AWS_ENDPOINT_URL, or create it")
+            }
+            (
+                _,
+                "ExpiredToken"
+                | "InvalidToken"
+                | "TokenRefreshRequired"
+                | "InvalidAccessKeyId"
+                | "SignatureDoesNotMatch",
+            ) => Error::new(answer).help(format!("renew or correct the credentials {}", identity())),
+            (_, "RequestTimeTooSkewed") => Error::new(answer).help("set this machine's clock"),
+            (_, "InvalidObjectState") => {
+                Error::new(answer).help("restore it from its archive tier, or leave it out with --include")
+            }
+            (403, _) => {
+                let (key, wildcard) = (&self.url.key, if self.url.is_prefix() { "*" } else { "" });
+                Error::new(format!("{answer} to the credentials {}", identity())).help(match needs {
+                    Needs::List => format!(
+                        "the host needs s3:ListBucket on arn:aws:s3:::{bucket} with the prefix \"{key}\""
+                    ),
+                    Needs::Get => {
+                        format!("the host needs s3:GetObject on arn:aws:s3:::{bucket}/{key}{wildcard}")
+                    }
+                    Needs::Put => {
+                        format!("the host needs s3:PutObject on arn:aws:s3:::{bucket}/{key}{wildcard}")
+                    }
+                })
+            }
+            (301 | 307, _) | (_, "AuthorizationHeaderMalformed" | "IllegalLocationConstraintException") => {
+                Error::new(answer).help("set AWS_REGION to the bucket's region")
+            }
+            (429 | 500 | 502.., _) => Error::new(answer).help("try again later, or raise AWS_MAX_ATTEMPTS"),
+            _ => Error::new(answer)
+                .help(format!("check that {} is an S3 server that takes this request", self.server())),
+        }
+    }
+
+    pub(super) fn explain_no_answer(&self, error: &(dyn StdError + 'static)) -> Error {
+        let causes: Vec<_> =
+            std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
+        // The deepest cause is the most exact, and a chain of providers lists its attempts on later lines.
+        let cause = causes.last().and_then(|cause| cause.lines().next()).unwrap_or_default();
+        if causes.iter().any(|cause| cause.contains("credential")) {
+            return Error::new(format!("no AWS credentials could be loaded ({cause:.300})")).help(
+                "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`",
+            );
+        }
+        Error::new(format!("there was no usable answer from {} ({cause:.300})", self.server()))
+            .help("check the network and AWS_ENDPOINT_URL, then try again")
+    }
+
+    fn server(&self) -> &str {
+        self.settings.endpoint.as_deref().unwrap_or("AWS")
+    }
+}
+
+/// Where the credentials came from, by the order of the SDK's default chain.
+fn identity() -> String {
+    let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+    match (set("AWS_ACCESS_KEY_ID"), set("AWS_PROFILE")) {
+        (Some(_), _) => "in AWS_ACCESS_KEY_ID".to_owned(),
+        (None, Some(profile)) => format!("of the profile \"{profile}\""),
+        (None, None) => "of the default profile or role".to_owned(),
+    }
+}

@@ -1,0 +1,142 @@
+//! Uploading an object, in parts whose sizes depend on its size alone.
+
+use std::time::Duration;
+
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use bytes::Bytes;
+use s3diode_types::{Error, Md5, Result};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::task::JoinSet;
+
+use super::explain::Needs;
+use super::{Prefix, UPLOAD_MEMORY, status};
+use crate::{CancellationToken, Contents, Upload, Written, blocking, content_type, interrupted};
+
+const PART_BYTES: u64 = 8 << 20;
+const MAX_PARTS: u64 = 10_000;
+const ABORT_TIME: Duration = Duration::from_secs(10);
+
+/// A part in memory, with its share of the memory for uploads.
+struct Piece {
+    bytes: Bytes,
+    md5: String,
+    _memory: OwnedSemaphorePermit,
+}
+
+impl Prefix {
+    pub async fn upload(&self, upload: Upload, cancel: &CancellationToken) -> Result<Written> {
+        let (key, unless_present) = (self.key(&upload.name), (!upload.overwrite).then(|| "*".to_owned()));
+        if upload.contents.size() <= PART_BYTES {
+            let put = self.put(&key, upload.contents, unless_present);
+            return cancel.run_until_cancelled(put).await.unwrap_or_else(|| Err(interrupted()));
+        }
+
+        let created = self.send(|client| {
+            client
+                .create_multipart_upload()
+                .bucket(self.bucket())
+                .key(&key)
+                .content_type(content_type(&key))
+                .send()
+        });
+        let created = cancel.run_until_cancelled(created).await.ok_or_else(interrupted)?;
+        let id = created.map_err(|error| self.explain(&error, Needs::Put))?.upload_id.unwrap_or_default();
+        let written =
+            cancel.run_until_cancelled(self.put_parts(&key, &id, upload.contents, unless_present)).await;
+        if written != Some(Ok(Written::Done)) {
+            // The first failure is the one to report, and the bucket's lifecycle rule is the backstop.
+            let abort = self.send(|client| {
+                client.abort_multipart_upload().bucket(self.bucket()).key(&key).upload_id(&id).send()
+            });
+            let _ = tokio::time::timeout(ABORT_TIME, abort).await;
+        }
+        written.unwrap_or_else(|| Err(interrupted()))
+    }
+
+    async fn put(&self, key: &str, contents: Contents, unless_present: Option<String>) -> Result<Written> {
+        let (piece, _) = self.next_piece(contents, PART_BYTES).await?;
+        let put = self.send(|client| {
+            let request = client.put_object().bucket(self.bucket()).key(key).content_type(content_type(key));
+            request
+                .content_md5(&piece.md5)
+                .set_if_none_match(unless_present.clone())
+                .body(piece.bytes.clone().into())
+                .send()
+        });
+        self.outcome(put.await)
+    }
+
+    async fn put_parts(
+        &self,
+        key: &str,
+        id: &str,
+        mut contents: Contents,
+        unless_present: Option<String>,
+    ) -> Result<Written> {
+        let part_bytes = PART_BYTES.max(contents.size().div_ceil(MAX_PARTS));
+        let (mut sending, mut parts) = (JoinSet::new(), Vec::new());
+        for number in 1.. {
+            let piece;
+            (piece, contents) = self.next_piece(contents, part_bytes).await?;
+            sending.spawn(self.clone().put_part(key.to_owned(), id.to_owned(), number, piece));
+            while let Some(part) = sending.try_join_next() {
+                parts.push(part.map_err(Error::bug)??);
+            }
+            if contents.left() == 0 {
+                break;
+            }
+        }
+        while let Some(part) = sending.join_next().await {
+            parts.push(part.map_err(Error::bug)??);
+        }
+        parts.sort_by_key(CompletedPart::part_number);
+        let parts = CompletedMultipartUpload::builder().set_parts(Some(parts)).build();
+        let complete = self.send(|client| {
+            let request = client.complete_multipart_upload().bucket(self.bucket()).key(key).upload_id(id);
+            request.multipart_upload(parts.clone()).set_if_none_match(unless_present.clone()).send()
+        });
+        self.outcome(complete.await)
+    }
+
+    async fn put_part(self, key: String, id: String, number: i32, piece: Piece) -> Result<CompletedPart> {
+        let sent = self.send(|client| {
+            let request =
+                client.upload_part().bucket(self.bucket()).key(&key).upload_id(&id).part_number(number);
+            request.content_md5(&piece.md5).body(piece.bytes.clone().into()).send()
+        });
+        let sent = sent.await.map_err(|error| self.explain(&error, Needs::Put))?;
+        Ok(CompletedPart::builder().part_number(number).set_e_tag(sent.e_tag).build())
+    }
+
+    async fn next_piece(&self, mut contents: Contents, most: u64) -> Result<(Piece, Contents)> {
+        let share =
+            u32::try_from(most.min(contents.left())).map_or(UPLOAD_MEMORY, |bytes| bytes.min(UPLOAD_MEMORY));
+        let memory =
+            self.settings.upload_memory.clone().acquire_many_owned(share).await.map_err(Error::bug)?;
+        blocking(move || {
+            let bytes = Bytes::from(contents.next(most)?);
+            Ok((Piece { md5: BASE64_STANDARD.encode(Md5::of(&bytes)), bytes, _memory: memory }, contents))
+        })
+        .await
+    }
+
+    fn outcome<T, E>(&self, answer: Result<T, SdkError<E>>) -> Result<Written>
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        let Err(error) = answer else { return Ok(Written::Done) };
+        // A retried Complete finds its upload gone if the first attempt got through.
+        let taken = matches!(
+            error.code(),
+            Some("PreconditionFailed" | "ConditionalRequestConflict" | "NoSuchUpload")
+        );
+        if taken || status(&error) == Some(412) {
+            Ok(Written::NameTaken)
+        } else {
+            Err(self.explain(&error, Needs::Put))
+        }
+    }
+}
