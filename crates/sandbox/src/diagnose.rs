@@ -1,0 +1,134 @@
+//! What this machine offers, and what to change when a sandbox cannot be set up on it.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::process::ExitStatus;
+
+use s3diode_types::{Error, Result};
+
+use crate::{inside, stranger, sys, view};
+
+const INSTALL: &str =
+    "install bubblewrap 0.8 or later, as with `apt-get install bubblewrap` or `dnf install bubblewrap`";
+
+/// The `bwrap` on `PATH`.
+pub fn bubblewrap() -> Result<PathBuf> {
+    let search_path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/bin:/bin".into());
+    let mut candidates = std::env::split_paths(&search_path)
+        .filter(|folder| folder.is_absolute())
+        .map(|folder| folder.join("bwrap"));
+    candidates
+        .find(|path| view::is_executable(path))
+        .ok_or_else(|| Error::new("bubblewrap (bwrap) is not on PATH").help(INSTALL))
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Kernel {
+    /// 0 without Landlock.
+    pub landlock_abi: i32,
+    /// Before Linux 5.14 the limit on processes counted all of a user's, so it is not set there.
+    pub counts_processes_by_namespace: bool,
+}
+
+impl Kernel {
+    pub fn probe() -> Self {
+        let release = rustix::system::uname().release().to_string_lossy().into_owned();
+        let mut numbers =
+            release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0u32));
+        let version = (numbers.next(), numbers.next());
+        Self {
+            landlock_abi: sys::landlock_abi(),
+            counts_processes_by_namespace: version >= (Some(5), Some(14)),
+        }
+    }
+
+    /// If not, every mount is searched for FIFOs before a run.
+    pub fn guards_fifos(&self) -> bool {
+        inside::guards_fifos(self.landlock_abi)
+    }
+
+    /// If not, the code cannot use Unix sockets even among its own processes, except as connected pairs.
+    pub fn guards_sockets(&self) -> bool {
+        inside::guards_sockets(self.landlock_abi)
+    }
+}
+
+/// The error for a sandbox that ended before it was confined, with what bubblewrap or init `said`.
+pub(crate) fn explain(said: &str, status: ExitStatus) -> Error {
+    let cause = if said.is_empty() { format!("bwrap ended with {status}") } else { said.replace('\n', "; ") };
+    let read = |path: &str| fs::read_to_string(path).ok().map(|text| text.trim().to_owned());
+    let in_container = ["/.dockerenv", "/run/.containerenv"].iter().any(|path| Path::new(path).exists())
+        || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
+    Error::new(cause).help(remedy(said, read, in_container, stranger::id().is_some()))
+}
+
+fn remedy(
+    said: &str,
+    read: impl Fn(&str) -> Option<String>,
+    in_container: bool,
+    is_root: bool,
+) -> &'static str {
+    let is = |setting: &str, value: &str| {
+        read(&format!("/proc/sys/{setting}")).is_some_and(|found| found == value)
+    };
+    let about_namespaces =
+        ["namespace", "uid map", "gid map", "loopback", "mount proc", "make / slave", "pivot_root"];
+    if said.contains("Unknown option") {
+        INSTALL
+    } else if said.contains("source path") && is_root {
+        "root's sandbox runs as an unused user id, which without CAP_SYS_ADMIN reaches only what everyone can read; \
+         move that path, or run s3diode as an ordinary user"
+    } else if !about_namespaces.iter().any(|sign| said.contains(sign)) {
+        "run `s3diode doctor` to see whether the cause is this machine or this run's mounts"
+    } else if is("user/max_user_namespaces", "0") {
+        "user namespaces are turned off; turn them on with `sudo sysctl user.max_user_namespaces=15000`"
+    } else if is("kernel/unprivileged_userns_clone", "0") {
+        "user namespaces are turned off; turn them on with `sudo sysctl kernel.unprivileged_userns_clone=1`"
+    } else if in_container {
+        "the container's profile blocks user namespaces; with Docker, start it with `--security-opt seccomp=unconfined \
+         --security-opt apparmor=unconfined --security-opt systempaths=unconfined`"
+    } else if is("kernel/apparmor_restrict_unprivileged_userns", "1") {
+        "AppArmor restricts user namespaces, as on Ubuntu 24.04; allow them for bubblewrap with `sudo apt-get install \
+         apparmor-profiles && sudo ln -s /usr/share/apparmor/extra-profiles/bwrap-userns-restrict /etc/apparmor.d/ \
+         && sudo apparmor_parser -r /etc/apparmor.d/bwrap-userns-restrict`"
+    } else {
+        "something blocks user namespaces: look for a seccomp profile or RestrictNamespaces= around s3diode, \
+         an outer sandbox, or a low user.max_user_namespaces"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_the_fix_for_each_known_block() {
+        let denied =
+            "bwrap: No permissions to create new namespace, likely because the kernel does not allow it";
+        let apparmor = ("kernel/apparmor_restrict_unprivileged_userns", "1");
+        for (said, (setting, value), in_container, fix) in [
+            ("bwrap: setting up uid map: Permission denied", apparmor, false, "bwrap-userns-restrict"),
+            (
+                "bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted",
+                apparmor,
+                false,
+                "bwrap-userns-restrict",
+            ),
+            (denied, apparmor, true, "seccomp=unconfined"),
+            (
+                "bwrap: Can't mount proc on /newroot/proc: Operation not permitted",
+                ("", ""),
+                true,
+                "systempaths",
+            ),
+            (denied, ("kernel/unprivileged_userns_clone", "0"), false, "unprivileged_userns_clone=1"),
+            (denied, ("user/max_user_namespaces", "0"), true, "max_user_namespaces=15000"),
+            (denied, ("kernel/unprivileged_userns_clone", "1"), false, "RestrictNamespaces"),
+            ("bwrap: Unknown option --disable-userns", apparmor, false, "0.8 or later"),
+            ("bwrap: Can't mkdir /x: Read-only file system", apparmor, false, "s3diode doctor"),
+        ] {
+            let read = |path: &str| (path == format!("/proc/sys/{setting}")).then(|| value.to_owned());
+            assert!(remedy(said, read, in_container, false).contains(fix), "{said}");
+        }
+    }
+}

@@ -1,0 +1,119 @@
+//! System calls that would reach past the namespaces, or that only widen the kernel's surface.
+
+use std::collections::BTreeMap;
+
+use s3diode_types::{Error, Result};
+use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
+use seccompiler::{
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
+    sock_filter,
+};
+
+const REFUSED: &[libc::c_long] = &[
+    // io_uring opens sockets without the calls that are filtered here.
+    libc::SYS_io_uring_setup,
+    libc::SYS_io_uring_enter,
+    libc::SYS_io_uring_register,
+    // Keyrings are inherited across namespaces, and request_key runs a helper on the host.
+    libc::SYS_add_key,
+    libc::SYS_keyctl,
+    libc::SYS_request_key,
+    // These hold memory that belongs to no process and no folder, so no limit would count it.
+    libc::SYS_memfd_create,
+    libc::SYS_memfd_secret,
+    libc::SYS_shmget,
+    libc::SYS_msgget,
+    libc::SYS_semget,
+    // Namespaces and mounts need capabilities that the sandbox lacks; this is the second lock.
+    libc::SYS_unshare,
+    libc::SYS_setns,
+    libc::SYS_mount,
+    libc::SYS_umount2,
+    libc::SYS_pivot_root,
+    libc::SYS_open_tree,
+    libc::SYS_move_mount,
+    libc::SYS_fsopen,
+    libc::SYS_fspick,
+    libc::SYS_mount_setattr,
+    libc::SYS_open_by_handle_at,
+    // The kernel's log and counters show the host.
+    libc::SYS_syslog,
+    libc::SYS_perf_event_open,
+    libc::SYS_fanotify_init,
+    // The usual tools of kernel exploits, and of no use to an analysis.
+    libc::SYS_bpf,
+    libc::SYS_userfaultfd,
+    libc::SYS_ptrace,
+    libc::SYS_pidfd_getfd,
+];
+
+pub fn restrict(allow_unix_sockets: bool) -> Result<()> {
+    let program = compile(allow_unix_sockets).map_err(Error::bug)?;
+    seccompiler::apply_filter(&program).map_err(|cause| Error::new(cause.to_string()))
+}
+
+fn compile(allow_unix_sockets: bool) -> Result<BpfProgram, BackendError> {
+    use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX};
+    let (family, kind, protocol) = (0, 1, 2);
+
+    // Only families that a network namespace contains. AF_VSOCK, for one, reaches the hypervisor.
+    let families = [AF_INET, AF_INET6, AF_NETLINK].into_iter().chain(allow_unix_sockets.then_some(AF_UNIX));
+    let mut sockets = vec![
+        when(families.map(|allowed| (family, Ne, allowed)))?,
+        // Libraries list the interfaces through NETLINK_ROUTE.
+        when([(family, Eq, AF_NETLINK), (protocol, Ne, libc::NETLINK_ROUTE)])?,
+    ];
+    for internet in [AF_INET, AF_INET6] {
+        let others = [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP].map(|allowed| (protocol, Ne, allowed));
+        sockets.push(when(others.into_iter().chain([(family, Eq, internet)]))?);
+    }
+
+    let mut pairs = vec![when([(family, Ne, AF_UNIX)])?];
+    if !allow_unix_sockets {
+        // One of a datagram pair can still send to any path. SOCK_RAW means the same, and has the same bit.
+        pairs.push(when([(kind, MaskedEq(libc::SOCK_DGRAM as u64), libc::SOCK_DGRAM)])?);
+    }
+
+    let mut rules: BTreeMap<_, _> = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
+    rules.insert(libc::SYS_socket, sockets);
+    rules.insert(libc::SYS_socketpair, pairs);
+    // The core limit of 1 stays as it is: at 0 the kernel pipes dumps to the host again.
+    rules.insert(libc::SYS_setrlimit, vec![when([(0, Eq, RLIMIT_CORE)])?]);
+    let sets_limit = SeccompCondition::new(2, SeccompCmpArgLen::Qword, Ne, 0)?;
+    rules.insert(
+        libc::SYS_prlimit64,
+        vec![SeccompRule::new(vec![condition((1, Eq, RLIMIT_CORE))?, sets_limit])?],
+    );
+
+    let refuse = SeccompAction::Errno(libc::EPERM.cast_unsigned());
+    let filter = SeccompFilter::new(rules, SeccompAction::Allow, refuse, std::env::consts::ARCH.try_into()?)?;
+    Ok(KILL_X32.into_iter().chain(BpfProgram::try_from(filter)?).collect())
+}
+
+const RLIMIT_CORE: libc::c_int = rustix::process::Resource::Core as libc::c_int;
+
+/// seccompiler kills a call from another architecture, but x32 counts as x86-64 and has other
+/// numbers for the same calls: all of them with bit 30 set.
+const KILL_X32: [sock_filter; 3] = [
+    sock_filter { code: (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16, jt: 0, jf: 0, k: 0 },
+    sock_filter { code: (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16, jt: 0, jf: 1, k: 1 << 30 },
+    sock_filter {
+        code: (libc::BPF_RET | libc::BPF_K) as u16,
+        jt: 0,
+        jf: 0,
+        k: libc::SECCOMP_RET_KILL_PROCESS,
+    },
+];
+
+/// An argument's position, a comparison and a value.
+type Test = (u8, SeccompCmpOp, libc::c_int);
+
+/// Matches if every test does.
+fn when(tests: impl IntoIterator<Item = Test>) -> Result<SeccompRule, BackendError> {
+    SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?)
+}
+
+/// Compares 32 bits, as the kernel does for an `int`: junk in the upper half changes nothing.
+fn condition((argument, comparison, value): Test) -> Result<SeccompCondition, BackendError> {
+    SeccompCondition::new(argument, SeccompCmpArgLen::Dword, comparison, value.cast_unsigned().into())
+}

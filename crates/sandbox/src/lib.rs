@@ -1,0 +1,59 @@
+//! Isolates a process with bubblewrap, seccomp and Landlock.
+//!
+//! ```text
+//! supervisor ── bwrap ── init (this binary again, PID 1) ── the command
+//!      └────── socket pair ──────┘
+//! ```
+//!
+//! Init confines itself, makes the gateway's listening socket inside the empty network namespace and
+//! hands it out. The kernel ends every process in the sandbox when init ends, and init when the
+//! supervisor does. This is the only crate with `unsafe`, which is all in `sys`.
+
+mod channel;
+mod diagnose;
+mod inside;
+mod launch;
+mod stranger;
+mod streams;
+mod supervise;
+mod sys;
+mod usage;
+mod view;
+
+use std::ffi::OsString;
+
+pub use diagnose::{Kernel, bubblewrap};
+pub use inside::become_init_if_asked;
+pub use streams::{Streams, standard_output};
+pub use supervise::{Ending, Finished, Sandbox, Stopper};
+pub use view::{Guarded, Lookup, Sensitivity, View};
+
+/// What to run, and what it may see and use.
+#[derive(Debug)]
+pub struct Spec {
+    pub view: View,
+    /// From [`View::command`].
+    pub command: Vec<OsString>,
+    /// Added to `PATH`, `HOME` and the like. Nothing else of the host's environment goes in.
+    pub environment: Vec<(OsString, OsString)>,
+    /// The gateway's port on the sandbox's own loopback.
+    pub port: u16,
+    /// Names beside `localhost` that resolve to the loopback.
+    pub host_names: Vec<String>,
+    pub limits: Limits,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Limits {
+    /// For `/tmp`, which holds the work and home folders; `/dev/shm` has as much again.
+    pub work_bytes: u64,
+    /// Threads count too.
+    pub processes: u64,
+    pub memory_bytes: u64,
+}
+
+/// The machine's memory in bytes.
+pub fn machine_memory() -> u64 {
+    let info = rustix::system::sysinfo();
+    info.totalram.saturating_mul(info.mem_unit.into())
+}

@@ -1,0 +1,121 @@
+//! The command's standard streams: fresh pipes, so that it never holds the caller's terminal or files.
+
+use std::fmt;
+use std::io::{self, IsTerminal, Read, Write};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::thread::{self, JoinHandle};
+
+use rustix::event::{PollFd, PollFlags};
+use rustix::io::Errno;
+use s3diode_types::text::InertWriter;
+
+use crate::{stranger, sys};
+
+pub struct Streams {
+    pub stdin: Box<dyn Read + Send>,
+    pub stdout: Box<dyn Write + Send>,
+    /// Without one, errors go to `stdout` through the same pipe, and so keep their order.
+    pub stderr: Option<Box<dyn Write + Send>>,
+}
+
+impl Streams {
+    /// This process's own streams. Bytes pass unchanged, except to a terminal, where they stay text.
+    pub fn inherited() -> Self {
+        let identity =
+            |stream: BorrowedFd<'_>| rustix::fs::fstat(stream).map(|file| (file.st_dev, file.st_ino)).ok();
+        let (stdout, stderr) = (rustix::stdio::stdout(), rustix::stdio::stderr());
+        let stderr = (identity(stdout) != identity(stderr)).then(|| writer(stderr));
+        Self { stdin: Box::new(Unbuffered(rustix::stdio::stdin())), stdout: writer(stdout), stderr }
+    }
+
+    /// Gives the command's ends of the pipes, and the threads that carry its output.
+    pub(crate) fn connect(self) -> io::Result<([OwnedFd; 3], Vec<JoinHandle<()>>)> {
+        let (stdin, feed) = io::pipe()?;
+        // Never joined: it may wait for input that does not come.
+        thread::Builder::new().name("stdin".into()).spawn(move || {
+            sys::never_stop_for_input();
+            pump(self.stdin, feed);
+        })?;
+        let mut pumps = Vec::new();
+        let mut output = |to| -> io::Result<OwnedFd> {
+            let (from, end) = io::pipe()?;
+            pumps.push(thread::Builder::new().name("output".into()).spawn(move || pump(from, to))?);
+            Ok(end.into())
+        };
+        let stdout = output(self.stdout)?;
+        let stderr = self.stderr.map_or_else(|| stdout.try_clone(), output)?;
+        let ends = [stdin.into(), stdout, stderr];
+        if let Some(id) = stranger::id() {
+            // Opening /dev/stdout checks who owns the pipe. Without CAP_CHOWN only that is lost.
+            ends.iter().for_each(|end| _ = std::os::unix::fs::fchown(end, Some(id), Some(id)));
+        }
+        Ok((ends, pumps))
+    }
+}
+
+impl fmt::Debug for Streams {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Streams")
+    }
+}
+
+/// This process's standard output, for bytes that came out of a sandbox.
+pub fn standard_output() -> Box<dyn Write + Send> {
+    writer(rustix::stdio::stdout())
+}
+
+fn writer(stream: BorrowedFd<'static>) -> Box<dyn Write + Send> {
+    if stream.is_terminal() {
+        Box::new(InertWriter::new(Unbuffered(stream)))
+    } else {
+        Box::new(Unbuffered(stream))
+    }
+}
+
+/// Copies until either side ends, and then closes both, as a shell's pipeline would.
+///
+/// `io::copy` would splice, which holds the pipe's lock while it waits for input.
+fn pump(mut from: impl Read, mut to: impl Write) {
+    let mut buffer = vec![0; 64 << 10];
+    loop {
+        match from.read(&mut buffer) {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
+            Ok(length @ 1..) if to.write_all(&buffer[..length]).is_ok() => {}
+            _ => return,
+        }
+    }
+}
+
+/// A standard stream that blocks, even if the caller left it non-blocking.
+struct Unbuffered(BorrowedFd<'static>);
+
+impl Unbuffered {
+    fn when_ready(
+        &self,
+        event: PollFlags,
+        mut transfer: impl FnMut() -> Result<usize, Errno>,
+    ) -> io::Result<usize> {
+        loop {
+            match transfer() {
+                Err(Errno::AGAIN) => rustix::event::poll(&mut [PollFd::new(&self.0, event)], None)?,
+                other => return Ok(other?),
+            };
+        }
+    }
+}
+
+impl Read for Unbuffered {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.when_ready(PollFlags::IN, || rustix::io::read(self.0.as_fd(), &mut *buffer))
+    }
+}
+
+impl Write for Unbuffered {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.when_ready(PollFlags::OUT, || rustix::io::write(self.0.as_fd(), bytes))
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

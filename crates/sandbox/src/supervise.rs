@@ -1,0 +1,183 @@
+//! The supervisor's side of a sandbox: set it up, run the command, and see every process dead.
+
+use std::ffi::OsString;
+use std::io::{self, PipeReader, Read};
+use std::net::TcpListener;
+use std::os::fd::{AsFd, OwnedFd};
+use std::os::unix::net::UnixStream;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use rustix::process::{Resource, Rlimit, Signal};
+use s3diode_types::{Context, Error, Result};
+
+use crate::channel::{self, Confined, Ended, Setup, Start};
+use crate::diagnose::{self, Kernel};
+use crate::launch::{Launch, USER};
+use crate::usage::Meter;
+use crate::view::{HOME, TMP, WORK};
+use crate::{Limits, Spec, Streams};
+
+const SAMPLE_EVERY: Duration = Duration::from_millis(50);
+
+/// A sandbox that is set up and confined. Dropping it ends it.
+#[derive(Debug)]
+pub struct Sandbox {
+    channel: UnixStream,
+    init: Stopper,
+    meter: Meter,
+    limits: Limits,
+    /// The thread that started bubblewrap, and waits for it.
+    keeper: Option<JoinHandle<Result<ExitStatus>>>,
+    /// Kept open so that a late complaint does not fail.
+    _complaints: PipeReader,
+}
+
+/// Ends a sandbox from any thread. It holds a pidfd, so it can never hit another process.
+#[derive(Clone, Debug)]
+pub struct Stopper(Arc<OwnedFd>);
+
+impl Stopper {
+    pub fn stop(&self) {
+        // The one possible failure is that init has already ended.
+        let _ = rustix::process::pidfd_send_signal(&self.0, Signal::KILL);
+    }
+}
+
+#[derive(Debug)]
+pub enum Ending {
+    Exited(ExitStatus),
+    NotStarted(io::Error),
+    /// By a [`Stopper`], or by something outside.
+    Stopped,
+    TooManyProcesses,
+    TooMuchMemory,
+}
+
+/// Proof that no process of the sandbox is left.
+#[derive(Debug)]
+#[non_exhaustive]
+pub struct Finished {
+    pub ending: Ending,
+    pub work_folder_was_full: bool,
+}
+
+impl Sandbox {
+    /// Sets everything up but does not start the command. The listener is the only way in or out.
+    pub fn new(spec: Spec) -> Result<(Self, TcpListener)> {
+        let (bubblewrap, kernel) = (diagnose::bubblewrap()?, Kernel::probe());
+        // Every connection and every file that is copied in takes a descriptor.
+        let most = rustix::process::getrlimit(Resource::Nofile).maximum;
+        let _ = rustix::process::setrlimit(
+            Resource::Nofile,
+            Rlimit { current: most.map(|n| n.min(65_536)), maximum: most },
+        );
+
+        let basics = [("HOME", HOME), ("PWD", WORK), ("TMPDIR", TMP), ("USER", USER), ("LANG", "C.UTF-8")];
+        let mut environment = vec![(OsString::from("PATH"), spec.view.search_path())];
+        environment.extend(
+            basics.map(|(name, value)| (name.into(), value.into())).into_iter().chain(spec.environment),
+        );
+        // Room for init and for one too many, which is how the meter learns of it.
+        let max_tasks =
+            kernel.counts_processes_by_namespace.then_some(spec.limits.processes.saturating_add(2));
+        let setup = Setup {
+            command: spec.command,
+            environment,
+            port: spec.port,
+            max_tasks,
+            landlock_abi: kernel.landlock_abi,
+        };
+
+        let layout = spec.view.into_layout(spec.limits.work_bytes, &kernel)?;
+        let ((channel, theirs), (mut complaints, complain)) = (UnixStream::pair()?, io::pipe()?);
+        let (work_bytes, host_names) = (spec.limits.work_bytes, spec.host_names);
+        let launch = Launch { layout, work_bytes, host_names, channel: theirs, complaints: complain };
+        let keeper = thread::Builder::new()
+            .name("sandbox".into())
+            .spawn(move || Ok(launch.spawn(&bubblewrap)?.wait()?))?;
+
+        let confined = channel::send(&channel, &setup, &[]).and_then(|()| channel::receive(&channel));
+        let Ok((Confined, [listener, init, proc, tmp, shared])) = confined else {
+            drop(channel);
+            let mut said = Vec::new();
+            complaints.by_ref().take(4096).read_to_end(&mut said)?;
+            drop(complaints);
+            let status = keeper.join().map_err(|_| Error::bug("the sandbox's thread panicked"))??;
+            return Err(diagnose::explain(String::from_utf8_lossy(&said).trim(), status));
+        };
+        let (init, meter) = (Stopper(Arc::new(init)), Meter { proc, tmp, shared });
+        Ok((
+            Self { channel, init, meter, limits: spec.limits, keeper: Some(keeper), _complaints: complaints },
+            listener.into(),
+        ))
+    }
+
+    pub fn stopper(&self) -> Stopper {
+        self.init.clone()
+    }
+
+    /// Runs the command, and blocks until every process is dead and all output is passed on.
+    pub fn run(mut self, streams: Streams) -> Result<Finished> {
+        let (ends, pumps) = streams.connect().context(|| "cannot make the command's streams")?;
+        let started = channel::send(&self.channel, &Start, &ends.each_ref().map(AsFd::as_fd));
+        drop(ends);
+        let ending =
+            started.map_or(Ok(Ending::Stopped), |()| self.watch()).context(|| "cannot watch the sandbox")?;
+        let work_folder_was_full = self.meter.is_full();
+        self.end().context(|| "cannot end the sandbox")?;
+        pumps.into_iter().for_each(|pump| _ = pump.join());
+        Ok(Finished { ending, work_folder_was_full })
+    }
+
+    fn watch(&self) -> io::Result<Ending> {
+        let mut pause = SAMPLE_EVERY;
+        while !is_readable(&self.channel, Some(pause))? {
+            let began = Instant::now();
+            if let Some(excess) = self.excess()? {
+                return Ok(excess);
+            }
+            // Many large processes are slow to measure, and that must not take a whole core.
+            pause = (began.elapsed() * 4).clamp(SAMPLE_EVERY, SAMPLE_EVERY * 10);
+        }
+        Ok(match channel::receive(&self.channel) {
+            Ok((Ended::Status(0), [])) => Ending::Exited(ExitStatus::default()),
+            // A command that could not fork may have given up before the next sample.
+            Ok((Ended::Status(raw), [])) => {
+                self.excess()?.unwrap_or(Ending::Exited(ExitStatus::from_raw(raw)))
+            }
+            Ok((Ended::NotStarted { errno }, [])) => Ending::NotStarted(io::Error::from_raw_os_error(errno)),
+            Err(_) => Ending::Stopped,
+        })
+    }
+
+    fn excess(&self) -> io::Result<Option<Ending>> {
+        let usage = self.meter.sample(self.limits.memory_bytes)?;
+        let processes = (usage.tasks > self.limits.processes).then_some(Ending::TooManyProcesses);
+        Ok(processes.or((usage.memory_bytes > self.limits.memory_bytes).then_some(Ending::TooMuchMemory)))
+    }
+
+    /// The kernel reports init's end only once every other process in its namespace is gone.
+    fn end(&mut self) -> io::Result<()> {
+        self.init.stop();
+        is_readable(&self.init.0, None)?;
+        self.keeper.take().into_iter().for_each(|keeper| _ = keeper.join());
+        Ok(())
+    }
+}
+
+impl Drop for Sandbox {
+    fn drop(&mut self) {
+        let _ = self.end();
+    }
+}
+
+fn is_readable(descriptor: impl AsFd, within: Option<Duration>) -> io::Result<bool> {
+    let timeout = within.map(Timespec::try_from).transpose().map_err(io::Error::other)?;
+    let mut polled = [PollFd::new(&descriptor, PollFlags::IN)];
+    Ok(rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, timeout.as_ref()))? > 0)
+}

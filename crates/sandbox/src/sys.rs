@@ -1,0 +1,100 @@
+//! The system calls that have no safe wrapper.
+
+#![allow(unsafe_code)]
+
+use std::io;
+use std::os::fd::{AsRawFd, BorrowedFd, OwnedFd, RawFd};
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use rustix::io::FdFlags;
+use rustix::process::{Pid, WaitOptions};
+use rustix::thread::UnshareFlags;
+
+fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// The kernel's Landlock ABI version, or 0 without Landlock.
+pub fn landlock_abi() -> i32 {
+    const VERSION: libc::c_uint = 1;
+    // SAFETY: with this flag the call takes a null pointer and only returns a number.
+    let abi =
+        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0usize, VERSION) };
+    abi.try_into().unwrap_or(0).max(0)
+}
+
+/// Lets the command inherit `files`, and only that command: they stay close-on-exec here.
+pub fn pass_to(command: &mut Command, files: Vec<OwnedFd>) {
+    let inherit =
+        move || Ok(files.iter().try_for_each(|file| rustix::io::fcntl_setfd(file, FdFlags::empty()))?);
+    // SAFETY: between fork and exec the closure only calls fcntl, and neither allocates nor locks.
+    unsafe { command.pre_exec(inherit) };
+}
+
+/// Closes descriptors that this process inherited. It must not have opened any of its own yet.
+pub fn close_inherited(descriptors: impl Iterator<Item = RawFd>) {
+    for descriptor in descriptors {
+        // SAFETY: no Rust value owns an inherited descriptor above 2.
+        unsafe { libc::close(descriptor) };
+    }
+}
+
+/// Undoes an inherited "ignore", which `exec` would pass on.
+pub fn default_action(signal: libc::c_int) {
+    // SAFETY: the default action runs none of our code.
+    unsafe { libc::signal(signal, libc::SIG_DFL) };
+}
+
+/// Makes this thread's reads from a terminal fail in the background, where they would stop the process.
+pub fn never_stop_for_input() {
+    // SAFETY: the set is initialised by sigemptyset before use, and only this thread's mask changes.
+    unsafe {
+        let mut set = std::mem::zeroed();
+        libc::sigemptyset(&raw mut set);
+        libc::sigaddset(&raw mut set, libc::SIGTTIN);
+        libc::pthread_sigmask(libc::SIG_BLOCK, &raw const set, std::ptr::null_mut());
+    }
+}
+
+/// Gives this thread, and the processes that it starts, a mount namespace of their own.
+pub fn unshare_mounts() -> io::Result<()> {
+    // SAFETY: the descriptor table stays shared, so no other thread's descriptors change meaning.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?)
+}
+
+/// Calls `visit` with a process that is alone in a new user namespace.
+pub fn with_user_namespace<T>(visit: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<T> {
+    // SAFETY: this is a fork, whose child exits at once and so touches nothing of the parent's.
+    // It keeps its namespace as a zombie, and with no exit signal nothing reaps it but the wait below.
+    let child = unsafe {
+        match libc::syscall(libc::SYS_clone, libc::CLONE_NEWUSER, 0usize, 0usize, 0usize, 0usize) {
+            0 => libc::_exit(0),
+            child => checked(child)?,
+        }
+    };
+    let child = child.try_into().ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidData)?;
+    let result = visit(child);
+    rustix::process::waitpid(Some(child), WaitOptions::from_bits_retain(libc::__WALL.cast_unsigned()))?;
+    result
+}
+
+/// Shows the owners of a detached mount tree as the user namespace maps them.
+pub fn map_owners(tree: BorrowedFd<'_>, namespace: BorrowedFd<'_>) -> io::Result<()> {
+    let userns_fd = namespace.as_raw_fd().cast_unsigned().into();
+    let attributes =
+        libc::mount_attr { attr_set: libc::MOUNT_ATTR_IDMAP, attr_clr: 0, propagation: 0, userns_fd };
+    let (flags, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&attributes));
+    // SAFETY: the path and the attributes outlive the call, and `size` is that of the attributes.
+    let result = unsafe {
+        libc::syscall(
+            libc::SYS_mount_setattr,
+            tree.as_raw_fd(),
+            c"".as_ptr(),
+            flags,
+            &raw const attributes,
+            size,
+        )
+    };
+    checked(result).map(drop)
+}

@@ -1,0 +1,108 @@
+//! Measuring a sandbox's processes and memory from outside, through its own `/proc`.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::os::fd::OwnedFd;
+
+use rustix::fs::{Dir, Mode, OFlags};
+
+/// The kernel memory that a file in a tmpfs takes, however small it is.
+const BYTES_PER_INODE: u64 = 1024;
+
+#[derive(Debug)]
+pub struct Meter {
+    pub proc: OwnedFd,
+    pub tmp: OwnedFd,
+    pub shared: OwnedFd,
+}
+
+#[derive(Debug, Default)]
+pub struct Usage {
+    pub tasks: u64,
+    pub memory_bytes: u64,
+}
+
+impl Meter {
+    /// Pages that processes share are split between them only if the plain sum is over `memory_limit`,
+    /// because that takes a walk over every page.
+    pub fn sample(&self, memory_limit: u64) -> io::Result<Usage> {
+        let mut usage = Usage::default();
+        for folder in [&self.tmp, &self.shared] {
+            let files = rustix::fs::fstatvfs(folder)?;
+            usage.memory_bytes += files.f_files.saturating_sub(files.f_ffree) * BYTES_PER_INODE;
+        }
+        let mut resident = Vec::new();
+        for pid in self.numbers_in(".")?.into_iter().filter(|pid| pid != "1") {
+            // A process that has just ended has nothing left to count.
+            let Some((folder, status)) = self.live_status(&pid) else { continue };
+            usage.tasks += sum(&status, &["Threads:"]);
+            usage.memory_bytes += sum(&status, &["VmPTE:"]) << 10;
+            resident.push((folder, sum(&status, &["RssAnon:", "RssShmem:", "VmSwap:"]) << 10));
+        }
+        if usage.memory_bytes + resident.iter().map(|(_, bytes)| bytes).sum::<u64>() > memory_limit {
+            for (folder, bytes) in &mut resident {
+                // A process can hide this file, and then the larger figure stands.
+                if let Ok(shares) = self.read(&format!("{folder}/smaps_rollup")) {
+                    *bytes = sum(&shares, &["Pss_Anon:", "Pss_Shmem:", "SwapPss:"]) << 10;
+                }
+            }
+        }
+        usage.memory_bytes += resident.iter().map(|(_, bytes)| bytes).sum::<u64>();
+        Ok(usage)
+    }
+
+    pub fn is_full(&self) -> bool {
+        [&self.tmp, &self.shared]
+            .into_iter()
+            .any(|folder| rustix::fs::fstatvfs(folder).is_ok_and(|disk| disk.f_bavail == 0))
+    }
+
+    /// A process whose first thread has ended shows its memory only through the others.
+    fn live_status(&self, pid: &str) -> Option<(String, String)> {
+        let status = self.read(&format!("{pid}/status")).ok()?;
+        let shows_memory = |status: &String| status.contains("\nRssAnon:");
+        if shows_memory(&status) {
+            return Some((pid.to_owned(), status));
+        }
+        let threads =
+            self.numbers_in(&format!("{pid}/task")).ok()?.into_iter().map(|id| format!("{pid}/task/{id}"));
+        let mut live = threads
+            .filter_map(|folder| self.read(&format!("{folder}/status")).ok().map(|text| (folder, text)));
+        live.find(|(_, status)| shows_memory(status)).or(Some((pid.to_owned(), status)))
+    }
+
+    fn open(&self, path: &str) -> io::Result<OwnedFd> {
+        Ok(rustix::fs::openat(&self.proc, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)
+    }
+
+    /// A process chooses its own name, which need not be UTF-8.
+    fn read(&self, path: &str) -> io::Result<String> {
+        let mut bytes = Vec::with_capacity(2048);
+        File::from(self.open(path)?).read_to_end(&mut bytes)?;
+        Ok(String::from_utf8_lossy(&bytes).into_owned())
+    }
+
+    fn numbers_in(&self, folder: &str) -> io::Result<Vec<String>> {
+        let names =
+            Dir::new(self.open(folder)?)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        names
+            .filter(|name: &io::Result<String>| {
+                name.as_ref().map_or(true, |name| name.parse::<u32>().is_ok())
+            })
+            .collect()
+    }
+}
+
+/// Adds up the numbers of the lines that start with one of `fields`.
+fn sum(text: &str, fields: &[&str]) -> u64 {
+    let value = |line: &str| {
+        fields
+            .iter()
+            .find_map(|field| line.strip_prefix(field))?
+            .split_whitespace()
+            .next()?
+            .parse::<u64>()
+            .ok()
+    };
+    text.lines().filter_map(value).sum()
+}

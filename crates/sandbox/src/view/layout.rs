@@ -1,0 +1,93 @@
+//! A view as the fewest mounts and links that give it.
+
+use std::path::{Path, PathBuf};
+
+use s3diode_types::{Context, Error, Result, Size};
+
+use super::copy::Copy;
+use super::guard::refuse_fifos;
+use super::{Exposed, INIT, TMP, View};
+use crate::Kernel;
+
+/// Where host paths below `/tmp` and `/dev` are really mounted. Landlock lets the code write in
+/// those two, which would let it write to a FIFO in any mount beneath them.
+const ASIDE: &str = "/.s3diode/host";
+
+/// No link or copy lies in a mount, and no mount behind a link.
+#[derive(Debug)]
+pub struct Layout {
+    /// Mounted at their own paths.
+    pub system: Vec<PathBuf>,
+    /// Each with whether it is a folder.
+    pub masks: Vec<(PathBuf, bool)>,
+    /// Each source and its path inside.
+    pub mounts: Vec<(PathBuf, PathBuf)>,
+    /// Each link's path and target.
+    pub links: Vec<(PathBuf, PathBuf)>,
+    pub copies: Vec<Copy>,
+}
+
+impl View {
+    pub(crate) fn into_layout(mut self, work_bytes: u64, kernel: &Kernel) -> Result<Layout> {
+        let copied: u64 = self.copies.iter().map(|copy| copy.size.next_multiple_of(4096)).sum();
+        if copied > work_bytes.next_multiple_of(4096) {
+            return Err(Error::new(format!(
+                "the files that the command names take {}, and the work folder holds {}",
+                Size(copied),
+                Size(work_bytes)
+            ))
+            .help("pass them with --in or --mount, or raise --max-work-size"));
+        }
+        let system = outermost(self.system.iter().map(|exposed| exposed.real.clone()));
+        let sources = outermost(
+            self.exposed.iter().map(|exposed| exposed.real.clone()).filter(|real| !self.is_system(real)),
+        );
+        if !kernel.guards_fifos() {
+            system.iter().chain(&sources).try_for_each(|root| refuse_fifos(root, &self.masks))?;
+        }
+
+        // A path that is reached through links on the host becomes one link to where it really is.
+        let spellings = self
+            .system
+            .iter()
+            .chain(&self.exposed)
+            .map(|Exposed { spelled, real }| (spelled.clone(), real.clone()));
+        let mut links: Vec<_> = spellings.chain(self.links.iter().cloned()).collect();
+        links.retain(|(path, _)| {
+            !self.is_system(path) && !sources.iter().any(|source| path.starts_with(source))
+        });
+        let mut mounts = Vec::new();
+        for source in sources {
+            let is_writable_place = source.starts_with(TMP) || source.starts_with("/dev");
+            let aside = source
+                .strip_prefix("/")
+                .ok()
+                .filter(|_| is_writable_place)
+                .map(|rest| Path::new(ASIDE).join(rest));
+            links.extend(aside.clone().map(|aside| (source.clone(), aside)));
+            mounts.push((source.clone(), aside.unwrap_or(source)));
+        }
+        links.sort();
+        links.dedup_by(|(inner, _), (outer, _)| inner.starts_with(outer));
+
+        let init = std::env::current_exe().context(|| "cannot find s3diode's own file")?;
+        match self.guard.foreign_at(&init) {
+            Some(_) => self.copies.push(Copy::open(&init, INIT.into())?),
+            None => mounts.push((init, INIT.into())),
+        }
+        let masks = self
+            .masks
+            .into_iter()
+            .map(|mask| (mask.is_file(), mask))
+            .map(|(is_file, mask)| (mask, !is_file))
+            .collect();
+        Ok(Layout { system, masks, mounts, links, copies: self.copies })
+    }
+}
+
+fn outermost(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+    let mut paths: Vec<_> = paths.collect();
+    paths.sort();
+    paths.dedup_by(|inner, outer| inner.starts_with(outer));
+    paths
+}
