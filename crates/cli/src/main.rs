@@ -1,1 +1,57 @@
-fn main() {}
+//! The `s3diode` command: arguments in, text and an exit status out.
+
+#![forbid(unsafe_code)]
+
+mod args;
+mod machine;
+mod output;
+mod progress;
+mod receipt_file;
+mod run;
+mod runs;
+mod signals;
+mod summary;
+
+use std::process::ExitCode;
+
+use clap::Parser;
+use s3diode_types::{Context, Result};
+
+use crate::args::{Arguments, Command};
+
+/// The release was refused or failed.
+const NOT_RELEASED: u8 = 123;
+/// s3diode's own failure, or a usage error. Lower numbers belong to the command.
+const OWN_ERROR: u8 = 125;
+
+fn main() -> ExitCode {
+    if let Some(code) = s3diode_sandbox::become_init_if_asked() {
+        return code;
+    }
+    let command = match Arguments::try_parse() {
+        Ok(arguments) => arguments.command,
+        Err(refusal) => {
+            let _ = refusal.print();
+            return ExitCode::from(if refusal.use_stderr() { OWN_ERROR } else { 0 });
+        }
+    };
+    ExitCode::from(perform(command).unwrap_or_else(|error| {
+        output::error(&error);
+        OWN_ERROR
+    }))
+}
+
+fn perform(command: Command) -> Result<u8> {
+    let runtime = tokio::runtime::Runtime::new().context(|| "cannot start threads")?;
+    let code = runtime.block_on(async {
+        match command {
+            Command::Run(arguments) => run::run(*arguments).await,
+            Command::Runs(command) => runs::perform(command).await,
+            Command::Gc(arguments) => machine::gc(&arguments),
+            Command::Doctor(report) => machine::doctor(report.format).await,
+        }
+    });
+    // A thread may still be waiting on a caller that has stopped reading.
+    runtime.shutdown_background();
+    code
+}

@@ -60,10 +60,17 @@ pub enum Ending {
 
 /// Proof that no process of the sandbox is left.
 #[derive(Debug)]
-#[non_exhaustive]
 pub struct Finished {
     pub ending: Ending,
     pub work_folder_was_full: bool,
+    pumps: Vec<JoinHandle<()>>,
+}
+
+impl Finished {
+    /// Blocks until the caller has taken all that the command printed.
+    pub fn drain(self) {
+        self.pumps.into_iter().for_each(|pump| _ = pump.join());
+    }
 }
 
 impl Sandbox {
@@ -121,7 +128,7 @@ impl Sandbox {
         self.init.clone()
     }
 
-    /// Runs the command, and blocks until every process is dead and all output is passed on.
+    /// Runs the command, and blocks until every process is dead.
     pub fn run(mut self, streams: Streams) -> Result<Finished> {
         let (ends, pumps) = streams.connect().context(|| "cannot make the command's streams")?;
         let started = channel::send(&self.channel, &Start, &ends.each_ref().map(AsFd::as_fd));
@@ -130,8 +137,7 @@ impl Sandbox {
             started.map_or(Ok(Ending::Stopped), |()| self.watch()).context(|| "cannot watch the sandbox")?;
         let work_folder_was_full = self.meter.is_full();
         self.end().context(|| "cannot end the sandbox")?;
-        pumps.into_iter().for_each(|pump| _ = pump.join());
-        Ok(Finished { ending, work_folder_was_full })
+        Ok(Finished { ending, work_folder_was_full, pumps })
     }
 
     fn watch(&self) -> io::Result<Ending> {

@@ -1,0 +1,94 @@
+//! `s3diode runs`.
+
+use std::io;
+
+use s3diode_engine::{Engine, Receipt, Record, State};
+use s3diode_types::text::count;
+use s3diode_types::{Result, Size};
+use serde::Serialize;
+
+use crate::args::{Format, Runs};
+use crate::output::{self, Text};
+use crate::progress::Progress;
+use crate::signals::Signals;
+use crate::summary::{self, Detail};
+use crate::{NOT_RELEASED, OWN_ERROR};
+
+/// How much of a command `runs list` shows.
+const COMMAND_CHARS: usize = 40;
+
+pub async fn perform(command: Runs) -> Result<u8> {
+    let engine = Engine::from_env()?;
+    match command {
+        Runs::List(report) => return list(&engine, report.format),
+        Runs::Show { run, report } => show(&engine.receipt(&run)?, report.format, Detail::Full)?,
+        Runs::Cat { run, url } => {
+            let mut object = io::BufReader::with_capacity(256 << 10, engine.read_output(&run, &url)?);
+            output::printed(io::copy(&mut object, &mut s3diode_sandbox::standard_output()).map(drop))?;
+        }
+        Runs::Discard { run, report } => {
+            let mut run = engine.take(&run)?;
+            run.discard()?;
+            show(run.receipt(), report.format, Detail::Brief)?;
+        }
+        Runs::Release { run, overwrite, report } => {
+            let (mut run, signals) = (engine.take(&run)?, Signals::listen()?);
+            let released =
+                engine.release(&mut run, overwrite, &Progress::observer(false), &signals.stop).await;
+            let Err(error) = released else {
+                return show(run.receipt(), report.format, Detail::Brief).map(|()| 0);
+            };
+            if report.format == Format::Json {
+                show(run.receipt(), Format::Json, Detail::Brief)?;
+            }
+            match &run.receipt().record {
+                Record { state: State::Held, error: Some(noted), .. } if *noted == error => {
+                    summary::of(run.receipt(), Detail::Brief).to_stderr();
+                }
+                _ => output::error(&error),
+            }
+            return Ok(signals.exit_code().unwrap_or(NOT_RELEASED));
+        }
+    }
+    Ok(0)
+}
+
+fn show(receipt: &Receipt, format: Format, detail: Detail) -> Result<()> {
+    match format {
+        Format::Json => Text::json("receipt", receipt)?.to_stdout(),
+        Format::Text => summary::of(receipt, detail).to_stdout(),
+    }
+}
+
+fn list(engine: &Engine, format: Format) -> Result<u8> {
+    #[derive(Serialize)]
+    struct List<'a> {
+        runs: &'a [Record],
+    }
+    let (runs, errors) = engine.records()?;
+    match format {
+        Format::Json => Text::json("runs", List { runs: &runs })?.to_stdout()?,
+        Format::Text if runs.is_empty() => output::notice("there are no runs"),
+        Format::Text => table(&runs).to_stdout()?,
+    }
+    errors.iter().for_each(output::error);
+    Ok(if errors.is_empty() { 0 } else { OWN_ERROR })
+}
+
+fn table(runs: &[Record]) -> Text {
+    let mut text = Text::default();
+    let mut row = |[run, state, exit, outputs, denied, command]: [&str; 6]| {
+        text.line(format!("{run:24}  {state:9}  {exit:>4}  {outputs:22}  {denied:>6}  {command}"));
+    };
+    row(["RUN", "STATE", "EXIT", "OUTPUTS", "DENIED", "COMMAND"]);
+    for Record { run, state, exit_code, outbox, denied_requests, command, .. } in runs {
+        let mut command = command.join(" ");
+        if let Some((at, _)) = command.char_indices().nth(COMMAND_CHARS) {
+            command.replace_range(at.., "…");
+        }
+        let exit = exit_code.map_or("-".to_owned(), |code| code.to_string());
+        let outputs = format!("{}, {}", count(outbox.objects, "object"), Size(outbox.bytes));
+        row([run.as_str(), state.as_str(), &exit, &outputs, &denied_requests.count.to_string(), &command]);
+    }
+    text
+}

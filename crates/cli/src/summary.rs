@@ -1,0 +1,115 @@
+//! A receipt in words.
+
+use s3diode_engine::{Denial, Output, Reason, Receipt, Record, State};
+use s3diode_types::Size;
+use s3diode_types::text::count;
+
+use crate::output::Text;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Detail {
+    /// The first few of each list.
+    Brief,
+    Full,
+}
+
+const BRIEF_LINES: usize = 10;
+
+pub fn of(receipt: &Receipt, detail: Detail) -> Text {
+    let Receipt { record, outputs } = receipt;
+    let Record { run, inputs, outbox, denied_requests: denied, violations, .. } = record;
+    let mut text = Text::default();
+    text.line(format!("s3diode: run {run} is {}{}", record.state.as_str(), why(record)));
+    let mut section = |label: &str, heading: String, lines: &mut dyn ExactSizeIterator<Item = String>| {
+        text.line(format!("  {label:8} {heading}"));
+        let most = if detail == Detail::Brief { BRIEF_LINES } else { usize::MAX };
+        lines.take(most).for_each(|line| text.line(format!("           {line}")));
+        if lines.len() > 0 {
+            text.line(format!("           and {} more: s3diode runs show {run}", lines.len()));
+        }
+    };
+    let none = &mut std::iter::empty();
+
+    if detail == Detail::Full {
+        section("command", record.command.join(" "), none);
+        section("started", format!("{:.0}", record.started), none);
+        record.exit_code.inspect(|code| section("exit", code.to_string(), none));
+    }
+    if let Some(digest) = &inputs.digest {
+        let digest = if detail == Detail::Full { format!(", {digest}") } else { String::new() };
+        section(
+            "inputs",
+            format!("{}, {}{digest}", count(inputs.objects, "object"), Size(inputs.bytes)),
+            none,
+        );
+    }
+    if inputs.digest.is_some() && record.state != State::Running {
+        let mut heading = format!("{}, {}", count(outbox.objects, "object"), Size(outbox.bytes));
+        let released = outputs.iter().filter(|output| output.released).count();
+        if record.state != State::Released && !outputs.is_empty() {
+            heading +=
+                &if released == 0 { ", none released".to_owned() } else { format!(", {released} released") };
+        }
+        section(
+            "outputs",
+            heading,
+            &mut outputs.iter().map(|output| output_line(output, record.state, detail)),
+        );
+    }
+    if outbox.damaged > 0 {
+        section("lost", format!("{} that a power cut damaged", count(outbox.damaged, "write")), none);
+    }
+    if denied.count > 0 {
+        section("denied", count(denied.count, "request"), &mut denied.requests.iter().map(denial_line));
+    }
+    if !violations.is_empty() {
+        let lines =
+            &mut violations.iter().map(|violation| format!("{}: {}", violation.url, violation.message));
+        section("refused", count(violations.len(), "object"), lines);
+    }
+    if record.state == State::Held && !outputs.is_empty() {
+        let steps = [format!("s3diode runs release {run}"), format!("s3diode runs discard {run}")];
+        section("next", format!("s3diode runs cat {run} URL"), &mut steps.into_iter());
+    }
+    record.error.iter().for_each(|error| text.error(error));
+    text
+}
+
+fn why(record: &Record) -> String {
+    let Some(reason) = record.reason else { return String::new() };
+    let because = match reason {
+        Reason::NotStarted => return ": the command never started".to_owned(),
+        _ if record.state != State::Held => return String::new(),
+        Reason::CommandFailed => &format!("the command exited with {}", record.exit_code.unwrap_or_default()),
+        Reason::Hold => "--hold was given",
+        Reason::Timeout => "the command timed out",
+        Reason::Interrupted => "it was interrupted",
+        Reason::Limit => "the command went over a limit",
+        Reason::Crashed => "it did not end in good order",
+        Reason::Refused => "the release was refused",
+        Reason::ReleaseFailed => "the release failed",
+    };
+    format!(": {because}")
+}
+
+fn output_line(output: &Output, state: State, detail: Detail) -> String {
+    let url = output.url.to_string();
+    let mut line = format!("{:>9}  ", Size(output.bytes).to_string());
+    if detail == Detail::Full {
+        line += &format!("{:.12}  ", output.sha256.to_string());
+    }
+    // The name that the code chose comes last, so that it cannot pose as another column.
+    if output.released && state != State::Released {
+        line += "released  ";
+    }
+    match output.destination.as_deref().filter(|destination| *destination != url) {
+        Some(destination) if detail == Detail::Full => line + &url + " -> " + destination,
+        Some(destination) if output.released => line + destination,
+        _ => line + &url,
+    }
+}
+
+fn denial_line(Denial { operation, url, reason, count, .. }: &Denial) -> String {
+    let times = if *count > 1 { format!("{count} × ") } else { String::new() };
+    format!("{times}{operation} {url}: {reason}")
+}

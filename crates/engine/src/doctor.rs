@@ -1,0 +1,105 @@
+//! Whether runs can work on this machine, found out by trying.
+
+use std::io;
+use std::process::Command;
+
+use s3diode_sandbox::{Ending, Kernel, Lookup, Sandbox, Spec, Streams, View};
+use s3diode_types::text::count;
+use s3diode_types::{Context, Error, Result, Size};
+use serde::Serialize;
+
+use crate::{Engine, Limits, State, clients};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Check {
+    pub name: &'static str,
+    pub status: Status,
+    pub detail: String,
+    pub help: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Ok,
+    /// Runs work and keep every promise, with a drawback.
+    Warning,
+    Failed,
+}
+
+impl Check {
+    /// Sends no request, so it says nothing about credentials or rights.
+    pub async fn all() -> Vec<Self> {
+        let mut checks =
+            vec![Self::of("bubblewrap", bubblewrap()), Self::of("sandbox", try_sandbox()), Self::landlock()];
+        match Engine::from_env() {
+            Err(error) => checks.push(Self::of("storage", Err(error))),
+            Ok(engine) => {
+                let endpoint = engine.upstream.endpoint().await.unwrap_or_else(|| "AWS".to_owned());
+                checks.push(Self::of("storage", engine.storage()));
+                checks.push(Self::of("s3", Ok(format!("s3:// places are on {endpoint} (not contacted)"))));
+            }
+        }
+        checks
+    }
+
+    fn of(name: &'static str, found: Result<String>) -> Self {
+        match found {
+            Ok(detail) => Self { name, status: Status::Ok, detail, help: None },
+            Err(Error { message, help }) => Self { name, status: Status::Failed, detail: message, help },
+        }
+    }
+
+    fn landlock() -> Self {
+        let kernel = Kernel::probe();
+        let version = kernel.landlock_abi;
+        let sockets = "the code cannot use Unix sockets, which some multiprocessing needs";
+        let drawback = match (kernel.guards_fifos(), kernel.guards_sockets()) {
+            (true, true) => return Self::of("landlock", Ok(format!("version {version}"))),
+            (true, false) => format!("version {version}: {sockets}"),
+            (false, _) => format!("not usable: mounts are searched for FIFOs before each run, and {sockets}"),
+        };
+        let error =
+            Error::new(drawback).help("a kernel with Landlock version 9 or later has no such drawback");
+        Self { status: Status::Warning, ..Self::of("landlock", Err(error)) }
+    }
+}
+
+fn bubblewrap() -> Result<String> {
+    let path = s3diode_sandbox::bubblewrap()?;
+    let said =
+        Command::new(&path).arg("--version").output().context(|| format!("cannot run {}", path.display()))?;
+    Ok(format!("{} at {}", String::from_utf8_lossy(&said.stdout).trim(), path.display()))
+}
+
+fn try_sandbox() -> Result<String> {
+    let mut view = View::new(Vec::new(), "/".into())?;
+    let Lookup::Found(command) = view.command(&["true".into()], "/usr/bin:/bin".as_ref(), false)? else {
+        return Err(
+            Error::new("there is no `true` in /usr/bin or /bin to try it with").help("install coreutils")
+        );
+    };
+    let Limits { work_bytes, processes, memory_bytes, .. } = Limits::default();
+    let limits = s3diode_sandbox::Limits { work_bytes, processes, memory_bytes };
+    let spec =
+        Spec { view, command, environment: Vec::new(), port: clients::PORT, host_names: Vec::new(), limits };
+    let streams = Streams { stdin: Box::new(io::empty()), stdout: Box::new(io::sink()), stderr: None };
+    match Sandbox::new(spec)?.0.run(streams)?.ending {
+        Ending::Exited(status) if status.success() => Ok("a command ran with every protection on".to_owned()),
+        other => Err(Error::new(format!("`true` did not succeed in it: {other:?}"))
+            .help("the sandbox has only /usr, /bin and /lib; programs that live elsewhere need --mount")),
+    }
+}
+
+impl Engine {
+    fn storage(&self) -> Result<String> {
+        self.cache.begin_freeze()?.incoming()?;
+        let held = self.records()?.0.iter().filter(|record| record.state == State::Held).count();
+        let (state, cache) = (self.home.state.display(), self.home.cache.display());
+        Ok(format!(
+            "{} in {state}; {} free for {cache}",
+            count(held, "held run"),
+            Size(self.cache.free_bytes()?)
+        ))
+    }
+}

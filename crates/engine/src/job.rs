@@ -1,0 +1,143 @@
+//! One command from start to end: plan, isolate, freeze, execute, seal, and release or hold.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use s3diode_gateway::Gateway;
+use s3diode_sandbox::{Finished, Streams};
+use s3diode_store::{Outbox, OutboxLimits, Pin};
+use s3diode_types::{Result, RunId};
+use s3diode_upstream::CancellationToken;
+
+use crate::execute::{Inside, Prepared};
+use crate::plan::{Places, Plan};
+use crate::receipt::{Inputs, Reason, Receipt, Record, State};
+use crate::{Ending, Engine, Limits, Observer, Run, guarded};
+
+/// How long an interrupted run waits for its caller to take the last of the output.
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct Job {
+    pub places: Places,
+    pub inside: Inside,
+    pub limits: Limits,
+    pub hold: bool,
+    pub streams: Streams,
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub receipt: Receipt,
+    pub ending: Ending,
+    /// The receipt has the cause.
+    pub release_failed: bool,
+}
+
+/// `on_start` gets the first receipt, and can stop the run before it does anything.
+pub async fn run_job(
+    job: Job,
+    on_start: impl FnOnce(&Receipt) -> Result<()>,
+    observer: &Arc<dyn Observer>,
+    stop: &CancellationToken,
+) -> Result<Outcome> {
+    let command = job.inside.command.iter().map(|word| word.display().to_string()).collect();
+    let mut receipt = Receipt { record: Record::new(RunId::generate()?, command), outputs: Vec::new() };
+    let begun = on_start(&receipt)
+        .and_then(|()| Engine::from_env())
+        .and_then(|engine| Ok((engine.begin(receipt.record.clone())?, engine)));
+    Ok(match begun {
+        Ok((run, engine)) => engine.carry_out(run, job, observer, stop).await,
+        Err(error) => {
+            receipt.record.enter(State::Discarded, Some(Reason::NotStarted), Some(error.clone()));
+            Outcome { receipt, ending: Ending::Failed(error), release_failed: false }
+        }
+    })
+}
+
+impl Engine {
+    async fn carry_out(
+        &self,
+        mut run: Run,
+        job: Job,
+        observer: &Arc<dyn Observer>,
+        stop: &CancellationToken,
+    ) -> Outcome {
+        let (prepared, gateway, pin) = match self.set_up(&mut run, &job, observer, stop).await {
+            Ok(ready) => ready,
+            Err(ending) => {
+                let ending = if stop.is_cancelled() { Ending::Interrupted } else { ending };
+                run.receipt.record.enter(State::Running, Some(Reason::NotStarted), ending.error());
+                // A record that cannot be written now is put right by the next command that reads it.
+                let _ = run.discard();
+                return Outcome { receipt: run.receipt, ending, release_failed: false };
+            }
+        };
+
+        let (mut ending, finished, hints) =
+            match prepared.execute(&gateway, &mut run, job.streams, stop).await {
+                Ok((ending, finished, hints)) => (ending, Some(finished), hints),
+                Err(error) => (Ending::Failed(error), None, Vec::new()),
+            };
+        drop(pin);
+        let record = &mut run.receipt.record;
+        (record.exit_code, record.denied_requests) = (Some(ending.exit_code()), gateway.denials());
+        let reason = ending.reason().or(job.hold.then_some(Reason::Hold));
+        let held = gateway.outbox().seal().and_then(|sealed| run.hold(&sealed, reason, ending.error()));
+        if let Some(finished) = finished {
+            drain(finished, stop).await;
+        }
+        if ending != Ending::Exited(0) {
+            hints.iter().for_each(|hint| observer.notice(hint));
+        }
+
+        let mut release_failed = false;
+        if let Err(error) = held {
+            // The outbox's log is still there, and the next command that reads the run seals from it.
+            run.receipt.record.enter(State::Held, Some(Reason::Crashed), Some(error.clone()));
+            ending = Ending::Failed(error);
+        } else if reason == Some(Reason::NotStarted) {
+            run.receipt.record.exit_code = None;
+            let _ = run.discard();
+        } else if reason.is_none()
+            && let Err(error) = self.release(&mut run, false, observer, stop).await
+        {
+            release_failed = true;
+            run.receipt.record.error = Some(error);
+        }
+        Outcome { receipt: run.receipt, ending, release_failed }
+    }
+
+    /// The sandbox comes first, so that nothing is fetched for a command that could not run.
+    async fn set_up(
+        &self,
+        run: &mut Run,
+        job: &Job,
+        observer: &Arc<dyn Observer>,
+        stop: &CancellationToken,
+    ) -> Result<(Prepared, Arc<Gateway>, Pin), Ending> {
+        let (guarded, record) = (guarded::on_this_host(&self.home), &mut run.receipt.record);
+        let plan = Plan::new(&job.places, &record.run, &guarded)?;
+        plan.notices.iter().for_each(|notice| observer.notice(notice));
+        let prepared = Prepared::new(&job.inside, &record.run, &plan, guarded, job.limits, &**observer)?;
+        let (manifest, pin) = self.freeze(&plan.sources, observer, stop).await?;
+
+        let limits = OutboxLimits { bytes: job.limits.outbox_bytes, objects: job.limits.outbox_objects };
+        let outbox = Outbox::create(&run.lock.dir().outbox(), limits)?;
+        let digest = Some(format!("sha256:{}", manifest.digest()));
+        record.inputs = Inputs { digest, objects: manifest.len() as u64, bytes: manifest.bytes() };
+        record.endpoint = self.endpoint_for(&plan.destinations).await;
+        record.capacity_bits = Some(job.limits.capacity_bits(plan.destinations.len()));
+        let gateway = Gateway::new(plan.scope(), manifest, self.cache.clone(), outbox);
+        record.destinations = plan.destinations;
+        run.save_record()?;
+        if stop.is_cancelled() { Err(Ending::Interrupted) } else { Ok((prepared, Arc::new(gateway), pin)) }
+    }
+}
+
+async fn drain(finished: Finished, stop: &CancellationToken) {
+    let mut drained = tokio::task::spawn_blocking(|| finished.drain());
+    if stop.run_until_cancelled(&mut drained).await.is_none() {
+        let _ = tokio::time::timeout(LAST_OUTPUT, drained).await;
+    }
+}

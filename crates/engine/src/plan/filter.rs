@@ -1,0 +1,56 @@
+//! Which names below an input are frozen.
+
+use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use s3diode_types::{Error, Result};
+
+#[derive(Clone, Debug, Default)]
+pub struct Filter {
+    /// Empty to take everything.
+    include: GlobSet,
+    left_out_names: Vec<String>,
+    left_out_prefixes: Vec<String>,
+}
+
+impl Filter {
+    /// A glob is matched against the whole name below the input, and only `**` crosses a `/`.
+    pub fn new(include: &[String]) -> Result<Self> {
+        let refuse = |cause: globset::Error| {
+            Error::new(format!("cannot use --include: {cause}")).help("write it like '2026/**/*.parquet'")
+        };
+        let mut globs = GlobSetBuilder::new();
+        for pattern in include {
+            let below = if pattern.ends_with('/') { "**" } else { "" };
+            let pattern = [pattern.trim_start_matches("./"), below].concat();
+            globs.add(GlobBuilder::new(&pattern).literal_separator(true).build().map_err(refuse)?);
+        }
+        Ok(Self { include: globs.build().map_err(refuse)?, ..Self::default() })
+    }
+
+    pub(super) fn leave_out(&mut self, name: &str, and_longer_names: bool) {
+        if and_longer_names { &mut self.left_out_prefixes } else { &mut self.left_out_names }
+            .push(name.into());
+    }
+
+    /// Leaves out a file or a folder, and tells whether that is new.
+    pub(super) fn leave_out_tree(&mut self, name: &str) -> bool {
+        let is_new = !self.leaves_out(name);
+        self.leave_out(name, false);
+        self.leave_out(&format!("{name}/"), true);
+        is_new
+    }
+
+    /// Whether the name is to be treated as absent, even as the target of a link.
+    pub fn leaves_out(&self, name: &str) -> bool {
+        self.left_out_names.iter().any(|exact| exact == name)
+            || self.left_out_prefixes.iter().any(|prefix| name.starts_with(prefix))
+    }
+
+    /// An input that is one key has the empty name, and was already picked by name.
+    pub fn includes(&self, name: &str) -> bool {
+        self.include.is_empty() || name.is_empty() || self.include.is_match(name)
+    }
+
+    pub fn has_globs(&self) -> bool {
+        !self.include.is_empty()
+    }
+}

@@ -1,0 +1,228 @@
+//! A run's record on disk: starting it, finding it again, and putting it right after a crash.
+//!
+//! ```text
+//! run.json       the record; writing it is what changes the state
+//! outputs.json   the sealed objects, which outlives the outbox
+//! released.bin   a byte for each of them, set as it arrives, while a release is under way
+//! ```
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::os::unix::fs::FileExt;
+use std::path::PathBuf;
+
+use s3diode_store::files::{self, Document, Durability};
+use s3diode_store::{RunDir, RunLock, Sealed};
+use s3diode_types::{Context, Error, Result, RunId};
+use serde::{Deserialize, Serialize};
+
+use crate::Engine;
+use crate::receipt::{Output, Reason, Receipt, Record, State, Totals};
+
+const RECORD: &str = "run";
+const OUTPUTS: &str = "run-outputs";
+/// Starts `released.bin`, and carries its version.
+const MARKS_HEADER: &[u8] = b"s3diode released 1\n";
+
+/// A run that this process alone may change.
+#[derive(Debug)]
+pub struct Run {
+    pub(crate) lock: RunLock,
+    pub(crate) receipt: Receipt,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Outputs<T> {
+    outputs: T,
+}
+
+impl Engine {
+    pub(crate) fn begin(&self, record: Record) -> Result<Run> {
+        let run =
+            Run { lock: self.runs.create(&record.run)?, receipt: Receipt { record, outputs: Vec::new() } };
+        run.save_record().map(|()| run)
+    }
+
+    /// Takes a run that no process is working on.
+    pub fn take(&self, id: &RunId) -> Result<Run> {
+        let state = self.stored(id)?.state;
+        self.try_take(id)?.ok_or_else(|| {
+            let doing = if state.is_live() { state.as_str() } else { "in use" };
+            Error::new(format!("run {id} is {doing} in another process"))
+                .help("wait for that to end, or stop it")
+        })
+    }
+
+    pub(crate) fn try_take(&self, id: &RunId) -> Result<Option<Run>> {
+        let Some(lock) = self.runs.get(id).try_lock()? else { return Ok(None) };
+        let record = self.stored(id)?;
+        let mut run = Run { receipt: with_outputs(lock.dir(), record)?, lock };
+        run.recover().context(|| format!("cannot recover run {id}"))?;
+        Ok(Some(run))
+    }
+
+    /// Never says that a run is live if its process has died.
+    pub fn record(&self, id: &RunId) -> Result<Record> {
+        let record = self.stored(id)?;
+        let recovered = if record.state.is_live() { self.try_take(id)? } else { None };
+        Ok(recovered.map_or(record, |run| run.receipt.record))
+    }
+
+    pub fn receipt(&self, id: &RunId) -> Result<Receipt> {
+        with_outputs(&self.runs.get(id), self.record(id)?)
+    }
+
+    /// Oldest first. A run that cannot be read does not hide the others.
+    pub fn records(&self) -> Result<(Vec<Record>, Vec<Error>)> {
+        let (mut records, mut errors) = (Vec::new(), Vec::new());
+        for id in self.runs.ids()?.iter().filter(|id| self.runs.get(id).record().exists()) {
+            self.record(id).map_or_else(|error| errors.push(error), |record| records.push(record));
+        }
+        records.sort_by_key(|record| record.started);
+        Ok((records, errors))
+    }
+
+    fn stored(&self, id: &RunId) -> Result<Record> {
+        files::load(&self.runs.get(id).record(), RECORD)?.ok_or_else(|| {
+            Error::new(format!("there is no run {id}")).help("`s3diode runs list` shows the ids")
+        })
+    }
+
+    /// One object of a held run, by its URL in the sandbox or at its destination.
+    ///
+    /// It takes no lock, so that reading never stands in the way of a release.
+    pub fn read_output(&self, id: &RunId, url: &str) -> Result<impl Read + use<>> {
+        let receipt = self.receipt(id)?;
+        let see = format!("`s3diode runs show {id}` lists its outputs and where they go");
+        if !matches!(receipt.record.state, State::Held | State::Releasing) {
+            let state = receipt.record.state.as_str();
+            return Err(Error::new(format!("run {id} is {state}, and only a held run can be read")).help(see));
+        }
+        let mut outputs = receipt.outputs.iter();
+        let output = outputs.clone().find(|output| output.url.to_string() == url);
+        let output = output.or_else(|| outputs.find(|output| output.destination.as_deref() == Some(url)));
+        let sealed = Sealed::open(&self.runs.get(id).outbox())?;
+        let found = output.zip(sealed).and_then(|(output, sealed)| {
+            Some(sealed.read(sealed.objects().iter().find(|object| object.url == output.url)?))
+        });
+        found.ok_or_else(|| Error::new(format!("run {id} holds no {url}")).help(see))
+    }
+}
+
+fn with_outputs(dir: &RunDir, record: Record) -> Result<Receipt> {
+    let mut outputs: Vec<Output> = Vec::new();
+    if record.outbox.objects > 0 {
+        let path = outputs_path(dir);
+        let lost = || Error::new(format!("{} is missing", path.display())).help("restore it from a backup");
+        outputs = files::load::<Outputs<_>>(&path, OUTPUTS)?.ok_or_else(lost)?.outputs;
+    }
+    let marks = files::if_present(fs::read(marks_path(dir)))?.unwrap_or_default();
+    for (output, mark) in outputs.iter_mut().zip(marks.strip_prefix(MARKS_HEADER).unwrap_or_default()) {
+        output.released |= *mark == 1;
+    }
+    Ok(Receipt { record, outputs })
+}
+
+fn outputs_path(dir: &RunDir) -> PathBuf {
+    dir.path().join("outputs.json")
+}
+
+fn marks_path(dir: &RunDir) -> PathBuf {
+    dir.path().join("released.bin")
+}
+
+impl Run {
+    pub fn receipt(&self) -> &Receipt {
+        &self.receipt
+    }
+
+    /// Deletes a held run's objects. Its receipt stays.
+    pub fn discard(&mut self) -> Result<()> {
+        let record = &mut self.receipt.record;
+        if record.state == State::Released {
+            return Err(Error::new(format!("run {} is released already", record.run))
+                .help("remove its outputs at their destination"));
+        }
+        record.enter(State::Discarded, record.reason, record.error.clone());
+        self.save_record()?;
+        self.lock.remove_outbox()
+    }
+
+    /// Takes in the sealed outbox, and holds the run.
+    pub(crate) fn hold(
+        &mut self,
+        sealed: &Sealed,
+        reason: Option<Reason>,
+        error: Option<Error>,
+    ) -> Result<()> {
+        let Receipt { record, outputs } = &mut self.receipt;
+        let describe = |(index, name): (usize, &str)| record.destinations[index].location.describe(name);
+        *outputs = Vec::from_iter(sealed.objects().iter().map(|object| Output {
+            url: object.url.clone(),
+            destination: record.destination_of(&object.url).map(describe),
+            bytes: object.size,
+            sha256: object.sha256,
+            released: false,
+        }));
+        let bytes = outputs.iter().map(|output| output.bytes).sum();
+        record.outbox =
+            Totals { objects: outputs.len() as u64, bytes, released: 0, damaged: sealed.damaged() };
+        record.enter(State::Held, reason, error);
+        self.save()?;
+        if self.receipt.outputs.is_empty() { Ok(()) } else { self.lock.sync() }
+    }
+
+    /// Saves the outputs and then the record that counts them.
+    pub(crate) fn save(&mut self) -> Result<()> {
+        let Receipt { record, outputs } = &mut self.receipt;
+        record.outbox.released = outputs.iter().filter(|output| output.released).count() as u64;
+        if !outputs.is_empty() {
+            Document::new(OUTPUTS, Outputs { outputs })
+                .save(&outputs_path(self.lock.dir()), Durability::Synced)?;
+            files::if_present(fs::remove_file(marks_path(self.lock.dir())))?;
+        }
+        self.save_record()
+    }
+
+    /// A run without outputs has nothing that is worth waiting for the disk.
+    pub(crate) fn save_record(&self) -> Result<()> {
+        let durability = if self.receipt.outputs.is_empty() { Durability::Lazy } else { Durability::Synced };
+        Document::new(RECORD, &self.receipt.record).save(&self.lock.dir().record(), durability)
+    }
+
+    /// Gives the function that notes an output's arrival in a way that survives `kill -9`.
+    pub(crate) fn marker(&self) -> Result<impl Fn(usize) -> Result<()> + use<>> {
+        let path = marks_path(self.lock.dir());
+        let create = || {
+            files::replace(&path, Durability::Lazy, |out| std::io::Write::write_all(out, MARKS_HEADER))?;
+            File::options().write(true).open(&path)
+        };
+        let file = create().context(|| format!("cannot write {}", path.display()))?;
+        Ok(move |index: usize| {
+            let marked = file.write_all_at(&[1], (MARKS_HEADER.len() + index) as u64);
+            marked.context(|| format!("cannot write {}", path.display()))
+        })
+    }
+
+    /// The lock was free, so a live state is one that a dead process left.
+    fn recover(&mut self) -> Result<()> {
+        let record = &mut self.receipt.record;
+        let died = |when: &str| Some(Error::new(format!("s3diode died {when}")));
+        match record.state {
+            State::Running if record.inputs.digest.is_none() => {
+                record.enter(State::Discarded, Some(Reason::NotStarted), died("before the command started"));
+                self.save_record()
+            }
+            State::Running => {
+                let sealed = Sealed::recover(&self.lock.dir().outbox())?;
+                self.hold(&sealed, Some(Reason::Crashed), died("before the run was sealed"))
+            }
+            State::Releasing => {
+                let when = "during the release, so objects that were on their way may have arrived too";
+                record.enter(State::Held, Some(Reason::Crashed), died(when));
+                self.save()
+            }
+            State::Held | State::Released | State::Discarded => Ok(()),
+        }
+    }
+}
