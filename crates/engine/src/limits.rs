@@ -28,7 +28,7 @@ impl Default for Limits {
             work_bytes: (memory / 8).min(4 << 30) >> 20 << 20,
             connections: 512,
             processes: (16 * cores).max(1024),
-            memory_bytes: memory / 2 >> 20 << 20,
+            memory_bytes: (memory / 2) >> 20 << 20,
         }
     }
 }

@@ -12,6 +12,9 @@ use crate::response::Failure;
 /// The longest file name that Linux file systems hold.
 const MAX_NAME_BYTES: usize = 255;
 
+/// pyarrow asks for this bucket to learn from the error what server it has. That is no cause for alarm.
+const PYARROW_PROBE: &str = "$extremelyunlikelytoexist$";
+
 /// One output, as the code sees it.
 #[derive(Clone, Debug)]
 pub struct Writable {
@@ -48,6 +51,8 @@ impl Scope {
     pub(crate) fn check_bucket(&self, target: &Target) -> Result<(), Failure> {
         if self.buckets.contains(target.bucket()) {
             return Ok(());
+        } else if target.bucket() == PYARROW_PROBE {
+            return Err(Code::NoSuchBucket.because("The specified bucket does not exist.").into());
         }
         let known = self.buckets().collect::<Vec<_>>().join(", ");
         Err(Failure::denied(match known.as_str() {

@@ -34,7 +34,8 @@ impl Launch {
     pub fn spawn(mut self, bubblewrap: &Path) -> Result<Child> {
         let mut arguments = Arguments { command: Command::new(bubblewrap), files: Vec::new() };
         if let Some(id) = stranger::id() {
-            stranger::stage(self.layout.mounts.iter_mut().map(|(source, _)| source).collect(), id)?;
+            let sources = self.layout.mounts.iter_mut().map(|(source, _)| source).collect();
+            stranger::stage(sources, id, bubblewrap)?;
             arguments.command.uid(id).gid(id);
         }
         // No "try" forms: a namespace that cannot be had is an error.

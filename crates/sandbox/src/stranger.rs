@@ -19,8 +19,6 @@ use crate::sys;
 
 /// The start of a range that systemd's list of id ranges leaves unused. A pid fits above it.
 const FIRST_ID: u32 = 0x7000_0000;
-/// Covered in this thread's own mount namespace only. bubblewrap needs it to exist anyway.
-const STAGE: &str = "/tmp";
 
 /// The user and group id to run as, if this process is the machine's root.
 ///
@@ -35,7 +33,7 @@ pub fn id() -> Option<u32> {
 ///
 /// This thread gets a mount namespace of its own for that. Without the capability for one, the
 /// sources stay as they are and have to be readable by everyone.
-pub fn stage(sources: Vec<&mut PathBuf>, stranger: u32) -> Result<()> {
+pub fn stage(sources: Vec<&mut PathBuf>, stranger: u32, bubblewrap: &Path) -> Result<()> {
     match sys::unshare_mounts() {
         Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
         other => other.context(|| "cannot make a mount namespace")?,
@@ -51,10 +49,13 @@ pub fn stage(sources: Vec<&mut PathBuf>, stranger: u32) -> Result<()> {
             .context(|| format!("cannot mount {}", source.display()))?;
         trees.push((tree, source));
     }
+    // Covered in this thread's own mount namespace only. bubblewrap needs /tmp to exist anyway.
+    let is_in_tmp = bubblewrap.starts_with("/tmp") || bubblewrap.canonicalize()?.starts_with("/tmp");
+    let stage = if is_in_tmp { "/dev/shm" } else { "/tmp" };
     let flags = MountFlags::NOSUID | MountFlags::NODEV;
-    rustix::mount::mount("tmpfs", STAGE, "tmpfs", flags, c"mode=755").context(|| "cannot mount a tmpfs")?;
+    rustix::mount::mount("tmpfs", stage, "tmpfs", flags, c"mode=755").context(|| "cannot mount a tmpfs")?;
     for (index, ((tree, is_folder), source)) in trees.into_iter().enumerate() {
-        let staged = Path::new(STAGE).join(index.to_string());
+        let staged = Path::new(stage).join(index.to_string());
         let attach = || -> io::Result<()> {
             if is_folder { fs::create_dir(&staged) } else { File::create(&staged).map(drop) }?;
             Ok(rustix::mount::move_mount(tree, "", CWD, &staged, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?)

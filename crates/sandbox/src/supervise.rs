@@ -144,7 +144,7 @@ impl Sandbox {
         let mut pause = SAMPLE_EVERY;
         while !is_readable(&self.channel, Some(pause))? {
             let began = Instant::now();
-            if let Some(excess) = self.excess()? {
+            if let Some(excess) = self.excess(0)? {
                 return Ok(excess);
             }
             // Many large processes are slow to measure, and that must not take a whole core.
@@ -154,16 +154,17 @@ impl Sandbox {
             Ok((Ended::Status(0), [])) => Ending::Exited(ExitStatus::default()),
             // A command that could not fork may have given up before the next sample.
             Ok((Ended::Status(raw), [])) => {
-                self.excess()?.unwrap_or(Ending::Exited(ExitStatus::from_raw(raw)))
+                self.excess(1)?.unwrap_or(Ending::Exited(ExitStatus::from_raw(raw)))
             }
             Ok((Ended::NotStarted { errno }, [])) => Ending::NotStarted(io::Error::from_raw_os_error(errno)),
             Err(_) => Ending::Stopped,
         })
     }
 
-    fn excess(&self) -> io::Result<Option<Ending>> {
+    fn excess(&self, just_ended: u64) -> io::Result<Option<Ending>> {
         let usage = self.meter.sample(self.limits.memory_bytes)?;
-        let processes = (usage.tasks > self.limits.processes).then_some(Ending::TooManyProcesses);
+        let processes =
+            (usage.tasks + just_ended > self.limits.processes).then_some(Ending::TooManyProcesses);
         Ok(processes.or((usage.memory_bytes > self.limits.memory_bytes).then_some(Ending::TooMuchMemory)))
     }
 

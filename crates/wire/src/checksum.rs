@@ -121,35 +121,35 @@ impl fmt::Display for Checksum {
 /// A checksum in progress.
 pub struct Hasher {
     algorithm: Algorithm,
-    state: Box<State>,
+    state: State,
 }
 
 enum State {
-    Crc(crc_fast::Digest),
-    Sha(digest::Context),
+    Crc(Box<crc_fast::Digest>),
+    Sha(Box<digest::Context>),
 }
 
 impl Hasher {
     pub fn new(algorithm: Algorithm) -> Self {
         let state = match algorithm {
-            Algorithm::Crc32 => State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc32IsoHdlc)),
-            Algorithm::Crc32c => State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc32Iscsi)),
-            Algorithm::Crc64Nvme => State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc64Nvme)),
-            Algorithm::Sha1 => State::Sha(digest::Context::new(&digest::SHA1_FOR_LEGACY_USE_ONLY)),
-            Algorithm::Sha256 => State::Sha(digest::Context::new(&digest::SHA256)),
+            Algorithm::Crc32 => State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc32IsoHdlc).into()),
+            Algorithm::Crc32c => State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc32Iscsi).into()),
+            Algorithm::Crc64Nvme => State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc64Nvme).into()),
+            Algorithm::Sha1 => State::Sha(digest::Context::new(&digest::SHA1_FOR_LEGACY_USE_ONLY).into()),
+            Algorithm::Sha256 => State::Sha(digest::Context::new(&digest::SHA256).into()),
         };
-        Self { algorithm, state: Box::new(state) }
+        Self { algorithm, state }
     }
 
     pub fn update(&mut self, bytes: &[u8]) {
-        match &mut *self.state {
+        match &mut self.state {
             State::Crc(crc) => crc.update(bytes),
             State::Sha(sha) => sha.update(bytes),
         }
     }
 
     pub fn finish(self) -> Checksum {
-        let value = match *self.state {
+        let value = match self.state {
             State::Crc(crc) => crc.finalize().to_be_bytes()[8 - self.algorithm.facts().2..].to_vec(),
             State::Sha(sha) => sha.finish().as_ref().to_vec(),
         };

@@ -42,6 +42,7 @@ codes! {
     MalformedXML = BAD_REQUEST,
     MaxMessageLengthExceeded = BAD_REQUEST,
     MetadataTooLarge = BAD_REQUEST,
+    NoSuchBucket = NOT_FOUND,
     NoSuchKey = NOT_FOUND,
     NoSuchUpload = NOT_FOUND,
     NoSuchVersion = NOT_FOUND,
