@@ -1,0 +1,66 @@
+# Shared by the scripts here. Everything that they install goes into .tools/, except system packages.
+# shellcheck shell=bash disable=SC2034
+
+root=$(cd "$(dirname "${BASH_SOURCE[0]}")/.." && pwd -P)
+tools=$root/.tools
+
+say() { printf '\n==> %s\n' "$*" >&2; }
+has() { command -v "$1" >/dev/null; }
+fail() {
+    printf 'error: %s\n  help: %s\n' "$1" "$2" >&2
+    exit 1
+}
+
+# install_package DEBIAN_NAME [OTHER_NAME]
+install_package() {
+    local as_root=() name=${2:-$1}
+    [ "$(id -u)" = 0 ] || as_root=(sudo)
+    say "Installing $1"
+    if has apt-get; then
+        "${as_root[@]}" apt-get update -qq
+        "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq "$1" >/dev/null
+    elif has dnf; then
+        "${as_root[@]}" dnf install -y -q "$name"
+    elif has zypper; then
+        "${as_root[@]}" zypper --non-interactive install "$name"
+    elif has pacman; then
+        "${as_root[@]}" pacman -S --needed --noconfirm "$name"
+    else
+        fail "$1 is missing, and so is a package manager that this script knows" "install it, then run this again"
+    fi
+}
+
+need_basics() {
+    [ "$(uname -s)" = Linux ] || fail "the sandbox needs Linux" "use a Linux machine or VM"
+    has cargo || PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
+    has cargo || fail "cargo is not on PATH" "install Rust 1.95 or later with rustup"
+    has cc || install_package build-essential gcc
+    has bwrap || install_package bubblewrap
+    has python3 || install_package python3
+    python3 -c 'import ensurepip' 2>/dev/null || install_package python3-venv python3-pip
+}
+
+# fresh FOLDER TEXT: whether FOLDER was completed from the same TEXT. If not, it is removed.
+fresh() {
+    [ "$(cat "$1/.made-from" 2>/dev/null)" = "$1 $2" ] || { rm -rf "$1" && false; }
+}
+completed() { printf '%s %s' "$1" "$2" >"$1/.made-from"; }
+
+# need_venv FOLDER REQUIREMENTS_FILE
+need_venv() {
+    fresh "$1" "$(cat "$2")" && return
+    say "Making a Python environment in ${1#"$root"/}"
+    python3 -m venv "$1"
+    "$1/bin/python" -m pip install --quiet --disable-pip-version-check -r "$2"
+    completed "$1" "$(cat "$2")"
+}
+
+# Sets $s3diode to the debug binary.
+build() {
+    say "Building"
+    cargo build --locked --manifest-path "$root/Cargo.toml" "$@"
+    local target
+    target=$(cargo metadata --no-deps --format-version 1 --manifest-path "$root/Cargo.toml" |
+        python3 -c 'import json, sys; print(json.load(sys.stdin)["target_directory"])')
+    s3diode=$target/debug/s3diode
+}

@@ -1,0 +1,79 @@
+import os
+import shutil
+import tempfile
+from pathlib import Path
+
+import pytest
+
+pytest.register_assert_rewrite("support")
+
+from support import AWS_ENVIRONMENT, ROOT, s3  # noqa: E402
+from support.diode import Diode  # noqa: E402
+from support.proxy import Proxy  # noqa: E402
+
+# An id that owns nothing on the machine.
+ORDINARY_USER = 54321
+
+
+@pytest.fixture(scope="session", autouse=True)
+def no_real_aws():
+    for name in [name for name in os.environ if name.startswith("AWS_")]:
+        del os.environ[name]
+    os.environ.update(AWS_ENVIRONMENT, AWS_CONFIG_FILE=os.devnull, AWS_SHARED_CREDENTIALS_FILE=os.devnull)
+
+
+@pytest.fixture(scope="session")
+def scratch():
+    """Unlike pytest's own folders, one that every user can enter."""
+    with tempfile.TemporaryDirectory(prefix="s3diode-tests-") as name:
+        os.chmod(name, 0o755)
+        yield Path(name).resolve()
+
+
+@pytest.fixture(scope="session")
+def binary(scratch):
+    return shutil.copy(os.getenv("S3DIODE_TEST_BINARY", ROOT / "target/debug/s3diode"), scratch)
+
+
+@pytest.fixture(scope="session")
+def endpoint(scratch):
+    with s3.server(Path(tempfile.mkdtemp(dir=scratch))) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="session")
+def client(endpoint):
+    return s3.client(endpoint)
+
+
+@pytest.fixture
+def bucket(client):
+    return s3.Bucket(client)
+
+
+@pytest.fixture
+def proxy(endpoint):
+    with Proxy(endpoint) as proxy:
+        yield proxy
+
+
+@pytest.fixture
+def folder(scratch):
+    with tempfile.TemporaryDirectory(dir=scratch) as name:
+        yield Path(name)
+
+
+@pytest.fixture
+def diode(binary, folder, proxy):
+    return Diode(binary, folder, proxy.endpoint)
+
+
+@pytest.fixture(params=["root", "user"])
+def anyone(request, binary, folder, proxy):
+    """The command as root and as an ordinary user, whose sandboxes are set up differently."""
+    is_root = os.geteuid() == 0
+    if request.param == "root" and not is_root:
+        pytest.skip("only root can test root's sandbox")
+    return Diode(
+        binary, folder, proxy.endpoint, ORDINARY_USER if is_root and request.param == "user" else None
+    )

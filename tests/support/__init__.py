@@ -1,0 +1,51 @@
+"""Servers, a recording proxy and a driver for the command, for the end-to-end tests."""
+
+import os
+import re
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+TOOLS = ROOT / ".tools"
+CONDA = TOOLS / "conda"
+# Every user can run this one, wherever the checkout is.
+PYTHON = "/usr/bin/python3"
+
+KEY, SECRET = "test-host-key", "test-host-secret"
+# A client that has these cannot fall back to AWS or to the metadata address.
+AWS_ENVIRONMENT = {
+    "AWS_ACCESS_KEY_ID": KEY,
+    "AWS_SECRET_ACCESS_KEY": SECRET,
+    "AWS_DEFAULT_REGION": "us-east-1",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+
+
+def marker():
+    return "marker" + os.urandom(8).hex()
+
+
+def wait_until(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "what the test waited for never happened"
+        time.sleep(0.02)
+    return result
+
+
+def peak_memory(pid):
+    """The most bytes that a child has had in memory so far, or 0 once it has ended."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) << 10 if found else 0
+
+
+def processes_with(word):
+    """The ids of the live processes that have `word` in their command line."""
+    found = []
+    for path in Path("/proc").glob("[0-9]*/cmdline"):
+        try:
+            if word.encode() in path.read_bytes():
+                found.append(int(path.parent.name))
+        except OSError:
+            pass
+    return found

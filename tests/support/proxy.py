@@ -1,0 +1,101 @@
+"""A proxy in front of the S3 server that records every request, and can tamper with any."""
+
+import dataclasses
+import http.client
+import http.server
+import threading
+import urllib.parse
+
+
+@dataclasses.dataclass
+class Request:
+    method: str
+    target: str
+    headers: dict
+    body: bytes
+
+    @property
+    def key(self):
+        return urllib.parse.unquote(self.target.partition("?")[0]).split("/", 2)[-1]
+
+    @property
+    def is_listing(self):
+        return "list-type" in self.target
+
+
+@dataclasses.dataclass
+class Response:
+    status: int
+    headers: dict
+    body: bytes
+    # The connection breaks after this many bytes of the body.
+    cut_at: int | None = None
+
+
+def error(status, code, **headers):
+    body = f"<Error><Code>{code}</Code><Message>Injected.</Message></Error>".encode()
+    return Response(status, {"content-length": str(len(body)), **headers}, body)
+
+
+class Proxy(http.server.ThreadingHTTPServer):
+    """`tamper(request)` gives the response to send, or None to have the request forwarded."""
+
+    request_queue_size = 256
+
+    def __init__(self, upstream):
+        super().__init__(("127.0.0.1", 0), Handler)
+        self.upstream = urllib.parse.urlsplit(upstream).netloc
+        self.endpoint = f"http://127.0.0.1:{self.server_port}"
+        self.requests, self.connections = [], 0
+        self.tamper = lambda request: None
+        threading.Thread(target=self.serve_forever, args=[0.02], daemon=True).start()
+
+    def __exit__(self, *details):
+        self.shutdown()
+        self.server_close()
+
+    def verify_request(self, request, address):
+        self.connections += 1
+        return True
+
+    def handle_error(self, request, address):
+        """Clients that are killed or interrupted hang up, and that is no fault."""
+
+    def take(self):
+        """The requests since the last call."""
+        taken, self.requests = self.requests, []
+        return taken
+
+    def forward(self, request):
+        connection = http.client.HTTPConnection(self.upstream, timeout=120)
+        try:
+            headers = {name: value for name, value in request.headers.items() if name != "expect"}
+            connection.request(request.method, request.target, request.body, headers)
+            answer = connection.getresponse()
+            headers, body = {name.lower(): value for name, value in answer.getheaders()}, answer.read()
+        finally:
+            connection.close()
+        for name in ("transfer-encoding", "connection"):
+            headers.pop(name, None)
+        return Response(answer.status, {"content-length": str(len(body)), **headers}, body)
+
+
+class Handler(http.server.BaseHTTPRequestHandler):
+    protocol_version = "HTTP/1.1"
+    disable_nagle_algorithm = True
+
+    def relay(self):
+        headers = {name.lower(): value for name, value in self.headers.items()}
+        body = self.rfile.read(int(headers.get("content-length", 0)))
+        request = Request(self.command, self.path, headers, body)
+        self.server.requests.append(request)
+        response = self.server.tamper(request) or self.server.forward(request)
+        self.send_response_only(response.status)
+        for name, value in response.headers.items():
+            self.send_header(name, value)
+        self.end_headers()
+        if self.command != "HEAD":
+            self.wfile.write(response.body[: response.cut_at])
+        self.close_connection |= response.cut_at is not None
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = relay

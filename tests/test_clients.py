@@ -1,0 +1,61 @@
+"""Every workload, with unmodified clients, inside one run on a real S3 server."""
+
+import hashlib
+import json
+import shutil
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import pytest
+from support import CONDA, ROOT, TOOLS, s3
+from support.diode import Diode
+
+WORKLOADS = ROOT / "tests/workloads"
+CASES = subprocess.check_output([sys.executable, WORKLOADS, "list"], text=True).split()
+
+
+def is_installed(case):
+    program = case.split("_")[0]
+    return program not in ("s5cmd", "rclone") or (CONDA / "bin" / program).exists()
+
+
+@pytest.fixture(scope="module")
+def one_run(binary, scratch, endpoint):
+    with tempfile.TemporaryDirectory(dir=scratch) as folder:
+        diode = Diode(binary, Path(folder), endpoint)
+        diode.host(sys.executable, WORKLOADS, "seed", timeout=600)
+        mounts = [WORKLOADS, TOOLS / "js", Path(shutil.which("node")).resolve().parents[1], CONDA]
+        done = diode.run(
+            *("--in", "s3://data/in/", "--out", "s3://results/out/", "--timeout", "15m"),
+            *(f"--mount={path}" for path in mounts if path.exists()),
+            f"--env=NODE_PATH={TOOLS}/js/node_modules",
+            command=[sys.executable, WORKLOADS, "run", *filter(is_installed, CASES)],
+            timeout=1200,
+        )
+        return json.loads(done.stdout), diode.receipt
+
+
+@pytest.mark.parametrize("case", CASES)
+def test_workload(one_run, case):
+    if not is_installed(case):
+        pytest.skip("its client comes from conda-forge")
+    failures, _ = one_run
+    assert failures[case] is None, failures[case]
+
+
+def test_ordinary_work_is_never_denied(one_run):
+    _, receipt = one_run
+    assert receipt["denied_requests"] == {"count": 0, "requests": []}
+
+
+def test_the_bucket_holds_exactly_what_the_receipt_lists(one_run, client):
+    _, receipt = one_run
+
+    def sha256(key):
+        return hashlib.sha256(client.get_object(Bucket="results", Key=key)["Body"].read()).hexdigest()
+
+    found = {f"s3://results/{key}": sha256(key) for key in s3.keys(client, "results")}
+    assert len(found) > 50
+    assert found == {output["url"]: output["sha256"] for output in receipt["outputs"] if output["released"]}

@@ -1,0 +1,195 @@
+"""What the sandbox closes. Each control is the same code with less around it."""
+
+import ctypes
+import os
+import platform
+import pty
+import socket
+
+import pytest
+from support import PYTHON, ROOT, marker
+from support.diode import python
+
+WITHOUT_LANDLOCK = [PYTHON, "-c", (ROOT / "tests/support/without_landlock.py").read_text()]
+HAS_LANDLOCK = ctypes.CDLL(None).syscall(444, 0, 0, 1) >= 2
+# What a read-only mount does by itself.
+READ_ONLY = ["bwrap", "--unshare-net", "--unshare-user", "--ro-bind", "/", "/"]
+
+
+def attempt(statement):
+    return f"""
+        import socket
+        try:
+            {statement}
+            print("open")
+        except OSError:
+            print("closed")
+    """
+
+
+def test_only_the_gateway_is_on_the_network(anyone):
+    code = "import socket; print([name for _, name in socket.if_nameindex()], s3('GET', '').status)"
+    assert anyone.run(code=code).stdout == "['lo'] 200\n"
+    with socket.create_server(("127.0.0.1", 0)) as tcp, socket.socket(socket.AF_UNIX) as abstract:
+        abstract.bind("\0" + marker())
+        abstract.listen()
+        for statement in (
+            f"socket.create_connection({tcp.getsockname()})",
+            f"socket.socket(socket.AF_UNIX).connect({abstract.getsockname()})",
+        ):
+            assert anyone.run(code=attempt(statement)).stdout == "closed\n"
+            assert anyone.host(*python(attempt(statement))).stdout == "open\n"
+
+
+def test_the_gateway_has_no_port_on_the_host(diode):
+    with diode.paused(code="pause()") as process:
+        sockets = {os.readlink(entry) for entry in os.scandir(f"/proc/{process.pid}/fd")}
+        with socket.create_server(("127.0.0.1", 0)) as control, open("/proc/net/tcp") as table:
+            on_host = {f"socket:[{line.split()[9]}]" for line in table}
+            assert os.readlink(f"/proc/self/fd/{control.fileno()}") in on_host
+    assert not sockets & on_host
+
+
+@pytest.mark.parametrize("landlock", [True, False])
+@pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
+def test_a_socket_in_a_mount_is_closed(anyone, kind, landlock):
+    path = str(anyone.write("mounted/file").with_name("socket"))
+    anyone.wrapper = [] if landlock else WITHOUT_LANDLOCK
+    statements = [f"socket.socket(socket.AF_UNIX, {kind.value}).connect('{path}')"]
+    if kind == socket.SOCK_DGRAM:
+        statements.append(f"socket.socketpair(socket.AF_UNIX, socket.SOCK_DGRAM)[0].sendto(b'x', '{path}')")
+    with socket.socket(socket.AF_UNIX, kind) as server:
+        server.bind(path)
+        os.chmod(path, 0o777)
+        if kind == socket.SOCK_STREAM:
+            server.listen()
+        for statement in statements:
+            code = f"\n        assert os.path.exists('{path}'){attempt(statement)}"
+            assert anyone.run("--mount", "mounted", code=code).stdout == "closed\n"
+            assert anyone.host(*READ_ONLY, *python(code)).stdout == "open\n"
+
+
+@pytest.mark.parametrize("landlock", [True, False])
+def test_a_fifo_in_a_mount_is_closed(anyone, landlock):
+    path = anyone.write("mounted/file").with_name("fifo")
+    os.mkfifo(path)
+    path.chmod(0o666)
+    anyone.wrapper = [] if landlock else WITHOUT_LANDLOCK
+    code = attempt(f"os.write(os.open('{path}', os.O_WRONLY), b'x')")
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as reader:
+        if landlock and HAS_LANDLOCK:
+            assert anyone.run("--mount", "mounted", code=code).stdout == "closed\n"
+        else:
+            assert "is a FIFO" in anyone.run("--mount", "mounted", code=code, status=125).stderr
+        assert reader.read() == b""
+        anyone.host(*READ_ONLY, *python(code))
+        assert reader.read() == b"x"
+
+
+def test_only_the_work_folders_can_be_written(anyone):
+    mounted, copied = anyone.write("mounted/file", "host"), anyone.write("copied", "host")
+    code = f"""
+        for path in ["copied", "new", "/tmp/new", os.path.expanduser("~/new"), "/dev/shm/new", "/dev/null",
+                     "mounted/file", "{mounted}", "{mounted}2", "/usr/new", "/etc/passwd", "/new", "/dev/new",
+                     "/proc/sys/kernel/hostname"]:
+            try:
+                open(path, "w").close()
+                print(os.path.basename(path), end=" ")
+            except OSError:
+                print("-", end=" ")
+    """
+    done = anyone.run("--mount", "mounted", command=[*python(code), "copied"])
+    assert done.stdout.split() == ["copied", "new", "new", "new", "new", "null", *"--------"]
+    assert mounted.read_text() == copied.read_text() == "host"
+    assert anyone.host(*python(attempt(f"open('{mounted}', 'w')"))).stdout == "open\n"
+
+
+def test_risky_system_calls_are_refused(anyone):
+    keyctl = {"x86_64": 250, "aarch64": 219}[platform.machine()]
+    # Each call is malformed or local, so the kernel answers with anything but EPERM if it is reached.
+    code = f"""
+        import ctypes, errno, socket
+        libc = ctypes.CDLL(None, use_errno=True)
+        for call in [lambda: libc.socket(socket.AF_VSOCK, 9, 0),
+                     lambda: libc.socket(socket.AF_NETLINK, 9, 15),
+                     lambda: libc.syscall(426, -1, 0, 0, 0, 0, 0),
+                     lambda: libc.syscall({keyctl}, -1),
+                     lambda: libc.unshare(-1)]:
+            print(call() == -1 and ctypes.get_errno() == errno.EPERM)
+    """
+    assert anyone.run(code=code).stdout.split() == ["True"] * 5
+    assert anyone.host(*python(code)).stdout.split() == ["False"] * 5
+
+
+def test_a_call_through_a_foreign_abi_kills_the_process(diode):
+    if platform.machine() != "x86_64":
+        pytest.skip("these are x86-64's foreign ABIs")
+    x32_getpid = "import ctypes; ctypes.CDLL(None).syscall(1 << 30 | 39)"
+    i386_getpid = """
+        import ctypes, mmap
+        page = mmap.mmap(-1, 4096, prot=7)
+        page.write(bytes.fromhex("b814000000 cd80 c3"))  # mov eax, 20; int 0x80; ret
+        ctypes.CFUNCTYPE(ctypes.c_int)(ctypes.addressof(ctypes.c_char.from_buffer(page)))()
+    """
+    for code in (x32_getpid, i386_getpid):
+        if diode.host(*python(code), status=None).returncode:
+            pytest.skip("this kernel refuses the ABI by itself, so there is no control")
+        assert diode.run(code=code, status=None).returncode == 128 + 31
+
+
+def test_the_code_has_no_privileges_terminal_or_inherited_descriptors(anyone):
+    code = """
+        status = dict(line.split(":") for line in open("/proc/self/status"))
+        print(int(status["CapEff"], 16) + int(status["CapBnd"], 16) == 0, int(status["NoNewPrivs"]) == 1)
+        print(len(os.listdir("/proc/self/fd")) == 4, not os.isatty(0))
+        print(len([name for name in os.listdir("/proc") if name.isdigit()]) == 2)
+        print(open("/proc/self/stat").read().rpartition(")")[2].split()[4] == "0")
+    """
+    anyone.wrapper = ["setsid", "--ctty", "--wait"]
+    ours, theirs = pty.openpty()
+    with open(ours, "rb"), open(theirs, "rb") as terminal, open(anyone.write("secret")) as secret:
+        options = {"stdin": terminal, "pass_fds": [secret.fileno()]}
+        assert anyone.run(code=code, **options).stdout.split() == ["True"] * 6
+        assert anyone.host(*anyone.wrapper, *python(code), **options).stdout.split() == ["False"] * 6
+
+
+def test_a_mount_that_would_undo_a_promise_is_refused(anyone):
+    anyone.write("../home/.aws/credentials")
+    anyone.write("project/results/old")
+    os.mkfifo(anyone.cwd / "fifo")
+    (anyone.cwd / "link").symlink_to(anyone.home)
+    for path, cause in [
+        (anyone.home, "the home folder"),
+        ("link", "the home folder"),
+        ("/", "the home folder"),
+        (anyone.home / ".aws/credentials", "credentials"),
+        (anyone.own / "state/runs", "state"),
+        (anyone.own / "cache", "cache"),
+        ("project", "an output"),
+        ("fifo", "a way out"),
+        ("/proc/self/environ", "proc mount"),
+        ("missing", "No such file"),
+    ]:
+        done = anyone.run("--mount", path, "--out", "project/results/{run}", status=125)
+        assert cause in done.stderr and "  help: " in done.stderr
+
+
+def test_only_the_named_files_of_the_current_folder_are_copied(anyone):
+    for name in ("job.py", "conf/a.toml", "unnamed", "../home/private"):
+        anyone.write(name, "import glob; print(sorted(glob.glob('**', recursive=True)))")
+    (anyone.cwd / "link").symlink_to(anyone.home / "private")
+    command = [PYTHON, "job.py", "--config=conf/a.toml", "link", "../home/private", anyone.home / "private"]
+    done = anyone.run(command=command)
+    assert done.stdout == "['conf', 'conf/a.toml', 'job.py']\n"
+    assert "link is not copied" in done.stderr
+
+
+def test_variables_go_in_only_when_asked_for(diode):
+    diode.env.update(PASSED="from the host", KEPT="out")
+    code = "print([os.getenv(name) for name in ('PASSED', 'SET', 'KEPT')])"
+    assert (
+        diode.run("--env", "PASSED", "--env", "SET=a=b", code=code).stdout
+        == "['from the host', 'a=b', None]\n"
+    )
+    assert "never go into" in diode.run("--env", "AWS_SECRET_ACCESS_KEY", status=125).stderr
+    assert "is not set" in diode.run("--env", "UNSET", status=125).stderr
