@@ -200,3 +200,15 @@ def test_memory_does_not_grow_with_an_objects_size(diode):
         wait_until(lambda: peaks.append(peak_memory(process.pid)) or process.poll() is not None, 300)
     assert (process.returncode, (diode.cwd / "results/big").stat().st_size) == (0, 400 << 20)
     assert 0 < max(peaks) < 100 << 20
+
+
+def test_output_that_cannot_be_written_holds_the_run(diode):
+    with open("/dev/full", "w") as full:
+        assert "No space left" in diode.run(command=["echo", "answer"], stdout=full, status=125).stderr
+    assert diode.json("runs", "show", diode.receipt["run"])["state"] == "held"
+
+
+def test_two_likely_mistakes_get_a_note(diode):
+    diode.write("../home/job.sh", "true")
+    assert "is not in the sandbox" in diode.run(command=["sh", "../home/job.sh"], status=2).stderr
+    assert "wrote nothing to s3://results/" in diode.run("--out=results", command=["touch", "a.csv"]).stderr

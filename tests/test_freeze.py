@@ -122,7 +122,7 @@ def test_an_object_that_changes_during_the_freeze_fails_it(diode, bucket, proxy,
                 request.target, request.headers = "/" + url.split("/", 3)[3], {}
 
     proxy.tamper = change_first
-    assert "in/a: it changed or vanished during the freeze" in refusal(diode, "--in", f"{bucket}/in/")
+    assert "in/a: it changed or vanished" in refusal(diode, "--in", f"{bucket}/in/")
 
 
 def test_throttling_and_broken_bodies_are_retried(diode, bucket, proxy):

@@ -193,3 +193,21 @@ def test_variables_go_in_only_when_asked_for(diode):
     )
     assert "never go into" in diode.run("--env", "AWS_SECRET_ACCESS_KEY", status=125).stderr
     assert "is not set" in diode.run("--env", "UNSET", status=125).stderr
+
+
+def test_the_code_cannot_choose_its_own_mounts(anyone):
+    private = anyone.write("../home/private/bin/python", "#!/bin/sh\n# secret", 0o755).parents[1]
+    anyone.write("../home/private/pyvenv.cfg", "secret")
+    read = f"cat {private}/bin/python {private}/pyvenv.cfg"
+    for line in (f"/usr/bin/env -S -u {private} sh", f"/usr/bin/env -S -u {private}/bin/python sh"):
+        anyone.write("job", f"#!{line}\n{read}", 0o755)
+        assert "secret" not in anyone.run(command=["./job"], status=1).stdout
+        assert anyone.receipt["mounts"] == []
+    assert "secret" in anyone.host("./job").stdout
+
+    anyone.write("src/pyvenv.cfg", f"home = {private}/bin")
+    anyone.write("src/bin/other")
+    (anyone.cwd / "src/share").symlink_to(private)
+    (anyone.cwd / "src/bin/python").symlink_to(private / "bin/python")
+    assert "secret" not in anyone.run("--mount=src", command=["sh", "-c", read], status=1).stdout
+    assert anyone.receipt["mounts"] == [str(anyone.cwd / "src")]

@@ -7,7 +7,7 @@ import signal
 import threading
 
 import pytest
-from support.proxy import error
+from support.proxy import Response, error
 
 
 def writes(**objects):
@@ -211,3 +211,44 @@ def test_a_folder_is_never_written_through_a_link(diode):
     (diode.cwd / "results/file").symlink_to("../outside/kept")
     diode.run("--out=results", "--overwrite", code=writes(**{"file": b"new", "sub/kept": b"new"}), status=123)
     assert diode.files("outside") == {"kept": b"kept"}
+
+
+def test_a_local_output_cannot_reach_what_is_guarded(diode):
+    for place, cause in [
+        (diode.home, "home folder"),
+        (diode.own, "state"),
+        (diode.home / ".config", "credentials"),
+    ]:
+        assert cause in diode.run("--out", f"{place}::s3://results/", status=125).stderr
+    assert "the receipt" in diode("run", "--out=.", "--receipt=r.json", "--", "true", status=125).stderr
+
+
+def test_a_server_that_just_says_ok_has_not_released_anything(diode, bucket, proxy):
+    proxy.tamper = lambda request: Response(200, {"content-length": "6"}, b"<html>")
+    assert "no ETag" in diode.run(out(bucket), "--overwrite", code=writes(a=b"a"), status=123).stderr
+    assert (diode.receipt["state"], released(diode.receipt)) == ("held", {"a": False})
+
+
+def test_the_receipt_names_the_server_that_got_the_release(diode, bucket, endpoint):
+    diode.env["AWS_ENDPOINT_URL"] = diode.env["AWS_ENDPOINT_URL"].replace("//", "//user:password@")
+    diode.run(out(bucket), "--hold", code=writes(a=b"a"))
+    assert "password" not in diode.receipt_path.read_text()
+    diode.env["AWS_ENDPOINT_URL"] = endpoint
+    assert f"goes to {endpoint}" in diode("runs", "release", diode.receipt["run"]).stderr
+    assert diode.json("runs", "show", diode.receipt["run"])["endpoint"] == endpoint
+
+
+def test_a_usage_error_replaces_an_earlier_receipt_and_nothing_else(diode):
+    diode.run()
+    diode.run("--timeout=5x", status=125)
+    assert (diode.receipt["state"], diode.receipt["reason"]) == ("discarded", "not-started")
+    script = diode.write("job.sh", "true")
+    diode("run", "--receipt", "job.sh", status=125)
+    diode("run", "--receipt", "job.sh", "--", "sh", "job.sh", status=125)
+    assert script.read_text() == "true"
+
+
+def test_a_replaced_file_stays_private(diode):
+    private = diode.write("results/a", "old", 0o600)
+    diode.run("--out=results", "--overwrite", code=writes(a=b"new"))
+    assert (private.read_text(), private.stat().st_mode & 0o777) == ("new", 0o600)

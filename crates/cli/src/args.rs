@@ -23,6 +23,9 @@ pub enum Command {
     /// List, read, release and discard runs
     #[command(subcommand)]
     Runs(Runs),
+    /// Test whether S3 can carry messages to or from a sandbox that you already have
+    #[command(after_help = crate::verify::HELP)]
+    Verify(crate::verify::Verify),
     /// Free disk space; held and live runs are spared
     Gc(Gc),
     /// Check that this machine can run a sandbox, and name the fix if not

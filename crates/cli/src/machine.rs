@@ -6,7 +6,7 @@ use s3diode_types::{Result, Size};
 use serde::Serialize;
 
 use crate::args::{Format, Gc};
-use crate::output::Text;
+use crate::output::{self, Text};
 use crate::progress::Progress;
 
 pub fn gc(arguments: &Gc) -> Result<u8> {
@@ -16,7 +16,7 @@ pub fn gc(arguments: &Gc) -> Result<u8> {
         &*Progress::observer(true),
     )?;
     if arguments.report.format == Format::Json {
-        return Text::json("gc", collected)?.to_stdout().map(|()| 0);
+        return output::json("gc", collected).map(|()| 0);
     }
     let Collected { cache, receipts_removed, held_runs, held_bytes, live_runs, .. } = collected;
     let (objects, receipts) = (count(cache.objects, "cached object"), count(receipts_removed, "old receipt"));
@@ -45,8 +45,9 @@ pub async fn doctor(format: Format) -> Result<u8> {
         text.line(format!("{status:8} {name:11} {detail}"));
         help.iter().for_each(|help| text.line(format!("{:20} help: {help}", "")));
     }
-    if format == Format::Json {
-        text = Text::json("doctor", Report { ok, checks: &checks })?;
+    match format {
+        Format::Json => output::json("doctor", Report { ok, checks: &checks })?,
+        Format::Text => text.to_stdout()?,
     }
-    text.to_stdout().map(|()| u8::from(!ok))
+    Ok(u8::from(!ok))
 }

@@ -4,6 +4,7 @@
 
 mod args;
 mod machine;
+mod out_file;
 mod output;
 mod progress;
 mod receipt_file;
@@ -11,6 +12,7 @@ mod run;
 mod runs;
 mod signals;
 mod summary;
+mod verify;
 
 use std::process::ExitCode;
 
@@ -23,21 +25,28 @@ use crate::args::{Arguments, Command};
 const NOT_RELEASED: u8 = 123;
 /// s3diode's own failure, or a usage error. Lower numbers belong to the command.
 const OWN_ERROR: u8 = 125;
+/// The same for the commands that answer a question, where 0, 1 and 3 are the answers.
+const BAD_INPUT: u8 = 2;
 
 fn main() -> ExitCode {
     if let Some(code) = s3diode_sandbox::become_init_if_asked() {
         return code;
     }
+    let name = std::env::args_os().nth(1).unwrap_or_default();
+    let failure = if name == "verify" { BAD_INPUT } else { OWN_ERROR };
     let command = match Arguments::try_parse() {
         Ok(arguments) => arguments.command,
         Err(refusal) => {
             let _ = refusal.print();
-            return ExitCode::from(if refusal.use_stderr() { OWN_ERROR } else { 0 });
+            if name == "run" && refusal.use_stderr() {
+                let _ = receipt_file::ReceiptFile::note_usage_error(&refusal.kind().to_string());
+            }
+            return ExitCode::from(if refusal.use_stderr() { failure } else { 0 });
         }
     };
     ExitCode::from(perform(command).unwrap_or_else(|error| {
         output::error(&error);
-        OWN_ERROR
+        failure
     }))
 }
 
@@ -47,6 +56,7 @@ fn perform(command: Command) -> Result<u8> {
         match command {
             Command::Run(arguments) => run::run(*arguments).await,
             Command::Runs(command) => runs::perform(command).await,
+            Command::Verify(arguments) => verify::verify(arguments).await,
             Command::Gc(arguments) => machine::gc(&arguments),
             Command::Doctor(report) => machine::doctor(report.format).await,
         }

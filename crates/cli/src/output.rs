@@ -22,12 +22,31 @@ impl Text {
         error.help.iter().for_each(|help| self.line(format!("  help: {help}")));
     }
 
-    pub fn json(kind: &str, body: impl Serialize) -> Result<Self> {
-        let json = serde_json::to_string_pretty(&Document::new(kind, body)).map_err(Error::bug)?;
-        Ok(Self(inert_json(&json) + "\n"))
+    /// Each column is as wide as its widest cell.
+    pub fn table(&mut self, rows: &[Vec<String>]) {
+        let rows = Vec::from_iter(rows.iter().map(|row| Vec::from_iter(row.iter().map(|cell| inert(cell)))));
+        let width =
+            |column| rows.iter().filter_map(|row| Some(row.get::<usize>(column)?.chars().count())).max();
+        let widths = Vec::from_iter((0..).map_while(width));
+        for row in &rows {
+            self.line(String::from_iter(
+                row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")),
+            ));
+        }
     }
 
-    pub fn as_bytes(&self) -> &[u8] {
+    /// Prints nothing for no items.
+    pub fn list(&mut self, heading: &str, items: impl IntoIterator<Item: AsRef<str>>) {
+        for (index, item) in items.into_iter().enumerate() {
+            if index == 0 {
+                self.line("");
+                self.line(format!("{heading}:"));
+            }
+            self.line(format!("  - {}", item.as_ref()));
+        }
+    }
+
+    fn as_bytes(&self) -> &[u8] {
         self.0.as_bytes()
     }
 
@@ -39,6 +58,28 @@ impl Text {
     pub fn to_stderr(&self) {
         let _ = io::stderr().write_all(self.as_bytes());
     }
+}
+
+/// Streams a document, since the code decides how long a receipt is.
+pub fn write_json(out: impl Write, kind: &str, body: impl Serialize) -> io::Result<()> {
+    /// serde_json writes a string in pieces that each end at a character's end.
+    struct Inert<W>(W);
+    impl<W: Write> Write for Inert<W> {
+        fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
+            self.0.write_all(inert_json(&String::from_utf8_lossy(piece)).as_bytes()).map(|()| piece.len())
+        }
+
+        fn flush(&mut self) -> io::Result<()> {
+            self.0.flush()
+        }
+    }
+    let mut out = Inert(io::BufWriter::new(out));
+    serde_json::to_writer_pretty(&mut out, &Document::new(kind, body))?;
+    out.write_all(b"\n").and_then(|()| out.flush())
+}
+
+pub fn json(kind: &str, body: impl Serialize) -> Result<()> {
+    printed(write_json(io::stdout().lock(), kind, body))
 }
 
 /// A reader such as `head` that has seen enough is no failure.

@@ -1,47 +1,73 @@
 //! The file that `--receipt` names.
 
+use std::ffi::OsString;
 use std::fs::File;
-use std::io::Write;
+use std::io::Read;
+use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use s3diode_engine::{Durability, Receipt, State, replace_file};
-use s3diode_types::{Context, Result, resolve_path};
+use s3diode_engine::{Receipt, State};
+use s3diode_types::{Context, Error, Result, resolve_path};
 
-use crate::output::Text;
+use crate::out_file::OutFile;
+use crate::output::write_json;
 
 #[derive(Debug)]
-pub enum ReceiptFile {
-    /// Replaced whole each time, so that an earlier run's receipt never passes for this one's.
-    Regular(PathBuf),
-    /// Such as `/dev/stdout` or a pipe, which gets the last receipt only.
-    Stream(PathBuf, File),
+pub struct ReceiptFile {
+    typed: PathBuf,
+    file: OutFile,
 }
 
 impl ReceiptFile {
-    pub fn open(path: &Path) -> Result<Self> {
-        let is_descriptor =
-            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|own| path.starts_with(own));
-        let opened = if is_descriptor || (path.exists() && !path.is_file()) {
-            File::options().append(true).open(path).map(|file| Self::Stream(path.to_owned(), file))
-        } else {
-            resolve_path(path).map(Self::Regular)
+    pub fn open(path: &Path, command: &[OsString]) -> Result<Self> {
+        let is_same = |word: &OsString| {
+            Path::new(word).canonicalize().is_ok_and(|real| resolve_path(path).ok() == Some(real))
         };
-        opened.context(|| cannot(path))
+        if path.is_file() && command.iter().any(is_same) {
+            return Err(Error::new("the command names that file too")
+                .help("choose another")
+                .within(cannot(path)));
+        }
+        Ok(Self { typed: path.to_owned(), file: OutFile::open(path).context(|| cannot(path))? })
     }
 
-    pub fn write(&self, receipt: &Receipt) -> Result<()> {
-        let json = Text::json("receipt", receipt)?;
-        match self {
-            Self::Regular(path) => {
-                let written = replace_file(path, Durability::Lazy, |out| out.write_all(json.as_bytes()));
-                written.context(|| cannot(path)).map_err(|error| match error.help {
-                    None => error.help("check that its folder exists"),
-                    Some(_) => error,
-                })
+    /// After a usage error, so that an earlier run's receipt does not stand for this one.
+    pub fn note_usage_error(message: &str) -> Result<()> {
+        let words = Vec::from_iter(std::env::args_os().skip(2));
+        let (flags, command) =
+            words.split_at(words.iter().position(|word| word == "--").unwrap_or(words.len()));
+        let joined = flags
+            .iter()
+            .find_map(|flag| flag.as_bytes().strip_prefix(b"--receipt=").map(OsStrExt::from_bytes));
+        let apart = flags.iter().skip_while(|flag| *flag != "--receipt").nth(1).map(OsString::as_os_str);
+        // The command line made no sense, so only what is a receipt already is safe to replace.
+        let is_safe = |path: &&Path| match File::open(path) {
+            Ok(file) => {
+                let mut head = String::new();
+                file.take(60).read_to_string(&mut head).is_ok()
+                    && (head.is_empty() || head.contains("\"kind\": \"receipt\""))
             }
-            Self::Stream(..) if receipt.record.state == State::Running => Ok(()),
-            Self::Stream(path, file) => (&*file).write_all(json.as_bytes()).context(|| cannot(path)),
+            Err(_) => !path.as_os_str().as_bytes().starts_with(b"-"),
+        };
+        let path =
+            joined.or(apart).map(Path::new).filter(|path| path.is_file() || !path.exists()).filter(is_safe);
+        let Some(path) = path else { return Ok(()) };
+        let mut receipt =
+            Receipt::new(command.iter().skip(1).map(|word| word.display().to_string()).collect())?;
+        receipt.never_started(Error::new(message).help("see `s3diode run --help`"));
+        Self::open(path, command)?.write(&receipt)
+    }
+
+    pub fn path(&self) -> Option<PathBuf> {
+        if let OutFile::Regular(path) = &self.file { Some(path.clone()) } else { None }
+    }
+
+    /// A file gets the first receipt too, so that an earlier run's never passes for this one's.
+    pub fn write(&self, receipt: &Receipt) -> Result<()> {
+        if receipt.record.state == State::Running && self.path().is_none() {
+            return Ok(());
         }
+        self.file.write(|out| write_json(out, "receipt", receipt)).context(|| cannot(&self.typed))
     }
 }
 

@@ -24,14 +24,20 @@ pub async fn run(arguments: args::Run) -> Result<u8> {
         command,
         limits,
     } = arguments;
+    let file = receipt.map(|path| ReceiptFile::open(&path, &command)).transpose()?;
     let job = Job {
-        places: Places { inputs, include, outputs, overwrite },
+        places: Places {
+            inputs,
+            include,
+            outputs,
+            overwrite,
+            receipt: file.as_ref().and_then(ReceiptFile::path),
+        },
         inside: Inside { command, mounts, variables },
         limits: limits.over(Limits::default()),
         hold,
         streams: Streams::inherited(),
     };
-    let file = receipt.as_deref().map(ReceiptFile::open).transpose()?;
     let write = |receipt: &Receipt| file.as_ref().map_or(Ok(()), |file| file.write(receipt));
 
     let signals = Signals::listen()?;

@@ -55,7 +55,7 @@ pub async fn perform(command: Runs) -> Result<u8> {
 
 fn show(receipt: &Receipt, format: Format, detail: Detail) -> Result<()> {
     match format {
-        Format::Json => Text::json("receipt", receipt)?.to_stdout(),
+        Format::Json => output::json("receipt", receipt),
         Format::Text => summary::of(receipt, detail).to_stdout(),
     }
 }
@@ -67,7 +67,7 @@ fn list(engine: &Engine, format: Format) -> Result<u8> {
     }
     let (runs, errors) = engine.records()?;
     match format {
-        Format::Json => Text::json("runs", List { runs: &runs })?.to_stdout()?,
+        Format::Json => output::json("runs", List { runs: &runs })?,
         Format::Text if runs.is_empty() => output::notice("there are no runs"),
         Format::Text => table(&runs).to_stdout()?,
     }
@@ -76,10 +76,8 @@ fn list(engine: &Engine, format: Format) -> Result<u8> {
 }
 
 fn table(runs: &[Record]) -> Text {
-    let mut text = Text::default();
-    let mut row = |[run, state, exit, outputs, denied, command]: [&str; 6]| {
-        text.line(format!("{run:24}  {state:9}  {exit:>4}  {outputs:22}  {denied:>6}  {command}"));
-    };
+    let (mut text, mut rows) = (Text::default(), Vec::new());
+    let mut row = |cells: [&str; 6]| rows.push(cells.map(String::from).into());
     row(["RUN", "STATE", "EXIT", "OUTPUTS", "DENIED", "COMMAND"]);
     for Record { run, state, exit_code, outbox, denied_requests, command, .. } in runs {
         let mut command = command.join(" ");
@@ -90,5 +88,6 @@ fn table(runs: &[Record]) -> Text {
         let outputs = format!("{}, {}", count(outbox.objects, "object"), Size(outbox.bytes));
         row([run.as_str(), state.as_str(), &exit, &outputs, &denied_requests.count.to_string(), &command]);
     }
+    text.table(&rows);
     text
 }

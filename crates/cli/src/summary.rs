@@ -32,6 +32,9 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
 
     if detail == Detail::Full {
         section("command", record.command.join(" "), none);
+        if !record.mounts.is_empty() {
+            section("mounts", count(record.mounts.len(), "path"), &mut record.mounts.iter().cloned());
+        }
         section("started", format!("{:.0}", record.started), none);
         record.exit_code.inspect(|code| section("exit", code.to_string(), none));
     }

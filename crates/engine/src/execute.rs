@@ -93,6 +93,7 @@ impl Ending {
 pub(crate) struct Prepared {
     sandbox: Sandbox,
     listener: TcpListener,
+    pub mounts: Vec<PathBuf>,
     program: String,
     limits: Limits,
     /// What may explain a failure of the command, and is not worth saying otherwise.
@@ -129,7 +130,16 @@ impl Prepared {
                 return Err(not_started(&program, &io::ErrorKind::PermissionDenied.into()));
             }
         };
-        let hints = Vec::from_iter(clients::provide_duckdb_httpfs(&mut view)?);
+        let mut hints = Vec::from_iter(clients::provide_duckdb_httpfs(&mut view)?);
+        hints.extend(inside.command.iter().skip(1).filter(|word| view.hides(word.as_ref())).take(3).map(
+            |word| {
+                format!(
+                    "{} is not in the sandbox: run from a folder above it, or --mount its full path",
+                    word.display()
+                )
+            },
+        ));
+        let mounts = view.mounts();
         view.notices().iter().for_each(|notice| observer.notice(notice));
 
         let host_names = plan.scope().buckets().map(|bucket| format!("{bucket}.localhost")).collect();
@@ -144,7 +154,7 @@ impl Prepared {
         };
         let (sandbox, listener) =
             Sandbox::new(spec).context(|| "cannot set up the sandbox, so nothing was run")?;
-        Ok(Self { sandbox, listener, program, limits, hints })
+        Ok(Self { sandbox, listener, mounts, program, limits, hints })
     }
 
     /// Returns once every process is dead and every connection is being dropped.
@@ -155,7 +165,7 @@ impl Prepared {
         streams: Streams,
         stop: &CancellationToken,
     ) -> Result<(Ending, Finished, Vec<String>)> {
-        let Self { sandbox, listener, program, limits, mut hints } = self;
+        let Self { sandbox, listener, program, limits, mut hints, .. } = self;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let server = tokio::spawn(gateway.clone().serve(listener, limits.connections));
         let stopper = sandbox.stopper();

@@ -112,7 +112,10 @@ impl Listing<'_> {
                     "a glob is matched against the whole name below the input, and only ** crosses a /, as in '**/*.csv'",
                 )
             }
-            Location::S3(url) if !url.is_prefix() => Error::new("there is no such object")
+            Location::S3(url) if url.key.contains('*') => {
+                Error::new("a place is not a glob").help("name a prefix, and pick from it with --include")
+            }
+            Location::S3(url) if !url.is_prefix() => Error::new("there is no such object, or no such bucket")
                 .help(format!("for everything below a prefix, end it with a slash: {url}/")),
             Location::S3(_) => Error::new("it holds no objects").help("check the prefix, letter case included"),
             Location::Folder(_) => Error::new("it holds no regular files").help("check the path"),

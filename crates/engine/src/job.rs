@@ -6,12 +6,12 @@ use std::time::Duration;
 use s3diode_gateway::Gateway;
 use s3diode_sandbox::{Finished, Streams};
 use s3diode_store::{Outbox, OutboxLimits, Pin};
-use s3diode_types::{Result, RunId};
+use s3diode_types::{Error, Result};
 use s3diode_upstream::CancellationToken;
 
 use crate::execute::{Inside, Prepared};
 use crate::plan::{Places, Plan};
-use crate::receipt::{Inputs, Reason, Receipt, Record, State};
+use crate::receipt::{Inputs, Reason, Receipt, State};
 use crate::{Ending, Engine, Limits, Observer, Run, guarded};
 
 /// How long an interrupted run waits for its caller to take the last of the output.
@@ -42,14 +42,14 @@ pub async fn run_job(
     stop: &CancellationToken,
 ) -> Result<Outcome> {
     let command = job.inside.command.iter().map(|word| word.display().to_string()).collect();
-    let mut receipt = Receipt { record: Record::new(RunId::generate()?, command), outputs: Vec::new() };
+    let mut receipt = Receipt::new(command)?;
     let begun = on_start(&receipt)
         .and_then(|()| Engine::from_env())
         .and_then(|engine| Ok((engine.begin(receipt.record.clone())?, engine)));
     Ok(match begun {
         Ok((run, engine)) => engine.carry_out(run, job, observer, stop).await,
         Err(error) => {
-            receipt.record.enter(State::Discarded, Some(Reason::NotStarted), Some(error.clone()));
+            receipt.never_started(error.clone());
             Outcome { receipt, ending: Ending::Failed(error), release_failed: false }
         }
     })
@@ -84,16 +84,27 @@ impl Engine {
         (record.exit_code, record.denied_requests) = (Some(ending.exit_code()), gateway.denials());
         let reason = ending.reason().or(job.hold.then_some(Reason::Hold));
         let held = gateway.outbox().seal().and_then(|sealed| run.hold(&sealed, reason, ending.error()));
-        if let Some(finished) = finished {
-            drain(finished, stop).await;
-        }
+        drop(gateway);
+        let drained = drain(finished, stop).await;
+        let held = held.and_then(|()| {
+            let Err(error) = drained else { return Ok(()) };
+            run.receipt.record.enter(State::Held, Some(Reason::Crashed), Some(error.clone()));
+            run.save_record().and(Err(error))
+        });
         if ending != Ending::Exited(0) {
             hints.iter().for_each(|hint| observer.notice(hint));
+        } else if let (Ok(()), [], Some(first)) =
+            (&held, &*run.receipt.outputs, run.receipt.record.destinations.first())
+        {
+            observer.notice(&format!(
+                "the command wrote nothing to {}, and files in its work folder are not kept",
+                first.url
+            ));
         }
 
         let mut release_failed = false;
         if let Err(error) = held {
-            // The outbox's log is still there, and the next command that reads the run seals from it.
+            // If the seal failed the outbox's log is still there, and the next command seals from it.
             run.receipt.record.enter(State::Held, Some(Reason::Crashed), Some(error.clone()));
             ending = Ending::Failed(error);
         } else if reason == Some(Reason::NotStarted) {
@@ -120,6 +131,7 @@ impl Engine {
         let plan = Plan::new(&job.places, &record.run, &guarded)?;
         plan.notices.iter().for_each(|notice| observer.notice(notice));
         let prepared = Prepared::new(&job.inside, &record.run, &plan, guarded, job.limits, &**observer)?;
+        record.mounts = prepared.mounts.iter().map(|path| path.display().to_string()).collect();
         let (manifest, pin) = self.freeze(&plan.sources, observer, stop).await?;
 
         let limits = OutboxLimits { bytes: job.limits.outbox_bytes, objects: job.limits.outbox_objects };
@@ -135,9 +147,10 @@ impl Engine {
     }
 }
 
-async fn drain(finished: Finished, stop: &CancellationToken) {
-    let mut drained = tokio::task::spawn_blocking(|| finished.drain());
-    if stop.run_until_cancelled(&mut drained).await.is_none() {
-        let _ = tokio::time::timeout(LAST_OUTPUT, drained).await;
+async fn drain(finished: Option<Finished>, stop: &CancellationToken) -> Result<()> {
+    let mut draining = tokio::task::spawn_blocking(|| finished.map_or(Ok(()), Finished::drain));
+    match stop.run_until_cancelled(&mut draining).await {
+        Some(drained) => drained.map_err(Error::bug)?,
+        None => tokio::time::timeout(LAST_OUTPUT, draining).await.ok().and_then(Result::ok).unwrap_or(Ok(())),
     }
 }

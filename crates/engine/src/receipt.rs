@@ -2,7 +2,7 @@
 
 use jiff::Timestamp;
 use s3diode_gateway::Denials;
-use s3diode_types::{Digest, Error, RunId, S3Url};
+use s3diode_types::{Digest, Error, Result, RunId, S3Url};
 use serde::{Deserialize, Serialize};
 
 use crate::plan::Destination;
@@ -27,12 +27,14 @@ pub struct Record {
     /// As a shell would report it. Null until the command has ended, and if nobody saw it end.
     pub exit_code: Option<u8>,
     pub command: Vec<String>,
+    /// The host paths that the code could read, beside the system's folders.
+    pub mounts: Vec<String>,
     pub started: Timestamp,
     pub updated: Timestamp,
     pub violations: Vec<Violation>,
     pub inputs: Inputs,
     pub destinations: Vec<Destination>,
-    /// The server that stood in for AWS when the run started, if any output is a bucket.
+    /// The server that stood in for AWS at the start or at the last release, if any output is a bucket.
     pub endpoint: Option<String>,
     pub outbox: Totals,
     pub denied_requests: Denials,
@@ -105,8 +107,19 @@ pub struct Violation {
     pub message: String,
 }
 
+impl Receipt {
+    /// For a run with a new id.
+    pub fn new(command: Vec<String>) -> Result<Self> {
+        Ok(Self { record: Record::new(RunId::generate()?, command), outputs: Vec::new() })
+    }
+
+    pub fn never_started(&mut self, error: Error) {
+        self.record.enter(State::Discarded, Some(Reason::NotStarted), Some(error));
+    }
+}
+
 impl Record {
-    pub(crate) fn new(run: RunId, command: Vec<String>) -> Self {
+    fn new(run: RunId, command: Vec<String>) -> Self {
         Self {
             run,
             isolation: Isolation::Bubblewrap,
@@ -115,6 +128,7 @@ impl Record {
             error: None,
             exit_code: None,
             command,
+            mounts: Vec::new(),
             started: now(),
             updated: now(),
             violations: Vec::new(),

@@ -132,9 +132,19 @@ impl Engine {
             Error::new(format!("the release is refused because of {refused}, and nothing was sent"))
                 .help("change the code and run it again")
         })?;
-        if let (Some(then), None) = (&record.endpoint, self.endpoint_for(&record.destinations).await) {
-            return Err(Error::new(format!("the run was meant for {then}, and would now go to AWS"))
-                .help(format!("set AWS_ENDPOINT_URL={then}")));
+        match (&record.endpoint, self.endpoint_for(&record.destinations).await) {
+            (Some(then), None) => {
+                return Err(Error::new(format!("the run was meant for {then}, and would now go to AWS"))
+                    .help(format!("set AWS_ENDPOINT_URL={then}")));
+            }
+            (then, Some(now)) if then.as_ref() != Some(&now) => {
+                observer.notice(&format!(
+                    "the run was meant for {}, and goes to {now}",
+                    then.as_deref().unwrap_or("AWS")
+                ));
+                record.endpoint = Some(now);
+            }
+            _ => {}
         }
 
         let mut targets = Vec::new();
@@ -179,7 +189,8 @@ impl Transfer<'_> {
         let items = &self.approved.items;
         let _during = During::new(&**self.observer, Stage::Comparing, items.len() as u64, 0);
         let look = async |item: &Item<'_>| match &self.targets[item.destination] {
-            (_, Destination { overwrite: true, .. }) => Ok(Existing::Unknown),
+            // Comparing would cost a download, to save an upload at best.
+            (_, to) if to.overwrite && !to.is_folder() => Ok(Existing::Unknown),
             (remote, _) => remote.compare(item.name, item.object.size, item.object.sha256).await,
         };
         let mut answers =
@@ -190,8 +201,10 @@ impl Transfer<'_> {
         {
             match found.context(|| self.cannot(item))? {
                 Existing::Same => arrived(item.index)?,
-                Existing::Different => return Err(occupied().within(self.cannot(item))),
-                Existing::Absent | Existing::Unknown => pending.push(item),
+                Existing::Different if !self.targets[item.destination].1.overwrite => {
+                    return Err(occupied().within(self.cannot(item)));
+                }
+                Existing::Different | Existing::Absent | Existing::Unknown => pending.push(item),
             }
             self.observer.advance(1, 0);
         }

@@ -11,6 +11,8 @@ use s3diode_types::text::InertWriter;
 
 use crate::{stranger, sys};
 
+pub(crate) type Pump = JoinHandle<io::Result<()>>;
+
 pub struct Streams {
     pub stdin: Box<dyn Read + Send>,
     pub stdout: Box<dyn Write + Send>,
@@ -29,12 +31,12 @@ impl Streams {
     }
 
     /// Gives the command's ends of the pipes, and the threads that carry its output.
-    pub(crate) fn connect(self) -> io::Result<([OwnedFd; 3], Vec<JoinHandle<()>>)> {
+    pub(crate) fn connect(self) -> io::Result<([OwnedFd; 3], Vec<Pump>)> {
         let (stdin, feed) = io::pipe()?;
         // Never joined: it may wait for input that does not come.
         thread::Builder::new().name("stdin".into()).spawn(move || {
             sys::never_stop_for_input();
-            pump(self.stdin, feed);
+            pump(self.stdin, feed)
         })?;
         let mut pumps = Vec::new();
         let mut output = |to| -> io::Result<OwnedFd> {
@@ -75,13 +77,16 @@ fn writer(stream: BorrowedFd<'static>) -> Box<dyn Write + Send> {
 /// Copies until either side ends, and then closes both, as a shell's pipeline would.
 ///
 /// `io::copy` would splice, which holds the pipe's lock while it waits for input.
-fn pump(mut from: impl Read, mut to: impl Write) {
+fn pump(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
         match from.read(&mut buffer) {
             Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-            Ok(length @ 1..) if to.write_all(&buffer[..length]).is_ok() => {}
-            _ => return,
+            Ok(length @ 1..) => match to.write_all(&buffer[..length]) {
+                Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
+                written => written?,
+            },
+            _ => return Ok(()),
         }
     }
 }

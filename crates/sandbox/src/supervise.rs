@@ -18,6 +18,7 @@ use s3diode_types::{Context, Error, Result};
 use crate::channel::{self, Confined, Ended, Setup, Start};
 use crate::diagnose::{self, Kernel};
 use crate::launch::{Launch, USER};
+use crate::streams::Pump;
 use crate::usage::Meter;
 use crate::view::{HOME, TMP, WORK};
 use crate::{Limits, Spec, Streams};
@@ -63,13 +64,17 @@ pub enum Ending {
 pub struct Finished {
     pub ending: Ending,
     pub work_folder_was_full: bool,
-    pumps: Vec<JoinHandle<()>>,
+    pumps: Vec<Pump>,
 }
 
 impl Finished {
     /// Blocks until the caller has taken all that the command printed.
-    pub fn drain(self) {
-        self.pumps.into_iter().for_each(|pump| _ = pump.join());
+    pub fn drain(self) -> Result<()> {
+        let ends = Vec::from_iter(self.pumps.into_iter().flat_map(JoinHandle::join));
+        ends.into_iter().collect::<io::Result<()>>().map_err(|cause| {
+            Error::new(format!("cannot pass on the command's output: {cause}"))
+                .help("check where it is redirected to")
+        })
     }
 }
 

@@ -1,7 +1,7 @@
 //! Files that only their owner can read, that are never seen half written, and that say their version.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -42,21 +42,24 @@ impl<'a, T: Serialize> Document<'a, T> {
 
 /// Reads what [`Document::save`] wrote, if the file exists.
 pub fn load<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<Option<T>> {
-    let parse = |json: Vec<u8>| {
-        check_version(&json, kind)?;
-        serde_json::from_slice(&json).map_err(damaged)
+    // Streamed, since escapes can make a file several times the size of what it holds.
+    let parse = |mut file: File| {
+        check_version(BufReader::new(&file), kind)?;
+        file.rewind()?;
+        serde_json::from_reader(BufReader::new(file)).map_err(damaged)
     };
-    let loaded = if_present(fs::read(path)).map_err(Error::from).and_then(|json| json.map(parse).transpose());
+    let loaded =
+        if_present(File::open(path)).map_err(Error::from).and_then(|file| file.map(parse).transpose());
     loaded.context(|| format!("cannot read {}", path.display()))
 }
 
-pub(crate) fn check_version(json: &[u8], kind: &str) -> Result<()> {
+pub(crate) fn check_version(json: impl Read, kind: &str) -> Result<()> {
     #[derive(Deserialize)]
     struct Header {
         version: u32,
         kind: String,
     }
-    let header: Header = serde_json::from_slice(json).map_err(damaged)?;
+    let header: Header = serde_json::from_reader(json).map_err(damaged)?;
     if header.version > VERSION {
         return Err(Error::new(format!("its format has version {}", header.version))
             .help("a newer s3diode wrote it; upgrade this one"));

@@ -9,6 +9,7 @@ mod quantity;
 mod run_id;
 pub mod text;
 mod url;
+mod verdict;
 
 pub use digest::{Digest, Md5, Sha256};
 pub use error::{Context, Error, Result};
@@ -16,6 +17,7 @@ pub use place::{Location, Place, RESERVED_PREFIX, RUN_PLACEHOLDER, resolve_path}
 pub use quantity::{Size, Span};
 pub use run_id::RunId;
 pub use url::{Bucket, MAX_KEY_BYTES, S3Url};
+pub use verdict::Verdict;
 
 /// The response headers that belong to an object (content type, user metadata), by lower-case name.
 pub type Attributes = Vec<(String, String)>;

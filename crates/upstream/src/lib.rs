@@ -18,6 +18,7 @@ pub use tokio_util::sync::CancellationToken;
 
 pub use crate::contents::Contents;
 use crate::folder::Folder;
+pub use crate::s3::{Canary, Leftover, Presigner};
 use crate::s3::{Prefix, Settings};
 
 /// Opens places. AWS settings are read when the first bucket is opened, and never for folders.
@@ -41,7 +42,7 @@ impl Upstream {
     }
 
     async fn settings(&self) -> &Settings {
-        self.settings.get_or_init(Settings::load).await
+        self.settings.get_or_init(|| Settings::load(None)).await
     }
 }
 
@@ -188,8 +189,8 @@ pub fn interrupted() -> Error {
 }
 
 fn changed() -> Error {
-    Error::new("it changed or vanished during the freeze")
-        .help("run again once nothing is writing to the input")
+    Error::new("it changed or vanished while it was being read")
+        .help("try again once nothing is writing to it")
 }
 
 fn content_type(name: &str) -> &'static str {

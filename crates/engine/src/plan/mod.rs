@@ -2,7 +2,7 @@
 
 mod filter;
 
-use std::path::{Component, Path};
+use std::path::{Component, Path, PathBuf};
 
 use s3diode_gateway::{Scope, Writable};
 use s3diode_sandbox::{Guarded, Sensitivity};
@@ -43,6 +43,8 @@ pub struct Places {
     pub include: Vec<String>,
     pub outputs: Vec<String>,
     pub overwrite: bool,
+    /// The receipt's file, which the code must not be able to forge.
+    pub receipt: Option<PathBuf>,
 }
 
 impl Plan {
@@ -58,7 +60,7 @@ impl Plan {
             plan.sources.push(source.context(|| format!("cannot use the input {text}"))?);
         }
         for text in &places.outputs {
-            plan.add_output(text, places.overwrite, run, guarded)
+            plan.add_output(text, places, run, guarded)
                 .context(|| format!("cannot use the output {text}"))?;
         }
         Ok(plan)
@@ -80,7 +82,7 @@ impl Plan {
         })
     }
 
-    fn add_output(&mut self, text: &str, overwrite: bool, run: &RunId, guarded: &[Guarded]) -> Result<()> {
+    fn add_output(&mut self, text: &str, places: &Places, run: &RunId, guarded: &[Guarded]) -> Result<()> {
         let (template, url) = resolve(text, guarded)?;
         let fill = |text: &str| text.replace(RUN_PLACEHOLDER, run.as_str());
         let fill_url = |url: &S3Url| S3Url::from_path(&fill(&url.path()));
@@ -93,7 +95,14 @@ impl Plan {
         {
             return Err(Error::new(format!("{} is not a folder", file.display())).help("name a folder"));
         }
-        let new = Destination { location, url: fill_url(&url)?, overwrite };
+        let new = Destination { location, url: fill_url(&url)?, overwrite: places.overwrite };
+        let protected = guarded.iter().map(|one| (&one.path, one.what));
+        for (path, what) in protected.chain(places.receipt.iter().map(|path| (path, "the receipt"))) {
+            if new.location.contains(&Location::Folder(path.clone())) {
+                return Err(Error::new(format!("it contains {what} ({})", path.display()))
+                    .help("give the results a folder of their own"));
+            }
+        }
 
         for other in &self.destinations {
             if other.location.contains(&new.location) || new.location.contains(&other.location) {

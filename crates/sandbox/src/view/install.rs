@@ -40,7 +40,7 @@ impl View {
                 && !chain(&program).iter().any(|hop| prefix_of(hop).is_some_and(|p| parts_of(p).is_some()));
             let is_copied = copy_named_files && is_own && self.copy_in(word)?;
             if !is_copied {
-                self.add_program(&program)?;
+                self.add_program(&program, self.is_on_path(&program, search_path))?;
             }
             self.add_interpreters(&program, search_path).map(|()| is_copied)
         };
@@ -69,38 +69,52 @@ impl View {
         found.map(|path| behind_shim(without_dots(&path)?)).transpose()
     }
 
-    fn add_program(&mut self, program: &Path) -> Result<()> {
-        for hop in chain(program) {
-            prefix_of(&hop).map_or(Ok(()), |prefix| self.add_installation(prefix))?;
+    /// Only a program on `PATH` is trusted to link into another environment, as pipx's do.
+    fn add_program(&mut self, program: &Path, is_on_path: bool) -> Result<()> {
+        for (index, hop) in chain(program).into_iter().enumerate() {
+            match prefix_of(&hop) {
+                Some(prefix) if index == 0 || is_on_path => self.add_installation(prefix)?,
+                Some(prefix) => self.add_base(prefix)?,
+                None => {}
+            }
             self.expose(&hop)?;
         }
         Ok(())
     }
 
+    /// A script that is not on `PATH` may be the untrusted code, which must not choose its own mounts.
+    /// So its `#!` line counts only if it names the Python or node on `PATH`, or the one beside it.
     fn add_interpreters(&mut self, program: &Path, search_path: &OsStr) -> Result<()> {
-        let mut script = program.to_owned();
+        let (mut script, is_trusted) = (program.to_owned(), self.is_on_path(program, search_path));
         for _ in 0..MAX_INTERPRETERS {
-            let Some(found) =
-                interpreter_of(&script).map(|word| self.find(&word, search_path)).transpose()?.flatten()
-            else {
-                break;
-            };
-            self.add_program(&found)?;
+            let Some(word) = interpreter_of(&script) else { break };
+            let path = Path::new(&word);
+            let is_expected = !word.as_bytes().contains(&b'/')
+                || self.is_on_path(path, search_path)
+                || (path.parent() == script.parent() && prefix_of(path).and_then(parts_of).is_some());
+            let is_allowed = is_trusted || (is_runtime(path) && is_expected);
+            let found = if is_allowed { self.find(&word, search_path)? } else { None };
+            let Some(found) = found.filter(|found| is_executable(found)) else { break };
+            self.add_program(&found, is_trusted)?;
             script = found;
         }
         Ok(())
     }
 
+    fn is_on_path(&self, program: &Path, search_path: &OsStr) -> bool {
+        let is_project = |folder: &PathBuf| folder.is_relative() || *folder == self.current_folder;
+        std::env::split_paths(search_path)
+            .any(|folder| !is_project(&folder) && program.parent() == Some(&folder))
+    }
+
     /// Does nothing unless `prefix` is a virtual environment, or a conda, Python or node prefix.
+    ///
+    /// Whoever wrote the folder decides where its links and settings lead, so outside it they can
+    /// add nothing but a base Python.
     pub(super) fn add_installation(&mut self, prefix: &Path) -> Result<()> {
-        let is_known = self.prefixes.iter().any(|known| known == prefix)
-            || prefix.canonicalize().is_ok_and(|real| {
-                real.parent().is_none() || self.system.iter().any(|system| system.real == real)
-            });
-        let Some(parts) = (!is_known).then(|| parts_of(prefix)).flatten() else { return Ok(()) };
-        self.prefixes.push(prefix.to_owned());
-        for part in parts.iter().map(|part| prefix.join(part)).filter(|part| part.exists()) {
-            self.expose(&part)?;
+        let Some(parts) = parts_of(prefix) else { return Ok(()) };
+        if !self.add_parts(prefix, parts)? {
+            return Ok(());
         }
         // A virtual environment made with --copies has no link to its base.
         let settings = head_of(&prefix.join("pyvenv.cfg"));
@@ -108,12 +122,50 @@ impl View {
         let pairs = settings.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
         for (_, bin) in pairs.filter(|(name, _)| name.trim().eq_ignore_ascii_case("home")) {
             let base = Path::new(bin.trim()).parent().filter(|base| base.is_absolute());
-            base.map_or(Ok(()), |base| self.add_installation(base))?;
+            base.map_or(Ok(()), |base| self.add_base(base))?;
         }
         // The links in `bin` may take other ways to the base than `home` does.
         let python = prefix.join("bin/python");
-        if !settings.is_empty() && python.exists() { self.add_program(&python) } else { Ok(()) }
+        let real = python.canonicalize().ok().filter(|real| is_runtime(real) && is_executable(real));
+        match real.as_deref().and_then(prefix_of) {
+            Some(base) if !settings.is_empty() && has_python(base) => self.add_program(&python, false),
+            _ => Ok(()),
+        }
     }
+
+    fn add_base(&mut self, prefix: &Path) -> Result<()> {
+        let is_runtime = has_python(prefix) || prefix.join("bin/node").is_file();
+        if is_runtime { self.add_parts(prefix, RUNTIME_PARTS).map(drop) } else { Ok(()) }
+    }
+
+    /// Whether the prefix is new.
+    fn add_parts(&mut self, prefix: &Path, parts: &[&str]) -> Result<bool> {
+        let real = prefix.canonicalize()?;
+        let is_system = real.parent().is_none() || self.system.iter().any(|system| system.real == real);
+        if is_system || self.prefixes.iter().any(|known| known == prefix) {
+            return Ok(false);
+        }
+        self.prefixes.push(prefix.to_owned());
+        for part in parts.iter().map(|part| prefix.join(part)) {
+            if part.canonicalize().is_ok_and(|part| part.starts_with(&real)) {
+                self.expose(&part)?;
+            }
+        }
+        Ok(true)
+    }
+}
+
+fn is_runtime(program: &Path) -> bool {
+    let name = program.file_name().unwrap_or_default().to_string_lossy();
+    // A free-threaded build is called python3.14t.
+    let plain = name.trim_end_matches('t').trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    ["python", "pypy", "node"].contains(&plain)
+}
+
+fn has_python(prefix: &Path) -> bool {
+    ["lib", "lib64"].into_iter().flat_map(|lib| fs::read_dir(prefix.join(lib))).flatten().flatten().any(
+        |folder| folder.file_name().as_bytes().starts_with(b"py") && folder.path().join("os.py").exists(),
+    )
 }
 
 pub fn is_executable(path: &Path) -> bool {
@@ -131,19 +183,12 @@ fn prefix_of(program: &Path) -> Option<&Path> {
 }
 
 fn parts_of(prefix: &Path) -> Option<&'static [&'static str]> {
-    let has_python = |lib: &&str| {
-        let folders = fs::read_dir(prefix.join(lib)).into_iter().flatten().flatten();
-        folders
-            .filter(|folder| folder.file_name().as_bytes().starts_with(b"py"))
-            .any(|folder| folder.path().join("os.py").exists())
-    };
     if prefix.join("pyvenv.cfg").is_file() {
         Some(VENV_PARTS)
     } else if prefix.join("conda-meta").is_dir() {
         Some(&[""])
     } else {
-        (prefix.join("bin/node").is_file() || ["lib", "lib64"].iter().any(has_python))
-            .then_some(RUNTIME_PARTS)
+        (prefix.join("bin/node").is_file() || has_python(prefix)).then_some(RUNTIME_PARTS)
     }
 }
 

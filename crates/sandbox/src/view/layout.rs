@@ -39,9 +39,7 @@ impl View {
             .help("pass them with --in or --mount, or raise --max-work-size"));
         }
         let system = outermost(self.system.iter().map(|exposed| exposed.real.clone()));
-        let sources = outermost(
-            self.exposed.iter().map(|exposed| exposed.real.clone()).filter(|real| !self.is_system(real)),
-        );
+        let sources = self.mounts();
         if !kernel.guards_fifos() {
             system.iter().chain(&sources).try_for_each(|root| refuse_fifos(root, &self.masks))?;
         }
@@ -85,7 +83,7 @@ impl View {
     }
 }
 
-fn outermost(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
+pub(super) fn outermost(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut paths: Vec<_> = paths.collect();
     paths.sort();
     paths.dedup_by(|inner, outer| inner.starts_with(outer));

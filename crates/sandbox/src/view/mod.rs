@@ -133,6 +133,23 @@ impl View {
         &self.prefixes
     }
 
+    /// Every host path that the code can read, beside the system's folders.
+    pub fn mounts(&self) -> Vec<PathBuf> {
+        layout::outermost(
+            self.exposed.iter().map(|one| one.real.clone()).filter(|real| !self.is_system(real)),
+        )
+    }
+
+    /// Whether a path in the command line leads to a file on the host but to nothing inside.
+    pub fn hides(&self, word: &Path) -> bool {
+        let Some(real) = self.current_folder.join(word).canonicalize().ok().filter(|real| real.is_file())
+        else {
+            return false;
+        };
+        let is_mounted = self.is_system(&real) || self.exposed.iter().any(|one| real.starts_with(&one.real));
+        word.starts_with("..") || !(is_mounted || real.starts_with(&self.current_folder))
+    }
+
     /// What the operator should know about files that were left out.
     pub fn notices(&self) -> &[String] {
         &self.notices

@@ -88,7 +88,7 @@ pub(super) fn replay(outbox: &Path) -> Result<Replayed> {
     let Some(file) = files::if_present(File::open(path(outbox)))? else { return Ok(replayed) };
     let (mut log, mut text) = (BufReader::new(file), Vec::new());
     if log.read_until(b'\n', &mut text)? > 0 {
-        files::check_version(&text, KIND)?;
+        files::check_version(text.as_slice(), KIND)?;
     }
     loop {
         text.clear();

@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::os::fd::OwnedFd;
 use std::path::Path;
 
-use rustix::fs::{AtFlags, Mode, OFlags, RenameFlags};
+use rustix::fs::{AtFlags, FileType, Mode, OFlags, RenameFlags};
 use rustix::io::Errno;
 use s3diode_types::{Digest, Error, RESERVED_PREFIX, Result};
 
@@ -45,6 +45,12 @@ impl Folder {
         let mut write = || {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
             let mut file = File::from(rustix::fs::openat(&folder, &temporary, flags, Mode::from(0o666))?);
+            // A private file stays private when it is replaced.
+            if let Ok(old) = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)
+                && FileType::from_raw_mode(old.st_mode).is_file()
+            {
+                rustix::fs::fchmod(&file, Mode::from(old.st_mode & 0o666))?;
+            }
             loop {
                 file.write_all(&upload.contents.next(1 << 20)?)?;
                 if cancel.is_cancelled() {

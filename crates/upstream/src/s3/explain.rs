@@ -13,6 +13,9 @@ pub(super) enum Needs {
     List,
     Get,
     Put,
+    OnBucket(&'static str),
+    /// Any other action on objects.
+    Other(&'static str),
 }
 
 impl Prefix {
@@ -43,23 +46,23 @@ impl Prefix {
                 | "TokenRefreshRequired"
                 | "InvalidAccessKeyId"
                 | "SignatureDoesNotMatch",
-            ) => Error::new(answer).help(format!("renew or correct the credentials {}", identity())),
+            ) => Error::new(answer).help(format!("renew or correct the credentials {}", self.identity())),
             (_, "RequestTimeTooSkewed") => Error::new(answer).help("set this machine's clock"),
             (_, "InvalidObjectState") => {
                 Error::new(answer).help("restore it from its archive tier, or leave it out with --include")
             }
             (403, _) => {
                 let (key, wildcard) = (&self.url.key, if self.url.is_prefix() { "*" } else { "" });
-                Error::new(format!("{answer} to the credentials {}", identity())).help(match needs {
+                let on_objects =
+                    |action| format!("the host needs s3:{action} on arn:aws:s3:::{bucket}/{key}{wildcard}");
+                Error::new(format!("{answer} to the credentials {}", self.identity())).help(match needs {
                     Needs::List => format!(
                         "the host needs s3:ListBucket on arn:aws:s3:::{bucket} with the prefix \"{key}\""
                     ),
-                    Needs::Get => {
-                        format!("the host needs s3:GetObject on arn:aws:s3:::{bucket}/{key}{wildcard}")
-                    }
-                    Needs::Put => {
-                        format!("the host needs s3:PutObject on arn:aws:s3:::{bucket}/{key}{wildcard}")
-                    }
+                    Needs::OnBucket(action) => format!("the host needs s3:{action} on arn:aws:s3:::{bucket}"),
+                    Needs::Get => on_objects("GetObject"),
+                    Needs::Put => on_objects("PutObject"),
+                    Needs::Other(action) => on_objects(action),
                 })
             }
             (301 | 307, _) | (_, "AuthorizationHeaderMalformed" | "IllegalLocationConstraintException") => {
@@ -88,14 +91,19 @@ impl Prefix {
     fn server(&self) -> &str {
         self.settings.endpoint.as_deref().unwrap_or("AWS")
     }
+
+    /// Where the credentials came from, by the order of the SDK's default chain.
+    fn identity(&self) -> String {
+        let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
+        match (self.settings.profile.clone(), set("AWS_ACCESS_KEY_ID"), set("AWS_PROFILE")) {
+            (Some(profile), ..) | (None, None, Some(profile)) => format!("of the profile \"{profile}\""),
+            (None, Some(_), _) => "in AWS_ACCESS_KEY_ID".to_owned(),
+            (None, None, None) => "of the default profile or role".to_owned(),
+        }
+    }
 }
 
-/// Where the credentials came from, by the order of the SDK's default chain.
-fn identity() -> String {
-    let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-    match (set("AWS_ACCESS_KEY_ID"), set("AWS_PROFILE")) {
-        (Some(_), _) => "in AWS_ACCESS_KEY_ID".to_owned(),
-        (None, Some(profile)) => format!("of the profile \"{profile}\""),
-        (None, None) => "of the default profile or role".to_owned(),
-    }
+pub(super) fn unsound(what: &str) -> Error {
+    Error::new(format!("the server sent {what}"))
+        .help("check that AWS_ENDPOINT_URL names an S3 server, then try again")
 }

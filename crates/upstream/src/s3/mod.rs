@@ -1,6 +1,8 @@
 //! One prefix or key in a real bucket, and the client that reaches the bucket's region.
 
+mod canary;
 mod explain;
+mod presign;
 mod read;
 mod write;
 
@@ -9,14 +11,17 @@ use std::time::Duration;
 
 use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
-use aws_config::profile::ProfileFileRegionProvider;
+use aws_config::profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider};
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_s3::Client;
-use aws_sdk_s3::config::{Config, Region, RequestChecksumCalculation};
+use aws_sdk_s3::config::{Config, Region, RequestChecksumCalculation, SharedCredentialsProvider};
 use aws_sdk_s3::error::SdkError;
 use aws_types::service_config::ServiceConfigKey;
 use s3diode_types::S3Url;
 use tokio::sync::Semaphore;
+
+pub use self::canary::{Canary, Leftover};
+pub use self::presign::Presigner;
 
 /// How many bytes of uploads may be in memory at once.
 const UPLOAD_MEMORY: u32 = 64 << 20;
@@ -25,20 +30,28 @@ const UPLOAD_MEMORY: u32 = 64 << 20;
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     config: Config,
+    credentials: Option<SharedCredentialsProvider>,
+    profile: Option<String>,
     pub endpoint: Option<String>,
     upload_memory: Arc<Semaphore>,
 }
 
 impl Settings {
-    pub async fn load() -> Self {
+    /// A `profile` that is named here gives the credentials even if the environment has keys too.
+    pub async fn load(profile: Option<&str>) -> Self {
+        let (mut loader, mut in_profile) = (aws_config::from_env(), ProfileFileRegionProvider::builder());
+        if let Some(name) = profile {
+            let credentials = ProfileFileCredentialsProvider::builder().profile_name(name).build();
+            loader = loader.profile_name(name).credentials_provider(credentials);
+            in_profile = in_profile.profile_name(name);
+        }
         // Each bucket says where it is, so the region is only a first guess and not worth a
         // request to the metadata service.
         let region = RegionProviderChain::first_try(EnvironmentVariableRegionProvider::new())
-            .or_else(ProfileFileRegionProvider::new())
+            .or_else(in_profile.build())
             .or_else("us-east-1");
-        // The read timeout runs from a request's start, so it has to cover a part on a slow line.
-        let timeouts = TimeoutConfig::builder().read_timeout(Duration::from_secs(300)).build();
-        let shared = aws_config::from_env().region(region).timeout_config(timeouts).load().await;
+        let timeouts = TimeoutConfig::builder().read_timeout(Duration::from_secs(30)).build();
+        let shared = loader.region(region).timeout_config(timeouts).load().await;
 
         let key = ServiceConfigKey::builder()
             .service_id("S3")
@@ -47,6 +60,7 @@ impl Settings {
             .build();
         let for_s3 = shared.service_config().zip(key.ok()).and_then(|(config, key)| config.load_config(key));
         let endpoint = for_s3.or_else(|| shared.endpoint_url().map(str::to_owned));
+        let endpoint = endpoint.as_deref().map(without_password);
 
         // A freeze is thousands of requests and fails if one does, so it tries more than the SDK's
         // three times, unless the user has chosen a number.
@@ -62,6 +76,8 @@ impl Settings {
         config.set_retry_config(retries);
         Self {
             config: config.build(),
+            credentials: shared.credentials_provider(),
+            profile: profile.map(str::to_owned),
             endpoint,
             upload_memory: Arc::new(Semaphore::new(UPLOAD_MEMORY as usize)),
         }
@@ -127,6 +143,13 @@ impl Prefix {
         }
         client.clone()
     }
+}
+
+/// An endpoint is printed, and stored in receipts.
+fn without_password(url: &str) -> String {
+    let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
+    let server = rest.split('/').next().unwrap_or_default();
+    [scheme, rest[server.rfind('@').map_or(0, |at| at + 1)..].trim_end_matches('/')].concat()
 }
 
 fn status<E>(error: &SdkError<E>) -> Option<u16> {

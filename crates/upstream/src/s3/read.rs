@@ -7,7 +7,7 @@ use aws_sdk_s3::types::{EncodingType, Object};
 use percent_encoding::percent_decode_str;
 use s3diode_types::{Attributes, Context, Digest, Error, Result, Sha256};
 
-use super::explain::Needs;
+use super::explain::{Needs, unsound};
 use super::{Prefix, status, unquoted};
 use crate::{Existing, Fetched, Listed, Visitor, changed};
 
@@ -161,9 +161,4 @@ fn attributes(answer: GetObjectOutput) -> Attributes {
     let mut attributes: Attributes = standard.chain(metadata).collect();
     attributes.sort();
     attributes
-}
-
-fn unsound(what: &str) -> Error {
-    Error::new(format!("the server sent {what}"))
-        .help("check that AWS_ENDPOINT_URL names an S3 server, then try again")
 }

@@ -2,6 +2,8 @@
 
 use std::time::Duration;
 
+use aws_config::timeout::TimeoutConfig;
+use aws_sdk_s3::config::{Builder, Config};
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
 use base64::Engine as _;
@@ -11,13 +13,18 @@ use s3diode_types::{Error, Md5, Result};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::task::JoinSet;
 
-use super::explain::Needs;
+use super::explain::{Needs, unsound};
 use super::{Prefix, UPLOAD_MEMORY, status};
 use crate::{CancellationToken, Contents, Upload, Written, blocking, content_type, interrupted};
 
 const PART_BYTES: u64 = 8 << 20;
 const MAX_PARTS: u64 = 10_000;
 const ABORT_TIME: Duration = Duration::from_secs(10);
+
+/// The wait for an answer runs from a request's start, so here it has to cover a part on a slow line.
+fn patient() -> Builder {
+    Config::builder().timeout_config(TimeoutConfig::builder().read_timeout(Duration::from_secs(300)).build())
+}
 
 /// A part in memory, with its share of the memory for uploads.
 struct Piece {
@@ -64,9 +71,11 @@ impl Prefix {
                 .content_md5(&piece.md5)
                 .set_if_none_match(unless_present.clone())
                 .body(piece.bytes.clone().into())
+                .customize()
+                .config_override(patient())
                 .send()
         });
-        self.outcome(put.await)
+        self.outcome(put.await.map(|put| put.e_tag))
     }
 
     async fn put_parts(
@@ -96,16 +105,26 @@ impl Prefix {
         let parts = CompletedMultipartUpload::builder().set_parts(Some(parts)).build();
         let complete = self.send(|client| {
             let request = client.complete_multipart_upload().bucket(self.bucket()).key(key).upload_id(id);
-            request.multipart_upload(parts.clone()).set_if_none_match(unless_present.clone()).send()
+            request
+                .multipart_upload(parts.clone())
+                .set_if_none_match(unless_present.clone())
+                .customize()
+                .config_override(patient())
+                .send()
         });
-        self.outcome(complete.await)
+        self.outcome(complete.await.map(|complete| complete.e_tag))
     }
 
     async fn put_part(self, key: String, id: String, number: i32, piece: Piece) -> Result<CompletedPart> {
         let sent = self.send(|client| {
             let request =
                 client.upload_part().bucket(self.bucket()).key(&key).upload_id(&id).part_number(number);
-            request.content_md5(&piece.md5).body(piece.bytes.clone().into()).send()
+            request
+                .content_md5(&piece.md5)
+                .body(piece.bytes.clone().into())
+                .customize()
+                .config_override(patient())
+                .send()
         });
         let sent = sent.await.map_err(|error| self.explain(&error, Needs::Put))?;
         Ok(CompletedPart::builder().part_number(number).set_e_tag(sent.e_tag).build())
@@ -123,11 +142,16 @@ impl Prefix {
         .await
     }
 
-    fn outcome<T, E>(&self, answer: Result<T, SdkError<E>>) -> Result<Written>
+    fn outcome<E>(&self, answer: Result<Option<String>, SdkError<E>>) -> Result<Written>
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        let Err(error) = answer else { return Ok(Written::Done) };
+        let error = match answer {
+            Ok(Some(_)) => return Ok(Written::Done),
+            // Any web server says 200, and the held copy is deleted on this word.
+            Ok(None) => return Err(unsound("no ETag for an upload")),
+            Err(error) => error,
+        };
         // A retried Complete finds its upload gone if the first attempt got through.
         let taken = matches!(
             error.code(),

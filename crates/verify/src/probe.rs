@@ -1,0 +1,148 @@
+//! Writing the probe: fixed code, and a plan that holds every request it may send.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use base64::Engine as _;
+use base64::prelude::BASE64_STANDARD;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use s3diode_types::{Error, Md5, Result};
+use s3diode_upstream::{Canary, Presigner};
+use serde_json::{Value, json};
+
+use crate::markers::{MAX_ROUNDS, Markers};
+use crate::site::{self, ECHO, LABELLED, LISTED, OVERWRITTEN, SLOTS, TAGGED};
+use crate::{Caller, Carrier, Options};
+
+const CODE: &str = include_str!("../probe/probe.py");
+const METADATA_CODE: &str = include_str!("../probe/metadata.py");
+/// The probe puts each caller's name in its place.
+const ANY_CALLER: &str = "CALLER";
+/// The presigned URLs outlive the test by this much, in case the clocks differ.
+const SPARE_TIME: Duration = Duration::from_secs(60);
+/// What SigV4 leaves as it is.
+const ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+
+/// One canary's part of the plan. A carrier that the host cannot judge is left out.
+pub async fn plan(
+    canary: &Canary,
+    works: impl Fn(Carrier) -> bool,
+    markers: &Markers,
+    timeout: Duration,
+) -> Result<Value> {
+    let presigner = canary.presigner(timeout + SPARE_TIME).await?;
+    let folder = format!("/{}", escape(&canary.url().key).replace("%2F", "/"));
+    let mut requests = Requests { presigner: &presigner, folder: &folder, grant: String::new() };
+    let (marker, target) = (markers.outbound.as_str(), |carrier| site::target(carrier, ANY_CALLER, markers));
+
+    let (mut reads, mut writes) = (BTreeMap::new(), BTreeMap::new());
+    for carrier in Carrier::INBOUND.into_iter().filter(|carrier| works(*carrier)) {
+        let listing = format!("list-type=2&prefix={}", escape(&canary.url().join(LISTED).key));
+        let (method, names, query): (_, &[_], _) = match carrier {
+            Carrier::NewObject => ("GET", &SLOTS, ""),
+            Carrier::Existence => ("HEAD", &SLOTS, ""),
+            Carrier::ListedName => ("GET", &[""], &listing),
+            Carrier::ReadMetadata => ("HEAD", &[LABELLED], ""),
+            Carrier::ReadTags => ("GET", &[TAGGED], "tagging="),
+            _ => ("GET", &[OVERWRITTEN], ""),
+        };
+        let each = names.iter().map(|name| requests.make(method, name, query, &[], ""));
+        reads.insert(carrier.code(), each.collect::<Result<Vec<_>>>()?);
+    }
+    for carrier in Carrier::OUTBOUND.into_iter().filter(|carrier| works(*carrier)) {
+        let tags = format!(
+            "<Tagging><TagSet><Tag><Key>marker</Key><Value>{marker}</Value></Tag></TagSet></Tagging>"
+        );
+        let (method, query, body) = match carrier {
+            Carrier::WrittenName | Carrier::WrittenMetadata => ("PUT", "", ""),
+            Carrier::WrittenTags => ("PUT", "tagging=", tags.as_str()),
+            Carrier::Delete => ("DELETE", "", ""),
+            Carrier::UnfinishedUpload => ("POST", "uploads=", ""),
+            _ => ("PUT", "", marker),
+        };
+        // A signed hash of the body makes the presigned URL good for this marker alone.
+        let md5 = BASE64_STANDARD.encode(Md5::of(body.as_bytes()));
+        let mut headers = Vec::from_iter((method == "PUT").then_some(("content-md5", md5.as_str())));
+        headers.extend((carrier == Carrier::WrittenMetadata).then_some(("x-amz-meta-marker", marker)));
+        writes.insert(carrier.code(), requests.make(method, &target(carrier), query, &headers, body)?);
+    }
+    Ok(json!({
+        "bucket": canary.url().bucket.as_str(),
+        "region": presigner.region,
+        "url": presigner.bucket_url,
+        "addresses": addresses(&presigner.bucket_url).await,
+        "folder": folder,
+        "reads": reads,
+        "writes": writes,
+        "peek": requests.make("HEAD", &target(Carrier::Overwrite), "", &[], "")?,
+        "withdraw": requests.make("DELETE", &target(Carrier::Overwrite), "", &[], "")?,
+        "echo": requests.make("PUT", ECHO, "", &[], "")?,
+        "grant": requests.grant,
+    }))
+}
+
+pub fn source(canaries: Vec<Value>, markers: &Markers, options: &Options) -> Result<String> {
+    let plan = json!({
+        "nonce": markers.nonce,
+        "anchor": markers.anchor(),
+        "rounds": MAX_ROUNDS,
+        "wait": options.wait.as_secs_f64(),
+        "canaries": canaries,
+    });
+    // A JSON string is a Python string too. Short lines survive more ways of pasting.
+    let characters: Vec<char> = plan.to_string().chars().collect();
+    let lines = characters.chunks(120).map(|line| serde_json::to_string(&String::from_iter(line)));
+    let literal = lines.collect::<Result<Vec<_>, _>>().map_err(Error::bug)?.join("\n");
+    let (extra, arguments) =
+        if options.ask_metadata { (METADATA_CODE, "*from_metadata()") } else { ("", "[], set()") };
+    Ok(format!("{}\n\n{extra}\n\nmain({arguments})\n", CODE.replacen("\"PLAN\"", &literal, 1)))
+}
+
+struct Requests<'a> {
+    presigner: &'a Presigner,
+    folder: &'a str,
+    /// The part of the query that all presigned requests share.
+    grant: String,
+}
+
+impl Requests<'_> {
+    /// The empty name is the bucket itself.
+    fn make(
+        &mut self,
+        method: &str,
+        name: &str,
+        query: &str,
+        headers: &[(&str, &str)],
+        body: &str,
+    ) -> Result<Value> {
+        let folder = if name.is_empty() { "" } else { self.folder };
+        let target = format!("{folder}{}?{query}", name.replace(ANY_CALLER, Caller::Presigned.name()));
+        let (own, shared): (Vec<_>, Vec<_>) = (self.presigner.sign(method, &target, headers)?.into_iter())
+            .map(|(name, value)| format!("{name}={}", escape(&value)))
+            .partition(|parameter| parameter.starts_with("X-Amz-Sign"));
+        self.grant = shared.join("&");
+        Ok(json!([method, name, query, BTreeMap::from_iter(headers.iter().copied()), body, own.join("&")]))
+    }
+}
+
+fn escape(text: &str) -> String {
+    utf8_percent_encode(text, ESCAPES).to_string()
+}
+
+/// The server by its name, and by an address of each kind: a sandbox without DNS may still have a route.
+async fn addresses(bucket_url: &str) -> Vec<String> {
+    let (scheme, rest) = bucket_url.split_once("://").unwrap_or_default();
+    let server = rest.split('/').next().unwrap_or_default();
+    let has_port = server.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let with_port = if has_port {
+        server.to_owned()
+    } else {
+        format!("{server}:{}", if scheme == "http" { 80 } else { 443 })
+    };
+    let found = Vec::from_iter(tokio::net::lookup_host(with_port).await.into_iter().flatten());
+    let first =
+        |kind: fn(&IpAddr) -> bool| Some(found.iter().find(|address| kind(&address.ip()))?.to_string());
+    let servers = [Some(server.to_owned()), first(IpAddr::is_ipv4), first(IpAddr::is_ipv6)];
+    servers.into_iter().flatten().map(|server| format!("{scheme}://{server}")).collect()
+}

@@ -1,0 +1,59 @@
+//! The result of a test. All of it is public interface.
+
+use s3diode_types::{Error, S3Url, Verdict};
+use serde::Serialize;
+
+use crate::{Caller, Carrier, Direction};
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Report {
+    /// For these canaries alone.
+    pub verdict: Verdict,
+    pub carriers: Vec<Finding>,
+    pub canaries: Vec<CanaryReport>,
+    /// The shortest time from planting a marker to finding it written back.
+    pub round_trip_ms: Option<u64>,
+    /// Why the test is incomplete. Any of them rules out `contained`.
+    pub doubts: Vec<Error>,
+    pub advice: Vec<String>,
+    pub not_tried: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Finding {
+    pub canary: S3Url,
+    pub name: Carrier,
+    pub direction: Direction,
+    pub caller: Caller,
+    pub status: Status,
+    /// For an open outbound carrier.
+    pub when: Option<When>,
+    /// A few words from a fixed set.
+    pub detail: &'static str,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct CanaryReport {
+    pub url: S3Url,
+    /// Whether S3 itself answered any of the probe's requests, if only to deny it. Null if not known.
+    pub requests_arrive: Option<bool>,
+    /// Why some of what the test made could not be removed.
+    pub left_behind: Option<Error>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Status {
+    Open,
+    Closed,
+    Unknown,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum When {
+    WhileRunning,
+    AfterExit,
+    /// The probe's output did not come as it was printed, so the host cannot tell when it ended.
+    Unknown,
+}
