@@ -211,3 +211,49 @@ def test_the_code_cannot_choose_its_own_mounts(anyone):
     (anyone.cwd / "src/bin/python").symlink_to(private / "bin/python")
     assert "secret" not in anyone.run("--mount=src", command=["sh", "-c", read], status=1).stdout
     assert anyone.receipt["mounts"] == [str(anyone.cwd / "src")]
+
+
+def test_no_name_is_looked_up_outside(anyone):
+    with socket.socket(type=socket.SOCK_DGRAM) as resolver:
+        resolver.bind(("127.0.0.1", 0))
+        resolver.setblocking(False)
+        code = f"""
+            import socket
+            socket.socket(type=socket.SOCK_DGRAM).sendto(b"query", {resolver.getsockname()})
+            print(os.path.exists("/etc/resolv.conf"), os.path.exists("/run"))
+            print(*(line for line in open("/etc/nsswitch.conf") if line.startswith("hosts")), end="")
+        """
+        assert anyone.run(code=code).stdout == "False False\nhosts: files\n"
+        with pytest.raises(BlockingIOError):
+            resolver.recv(10)
+        anyone.host(*python(code), status=None)
+        assert resolver.recv(10) == b"query"
+
+
+def test_the_parent_process_is_closed(anyone):
+    code = """
+        for name in ("environ", "fd/0", "root/usr"):
+            try:
+                path = f"/proc/{os.getppid()}/{name}"
+                print(bool(open(path).read() if name == "environ" else os.stat(path)))
+            except PermissionError:
+                print(False)
+    """
+    assert anyone.run(code=code).stdout.split() == ["False"] * 3
+    assert anyone.host("sh", "-c", '"$@"; :', "sh", *python(code)).stdout.split() == ["True"] * 3
+
+
+def test_no_namespace_can_be_made_inside(anyone):
+    # unshare(1) asks with unshare(2), and bubblewrap with clone(2).
+    for command in (["unshare", "--user", "true"], ["bwrap", "--unshare-user", "--bind", "/", "/", "true"]):
+        anyone.run(command=command, status=1)
+        anyone.host(*command)
+
+
+def test_the_callers_terminal_cannot_be_opened(anyone):
+    code = attempt("open('/dev/tty', 'w')")
+    anyone.wrapper = ["setsid", "--ctty", "--wait"]
+    ours, theirs = pty.openpty()
+    with open(ours, "rb"), open(theirs, "rb") as terminal:
+        assert anyone.run(code=code, stdin=terminal).stdout == "closed\n"
+        assert anyone.host(*anyone.wrapper, *python(code), stdin=terminal).stdout == "open\n"

@@ -81,10 +81,7 @@ def test_an_empty_environment_is_no_protection(diode, bucket):
 
 
 def test_a_public_bucket_needs_no_signature(diode, bucket):
-    resources = [f"arn:aws:s3:::{bucket.name}{tail}" for tail in ("", "/*")]
-    statement = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": resources}
-    policy = {"Version": "2012-10-17", "Statement": [statement]}
-    bucket.s3.put_bucket_policy(Bucket=bucket.name, Policy=json.dumps(policy))
+    bucket.make_public()
     report = verify(diode, bucket, "two-way", *BARE)
     assert carriers(report, "open", "in", "anonymous") == INBOUND
     assert carriers(report, "open", "out", "anonymous") == OUTBOUND

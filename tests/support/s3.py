@@ -1,6 +1,7 @@
 """A real S3 server on the loopback."""
 
 import contextlib
+import json
 import socket
 import subprocess
 import warnings
@@ -72,6 +73,12 @@ class Bucket:
 
     def put(self, key, body, **options):
         self.s3.put_object(Bucket=self.name, Key=key, Body=body, **options)
+
+    def make_public(self):
+        resources = [f"arn:aws:s3:::{self.name}{tail}" for tail in ("", "/*")]
+        statement = {"Effect": "Allow", "Principal": "*", "Action": "s3:*", "Resource": resources}
+        policy = {"Version": "2012-10-17", "Statement": [statement]}
+        self.s3.put_bucket_policy(Bucket=self.name, Policy=json.dumps(policy))
 
     def get(self, key):
         return self.s3.get_object(Bucket=self.name, Key=key)

@@ -59,7 +59,9 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Incoming<B> {
     /// dropped: otherwise a refusal would reach them as a reset connection, which they retry.
     pub async fn finish(mut self) -> bool {
         let mut dropped = 0;
-        while !self.awaits_continue && dropped <= MAX_PUT_BYTES {
+        while !self.awaits_continue
+            && dropped + self.body.size_hint().lower().min(u64::MAX / 2) <= MAX_PUT_BYTES
+        {
             match self.next().await {
                 Some(data) => dropped += data.len() as u64,
                 None => return !self.cut,

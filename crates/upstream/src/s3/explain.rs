@@ -47,6 +47,9 @@ impl Prefix {
                 | "InvalidAccessKeyId"
                 | "SignatureDoesNotMatch",
             ) => Error::new(answer).help(format!("renew or correct the credentials {}", self.identity())),
+            // The answer to a HEAD has no body to say more in, and this is its usual cause.
+            (400, "") => Error::new(answer)
+                .help(format!("check that the credentials {} have not expired", self.identity())),
             (_, "RequestTimeTooSkewed") => Error::new(answer).help("set this machine's clock"),
             (_, "InvalidObjectState") => {
                 Error::new(answer).help("restore it from its archive tier, or leave it out with --include")
