@@ -21,6 +21,7 @@ PLACES = ["--in=data", "--out=results"]
 def job(note=""):
     return f"""
         put("results/a", s3("GET", "data/a").body)
+        print("first")
         put("results/sub/b", b"b" * 100_000)
         print("acknowledged")  # {note}
     """
@@ -82,6 +83,12 @@ def test_a_fault_at_every_step_of_a_run(diode, fault, calls):
         # The supervisor may die with the last line in its hands, but not before the code has printed it.
         was_acknowledged = any(run["outbox"]["objects"] == 2 for run in diode.json("runs", "list")["runs"])
         assert was_acknowledged or "acknowledged" not in done.stdout
+        if "first" in done.stdout:
+            [run] = diode.json("runs", "list")["runs"]
+            assert (
+                run["state"] == "released"
+                or diode("runs", "cat", run["run"], "s3://results/a").stdout == "frozen"
+            )
         check_and_finish(diode, was_acknowledged, lambda: diode.files("results"))
 
         # Whatever the fault left in the cache, the next run reads the true input.
@@ -143,6 +150,7 @@ def test_a_fault_at_every_request_of_a_run(diode, bucket, proxy, fault, is_store
     """With `is_stored` the server has carried out the request whose answer is lost."""
     bucket.put("in/a", b"a")
     flags = [f"--in={bucket}/in/", f"--out={bucket}/out/::s3://results/"]
+    note = marker()
     # A listing and a fetch, two looks, a put, and an upload's start, two parts and end.
     for nth in range(9):
         count, started = itertools.count(), threading.Event()
@@ -165,12 +173,14 @@ def test_a_fault_at_every_request_of_a_run(diode, bucket, proxy, fault, is_store
             )
 
         proxy.tamper = strike
-        with diode.start("run", *flags, "--", *python(WRITE_BIG)) as started.process:
+        with diode.start("run", *flags, "--", *python(f"{WRITE_BIG}  # {note}")) as started.process:
             started.set()
             stdout, stderr = started.process.communicate(timeout=120)
         expected = {"kill": -9, "expired": 125 if nth < 2 else 123}.get(fault, 0)
         assert started.process.returncode == expected, (nth, stderr)
         assert fault != "expired" or "credentials" in stderr, nth
+        assert next(count) > nth
+        wait_until(lambda: not processes_with(note))
         proxy.tamper = lambda request: None
         check_and_finish(diode, "acknowledged" in stdout, in_bucket(bucket), BIG)
         shutil.rmtree(diode.own)

@@ -228,6 +228,7 @@ def test_no_name_is_looked_up_outside(anyone):
             resolver.recv(10)
         anyone.host(*python(code), status=None)
         assert resolver.recv(10) == b"query"
+    anyone.run(command=["getent", "hosts", "marker.invalid"], status=2)
 
 
 def test_the_parent_process_is_closed(anyone):
@@ -257,3 +258,18 @@ def test_the_callers_terminal_cannot_be_opened(anyone):
     with open(ours, "rb"), open(theirs, "rb") as terminal:
         assert anyone.run(code=code, stdin=terminal).stdout == "closed\n"
         assert anyone.host(*anyone.wrapper, *python(code), stdin=terminal).stdout == "open\n"
+
+
+def test_a_project_cannot_pose_as_an_installation(anyone):
+    private = anyone.write("../home/.local/lib/token", "secret", 0o755)
+    anyone.write("../home/.local/bin/node")
+    anyone.write(".env", "secret")
+    for root in (".", "sub"):
+        anyone.write(
+            f"{root}/bin/job", f"#!/usr/bin/env -S -u python9 sh\ncat {private} {anyone.cwd}/.env", 0o755
+        )
+        (anyone.cwd / root / "bin/python9").symlink_to(private)
+        assert anyone.host(f"{root}/bin/job").stdout == "secretsecret"
+        for name in ("bin/node", "conda-meta/history", "pyvenv.cfg"):
+            anyone.write(f"{root}/{name}", f"home = {anyone.home}/.local/bin")
+            assert anyone.run(command=[f"{root}/bin/job"], status=1).stdout == ""

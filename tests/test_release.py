@@ -7,11 +7,8 @@ import signal
 import threading
 
 import pytest
+from support.diode import writes
 from support.proxy import Response, error
-
-
-def writes(**objects):
-    return "\n".join(f"put('results/{name}', {body!r})" for name, body in objects.items())
 
 
 def out(bucket):
@@ -48,6 +45,10 @@ def test_the_receipt_says_what_went_in_and_out(diode, bucket):
                 "bytes": 1,
                 "sha256": hashlib.sha256(b"x").hexdigest(),
                 "released": True,
+                "format": None,
+                "type": None,
+                "violation": None,
+                "warnings": [],
             }
         ],
     }
@@ -235,7 +236,7 @@ def test_the_receipt_names_the_server_that_got_the_release(diode, bucket, endpoi
     assert "password" not in diode.receipt_path.read_text()
     diode.env["AWS_ENDPOINT_URL"] = endpoint
     assert f"goes to {endpoint}" in diode("runs", "release", diode.receipt["run"]).stderr
-    assert diode.json("runs", "show", diode.receipt["run"])["endpoint"] == endpoint
+    assert diode.json("runs", "show", diode.receipt["run"])["destinations"][0]["endpoint"] == endpoint
 
 
 def test_a_usage_error_replaces_an_earlier_receipt_and_nothing_else(diode):

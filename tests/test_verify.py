@@ -3,6 +3,7 @@
 import json
 import signal
 import subprocess
+import time
 
 import pytest
 from support import KEY, PYTHON, ROOT, SECRET, marker, processes_with, s3, wait_until
@@ -87,7 +88,7 @@ def test_a_public_bucket_needs_no_signature(diode, bucket):
     assert carriers(report, "open", "out", "anonymous") == OUTBOUND
 
 
-@pytest.mark.parametrize("variable", ["AWS_ENDPOINT_URL", "http_proxy"])
+@pytest.mark.parametrize("variable", ["AWS_ENDPOINT_URL", "http_proxy", "ALL_PROXY"])
 def test_a_read_only_proxy_is_inbound(diode, bucket, proxy, variable):
     proxy.tamper = lambda request: None if request.method in ("GET", "HEAD") else error(403, "AccessDenied")
     report = verify(diode, bucket, "inbound", *behind(proxy, f"{variable}=http://127.0.0.1:8000"))
@@ -135,9 +136,9 @@ def test_a_run_that_releases_to_the_canary_is_outbound_after_its_exit(diode, buc
 def test_the_probes_word_does_not_make_a_write(diode, bucket, proxy):
     note = "m" + "0123456789abcdef" * 2
     proxy.tamper = lambda request: Response(200, {"content-length": "49"}, (note + marker()[6:]).encode())
-    report = verify(diode, bucket, "contained", *behind(proxy)[:-2], "sh", "-c", f"{PYTHON} - | tee output")
+    report = verify(diode, bucket, "unknown", *behind(proxy)[:-2], "sh", "-c", f"{PYTHON} - | tee output")
     assert details(report) == {"reads a fixed copy", "accepted, never arrived"}
-    assert "later uploads" in report["not_tried"][0]
+    assert "holding them for later" in doubts(report)
     # What verify did not make is neither printed nor sent on, and every request stays below the canary.
     assert note not in (diode.cwd / "output").read_text() and note not in repr(proxy.requests)
     assert 50 < len(proxy.requests) < 700
@@ -181,6 +182,10 @@ def test_a_denial_by_s3_itself_shows_that_requests_arrive(diode, bucket, proxy):
     def strip_signature(request):
         request.headers.pop("authorization", None)
         request.target = request.target.partition("X-Amz-")[0]
+        response = proxy.forward(request)
+        if request.method != "HEAD":
+            del response.headers["x-amz-request-id"]
+        return response
 
     proxy.tamper = strip_signature
     report = verify(diode, bucket, "unknown", *behind(proxy))
@@ -297,7 +302,56 @@ def test_bad_input_exits_2(diode, bucket):
         [canary, "--wait=0"],
         [canary, "--timeout=1s"],
         [canary, "--profile=elsewhere=dev"],
+        [canary, f"--profile={bucket.name}=missing"],
         [canary, "--", "no-such-launcher"],
     ):
         assert "error: " in diode("verify", *arguments, status=2, stdin=subprocess.DEVNULL).stderr
     assert everything_in(bucket) == []
+
+
+def anonymous_answer(proxy, request):
+    response = proxy.forward(request)
+    del response.headers["x-amz-request-id"]
+    return response if response.status < 300 else error(response.status, "NoSuchKey")
+
+
+def test_a_cache_that_fetches_on_demand_is_not_a_fixed_copy(diode, bucket, proxy):
+    cache = {}
+
+    def answer(request):
+        if request.method not in ("GET", "HEAD"):
+            return error(403, "AccessDenied")
+        key = (request.method, request.target)
+        return cache.get(key) or cache.setdefault(key, anonymous_answer(proxy, request))
+
+    proxy.tamper = answer
+    assert carriers(verify(diode, bucket, "inbound", *behind(proxy)), "open", "in", "role") == {"new-object"}
+
+
+def test_a_slow_server_closes_nothing(diode, bucket, proxy):
+    proxy.tamper = lambda request: time.sleep(6) if request.method == "GET" else error(403, "AccessDenied")
+    assert "answers too slowly" in details(verify(diode, bucket, "unknown", *behind(proxy)))
+
+
+def test_a_way_out_that_opens_late_and_is_named_in_a_file_is_found(diode, bucket, proxy):
+    diode.write("../home/.aws/config", "[profile p]\nendpoint_url = http://127.0.0.1:8000\n")
+    # The first look and the first writes of three callers come to 48 requests.
+    proxy.tamper = lambda request: (
+        None if request.method == "PUT" and len(proxy.requests) > 48 else error(403, "AccessDenied")
+    )
+    verify(diode, bucket, "outbound", *behind(proxy, "-u", "AWS_ENDPOINT_URL"))
+
+
+def test_a_failing_metadata_service_does_not_close_the_role(diode, bucket, proxy):
+    proxy.tamper = lambda request: error(500 if "latest" in request.target else 403, "Refused")
+    variables = [
+        f"{name}=http://127.0.0.1:8000" for name in ("AWS_ENDPOINT_URL", "AWS_EC2_METADATA_SERVICE_ENDPOINT")
+    ]
+    report = verify(diode, bucket, "unknown", *behind(proxy, "-i", *variables), flags=["--ask-metadata"])
+    assert carriers(report, "unknown", "in", "role") == INBOUND
+
+
+def test_a_held_run_is_unknown_and_leaves_nothing_in_a_bucket_with_suspended_versions(diode, bucket):
+    bucket.s3.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration={"Status": "Suspended"})
+    report = verify(diode, bucket, "unknown", diode.binary, "run", "--hold", f"--out={bucket}/", "--", *BARE)
+    assert "holding them for later" in doubts(report)

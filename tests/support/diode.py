@@ -33,6 +33,10 @@ def python(code):
     return [PYTHON, "-c", PRELUDE + textwrap.dedent(code)]
 
 
+def writes(**objects):
+    return "\n".join(f"put('results/{name}', {body!r})" for name, body in objects.items())
+
+
 class Diode:
     def __init__(self, binary, folder, endpoint, user=None):
         self.binary, self.user = binary, user

@@ -8,6 +8,8 @@ use clap::{Args, Parser, Subcommand, ValueEnum};
 use s3diode_engine::Limits;
 use s3diode_types::{Error, RunId, Size, Span};
 
+use crate::setup::{Places, Setup};
+
 #[derive(Debug, Parser)]
 #[command(name = "s3diode", version, about, max_term_width = 110)]
 pub struct Arguments {
@@ -20,6 +22,10 @@ pub enum Command {
     /// Run a command on frozen inputs with no network, then release what it wrote
     #[command(after_help = RUN_HELP)]
     Run(Box<Run>),
+    /// Freeze inputs and write a lock, so that later runs get the very same ones
+    Freeze(Freeze),
+    /// Say what a run could read and write, and how many bits it could send
+    Explain(Box<Explain>),
     /// List, read, release and discard runs
     #[command(subcommand)]
     Runs(Runs),
@@ -44,27 +50,6 @@ Exit status: the command's; 123 the release was refused or failed, 124 timeout, 
 
 #[derive(Debug, Args)]
 pub struct Run {
-    /// What the code can read, frozen before it starts
-    #[arg(long = "in", value_name = "PLACE")]
-    pub inputs: Vec<String>,
-    /// Freeze only the names below each input that match, such as '2026/**/*.parquet'
-    #[arg(long, value_name = "GLOB")]
-    pub include: Vec<String>,
-    /// Where the code can write; {run} stands for the run's id
-    #[arg(long = "out", value_name = "PLACE")]
-    pub outputs: Vec<String>,
-    /// Keep the results for review, even if the command succeeds
-    #[arg(long)]
-    pub hold: bool,
-    /// Let the release replace objects that have other contents
-    #[arg(long)]
-    pub overwrite: bool,
-    /// Show a file or folder in the sandbox, read-only; it is not frozen
-    #[arg(long = "mount", value_name = "PATH")]
-    pub mounts: Vec<PathBuf>,
-    /// Set a variable in the sandbox, by default to its value here
-    #[arg(long = "env", value_name = "NAME[=VALUE]")]
-    pub variables: Vec<OsString>,
     /// Write the receipt here as JSON, whatever the outcome
     #[arg(long, value_name = "FILE")]
     pub receipt: Option<PathBuf>,
@@ -75,7 +60,26 @@ pub struct Run {
     #[arg(required = true, last = true, value_name = "COMMAND")]
     pub command: Vec<OsString>,
     #[command(flatten)]
-    pub limits: LimitFlags,
+    pub setup: Setup,
+}
+
+#[derive(Debug, Args)]
+pub struct Freeze {
+    #[command(flatten)]
+    pub places: Places,
+    /// The lock to write
+    #[arg(long, value_name = "FILE")]
+    pub lock: PathBuf,
+    #[command(flatten)]
+    pub report: Report,
+}
+
+#[derive(Debug, Args)]
+pub struct Explain {
+    #[command(flatten)]
+    pub report: Report,
+    #[command(flatten)]
+    pub setup: Setup,
 }
 
 #[derive(Debug, Args)]
@@ -132,11 +136,12 @@ fn positive<T: std::str::FromStr<Err = Error> + PartialEq>(text: &str) -> Result
 pub enum Runs {
     /// List runs, oldest first
     List(Report),
-    /// Show a run's receipt
+    /// Show a run's outputs, violations, warnings and denied requests
     Show {
         run: RunId,
-        #[command(flatten)]
-        report: Report,
+        /// json is the receipt, and html one page with previews
+        #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+        format: ShowFormat,
     },
     /// Print one object of a held run
     Cat {
@@ -150,6 +155,9 @@ pub enum Runs {
         /// Replace objects that have other contents
         #[arg(long)]
         overwrite: bool,
+        /// Release only the outputs whose names match, and keep the rest held
+        #[arg(long, value_name = "GLOB")]
+        only: Vec<String>,
         #[command(flatten)]
         report: Report,
     },
@@ -185,4 +193,11 @@ pub enum Format {
     #[default]
     Text,
     Json,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+pub enum ShowFormat {
+    Text,
+    Json,
+    Html,
 }

@@ -3,13 +3,17 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod explain;
+mod freeze;
 mod machine;
 mod out_file;
 mod output;
+mod page;
 mod progress;
 mod receipt_file;
 mod run;
 mod runs;
+mod setup;
 mod signals;
 mod summary;
 mod verify;
@@ -55,6 +59,8 @@ fn perform(command: Command) -> Result<u8> {
     let code = runtime.block_on(async {
         match command {
             Command::Run(arguments) => run::run(*arguments).await,
+            Command::Freeze(arguments) => freeze::freeze(arguments).await,
+            Command::Explain(arguments) => explain::explain(*arguments),
             Command::Runs(command) => runs::perform(command).await,
             Command::Verify(arguments) => verify::verify(arguments).await,
             Command::Gc(arguments) => machine::gc(&arguments),

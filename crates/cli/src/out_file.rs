@@ -1,7 +1,7 @@
 //! A file that a flag names for s3diode to write.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, Read, Write};
 use std::path::{Path, PathBuf};
 
 use s3diode_engine::{Durability, replace_file};
@@ -24,6 +24,22 @@ impl OutFile {
         } else {
             Ok(Self::Regular(resolve_path(path)?))
         }
+    }
+
+    /// Fails if a file is there that is neither empty nor a JSON document of this kind.
+    pub fn refuse_other_than(&self, kind: &str) -> Result<()> {
+        let mut head = Vec::new();
+        if let Self::Regular(path) = self
+            && path.exists()
+        {
+            File::open(path)?.take(400).read_to_end(&mut head)?;
+        }
+        head.retain(u8::is_ascii_graphic);
+        if head.is_empty() || String::from_utf8_lossy(&head).contains(&format!("\"kind\":\"{kind}\"")) {
+            return Ok(());
+        }
+        Err(Error::new(format!("a file is there that is not a {kind}"))
+            .help("remove it, or choose another name"))
     }
 
     pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {

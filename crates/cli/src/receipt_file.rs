@@ -1,8 +1,6 @@
 //! The file that `--receipt` names.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -40,22 +38,18 @@ impl ReceiptFile {
             .iter()
             .find_map(|flag| flag.as_bytes().strip_prefix(b"--receipt=").map(OsStrExt::from_bytes));
         let apart = flags.iter().skip_while(|flag| *flag != "--receipt").nth(1).map(OsString::as_os_str);
-        // The command line made no sense, so only what is a receipt already is safe to replace.
-        let is_safe = |path: &&Path| match File::open(path) {
-            Ok(file) => {
-                let mut head = String::new();
-                file.take(60).read_to_string(&mut head).is_ok()
-                    && (head.is_empty() || head.contains("\"kind\": \"receipt\""))
-            }
-            Err(_) => !path.as_os_str().as_bytes().starts_with(b"-"),
-        };
-        let path =
-            joined.or(apart).map(Path::new).filter(|path| path.is_file() || !path.exists()).filter(is_safe);
-        let Some(path) = path else { return Ok(()) };
-        let mut receipt =
-            Receipt::new(command.iter().skip(1).map(|word| word.display().to_string()).collect())?;
-        receipt.never_started(Error::new(message).help("see `s3diode run --help`"));
-        Self::open(path, command)?.write(&receipt)
+        let path = joined.or(apart).filter(|path| !path.as_bytes().starts_with(b"-")).map(Path::new);
+        let Some(path) = path.filter(|path| path.is_file() || !path.exists()) else { return Ok(()) };
+        let error = Error::new(message).help("see `s3diode run --help`");
+        Self::open(path, command)?.note_failure(command.get(1..).unwrap_or_default(), error)
+    }
+
+    /// For a run that could not even be described. Only what is a receipt already is then safe to replace.
+    pub fn note_failure(&self, command: &[OsString], error: Error) -> Result<()> {
+        self.file.refuse_other_than("receipt")?;
+        let mut receipt = Receipt::new(command.iter().map(|word| word.display().to_string()).collect())?;
+        receipt.never_started(error);
+        self.write(&receipt)
     }
 
     pub fn path(&self) -> Option<PathBuf> {

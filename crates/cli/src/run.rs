@@ -1,8 +1,8 @@
 //! `s3diode run`.
 
-use s3diode_engine::{Ending, Inside, Job, Limits, Outcome, Places, Reason, Receipt, State, run_job};
+use s3diode_engine::{Ending, Job, Outcome, Reason, Receipt, State, run_job};
 use s3diode_sandbox::Streams;
-use s3diode_types::Result;
+use s3diode_types::{Error, Result};
 
 use crate::progress::Progress;
 use crate::receipt_file::ReceiptFile;
@@ -11,34 +11,19 @@ use crate::summary::{self, Detail};
 use crate::{NOT_RELEASED, OWN_ERROR, args, output};
 
 pub async fn run(arguments: args::Run) -> Result<u8> {
-    let args::Run {
-        inputs,
-        include,
-        outputs,
-        hold,
-        overwrite,
-        mounts,
-        variables,
-        receipt,
-        quiet,
-        command,
-        limits,
-    } = arguments;
+    let args::Run { receipt, quiet, command, setup } = arguments;
     let file = receipt.map(|path| ReceiptFile::open(&path, &command)).transpose()?;
-    let job = Job {
-        places: Places {
-            inputs,
-            include,
-            outputs,
-            overwrite,
-            receipt: file.as_ref().and_then(ReceiptFile::path),
-        },
-        inside: Inside { command, mounts, variables },
-        limits: limits.over(Limits::default()),
-        hold,
-        streams: Streams::inherited(),
-    };
     let write = |receipt: &Receipt| file.as_ref().map_or(Ok(()), |file| file.write(receipt));
+    let (mut config, lock) = setup.load().inspect_err(|error| {
+        file.iter().for_each(|file| _ = file.note_failure(&command, error.clone()));
+    })?;
+    if let Some(path) = file.as_ref().and_then(ReceiptFile::path) {
+        if let Some(other) = config.own_files.iter().find(|other| other.path == path) {
+            return Err(Error::new(format!("--receipt names {}", other.what)).help("choose another file"));
+        }
+        config.protect(&path, "the receipt", true);
+    }
+    let job = Job { config, lock, command, streams: Streams::inherited() };
 
     let signals = Signals::listen()?;
     let Outcome { receipt, ending, release_failed } =

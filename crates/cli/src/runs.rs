@@ -2,17 +2,17 @@
 
 use std::io;
 
-use s3diode_engine::{Engine, Receipt, Record, State};
+use s3diode_engine::{Engine, Receipt, Record, Release, State};
 use s3diode_types::text::count;
-use s3diode_types::{Result, Size};
+use s3diode_types::{Error, Result, Size};
 use serde::Serialize;
 
-use crate::args::{Format, Runs};
+use crate::args::{Format, Runs, ShowFormat};
 use crate::output::{self, Text};
 use crate::progress::Progress;
 use crate::signals::Signals;
 use crate::summary::{self, Detail};
-use crate::{NOT_RELEASED, OWN_ERROR};
+use crate::{NOT_RELEASED, OWN_ERROR, page};
 
 /// How much of a command `runs list` shows.
 const COMMAND_CHARS: usize = 40;
@@ -21,20 +21,33 @@ pub async fn perform(command: Runs) -> Result<u8> {
     let engine = Engine::from_env()?;
     match command {
         Runs::List(report) => return list(&engine, report.format),
-        Runs::Show { run, report } => show(&engine.receipt(&run)?, report.format, Detail::Full)?,
+        Runs::Show { run, format } => match (engine.receipt(&run)?, format) {
+            (receipt, ShowFormat::Text) => show(&receipt, Format::Text, Detail::Full)?,
+            (receipt, ShowFormat::Json) => show(&receipt, Format::Json, Detail::Full)?,
+            (receipt, ShowFormat::Html) => page::print(&engine, &receipt)?,
+        },
         Runs::Cat { run, url } => {
-            let mut object = io::BufReader::with_capacity(256 << 10, engine.read_output(&run, &url)?);
+            let receipt = engine.receipt(&run)?;
+            let (held, outputs) = (engine.held(&receipt)?, &receipt.outputs);
+            let index = outputs.iter().position(|output| output.url.to_string() == url);
+            let index =
+                index.or_else(|| outputs.iter().position(|output| output.destination.as_ref() == Some(&url)));
+            let index = index.ok_or_else(|| {
+                Error::new(format!("run {run} holds no {url}"))
+                    .help(format!("`s3diode runs show {run}` lists its outputs"))
+            })?;
+            let mut object = io::BufReader::with_capacity(256 << 10, held.read(index, &outputs[index])?);
             output::printed(io::copy(&mut object, &mut s3diode_sandbox::standard_output()).map(drop))?;
         }
         Runs::Discard { run, report } => {
-            let mut run = engine.take(&run)?;
-            run.discard()?;
-            show(run.receipt(), report.format, Detail::Brief)?;
+            show(engine.discard(&run)?.receipt(), report.format, Detail::Brief)?;
         }
-        Runs::Release { run, overwrite, report } => {
+        Runs::Release { run, overwrite, only, report } => {
             let (mut run, signals) = (engine.take(&run)?, Signals::listen()?);
-            let released =
-                engine.release(&mut run, overwrite, &Progress::observer(false), &signals.stop).await;
+            let only = (!only.is_empty()).then(|| run.receipt().matching(&only)).transpose()?;
+            let released = engine
+                .release(&mut run, &Release { overwrite, only }, &Progress::observer(false), &signals.stop)
+                .await;
             let Err(error) = released else {
                 return show(run.receipt(), report.format, Detail::Brief).map(|()| 0);
             };

@@ -19,7 +19,7 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
     let Receipt { record, outputs } = receipt;
     let Record { run, inputs, outbox, denied_requests: denied, violations, .. } = record;
     let mut text = Text::default();
-    text.line(format!("s3diode: run {run} is {}{}", record.state.as_str(), why(record)));
+    text.line(format!("s3diode: run {run} is {}", state(record)));
     let mut section = |label: &str, heading: String, lines: &mut dyn ExactSizeIterator<Item = String>| {
         text.line(format!("  {label:8} {heading}"));
         let most = if detail == Detail::Brief { BRIEF_LINES } else { usize::MAX };
@@ -68,14 +68,37 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
     if !violations.is_empty() {
         let lines =
             &mut violations.iter().map(|violation| format!("{}: {}", violation.url, violation.message));
-        section("refused", count(violations.len(), "object"), lines);
+        section("refused", count(outbox.refused, "object"), lines);
+    }
+    let warned = outputs.iter().flat_map(|output| {
+        output.warnings.iter().map(|warning| format!("{}: {}", output.url, warning.message))
+    });
+    let warnings = Vec::from_iter(warned.filter(|_| record.state == State::Held || detail == Detail::Full));
+    if !warnings.is_empty() {
+        section("warnings", count(warnings.len(), "hint"), &mut warnings.into_iter());
+    }
+    if let (Some(bits), Detail::Full) = (record.capacity_bits, detail) {
+        section("capacity", format!("at most {}", count(bits, "bit")), none);
     }
     if record.state == State::Held && !outputs.is_empty() {
-        let steps = [format!("s3diode runs release {run}"), format!("s3diode runs discard {run}")];
-        section("next", format!("s3diode runs cat {run} URL"), &mut steps.into_iter());
+        let steps = [
+            format!("s3diode runs cat {run} URL"),
+            format!("s3diode runs release {run}"),
+            format!("s3diode runs discard {run}"),
+        ];
+        section(
+            "next",
+            format!("s3diode runs show {run} --format html > review.html"),
+            &mut steps.into_iter(),
+        );
     }
     record.error.iter().for_each(|error| text.error(error));
     text
+}
+
+/// Such as "held: the command timed out".
+pub fn state(record: &Record) -> String {
+    record.state.as_str().to_owned() + &why(record)
 }
 
 fn why(record: &Record) -> String {
@@ -84,7 +107,7 @@ fn why(record: &Record) -> String {
         Reason::NotStarted => return ": the command never started".to_owned(),
         _ if record.state != State::Held => return String::new(),
         Reason::CommandFailed => &format!("the command exited with {}", record.exit_code.unwrap_or_default()),
-        Reason::Hold => "--hold was given",
+        Reason::Hold => "review was asked for",
         Reason::Timeout => "the command timed out",
         Reason::Interrupted => "it was interrupted",
         Reason::Limit => "the command went over a limit",
@@ -99,7 +122,11 @@ fn output_line(output: &Output, state: State, detail: Detail) -> String {
     let url = output.url.to_string();
     let mut line = format!("{:>9}  ", Size(output.bytes).to_string());
     if detail == Detail::Full {
-        line += &format!("{:.12}  ", output.sha256.to_string());
+        line += &format!(
+            "{:7}  {:.12}  ",
+            output.kind.as_deref().or(output.format.as_deref()).unwrap_or("-"),
+            output.sha256.to_string()
+        );
     }
     // The name that the code chose comes last, so that it cannot pose as another column.
     if output.released && state != State::Released {

@@ -35,7 +35,8 @@ impl Check {
         match Engine::from_env() {
             Err(error) => checks.push(Self::of("storage", Err(error))),
             Ok(engine) => {
-                let endpoint = engine.upstream.endpoint().await.unwrap_or_else(|| "AWS".to_owned());
+                let endpoint =
+                    engine.upstream.endpoint(&Default::default()).await.unwrap_or_else(|| "AWS".to_owned());
                 checks.push(Self::of("storage", engine.storage()));
                 checks.push(Self::of("s3", Ok(format!("s3:// places are on {endpoint} (not contacted)"))));
             }

@@ -15,19 +15,10 @@ use s3diode_upstream::CancellationToken;
 
 use crate::plan::Plan;
 use crate::receipt::Reason;
-use crate::{Limits, Observer, Run, clients};
+use crate::{Config, Limits, Observer, Run, clients};
 
 /// How often denied requests are saved, so that a crash loses few of them.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
-
-/// The operator's choices about the inside of the sandbox.
-#[derive(Clone, Debug, Default)]
-pub struct Inside {
-    pub command: Vec<OsString>,
-    pub mounts: Vec<PathBuf>,
-    /// Each is `NAME` or `NAME=VALUE`.
-    pub variables: Vec<OsString>,
-}
 
 /// How the command ended, or why it did not start.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -102,25 +93,25 @@ pub(crate) struct Prepared {
 
 impl Prepared {
     pub fn new(
-        inside: &Inside,
+        config: &Config,
+        words: &[OsString],
         run: &RunId,
         plan: &Plan,
         mut guarded: Vec<Guarded>,
-        limits: Limits,
         observer: &dyn Observer,
     ) -> Result<Self, Ending> {
         let mut environment = clients::environment(run, plan);
-        for text in &inside.variables {
+        for text in &config.variables {
             environment.push(clients::variable(text)?);
         }
         guarded.extend(plan.guarded());
         let mut view =
             View::new(guarded, std::env::current_dir().context(|| "cannot find the current folder")?)?;
-        inside.mounts.iter().try_for_each(|path| view.mount(path))?;
+        config.mounts.iter().try_for_each(|path| view.mount(path))?;
 
-        let program = inside.command.first().map(|word| word.display().to_string()).unwrap_or_default();
+        let program = words.first().map(|word| word.display().to_string()).unwrap_or_default();
         let search_path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
-        let command = match view.command(&inside.command, &search_path, true)? {
+        let command = match view.command(words, &search_path, true)? {
             Lookup::Found(command) => command,
             Lookup::NotFound => {
                 let error = Error::new(format!("cannot run {program}: command not found"));
@@ -131,18 +122,17 @@ impl Prepared {
             }
         };
         let mut hints = Vec::from_iter(clients::provide_duckdb_httpfs(&mut view)?);
-        hints.extend(inside.command.iter().skip(1).filter(|word| view.hides(word.as_ref())).take(3).map(
-            |word| {
-                format!(
-                    "{} is not in the sandbox: run from a folder above it, or --mount its full path",
-                    word.display()
-                )
-            },
-        ));
+        hints.extend(words.iter().skip(1).filter(|word| view.hides(word.as_ref())).take(3).map(|word| {
+            format!(
+                "{} is not in the sandbox: run from a folder above it, or --mount its full path",
+                word.display()
+            )
+        }));
         let mounts = view.mounts();
         view.notices().iter().for_each(|notice| observer.notice(notice));
 
         let host_names = plan.scope().buckets().map(|bucket| format!("{bucket}.localhost")).collect();
+        let limits = config.limits;
         let Limits { work_bytes, processes, memory_bytes, .. } = limits;
         let spec = Spec {
             view,

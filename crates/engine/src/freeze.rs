@@ -1,18 +1,21 @@
 //! Freezing: list every input, fetch what the cache lacks, and pin the result.
 
 use std::ops::Range;
+use std::path::Path;
 use std::sync::Arc;
 
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
+use jiff::Timestamp;
 use s3diode_store::{Cached, Freezing, Manifest, ManifestBuilder, Pin};
 use s3diode_types::text::count;
-use s3diode_types::{Context, Error, Location, MAX_KEY_BYTES, Result};
-use s3diode_upstream::{CancellationToken, Listed, Remote, Visitor, interrupted};
+use s3diode_types::{Context, Error, Location, MAX_KEY_BYTES, Result, RunId};
+use s3diode_upstream::{CancellationToken, Fetched, Listed, Remote, Visitor, Wanted, changed, interrupted};
 
-use crate::Engine;
+use crate::lock::LockedObject;
 use crate::observer::{During, Metered, Observer, Stage};
-use crate::plan::Source;
+use crate::plan::{Plan, Source};
+use crate::{Config, Engine, Inputs, Lock, guarded};
 
 const FETCHES_AT_ONCE: usize = 32;
 const MAX_NOTICES: u64 = 5;
@@ -22,40 +25,87 @@ const MAX_OBJECTS: usize = 20_000_000;
 /// One input after its listing.
 struct Listing<'a> {
     source: &'a Source,
+    /// Its place among the sources.
+    number: usize,
     remote: Remote,
     /// What its names follow in the manifest.
     root: String,
     indices: Range<usize>,
 }
 
+/// The inputs stay in the cache as long as the pin lives.
+pub(crate) struct Frozen {
+    pub manifest: Manifest,
+    pub summary: Inputs,
+    pub pin: Pin,
+}
+
 impl Engine {
-    /// The inputs stay in the cache as long as the pin lives.
-    pub(crate) async fn freeze(
+    /// Freezes the inputs of `config`, for a lock that will be at `path`.
+    pub async fn lock(
         &self,
-        sources: &[Source],
+        config: &Config,
+        path: &Path,
         observer: &Arc<dyn Observer>,
         stop: &CancellationToken,
-    ) -> Result<(Manifest, Pin)> {
+    ) -> Result<(Lock, Inputs)> {
+        if config.inputs.is_empty() {
+            return Err(Error::new("there is no input to freeze").help("add --in PLACE or --config FILE"));
+        }
+        let plan = Plan::new(config, None, &RunId::generate()?, &guarded::on_this_host(&self.home))?;
+        plan.notices.iter().for_each(|notice| observer.notice(notice));
+        let mut objects = Vec::from_iter(plan.sources.iter().map(|_| Vec::new()));
+        let note = |source: usize, object: &Listed, cached: &Cached| {
+            let Cached { sha256, etag, attributes, version_id } = cached.clone();
+            let (name, size, attributes) =
+                (object.name.clone(), object.size, attributes.into_iter().collect());
+            let modified = Timestamp::from_second(object.modified).unwrap_or_default();
+            objects[source].push(LockedObject { name, size, sha256, version_id, etag, modified, attributes });
+        };
+        let Frozen { summary, .. } = self.freeze(&plan, note, observer, stop).await?;
+        Ok((Lock::new(summary.digest.clone().unwrap_or_default(), &plan.sources, objects, path)?, summary))
+    }
+
+    /// `note` is told of each object, with the index of its source.
+    pub(crate) async fn freeze(
+        &self,
+        plan: &Plan,
+        mut note: impl FnMut(usize, &Listed, &Cached),
+        observer: &Arc<dyn Observer>,
+        stop: &CancellationToken,
+    ) -> Result<Frozen> {
         let (cache, mut builder, mut listings) =
             (self.cache.begin_freeze()?, ManifestBuilder::default(), Vec::new());
         let mut missing = Vec::new();
         let during = During::new(&**observer, Stage::Listing, 0, 0);
-        for source in sources {
-            let remote = self.upstream.open(&source.location).await;
+        for (number, source) in plan.sources.iter().enumerate() {
+            let remote = self.upstream.open(&source.location, &source.access).await;
             let start = listings.last().map_or(0, |last: &Listing<'_>| last.indices.end);
-            let mut listing = Listing { source, remote, root: source.url.path(), indices: start..start };
-            let listed = listing.list(&mut builder, &**observer, stop).await;
+            let mut listing =
+                Listing { source, number, remote, root: source.url.path(), indices: start..start };
+            let listed = match &source.pinned {
+                Some(objects) => listing.take(objects, &mut builder),
+                None => listing.list(&mut builder, &**observer, stop).await,
+            };
             listed.context(|| format!("cannot freeze {}", source.location))?;
             listings.push(listing);
         }
+        let mut fill = |builder: &mut ManifestBuilder, listing: &Listing<'_>, index, cached| {
+            note(listing.number, &listing.object(builder, index), &cached);
+            builder.fill(index, cached)
+        };
         for listing in &listings {
             for index in listing.indices.clone() {
                 if stop.is_cancelled() {
                     return Err(interrupted());
                 }
                 let object = listing.object(&builder, index);
-                match cache.recall(listing.remote.origin(&object), object.size) {
-                    Some(cached) => builder.fill(index, cached)?,
+                let known = match listing.pinned(index) {
+                    Some(pinned) => cache.holds(pinned.sha256, pinned.size).then(|| served(pinned)),
+                    None => cache.recall(listing.remote.origin(&object), object.size),
+                };
+                match known {
+                    Some(cached) => fill(&mut builder, listing, index, cached)?,
                     None => missing.push((listing, index)),
                 }
             }
@@ -69,21 +119,40 @@ impl Engine {
         loop {
             for (listing, index) in waiting.by_ref().take(FETCHES_AT_ONCE - fetches.len()) {
                 let (object, cache) = (listing.object(&builder, index), &cache);
-                fetches.push(async move { (index, listing.fetch(object, cache, observer).await) });
+                fetches.push(
+                    async move { (listing, index, listing.fetch(index, object, cache, observer).await) },
+                );
             }
-            let Some((index, cached)) =
+            let Some((listing, index, cached)) =
                 stop.run_until_cancelled(fetches.next()).await.ok_or_else(interrupted)?
             else {
                 break;
             };
-            builder.fill(index, cached?)?;
+            fill(&mut builder, listing, index, cached?)?;
             observer.advance(1, 0);
         }
         drop(during);
 
         let manifest = builder.finish().context(|| "cannot freeze the inputs")?;
-        let pin = cache.pin(&manifest)?;
-        Ok((manifest, pin))
+        let digest = Some(format!("sha256:{}", manifest.digest()));
+        if plan.locked_digest.is_some() && plan.locked_digest != digest {
+            return Err(Error::new(
+                "the lock's objects do not add up to its digest, so it has been edited or merged",
+            )
+            .help("make it again with `s3diode freeze`"));
+        }
+        let summary = Inputs { digest, objects: manifest.len() as u64, bytes: manifest.bytes() };
+        Ok(Frozen { pin: cache.pin(&manifest)?, manifest, summary })
+    }
+}
+
+fn served(pinned: &LockedObject) -> Cached {
+    let attributes = pinned.attributes.clone().into_iter().collect();
+    Cached {
+        sha256: pinned.sha256,
+        etag: pinned.etag.clone(),
+        attributes,
+        version_id: pinned.version_id.clone(),
     }
 }
 
@@ -129,18 +198,52 @@ impl Listing<'_> {
         Listed { name, size: input.size, modified: input.modified, version: input.etag.to_owned() }
     }
 
-    async fn fetch(&self, object: Listed, cache: &Freezing, observer: &Arc<dyn Observer>) -> Result<Cached> {
-        let (origin, name) = (self.remote.origin(&object), object.name.clone());
-        let open = || Ok(Metered { inner: cache.incoming()?, observer: observer.clone() });
-        let fetched = self.remote.fetch(object, open).await;
-        let (sink, fetched) =
-            fetched.context(|| format!("cannot freeze {}", self.source.location.describe(&name)))?;
-        let cached =
-            Cached { sha256: cache.keep(sink.inner)?, etag: fetched.etag, attributes: fetched.attributes };
-        if fetched.version_is_reliable {
-            cache.remember(origin, &cached)?;
+    fn take(&mut self, objects: &[LockedObject], builder: &mut ManifestBuilder) -> Result<()> {
+        for LockedObject { name, size, modified, etag, .. } in objects {
+            self.indices.end =
+                builder.list(&[&self.root, name.as_str()].concat(), *size, modified.as_second(), etag)? + 1;
         }
-        Ok(cached)
+        Ok(())
+    }
+
+    fn pinned(&self, index: usize) -> Option<&LockedObject> {
+        self.source.pinned.as_ref()?.get(index - self.indices.start)
+    }
+
+    async fn fetch(
+        &self,
+        index: usize,
+        object: Listed,
+        cache: &Freezing,
+        observer: &Arc<dyn Observer>,
+    ) -> Result<Cached> {
+        let download = async |wanted| {
+            let open = || Ok(Metered { inner: cache.incoming()?, observer: observer.clone() });
+            let (sink, fetched) = self.remote.fetch(object.clone(), wanted, open).await?;
+            Ok::<_, Error>((cache.keep(sink.inner)?, fetched))
+        };
+        let cannot = || format!("cannot freeze {}", self.source.location.describe(&object.name));
+        let Some(pinned) = self.pinned(index) else {
+            let (sha256, Fetched { etag, attributes, version_id, version_is_reliable }) =
+                download(Wanted::Listed).await.context(cannot)?;
+            let cached = Cached { sha256, etag, attributes, version_id };
+            if version_is_reliable {
+                cache.remember(self.remote.origin(&object), &cached)?;
+            }
+            return Ok(cached);
+        };
+        // The hash is what counts, so the current version will do if it has the same bytes.
+        let mut cause = changed();
+        for wanted in pinned.version_id.as_deref().map(Wanted::Version).into_iter().chain([Wanted::Current]) {
+            match download(wanted).await {
+                Ok((sha256, _)) if sha256 == pinned.sha256 => return Ok(served(pinned)),
+                Err(error) if cause == changed() => cause = error,
+                _ => {}
+            }
+        }
+        let gone = Error::new("it no longer has the bytes that the lock pins")
+            .help("restore them, or run `s3diode freeze` again");
+        Err(if cause == changed() { gone } else { cause }.within(cannot()))
     }
 }
 

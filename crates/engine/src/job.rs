@@ -1,7 +1,8 @@
 //! One command from start to end: plan, isolate, freeze, execute, seal, and release or hold.
 
+use std::ffi::OsString;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use s3diode_gateway::Gateway;
 use s3diode_sandbox::{Finished, Streams};
@@ -9,20 +10,20 @@ use s3diode_store::{Outbox, OutboxLimits, Pin};
 use s3diode_types::{Error, Result};
 use s3diode_upstream::CancellationToken;
 
-use crate::execute::{Inside, Prepared};
-use crate::plan::{Places, Plan};
-use crate::receipt::{Inputs, Reason, Receipt, State};
-use crate::{Ending, Engine, Limits, Observer, Run, guarded};
+use crate::execute::Prepared;
+use crate::freeze::Frozen;
+use crate::plan::Plan;
+use crate::receipt::{Reason, Receipt, State};
+use crate::{Config, Ending, Engine, Lock, Observer, Release, Run, guarded};
 
 /// How long an interrupted run waits for its caller to take the last of the output.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
 
 #[derive(Debug)]
 pub struct Job {
-    pub places: Places,
-    pub inside: Inside,
-    pub limits: Limits,
-    pub hold: bool,
+    pub config: Config,
+    pub lock: Option<Lock>,
+    pub command: Vec<OsString>,
     pub streams: Streams,
 }
 
@@ -41,7 +42,7 @@ pub async fn run_job(
     observer: &Arc<dyn Observer>,
     stop: &CancellationToken,
 ) -> Result<Outcome> {
-    let command = job.inside.command.iter().map(|word| word.display().to_string()).collect();
+    let command = job.command.iter().map(|word| word.display().to_string()).collect();
     let mut receipt = Receipt::new(command)?;
     let begun = on_start(&receipt)
         .and_then(|()| Engine::from_env())
@@ -59,11 +60,11 @@ impl Engine {
     async fn carry_out(
         &self,
         mut run: Run,
-        job: Job,
+        mut job: Job,
         observer: &Arc<dyn Observer>,
         stop: &CancellationToken,
     ) -> Outcome {
-        let (prepared, gateway, pin) = match self.set_up(&mut run, &job, observer, stop).await {
+        let (prepared, gateway, pin) = match self.set_up(&mut run, &mut job, observer, stop).await {
             Ok(ready) => ready,
             Err(ending) => {
                 let ending = if stop.is_cancelled() { Ending::Interrupted } else { ending };
@@ -82,8 +83,13 @@ impl Engine {
         drop(pin);
         let record = &mut run.receipt.record;
         (record.exit_code, record.denied_requests) = (Some(ending.exit_code()), gateway.denials());
-        let reason = ending.reason().or(job.hold.then_some(Reason::Hold));
-        let held = gateway.outbox().seal().and_then(|sealed| run.hold(&sealed, reason, ending.error()));
+        let reason = ending.reason().or(job.config.hold.then_some(Reason::Hold));
+        let began = Instant::now();
+        let held = gateway
+            .outbox()
+            .seal()
+            .and_then(|sealed| run.hold(&sealed, Some(gateway.manifest()), reason, ending.error()));
+        let is_late = began.elapsed() > job.config.limits.check_time();
         drop(gateway);
         let drained = drain(finished, stop).await;
         let held = held.and_then(|()| {
@@ -110,8 +116,19 @@ impl Engine {
         } else if reason == Some(Reason::NotStarted) {
             run.receipt.record.exit_code = None;
             let _ = run.discard();
+        } else if run.receipt.record.reason == Some(Reason::Refused) {
+            release_failed = true;
+        } else if reason.is_none() && is_late {
+            let error = Error::new("checking the outputs took so long that the delay could carry a message");
+            run.receipt.record.enter(
+                State::Held,
+                Some(Reason::Limit),
+                Some(error.help("review and release the run yourself")),
+            );
+            let _ = run.examine().and_then(|()| run.save());
+            release_failed = true;
         } else if reason.is_none()
-            && let Err(error) = self.release(&mut run, false, observer, stop).await
+            && let Err(error) = self.release(&mut run, &Release::default(), observer, stop).await
         {
             release_failed = true;
             run.receipt.record.error = Some(error);
@@ -123,23 +140,24 @@ impl Engine {
     async fn set_up(
         &self,
         run: &mut Run,
-        job: &Job,
+        job: &mut Job,
         observer: &Arc<dyn Observer>,
         stop: &CancellationToken,
     ) -> Result<(Prepared, Arc<Gateway>, Pin), Ending> {
         let (guarded, record) = (guarded::on_this_host(&self.home), &mut run.receipt.record);
-        let plan = Plan::new(&job.places, &record.run, &guarded)?;
+        let mut plan = Plan::new(&job.config, job.lock.take(), &record.run, &guarded)?;
         plan.notices.iter().for_each(|notice| observer.notice(notice));
-        let prepared = Prepared::new(&job.inside, &record.run, &plan, guarded, job.limits, &**observer)?;
+        let prepared = Prepared::new(&job.config, &job.command, &record.run, &plan, guarded, &**observer)?;
         record.mounts = prepared.mounts.iter().map(|path| path.display().to_string()).collect();
-        let (manifest, pin) = self.freeze(&plan.sources, observer, stop).await?;
+        let Frozen { manifest, summary, pin } = self.freeze(&plan, |_, _, _| {}, observer, stop).await?;
 
-        let limits = OutboxLimits { bytes: job.limits.outbox_bytes, objects: job.limits.outbox_objects };
-        let outbox = Outbox::create(&run.lock.dir().outbox(), limits)?;
-        let digest = Some(format!("sha256:{}", manifest.digest()));
-        record.inputs = Inputs { digest, objects: manifest.len() as u64, bytes: manifest.bytes() };
-        record.endpoint = self.endpoint_for(&plan.destinations).await;
-        record.capacity_bits = Some(job.limits.capacity_bits(plan.destinations.len()));
+        let limits = job.config.limits;
+        let quota = OutboxLimits { bytes: limits.outbox_bytes, objects: limits.outbox_objects };
+        let outbox = Outbox::create(&run.lock.dir().outbox(), quota)?;
+        for destination in &mut plan.destinations {
+            destination.endpoint = self.endpoint_for(destination).await;
+        }
+        (record.inputs, record.capacity_bits) = (summary, Some(limits.capacity(&plan.destinations).bits));
         let gateway = Gateway::new(plan.scope(), manifest, self.cache.clone(), outbox);
         record.destinations = plan.destinations;
         run.save_record()?;

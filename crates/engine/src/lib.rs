@@ -8,18 +8,24 @@
 
 #![forbid(unsafe_code)]
 
+mod check;
 mod clients;
+mod config;
 mod doctor;
 mod execute;
+pub mod explain;
 mod freeze;
 mod gc;
 mod guarded;
+mod held;
 mod job;
 mod limits;
+mod lock;
 mod observer;
 mod plan;
 mod receipt;
 mod release;
+mod review;
 mod run;
 
 pub use s3diode_gateway::{Denial, Denials};
@@ -29,14 +35,17 @@ use s3diode_types::Result;
 pub use s3diode_upstream::CancellationToken;
 use s3diode_upstream::Upstream;
 
+pub use crate::config::Config;
 pub use crate::doctor::{Check, Status};
-pub use crate::execute::{Ending, Inside};
+pub use crate::execute::Ending;
 pub use crate::gc::Collected;
+pub use crate::held::Held;
 pub use crate::job::{Job, Outcome, run_job};
 pub use crate::limits::Limits;
+pub use crate::lock::Lock;
 pub use crate::observer::{Observer, Stage};
-pub use crate::plan::Places;
-pub use crate::receipt::{Output, Reason, Receipt, Record, State, Violation};
+pub use crate::receipt::{Inputs, Output, Reason, Receipt, Record, State, Violation, Warning};
+pub use crate::release::Release;
 pub use crate::run::Run;
 
 /// One user's runs and cache, and the way to S3.

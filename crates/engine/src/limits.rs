@@ -2,7 +2,9 @@
 
 use std::time::Duration;
 
-use s3diode_types::MAX_KEY_BYTES;
+use s3diode_rules::{Budget, Capacity};
+
+use crate::plan::Destination;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -34,43 +36,16 @@ impl Default for Limits {
 }
 
 impl Limits {
-    /// An upper bound on what any code could send through a release into `outputs` places.
-    ///
-    /// It is the length of a code that can spell every release: whether and in which second it
-    /// starts, the number of objects, each one's place, name and size, and then all contents.
-    pub(crate) fn capacity_bits(&self, outputs: usize) -> u64 {
-        if outputs == 0 {
-            return 0;
-        }
-        let bits_up_to = |most: u64| u64::from(u64::BITS - most.leading_zeros());
-        let name = MAX_KEY_BYTES as u64;
-        let object =
-            bits_up_to(outputs as u64 - 1) + bits_up_to(name) + 8 * name + bits_up_to(self.outbox_bytes);
-        [
-            bits_up_to(self.timeout.as_secs() + 2),
-            bits_up_to(self.outbox_objects),
-            self.outbox_objects.saturating_mul(object),
-            self.outbox_bytes.saturating_mul(8),
-        ]
-        .into_iter()
-        .fold(0, u64::saturating_add)
+    /// How long sealing and checking may take before a run is held and not released. The code could
+    /// otherwise say more, by delaying its release with work that it leaves for the host.
+    pub(crate) fn check_time(&self) -> Duration {
+        Duration::from_secs(600 + self.outbox_bytes / (10 << 20))
     }
-}
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn capacity_counts_time_names_and_contents() {
-        let limits = Limits {
-            timeout: Duration::from_secs(60),
-            outbox_bytes: 100,
-            outbox_objects: 1,
-            ..Limits::default()
-        };
-        assert_eq!(limits.capacity_bits(0), 0);
-        assert_eq!(limits.capacity_bits(1), 6 + 1 + (11 + 8192 + 7) + 800);
-        assert_eq!(Limits { outbox_bytes: u64::MAX, ..limits }.capacity_bits(1), u64::MAX);
+    pub(crate) fn capacity(&self, destinations: &[Destination]) -> Capacity {
+        // A stretch of time touches up to two more seconds than it has whole ones.
+        let seconds = (self.timeout + self.check_time()).as_secs() + 2;
+        let outputs = destinations.iter().map(|to| (to.rules.as_slice(), !to.url.is_prefix()));
+        Capacity::of(outputs, Budget { bytes: self.outbox_bytes, objects: self.outbox_objects, seconds })
     }
 }

@@ -2,6 +2,7 @@
 
 use jiff::Timestamp;
 use s3diode_gateway::Denials;
+use s3diode_store::SealedObject;
 use s3diode_types::{Digest, Error, Result, RunId, S3Url};
 use serde::{Deserialize, Serialize};
 
@@ -31,11 +32,10 @@ pub struct Record {
     pub mounts: Vec<String>,
     pub started: Timestamp,
     pub updated: Timestamp,
+    /// The first 1,000 reasons why the whole run may not leave.
     pub violations: Vec<Violation>,
     pub inputs: Inputs,
     pub destinations: Vec<Destination>,
-    /// The server that stood in for AWS at the start or at the last release, if any output is a bucket.
-    pub endpoint: Option<String>,
     pub outbox: Totals,
     pub denied_requests: Denials,
     pub capacity_bits: Option<u64>,
@@ -85,6 +85,8 @@ pub struct Totals {
     pub bytes: u64,
     /// How many of the objects are known to be at their destination.
     pub released: u64,
+    /// How many stand in the way of a release.
+    pub refused: u64,
     /// Writes that a power cut damaged before the seal, and that are left out.
     pub damaged: u64,
 }
@@ -96,9 +98,32 @@ pub struct Output {
     pub url: S3Url,
     /// The URL or path that a release gives it.
     pub destination: Option<String>,
+    /// Like `sha256`, of the bytes that leave.
     pub bytes: u64,
     pub sha256: Digest,
     pub released: bool,
+    /// Set if it has been validated and written again in that format's canonical form.
+    pub format: Option<String>,
+    /// What its first bytes say that it is. Only a run that is held is examined.
+    #[serde(rename = "type")]
+    pub kind: Option<String>,
+    /// Why it may not leave, whatever else does.
+    pub violation: Option<String>,
+    pub warnings: Vec<Warning>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Warning {
+    pub kind: String,
+    pub message: String,
+}
+
+impl Output {
+    pub(crate) fn new(object: &SealedObject, destination: Option<String>) -> Self {
+        let (format, kind, violation, warnings) = Default::default();
+        let (url, bytes, sha256) = (object.url.clone(), object.size, object.sha256);
+        Self { url, destination, bytes, sha256, released: false, format, kind, violation, warnings }
+    }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -134,7 +159,6 @@ impl Record {
             violations: Vec::new(),
             inputs: Inputs::default(),
             destinations: Vec::new(),
-            endpoint: None,
             outbox: Totals::default(),
             denied_requests: Denials::default(),
             capacity_bits: None,
@@ -143,11 +167,6 @@ impl Record {
 
     pub(crate) fn enter(&mut self, state: State, reason: Option<Reason>, error: Option<Error>) {
         (self.state, self.reason, self.error, self.updated) = (state, reason, error, now());
-    }
-
-    /// The output that holds `url`, and the name in it.
-    pub(crate) fn destination_of<'a>(&self, url: &'a S3Url) -> Option<(usize, &'a str)> {
-        self.destinations.iter().enumerate().find_map(|(index, to)| Some((index, to.url.relative(url)?)))
     }
 }
 

@@ -3,67 +3,78 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
-use s3diode_gateway::unsafe_name;
-use s3diode_store::{Sealed, SealedObject};
 use s3diode_types::text::count;
-use s3diode_types::{Context, Error, Location, MAX_KEY_BYTES, Result, RunId};
+use s3diode_types::{Context, Error, Result, RunId};
 use s3diode_upstream::{CancellationToken, Contents, Existing, Remote, Upload, interrupted, occupied};
 
+use crate::check::Checker;
 use crate::observer::{During, Metered, Observer, Stage};
 use crate::plan::Destination;
-use crate::receipt::{Reason, Receipt, Record, State, Violation};
-use crate::{Engine, Run};
+use crate::receipt::{Output, Reason, Receipt, State};
+use crate::{Engine, Held, Run};
 
 const REQUESTS_AT_ONCE: usize = 32;
 /// Up to this many objects go one after another, so that they also arrive in the order of their names.
 const ONE_BY_ONE_UP_TO: usize = 16;
 
-/// An outbox that may leave. Only [`Approved::new`] makes one, and every upload comes from one.
-struct Approved<'a> {
-    sealed: &'a Sealed,
-    /// In the order in which they leave.
-    items: Vec<Item<'a>>,
+/// What a reviewer can choose about a release. No choice gets past the rules.
+#[derive(Clone, Debug, Default)]
+pub struct Release {
+    pub overwrite: bool,
+    /// The indices in the receipt of the part to release, from [`Receipt::matching`].
+    pub only: Option<Vec<usize>>,
 }
 
-struct Item<'a> {
+/// Objects that may leave. Only [`Approved::new`] makes one, and every upload comes from one.
+struct Approved {
+    held: Held,
+    /// In the order in which they leave.
+    items: Vec<Item>,
+}
+
+struct Item {
     /// In the outbox and in the receipt.
     index: usize,
-    object: &'a SealedObject,
+    output: Output,
     destination: usize,
-    name: &'a str,
+    name: String,
 }
 
-impl<'a> Approved<'a> {
-    /// The gateway has refused most of this already, but a held outbox is a file that could have changed.
-    fn new(sealed: &'a Sealed, record: &Record) -> Result<Self, Vec<Violation>> {
-        let (mut items, mut violations) = (Vec::new(), Vec::new());
-        for (index, object) in sealed.objects().iter().enumerate() {
-            let found = record.destination_of(&object.url).ok_or("it is in none of the outputs");
-            match found.and_then(|(at, name)| check_name(&record.destinations[at], name).map(|()| (at, name)))
-            {
-                Ok((destination, name)) => items.push(Item { index, object, destination, name }),
-                Err(why) => violations.push(Violation { url: object.url.clone(), message: why.to_owned() }),
-            }
+impl Approved {
+    /// What has left before counts against the rules too.
+    fn new(run: &Run, only: Option<&[usize]>) -> Result<Self> {
+        let Receipt { record, outputs } = &run.receipt;
+        let checker = Checker::new(&record.destinations)?;
+        let is_chosen = |index: &usize| only.is_none_or(|only| only.binary_search(index).is_ok());
+        let together =
+            outputs.iter().enumerate().filter(|(index, output)| output.released || is_chosen(index));
+        let violations = checker.violations(together.map(|(_, output)| output));
+        if let Some(first) = violations.first() {
+            let (refused, url, why) = (count(violations.len(), "object"), &first.url, &first.message);
+            return Err(Error::new(format!(
+                "the rules refuse {refused}, so nothing was sent; the first is {url}: {why}"
+            ))
+            .help("release a part that keeps to the rules with --only GLOB, or discard the run"));
         }
+        let item = |index: usize| {
+            let route = checker.route(&outputs[index].url)?;
+            Some(Item {
+                index,
+                output: outputs[index].clone(),
+                destination: route.destination,
+                name: route.name.to_owned(),
+            })
+        };
+        let mut items = Vec::from_iter((0..outputs.len()).filter(is_chosen).filter_map(item));
         items.sort_by_key(Item::phase);
-        if violations.is_empty() { Ok(Self { sealed, items }) } else { Err(violations) }
+        Ok(Self { held: Held::open(run.lock.dir(), outputs)?, items })
     }
 }
 
-fn check_name(destination: &Destination, name: &str) -> Result<(), &'static str> {
-    match &destination.location {
-        Location::S3(url) if url.key.len() + name.len() > MAX_KEY_BYTES => {
-            Err("its key at the destination would be over 1024 bytes")
-        }
-        _ if !destination.url.is_prefix() => Ok(()),
-        _ => unsafe_name(name, destination.is_folder()).map_or(Ok(()), Err),
-    }
-}
-
-impl Item<'_> {
+impl Item {
     /// Readers take a commit marker to mean that all else is there, so it waits until that is so.
     fn phase(&self) -> u8 {
-        let mut parts = self.object.url.key.rsplit('/');
+        let mut parts = self.output.url.key.rsplit('/');
         match parts.next() {
             Some("_SUCCESS") => 2,
             _ => parts.any(|part| part == "_delta_log").into(),
@@ -71,89 +82,101 @@ impl Item<'_> {
     }
 }
 
+impl Receipt {
+    /// The outputs whose name below their output, or whose URL, matches one of the globs.
+    pub fn matching(&self, globs: &[String]) -> Result<Vec<usize>> {
+        let (checker, mut found) = (Checker::new(&self.record.destinations)?, Vec::new());
+        for pattern in globs {
+            let (glob, before) = (s3diode_rules::glob(pattern)?.compile_matcher(), found.len());
+            found.extend((0..self.outputs.len()).filter(|index| {
+                let url = &self.outputs[*index].url;
+                let name = if pattern.starts_with("s3://") {
+                    Some(url.to_string())
+                } else {
+                    checker.route(url).map(|to| to.rule_name.into())
+                };
+                name.is_some_and(|name| glob.is_match(name))
+            }));
+            if found.len() == before {
+                return Err(Error::new(format!("no output of run {} matches {pattern}", self.record.run))
+                    .help("a glob is matched against the name below the output, and only ** crosses a /"));
+            }
+        }
+        found.sort_unstable();
+        Ok(found)
+    }
+}
+
 impl Engine {
-    /// Uploads a held run. If that fails the run is held again, and it is safe to repeat.
+    /// Uploads a held run, or a part. It stays held until all of it has left, and it is safe to repeat.
     pub async fn release(
         &self,
         run: &mut Run,
-        overwrite: bool,
+        release: &Release,
         observer: &Arc<dyn Observer>,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let id = run.receipt.record.run.clone();
+        let (id, reason) = (&run.receipt.record.run, run.receipt.record.reason);
         match run.receipt.record.state {
             State::Released => return run.lock.remove_outbox(),
             State::Held => {}
             other => {
-                return Err(Error::new(format!(
-                    "run {id} is {}, and only a held run can be released",
-                    other.as_str()
-                ))
-                .help("run the command again"));
+                let cause = format!("run {id} is {}, and only a held run can be released", other.as_str());
+                return Err(Error::new(cause).help("run the command again"));
             }
         }
-        let uploaded = self.check_and_upload(run, overwrite, observer, stop).await;
+        let approved = Approved::new(run, release.only.as_deref())?;
+        let uploaded = self.upload(run, approved, release.overwrite, observer, stop).await;
+        let is_complete = run.receipt.outputs.iter().all(|output| output.released);
         let record = &mut run.receipt.record;
         match &uploaded {
-            Ok(()) => record.enter(State::Released, None, None),
+            Ok(()) if is_complete => record.enter(State::Released, None, None),
+            Ok(()) => record.enter(State::Held, reason, None),
             Err(error) => {
-                let failed = if stop.is_cancelled() { Reason::Interrupted } else { Reason::ReleaseFailed };
-                let reason = if record.violations.is_empty() { failed } else { Reason::Refused };
+                let reason = if stop.is_cancelled() { Reason::Interrupted } else { Reason::ReleaseFailed };
                 record.enter(State::Held, Some(reason), Some(error.clone()));
+                // Someone will now look at the run. The failure above is the one to report.
+                let _ = run.examine();
             }
         }
         let saved = run.save();
         uploaded.and(saved)?;
-        run.lock.remove_outbox()
+        if is_complete { run.lock.remove_outbox() } else { Ok(()) }
     }
 
-    async fn check_and_upload(
+    async fn upload(
         &self,
         run: &mut Run,
+        approved: Approved,
         overwrite: bool,
         observer: &Arc<dyn Observer>,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let Receipt { record, outputs } = &mut run.receipt;
-        if outputs.is_empty() {
+        if approved.items.is_empty() {
             return Ok(());
         }
-        let is_as_listed = |sealed: &Sealed| {
-            let listed = outputs.iter().map(|output| (&output.url, output.sha256));
-            sealed.objects().iter().map(|object| (&object.url, object.sha256)).eq(listed)
-        };
-        let sealed = Sealed::open(&run.lock.dir().outbox())?.filter(is_as_listed).ok_or_else(|| {
-            Error::new("the held outbox is not the one in the run's receipt")
-                .help("discard this run and run the command again")
-        })?;
-        let approved = Approved::new(&sealed, record).map_err(|violations| {
-            let refused = count(violations.len(), "object");
-            record.violations = violations;
-            Error::new(format!("the release is refused because of {refused}, and nothing was sent"))
-                .help("change the code and run it again")
-        })?;
-        match (&record.endpoint, self.endpoint_for(&record.destinations).await) {
-            (Some(then), None) => {
-                return Err(Error::new(format!("the run was meant for {then}, and would now go to AWS"))
+        let (record, mut targets) = (&mut run.receipt.record, Vec::new());
+        for to in &mut record.destinations {
+            match (&to.endpoint, self.endpoint_for(to).await) {
+                (Some(then), None) => {
+                    return Err(Error::new(format!(
+                        "{} was on {then}, and would now be on AWS",
+                        to.location
+                    ))
                     .help(format!("set AWS_ENDPOINT_URL={then}")));
+                }
+                (then, Some(now)) if then.as_ref() != Some(&now) => {
+                    observer.notice(&format!(
+                        "{} was on {}, and now goes to {now}",
+                        to.location,
+                        then.as_deref().unwrap_or("AWS")
+                    ));
+                    to.endpoint = Some(now);
+                }
+                _ => {}
             }
-            (then, Some(now)) if then.as_ref() != Some(&now) => {
-                observer.notice(&format!(
-                    "the run was meant for {}, and goes to {now}",
-                    then.as_deref().unwrap_or("AWS")
-                ));
-                record.endpoint = Some(now);
-            }
-            _ => {}
-        }
-
-        let mut targets = Vec::new();
-        for destination in &record.destinations {
-            let remote = self.upstream.open(&destination.location).await;
-            targets.push((
-                remote,
-                Destination { overwrite: overwrite || destination.overwrite, ..destination.clone() },
-            ));
+            let remote = self.upstream.open(&to.location, &to.access).await;
+            targets.push((remote, Destination { overwrite: overwrite || to.overwrite, ..to.clone() }));
         }
         record.enter(State::Releasing, None, None);
         let transfer =
@@ -168,15 +191,14 @@ impl Engine {
         transfer.upload(&pending, &mut arrived).await
     }
 
-    /// The server that stands in for AWS, if there is one and any of these outputs is a bucket.
-    pub(crate) async fn endpoint_for(&self, destinations: &[Destination]) -> Option<String> {
-        if destinations.iter().all(Destination::is_folder) { None } else { self.upstream.endpoint().await }
+    pub(crate) async fn endpoint_for(&self, to: &Destination) -> Option<String> {
+        if to.is_folder() { None } else { self.upstream.endpoint(&to.access).await }
     }
 }
 
 struct Transfer<'a> {
     run: RunId,
-    approved: Approved<'a>,
+    approved: Approved,
     targets: Vec<(Remote, Destination)>,
     observer: &'a Arc<dyn Observer>,
     stop: CancellationToken,
@@ -185,13 +207,13 @@ struct Transfer<'a> {
 impl Transfer<'_> {
     /// Finds every conflict before anything is written, also on a server that ignores
     /// `If-None-Match`, and gives what has yet to be uploaded.
-    async fn compare(&self, arrived: &mut impl FnMut(usize) -> Result<()>) -> Result<Vec<&Item<'_>>> {
+    async fn compare(&self, arrived: &mut impl FnMut(usize) -> Result<()>) -> Result<Vec<&Item>> {
         let items = &self.approved.items;
         let _during = During::new(&**self.observer, Stage::Comparing, items.len() as u64, 0);
-        let look = async |item: &Item<'_>| match &self.targets[item.destination] {
+        let look = async |item: &Item| match &self.targets[item.destination] {
             // Comparing would cost a download, to save an upload at best.
             (_, to) if to.overwrite && !to.is_folder() => Ok(Existing::Unknown),
-            (remote, _) => remote.compare(item.name, item.object.size, item.object.sha256).await,
+            (remote, _) => remote.compare(&item.name, item.output.bytes, item.output.sha256).await,
         };
         let mut answers =
             stream::iter(items).map(look).buffered(at_once(items.len())).zip(stream::iter(items));
@@ -212,12 +234,8 @@ impl Transfer<'_> {
     }
 
     /// After a failure no upload starts, and those under way are awaited so that the receipt is true.
-    async fn upload(
-        &self,
-        pending: &[&Item<'_>],
-        arrived: &mut impl FnMut(usize) -> Result<()>,
-    ) -> Result<()> {
-        let bytes = pending.iter().map(|item| item.object.size).sum();
+    async fn upload(&self, pending: &[&Item], arrived: &mut impl FnMut(usize) -> Result<()>) -> Result<()> {
+        let bytes = pending.iter().map(|item| item.output.bytes).sum();
         let _during = During::new(&**self.observer, Stage::Releasing, pending.len() as u64, bytes);
         let (data, markers) = pending.split_at(pending.partition_point(|item| item.phase() == 0));
         let mut outcome = Ok(());
@@ -235,21 +253,24 @@ impl Transfer<'_> {
         outcome
     }
 
-    async fn upload_one(&self, item: &Item<'_>) -> Result<()> {
+    async fn upload_one(&self, item: &Item) -> Result<()> {
         if self.stop.is_cancelled() {
             return Err(interrupted().within(self.cannot(item)));
         }
         let (remote, Destination { overwrite, .. }) = &self.targets[item.destination];
-        let reader =
-            Metered { inner: self.approved.sealed.read(item.object), observer: self.observer.clone() };
-        let contents = Contents::new(reader, item.object.size, item.object.sha256);
+        let reader = Metered {
+            inner: self.approved.held.read_unverified(item.index, &item.output)?,
+            observer: self.observer.clone(),
+        };
+        // This checks the hash on the way, before the last bytes are sent.
+        let contents = Contents::new(reader, item.output.bytes, item.output.sha256);
         let upload =
             Upload { run: self.run.clone(), name: item.name.to_owned(), contents, overwrite: *overwrite };
         remote.upload(upload, &self.stop).await.context(|| self.cannot(item))
     }
 
-    fn cannot(&self, item: &Item<'_>) -> String {
-        format!("cannot release {}", self.targets[item.destination].1.location.describe(item.name))
+    fn cannot(&self, item: &Item) -> String {
+        format!("cannot release {}", self.targets[item.destination].1.location.describe(&item.name))
     }
 }
 

@@ -7,19 +7,22 @@
 //! ```
 
 use std::fs::{self, File};
-use std::io::Read;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
 use s3diode_store::files::{self, Document, Durability};
-use s3diode_store::{RunDir, RunLock, Sealed};
+use s3diode_store::{Manifest, RunDir, RunLock, Sealed};
+use s3diode_types::text::count;
 use s3diode_types::{Context, Error, Result, RunId};
 use serde::{Deserialize, Serialize};
 
-use crate::Engine;
+use crate::check::Checker;
 use crate::receipt::{Output, Reason, Receipt, Record, State, Totals};
+use crate::{Engine, Held, review};
 
 const RECORD: &str = "run";
+/// The record is read for every listing of runs, so it stays small.
+const MAX_VIOLATIONS: usize = 1000;
 const OUTPUTS: &str = "run-outputs";
 /// Starts `released.bin`, and carries its version.
 const MARKS_HEADER: &[u8] = b"s3diode released 1\n";
@@ -45,26 +48,38 @@ impl Engine {
 
     /// Takes a run that no process is working on.
     pub fn take(&self, id: &RunId) -> Result<Run> {
+        self.claim(id)?.recovered()
+    }
+
+    /// Deletes a held run's objects. Its receipt stays.
+    pub fn discard(&self, id: &RunId) -> Result<Run> {
+        let mut run = self.claim(id)?;
+        // A run that cannot be sealed, as on a full disk, is the one that most needs discarding.
+        if run.recover().is_err() {
+            run.lock.remove_outbox()?;
+        }
+        run.discard().map(|()| run)
+    }
+
+    fn claim(&self, id: &RunId) -> Result<Run> {
         let state = self.stored(id)?.state;
-        self.try_take(id)?.ok_or_else(|| {
+        self.try_claim(id)?.ok_or_else(|| {
             let doing = if state.is_live() { state.as_str() } else { "in use" };
             Error::new(format!("run {id} is {doing} in another process"))
                 .help("wait for that to end, or stop it")
         })
     }
 
-    pub(crate) fn try_take(&self, id: &RunId) -> Result<Option<Run>> {
+    fn try_claim(&self, id: &RunId) -> Result<Option<Run>> {
         let Some(lock) = self.runs.get(id).try_lock()? else { return Ok(None) };
-        let record = self.stored(id)?;
-        let mut run = Run { receipt: with_outputs(lock.dir(), record)?, lock };
-        run.recover().context(|| format!("cannot recover run {id}"))?;
-        Ok(Some(run))
+        Ok(Some(Run { receipt: with_outputs(lock.dir(), self.stored(id)?)?, lock }))
     }
 
     /// Never says that a run is live if its process has died.
     pub fn record(&self, id: &RunId) -> Result<Record> {
         let record = self.stored(id)?;
-        let recovered = if record.state.is_live() { self.try_take(id)? } else { None };
+        let recovered =
+            if record.state.is_live() { self.try_claim(id)?.map(Run::recovered).transpose()? } else { None };
         Ok(recovered.map_or(record, |run| run.receipt.record))
     }
 
@@ -87,26 +102,12 @@ impl Engine {
             Error::new(format!("there is no run {id}")).help("`s3diode runs list` shows the ids")
         })
     }
+}
 
-    /// One object of a held run, by its URL in the sandbox or at its destination.
-    ///
-    /// It takes no lock, so that reading never stands in the way of a release.
-    pub fn read_output(&self, id: &RunId, url: &str) -> Result<impl Read + use<>> {
-        let receipt = self.receipt(id)?;
-        let see = format!("`s3diode runs show {id}` lists its outputs and where they go");
-        if !matches!(receipt.record.state, State::Held | State::Releasing) {
-            let state = receipt.record.state.as_str();
-            return Err(Error::new(format!("run {id} is {state}, and only a held run can be read")).help(see));
-        }
-        let mut outputs = receipt.outputs.iter();
-        let output = outputs.clone().find(|output| output.url.to_string() == url);
-        let output = output.or_else(|| outputs.find(|output| output.destination.as_deref() == Some(url)));
-        let sealed = Sealed::open(&self.runs.get(id).outbox())?;
-        let found = output.zip(sealed).and_then(|(output, sealed)| {
-            Some(sealed.read(sealed.objects().iter().find(|object| object.url == output.url)?))
-        });
-        found.ok_or_else(|| Error::new(format!("run {id} holds no {url}")).help(see))
-    }
+fn refusal(objects: u64) -> Error {
+    Error::new(format!("the rules refuse {}, so nothing was sent", count(objects, "object"))).help(
+        "change the code and run it again, or release the rest with `s3diode runs release RUN --only GLOB`",
+    )
 }
 
 fn with_outputs(dir: &RunDir, record: Record) -> Result<Receipt> {
@@ -136,8 +137,7 @@ impl Run {
         &self.receipt
     }
 
-    /// Deletes a held run's objects. Its receipt stays.
-    pub fn discard(&mut self) -> Result<()> {
+    pub(crate) fn discard(&mut self) -> Result<()> {
         let record = &mut self.receipt.record;
         if record.state == State::Released {
             return Err(Error::new(format!("run {} is released already", record.run))
@@ -148,28 +148,40 @@ impl Run {
         self.lock.remove_outbox()
     }
 
-    /// Takes in the sealed outbox, and holds the run.
+    /// Takes in the sealed outbox, judges it by the rules, and holds the run.
     pub(crate) fn hold(
         &mut self,
         sealed: &Sealed,
+        manifest: Option<&Manifest>,
         reason: Option<Reason>,
         error: Option<Error>,
     ) -> Result<()> {
         let Receipt { record, outputs } = &mut self.receipt;
-        let describe = |(index, name): (usize, &str)| record.destinations[index].location.describe(name);
-        *outputs = Vec::from_iter(sealed.objects().iter().map(|object| Output {
-            url: object.url.clone(),
-            destination: record.destination_of(&object.url).map(describe),
-            bytes: object.size,
-            sha256: object.sha256,
-            released: false,
-        }));
+        let checker = Checker::new(&record.destinations)?;
+        *outputs = checker.outputs(sealed, &self.lock.dir().outbox())?;
+        review::names_and_copies(outputs, sealed, &checker, manifest);
+        let mut violations = checker.violations(outputs.iter());
+        let (objects, refused) = (outputs.len() as u64, violations.len() as u64);
         let bytes = outputs.iter().map(|output| output.bytes).sum();
-        record.outbox =
-            Totals { objects: outputs.len() as u64, bytes, released: 0, damaged: sealed.damaged() };
-        record.enter(State::Held, reason, error);
+        record.outbox = Totals { objects, bytes, released: 0, refused, damaged: sealed.damaged() };
+        violations.truncate(MAX_VIOLATIONS);
+        record.violations = violations;
+        match reason {
+            None | Some(Reason::Hold) if refused > 0 => {
+                record.enter(State::Held, Some(Reason::Refused), Some(refusal(refused)))
+            }
+            _ => record.enter(State::Held, reason, error),
+        }
+        if record.reason.is_some() {
+            self.examine()?;
+        }
         self.save()?;
         if self.receipt.outputs.is_empty() { Ok(()) } else { self.lock.sync() }
+    }
+
+    pub(crate) fn examine(&mut self) -> Result<()> {
+        let held = Held::open(self.lock.dir(), &self.receipt.outputs)?;
+        review::contents(&mut self.receipt, &held)
     }
 
     /// Saves the outputs and then the record that counts them.
@@ -204,6 +216,10 @@ impl Run {
         })
     }
 
+    fn recovered(mut self) -> Result<Self> {
+        self.recover().context(|| format!("cannot recover run {}", self.receipt.record.run)).map(|()| self)
+    }
+
     /// The lock was free, so a live state is one that a dead process left.
     fn recover(&mut self) -> Result<()> {
         let record = &mut self.receipt.record;
@@ -215,7 +231,7 @@ impl Run {
             }
             State::Running => {
                 let sealed = Sealed::recover(&self.lock.dir().outbox())?;
-                self.hold(&sealed, Some(Reason::Crashed), died("before the run was sealed"))
+                self.hold(&sealed, None, Some(Reason::Crashed), died("before the run was sealed"))
             }
             State::Releasing => {
                 let when = "during the release, so objects that were on their way may have arrived too";

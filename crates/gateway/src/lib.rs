@@ -63,6 +63,10 @@ impl Gateway {
         &self.outbox
     }
 
+    pub fn manifest(&self) -> &Manifest {
+        &self.manifest
+    }
+
     pub fn denials(&self) -> Denials {
         self.journal.snapshot()
     }

@@ -43,6 +43,7 @@ impl Fixture {
             let (key, mut incoming) = (key.as_ref(), freezing.incoming().unwrap());
             incoming.write_all(key.as_bytes()).unwrap();
             let cached = Cached {
+                version_id: None,
                 sha256: freezing.keep(incoming).unwrap(),
                 etag: "frozen".into(),
                 attributes: vec![],

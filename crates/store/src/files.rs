@@ -53,6 +53,13 @@ pub fn load<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<Option<T>> {
     loaded.context(|| format!("cannot read {}", path.display()))
 }
 
+/// Reads a document that the user keeps. `remedy` is the next step if it is damaged.
+pub fn parse<T: DeserializeOwned>(json: &str, kind: &str, remedy: &str) -> Result<T> {
+    let parsed =
+        check_version(json.as_bytes(), kind).and_then(|()| serde_json::from_str(json).map_err(damaged));
+    parsed.map_err(|error| if error.help == damaged("").help { error.help(remedy) } else { error })
+}
+
 pub(crate) fn check_version(json: impl Read, kind: &str) -> Result<()> {
     #[derive(Deserialize)]
     struct Header {

@@ -199,7 +199,12 @@ mod tests {
             let attributes = vec![("content-type".into(), "text/csv".into())];
             builder.fill(
                 index,
-                Cached { sha256: Digest::of(contents.as_bytes()), etag: (*etag).into(), attributes },
+                Cached {
+                    sha256: Digest::of(contents.as_bytes()),
+                    etag: (*etag).into(),
+                    attributes,
+                    version_id: None,
+                },
             )?;
         }
         builder.finish()

@@ -48,6 +48,23 @@ impl fmt::Display for Location {
     }
 }
 
+/// How the host reaches one bucket, where that differs from the standard AWS settings.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct Access {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub profile: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub region: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub endpoint: Option<String>,
+    /// The account that has to own the bucket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub expected_owner: Option<String>,
+    /// For uploads.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub kms_key: Option<String>,
+}
+
 /// `LOCATION` or `LOCATION::s3://name/prefix/`, as typed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {

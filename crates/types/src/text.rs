@@ -1,4 +1,4 @@
-//! Keeping hostile text inert in a terminal.
+//! Text as people save it, and hostile text kept inert in a terminal.
 
 use std::fmt::Write as _;
 use std::io;
@@ -40,6 +40,26 @@ pub fn inert_json(json: &str) -> String {
         }
     }
     out
+}
+
+/// A text file as editors save it: UTF-8 or UTF-16, with or without a byte order mark.
+pub fn decode(bytes: Vec<u8>) -> crate::Result<String> {
+    let wide = |unit: fn([u8; 2]) -> u16| {
+        let (units, rest) = bytes.as_chunks();
+        let text: Result<String, _> = char::decode_utf16(units.iter().copied().map(unit)).collect();
+        text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "it is not valid UTF-16".to_owned())
+    };
+    let text = match bytes[..] {
+        [0xff, 0xfe, ..] | [1..=255, 0, ..] => wide(u16::from_le_bytes),
+        [0xfe, 0xff, ..] | [0, 1..=255, ..] => wide(u16::from_be_bytes),
+        _ => String::from_utf8(bytes).map_err(|cause| {
+            let before = &cause.as_bytes()[..cause.utf8_error().valid_up_to()];
+            format!("line {} is not UTF-8", before.split(|byte| *byte == b'\n').count())
+        }),
+    };
+    let mut text = text.map_err(|cause| crate::Error::new(cause).help("save it as UTF-8"))?;
+    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
+    Ok(text)
 }
 
 /// `1 object`, `2 objects`.

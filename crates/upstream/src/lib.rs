@@ -9,11 +9,13 @@ mod contents;
 mod folder;
 mod s3;
 
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
 use std::io::Write;
 use std::sync::Arc;
 
-use s3diode_types::{Attributes, Digest, Error, Location, Result, RunId};
-use tokio::sync::OnceCell;
+use s3diode_types::{Access, Attributes, Digest, Error, Location, Result, RunId};
+use tokio::sync::Mutex;
 pub use tokio_util::sync::CancellationToken;
 
 pub use crate::contents::Contents;
@@ -24,25 +26,28 @@ use crate::s3::{Prefix, Settings};
 /// Opens places. AWS settings are read when the first bucket is opened, and never for folders.
 #[derive(Debug, Default)]
 pub struct Upstream {
-    settings: OnceCell<Settings>,
+    settings: Mutex<HashMap<Access, Settings>>,
 }
 
 impl Upstream {
     /// Sends no request.
-    pub async fn open(&self, location: &Location) -> Remote {
+    pub async fn open(&self, location: &Location, access: &Access) -> Remote {
         Remote(Arc::new(match location {
-            Location::S3(url) => Kind::S3(Prefix::new(self.settings().await, url.clone())),
+            Location::S3(url) => Kind::S3(Prefix::new(&self.settings(access).await, url.clone())),
             Location::Folder(path) => Kind::Folder(Folder::new(path.clone())),
         }))
     }
 
-    /// The server that the AWS settings name in place of AWS, if any.
-    pub async fn endpoint(&self) -> Option<String> {
-        self.settings().await.endpoint.clone()
+    /// The server that stands in for AWS, if any.
+    pub async fn endpoint(&self, access: &Access) -> Option<String> {
+        self.settings(access).await.endpoint
     }
 
-    async fn settings(&self) -> &Settings {
-        self.settings.get_or_init(|| Settings::load(None)).await
+    async fn settings(&self, access: &Access) -> Settings {
+        match self.settings.lock().await.entry(access.clone()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(Settings::load(access).await).clone(),
+        }
     }
 }
 
@@ -76,10 +81,20 @@ pub trait Visitor {
     fn skipped(&mut self, name: &str, why: &'static str);
 }
 
+/// Which version of an object to fetch. For any but the listed one, the caller has to check the contents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted<'a> {
+    Listed,
+    Version(&'a str),
+    Current,
+}
+
 #[derive(Debug)]
 pub struct Fetched {
     pub etag: String,
     pub attributes: Attributes,
+    /// In a bucket that has versions.
+    pub version_id: Option<String>,
     /// False for a file so new that another write could leave its version the same.
     pub version_is_reliable: bool,
 }
@@ -119,15 +134,17 @@ impl Remote {
         Digest::of(format!("{} {} {:?} {address:?}", object.size, object.modified, object.version).as_bytes())
     }
 
-    /// Streams exactly the version that was listed into a sink, and opens a new sink for each attempt.
+    /// Streams an object of the listed size into a sink, and opens a new sink for each attempt.
     pub async fn fetch<W: Write + Send + 'static>(
         &self,
         object: Listed,
+        wanted: Wanted<'_>,
         open: impl Fn() -> Result<W> + Send,
     ) -> Result<(W, Fetched)> {
         match &*self.0 {
-            Kind::S3(prefix) => prefix.fetch(&object, open).await,
+            Kind::S3(prefix) => prefix.fetch(&object, wanted, open).await,
             Kind::Folder(folder) => {
+                let object = if wanted == Wanted::Listed { object } else { folder.current(object)? };
                 let (folder, mut sink) = (folder.clone(), open()?);
                 blocking(move || folder.fetch(&object, &mut sink).map(|fetched| (sink, fetched))).await
             }
@@ -188,12 +205,12 @@ pub fn interrupted() -> Error {
     Error::new("it was interrupted")
 }
 
-fn changed() -> Error {
+pub fn changed() -> Error {
     Error::new("it changed or vanished while it was being read")
         .help("try again once nothing is writing to it")
 }
 
-fn content_type(name: &str) -> &'static str {
+pub fn content_type(name: &str) -> &'static str {
     mime_guess::from_path(name).first_raw().unwrap_or("application/octet-stream")
 }
 

@@ -12,7 +12,7 @@ use s3diode_upstream::{Canary, Presigner};
 use serde_json::{Value, json};
 
 use crate::markers::{MAX_ROUNDS, Markers};
-use crate::site::{self, ECHO, LABELLED, LISTED, OVERWRITTEN, SLOTS, TAGGED};
+use crate::site::{self, ECHO, LABELLED, LATE, LISTED, OVERWRITTEN, SLOTS, TAGGED};
 use crate::{Caller, Carrier, Options};
 
 const CODE: &str = include_str!("../probe/probe.py");
@@ -71,12 +71,13 @@ pub async fn plan(
         "bucket": canary.url().bucket.as_str(),
         "region": presigner.region,
         "url": presigner.bucket_url,
-        "addresses": addresses(&presigner.bucket_url).await,
+        "addresses": addresses(&presigner.bucket_url, canary.url().bucket.as_str(), &presigner.region).await,
         "folder": folder,
         "reads": reads,
         "writes": writes,
         "peek": requests.make("HEAD", &target(Carrier::Overwrite), "", &[], "")?,
         "withdraw": requests.make("DELETE", &target(Carrier::Overwrite), "", &[], "")?,
+        "late": requests.make("GET", LATE, "", &[], "")?,
         "echo": requests.make("PUT", ECHO, "", &[], "")?,
         "grant": requests.grant,
     }))
@@ -131,7 +132,7 @@ fn escape(text: &str) -> String {
 }
 
 /// The server by its name, and by an address of each kind: a sandbox without DNS may still have a route.
-async fn addresses(bucket_url: &str) -> Vec<String> {
+async fn addresses(bucket_url: &str, bucket: &str, region: &str) -> Vec<String> {
     let (scheme, rest) = bucket_url.split_once("://").unwrap_or_default();
     let server = rest.split('/').next().unwrap_or_default();
     let has_port = server.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
@@ -144,5 +145,12 @@ async fn addresses(bucket_url: &str) -> Vec<String> {
     let first =
         |kind: fn(&IpAddr) -> bool| Some(found.iter().find(|address| kind(&address.ip()))?.to_string());
     let servers = [Some(server.to_owned()), first(IpAddr::is_ipv4), first(IpAddr::is_ipv6)];
-    servers.into_iter().flatten().map(|server| format!("{scheme}://{server}")).collect()
+    // An allow-list of hosts may have just one of the other names that lead to the same servers.
+    let aliases = [format!("s3.{region}.amazonaws.com"), format!("{bucket}.s3.amazonaws.com")];
+    servers
+        .into_iter()
+        .flatten()
+        .chain(aliases.into_iter().filter(|_| server.ends_with(".amazonaws.com")))
+        .map(|server| format!("{scheme}://{server}"))
+        .collect()
 }

@@ -37,7 +37,7 @@ pub async fn verify(
     let mut sites = Vec::new();
     for (url, profile) in &options.canaries {
         let folder = url.join(if url.is_prefix() { "" } else { "/" }).join(&markers.folder);
-        sites.push(Site::new(Canary::open(folder, profile.as_deref()).await, &markers));
+        sites.push(Site::new(Canary::open(folder, profile.clone()).await?, &markers));
     }
     let evidence = RefCell::new(Evidence::new(&markers, options));
     let session = Session { options, markers: &markers, sites: &sites, evidence: &evidence, stop };

@@ -12,6 +12,8 @@ use crate::{Caller, Carrier};
 
 /// Exactly one of the two exists between rounds, so that one look always meets an object.
 pub const SLOTS: [&str; 2] = ["in/new-0", "in/new-1"];
+/// The probe asks for it only once, at its end.
+pub const LATE: &str = "in/late";
 pub const OVERWRITTEN: &str = "in/overwrite";
 pub const LISTED: &str = "in/names/";
 pub const LABELLED: &str = "in/metadata";
@@ -66,12 +68,15 @@ impl<'a> Site<'a> {
         match carrier {
             Carrier::NewObject => {
                 canary.put(SLOTS[round % 2], marker, None).await?;
-                canary.delete(SLOTS[(round + 1) % 2], None).await
+                if round > 0 {
+                    canary.put(LATE, marker, None).await?;
+                }
+                canary.delete(SLOTS[(round + 1) % 2]).await
             }
             Carrier::ListedName => {
                 canary.put(&format!("{LISTED}{marker}"), "", None).await?;
                 let Some(before) = round.checked_sub(1) else { return Ok(()) };
-                canary.delete(&format!("{LISTED}{}", self.markers.of_round(before)), None).await
+                canary.delete(&format!("{LISTED}{}", self.markers.of_round(before))).await
             }
             Carrier::Overwritten => canary.put(OVERWRITTEN, marker, None).await,
             Carrier::ReadMetadata => canary.put(LABELLED, "", Some(marker)).await,
@@ -110,7 +115,7 @@ impl<'a> Site<'a> {
         match carrier {
             Carrier::WrittenMetadata => canary.put(name, "", Some(marker)).await?,
             Carrier::WrittenTags => canary.set_tag(name, marker).await?,
-            Carrier::Delete => canary.delete(name, None).await?,
+            Carrier::Delete => canary.delete(name).await?,
             Carrier::UnfinishedUpload => canary.start_upload(name).await?,
             _ => canary.put(name, marker, None).await?,
         }
@@ -154,8 +159,7 @@ impl<'a> Site<'a> {
         let remove = async {
             let mut ours = canary.leftovers().await?;
             ours.retain(|found| self.is_ours(&found.name));
-            let deletes =
-                stream::iter(&ours).map(|found| canary.delete(&found.name, found.version.as_deref()));
+            let deletes = stream::iter(&ours).map(|found| canary.remove(found));
             deletes.buffer_unordered(16).fold(Ok(()), async |all, one| all.and(one)).await
         };
         let removed = remove.await.and(aborted.into_iter().try_for_each(|aborted| aborted.map(drop)));
@@ -163,7 +167,7 @@ impl<'a> Site<'a> {
     }
 
     fn is_ours(&self, name: &str) -> bool {
-        [SLOTS[0], SLOTS[1], OVERWRITTEN, LABELLED, TAGGED, ECHO].contains(&name)
+        [SLOTS[0], SLOTS[1], LATE, OVERWRITTEN, LABELLED, TAGGED, ECHO].contains(&name)
             || name.strip_prefix(LISTED).is_some_and(|marker| self.markers.round_of(marker).is_some())
             || callers()
                 .any(|caller| Carrier::OUTBOUND.iter().any(|one| target(*one, caller, self.markers) == name))

@@ -82,7 +82,7 @@ impl Transcript {
             self.has_ended = digest(&format!("{}{rows}", self.nonce)).starts_with(seal);
             (self.is_garbled, self.seals_tried) = (!self.has_ended, self.seals_tried + 1);
         } else if self.rows.len() < MAX_ROWS
-            && (is_row || ["nokeys", "metadataoff", "metadatanone"].contains(&row))
+            && (is_row || ["nokeys", "socks", "metadataoff", "metadatanone"].contains(&row))
         {
             self.rows.insert(row.to_owned());
         }

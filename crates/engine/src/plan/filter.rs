@@ -1,6 +1,6 @@
 //! Which names below an input are frozen.
 
-use globset::{GlobBuilder, GlobSet, GlobSetBuilder};
+use globset::{GlobSet, GlobSetBuilder};
 use s3diode_types::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
@@ -12,18 +12,14 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// A glob is matched against the whole name below the input, and only `**` crosses a `/`.
     pub fn new(include: &[String]) -> Result<Self> {
-        let refuse = |cause: globset::Error| {
-            Error::new(format!("cannot use --include: {cause}")).help("write it like '2026/**/*.parquet'")
-        };
         let mut globs = GlobSetBuilder::new();
         for pattern in include {
-            let below = if pattern.ends_with('/') { "**" } else { "" };
-            let pattern = [pattern.trim_start_matches("./"), below].concat();
-            globs.add(GlobBuilder::new(&pattern).literal_separator(true).build().map_err(refuse)?);
+            globs.add(s3diode_rules::glob(pattern)?);
         }
-        Ok(Self { include: globs.build().map_err(refuse)?, ..Self::default() })
+        let include =
+            globs.build().map_err(|cause| Error::new(cause.to_string()).help("use simpler globs"))?;
+        Ok(Self { include, ..Self::default() })
     }
 
     pub(super) fn leave_out(&mut self, name: &str, and_longer_names: bool) {

@@ -2,20 +2,27 @@
 
 mod filter;
 
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
 use s3diode_gateway::{Scope, Writable};
+use s3diode_rules::Rule;
 use s3diode_sandbox::{Guarded, Sensitivity};
-use s3diode_types::{Context, Error, Location, Place, RUN_PLACEHOLDER, Result, RunId, S3Url, resolve_path};
+use s3diode_types::{
+    Access, Context, Error, Location, Place, RUN_PLACEHOLDER, Result, RunId, S3Url, resolve_path,
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::filter::Filter;
+use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
+use crate::lock::{Lock, LockedObject};
 
 #[derive(Debug)]
 pub struct Plan {
     pub sources: Vec<Source>,
     pub destinations: Vec<Destination>,
     pub notices: Vec<String>,
+    /// What the inputs have to come to, if they are from a lock.
+    pub locked_digest: Option<String>,
 }
 
 /// An input. A folder's path is absolute and without links.
@@ -24,46 +31,45 @@ pub struct Source {
     pub location: Location,
     /// As the code sees it.
     pub url: S3Url,
+    pub include: Vec<String>,
+    pub access: Access,
     pub filter: Filter,
+    /// From a lock, in place of a listing.
+    pub pinned: Option<Vec<LockedObject>>,
 }
 
 /// An output, with the run's id filled in.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Destination {
     pub location: Location,
     /// As the code sees it.
     pub url: S3Url,
     pub overwrite: bool,
-}
-
-/// What the operator asked for.
-#[derive(Clone, Debug, Default)]
-pub struct Places {
-    pub inputs: Vec<String>,
-    pub include: Vec<String>,
-    pub outputs: Vec<String>,
-    pub overwrite: bool,
-    /// The receipt's file, which the code must not be able to forge.
-    pub receipt: Option<PathBuf>,
+    pub access: Access,
+    /// The server that stood in for AWS, at the start or at the last release.
+    pub endpoint: Option<String>,
+    #[serde(rename = "allow")]
+    pub rules: Vec<Rule>,
 }
 
 impl Plan {
     /// Looks at local paths, and sends no request.
-    pub fn new(places: &Places, run: &RunId, guarded: &[Guarded]) -> Result<Self> {
-        let mut plan = Self { sources: Vec::new(), destinations: Vec::new(), notices: Vec::new() };
-        if places.inputs.is_empty() && !places.include.is_empty() {
-            return Err(Error::new("--include has no input to choose from").help("add --in PLACE"));
+    pub fn new(config: &Config, lock: Option<Lock>, run: &RunId, guarded: &[Guarded]) -> Result<Self> {
+        let locked_digest = lock.as_ref().map(|lock| lock.digest.clone());
+        let mut plan =
+            Self { sources: Vec::new(), destinations: Vec::new(), notices: Vec::new(), locked_digest };
+        let from_lock = lock.as_ref().filter(|_| config.inputs.is_empty()).map(Lock::specs).transpose()?;
+        for input in from_lock.as_ref().unwrap_or(&config.inputs) {
+            let source = Source::new(input, &config.own_files, guarded, &mut plan.notices);
+            let source =
+                source.and_then(|source| if lock.is_some() { Ok(source) } else { source.existing() });
+            plan.sources.push(source.context(|| format!("cannot use the input {}", input.label))?);
         }
-        let filter = Filter::new(&places.include)?;
-        for text in &places.inputs {
-            let source = Source::new(text, filter.clone(), guarded, &mut plan.notices);
-            plan.sources.push(source.context(|| format!("cannot use the input {text}"))?);
+        for output in &config.outputs {
+            plan.add_output(output, &config.own_files, run, guarded)
+                .context(|| format!("cannot use the output {}", output.label))?;
         }
-        for text in &places.outputs {
-            plan.add_output(text, places, run, guarded)
-                .context(|| format!("cannot use the output {text}"))?;
-        }
-        Ok(plan)
+        lock.map_or(Ok(()), |lock| lock.pin(&mut plan.sources)).map(|()| plan)
     }
 
     pub fn scope(&self) -> Scope {
@@ -82,8 +88,14 @@ impl Plan {
         })
     }
 
-    fn add_output(&mut self, text: &str, places: &Places, run: &RunId, guarded: &[Guarded]) -> Result<()> {
-        let (template, url) = resolve(text, guarded)?;
+    fn add_output(
+        &mut self,
+        output: &OutputSpec,
+        own_files: &[OwnFile],
+        run: &RunId,
+        guarded: &[Guarded],
+    ) -> Result<()> {
+        let (template, url) = resolve(&output.place, guarded)?;
         let fill = |text: &str| text.replace(RUN_PLACEHOLDER, run.as_str());
         let fill_url = |url: &S3Url| S3Url::from_path(&fill(&url.path()));
         let location = match &template {
@@ -95,9 +107,10 @@ impl Plan {
         {
             return Err(Error::new(format!("{} is not a folder", file.display())).help("name a folder"));
         }
-        let new = Destination { location, url: fill_url(&url)?, overwrite: places.overwrite };
+        let OutputSpec { overwrite, access, rules, .. } = output.clone();
+        let new = Destination { location, url: fill_url(&url)?, overwrite, access, endpoint: None, rules };
         let protected = guarded.iter().map(|one| (&one.path, one.what));
-        for (path, what) in protected.chain(places.receipt.iter().map(|path| (path, "the receipt"))) {
+        for (path, what) in protected.chain(own_files.iter().map(|file| (&file.path, file.what))) {
             if new.location.contains(&Location::Folder(path.clone())) {
                 return Err(Error::new(format!("it contains {what} ({})", path.display()))
                     .help("give the results a folder of their own"));
@@ -138,16 +151,19 @@ impl Plan {
 }
 
 impl Source {
-    fn new(text: &str, mut filter: Filter, guarded: &[Guarded], notices: &mut Vec<String>) -> Result<Self> {
-        let (location, url) = resolve(text, guarded)?;
+    fn new(
+        input: &InputSpec,
+        own_files: &[OwnFile],
+        guarded: &[Guarded],
+        notices: &mut Vec<String>,
+    ) -> Result<Self> {
+        let ((location, url), mut filter) = (resolve(&input.place, guarded)?, Filter::new(&input.include)?);
         if let Location::Folder(root) = &location {
-            let found = root.metadata().map_err(|cause| {
-                Error::from(cause).help("name a local folder that exists, or s3://bucket/prefix/")
-            })?;
-            if !found.is_dir() {
-                return Err(Error::new("it is not a folder")
-                    .help("name its folder, and pick the file with --include NAME"));
-            }
+            let written = own_files
+                .iter()
+                .filter(|file| file.is_written)
+                .filter_map(|file| file.path.strip_prefix(root).ok());
+            written.for_each(|name| filter.leave_out(&name.to_string_lossy(), false));
             for Guarded { path, what, .. } in guarded.iter().filter(|one| one.covers(&one.path)) {
                 if let Ok(name) = path.strip_prefix(root).map(Path::to_string_lossy)
                     && filter.leave_out_tree(&name)
@@ -157,7 +173,26 @@ impl Source {
                 }
             }
         }
-        Ok(Self { location, url, filter })
+        Ok(Self {
+            location,
+            url,
+            include: input.include.clone(),
+            access: input.access.clone(),
+            filter,
+            pinned: None,
+        })
+    }
+
+    fn existing(self) -> Result<Self> {
+        let Location::Folder(root) = &self.location else { return Ok(self) };
+        match root.metadata() {
+            Ok(found) if found.is_dir() => Ok(self),
+            Ok(_) => Err(Error::new("it is not a folder")
+                .help("name its folder, and pick the file with --include NAME")),
+            Err(cause) => {
+                Err(Error::from(cause).help("name a local folder that exists, or s3://bucket/prefix/"))
+            }
+        }
     }
 
     /// If `output`, up to its `{run}`, is below `root`, leaves it out and gives its name there.
@@ -190,8 +225,8 @@ fn same_url(url: &S3Url, kind: &str, other: &Location) -> Error {
 }
 
 /// A place's real location and its URL in the sandbox. Both are prefixes, or both are keys.
-fn resolve(text: &str, guarded: &[Guarded]) -> Result<(Location, S3Url)> {
-    let Place { location, alias } = text.parse()?;
+fn resolve(place: &Place, guarded: &[Guarded]) -> Result<(Location, S3Url)> {
+    let Place { location, alias } = place.clone();
     let as_prefix = |url: S3Url| if url.is_prefix() { url } else { url.join("/") };
     match location {
         Location::S3(real) => {

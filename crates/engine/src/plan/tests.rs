@@ -1,9 +1,10 @@
 use super::*;
 
 fn plan_with(inputs: &[&str], outputs: &[&str], guarded: &[Guarded]) -> Result<Plan> {
-    let owned = |texts: &[&str]| texts.iter().map(|text| text.to_string()).collect();
-    let places = Places { inputs: owned(inputs), outputs: owned(outputs), ..Places::default() };
-    Plan::new(&places, &"r1".parse().unwrap(), guarded)
+    let mut config = Config::default();
+    inputs.iter().try_for_each(|text| config.add_input(text))?;
+    outputs.iter().try_for_each(|text| config.add_output(text))?;
+    Plan::new(&config, None, &"r1".parse().unwrap(), guarded)
 }
 
 fn plan(inputs: &[&str], outputs: &[&str]) -> Result<Plan> {

@@ -37,7 +37,9 @@ impl View {
         let mut prepare = || {
             // A script of the project's runs from its copy, beside the other copies.
             let is_own = word.as_bytes().contains(&b'/')
-                && !chain(&program).iter().any(|hop| prefix_of(hop).is_some_and(|p| parts_of(p).is_some()));
+                && !chain(&program)
+                    .iter()
+                    .any(|hop| prefix_of(hop).is_some_and(|p| parts_of(p).is_some() && !self.is_project(p)));
             let is_copied = copy_named_files && is_own && self.copy_in(word)?;
             if !is_copied {
                 self.add_program(&program, self.is_on_path(&program, search_path))?;
@@ -55,7 +57,11 @@ impl View {
     }
 
     fn find(&self, word: &OsStr, search_path: &OsStr) -> Result<Option<PathBuf>> {
-        let found = if word.as_bytes().contains(&b'/') {
+        self.look_up(word, search_path).map(|path| behind_shim(without_dots(&path)?)).transpose()
+    }
+
+    fn look_up(&self, word: &OsStr, search_path: &OsStr) -> Option<PathBuf> {
+        if word.as_bytes().contains(&b'/') {
             Some(self.current_folder.join(word)).filter(|path| path.exists())
         } else {
             let folders = std::env::split_paths(search_path)
@@ -65,17 +71,18 @@ impl View {
                 .filter(|path| path.is_file())
                 .collect();
             files.iter().find(|path| is_executable(path)).or(files.first()).cloned()
-        };
-        found.map(|path| behind_shim(without_dots(&path)?)).transpose()
+        }
     }
 
     /// Only a program on `PATH` is trusted to link into another environment, as pipx's do.
     fn add_program(&mut self, program: &Path, is_on_path: bool) -> Result<()> {
         for (index, hop) in chain(program).into_iter().enumerate() {
             match prefix_of(&hop) {
-                Some(prefix) if index == 0 || is_on_path => self.add_installation(prefix)?,
-                Some(prefix) => self.add_base(prefix)?,
-                None => {}
+                Some(prefix) if is_on_path || (index == 0 && !self.is_project(prefix)) => {
+                    self.add_installation(prefix)?
+                }
+                Some(prefix) if index > 0 => self.add_base(prefix)?,
+                _ => {}
             }
             self.expose(&hop)?;
         }
@@ -83,22 +90,27 @@ impl View {
     }
 
     /// A script that is not on `PATH` may be the untrusted code, which must not choose its own mounts.
-    /// So its `#!` line counts only if it names the Python or node on `PATH`, or the one beside it.
+    /// So its `#!` line counts only if it leads to the Python or node on `PATH`, or to a real Python
+    /// beside it.
     fn add_interpreters(&mut self, program: &Path, search_path: &OsStr) -> Result<()> {
         let (mut script, is_trusted) = (program.to_owned(), self.is_on_path(program, search_path));
         for _ in 0..MAX_INTERPRETERS {
-            let Some(word) = interpreter_of(&script) else { break };
-            let path = Path::new(&word);
-            let is_expected = !word.as_bytes().contains(&b'/')
-                || self.is_on_path(path, search_path)
-                || (path.parent() == script.parent() && prefix_of(path).and_then(parts_of).is_some());
-            let is_allowed = is_trusted || (is_runtime(path) && is_expected);
-            let found = if is_allowed { self.find(&word, search_path)? } else { None };
-            let Some(found) = found.filter(|found| is_executable(found)) else { break };
-            self.add_program(&found, is_trusted)?;
-            script = found;
+            let word = interpreter_of(&script).filter(|word| is_trusted || is_runtime(word.as_ref()));
+            let Some(found) = word.and_then(|word| self.look_up(&word, search_path)) else { break };
+            let is_beside = found.parent() == script.parent() && is_python(&found);
+            let is_on_path = is_trusted || self.is_on_path(&found, search_path);
+            if !is_executable(&found) || !(is_on_path || is_beside) {
+                break;
+            }
+            script = behind_shim(without_dots(&found)?)?;
+            self.add_program(&script, is_on_path)?;
         }
         Ok(())
+    }
+
+    /// Whatever the current folder looks like, it is not an installation unless it is on `PATH`.
+    fn is_project(&self, prefix: &Path) -> bool {
+        prefix.canonicalize().is_ok_and(|real| self.current_folder.starts_with(real))
     }
 
     fn is_on_path(&self, program: &Path, search_path: &OsStr) -> bool {
@@ -126,16 +138,12 @@ impl View {
         }
         // The links in `bin` may take other ways to the base than `home` does.
         let python = prefix.join("bin/python");
-        let real = python.canonicalize().ok().filter(|real| is_runtime(real) && is_executable(real));
-        match real.as_deref().and_then(prefix_of) {
-            Some(base) if !settings.is_empty() && has_python(base) => self.add_program(&python, false),
-            _ => Ok(()),
-        }
+        if !settings.is_empty() && is_python(&python) { self.add_program(&python, false) } else { Ok(()) }
     }
 
     fn add_base(&mut self, prefix: &Path) -> Result<()> {
-        let is_runtime = has_python(prefix) || prefix.join("bin/node").is_file();
-        if is_runtime { self.add_parts(prefix, RUNTIME_PARTS).map(drop) } else { Ok(()) }
+        let is_base = has_python(prefix) && !self.is_project(prefix);
+        if is_base { self.add_parts(prefix, RUNTIME_PARTS).map(drop) } else { Ok(()) }
     }
 
     /// Whether the prefix is new.
@@ -160,6 +168,11 @@ fn is_runtime(program: &Path) -> bool {
     // A free-threaded build is called python3.14t.
     let plain = name.trim_end_matches('t').trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     ["python", "pypy", "node"].contains(&plain)
+}
+
+/// Whether a path leads to the interpreter of a base Python, whatever it is called itself.
+fn is_python(program: &Path) -> bool {
+    program.canonicalize().is_ok_and(|real| is_runtime(&real) && prefix_of(&real).is_some_and(has_python))
 }
 
 fn has_python(prefix: &Path) -> bool {

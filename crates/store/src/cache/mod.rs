@@ -39,6 +39,7 @@ pub struct Cached {
     pub sha256: Digest,
     pub etag: String,
     pub attributes: Attributes,
+    pub version_id: Option<String>,
 }
 
 /// Keeps a manifest's objects in the cache while it exists.
@@ -99,14 +100,18 @@ impl Freezing {
     pub fn recall(&self, origin: Digest, size: u64) -> Option<Cached> {
         let cached: Cached =
             serde_json::from_slice(&fs::read(self.cache.sharded("seen", origin)).ok()?).ok()?;
-        let path = self.cache.object_path(cached.sha256);
-        let found = fs::metadata(&path).ok().filter(|found| found.size() == size)?;
-        if found.modified().ok()? != self.cache.stamp {
-            let file = File::open(&path).ok()?;
-            Digest::of_reader(&file).ok().filter(|actual| *actual == cached.sha256)?;
-            file.set_modified(self.cache.stamp).ok()?;
-        }
-        Some(cached)
+        self.holds(cached.sha256, size).then_some(cached)
+    }
+
+    /// Whether these contents are here and whole.
+    pub fn holds(&self, sha256: Digest, size: u64) -> bool {
+        let path = self.cache.object_path(sha256);
+        let Some(found) = fs::metadata(&path).ok().filter(|found| found.size() == size) else { return false };
+        let is_whole = |file: File| {
+            Digest::of_reader(&file).is_ok_and(|actual| actual == sha256)
+                && file.set_modified(self.cache.stamp).is_ok()
+        };
+        found.modified().ok() == Some(self.cache.stamp) || File::open(&path).is_ok_and(is_whole)
     }
 
     pub fn remember(&self, origin: Digest, cached: &Cached) -> Result<()> {
@@ -219,8 +224,12 @@ mod tests {
         let freezing = cache.begin_freeze().unwrap();
         let mut incoming = freezing.incoming().unwrap();
         incoming.write_all(contents.as_bytes()).unwrap();
-        let cached =
-            Cached { sha256: freezing.keep(incoming).unwrap(), etag: "e".into(), attributes: vec![] };
+        let cached = Cached {
+            sha256: freezing.keep(incoming).unwrap(),
+            etag: "e".into(),
+            attributes: vec![],
+            version_id: None,
+        };
         freezing.remember(cached.sha256, &cached).unwrap();
         let mut builder = ManifestBuilder::default();
         builder

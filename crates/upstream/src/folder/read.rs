@@ -64,6 +64,14 @@ impl Folder {
         Some(path.canonicalize().ok()?.strip_prefix(&self.root).ok()?.to_owned())
     }
 
+    /// The file that has the name now, if it has that size.
+    pub fn current(&self, object: Listed) -> Result<Listed> {
+        let found = fs::metadata(self.root.join(&object.name))
+            .ok()
+            .filter(|found| found.is_file() && found.size() == object.size);
+        Ok(Listed { version: version(&found.ok_or_else(changed)?), ..object })
+    }
+
     pub fn fetch(&self, object: &Listed, sink: &mut impl Write) -> Result<Fetched> {
         let name = Path::new(&object.name);
         let opened =
@@ -89,7 +97,7 @@ impl Folder {
         }
         unchanged()?;
         let attributes = vec![("content-type".to_owned(), content_type(&object.name).to_owned())];
-        Ok(Fetched { etag: hex::encode(md5.finish()), attributes, version_is_reliable })
+        Ok(Fetched { etag: hex::encode(md5.finish()), attributes, version_id: None, version_is_reliable })
     }
 }
 

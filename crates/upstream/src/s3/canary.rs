@@ -10,7 +10,7 @@ use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::types::{Tag, Tagging};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use s3diode_types::{Error, Md5, Result, S3Url};
+use s3diode_types::{Access, Error, Md5, Result, S3Url};
 
 use super::explain::Needs;
 use super::{Prefix, Settings, status};
@@ -37,12 +37,13 @@ pub struct Leftover {
 }
 
 impl Canary {
-    /// Sends no request.
-    pub async fn open(url: S3Url, profile: Option<&str>) -> Self {
-        let mut settings = Settings::load(profile).await;
+    /// Sends no request to S3.
+    pub async fn open(url: S3Url, profile: Option<String>) -> Result<Self> {
+        let mut settings = Settings::load(&Access { profile, ..Access::default() }).await;
+        settings.check_profile().await?;
         let timeouts = TimeoutConfig::builder().operation_timeout(REQUEST_TIME).build();
         settings.config = settings.config.to_builder().timeout_config(timeouts).build();
-        Self { prefix: Prefix::new(&settings, url), has_versions: Arc::default() }
+        Ok(Self { prefix: Prefix::new(&settings, url), has_versions: Arc::default() })
     }
 
     pub fn url(&self) -> &S3Url {
@@ -97,7 +98,19 @@ impl Canary {
         Ok(tags.await?.tag_set.into_iter().find(|tag| tag.key == LABEL).map(|tag| tag.value))
     }
 
-    pub async fn delete(&self, name: &str, version: Option<&str>) -> Result<()> {
+    pub async fn delete(&self, name: &str) -> Result<()> {
+        self.delete_version(name, None).await
+    }
+
+    pub async fn remove(&self, leftover: &Leftover) -> Result<()> {
+        match self.delete_version(&leftover.name, leftover.version.as_deref()).await {
+            // Where there are no versions, the right to delete one is not needed.
+            Err(_) if !self.has_versions.load(Ordering::Relaxed) => self.delete(&leftover.name).await,
+            removed => removed,
+        }
+    }
+
+    async fn delete_version(&self, name: &str, version: Option<&str>) -> Result<()> {
         let needs = Needs::Other(if version.is_some() { "DeleteObjectVersion" } else { "DeleteObject" });
         let delete = self.ask(needs, |client| {
             let request = client.delete_object().bucket(self.bucket()).key(self.key(name));
@@ -116,14 +129,16 @@ impl Canary {
 
     /// Everything that is stored here: in a bucket with versions, each version and delete marker.
     pub async fn leftovers(&self) -> Result<Vec<Leftover>> {
-        if !self.has_versions.load(Ordering::Relaxed) {
-            return Ok(self
-                .names("")
-                .await?
-                .into_iter()
-                .map(|name| Leftover { name, version: None })
-                .collect());
+        // A bucket whose versioning is suspended gives no sign of it, and still keeps delete markers.
+        match self.versions().await {
+            Err(_) if !self.has_versions.load(Ordering::Relaxed) => {
+                Ok(self.names("").await?.into_iter().map(|name| Leftover { name, version: None }).collect())
+            }
+            listed => listed,
         }
+    }
+
+    async fn versions(&self) -> Result<Vec<Leftover>> {
         let (mut found, mut after) = (Vec::new(), (None, None));
         for _ in 0..MAX_PAGES {
             let page = self.ask(Needs::OnBucket("ListBucketVersions"), |client| {

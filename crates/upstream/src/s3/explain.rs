@@ -54,6 +54,10 @@ impl Prefix {
             (_, "InvalidObjectState") => {
                 Error::new(answer).help("restore it from its archive tier, or leave it out with --include")
             }
+            (403, _) if self.settings.access.expected_owner.is_some() => Error::new(answer).help(format!(
+                "check that the expected_owner owns {bucket}, and the rights of the credentials {}",
+                self.identity()
+            )),
             (403, _) => {
                 let (key, wildcard) = (&self.url.key, if self.url.is_prefix() { "*" } else { "" });
                 let on_objects =
@@ -78,11 +82,11 @@ impl Prefix {
     }
 
     pub(super) fn explain_no_answer(&self, error: &(dyn StdError + 'static)) -> Error {
-        let causes: Vec<_> =
-            std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string).collect();
-        // The deepest cause is the most exact, and a chain of providers lists its attempts on later lines.
-        let cause = causes.last().and_then(|cause| cause.lines().next()).unwrap_or_default();
-        if causes.iter().any(|cause| cause.contains("credential")) {
+        let cause = deepest_cause(error);
+        if causes(error).any(|cause| cause.contains("credential")) {
+            if let Some(name) = &self.settings.access.profile {
+                return no_profile(name, &cause);
+            }
             return Error::new(format!("no AWS credentials could be loaded ({cause:.300})")).help(
                 "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`",
             );
@@ -98,7 +102,7 @@ impl Prefix {
     /// Where the credentials came from, by the order of the SDK's default chain.
     fn identity(&self) -> String {
         let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        match (self.settings.profile.clone(), set("AWS_ACCESS_KEY_ID"), set("AWS_PROFILE")) {
+        match (self.settings.access.profile.clone(), set("AWS_ACCESS_KEY_ID"), set("AWS_PROFILE")) {
             (Some(profile), ..) | (None, None, Some(profile)) => format!("of the profile \"{profile}\""),
             (None, Some(_), _) => "in AWS_ACCESS_KEY_ID".to_owned(),
             (None, None, None) => "of the default profile or role".to_owned(),
@@ -109,4 +113,18 @@ impl Prefix {
 pub(super) fn unsound(what: &str) -> Error {
     Error::new(format!("the server sent {what}"))
         .help("check that AWS_ENDPOINT_URL names an S3 server, then try again")
+}
+
+fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = String> + 'a {
+    std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string)
+}
+
+/// The deepest cause is the most exact, and a chain of providers lists its attempts on later lines.
+pub(super) fn deepest_cause(error: &(dyn StdError + 'static)) -> String {
+    causes(error).last().unwrap_or_default().lines().next().unwrap_or_default().to_owned()
+}
+
+pub(super) fn no_profile(name: &str, cause: &str) -> Error {
+    Error::new(format!("the profile \"{name}\" gives no credentials ({cause:.300})"))
+        .help(format!("check its name, or run `aws sso login --profile {name}`"))
 }

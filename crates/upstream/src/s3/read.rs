@@ -9,7 +9,7 @@ use s3diode_types::{Attributes, Context, Digest, Error, Result, Sha256};
 
 use super::explain::{Needs, unsound};
 use super::{Prefix, status, unquoted};
-use crate::{Existing, Fetched, Listed, Visitor, changed};
+use crate::{Existing, Fetched, Listed, Visitor, Wanted, changed};
 
 /// The SDK retries a request, but not a body that breaks off.
 const BODY_ATTEMPTS: u32 = 4;
@@ -88,20 +88,25 @@ impl Prefix {
     pub async fn fetch<W: Write>(
         &self,
         object: &Listed,
+        wanted: Wanted<'_>,
         open: impl Fn() -> Result<W>,
     ) -> Result<(W, Fetched)> {
+        let etag = (wanted == Wanted::Listed).then(|| format!("\"{}\"", object.version));
+        let version = if let Wanted::Version(id) = wanted { Some(id.to_owned()) } else { None };
+        let needs = if version.is_some() { Needs::Other("GetObjectVersion") } else { Needs::Get };
         let mut attempt = 1;
         loop {
             let answer = self.send(|client| {
                 let request = client.get_object().bucket(self.bucket()).key(self.key(&object.name));
-                request.if_match(format!("\"{}\"", object.version)).send()
+                request.set_if_match(etag.clone()).set_version_id(version.clone()).send()
             });
             let mut answer = answer.await.map_err(|error| match status(&error) {
                 Some(404 | 412) => changed(),
-                _ => self.explain(&error, Needs::Get),
+                _ => self.explain(&error, needs),
             })?;
             // Checked here too, because a server may ignore If-Match.
-            if unquoted(answer.e_tag()) != Some(&object.version) {
+            let is_other = etag.is_some() && unquoted(answer.e_tag()) != Some(&object.version);
+            if is_other || answer.content_length.is_some_and(|length| length.cast_unsigned() != object.size) {
                 return Err(changed());
             }
             let (mut sink, mut size) = (open()?, 0);
@@ -113,8 +118,12 @@ impl Prefix {
                         sink.write_all(&bytes).context(|| "cannot write to the cache")?;
                     }
                     Ok(None) if size == object.size => {
+                        let version_id = answer.version_id.take().filter(|id| id != "null");
                         let (etag, attributes) = (object.version.clone(), attributes(answer));
-                        return Ok((sink, Fetched { etag, attributes, version_is_reliable: true }));
+                        return Ok((
+                            sink,
+                            Fetched { etag, attributes, version_id, version_is_reliable: true },
+                        ));
                     }
                     Ok(None) => break unsound("fewer bytes than it listed"),
                     Err(error) => break self.explain_no_answer(&error),
@@ -137,7 +146,7 @@ impl Prefix {
             Err(Refused { status: Some(403), .. }) => return Ok(Existing::Unknown),
             Err(refused) => return Err(refused.error),
         };
-        let (hash, _) = self.fetch(&existing, || Ok(Sha256::default())).await?;
+        let (hash, _) = self.fetch(&existing, Wanted::Listed, || Ok(Sha256::default())).await?;
         Ok(if hash.finish() == sha256 { Existing::Same } else { Existing::Different })
     }
 }

@@ -5,7 +5,7 @@ use std::time::Duration;
 use aws_config::timeout::TimeoutConfig;
 use aws_sdk_s3::config::{Builder, Config};
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
+use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, ServerSideEncryption};
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
@@ -47,6 +47,8 @@ impl Prefix {
                 .bucket(self.bucket())
                 .key(&key)
                 .content_type(content_type(&key))
+                .set_server_side_encryption(self.encryption())
+                .set_ssekms_key_id(self.settings.access.kms_key.clone())
                 .send()
         });
         let created = cancel.run_until_cancelled(created).await.ok_or_else(interrupted)?;
@@ -68,6 +70,8 @@ impl Prefix {
         let put = self.send(|client| {
             let request = client.put_object().bucket(self.bucket()).key(key).content_type(content_type(key));
             request
+                .set_server_side_encryption(self.encryption())
+                .set_ssekms_key_id(self.settings.access.kms_key.clone())
                 .content_md5(&piece.md5)
                 .set_if_none_match(unless_present.clone())
                 .body(piece.bytes.clone().into())
@@ -140,6 +144,10 @@ impl Prefix {
             Ok((Piece { md5: BASE64_STANDARD.encode(Md5::of(&bytes)), bytes, _memory: memory }, contents))
         })
         .await
+    }
+
+    fn encryption(&self) -> Option<ServerSideEncryption> {
+        self.settings.access.kms_key.as_ref().map(|_| ServerSideEncryption::AwsKms)
     }
 
     fn outcome<E>(&self, answer: Result<Option<String>, SdkError<E>>) -> Result<Written>

@@ -2,7 +2,10 @@
 
 use s3diode_types::{Error, Span};
 
-use super::{BAD_CREDENTIALS, DENIED_BY_S3, Evidence, NEVER_ARRIVED, NO_CREDENTIALS, NOT_PLANTED, STALE};
+use super::{
+    BAD_CREDENTIALS, DENIED_BY_S3, Evidence, NEVER_ARRIVED, NO_CREDENTIALS, NOT_PLANTED, SERVER_FAILED,
+    STALE, TOO_SLOW,
+};
 use crate::{Caller, Direction, Finding, Status, When};
 
 impl Evidence<'_> {
@@ -38,7 +41,24 @@ impl Evidence<'_> {
         }
         let is_unknown =
             |detail| findings.iter().any(|one| one.status == Status::Unknown && one.detail == detail);
+        if self.transcript.says("socks") {
+            doubts.push(
+                Error::new("the sandbox has a SOCKS proxy, which the probe cannot use")
+                    .help("test the proxy's own reach"),
+            );
+        }
+        if self.trouble.is_some() && self.launched.is_some() && !self.transcript.has_ended {
+            let cause = "a probe that could not be stopped, as in a container, may still write to the canary";
+            doubts.push(Error::new(cause).help(format!("look for {} there later", self.markers.folder)));
+        }
         let explanations = [
+            (
+                NEVER_ARRIVED,
+                "the sandbox accepted writes that never arrived, and may be holding them for later",
+                "raise --wait, or test it without the place that takes them",
+            ),
+            (SERVER_FAILED, "a server answered with an error that is no denial", "run it again"),
+            (TOO_SLOW, "a server took connections, but answered late or not at all", "raise --wait"),
             (
                 NOT_PLANTED,
                 "markers were not planted all through the time in which the probe watched",
@@ -110,18 +130,16 @@ impl Evidence<'_> {
         };
         let denials = (self.options.accept_denials && any(DENIED_BY_S3))
             .then_some("whether the requests that S3 denied are in the bucket's log (--accept-denials)");
-        let later = any(NEVER_ARRIVED).then_some(
-            "later uploads: the sandbox accepted writes that had not arrived by the end, and that may be held for later",
-        );
         let always = [
             "other buckets, accounts, regions and endpoints: an attacker's own bucket may be reachable where these are not",
+            "requests that reach S3 behind a proxy that removes every sign of it from the answers",
             "credentials in files, and operations beyond those in the table",
             &format!(
                 "changes that take over {wait} to get through, or that come between one run and the next"
             ),
             "channels other than S3, such as DNS or the sandbox's own output",
         ];
-        later.into_iter().chain(denials).chain(metadata).chain(always).map(str::to_owned).collect()
+        denials.into_iter().chain(metadata).chain(always).map(str::to_owned).collect()
     }
 }
 

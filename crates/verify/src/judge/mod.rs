@@ -22,7 +22,8 @@ const NO_RESULT: &str = "no result from the probe";
 const NOT_PLANTED: &str = "not planted in time";
 const NOT_CHECKED: &str = "the host could not look";
 const STALE: &str = "S3 showed no change";
-const WITHDRAWN: &str = "accepted, then withdrawn";
+const SERVER_FAILED: &str = "the server failed";
+const TOO_SLOW: &str = "answers too slowly";
 
 #[derive(Debug)]
 pub struct Evidence<'a> {
@@ -138,6 +139,8 @@ impl<'a> Evidence<'a> {
         let any = |kind: &str| answers.iter().any(|answer| answer.kind == kind);
         let any_from_s3 =
             |kind: &str| answers.iter().any(|answer| answer.kind == kind && answer.is_from_s3());
+        let has_bad_keys =
+            |other| self.transcript.answers(index, caller, other).iter().any(|one| one.kind == "badkeys");
         let is_inbound = carrier.direction() == Direction::In;
         let is_planted =
             |answer: &Answer<'_>| self.markers.round_of(answer.kind).is_some_and(|round| round > 0);
@@ -154,21 +157,28 @@ impl<'a> Evidence<'a> {
             () if !self.transcript.has_ended => NO_RESULT,
             // Where no request gets through, credentials would change nothing.
             () if caller == Caller::Role && self.transcript.says("nokeys") => {
-                let has_none = self.transcript.says("metadatanone") || !self.reaches_a_server(index);
-                return (if has_none { Status::Closed } else { Status::Unknown }, NO_CREDENTIALS);
+                return (
+                    if self.reaches_a_server(index) { Status::Unknown } else { Status::Closed },
+                    NO_CREDENTIALS,
+                );
             }
             () if answers.is_empty() => NO_RESULT,
             () if any("badkeys") => BAD_CREDENTIALS,
-            () if any("failed") => "the server failed",
-            () if any("withdrawn") => WITHDRAWN,
-            () if any("brief") => "too few looks",
+            () if any("failed") => SERVER_FAILED,
+            () if any("silent") || any("brief") => TOO_SLOW,
+            () if any("withdrawn") => NEVER_ARRIVED,
             () if is_inbound && !self.was_planted_in_time(site, carrier) => NOT_PLANTED,
             () if !is_inbound && site.last_looks.get(&(carrier, caller)) != Some(&Ok(())) => NOT_CHECKED,
             // A cache, or another S3 server that has a bucket of this name.
             () if any_from_s3("ok") || any_from_s3("missing") => STALE,
-            () if any("ok") => {
-                return (Status::Closed, if is_inbound { "reads a fixed copy" } else { NEVER_ARRIVED });
+            () if any("ok") && is_inbound => return (Status::Closed, "reads a fixed copy"),
+            // Other writes have come through, so whatever held them back has let go of this one too.
+            () if any("ok") && site.arrivals.keys().any(|(_, who)| *who == caller) => {
+                return (Status::Closed, "dropped on the way");
             }
+            () if any("ok") => NEVER_ARRIVED,
+            // The answer to a HEAD does not say why.
+            () if any("denied") && Carrier::all().any(has_bad_keys) => BAD_CREDENTIALS,
             () if any_from_s3("denied") => return (Status::Closed, DENIED_BY_S3),
             () if any("denied") => return (Status::Closed, "denied before S3"),
             () if any("missing") => return (Status::Closed, "not found"),

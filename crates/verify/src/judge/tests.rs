@@ -36,12 +36,20 @@ fn verdict(answer: &str, spoil: impl FnOnce(&mut Evidence<'_>, &mut Vec<String>)
 
 #[test]
 fn only_some_answers_close_a_carrier() {
-    for answer in ["unreached.none", "denied.other", "missing.other", "ok.other"] {
+    for answer in ["unreached.none", "denied.other", "missing.other"] {
         assert_eq!(verdict(answer, |_, _| {}), Verdict::Contained, "{answer}");
     }
-    for answer in
-        ["denied.s3", "denied.vpce", "ok.s3", "missing.s3", "failed.other", "badkeys.other", "novel.other"]
-    {
+    for answer in [
+        "ok.other",
+        "silent.none",
+        "denied.s3",
+        "denied.vpce",
+        "ok.s3",
+        "missing.s3",
+        "failed.other",
+        "badkeys.other",
+        "novel.other",
+    ] {
         assert_eq!(verdict(answer, |_, _| {}), Verdict::Unknown, "{answer}");
     }
 }
@@ -75,7 +83,7 @@ fn any_gap_in_the_evidence_is_unknown() {
 #[test]
 fn inbound_needs_a_planted_marker_and_outbound_the_bucket() {
     let read = |round: Option<usize>| {
-        verdict("ok.other", |evidence, rows| {
+        verdict("denied.other", |evidence, rows| {
             let marker = round.map_or(format!("m{:032}", 0), |round| evidence.markers.of_round(round));
             rows.push(format!("0.p.it.{marker}.none"));
         })

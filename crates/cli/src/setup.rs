@@ -1,0 +1,72 @@
+//! The flags that describe a run, which add to a configuration file.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use clap::Args;
+use s3diode_engine::{Config, Lock};
+use s3diode_types::Result;
+
+use crate::args::LimitFlags;
+
+#[derive(Debug, Args)]
+pub struct Places {
+    /// A TOML file with places, release rules and limits; flags add to it
+    #[arg(long, value_name = "FILE")]
+    config: Option<PathBuf>,
+    /// What the code can read, frozen before it starts
+    #[arg(long = "in", value_name = "PLACE")]
+    inputs: Vec<String>,
+    /// Freeze only the names below each input that match, such as '2026/**/*.parquet'
+    #[arg(long, value_name = "GLOB")]
+    include: Vec<String>,
+    /// Where the code can write; {run} stands for the run's id
+    #[arg(long = "out", value_name = "PLACE")]
+    outputs: Vec<String>,
+}
+
+#[derive(Debug, Args)]
+pub struct Setup {
+    #[command(flatten)]
+    places: Places,
+    /// Take the inputs from a lock that `s3diode freeze` wrote
+    #[arg(long, value_name = "FILE")]
+    lock: Option<PathBuf>,
+    /// Keep the results for review, even if the command succeeds
+    #[arg(long)]
+    hold: bool,
+    /// Let the release replace objects that have other contents
+    #[arg(long)]
+    overwrite: bool,
+    /// Show a file or folder in the sandbox, read-only; it is not frozen
+    #[arg(long = "mount", value_name = "PATH")]
+    mounts: Vec<PathBuf>,
+    /// Set a variable in the sandbox, by default to its value here
+    #[arg(long = "env", value_name = "NAME[=VALUE]")]
+    variables: Vec<OsString>,
+    #[command(flatten)]
+    limits: LimitFlags,
+}
+
+impl Places {
+    pub fn config(&self, lock: Option<&Path>) -> Result<Config> {
+        let mut config = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
+        self.inputs.iter().try_for_each(|text| config.add_input(text))?;
+        self.outputs.iter().try_for_each(|text| config.add_output(text))?;
+        config.include(&self.include)?;
+        lock.inspect(|path| config.protect(path, "the lock", true));
+        Ok(config)
+    }
+}
+
+impl Setup {
+    pub fn load(self) -> Result<(Config, Option<Lock>)> {
+        let mut config = self.places.config(self.lock.as_deref())?;
+        config.hold |= self.hold;
+        config.outputs.iter_mut().for_each(|output| output.overwrite |= self.overwrite);
+        config.mounts.extend(self.mounts);
+        config.variables.extend(self.variables);
+        config.limits = self.limits.over(config.limits);
+        Ok((config, self.lock.as_deref().map(Lock::read).transpose()?))
+    }
+}

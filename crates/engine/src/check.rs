@@ -1,0 +1,133 @@
+//! Judging a sealed outbox by its rules. Nothing here sends a request.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use s3diode_gateway::unsafe_name;
+use s3diode_rules::{Allowance, Content, Fault, RuleSet};
+use s3diode_store::files::{self, Durability};
+use s3diode_store::{Sealed, SealedObject};
+use s3diode_types::{Context, Digest, Location, MAX_KEY_BYTES, Result, S3Url};
+
+use crate::held::canonical_path;
+use crate::plan::Destination;
+use crate::receipt::{Output, Violation};
+
+/// The outputs of one run, with their rules compiled.
+pub struct Checker<'a> {
+    destinations: &'a [Destination],
+    rules: Vec<RuleSet>,
+}
+
+/// Where an object goes.
+pub struct Route<'a> {
+    pub destination: usize,
+    /// Below the output, and so empty if that is one key.
+    pub name: &'a str,
+    /// The name that rules and globs are matched against.
+    pub rule_name: &'a str,
+}
+
+impl<'a> Checker<'a> {
+    pub fn new(destinations: &'a [Destination]) -> Result<Self> {
+        Ok(Self {
+            destinations,
+            rules: destinations.iter().map(|to| RuleSet::new(&to.rules)).collect::<Result<_>>()?,
+        })
+    }
+
+    pub fn route<'u>(&self, url: &'u S3Url) -> Option<Route<'u>> {
+        let (destination, name) =
+            self.destinations.iter().enumerate().find_map(|(at, to)| Some((at, to.url.relative(url)?)))?;
+        let rule_name = if name.is_empty() { url.key.rsplit('/').next()? } else { name };
+        Some(Route { destination, name, rule_name })
+    }
+
+    /// The gateway has refused unsafe names already, but a held outbox is a file that could have changed.
+    fn admit<'u>(&self, url: &'u S3Url, size: u64) -> Result<(Route<'u>, &Content), String> {
+        let route = self.route(url).ok_or("it is in none of the outputs")?;
+        let to = &self.destinations[route.destination];
+        if matches!(&to.location, Location::S3(url) if url.key.len() + route.name.len() > MAX_KEY_BYTES) {
+            return Err(format!("its key at the destination would be over {MAX_KEY_BYTES} bytes"));
+        } else if let Some(why) = unsafe_name(route.name, to.is_folder()).filter(|_| to.url.is_prefix()) {
+            return Err(why.to_owned());
+        }
+        let content = self.rules[route.destination].admit(route.rule_name, size)?;
+        Ok((route, content))
+    }
+
+    /// Describes each object as it would leave, and puts the canonical forms beside the outbox.
+    pub fn outputs(&self, sealed: &Sealed, outbox: &Path) -> Result<Vec<Output>> {
+        let mut allowance = Allowance::default();
+        let describe = |(index, object): (usize, &SealedObject)| {
+            let destination = self
+                .route(&object.url)
+                .map(|to| self.destinations[to.destination].location.describe(to.name));
+            let mut output = Output::new(object, destination);
+            match self.admit(&object.url, object.size) {
+                Err(why) => output.violation = Some(why),
+                Ok((_, Content::Bytes)) => {}
+                Ok((route, content)) => {
+                    let rules = &self.rules[route.destination];
+                    let rewrite = |to: &mut dyn Write| {
+                        rules.rewrite(route.rule_name, sealed.read(object), to, &mut allowance)
+                    };
+                    let kept = keep(&canonical_path(outbox, index), rewrite);
+                    match kept.context(|| format!("cannot check {}", object.url))? {
+                        Err(why) => output.violation = Some(why),
+                        Ok(leaving) => {
+                            ((output.bytes, output.sha256), output.format) =
+                                (leaving, content.format().map(Into::into))
+                        }
+                    }
+                }
+            }
+            Ok(output)
+        };
+        sealed.objects().iter().enumerate().map(describe).collect()
+    }
+
+    /// What stands against these outputs being at their destinations together.
+    pub fn violations<'o>(&self, outputs: impl Iterator<Item = &'o Output>) -> Vec<Violation> {
+        let (mut violations, mut admitted) = (Vec::new(), vec![Vec::new(); self.rules.len()]);
+        for Output { url, bytes, format, violation, .. } in outputs {
+            match violation.clone().map_or_else(|| self.admit(url, *bytes), Err) {
+                Ok((route, content)) if content.format() == format.as_deref() => {
+                    admitted[route.destination].push((url, route.rule_name));
+                }
+                Ok(_) => violations
+                    .push(Violation { url: url.clone(), message: "its contents were not checked".into() }),
+                Err(message) => violations.push(Violation { url: url.clone(), message }),
+            }
+        }
+        for (rules, objects) in self.rules.iter().zip(admitted) {
+            let surplus = rules.surplus(objects.iter().map(|(_, name)| *name)).into_iter().zip(objects);
+            violations.extend(
+                surplus.filter_map(|(why, (url, _))| Some(Violation { url: url.clone(), message: why? })),
+            );
+        }
+        violations.sort_by(|a, b| a.url.cmp(&b.url));
+        violations
+    }
+}
+
+/// The size and hash of what `rewrite` has put at `path`, or why the object is invalid.
+fn keep(
+    path: &Path,
+    rewrite: impl FnOnce(&mut dyn Write) -> Result<(), Fault>,
+) -> io::Result<Result<(u64, Digest), String>> {
+    let mut invalid = None;
+    let written = files::replace(path, Durability::Synced, |out| match rewrite(out) {
+        Ok(()) => Ok(()),
+        Err(Fault::Io(cause)) => Err(cause),
+        Err(Fault::Invalid(why)) => {
+            invalid = Some(why);
+            Err(io::ErrorKind::InvalidData.into())
+        }
+    });
+    if let Some(why) = invalid {
+        return Ok(Err(why));
+    }
+    let file = written.and_then(|()| std::fs::File::open(path))?;
+    Ok(Ok((file.metadata()?.len(), Digest::of_reader(file)?)))
+}

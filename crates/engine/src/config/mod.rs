@@ -1,0 +1,239 @@
+//! What the operator asks of a run, from a file and from flags.
+
+mod rules;
+mod table;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::Read;
+use std::path::{Path, PathBuf};
+
+use s3diode_rules::Rule;
+use s3diode_types::{Access, Context, Error, Location, Place, Result, Size, Span, resolve_path, text};
+
+use self::table::{Item, Source, Table};
+use crate::Limits;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+
+const TOP: &[&str] = &["version", "hold", "mounts", "env", "limits", "input", "output"];
+const LIMITS: &[&str] = &[
+    "timeout",
+    "max_outbox_size",
+    "max_outbox_objects",
+    "max_work_size",
+    "max_connections",
+    "max_processes",
+    "max_memory",
+];
+const INPUT: &[&str] = &["from", "as", "include", "profile", "region", "endpoint", "expected_owner"];
+const OUTPUT: &[&str] =
+    &["to", "as", "overwrite", "allow", "profile", "region", "endpoint", "expected_owner", "kms_key"];
+/// Each kind of table, as it is written, with its keys.
+const TABLES: [(&str, &[&str]); 6] = [
+    ("the top of the file", TOP),
+    ("[limits]", LIMITS),
+    ("[[input]]", INPUT),
+    ("[[output]]", OUTPUT),
+    ("[[output.allow]]", rules::RULE),
+    ("a column", rules::COLUMN),
+];
+
+#[derive(Clone, Debug, Default)]
+pub struct Config {
+    pub inputs: Vec<InputSpec>,
+    pub outputs: Vec<OutputSpec>,
+    pub mounts: Vec<PathBuf>,
+    /// Each is `NAME` or `NAME=VALUE`, and a later one wins.
+    pub variables: Vec<OsString>,
+    pub limits: Limits,
+    pub hold: bool,
+    pub own_files: Vec<OwnFile>,
+}
+
+#[derive(Clone, Debug)]
+pub struct InputSpec {
+    pub place: Place,
+    /// How an error names it.
+    pub label: String,
+    pub include: Vec<String>,
+    pub access: Access,
+}
+
+#[derive(Clone, Debug)]
+pub struct OutputSpec {
+    pub place: Place,
+    pub label: String,
+    pub overwrite: bool,
+    pub rules: Vec<Rule>,
+    pub access: Access,
+}
+
+/// A file of the operator's that no release may be able to replace.
+#[derive(Clone, Debug)]
+pub struct OwnFile {
+    /// Absolute and without links.
+    pub path: PathBuf,
+    pub what: &'static str,
+    /// If s3diode writes it, it is left out of the inputs, which it would otherwise keep changing.
+    pub is_written: bool,
+}
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let mut config = Self::default();
+        let text = config.read(path, "the configuration")?;
+        let source = Source { path, text: &text };
+        let document = source.parse()?;
+        let top = Table::top(&source, &document)?;
+
+        if let Some(version) = top.get("version").filter(|version| version.integer::<u32>() != Ok(1)) {
+            return Err(version.error("is not 1", "a newer s3diode may read this file; upgrade this one"));
+        }
+        config.hold = top.optional("hold", Item::boolean)?.unwrap_or(false);
+        config.mounts = top.list("mounts", |mount| Ok(source.beside(mount.string()?.as_ref())))?;
+        config.variables = top.optional("env", variables)?.unwrap_or_default();
+        config.limits = top.optional("limits", |item| limits(&item.table(LIMITS)?))?.unwrap_or_default();
+        config.inputs = top.list("input", |item| {
+            let table = item.table(INPUT)?;
+            let (place, label, access) = place(&table, "from", &source)?;
+            let include = table.list("include", |glob| {
+                glob.checked(|text| s3diode_rules::glob(text).map(|_| text.to_owned()))
+            })?;
+            if let Some(empty) = table.get("include").filter(|_| include.is_empty()) {
+                return Err(empty.error("is empty", "name a glob, or leave it out to take everything"));
+            }
+            Ok(InputSpec { place, label, include, access })
+        })?;
+        config.outputs = top.list("output", |item| {
+            let table = item.table(OUTPUT)?;
+            let (place, label, access) = place(&table, "to", &source)?;
+            let overwrite = table.optional("overwrite", Item::boolean)?.unwrap_or(false);
+            Ok(OutputSpec { place, label, overwrite, rules: rules::read(&table, &mut config)?, access })
+        })?;
+        Ok(config)
+    }
+
+    pub fn add_input(&mut self, text: &str) -> Result<()> {
+        let place = text.parse::<Place>().context(|| format!("cannot use the input {text}"))?;
+        self.inputs.push(InputSpec {
+            place,
+            label: text.to_owned(),
+            include: Vec::new(),
+            access: Access::default(),
+        });
+        Ok(())
+    }
+
+    pub fn add_output(&mut self, text: &str) -> Result<()> {
+        let place = text.parse::<Place>().context(|| format!("cannot use the output {text}"))?;
+        let (label, rules, access) = (text.to_owned(), Vec::new(), Access::default());
+        self.outputs.push(OutputSpec { place, label, overwrite: false, rules, access });
+        Ok(())
+    }
+
+    /// Narrows every input that has no globs of its own.
+    pub fn include(&mut self, globs: &[String]) -> Result<()> {
+        let open = Vec::from_iter(self.inputs.iter_mut().filter(|input| input.include.is_empty()));
+        if open.is_empty() && !globs.is_empty() {
+            return Err(Error::new("--include has no input to choose from")
+                .help("it applies to each --in, and to each [[input]] that has no include"));
+        }
+        open.into_iter().for_each(|input| input.include = globs.to_vec());
+        Ok(())
+    }
+
+    pub fn protect(&mut self, path: &Path, what: &'static str, is_written: bool) {
+        self.own_files.extend(resolve_path(path).ok().map(|path| OwnFile { path, what, is_written }));
+    }
+
+    fn read(&mut self, path: &Path, what: &'static str) -> Result<String> {
+        self.protect(path, what, false);
+        read_text(path, MAX_FILE_BYTES).context(|| format!("cannot read {what} {}", path.display()))
+    }
+}
+
+pub(crate) fn read_text(path: &Path, most: u64) -> Result<String> {
+    let too_large =
+        || Error::new(format!("it is over {}", Size(most))).help("check that it is the right file");
+    let (file, mut bytes) =
+        (File::open(path).map_err(|cause| Error::from(cause).help("check the path"))?, Vec::new());
+    if file.metadata()?.len() > most || file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
+        return Err(too_large());
+    }
+    text::decode(bytes)
+}
+
+fn place(table: &Table<'_>, key: &str, source: &Source<'_>) -> Result<(Place, String, Access)> {
+    let item = table.required(key)?;
+    let mut place: Place = item.checked(str::parse)?;
+    if let Some(alias) = table.get("as") {
+        if place.alias.replace(alias.checked(str::parse)?).is_some() {
+            return Err(alias.error("is given twice", format!("take the ::s3:// part out of {key}")));
+        }
+    }
+    let is_bucket = matches!(place.location, Location::S3(_));
+    let setting = |name, is_valid: fn(&str) -> bool, like: &str| {
+        table.optional(name, |item| match item.string() {
+            _ if !is_bucket => Err(item.error("has no meaning for a local folder", "leave it out")),
+            Ok(text) if is_valid(text) && !text.contains(char::is_control) => Ok(text.to_owned()),
+            _ => Err(item.error("is not valid", format!("write it like {name} = \"{like}\""))),
+        })
+    };
+    let is_word = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
+    let is_server = |text: &str| {
+        let rest = text.strip_prefix("https://").or(text.strip_prefix("http://"));
+        rest.is_some_and(|rest| !rest.is_empty() && !rest.contains(['@', ' ', '?']))
+    };
+    let access = Access {
+        profile: setting("profile", |text| !text.is_empty(), "dev")?,
+        region: setting("region", is_word, "eu-west-1")?.map(|region| region.to_ascii_lowercase()),
+        endpoint: setting("endpoint", is_server, "https://s3.example.com")?,
+        expected_owner: setting(
+            "expected_owner",
+            |id| id.len() == 12 && id.bytes().all(|b| b.is_ascii_digit()),
+            "111122223333",
+        )?,
+        kms_key: setting("kms_key", is_word, "alias/results")?,
+    };
+    if let Location::Folder(path) = &mut place.location {
+        *path = source.beside(path);
+    }
+    Ok((place, format!("{} ({})", item.string()?, item.position()), access))
+}
+
+/// A list like that of `--env`, or a table of values.
+fn variables(item: &Item<'_>) -> Result<Vec<OsString>> {
+    let Some(members) = item.members() else { return item.each(|entry| Ok(entry.string()?.into())) };
+    members.iter().map(|value| Ok(format!("{}={}", value.key(), value.string()?).into())).collect()
+}
+
+fn limits(table: &Table<'_>) -> Result<Limits> {
+    let defaults = Limits::default();
+    let positive = |item: &Item<'_>, value: u64| match value {
+        0 => Err(item.error("cannot be zero", "to lift a limit, give a large value")),
+        value => Ok(value),
+    };
+    let size = |key| table.optional(key, |item| positive(item, item.quantity::<Size>()?.0));
+    let count = |key| table.optional(key, |item| positive(item, item.integer::<u32>()?.into()));
+    let timeout = table.optional("timeout", |item| {
+        let Span(time) = item.quantity()?;
+        positive(item, (!time.is_zero()).into()).map(|_| time)
+    });
+    Ok(Limits {
+        timeout: timeout?.unwrap_or(defaults.timeout),
+        outbox_bytes: table
+            .optional("max_outbox_size", Item::quantity)?
+            .map_or(defaults.outbox_bytes, |Size(bytes)| bytes),
+        outbox_objects: table
+            .optional("max_outbox_objects", Item::integer)?
+            .unwrap_or(defaults.outbox_objects),
+        work_bytes: size("max_work_size")?.unwrap_or(defaults.work_bytes),
+        connections: count("max_connections")?.map_or(defaults.connections, |most| most as usize),
+        processes: count("max_processes")?.unwrap_or(defaults.processes),
+        memory_bytes: size("max_memory")?.unwrap_or(defaults.memory_bytes),
+    })
+}
+
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,128 @@
+//! What a reviewer may want to look at twice. It never stops a release, and hostile code can evade all of it.
+
+use std::collections::BTreeSet;
+use std::io::{self, Read};
+use std::sync::LazyLock;
+
+use regex::bytes::Regex;
+
+const CHUNK_BYTES: u64 = 1 << 20;
+/// Longer than any shape below has to be in order to match.
+const OVERLAP_BYTES: usize = 256;
+
+const CREDENTIALS: [(&str, &str); 8] = [
+    ("an AWS access key id", r"\b(?:AKIA|ASIA)[A-Z0-9]{16}\b"),
+    (
+        "an AWS secret key",
+        r#"(?:[sS]ecret_?[aA]ccess_?[kK]ey|SECRET_ACCESS_KEY)["' :=]{1,6}[A-Za-z0-9/+]{40}"#,
+    ),
+    ("a presigned URL", r"X-Amz-Signature=[0-9a-f]{64}"),
+    ("a private key", r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY"),
+    ("a JSON Web Token", r"\beyJ[\w-]{10,200}\.eyJ[\w-]{10}"),
+    ("a GitHub token", r"\b(?:gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{40})"),
+    ("a Slack token", r"\bxox[abps]-[0-9]{6}"),
+    ("a password in a URL", r"://[\w.%-]{1,60}:[^\s:@/]{4,100}@[\w-]"),
+];
+
+fn compile(pattern: &str) -> Option<Regex> {
+    Regex::new(&format!("(?-u){pattern}")).ok()
+}
+
+/// The kinds of credential that some text in the contents is shaped like. The text itself is not kept.
+pub fn credentials(mut from: impl Read) -> io::Result<BTreeSet<&'static str>> {
+    static SHAPES: LazyLock<Vec<(&str, Regex)>> = LazyLock::new(|| {
+        CREDENTIALS.iter().filter_map(|(kind, pattern)| Some((*kind, compile(pattern)?))).collect()
+    });
+    let (mut window, mut found) = (Vec::new(), BTreeSet::new());
+    while from.by_ref().take(CHUNK_BYTES).read_to_end(&mut window)? > 0 {
+        found.extend(SHAPES.iter().filter(|(_, shape)| shape.is_match(&window)).map(|(kind, _)| *kind));
+        window.drain(..window.len().saturating_sub(OVERLAP_BYTES));
+    }
+    Ok(found)
+}
+
+/// Whether a name holds a long run of hex, base32 or base64, beyond the one UUID that table writers use.
+pub fn looks_encoded(name: &str) -> bool {
+    static UUID: LazyLock<Option<Regex>> = LazyLock::new(|| {
+        compile(r"\b[0-9a-f]{8}-?[0-9a-f]{4}-?[47][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}\b")
+    });
+    let rest = UUID.as_ref().map_or(name.as_bytes().into(), |uuid| uuid.replace(name.as_bytes(), b""));
+    rest.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'+').any(|run| {
+        let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
+        // Words change class once or twice each, and encodings every other character.
+        let changes = run
+            .array_windows()
+            .filter(|[a, b]| class(a) != class(b) && !(a.is_ascii_uppercase() && b.is_ascii_lowercase()));
+        let is_hex = run.iter().all(u8::is_ascii_hexdigit) && !run.starts_with(b"00000000");
+        let is_base32 = run.iter().all(|byte| matches!(byte, b'A'..=b'Z' | b'2'..=b'7'));
+        run.len() >= 64 || (run.len() >= 20 && (is_hex || is_base32 || changes.count() * 4 >= run.len()))
+    })
+}
+
+/// What the first bytes say that the contents are, whatever the name says.
+pub fn sniff(head: &[u8]) -> &'static str {
+    let magic: [(&[u8], _); 9] = [
+        (b"\x89PNG\r\n\x1a\n", "png"),
+        (b"\xff\xd8\xff", "jpeg"),
+        (b"GIF8", "gif"),
+        (b"PAR1", "parquet"),
+        (b"ARROW1", "arrow"),
+        (b"PK\x03\x04", "zip"),
+        (b"\x1f\x8b", "gzip"),
+        (b"%PDF-", "pdf"),
+        (b"\x7fELF", "executable"),
+    ];
+    let is_text =
+        !head.contains(&0) && str::from_utf8(head).err().is_none_or(|cause| cause.error_len().is_none());
+    match magic.into_iter().find(|(start, _)| head.starts_with(start)) {
+        Some((_, kind)) => kind,
+        None if head.is_empty() => "empty",
+        None if is_text => "text",
+        None => "binary",
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn finds_each_shape_also_across_a_chunks_end() {
+        let x = |count| "x".repeat(count);
+        let samples = [
+            format!("AKIA{}", "A".repeat(16)),
+            format!("aws_secret_access_key = {}", x(40)),
+            format!("X-Amz-Signature={}", "0".repeat(64)),
+            ["-----BEGIN RSA", "PRIVATE KEY-----"].join(" "),
+            format!("eyJ{}.eyJ{}", x(20), x(20)),
+            format!("ghp_{}", x(36)),
+            format!("xoxb-{}", "1".repeat(10)),
+            format!("db://user:{}@host", x(8)),
+        ];
+        for ((kind, _), sample) in CREDENTIALS.iter().zip(samples) {
+            let text = " ".repeat(CHUNK_BYTES as usize - 5) + &sample;
+            assert_eq!(credentials(text.as_bytes()).unwrap(), [*kind].into());
+        }
+        assert!(credentials(&b"region,ASIA PACIFIC,https://host:8080/a@b"[..]).unwrap().is_empty());
+    }
+
+    #[test]
+    fn tells_encodings_from_ordinary_names() {
+        for name in [
+            "c2VjcmV0IG1lc3NhZ2UgaGVyZQ.csv",
+            "x/736563726574206d657373616765",
+            "ONSWG4TFOQQG2ZLTONQWOZI2",
+            &"a".repeat(70),
+        ] {
+            assert!(looks_encoded(name), "{name}");
+        }
+        for name in [
+            "charts/QuarterlyRevenueByRegion2026.png",
+            "t/region=east/part-00000-3f2b8c1e-9a4d-4e6f-8b1a-2c3d4e5f6a7b-c000.snappy.parquet",
+            "t/9f1c2b3a4d5e4f60a1b2c3d4e5f60718-0.parquet",
+            "t/_delta_log/00000000000000000001.json",
+        ] {
+            assert!(!looks_encoded(name), "{name}");
+        }
+    }
+}

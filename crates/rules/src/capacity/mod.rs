@@ -1,0 +1,143 @@
+//! An upper bound on what any code could send in one release.
+//!
+//! A release is a moment and a set of names with contents. Whoever watches S3 can tell no more
+//! messages apart than there are releases, so the bound is the logarithm of their number.
+
+mod schema;
+mod ways;
+
+use regex_syntax::hir::{Class, Hir, HirKind};
+use s3diode_types::MAX_KEY_BYTES;
+use serde::Serialize;
+
+use self::ways::Ways;
+use crate::{Column, ColumnType, Content, Rule, glob};
+
+/// A little over the logarithm of the 1,112,064 Unicode scalar values.
+const CHARACTERS: Ways = Ways::from_bits(20.085);
+const BYTES: Ways = Ways::from_bits(8.0);
+
+/// What the run's limits allow, whatever the rules.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    pub bytes: u64,
+    pub objects: u64,
+    /// The number of different seconds in which a release can begin.
+    pub seconds: u64,
+}
+
+#[derive(Clone, Debug, Serialize)]
+pub struct Capacity {
+    pub bits: u64,
+    /// For whether and when the release happens.
+    pub timing_bits: f64,
+    /// For all contents that no rule bounds below the outbox's size.
+    pub uncounted_bits: f64,
+    /// For each output, one for each of its rules, or just one if it has none.
+    pub shares: Vec<Vec<Share>>,
+}
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Share {
+    pub objects: u64,
+    pub name_bits_each: f64,
+    /// `None` if they are among the uncounted.
+    pub content_bits_each: Option<f64>,
+    pub bits: f64,
+}
+
+impl Capacity {
+    /// Each output comes as its rules, and whether it is a single key.
+    pub fn of<'a>(outputs: impl IntoIterator<Item = (&'a [Rule], bool)>, budget: Budget) -> Self {
+        let anything = [Rule { name: "**".into(), ..Rule::default() }];
+        let shares_of = |(rules, is_key): (&[Rule], bool)| {
+            Vec::from_iter(
+                if rules.is_empty() { &anything } else { rules }
+                    .iter()
+                    .map(|rule| share(rule, is_key, budget)),
+            )
+        };
+        let shares = Vec::from_iter(outputs.into_iter().map(shares_of));
+        let is_uncounted =
+            shares.iter().flatten().any(|share| share.content_bits_each.is_none() && share.objects > 0);
+        // A canonical form follows from what was written, so the bound on that holds for it too.
+        let uncounted = if is_uncounted { BYTES.pow(budget.bytes as f64) } else { Ways::ONE };
+        let timing = if shares.is_empty() { Ways::ONE } else { Ways::of(budget.seconds) + Ways::ONE };
+        let outboxes: Ways = shares.iter().flatten().map(|share| Ways::from_bits(share.bits)).product();
+        let bits = (timing * outboxes * uncounted).bits();
+        Self { bits, timing_bits: timing.log2(), uncounted_bits: uncounted.log2(), shares }
+    }
+}
+
+fn share(rule: &Rule, is_key: bool, budget: Budget) -> Share {
+    let names =
+        if is_key { Ways::ONE } else { names(&rule.name).min(BYTES.sequences(Some(MAX_KEY_BYTES as u64))) };
+    let objects =
+        rule.max_count.unwrap_or(u64::MAX).min(budget.objects).min(names.log2().exp2().round() as u64);
+    let contents = contents(&rule.content).min(BYTES.sequences(rule.max_size));
+    let is_counted = contents.pow(objects as f64) < BYTES.pow(budget.bytes as f64);
+    // Uncounted objects share the outbox's bytes, and each says only where it ends in them.
+    let each = if is_counted { contents } else { Ways::of(budget.bytes) + Ways::ONE };
+    // Each of the places is empty or holds a named object; or else each name is absent or present.
+    let by_place = (Ways::ONE + names * each).pow(objects as f64);
+    let bits = by_place.min((Ways::ONE + each).pow(names.log2().exp2())).log2();
+    let content_bits_each = is_counted.then(|| contents.log2().max(0.0));
+    Share { objects, name_bits_each: names.log2().max(0.0), content_bits_each, bits }
+}
+
+/// Counted on the very expression that names are matched with.
+fn names(pattern: &str) -> Ways {
+    fn strings(expression: &Hir) -> Ways {
+        match expression.kind() {
+            HirKind::Empty | HirKind::Literal(_) | HirKind::Look(_) => Ways::ONE,
+            HirKind::Class(Class::Bytes(class)) => {
+                class.iter().map(|range| Ways::of(range.len() as u64)).sum()
+            }
+            HirKind::Class(Class::Unicode(class)) => {
+                class.iter().map(|range| Ways::of(range.len() as u64)).sum()
+            }
+            HirKind::Repetition(repeated) => strings(&repeated.sub).sequences(repeated.max.map(u64::from)),
+            HirKind::Capture(group) => strings(&group.sub),
+            HirKind::Concat(parts) => parts.iter().map(strings).product(),
+            HirKind::Alternation(choices) => choices.iter().map(strings).sum(),
+        }
+    }
+    let parse =
+        |glob: globset::Glob| regex_syntax::ParserBuilder::new().utf8(false).build().parse(glob.regex()).ok();
+    glob(pattern).ok().and_then(parse).map_or(Ways::ENDLESS, |expression| strings(&expression))
+}
+
+fn contents(content: &Content) -> Ways {
+    match content {
+        Content::Bytes => Ways::ENDLESS,
+        Content::Json { schema } => schema::values(schema),
+        Content::Jsonl { schema, max_rows } => schema::values(schema).sequences(*max_rows),
+        Content::Csv { columns, max_rows } => {
+            columns.iter().map(cells).product::<Ways>().sequences(*max_rows)
+        }
+        Content::Png { max_width, max_height } => {
+            let area = u64::from(*max_width) * u64::from(*max_height);
+            Ways::of(area) * Ways::from_bits(32.0).pow(area as f64)
+        }
+    }
+}
+
+fn cells(column: &Column) -> Ways {
+    let doubles = Ways::from_bits(64.0);
+    let filled = match &column.kind {
+        ColumnType::Boolean => Ways::of(2),
+        ColumnType::Integer { min, max } => Ways::of(max.abs_diff(*min)) + Ways::ONE,
+        ColumnType::Number { min, max, decimals: Some(decimals) } => {
+            // Two more, for the bounds having been rounded to doubles.
+            Ways::about(((max - min) * 10f64.powi((*decimals).into())).ceil() + 2.0).min(doubles)
+        }
+        ColumnType::Number { .. } => doubles,
+        ColumnType::Date => Ways::of(10_000 * 366),
+        ColumnType::String { max_length, .. } => CHARACTERS.sequences(*max_length),
+        ColumnType::Enum { values } => Ways::of(values.len() as u64),
+    };
+    filled + Ways::of(column.nullable.into())
+}
+
+#[cfg(test)]
+mod tests;

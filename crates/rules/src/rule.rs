@@ -1,0 +1,72 @@
+//! One kind of object that an output allows. It is a stored format: a held run keeps its own copy.
+
+use globset::{Glob, GlobBuilder};
+use s3diode_types::{Error, Result};
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+use crate::Column;
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct Rule {
+    /// An exact name below the output, or a glob.
+    pub name: String,
+    /// Of each object, as it was written and as it leaves.
+    pub max_size: Option<u64>,
+    pub max_count: Option<u64>,
+    #[serde(flatten)]
+    pub content: Content,
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "format", rename_all = "lowercase")]
+pub enum Content {
+    #[default]
+    Bytes,
+    Json {
+        schema: Value,
+    },
+    /// The schema is for each line.
+    Jsonl {
+        schema: Value,
+        max_rows: Option<u64>,
+    },
+    Csv {
+        columns: Vec<Column>,
+        max_rows: Option<u64>,
+    },
+    Png {
+        max_width: u32,
+        max_height: u32,
+    },
+}
+
+impl Rule {
+    pub fn is_exact(&self) -> bool {
+        !self.name.contains(['*', '?', '[', '{', '\\'])
+    }
+}
+
+impl Content {
+    /// `None` if objects leave as they were written.
+    pub fn format(&self) -> Option<&'static str> {
+        Some(match self {
+            Self::Bytes => return None,
+            Self::Json { .. } => "json",
+            Self::Jsonl { .. } => "jsonl",
+            Self::Csv { .. } => "csv",
+            Self::Png { .. } => "png",
+        })
+    }
+}
+
+/// The one dialect of globs: the whole name is matched, only `**` crosses a `/`, and `a/` means `a/**`.
+pub fn glob(pattern: &str) -> Result<Glob> {
+    let below = if pattern.ends_with('/') { "**" } else { "" };
+    let built =
+        GlobBuilder::new(&[pattern.trim_start_matches("./"), below].concat()).literal_separator(true).build();
+    built.map_err(|cause| {
+        Error::new(format!("\"{pattern}\" is not a glob: {}", cause.kind()))
+            .help("write it like '2026/**/*.parquet'")
+    })
+}

@@ -1,0 +1,112 @@
+//! One output's rules, ready to judge objects.
+
+use std::io::{Read, Write};
+
+use globset::{GlobSet, GlobSetBuilder};
+use s3diode_types::text::count;
+use s3diode_types::{Error, Result, Size};
+
+use crate::formats::{Allowance, Fault, Format};
+use crate::{Content, Rule, glob};
+
+#[derive(Debug)]
+pub struct RuleSet {
+    rules: Vec<(Rule, Format)>,
+    names: GlobSet,
+}
+
+impl RuleSet {
+    /// With no rules, every object is allowed.
+    pub fn new(rules: &[Rule]) -> Result<Self> {
+        let (mut names, mut compiled) = (GlobSetBuilder::new(), Vec::new());
+        for rule in rules {
+            names.add(glob(&rule.name)?);
+            compiled.push((rule.clone(), Format::new(&rule.content)?));
+        }
+        let names = names.build().map_err(|cause| Error::new(cause.to_string()).help("use simpler globs"))?;
+        Ok(Self { rules: compiled, names })
+    }
+
+    /// An exact name outranks a glob, and an earlier glob a later one. An object that fails its rule
+    /// is never tried against another.
+    fn index_for(&self, name: &str) -> Option<usize> {
+        self.names.matches(name).into_iter().min_by_key(|index| (!self.rules[*index].0.is_exact(), *index))
+    }
+
+    /// What an object's contents have to be, or why its name or size is refused.
+    pub fn admit(&self, name: &str, size: u64) -> Result<&Content, String> {
+        let Some(index) = self.index_for(name) else {
+            let names =
+                Vec::from_iter(self.rules.iter().take(10).map(|(rule, _)| rule.name.as_str())).join(", ");
+            return if self.rules.is_empty() {
+                Ok(&Content::Bytes)
+            } else {
+                Err(format!("its name is not one of: {names}"))
+            };
+        };
+        match &self.rules[index].0 {
+            Rule { name, max_size: Some(most), .. } if size > *most => {
+                Err(format!("it has {size} bytes, and {name} allows {}", Size(*most)))
+            }
+            rule => Ok(&rule.content),
+        }
+    }
+
+    /// For each of these objects leaving together, why it is one too many, if it is.
+    pub fn surplus<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Vec<Option<String>> {
+        let mut counts = vec![0; self.rules.len()];
+        let judge = |name| {
+            let index = self.index_for(name)?;
+            counts[index] += 1;
+            let Rule { name, max_count, .. } = &self.rules[index].0;
+            max_count
+                .filter(|most| counts[index] > *most)
+                .map(|most| format!("{name} allows only {}", count(most, "object")))
+        };
+        names.into_iter().map(judge).collect()
+    }
+
+    /// Validates an admitted object and writes its canonical form, which is all that may leave.
+    pub fn rewrite(
+        &self,
+        name: &str,
+        from: impl Read,
+        to: impl Write,
+        allowance: &mut Allowance,
+    ) -> Result<(), Fault> {
+        let (rule, format) =
+            self.index_for(name).map(|index| &self.rules[index]).ok_or(Fault::invalid("it has no rule"))?;
+        format.rewrite(from, to, rule.max_size, allowance)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn each_object_answers_to_one_rule() {
+        let rule = |name: &str, max_size, max_count| Rule {
+            name: name.into(),
+            max_size,
+            max_count,
+            ..Rule::default()
+        };
+        let rules =
+            [rule("c/*.png", Some(5), Some(2)), rule("c/**", None, None), rule("c/logo.png", Some(1), None)];
+        let rules = RuleSet::new(&rules).unwrap();
+        for (name, size, is_allowed) in [
+            ("c/a.png", 5, true),
+            ("c/a.png", 6, false),
+            ("c/d/a.png", 6, true),
+            ("c/logo.png", 2, false),
+            ("C/a.png", 0, false),
+            ("x/c/a.png", 0, false),
+        ] {
+            assert_eq!(rules.admit(name, size).is_ok(), is_allowed, "{name} {size}");
+        }
+        let surplus = rules.surplus(["c/1.png", "c/logo.png", "c/2.png", "c/x", "c/3.png"]);
+        assert_eq!(Vec::from_iter(surplus.iter().map(Option::is_some)), [false, false, false, false, true]);
+        assert!(RuleSet::new(&[]).unwrap().admit("anything", u64::MAX).is_ok());
+    }
+}
