@@ -83,7 +83,7 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
     if record.state == State::Held && !outputs.is_empty() {
         let steps = [
             format!("s3diode runs cat {run} URL"),
-            format!("s3diode runs release {run}"),
+            format!("s3diode runs release {run}{}", if outbox.refused > 0 { " --only GLOB" } else { "" }),
             format!("s3diode runs discard {run}"),
         ];
         section(

@@ -105,9 +105,8 @@ impl Engine {
 }
 
 fn refusal(objects: u64) -> Error {
-    Error::new(format!("the rules refuse {}, so nothing was sent", count(objects, "object"))).help(
-        "change the code and run it again, or release the rest with `s3diode runs release RUN --only GLOB`",
-    )
+    Error::new(format!("the rules refuse {}, so nothing was sent", count(objects, "object")))
+        .help("change the code and run it again, or release the rest with `s3diode runs release` and --only")
 }
 
 fn with_outputs(dir: &RunDir, record: Record) -> Result<Receipt> {
