@@ -80,6 +80,14 @@ def test_a_version_gives_the_same_answer_on_another_machine(diode, bucket, elsew
     assert answers(elsewhere(), f"{bucket.name}/in/a") == here and "old" in here
 
 
+def test_an_object_from_before_versioning_is_found_too(diode, bucket, elsewhere):
+    bucket.put("in/a", b"pinned")
+    bucket.s3.put_bucket_versioning(Bucket=bucket.name, VersioningConfiguration={"Status": "Enabled"})
+    freeze(diode, f"--in={bucket}/in/")
+    bucket.put("in/a", b"newer!")
+    assert "pinned" in answers(elsewhere(), f"{bucket.name}/in/a")
+
+
 def test_without_versions_the_bytes_have_to_be_the_same(diode, bucket, elsewhere):
     bucket.put("in/a", b"pinned")
     freeze(diode, f"--in={bucket}/in/")

@@ -84,7 +84,7 @@ def test_the_page_previews_everything_and_runs_nothing(diode, page):
         "chart.png": chart.getvalue() + ATTACK.encode(),
         "fake.png": svg.encode(),
         "long.txt": b"line\n" * 8000,
-        "page.html": f"\u202e\x1b{ATTACK}".encode(),
+        "page.html": f"GIF8\U000e0100\u202e\x1b{ATTACK}".encode(),
         "table.csv": f"name,value\n=1+1,{ATTACK[1:]}\n".encode() + b"a,b\n" * 200,
         "%22%3E%3Cimg%20src=fetched.png%20onerror=window.ran=1%3E": b"\0",
     }
@@ -104,7 +104,7 @@ def test_the_page_previews_everything_and_runs_nothing(diode, page):
     shown = page.inner_text("body")
     for words in (
         svg,
-        "\\u{202e}\\u{1b}" + ATTACK,
+        "GIF8\\u{e0100}\\u{202e}\\u{1b}" + ATTACK,
         "first 100 rows",
         "first 32 KiB",
         "not re-encoded",

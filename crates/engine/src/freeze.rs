@@ -241,6 +241,12 @@ impl Listing<'_> {
                 _ => {}
             }
         }
+        // An object from before its bucket had versions has no id to pin, and lives on under this one.
+        if pinned.version_id.is_none()
+            && download(Wanted::Version("null")).await.is_ok_and(|(sha256, _)| sha256 == pinned.sha256)
+        {
+            return Ok(served(pinned));
+        }
         let gone = Error::new("it no longer has the bytes that the lock pins")
             .help("restore them, or run `s3diode freeze` again");
         Err(if cause == changed() { gone } else { cause }.within(cannot()))

@@ -89,9 +89,9 @@ impl Engine {
             .outbox()
             .seal()
             .and_then(|sealed| run.hold(&sealed, Some(gateway.manifest()), reason, ending.error()));
-        let is_late = began.elapsed() > job.config.limits.check_time();
         drop(gateway);
         let drained = drain(finished, stop).await;
+        let is_late = began.elapsed() > job.config.limits.check_time();
         let held = held.and_then(|()| {
             let Err(error) = drained else { return Ok(()) };
             run.receipt.record.enter(State::Held, Some(Reason::Crashed), Some(error.clone()));
@@ -119,7 +119,9 @@ impl Engine {
         } else if run.receipt.record.reason == Some(Reason::Refused) {
             release_failed = true;
         } else if reason.is_none() && is_late {
-            let error = Error::new("checking the outputs took so long that the delay could carry a message");
+            let error = Error::new(
+                "checking the outputs and passing on what was printed took so long that the delay could carry a message",
+            );
             run.receipt.record.enter(
                 State::Held,
                 Some(Reason::Limit),

@@ -75,10 +75,11 @@ pub fn sniff(head: &[u8]) -> &'static str {
     let is_text =
         !head.contains(&0) && str::from_utf8(head).err().is_none_or(|cause| cause.error_len().is_none());
     match magic.into_iter().find(|(start, _)| head.starts_with(start)) {
-        Some((_, kind)) => kind,
-        None if head.is_empty() => "empty",
-        None if is_text => "text",
-        None => "binary",
+        // Of these formats only a PDF can start with nothing but text.
+        Some((_, kind)) if !is_text || kind == "pdf" => kind,
+        _ if head.is_empty() => "empty",
+        _ if is_text => "text",
+        _ => "binary",
     }
 }
 

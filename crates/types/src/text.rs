@@ -6,8 +6,9 @@ use std::io;
 /// Whether a terminal would act on the character, or reorder or hide text because of it.
 fn is_active(c: char) -> bool {
     c.is_control()
-        || matches!(c, '\u{61c}' | '\u{200b}' | '\u{200e}' | '\u{200f}' | '\u{2028}'..='\u{202e}'
-            | '\u{2060}'..='\u{2069}' | '\u{feff}' | '\u{e0000}'..='\u{e007f}')
+        || matches!(c, '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{180b}'..='\u{180f}'
+            | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{3164}'
+            | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}' | '\u{e0000}'..='\u{e0fff}')
 }
 
 fn push_inert(out: &mut String, text: &str, keep: &[char]) {
@@ -89,7 +90,8 @@ impl<W: io::Write> io::Write for InertWriter<W> {
         let mut out = String::with_capacity(all.len());
         let mut chunks = all.utf8_chunks().peekable();
         while let Some(chunk) = chunks.next() {
-            push_inert(&mut out, chunk.valid(), &['\n', '\r', '\t']);
+            // Emoji and several scripts need the joiners and that one variation selector.
+            push_inert(&mut out, chunk.valid(), &['\n', '\r', '\t', '\u{200c}', '\u{200d}', '\u{fe0f}']);
             let cut = std::str::from_utf8(chunk.invalid()).is_err_and(|e| e.error_len().is_none());
             if cut && chunks.peek().is_none() {
                 self.partial = chunk.invalid().to_vec();

@@ -109,7 +109,14 @@ impl Config {
             let table = item.table(OUTPUT)?;
             let (place, label, access) = place(&table, "to", &source)?;
             let overwrite = table.optional("overwrite", Item::boolean)?.unwrap_or(false);
-            Ok(OutputSpec { place, label, overwrite, rules: rules::read(&table, &mut config)?, access })
+            let key = match &place.location {
+                Location::S3(real) if !real.is_prefix() => {
+                    Some(place.alias.as_ref().filter(|alias| !alias.is_prefix()).unwrap_or(real))
+                }
+                _ => None,
+            };
+            let rules = rules::read(&table, key.and_then(|url| url.key.rsplit('/').next()), &mut config)?;
+            Ok(OutputSpec { place, label, overwrite, rules, access })
         })?;
         Ok(config)
     }
@@ -167,10 +174,10 @@ pub(crate) fn read_text(path: &Path, most: u64) -> Result<String> {
 fn place(table: &Table<'_>, key: &str, source: &Source<'_>) -> Result<(Place, String, Access)> {
     let item = table.required(key)?;
     let mut place: Place = item.checked(str::parse)?;
-    if let Some(alias) = table.get("as") {
-        if place.alias.replace(alias.checked(str::parse)?).is_some() {
-            return Err(alias.error("is given twice", format!("take the ::s3:// part out of {key}")));
-        }
+    if let Some(alias) = table.get("as")
+        && place.alias.replace(alias.checked(str::parse)?).is_some()
+    {
+        return Err(alias.error("is given twice", format!("take the ::s3:// part out of {key}")));
     }
     let is_bucket = matches!(place.location, Location::S3(_));
     let setting = |name, is_valid: fn(&str) -> bool, like: &str| {

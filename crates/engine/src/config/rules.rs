@@ -2,6 +2,7 @@
 
 use std::slice;
 
+use globset::GlobMatcher;
 use s3diode_gateway::unsafe_name;
 use s3diode_rules::{Column, ColumnType, Content, MAX_PNG_SIDE, Rule, RuleSet};
 use s3diode_types::{Context, Error, RUN_PLACEHOLDER, Result, Size};
@@ -16,8 +17,9 @@ pub const COLUMN: &[&str] =
     &["name", "type", "nullable", "min", "max", "decimals", "max_length", "formulas", "values"];
 const MAX_RULES: usize = 1000;
 
-pub fn read(output: &Table<'_>, config: &mut Config) -> Result<Vec<Rule>> {
-    let mut names = Vec::new();
+/// `key` is the last part of an output that is one key.
+pub fn read(output: &Table<'_>, key: Option<&str>, config: &mut Config) -> Result<Vec<Rule>> {
+    let (mut names, mut globs) = (Vec::new(), Vec::<(String, GlobMatcher)>::new());
     let rules = output.list("allow", |item| {
         let table = item.table(RULE)?;
         let name = table.required("name")?;
@@ -33,6 +35,23 @@ pub fn read(output: &Table<'_>, config: &mut Config) -> Result<Vec<Rule>> {
             (table.optional("max_count", Item::integer)?, content(&table, &pattern, config)?);
         let rule = Rule { name: pattern, max_size, max_count, content };
         RuleSet::new(slice::from_ref(&rule)).context(|| table.get("schema").unwrap_or(name).position())?;
+        let glob = s3diode_rules::glob(&rule.name)?.compile_matcher();
+        if key.is_some_and(|key| !key.contains(RUN_PLACEHOLDER) && !glob.is_match(key)) {
+            return Err(name.error(
+                "cannot match the output, which is one key",
+                "end the output with a slash, or use the key's last part",
+            ));
+        } else if !rule.is_exact() {
+            // A name that only this rule's own wildcards explain.
+            let typical = rule.name.replace("**", "*/*").replace('*', "\u{1}any name at all\u{1}");
+            if let Some((earlier, _)) = globs.iter().find(|(_, earlier)| earlier.is_match(&typical)) {
+                return Err(name.error(
+                    format_args!("would never apply, since {earlier} matches first"),
+                    "put the narrower rule first",
+                ));
+            }
+            globs.push((rule.name.clone(), glob));
+        }
         Ok(rule)
     })?;
     match output.get("allow").filter(|_| rules.is_empty()) {
@@ -142,6 +161,9 @@ fn column_type(table: &Table<'_>) -> Result<ColumnType> {
             )
         }
     };
+    if matches!(&column, ColumnType::Enum { values } if values.is_empty()) {
+        return Err(table.required("values")?.error("is empty", "list the strings that are allowed"));
+    }
     table.refuse_all_but(&[&COLUMN[..3], keys], &format!("this {kind} column")).map(|()| column)
 }
 

@@ -28,6 +28,13 @@ fn each_mistake_has_its_line_and_its_fix() {
         ("", "hold = 'yes'", 1, "true or false"),
         ("", "version = 2", 1, "upgrade"),
         ("", "[[output]]\nto = 's3://b/'\nallow = []", 3, "add a rule"),
+        ("", "[[output]]\nto = 's3://b/key'\nallow.name = 'other'", 3, "with a slash"),
+        (
+            "",
+            "[[output]]\nto = 's3://b/'\nallow = [{name = '*'},\n{name = '*.json'}]",
+            4,
+            "narrower rule first",
+        ),
         (rule, "hold = true", 5, "belongs in the top"),
         (rule, "max-size = 1", 5, "\"max_size\""),
         (rule, "max_count = -1", 5, "0 or more"),

@@ -69,7 +69,6 @@ impl Add for Ways {
 impl Mul for Ways {
     type Output = Self;
 
-    #[expect(clippy::suspicious_arithmetic_impl, reason = "these are logarithms")]
     fn mul(self, other: Self) -> Self {
         if self == Self::NONE || other == Self::NONE { Self::NONE } else { Self(self.0 + other.0) }
     }

@@ -25,10 +25,14 @@ pub(super) fn rewrite(
     }
     let invalid = |cause: png::DecodingError| Fault::invalid(format_args!("it is not a PNG: {cause}"));
     let mut decoder = png::Decoder::new(Cursor::new(file));
-    decoder.set_transformations(Transformations::normalize_to_color8());
+    decoder.set_transformations(Transformations::EXPAND);
     decoder.set_ignore_text_chunk(true);
     decoder.set_ignore_iccp_chunk(true);
-    let (width, height) = decoder.read_header_info().map_err(invalid)?.size();
+    let header = decoder.read_header_info().map_err(invalid)?;
+    if header.bit_depth == png::BitDepth::Sixteen {
+        return Err(Fault::invalid("it has 16 bits for each sample, and only 8 would leave"));
+    }
+    let (width, height) = header.size();
     let area = u64::from(width) * u64::from(height);
     if width > most.0 || height > most.1 {
         return Err(Fault::invalid(format_args!(

@@ -3,14 +3,17 @@
 
 use std::io::{self, BufRead, Read, Write};
 
-use jsonschema::{Draft, Validator};
+use jsonschema::{Draft, PatternOptions, Validator};
 use s3diode_types::{Error, Result, Size};
 use serde_json::Value;
 
+use super::references::refuse_recursion;
 use super::{Fault, MAX_ROW_BYTES, check_rows};
 
 /// A document is held in memory, at up to some thirty times its size.
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
+/// Finding where a document fails gathers every failure below an `anyOf`, at hundreds of times its size.
+const MAX_EXPLAINED_BYTES: usize = 256 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Dialect {
@@ -53,22 +56,20 @@ impl Schema {
             Dialect::Of2019 => Draft::Draft201909,
             Dialect::Of2020 => Draft::Draft202012,
         };
-        let built = jsonschema::options().with_draft(draft).should_validate_formats(true).build(schema);
-        built.map(Self).map_err(|cause| match cause.kind() {
-            jsonschema::error::ValidationErrorKind::Referencing(_) => {
-                let cause = cause.to_string();
-                Error::new(format!(
-                    "a reference in the schema leads nowhere inside it ({:.150})",
-                    cause.split(": ").next().unwrap_or_default()
-                ))
-                .help("other files and URLs are never read; copy what it needs into $defs")
-            }
-            _ => Error::new(format!(
+        refuse_recursion(schema)?;
+        // Unlike the default, this engine takes linear time on any text.
+        let built = jsonschema::options()
+            .with_pattern_options(PatternOptions::regex())
+            .with_draft(draft)
+            .should_validate_formats(true)
+            .build(schema);
+        built.map(Self).map_err(|cause| {
+            Error::new(format!(
                 "the schema is not valid at \"{}\": {:.200}",
                 cause.instance_path(),
                 cause.to_string()
             ))
-            .help("correct that part of it"),
+            .help("correct that part of it")
         })
     }
 
@@ -77,9 +78,18 @@ impl Schema {
         let parsed = serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text));
         let mut value =
             parsed.map_err(|cause| Fault::invalid(format_args!("it is not JSON in UTF-8: {cause}")))?;
+        if has_wide_integer(text) {
+            return Err(Fault::invalid(
+                "it has an integer of over 64 bits, which would be rounded; write it as a string",
+            ));
+        }
         normalise(&mut value);
         value.sort_all_objects();
-        self.0.validate(&value).map_err(|error| {
+        if text.len() > MAX_EXPLAINED_BYTES && !self.0.is_valid(&value) {
+            return Err(Fault::invalid("it breaks the schema"));
+        }
+        let checked = if text.len() > MAX_EXPLAINED_BYTES { Ok(()) } else { self.0.validate(&value) };
+        checked.map_err(|error| {
             let place = Some(error.instance_path().to_string()).filter(|path| !path.is_empty());
             Fault::invalid(error.masked())
                 .at(format_args!("{:.100} breaks the schema", place.as_deref().unwrap_or("it")))
@@ -87,6 +97,23 @@ impl Schema {
         serde_json::to_writer(&mut *to, &value).map_err(io::Error::from)?;
         Ok(to.write_all(b"\n")?)
     }
+}
+
+/// The text is valid JSON.
+fn has_wide_integer(text: &[u8]) -> bool {
+    let (mut in_string, mut is_escaped) = (false, false);
+    let mut tokens = text.split(|byte| {
+        in_string ^= *byte == b'"' && !is_escaped;
+        is_escaped = in_string && *byte == b'\\' && !is_escaped;
+        in_string || !(byte.is_ascii_digit() || b"+-.eE".contains(byte))
+    });
+    tokens.any(|token| {
+        let digits = str::from_utf8(token).unwrap_or_default();
+        digits.len() > 18
+            && !digits.contains(['.', 'e', 'E'])
+            && digits.parse::<i64>().is_err()
+            && digits.parse::<u64>().is_err()
+    })
 }
 
 /// `1.0`, `1e0` and `1` are one number, and so are `-0` and `0`.

@@ -2,6 +2,8 @@
 
 mod image;
 mod json;
+mod references;
+mod rows;
 mod table;
 
 use std::io::{self, BufReader, Read, Write};

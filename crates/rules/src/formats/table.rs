@@ -2,13 +2,12 @@
 //! needed, and one spelling for each value.
 
 use std::borrow::Cow;
-use std::cell::Cell;
-use std::io::{self, Read, Write};
+use std::io::{self, BufRead, Write};
 
-use s3diode_types::Size;
 use serde::{Deserialize, Serialize};
 
-use super::{Fault, MAX_ROW_BYTES, check_rows};
+use super::rows::next_row;
+use super::{Fault, check_rows};
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Column {
@@ -77,6 +76,9 @@ impl Column {
                     Some(decimals) => format!("{number:.*}", usize::from(*decimals)),
                     None => format!("{number:?}"),
                 };
+                if plain.parse::<i128>().is_ok_and(|integer| integer as f64 as i128 != integer) {
+                    return Err("has too many digits for a number; use an integer or a string column".into());
+                }
                 // Adding zero turns -0 into 0.
                 spell(within(parse(&spell(parse(plain)?))?, *min, *max)? + 0.0).into()
             }
@@ -112,25 +114,29 @@ fn within<T: PartialOrd + std::fmt::Debug>(value: T, min: T, max: T) -> Result<T
 pub(super) fn rewrite(
     columns: &[Column],
     max_rows: Option<u64>,
-    from: impl Read,
+    mut from: impl BufRead,
     to: impl Write,
 ) -> Result<(), Fault> {
-    let left = Cell::new(MAX_ROW_BYTES);
-    let (mut from, mut to) =
-        (csv::Reader::from_reader(OneRow { inner: from, left: &left }), csv::Writer::from_writer(to));
-    let unreadable = |cause: csv::Error| match cause.kind() {
-        _ if left.get() == 0 => Fault::invalid(format_args!("a row is over {}", Size(MAX_ROW_BYTES))),
-        csv::ErrorKind::Io(_) => Fault::Io(cause.into()),
-        _ => Fault::invalid(format_args!("it is not a table with commas in UTF-8: {cause}")),
-    };
-    let order = positions(columns, from.headers().map_err(unreadable)?)?;
+    let mark = "\u{feff}".as_bytes();
+    if from.fill_buf()?.starts_with(mark) {
+        from.consume(mark.len());
+    }
+    let header = next_row(&mut from).map_err(|fault| fault.at("the header"))?.unwrap_or_default();
+    let (order, mut to, mut row) = (positions(columns, &header)?, csv::Writer::from_writer(to), 1);
     to.write_record(columns.iter().map(|column| &column.name)).map_err(io::Error::from)?;
 
-    let mut record = csv::StringRecord::new();
-    for row in 1.. {
-        left.set(MAX_ROW_BYTES);
-        if !from.read_record(&mut record).map_err(unreadable)? {
-            break;
+    while let Some(mut record) = next_row(&mut from).map_err(|fault| fault.at(format_args!("row {row}")))? {
+        match (record.len(), columns) {
+            // That is how polars and DuckDB write a null in a table of one column.
+            (0, [_]) => record.push(String::new()),
+            (0, _) => continue,
+            (cells, _) if cells != columns.len() => {
+                return Err(Fault::invalid(format_args!(
+                    "row {row} has {cells} cells, and the header {}",
+                    columns.len()
+                )));
+            }
+            _ => {}
         }
         check_rows(row, max_rows)?;
         let cells = columns.iter().zip(&order).map(|(column, at)| {
@@ -139,36 +145,26 @@ pub(super) fn rewrite(
         });
         let cells = cells.collect::<Result<Vec<_>, _>>()?;
         to.write_record(cells.iter().map(|cell| cell.as_bytes())).map_err(io::Error::from)?;
+        row += 1;
     }
     Ok(to.flush()?)
 }
 
 /// Where each declared column is in the header, which has to hold those and no others.
-fn positions(columns: &[Column], header: &csv::StringRecord) -> Result<Vec<usize>, Fault> {
+fn positions(columns: &[Column], header: &[String]) -> Result<Vec<usize>, Fault> {
     let found = columns
         .iter()
         .map(|column| header.iter().position(|name| name.trim().eq_ignore_ascii_case(&column.name)));
     found.collect::<Option<Vec<_>>>().filter(|found| found.len() == header.len()).ok_or_else(|| {
         let declared = Vec::from_iter(columns.iter().map(|column| column.name.as_str())).join(",");
-        let hint = if header.get(0) == Some("") { " (with pandas, pass index=False)" } else { "" };
-        let found = Vec::from_iter(header.iter().take(30)).join(",");
+        let hint = if header.first().is_some_and(String::is_empty) {
+            " (with pandas, pass index=False)"
+        } else {
+            ""
+        };
+        let found = header.join(",");
         Fault::invalid(format_args!(
             "its first line is \"{found:.100}\", and has to be the columns {declared}{hint}"
         ))
     })
-}
-
-/// The CSV reader would gather a row of any length.
-struct OneRow<'a, R> {
-    inner: R,
-    left: &'a Cell<u64>,
-}
-
-impl<R: Read> Read for OneRow<'_, R> {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        if self.left.get() == 0 {
-            return Err(io::ErrorKind::FileTooLarge.into());
-        }
-        self.inner.read(buffer).inspect(|read| self.left.set(self.left.get().saturating_sub(*read as u64)))
-    }
 }

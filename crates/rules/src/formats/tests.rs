@@ -49,6 +49,8 @@ fn json_has_one_spelling() {
         "[18446744073709551615,10000000000000000000,1e+300]\n",
         &["[18446744073709551615,1e19,10e299]"],
     );
+    all_refused(&any, &[("[-9223372036854775809]", "over 64 bits")]);
+    all_become(&any, "\"\\\"99999999999999999999\"\n", &[]);
     let deep = "[".repeat(200);
     all_refused(
         &any,
@@ -72,13 +74,16 @@ fn the_value_that_leaves_is_the_one_that_was_checked() {
 }
 
 #[test]
-fn a_schema_reaches_nothing_outside_itself() {
+fn a_schema_refers_to_its_own_parts_alone_and_never_in_a_circle() {
     for schema in [
         json!({"$ref": "http://127.0.0.1:9/schema.json"}),
         json!({"$ref": "file:///dev/null"}),
         json!({"$ref": "other.json"}),
         json!({"$schema": "https://json-schema.org/draft/2020-12/meta/core"}),
         json!({"type": "integr"}),
+        json!({"items": {"$ref": "#"}}),
+        json!({"$ref": "#/$defs/a", "$defs": {"a": {"items": {"$ref": "#/$defs/b"}}, "b": {"not": {"$ref": "#/$defs/a"}}}}),
+        json!({"$dynamicAnchor": "a", "items": {"$dynamicRef": "#a"}}),
     ] {
         assert!(Format::new(&Content::Json { schema: schema.clone() }).is_err(), "{schema}");
     }
@@ -122,7 +127,10 @@ fn csv_has_one_spelling() {
         ("-a", "b", "not one of"),
         (",x", ",long", "3 characters"),
         (",x", ", =1", "formula"),
-        (",x", ",x,extra", "not a table"),
+        (",x", ",x,extra", "has 7 cells"),
+        (",x", ",\"x", "never closed"),
+        (",x", ",\"x\"y", "after a closing quote"),
+        ("1,1,1", "1,9007199254740993,1", "too many digits"),
         (",x", &format!(",\"{}", "x".repeat(2 << 20)), "over 1 MiB"),
     ] {
         all_refused(&content, &[(&format!("{header}{}", row.replace(from, to)), reason)]);
@@ -135,6 +143,14 @@ fn csv_has_one_spelling() {
             (&[header, row, row, row].concat(), "2 rows"),
         ],
     );
+}
+
+#[test]
+fn a_blank_line_is_a_null_in_a_table_of_one_column() {
+    let kind = ColumnType::String { max_length: None, formulas: false };
+    let content =
+        Content::Csv { columns: vec![Column { name: "x".into(), nullable: true, kind }], max_rows: None };
+    all_become(&content, "x\n\"\"\n\"a\r\n\n\"\"\"\n\"\"\n", &["x\r\n\r\n\"a\r\n\n\"\"\"\r\n\r\n"]);
 }
 
 fn png(
@@ -167,7 +183,6 @@ fn a_png_keeps_its_pixels_and_nothing_else() {
         png(Rgb, &[9, 9, 9, 200, 200, 200], |png| png.set_compression(png::Compression::NoCompression)),
         png(Rgba, &[9, 9, 9, 255, 200, 200, 200, 255], |png| png.set_filter(png::Filter::Paeth)),
         png(Indexed, &[2, 0], |png| png.set_palette(&b"\xc8\xc8\xc8mes\x09\x09\x09"[..])),
-        png(Grayscale, &[9, 1, 200, 2], |png| png.set_depth(png::BitDepth::Sixteen)),
     ];
     let hidden = [png(Rgba, b"mes\0\x09\x09\x09\x80", |_| {}), png(GrayscaleAlpha, &[77, 0, 9, 128], |_| {})];
     for (files, pixels) in
@@ -184,6 +199,8 @@ fn a_png_keeps_its_pixels_and_nothing_else() {
             files.iter().chain([&canonical]).all(|file| rewritten(&content, file).as_ref() == Ok(&canonical))
         );
     }
+    let deep = png(Grayscale, &[0, 1, 0, 7], |png| png.set_depth(png::BitDepth::Sixteen));
+    assert!(rewritten(&content, deep).unwrap_err().contains("16 bits"));
     assert!(rewritten(&content, &opaque[0][..60]).unwrap_err().contains("not a PNG"));
     assert!(
         rewritten(&Content::Png { max_width: 1, max_height: 1 }, &opaque[0]).unwrap_err().contains("2x1")
