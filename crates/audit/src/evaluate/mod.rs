@@ -38,7 +38,8 @@ enum Naming {
 
 impl<'a> Policies<'a> {
     pub fn decide(&self, request: &Request) -> Decision<'a> {
-        let mut seen = Seen { request, applying: Vec::new() };
+        let is_bounded = self.boundary.is_some() && request.caller != Caller::Anonymous;
+        let mut seen = Seen { request, is_bounded, applying: Vec::new() };
         let endpoint = self.endpoint.map_or(Truth::Yes, |policy| seen.grant(&[policy], Naming::Account));
         let _ = seen.grant(&self.rcps, Naming::Account);
         let bucket = self.bucket.as_slice();
@@ -70,6 +71,7 @@ impl<'a> Policies<'a> {
 
 struct Seen<'a, 'r> {
     request: &'r Request,
+    is_bounded: bool,
     applying: Vec<(&'a Statement, Truth)>,
 }
 
@@ -79,7 +81,11 @@ impl<'a> Seen<'a, '_> {
         let mut granted = Truth::No;
         for statement in policies.iter().flat_map(|policy| &policy.statements) {
             let is_allow = statement.effect == Effect::Allow;
-            let applies = statement.applies(self.request, if is_allow { least } else { Naming::Account });
+            let applies = statement.applies(
+                self.request,
+                self.is_bounded,
+                if is_allow { least } else { Naming::Account },
+            );
             if applies != Truth::No && !self.applying.iter().any(|(known, _)| std::ptr::eq(*known, statement))
             {
                 self.applying.push((statement, applies));
@@ -91,13 +97,19 @@ impl<'a> Seen<'a, '_> {
 }
 
 impl Statement {
-    fn applies(&self, request: &Request, least: Naming) -> Truth {
+    fn applies(&self, request: &Request, is_bounded: bool, least: Naming) -> Truth {
         let (context, action) = (&request.context, request.action.to_lowercase());
         let principal = match &self.principals {
             None => Truth::Yes,
-            Some(listed) => listed.test(|one| {
-                names(one, &request.caller, if listed.is_negated { Naming::Account } else { least })
-            }),
+            Some(listed) if !listed.is_negated => listed.test(|one| names(one, &request.caller, least)),
+            // As AWS documents, no exception from a Deny holds for a principal that has a boundary.
+            Some(_) if is_bounded && self.effect == Effect::Deny => Truth::Yes,
+            Some(unlisted) => {
+                // It is not documented whether a grant to all but some gets past a boundary.
+                let is_unclear = least == Naming::Itself && request.caller != Caller::Anonymous;
+                let most = if is_unclear { Truth::Maybe } else { Truth::Yes };
+                unlisted.test(|one| names(one, &request.caller, Naming::Account)).and(most)
+            }
         };
         let resource = self.resources.as_ref().map_or(Truth::Yes, |resources| {
             resources.test(|one| {
