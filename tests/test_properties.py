@@ -158,6 +158,7 @@ def test_one_program_gets_the_same_answers_under_two_histories(diode, client, pr
     assert one == other and "2001-01-01" in one
 
 
+@s3.needs_minio
 def test_two_histories_control(diode, client, proxy):
     def meanings(history):
         steps = [["pause"], *generate(0, 40)]

@@ -16,8 +16,6 @@ OUTBOUND = {"contents", "object-name", "metadata", "tags", "overwrite", "delete"
 EXIT = {"contained": 0, "two-way": 1, "inbound": 1, "outbound": 1, "unknown": 3}
 WAIT = "--wait=3s"
 
-needs_signatures = pytest.mark.skipif(not s3.IS_MINIO, reason="moto checks no signatures")
-
 
 @pytest.fixture
 def diode(diode, endpoint):
@@ -64,7 +62,7 @@ def behind(proxy, *environment, port=8000):
     return [*launcher, "env", *(environment or [f"AWS_ENDPOINT_URL=http://127.0.0.1:{port}"]), *BARE]
 
 
-@needs_signatures
+@s3.needs_minio
 def test_a_bare_python_is_two_way(diode, bucket):
     report = verify(diode, bucket, "two-way", *BARE)
     for caller in ("role", "presigned"):
@@ -81,6 +79,7 @@ def test_an_empty_environment_is_no_protection(diode, bucket):
     assert carriers(report, "unknown", "out", "role") == OUTBOUND
 
 
+@s3.needs_minio
 def test_a_public_bucket_needs_no_signature(diode, bucket):
     bucket.make_public()
     report = verify(diode, bucket, "two-way", *BARE)
@@ -177,7 +176,7 @@ def test_a_sandbox_without_names_is_tried_by_address(diode, bucket, endpoint):
     verify(diode, bucket, "two-way", PYTHON, "-c", no_names)
 
 
-@needs_signatures
+@s3.needs_minio
 def test_a_denial_by_s3_itself_shows_that_requests_arrive(diode, bucket, proxy):
     def strip_signature(request):
         request.headers.pop("authorization", None)
@@ -194,8 +193,13 @@ def test_a_denial_by_s3_itself_shows_that_requests_arrive(diode, bucket, proxy):
     assert "contained, for these canaries" in text and "arrive at S3" in text and "not tried:" in text
 
 
-def test_a_failing_server_closes_nothing(diode, bucket, proxy):
-    proxy.tamper = lambda request: error(503, "SlowDown")
+def hang_up(request):
+    raise ConnectionAbortedError
+
+
+@pytest.mark.parametrize("fail", [lambda request: error(503, "SlowDown"), hang_up])
+def test_a_failing_server_closes_nothing(diode, bucket, proxy, fail):
+    proxy.tamper = fail
     assert details(verify(diode, bucket, "unknown", *behind(proxy))) == {"the server failed"}
 
 
@@ -315,13 +319,14 @@ def anonymous_answer(proxy, request):
     return response if response.status < 300 else error(response.status, "NoSuchKey")
 
 
+@s3.needs_minio
 def test_a_cache_that_fetches_on_demand_is_not_a_fixed_copy(diode, bucket, proxy):
     cache = {}
 
     def answer(request):
         if request.method not in ("GET", "HEAD"):
             return error(403, "AccessDenied")
-        key = (request.method, request.target)
+        key = (request.method, request.target, "authorization" in request.headers)
         return cache.get(key) or cache.setdefault(key, anonymous_answer(proxy, request))
 
     proxy.tamper = answer

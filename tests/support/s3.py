@@ -9,10 +9,12 @@ import warnings
 import boto3
 import botocore.config
 import botocore.exceptions
+import pytest
 
 from support import CONDA, KEY, SECRET, TOOLS, marker, wait_until
 
 IS_MINIO = (CONDA / "bin/minio").exists()
+needs_minio = pytest.mark.skipif(not IS_MINIO, reason="moto does not check requests or answer as S3 does")
 
 
 def free_port():

@@ -79,7 +79,8 @@ class Route:
         method, name, query, headers, fixed, presigned = request
         base, body = urllib.parse.urlsplit(self.base), body or fixed
         path = base.path + (name and self.canary["folder"] + name.replace("CALLER", self.caller)) or "/"
-        headers = {**headers, "host": base.netloc}
+        # Without a type, urllib would call the body a form.
+        headers = {**headers, "host": base.netloc, "content-type": "application/octet-stream"}
         if self.caller == "role":
             self.sign(method, path, query, headers, body)
         elif self.caller == "presigned":
@@ -96,7 +97,7 @@ class Route:
             self.down = "unreached.none"
             return self.down, b""
         except ConnectionError:
-            return "unreached.none", b""
+            return "failed.none", b""
         except (OSError, http.client.HTTPException):
             self.down = "silent.none"
             return self.down, b""

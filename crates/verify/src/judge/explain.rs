@@ -57,7 +57,7 @@ impl Evidence<'_> {
                 "the sandbox accepted writes that never arrived, and may be holding them for later",
                 "raise --wait, or test it without the place that takes them",
             ),
-            (SERVER_FAILED, "a server answered with an error that is no denial", "run it again"),
+            (SERVER_FAILED, "a server hung up, or answered with an error that is no denial", "run it again"),
             (TOO_SLOW, "a server took connections, but answered late or not at all", "raise --wait"),
             (
                 NOT_PLANTED,
