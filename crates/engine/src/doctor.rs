@@ -80,8 +80,7 @@ fn try_sandbox() -> Result<String> {
             Error::new("there is no `true` in /usr/bin or /bin to try it with").help("install coreutils")
         );
     };
-    let Limits { work_bytes, processes, memory_bytes, .. } = Limits::default();
-    let limits = s3diode_sandbox::Limits { work_bytes, processes, memory_bytes };
+    let limits = Limits::default().of_sandbox();
     let spec =
         Spec { view, command, environment: Vec::new(), port: clients::PORT, host_names: Vec::new(), limits };
     let streams = Streams { stdin: Box::new(io::empty()), stdout: Box::new(io::sink()), stderr: None };

@@ -133,15 +133,8 @@ impl Prepared {
 
         let host_names = plan.scope().buckets().map(|bucket| format!("{bucket}.localhost")).collect();
         let limits = config.limits;
-        let Limits { work_bytes, processes, memory_bytes, .. } = limits;
-        let spec = Spec {
-            view,
-            command,
-            environment,
-            port: clients::PORT,
-            host_names,
-            limits: s3diode_sandbox::Limits { work_bytes, processes, memory_bytes },
-        };
+        let spec =
+            Spec { view, command, environment, port: clients::PORT, host_names, limits: limits.of_sandbox() };
         let (sandbox, listener) =
             Sandbox::new(spec).context(|| "cannot set up the sandbox, so nothing was run")?;
         Ok(Self { sandbox, listener, mounts, program, limits, hints })

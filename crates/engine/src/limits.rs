@@ -42,6 +42,11 @@ impl Limits {
         Duration::from_secs(600 + self.outbox_bytes / (10 << 20))
     }
 
+    pub(crate) fn of_sandbox(&self) -> s3diode_sandbox::Limits {
+        let Self { work_bytes, processes, memory_bytes, .. } = *self;
+        s3diode_sandbox::Limits { work_bytes, processes, memory_bytes }
+    }
+
     pub(crate) fn capacity(&self, destinations: &[Destination]) -> Capacity {
         // A stretch of time touches up to two more seconds than it has whole ones.
         let seconds = (self.timeout + self.check_time()).as_secs() + 2;

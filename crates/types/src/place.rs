@@ -92,6 +92,14 @@ impl FromStr for Place {
     }
 }
 
+/// A shell does not expand the tilde in `--in=~/data`, and nothing does in a file.
+pub fn expand_tilde(path: &Path) -> PathBuf {
+    match path.strip_prefix("~").ok().zip(std::env::home_dir()) {
+        Some((rest, home)) => home.join(rest),
+        None => path.to_owned(),
+    }
+}
+
 /// The absolute path without symbolic links, also where the last parts do not exist yet.
 pub fn resolve_path(path: &Path) -> io::Result<PathBuf> {
     let mut resolved = PathBuf::new();

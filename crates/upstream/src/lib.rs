@@ -210,7 +210,7 @@ pub fn changed() -> Error {
         .help("try again once nothing is writing to it")
 }
 
-pub fn content_type(name: &str) -> &'static str {
+fn content_type(name: &str) -> &'static str {
     mime_guess::from_path(name).first_raw().unwrap_or("application/octet-stream")
 }
 

@@ -4,7 +4,7 @@ use std::fmt::Display;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
-use s3diode_types::{Error, Result};
+use s3diode_types::{Error, Result, expand_tilde};
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
@@ -32,10 +32,7 @@ impl<'a> Source<'a> {
 
     /// A path in the file is relative to the file.
     pub fn beside(&self, path: &Path) -> PathBuf {
-        if let Some((rest, home)) = path.strip_prefix("~").ok().zip(std::env::home_dir()) {
-            return home.join(rest);
-        }
-        self.path.parent().unwrap_or(self.path).join(path)
+        self.path.parent().unwrap_or(self.path).join(expand_tilde(path))
     }
 
     fn before(&self, at: usize) -> &str {

@@ -8,7 +8,8 @@ use s3diode_gateway::{Scope, Writable};
 use s3diode_rules::Rule;
 use s3diode_sandbox::{Guarded, Sensitivity};
 use s3diode_types::{
-    Access, Context, Error, Location, Place, RUN_PLACEHOLDER, Result, RunId, S3Url, resolve_path,
+    Access, Context, Error, Location, Place, RUN_PLACEHOLDER, Result, RunId, S3Url, expand_tilde,
+    resolve_path,
 };
 use serde::{Deserialize, Serialize};
 
@@ -241,11 +242,7 @@ fn resolve(place: &Place, guarded: &[Guarded]) -> Result<(Location, S3Url)> {
             Ok((Location::S3(real), url))
         }
         Location::Folder(typed) => {
-            // A shell does not expand the tilde in `--in=~/data`.
-            let typed = match typed.strip_prefix("~").ok().zip(std::env::home_dir()) {
-                Some((rest, home)) => home.join(rest),
-                None => typed,
-            };
+            let typed = expand_tilde(&typed);
             let real = resolve_path(&typed)?;
             if real.to_str().is_none() {
                 return Err(Error::new("its full path is not UTF-8").help("rename the folder"));
