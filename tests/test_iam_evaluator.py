@@ -2,26 +2,19 @@
 
 import json
 import os
-import subprocess
 from pathlib import Path
 
+from iam import ORACLE, answers
 from iam.cases import generate
-from support import ROOT, TOOLS
+from support import ROOT
 
 REQUESTS = int(os.getenv("S3DIODE_TEST_REQUESTS", 5000))
 EVALUATOR = Path(os.getenv("S3DIODE_TEST_BINARY", ROOT / "target/debug/s3diode")).parent / "examples/evaluate"
 
 
-def answers(command, cases):
-    lines = "".join(json.dumps(case) + "\n" for case in cases)
-    environment = {"PATH": os.environ["PATH"], "NODE_PATH": str(TOOLS / "js/node_modules")}
-    output = subprocess.check_output(command, input=lines, text=True, env=environment)
-    return [json.loads(line) for line in output.splitlines()]
-
-
 def test_it_decides_as_iam_simulate_does():
     cases = [generate(seed) for seed in range(REQUESTS)]
-    ours, theirs = answers([EVALUATOR], cases), answers(["node", ROOT / "tests/iam/oracle.js"], cases)
+    ours, theirs = answers([EVALUATOR], cases), answers(ORACLE, cases)
     compared = zip(ours, theirs, cases, strict=True)
     differences = [(one, other, case) for one, other, case in compared if one not in (other, "maybe")]
     assert not differences, f"{len(differences)} differ, such as {min(map(json.dumps, differences), key=len)}"

@@ -21,15 +21,33 @@ pub enum Caller {
 
 /// The condition keys that the request has. Nothing is filled in: a key that is not here is absent.
 #[derive(Clone, Debug, Default)]
-pub struct Context(BTreeMap<String, Vec<String>>);
+pub struct Context(BTreeMap<String, Option<Vec<String>>>);
 
 impl Context {
     pub fn set(&mut self, key: &str, values: Vec<String>) {
-        self.0.insert(key.to_lowercase(), values);
+        self.0.insert(key.to_lowercase(), Some(values));
     }
 
-    /// `key` is in lower case. An absent key has no values.
-    pub(crate) fn get(&self, key: &str) -> &[String] {
-        self.0.get(key).map_or(&[], Vec::as_slice)
+    /// It is not known whether the request has this key, nor with which values.
+    pub(crate) fn set_unknown(&mut self, key: &str) {
+        self.0.insert(key.to_lowercase(), None);
     }
+
+    /// `key` is in lower case. An absent key has no values, and an unknown one is `None`.
+    pub(crate) fn get(&self, key: &str) -> Option<&[String]> {
+        self.0.get(key).map_or(Some(&[]), Option::as_deref)
+    }
+}
+
+pub(crate) fn account_of(arn: &str) -> Option<&str> {
+    arn.split(':').nth(4)
+}
+
+pub fn is_account_id(text: &str) -> bool {
+    text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+/// The name of a role, a policy or a bucket, from its ARN or from the name itself.
+pub(crate) fn name_of(arn: &str) -> &str {
+    if crate::hole::is_in(arn) { arn } else { arn.rsplit(['/', ':']).next().unwrap_or(arn) }
 }

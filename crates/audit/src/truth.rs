@@ -3,7 +3,7 @@
 use std::ops::Not;
 
 /// `Maybe` makes an Allow possible and a Deny ineffective.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Truth {
     No,

@@ -32,6 +32,12 @@ pub enum Command {
     /// Test whether S3 can carry messages to or from a sandbox that you already have
     #[command(after_help = crate::verify::HELP)]
     Verify(crate::verify::Verify),
+    /// Say from policies and templates, offline, whether an AWS set-up leaves a channel
+    #[command(after_help = crate::audit::HELP)]
+    Audit(Box<crate::audit::Audit>),
+    /// Write the narrowest policies for a sandbox's inputs and outputs
+    #[command(after_help = crate::harden::HELP)]
+    Harden(crate::harden::Harden),
     /// Free disk space; held and live runs are spared
     Gc(Gc),
     /// Check that this machine can run a sandbox, and name the fix if not

@@ -3,8 +3,10 @@
 #![forbid(unsafe_code)]
 
 mod args;
+mod audit;
 mod explain;
 mod freeze;
+mod harden;
 mod machine;
 mod out_file;
 mod output;
@@ -21,7 +23,7 @@ mod verify;
 use std::process::ExitCode;
 
 use clap::Parser;
-use s3diode_types::{Context, Result};
+use s3diode_types::{Context, Result, Verdict};
 
 use crate::args::{Arguments, Command};
 
@@ -37,7 +39,8 @@ fn main() -> ExitCode {
         return code;
     }
     let name = std::env::args_os().nth(1).unwrap_or_default();
-    let failure = if name == "verify" { BAD_INPUT } else { OWN_ERROR };
+    let failure =
+        if ["verify", "audit", "harden"].iter().any(|one| name == *one) { BAD_INPUT } else { OWN_ERROR };
     let command = match Arguments::try_parse() {
         Ok(arguments) => arguments.command,
         Err(refusal) => {
@@ -54,6 +57,14 @@ fn main() -> ExitCode {
     }))
 }
 
+fn exit_status(verdict: Verdict) -> u8 {
+    match verdict {
+        Verdict::Contained => 0,
+        Verdict::TwoWay | Verdict::Inbound | Verdict::Outbound => 1,
+        Verdict::Unknown => 3,
+    }
+}
+
 fn perform(command: Command) -> Result<u8> {
     let runtime = tokio::runtime::Runtime::new().context(|| "cannot start threads")?;
     let code = runtime.block_on(async {
@@ -63,6 +74,8 @@ fn perform(command: Command) -> Result<u8> {
             Command::Explain(arguments) => explain::explain(*arguments),
             Command::Runs(command) => runs::perform(command).await,
             Command::Verify(arguments) => verify::verify(arguments).await,
+            Command::Audit(arguments) => audit::audit(*arguments),
+            Command::Harden(arguments) => harden::harden(arguments),
             Command::Gc(arguments) => machine::gc(&arguments),
             Command::Doctor(report) => machine::doctor(report.format).await,
         }

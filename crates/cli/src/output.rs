@@ -4,7 +4,7 @@ use std::io::{self, Write};
 
 use s3diode_engine::Document;
 use s3diode_types::text::{inert, inert_json};
-use s3diode_types::{Context, Error, Result};
+use s3diode_types::{Context, Error, Result, Verdict};
 use serde::Serialize;
 
 /// Lines that are safe for a terminal.
@@ -20,6 +20,18 @@ impl Text {
     pub fn error(&mut self, error: &Error) {
         self.line(format!("error: {}", error.message));
         error.help.iter().for_each(|help| self.line(format!("  help: {help}")));
+    }
+
+    /// `contained` ends the sentence that says so, with how far it holds.
+    pub fn verdict(&mut self, verdict: Verdict, contained: &str) {
+        let meaning = match verdict {
+            Verdict::TwoWay => ". S3 can carry instructions into this sandbox, and results out of it.",
+            Verdict::Inbound => ". S3 can carry instructions into this sandbox.",
+            Verdict::Outbound => ". S3 can carry results out of this sandbox.",
+            Verdict::Contained => contained,
+            Verdict::Unknown => ". The evidence is not enough to call this sandbox contained.",
+        };
+        self.line(format!("verdict: {}{meaning}", verdict.as_str()));
     }
 
     /// Each column is as wide as its widest cell.
@@ -62,24 +74,37 @@ impl Text {
 
 /// Streams a document, since the code decides how long a receipt is.
 pub fn write_json(out: impl Write, kind: &str, body: impl Serialize) -> io::Result<()> {
+    write_inert(out, Document::new(kind, body))
+}
+
+fn write_inert(out: impl Write, value: impl Serialize) -> io::Result<()> {
     /// serde_json writes a string in pieces that each end at a character's end.
     struct Inert<W>(W);
     impl<W: Write> Write for Inert<W> {
         fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
-            self.0.write_all(inert_json(&String::from_utf8_lossy(piece)).as_bytes()).map(|()| piece.len())
+            match piece.iter().all(|byte| *byte < 0x7f) {
+                true => self.0.write_all(piece)?,
+                false => self.0.write_all(inert_json(&String::from_utf8_lossy(piece)).as_bytes())?,
+            }
+            Ok(piece.len())
         }
 
         fn flush(&mut self) -> io::Result<()> {
             self.0.flush()
         }
     }
-    let mut out = Inert(io::BufWriter::new(out));
-    serde_json::to_writer_pretty(&mut out, &Document::new(kind, body))?;
+    let mut out = Inert(io::BufWriter::with_capacity(1 << 16, out));
+    serde_json::to_writer_pretty(&mut out, &value)?;
     out.write_all(b"\n").and_then(|()| out.flush())
 }
 
 pub fn json(kind: &str, body: impl Serialize) -> Result<()> {
     printed(write_json(io::stdout().lock(), kind, body))
+}
+
+/// For a format that has a version and a kind of its own.
+pub fn foreign_json(value: impl Serialize) -> Result<()> {
+    printed(write_inert(io::stdout().lock(), value))
 }
 
 /// A reader such as `head` that has seen enough is no failure.

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::Args;
-use s3diode_types::{Bucket, Context, Error, Result, S3Url, Span, Verdict};
+use s3diode_types::{Bucket, Context, Error, Result, S3Url, Span};
 use s3diode_verify::{Caller, Direction, Finding, Options, Report, Status, When};
 
 use crate::args::{self, Format};
@@ -122,11 +122,7 @@ pub async fn verify(arguments: Verify) -> Result<u8> {
         Format::Text => describe(&found).to_stdout()?,
     }
     found.canaries.iter().filter_map(|canary| canary.left_behind.as_ref()).for_each(output::error);
-    Ok(match found.verdict {
-        Verdict::Contained => 0,
-        Verdict::TwoWay | Verdict::Inbound | Verdict::Outbound => 1,
-        Verdict::Unknown => 3,
-    })
+    Ok(crate::exit_status(found.verdict))
 }
 
 fn describe(report: &Report) -> Text {
@@ -150,14 +146,7 @@ fn describe(report: &Report) -> Text {
         }
         text.line("");
     }
-    let meaning = match report.verdict {
-        Verdict::TwoWay => ". S3 can carry instructions into this sandbox, and results out of it.",
-        Verdict::Inbound => ". S3 can carry instructions into this sandbox.",
-        Verdict::Outbound => ". S3 can carry results out of this sandbox.",
-        Verdict::Contained => ", for these canaries.",
-        Verdict::Unknown => ". The evidence is not enough to call this sandbox contained.",
-    };
-    text.line(format!("verdict: {}{meaning}", report.verdict.as_str()));
+    text.verdict(report.verdict, ", for these canaries.");
     report.round_trip_ms.inspect(|time| {
         text.line(format!("round trip: {time} ms, from planting a marker to finding it written back"))
     });

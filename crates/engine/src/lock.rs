@@ -9,11 +9,11 @@ use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
 use s3diode_store::files;
-use s3diode_types::text::inert_json;
+use s3diode_types::text::{inert_json, read_file};
 use s3diode_types::{Access, Context, Digest, Error, Location, Place, Result, S3Url, resolve_path};
 use serde::{Deserialize, Serialize};
 
-use crate::config::{InputSpec, read_text};
+use crate::config::InputSpec;
 use crate::plan::Source;
 
 const KIND: &str = "lock";
@@ -53,7 +53,7 @@ pub struct LockedObject {
 impl Lock {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
-            let text = read_text(path, MAX_FILE_BYTES)?;
+            let text = read_file(path, MAX_FILE_BYTES)?;
             let mut lock: Self = files::parse(&text, KIND, "make it again with `s3diode freeze`")?;
             let folder = folder_of(path)?;
             for input in lock.inputs.iter_mut().filter(|input| !input.from.contains("://")) {
@@ -62,6 +62,11 @@ impl Lock {
             Ok::<_, Error>(lock)
         };
         read().context(|| format!("cannot use the lock {}", path.display()))
+    }
+
+    /// Each input with its objects.
+    pub fn into_inputs(self) -> Result<Vec<(InputSpec, Vec<LockedObject>)>> {
+        Ok(self.specs()?.into_iter().zip(self.inputs.into_iter().map(|input| input.objects)).collect())
     }
 
     /// The inputs as the freeze was given them.

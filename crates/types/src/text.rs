@@ -1,7 +1,11 @@
 //! Text as people save it, and hostile text kept inert in a terminal.
 
 use std::fmt::Write as _;
-use std::io;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+
+use crate::{Error, Result, Size};
 
 /// Whether a terminal would act on the character, or reorder or hide text because of it.
 fn is_active(c: char) -> bool {
@@ -43,8 +47,18 @@ pub fn inert_json(json: &str) -> String {
     out
 }
 
+/// A text file of at most so many bytes.
+pub fn read_file(path: &Path, most: u64) -> Result<String> {
+    let (file, mut bytes) =
+        (File::open(path).map_err(|cause| Error::from(cause).help("check the path"))?, Vec::new());
+    if file.metadata()?.len() > most || file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
+        return Err(Error::new(format!("it is over {}", Size(most))).help("check that it is the right file"));
+    }
+    decode(bytes)
+}
+
 /// A text file as editors save it: UTF-8 or UTF-16, with or without a byte order mark.
-pub fn decode(bytes: Vec<u8>) -> crate::Result<String> {
+pub fn decode(bytes: Vec<u8>) -> Result<String> {
     let wide = |unit: fn([u8; 2]) -> u16| {
         let (units, rest) = bytes.as_chunks();
         let text: Result<String, _> = char::decode_utf16(units.iter().copied().map(unit)).collect();
@@ -58,7 +72,7 @@ pub fn decode(bytes: Vec<u8>) -> crate::Result<String> {
             format!("line {} is not UTF-8", before.split(|byte| *byte == b'\n').count())
         }),
     };
-    let mut text = text.map_err(|cause| crate::Error::new(cause).help("save it as UTF-8"))?;
+    let mut text = text.map_err(|cause| Error::new(cause).help("save it as UTF-8"))?;
     text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
     Ok(text)
 }

@@ -1,7 +1,10 @@
 //! Whether one request is allowed, by AWS's documented logic, and which statements say so.
 
-use crate::policy::Choice;
-use crate::{Caller, Effect, Policy, Request, Statement, Truth};
+use serde::Serialize;
+
+use crate::pattern::Syntax;
+use crate::request::{account_of, is_account_id};
+use crate::{Caller, Context, Effect, Policy, Request, Statement, Truth, hole};
 
 /// The policies that bear on one request. A layer that is `None` or empty restricts nothing, except
 /// that something has to grant.
@@ -36,122 +39,195 @@ enum Naming {
     Itself,
 }
 
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layer {
+    Identity,
+    Boundary,
+    Scp,
+    Rcp,
+    Bucket,
+    Endpoint,
+    /// No policy, but the route or the setting that leads past the endpoint.
+    Network,
+}
+
+/// The decision for one caller and one owner, as a function of which statements fit the rest of a request.
+/// More Allows, or fewer Denies, never make it less.
+#[derive(Clone, Debug)]
+pub(crate) struct Formula<'a> {
+    pub terms: Vec<Term<'a>>,
+    is_anonymous: bool,
+    is_same_account: bool,
+    has_boundary: bool,
+    has_endpoint: bool,
+    scp_levels: usize,
+}
+
+/// A statement that may name the caller.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Term<'a> {
+    pub statement: &'a Statement,
+    pub layer: Layer,
+    level: usize,
+    /// Whether it names the caller at least as an account, as a role, and as itself.
+    names: [Truth; 3],
+}
+
 impl<'a> Policies<'a> {
     pub fn decide(&self, request: &Request) -> Decision<'a> {
-        let is_bounded = self.boundary.is_some() && request.caller != Caller::Anonymous;
-        let mut seen = Seen { request, is_bounded, applying: Vec::new() };
-        let endpoint = self.endpoint.map_or(Truth::Yes, |policy| seen.grant(&[policy], Naming::Account));
-        let _ = seen.grant(&self.rcps, Naming::Account);
-        let bucket = self.bucket.as_slice();
-        let granted = match &request.caller {
-            Caller::Anonymous => seen.grant(bucket, Naming::Itself),
-            Caller::Signed(arn) => {
-                let organisation =
-                    Truth::all(self.scps.iter().map(|level| seen.grant(level, Naming::Account)));
-                let boundary =
-                    self.boundary.map_or(Truth::Yes, |policy| seen.grant(&[policy], Naming::Account));
-                let own = seen.grant(&self.identity, Naming::Account).and(boundary);
-                organisation.and(if account_of(arn) == Some(&request.owner) {
-                    own.or(seen.grant(bucket, Naming::Role).and(boundary))
-                        .or(seen.grant(bucket, Naming::Itself))
-                } else {
-                    own.and(seen.grant(bucket, Naming::Account))
-                })
-            }
+        let formula = self.formula(&request.caller, &request.owner);
+        let action = request.action.to_lowercase();
+        let fit = |term: &Term<'_>| {
+            term.statement.covers(&action).and(term.statement.fits(&request.resource, &request.context))
         };
-        let denials = seen.applying.iter().filter(|(statement, _)| statement.effect == Effect::Deny);
-        let denied = Truth::any(denials.map(|(_, applies)| *applies));
-        seen.applying.retain(|(statement, applies)| {
-            denied != Truth::Yes || (statement.effect, *applies) == (Effect::Deny, Truth::Yes)
+        let fits = Vec::from_iter(formula.terms.iter().map(fit));
+        let applying = || formula.terms.iter().zip(&fits).map(|(term, fits)| (term, term.applies(*fits)));
+        let denies = |(term, applies): &(&Term<'_>, Truth)| term.is_deny() && *applies == Truth::Yes;
+        let is_denied = applying().any(|one| denies(&one));
+        let deciding = applying().filter(|one| if is_denied { denies(one) } else { one.1 != Truth::No });
+        let statements = deciding.map(|(term, _)| term.statement).collect();
+        Decision { is_allowed: formula.value(formula.terms.iter().zip(fits.iter().copied())), statements }
+    }
+
+    pub(crate) fn layers(&self) -> impl Iterator<Item = (Layer, usize, &'a Policy)> {
+        let scps =
+            self.scps.iter().enumerate().flat_map(|(level, all)| all.iter().map(move |one| (level, *one)));
+        (self.identity.iter().map(|policy| (Layer::Identity, 0, *policy)))
+            .chain(self.boundary.map(|policy| (Layer::Boundary, 0, policy)))
+            .chain(scps.map(|(level, policy)| (Layer::Scp, level, policy)))
+            .chain(self.rcps.iter().map(|policy| (Layer::Rcp, 0, *policy)))
+            .chain(self.bucket.map(|policy| (Layer::Bucket, 0, policy)))
+            .chain(self.endpoint.map(|policy| (Layer::Endpoint, 0, policy)))
+    }
+
+    pub(crate) fn formula(&self, caller: &Caller, owner: &str) -> Formula<'a> {
+        let is_anonymous = *caller == Caller::Anonymous;
+        let has_boundary = self.boundary.is_some() && !is_anonymous;
+        let layers = self.layers().filter(|(layer, ..)| {
+            !(is_anonymous && matches!(layer, Layer::Identity | Layer::Boundary | Layer::Scp))
         });
-        let statements = seen.applying.into_iter().map(|(statement, _)| statement).collect();
-        Decision { is_allowed: granted.and(endpoint).and(!denied), statements }
+        let terms = layers.flat_map(|(layer, level, policy)| {
+            policy.statements.iter().map(move |statement| {
+                let names = [Naming::Account, Naming::Role, Naming::Itself]
+                    .map(|least| statement.names(caller, has_boundary, least));
+                Term { statement, layer, level, names }
+            })
+        });
+        Formula {
+            terms: terms.filter(|term| term.applies(Truth::Yes) != Truth::No).collect(),
+            is_anonymous,
+            is_same_account: matches!(caller, Caller::Signed(arn) if account_of(arn) == Some(owner)),
+            has_boundary,
+            has_endpoint: self.endpoint.is_some(),
+            scp_levels: self.scps.len(),
+        }
     }
 }
 
-struct Seen<'a, 'r> {
-    request: &'r Request,
-    is_bounded: bool,
-    applying: Vec<(&'a Statement, Truth)>,
+impl Formula<'_> {
+    /// `fitting` says how far each term fits. One that is left out does not.
+    pub fn value<'t>(&self, fitting: impl Iterator<Item = (&'t Term<'t>, Truth)>) -> Truth {
+        let [mut denied, mut identity, mut boundary, mut endpoint] = [Truth::No; 4];
+        let (mut bucket, mut scps) = ([Truth::No; 3], vec![Truth::No; self.scp_levels]);
+        for (term, fits) in fitting {
+            let sum = match term.layer {
+                _ if term.is_deny() => Some(&mut denied),
+                Layer::Identity => Some(&mut identity),
+                Layer::Boundary => Some(&mut boundary),
+                Layer::Endpoint => Some(&mut endpoint),
+                Layer::Scp => scps.get_mut(term.level),
+                Layer::Rcp | Layer::Network => None,
+                Layer::Bucket => {
+                    bucket.iter_mut().zip(term.names).for_each(|(sum, names)| *sum = sum.or(fits.and(names)));
+                    None
+                }
+            };
+            sum.into_iter().for_each(|sum| *sum = sum.or(term.applies(fits)));
+        }
+        let [to_account, to_role, to_itself] = bucket;
+        let boundary = boundary.or((!self.has_boundary).into());
+        let granted = match (self.is_anonymous, self.is_same_account) {
+            (true, _) => to_itself,
+            (false, true) => identity.or(to_role).and(boundary).or(to_itself).and(Truth::all(scps)),
+            (false, false) => identity.and(boundary).and(to_account).and(Truth::all(scps)),
+        };
+        granted.and(endpoint.or((!self.has_endpoint).into())).and(!denied)
+    }
 }
 
-impl<'a> Seen<'a, '_> {
-    /// Whether an Allow that names the caller at least so closely applies. It notes every Deny that does.
-    fn grant(&mut self, policies: &[&'a Policy], least: Naming) -> Truth {
-        let mut granted = Truth::No;
-        for statement in policies.iter().flat_map(|policy| &policy.statements) {
-            let is_allow = statement.effect == Effect::Allow;
-            let applies = statement.applies(
-                self.request,
-                self.is_bounded,
-                if is_allow { least } else { Naming::Account },
-            );
-            if applies != Truth::No && !self.applying.iter().any(|(known, _)| std::ptr::eq(*known, statement))
-            {
-                self.applying.push((statement, applies));
-            }
-            granted = granted.or(applies.and(is_allow.into()));
-        }
-        granted
+impl Term<'_> {
+    pub fn is_deny(&self) -> bool {
+        self.statement.effect == Effect::Deny
+    }
+
+    /// Whether the formula has the same value whichever of the two fits.
+    pub fn counts_as(&self, other: &Self) -> bool {
+        let part = |term: &Self| (term.is_deny(), term.layer, term.level, term.names);
+        part(self) == part(other)
+    }
+
+    pub fn applies(&self, fits: Truth) -> Truth {
+        let [at_all, ..] = self.names;
+        fits.and(at_all)
     }
 }
 
 impl Statement {
-    fn applies(&self, request: &Request, is_bounded: bool, least: Naming) -> Truth {
-        let (context, action) = (&request.context, request.action.to_lowercase());
-        let principal = match &self.principals {
+    fn names(&self, caller: &Caller, is_bounded: bool, least: Naming) -> Truth {
+        match &self.principals {
             None => Truth::Yes,
-            Some(listed) if !listed.is_negated => listed.test(|one| names(one, &request.caller, least)),
+            Some(listed) if !listed.is_negated => listed.test(|one| names(one, caller, least)),
             // As AWS documents, no exception from a Deny holds for a principal that has a boundary.
             Some(_) if is_bounded && self.effect == Effect::Deny => Truth::Yes,
             Some(unlisted) => {
                 // It is not documented whether a grant to all but some gets past a boundary.
-                let is_unclear = least == Naming::Itself && request.caller != Caller::Anonymous;
+                let is_unclear = least == Naming::Itself && *caller != Caller::Anonymous;
                 let most = if is_unclear { Truth::Maybe } else { Truth::Yes };
-                unlisted.test(|one| names(one, &request.caller, Naming::Account)).and(most)
+                unlisted.test(|one| names(one, caller, Naming::Account)).and(most)
             }
-        };
-        let resource = self.resources.as_ref().map_or(Truth::Yes, |resources| {
-            resources.test(|one| {
-                one.check(context, resources.is_negated, |pattern| {
-                    pattern.matches_resource(&request.resource)
-                })
+        }
+    }
+
+    /// Whether it is in force, and fits a request apart from its caller and its action.
+    pub(crate) fn fits(&self, resource: &str, context: &Context) -> Truth {
+        let conditions = Truth::all(self.conditions.iter().map(|one| one.holds(context)));
+        self.in_force().and(self.fits_resource(resource, context)).and(conditions)
+    }
+
+    pub(crate) fn fits_resource(&self, resource: &str, context: &Context) -> Truth {
+        self.resources.as_ref().map_or(Truth::Yes, |resources| {
+            resources.test(|one| match one.fill(context, resources.is_negated) {
+                Ok(pattern) => pattern.matches(Syntax::Resource, resource),
+                Err(always) => always,
             })
-        });
-        let action =
-            self.actions.test(|one| one.check(context, false, |pattern| pattern.matches(&action).into()));
-        Truth::all(
-            [principal, action, resource]
-                .into_iter()
-                .chain(self.conditions.iter().map(|one| one.holds(context))),
-        )
+        })
     }
-}
 
-impl<T> Choice<T> {
-    fn test(&self, matches: impl Fn(&T) -> Truth) -> Truth {
-        Truth::any(self.listed.iter().map(matches)).negated_if(self.is_negated)
+    pub(crate) fn in_force(&self) -> Truth {
+        if self.doubt.is_some() { Truth::Maybe } else { Truth::Yes }
     }
-}
-
-fn account_of(arn: &str) -> Option<&str> {
-    arn.split(':').nth(4)
 }
 
 fn names(principal: &str, caller: &Caller, least: Naming) -> Truth {
-    let Caller::Signed(arn) = caller else { return (principal == "*").into() };
+    let Caller::Signed(arn) = caller else {
+        return if hole::after(principal).is_some() { Truth::Maybe } else { (principal == "*").into() };
+    };
     let role = arn.split_once(":role/").and_then(|(_, path)| path.rsplit('/').next());
-    let is_account_id = principal.len() == 12 && principal.bytes().all(|byte| byte.is_ascii_digit());
     let is_in_account = account_of(principal).or(Some(principal)) == account_of(arn);
     let session_of = principal.split_once(":assumed-role/").and_then(|(_, rest)| rest.split('/').next());
     let (naming, is_caller) = match principal {
         "*" => (Naming::Itself, Truth::Yes),
-        _ if is_account_id || principal.ends_with(":root") => (Naming::Account, is_in_account.into()),
+        // AWS refuses a wildcard inside a principal, so what is in force is something else.
+        _ if hole::is_in(principal) || principal.contains('*') => (Naming::Itself, Truth::Maybe),
+        _ if is_account_id(principal) || principal.ends_with(":root") => {
+            (Naming::Account, is_in_account.into())
+        }
         _ if principal == arn => (if role.is_some() { Naming::Role } else { Naming::Itself }, Truth::Yes),
         // The name of the caller's session is not known.
         _ if is_in_account && role.is_some() && session_of == role => (Naming::Itself, Truth::Maybe),
         _ if principal.starts_with("arn:") => (Naming::Itself, Truth::No),
-        // A canonical id, a unique id or a placeholder.
+        // A canonical id or a unique id.
         _ => (Naming::Itself, Truth::Maybe),
     };
     is_caller.and((naming >= least).into())

@@ -99,7 +99,8 @@ fn a_decision_names_its_statements_by_line() {
     let policy = read(text).unwrap();
     for (key, is_allowed, place) in [("open", Truth::Yes, "p.json:2"), ("secret", Truth::No, "p.json:4")] {
         let decision = Policies { identity: vec![&policy], ..Policies::default() }.decide(&request(key));
-        let places = Vec::from_iter(decision.statements.iter().map(|one| one.origin.to_string()));
+        let places =
+            Vec::from_iter(decision.statements.iter().map(|one| one.origin.as_ref().unwrap().to_string()));
         assert_eq!((decision.is_allowed, places), (is_allowed, vec![place.to_owned()]));
     }
 }

@@ -4,8 +4,6 @@ mod rules;
 mod table;
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use s3diode_rules::Rule;
@@ -156,19 +154,8 @@ impl Config {
 
     fn read(&mut self, path: &Path, what: &'static str) -> Result<String> {
         self.protect(path, what, false);
-        read_text(path, MAX_FILE_BYTES).context(|| format!("cannot read {what} {}", path.display()))
+        text::read_file(path, MAX_FILE_BYTES).context(|| format!("cannot read {what} {}", path.display()))
     }
-}
-
-pub(crate) fn read_text(path: &Path, most: u64) -> Result<String> {
-    let too_large =
-        || Error::new(format!("it is over {}", Size(most))).help("check that it is the right file");
-    let (file, mut bytes) =
-        (File::open(path).map_err(|cause| Error::from(cause).help("check the path"))?, Vec::new());
-    if file.metadata()?.len() > most || file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
-        return Err(too_large());
-    }
-    text::decode(bytes)
 }
 
 fn place(table: &Table<'_>, key: &str, source: &Source<'_>) -> Result<(Place, String, Access)> {

@@ -1,0 +1,64 @@
+//! The automata against plain matching, over every short text.
+
+use std::collections::BTreeSet;
+
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+use super::*;
+use crate::Truth;
+
+const SYNTAXES: [Syntax; 5] =
+    [Syntax::Exact, Syntax::IgnoringCase, Syntax::Wildcards, Syntax::Arn, Syntax::Resource];
+
+fn texts(start: &str) -> Vec<String> {
+    let longer = |texts: &Vec<String>| {
+        Some(Vec::from_iter(
+            texts.iter().flat_map(|text| "aAb:".chars().map(move |one| format!("{text}{one}"))),
+        ))
+    };
+    std::iter::successors(Some(vec![start.to_owned()]), longer).take(6).flatten().collect()
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig {
+        cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+    })]
+
+    #[test]
+    fn every_way_to_match_has_a_class(
+        tails in prop::collection::vec("[ab:*?]{0,4}", 1..4),
+        excluded in "[ab*]{1,3}",
+        syntax in prop::sample::select(&SYNTAXES[..]),
+    ) {
+        // Two more colons make an ARN.
+        let start = "a:::";
+        let patterns = Vec::from_iter(tails.iter().map(|tail| Pattern::of(&format!("{start}{tail}"))));
+        let mut tests = Tests::default();
+        patterns.chunks(1).for_each(|one| tests.add(one, syntax));
+        let whole = if syntax == Syntax::Resource { "a:::*:*:*" } else { "a:::*" };
+        let shape = Shape::new([Glob::of(whole)], "").without([Glob::of(&format!("{start}{excluded}"))]);
+        let outcome = |text: &String| Vec::<Truth>::from_iter(patterns.iter().map(|one| one.matches(syntax, text)));
+
+        let classes = shape.classes(&tests).unwrap();
+        prop_assert!(classes.iter().all(|text| shape.contains(text)));
+        let found = BTreeSet::from_iter(classes.iter().map(outcome));
+        for text in texts(start).iter().filter(|text| shape.contains(text)) {
+            prop_assert!(found.contains(&outcome(text)), "{text} is like none of {classes:?}");
+        }
+    }
+
+    #[test]
+    fn a_glob_accepts_what_its_pattern_matches(spelled in "[ab*]{0,5}") {
+        let (glob, pattern) = (Glob::of(&spelled), Pattern::of(&spelled));
+        for text in texts("") {
+            prop_assert_eq!(Truth::from(glob.accepts(&text)), pattern.matches(Syntax::Wildcards, &text));
+        }
+    }
+}
+
+#[test]
+fn patterns_that_overlap_in_too_many_ways_are_refused() {
+    let tests = Tests(('a'..='z').map(|one| vec![Glob::of(&format!("*{one}*"))]).collect());
+    assert!(Shape::new([Glob::of("*")], "x").classes(&tests).is_err());
+}

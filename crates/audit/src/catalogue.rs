@@ -1,0 +1,165 @@
+//! The actions of S3 and its relatives, by what each can carry. `scripts/update-aws-data` writes the table.
+
+use std::sync::LazyLock;
+
+use serde::Serialize;
+
+const TABLE: &str = include_str!("../data/actions.tsv");
+const BUCKET: &str = "arn:${Partition}:s3:::${BucketName}";
+const OBJECT: &str = "arn:${Partition}:s3:::${BucketName}/${ObjectName}";
+/// Stands for the actions that AWS has added since, where a policy allows all or all but some.
+const UNLISTED: &str = "s3:UnlistedAction";
+/// These make the plainest witnesses, so they come first.
+const BEST_KNOWN: [&str; 4] = ["s3:GetObject", "s3:PutObject", "s3:ListBucket", "s3:GetObjectVersion"];
+
+static CATALOGUE: LazyLock<Vec<Action<'static>>> = LazyLock::new(|| {
+    let rows = TABLE.lines().filter(|line| !line.starts_with('#')).map(|line| {
+        let mut cells = line.split('\t');
+        let [name, carries, arn, keys] = [(); 4].map(|()| cells.next().unwrap_or_default());
+        let (primitive, holds) = match carries {
+            "read" => (Primitive::Read, Holds::Anything),
+            "read-version" => (Primitive::Read, Holds::Version),
+            "read-location" => (Primitive::Read, Holds::Location),
+            "list" => (Primitive::List, Holds::Anything),
+            _ => (Primitive::Write, Holds::Anything),
+        };
+        Action::new(name, primitive, holds, arn, Some(keys))
+    });
+    let unlisted =
+        [OBJECT, BUCKET].map(|arn| Action::new(UNLISTED, Primitive::Write, Holds::Anything, arn, None));
+    let mut all = Vec::from_iter(rows.chain(unlisted));
+    all.sort_by_key(|action| {
+        let rank = BEST_KNOWN.iter().position(|name| *name == action.name).unwrap_or(BEST_KNOWN.len());
+        (action.keys.is_none(), action.family.is_some(), rank, action.target)
+    });
+    all
+});
+
+/// One action on one type of resource.
+#[derive(Clone, Debug)]
+pub struct Action<'a> {
+    pub name: &'a str,
+    pub lower_case: String,
+    pub primitive: Primitive,
+    pub holds: Holds,
+    pub target: Target,
+    /// With `${Names}` for its parts, or `*`.
+    pub arn: &'static str,
+    /// For what is not a plain bucket of S3.
+    pub family: Option<&'static str>,
+    /// The keys of its own that a request can have. `None` for an action that is not in the catalogue.
+    keys: Option<&'static str>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Primitive {
+    Read,
+    List,
+    Write,
+}
+
+/// What a read returns.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Holds {
+    Anything,
+    /// One version of an object, which cannot change.
+    Version,
+    /// A bucket's region, which cannot change.
+    Location,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Target {
+    Object,
+    Bucket,
+    /// Something of the caller's own account, such as a batch job or a bucket that it creates.
+    Own,
+    /// Something of any account, such as an access point.
+    Shared,
+}
+
+impl<'a> Action<'a> {
+    fn new(
+        name: &'a str,
+        primitive: Primitive,
+        holds: Holds,
+        arn: &'static str,
+        keys: Option<&'static str>,
+    ) -> Self {
+        let family = match name.split(':').next() {
+            Some("s3" | "s3-object-lambda") if arn.contains(":accesspoint/") => Some("access-points"),
+            Some("s3") if arn.contains(":access-grants/") => Some("access-grants"),
+            Some("s3") => None,
+            Some("sts") => Some("sts:AssumeRole"),
+            service => FAMILIES.into_iter().find(|family| Some(*family) == service).or(Some("access-points")),
+        };
+        let target = match arn {
+            _ if name == "s3:CreateBucket" => Target::Own,
+            OBJECT => Target::Object,
+            BUCKET => Target::Bucket,
+            _ if family.is_some() && arn != "*" => Target::Shared,
+            _ => Target::Own,
+        };
+        Self { name, lower_case: name.to_lowercase(), primitive, holds, target, arn, family, keys }
+    }
+
+    /// An action that a policy names and the catalogue lacks. It may do anything.
+    pub fn unknown(name: &'a str) -> impl Iterator<Item = Self> {
+        let arns = if name.to_lowercase().starts_with("s3:") { &[OBJECT, BUCKET][..] } else { &["*"] };
+        arns.iter().flat_map(move |arn| {
+            [Primitive::Read, Primitive::Write]
+                .map(|primitive| Self::new(name, primitive, Holds::Anything, arn, None))
+        })
+    }
+
+    pub fn is_known(&self) -> bool {
+        self.keys.is_some()
+    }
+
+    pub fn is_placeholder(&self) -> bool {
+        self.name == UNLISTED
+    }
+
+    pub fn names_bucket(&self) -> bool {
+        [OBJECT, BUCKET].contains(&self.arn)
+    }
+
+    /// Whether the S3 endpoint's policy has a say. The other services have endpoints of their own.
+    pub fn passes_the_endpoint(&self) -> bool {
+        self.lower_case.starts_with("s3:") && !self.arn.contains("AccessPointAlias")
+    }
+
+    /// Whether a request for it can have a key, which is in lower case. `None` if that is not known.
+    pub fn has_key(&self, key: &str) -> Option<bool> {
+        let keys = if self.is_placeholder() { "" } else { self.keys.filter(|keys| !keys.is_empty())? };
+        is_key_of_s3(key).then(|| keys.split(' ').any(|own| own == stem(key)))
+    }
+}
+
+const FAMILIES: [&str; 5] = ["s3-outposts", "s3express", "s3files", "s3tables", "s3vectors"];
+
+pub fn all() -> &'static [Action<'static>] {
+    &CATALOGUE
+}
+
+/// Whether a pattern for actions could match any that matters here. It is quick, and errs towards yes.
+pub fn may_matter(pattern: &str) -> bool {
+    let start = pattern.bytes().take_while(|byte| byte.is_ascii() && !b"*?<".contains(byte));
+    ["s3", "sts:assumerole"]
+        .iter()
+        .any(|wanted| start.clone().zip(wanted.bytes()).all(|(one, other)| one.eq_ignore_ascii_case(&other)))
+}
+
+/// Whether it depends on the action if a request has this key.
+pub fn is_key_of_s3(key: &str) -> bool {
+    static KEYS: LazyLock<std::collections::HashSet<&str>> = LazyLock::new(|| {
+        all().iter().filter_map(|action| action.keys).flat_map(|keys| keys.split(' ')).collect()
+    });
+    KEYS.contains(stem(key))
+}
+
+/// A key without the name of its tag.
+fn stem(key: &str) -> &str {
+    key.split_inclusive('/').next().unwrap_or(key)
+}

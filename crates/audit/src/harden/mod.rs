@@ -1,0 +1,307 @@
+//! The narrowest policies for a sandbox's places, and what an audit of them leaves open.
+
+mod document;
+mod grants;
+mod terraform;
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use s3diode_types::{Error, Result, S3Url};
+
+use self::document::{MAX_ATTACHED, Statement};
+use self::grants::{Detail, Holder, NARROWEST_FIRST, READS, WRITES, fixed_part};
+pub use self::terraform::MARK;
+use crate::request::{account_of, is_account_id};
+use crate::{File, Inputs, Owner, Primitive, ReadScope, Report};
+
+/// AWS's default quota of managed policies for one role.
+const MAX_ROLE_POLICIES: usize = 10;
+pub const TERRAFORM_FILE: &str = "s3diode.tf";
+
+#[derive(Debug)]
+pub struct Input {
+    pub url: S3Url,
+    /// By default, the role's account.
+    pub owner: Option<String>,
+    /// From a lock: the names below the URL, each with its version.
+    pub objects: Option<BTreeMap<String, Option<String>>>,
+}
+
+#[derive(Debug)]
+pub struct Output {
+    pub url: S3Url,
+    pub owner: Option<String>,
+    pub kms_key: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Hardened {
+    pub files: Vec<File>,
+    /// Of those files, if the endpoint is the only route and the role has no other policy.
+    pub audit: Report,
+    /// The channels that no policy can close.
+    pub still_open: Vec<String>,
+    pub notes: Vec<String>,
+}
+
+struct Setting<'a> {
+    role: &'a str,
+    partition: &'a str,
+    account: &'a str,
+    endpoint: Option<&'a str>,
+    inputs: &'a [Input],
+    outputs: &'a [Output],
+}
+
+struct Policies {
+    role: Vec<String>,
+    role_detail: Detail,
+    endpoint: String,
+    endpoint_detail: Detail,
+    buckets: Vec<BucketPolicy>,
+    host: Vec<String>,
+}
+
+struct BucketPolicy {
+    name: String,
+    is_own: bool,
+    document: String,
+}
+
+/// `endpoint` is the id of the sandbox's S3 endpoint.
+pub fn harden(role: &str, endpoint: Option<&str>, inputs: &[Input], outputs: &[Output]) -> Result<Hardened> {
+    let setting = Setting::new(role, endpoint, inputs, outputs)?;
+    let policies = setting.policies()?;
+    let numbered = |stem: &str, documents: &[String]| {
+        let suffix = |number| if number == 1 { String::new() } else { format!("-{number}") };
+        let file = |(text, number): (&String, usize)| File {
+            name: format!("{stem}{}.json", suffix(number)),
+            text: text.clone(),
+        };
+        Vec::from_iter(documents.iter().zip(1..).map(file))
+    };
+    let identity = numbered("role", &policies.role);
+    let endpoint_policy = File { name: "endpoint.json".to_owned(), text: policies.endpoint.clone() };
+    let of_bucket =
+        |one: &BucketPolicy| File { name: format!("bucket-{}.json", one.name), text: one.document.clone() };
+    let own_buckets = policies.buckets.iter().filter(|one| one.is_own);
+    let audit = crate::audit(Inputs {
+        roles: vec![role.to_owned()],
+        identity: identity.clone(),
+        bucket_policies: own_buckets.map(|one| (one.name.clone(), of_bucket(one))).collect(),
+        endpoint_policy: Some(endpoint_policy.clone()),
+        endpoint_id: endpoint.map(str::to_owned),
+        only_route: true,
+        ..Inputs::default()
+    })?;
+
+    let mut files = identity;
+    files.push(endpoint_policy);
+    files.extend(policies.buckets.iter().map(of_bucket).chain(numbered("host", &policies.host)));
+    files.push(File { name: TERRAFORM_FILE.to_owned(), text: terraform::module(&setting, &policies) });
+    Ok(Hardened { files, still_open: still_open(&audit), notes: setting.notes(&policies), audit })
+}
+
+impl<'a> Setting<'a> {
+    fn new(
+        role: &'a str,
+        endpoint: Option<&'a str>,
+        inputs: &'a [Input],
+        outputs: &'a [Output],
+    ) -> Result<Self> {
+        let is_plain = role.bytes().all(|byte| byte.is_ascii_alphanumeric() || b":/+=,.@_-".contains(&byte));
+        let parts = Vec::from_iter(role.split(':'));
+        let (partition, account) = match (parts.as_slice(), account_of(role).filter(|id| is_account_id(id))) {
+            (["arn", partition, "iam", "", _, name], Some(account))
+                if is_plain && name.starts_with("role/") && !name.ends_with('/') =>
+            {
+                (*partition, account)
+            }
+            _ => {
+                return Err(Error::new(format!("{role} is not the ARN of a role"))
+                    .help("write arn:aws:iam::ACCOUNT:role/NAME"));
+            }
+        };
+        for (input, output) in
+            inputs.iter().flat_map(|input| outputs.iter().map(move |output| (input, &output.url)))
+        {
+            let fixed = fixed_part(output);
+            let is_written = |url: &S3Url| {
+                if fixed == *output { output.contains(url) } else { url.path().starts_with(&fixed.path()) }
+            };
+            let locked = input.objects.iter().flat_map(|all| all.keys()).map(|name| input.url.join(name));
+            if let Some(url) = [input.url.clone()].into_iter().chain(locked).find(is_written) {
+                return Err(Error::new(format!("the input {url} is inside the output {output}"))
+                    .help("a path that is both read and written is a mailbox; choose another output"));
+            }
+        }
+        Ok(Self { role, partition, account, endpoint, inputs, outputs })
+    }
+
+    fn policies(&self) -> Result<Policies> {
+        let (role, role_detail) = narrowest("the role's policies", |detail| {
+            let mut statements = self.grants(Holder::Role, detail, None);
+            statements.extend(self.key_grants().chain(self.separation(None)));
+            statements.extend(self.only_through_the_endpoint().map(|deny| deny.with("Resource", ["*"])));
+            document::managed(&or_nothing(statements)).filter(|all| all.len() <= MAX_ROLE_POLICIES)
+        })?;
+        let (endpoint, endpoint_detail) = narrowest("the endpoint's policy", |detail| {
+            let statements = or_nothing(self.grants(Holder::Endpoint, detail, None))
+                .into_iter()
+                .chain(self.separation(None));
+            document::within(MAX_ATTACHED, &Vec::from_iter(statements.map(|one| one.only_for(self.role))))
+        })?;
+
+        let inputs = self.inputs.iter().map(|one| (&one.url, &one.owner));
+        let places = inputs.chain(self.outputs.iter().map(|one| (&one.url, &one.owner)));
+        let mut owners = BTreeMap::new();
+        for (url, owner) in places.map(|(url, owner)| (url, owner.as_deref().unwrap_or(self.account))) {
+            if let Some(other) = owners.insert(url.bucket.as_str(), owner).filter(|other| *other != owner) {
+                return Err(Error::new(format!(
+                    "{} is said to belong to both {other} and {owner}",
+                    url.bucket
+                ))
+                .help("give all of its places the same expected_owner"));
+            }
+        }
+        let buckets = owners.into_iter().map(|(name, owner)| self.bucket_policy(name, owner == self.account));
+        let (host, _) = narrowest("the host's policies", |_| document::managed(&self.host()))?;
+        Ok(Policies {
+            role,
+            role_detail,
+            endpoint,
+            endpoint_detail,
+            buckets: buckets.collect::<Result<_>>()?,
+            host,
+        })
+    }
+
+    /// It binds the role whatever other policies that gets, and leaves everyone else as they were.
+    fn bucket_policy(&self, name: &str, is_own: bool) -> Result<BucketPolicy> {
+        let whole = [self.bucket_arn(name), self.bucket_arn(name) + "/*"];
+        let inputs = Vec::from_iter(self.inputs.iter().filter(|one| one.url.bucket.as_str() == name));
+        let outputs = self.outputs.iter().filter(|one| one.url.bucket.as_str() == name);
+        let reads = Vec::from_iter(inputs.iter().map(|one| self.read_pattern(&one.url)));
+        let writes = Vec::from_iter(outputs.map(|one| self.write_pattern(&one.url)));
+
+        let lists = inputs.iter().any(|one| one.objects.is_none() && one.url.is_prefix());
+        let (mut actions, mut denies) = (Vec::from_iter(lists.then_some("s3:ListBucket")), Vec::new());
+        for (purpose, needed, paths) in
+            [("ReadOnlyInputs", READS, reads), ("WriteOnlyOutputs", WRITES, writes)]
+        {
+            if !paths.is_empty() {
+                actions.extend(needed);
+                denies.push(Statement::deny(purpose).with("Action", needed).with("NotResource", paths));
+            }
+        }
+        denies.push(Statement::deny("NothingElse").with("NotAction", actions).with("Resource", &whole));
+        denies.extend(self.separation(Some(name)));
+        denies.extend(self.only_through_the_endpoint().map(|deny| deny.with("Resource", &whole)));
+
+        let (document, _) = narrowest(&format!("the policy of {name}"), |detail| {
+            // Within one account, the role's own policies grant enough.
+            let mut statements =
+                if is_own { Vec::new() } else { self.grants(Holder::Bucket, detail, Some(name)) };
+            statements.iter_mut().for_each(|one| one.principal = Some(serde_json::json!({"AWS": self.role})));
+            statements.extend(denies.iter().map(|deny| deny.clone().only_for(self.role)));
+            document::within(MAX_ATTACHED, &statements)
+        })?;
+        Ok(BucketPolicy { name: name.to_owned(), is_own, document })
+    }
+
+    fn only_through_the_endpoint(&self) -> Option<Statement> {
+        let deny = Statement::deny("OnlyThroughTheEndpoint").with("Action", ["s3:*"]);
+        self.endpoint.map(|id| deny.when("StringNotEquals", "aws:SourceVpce", [id]))
+    }
+
+    /// For `s3diode freeze` and `s3diode run`.
+    fn host(&self) -> Vec<Statement> {
+        let mut statements = Vec::new();
+        for Input { url, owner, .. } in self.inputs {
+            let read =
+                Statement::allow("Freeze").with("Action", READS).with("Resource", [self.read_pattern(url)]);
+            let each = self.listing(url, Holder::Role).into_iter().chain([read]);
+            statements.extend(each.map(|one| self.owned(one, owner.as_deref())));
+        }
+        for Output { url, owner, .. } in self.outputs {
+            // A release that is repeated compares with what is already there.
+            let release = Statement::allow("Release").with("Action", WRITES.iter().chain(&["s3:GetObject"]));
+            statements
+                .push(self.owned(release.with("Resource", [self.write_pattern(url)]), owner.as_deref()));
+        }
+        statements.into_iter().chain(self.key_grants()).collect()
+    }
+
+    fn notes(&self, policies: &Policies) -> Vec<String> {
+        let versions =
+            Vec::from_iter(self.inputs.iter().flat_map(|input| &input.objects).flat_map(BTreeMap::values));
+        let loose =
+            versions.iter().filter(|version| version.as_deref().is_none_or(|id| id == "null")).count();
+        let others =
+            Vec::from_iter(policies.buckets.iter().filter(|one| !one.is_own).map(|one| one.name.as_str()));
+        let mut notes = vec![
+            "the endpoint's policy passes nobody but this role, so the sandbox needs an endpoint of its own"
+                .to_owned(),
+            "a bucket has one policy: add these statements to the one that it has".to_owned(),
+        ];
+        let mut note = |applies: bool, text: &str| notes.extend(applies.then(|| text.to_owned()));
+        note(
+            versions.len() > loose,
+            "the code has to ask for each object by the version in the lock; a plain GetObject is denied",
+        );
+        note(
+            loose > 0,
+            &format!(
+                "the lock has no version for {loose} of its objects; turn versioning on, write them again, and freeze again"
+            ),
+        );
+        note(
+            policies.role_detail == Detail::Places,
+            "the lock is too large for the role's ten policies, so they allow its whole places",
+        );
+        note(
+            policies.role_detail != Detail::Places && policies.endpoint_detail == Detail::Places,
+            "the lock is too large for the endpoint's policy, so only the role's policies pin it",
+        );
+        note(
+            self.endpoint.is_none(),
+            "the role's credentials also work from outside the VPC; --vpc-endpoint stops that",
+        );
+        note(
+            !others.is_empty(),
+            &format!(
+                "the owner of {} has to add the policy, which is not in {TERRAFORM_FILE}",
+                others.join(", ")
+            ),
+        );
+        note(!self.inputs.is_empty(), "an input under SSE-KMS also needs kms:Decrypt on its key");
+        notes
+    }
+}
+
+fn narrowest<T>(what: &str, write: impl Fn(Detail) -> Option<T>) -> Result<(T, Detail)> {
+    NARROWEST_FIRST.into_iter().find_map(|detail| Some((write(detail)?, detail))).ok_or_else(|| {
+        Error::new(format!("{what} would be over AWS's limit of size"))
+            .help("name fewer places, by their common prefixes")
+    })
+}
+
+/// A policy needs a statement, and a lock may be empty.
+fn or_nothing(mut statements: Vec<Statement>) -> Vec<Statement> {
+    let nothing = || Statement::deny("Nothing").with("Action", ["s3:*"]).with("Resource", ["*"]);
+    statements.extend(statements.is_empty().then(nothing));
+    statements
+}
+
+fn still_open(audit: &Report) -> Vec<String> {
+    let subjects = audit.subjects.iter();
+    let capabilities =
+        subjects.flat_map(|subject| subject.capabilities.iter().map(move |one| (subject.read_scope, one)));
+    let channels = capabilities.filter(|(_, one)| one.inbound || one.outbound).map(|(scope, one)| match one.primitive {
+        _ if one.owner != Owner::Account => "both ways: the owner of another account's bucket reads each request in its log, and decides each answer",
+        Primitive::Write => "out: whoever can read the outputs gets what the code writes, with its names and timing, while it runs",
+        _ if scope == ReadScope::ExactKeys => "in: whoever can overwrite an input can send the code instructions while it runs",
+        _ => "in: whoever can write to the inputs can send the code instructions while it runs",
+    });
+    BTreeSet::from_iter(channels).into_iter().map(str::to_owned).collect()
+}

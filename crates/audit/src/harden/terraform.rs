@@ -1,0 +1,81 @@
+//! The same policies as Terraform resources.
+
+use super::{Policies, Setting};
+use crate::request::name_of;
+
+/// The first line of the file, by which a later run knows its own work.
+pub const MARK: &str = "# Written by `s3diode harden`, which replaces this file and the policies beside it.";
+
+pub fn module(setting: &Setting<'_>, policies: &Policies) -> String {
+    let role = name_of(setting.role);
+    let default = setting.endpoint.map(|id| format!("  default     = \"{id}\"\n")).unwrap_or_default();
+    let mut blocks = vec![
+        MARK.to_owned(),
+        format!(
+            r#"variable "s3diode_vpc_endpoint_id" {{
+  description = "The sandbox's own S3 endpoint. Its policy is replaced."
+  type        = string
+{default}}}
+
+resource "aws_vpc_endpoint_policy" "s3diode" {{
+  vpc_endpoint_id = var.s3diode_vpc_endpoint_id
+  policy          = {}
+}}"#,
+            heredoc(&policies.endpoint)
+        ),
+    ];
+    let managed = |label: &str, document: &str| {
+        let (name, document) = (label.replace('_', "-"), heredoc(document));
+        format!(
+            "resource \"aws_iam_policy\" \"{label}\" {{\n  name   = \"{role}-{name}\"\n  policy = {document}\n}}"
+        )
+    };
+    for (document, number) in policies.role.iter().zip(1..) {
+        blocks.push(managed(&format!("s3diode_{number}"), document));
+        blocks.push(format!(
+            r#"resource "aws_iam_role_policy_attachment" "s3diode_{number}" {{
+  role       = "{role}"
+  policy_arn = aws_iam_policy.s3diode_{number}.arn
+}}"#
+        ));
+    }
+    for (document, number) in policies.host.iter().zip(1..) {
+        let comment = "# For the host of `s3diode run`. Never attach it to the sandbox's role.";
+        blocks.push(format!("{comment}\n{}", managed(&format!("s3diode_host_{number}"), document)));
+    }
+
+    let mut own = policies.buckets.iter().filter(|bucket| bucket.is_own).peekable();
+    blocks.extend(own.peek().map(|_| {
+        r#"variable "s3diode_existing_bucket_policies" {
+  description = "The policy that each bucket has apart from these statements, by its name, or {} if none has one."
+  type        = map(string)
+}"#
+        .to_owned()
+    }));
+    for bucket in own {
+        // A label has no dots, and starts with a letter.
+        let (name, label) =
+            (&bucket.name, format!("s3diode_{}", bucket.name.replace('_', "__").replace('.', "_d")));
+        blocks.push(format!(
+            r#"data "aws_iam_policy_document" "{label}" {{
+  source_policy_documents = compact([
+    lookup(var.s3diode_existing_bucket_policies, "{name}", ""),
+    {}
+  ])
+}}
+
+resource "aws_s3_bucket_policy" "{label}" {{
+  bucket = "{name}"
+  policy = data.aws_iam_policy_document.{label}.minified_json
+}}"#,
+            heredoc(&bucket.document)
+        ));
+    }
+    blocks.join("\n\n") + "\n"
+}
+
+/// No line of JSON can be the one that ends it.
+fn heredoc(document: &str) -> String {
+    let lines = document.lines().map(|line| format!("    {}\n", line.replace("${", "$${")));
+    format!("<<-POLICY\n{}  POLICY", String::from_iter(lines))
+}

@@ -1,0 +1,167 @@
+//! Endpoints, routes and interpreters. An id that AWS has yet to choose is a hole.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use s3diode_types::Result;
+
+use crate::{Layer, Node, Origin, Policy, hole};
+
+#[derive(Debug, Default)]
+pub struct Network {
+    pub endpoints: Vec<Endpoint>,
+    pub interpreters: Vec<Interpreter>,
+    /// Those that a template creates, so that their main tables start out empty.
+    pub new_vpcs: BTreeSet<String>,
+    /// Each with its VPC.
+    pub subnets: BTreeMap<String, String>,
+    /// Each with its VPC.
+    pub tables: BTreeMap<String, String>,
+    /// Pairs of a VPC and a table.
+    pub main_tables: Vec<(String, String)>,
+    pub associations: Vec<Association>,
+    pub routes: Vec<Route>,
+}
+
+#[derive(Debug)]
+pub struct Endpoint {
+    pub name: String,
+    pub origin: Origin,
+    pub id: Option<String>,
+    /// `None` for a policy that was given by itself, which is then on every route.
+    pub vpc: Option<String>,
+    /// What follows the region in the service's name, such as `s3`. `None` if that is not known.
+    pub service: Option<String>,
+    /// `None` for an interface, which the whole VPC reaches.
+    pub tables: Option<Vec<String>>,
+    pub policy: Policy,
+}
+
+#[derive(Debug)]
+pub struct Association {
+    pub subnet: String,
+    pub table: String,
+    pub is_certain: bool,
+}
+
+/// A route that leaves the VPC.
+#[derive(Debug)]
+pub struct Route {
+    pub table: String,
+    pub origin: Origin,
+    pub exit: Exit,
+    pub is_default: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Nat,
+    InternetGateway,
+    Endpoint(String),
+    /// A peer, a transit gateway, an appliance, or something not known.
+    Elsewhere,
+}
+
+#[derive(Debug)]
+pub struct Interpreter {
+    pub name: String,
+    pub origin: Origin,
+    pub role: Option<String>,
+    pub mode: String,
+    pub subnets: Vec<String>,
+    pub has_file_systems: bool,
+}
+
+impl Endpoint {
+    pub fn of_policy(document: &Node) -> Result<Self> {
+        let endpoint = Self::new(document.origin.file(), document, "", Some(document))?;
+        Ok(Self { service: Some("s3".to_owned()), ..endpoint })
+    }
+
+    /// An endpoint without a policy allows everything.
+    pub fn new(name: &str, node: &Node, service: &str, policy: Option<&Node>) -> Result<Self> {
+        let after_region =
+            service.split_once("com.amazonaws.").and_then(|(_, rest)| match rest.split_once('.')? {
+                ("s3-global", _) => Some(rest),
+                (_, name) => Some(name),
+            });
+        let service =
+            Some(after_region.unwrap_or(service)).filter(|name| !name.is_empty() && !hole::is_in(name));
+        let service = service.map(str::to_lowercase);
+        let policy = match policy.filter(|policy| policy.text() != Some("")) {
+            Some(policy) if service.as_deref().is_none_or(is_s3) => {
+                Policy::read(policy)?.attached_as(Layer::Endpoint)?
+            }
+            _ => Policy::open(Some(&node.origin)),
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            origin: node.origin.clone(),
+            id: None,
+            vpc: None,
+            service,
+            tables: None,
+            policy,
+        })
+    }
+
+    /// Whether it is only a policy, which stands for the route of the other subjects.
+    pub fn is_bare(&self) -> bool {
+        self.vpc.is_none() && self.service.is_some()
+    }
+
+    pub fn may_be_s3(&self) -> bool {
+        self.service.as_deref().is_none_or(is_s3)
+    }
+}
+
+fn is_s3(service: &str) -> bool {
+    ["s3", "s3-fips"].contains(&service)
+}
+
+impl Network {
+    /// A route as any of the formats spells it: `NatGatewayId` or `nat_gateway_id`.
+    pub fn add_route(&mut self, table: &str, route: &Node) {
+        let field = |names: &[&str]| {
+            let is_named = |key: &str| names.contains(&key.replace('_', "").to_lowercase().as_str());
+            let values = route.members().unwrap_or_default().iter().filter(|(key, _)| is_named(key));
+            values.filter_map(|(_, value)| value.text()).find(|text| !text.is_empty())
+        };
+        let exit = match field(&["gatewayid"]) {
+            _ if field(&["state"]) == Some("blackhole") => return,
+            Some("local") => return,
+            Some(id) if id.starts_with("vpce-") => Exit::Endpoint(id.to_owned()),
+            Some(id) if !id.starts_with("vgw-") => Exit::InternetGateway,
+            _ if field(&["natgatewayid", "egressonlyinternetgatewayid", "egressonlygatewayid"]).is_some() => {
+                Exit::Nat
+            }
+            _ => Exit::Elsewhere,
+        };
+        let destination =
+            field(&["destinationcidrblock", "destinationipv6cidrblock", "cidrblock", "ipv6cidrblock"]);
+        let is_default = destination.is_some_and(|block| block.ends_with("/0"));
+        self.routes.push(Route { table: table.to_owned(), origin: route.origin.clone(), exit, is_default });
+    }
+
+    /// For routes that are not listed, such as those that a VPN gateway propagates.
+    pub fn add_unknown_route(&mut self, table: &str, origin: &Origin) {
+        self.routes.push(Route {
+            table: table.to_owned(),
+            origin: origin.clone(),
+            exit: Exit::Elsewhere,
+            is_default: false,
+        });
+    }
+
+    pub fn associate(&mut self, subnet: &str, table: &str, is_certain: bool) {
+        self.associations.push(Association {
+            subnet: subnet.to_owned(),
+            table: table.to_owned(),
+            is_certain,
+        });
+    }
+}
+
+/// An id that the input lacks.
+pub fn id_or_unknown(node: &Node, key: &str) -> String {
+    node.text_of(key).map_or_else(|| hole::new(&format!("{key} at {}", node.origin)), str::to_owned)
+}

@@ -1,0 +1,113 @@
+//! Roles, policies and buckets in Terraform.
+
+use s3diode_types::Result;
+
+use super::super::Attached;
+use super::{Reader, Resource};
+use crate::request::name_of;
+use crate::{Layer, Policy};
+
+const ROLE: &[&str] = &["aws_iam_role"];
+const POLICY: &[&str] = &["aws_iam_policy"];
+const ATTACHMENTS: &[&str] = &["aws_iam_role_policy_attachment", "aws_iam_policy_attachment"];
+const STALE: &str = "the plan destroys a policy, which may be this one";
+
+impl Reader<'_> {
+    pub(super) fn read_access(&mut self, resource: &Resource<'_>) -> Result<()> {
+        let origin = &resource.values.origin;
+        let policy =
+            || self.document(resource, "policy").map_or(resource.values.required("policy").cloned(), Ok);
+        match resource.kind {
+            "aws_iam_role" => self.role(resource)?,
+            "aws_iam_policy" => {
+                let (arn, policy) = (self.id(resource), Policy::read(&policy()?)?);
+                self.inventory.define_policy(&arn, origin, policy)?;
+            }
+            "aws_iam_role_policy" => self.attach(resource, "role", vec![Attached::inline(&policy()?)?]),
+            "aws_iam_role_policy_attachment" => {
+                self.attach(resource, "role", self.managed(resource, "policy_arn"))
+            }
+            "aws_iam_policy_attachment" => {
+                self.attach(resource, "roles", self.managed(resource, "policy_arn"))
+            }
+            "aws_iam_role_policy_attachments_exclusive" => {
+                self.attach(resource, "role_name", self.managed(resource, "policy_arns"));
+            }
+            "aws_s3_bucket" => {
+                let name = self.id(resource);
+                let is_its = |other: &Resource<'_>| self.one_id(other, "bucket", &["aws_s3_bucket"]) == name;
+                let own = self.document(resource, "policy");
+                if let Some(document) = own.filter(|_| !self.of_kind("aws_s3_bucket_policy").any(is_its)) {
+                    let policy = Policy::read(&document)?.attached_as(Layer::Bucket)?;
+                    let is_stale = self.may_be_stale(resource, "policy", &["aws_s3_bucket_policy"]);
+                    self.inventory.add_bucket_policy(
+                        &name,
+                        origin,
+                        if is_stale { policy.doubted(STALE) } else { policy },
+                    )?;
+                }
+                self.inventory.buckets.entry(name).or_default();
+            }
+            "aws_s3_bucket_policy" => {
+                let policy = Policy::read(&policy()?)?.attached_as(Layer::Bucket)?;
+                let bucket = self.one_id(resource, "bucket", &["aws_s3_bucket"]);
+                self.inventory.add_bucket_policy(&bucket, origin, policy)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    fn role(&mut self, resource: &Resource<'_>) -> Result<()> {
+        let arn = self.id(resource);
+        let stale = |key, mirrored| self.may_be_stale(resource, key, mirrored).then_some(STALE);
+        let managed = self.managed(resource, "managed_policy_arns").into_iter();
+        let mut attached =
+            Vec::from_iter(managed.map(|one| one.doubted(stale("managed_policy_arns", ATTACHMENTS))));
+        for block in resource.values.list("inline_policy") {
+            // A resource for the same policy has what it will be, and the role what it was.
+            let is_same = |other: &Resource<'_>| {
+                other.known("name").is_some_and(|name| block.text_of("name") == Some(name))
+                    && name_of(&self.one_id(other, "role", ROLE)) == name_of(&arn)
+            };
+            let document = if block.text().is_some() { Some(block) } else { block.get("policy") };
+            let document = document.filter(|one| one.text() != Some(""));
+            if let Some(document) = document.filter(|_| !self.of_kind("aws_iam_role_policy").any(is_same)) {
+                attached.push(
+                    Attached::inline(document)?.doubted(stale("inline_policy", &["aws_iam_role_policy"])),
+                );
+            }
+        }
+        let boundary = resource.values.text_of("permissions_boundary").map(|_| {
+            Attached::managed(&self.one_id(resource, "permissions_boundary", POLICY), &resource.values.origin)
+        });
+        let trust = self.document(resource, "assume_role_policy");
+        let role = self.inventory.define_role(&arn, &resource.values, trust.as_ref())?;
+        role.attached.extend(attached);
+        (role.label, role.boundary) = (Some(resource.address.clone()), boundary);
+        Ok(())
+    }
+
+    fn managed(&self, resource: &Resource<'_>, key: &str) -> Vec<Attached> {
+        let arns = self.ids(resource, key, POLICY);
+        let doubt = unclear(resource, key, arns.len());
+        arns.iter()
+            .map(|arn| Attached::managed(arn, &resource.values.origin).doubted(doubt.as_deref()))
+            .collect()
+    }
+
+    fn attach(&mut self, resource: &Resource<'_>, key: &str, policies: Vec<Attached>) {
+        let roles = self.ids(resource, key, ROLE);
+        let doubt = unclear(resource, key, roles.len());
+        for (role, policy) in roles.iter().flat_map(|role| policies.iter().map(move |policy| (role, policy)))
+        {
+            self.inventory.attach(role, &resource.values.origin, policy.clone().doubted(doubt.as_deref()));
+        }
+    }
+}
+
+/// An attribute with fewer values than it may refer to.
+fn unclear(resource: &Resource<'_>, key: &str, candidates: usize) -> Option<String> {
+    let reason = || format!("the plan does not say which of several {}.{key} will be", resource.address);
+    (candidates > resource.values.list(key).len()).then(reason)
+}

@@ -1,0 +1,163 @@
+//! Which values each condition key can have in a request from the sandbox, and who decides that.
+
+use super::parties::{Actor, Home, Party, is_party_key, org_shape};
+use crate::automaton::{Glob, Kinds, Shape};
+use crate::catalogue::Action;
+use crate::{Caller, Owner, Who};
+
+pub const VERSION: &str = "s3:versionid";
+
+/// How a request gets to S3.
+#[derive(Clone, Debug)]
+pub enum Network {
+    Endpoint { id: Option<String>, vpc: Option<String> },
+    Internet,
+    Unknown,
+}
+
+/// All of a request but its action, its resource, and the keys that are open.
+#[derive(Clone, Copy, Debug)]
+pub struct Scene<'a> {
+    pub home: &'a Home,
+    pub network: &'a Network,
+    pub actor: &'a Actor,
+    pub owner: &'a Party,
+    pub owner_kind: Owner,
+}
+
+#[derive(Debug)]
+pub enum Key {
+    /// An absent key has no values.
+    Fixed(Vec<String>),
+    Open(Open),
+}
+
+#[derive(Debug)]
+pub struct Open {
+    /// By the code or by its accomplice. Otherwise the key has a value, which the inputs do not show.
+    pub is_chosen: bool,
+    pub may_be_absent: bool,
+    pub is_list: bool,
+    pub shape: Shape,
+}
+
+impl Scene<'_> {
+    /// `key` is in lower case.
+    pub fn key(&self, key: &str, action: &Action<'_>) -> Key {
+        let Actor { who, caller, party } = self.actor;
+        let arn = if let Caller::Signed(arn) = caller { Some(arn.as_str()) } else { None };
+        let is_role = arn.is_some_and(|arn| arn.contains(":role/"));
+        let is_admin = matches!(who, Who::Foreign | Who::Neighbour);
+        let is_strangers = self.owner_kind != Owner::Account;
+        let fixed = |value: Option<&str>| Key::Fixed(Vec::from_iter(value.map(str::to_owned)));
+        let open = |is_chosen| Open { is_chosen, may_be_absent: true, is_list: false, shape: anything() };
+        let present = |is_chosen, shape| Key::Open(Open { may_be_absent: false, shape, ..open(is_chosen) });
+        let org = |party: &Party| match self.home.org {
+            Some(_) => fixed(party.org.as_deref()),
+            None => Key::Open(Open { shape: org_shape(), ..open(false) }),
+        };
+        let org_paths = |party: &Party| match (&self.home.org, &party.org) {
+            (None, _) => Key::Open(open(false)),
+            (_, None) => fixed(None),
+            (_, Some(org)) => {
+                present(false, Shape::new([Glob::of(&format!("{org}/*/"))], format!("{org}/r-root/")))
+            }
+        };
+        let id = |known: &Option<String>, start: &str| match known {
+            Some(id) => fixed(Some(id)),
+            None => present(false, Shape::new([Glob::of(&format!("{start}*"))], format!("{start}0123abcd"))),
+        };
+
+        match (key.split('/').next().unwrap_or(key), self.network) {
+            ("aws:resourceaccount" | "s3:resourceaccount", _) => fixed(Some(&self.owner.account)),
+            ("aws:resourceorgid", _) => org(self.owner),
+            ("aws:resourceorgpaths", _) => org_paths(self.owner),
+            ("aws:principalaccount", _) => fixed(Some(&party.account)),
+            ("aws:principalarn", _) => fixed(arn),
+            ("aws:principaltype", _) => fixed(Some(match arn {
+                None => "Anonymous",
+                _ if is_role => "AssumedRole",
+                Some(arn) if arn.ends_with(":root") => "Account",
+                Some(arn) if arn.contains(":user/") => "User",
+                Some(_) => "FederatedUser",
+            })),
+            ("aws:userid", _) if arn.is_none() => fixed(Some("anonymous")),
+            ("aws:userid", _) => present(false, anything()),
+            ("aws:principalisawsservice", _) => fixed(arn.and(Some("false"))),
+            ("aws:viaawsservice", _) => fixed(Some("false")),
+            (name, _) if arn.is_none() && OF_A_PRINCIPAL.iter().any(|start| name.starts_with(start)) => {
+                fixed(None)
+            }
+            ("aws:principalorgid", _) => org(party),
+            ("aws:principalorgpaths", _) => org_paths(party),
+            ("aws:username", _) if *who == Who::Role && is_role => fixed(None),
+            // A session's tags override the role's, so even those are not known.
+            ("aws:username" | "aws:principaltag", _) => Key::Open(open(is_admin)),
+            (name, _) if OF_A_SERVICE.contains(&name) => fixed(None),
+
+            ("aws:sourcevpce", Network::Endpoint { id: known, .. }) => id(known, "vpce-"),
+            ("aws:sourcevpc", Network::Endpoint { vpc, .. }) => id(vpc, "vpc-"),
+            ("aws:sourceip", Network::Endpoint { .. }) => fixed(None),
+            ("aws:sourceip", Network::Internet) => present(false, anything()),
+            (name, Network::Internet) if name.contains("vpc") && name.starts_with("aws:") => fixed(None),
+            ("aws:securetransport", _) => {
+                present(true, Shape::new(["true", "false"].map(Glob::literal), "true"))
+            }
+            ("aws:useragent" | "aws:referer", _) => Key::Open(open(true)),
+
+            (name, _) => match action.has_key(key) {
+                None => Key::Open(Open { is_list: true, ..open(false) }),
+                Some(false) => fixed(None),
+                Some(true) if key == VERSION => present(true, anything()),
+                Some(true) if OF_A_RESOURCE.contains(&name) => Key::Open(open(is_strangers)),
+                // These come with credentials from S3 Access Grants.
+                Some(true) if name.starts_with("s3:accessgrant") => Key::Open(open(is_admin)),
+                Some(true) => Key::Open(Open {
+                    is_list: name.ends_with("keys") || name.ends_with("fields"),
+                    ..open(true)
+                }),
+            },
+        }
+    }
+
+    /// Whether the key's value is only one of its class, which says nothing about where else it could fit.
+    pub fn is_representative(&self, key: &str) -> bool {
+        let is_callers = key.starts_with("aws:principal");
+        let is_admin = matches!(self.actor.who, Who::Foreign | Who::Neighbour);
+        is_party_key(key) && if is_callers { is_admin } else { self.owner_kind != Owner::Account }
+    }
+}
+
+/// How the keys start that an unsigned request lacks.
+const OF_A_PRINCIPAL: [&str; 6] = [
+    "aws:principal",
+    "aws:username",
+    "aws:multifactor",
+    "aws:tokenissue",
+    "aws:sourceidentity",
+    "aws:federated",
+];
+/// Only a request that an AWS service makes has these.
+const OF_A_SERVICE: [&str; 9] = [
+    "aws:calledvia",
+    "aws:calledviafirst",
+    "aws:calledvialast",
+    "aws:principalservicename",
+    "aws:principalservicenameslist",
+    "aws:sourceaccount",
+    "aws:sourcearn",
+    "aws:sourceorgid",
+    "aws:sourceorgpaths",
+];
+/// The owner of the resource decides these.
+const OF_A_RESOURCE: [&str; 5] = [
+    "aws:resourcetag",
+    "s3:accesspointnetworkorigin",
+    "s3:accesspointtag",
+    "s3:buckettag",
+    "s3:existingobjecttag",
+];
+
+fn anything() -> Shape {
+    Shape::new([Glob::at_least(0, Kinds::ANY)], "x")
+}

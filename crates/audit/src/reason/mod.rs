@@ -1,0 +1,18 @@
+//! What policies allow over all requests.
+//!
+//! A request is a caller, an owner, an action, a resource and a value for each condition key. Each of these
+//! falls into finitely many classes that no statement tells apart, so trying one of each class is exact.
+
+mod answer;
+mod findings;
+mod keys;
+mod parties;
+mod prefixes;
+mod search;
+mod survey;
+mod values;
+
+pub use self::findings::Findings;
+pub use self::keys::Network;
+pub use self::parties::{Home, names_in};
+pub use self::survey::Survey;

@@ -1,0 +1,85 @@
+//! Where a value was written.
+
+use std::fmt;
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+pub(super) struct Source {
+    name: String,
+    pub text: String,
+    /// For a document inside a string, the line of that string.
+    only_line: Option<usize>,
+    line_starts: OnceLock<Vec<usize>>,
+}
+
+#[derive(Clone)]
+pub struct Origin {
+    source: Arc<Source>,
+    span: Range<usize>,
+}
+
+impl Source {
+    pub fn new(name: &str, text: String, only_line: Option<usize>) -> Arc<Self> {
+        Arc::new(Self { name: name.to_owned(), text, only_line, line_starts: OnceLock::new() })
+    }
+
+    /// Where a line starts, or the end of the text. The first line is 1.
+    pub fn start_of(&self, line: usize) -> usize {
+        self.line_starts().get(line.saturating_sub(1)).copied().unwrap_or(self.text.len())
+    }
+
+    pub fn place(&self, line: usize) -> String {
+        format!("{}:{}", self.name, self.only_line.unwrap_or(line.max(1)))
+    }
+
+    fn line_starts(&self) -> &[usize] {
+        let after_breaks = || self.text.match_indices('\n').map(|(at, _)| at + 1);
+        self.line_starts.get_or_init(|| [0].into_iter().chain(after_breaks()).collect())
+    }
+
+    fn line_of(&self, offset: usize) -> usize {
+        self.line_starts().partition_point(|start| *start <= offset)
+    }
+}
+
+impl Origin {
+    pub(super) fn new(source: &Arc<Source>, span: Range<usize>) -> Self {
+        Self { source: source.clone(), span }
+    }
+
+    pub(super) fn end(&self) -> usize {
+        self.span.end
+    }
+
+    pub fn file(&self) -> &str {
+        &self.source.name
+    }
+
+    pub fn line(&self) -> usize {
+        self.source.only_line.unwrap_or_else(|| self.source.line_of(self.span.start))
+    }
+
+    /// The value as it was written: each line with its number, and indented as in the file.
+    pub(crate) fn lines(&self) -> impl Iterator<Item = (usize, String)> {
+        let Source { text, only_line, .. } = &*self.source;
+        let first = self.source.line_of(self.span.start);
+        let indent = text.get(self.source.start_of(first)..self.span.start).unwrap_or_default();
+        let indent = indent.strip_suffix(indent.trim_start()).unwrap_or_default();
+        let lines = text.get(self.span.clone()).unwrap_or_default().trim_end().lines().enumerate();
+        lines.map(move |(index, line)| {
+            (only_line.unwrap_or(first + index), [if index == 0 { indent } else { "" }, line].concat())
+        })
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.source.place(self.line()))
+    }
+}
+
+impl fmt::Debug for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        fmt::Display::fmt(self, f)
+    }
+}
