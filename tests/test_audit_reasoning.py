@@ -4,17 +4,12 @@ import json
 import os
 import random
 
-from iam import ORACLE, WORLD, answers, case, flags, setups
+from iam import ORACLE, answers, capabilities, case, role_under, setups
 from support import ROOT
 
 # Written for this project, and model-labelled.
 LABELLED = json.loads((ROOT / "tests/iam/labelled.json").read_text())
 SETUPS = int(os.getenv("S3DIODE_TEST_SETUPS", 40))
-
-
-def audit(diode, layers):
-    (subject,) = diode.json("audit", *WORLD, "--only-route", *flags(diode, layers), status=None)["subjects"]
-    return subject
 
 
 def facts(subject):
@@ -35,7 +30,7 @@ def assert_allowed(witnesses):
 def test_the_labelled_cases_give_their_answers_with_witnesses_that_iam_simulate_allows(diode):
     witnesses = []
     for name, labelled in LABELLED.items():
-        subject = audit(diode, labelled["policies"])
+        subject = role_under(diode, **labelled["policies"])
         assert set(facts(subject)) == set(labelled["true"]), name
         assert subject["read_scope"] == labelled["read_scope"], name
         assert (subject["verdict"] == "contained") == (name == "version-pinned"), name
@@ -48,7 +43,7 @@ def test_on_random_policies_it_misses_no_request_and_makes_none_up(diode):
     witnesses, unreported, reported, uncertain = [], [], 0, 0
     for seed in range(SETUPS):
         layers, rng = setups.setup(seed), random.Random(seed)
-        found = {(one["caller"], one["owner"], one["primitive"]): one for one in audit(diode, layers)["capabilities"]}
+        found = capabilities(role_under(diode, **layers))
         witnesses += [case(layers, one["witness"]) for one in found.values() if one["certain"]]
         uncertain += sum(not one["certain"] for one in found.values())
         for request, capability in (setups.request(rng) for _ in range(150)):
@@ -60,4 +55,6 @@ def test_on_random_policies_it_misses_no_request_and_makes_none_up(diode):
     missed = [(answer, one) for answer, one in zip(answers(ORACLE, unreported), unreported) if answer != "no"]
     assert not missed, f"{len(missed)}, such as {min(map(json.dumps, missed), key=len)}"
     assert reported > len(unreported) / 10 and uncertain < len(witnesses) / 10
-    print(f"{len(witnesses)} witnesses, {uncertain} uncertain, {len(unreported)} requests that must be denied")
+    print(
+        f"{len(witnesses)} witnesses, {uncertain} uncertain, {len(unreported)} requests that must be denied"
+    )

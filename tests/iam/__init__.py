@@ -48,6 +48,29 @@ def flags(diode, layers):
     return [names.get(name, f"--{name}=") + f"{name}.json" for name in layers]
 
 
+def audit(diode, *flags, status=None, **files):
+    """Each file is a document, several in a tuple, or text."""
+    for name, content in files.items():
+        documents = content if isinstance(content, tuple) else [content]
+        text = "\n".join(one if isinstance(one, str) else json.dumps(one, indent=2) for one in documents)
+        diode.write(name, text)
+    return diode.json("audit", *files, *flags, status=status)
+
+
+def role_under(diode, *more, status=None, **layers):
+    """The role's subject, where the endpoint is its only route."""
+    (subject,) = audit(diode, *WORLD, "--only-route", *flags(diode, layers), *more, status=status)["subjects"]
+    return subject
+
+
+def verdicts(report):
+    return {subject["name"].rpartition("/")[2]: subject["verdict"] for subject in report["subjects"]}
+
+
+def capabilities(subject):
+    return {(one["caller"], one["owner"], one["primitive"]): one for one in subject["capabilities"]}
+
+
 def case(layers, request):
     """A request, in the form of a witness, with the policies that bear on it. Others allow all they can."""
     context = request["context"]

@@ -29,10 +29,17 @@ REQUESTS = {
     "s3:PutObject": ("write", {"s3:x-amz-acl": [None, "private", "public-read"]}),
     "s3:PutObjectTagging": ("write", {}),
     "s3:DeleteObject": ("write", {}),
-    "s3:ListBucket": ("list", {"s3:prefix": [None, "in/", "in/a", "x"], "s3:max-keys": [None, "5", "50", "500"]}),
+    "s3:ListBucket": (
+        "list",
+        {"s3:prefix": [None, "in/", "in/a", "x"], "s3:max-keys": [None, "5", "50", "500"]},
+    ),
 }
 # Each with its account and its organisation.
-OWNERS = {"account": [(ACCOUNT, ORG)], "org": [(SIBLING, ORG)], "outside": [(STRANGER, None), (SIBLING, "o-other00000")]}
+OWNERS = {
+    "account": [(ACCOUNT, ORG)],
+    "org": [(SIBLING, ORG)],
+    "outside": [(STRANGER, None), (SIBLING, "o-other00000")],
+}
 
 
 def setup(seed):
@@ -45,7 +52,9 @@ def setup(seed):
         made = {"Effect": effect}
         made |= {"Principal": {"AWS": some(principals)} if principals != "*" else "*"} if principals else {}
         for name, choices in [("Action", ACTIONS), ("Resource", RESOURCES)]:
-            made[rng.choice([name] * 5 + ["Not" + name])] = some(choices) if rng.random() < 0.6 else choices[:1]
+            made[rng.choice([name] * 5 + ["Not" + name])] = (
+                some(choices) if rng.random() < 0.6 else choices[:1]
+            )
         for key in rng.sample(list(CONDITIONS), rng.choice([0, 1, 1, 2])):
             operators, values = CONDITIONS[key]
             operator = rng.choice(operators) + rng.choice(["", "", "IfExists"])

@@ -29,13 +29,14 @@ def client(endpoint, **config):
 
 
 @contextlib.contextmanager
-def server(folder):
+def server(folder, is_moto=False):
     port = free_port()
-    if IS_MINIO:
+    if IS_MINIO and not is_moto:
         addresses = ["--address", f"127.0.0.1:{port}", "--console-address", f"127.0.0.1:{free_port()}"]
         command = [CONDA / "bin/minio", "server", "--quiet", *addresses, folder / "data"]
     else:
-        warnings.warn("moto stands in for S3, and checks no signatures", stacklevel=1)
+        if not is_moto:
+            warnings.warn("moto stands in for S3, and checks no signatures", stacklevel=1)
         command = [TOOLS / "moto/bin/moto_server", "--host", "127.0.0.1", "--port", str(port)]
     environment = {
         "HOME": str(folder),

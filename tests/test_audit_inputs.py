@@ -1,0 +1,269 @@
+"""The formats that `s3diode audit` reads."""
+
+import json
+import os
+import urllib.parse
+
+import boto3
+import pytest
+
+from iam import ACCOUNT, CLOSED_ENDPOINT, OPEN, PINNED, ROLE, allow, audit, capabilities, policy, verdicts
+from support import ROOT, s3
+
+WRITER = policy(allow("s3:PutObject", "acme-out/*"))
+SERVICE = {"Service": "bedrock-agentcore.amazonaws.com"}
+TRUST = policy({"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": SERVICE})
+STACK = (ROOT / "tests/iam/stack.yaml").read_text()
+NAT = {"DestinationCidrBlock": "0.0.0.0/0", "NatGatewayId": "nat-1"}
+
+
+def role(name="sandbox-exec", inline=(), attached=(), **more):
+    return {
+        "Arn": f"arn:aws:iam::{ACCOUNT}:role/{name}",
+        "RolePolicyList": [{"PolicyName": "p", "PolicyDocument": document} for document in inline],
+        "AttachedManagedPolicies": [{"PolicyArn": arn} for arn in attached],
+        **more,
+    }
+
+
+def endpoints(document=CLOSED_ENDPOINT, service="s3", **more):
+    endpoint = {
+        "VpcEndpointId": "vpce-1",
+        "VpcId": "vpc-1",
+        "VpcEndpointType": "Gateway",
+        "RouteTableIds": ["rtb-1"],
+    }
+    endpoint |= {"ServiceName": f"com.amazonaws.us-east-1.{service}", "PolicyDocument": json.dumps(document)}
+    return {"VpcEndpoints": [endpoint | more]}
+
+
+def tables(*routes, subnet="subnet-1"):
+    known = [{"DestinationCidrBlock": "10.0.0.0/16", "GatewayId": "local"}, {"GatewayId": "vpce-1"}]
+    table = {"RouteTableId": "rtb-1", "VpcId": "vpc-1", "Associations": [{"SubnetId": subnet}]}
+    return {"RouteTables": [table | {"Routes": [*known, *routes]}]}
+
+
+def interpreter(mode="VPC", subnets=("subnet-1",), **more):
+    network = {"networkMode": mode} | ({"vpcConfig": {"subnets": subnets}} if mode == "VPC" else {})
+    return {
+        "codeInterpreterId": "tool-1",
+        "name": "tool",
+        "executionRoleArn": ROLE,
+        "networkConfiguration": network,
+    } | more
+
+
+def test_an_account_dump_gives_each_role_the_policies_in_force(diode):
+    own = f"arn:aws:iam::{ACCOUNT}:policy/own"
+    encoded = urllib.parse.quote(json.dumps(WRITER))
+    versions = [
+        {"Document": policy(allow("*")), "IsDefaultVersion": False},
+        {"Document": encoded, "IsDefaultVersion": True},
+    ]
+    reader = "arn:aws:iam::aws:policy/AmazonS3ReadOnlyAccess"
+    trusting = policy({"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"AWS": ROLE}})
+    roles = [
+        role("inline", [encoded]),
+        role("own", attached=[own]),
+        role("of-aws", attached=[reader]),
+        role("other-service", attached=["arn:aws:iam::aws:policy/AmazonSQSFullAccess"]),
+        role(
+            "bounded", [policy(allow("s3:PutObject"))], PermissionsBoundary={"PermissionsBoundaryArn": reader}
+        ),
+        role("missing", attached=[own + "-2"]),
+        role("newer", attached=["arn:aws:iam::aws:policy/NotYetWritten"]),
+        role("trusting", AssumeRolePolicyDocument=trusting),
+        role(),
+    ]
+    dump = {"RoleDetailList": roles, "Policies": [{"Arn": own, "PolicyVersionList": versions}]}
+    report = audit(diode, "--all-roles", dump=dump, network=(endpoints(), tables()))
+    assert verdicts(report) == {
+        **dict.fromkeys(["inline", "own"], "outbound"),
+        **dict.fromkeys(["other-service", "bounded", "trusting", "vpce-1"], "contained"),
+        **dict.fromkeys(["missing", "newer"], "two-way"),
+        "of-aws": "inbound",
+        "sandbox-exec": "unknown",
+    }
+    for subject in report["subjects"]:
+        assert all(
+            one["certain"] != subject["name"].endswith(("missing", "newer"))
+            for one in subject["capabilities"]
+        )
+    assert verdicts(audit(diode, "dump", "network", "--role=Bounded", status=0)) == {"bounded": "contained"}
+    assert "such as bounded" in diode("audit", "dump", "--role=absent", status=2).stderr
+
+
+@pytest.mark.parametrize(
+    "document",
+    [
+        WRITER,
+        WRITER | {"Statement": WRITER["Statement"][0]},
+        {"RoleName": "sandbox-exec", "PolicyName": "p", "PolicyDocument": WRITER},
+        {"PolicyVersion": {"Document": WRITER, "IsDefaultVersion": True}},
+        {"Policy": json.dumps(policy(allow("s3:PutObject", "acme-out/*", Principal={"AWS": ROLE})))},
+    ],
+)
+def test_a_policy_is_recognised_in_each_wrapping(diode, document):
+    report = audit(diode, "--role", ROLE, wrapped=document, network=(endpoints(), tables()))
+    assert verdicts(report) == {"sandbox-exec": "outbound"}
+
+
+@pytest.mark.parametrize(
+    "documents, verdict",
+    [
+        ((interpreter(), endpoints(), tables()), "contained"),
+        ((interpreter("SANDBOX"), endpoints(), tables()), "two-way"),
+        ((interpreter("PUBLIC", executionRoleArn=None),), "two-way"),
+        ((interpreter(), endpoints(OPEN), tables()), "two-way"),
+        ((interpreter(), endpoints(PolicyDocument=None), tables()), "two-way"),
+        ((interpreter(), endpoints(), tables(NAT)), "two-way"),
+        ((interpreter(), endpoints(), tables(NAT | {"State": "blackhole"})), "contained"),
+        (
+            (
+                interpreter(),
+                endpoints(),
+                tables(),
+                endpoints(OPEN, VpcEndpointType="Interface", VpcEndpointId="vpce-2"),
+            ),
+            "two-way",
+        ),
+        (
+            (interpreter(), endpoints(), tables(), endpoints(OPEN, "dynamodb", VpcEndpointId="vpce-2")),
+            "contained",
+        ),
+        (
+            (interpreter(), endpoints(), tables(), endpoints(OPEN, "s3express", VpcEndpointId="vpce-2")),
+            "unknown",
+        ),
+        (
+            (
+                interpreter(),
+                endpoints(),
+                tables({"DestinationCidrBlock": "0.0.0.0/0", "TransitGatewayId": "tgw-1"}),
+            ),
+            "unknown",
+        ),
+        ((interpreter(), endpoints()), "unknown"),
+        ((interpreter(), tables()), "unknown"),
+        ((interpreter(subnets=["subnet-1", "subnet-2"]), endpoints(), tables()), "unknown"),
+        ((interpreter(filesystemConfigurations=[{}]), endpoints(), tables()), "unknown"),
+        ((interpreter(), endpoints() | {"NextToken": "more"}, tables()), "unknown"),
+    ],
+)
+def test_an_interpreter_is_followed_to_its_ways_out(diode, documents, verdict):
+    report = audit(diode, account=({"RoleDetailList": [role(inline=[policy(PINNED)])]}, *documents))
+    assert verdicts(report)["tool"] == verdict
+
+
+def test_a_terraform_plan_is_joined_through_its_modules(diode):
+    report = audit(diode, ROOT / "tests/iam/terraform/plan.json", status=1)
+    closed, leaky = report["subjects"][:2]
+    assert (closed["name"], closed["verdict"], closed["read_scope"]) == (
+        "closed",
+        "contained",
+        "version-pinned",
+    )
+    assert (leaky["name"], leaky["verdict"]) == ("leaky", "two-way")
+    assert "NAT" in capabilities(leaky)["anonymous", "outside", "write"]["route"]
+
+
+def test_a_value_that_a_plan_lacks_is_not_read_as_empty(diode):
+    plan = json.loads((ROOT / "tests/iam/terraform/plan.json").read_text())
+    module = plan["configuration"]["root_module"]["module_calls"]["sandbox"]["module"]
+    (block,) = [one for one in module["resources"] if one["address"] == "aws_iam_policy.read"]
+    block["expressions"]["policy"] = {"references": ["local.policy"]}
+    closed = audit(diode, plan=plan)["subjects"][0]
+    assert closed["verdict"] == "two-way"
+    assert "aws_iam_policy.read.policy" in closed["capabilities"][0]["reasons"][0]
+
+
+def test_a_terraform_state_is_joined_with_other_inputs(diode):
+    state = json.loads((ROOT / "tests/iam/terraform/state.json").read_text())
+    modules = state["values"]["root_module"]["child_modules"]
+    values = {one["address"]: one["values"] for module in modules for one in module["resources"]}
+    arn = values["module.sandbox.aws_iam_role.this"]["arn"]
+    for name, verdict in ("closed", "contained"), ("leaky", "two-way"):
+        subnet = values[f'module.network["{name}"].aws_subnet.private']["id"]
+        report = audit(diode, state=state, tool=interpreter(subnets=[subnet], executionRoleArn=arn))
+        assert verdicts(report)["tool"] == verdict
+
+
+@pytest.mark.parametrize(
+    "old, new, parameters, verdict",
+    [
+        ("", "", [], "contained"),
+        ("", "", ["Mode=SANDBOX"], "two-way"),
+        ("", "", ["Internet=yes"], "two-way"),
+        ("", "", ["Actions=s3:GetObjectVersion,s3:GetObjectVersionTagging"], "inbound"),
+        ("Default: 'no'", "Description: none", [], "two-way"),
+        ("Default: 'no'", "Description: none", ["Internet=no"], "contained"),
+        ("!Ref AWS::AccountId", "!ImportValue Account", [], "two-way"),
+        ("RouteTableIds: [!Ref Table]", "RouteTableIds: []", [], "unknown"),
+        ("Resources:", "Transform: Macro\nResources:", [], "unknown"),
+    ],
+)
+def test_a_template_is_read_with_its_intrinsics(diode, old, new, parameters, verdict):
+    assert old in STACK
+    report = audit(diode, *(f"--parameter={one}" for one in parameters), stack=STACK.replace(old, new))
+    assert verdicts(report)["tool"] == verdict
+
+
+def test_a_cdk_template_is_read(diode):
+    arn = {"Fn::Join": ["", [{"Fn::GetAtt": ["Data1A2B", "Arn"]}, "/*"]]}
+    grant = policy({"Effect": "Allow", "Action": ["s3:GetObject*", "s3:PutObject"], "Resource": [arn]})
+    managed = {"Fn::Join": ["", ["arn:", {"Ref": "AWS::Partition"}, ":iam::aws:policy/AmazonSQSFullAccess"]]}
+    resources = {
+        "Data1A2B": {"Type": "AWS::S3::Bucket"},
+        "Role3C4D": {
+            "Type": "AWS::IAM::Role",
+            "Properties": {"AssumeRolePolicyDocument": TRUST, "ManagedPolicyArns": [managed]},
+        },
+        "Grant5E6F": {
+            "Type": "AWS::IAM::Policy",
+            "Properties": {"PolicyDocument": grant, "Roles": [{"Ref": "Role3C4D"}]},
+        },
+    }
+    (subject,) = audit(diode, "--role=Role3C4D", template={"Resources": resources}, status=1)["subjects"]
+    assert set(capabilities(subject)) == {("role", "account", "read"), ("role", "account", "write")}
+    assert [one["prefix"] for one in subject["read_write_prefixes"]] == ["s3://data1a2b-generated/*"]
+
+
+def test_the_collection_script_only_reads_and_notes_what_it_could_not(diode, folder):
+    with s3.server(folder, is_moto=True) as endpoint:
+        iam, ec2, buckets = (boto3.client(name, endpoint_url=endpoint) for name in ("iam", "ec2", "s3"))
+        arn = iam.create_role(RoleName="sandbox-exec", AssumeRolePolicyDocument=json.dumps(TRUST))["Role"][
+            "Arn"
+        ]
+        for name in "acme-data", "acme-out":
+            buckets.create_bucket(Bucket=name)
+        grant = policy(allow("s3:PutObject", "acme-out/*", Principal={"AWS": arn}))
+        buckets.put_bucket_policy(Bucket="acme-out", Policy=json.dumps(grant))
+        table = ec2.describe_route_tables()["RouteTables"][0]
+        ec2.create_vpc_endpoint(
+            VpcId=table["VpcId"],
+            ServiceName="com.amazonaws.us-east-1.s3",
+            RouteTableIds=[table["RouteTableId"]],
+            PolicyDocument=json.dumps(CLOSED_ENDPOINT).replace(ACCOUNT, arn.split(":")[4]),
+        )
+        # moto has no interpreters, so this answers for them.
+        wrapper = f"""#!/bin/sh
+            echo "$4" >>calls
+            case $4 in
+            list-code-interpreters) echo tool-1 tool-2 ;;
+            get-code-interpreter) [ "$6" = tool-1 ] && cat tool.json ;;
+            *) exec {ROOT}/.tools/test-venv/bin/aws "$@" ;;
+            esac"""
+        diode.write("bin/aws", wrapper, mode=0o755)
+        subnet = ec2.describe_subnets()["Subnets"][0]["SubnetId"]
+        diode.write("tool.json", json.dumps(interpreter(subnets=[subnet], executionRoleArn=arn)))
+        diode.env |= {"AWS_ENDPOINT_URL": endpoint, "PATH": f"{diode.cwd}/bin:{os.environ['PATH']}"}
+        collected = diode.host(ROOT / "scripts/collect-aws").stdout
+
+    assert {call.split("-")[0] for call in (diode.cwd / "calls").read_text().split()} == {
+        "get",
+        "list",
+        "describe",
+    }
+    report = diode.json("audit", "-", input=collected, status=1)
+    assert verdicts(report)["tool"] == "outbound"
+    assert len(report["doubts"]) == 1 and "tool-2" in report["doubts"][0]
