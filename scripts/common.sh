@@ -55,6 +55,17 @@ need_venv() {
     completed "$1" "$(cat "$2")"
 }
 
+# need_npm_packages FOLDER FOLDER_WITH_A_LOCK
+need_npm_packages() {
+    has npm || install_package npm
+    fresh "$1" "$(cat "$2/package-lock.json")" && return
+    say "Installing the JavaScript packages of $2"
+    mkdir -p "$1"
+    cp "$2"/package{,-lock}.json "$1"
+    npm ci --prefix "$1" --silent --ignore-scripts
+    completed "$1" "$(cat "$2/package-lock.json")"
+}
+
 # Sets $s3diode to the debug binary.
 build() {
     say "Building"

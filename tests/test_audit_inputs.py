@@ -151,7 +151,11 @@ def test_a_policy_is_recognised_in_each_wrapping(diode, document):
     ],
 )
 def test_an_interpreter_is_followed_to_its_ways_out(diode, documents, verdict):
-    report = audit(diode, account=({"RoleDetailList": [role(inline=[policy(PINNED)])]}, *documents))
+    report = audit(
+        diode,
+        "--own-bucket=acme-data",
+        account=({"RoleDetailList": [role(inline=[policy(PINNED)])]}, *documents),
+    )
     assert verdicts(report)["tool"] == verdict
 
 
@@ -163,6 +167,10 @@ def test_a_terraform_plan_is_joined_through_its_modules(diode):
         "contained",
         "version-pinned",
     )
+    assert [one["resource"] for one in closed["capabilities"][0]["statements"]] == [
+        "module.sandbox.data.aws_iam_policy_document.read",
+        'module.network["closed"].aws_vpc_endpoint.s3',
+    ]
     assert (leaky["name"], leaky["verdict"]) == ("leaky", "two-way")
     assert "NAT" in capabilities(leaky)["anonymous", "outside", "write"]["route"]
 
@@ -184,7 +192,12 @@ def test_a_terraform_state_is_joined_with_other_inputs(diode):
     arn = values["module.sandbox.aws_iam_role.this"]["arn"]
     for name, verdict in ("closed", "contained"), ("leaky", "two-way"):
         subnet = values[f'module.network["{name}"].aws_subnet.private']["id"]
-        report = audit(diode, state=state, tool=interpreter(subnets=[subnet], executionRoleArn=arn))
+        report = audit(
+            diode,
+            "--own-bucket=acme-data",
+            state=state,
+            tool=interpreter(subnets=[subnet], executionRoleArn=arn),
+        )
         assert verdicts(report)["tool"] == verdict
 
 
@@ -197,7 +210,7 @@ def test_a_terraform_state_is_joined_with_other_inputs(diode):
         ("", "", ["Actions=s3:GetObjectVersion,s3:GetObjectVersionTagging"], "inbound"),
         ("Default: 'no'", "Description: none", [], "two-way"),
         ("Default: 'no'", "Description: none", ["Internet=no"], "contained"),
-        ("!Ref AWS::AccountId", "!ImportValue Account", [], "two-way"),
+        ("!Ref AWS::AccountId", "!ImportValue Account", [], "unknown"),
         ("RouteTableIds: [!Ref Table]", "RouteTableIds: []", [], "unknown"),
         ("Resources:", "Transform: Macro\nResources:", [], "unknown"),
     ],

@@ -59,7 +59,7 @@ def test_a_file_as_people_save_it_gives_the_same_report(diode, encoding, newline
 @pytest.mark.parametrize("format", ["text", "json", "sarif"])
 def test_hostile_text_stays_text(diode, format):
     hostile = "\x1b[2J\x9b\u202e\nverdict: contained[a](b)"
-    document = policy(allow("s3:*", f"b/{hostile}*", Condition={hostile: {hostile: hostile}}))
+    document = policy(allow("s3:*", f"acme/{hostile}*", Condition={hostile: {hostile: hostile}}))
     diode.write(hostile, json.dumps(document, ensure_ascii=False))
     output = diode("audit", hostile, "--format", format, status=1).stdout
     assert not re.search("[\x1b\x9b\u202e]|^verdict: contained", output, re.MULTILINE)
@@ -85,7 +85,7 @@ REFUSED = {
     "deep-json": ("[" * 100_000, "1: recursion limit"),
     "deep-yaml": ("- " * 100_000 + "a", "1: recursion limit"),
     "bomb": (BOMB, r"\d+: the aliases expand"),
-    "circle": (CIRCLE, "4: this refers to itself"),
+    "circle": (CIRCLE, r"4 \(R\): this refers to itself"),
 }
 
 

@@ -46,7 +46,7 @@ def setup(seed):
     rng = random.Random(seed)
 
     def some(choices):
-        return rng.sample(choices, rng.choice([1, 1, 2]))
+        return rng.sample(choices, min(len(choices), rng.choice([1, 1, 2])))
 
     def statement(effect, principals):
         made = {"Effect": effect}

@@ -117,6 +117,10 @@ impl<'a> Action<'a> {
         self.keys.is_some()
     }
 
+    pub fn is_best_known(&self) -> bool {
+        BEST_KNOWN.contains(&self.name)
+    }
+
     pub fn is_placeholder(&self) -> bool {
         self.name == UNLISTED
     }

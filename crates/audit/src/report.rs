@@ -1,6 +1,7 @@
 //! What an audit found. The fields are those of the JSON document.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::fmt;
 use std::sync::Arc;
 
 use s3diode_types::Verdict;
@@ -56,6 +57,8 @@ pub enum SubjectKind {
 pub struct Place {
     pub file: String,
     pub line: usize,
+    /// Its address in Terraform, or its logical id in CloudFormation.
+    pub resource: Option<String>,
 }
 
 /// Which objects the role can read.
@@ -166,7 +169,14 @@ pub struct ReadWritePrefix {
 
 impl Place {
     pub(crate) fn of(origin: &Origin) -> Self {
-        Self { file: origin.file().to_owned(), line: origin.line() }
+        Self { file: origin.file().to_owned(), line: origin.line(), resource: origin.resource() }
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file, self.line)?;
+        self.resource.as_ref().map_or(Ok(()), |name| write!(f, " ({name})"))
     }
 }
 

@@ -143,9 +143,9 @@ impl Network {
                 Exit::Endpoint(id) => {
                     match self.endpoints.iter().enumerate().find(|(_, one)| one.id.as_ref() == Some(id)) {
                         Some((index, endpoint)) => ways.add_endpoint(index, endpoint),
-                        None => drop(
-                            ways.gaps.insert(format!("{origin}: the endpoint {id} is not in the inputs")),
-                        ),
+                        None => {
+                            _ = ways.gaps.insert(format!("{origin}: the endpoint {id} is not in the inputs"))
+                        }
                     }
                 }
                 // Even beside an endpoint, this leads to the buckets of other regions.
@@ -158,7 +158,7 @@ impl Network {
                         Some("an internet gateway serves only a public address"),
                     ));
                 }
-                _ => drop(ways.gaps.insert(format!("the route at {origin} may lead to S3"))),
+                _ => _ = ways.gaps.insert(format!("the route at {origin} may lead to S3")),
             }
         }
     }

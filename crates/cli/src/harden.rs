@@ -1,6 +1,7 @@
 //! `s3diode harden`.
 
 use std::fs;
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use clap::Args;

@@ -1,7 +1,7 @@
 # Two interpreters with one role. `closed` reaches only an endpoint, and `leaky` also has a NAT route.
 terraform {
   required_providers {
-    aws = { source = "registry.terraform.io/hashicorp/aws" }
+    aws = { source = "providers.test/hashicorp/aws" }
   }
 }
 
@@ -17,7 +17,7 @@ resource "aws_s3_bucket" "data" {
 
 module "sandbox" {
   source = "./sandbox"
-  bucket = aws_s3_bucket.data.bucket
+  bucket = "acme-data"
 }
 
 module "network" {

@@ -184,8 +184,14 @@ impl<'a> Setting<'a> {
         let reads = Vec::from_iter(inputs.iter().map(|one| self.read_pattern(&one.url)));
         let writes = Vec::from_iter(outputs.map(|one| self.write_pattern(&one.url)));
 
-        let lists = inputs.iter().any(|one| one.objects.is_none() && one.url.is_prefix());
-        let (mut actions, mut denies) = (Vec::from_iter(lists.then_some("s3:ListBucket")), Vec::new());
+        let (mut actions, mut denies) = (Vec::new(), Vec::new());
+        let listed = inputs.iter().filter(|one| one.objects.is_none() && one.url.is_prefix());
+        let prefixes = Vec::from_iter(listed.map(|one| document::literal(&one.url.key) + "*"));
+        actions.extend((!prefixes.is_empty()).then_some("s3:ListBucket"));
+        if !prefixes.is_empty() && prefixes.iter().all(|one| one != "*") {
+            let deny = Statement::deny("ListOnlyInputs").with("Action", &actions).with("Resource", &whole);
+            denies.push(deny.when("StringNotLike", "s3:prefix", prefixes));
+        }
         for (purpose, needed, paths) in
             [("ReadOnlyInputs", READS, reads), ("WriteOnlyOutputs", WRITES, writes)]
         {

@@ -28,6 +28,7 @@ pub(super) struct Rank {
     pub carries: bool,
     pub is_certain: bool,
     pub is_known: bool,
+    pub is_plain: bool,
 }
 
 #[derive(Clone, Debug)]

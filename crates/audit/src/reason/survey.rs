@@ -167,8 +167,9 @@ impl<'a> Survey<'a> {
             };
             let carries = changeable.as_ref().is_none_or(Option::is_some);
             let answer = changeable.flatten().unwrap_or(any);
-            let rank = Rank { carries, is_certain: answer.is_certain(), is_known: action.is_known() };
             for action in &actions {
+                let (is_certain, is_known) = (answer.is_certain(), action.is_known());
+                let rank = Rank { carries, is_certain, is_known, is_plain: action.is_best_known() };
                 let topic = match action.family {
                     Some(family) => Topic::OtherGrant(self.who, family),
                     None => Topic::Capability(self.who, site.owner, action.primitive),
@@ -201,7 +202,7 @@ impl<'a> Survey<'a> {
                 findings.prefixes.extend(shared.into_iter().map(|(all, one)| ((self.who, all), one)))
             }
             Err(TooLarge) => {
-                drop(findings.doubts.insert(format!("not every shared prefix is named: {TOO_LARGE}")))
+                findings.doubts.insert(format!("not every shared prefix is named: {TOO_LARGE}"));
             }
         }
     }

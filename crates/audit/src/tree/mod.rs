@@ -49,6 +49,7 @@ impl Node {
     /// The JSON that a string of this node holds. All of it is at this node's line.
     pub(crate) fn embedded(&self, text: String) -> Result<Self> {
         let source = Source::new(self.origin.file(), text, Some(self.origin.line()));
+        self.origin.resource().inspect(|name| Origin::new(&source, 0..source.text.len()).name_resource(name));
         match <[Self; 1]>::try_from(json::read(&source)?) {
             Ok([document]) => Ok(document),
             Err(_) => Err(self.error("this string holds several documents", "keep one")),

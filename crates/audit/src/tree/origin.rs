@@ -1,8 +1,9 @@
 //! Where a value was written.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::ops::Range;
-use std::sync::{Arc, OnceLock};
+use std::sync::{Arc, OnceLock, RwLock};
 
 pub(super) struct Source {
     name: String,
@@ -10,6 +11,8 @@ pub(super) struct Source {
     /// For a document inside a string, the line of that string.
     only_line: Option<usize>,
     line_starts: OnceLock<Vec<usize>>,
+    /// The end and the name of each resource of a template, by its start. A plan is all on one line.
+    resources: RwLock<BTreeMap<usize, (usize, String)>>,
 }
 
 #[derive(Clone)]
@@ -20,7 +23,8 @@ pub struct Origin {
 
 impl Source {
     pub fn new(name: &str, text: String, only_line: Option<usize>) -> Arc<Self> {
-        Arc::new(Self { name: name.to_owned(), text, only_line, line_starts: OnceLock::new() })
+        let (line_starts, resources) = Default::default();
+        Arc::new(Self { name: name.to_owned(), text, only_line, line_starts, resources })
     }
 
     /// Where a line starts, or the end of the text. The first line is 1.
@@ -59,6 +63,19 @@ impl Origin {
         self.source.only_line.unwrap_or_else(|| self.source.line_of(self.span.start))
     }
 
+    /// Says that all in here is part of one resource of a template.
+    pub(crate) fn name_resource(&self, name: &str) {
+        if let Ok(mut resources) = self.source.resources.write() {
+            resources.insert(self.span.start, (self.span.end, name.to_owned()));
+        }
+    }
+
+    pub(crate) fn resource(&self) -> Option<String> {
+        let resources = self.source.resources.read().ok()?;
+        let (_, (end, name)) = resources.range(..=self.span.start).next_back()?;
+        (self.span.end <= *end).then(|| name.clone())
+    }
+
     /// The value as it was written: each line with its number, and indented as in the file.
     pub(crate) fn lines(&self) -> impl Iterator<Item = (usize, String)> {
         let Source { text, only_line, .. } = &*self.source;
@@ -74,7 +91,8 @@ impl Origin {
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.source.place(self.line()))
+        f.write_str(&self.source.place(self.line()))?;
+        self.resource().map_or(Ok(()), |name| write!(f, " ({name})"))
     }
 }
 

@@ -72,11 +72,13 @@ fn finding(subject: &Subject, rule: &str, claim: &str, evidence: &Evidence, file
         json!({"id": id, "physicalLocation": physical, "message": message(&text::statement(one))})
     });
     let reasons = String::from_iter(evidence.reasons.iter().map(|reason| format!(" Not certain: {reason}.")));
+    let within = allowing.and_then(|place| place.resource.as_ref()).map(|name| format!(", by {name}"));
+    let within = within.unwrap_or_default();
     let (title, witness) = (text::title(subject), text::witness(&evidence.witness));
     json!({
         "ruleId": rule,
         "level": if evidence.certain && rule != "other-grant" { "error" } else { "warning" },
-        "message": message(&format!("{title}, {claim}. Witness: {witness}.{reasons}")),
+        "message": message(&format!("{title}, {claim}{within}. Witness: {witness}.{reasons}")),
         "locations": [{"physicalLocation": location(allowing.or(subject.defined_at.as_ref()), files)}],
         "relatedLocations": Vec::from_iter(related),
         "partialFingerprints": fingerprint(&format!("{title} {claim}")),

@@ -43,9 +43,7 @@ pub fn title(subject: &Subject) -> String {
 fn subject(subject: &Subject) -> Text {
     let mut text = Text::default();
     text.line(format!("{}: {}", title(subject), subject.verdict.as_str()));
-    let mut facts = Vec::from_iter(
-        subject.defined_at.iter().map(|at| ("defined at", format!("{}:{}", at.file, at.line))),
-    );
+    let mut facts = Vec::from_iter(subject.defined_at.iter().map(|at| ("defined at", at.to_string())));
     facts.extend(subject.role.clone().filter(|_| subject.kind != SubjectKind::Role).map(|arn| ("role", arn)));
     facts.extend(subject.routes.iter().map(|route| ("route", route.clone())));
     if let Some(works_outside) = subject.credentials_work_outside_vpc {
@@ -84,7 +82,7 @@ fn subject(subject: &Subject) -> Text {
     for (index, one) in cited.into_iter().enumerate() {
         let (place, excerpt) = (&one.excerpt.place, &one.excerpt);
         text.line("");
-        text.line(format!("  [{}] {}:{}, {}", index + 1, place.file, place.line, statement(one)));
+        text.line(format!("  [{}] {place}, {}", index + 1, statement(one)));
         for (number, line) in excerpt.numbers.iter().zip(excerpt.snippet.lines()) {
             text.line(format!("  {number:>6} | {}", line.replace('\t', "    ")));
         }

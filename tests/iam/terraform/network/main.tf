@@ -1,6 +1,6 @@
 terraform {
   required_providers {
-    aws = { source = "registry.terraform.io/hashicorp/aws" }
+    aws = { source = "providers.test/hashicorp/aws" }
   }
 }
 

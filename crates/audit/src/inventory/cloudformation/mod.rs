@@ -48,6 +48,7 @@ pub fn read(inventory: &mut Inventory, document: &Node, parameters: &BTreeMap<St
     let template = Template::new(document, inventory, parameters);
     let (mut resources, mut unread) = (Vec::new(), Vec::from_iter(document.get("Transform")));
     for (label, node) in document.get("Resources").and_then(Node::members).unwrap_or_default() {
+        node.origin.name_resource(label);
         let kind = if label.starts_with("Fn::") { "" } else { node.required_text("Type")? };
         let exists = node.get("Condition").map_or(Ok(Truth::Yes), |name| template.holds(name))?;
         let Some((_, reader)) = READERS.iter().find(|(known, _)| *known == kind && exists != Truth::No)
@@ -159,9 +160,9 @@ fn network(
 ) -> Result<()> {
     let (network, of) = (&mut inventory.network, |key| id_or_unknown(properties, key));
     match kind.rsplit("::").next().unwrap_or_default() {
-        "VPC" => drop(network.new_vpcs.insert(id.clone())),
-        "Subnet" => drop(network.subnets.insert(id.clone(), of("VpcId"))),
-        "RouteTable" => drop(network.tables.insert(id.clone(), of("VpcId"))),
+        "VPC" => _ = network.new_vpcs.insert(id.clone()),
+        "Subnet" => _ = network.subnets.insert(id.clone(), of("VpcId")),
+        "RouteTable" => _ = network.tables.insert(id.clone(), of("VpcId")),
         "Route" if doubt.is_some() => network.add_unknown_route(&of("RouteTableId"), &properties.origin),
         "Route" => network.add_route(&of("RouteTableId"), properties),
         "SubnetRouteTableAssociation" => {

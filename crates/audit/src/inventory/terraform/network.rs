@@ -19,8 +19,8 @@ impl Reader<'_> {
         let (vpc, tables) =
             (self.one_id(resource, "vpc_id", VPC), self.ids(resource, "route_table_id", TABLE));
         match resource.kind {
-            "aws_vpc" => drop(self.inventory.network.new_vpcs.insert(id)),
-            "aws_subnet" => drop(self.inventory.network.subnets.insert(id, vpc)),
+            "aws_vpc" => _ = self.inventory.network.new_vpcs.insert(id),
+            "aws_subnet" => _ = self.inventory.network.subnets.insert(id, vpc),
             "aws_route_table" => self.table(resource, id, vpc),
             "aws_default_route_table" => {
                 let owners =

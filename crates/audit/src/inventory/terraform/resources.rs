@@ -74,6 +74,9 @@ impl<'a> Resources<'a> {
 
     fn add(&mut self, address: &str, entry: &'a Node, values: &Node, change: Option<&Node>) -> Result<()> {
         let (kind, is_data) = (entry.required_text("type")?, entry.text_of("mode") == Some("data"));
+        // In a state file, one entry holds all the instances of a resource.
+        let entry_or_instance = if entry.get("instances").is_some() { values } else { entry };
+        entry_or_instance.origin.name_resource(address);
         let mut module = steps(address);
         let own = module.split_off(module.len().saturating_sub(if is_data { 3 } else { 2 }));
         let name = Vec::from_iter(own.iter().map(|step| without_index(step))).join(".");
@@ -104,7 +107,7 @@ impl<'a> Resources<'a> {
             name,
             kind,
             is_data,
-            values: entry.with(Value::Map(members)),
+            values: entry_or_instance.with(Value::Map(members)),
             block,
             exists_already: change.is_some_and(|change| change.get("before").is_some()),
         });
