@@ -41,7 +41,7 @@ def main() -> None:
         audit: list[str | Path] = [BINARY, "audit", dump, "--all-roles", "--org", ORG, "--format", "json"]
         ours, theirs = seconds(audit, status=1), seconds([sys.executable, "-c", SCAN, dump], repeats=3)
         print(
-            f"  {len(policies)} roles: {ours:.3f} s, cloudsplaining {theirs:.2f} s, {theirs / ours:.1f} times as fast"
+            f"  {len(policies)} roles: {ours:.3f} s, cloudsplaining {theirs:.2f} s, ratio {theirs / ours:.1f}"
         )
         subjects = json.loads(subprocess.run(audit, capture_output=True).stdout)["subjects"]
     if len(subjects) != len(policies):
@@ -106,7 +106,7 @@ def listed(value: Any) -> list[Any]:
 
 def requests(role: str, document: Json, types: dict[str, set[str]]) -> Iterator[Json]:
     """Three for any policy, and for each Allow those that its actions, resources and conditions suggest."""
-    common = {"Effect": "Allow", "Action": ["s3:GetObject", "s3:PutObject", "s3:ListBucket"]}
+    common: Json = {"Effect": "Allow", "Action": ["s3:GetObject", "s3:PutObject", "s3:ListBucket"]}
     for statement in [common, *listed(document["Statement"])]:
         patterns = [
             one.lower() for one in listed(statement.get("Action", "*")) if one[:2].lower() in ("*", "s3")

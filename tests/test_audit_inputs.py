@@ -6,7 +6,6 @@ import urllib.parse
 
 import boto3
 import pytest
-
 from iam import ACCOUNT, CLOSED_ENDPOINT, OPEN, PINNED, ROLE, allow, audit, capabilities, policy, verdicts
 from support import ROOT, s3
 

@@ -4,7 +4,6 @@ import json
 import re
 
 import pytest
-
 from iam import CLOSED_ENDPOINT, OPEN, WORLD, allow, audit, flags, policy
 from support import ROOT
 

@@ -23,7 +23,11 @@ def facts(subject):
 
 
 def assert_allowed(witnesses):
-    refused = [(answer, one) for answer, one in zip(answers(ORACLE, witnesses), witnesses) if answer != "yes"]
+    refused = [
+        (answer, one)
+        for answer, one in zip(answers(ORACLE, witnesses), witnesses, strict=True)
+        if answer != "yes"
+    ]
     assert witnesses and not refused, f"{len(refused)}, such as {min(map(json.dumps, refused), key=len)}"
 
 
@@ -52,7 +56,11 @@ def test_on_random_policies_it_misses_no_request_and_makes_none_up(diode):
             else:
                 unreported.append(case(layers, request))
     assert_allowed(witnesses)
-    missed = [(answer, one) for answer, one in zip(answers(ORACLE, unreported), unreported) if answer != "no"]
+    missed = [
+        (answer, one)
+        for answer, one in zip(answers(ORACLE, unreported), unreported, strict=True)
+        if answer != "no"
+    ]
     assert not missed, f"{len(missed)}, such as {min(map(json.dumps, missed), key=len)}"
     assert reported > len(unreported) / 10 and uncertain < len(witnesses) / 10
     print(

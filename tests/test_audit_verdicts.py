@@ -1,7 +1,6 @@
 """What `s3diode audit` concludes from one role's policies."""
 
 import pytest
-
 from iam import (
     ACCOUNT,
     CLOSED_ENDPOINT,

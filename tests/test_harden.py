@@ -5,7 +5,6 @@ import json
 import re
 
 import pytest
-
 from iam import ACCOUNT, ORACLE, ROLE, allow, answers, policy
 from support.s3 import needs_minio
 
