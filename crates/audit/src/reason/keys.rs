@@ -158,6 +158,7 @@ const OF_A_RESOURCE: [&str; 5] = [
     "s3:existingobjecttag",
 ];
 
+/// The sample is long enough for a variable that names a bucket.
 fn anything() -> Shape {
-    Shape::new([Glob::at_least(0, Kinds::ANY)], "x")
+    Shape::new([Glob::at_least(0, Kinds::ANY)], "any")
 }
