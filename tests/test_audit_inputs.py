@@ -13,6 +13,10 @@ WRITER = policy(allow("s3:PutObject", "acme-out/*"))
 SERVICE = {"Service": "bedrock-agentcore.amazonaws.com"}
 TRUST = policy({"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": SERVICE})
 STACK = (ROOT / "tests/iam/stack.yaml").read_text()
+OPEN_INTERFACE = """  Open:
+    Type: AWS::EC2::VPCEndpoint
+    Properties: {VpcId: !Ref Vpc, VpcEndpointType: Interface, ServiceName: !Sub 'com.amazonaws.${A.B}.s3'}
+"""
 NAT = {"DestinationCidrBlock": "0.0.0.0/0", "NatGatewayId": "nat-1"}
 
 
@@ -60,7 +64,8 @@ def test_an_account_dump_gives_each_role_the_policies_in_force(diode):
         {"Document": encoded, "IsDefaultVersion": True},
     ]
     reader = "arn:aws:iam::aws:policy/AmazonS3ReadOnlyAccess"
-    trusting = policy({"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"AWS": ROLE}})
+    session = f"arn:aws:sts::{ACCOUNT}:assumed-role/sandbox-exec/one"
+    trusting = policy({"Effect": "Allow", "Action": "sts:AssumeRole", "Principal": {"AWS": session}})
     roles = [
         role("inline", [encoded]),
         role("own", attached=[own]),
@@ -158,6 +163,52 @@ def test_an_interpreter_is_followed_to_its_ways_out(diode, documents, verdict):
     assert verdicts(report)["tool"] == verdict
 
 
+@pytest.mark.parametrize("block, verdict", [("10.1.0.0/16", "contained"), ("52.216.0.0/15", "unknown")])
+def test_only_route_does_not_vouch_for_a_public_route_in_the_inputs(diode, block, verdict):
+    route = {"DestinationCidrBlock": block, "TransitGatewayId": "tgw-1"}
+    account = {"RoleDetailList": [role()]}, interpreter(), endpoints(), tables(route)
+    assert audit(diode, account=account)["verdict"] == "unknown"
+    assert audit(diode, "account", "--only-route")["verdict"] == verdict
+
+
+def test_a_role_that_is_known_by_name_may_have_any_path(diode):
+    arn = ROLE.replace("role/", "role/service-role/")
+    condition = {"StringEquals": {"aws:PrincipalArn": arn, "aws:ResourceAccount": ACCOUNT}}
+    network = endpoints(policy(allow("s3:*", Principal="*", Condition=condition))), tables()
+    output = {"RoleName": "sandbox-exec", "PolicyDocument": WRITER}
+    assert audit(diode, "--account", ACCOUNT, role=output, network=network)["verdict"] == "unknown"
+    assert audit(diode, "--role", arn, "role", "network")["verdict"] == "outbound"
+
+
+def test_two_unknown_values_on_one_line_are_not_the_same(diode):
+    first, second = ({"Fn::Select": [index, {"Ref": "Subnets"}]} for index in (0, 1))
+    network = {"NetworkMode": "VPC", "VpcConfig": {"Subnets": [second]}}
+    resources = {
+        "A": ("EC2::SubnetRouteTableAssociation", {"SubnetId": first, "RouteTableId": "rtb-1"}),
+        "Tool": ("BedrockAgentCore::CodeInterpreterCustom", {"NetworkConfiguration": network}),
+    }
+    template = {
+        name: {"Type": f"AWS::{kind}", "Properties": more} for name, (kind, more) in resources.items()
+    }
+    report = audit(
+        diode,
+        "--account",
+        ACCOUNT,
+        stack=json.dumps({"Resources": template}),
+        network=(endpoints(), tables()),
+    )
+    assert verdicts(report)["Tool"] == "unknown"
+
+
+def test_a_terraform_resource_that_is_not_read_is_a_doubt(diode):
+    state = {"format_version": "1.0", "values": {"root_module": {"resources": []}}}
+    account = {"RoleDetailList": [role()]}, endpoints(), tables()
+    assert audit(diode, state=state, account=account)["verdict"] == "contained"
+    for kind in "awscc_iam_role_policy", "aws_s3tables_table_policy":
+        state["values"]["root_module"]["resources"] = [{"address": f"{kind}.a", "type": kind, "values": {}}]
+        assert audit(diode, "account", state=state)["verdict"] == "unknown"
+
+
 def test_a_terraform_plan_is_joined_through_its_modules(diode):
     report = audit(diode, ROOT / "tests/iam/terraform/plan.json", status=1)
     closed, leaky = report["subjects"][:2]
@@ -212,6 +263,11 @@ def test_a_terraform_state_is_joined_with_other_inputs(diode):
         ("!Ref AWS::AccountId", "!ImportValue Account", [], "unknown"),
         ("RouteTableIds: [!Ref Table]", "RouteTableIds: []", [], "unknown"),
         ("Resources:", "Transform: Macro\nResources:", [], "unknown"),
+        # Each of these hides what a deployed stack may well have.
+        ("s3:*\n            Resource: '*'", "s3:*\n            Resource: arn:aws:s3:::acme-*", [], "unknown"),
+        ("Resources:\n", f"Resources:\n{OPEN_INTERFACE}", [], "two-way"),
+        ("Resources:\n", "Resources:\n  Grant: {Type: 'AWS::S3Express::BucketPolicy'}\n", [], "unknown"),
+        ("{VpcId: !Ref Vpc}", "{VpcId: vpc-1}", [], "unknown"),
     ],
 )
 def test_a_template_is_read_with_its_intrinsics(diode, old, new, parameters, verdict):

@@ -82,6 +82,23 @@ def test_a_read_of_a_strangers_bucket_is_two_way(diode):
     assert subject["verdict"] == "unknown" and "aws:ResourceAccount" in subject["doubts"][0]
 
 
+def test_an_endpoint_that_passes_another_accounts_credentials_is_in_doubt(diode):
+    only_our_buckets = allow(
+        "s3:*", Principal="*", Condition={"StringEquals": {"aws:ResourceAccount": ACCOUNT}}
+    )
+    subject = role_under(diode, identity=policy(PINNED), endpoint=policy(only_our_buckets), status=3)
+    assert "CloudTrail" in subject["doubts"][0]
+
+
+def test_a_bucket_that_leaves_it_to_access_points_is_in_doubt(diode):
+    own = {"StringEquals": {"s3:DataAccessPointAccount": ACCOUNT}}
+    bucket = policy(allow("s3:*", ["acme-data", "acme-data/*"], Principal="*", Condition=own))
+    subject = behind_the_endpoint(diode, allow("logs:*"), bucket=bucket, status=3)
+    assert "access points" in subject["doubts"][0]
+    only_the_bucket = policy(CLOSED_ENDPOINT["Statement"][0] | {"Resource": "arn:aws:s3:::acme-data/*"})
+    role_under(diode, identity=policy(PINNED), bucket=bucket, endpoint=only_the_bucket, status=0)
+
+
 def test_it_finds_the_one_key_that_many_denies_leave(diode):
     key = "acme-out/" + "ab" * 20
     denies = [deny("s3:PutObject", f"acme-out/{'?' * length}") for length in range(1, 40)]

@@ -3,6 +3,8 @@
 //! A hole is its name between two Unicode noncharacters, so it survives joining and JSON. Two holes with
 //! one name stand for one value. A file that has those characters itself only makes less of it known.
 
+use std::sync::atomic::{AtomicUsize, Ordering};
+
 const OPEN: char = '\u{fdd0}';
 const CLOSE: char = '\u{fdd1}';
 
@@ -10,6 +12,24 @@ pub fn new(name: &str) -> String {
     // A hole may be put into a string of JSON.
     let name = shown(name).replace(|c: char| c.is_control() || "\"\\".contains(c), "'");
     format!("{OPEN}{name}{CLOSE}")
+}
+
+/// One that stands for no other's value, even if it has the same name.
+pub fn unique(name: &str) -> String {
+    static COUNT: AtomicUsize = AtomicUsize::new(1);
+    new(&format!("{name} (#{})", COUNT.fetch_add(1, Ordering::Relaxed)))
+}
+
+/// A pattern up to its first wildcard, variable or hole.
+pub fn fixed_start(pattern: &str) -> &str {
+    pattern.split(['*', '?', '$', OPEN]).next().unwrap_or_default()
+}
+
+/// The text without the names of its holes, which may hold any character.
+pub fn unnamed(text: &str) -> String {
+    let mut parts = text.split(OPEN);
+    let start = parts.next().unwrap_or_default().to_owned();
+    parts.fold(start, |done, part| done + &new("") + part.split_once(CLOSE).map_or("", |(_, rest)| rest))
 }
 
 pub fn is_in(text: &str) -> bool {

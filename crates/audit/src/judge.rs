@@ -6,12 +6,12 @@ use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 use s3diode_types::Verdict;
 
 use crate::inputs::World;
-use crate::inventory::{ANY_ACCOUNT, GENERATED, MANAGED_POLICIES, Role};
-use crate::reason::{Findings, Home, Network, Survey, names_in};
+use crate::inventory::{MANAGED_POLICIES, Role};
+use crate::reason::{Findings, Home, Network, Survey};
 use crate::report::{Cited, Place, Subject};
-use crate::request::account_of;
+use crate::request::{account_of, name_of};
 use crate::subjects::Candidate;
-use crate::{Effect, Owner, Policies, Policy, Who, hole};
+use crate::{Effect, Owner, Policies, Policy, Who, hole, stand_ins};
 
 const EVERY_OWNER: [Owner; 3] = [Owner::Account, Owner::Org, Owner::Outside];
 
@@ -19,8 +19,10 @@ pub struct Judge<'a> {
     world: &'a World,
     /// All that are audited.
     roles: Vec<&'a str>,
-    /// The roles that trust each principal, by its ARN or by `*`.
+    /// The roles that trust each principal, by the name of its role or by `*`.
     trusting: HashMap<&'a str, Vec<(&'a str, &'a Policy)>>,
+    /// A bucket whose policy grants whatever an access point's does.
+    delegating: Option<&'a String>,
     /// These are the same for every role of an account.
     of_others: Mutex<HashMap<(String, Way), Arc<OnceLock<Others>>>>,
 }
@@ -38,6 +40,8 @@ enum Way {
 struct Others {
     strangers: Findings,
     neighbours: Findings,
+    /// To a bucket of the account.
+    passes_strangers: bool,
 }
 
 /// What is collected about one subject.
@@ -60,14 +64,19 @@ impl<'a> Judge<'a> {
                 Some(named) if !named.is_negated => Vec::from_iter(named.listed.iter().map(String::as_str)),
                 _ => vec!["*"],
             });
-            for principal in
-                BTreeSet::from_iter(principals.map(|one| if hole::is_in(one) { "*" } else { one }))
-            {
+            for principal in BTreeSet::from_iter(principals.filter_map(role_name)) {
                 trusting.entry(principal).or_default().push((arn.as_str(), trust));
             }
         }
         let roles = candidates.iter().filter_map(|one| Some(one.role.as_ref()?.arn.as_str())).collect();
-        Self { world, roles, trusting, of_others: Mutex::default() }
+        let delegates = |policy: &Policy| {
+            let allows = policy.statements.iter().filter(|one| one.effect == Effect::Allow);
+            allows.flat_map(|one| &one.conditions).any(|one| one.key.contains("accesspoint"))
+        };
+        let mut buckets = world.inventory.buckets.iter();
+        let delegating =
+            buckets.find_map(|(name, policy)| policy.as_ref().is_some_and(delegates).then_some(name));
+        Self { world, roles, trusting, delegating, of_others: Mutex::default() }
     }
 
     pub fn subject(&self, candidate: &Candidate) -> Subject {
@@ -81,8 +90,8 @@ impl<'a> Judge<'a> {
         let (identity, boundary) =
             role.as_ref().map(|role| self.policies_of(role, &mut case)).unwrap_or_default();
         let arn = Vec::from_iter(role.iter().map(|role| role.arn.as_str()));
-        let trusting =
-            arn.iter().chain(&["*"]).filter_map(|principal| self.trusting.get(principal)).flatten();
+        let names = arn.iter().map(|arn| name_of(arn)).chain(["*"]);
+        let trusting = names.filter_map(|name| self.trusting.get(name)).flatten();
         let trusting = Vec::from_iter(trusting.filter(|(other, _)| !arn.contains(other)).copied());
         let no_buckets = Default::default();
         let survey = Survey {
@@ -118,7 +127,7 @@ impl<'a> Judge<'a> {
             all.push(Way::Unknown);
         } else if !self.world.only_route && ways.open.is_none() {
             case.doubts
-                .extend(ways.gaps.iter().map(|gap| format!("{gap}; give the route tables, or --only-route")));
+                .extend(ways.gaps.iter().map(|gap| format!("{gap}; show more, or vouch with --only-route")));
         }
         all.into_iter().for_each(|way| self.follow(way, candidate, &survey, &mut case));
         if !ways.other_services.is_empty() {
@@ -181,10 +190,21 @@ impl<'a> Judge<'a> {
             }));
             case.doubts.extend(passing.doubts);
         }
+        if let Some(bucket) = self.delegating.filter(|_| endpoint.is_some())
+            && survey.clone().at_the_endpoint().on_a_public_bucket().has_grant("access-points")
+        {
+            case.doubts
+                .insert(format!("{bucket} leaves it to access points, whose policies are not examined"));
+        }
         if way != Way::Unknown {
             let others = self.others(way, &survey);
-            let Some(Others { strangers, neighbours }) = others.get() else { return };
+            let Some(Others { strangers, neighbours, passes_strangers }) = others.get() else { return };
             findings.absorb(strangers.clone());
+            case.doubts.extend(passes_strangers.then(|| {
+                "the endpoint passes another account's credentials; even if S3 denies them, that account may read \
+                 the request in its CloudTrail. Pin aws:PrincipalAccount in the endpoint policy"
+                    .to_owned()
+            }));
             if neighbours.first_witness().is_some() || !neighbours.doubts.is_empty() {
                 let passes = "the endpoint passes other principals of the account";
                 match candidate.is_alone {
@@ -196,7 +216,7 @@ impl<'a> Judge<'a> {
             }
         }
 
-        let unclear = unclear_identity(&survey);
+        let unclear = stand_ins::doubt(&survey, candidate.role.as_ref());
         let of_service = endpoint
             .filter(|one| one.service.is_none())
             .map(|_| "it is not known which service the endpoint is for");
@@ -217,7 +237,9 @@ impl<'a> Judge<'a> {
             let mut strangers = survey(Who::Anonymous).everything();
             strangers.absorb(survey(Who::Foreign).everything());
             let neighbours = (way != Way::Open).then(|| survey(Who::Neighbour).anything(&EVERY_OWNER));
-            Others { strangers, neighbours: neighbours.unwrap_or_default() }
+            let passes_strangers = !strangers.reaches_strangers()
+                && survey(Who::Foreign).at_the_endpoint().on_a_public_bucket().first_witness().is_some();
+            Others { strangers, neighbours: neighbours.unwrap_or_default(), passes_strangers }
         });
         cell
     }
@@ -252,29 +274,11 @@ impl<'a> Judge<'a> {
     }
 }
 
-/// A made-up account or name is safe only while no policy names one that could be the real one.
-fn unclear_identity(survey: &Survey<'_>) -> Option<&'static str> {
-    let is_name_made_up = survey.roles.iter().any(|arn| arn.contains(GENERATED));
-    if survey.home.account != ANY_ACCOUNT && !is_name_made_up {
-        return None;
+/// The role that a principal is, or is a session of. `*` for one that may be any.
+fn role_name(principal: &str) -> Option<&str> {
+    match principal.split_once(":assumed-role/") {
+        _ if hole::is_in(principal) || principal.contains('*') => Some("*"),
+        Some((_, session)) => session.split('/').next(),
+        None => principal.contains(":role/").then(|| name_of(principal)),
     }
-    let policies =
-        survey.policies.layers().map(|(.., policy)| policy).chain(survey.own_buckets.values().flatten());
-    let names = policies.flat_map(|policy| &policy.statements).flat_map(names_in);
-    names.filter(|(text, _)| !hole::is_in(text)).find_map(|(text, is_arn)| {
-        let account = if is_arn { account_of(text).unwrap_or(text) } else { text };
-        let is_of_anyone = ["*", ":root", ":*", ":role/*"]
-            .iter()
-            .any(|end| text == *end || (end.len() > 1 && text.ends_with(end)));
-        if survey.home.account == ANY_ACCOUNT
-            && account != ANY_ACCOUNT
-            && account.contains(|c: char| c.is_ascii_digit())
-        {
-            Some("the policies name accounts, and the inputs do not say which is yours; give --account")
-        } else {
-            let may_be_role = is_arn && is_name_made_up && !is_of_anyone && !text.contains(GENERATED);
-            may_be_role
-                .then_some("the policies name roles, and the inputs do not say what this one is called")
-        }
-    })
 }

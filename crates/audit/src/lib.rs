@@ -18,6 +18,7 @@ mod reason;
 mod report;
 mod request;
 mod routes;
+mod stand_ins;
 mod subjects;
 mod tree;
 mod truth;

@@ -13,7 +13,7 @@ pub struct Ways {
     pub open: Option<OpenWay>,
     /// Why there may be other ways. `--only-route` vouches for these.
     pub gaps: BTreeSet<String>,
-    /// Endpoints of S3's relatives, whose policies are not examined.
+    /// Ways that the inputs show, and that cannot be followed.
     pub doubts: BTreeSet<String>,
     pub other_services: BTreeSet<String>,
 }
@@ -125,13 +125,16 @@ impl Network {
         let may_be_it = |id: &str| {
             Some(id) == table || (!self.tables.contains_key(id) && (table.is_none() || hole::is_in(id)))
         };
+        if !self.has_every_endpoint && !self.new_vpcs.contains(vpc) {
+            ways.gaps.insert(format!("{} may have endpoints that are not in the inputs", hole::shown(vpc)));
+        }
         for (index, endpoint) in self.endpoints.iter().enumerate() {
             let is_in_vpc = endpoint.vpc.as_ref().is_none_or(|its| self.may_be_one_vpc(its, vpc));
             if endpoint.tables.as_ref().map_or(is_in_vpc, |tables| tables.iter().any(|id| may_be_it(id))) {
                 ways.add_endpoint(index, endpoint);
             }
         }
-        for Route { table: its, origin, exit, is_default } in
+        for Route { table: its, origin, exit, is_default, is_public } in
             self.routes.iter().filter(|route| may_be_it(&route.table))
         {
             let open = |name: &str, doubt| OpenWay {
@@ -158,7 +161,10 @@ impl Network {
                         Some("an internet gateway serves only a public address"),
                     ));
                 }
-                _ => _ = ways.gaps.insert(format!("the route at {origin} may lead to S3")),
+                _ if *is_public => _ = ways.doubts.insert(format!("the route at {origin} may lead to S3")),
+                _ => {
+                    _ = ways.gaps.insert(format!("the route at {origin} may lead to a proxy or an endpoint"))
+                }
             }
         }
     }

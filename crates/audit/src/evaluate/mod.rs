@@ -173,6 +173,14 @@ impl Term<'_> {
     }
 }
 
+impl Policy {
+    /// Whether a resource's policy may allow the caller something with no help from an identity policy.
+    pub(crate) fn may_grant_to(&self, caller: &Caller) -> bool {
+        let mut allows = self.statements.iter().filter(|statement| statement.effect == Effect::Allow);
+        allows.any(|statement| statement.names(caller, false, Naming::Role) != Truth::No)
+    }
+}
+
 impl Statement {
     fn names(&self, caller: &Caller, is_bounded: bool, least: Naming) -> Truth {
         match &self.principals {

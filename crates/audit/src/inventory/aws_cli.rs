@@ -41,6 +41,7 @@ pub fn read(inventory: &mut Inventory, output: &Node) -> Result<()> {
             Ok(())
         })
     } else if has("VpcEndpoints") {
+        inventory.network.has_every_endpoint = true;
         output.list("VpcEndpoints").iter().try_for_each(|one| endpoint(inventory, one))
     } else if has("RouteTables") {
         output.list("RouteTables").iter().try_for_each(|one| route_table(inventory, one))

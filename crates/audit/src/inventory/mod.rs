@@ -20,7 +20,7 @@ use crate::{Layer, Node, Origin, Policy, hole};
 
 /// What stands in for an account and a region that the inputs do not give, and ends a name that AWS will choose.
 pub const ANY_ACCOUNT: &str = "000000000000";
-const ANY_REGION: &str = "any-region-1";
+pub const ANY_REGION: &str = "any-region-1";
 pub const GENERATED: &str = "-generated";
 
 #[derive(Debug)]
@@ -50,6 +50,8 @@ pub struct Role {
     pub origin: Option<Origin>,
     /// Whether its policies are all here, as they are where it is defined.
     pub is_whole: bool,
+    /// Otherwise only its name was given, and the ARN has none.
+    pub is_path_known: bool,
     is_defined: bool,
     pub attached: Vec<Attached>,
     pub boundary: Option<Attached>,
@@ -125,8 +127,14 @@ impl Inventory {
         Ok(())
     }
 
+    fn doubt_grant(&mut self, origin: &Origin) {
+        self.doubts
+            .insert(format!("{origin}: this grants on a relative of S3, where the audit does not follow"));
+    }
+
     fn role_arn(&self, path: Option<&str>, name: &str) -> String {
-        let path = path.filter(|path| !hole::is_in(path)).unwrap_or("/");
+        let made_up = format!("/path{GENERATED}/");
+        let path = path.map_or("/", |path| if hole::is_in(path) { &made_up } else { path });
         format!("arn:{}:iam::{}:role{path}{name}", self.home.partition, self.home.account)
     }
 
@@ -151,13 +159,14 @@ impl Inventory {
             label: None,
             origin: origin.cloned(),
             is_whole: false,
+            is_path_known: false,
             is_defined: false,
             attached: Vec::new(),
             boundary: None,
             trust: None,
         });
         if is_arn && !role.is_defined {
-            role.arn = arn;
+            (role.arn, role.is_path_known) = (arn, true);
         }
         role
     }
@@ -209,6 +218,9 @@ impl Inventory {
     }
 
     pub fn add_bucket_policy(&mut self, bucket: &str, origin: &Origin, policy: Policy) -> Result<()> {
+        if bucket.ends_with("--x-s3") && policy.has_allow {
+            self.doubt_grant(origin);
+        }
         let elsewhere = buckets_in(&policy).flatten().find(|name| *name != bucket);
         if hole::is_in(bucket) || elsewhere.is_some() {
             let (bucket, other) = (hole::shown(bucket), elsewhere.map(|name| format!(", and names {name}")));

@@ -4,11 +4,14 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use s3diode_types::Result;
 
+use crate::condition::network;
 use crate::{Layer, Node, Origin, Policy, hole};
 
 #[derive(Debug, Default)]
 pub struct Network {
     pub endpoints: Vec<Endpoint>,
+    /// The inputs list an account's endpoints, and not just those that a template adds.
+    pub has_every_endpoint: bool,
     pub interpreters: Vec<Interpreter>,
     /// Those that a template creates, so that their main tables start out empty.
     pub new_vpcs: BTreeSet<String>,
@@ -50,6 +53,8 @@ pub struct Route {
     pub origin: Origin,
     pub exit: Exit,
     pub is_default: bool,
+    /// It is known to lead to addresses that are not private, as S3's are not.
+    pub is_public: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -79,6 +84,7 @@ impl Endpoint {
 
     /// An endpoint without a policy allows everything.
     pub fn new(name: &str, node: &Node, service: &str, policy: Option<&Node>) -> Result<Self> {
+        let service = &hole::unnamed(service);
         let after_region =
             service.split_once("com.amazonaws.").and_then(|(_, rest)| match rest.split_once('.')? {
                 ("s3-global", _) => Some(rest),
@@ -118,6 +124,12 @@ fn is_s3(service: &str) -> bool {
     ["s3", "s3-fips"].contains(&service)
 }
 
+fn is_private(block: &str) -> bool {
+    let private = ["10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
+    network(block)
+        .is_some_and(|block| private.into_iter().filter_map(network).any(|all| all.contains(&block)))
+}
+
 impl Network {
     /// A route as any of the formats spells it: `NatGatewayId` or `nat_gateway_id`.
     pub fn add_route(&mut self, table: &str, route: &Node) {
@@ -139,7 +151,9 @@ impl Network {
         let destination =
             field(&["destinationcidrblock", "destinationipv6cidrblock", "cidrblock", "ipv6cidrblock"]);
         let is_default = destination.is_some_and(|block| block.ends_with("/0"));
-        self.routes.push(Route { table: table.to_owned(), origin: route.origin.clone(), exit, is_default });
+        let is_public = !destination.is_some_and(is_private);
+        let (table, origin) = (table.to_owned(), route.origin.clone());
+        self.routes.push(Route { table, origin, exit, is_default, is_public });
     }
 
     /// For routes that are not listed, such as those that a VPN gateway propagates.
@@ -149,6 +163,7 @@ impl Network {
             origin: origin.clone(),
             exit: Exit::Elsewhere,
             is_default: false,
+            is_public: false,
         });
     }
 
@@ -163,5 +178,5 @@ impl Network {
 
 /// An id that the input lacks.
 pub fn id_or_unknown(node: &Node, key: &str) -> String {
-    node.text_of(key).map_or_else(|| hole::new(&format!("{key} at {}", node.origin)), str::to_owned)
+    node.text_of(key).map_or_else(|| hole::unique(&format!("{key} at {}", node.origin)), str::to_owned)
 }

@@ -105,6 +105,10 @@ impl Findings {
         self.capabilities.values().next().map(|finding| &finding.evidence)
     }
 
+    pub fn has_grant(&self, family: &str) -> bool {
+        self.other_grants.keys().any(|(_, its)| *its == family)
+    }
+
     pub fn reaches_strangers(&self) -> bool {
         self.capabilities.keys().any(|(_, owner, _)| *owner == Owner::Outside)
     }

@@ -108,6 +108,7 @@ impl Scene<'_> {
             (name, _) => match action.has_key(key) {
                 None => Key::Open(Open { is_list: true, ..open(false) }),
                 Some(false) => fixed(None),
+                Some(true) if name.contains("accesspoint") && action.names_bucket() => fixed(None),
                 Some(true) if key == VERSION => present(true, anything()),
                 Some(true) if OF_A_RESOURCE.contains(&name) => Key::Open(open(is_strangers)),
                 // These come with credentials from S3 Access Grants.

@@ -13,7 +13,7 @@ use crate::automaton::{Glob, Kinds, Shape, TooLarge};
 use crate::catalogue::{self, Action, Holds, Target};
 use crate::evaluate::Formula;
 use crate::report::ReadScope;
-use crate::{Caller, Effect, Owner, Policies, Policy, Primitive, Statement, Truth, Who};
+use crate::{Caller, Effect, Owner, Policies, Policy, Primitive, Statement, Truth, Who, hole};
 
 /// What an administrator has, and what a stranger's bucket says.
 static EVERYTHING: LazyLock<Policy> = LazyLock::new(|| Policy::open(None));
@@ -52,6 +52,8 @@ enum Extent<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Depth {
     Everything,
+    /// Without the services that have endpoints of their own.
+    ThroughTheEndpoint,
     /// Only whether there is a capability.
     First,
 }
@@ -74,11 +76,43 @@ impl<'a> Survey<'a> {
         self
     }
 
+    /// As if every bucket and access point of the account allowed everyone.
+    pub fn on_a_public_bucket(&self) -> Findings {
+        let site = Site { owner: Owner::Account, extent: Extent::AllElse, policy: Some(&EVERYTHING) };
+        let mut findings = Findings::default();
+        // Whatever is too large here is too large for the survey itself, which says so.
+        let _ = Survey { own_buckets: &BTreeMap::new(), ..self.clone() }.visit(
+            site,
+            Depth::ThroughTheEndpoint,
+            &mut findings,
+        );
+        findings
+    }
+
+    /// A quick test that errs towards yes. It keeps the work from growing with roles times buckets.
+    fn may_reach(&self) -> impl Fn(&str, &Policy) -> bool {
+        let allows = self.policies.identity.iter().flat_map(|policy| &policy.statements);
+        let starts = allows.filter(|one| one.effect == Effect::Allow).flat_map(|one| match &one.resources {
+            Some(all) if !all.is_negated => {
+                Vec::from_iter(all.listed.iter().map(|one| hole::fixed_start(&one.text)))
+            }
+            _ => vec![""],
+        });
+        let starts = Vec::from_iter(starts);
+        let role =
+            self.roles.first().filter(|_| self.who == Who::Role).map(|arn| Caller::Signed((*arn).to_owned()));
+        move |name, policy| {
+            let objects = format!("arn:{}:s3:::{name}/", self.home.partition);
+            role.as_ref().is_none_or(|role| policy.may_grant_to(role))
+                || starts.iter().any(|start| objects.starts_with(start) || start.starts_with(&objects))
+        }
+    }
+
     fn run(&self, owners: &[Owner], depth: Depth) -> Findings {
-        let buckets = self
-            .own_buckets
-            .iter()
-            .filter_map(|(name, policy)| Some((Extent::Bucket(name), policy.as_ref()?)));
+        let may_reach = self.may_reach();
+        let buckets = self.own_buckets.iter().filter_map(|(name, policy)| {
+            Some((Extent::Bucket(name), policy.as_ref().filter(|policy| may_reach(name, policy))?))
+        });
         let roles = self.trusting.iter().map(|(arn, policy)| (Extent::Role(arn), *policy));
         let named = buckets.chain(roles).map(|(extent, policy)| Site {
             owner: Owner::Account,
@@ -132,7 +166,7 @@ impl<'a> Survey<'a> {
                 let (home, network) = (self.home, self.network);
                 let scene = Scene { home, network, actor: &actor, owner: &owner, owner_kind: site.owner };
                 let is_asked = |action: &Action<'_>| {
-                    site.has(action, scene) && (depth == Depth::Everything || action.family.is_none())
+                    site.has(action, scene) && (depth != Depth::First || action.family.is_none())
                 };
                 let formula = policies.formula(&actor.caller, &owner.account);
                 let classes = group(&formula, &unknown, scene, |one| takes_endpoint(one) && is_asked(one));

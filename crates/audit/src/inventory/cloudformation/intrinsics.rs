@@ -38,7 +38,7 @@ impl<'a> Template<'a> {
     pub fn evaluate(&self, node: &Node) -> Result<Node> {
         let value = self.nested(node, || match (&node.value, node.members()) {
             (_, Some([(name, argument)])) if name == "Ref" || name.starts_with("Fn::") => {
-                let unknown = || self.hole(&format!("{name} at line {}", node.origin.line()));
+                let unknown = || self.unique(&format!("{name} at line {}", node.origin.line()));
                 Ok(self.call(name, argument)?.unwrap_or_else(|| node.with(Value::Text(unknown()))))
             }
             (_, Some(members)) if node.get("Fn::Transform").is_none() => {
@@ -46,7 +46,7 @@ impl<'a> Template<'a> {
                 let members = members.filter(|one| !matches!(one, Ok((_, Node { value: Value::Null, .. }))));
                 Ok(node.with(Value::Map(members.collect::<Result<_>>()?)))
             }
-            (Value::Map(_), _) => Ok(node.with(Value::Text(self.hole("a macro")))),
+            (Value::Map(_), _) => Ok(node.with(Value::Text(self.unique("a macro")))),
             (Value::List(items), _) => {
                 let items = items.iter().map(|item| self.evaluate(item));
                 let items = items.filter(|one| !matches!(one, Ok(Node { value: Value::Null, .. })));
@@ -57,7 +57,7 @@ impl<'a> Template<'a> {
         self.spend(node, value.text().map_or(0, str::len))?;
         Ok(match value.text().filter(|text| text.contains("{{resolve:")) {
             Some(_) => node.with(Value::Text(
-                self.hole(&format!("the dynamic reference at line {}", node.origin.line())),
+                self.unique(&format!("the dynamic reference at line {}", node.origin.line())),
             )),
             None => value,
         })
@@ -126,7 +126,7 @@ impl<'a> Template<'a> {
             ("Fn::If", [condition, yes, no]) => match self.holds(condition)? {
                 Truth::Yes => Some(self.evaluate(yes)?),
                 Truth::No => Some(self.evaluate(no)?),
-                Truth::Maybe => Some(text(self.hole(&format!(
+                Truth::Maybe => Some(text(self.unique(&format!(
                     "the choice by {} at line {}",
                     condition.text().unwrap_or_default(),
                     argument.origin.line()
@@ -156,7 +156,7 @@ impl<'a> Template<'a> {
                 (None, Some(value)) => self.evaluate(value)?,
                 (None, None) => self.reference(name, at)?,
             };
-            let value = value.text().map_or_else(|| self.hole(name), str::to_owned);
+            let value = value.text().map_or_else(|| self.unique(name), str::to_owned);
             self.spend(at, value.len())?;
             done.extend([before, &value]);
             rest = after;
@@ -239,6 +239,10 @@ impl<'a> Template<'a> {
 
     fn hole(&self, name: &str) -> String {
         hole::new(&format!("{name} in {}", self.document.origin.file()))
+    }
+
+    fn unique(&self, name: &str) -> String {
+        hole::unique(&format!("{name} in {}", self.document.origin.file()))
     }
 
     fn nested<T>(&self, at: &Node, work: impl FnOnce() -> Result<T>) -> Result<T> {

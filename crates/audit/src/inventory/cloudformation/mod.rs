@@ -47,6 +47,7 @@ pub fn read(inventory: &mut Inventory, document: &Node, parameters: &BTreeMap<St
     inventory.templates += 1;
     let template = Template::new(document, inventory, parameters);
     let (mut resources, mut unread) = (Vec::new(), Vec::from_iter(document.get("Transform")));
+    let mut grants = Vec::new();
     for (label, node) in document.get("Resources").and_then(Node::members).unwrap_or_default() {
         node.origin.name_resource(label);
         let kind = if label.starts_with("Fn::") { "" } else { node.required_text("Type")? };
@@ -55,6 +56,11 @@ pub fn read(inventory: &mut Inventory, document: &Node, parameters: &BTreeMap<St
         else {
             let makes_more = ["", "AWS::CloudFormation::Stack"].contains(&kind) || kind.ends_with("::MODULE");
             unread.extend((makes_more && exists != Truth::No).then_some(node));
+            let is_grant = kind.contains("Policy")
+                || kind.ends_with("::AccessGrant")
+                || node.at(&["Properties", "Policy"]).is_some();
+            let is_relative = kind.starts_with("AWS::S3") && kind != "AWS::S3::AccessPoint";
+            grants.extend((is_relative && is_grant && exists != Truth::No).then_some(node));
             continue;
         };
         let properties =
@@ -80,6 +86,7 @@ pub fn read(inventory: &mut Inventory, document: &Node, parameters: &BTreeMap<St
             .notes
             .insert(format!("{file} was read with the defaults of {defaults}; --parameter sets others"));
     }
+    grants.into_iter().for_each(|node| inventory.doubt_grant(&node.origin));
     for node in unread {
         let doubt = "a macro or a nested stack may add what the audit cannot see; audit the deployed account";
         inventory.doubts.insert(format!("{}: {doubt}", node.origin));
@@ -163,8 +170,12 @@ fn network(
         "VPC" => _ = network.new_vpcs.insert(id.clone()),
         "Subnet" => _ = network.subnets.insert(id.clone(), of("VpcId")),
         "RouteTable" => _ = network.tables.insert(id.clone(), of("VpcId")),
-        "Route" if doubt.is_some() => network.add_unknown_route(&of("RouteTableId"), &properties.origin),
-        "Route" => network.add_route(&of("RouteTableId"), properties),
+        "Route" => {
+            let known = network.routes.len();
+            network.add_route(&of("RouteTableId"), properties);
+            // One that may not exist is no certain way out.
+            network.routes.iter_mut().skip(known).for_each(|route| route.is_default &= doubt.is_none());
+        }
         "SubnetRouteTableAssociation" => {
             network.associate(&of("SubnetId"), &of("RouteTableId"), doubt.is_none())
         }

@@ -13,6 +13,18 @@ use self::resources::{Resource, Resources, in_module};
 use super::Inventory;
 use crate::{Node, hole};
 
+/// How the types start that can define anything, or the same things in a form that is not read.
+const UNREAD: [&str; 6] = [
+    "aws_cloudformation_stack",
+    "aws_cloudcontrolapi",
+    "awscc_bedrockagentcore",
+    "awscc_ec2",
+    "awscc_iam",
+    "awscc_s3",
+];
+const RELATIVES: [&str; 5] =
+    ["aws_s3control_access_grant", "aws_s3control_bucket", "aws_s3files", "aws_s3tables", "aws_s3vectors"];
+
 struct Reader<'a> {
     inventory: &'a mut Inventory,
     resources: &'a Resources<'a>,
@@ -58,7 +70,12 @@ pub fn read(inventory: &mut Inventory, document: &Node) -> Result<()> {
     let resources = Resources::of(document)?;
     let mut reader = Reader { inventory, resources: &resources, references: References::new(&resources) };
     resources.all.iter().filter(|resource| !resource.is_data).try_for_each(|resource| {
-        if resource.kind.starts_with("aws_cloudformation_stack") {
+        let is_any_of = |starts: &[&str]| starts.iter().any(|start| resource.kind.starts_with(start));
+        if is_any_of(&RELATIVES) && (resource.kind.ends_with("_policy") || resource.kind.ends_with("_grant"))
+        {
+            reader.inventory.doubt_grant(&resource.values.origin);
+        }
+        if is_any_of(&UNREAD) {
             reader.inventory.doubts.insert(format!("{} may add what the audit cannot see", resource.address));
         }
         reader.read_access(resource)?;
@@ -74,7 +91,9 @@ impl<'a> Reader<'a> {
         };
         let known = |key, otherwise| resource.known(key).map_or(otherwise, str::to_owned);
         match resource.kind {
-            "aws_iam_role" => known("arn", self.inventory.role_arn(resource.known("path"), &name("name"))),
+            "aws_iam_role" => {
+                known("arn", self.inventory.role_arn(resource.values.text_of("path"), &name("name")))
+            }
             "aws_iam_policy" => known("arn", self.inventory.policy_arn(&name("name"))),
             "aws_s3_bucket" => name("bucket").to_lowercase(),
             _ => {
