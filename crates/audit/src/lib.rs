@@ -53,7 +53,9 @@ pub fn audit(inputs: Inputs) -> Result<Report> {
     let mut world = inputs.read()?;
     let candidates = subjects::choose(&mut world, &wanted, all_roles)?;
     let judge = judge::Judge::new(&world, &candidates);
-    let subjects: Vec<_> = candidates.par_iter().map(|candidate| judge.subject(candidate)).collect();
+    // Roles with like names are often alike in size, so each is a task by itself.
+    let subjects: Vec<_> =
+        candidates.par_iter().with_max_len(1).map(|candidate| judge.subject(candidate)).collect();
 
     let mut doubts = Vec::from_iter(world.inventory.doubts.iter().cloned());
     doubts.extend(
