@@ -94,7 +94,7 @@ def check(audited: list[tuple[Json, Json]]) -> None:
             for answer, one in zip(answers, some, strict=True)
             if answer != wanted and "reported" not in kind
         ]
-    # iam-simulate takes only `*` here, and AWS's own policies grant on this. The audit reports it as possible.
+    # AWS's own policies grant on this, so the audit reports it as possible. iam-simulate takes only `*`.
     faults = [(answer, one) for answer, one in faults if one["resource"] != "arn:aws:s3:::*"]
     for answer, one in faults:
         print("  differs:", answer, one["action"], one["resource"], one["context"])

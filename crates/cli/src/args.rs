@@ -6,12 +6,12 @@ use std::path::PathBuf;
 
 use clap::{Args, Parser, Subcommand, ValueEnum};
 use s3diode_engine::Limits;
-use s3diode_types::{Error, RunId, Size, Span};
+use s3diode_types::{Error, Size, Span};
 
 use crate::setup::{Places, Setup};
 
 #[derive(Debug, Parser)]
-#[command(name = "s3diode", version, about, max_term_width = 110)]
+#[command(name = "s3diode", version, about, max_term_width = 110, after_help = HELP)]
 pub struct Arguments {
     #[command(subcommand)]
     pub command: Command,
@@ -22,12 +22,18 @@ pub enum Command {
     /// Run a command on frozen inputs with no network, then release what it wrote
     #[command(after_help = RUN_HELP)]
     Run(Box<Run>),
+    /// Give an agent a code interpreter on frozen inputs, as an MCP server
+    #[command(after_help = crate::mcp::HELP)]
+    Mcp(Box<crate::mcp::Mcp>),
     /// Freeze inputs and write a lock, so that later runs get the very same ones
+    #[command(after_help = "Example:\n  s3diode freeze --in s3://data/in/ --lock inputs.lock")]
     Freeze(Freeze),
     /// Say what a run could read and write, and how many bits it could send
+    #[command(after_help = "Example:\n  s3diode explain --config s3diode.toml")]
     Explain(Box<Explain>),
     /// List, read, release and discard runs
     #[command(subcommand)]
+    #[command(after_help = "Examples:\n  s3diode runs list\n  s3diode runs release RUN")]
     Runs(Runs),
     /// Test whether S3 can carry messages to or from a sandbox that you already have
     #[command(after_help = crate::verify::HELP)]
@@ -39,10 +45,26 @@ pub enum Command {
     #[command(after_help = crate::harden::HELP)]
     Harden(crate::harden::Harden),
     /// Free disk space; held and live runs are spared
+    #[command(after_help = "Example:\n  s3diode gc --keep 10GiB")]
     Gc(Gc),
     /// Check that this machine can run a sandbox, and name the fix if not
+    #[command(after_help = "Example:\n  s3diode doctor --format json")]
     Doctor(Report),
+    /// Print a script that completes commands and flags in a shell
+    #[command(
+        after_help = "Examples:\n  s3diode completions bash > ~/.local/share/bash-completion/completions/s3diode\n  s3diode completions fish > ~/.config/fish/completions/s3diode.fish"
+    )]
+    Completions {
+        #[arg(value_enum, ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
 }
+
+const HELP: &str = "\
+Examples:
+  s3diode doctor
+  s3diode run --in ./data --out ./results -- python job.py
+  s3diode mcp --in s3://data/in/ --out 's3://results/{run}/'";
 
 const RUN_HELP: &str = "\
 A PLACE is s3://bucket/prefix/, one s3://bucket/key, or a local folder. The code sees it under the same URL, \
@@ -91,7 +113,7 @@ pub struct Explain {
 #[derive(Debug, Args)]
 #[command(next_help_heading = "Limits")]
 pub struct LimitFlags {
-    /// How long the command may run [default: 10m]
+    /// How long a command may run [default: 10m]
     #[arg(long, value_name = "TIME", value_parser = positive::<Span>)]
     timeout: Option<Span>,
     /// The bytes that the code may have written at any one time [default: 16GiB]
@@ -100,7 +122,7 @@ pub struct LimitFlags {
     /// The objects that the code may have written at any one time [default: 200000]
     #[arg(long, value_name = "N")]
     max_outbox_objects: Option<u64>,
-    /// The size of the work folder, which is in memory [default: an eighth of memory, at most 4GiB]
+    /// The size of the work folder and of /out, which are in memory [default: an eighth of memory, at most 4GiB]
     #[arg(long, value_name = "SIZE", value_parser = positive::<Size>)]
     max_work_size: Option<Size>,
     /// Open connections to the gateway [default: 512]
@@ -112,6 +134,9 @@ pub struct LimitFlags {
     /// The memory of all processes together [default: half of memory]
     #[arg(long, value_name = "SIZE", value_parser = positive::<Size>)]
     max_memory: Option<Size>,
+    /// With more inputs than this, they are not also files in /in [default: 100000]
+    #[arg(long, value_name = "N")]
+    max_in_files: Option<u64>,
 }
 
 impl LimitFlags {
@@ -124,12 +149,13 @@ impl LimitFlags {
             connections: self.max_connections.map_or(defaults.connections, |most| most.get() as usize),
             processes: self.max_processes.map_or(defaults.processes, NonZeroU64::get),
             memory_bytes: self.max_memory.map_or(defaults.memory_bytes, |size| size.0),
+            in_files: self.max_in_files.unwrap_or(defaults.in_files),
         }
     }
 }
 
 /// Elsewhere a zero often means "no limit", which it must not be mistaken for.
-fn positive<T: std::str::FromStr<Err = Error> + PartialEq>(text: &str) -> Result<T, Error> {
+pub fn positive<T: std::str::FromStr<Err = Error> + PartialEq>(text: &str) -> Result<T, Error> {
     match text.parse()? {
         zero if zero == "0".parse()? => {
             Err(Error::new("a limit cannot be zero").help("to lift it, give a large value"))
@@ -141,35 +167,47 @@ fn positive<T: std::str::FromStr<Err = Error> + PartialEq>(text: &str) -> Result
 #[derive(Debug, Subcommand)]
 pub enum Runs {
     /// List runs, oldest first
+    #[command(after_help = "Example:\n  s3diode runs list --format json")]
     List(Report),
     /// Show a run's outputs, violations, warnings and denied requests
+    #[command(after_help = "Example:\n  s3diode runs show RUN --format html > review.html")]
     Show {
-        run: RunId,
+        /// Its id, or the name of its conversation
+        run: String,
         /// json is the receipt, and html one page with previews
         #[arg(long, value_enum, ignore_case = true, default_value = "text")]
         format: ShowFormat,
     },
     /// Print one object of a held run
+    #[command(after_help = "Example:\n  s3diode runs cat RUN s3://results/summary.csv")]
     Cat {
-        run: RunId,
+        /// Its id, or the name of its conversation
+        run: String,
         /// As `runs show` lists it
         url: String,
     },
     /// Upload a held run; it is safe to repeat
+    #[command(after_help = "Example:\n  s3diode runs release RUN --only 'charts/*.png'")]
     Release {
-        run: RunId,
+        /// Its id, or the name of its conversation
+        run: String,
         /// Replace objects that have other contents
         #[arg(long)]
         overwrite: bool,
         /// Release only the outputs whose names match, and keep the rest held
         #[arg(long, value_name = "GLOB")]
         only: Vec<String>,
+        /// Write the receipt here as JSON, whatever the outcome
+        #[arg(long, value_name = "FILE")]
+        receipt: Option<PathBuf>,
         #[command(flatten)]
         report: Report,
     },
     /// Delete what a held run wrote; its receipt stays
+    #[command(after_help = "Example:\n  s3diode runs discard RUN")]
     Discard {
-        run: RunId,
+        /// Its id, or the name of its conversation
+        run: String,
         #[command(flatten)]
         report: Report,
     },

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use s3diode_engine::Engine;
 use s3diode_engine::explain::{Explanation, Readable, Writable};
-use s3diode_rules::{Content, Rule, Share};
+use s3diode_rules::{Content, Share};
 use s3diode_types::text::count;
 use s3diode_types::{Result, Size, Span};
 
@@ -61,7 +61,7 @@ fn writes(run: &Explanation, text: &mut Text) {
     for Writable { url, to, overwrite, allow } in &run.outputs {
         let replacing = if *overwrite { ", replacing what is there" } else { "" };
         text.line(format!("  {url}{}{replacing}", elsewhere("to", url, to)));
-        allow.iter().for_each(|rule| text.line(format!("    {}: {}", rule.name, allowed(rule))));
+        allow.iter().for_each(|rule| text.line(format!("    {}: {}", rule.name, rule.describe())));
         if allow.is_empty() {
             text.line(if url.ends_with('/') { "    any names, any bytes" } else { "    any bytes" });
         }
@@ -70,29 +70,6 @@ fn writes(run: &Explanation, text: &mut Text) {
         true => "That is held for review, and can leave only within these rules.",
         false => "That leaves once the command has exited with 0, if all of it keeps to these rules.",
     });
-}
-
-fn allowed(rule: &Rule) -> String {
-    let rows = |most: &Option<u64>| {
-        most.map_or("any number of rows".to_owned(), |most| format!("up to {}", count(most, "row")))
-    };
-    let mut words = match &rule.content {
-        Content::Bytes => "any bytes".to_owned(),
-        Content::Json { .. } => "JSON that keeps to its schema, in canonical form".to_owned(),
-        Content::Jsonl { max_rows, .. } => {
-            format!("JSON Lines, {} that keep to its schema, in canonical form", rows(max_rows))
-        }
-        Content::Csv { columns, max_rows } => {
-            let names = Vec::from_iter(columns.iter().map(|column| column.name.as_str())).join(",");
-            format!("CSV, {} of {names}, in canonical form", rows(max_rows))
-        }
-        Content::Png { max_width, max_height } => {
-            format!("the pixels of a PNG of up to {max_width}x{max_height}")
-        }
-    };
-    words.extend(rule.max_size.map(|most| format!("; at most {} each", Size(most))));
-    words.extend(rule.max_count.map(|most| format!("; at most {}", count(most, "object"))));
-    words
 }
 
 fn bits(run: &Explanation, text: &mut Text) {

@@ -1,5 +1,6 @@
 //! `s3diode gc` and `s3diode doctor`: the commands about the machine and not about one run.
 
+use clap::CommandFactory;
 use s3diode_engine::{Check, Collected, Engine, Status};
 use s3diode_types::text::count;
 use s3diode_types::{Result, Size};
@@ -50,4 +51,10 @@ pub async fn doctor(format: Format) -> Result<u8> {
         Format::Text => text.to_stdout()?,
     }
     Ok(u8::from(!ok))
+}
+
+pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut crate::args::Arguments::command(), "s3diode", &mut script);
+    output::printed(std::io::Write::write_all(&mut std::io::stdout(), &script)).map(|()| 0)
 }

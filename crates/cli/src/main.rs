@@ -8,6 +8,7 @@ mod explain;
 mod freeze;
 mod harden;
 mod machine;
+mod mcp;
 mod out_file;
 mod output;
 mod page;
@@ -45,7 +46,7 @@ fn main() -> ExitCode {
         Ok(arguments) => arguments.command,
         Err(refusal) => {
             let _ = refusal.print();
-            if name == "run" && refusal.use_stderr() {
+            if (name == "run" || name == "mcp") && refusal.use_stderr() {
                 let _ = receipt_file::ReceiptFile::note_usage_error(&refusal.kind().to_string());
             }
             return ExitCode::from(if refusal.use_stderr() { failure } else { 0 });
@@ -70,6 +71,7 @@ fn perform(command: Command) -> Result<u8> {
     let code = runtime.block_on(async {
         match command {
             Command::Run(arguments) => run::run(*arguments).await,
+            Command::Mcp(arguments) => mcp::mcp(*arguments).await,
             Command::Freeze(arguments) => freeze::freeze(arguments).await,
             Command::Explain(arguments) => explain::explain(*arguments),
             Command::Runs(command) => runs::perform(command).await,
@@ -78,6 +80,7 @@ fn perform(command: Command) -> Result<u8> {
             Command::Harden(arguments) => harden::harden(arguments),
             Command::Gc(arguments) => machine::gc(&arguments),
             Command::Doctor(report) => machine::doctor(report.format).await,
+            Command::Completions { shell } => machine::completions(shell),
         }
     });
     // A thread may still be waiting on a caller that has stopped reading.

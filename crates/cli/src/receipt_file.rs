@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use s3diode_engine::{Receipt, State};
@@ -40,7 +41,7 @@ impl ReceiptFile {
         let apart = flags.iter().skip_while(|flag| *flag != "--receipt").nth(1).map(OsString::as_os_str);
         let path = joined.or(apart).filter(|path| !path.as_bytes().starts_with(b"-")).map(Path::new);
         let Some(path) = path.filter(|path| path.is_file() || !path.exists()) else { return Ok(()) };
-        let error = Error::new(message).help("see `s3diode run --help`");
+        let error = Error::new(message).help("see --help");
         Self::open(path, command)?.note_failure(command.get(1..).unwrap_or_default(), error)
     }
 
@@ -50,6 +51,11 @@ impl ReceiptFile {
         let mut receipt = Receipt::new(command.iter().map(|word| word.display().to_string()).collect())?;
         receipt.never_started(error);
         self.write(&receipt)
+    }
+
+    pub fn is_standard_output(&self) -> bool {
+        let identity = |path: &Path| path.metadata().map(|file| (file.dev(), file.ino())).ok();
+        identity(&self.typed).is_some_and(|file| Some(file) == identity("/dev/stdout".as_ref()))
     }
 
     pub fn path(&self) -> Option<PathBuf> {

@@ -10,6 +10,7 @@ use serde::Serialize;
 use crate::args::{Format, Runs, ShowFormat};
 use crate::output::{self, Text};
 use crate::progress::Progress;
+use crate::receipt_file::ReceiptFile;
 use crate::signals::Signals;
 use crate::summary::{self, Detail};
 use crate::{NOT_RELEASED, OWN_ERROR, page};
@@ -21,13 +22,13 @@ pub async fn perform(command: Runs) -> Result<u8> {
     let engine = Engine::from_env()?;
     match command {
         Runs::List(report) => return list(&engine, report.format),
-        Runs::Show { run, format } => match (engine.receipt(&run)?, format) {
+        Runs::Show { run, format } => match (engine.receipt(&engine.find(&run)?)?, format) {
             (receipt, ShowFormat::Text) => show(&receipt, Format::Text, Detail::Full)?,
             (receipt, ShowFormat::Json) => show(&receipt, Format::Json, Detail::Full)?,
             (receipt, ShowFormat::Html) => page::print(&engine, &receipt)?,
         },
         Runs::Cat { run, url } => {
-            let receipt = engine.receipt(&run)?;
+            let receipt = engine.receipt(&engine.find(&run)?)?;
             let (held, outputs) = (engine.held(&receipt)?, &receipt.outputs);
             let index = outputs.iter().position(|output| output.url.to_string() == url);
             let index =
@@ -40,14 +41,16 @@ pub async fn perform(command: Runs) -> Result<u8> {
             output::printed(io::copy(&mut object, &mut s3diode_sandbox::standard_output()).map(drop))?;
         }
         Runs::Discard { run, report } => {
-            show(engine.discard(&run)?.receipt(), report.format, Detail::Brief)?;
+            show(engine.discard(&engine.find(&run)?)?.receipt(), report.format, Detail::Brief)?;
         }
-        Runs::Release { run, overwrite, only, report } => {
-            let (mut run, signals) = (engine.take(&run)?, Signals::listen()?);
+        Runs::Release { run, overwrite, only, receipt, report } => {
+            let file = receipt.map(|path| ReceiptFile::open(&path, &[])).transpose()?;
+            let (mut run, signals) = (engine.take(&engine.find(&run)?)?, Signals::listen()?);
             let only = (!only.is_empty()).then(|| run.receipt().matching(&only)).transpose()?;
             let released = engine
                 .release(&mut run, &Release { overwrite, only }, &Progress::observer(false), &signals.stop)
                 .await;
+            file.map_or(Ok(()), |file| file.write(run.receipt()))?;
             let Err(error) = released else {
                 return show(run.receipt(), report.format, Detail::Brief).map(|()| 0);
             };
@@ -92,8 +95,9 @@ fn table(runs: &[Record]) -> Text {
     let (mut text, mut rows) = (Text::default(), Vec::new());
     let mut row = |cells: [&str; 6]| rows.push(cells.map(String::from).into());
     row(["RUN", "STATE", "EXIT", "OUTPUTS", "DENIED", "COMMAND"]);
-    for Record { run, state, exit_code, outbox, denied_requests, command, .. } in runs {
-        let mut command = command.join(" ");
+    for Record { run, state, exit_code, outbox, denied_requests, command, conversation, .. } in runs {
+        let mut command =
+            conversation.as_ref().map_or(command.join(" "), |name| format!("conversation {name}"));
         if let Some((at, _)) = command.char_indices().nth(COMMAND_CHARS) {
             command.replace_range(at.., "…");
         }

@@ -14,6 +14,7 @@ const ECHO: Duration = Duration::from_millis(500);
 pub struct Signals {
     pub stop: CancellationToken,
     first: Arc<OnceLock<(u8, Instant)>>,
+    is_ignoring: CancellationToken,
 }
 
 impl Signals {
@@ -25,7 +26,7 @@ impl Signals {
                 (signal(kind).context(|| "cannot listen for signals")?, signals.clone());
             let code = u8::try_from(128 + kind.as_raw_value()).unwrap_or(u8::MAX);
             tokio::spawn(async move {
-                while arrivals.recv().await.is_some() {
+                while arrivals.recv().await.is_some() && !signals.is_ignoring.is_cancelled() {
                     let (_, since) = signals.first.get_or_init(|| (code, Instant::now()));
                     if since.elapsed() > ECHO {
                         // The sandbox dies with this process, and the next command to read the run holds it.
@@ -36,6 +37,11 @@ impl Signals {
             });
         }
         Ok(signals)
+    }
+
+    /// From now on. The handlers stay, so that no signal ends the process either.
+    pub fn ignore(&self) {
+        self.is_ignoring.cancel();
     }
 
     /// The status for the signal that stopped the work, if one did.

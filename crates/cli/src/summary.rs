@@ -107,6 +107,7 @@ fn why(record: &Record) -> String {
         Reason::NotStarted => return ": the command never started".to_owned(),
         _ if record.state != State::Held => return String::new(),
         Reason::CommandFailed => &format!("the command exited with {}", record.exit_code.unwrap_or_default()),
+        Reason::Hold if record.conversation.is_some() => "its conversation goes on until it is released",
         Reason::Hold => "review was asked for",
         Reason::Timeout => "the command timed out",
         Reason::Interrupted => "it was interrupted",

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::Path;
 
-use s3diode_gateway::unsafe_name;
+use s3diode_gateway::{Gateway, unsafe_name};
 use s3diode_rules::{Allowance, Content, Fault, RuleSet};
 use s3diode_store::files::{self, Durability};
 use s3diode_store::{Sealed, SealedObject};
@@ -85,6 +85,34 @@ impl<'a> Checker<'a> {
             Ok(output)
         };
         sealed.objects().iter().enumerate().map(describe).collect()
+    }
+
+    /// For each object of an outbox that is still open, why the rules would refuse it as it is now.
+    pub fn preview(&self, gateway: &Gateway, objects: &[(S3Url, u64)]) -> Result<Vec<Option<String>>> {
+        let mut allowance = Allowance::default();
+        let mut judge = |url: &S3Url, size| {
+            let (route, content) = self.admit(url, size).map_err(Fault::Invalid)?;
+            let object = gateway.open(url, 0..size).filter(|_| *content != Content::Bytes);
+            let rules = &self.rules[route.destination];
+            object.map_or(Ok(()), |object| rules.rewrite(route.rule_name, object, io::sink(), &mut allowance))
+        };
+        let (mut refusals, mut admitted) = (Vec::new(), vec![Vec::new(); self.rules.len()]);
+        for (url, size) in objects {
+            refusals.push(match judge(url, *size) {
+                Err(Fault::Io(cause)) => return Err(cause).context(|| format!("cannot check {url}")),
+                Err(Fault::Invalid(why)) => Some(why),
+                Ok(()) => {
+                    self.route(url)
+                        .inspect(|to| admitted[to.destination].push((refusals.len(), to.rule_name)));
+                    None
+                }
+            });
+        }
+        for (rules, objects) in self.rules.iter().zip(admitted) {
+            let surplus = rules.surplus(objects.iter().map(|(_, name)| *name));
+            objects.iter().zip(surplus).for_each(|((index, _), why)| refusals[*index] = why);
+        }
+        Ok(refusals)
     }
 
     /// What stands against these outputs being at their destinations together.

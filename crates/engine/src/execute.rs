@@ -10,6 +10,7 @@ use std::time::Duration;
 
 use s3diode_gateway::Gateway;
 use s3diode_sandbox::{Finished, Guarded, Lookup, Sandbox, Spec, Streams, View};
+use s3diode_store::Tree;
 use s3diode_types::{Context, Error, Result, RunId, Size, Span};
 use s3diode_upstream::CancellationToken;
 
@@ -17,7 +18,7 @@ use crate::plan::Plan;
 use crate::receipt::Reason;
 use crate::{Config, Limits, Observer, Run, clients};
 
-/// How often denied requests are saved, so that a crash loses few of them.
+/// How often denied requests are saved.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
 
 /// How the command ended, or why it did not start.
@@ -54,7 +55,7 @@ impl Ending {
         }
     }
 
-    pub(crate) fn error(&self) -> Option<Error> {
+    pub fn error(&self) -> Option<Error> {
         match self {
             Self::Exited(_) | Self::Interrupted => None,
             Self::NotFound(error)
@@ -82,13 +83,17 @@ impl Ending {
 /// A confined sandbox whose command has not started.
 #[derive(Debug)]
 pub(crate) struct Prepared {
-    sandbox: Sandbox,
-    listener: TcpListener,
+    pub sandbox: Sandbox,
+    pub listener: TcpListener,
+    /// As it is run inside.
+    pub command: Vec<OsString>,
+    /// Those of `/in` and `/out` that the host's paths need.
+    pub taken: Vec<&'static str>,
     pub mounts: Vec<PathBuf>,
     program: String,
     limits: Limits,
     /// What may explain a failure of the command, and is not worth saying otherwise.
-    hints: Vec<String>,
+    pub hints: Vec<String>,
 }
 
 impl Prepared {
@@ -98,6 +103,7 @@ impl Prepared {
         run: &RunId,
         plan: &Plan,
         mut guarded: Vec<Guarded>,
+        inputs: Option<&Tree>,
         observer: &dyn Observer,
     ) -> Result<Self, Ending> {
         let mut environment = clients::environment(run, plan);
@@ -128,16 +134,23 @@ impl Prepared {
                 word.display()
             )
         }));
-        let mounts = view.mounts();
+        let (mounts, taken) =
+            (view.mounts(), view.add_folders(inputs.map(Tree::path), !plan.destinations.is_empty()));
         view.notices().iter().for_each(|notice| observer.notice(notice));
 
         let host_names = plan.scope().buckets().map(|bucket| format!("{bucket}.localhost")).collect();
         let limits = config.limits;
-        let spec =
-            Spec { view, command, environment, port: clients::PORT, host_names, limits: limits.of_sandbox() };
+        let spec = Spec {
+            view,
+            command: command.clone(),
+            environment,
+            port: clients::PORT,
+            host_names,
+            limits: limits.of_sandbox(),
+        };
         let (sandbox, listener) =
             Sandbox::new(spec).context(|| "cannot set up the sandbox, so nothing was run")?;
-        Ok(Self { sandbox, listener, mounts, program, limits, hints })
+        Ok(Self { sandbox, listener, command, taken, mounts, program, limits, hints })
     }
 
     /// Returns once every process is dead and every connection is being dropped.
@@ -165,12 +178,7 @@ impl Prepared {
             if let Ok(finished) = tokio::time::timeout(CHECKPOINT_EVERY, &mut running).await {
                 break finished;
             }
-            let denials = gateway.denials();
-            if denials.count != run.receipt.record.denied_requests.count {
-                run.receipt.record.denied_requests = denials;
-                // The save after the seal reports a disk that stays full.
-                let _ = run.save_record();
-            }
+            run.note_denials(gateway);
         };
         clock.abort();
         server.abort();
@@ -179,7 +187,7 @@ impl Prepared {
 
         if finished.work_folder_was_full {
             let size = Size(limits.work_bytes);
-            hints.push(format!("the work folder was full at {size}; raise --max-work-size"));
+            hints.push(format!("the work folder was full at {size}, or /out was; raise --max-work-size"));
         }
         let timed_out = told.try_recv() == Ok(true);
         let ending = if stop.is_cancelled() {

@@ -20,6 +20,7 @@ pub struct Explanation {
     pub check_seconds: u64,
     pub max_outbox_bytes: u64,
     pub max_outbox_objects: u64,
+    pub max_work_bytes: u64,
     pub capacity_bits: u64,
     pub capacity: Capacity,
 }
@@ -71,6 +72,7 @@ impl Engine {
             check_seconds: limits.check_time().as_secs(),
             max_outbox_bytes: limits.outbox_bytes,
             max_outbox_objects: limits.outbox_objects,
+            max_work_bytes: limits.work_bytes,
             capacity_bits: capacity.bits,
             capacity,
         })

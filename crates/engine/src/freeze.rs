@@ -22,6 +22,9 @@ const MAX_NOTICES: u64 = 5;
 /// A manifest takes about 200 bytes of memory for each.
 const MAX_OBJECTS: usize = 20_000_000;
 
+/// The objects of each source, for a lock.
+pub(crate) type Notes = Vec<Vec<LockedObject>>;
+
 /// One input after its listing.
 struct Listing<'a> {
     source: &'a Source,
@@ -54,29 +57,22 @@ impl Engine {
         }
         let plan = Plan::new(config, None, &RunId::generate()?, &guarded::on_this_host(&self.home))?;
         plan.notices.iter().for_each(|notice| observer.notice(notice));
-        let mut objects = Vec::from_iter(plan.sources.iter().map(|_| Vec::new()));
-        let note = |source: usize, object: &Listed, cached: &Cached| {
-            let Cached { sha256, etag, attributes, version_id } = cached.clone();
-            let (name, size, attributes) =
-                (object.name.clone(), object.size, attributes.into_iter().collect());
-            let modified = Timestamp::from_second(object.modified).unwrap_or_default();
-            objects[source].push(LockedObject { name, size, sha256, version_id, etag, modified, attributes });
-        };
-        let Frozen { summary, .. } = self.freeze(&plan, note, observer, stop).await?;
+        let mut objects = Notes::new();
+        let Frozen { summary, .. } = self.freeze(&plan, Some(&mut objects), observer, stop).await?;
         Ok((Lock::new(summary.digest.clone().unwrap_or_default(), &plan.sources, objects, path)?, summary))
     }
 
-    /// `note` is told of each object, with the index of its source.
     pub(crate) async fn freeze(
         &self,
         plan: &Plan,
-        mut note: impl FnMut(usize, &Listed, &Cached),
+        mut notes: Option<&mut Notes>,
         observer: &Arc<dyn Observer>,
         stop: &CancellationToken,
     ) -> Result<Frozen> {
         let (cache, mut builder, mut listings) =
             (self.cache.begin_freeze()?, ManifestBuilder::default(), Vec::new());
         let mut missing = Vec::new();
+        notes.iter_mut().for_each(|notes| notes.resize_with(plan.sources.len(), Vec::new));
         let during = During::new(&**observer, Stage::Listing, 0, 0);
         for (number, source) in plan.sources.iter().enumerate() {
             let remote = self.upstream.open(&source.location, &source.access).await;
@@ -90,8 +86,10 @@ impl Engine {
             listed.context(|| format!("cannot freeze {}", source.location))?;
             listings.push(listing);
         }
-        let mut fill = |builder: &mut ManifestBuilder, listing: &Listing<'_>, index, cached| {
-            note(listing.number, &listing.object(builder, index), &cached);
+        let mut fill = |builder: &mut ManifestBuilder, listing: &Listing<'_>, index, cached: Cached| {
+            if let Some(objects) = notes.as_mut().and_then(|notes| notes.get_mut(listing.number)) {
+                objects.push(locked(listing.object(builder, index), &cached));
+            }
             builder.fill(index, cached)
         };
         for listing in &listings {
@@ -144,6 +142,13 @@ impl Engine {
         let summary = Inputs { digest, objects: manifest.len() as u64, bytes: manifest.bytes() };
         Ok(Frozen { pin: cache.pin(&manifest)?, manifest, summary })
     }
+}
+
+fn locked(Listed { name, size, modified, .. }: Listed, cached: &Cached) -> LockedObject {
+    let Cached { sha256, etag, attributes, version_id } = cached.clone();
+    let (modified, attributes) =
+        (Timestamp::from_second(modified).unwrap_or_default(), attributes.into_iter().collect());
+    LockedObject { name, size, sha256, version_id, etag, modified, attributes }
 }
 
 fn served(pinned: &LockedObject) -> Cached {

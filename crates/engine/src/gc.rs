@@ -38,6 +38,7 @@ impl Engine {
                 collected.unreadable_runs += 1;
             }
         }
+        let _of_conversations = self.pin_conversations()?;
         collected.cache =
             self.cache.evict(cache_bytes, || observer.notice("waiting for a freeze to finish"))?;
         Ok(collected)

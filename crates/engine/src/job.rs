@@ -2,19 +2,16 @@
 
 use std::ffi::OsString;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use s3diode_gateway::Gateway;
 use s3diode_sandbox::{Finished, Streams};
-use s3diode_store::{Outbox, OutboxLimits, Pin};
 use s3diode_types::{Error, Result};
 use s3diode_upstream::CancellationToken;
 
-use crate::execute::Prepared;
-use crate::freeze::Frozen;
+use crate::live::{Start, Verdict};
 use crate::plan::Plan;
-use crate::receipt::{Reason, Receipt, State};
-use crate::{Config, Ending, Engine, Lock, Observer, Release, Run, guarded};
+use crate::receipt::Receipt;
+use crate::{Config, Ending, Engine, Lock, Observer, Outcome, Release, Run, guarded};
 
 /// How long an interrupted run waits for its caller to take the last of the output.
 const LAST_OUTPUT: Duration = Duration::from_secs(1);
@@ -25,14 +22,6 @@ pub struct Job {
     pub lock: Option<Lock>,
     pub command: Vec<OsString>,
     pub streams: Streams,
-}
-
-#[derive(Debug)]
-pub struct Outcome {
-    pub receipt: Receipt,
-    pub ending: Ending,
-    /// The receipt has the cause.
-    pub release_failed: bool,
 }
 
 /// `on_start` gets the first receipt, and can stop the run before it does anything.
@@ -51,7 +40,7 @@ pub async fn run_job(
         Ok((run, engine)) => engine.carry_out(run, job, observer, stop).await,
         Err(error) => {
             receipt.never_started(error.clone());
-            Outcome { receipt, ending: Ending::Failed(error), release_failed: false }
+            Outcome::of(receipt, Ending::Failed(error))
         }
     })
 }
@@ -60,110 +49,48 @@ impl Engine {
     async fn carry_out(
         &self,
         mut run: Run,
-        mut job: Job,
+        job: Job,
         observer: &Arc<dyn Observer>,
         stop: &CancellationToken,
     ) -> Outcome {
-        let (prepared, gateway, pin) = match self.set_up(&mut run, &mut job, observer, stop).await {
-            Ok(ready) => ready,
-            Err(ending) => {
-                let ending = if stop.is_cancelled() { Ending::Interrupted } else { ending };
-                run.receipt.record.enter(State::Running, Some(Reason::NotStarted), ending.error());
-                // A record that cannot be written now is put right by the next command that reads it.
-                let _ = run.discard();
-                return Outcome { receipt: run.receipt, ending, release_failed: false };
-            }
+        let Job { config, lock, command, streams } = job;
+        let set_up = async {
+            let plan = Plan::new(&config, lock, &run.receipt.record.run, &guarded::on_this_host(&self.home))?;
+            self.set_up(
+                &mut run,
+                Start { config: &config, command: &command, plan, keeps_inputs: false },
+                observer,
+                stop,
+            )
+            .await
         };
-
-        let (mut ending, finished, hints) =
-            match prepared.execute(&gateway, &mut run, job.streams, stop).await {
+        let (prepared, mut live) = match set_up.await {
+            Ok(ready) => ready,
+            Err(ending) => return run.never_started(ending, stop),
+        };
+        let (ending, finished, mut hints) =
+            match prepared.execute(&live.gateway, &mut run, streams, stop).await {
                 Ok((ending, finished, hints)) => (ending, Some(finished), hints),
                 Err(error) => (Ending::Failed(error), None, Vec::new()),
             };
-        drop(pin);
-        let record = &mut run.receipt.record;
-        (record.exit_code, record.denied_requests) = (Some(ending.exit_code()), gateway.denials());
-        let reason = ending.reason().or(job.config.hold.then_some(Reason::Hold));
-        let began = Instant::now();
-        let held = gateway
-            .outbox()
-            .seal()
-            .and_then(|sealed| run.hold(&sealed, Some(gateway.manifest()), reason, ending.error()));
-        drop(gateway);
-        let drained = drain(finished, stop).await;
-        let is_late = began.elapsed() > job.config.limits.check_time();
-        let held = held.and_then(|()| {
-            let Err(error) = drained else { return Ok(()) };
-            run.receipt.record.enter(State::Held, Some(Reason::Crashed), Some(error.clone()));
-            run.save_record().and(Err(error))
-        });
+        hints.append(&mut live.hints);
+        let (ending, verdict) = live.seal(&mut run, ending, drain(finished, stop)).await;
         if ending != Ending::Exited(0) {
             hints.iter().for_each(|hint| observer.notice(hint));
-        } else if let (Ok(()), [], Some(first)) =
-            (&held, &*run.receipt.outputs, run.receipt.record.destinations.first())
-        {
+        } else if let ([], Some(first)) = (&*run.receipt.outputs, run.receipt.record.destinations.first()) {
             observer.notice(&format!(
                 "the command wrote nothing to {}, and files in its work folder are not kept",
                 first.url
             ));
         }
 
-        let mut release_failed = false;
-        if let Err(error) = held {
-            // If the seal failed the outbox's log is still there, and the next command seals from it.
-            run.receipt.record.enter(State::Held, Some(Reason::Crashed), Some(error.clone()));
-            ending = Ending::Failed(error);
-        } else if reason == Some(Reason::NotStarted) {
-            run.receipt.record.exit_code = None;
-            let _ = run.discard();
-        } else if run.receipt.record.reason == Some(Reason::Refused) {
-            release_failed = true;
-        } else if reason.is_none() && is_late {
-            let error = Error::new(
-                "checking the outputs and passing on what was printed took so long that the delay could carry a message",
-            );
-            run.receipt.record.enter(
-                State::Held,
-                Some(Reason::Limit),
-                Some(error.help("review and release the run yourself")),
-            );
-            let _ = run.examine().and_then(|()| run.save());
-            release_failed = true;
-        } else if reason.is_none()
+        let mut release_failed = verdict == Verdict::Refused;
+        if verdict == Verdict::Due
             && let Err(error) = self.release(&mut run, &Release::default(), observer, stop).await
         {
-            release_failed = true;
-            run.receipt.record.error = Some(error);
+            (release_failed, run.receipt.record.error) = (true, Some(error));
         }
         Outcome { receipt: run.receipt, ending, release_failed }
-    }
-
-    /// The sandbox comes first, so that nothing is fetched for a command that could not run.
-    async fn set_up(
-        &self,
-        run: &mut Run,
-        job: &mut Job,
-        observer: &Arc<dyn Observer>,
-        stop: &CancellationToken,
-    ) -> Result<(Prepared, Arc<Gateway>, Pin), Ending> {
-        let (guarded, record) = (guarded::on_this_host(&self.home), &mut run.receipt.record);
-        let mut plan = Plan::new(&job.config, job.lock.take(), &record.run, &guarded)?;
-        plan.notices.iter().for_each(|notice| observer.notice(notice));
-        let prepared = Prepared::new(&job.config, &job.command, &record.run, &plan, guarded, &**observer)?;
-        record.mounts = prepared.mounts.iter().map(|path| path.display().to_string()).collect();
-        let Frozen { manifest, summary, pin } = self.freeze(&plan, |_, _, _| {}, observer, stop).await?;
-
-        let limits = job.config.limits;
-        let quota = OutboxLimits { bytes: limits.outbox_bytes, objects: limits.outbox_objects };
-        let outbox = Outbox::create(&run.lock.dir().outbox(), quota)?;
-        for destination in &mut plan.destinations {
-            destination.endpoint = self.endpoint_for(destination).await;
-        }
-        (record.inputs, record.capacity_bits) = (summary, Some(limits.capacity(&plan.destinations).bits));
-        let gateway = Gateway::new(plan.scope(), manifest, self.cache.clone(), outbox);
-        record.destinations = plan.destinations;
-        run.save_record()?;
-        if stop.is_cancelled() { Err(Ending::Interrupted) } else { Ok((prepared, Arc::new(gateway), pin)) }
     }
 }
 

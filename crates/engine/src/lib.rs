@@ -5,21 +5,26 @@
 //!    │         │ ▲─────────┘
 //!    └─────────┴──► discarded
 //! ```
+//!
+//! A named conversation also goes from held back to running, each time that a client connects.
 
 #![forbid(unsafe_code)]
 
 mod check;
 mod clients;
 mod config;
+pub mod conversation;
 mod doctor;
 mod execute;
 pub mod explain;
+mod files;
 mod freeze;
 mod gc;
 mod guarded;
 mod held;
 mod job;
 mod limits;
+mod live;
 mod lock;
 mod observer;
 mod plan;
@@ -28,7 +33,7 @@ mod release;
 mod review;
 mod run;
 
-pub use s3diode_gateway::{Denial, Denials};
+pub use s3diode_gateway::{Denial, Denials, Opened};
 pub use s3diode_store::files::{Document, Durability, replace as replace_file};
 use s3diode_store::{Cache, Home, Runs};
 use s3diode_types::Result;
@@ -40,8 +45,9 @@ pub use crate::doctor::{Check, Status};
 pub use crate::execute::Ending;
 pub use crate::gc::Collected;
 pub use crate::held::Held;
-pub use crate::job::{Job, Outcome, run_job};
+pub use crate::job::{Job, run_job};
 pub use crate::limits::Limits;
+pub use crate::live::Outcome;
 pub use crate::lock::Lock;
 pub use crate::observer::{Observer, Stage};
 pub use crate::receipt::{Inputs, Output, Reason, Receipt, Record, State, Violation, Warning};

@@ -3,6 +3,7 @@
 use std::time::Duration;
 
 use s3diode_rules::{Budget, Capacity};
+use s3diode_store::OutboxLimits;
 
 use crate::plan::Destination;
 
@@ -15,6 +16,8 @@ pub struct Limits {
     pub connections: usize,
     pub processes: u64,
     pub memory_bytes: u64,
+    /// With more inputs than this, `/in` has none.
+    pub in_files: u64,
 }
 
 impl Default for Limits {
@@ -26,11 +29,12 @@ impl Default for Limits {
             timeout: Duration::from_secs(600),
             outbox_bytes: 16 << 30,
             outbox_objects: 200_000,
-            // The work folder and /dev/shm are in memory too.
+            // The work folder, /dev/shm and /out are in memory too.
             work_bytes: (memory / 8).min(4 << 30) >> 20 << 20,
             connections: 512,
             processes: (16 * cores).max(1024),
             memory_bytes: (memory / 2) >> 20 << 20,
+            in_files: 100_000,
         }
     }
 }
@@ -45,6 +49,10 @@ impl Limits {
     pub(crate) fn of_sandbox(&self) -> s3diode_sandbox::Limits {
         let Self { work_bytes, processes, memory_bytes, .. } = *self;
         s3diode_sandbox::Limits { work_bytes, processes, memory_bytes }
+    }
+
+    pub(crate) fn of_outbox(&self) -> OutboxLimits {
+        OutboxLimits { bytes: self.outbox_bytes, objects: self.outbox_objects }
     }
 
     pub(crate) fn capacity(&self, destinations: &[Destination]) -> Capacity {

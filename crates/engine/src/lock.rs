@@ -64,6 +64,18 @@ impl Lock {
         read().context(|| format!("cannot use the lock {}", path.display()))
     }
 
+    /// The same places, which is enough to describe them.
+    pub fn without_objects(&self) -> Self {
+        let input = |LockedInput { from, url, include, access, .. }: &LockedInput| LockedInput {
+            from: from.clone(),
+            url: url.clone(),
+            include: include.clone(),
+            access: access.clone(),
+            objects: Vec::new(),
+        };
+        Self { digest: self.digest.clone(), inputs: self.inputs.iter().map(input).collect() }
+    }
+
     /// Each input with its objects.
     pub fn into_inputs(self) -> Result<Vec<(InputSpec, Vec<LockedObject>)>> {
         Ok(self.specs()?.into_iter().zip(self.inputs.into_iter().map(|input| input.objects)).collect())

@@ -28,6 +28,8 @@ pub struct Record {
     /// As a shell would report it. Null until the command has ended, and if nobody saw it end.
     pub exit_code: Option<u8>,
     pub command: Vec<String>,
+    /// The name that a conversation has across connections.
+    pub conversation: Option<String>,
     /// The host paths that the code could read, beside the system's folders.
     pub mounts: Vec<String>,
     pub started: Timestamp,
@@ -153,6 +155,7 @@ impl Record {
             error: None,
             exit_code: None,
             command,
+            conversation: None,
             mounts: Vec::new(),
             started: now(),
             updated: now(),

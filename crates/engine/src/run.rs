@@ -4,19 +4,22 @@
 //! run.json       the record; writing it is what changes the state
 //! outputs.json   the sealed objects, which outlives the outbox
 //! released.bin   a byte for each of them, set as it arrives, while a release is under way
+//! inputs.lock    the freeze of a named conversation
 //! ```
 
 use std::fs::{self, File};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
+use jiff::Timestamp;
 use s3diode_store::files::{self, Document, Durability};
-use s3diode_store::{Manifest, RunDir, RunLock, Sealed};
+use s3diode_store::{Manifest, Outbox, OutboxLimits, RunDir, RunLock, Sealed};
 use s3diode_types::text::count;
 use s3diode_types::{Context, Error, Result, RunId};
 use serde::{Deserialize, Serialize};
 
 use crate::check::Checker;
+use crate::held::canonical_path;
 use crate::receipt::{Output, Reason, Receipt, Record, State, Totals};
 use crate::{Engine, Held, review};
 
@@ -51,6 +54,11 @@ impl Engine {
         self.claim(id)?.recovered()
     }
 
+    /// `None` while another process is working on it.
+    pub(crate) fn try_take(&self, id: &RunId) -> Result<Option<Run>> {
+        self.try_claim(id)?.map(Run::recovered).transpose()
+    }
+
     /// Deletes a held run's objects. Its receipt stays.
     pub fn discard(&self, id: &RunId) -> Result<Run> {
         let mut run = self.claim(id)?;
@@ -78,8 +86,7 @@ impl Engine {
     /// Never says that a run is live if its process has died.
     pub fn record(&self, id: &RunId) -> Result<Record> {
         let record = self.stored(id)?;
-        let recovered =
-            if record.state.is_live() { self.try_claim(id)?.map(Run::recovered).transpose()? } else { None };
+        let recovered = if record.state.is_live() { self.try_take(id)? } else { None };
         Ok(recovered.map_or(record, |run| run.receipt.record))
     }
 
@@ -176,6 +183,21 @@ impl Run {
         }
         self.save()?;
         if self.receipt.outputs.is_empty() { Ok(()) } else { self.lock.sync() }
+    }
+
+    /// Takes a held run up again.
+    pub(crate) fn reopen(&mut self, limits: OutboxLimits) -> Result<Outbox> {
+        // From here a failure or a crash leaves a run that the next command seals again.
+        let Receipt { record, outputs } = &mut self.receipt;
+        record.enter(State::Running, None, None);
+        (record.outbox, record.violations, record.exit_code) = Default::default();
+        Document::new(RECORD, &*record).save(&self.lock.dir().record(), Durability::Synced)?;
+        let dir = self.lock.dir().outbox();
+        for (index, _) in outputs.drain(..).enumerate().filter(|(_, output)| output.format.is_some()) {
+            files::if_present(fs::remove_file(canonical_path(&dir, index)))?;
+        }
+        files::if_present(fs::remove_file(marks_path(self.lock.dir())))?;
+        Outbox::reopen(&dir, limits, Timestamp::now().as_second())
     }
 
     pub(crate) fn examine(&mut self) -> Result<()> {

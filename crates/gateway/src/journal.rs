@@ -28,6 +28,10 @@ pub struct Denial {
 pub(crate) struct Journal(Mutex<Denials>);
 
 impl Journal {
+    pub fn new(earlier: Denials) -> Self {
+        Self(Mutex::new(earlier))
+    }
+
     pub fn record(&self, operation: &str, target: &Target, error: &S3Error) {
         let url =
             if target.bucket().is_empty() { "s3://".to_owned() } else { format!("s3://{}", target.path()) };

@@ -5,6 +5,7 @@
 
 #![forbid(unsafe_code)]
 
+mod direct;
 mod incoming;
 mod journal;
 mod list;
@@ -23,6 +24,7 @@ use s3diode_store::{Cache, Manifest, Outbox};
 use s3diode_wire::{Code, Operation, S3Error, Target, reply};
 use tokio::sync::Semaphore;
 
+pub use crate::direct::Opened;
 use crate::incoming::Incoming;
 use crate::journal::Journal;
 pub use crate::journal::{Denial, Denials};
@@ -57,6 +59,12 @@ impl Gateway {
         let (uploads, journal, documents) =
             (Uploads::default(), Journal::default(), Semaphore::new(DOCUMENTS_AT_ONCE));
         Self { scope, manifest, cache, outbox, uploads, journal, documents, started: now() }
+    }
+
+    /// For a run that is taken up again.
+    #[must_use]
+    pub fn with_denials(self, earlier: Denials) -> Self {
+        Self { journal: Journal::new(earlier), ..self }
     }
 
     pub fn outbox(&self) -> &Outbox {

@@ -1,7 +1,8 @@
 //! One kind of object that an output allows. It is a stored format: a held run keeps its own copy.
 
 use globset::{Glob, GlobBuilder};
-use s3diode_types::{Error, Result};
+use s3diode_types::text::count;
+use s3diode_types::{Error, Result, Size};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -42,6 +43,30 @@ pub enum Content {
 }
 
 impl Rule {
+    /// What it allows, in words.
+    pub fn describe(&self) -> String {
+        let rows = |most: &Option<u64>| {
+            most.map_or("any number of rows".to_owned(), |most| format!("up to {}", count(most, "row")))
+        };
+        let mut words = match &self.content {
+            Content::Bytes => "any bytes".to_owned(),
+            Content::Json { .. } => "JSON that keeps to its schema, in canonical form".to_owned(),
+            Content::Jsonl { max_rows, .. } => {
+                format!("JSON Lines, {} that keep to its schema, in canonical form", rows(max_rows))
+            }
+            Content::Csv { columns, max_rows } => {
+                let names = Vec::from_iter(columns.iter().map(|column| column.name.as_str())).join(",");
+                format!("CSV, {} of {names}, in canonical form", rows(max_rows))
+            }
+            Content::Png { max_width, max_height } => {
+                format!("the pixels of a PNG of up to {max_width}x{max_height}")
+            }
+        };
+        words.extend(self.max_size.map(|most| format!("; at most {} each", Size(most))));
+        words.extend(self.max_count.map(|most| format!("; at most {}", count(most, "object"))));
+        words
+    }
+
     pub fn is_exact(&self) -> bool {
         !self.name.contains(['*', '?', '[', '{', '\\'])
     }

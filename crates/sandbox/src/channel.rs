@@ -3,9 +3,11 @@
 use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
-use std::os::fd::{BorrowedFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
+use std::time::Duration;
 
+use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
     SendFlags,
@@ -24,15 +26,41 @@ pub struct Setup {
     pub port: u16,
     pub max_tasks: Option<u64>,
     pub landlock_abi: i32,
+    pub has_in: bool,
+    pub has_out: bool,
 }
 
-/// Init's first message. It comes with the listener, init's pidfd, `/proc`, `/tmp` and `/dev/shm`.
+/// Init's first message. It comes with the listener, init's pidfd, `/proc`, `/tmp`, `/dev/shm`, and any `/out`.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Confined;
+pub struct Confined(pub InputAccess);
 
-/// The supervisor's second message. It comes with the three standard streams.
+/// As whom the code reads the folder that is mounted at `/in`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum InputAccess {
+    NotMounted,
+    AsOwner,
+    AsAnother,
+}
+
+/// The supervisor's later messages. Those that start a command come with its three standard streams.
 #[derive(Debug, Serialize, Deserialize)]
-pub struct Start;
+pub enum Request {
+    /// The one command of the set-up. Init answers with [`Ended`], and takes no more requests.
+    Run,
+    /// One of several, in a process group of its own. Init answers with its pid and pidfd, or with an errno.
+    Spawn(Vec<OsString>),
+    /// To a process group.
+    Signal(i32, Signal),
+    KillAll,
+    /// For a process that has ended. Init answers with its status.
+    Wait(i32),
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Signal {
+    Interrupt,
+    Kill,
+}
 
 /// Init's last message.
 #[derive(Debug, Serialize, Deserialize)]
@@ -58,9 +86,15 @@ pub fn send(
 }
 
 /// Fails with `UnexpectedEof` if the other side has gone.
-pub fn receive<T: DeserializeOwned, const N: usize>(
-    mut socket: &UnixStream,
-) -> io::Result<(T, [OwnedFd; N])> {
+pub fn receive<T: DeserializeOwned, const N: usize>(socket: &UnixStream) -> io::Result<(T, [OwnedFd; N])> {
+    receive_any(socket).and_then(|(message, descriptors)| Ok((message, exactly(descriptors)?)))
+}
+
+pub fn exactly<const N: usize>(descriptors: Vec<OwnedFd>) -> io::Result<[OwnedFd; N]> {
+    descriptors.try_into().map_err(|_| io::ErrorKind::InvalidData.into())
+}
+
+pub fn receive_any<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
     let mut length = [0; 4];
@@ -79,5 +113,11 @@ pub fn receive<T: DeserializeOwned, const N: usize>(
     }
     let mut json = vec![0; u32::from_ne_bytes(length).min(MAX_MESSAGE_BYTES) as usize];
     socket.read_exact(&mut json)?;
-    Ok((serde_json::from_slice(&json)?, descriptors.try_into().map_err(|_| io::ErrorKind::InvalidData)?))
+    Ok((serde_json::from_slice(&json)?, descriptors))
+}
+
+pub fn is_readable(descriptor: impl AsFd, within: Option<Duration>) -> io::Result<bool> {
+    let timeout = within.map(Timespec::try_from).transpose().map_err(io::Error::other)?;
+    let mut polled = [PollFd::new(&descriptor, PollFlags::IN)];
+    Ok(rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, timeout.as_ref()))? > 0)
 }

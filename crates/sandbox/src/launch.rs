@@ -11,7 +11,7 @@ use std::process::{Child, Command, Stdio};
 use rustix::fs::MemfdFlags;
 use s3diode_types::{Context, Error, Result};
 
-use crate::view::{HOME, INIT, Layout, SHARED_MEMORY, TMP, WORK};
+use crate::view::{HOME, IN, INIT, Layout, OUT, SHARED_MEMORY, TMP, WORK};
 use crate::{stranger, sys};
 
 /// The code's user and group inside, whoever runs s3diode.
@@ -34,8 +34,11 @@ impl Launch {
     pub fn spawn(mut self, bubblewrap: &Path) -> Result<Child> {
         let mut arguments = Arguments { command: Command::new(bubblewrap), files: Vec::new() };
         if let Some(id) = stranger::id() {
-            let sources = self.layout.mounts.iter_mut().map(|(source, _)| source).collect();
-            stranger::stage(sources, id, bubblewrap)?;
+            let sources = self.layout.mounts.iter_mut().map(|(source, _)| source);
+            if !stranger::stage(sources.chain(&mut self.layout.inputs).collect(), id, bubblewrap)? {
+                // It lies in a folder that only root can enter.
+                self.layout.inputs = None;
+            }
             arguments.command.uid(id).gid(id);
         }
         // No "try" forms: a namespace that cannot be had is an error.
@@ -83,6 +86,10 @@ impl Arguments {
         self.add(["--proc", "/proc", "--dev", "/dev"]);
         self.add(["--size", &size, "--tmpfs", SHARED_MEMORY, "--size", &size, "--tmpfs", TMP]);
         self.add(["--dir", WORK, "--dir", HOME]);
+        layout.inputs.iter().for_each(|folder| self.paths("--ro-bind", &[folder, Path::new(IN)]));
+        if layout.has_out {
+            self.add(["--size", &size, "--tmpfs", OUT]);
+        }
 
         let hosts = format!("127.0.0.1 localhost {USER}\n");
         let hosts = host_names.iter().fold(hosts, |hosts, name| format!("{hosts}127.0.0.1 {name}\n"));

@@ -13,6 +13,8 @@ mod channel;
 mod diagnose;
 mod inside;
 mod launch;
+mod out;
+mod session;
 mod stranger;
 mod streams;
 mod supervise;
@@ -22,11 +24,14 @@ mod view;
 
 use std::ffi::OsString;
 
+pub use channel::{InputAccess, Signal};
 pub use diagnose::{Kernel, bubblewrap};
 pub use inside::become_init_if_asked;
+pub use out::{Entry, OutFolder, Stamp};
+pub use session::{Process, Session};
 pub use streams::{Streams, standard_output};
 pub use supervise::{Ending, Finished, Sandbox, Stopper};
-pub use view::{Guarded, Lookup, Sensitivity, View};
+pub use view::{Guarded, IN, Lookup, OUT, Sensitivity, View};
 
 /// What to run, and what it may see and use.
 #[derive(Debug)]
@@ -45,7 +50,7 @@ pub struct Spec {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// For `/tmp`, which holds the work and home folders; `/dev/shm` has as much again.
+    /// For `/tmp`, which holds the work and home folders; `/dev/shm` and `/out` each have as much again.
     pub work_bytes: u64,
     /// Threads count too.
     pub processes: u64,

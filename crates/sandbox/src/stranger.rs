@@ -32,10 +32,10 @@ pub fn id() -> Option<u32> {
 /// Makes each source reachable for the stranger, and changes its path to where that is.
 ///
 /// This thread gets a mount namespace of its own for that. Without the capability for one, the
-/// sources stay as they are and have to be readable by everyone.
-pub fn stage(sources: Vec<&mut PathBuf>, stranger: u32, bubblewrap: &Path) -> Result<()> {
+/// sources stay as they are and have to be readable by everyone, and the answer is false.
+pub fn stage(sources: Vec<&mut PathBuf>, stranger: u32, bubblewrap: &Path) -> Result<bool> {
     match sys::unshare_mounts() {
-        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => return Ok(()),
+        Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => return Ok(false),
         other => other.context(|| "cannot make a mount namespace")?,
     }
     // Nothing mounted below may show on the host, and nothing mounted there later may show here.
@@ -63,7 +63,7 @@ pub fn stage(sources: Vec<&mut PathBuf>, stranger: u32, bubblewrap: &Path) -> Re
         attach().context(|| format!("cannot mount {}", source.display()))?;
         *source = staged;
     }
-    Ok(())
+    Ok(true)
 }
 
 /// A copy of the mounts at `source` in which the stranger owns what the source's owner does.

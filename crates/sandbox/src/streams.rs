@@ -47,12 +47,14 @@ impl Streams {
         let stdout = output(self.stdout)?;
         let stderr = self.stderr.map_or_else(|| stdout.try_clone(), output)?;
         let ends = [stdin.into(), stdout, stderr];
-        if let Some(id) = stranger::id() {
-            // Opening /dev/stdout checks who owns the pipe. Without CAP_CHOWN only that is lost.
-            ends.iter().for_each(|end| _ = std::os::unix::fs::fchown(end, Some(id), Some(id)));
-        }
+        ends.iter().for_each(hand_over);
         Ok((ends, pumps))
     }
+}
+
+/// Opening /dev/stdout checks who owns the pipe. Without CAP_CHOWN only that is lost.
+pub(crate) fn hand_over(end: impl AsFd) {
+    stranger::id().inspect(|id| _ = std::os::unix::fs::fchown(end, Some(*id), Some(*id)));
 }
 
 impl fmt::Debug for Streams {

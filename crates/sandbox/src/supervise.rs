@@ -11,24 +11,25 @@ use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
-use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::process::{Resource, Rlimit, Signal};
 use s3diode_types::{Context, Error, Result};
 
-use crate::channel::{self, Confined, Ended, Setup, Start};
+use crate::channel::{self, Confined, Ended, InputAccess, Request, Setup, is_readable};
 use crate::diagnose::{self, Kernel};
 use crate::launch::{Launch, USER};
 use crate::streams::Pump;
 use crate::usage::Meter;
 use crate::view::{HOME, TMP, WORK};
-use crate::{Limits, Spec, Streams};
+use crate::{Limits, OutFolder, Spec, Streams};
 
-const SAMPLE_EVERY: Duration = Duration::from_millis(50);
+pub(crate) const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
 /// A sandbox that is set up and confined. Dropping it ends it.
 #[derive(Debug)]
 pub struct Sandbox {
-    channel: UnixStream,
+    pub(crate) channel: UnixStream,
+    access: InputAccess,
+    out: Option<OutFolder>,
     init: Stopper,
     meter: Meter,
     limits: Limits,
@@ -97,7 +98,10 @@ impl Sandbox {
         // Room for init and for one too many, which is how the meter learns of it.
         let max_tasks =
             kernel.counts_processes_by_namespace.then_some(spec.limits.processes.saturating_add(2));
+        let layout = spec.view.into_layout(spec.limits.work_bytes, &kernel)?;
         let setup = Setup {
+            has_in: layout.inputs.is_some(),
+            has_out: layout.has_out,
             command: spec.command,
             environment,
             port: spec.port,
@@ -105,7 +109,6 @@ impl Sandbox {
             landlock_abi: kernel.landlock_abi,
         };
 
-        let layout = spec.view.into_layout(spec.limits.work_bytes, &kernel)?;
         let ((channel, theirs), (mut complaints, complain)) = (UnixStream::pair()?, io::pipe()?);
         let (work_bytes, host_names) = (spec.limits.work_bytes, spec.host_names);
         let launch = Launch { layout, work_bytes, host_names, channel: theirs, complaints: complain };
@@ -113,8 +116,12 @@ impl Sandbox {
             .name("sandbox".into())
             .spawn(move || Ok(launch.spawn(&bubblewrap)?.wait()?))?;
 
-        let confined = channel::send(&channel, &setup, &[]).and_then(|()| channel::receive(&channel));
-        let Ok((Confined, [listener, init, proc, tmp, shared])) = confined else {
+        let confined = channel::send(&channel, &setup, &[]).and_then(|()| channel::receive_any(&channel));
+        let confined = confined.and_then(|(Confined(access), mut own)| {
+            let folders = own.split_off(own.len().min(3));
+            Ok((access, channel::exactly(own)?, folders))
+        });
+        let Ok((access, [listener, init, proc], folders)) = confined else {
             drop(channel);
             let mut said = Vec::new();
             complaints.by_ref().take(4096).read_to_end(&mut said)?;
@@ -122,11 +129,22 @@ impl Sandbox {
             let status = keeper.join().map_err(|_| Error::bug("the sandbox's thread panicked"))??;
             return Err(diagnose::explain(String::from_utf8_lossy(&said).trim(), status));
         };
-        let (init, meter) = (Stopper(Arc::new(init)), Meter { proc, tmp, shared });
+        let out =
+            folders.last().filter(|_| setup.has_out).map(OwnedFd::try_clone).transpose()?.map(OutFolder);
+        let (init, meter, keeper) = (Stopper(Arc::new(init)), Meter { proc, folders }, Some(keeper));
         Ok((
-            Self { channel, init, meter, limits: spec.limits, keeper: Some(keeper), _complaints: complaints },
+            Self { channel, access, out, init, meter, limits: spec.limits, keeper, _complaints: complaints },
             listener.into(),
         ))
+    }
+
+    pub fn input_access(&self) -> InputAccess {
+        self.access
+    }
+
+    /// Its files can still be read once the sandbox has ended.
+    pub fn take_out_folder(&mut self) -> Option<OutFolder> {
+        self.out.take()
     }
 
     pub fn stopper(&self) -> Stopper {
@@ -136,7 +154,7 @@ impl Sandbox {
     /// Runs the command, and blocks until every process is dead.
     pub fn run(mut self, streams: Streams) -> Result<Finished> {
         let (ends, pumps) = streams.connect().context(|| "cannot make the command's streams")?;
-        let started = channel::send(&self.channel, &Start, &ends.each_ref().map(AsFd::as_fd));
+        let started = channel::send(&self.channel, &Request::Run, &ends.each_ref().map(AsFd::as_fd));
         drop(ends);
         let ending =
             started.map_or(Ok(Ending::Stopped), |()| self.watch()).context(|| "cannot watch the sandbox")?;
@@ -152,8 +170,7 @@ impl Sandbox {
             if let Some(excess) = self.excess(0)? {
                 return Ok(excess);
             }
-            // Many large processes are slow to measure, and that must not take a whole core.
-            pause = (began.elapsed() * 4).clamp(SAMPLE_EVERY, SAMPLE_EVERY * 10);
+            pause = pause_after(began);
         }
         Ok(match channel::receive(&self.channel) {
             Ok((Ended::Status(0), [])) => Ending::Exited(ExitStatus::default()),
@@ -166,7 +183,7 @@ impl Sandbox {
         })
     }
 
-    fn excess(&self, just_ended: u64) -> io::Result<Option<Ending>> {
+    pub(crate) fn excess(&self, just_ended: u64) -> io::Result<Option<Ending>> {
         let usage = self.meter.sample(self.limits.memory_bytes)?;
         let processes =
             (usage.tasks + just_ended > self.limits.processes).then_some(Ending::TooManyProcesses);
@@ -174,7 +191,7 @@ impl Sandbox {
     }
 
     /// The kernel reports init's end only once every other process in its namespace is gone.
-    fn end(&mut self) -> io::Result<()> {
+    pub(crate) fn end(&mut self) -> io::Result<()> {
         self.init.stop();
         is_readable(&self.init.0, None)?;
         self.keeper.take().into_iter().for_each(|keeper| _ = keeper.join());
@@ -188,8 +205,7 @@ impl Drop for Sandbox {
     }
 }
 
-fn is_readable(descriptor: impl AsFd, within: Option<Duration>) -> io::Result<bool> {
-    let timeout = within.map(Timespec::try_from).transpose().map_err(io::Error::other)?;
-    let mut polled = [PollFd::new(&descriptor, PollFlags::IN)];
-    Ok(rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, timeout.as_ref()))? > 0)
+/// Many large processes are slow to measure, and that must not take a whole core.
+pub(crate) fn pause_after(sample_began: Instant) -> Duration {
+    (sample_began.elapsed() * 4).clamp(SAMPLE_EVERY, SAMPLE_EVERY * 10)
 }

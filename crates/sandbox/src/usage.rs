@@ -12,8 +12,8 @@ const BYTES_PER_INODE: u64 = 1024;
 #[derive(Debug)]
 pub struct Meter {
     pub proc: OwnedFd,
-    pub tmp: OwnedFd,
-    pub shared: OwnedFd,
+    /// Those that the code can write to, which are all in memory.
+    pub folders: Vec<OwnedFd>,
 }
 
 #[derive(Debug, Default)]
@@ -27,7 +27,7 @@ impl Meter {
     /// because that takes a walk over every page.
     pub fn sample(&self, memory_limit: u64) -> io::Result<Usage> {
         let mut usage = Usage::default();
-        for folder in [&self.tmp, &self.shared] {
+        for folder in &self.folders {
             let files = rustix::fs::fstatvfs(folder)?;
             usage.memory_bytes += files.f_files.saturating_sub(files.f_ffree) * BYTES_PER_INODE;
         }
@@ -52,9 +52,7 @@ impl Meter {
     }
 
     pub fn is_full(&self) -> bool {
-        [&self.tmp, &self.shared]
-            .into_iter()
-            .any(|folder| rustix::fs::fstatvfs(folder).is_ok_and(|disk| disk.f_bavail == 0))
+        self.folders.iter().any(|folder| rustix::fs::fstatvfs(folder).is_ok_and(|disk| disk.f_bavail == 0))
     }
 
     /// A process whose first thread has ended shows its memory only through the others.

@@ -6,12 +6,14 @@ mod cache;
 pub mod files;
 mod home;
 mod manifest;
+mod names;
 mod outbox;
 mod runs;
 
-pub use cache::{Cache, Cached, Freed, Freezing, Incoming, Pin};
+pub use cache::{Cache, Cached, Freed, Freezing, Incoming, Pin, Tree};
 pub use home::Home;
 pub use manifest::{Input, Manifest, ManifestBuilder};
+pub use names::{Name, Named, Names};
 pub use outbox::{
     Blob, Charge, Extent, ExtentReader, Object, Objects, Outbox, OutboxLimits, Refusal, Sealed, SealedObject,
     Staged, Writer,

@@ -32,6 +32,13 @@ pub fn inert(text: &str) -> String {
     out
 }
 
+/// The same, but it keeps its lines and tabs.
+pub fn inert_lines(text: &str) -> String {
+    let mut out = String::with_capacity(text.len());
+    push_inert(&mut out, &text.replace("\r\n", "\n"), &['\n', '\t']);
+    out
+}
+
 /// The same JSON value, with the active characters that JSON lets stand in strings escaped too.
 pub fn inert_json(json: &str) -> String {
     let mut out = String::with_capacity(json.len());

@@ -23,6 +23,7 @@ const LIMITS: &[&str] = &[
     "max_connections",
     "max_processes",
     "max_memory",
+    "max_in_files",
 ];
 const INPUT: &[&str] = &["from", "as", "include", "profile", "region", "endpoint", "expected_owner"];
 const OUTPUT: &[&str] =
@@ -226,6 +227,7 @@ fn limits(table: &Table<'_>) -> Result<Limits> {
         connections: count("max_connections")?.map_or(defaults.connections, |most| most as usize),
         processes: count("max_processes")?.unwrap_or(defaults.processes),
         memory_bytes: size("max_memory")?.unwrap_or(defaults.memory_bytes),
+        in_files: table.optional("max_in_files", Item::integer)?.unwrap_or(defaults.in_files),
     })
 }
 

@@ -6,7 +6,7 @@ use landlock::{
 };
 use s3diode_types::{Error, Result};
 
-use crate::view::{SHARED_MEMORY, TMP};
+use crate::view::{OUT, SHARED_MEMORY, TMP};
 
 /// Version 1 is not used: it forbids every rename between folders, which ordinary programs need.
 pub fn guards_fifos(abi: i32) -> bool {
@@ -20,7 +20,7 @@ pub fn guards_sockets(abi: i32) -> bool {
 
 /// A rule holds for everything beneath its folder, mounts included, so nothing of the host is ever
 /// mounted beneath these.
-pub fn restrict(abi: i32) -> Result<()> {
+pub fn restrict(abi: i32, has_out: bool) -> Result<()> {
     if !guards_fifos(abi) {
         return Ok(());
     }
@@ -31,7 +31,8 @@ pub fn restrict(abi: i32) -> Result<()> {
             .set_compatibility(CompatLevel::HardRequirement)
             .handle_access(writes)?
             .create()?;
-        for (folder, access) in [(TMP, writes), (SHARED_MEMORY, writes), ("/dev", on_devices)] {
+        let folders = [(TMP, writes), (SHARED_MEMORY, writes), ("/dev", on_devices)];
+        for (folder, access) in folders.into_iter().chain(has_out.then_some((OUT, writes))) {
             rules = rules.add_rule(PathBeneath::new(PathFd::new(folder)?, access))?;
         }
         Ok(rules.restrict_self()?.ruleset)

@@ -1,23 +1,24 @@
 //! Init: the sandbox's first process, which confines itself and then starts the command.
 
+mod commands;
 mod landlock;
 mod seccomp;
 
 use std::fs::{self, File};
-use std::io::{self, Read};
+use std::io;
 use std::net::Ipv4Addr;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
-use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, Rlimit, WaitOptions};
+use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, Rlimit};
 use s3diode_types::{Context, Error, Result};
 
 pub(crate) use self::landlock::{guards_fifos, guards_sockets};
-use crate::channel::{self, Confined, Ended, Setup, Start};
+use crate::channel::{self, Confined, InputAccess, Setup};
 use crate::sys;
-use crate::view::{INIT, SHARED_MEMORY, TMP};
+use crate::view::{IN, INIT, OUT, SHARED_MEMORY, TMP};
 
 /// Call this first in `main`. In a sandbox's first process it does that job, and gives the exit code.
 pub fn become_init_if_asked() -> Option<ExitCode> {
@@ -45,7 +46,15 @@ fn init() -> Result<()> {
     let listener = listen(setup.port).context(|| "cannot make the gateway's socket")?;
     let itself =
         rustix::process::pidfd_open(Pid::INIT, PidfdFlags::empty()).context(|| "cannot open a pidfd")?;
-    let (proc, tmp, shared) = (File::open("/proc")?, File::open(TMP)?, File::open(SHARED_MEMORY)?);
+    let mut descriptors = vec![listener, itself];
+    for folder in ["/proc", TMP, SHARED_MEMORY].into_iter().chain(setup.has_out.then_some(OUT)) {
+        descriptors.push(File::open(folder)?.into());
+    }
+    let access = match File::open(IN).map_err(|cause| cause.kind()) {
+        Ok(_) if setup.has_in => InputAccess::AsOwner,
+        Err(io::ErrorKind::PermissionDenied) if setup.has_in => InputAccess::AsAnother,
+        _ => InputAccess::NotMounted,
+    };
 
     // If the machine runs short, the kernel is to take the sandbox before anything else.
     fs::write("/proc/self/oom_score_adj", "1000").context(|| "cannot raise the OOM score")?;
@@ -59,19 +68,12 @@ fn init() -> Result<()> {
         .map_or(Ok(()), |tasks| limit(Resource::Nproc, tasks))
         .context(|| "cannot limit processes")?;
     (1..libc::SIGRTMIN()).for_each(sys::default_action);
-    landlock::restrict(setup.landlock_abi).context(|| "cannot apply Landlock")?;
+    landlock::restrict(setup.landlock_abi, setup.has_out).context(|| "cannot apply Landlock")?;
     seccomp::restrict(guards_sockets(setup.landlock_abi)).context(|| "cannot apply seccomp")?;
 
-    channel::send(
-        &supervisor,
-        &Confined,
-        &[listener.as_fd(), itself.as_fd(), proc.as_fd(), tmp.as_fd(), shared.as_fd()],
-    )?;
-    drop((listener, itself, proc, tmp, shared));
-    let (Start, streams) = channel::receive(&supervisor)?;
-    channel::send(&supervisor, &run(setup, streams)?, &[])?;
-    // The supervisor takes a last look at the sandbox, then ends it.
-    (&supervisor).read(&mut [0]).map(drop).map_err(Into::into)
+    channel::send(&supervisor, &Confined(access), &Vec::from_iter(descriptors.iter().map(AsFd::as_fd)))?;
+    drop(descriptors);
+    commands::serve(&supervisor, &setup)
 }
 
 fn close_other_descriptors() -> io::Result<()> {
@@ -95,27 +97,4 @@ fn listen(port: u16) -> rustix::io::Result<OwnedFd> {
 fn limit(resource: Resource, most: u64) -> rustix::io::Result<()> {
     let most = Some(rustix::process::getrlimit(resource).maximum.map_or(most, |allowed| allowed.min(most)));
     rustix::process::setrlimit(resource, Rlimit { current: most, maximum: most })
-}
-
-/// Runs the command to its end, and meanwhile reaps the orphans that fall to init.
-fn run(setup: Setup, [stdin, stdout, stderr]: [OwnedFd; 3]) -> Result<Ended> {
-    let (program, arguments) = setup.command.split_first().ok_or_else(|| Error::bug("an empty command"))?;
-    let spawned = Command::new(program)
-        .args(arguments)
-        .env_clear()
-        .envs(setup.environment)
-        .stdin(stdin)
-        .stdout(stdout)
-        .stderr(stderr)
-        .spawn();
-    let command = match spawned {
-        Ok(child) => Pid::from_child(&child),
-        Err(cause) => return Ok(Ended::NotStarted { errno: cause.raw_os_error().unwrap_or(libc::EINVAL) }),
-    };
-    loop {
-        match rustix::io::retry_on_intr(|| rustix::process::wait(WaitOptions::empty()))? {
-            Some((pid, status)) if pid == command => return Ok(Ended::Status(status.as_raw())),
-            _ => {}
-        }
-    }
 }

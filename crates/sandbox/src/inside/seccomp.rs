@@ -77,6 +77,8 @@ fn compile(allow_unix_sockets: bool) -> Result<BpfProgram, BackendError> {
     let mut rules: BTreeMap<_, _> = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
     rules.insert(libc::SYS_socket, sockets);
     rules.insert(libc::SYS_socketpair, pairs);
+    // A lease on a file in `/in` would hold up every other run that opens the same input.
+    rules.insert(libc::SYS_fcntl, vec![when([(1, Eq, libc::F_SETLEASE)])?]);
     // The core limit of 1 stays as it is: at 0 the kernel pipes dumps to the host again.
     rules.insert(libc::SYS_setrlimit, vec![when([(0, Eq, RLIMIT_CORE)])?]);
     let sets_limit = SeccompCondition::new(2, SeccompCmpArgLen::Qword, Ne, 0)?;

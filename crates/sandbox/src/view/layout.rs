@@ -25,6 +25,8 @@ pub struct Layout {
     /// Each link's path and target.
     pub links: Vec<(PathBuf, PathBuf)>,
     pub copies: Vec<Copy>,
+    pub inputs: Option<PathBuf>,
+    pub has_out: bool,
 }
 
 impl View {
@@ -79,7 +81,15 @@ impl View {
             .map(|mask| (mask.is_file(), mask))
             .map(|(is_file, mask)| (mask, !is_file))
             .collect();
-        Ok(Layout { system, masks, mounts, links, copies: self.copies })
+        Ok(Layout {
+            system,
+            masks,
+            mounts,
+            links,
+            copies: self.copies,
+            inputs: self.inputs,
+            has_out: self.has_out,
+        })
     }
 }
 

@@ -21,6 +21,8 @@ pub(crate) const TMP: &str = "/tmp";
 pub(crate) const WORK: &str = "/tmp/sandbox/work";
 pub(crate) const HOME: &str = "/tmp/sandbox/home";
 pub(crate) const SHARED_MEMORY: &str = "/dev/shm";
+pub const IN: &str = "/in";
+pub const OUT: &str = "/out";
 pub(crate) const INIT: &str = "/.s3diode/init";
 
 /// Programs and libraries, and the settings that they cannot do without. None holds a secret.
@@ -66,6 +68,9 @@ pub struct View {
     links: Vec<(PathBuf, PathBuf)>,
     copies: Vec<Copy>,
     notices: Vec<String>,
+    /// What is mounted at `/in`.
+    inputs: Option<PathBuf>,
+    has_out: bool,
 }
 
 /// A host path that the code can read under the same spelling.
@@ -97,8 +102,20 @@ impl View {
         let paths = SYSTEM.iter().map(PathBuf::from).chain(java_settings());
         let system: Vec<_> = paths.filter_map(|path| Exposed::new(&path).ok()).collect();
         let masks = guard.masks(&system)?;
-        let (exposed, prefixes, links, copies, notices) = Default::default();
-        Ok(Self { guard, current_folder, system, masks, exposed, prefixes, links, copies, notices })
+        let (exposed, prefixes, links, copies, notices, inputs, has_out) = Default::default();
+        Ok(Self {
+            guard,
+            current_folder,
+            system,
+            masks,
+            exposed,
+            prefixes,
+            links,
+            copies,
+            notices,
+            inputs,
+            has_out,
+        })
     }
 
     /// Shows a file or folder read-only at its own path and, if it is beneath the current folder,
@@ -126,6 +143,20 @@ impl View {
         let exposed = self.expose(target).context(|| format!("cannot mount {}", target.display()))?;
         self.links.push((Path::new(HOME).join(name), exposed.real));
         Ok(())
+    }
+
+    /// Shows a folder of s3diode's own at `/in`, and an empty one that can be written to at `/out`. Call it
+    /// last: it leaves out, and gives, each of the two that the host's own paths need.
+    pub fn add_folders(&mut self, inputs: Option<&Path>, has_out: bool) -> Vec<&'static str> {
+        let is_taken = |folder: &&str| {
+            let exposed = self.system.iter().chain(&self.exposed).flat_map(|one| [&one.spelled, &one.real]);
+            exposed.chain(self.links.iter().map(|(path, _)| path)).any(|path| path.starts_with(folder))
+        };
+        let wanted = [inputs.map(|_| IN), has_out.then_some(OUT)];
+        let taken = Vec::from_iter(wanted.into_iter().flatten().filter(is_taken));
+        self.inputs = inputs.filter(|_| !taken.contains(&IN)).map(Path::to_owned);
+        self.has_out = has_out && !taken.contains(&OUT);
+        taken
     }
 
     /// The folders, each with a `bin`, that the command and the mounts were installed into.

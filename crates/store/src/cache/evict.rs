@@ -10,7 +10,7 @@ use s3diode_types::{Context, Digest, Result};
 use serde::{Deserialize, Serialize};
 
 use super::{Cache, Cached};
-use crate::files::children;
+use crate::files::{self, children};
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Freed {
@@ -81,6 +81,12 @@ impl Cache {
             _ => fs::remove_file(path),
         })?;
         children(&self.root.join("incoming"))?.into_iter().try_for_each(fs::remove_file)?;
+        for tree in children(&self.root.join("trees"))? {
+            // A live run may be removing its own just now.
+            if File::open(&tree).and_then(|folder| is_locked(&folder)).is_ok_and(|is_live| !is_live) {
+                files::if_present(fs::remove_dir_all(tree))?;
+            }
+        }
         Ok(freed)
     }
 

@@ -4,11 +4,13 @@
 //! objects/ab/HASH    contents
 //! seen/ab/HASH       what one version of one upstream object turned out to be
 //! manifests/HASH     a freeze: its age orders eviction, and a shared lock on it pins its objects
+//! trees/RUN          a live run's inputs as files, each a hard link to its object
 //! ```
 //!
 //! Nothing here records a read, so no later fetch can show what any code has read.
 
 mod evict;
+mod tree;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
@@ -19,6 +21,7 @@ use std::time::{Duration, SystemTime, UNIX_EPOCH};
 pub use evict::Freed;
 use s3diode_types::{Attributes, Context, Digest, Error, Result, Sha256, Size};
 use serde::{Deserialize, Serialize};
+pub use tree::Tree;
 
 use crate::files::{self, Temporary};
 use crate::{Home, Manifest};
@@ -45,6 +48,8 @@ pub struct Cached {
 /// Keeps a manifest's objects in the cache while it exists.
 #[derive(Debug)]
 pub struct Pin {
+    /// For [`Cache::pin_again`].
+    pub name: Digest,
     _manifest: File,
 }
 
@@ -52,14 +57,16 @@ impl Cache {
     pub fn open(home: &Home) -> Result<Self> {
         let root = home.cache.join(format!("v{}", files::VERSION));
         files::own_dir(&home.cache)?;
-        for folder in ["incoming", "manifests"] {
+        for folder in ["incoming", "manifests", "trees"] {
             files::own_dir(&root.join(folder))?;
         }
         // Without a boot id nothing outlives this process as trusted.
         let boot =
             fs::read("/proc/sys/kernel/random/boot_id").unwrap_or(format!("{:?}", SystemTime::now()).into());
         let [a, b, c, d, ..] = Digest::of(&boot).0;
-        let stamp = UNIX_EPOCH + Duration::from_secs(u64::from(u32::from_be_bytes([a, b, c, d]) >> 2));
+        // From 1990 on, since code sees it in `/in`, and ZIP cannot store a time before 1980.
+        let stamp =
+            UNIX_EPOCH + Duration::from_secs(631_152_000 + u64::from(u32::from_be_bytes([a, b, c, d]) >> 2));
         Ok(Self { root, stamp })
     }
 
@@ -71,6 +78,12 @@ impl Cache {
     pub fn begin_freeze(&self) -> Result<Freezing> {
         let lock = File::open(&self.root).and_then(|file| file.lock_shared().map(|()| file));
         Ok(Freezing { cache: self.clone(), _lock: lock.context(|| self.cannot("lock"))? })
+    }
+
+    /// `None` if that freeze has been evicted.
+    pub fn pin_again(&self, name: Digest) -> Option<Pin> {
+        let file = File::open(self.root.join("manifests").join(name.to_string())).ok()?;
+        file.lock_shared().ok().map(|()| Pin { name, _manifest: file })
     }
 
     pub fn free_bytes(&self) -> Result<u64> {
@@ -159,7 +172,8 @@ impl Freezing {
         let pin = || -> io::Result<Pin> {
             let mut hash = BufWriter::new(Sha256::default());
             manifest.write_to(&mut hash)?;
-            let path = self.cache.root.join("manifests").join(hash.into_inner()?.finish().to_string());
+            let name = hash.into_inner()?.finish();
+            let path = self.cache.root.join("manifests").join(name.to_string());
             if !is_whole(&path) {
                 // Another freeze may have pinned the file at this path, so it is filled and never replaced.
                 let file = files::private().create(true).truncate(false).open(&path)?;
@@ -170,7 +184,7 @@ impl Freezing {
             let file = File::open(&path)?;
             file.lock_shared()?;
             file.set_modified(SystemTime::now())?;
-            Ok(Pin { _manifest: file })
+            Ok(Pin { name, _manifest: file })
         };
         pin().context(|| self.cache.cannot("write to"))
     }

@@ -78,6 +78,16 @@ impl Blob {
     }
 }
 
+impl Blobs {
+    /// Takes a sealed blob into use again.
+    pub fn adopt(self: &Arc<Self>, BlobRef { id, size, md5 }: BlobRef) -> Result<Arc<Blob>, Refusal> {
+        self.next_id.fetch_max(id + 1, Ordering::Relaxed);
+        let (mut bytes, _memory) = (self.quota.bytes(size)?, self.quota.memory(0)?);
+        self.quota.more_bytes(&mut bytes, size)?;
+        Ok(Arc::new(Blob { blobs: self.clone(), id, md5, committed: AtomicBool::new(true), bytes, _memory }))
+    }
+}
+
 impl Drop for Blob {
     fn drop(&mut self) {
         if self.size() > 0 && !*self.committed.get_mut() {

@@ -4,13 +4,15 @@ use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
+use std::sync::{Arc, RwLock};
 
 use rayon::prelude::*;
-use s3diode_types::{Context, Digest, Md5, Result, S3Url};
+use s3diode_types::{Context, Digest, Error, Md5, Result, S3Url};
 use serde::{Deserialize, Serialize};
 
-use super::blob::{self, BlobRef};
-use super::{ExtentReader, Outbox, log};
+use super::blob::{self, BlobRef, Blobs};
+use super::log::{self, Log};
+use super::{ExtentReader, Object, Objects, Outbox, OutboxLimits, Refusal, State};
 use crate::files::{self, Document, Durability};
 
 const KIND: &str = "sealed-outbox";
@@ -39,6 +41,41 @@ impl Outbox {
     pub fn seal(&self) -> Result<Sealed> {
         self.close();
         Sealed::from_log(&self.blobs.outbox, |_| true)
+    }
+
+    /// Opens an outbox for writing again, with the names and contents that it had. At each step it is either
+    /// still sealed or has its whole log.
+    pub fn reopen(dir: &Path, limits: OutboxLimits, now: i64) -> Result<Self> {
+        let (sealed, blobs) = (Sealed::recover(dir)?, Arc::new(Blobs::new(dir, limits)));
+        let object = |SealedObject { url, parts, .. }: SealedObject| {
+            let etag = match parts.as_slice() {
+                [only] => hex::encode(only.md5),
+                _ => format!(
+                    "{}-{}",
+                    hex::encode(Md5::of(&Vec::from_iter(parts.iter().flat_map(|part| part.md5)))),
+                    parts.len()
+                ),
+            };
+            let parts = parts.into_iter().map(|part| blobs.adopt(part)).collect::<Result<_, _>>()?;
+            let (charge, attributes, checksum) =
+                (blobs.quota.memory(url.path().len())?, Vec::new(), Vec::new());
+            Ok((url.path(), Arc::new(Object { parts, etag, modified: now, attributes, checksum, charge })))
+        };
+        let objects = sealed.objects.into_iter().map(object).collect::<Result<Objects, Refusal>>().ok();
+        let objects = objects.filter(|all| all.len() as u64 <= limits.objects).ok_or_else(|| {
+            Error::new("the outbox holds more than the limits now allow").help("raise them again")
+        })?;
+        let unseal = || {
+            let log = Log::create(dir, &objects)?;
+            if files::if_present(File::open(dir.join("sealed.json")))?.is_some() {
+                [&log::path(dir), dir].into_iter().try_for_each(files::sync_path)?;
+                fs::remove_file(dir.join("sealed.json"))?;
+                files::sync_path(dir)?;
+            }
+            Ok::<_, io::Error>(log)
+        };
+        let log = Some(unseal().context(|| format!("cannot open the outbox in {}", dir.display()))?);
+        Ok(Self { blobs, state: RwLock::new(State { files: objects.len() as u64, objects, log }) })
     }
 }
 

@@ -1,0 +1,328 @@
+//! A conversation: one freeze, many commands in one sandbox, and one release.
+
+mod capture;
+mod interpreter;
+mod named;
+mod notebook;
+
+use std::collections::BTreeSet;
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::fs::File;
+use std::ops::Range;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use s3diode_sandbox::Session;
+pub use s3diode_store::{Manifest, Name};
+use s3diode_store::{Named, Names};
+use s3diode_types::{Context, Error, Result, RunId, S3Url, Span};
+use s3diode_upstream::CancellationToken;
+use serde::{Deserialize, Serialize};
+use tokio::task::JoinHandle;
+
+pub use self::capture::MAX_TEXT_BYTES;
+pub use self::interpreter::MAX_IMAGE_BYTES;
+use self::notebook::Notebook;
+use crate::check::Checker;
+use crate::execute::Prepared;
+use crate::files::LeftOut;
+use crate::live::{Live, Start, Verdict};
+use crate::plan::Plan;
+use crate::{Config, Ending, Engine, Lock, Observer, Opened, Outcome, Receipt, Run, guarded};
+
+/// Linux takes no longer argument.
+const MAX_SHELL_BYTES: usize = (128 << 10) - 1;
+const MAX_PYTHON_BYTES: usize = 4 << 20;
+const MAX_NOTICES_OF_FILES: usize = 5;
+
+/// All that the operator decides.
+#[derive(Debug)]
+pub struct Terms {
+    /// Its timeout is for the whole of one connection.
+    pub config: Config,
+    pub lock: Option<Lock>,
+    pub python: OsString,
+    pub name: Option<Name>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Language {
+    Python,
+    Shell,
+}
+
+#[derive(Debug)]
+pub struct Command {
+    pub language: Language,
+    pub code: String,
+    pub timeout: Duration,
+}
+
+/// The code chose the texts and the images. The host knows the rest, but `ok` can follow from `error`.
+#[derive(Debug, Default, Serialize)]
+pub struct Reply {
+    pub ok: bool,
+    pub stdout: String,
+    pub stderr: String,
+    /// The `repr` of a cell's last expression.
+    pub value: Option<String>,
+    pub error: Option<Exception>,
+    /// Of a shell command.
+    pub exit_code: Option<i32>,
+    /// Each is a PNG.
+    #[serde(skip)]
+    pub images: Vec<Vec<u8>>,
+    pub timed_out: bool,
+    pub variables_lost: bool,
+    pub truncated: bool,
+    pub notices: Vec<String>,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Exception {
+    pub name: String,
+    pub traceback: String,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Written {
+    pub url: S3Url,
+    pub bytes: u64,
+    /// Why it would not be released as it is.
+    pub refused: Option<String>,
+}
+
+#[derive(Debug)]
+pub struct Conversation {
+    run: Run,
+    live: Live,
+    notebook: Notebook,
+    server: JoinHandle<Infallible>,
+    clock: JoinHandle<()>,
+    began: Instant,
+    /// For the next reply.
+    notices: Vec<String>,
+    /// For the next reply that is a failure.
+    hints: Vec<String>,
+    /// An earlier connection's variables are gone, and no reply has said so.
+    is_resumed: bool,
+    left_out: BTreeSet<LeftOut>,
+    _turn: Option<File>,
+}
+
+/// How a conversation's client went away.
+#[derive(Debug)]
+pub enum Farewell {
+    InGoodOrder,
+    Interrupted,
+}
+
+impl Command {
+    pub fn check(&self) -> Result<()> {
+        let most = if self.language == Language::Shell { MAX_SHELL_BYTES } else { MAX_PYTHON_BYTES };
+        if self.code.len() > most || self.code.contains('\0') {
+            return Err(Error::new(format!("the code has a NUL, or over {most} bytes"))
+                .help("send it in several parts"));
+        }
+        Ok(())
+    }
+}
+
+impl Engine {
+    /// `receipt` is for the run if it is a new one. `on_start` gets that of the run in use.
+    pub async fn converse(
+        &self,
+        Terms { mut config, lock, python, name }: Terms,
+        mut receipt: Receipt,
+        on_start: impl FnOnce(&Receipt) -> Result<()>,
+        observer: &Arc<dyn Observer>,
+        stop: &CancellationToken,
+    ) -> Result<Conversation, Box<Outcome>> {
+        config.hold |= name.is_some();
+        receipt.record.conversation = name.as_ref().map(Name::to_string);
+        let begin = async {
+            let (turn, earlier) = match &name {
+                Some(name) => {
+                    self.take_name(name, &**observer, stop).await.map(|(turn, run)| (Some(turn), run))?
+                }
+                None => (None, None),
+            };
+            on_start(earlier.as_ref().map_or(&receipt, Run::receipt))?;
+            let is_resumed = earlier.is_some();
+            Ok::<_, Error>((
+                turn,
+                earlier.map_or_else(|| self.begin(receipt.record.clone()), Ok)?,
+                is_resumed,
+            ))
+        };
+        let (turn, mut run, is_resumed) = match begin.await {
+            Ok(begun) => begun,
+            Err(error) => {
+                receipt.never_started(error.clone());
+                let ending = if stop.is_cancelled() { Ending::Interrupted } else { Ending::Failed(error) };
+                return Err(Outcome::of(receipt, ending).into());
+            }
+        };
+
+        let set_up = async {
+            let plan = match is_resumed {
+                true => self.plan_again(&run, &config, lock.as_ref())?,
+                false => {
+                    Plan::new(&config, lock, &run.receipt.record.run, &guarded::on_this_host(&self.home))?
+                }
+            };
+            let (command, keeps_inputs) = (&[python], name.is_some() && !is_resumed);
+            let (prepared, mut live) = self
+                .set_up(&mut run, Start { config: &config, command, plan, keeps_inputs }, observer, stop)
+                .await?;
+            let named = Named { run: run.receipt.record.run.clone(), manifest: live.pin.name };
+            name.as_ref()
+                .filter(|_| !is_resumed)
+                .map_or(Ok(()), |name| Names::of(&self.home).set(name, &named))?;
+            let Prepared { sandbox, listener, command, hints, .. } = prepared;
+            let (stopper, lifetime) = (sandbox.stopper(), live.limits.timeout);
+            let start = || {
+                Ok::<_, std::io::Error>((
+                    Notebook::new(Session::new(sandbox)?, command, live.limits)?,
+                    tokio::net::TcpListener::from_std(listener)?,
+                ))
+            };
+            let (notebook, listener) = start().context(|| "cannot start the sandbox")?;
+            let began = Instant::now();
+            let server = tokio::spawn(live.gateway.clone().serve(listener, live.limits.connections));
+            let clock = tokio::spawn(async move {
+                tokio::time::sleep(lifetime).await;
+                stopper.stop();
+            });
+            let notices = std::mem::take(&mut live.hints);
+            Ok::<_, Ending>((live, notebook, server, clock, began, notices, hints))
+        };
+        match set_up.await {
+            Ok((live, notebook, server, clock, began, notices, hints)) => {
+                let left_out = BTreeSet::new();
+                Ok(Conversation {
+                    run,
+                    live,
+                    notebook,
+                    server,
+                    clock,
+                    began,
+                    notices,
+                    hints,
+                    is_resumed,
+                    left_out,
+                    _turn: turn,
+                })
+            }
+            Err(_) if is_resumed && stop.is_cancelled() => {
+                Err(Outcome::of(run.receipt, Ending::Interrupted).into())
+            }
+            Err(ending) if is_resumed => Err(Outcome::of(run.receipt, ending).into()),
+            Err(ending) => Err(run.never_started(ending, stop).into()),
+        }
+    }
+}
+
+impl Conversation {
+    pub fn id(&self) -> &RunId {
+        &self.run.receipt.record.run
+    }
+
+    pub fn inputs(&self) -> &Manifest {
+        self.live.gateway.manifest()
+    }
+
+    /// Blocks until the command has ended. `cancel` interrupts it.
+    pub fn run(&mut self, command: &Command, cancel: &CancellationToken) -> Result<Reply> {
+        command.check()?;
+        let ran = self.ended().map_or_else(|| self.notebook.run(command, cancel).ok(), |_| None);
+        self.run.note_denials(&self.live.gateway);
+        let Some(mut reply) = ran.filter(|_| !self.notebook.session.has_ended()) else {
+            let _ = self.notebook.session.end();
+            return Err(self.ended().and_then(|ending| ending.error()).unwrap_or_else(sandbox_died));
+        };
+        if command.language == Language::Python && std::mem::take(&mut self.is_resumed) {
+            reply.variables_lost = true;
+            reply.notices.push(
+                "this is a new connection: earlier variables and files are gone, and the outputs are kept"
+                    .into(),
+            );
+        }
+        let before = std::mem::take(&mut self.left_out);
+        self.collect();
+        let new = self.left_out.difference(&before).take(MAX_NOTICES_OF_FILES);
+        reply.notices.extend(new.map(|one| format!("{} is not an output: {}", one.path, one.why)));
+        reply.notices.append(&mut self.notices);
+        if !reply.ok {
+            reply.notices.append(&mut self.hints);
+        }
+        Ok(reply)
+    }
+
+    /// Sorted by URL. It reads every output that has a rule for its contents.
+    pub fn outputs(&mut self) -> Result<Vec<Written>> {
+        self.collect();
+        let objects = self.live.gateway.written();
+        let refusals =
+            Checker::new(&self.run.receipt.record.destinations)?.preview(&self.live.gateway, &objects)?;
+        let written =
+            objects.into_iter().zip(refusals).map(|((url, bytes), refused)| Written { url, bytes, refused });
+        let left_out = self.left_out.iter().map(|LeftOut { path, url, why, .. }| Written {
+            url: url.clone(),
+            bytes: 0,
+            refused: Some(format!("{path} is left out: {why}")),
+        });
+        let mut all = Vec::from_iter(written.chain(left_out));
+        all.sort_by_cached_key(|one| one.url.path());
+        Ok(all)
+    }
+
+    pub fn read(&self, url: &S3Url, range: Range<u64>) -> Option<Opened> {
+        self.live.gateway.open(url, range)
+    }
+
+    /// The URL of a file in `/out`.
+    pub fn url_of(&self, name: &str) -> Option<S3Url> {
+        self.live.out.as_ref().map(|out| out.url_of(name))
+    }
+
+    /// Ends the sandbox and seals the run. It says whether the run is due, for the caller to release at once.
+    pub async fn end(self, farewell: Farewell) -> (Outcome, bool) {
+        let ending = self.ended().unwrap_or(match farewell {
+            Farewell::InGoodOrder => Ending::Exited(0),
+            Farewell::Interrupted => Ending::Interrupted,
+        });
+        let Self { mut run, live, notebook, server, clock, _turn, .. } = self;
+        let ended = notebook.session.end().context(|| "cannot end the sandbox");
+        clock.abort();
+        server.abort();
+        let _ = server.await;
+        let (ending, verdict) =
+            live.seal(&mut run, ended.map_or_else(Ending::Failed, |()| ending), async { Ok(()) }).await;
+        (
+            Outcome { receipt: run.receipt, ending, release_failed: verdict == Verdict::Refused },
+            verdict == Verdict::Due,
+        )
+    }
+
+    fn collect(&mut self) {
+        let Live { out, gateway, .. } = &mut self.live;
+        self.left_out = out.iter_mut().flat_map(|out| out.collect(gateway, false)).collect();
+    }
+
+    fn ended(&self) -> Option<Ending> {
+        let lifetime = self.live.limits.timeout;
+        if self.began.elapsed() >= lifetime {
+            let error =
+                Error::new(format!("the conversation has lasted {}, and runs no more code", Span(lifetime)));
+            return Some(Ending::TimedOut(error.help("the operator can raise --lifetime")));
+        }
+        self.notebook.session.has_ended().then(|| Ending::Failed(sandbox_died()))
+    }
+}
+
+fn sandbox_died() -> Error {
+    Error::new("the sandbox has ended, and runs no more code")
+        .help("its outputs are kept; start another conversation")
+}

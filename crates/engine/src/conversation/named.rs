@@ -1,0 +1,93 @@
+//! A conversation that outlives its connections. Between them it is a held run.
+
+use std::fs::File;
+use std::time::Duration;
+
+use s3diode_store::{Name, Names, Pin};
+use s3diode_types::{Error, Result, RunId};
+use s3diode_upstream::{CancellationToken, interrupted};
+
+use crate::live::INPUTS_LOCK;
+use crate::plan::{Destination, Plan};
+use crate::{Config, Engine, Lock, Observer, Record, Run, State, guarded};
+
+const TRY_EVERY: Duration = Duration::from_millis(20);
+
+impl Engine {
+    /// A run by its id, or by the name of its conversation.
+    pub fn find(&self, text: &str) -> Result<RunId> {
+        let id = text.parse::<RunId>();
+        match text.parse() {
+            Ok(name) if !id.as_ref().is_ok_and(|id| self.runs.get(id).record().exists()) => {
+                Names::of(&self.home).get(&name)?.map_or(id, |named| Ok(named.run))
+            }
+            _ => id,
+        }
+    }
+
+    /// Waits for its turn. Gives the name's lock, and the run if the conversation is still open.
+    pub(super) async fn take_name(
+        &self,
+        name: &Name,
+        observer: &dyn Observer,
+        stop: &CancellationToken,
+    ) -> Result<(File, Option<Run>)> {
+        let (names, mut tries) = (Names::of(&self.home), 0);
+        loop {
+            if let Some(turn) = names.try_lock(name)? {
+                let id =
+                    names.get(name)?.map(|named| named.run).filter(|id| self.runs.get(id).record().exists());
+                let Some(id) = id else { return Ok((turn, None)) };
+                // The operator may be releasing it.
+                if let Some(run) = self.try_take(&id)? {
+                    return Ok((turn, Some(run).filter(|run| is_open(&run.receipt.record))));
+                }
+            }
+            tries += 1;
+            if tries == 100 {
+                observer.notice(&format!("waiting for the other process that has the conversation {name}"));
+            }
+            stop.run_until_cancelled(tokio::time::sleep(TRY_EVERY)).await.ok_or_else(interrupted)?;
+        }
+    }
+
+    /// The plan of a run that is taken up again. Its places and rules cannot change.
+    pub(super) fn plan_again(&self, run: &Run, config: &Config, given: Option<&Lock>) -> Result<Plan> {
+        let (record, kept) = (&run.receipt.record, Lock::read(&run.lock.dir().path().join(INPUTS_LOCK))?);
+        let has_inputs = given.is_some() || !config.inputs.is_empty();
+        let is_same_freeze =
+            given.is_none_or(|lock| lock.digest == kept.digest) && has_inputs != kept.inputs.is_empty();
+        let changed = |what: &str| {
+            let name = record.conversation.as_deref().unwrap_or_default();
+            Error::new(format!("the conversation {name} began with other {what}"))
+                .help(format!("give the same ones, use another name, or end it with `s3diode runs release {name}` or `discard`"))
+        };
+        // This fails if the places are wrong in themselves, and the next if they are only not the same.
+        let guarded = guarded::on_this_host(&self.home);
+        Plan::new(&Config { inputs: Vec::new(), ..config.clone() }, None, &record.run, &guarded)?;
+        let plan = Plan::new(config, Some(kept), &record.run, &guarded).ok().filter(|_| is_same_freeze);
+        let plan = plan.ok_or_else(|| changed("inputs"))?;
+        let fixed = |all: &[Destination]| {
+            serde_json::to_value(Vec::from_iter(
+                all.iter().map(|to| Destination { endpoint: None, ..to.clone() }),
+            ))
+            .ok()
+        };
+        let is_same = fixed(&plan.destinations) == fixed(&record.destinations)
+            && record.capacity_bits >= Some(config.limits.capacity(&plan.destinations).bits);
+        if is_same { Ok(plan) } else { Err(changed("outputs, rules or limits")) }
+    }
+
+    /// The inputs of open conversations. Fetching one again would let S3 decide whether it goes on.
+    pub(crate) fn pin_conversations(&self) -> Result<Vec<Pin>> {
+        let names = Names::of(&self.home);
+        let named = names.all()?.into_iter().filter_map(|name| names.get(&name).ok()?);
+        let open = named.filter(|named| self.record(&named.run).is_ok_and(|record| is_open(&record)));
+        Ok(open.filter_map(|named| self.cache.pin_again(named.manifest)).collect())
+    }
+}
+
+/// Once anything has left, the name stands for a new conversation.
+fn is_open(record: &Record) -> bool {
+    matches!(record.state, State::Held | State::Running) && record.outbox.released == 0
+}

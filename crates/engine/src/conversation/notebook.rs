@@ -1,0 +1,208 @@
+//! One command at a time in a sandbox that stays: it is watched, interrupted, and started again.
+
+use std::ffi::OsString;
+use std::io;
+use std::os::fd::{AsFd, BorrowedFd};
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::{Duration, Instant};
+
+use rustix::event::{PollFd, PollFlags, Timespec};
+use s3diode_sandbox::{Ending, Process, Session, Signal};
+use s3diode_types::{Size, Span};
+use s3diode_upstream::CancellationToken;
+
+use super::capture::Capture;
+use super::interpreter::{Answer, Garbled, Interpreter, KERNEL, Line};
+use super::{Command, Language, Reply};
+use crate::Limits;
+
+/// What a command is sent once it is to stop, and how long after. The first may come before it listens.
+const STOPPING: [(Duration, Signal); 3] = [
+    (Duration::ZERO, Signal::Interrupt),
+    (Duration::from_millis(1500), Signal::Interrupt),
+    (Duration::from_secs(3), Signal::Kill),
+];
+const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+
+#[derive(Debug)]
+pub struct Notebook {
+    pub session: Session,
+    python: Vec<OsString>,
+    limits: Limits,
+    interpreter: Option<Interpreter>,
+    cells: u64,
+    stdout: Capture,
+    stderr: Capture,
+}
+
+enum End {
+    Answered(Answer),
+    Garbled,
+    Exited(ExitStatus),
+}
+
+impl Notebook {
+    pub fn new(session: Session, mut python: Vec<OsString>, limits: Limits) -> io::Result<Self> {
+        python.extend(["-c", KERNEL].map(OsString::from));
+        Ok(Self {
+            session,
+            python,
+            limits,
+            interpreter: None,
+            cells: 0,
+            stdout: Capture::new()?,
+            stderr: Capture::new()?,
+        })
+    }
+
+    /// An error means that the sandbox has ended.
+    pub fn run(&mut self, command: &Command, cancel: &CancellationToken) -> io::Result<Reply> {
+        let mut reply = Reply::default();
+        self.take_stock(&mut reply)?;
+        match command.language {
+            Language::Python => self.python(command, cancel, &mut reply)?,
+            Language::Shell => self.shell(command, cancel, &mut reply)?,
+        }
+        self.take_stock(&mut reply)?;
+        if reply.timed_out {
+            let kept = if reply.variables_lost { "" } else { "; variables and files are kept" };
+            reply
+                .notices
+                .insert(0, format!("it ran for {} and was interrupted{kept}", Span(command.timeout)));
+        }
+        for (capture, text) in [(&mut self.stdout, &mut reply.stdout), (&mut self.stderr, &mut reply.stderr)]
+        {
+            capture.drain();
+            *text = capture.text.take(&mut reply.truncated);
+        }
+        Ok(reply)
+    }
+
+    fn python(&mut self, command: &Command, cancel: &CancellationToken, reply: &mut Reply) -> io::Result<()> {
+        let mut interpreter = match self.interpreter.take() {
+            Some(interpreter) => interpreter,
+            None => {
+                let (line, theirs) = Line::new()?;
+                let Some(process) = self.spawn(self.python.clone(), theirs.as_fd(), reply)? else {
+                    return Ok(());
+                };
+                Interpreter { process, line }
+            }
+        };
+        self.cells += 1;
+        interpreter.line.ask(self.cells, &command.code);
+        let cause =
+            match self.watch(&interpreter.process, Some(&mut interpreter.line), command, cancel, reply)? {
+                End::Answered(answer) => {
+                    answer.fill(reply);
+                    (reply.ok, self.interpreter) =
+                        (reply.error.is_none() && !reply.timed_out, Some(interpreter));
+                    return Ok(());
+                }
+                End::Garbled => {
+                    self.session.signal(&interpreter.process, Signal::Kill)?;
+                    self.session.wait(&interpreter.process)?;
+                    "was stopped, because the code wrote to its line to the host".to_owned()
+                }
+                End::Exited(status) => how(status),
+            };
+        lose_variables(reply, &cause);
+        Ok(())
+    }
+
+    fn shell(&mut self, command: &Command, cancel: &CancellationToken, reply: &mut Reply) -> io::Result<()> {
+        let shell = if std::path::Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
+        let (words, (nothing, _)) = ([shell, "-c", &command.code].map(OsString::from), io::pipe()?);
+        let Some(process) = self.spawn(words.into(), nothing.as_fd(), reply)? else { return Ok(()) };
+        if let End::Exited(status) = self.watch(&process, None, command, cancel, reply)? {
+            reply.exit_code = status.code().or(status.signal().map(|signal| 128 + signal));
+            reply.ok = status.success() && !reply.timed_out;
+        }
+        // A shell's jobs in the background ignore an interrupt.
+        if reply.timed_out || cancel.is_cancelled() {
+            self.session.signal(&process, Signal::Kill)
+        } else {
+            Ok(())
+        }
+    }
+
+    fn spawn(
+        &self,
+        words: Vec<OsString>,
+        stdin: BorrowedFd<'_>,
+        reply: &mut Reply,
+    ) -> io::Result<Option<Process>> {
+        let streams = [stdin, self.stdout.writer.as_fd(), self.stderr.writer.as_fd()];
+        let spawned = self.session.spawn(words, streams)?;
+        Ok(spawned.inspect_err(|cause| reply.notices.push(format!("it could not be started: {cause}"))).ok())
+    }
+
+    fn watch(
+        &mut self,
+        process: &Process,
+        mut line: Option<&mut Line>,
+        command: &Command,
+        cancel: &CancellationToken,
+        reply: &mut Reply,
+    ) -> io::Result<End> {
+        let (began, mut stopping_since, mut signals) = (Instant::now(), None, STOPPING.iter().peekable());
+        loop {
+            // What it sent before it ended still counts.
+            let has_ended = process.has_ended()?;
+            match line.as_mut().and_then(|line| line.advance()) {
+                Some(Ok(answer)) => return Ok(End::Answered(answer)),
+                Some(Err(Garbled)) => return Ok(End::Garbled),
+                None if has_ended => return self.session.wait(process).map(End::Exited),
+                None => {}
+            }
+            reply.timed_out |= stopping_since.is_none() && began.elapsed() >= command.timeout;
+            if reply.timed_out || cancel.is_cancelled() {
+                let since = stopping_since.get_or_insert_with(Instant::now).elapsed();
+                if let Some((_, signal)) = signals.next_if(|(after, _)| since >= *after) {
+                    self.session.signal(process, *signal)?;
+                }
+            }
+            let ends = [process.as_fd(), self.stdout.reader.as_fd(), self.stderr.reader.as_fd()];
+            let mut polled = Vec::from(ends.map(|end| PollFd::from_borrowed_fd(end, PollFlags::IN)));
+            polled.extend(line.as_ref().and_then(|line| Some(PollFd::new(&line.socket, line.interest()?))));
+            rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, Some(&LOOK_EVERY)))?;
+            self.stdout.drain();
+            self.stderr.drain();
+        }
+    }
+
+    /// Finds out what has died since the last look.
+    fn take_stock(&mut self, reply: &mut Reply) -> io::Result<()> {
+        let excess = self.session.take_excess();
+        reply.notices.extend(excess.as_ref().map(|excess| match excess {
+            Ending::TooManyProcesses => {
+                format!("every process was stopped: there were over {}", self.limits.processes)
+            }
+            _ => format!(
+                "every process was stopped: together they used over {} of memory",
+                Size(self.limits.memory_bytes)
+            ),
+        }));
+        let has_died = |one: &mut Interpreter| excess.is_some() || one.process.has_ended().unwrap_or(true);
+        if let Some(dead) = self.interpreter.take_if(has_died) {
+            // It may have started just after the others were killed.
+            self.session.signal(&dead.process, Signal::Kill)?;
+            lose_variables(reply, &how(self.session.wait(&dead.process)?));
+        }
+        Ok(())
+    }
+}
+
+fn how(status: ExitStatus) -> String {
+    status.signal().map_or(format!("exited with {}", status.code().unwrap_or_default()), |signal| {
+        format!("was killed by signal {signal}")
+    })
+}
+
+fn lose_variables(reply: &mut Reply, cause: &str) {
+    reply.variables_lost = true;
+    reply.notices.push(format!(
+        "Python {cause} and starts afresh: all variables and imports are gone; files and outputs are kept"
+    ));
+}

@@ -1,0 +1,216 @@
+//! A run from its set-up to its seal, whether it has one command or many.
+
+use std::ffi::OsString;
+use std::sync::Arc;
+use std::time::Instant;
+
+use s3diode_gateway::Gateway;
+use s3diode_store::files::{Durability, replace};
+use s3diode_store::{Outbox, Pin, Tree};
+use s3diode_types::text::count;
+use s3diode_types::{Context, Error, Result};
+use s3diode_upstream::CancellationToken;
+
+use crate::execute::Prepared;
+use crate::files::{self, OutFiles};
+use crate::freeze::{Frozen, Notes};
+use crate::plan::Plan;
+use crate::receipt::{Reason, Receipt, State};
+use crate::{Config, Ending, Engine, Limits, Lock, Observer, Run, guarded};
+
+/// In the folder of a run that can be taken up again.
+pub(crate) const INPUTS_LOCK: &str = "inputs.lock";
+
+/// What a run has while its code may run.
+#[derive(Debug)]
+pub(crate) struct Live {
+    pub gateway: Arc<Gateway>,
+    pub out: Option<OutFiles>,
+    pub limits: Limits,
+    /// Why `/in` or `/out` is not as usual.
+    pub hints: Vec<String>,
+    pub pin: Pin,
+    tree: Option<Tree>,
+    hold: bool,
+}
+
+#[derive(Debug)]
+pub struct Outcome {
+    pub receipt: Receipt,
+    pub ending: Ending,
+    /// The receipt has the cause.
+    pub release_failed: bool,
+}
+
+/// What a set-up starts from.
+pub(crate) struct Start<'a> {
+    pub config: &'a Config,
+    pub command: &'a [OsString],
+    pub plan: Plan,
+    /// Whether to write [`INPUTS_LOCK`].
+    pub keeps_inputs: bool,
+}
+
+impl Outcome {
+    pub(crate) fn of(receipt: Receipt, ending: Ending) -> Self {
+        Self { receipt, ending, release_failed: false }
+    }
+}
+
+impl Engine {
+    /// The sandbox comes first, so that nothing is fetched for a command that could not run.
+    ///
+    /// A run that is held already keeps its outbox, and is still held if this fails.
+    pub(crate) async fn set_up(
+        &self,
+        run: &mut Run,
+        Start { config, command, mut plan, keeps_inputs }: Start<'_>,
+        observer: &Arc<dyn Observer>,
+        stop: &CancellationToken,
+    ) -> Result<(Prepared, Live), Ending> {
+        let (guarded, id, limits) =
+            (guarded::on_this_host(&self.home), &run.receipt.record.run, config.limits);
+        plan.notices.iter().for_each(|notice| observer.notice(notice));
+        let mut tree = (!plan.sources.is_empty()).then(|| self.cache.tree(id)).transpose()?;
+        let mut prepared = Prepared::new(config, command, id, &plan, guarded, tree.as_ref(), &**observer)?;
+        let mut hints = Vec::from_iter(
+            prepared.taken.iter().map(|folder| format!("{folder} holds a mount, and not the run's files")),
+        );
+        tree.take_if(|_| prepared.taken.contains(&s3diode_sandbox::IN));
+        let mounts = prepared.mounts.iter().map(|path| path.display().to_string());
+        run.receipt.record.mounts = mounts.collect();
+
+        let mut notes = keeps_inputs.then(Notes::new);
+        let Frozen { manifest, summary, pin } = self.freeze(&plan, notes.as_mut(), observer, stop).await?;
+        let access = prepared.sandbox.input_access();
+        hints.extend(
+            tree.as_mut().and_then(|tree| files::show_inputs(tree, access, &manifest, &limits, &**observer)),
+        );
+        if let Some(notes) = notes {
+            let path = run.lock.dir().path().join(INPUTS_LOCK);
+            let lock = Lock::new(summary.digest.clone().unwrap_or_default(), &plan.sources, notes, &path)?;
+            replace(&path, Durability::Synced, |out| lock.write(out))
+                .context(|| format!("cannot write {}", path.display()))?;
+        }
+        for destination in &mut plan.destinations {
+            destination.endpoint = self.endpoint_for(destination).await;
+        }
+        if stop.is_cancelled() {
+            return Err(Ending::Interrupted);
+        }
+
+        let urls = plan.destinations.iter().map(|to| to.url.clone()).collect();
+        let out = prepared.sandbox.take_out_folder().map(|folder| OutFiles::new(folder, urls, limits));
+        let (scope, record) = (plan.scope(), &mut run.receipt.record);
+        let outbox = if record.state == State::Held {
+            run.reopen(limits.of_outbox())?
+        } else {
+            let outbox = Outbox::create(&run.lock.dir().outbox(), limits.of_outbox())?;
+            (record.inputs, record.capacity_bits) = (summary, Some(limits.capacity(&plan.destinations).bits));
+            record.destinations = plan.destinations;
+            run.save_record().map(|()| outbox)?
+        };
+        let denials = run.receipt.record.denied_requests.clone();
+        let gateway =
+            Arc::new(Gateway::new(scope, manifest, self.cache.clone(), outbox).with_denials(denials));
+        Ok((prepared, Live { gateway, out, limits, hints, pin, tree, hold: config.hold }))
+    }
+}
+
+impl Run {
+    pub(crate) fn never_started(mut self, ending: Ending, stop: &CancellationToken) -> Outcome {
+        let ending = if stop.is_cancelled() { Ending::Interrupted } else { ending };
+        self.receipt.record.enter(State::Running, Some(Reason::NotStarted), ending.error());
+        // A record that cannot be written now is put right by the next command that reads it.
+        let _ = self.discard();
+        Outcome::of(self.receipt, ending)
+    }
+
+    /// So that a crash loses few of the denied requests.
+    pub(crate) fn note_denials(&mut self, gateway: &Gateway) {
+        let denials = gateway.denials();
+        if denials.count != self.receipt.record.denied_requests.count {
+            self.receipt.record.denied_requests = denials;
+            // The save after the seal reports a disk that stays full.
+            let _ = self.save_record();
+        }
+    }
+}
+
+impl Live {
+    /// Every process is dead. `after_seal` is other work that the code can prolong.
+    pub async fn seal(
+        self,
+        run: &mut Run,
+        mut ending: Ending,
+        after_seal: impl Future<Output = Result<()>>,
+    ) -> (Ending, Verdict) {
+        let Self { gateway, out, limits, pin, tree, hold, .. } = self;
+        let began = Instant::now();
+        let left_out = out.map(|mut out| out.collect(&gateway, true)).unwrap_or_default();
+        drop((tree, pin));
+        left_out
+            .iter()
+            .for_each(|one| gateway.deny_file(&one.url, format!("{} is left out: {}", one.path, one.why)));
+        let lost = left_out.iter().filter(|one| one.has_data).count();
+        let loss = (lost > 0 && ending.reason().is_none()).then(|| {
+            Error::new(format!(
+                "{} in /out could not join the outbox, so nothing was sent",
+                count(lost, "file")
+            ))
+            .help("change the code and run it again, or release the rest with `s3diode runs release`")
+        });
+
+        let record = &mut run.receipt.record;
+        (record.exit_code, record.denied_requests) = (Some(ending.exit_code()), gateway.denials());
+        let reason =
+            ending.reason().or(loss.as_ref().map(|_| Reason::Refused)).or(hold.then_some(Reason::Hold));
+        let error = ending.error().or(loss);
+        let held = gateway
+            .outbox()
+            .seal()
+            .and_then(|sealed| run.hold(&sealed, Some(gateway.manifest()), reason, error));
+        drop(gateway);
+        let finished = after_seal.await;
+        let held = held.and_then(|()| {
+            let Err(error) = finished else { return Ok(()) };
+            run.receipt.record.enter(State::Held, Some(Reason::Crashed), Some(error.clone()));
+            run.save_record().and(Err(error))
+        });
+
+        let mut verdict = Verdict::Held;
+        if let Err(error) = held {
+            // If the seal failed the outbox's log is still there, and the next command seals from it.
+            run.receipt.record.enter(State::Held, Some(Reason::Crashed), Some(error.clone()));
+            ending = Ending::Failed(error);
+        } else if reason == Some(Reason::NotStarted) {
+            run.receipt.record.exit_code = None;
+            let _ = run.discard();
+        } else if run.receipt.record.reason == Some(Reason::Refused) {
+            verdict = Verdict::Refused;
+        } else if reason.is_none() && began.elapsed() > limits.check_time() {
+            let error = Error::new(
+                "checking the outputs and passing on what was printed took so long that the delay could carry a message",
+            );
+            run.receipt.record.enter(
+                State::Held,
+                Some(Reason::Limit),
+                Some(error.help("review and release the run yourself")),
+            );
+            let _ = run.examine().and_then(|()| run.save());
+            verdict = Verdict::Refused;
+        } else if reason.is_none() {
+            verdict = Verdict::Due;
+        }
+        (ending, verdict)
+    }
+}
+
+/// On the release of a run that has just been sealed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Verdict {
+    Due,
+    Refused,
+    /// It was not asked for.
+    Held,
+}

@@ -1,0 +1,44 @@
+"""Run untrusted code on S3 data without letting S3 carry messages to or from it.
+
+with s3diode.Sandbox(inputs=["s3://data/in/"], outputs=["s3://results/{run}/"]) as box:
+    result = box.run_python("import pandas as pd; pd.read_csv('s3://data/in/a.csv').describe()")
+box.receipt
+"""
+
+from ._async import AsyncSandbox
+from ._errors import (
+    BadRequest,
+    CommandFailed,
+    CommandTimeout,
+    Error,
+    OutputNotFound,
+    ReleaseError,
+    ReleaseFailed,
+    ReleaseRefused,
+    SandboxEnded,
+    StartError,
+)
+from ._options import Options, find_binary
+from ._results import Input, Output, Receipt, Result
+from ._sandbox import Sandbox
+
+__all__ = [
+    "AsyncSandbox",
+    "BadRequest",
+    "CommandFailed",
+    "CommandTimeout",
+    "Error",
+    "Input",
+    "Options",
+    "Output",
+    "OutputNotFound",
+    "Receipt",
+    "ReleaseError",
+    "ReleaseFailed",
+    "ReleaseRefused",
+    "Result",
+    "Sandbox",
+    "SandboxEnded",
+    "StartError",
+    "find_binary",
+]

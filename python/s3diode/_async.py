@@ -1,0 +1,59 @@
+"""The form for asyncio."""
+
+from __future__ import annotations
+
+from typing import Self, cast
+
+from ._core import Core, Steps, T
+from ._results import Input, Output, Result
+
+
+class AsyncSandbox(Core):
+    """`Sandbox` for `async with`. Cancelling a command's task interrupts it."""
+
+    async def __aenter__(self) -> Self:
+        return await self.start()
+
+    async def __aexit__(self, kind: object, *_: object) -> None:
+        await self.close(release=kind is None)
+
+    async def start(self) -> Self:
+        await perform(self._start())
+        return self
+
+    async def close(self, *, release: bool = True) -> None:
+        import asyncio
+
+        await asyncio.to_thread(self._close, release)
+
+    async def run_python(self, code: str, *, timeout: float | None = None) -> Result:
+        return await perform(self._run("run_python", code=code, timeout=timeout))
+
+    async def run_shell(self, command: str, *, timeout: float | None = None) -> Result:
+        return await perform(self._run("run_shell", command=command, timeout=timeout))
+
+    async def list_inputs(self, prefix: str = "") -> list[Input]:
+        return await perform(self._inputs(prefix))
+
+    async def list_outputs(self) -> list[Output]:
+        return await perform(self._outputs())
+
+    async def read_output(self, url: str) -> bytes:
+        return await perform(self._read(url))
+
+
+async def perform(steps: Steps[T]) -> T:
+    # It takes longer to import than all the rest, and the other form has no use for it.
+    import asyncio
+
+    try:
+        future = next(steps)
+        while True:
+            try:
+                answer = await asyncio.wrap_future(future)
+            except BaseException as error:
+                future = steps.throw(error)
+            else:
+                future = steps.send(answer)
+    except StopIteration as end:
+        return cast(T, end.value)

@@ -1,0 +1,121 @@
+"""What the two forms of a sandbox share.
+
+Each operation is a generator that yields a future and is sent its result, so that one form can block on
+it and the other await it.
+"""
+
+from __future__ import annotations
+
+import base64
+import weakref
+from collections.abc import Generator
+from concurrent.futures import Future
+from typing import TypeVar, Unpack
+
+from . import _errors as errors
+from ._options import Options, Paths, flags
+from ._results import Input, Output, Receipt, Result
+from ._server import Json, Server
+
+T = TypeVar("T")
+Steps = Generator[Future[Json], Json, T]
+FAILURES: dict[str, type[errors.Error]] = {
+    "not-started": errors.StartError,
+    "ended": errors.SandboxEnded,
+    "bad-request": errors.BadRequest,
+    "not-found": errors.OutputNotFound,
+}
+PAGE = 10_000
+
+
+class Core:
+    def __init__(self, inputs: Paths = (), outputs: Paths = (), **options: Unpack[Options]) -> None:
+        self._flags = flags(inputs, outputs, options)
+        self._server: Server | None = None
+        self._receipt: Receipt | None = None
+
+    @property
+    def receipt(self) -> Receipt:
+        """Until the sandbox is closed, it has only the run's id and the state `running`."""
+        receipt = self._server.receipt() if self._server else self._receipt
+        if receipt is None:
+            raise errors.SandboxEnded("there is no run yet", "use the sandbox in a `with` block")
+        return receipt
+
+    def _start(self) -> Steps[None]:
+        if self._server or self._receipt:
+            raise errors.BadRequest("a sandbox is opened once", "make another")
+        self._server = Server(self._flags)
+        self._finalizer = weakref.finalize(self, self._server.abandon)
+        try:
+            yield from self._call("list_inputs", limit=1)
+        except errors.SandboxEnded:
+            said = self._end(in_good_order=False)[1].removeprefix("error: ").strip()
+            message, _, help = said.partition("\n  help: ")
+            raise errors.StartError(message.partition("\n")[0] or "s3diode has ended", help or None) from None
+        except BaseException:
+            self._end(in_good_order=False)
+            raise
+
+    def _close(self, release: bool) -> None:
+        if not self._server:
+            return
+        status, said = self._end(release)
+        if status == 0 or not release:
+            return
+        receipt = self._receipt or Receipt()
+        cause = receipt.get("error") or {"message": said.strip() or f"s3diode exited with {status}"}
+        refused = "".join(f"; {one['url']}: {one['message']}" for one in receipt.get("violations", [])[:3])
+        kind = errors.ReleaseRefused if receipt.get("reason") == "refused" else errors.ReleaseFailed
+        error = kind(f"run {receipt.get('run')} is held: {cause['message']}{refused}", cause.get("help"))
+        error.receipt = receipt
+        raise error
+
+    def _end(self, in_good_order: bool) -> tuple[int, str]:
+        server, self._server = self._open(), None
+        self._finalizer.detach()
+        status, self._receipt, said = server.end(in_good_order)
+        return status, said
+
+    def _open(self) -> Server:
+        if not self._server:
+            raise errors.SandboxEnded("the sandbox is not open", "use it inside its `with` block")
+        return self._server
+
+    def _call(self, tool: str, **arguments: object) -> Steps[Json]:
+        answer = yield self._open().call(tool, **arguments)
+        if failure := answer["structuredContent"].get("failure"):
+            raise FAILURES.get(failure["kind"], errors.Error)(failure["message"], failure["help"])
+        return answer
+
+    def _run(self, tool: str, **arguments: object) -> Steps[Result]:
+        return Result.of((yield from self._call(tool, **arguments)))
+
+    def _list(self, tool: str, **arguments: object) -> Steps[list[Json]]:
+        objects, after = [], None
+        while True:
+            page = (yield from self._call(tool, **arguments, after=after, limit=PAGE))["structuredContent"]
+            objects += page["objects"]
+            if not (after := page["next"]):
+                return objects
+
+    def _inputs(self, prefix: str) -> Steps[list[Input]]:
+        objects = yield from self._list("list_inputs", prefix=prefix)
+        return [Input(one["url"], one["bytes"]) for one in objects]
+
+    def _outputs(self) -> Steps[list[Output]]:
+        objects = yield from self._list("list_outputs")
+        return [Output(one["url"], one["bytes"], one["refused"]) for one in objects]
+
+    def _read(self, url: str) -> Steps[bytes]:
+        pieces, etags, offset = [], set(), 0
+        while offset is not None:
+            piece = (yield from self._call("read_output", url=url, offset=offset, base64=True))[
+                "structuredContent"
+            ]
+            pieces.append(base64.b64decode(piece["base64"]))
+            etags.add(piece["etag"])
+            if len(etags) > 1:
+                raise errors.Error(f"{url} was written again while it was being read", "read it once more")
+            offset = piece["next"]
+        return b"".join(pieces)

@@ -1,0 +1,92 @@
+"""What a sandbox gives back. The code chose the texts, the images and the names of outputs."""
+
+from __future__ import annotations
+
+import base64
+from dataclasses import dataclass, field
+from typing import Any
+
+from ._errors import CommandFailed, CommandTimeout
+
+
+@dataclass(frozen=True)
+class Result:
+    """Of one command. `str()` gives it as text for a model."""
+
+    ok: bool
+    stdout: str
+    stderr: str
+    #: The `repr` of a cell's last expression.
+    value: str | None
+    #: The name of the exception that ended a cell.
+    error: str | None
+    traceback: str | None
+    #: Of a shell command.
+    exit_code: int | None
+    #: Each is a PNG.
+    images: list[bytes] = field(repr=False)
+    timed_out: bool
+    variables_lost: bool
+    truncated: bool
+    #: What s3diode itself has to say.
+    notices: list[str]
+    text: str = field(repr=False)
+
+    @classmethod
+    def of(cls, answer: dict[str, Any]) -> Result:
+        reply, blocks = answer["structuredContent"], answer["content"]
+        same = "ok stdout stderr value exit_code timed_out variables_lost truncated notices".split()
+        return cls(
+            **{name: reply[name] for name in same},
+            error=(reply["error"] or {}).get("name"),
+            traceback=(reply["error"] or {}).get("traceback"),
+            images=[base64.b64decode(block["data"]) for block in blocks if block["type"] == "image"],
+            text="\n".join(block["text"] for block in blocks if block["type"] == "text"),
+        )
+
+    def __str__(self) -> str:
+        return self.text
+
+    def check(self) -> Result:
+        """Raises `CommandFailed` unless the command went well."""
+        if self.ok:
+            return self
+        causes = [*self.notices, *(self.traceback or self.stderr).strip().splitlines()[-1:]]
+        kind = CommandTimeout if self.timed_out else CommandFailed
+        error = kind("; ".join(causes) or f"the command exited with {self.exit_code}")
+        error.result = self
+        raise error
+
+
+@dataclass(frozen=True)
+class Input:
+    url: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Output:
+    url: str
+    bytes: int
+    #: Why it would not be released as it is.
+    refused: str | None
+
+
+class Receipt(dict[str, Any]):
+    """The receipt's JSON, with its main fields also as attributes."""
+
+    @property
+    def run(self) -> str:
+        return str(self["run"])
+
+    @property
+    def state(self) -> str:
+        return str(self["state"])
+
+    @property
+    def outputs(self) -> list[dict[str, Any]]:
+        return list(self["outputs"])
+
+    @property
+    def violations(self) -> list[dict[str, str]]:
+        return list(self["violations"])
