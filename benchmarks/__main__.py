@@ -2,9 +2,9 @@
 
 import sys
 
-from benchmarks import audit
+from benchmarks import audit, conversation
 
-BENCHMARKS = {"audit": audit.main}
+BENCHMARKS = {"audit": audit.main, "conversation": conversation.main}
 
 if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
     sys.exit(f"error: there is no benchmark {min(unknown)}\n  help: choose from {', '.join(BENCHMARKS)}")

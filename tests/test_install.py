@@ -7,11 +7,24 @@ import sys
 from pathlib import Path
 
 import pandas as pd
+import pytest
 from support import ROOT
 
+# A debug build in the usual target folder reuses every dependency.
+TARGET = Path(os.getenv("S3DIODE_TEST_BINARY", ROOT / "target/debug/s3diode")).parents[1]
+ANALYSIS = """
+import s3diode
+with s3diode.Sandbox(inputs=["./sales"], outputs=["./results"]) as box:
+    box.run_python("import csv, glob; rows = [r for p in glob.glob('/in/sales/*') for r in csv.DictReader(open(p))]")
+    box.run_python("units = sum(int(row['units']) for row in rows)").check()
+    box.run_python("open('/out/units', 'w').write(str(units))").check()
+print(s3diode.find_binary())
+"""
 
-def test_a_binary_installed_from_git_runs_the_example_from_another_folder(diode, folder):
-    # The files as they are now, so that the test also holds before a commit.
+
+@pytest.fixture
+def clone(diode, folder):
+    """The files as they are now, so that the tests also hold before a commit."""
     clone = folder / "clone"
     listed = subprocess.check_output(
         ["git", "ls-files", "-z", "-co", "--exclude-standard"], cwd=ROOT, text=True
@@ -30,12 +43,42 @@ def test_a_binary_installed_from_git_runs_the_example_from_another_folder(diode,
     ]
     for step in (["init"], ["add", "."], ["commit", "-m", "Snapshot"]):
         subprocess.run([*git, *step], cwd=clone, check=True, capture_output=True)
+    shutil.copytree(
+        clone / "examples", diode.cwd, dirs_exist_ok=True, ignore=shutil.ignore_patterns("results")
+    )
+    return clone
 
-    # A debug build in the usual target folder reuses every dependency.
-    target = Path(os.getenv("S3DIODE_TEST_BINARY", ROOT / "target/debug/s3diode")).parents[1]
-    options = ["--locked", "--debug", "--root", folder / "installed", "--target-dir", target]
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_the_package_runs_an_analysis_in_a_clean_environment(diode, folder, clone, source):
+    environment = {**os.environ, "CARGO_TARGET_DIR": str(TARGET), "MATURIN_PEP517_ARGS": "--profile dev"}
+    package = f"git+file://{clone}"
+    if source == "wheel":
+        maturin = [
+            Path(sys.executable).with_name("maturin"),
+            "build",
+            "--profile=dev",
+            "--out",
+            folder / "wheels",
+        ]
+        subprocess.run(maturin, cwd=ROOT, env=environment, check=True)
+        (package,) = (folder / "wheels").iterdir()
+    venv = folder / "venv"
+    subprocess.run([sys.executable, "-m", "venv", venv], check=True)
+    subprocess.run(
+        [venv / "bin/pip", "install", "--disable-pip-version-check", package], env=environment, check=True
+    )
+    shutil.rmtree(clone)
+
+    assert diode.host(venv / "bin/python", "-I", "-c", ANALYSIS).stdout == f"{venv}/bin/s3diode\n"
+    sales = pd.concat(map(pd.read_csv, (diode.cwd / "sales").iterdir()))
+    assert diode.files("results") == {"units": b"%d" % sales["units"].sum()}
+    assert list(venv.glob("lib/*/site-packages/s3diode/py.typed"))
+
+
+def test_a_binary_installed_from_git_runs_the_example_from_another_folder(diode, folder, clone):
+    options = ["--locked", "--debug", "--root", folder / "installed", "--target-dir", TARGET]
     subprocess.run(["cargo", "install", "--git", f"file://{clone}", "s3diode", *options], check=True)
-    shutil.copytree(clone / "examples", diode.cwd, dirs_exist_ok=True)
     shutil.rmtree(clone)
 
     diode.binary = folder / "installed/bin/s3diode"
