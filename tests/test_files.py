@@ -13,7 +13,8 @@ def test_in_shows_the_frozen_inputs_without_a_copy_and_cannot_be_changed(anyone,
     code = f"""
         import fcntl, pathlib
         files = [path for path in pathlib.Path("/in").rglob("*") if path.is_file()]
-        assert {{str(path.relative_to("/in/{bucket.name}")): path.read_bytes() for path in files}} == {objects!r}
+        found = {{str(path.relative_to("/in/{bucket.name}")): path.read_bytes() for path in files}}
+        assert found == {objects!r}
         path = "/in/{bucket.name}/in/a.csv"
         print(os.stat(path).st_ino)
         for change in (
@@ -101,7 +102,7 @@ def test_out_takes_no_link_fifo_or_sparse_trick(anyone):
         (r": >$(printf '/out/\377')", "--quiet", "not UTF-8"),
         (": >/out/.s3diode-x", "--quiet", "reserved"),
         (": >/out/a; : >/out/b", "--max-outbox-objects=1", "--max-outbox-objects"),
-        (": >/out/a; mkdir /out/results; : >/out/results/a", "--quiet", "the same URL"),
+        ("echo a >/out/a", "--max-outbox-size=1", "--max-outbox-size"),
         ("cd /out; for n in $(seq 600); do mkdir d; cd d; done; : >a", "--quiet", "over 1024 bytes"),
         ("cd /out; seq 2000 | xargs mkdir", "--max-outbox-objects=1", "entries"),
     ],

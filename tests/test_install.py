@@ -15,7 +15,8 @@ TARGET = Path(os.getenv("S3DIODE_TEST_BINARY", ROOT / "target/debug/s3diode")).p
 ANALYSIS = """
 import s3diode
 with s3diode.Sandbox(inputs=["./sales"], outputs=["./results"]) as box:
-    box.run_python("import csv, glob; rows = [r for p in glob.glob('/in/sales/*') for r in csv.DictReader(open(p))]")
+    box.run_python("import csv, glob; paths = glob.glob('/in/sales/*')")
+    box.run_python("rows = [row for path in paths for row in csv.DictReader(open(path))]")
     box.run_python("units = sum(int(row['units']) for row in rows)").check()
     box.run_python("open('/out/units', 'w').write(str(units))").check()
 print(s3diode.find_binary())

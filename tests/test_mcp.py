@@ -121,13 +121,14 @@ def test_cells_behave_as_in_a_notebook(diode):
             ("def twice(x): return 2 * x", None),
             ("a = 'é'\ntwice(a)", "'éé'"),
             ("_ + '\\udc80'", "'éé\\udc80'"),
-            ("a;", None),
+            ("a; # quiet", None),
+            ("5 # loud;", "5"),
             ("import asyncio\nawait asyncio.sleep(0, 5)", "5"),
             (
-                "import multiprocessing as m\nwith m.get_context('fork').Pool(2) as p: b = p.map(twice, [1])\nb",
+                "import multiprocessing as m\nm.get_context('fork').Pool(1).map(twice, [1])",
                 "[2]",
             ),
-            ("import os\nif os.fork(): os.wait()\na", "'é'"),
+            ("import os\nif pid := os.fork(): os.waitpid(pid, 0)\na", "'é'"),
         ]:
             assert client.python(code)["value"] == value
         reply = client.python("print('a'); os.system('echo b; echo c >&2'); twice(None)")
@@ -187,6 +188,7 @@ def test_a_cancelled_call_is_interrupted_and_calls_keep_their_order(diode):
         wait_until(lambda: processes_with(token))
         client.send("notifications/cancelled", requestId=client.id)
         for number in range(20):
+            client.send("tools/call", name="no_such_tool")
             client.send("tools/call", name="run_python", arguments={"code": f"assert n == {number}; n += 1"})
         client.send(
             "tools/call",
@@ -195,6 +197,39 @@ def test_a_cancelled_call_is_interrupted_and_calls_keep_their_order(diode):
         )
         client.close()
     assert diode.files("results") == {"n": b"20"}
+
+
+def test_a_cancelled_last_command_holds_the_run_and_its_news_is_not_lost(diode):
+    with connect(diode, "--out=./results") as client:
+        for is_last in False, True:
+            token = marker()
+            code = f"import os; open('/out/a', 'w').write('half'); os.execlp('sleep', '{token}', '999')"
+            client.send("tools/call", name="run_python", arguments={"code": code})
+            wait_until(lambda token=token: processes_with(token))
+            client.send("notifications/cancelled", requestId=client.id)
+            assert is_last or client.python("1")["variables_lost"]
+        client.close(130)
+    assert diode.receipt["state"] == "held" and not diode.files("results")
+
+
+def test_the_latest_write_counts_whether_to_a_file_or_a_url(diode):
+    write = "for name in 'ab': open('/out/' + name, 'w').write('file')"
+    with connect(diode, "--out=./results") as client:
+        client.python(PRELUDE + write + "\nopen('/out/c', 'w').write('file')")
+        client.python("s3('DELETE', 'results/a'); put('results/b'); put('results/c')")
+        client.python(write + "\nunclosed = open('/out/d', 'w'); unclosed.write('late')")
+        client.close()
+    assert diode.files("results") == {"a": b"file", "b": b"file", "c": b"x", "d": b"late"}
+
+
+def test_the_sandbox_goes_on_working_between_commands(diode):
+    with connect(diode) as client:
+        token = marker()
+        client.call(
+            "run_shell", command=f"rm -r $PWD; (seq 200000; exec -a {token[:9]}''{token[9:]} sleep 99) &"
+        )
+        wait_until(lambda: processes_with(token))
+        assert client.call("run_shell", command="echo a >b; cat b")["stdout"].endswith("200000\na\n")
 
 
 def test_long_output_is_cut_with_a_notice(diode):
@@ -338,7 +373,17 @@ def test_a_named_conversation_keeps_its_freeze_and_outbox(diode, bucket, proxy):
             client.close(125)
     assert not proxy.take() and the_run(diode)["denied_requests"]["count"] == 1
 
+    assert "not a run's id" in diode("runs", "release", "CHAT_1", status=125).stderr
     diode("runs", "release", "chat_1")
     assert bucket.contents("out/") == {"out/a": b"x", "out/b": b"xx", "out/c": b"c\n"}
     with connect(diode, *flags) as client:
         assert client.python(read)["value"] == "b'second'" and client.call("list_outputs")["objects"] == []
+
+
+def test_a_named_conversation_outlives_its_input_folder(diode):
+    diode.write("data/a", "kept")
+    for name in "moved", "gone":
+        with connect(diode, "--in=./data", "--conversation=a") as client:
+            assert client.call("run_shell", command="cat /in/data/a")["stdout"] == "kept"
+            client.close()
+        diode.host("mv", "data", name, status=None)

@@ -69,6 +69,7 @@ def test_a_forked_child_does_not_keep_the_sandbox_open(diode):
         ({"inputs": ["./absent"]}, "absent"),
         ({"inputs": ["s3://no-such-bucket/"]}, "no-such-bucket"),
         ({"python": "no-such-python"}, "not found"),
+        ({"python": "/bin/false"}, "does not work as Python"),
         ({"timeout": "soon"}, "soon"),
         ({"limits": {"max_fun": 1}}, "--max-fun"),
         ({"env": {"AWS_SECRET_ACCESS_KEY": None}}, "never go into the sandbox"),
@@ -91,6 +92,7 @@ def test_errors_have_types(diode):
                 box.read_output("s3://results/a")
             with pytest.raises(s3diode.BadRequest):
                 box.run_shell("\0")
+            assert box.run_python("1", timeout=float("inf")).ok
             box.run_python("open('/out/b\\x1b', 'w').close()")
     assert refused.value.receipt.state == "held"
 
@@ -111,6 +113,8 @@ def test_the_async_form_runs_sandboxes_side_by_side_and_can_be_cancelled(diode):
             (await box.run_python("open('/out/' + name, 'w').write(name)")).check()
             (output,) = await box.list_outputs()
             assert await box.read_output(output.url) == name.encode()
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(box.run_shell("sleep 999"), 0.1)
         return box.receipt.state
 
     async def both(names):

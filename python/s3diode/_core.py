@@ -88,8 +88,12 @@ class Core:
             raise FAILURES.get(failure["kind"], errors.Error)(failure["message"], failure["help"])
         return answer
 
-    def _run(self, tool: str, **arguments: object) -> Steps[Result]:
-        return Result.of((yield from self._call(tool, **arguments)))
+    def _run(self, tool: str, timeout: float | None, **arguments: str) -> Steps[Result]:
+        if timeout is not None and not timeout > 0:
+            raise errors.BadRequest("a timeout has to be above zero", "leave it out for the sandbox's own")
+        # JSON has no infinity.
+        seconds = timeout and min(timeout, 1e9)
+        return Result.of((yield from self._call(tool, timeout=seconds, **arguments)))
 
     def _list(self, tool: str, **arguments: object) -> Steps[list[Json]]:
         objects, after = [], None

@@ -14,7 +14,7 @@ import threading
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
-from ._errors import Error, SandboxEnded, StartError
+from ._errors import BadRequest, Error, SandboxEnded, StartError
 from ._options import find_binary
 from ._results import Receipt
 
@@ -46,6 +46,7 @@ class Server:
             raise StartError(f"cannot run {command[0]}: {cause}") from cause
         self._owner, self._ids = os.getpid(), itertools.count(1)
         self._sending, self._is_open = threading.Lock(), True
+        self._has_cancelled = False
         self._waiting: dict[int, Future[Json]] = {}
         self._reader = threading.Thread(target=self._read, name="s3diode", daemon=True)
         self._reader.start()
@@ -64,6 +65,9 @@ class Server:
     def end(self, in_good_order: bool) -> tuple[int, Receipt | None, str]:
         """Gives the exit status, the receipt, and what the process had to say."""
         if in_good_order:
+            if self._has_cancelled:
+                # The server holds a run whose last command was cancelled, but this caller has gone on.
+                self.call("run_shell", command=":")
             with contextlib.suppress(OSError):
                 self._socket.shutdown(socket.SHUT_WR)
         else:
@@ -88,6 +92,7 @@ class Server:
         def on_done(_: object) -> None:
             self._waiting.pop(number, None)
             if future.cancelled():
+                self._has_cancelled = True
                 self._send({"method": "notifications/cancelled", "params": {"requestId": number}})
 
         self._waiting[number] = future
@@ -109,7 +114,7 @@ class Server:
                 if future := self._waiting.get(message.get("id")):
                     settle(
                         future,
-                        Error(message["error"]["message"]) if "error" in message else message["result"],
+                        BadRequest(message["error"]["message"]) if "error" in message else message["result"],
                     )
         self._is_open = False
         for future in list(self._waiting.values()):

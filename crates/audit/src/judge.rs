@@ -24,7 +24,7 @@ pub struct Judge<'a> {
     /// A bucket whose policy grants whatever an access point's does.
     delegating: Option<&'a String>,
     /// These are the same for every role of an account.
-    of_others: Mutex<HashMap<(String, Way), Arc<OnceLock<Others>>>>,
+    of_others: Mutex<HashMap<(String, Way), Once>>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
@@ -35,6 +35,9 @@ enum Way {
     /// No endpoint was given, so only the role can be examined.
     Unknown,
 }
+
+/// Worked out by the first thread that needs it.
+type Once = Arc<OnceLock<Others>>;
 
 /// What callers other than the role can do.
 struct Others {
@@ -228,7 +231,7 @@ impl<'a> Judge<'a> {
         case.routes.extend(route);
     }
 
-    fn others(&self, way: Way, of_role: &Survey<'_>) -> Arc<OnceLock<Others>> {
+    fn others(&self, way: Way, of_role: &Survey<'_>) -> Once {
         let key = (of_role.home.account.clone(), way);
         let cell =
             self.of_others.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();

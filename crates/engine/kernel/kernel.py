@@ -49,6 +49,8 @@ class Kernel:
             os.dup2(nothing.fileno(), 0)
         self.own_module, sys.modules["__main__"] = sys.modules["__main__"], self.module
         sys.path[:0], sys.argv = WORK_FOLDER, [""]
+        # pandas leaves out the columns that do not fit a terminal.
+        os.environ.setdefault("COLUMNS", "240")
         sys.meta_path.insert(0, self)
         warnings.filterwarnings("ignore", ".* is non-interactive, and thus cannot be shown")
         # The cells may patch the modules.
@@ -63,6 +65,10 @@ class Kernel:
             replies.write(dumps(reply).encode() + b"\n")
             replies.flush()
             self.images, self.images_left_out = [], 0
+        # A thread can keep Python from exiting before it is killed.
+        for file in __import__("gc").get_objects():
+            if issubclass(type(file), io.IOBase):
+                flush(file)
 
     def interrupt(self, *_: object) -> None:
         if self.is_running:
@@ -82,17 +88,14 @@ class Kernel:
             except BaseException as error:
                 reply.setdefault("error", explain(error))
         for stream in sys.stdout, sys.stderr:
-            try:
-                stream.flush()
-            except Exception:
-                pass
+            flush(stream)
         return reply
 
     def evaluate(self, code: str, name: str) -> object:
         flags = ast.PyCF_ALLOW_TOP_LEVEL_AWAIT
         tree = compile(code, name, "exec", flags | ast.PyCF_ONLY_AST, True)
         parts = [(tree, "exec")]
-        if tree.body and isinstance(tree.body[-1], ast.Expr) and not code.rstrip().endswith(";"):
+        if tree.body and isinstance(tree.body[-1], ast.Expr) and not ends_in_semicolon(code, tree.body[-1]):
             parts.append((ast.Expression(tree.body.pop().value), "eval"))
         value = None
         for part in [compile(part, name, mode, flags, True) for part, mode in parts]:
@@ -113,32 +116,33 @@ class Kernel:
         finally:
             task.cancel()
 
-    def describe(self, value: Any) -> str | None:
+    def describe(self, value: Any, is_last: bool = True) -> str | None:
         if value is None:
             return None
         figures = sys.modules.get("matplotlib.figure")
         if figures and isinstance(value, figures.Figure):
             self.draw(value)
+            if is_last and "matplotlib.pyplot" in sys.modules:
+                sys.modules["matplotlib.pyplot"].close(value)
         elif hasattr(type(value), "_repr_png_") and isinstance(png := value._repr_png_(), bytes):
             self.add_image(png)
         return shorten(repr(value))
 
     def display(self, *values: object) -> None:
         for value in values:
-            print(self.describe(value))
+            print(self.describe(value, is_last=False))
 
     def show(self, *_: object, **__: object) -> None:
-        pyplot = sys.modules.get("matplotlib.pyplot")
-        for number in pyplot.get_fignums() if pyplot else []:
-            self.draw(sys.modules["matplotlib.pyplot"].figure(number))
+        if pyplot := sys.modules.get("matplotlib.pyplot"):
+            try:
+                for number in pyplot.get_fignums():
+                    self.draw(pyplot.figure(number))
+            finally:
+                pyplot.close("all")
 
     def draw(self, figure: Any) -> None:
         png = io.BytesIO()
-        try:
-            figure.savefig(png, format="png", bbox_inches="tight")
-        finally:
-            if pyplot := sys.modules.get("matplotlib.pyplot"):
-                pyplot.close(figure)
+        figure.savefig(png, format="png", bbox_inches="tight")
         self.add_image(png.getvalue())
 
     def add_image(self, png: bytes) -> None:
@@ -156,10 +160,22 @@ class Kernel:
             sys.modules["matplotlib"].rcParams["backend"] = f"module://{BACKEND}"
 
 
+def flush(file: Any) -> None:
+    try:
+        file.flush()
+    except Exception:
+        pass
+
+
+def ends_in_semicolon(code: str, last: ast.stmt) -> bool:
+    line = code.encode(errors="replace").splitlines()[(last.end_lineno or 1) - 1]
+    return line[last.end_col_offset :].lstrip().startswith(b";")
+
+
 def explain(error: BaseException) -> dict[str, str]:
     details = traceback.TracebackException.from_exception(error)
-    own = explain.__code__.co_filename
-    details.stack[:] = [frame for frame in details.stack if frame.filename != own]
+    frames = zip(details.stack, traceback.walk_tb(error.__traceback__))
+    details.stack[:] = [shown for shown, (frame, _) in frames if frame.f_globals is not globals()]
     return {"name": shorten(type(error).__name__), "traceback": shorten("".join(details.format()))}
 
 

@@ -66,8 +66,9 @@ pub struct OutFiles {
 struct Imported {
     url: S3Url,
     etag: String,
-    /// `None` if the file has to be read to know whether it has changed.
-    stamp: Option<Stamp>,
+    stamp: Stamp,
+    /// Otherwise the file has to be read to know whether it has changed.
+    is_settled: bool,
 }
 
 /// Something in `/out` that is not in the outbox.
@@ -133,33 +134,32 @@ impl OutFiles {
         stamp: Stamp,
         is_settled: bool,
     ) -> Result<(), String> {
-        let known = self.imported.get(name);
-        if is_settled && known.is_some_and(|old| old.stamp == Some(stamp)) {
-            return Ok(());
-        }
         let open = || self.folder.open(name).map_err(|cause| cause.to_string());
-        let etag = match known {
-            Some(old) if etag_of(open()?.take(stamp.size)).is_ok_and(|etag| etag == old.etag) => {
-                old.etag.clone()
+        if let Some(old) = self.imported.get_mut(name) {
+            // A file that was not written again leaves alone what has since been done to its object.
+            let has_same_bytes =
+                || open().is_ok_and(|file| etag_of(file.take(stamp.size)).is_ok_and(|etag| etag == old.etag));
+            if old.stamp == stamp && ((old.is_settled && is_settled) || has_same_bytes()) {
+                old.is_settled = is_settled;
+                return Ok(());
             }
-            _ => {
-                // The old form would count against the quota beside the new one.
-                known.inspect(|old| _ = gateway.withdraw(&old.url, &old.etag));
-                gateway.import(url, stamp.size, open()?)?
-            }
-        };
-        self.imported
-            .insert(name.to_owned(), Imported { url: url.clone(), etag, stamp: is_settled.then_some(stamp) });
+            // The old form would count against the quota beside the new one.
+            let _ = gateway.withdraw(&old.url, &old.etag);
+        }
+        let etag = gateway.import(url, stamp.size, open()?)?;
+        self.imported.insert(name.to_owned(), Imported { url: url.clone(), etag, stamp, is_settled });
         Ok(())
     }
 
-    /// `BUCKET/KEY` if that is in an output, and otherwise a name in the first.
+    /// `BUCKET/KEY` if that is in another output, and otherwise a name in the first.
     pub fn url_of(&self, name: &str) -> S3Url {
         let spelled = S3Url::from_path(name).ok().filter(|url| url.path() == name);
-        spelled.filter(|url| self.outputs.iter().any(|output| output.contains(url))).unwrap_or_else(|| {
-            let S3Url { bucket, key } = &self.outputs[0];
-            S3Url { bucket: bucket.clone(), key: [key.trim_end_matches(|one| one != '/'), name].concat() }
-        })
+        spelled.filter(|url| self.outputs.iter().skip(1).any(|output| output.contains(url))).unwrap_or_else(
+            || {
+                let S3Url { bucket, key } = &self.outputs[0];
+                S3Url { bucket: bucket.clone(), key: [key.trim_end_matches(|one| one != '/'), name].concat() }
+            },
+        )
     }
 }
 

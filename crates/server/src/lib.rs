@@ -47,8 +47,7 @@ pub async fn serve_mcp(
     stop: &CancellationToken,
 ) -> Result<(Outcome, bool)> {
     let receipt = Receipt::new(vec![terms.python.display().to_string()])?;
-    let explanation =
-        engine.explain(&terms.config, terms.lock.as_ref().map(|lock| lock.without_objects()))?;
+    let explanation = engine.explain_terms(&terms)?;
     let id = terms.name.is_none().then_some(&receipt.record.run);
     let (tools, conversation) = (Arc::new(Tools::new(explanation, id, timeout)), Shared::default());
 
@@ -117,11 +116,9 @@ impl ServerHandler for Server {
             let _held_until_done = turn;
             match (conversation.as_mut(), call) {
                 (_, Err(failure)) => Err(failure),
-                (Some(Ok(conversation)), Ok(call)) if !context.ct.is_cancelled() => {
-                    call.answer(conversation, &tools, &context.ct)
-                }
+                (Some(Ok(conversation)), Ok(call)) => call.answer(conversation, &tools, &context.ct),
                 (Some(Err(outcome)), _) => Err(Failure::not_started(outcome.ending.error())),
-                _ => Err(Failure::new("ended", Error::new("the call was cancelled"))),
+                _ => Err(Failure::new("ended", Error::new("the conversation has ended"))),
             }
         };
         let answered = tokio::task::spawn_blocking(answer).await;

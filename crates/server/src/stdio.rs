@@ -20,7 +20,7 @@ const LAST_LOOK: Duration = Duration::from_millis(50);
 
 pub struct Stdio {
     inner: AsyncRwTransport<RoleServer, StdioReader, StdioWriter>,
-    /// Cancelled once the latest call is done.
+    /// Cancelled once every call so far is done.
     latest: Option<CancellationToken>,
     has_ended: bool,
     is_orderly: CancellationToken,
@@ -67,8 +67,16 @@ impl Transport<RoleServer> for Stdio {
             if let Some(JsonRpcMessage::Request(one)) = &mut message
                 && matches!(one.request, ClientRequest::CallToolRequest(_))
             {
-                let done = CancellationToken::new();
-                let before = self.latest.replace(done.clone());
+                let (done, all_done) = (CancellationToken::new(), CancellationToken::new());
+                let before = self.latest.replace(all_done.clone());
+                // A call that is refused ends out of turn.
+                let both = [before.clone(), Some(done.clone())];
+                tokio::spawn(async move {
+                    for one in both.iter().flatten() {
+                        one.cancelled().await;
+                    }
+                    all_done.cancel();
+                });
                 one.request.extensions_mut().insert(Turn { before, _done: Arc::new(done.drop_guard()) });
             }
             if message.is_some() {

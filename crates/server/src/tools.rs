@@ -95,7 +95,7 @@ impl Tools {
             tool(
                 "list_outputs",
                 "List what code has written so far, where it may write, and the rules in full. Call it before you \
-                 finish: one object that is `refused` holds back all of them, so write it again or delete it. \
+                 finish: what is `refused` is not released, and can hold back all the rest, so correct or delete it. \
                  Outputs leave only after the conversation, and you will not learn the result."
                     .into(),
                 json!({"after": after, "limit": limit}),
@@ -146,6 +146,9 @@ impl Tools {
                     .take(MAX_NAMED)
                     .map(|rule| format!("  - {}: {}{}", rule.name, rule.describe(), detail(rule))),
             );
+        }
+        if self.outputs.len() > 1 {
+            lines.push("For a URL in any of these but the first, the file is /out/BUCKET/KEY.".into());
         }
         if self.outputs.len() > MAX_NAMED || self.outputs.iter().any(|one| one.allow.len() > MAX_NAMED) {
             lines.push("- more, which list_outputs shows".into());

@@ -13,7 +13,7 @@ use crate::files::{self, Document, Durability};
 
 const KIND: &str = "conversation";
 
-/// It is safe as a file name.
+/// It is safe as a file name. Letter case counts, as it does in the ids that clients make up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Name(String);
 
@@ -35,7 +35,7 @@ impl FromStr for Name {
     fn from_str(text: &str) -> Result<Self> {
         let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
         if is_plain && text.len() <= 128 && text.starts_with(|first: char| first.is_ascii_alphanumeric()) {
-            return Ok(Self(text.to_ascii_lowercase()));
+            return Ok(Self(text.to_owned()));
         }
         Err(Error::new("that is not a name for a conversation").help(
             "use up to 128 letters, digits, dots, dashes and underscores, and start with a letter or a digit",

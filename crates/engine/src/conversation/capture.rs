@@ -2,6 +2,9 @@
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read};
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+
+use rustix::event::{PollFd, PollFlags};
 
 /// For each of the two streams, the value and the traceback.
 pub const MAX_TEXT_BYTES: usize = 24 << 10;
@@ -19,9 +22,14 @@ pub struct Clipped {
 /// One pipe for all of a conversation's commands, so that a job in the background can go on printing.
 #[derive(Debug)]
 pub struct Capture {
-    pub reader: PipeReader,
     pub writer: PipeWriter,
-    pub text: Clipped,
+    shared: Arc<Shared>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    reader: PipeReader,
+    text: Mutex<Clipped>,
 }
 
 impl Clipped {
@@ -50,18 +58,37 @@ impl Clipped {
 }
 
 impl Capture {
+    /// Its thread ends with the last writer.
     pub fn new() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&reader, true)?;
-        Ok(Self { reader, writer, text: Clipped::default() })
+        let shared = Arc::new(Shared { reader, text: Mutex::default() });
+        let own = shared.clone();
+        std::thread::Builder::new().name("capture".into()).spawn(move || {
+            let mut polled = [PollFd::new(&own.reader, PollFlags::IN)];
+            while rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None)).is_ok()
+                && !polled[0].revents().contains(PollFlags::HUP)
+            {
+                drop(own.drain());
+            }
+        })?;
+        Ok(Self { writer, shared })
     }
 
-    /// Takes what is in the pipe now.
-    pub fn drain(&mut self) {
+    /// All that has been printed since the last time.
+    pub fn take(&self, is_cut: &mut bool) -> String {
+        self.shared.drain().take(is_cut)
+    }
+}
+
+impl Shared {
+    fn drain(&self) -> MutexGuard<'_, Clipped> {
+        let mut text = self.text.lock().unwrap_or_else(PoisonError::into_inner);
         let (mut pipe, mut buffer) = ((&self.reader).take(PIPE_BYTES), [0; 16 << 10]);
         while let Ok(length @ 1..) = pipe.read(&mut buffer) {
-            self.text.push(&buffer[..length]);
+            text.push(&buffer[..length]);
         }
+        text
     }
 }
 

@@ -17,7 +17,7 @@ use s3diode_sandbox::Session;
 pub use s3diode_store::{Manifest, Name};
 use s3diode_store::{Named, Names};
 use s3diode_types::{Context, Error, Result, RunId, S3Url, Span};
-use s3diode_upstream::CancellationToken;
+use s3diode_upstream::{CancellationToken, interrupted};
 use serde::{Deserialize, Serialize};
 use tokio::task::JoinHandle;
 
@@ -35,6 +35,8 @@ use crate::{Config, Ending, Engine, Lock, Observer, Opened, Outcome, Receipt, Ru
 const MAX_SHELL_BYTES: usize = (128 << 10) - 1;
 const MAX_PYTHON_BYTES: usize = 4 << 20;
 const MAX_NOTICES_OF_FILES: usize = 5;
+const NEW_CONNECTION: &str = "this is a new connection: earlier variables and files are gone, also from /out. Earlier \
+                              outputs are at their s3:// URLs, and a new file of the same name replaces one";
 
 /// All that the operator decides.
 #[derive(Debug)]
@@ -105,8 +107,10 @@ pub struct Conversation {
     notices: Vec<String>,
     /// For the next reply that is a failure.
     hints: Vec<String>,
-    /// An earlier connection's variables are gone, and no reply has said so.
-    is_resumed: bool,
+    /// No reply has said so yet.
+    has_lost_variables: bool,
+    /// The latest command was cancelled, so its outputs may be half written.
+    is_cut_short: bool,
     left_out: BTreeSet<LeftOut>,
     _turn: Option<File>,
 }
@@ -176,10 +180,6 @@ impl Engine {
             let (prepared, mut live) = self
                 .set_up(&mut run, Start { config: &config, command, plan, keeps_inputs }, observer, stop)
                 .await?;
-            let named = Named { run: run.receipt.record.run.clone(), manifest: live.pin.name };
-            name.as_ref()
-                .filter(|_| !is_resumed)
-                .map_or(Ok(()), |name| Names::of(&self.home).set(name, &named))?;
             let Prepared { sandbox, listener, command, hints, .. } = prepared;
             let (stopper, lifetime) = (sandbox.stopper(), live.limits.timeout);
             let start = || {
@@ -188,14 +188,20 @@ impl Engine {
                     tokio::net::TcpListener::from_std(listener)?,
                 ))
             };
-            let (notebook, listener) = start().context(|| "cannot start the sandbox")?;
+            let (mut notebook, listener) = start().context(|| "cannot start the sandbox")?;
+            notebook.start(stop)?;
+            if let Some(name) = name.as_ref().filter(|_| !is_resumed) {
+                Names::of(&self.home)
+                    .set(name, &Named { run: run.receipt.record.run.clone(), manifest: live.pin.name })?;
+            }
             let began = Instant::now();
             let server = tokio::spawn(live.gateway.clone().serve(listener, live.limits.connections));
             let clock = tokio::spawn(async move {
                 tokio::time::sleep(lifetime).await;
                 stopper.stop();
             });
-            let notices = std::mem::take(&mut live.hints);
+            let mut notices = std::mem::take(&mut live.hints);
+            notices.extend(is_resumed.then(|| NEW_CONNECTION.to_owned()));
             Ok::<_, Ending>((live, notebook, server, clock, began, notices, hints))
         };
         match set_up.await {
@@ -210,7 +216,8 @@ impl Engine {
                     began,
                     notices,
                     hints,
-                    is_resumed,
+                    has_lost_variables: is_resumed,
+                    is_cut_short: false,
                     left_out,
                     _turn: turn,
                 })
@@ -236,26 +243,30 @@ impl Conversation {
     /// Blocks until the command has ended. `cancel` interrupts it.
     pub fn run(&mut self, command: &Command, cancel: &CancellationToken) -> Result<Reply> {
         command.check()?;
+        self.is_cut_short = true;
+        if cancel.is_cancelled() {
+            return Err(interrupted());
+        }
         let ran = self.ended().map_or_else(|| self.notebook.run(command, cancel).ok(), |_| None);
         self.run.note_denials(&self.live.gateway);
         let Some(mut reply) = ran.filter(|_| !self.notebook.session.has_ended()) else {
             let _ = self.notebook.session.end();
             return Err(self.ended().and_then(|ending| ending.error()).unwrap_or_else(sandbox_died));
         };
-        if command.language == Language::Python && std::mem::take(&mut self.is_resumed) {
-            reply.variables_lost = true;
-            reply.notices.push(
-                "this is a new connection: earlier variables and files are gone, and the outputs are kept"
-                    .into(),
-            );
-        }
         let before = std::mem::take(&mut self.left_out);
         self.collect();
         let new = self.left_out.difference(&before).take(MAX_NOTICES_OF_FILES);
         reply.notices.extend(new.map(|one| format!("{} is not an output: {}", one.path, one.why)));
         reply.notices.append(&mut self.notices);
+        reply.variables_lost |= std::mem::take(&mut self.has_lost_variables);
         if !reply.ok {
             reply.notices.append(&mut self.hints);
+        }
+        self.is_cut_short = cancel.is_cancelled();
+        if self.is_cut_short {
+            // Nobody reads this reply.
+            (self.has_lost_variables, self.notices) = (reply.variables_lost, reply.notices.clone());
+            self.notices.dedup();
         }
         Ok(reply)
     }
@@ -288,11 +299,12 @@ impl Conversation {
     }
 
     /// Ends the sandbox and seals the run. It says whether the run is due, for the caller to release at once.
-    pub async fn end(self, farewell: Farewell) -> (Outcome, bool) {
-        let ending = self.ended().unwrap_or(match farewell {
-            Farewell::InGoodOrder => Ending::Exited(0),
-            Farewell::Interrupted => Ending::Interrupted,
-        });
+    pub async fn end(mut self, farewell: Farewell) -> (Outcome, bool) {
+        let is_orderly = matches!(farewell, Farewell::InGoodOrder) && !self.is_cut_short;
+        if is_orderly {
+            self.notebook.finish();
+        }
+        let ending = self.ended().unwrap_or(if is_orderly { Ending::Exited(0) } else { Ending::Interrupted });
         let Self { mut run, live, notebook, server, clock, _turn, .. } = self;
         let ended = notebook.session.end().context(|| "cannot end the sandbox");
         clock.abort();

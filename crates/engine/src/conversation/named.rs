@@ -7,6 +7,8 @@ use s3diode_store::{Name, Names, Pin};
 use s3diode_types::{Error, Result, RunId};
 use s3diode_upstream::{CancellationToken, interrupted};
 
+use super::Terms;
+use crate::explain::Explanation;
 use crate::live::INPUTS_LOCK;
 use crate::plan::{Destination, Plan};
 use crate::{Config, Engine, Lock, Observer, Record, Run, State, guarded};
@@ -23,6 +25,17 @@ impl Engine {
             }
             _ => id,
         }
+    }
+
+    /// For a conversation that is open, it goes by the kept freeze if an input is no longer there.
+    pub fn explain_terms(&self, Terms { config, lock, name, .. }: &Terms) -> Result<Explanation> {
+        self.explain(config, lock.as_ref().map(Lock::without_objects)).or_else(|error| {
+            let run =
+                name.as_ref().and_then(|name| Names::of(&self.home).get(name).ok()?).map(|named| named.run);
+            let run = run.filter(|id| self.record(id).is_ok_and(|record| is_open(&record)));
+            let kept = run.and_then(|id| Lock::read(&self.runs.get(&id).path().join(INPUTS_LOCK)).ok());
+            kept.and_then(|lock| self.explain(config, Some(lock)).ok()).ok_or(error)
+        })
     }
 
     /// Waits for its turn. Gives the name's lock, and the run if the conversation is still open.

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use s3diode_sandbox::{Ending, Process, Session, Signal};
-use s3diode_types::{Size, Span};
+use s3diode_types::{Error, Result, Size, Span};
 use s3diode_upstream::CancellationToken;
 
 use super::capture::Capture;
@@ -23,6 +23,9 @@ const STOPPING: [(Duration, Signal); 3] = [
     (Duration::from_millis(1500), Signal::Interrupt),
     (Duration::from_secs(3), Signal::Kill),
 ];
+const START_TIME: Duration = Duration::from_secs(60);
+/// Clients give a server little more to exit.
+const EXIT_TIME: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
 const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
 
 #[derive(Debug)]
@@ -71,12 +74,37 @@ impl Notebook {
                 .notices
                 .insert(0, format!("it ran for {} and was interrupted{kept}", Span(command.timeout)));
         }
-        for (capture, text) in [(&mut self.stdout, &mut reply.stdout), (&mut self.stderr, &mut reply.stderr)]
-        {
-            capture.drain();
-            *text = capture.text.take(&mut reply.truncated);
-        }
+        reply.stdout = self.stdout.take(&mut reply.truncated);
+        reply.stderr = self.stderr.take(&mut reply.truncated);
         Ok(reply)
+    }
+
+    /// Starts Python, and says why not if it does not work.
+    pub fn start(&mut self, cancel: &CancellationToken) -> Result<()> {
+        let nothing = Command { language: Language::Python, code: String::new(), timeout: START_TIME };
+        let reply = self.run(&nothing, cancel)?;
+        self.cells = 0;
+        let cause = reply
+            .stderr
+            .lines()
+            .last()
+            .or(reply.notices.first().and_then(|one| one.split(" and starts").next()));
+        let error = || {
+            Error::new(format!(
+                "{} does not work as Python: {}",
+                self.python[0].display(),
+                cause.unwrap_or_default()
+            ))
+        };
+        if reply.ok { Ok(()) } else { Err(error().help("name a Python 3.9 or later with --python")) }
+    }
+
+    /// Lets Python exit as a script does, which writes out the files that the cells left open.
+    pub fn finish(&mut self) {
+        if let Some(Interpreter { process, line }) = self.interpreter.take() {
+            let _ = line.socket.shutdown(std::net::Shutdown::Both);
+            let _ = rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&EXIT_TIME));
+        }
     }
 
     fn python(&mut self, command: &Command, cancel: &CancellationToken, reply: &mut Reply) -> io::Result<()> {
@@ -163,12 +191,9 @@ impl Notebook {
                     self.session.signal(process, *signal)?;
                 }
             }
-            let ends = [process.as_fd(), self.stdout.reader.as_fd(), self.stderr.reader.as_fd()];
-            let mut polled = Vec::from(ends.map(|end| PollFd::from_borrowed_fd(end, PollFlags::IN)));
+            let mut polled = vec![PollFd::new(process, PollFlags::IN)];
             polled.extend(line.as_ref().and_then(|line| Some(PollFd::new(&line.socket, line.interest()?))));
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, Some(&LOOK_EVERY)))?;
-            self.stdout.drain();
-            self.stderr.drain();
         }
     }
 

@@ -13,6 +13,7 @@ use rustix::process::{Pid, PidfdFlags, WaitOptions};
 use s3diode_types::{Error, Result};
 
 use crate::channel::{self, Ended, Request, Setup, Signal};
+use crate::view::WORK;
 
 /// Until it is reaped, an orphan counts against the limit on processes.
 const REAP_EVERY: Duration = Duration::from_millis(20);
@@ -35,7 +36,7 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
                 return supervisor.read(&mut [0]).map(drop).map_err(Into::into);
             }
             (Request::Spawn(words), streams) => {
-                match spawn(command(setup, &words, streams)?.process_group(0)) {
+                match spawn(command(setup, &words, streams)?.process_group(0).current_dir(work_folder())) {
                     Ok(pid) => {
                         statuses.insert(pid.as_raw_pid(), None);
                         let handle = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
@@ -70,6 +71,11 @@ fn command(setup: &Setup, words: &[OsString], streams: Vec<OwnedFd>) -> Result<C
     command.args(arguments).env_clear().envs(setup.environment.iter().cloned());
     command.stdin(stdin).stdout(stdout).stderr(stderr);
     Ok(command)
+}
+
+/// An earlier command may have removed it.
+fn work_folder() -> &'static str {
+    std::fs::create_dir_all(WORK).map_or("/", |()| WORK)
 }
 
 fn spawn(command: &mut Command) -> Result<Pid, i32> {
