@@ -1,13 +1,15 @@
 """Runs the benchmarks that are named, or all. `scripts/bench` installs what they need."""
 
+import importlib
 import sys
+import tempfile
+from pathlib import Path
 
-from benchmarks import audit, conversation
+NAMES = ["gateway", "whole", "transfer", "scale", "conversation", "audit"]
 
-BENCHMARKS = {"audit": audit.main, "conversation": conversation.main}
-
-if unknown := set(sys.argv[1:]) - set(BENCHMARKS):
-    sys.exit(f"error: there is no benchmark {min(unknown)}\n  help: choose from {', '.join(BENCHMARKS)}")
-for name in sys.argv[1:] or BENCHMARKS:
+if unknown := set(sys.argv[1:]) - set(NAMES):
+    sys.exit(f"error: there is no benchmark {min(unknown)}\n  help: choose from {', '.join(NAMES)}")
+for name in sys.argv[1:] or NAMES:
     print(f"\n{name}", flush=True)
-    BENCHMARKS[name]()
+    with tempfile.TemporaryDirectory(prefix="s3diode-bench-") as folder:
+        importlib.import_module(f"benchmarks.{name}").main(Path(folder))

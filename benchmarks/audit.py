@@ -8,12 +8,11 @@ import os
 import re
 import subprocess
 import sys
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from benchmarks import BINARY, ROOT, TOOLS, seconds
+from benchmarks import BINARY, ROOT, TOOLS, Command, in_turns, measure, row
 
 ACCOUNT, STRANGER, ORG = "111122223333", "777788889999", "o-acme000001"
 PACKAGES = TOOLS / "js/node_modules"
@@ -32,18 +31,17 @@ for policy in json.load(open(sys.argv[1]))["Policies"]:
 Json = dict[str, Any]
 
 
-def main() -> None:
+def main(folder: Path) -> None:
     managed = json.loads(MANAGED.read_text())
     policies = {name: one["versions"][one["latestVersionId"]]["document"] for name, one in managed.items()}
-    with tempfile.TemporaryDirectory() as folder:
-        dump = Path(folder, "account.json")
-        dump.write_text(json.dumps(account(policies), indent=4))
-        audit: list[str | Path] = [BINARY, "audit", dump, "--all-roles", "--org", ORG, "--format", "json"]
-        ours, theirs = seconds(audit, status=1), seconds([sys.executable, "-c", SCAN, dump], repeats=3)
-        print(
-            f"  {len(policies)} roles: {ours:.3f} s, cloudsplaining {theirs:.2f} s, ratio {theirs / ours:.1f}"
-        )
-        subjects = json.loads(subprocess.run(audit, capture_output=True).stdout)["subjects"]
+    dump = folder / "account.json"
+    dump.write_text(json.dumps(account(policies), indent=4))
+    audit: Command = [BINARY, "audit", dump, "--all-roles", "--org", ORG, "--format", "json"]
+    ours, theirs = in_turns(
+        lambda: measure(audit, status=1).seconds, lambda: measure([sys.executable, "-c", SCAN, dump]).seconds
+    )
+    row(f"Audit, {len(policies):,} roles", "s", ours, "cloudsplaining", theirs, 10)
+    subjects = json.loads(measure(audit, status=1).stdout)["subjects"]
     if len(subjects) != len(policies):
         raise SystemExit(f"error: only {len(subjects)} roles were audited")
     check([(subject, policies[subject["name"].rpartition("/")[2]]) for subject in subjects])

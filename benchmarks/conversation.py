@@ -2,44 +2,35 @@
 
 import os
 import statistics
-import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
 
 import s3diode
 
-from benchmarks import BINARY
+from benchmarks import BINARY, environment, random_files
 
 INPUTS, STARTS, CALLS = 1000, 11, 500
 
 
-def main() -> None:
-    with tempfile.TemporaryDirectory() as name:
-        folder = Path(name)
-        os.environ.update(S3DIODE_HOME=str(folder / "home"), S3DIODE_BINARY=str(BINARY))
-        (folder / "data").mkdir()
-        for number in range(INPUTS):
-            (folder / f"data/{number}").write_bytes(os.urandom(4096))
-        # The cache does not trust the time of a file that has only just been written.
-        time.sleep(3)
+def main(folder: Path) -> None:
+    os.environ.update(environment(folder), S3DIODE_BINARY=str(BINARY))
+    random_files(folder / "data", INPUTS, 4096)
 
-        starts = []
-        for _ in range(STARTS + 1):
-            began = time.perf_counter()
-            with s3diode.Sandbox(inputs=folder / "data", outputs=folder / "results") as box:
-                box.run_python("len(open('/in/data/0', 'rb').read())").check()
-                starts.append(time.perf_counter() - began)
-        report(f"first result, {INPUTS} warm inputs", starts[1:])
-
+    starts = []
+    for _ in range(STARTS + 1):
+        began = time.perf_counter()
         with s3diode.Sandbox(inputs=folder / "data", outputs=folder / "results") as box:
-            box.run_python("n = 0")
-            report("run_python", [timed(lambda: box.run_python("n += 1; n")) for _ in range(CALLS)])
-            report("run_shell", [timed(lambda: box.run_shell(":")) for _ in range(CALLS)])
-            box.run_shell("cd /out; seq 100 | xargs touch; sleep 0.1")
-            report(
-                "run_python, 100 files in /out", [timed(lambda: box.run_python("n")) for _ in range(CALLS)]
-            )
+            box.run_python("len(open('/in/data/part-00000', 'rb').read())").check()
+            starts.append(time.perf_counter() - began)
+    report(f"first result, {INPUTS} warm inputs", starts[1:])
+
+    with s3diode.Sandbox(inputs=folder / "data", outputs=folder / "results") as box:
+        box.run_python("n = 0")
+        report("run_python", [timed(lambda: box.run_python("n += 1; n")) for _ in range(CALLS)])
+        report("run_shell", [timed(lambda: box.run_shell(":")) for _ in range(CALLS)])
+        box.run_shell("cd /out; seq 100 | xargs touch; sleep 0.1")
+        report("run_python, 100 files in /out", [timed(lambda: box.run_python("n")) for _ in range(CALLS)])
 
 
 def timed(call: Callable[[], s3diode.Result]) -> float:

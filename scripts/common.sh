@@ -55,6 +55,16 @@ need_venv() {
     completed "$1" "$(cat "$2")"
 }
 
+# need_conda FOLDER PACKAGE...: false if there is no conda client.
+need_conda() {
+    local client
+    fresh "$1" "${*:2}" && return
+    client=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+    say "Installing ${*:2} from conda-forge"
+    "$client" create --yes --quiet --prefix "$1" --override-channels --channel conda-forge "${@:2}" || exit
+    completed "$1" "${*:2}"
+}
+
 # need_npm_packages FOLDER FOLDER_WITH_A_LOCK
 need_npm_packages() {
     has npm || install_package npm

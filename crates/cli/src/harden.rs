@@ -76,7 +76,12 @@ pub fn harden(arguments: Harden) -> Result<u8> {
         .transpose()?
         .unwrap_or_default()
     {
-        specs.push((spec, Some(objects.into_iter().map(|one| (one.name, one.version_id)).collect())));
+        let mut versions = Vec::new();
+        objects.try_for_each(|one| {
+            versions.push((one.name.into_owned(), one.version_id));
+            Ok(())
+        })?;
+        specs.push((spec, Some(versions.into_iter().collect())));
     }
     for spec in config.inputs {
         match specs.iter_mut().find(|(locked, _)| locked.place.location == spec.place.location) {

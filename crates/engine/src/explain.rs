@@ -4,6 +4,7 @@ use s3diode_rules::{Capacity, Rule};
 use s3diode_types::{RUN_PLACEHOLDER, Result, RunId};
 use serde::Serialize;
 
+use crate::lock::Objects;
 use crate::plan::Plan;
 use crate::{Config, Engine, Lock, guarded};
 
@@ -44,6 +45,13 @@ pub struct Writable {
 
 impl Engine {
     pub fn explain(&self, config: &Config, lock: Option<Lock>) -> Result<Explanation> {
+        let plan = Plan::new(config, lock.clone(), &RunId::generate()?, &guarded::on_this_host(&self.home))?;
+        plan.sources.iter().try_for_each(|source| source.for_each_pinned(|_| Ok(())))?;
+        self.outline(config, lock)
+    }
+
+    /// The same without reading a lock's objects.
+    pub(crate) fn outline(&self, config: &Config, lock: Option<Lock>) -> Result<Explanation> {
         let (run, limits) = (RunId::generate()?, config.limits);
         let plan = Plan::new(config, lock, &run, &guarded::on_this_host(&self.home))?;
         let shown = |place: &dyn ToString| place.to_string().replace(run.as_str(), RUN_PLACEHOLDER);
@@ -51,7 +59,7 @@ impl Engine {
             url: from.url.to_string(),
             from: from.location.to_string(),
             include: from.include.clone(),
-            locked_objects: from.pinned.as_ref().map(Vec::len),
+            locked_objects: from.pinned.as_ref().map(Objects::count),
         });
         let outputs = plan.destinations.iter().map(|to| Writable {
             url: shown(&to.url),

@@ -48,7 +48,7 @@ pub use crate::held::Held;
 pub use crate::job::{Job, run_job};
 pub use crate::limits::Limits;
 pub use crate::live::Outcome;
-pub use crate::lock::Lock;
+pub use crate::lock::{Lock, NewLock};
 pub use crate::observer::{Observer, Stage};
 pub use crate::receipt::{Inputs, Output, Reason, Receipt, Record, State, Violation, Warning};
 pub use crate::release::Release;

@@ -13,10 +13,10 @@ use s3diode_upstream::CancellationToken;
 
 use crate::execute::Prepared;
 use crate::files::{self, OutFiles};
-use crate::freeze::{Frozen, Notes};
+use crate::freeze::Frozen;
 use crate::plan::Plan;
 use crate::receipt::{Reason, Receipt, State};
-use crate::{Config, Ending, Engine, Limits, Lock, Observer, Run, guarded};
+use crate::{Config, Ending, Engine, Limits, Observer, Run, guarded};
 
 /// In the folder of a run that can be taken up again.
 pub(crate) const INPUTS_LOCK: &str = "inputs.lock";
@@ -80,17 +80,16 @@ impl Engine {
         let mounts = prepared.mounts.iter().map(|path| path.display().to_string());
         run.receipt.record.mounts = mounts.collect();
 
-        let mut notes = keeps_inputs.then(Notes::new);
-        let Frozen { manifest, summary, pin } = self.freeze(&plan, notes.as_mut(), observer, stop).await?;
+        let lock_path = run.lock.dir().path().join(INPUTS_LOCK);
+        let Frozen { manifest, summary, pin, lock } =
+            self.freeze(&plan, keeps_inputs.then_some(&lock_path), observer, stop).await?;
         let access = prepared.sandbox.input_access();
         hints.extend(
             tree.as_mut().and_then(|tree| files::show_inputs(tree, access, &manifest, &limits, &**observer)),
         );
-        if let Some(notes) = notes {
-            let path = run.lock.dir().path().join(INPUTS_LOCK);
-            let lock = Lock::new(summary.digest.clone().unwrap_or_default(), &plan.sources, notes, &path)?;
-            replace(&path, Durability::Synced, |out| lock.write(out))
-                .context(|| format!("cannot write {}", path.display()))?;
+        if let Some(lock) = lock {
+            replace(&lock_path, Durability::Synced, |out| lock.write(out))
+                .context(|| format!("cannot write {}", lock_path.display()))?;
         }
         for destination in &mut plan.destinations {
             destination.endpoint = self.endpoint_for(destination).await;

@@ -13,7 +13,7 @@ use crate::plan::Destination;
 use crate::receipt::{Output, Reason, Receipt, State};
 use crate::{Engine, Held, Run};
 
-const REQUESTS_AT_ONCE: usize = 32;
+const REQUESTS_AT_ONCE: usize = 128;
 /// Up to this many objects go one after another, so that they also arrive in the order of their names.
 const ONE_BY_ONE_UP_TO: usize = 16;
 

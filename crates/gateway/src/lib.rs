@@ -8,6 +8,7 @@
 mod direct;
 mod incoming;
 mod journal;
+mod line;
 mod list;
 mod multipart;
 mod read;

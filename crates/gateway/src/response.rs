@@ -13,8 +13,11 @@ use s3diode_store::{ExtentReader, Object, Refusal};
 use s3diode_types::Size;
 use s3diode_wire::{Code, S3Error, Target, reply};
 
+use crate::line::{self, Files};
+
 /// How much of an object is in memory at a time, for each request.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+const FIRST_CHUNK_BYTES: usize = 32 << 10;
 
 pub type Response = http::Response<Body>;
 pub(crate) type Outcome<T = Response> = Result<T, Failure>;
@@ -116,16 +119,29 @@ pub(crate) struct Contents {
 pub struct Body {
     ready: Bytes,
     rest: Option<Contents>,
+    /// What the connection sends by itself, in the place of `rest`.
+    handed_over: u64,
 }
 
 impl Body {
     /// Reads the first chunk now, so that an unreadable file is an S3 error and not a cut body.
     pub(crate) fn of(mut contents: Contents) -> io::Result<Self> {
-        Ok(Self { ready: contents.reader.next_chunk(CHUNK_BYTES)?.into(), rest: Some(contents) })
+        Ok(Self {
+            ready: contents.reader.next_chunk(FIRST_CHUNK_BYTES)?.into(),
+            rest: Some(contents),
+            handed_over: 0,
+        })
+    }
+
+    pub(crate) fn hand_over(&mut self, files: &Files) {
+        if let Some(rest) = self.rest.take_if(|rest| rest.reader.left() > 0) {
+            self.handed_over = rest.reader.left();
+            files.queue().push_back(rest);
+        }
     }
 
     fn left(&self) -> u64 {
-        self.ready.len() as u64 + self.rest.as_ref().map_or(0, |rest| rest.reader.left())
+        self.ready.len() as u64 + self.handed_over + self.rest.as_ref().map_or(0, |rest| rest.reader.left())
     }
 }
 
@@ -134,7 +150,11 @@ impl http_body::Body for Body {
     type Error = io::Error;
 
     fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Self { ready, rest } = &mut *self;
+        let Self { ready, rest, handed_over } = &mut *self;
+        if ready.is_empty() && *handed_over > 0 {
+            *ready = line::stand_in(*handed_over);
+            *handed_over -= ready.len() as u64;
+        }
         if let Some(rest) = rest.as_mut().filter(|_| ready.is_empty()) {
             *ready = rest.reader.next_chunk(CHUNK_BYTES)?.into();
         }

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use crate::Gateway;
+use crate::line::{Files, Line};
 use crate::response::{self, CHUNK_BYTES, Response};
 
 /// Connections past the limit are told why, this many at a time. The rest wait in the kernel's queue.
@@ -64,13 +65,18 @@ async fn converse<F: Future<Output = Response>>(
     answer: impl Fn(Request<hyper::body::Incoming>) -> F,
 ) {
     let _ = stream.set_nodelay(true);
+    let files = Files::default();
     let service = service_fn(|request| {
         let response = answer(request);
-        async { Ok::<_, Infallible>(response.await) }
+        async {
+            let mut response = response.await;
+            response.body_mut().hand_over(&files);
+            Ok::<_, Infallible>(response)
+        }
     });
     let mut http = http1::Builder::new();
     // The buffer bounds a request's head too. A client may stop sending and still await its answer.
-    http.max_buf_size(CHUNK_BYTES).half_close(true);
+    http.max_buf_size(CHUNK_BYTES).half_close(true).writev(true);
     // A client that breaks its own connection has nothing more to be told.
-    let _ = http.serve_connection(TokioIo::new(stream), service).await;
+    let _ = http.serve_connection(TokioIo::new(Line { stream, files: files.clone() }), service).await;
 }

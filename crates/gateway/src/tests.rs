@@ -36,8 +36,12 @@ impl Fixture {
     /// Each input holds its own key. `b/out/` goes to a bucket, and `dir` to a folder.
     fn new<S: AsRef<str>>(inputs: impl IntoIterator<Item = S>) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        let cache =
-            Cache::open(&Home { state: dir.path().join("state"), cache: dir.path().join("cache") }).unwrap();
+        let cache = Cache::open(&Home {
+            state: dir.path().join("state"),
+            cache: dir.path().join("cache"),
+            cache_size: None,
+        })
+        .unwrap();
         let (freezing, mut manifest) = (cache.begin_freeze().unwrap(), ManifestBuilder::default());
         for key in inputs {
             let (key, mut incoming) = (key.as_ref(), freezing.incoming().unwrap());

@@ -3,7 +3,7 @@
 use std::env;
 use std::path::PathBuf;
 
-use s3diode_types::{Context, Error, Result, resolve_path};
+use s3diode_types::{Context, Error, Result, Size, resolve_path};
 
 /// The two folders that s3diode owns, as absolute paths without links. They need not exist yet.
 #[derive(Clone, Debug)]
@@ -12,6 +12,7 @@ pub struct Home {
     pub state: PathBuf,
     /// Copies of inputs, which can.
     pub cache: PathBuf,
+    pub cache_size: Option<u64>,
 }
 
 impl Home {
@@ -29,9 +30,14 @@ impl Home {
             })?;
             resolve_path(&path).context(|| format!("cannot use {}", path.display()))
         };
+        let size = variable("S3DIODE_CACHE_SIZE").map(|text| text.to_string_lossy().parse());
         Ok(Self {
             state: folder("state", "XDG_STATE_HOME", ".local/state")?,
             cache: folder("cache", "XDG_CACHE_HOME", ".cache")?,
+            cache_size: size
+                .transpose()
+                .context(|| "cannot use S3DIODE_CACHE_SIZE")?
+                .map(|Size(bytes)| bytes),
         })
     }
 }

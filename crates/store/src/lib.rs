@@ -10,7 +10,7 @@ mod names;
 mod outbox;
 mod runs;
 
-pub use cache::{Cache, Cached, Freed, Freezing, Incoming, Pin, Tree};
+pub use cache::{Cache, Cached, Freed, Freezing, Incoming, Pin, Room, Tree};
 pub use home::Home;
 pub use manifest::{Input, Manifest, ManifestBuilder};
 pub use names::{Name, Named, Names};

@@ -5,9 +5,9 @@
 
 use std::collections::HashMap;
 use std::io::{self, Write};
+use std::sync::OnceLock;
 
 use s3diode_types::{Attributes, Digest, Error, Result, Sha256};
-use serde::Serialize;
 
 use crate::Cached;
 use crate::files::{Document, write_line};
@@ -20,10 +20,11 @@ pub struct Manifest {
     text: String,
     entries: Vec<Entry>,
     attributes: Vec<Attributes>,
+    digest: OnceLock<Digest>,
 }
 
 /// One frozen object.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Input<'a> {
     /// `bucket/key`, as the code sees it.
     pub path: &'a str,
@@ -83,19 +84,17 @@ impl Manifest {
 
     /// Identifies the names and contents, whatever their ETags, times and origin.
     pub fn digest(&self) -> Digest {
-        let mut hash = Sha256::default();
-        for input in self.from("") {
-            hash.update(&(input.path.len() as u64).to_be_bytes());
-            hash.update(input.path.as_bytes());
-            hash.update(&input.sha256.0);
-        }
-        hash.finish()
-    }
-
-    /// JSON Lines: a header, then one line for each object.
-    pub(crate) fn write_to(&self, out: &mut impl Write) -> io::Result<()> {
-        write_line(out, &Document::new(KIND, ()))?;
-        self.from("").try_for_each(|input| write_line(out, &input))
+        *self.digest.get_or_init(|| {
+            let (mut hash, mut bytes) = (Sha256::default(), Vec::new());
+            for input in self.from("") {
+                bytes.clear();
+                [&(input.path.len() as u64).to_be_bytes(), input.path.as_bytes(), &input.sha256.0]
+                    .iter()
+                    .for_each(|part| bytes.extend_from_slice(part));
+                hash.update(&bytes);
+            }
+            hash.finish()
+        })
     }
 
     fn input(&self, entry: &Entry) -> Input<'_> {
@@ -137,12 +136,16 @@ impl ManifestBuilder {
         Ok(self.manifest.len() - 1)
     }
 
+    pub fn count(&self) -> usize {
+        self.manifest.len()
+    }
+
     pub fn listed(&self, index: usize) -> Input<'_> {
         self.manifest.input(&self.manifest.entries[index])
     }
 
     pub fn fill(&mut self, index: usize, cached: Cached) -> Result<()> {
-        let Manifest { text, entries, attributes } = &mut self.manifest;
+        let Manifest { text, entries, attributes, .. } = &mut self.manifest;
         let entry = &mut entries[index];
         let (etag_at, etag_len) = (entry.start + usize::from(entry.path_len), length(&cached.etag)?);
         if etag_len == entry.etag_len {
@@ -154,6 +157,11 @@ impl ManifestBuilder {
             (entry.start, entry.etag_len) = (start, etag_len);
         }
         entry.sha256 = cached.sha256;
+        // Most objects have the attributes of the one before, and comparing is quicker than hashing.
+        if attributes.last() == Some(&cached.attributes) {
+            entry.attributes = u32::try_from(attributes.len() - 1).unwrap_or(UNFILLED);
+            return Ok(());
+        }
         entry.attributes = *self.known_attributes.entry(cached.attributes).or_insert_with_key(|new| {
             attributes.push(new.clone());
             u32::try_from(attributes.len() - 1).unwrap_or(UNFILLED)
@@ -180,6 +188,16 @@ impl ManifestBuilder {
         }
         Ok(manifest)
     }
+}
+
+/// JSON Lines: a header, then what an eviction needs to know of each object.
+pub(crate) fn write_pins<'a>(
+    out: &mut impl Write,
+    mut inputs: impl Iterator<Item = Input<'a>>,
+) -> io::Result<()> {
+    write_line(out, &Document::new(KIND, ()))?;
+    inputs
+        .try_for_each(|Input { size, sha256, .. }| writeln!(out, r#"{{"size":{size},"sha256":"{sha256}"}}"#))
 }
 
 fn length(text: &str) -> Result<u16> {

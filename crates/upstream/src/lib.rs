@@ -117,10 +117,11 @@ pub struct Upload {
     pub overwrite: bool,
 }
 
+// The SDK's futures are boxed, since they nest deeper than the compiler will lay out.
 impl Remote {
     pub async fn list(&self, visitor: &mut impl Visitor) -> Result<()> {
         match &*self.0 {
-            Kind::S3(prefix) => prefix.list(visitor).await,
+            Kind::S3(prefix) => Box::pin(prefix.list(visitor)).await,
             Kind::Folder(folder) => folder.list(visitor),
         }
     }
@@ -142,7 +143,7 @@ impl Remote {
         open: impl Fn() -> Result<W> + Send,
     ) -> Result<(W, Fetched)> {
         match &*self.0 {
-            Kind::S3(prefix) => prefix.fetch(&object, wanted, open).await,
+            Kind::S3(prefix) => Box::pin(prefix.fetch(&object, wanted, open)).await,
             Kind::Folder(folder) => {
                 let object = if wanted == Wanted::Listed { object } else { folder.current(object)? };
                 let (folder, mut sink) = (folder.clone(), open()?);
@@ -153,7 +154,7 @@ impl Remote {
 
     pub async fn compare(&self, name: &str, size: u64, sha256: Digest) -> Result<Existing> {
         match &*self.0 {
-            Kind::S3(prefix) => prefix.compare(name, size, sha256).await,
+            Kind::S3(prefix) => Box::pin(prefix.compare(name, size, sha256)).await,
             Kind::Folder(folder) => {
                 let (folder, name) = (folder.clone(), name.to_owned());
                 blocking(move || folder.compare(&name, size, sha256)).await
@@ -165,7 +166,7 @@ impl Remote {
     pub async fn upload(&self, upload: Upload, cancel: &CancellationToken) -> Result<()> {
         let (name, size, sha256) = (upload.name.clone(), upload.contents.size(), upload.contents.sha256());
         let written = match &*self.0 {
-            Kind::S3(prefix) => prefix.upload(upload, cancel).await?,
+            Kind::S3(prefix) => Box::pin(prefix.upload(upload, cancel)).await?,
             Kind::Folder(folder) => {
                 let (folder, cancel) = (folder.clone(), cancel.clone());
                 blocking(move || folder.upload(upload, &cancel)).await?

@@ -29,12 +29,12 @@ impl Engine {
 
     /// For a conversation that is open, it goes by the kept freeze if an input is no longer there.
     pub fn explain_terms(&self, Terms { config, lock, name, .. }: &Terms) -> Result<Explanation> {
-        self.explain(config, lock.as_ref().map(Lock::without_objects)).or_else(|error| {
+        self.outline(config, lock.clone()).or_else(|error| {
             let run =
                 name.as_ref().and_then(|name| Names::of(&self.home).get(name).ok()?).map(|named| named.run);
             let run = run.filter(|id| self.record(id).is_ok_and(|record| is_open(&record)));
             let kept = run.and_then(|id| Lock::read(&self.runs.get(&id).path().join(INPUTS_LOCK)).ok());
-            kept.and_then(|lock| self.explain(config, Some(lock)).ok()).ok_or(error)
+            kept.and_then(|lock| self.outline(config, Some(lock)).ok()).ok_or(error)
         })
     }
 

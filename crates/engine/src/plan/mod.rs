@@ -15,7 +15,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::filter::Filter;
 use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
-use crate::lock::{Lock, LockedObject};
+use crate::lock::{Lock, Objects};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -36,7 +36,7 @@ pub struct Source {
     pub access: Access,
     pub filter: Filter,
     /// From a lock, in place of a listing.
-    pub pinned: Option<Vec<LockedObject>>,
+    pub pinned: Option<Objects>,
 }
 
 /// An output, with the run's id filled in.

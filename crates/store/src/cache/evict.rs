@@ -12,6 +12,8 @@ use serde::{Deserialize, Serialize};
 use super::{Cache, Cached};
 use crate::files::{self, children};
 
+const BLOCK_BYTES: u64 = 4096;
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Freed {
     pub objects: u64,
@@ -24,20 +26,27 @@ impl Cache {
     ///
     /// It waits for freezes that are under way, and calls `on_wait` first if there are any.
     pub fn evict(&self, keep: u64, on_wait: impl FnOnce()) -> Result<Freed> {
-        let evict = || -> io::Result<Freed> {
-            let lock = File::open(&self.root)?;
-            if is_locked(&lock)? {
-                on_wait();
-                lock.lock()?;
-            }
-            let kept = self.choose(keep)?;
-            self.sweep(&kept)
-        };
-        evict().context(|| self.cannot("clean"))
+        let evicted = File::open(&self.root).and_then(|lock| self.evict_alone(&lock, keep, 0, on_wait));
+        evicted.context(|| self.cannot("clean"))
+    }
+
+    /// It leaves the cache's `lock` exclusive. With an overhead for each object, manifests count too.
+    pub(super) fn evict_alone(
+        &self,
+        lock: &File,
+        keep: u64,
+        overhead: u64,
+        on_wait: impl FnOnce(),
+    ) -> io::Result<Freed> {
+        if is_locked(lock)? {
+            on_wait();
+            lock.lock()?;
+        }
+        self.sweep(&self.choose(keep, overhead)?)
     }
 
     /// Removes the manifests that do not stay, and returns the objects of those that do.
-    fn choose(&self, keep: u64) -> io::Result<HashSet<Digest>> {
+    fn choose(&self, keep: u64, overhead: u64) -> io::Result<HashSet<Digest>> {
         let mut freezes = Vec::new();
         for path in children(&self.root.join("manifests"))? {
             let file = File::open(&path)?;
@@ -49,7 +58,9 @@ impl Cache {
             if pinned || !full {
                 let mut objects = objects_of(&path)?;
                 objects.retain(|sha256, _| !kept.contains(sha256));
-                bytes += objects.values().sum::<u64>();
+                bytes += objects.values().map(|size| size + overhead).sum::<u64>();
+                bytes +=
+                    if overhead > 0 { fs::metadata(&path)?.len().next_multiple_of(BLOCK_BYTES) } else { 0 };
                 full |= bytes > keep;
                 if pinned || !full {
                     kept.extend(objects.into_keys());
@@ -62,7 +73,7 @@ impl Cache {
     }
 
     fn sweep(&self, kept: &HashSet<Digest>) -> io::Result<Freed> {
-        let mut freed = Freed::default();
+        let (mut freed, mut used) = (Freed::default(), 0);
         self.for_each_in_shards("objects", |path| {
             let size = fs::metadata(&path)?.len();
             if path
@@ -70,14 +81,18 @@ impl Cache {
                 .and_then(|name| name.to_str()?.parse().ok())
                 .is_some_and(|name| kept.contains(&name))
             {
-                freed.kept_bytes += size;
+                (freed.kept_bytes, used) =
+                    (freed.kept_bytes + size, used + size.next_multiple_of(BLOCK_BYTES));
                 return Ok(());
             }
             (freed.objects, freed.bytes) = (freed.objects + 1, freed.bytes + size);
             fs::remove_file(path)
         })?;
         self.for_each_in_shards("seen", |path| match serde_json::from_slice::<Cached>(&fs::read(&path)?) {
-            Ok(cached) if kept.contains(&cached.sha256) => Ok(()),
+            Ok(cached) if kept.contains(&cached.sha256) => {
+                used += BLOCK_BYTES;
+                Ok(())
+            }
             _ => fs::remove_file(path),
         })?;
         children(&self.root.join("incoming"))?.into_iter().try_for_each(fs::remove_file)?;
@@ -87,6 +102,11 @@ impl Cache {
                 files::if_present(fs::remove_dir_all(tree))?;
             }
         }
+        for manifest in children(&self.root.join("manifests"))? {
+            used += fs::metadata(manifest).map_or(0, |found| found.len().next_multiple_of(BLOCK_BYTES));
+        }
+        // On a full disk the count stays as it was, which is too high or not known.
+        let _ = self.set_count(used);
         Ok(freed)
     }
 

@@ -5,25 +5,29 @@
 //! seen/ab/HASH       what one version of one upstream object turned out to be
 //! manifests/HASH     a freeze: its age orders eviction, and a shared lock on it pins its objects
 //! trees/RUN          a live run's inputs as files, each a hard link to its object
+//! usage              how much all of this takes, at most
 //! ```
 //!
 //! Nothing here records a read, so no later fetch can show what any code has read.
 
 mod evict;
+mod room;
 mod tree;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::MetadataExt;
+use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use evict::Freed;
+pub use room::Room;
 use s3diode_types::{Attributes, Context, Digest, Error, Result, Sha256, Size};
 use serde::{Deserialize, Serialize};
 pub use tree::Tree;
 
 use crate::files::{self, Temporary};
+use crate::manifest::write_pins;
 use crate::{Home, Manifest};
 
 #[derive(Clone, Debug)]
@@ -34,6 +38,8 @@ pub struct Cache {
     /// A write to the file changes its time, and a power cut changes the stamp. Either way the
     /// object is hashed again before use, so the cache needs no `fsync`.
     stamp: SystemTime,
+    /// If the user has set one.
+    cap: Option<u64>,
 }
 
 /// What fetching an object found out.
@@ -67,7 +73,7 @@ impl Cache {
         // From 1990 on, since code sees it in `/in`, and ZIP cannot store a time before 1980.
         let stamp =
             UNIX_EPOCH + Duration::from_secs(631_152_000 + u64::from(u32::from_be_bytes([a, b, c, d]) >> 2));
-        Ok(Self { root, stamp })
+        Ok(Self { root, stamp, cap: home.cache_size })
     }
 
     pub fn object_path(&self, sha256: Digest) -> PathBuf {
@@ -77,7 +83,7 @@ impl Cache {
     /// Holds off eviction until the result is dropped. It waits for an eviction that is under way.
     pub fn begin_freeze(&self) -> Result<Freezing> {
         let lock = File::open(&self.root).and_then(|file| file.lock_shared().map(|()| file));
-        Ok(Freezing { cache: self.clone(), _lock: lock.context(|| self.cannot("lock"))? })
+        Ok(Freezing { cache: self.clone(), lock: lock.context(|| self.cannot("lock"))? })
     }
 
     /// `None` if that freeze has been evicted.
@@ -91,9 +97,14 @@ impl Cache {
         Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
     }
 
+    fn stamp_seconds(&self) -> u64 {
+        self.stamp.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs()
+    }
+
     fn sharded(&self, folder: &str, name: Digest) -> PathBuf {
-        let name = name.to_string();
-        [&self.root, Path::new(folder), Path::new(&name[..2]), Path::new(&name)].iter().collect()
+        let (mut path, name) = (PathBuf::with_capacity(self.root.as_os_str().len() + 80), name.to_string());
+        path.extend([&self.root, Path::new(folder), Path::new(&name[..2]), Path::new(&name)]);
+        path
     }
 
     fn cannot(&self, verb: &str) -> String {
@@ -105,7 +116,7 @@ impl Cache {
 #[derive(Debug)]
 pub struct Freezing {
     cache: Cache,
-    _lock: File,
+    lock: File,
 }
 
 impl Freezing {
@@ -137,8 +148,7 @@ impl Freezing {
 
     /// Refuses a fetch that the disk cannot hold.
     pub fn check_room(&self, objects: u64, bytes: u64) -> Result<()> {
-        // An object's last block is partly empty, and its note in `seen` takes another.
-        let needed = bytes.saturating_add(objects.saturating_mul(8192));
+        let needed = bytes.saturating_add(objects.saturating_mul(room::BYTES_PER_OBJECT));
         let free = self.cache.free_bytes()?;
         if needed <= free {
             return Ok(());
@@ -152,6 +162,12 @@ impl Freezing {
         let file =
             Temporary::create(&self.cache.root.join("incoming")).context(|| self.cache.cannot("write to"))?;
         Ok(Incoming { file, hash: Sha256::default() })
+    }
+
+    /// A file without a name.
+    pub fn scratch(&self) -> Result<File> {
+        let named = Temporary::create(&self.cache.root.join("incoming"));
+        named.and_then(|named| named.file.try_clone()).context(|| self.cache.cannot("write to"))
     }
 
     pub fn keep(&self, incoming: Incoming) -> Result<Digest> {
@@ -170,16 +186,17 @@ impl Freezing {
     /// Records the manifest as the latest freeze, and pins its objects.
     pub fn pin(&self, manifest: &Manifest) -> Result<Pin> {
         let pin = || -> io::Result<Pin> {
-            let mut hash = BufWriter::new(Sha256::default());
-            manifest.write_to(&mut hash)?;
-            let name = hash.into_inner()?.finish();
+            let name = manifest.digest();
             let path = self.cache.root.join("manifests").join(name.to_string());
-            if !is_whole(&path) {
+            // A file that was finished since the machine started is whole.
+            let end = format!("{{\"stamp\":{:>10}}}\n", self.cache.stamp_seconds());
+            if !ends_with(&path, &end) {
                 // Another freeze may have pinned the file at this path, so it is filled and never replaced.
                 let file = files::private().create(true).truncate(false).open(&path)?;
-                let mut out = BufWriter::with_capacity(64 << 10, file);
-                manifest.write_to(&mut out)?;
-                out.flush()?;
+                let mut out = BufWriter::with_capacity(64 << 10, &file);
+                write_pins(&mut out, manifest.from(""))?;
+                out.write_all(end.as_bytes()).and_then(|()| out.flush())?;
+                self.cache.count(file.metadata()?.len().next_multiple_of(4096), u64::MAX)?;
             }
             let file = File::open(&path)?;
             file.lock_shared()?;
@@ -190,9 +207,11 @@ impl Freezing {
     }
 }
 
-fn is_whole(manifest: &Path) -> bool {
-    let actual = File::open(manifest).and_then(Digest::of_reader);
-    actual.is_ok_and(|actual| manifest.ends_with(actual.to_string()))
+fn ends_with(path: &Path, end: &str) -> bool {
+    let mut found = vec![0; end.len()];
+    let read =
+        |file: File| file.read_exact_at(&mut found, file.metadata()?.len().saturating_sub(end.len() as u64));
+    File::open(path).and_then(read).is_ok() && found == end.as_bytes()
 }
 
 fn in_shard(path: &Path, create: impl Fn() -> io::Result<()>) -> io::Result<()> {
@@ -228,8 +247,12 @@ mod tests {
 
     pub fn cache() -> (tempfile::TempDir, Cache) {
         let dir = tempfile::tempdir().unwrap();
-        let cache =
-            Cache::open(&Home { state: dir.path().join("state"), cache: dir.path().join("cache") }).unwrap();
+        let cache = Cache::open(&Home {
+            state: dir.path().join("state"),
+            cache: dir.path().join("cache"),
+            cache_size: None,
+        })
+        .unwrap();
         (dir, cache)
     }
 

@@ -4,6 +4,7 @@ use std::collections::VecDeque;
 use std::fs::File;
 use std::io::{self, Read};
 use std::ops::Range;
+use std::os::fd::BorrowedFd;
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
 
@@ -52,18 +53,32 @@ impl ExtentReader {
         self.read_exact(&mut chunk)?;
         Ok(chunk)
     }
-}
 
-impl Read for ExtentReader {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+    /// Sends up to `most` bytes without copying them here.
+    pub fn send_to(&mut self, socket: BorrowedFd<'_>, most: usize) -> io::Result<usize> {
+        self.advance(most, |file, mut offset, length| {
+            match rustix::fs::sendfile(socket, file, Some(&mut offset), length)? {
+                0 => Err(io::ErrorKind::UnexpectedEof.into()),
+                sent => Ok(sent),
+            }
+        })
+    }
+
+    fn advance(
+        &mut self,
+        most: usize,
+        take: impl FnOnce(&File, u64, usize) -> io::Result<usize>,
+    ) -> io::Result<usize> {
         let Some(Extent { path, range }) = self.extents.front_mut() else { return Ok(0) };
         let file = match &self.file {
             Some(file) => file,
             None => self.file.insert(File::open(path)?),
         };
-        let length =
-            usize::try_from(range.end - range.start).map_or(buffer.len(), |left| left.min(buffer.len()));
-        file.read_exact_at(&mut buffer[..length], range.start)?;
+        let length = take(
+            file,
+            range.start,
+            usize::try_from(range.end - range.start).map_or(most, |left| left.min(most)),
+        )?;
         range.start += length as u64;
         self.left -= length as u64;
         if range.is_empty() {
@@ -71,5 +86,13 @@ impl Read for ExtentReader {
             self.file = None;
         }
         Ok(length)
+    }
+}
+
+impl Read for ExtentReader {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        self.advance(buffer.len(), |file, offset, length| {
+            file.read_exact_at(&mut buffer[..length], offset).map(|()| length)
+        })
     }
 }

@@ -2,6 +2,8 @@
 
 mod canary;
 mod explain;
+mod fetch;
+mod list;
 mod presign;
 mod read;
 mod settings;

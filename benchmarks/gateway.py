@@ -1,0 +1,96 @@
+"""The gateway under wrk, which runs in the sandbox, beside nginx, MinIO and SeaweedFS under the same wrk."""
+
+import json
+import os
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from benchmarks import BINARY, PEERS, empty, environment, in_turns, measure, random_files, row, servers
+
+SMALL, LARGE, SECONDS = 4 << 10, 64 << 20, 3
+GATEWAY = "http://127.0.0.1:7733"
+# Each Put has a new key, or for a large one the same, and every answer has to be a success.
+SCRIPT = """
+local number, head, body = 0
+function init(arguments)
+    if arguments[1] then
+        body = string.rep("x", tonumber(arguments[1]))
+        head = " HTTP/1.1\\r\\nHost: " .. wrk.host .. ":" .. wrk.port .. "\\r\\nContent-Length: " .. #body .. "\\r\\n\\r\\n" .. body
+        local same = "PUT " .. wrk.path .. head
+        request = function()
+            number = number + 1
+            return #body > 65536 and same or "PUT " .. wrk.path .. "-" .. number .. head
+        end
+    end
+end
+function done(run)
+    local errors = run.errors.connect + run.errors.read + run.errors.write + run.errors.status
+    print(string.format("[%d, %d, %d]", run.requests, run.duration, errors))
+end
+"""
+
+
+def main(folder: Path) -> None:
+    data, script, env = folder / "www/data", folder / "wrk.lua", environment(folder)
+    random_files(data / "list", 1000, 1)
+    (data / "small").write_bytes(os.urandom(SMALL))
+    (data / "large").write_bytes(os.urandom(LARGE))
+    script.write_text(SCRIPT)
+
+    def rate(server: str, path: str, connections: int, put: int | None, scale: float) -> Callable[[], float]:
+        def once() -> float:
+            url = server + path + (f"-{time.time_ns()}" if put else "")
+            command: list[str | Path] = [
+                "wrk",
+                "-t1",
+                f"-c{connections}",
+                f"-d{SECONDS}",
+                "--timeout=60",
+                "-s",
+                script,
+                url,
+            ]
+            if server == GATEWAY:
+                flags = [
+                    f"--in={data}",
+                    f"--out={folder}/out",
+                    f"--mount={script}",
+                    "--hold",
+                    "--max-outbox-objects=9999999",
+                ]
+                command = [BINARY, "run", *flags, "--", *command]
+            empty(folder / "s3diode/state")
+            output = measure(command + ([str(put)] if put else []), env).stdout
+            requests, microseconds, errors = json.loads(output.splitlines()[-1])
+            if errors:
+                raise SystemExit(f"error: {errors} requests to {url} failed")
+            return float(requests * scale * 1e6 / microseconds)
+
+        return once
+
+    def compare(
+        work: str, peers: dict[str, str], target: float, path: str, connections: int, put: int | None = None
+    ) -> None:
+        unit, scale = ("MB/s", LARGE / 1e6) if connections == 1 else ("requests/s", 1)
+        ours, *theirs = in_turns(
+            *(rate(server, path, connections, put, scale) for server in [GATEWAY, *peers.values()])
+        )
+        best, name = max(zip(theirs, peers, strict=True))
+        row(work, unit, ours, name, best, target)
+
+    with servers.nginx(folder, data.parent) as nginx:
+        compare("GET 4 KiB, 16 connections", {"nginx": nginx}, 1, "/data/small", 16)
+        compare("GET 64 MiB", {"nginx": nginx}, 0.9, "/data/large", 1)
+    with servers.minio(folder) as minio:
+        for name in "data", "out":
+            servers.public_bucket(minio, name)
+        measure([PEERS / "s5cmd", "cp", f"{data}/list/", "s3://data/list/"], environment(folder, minio))
+        compare("List 1,000 keys, 16 connections", {"MinIO": minio}, 20, "/data?list-type=2&prefix=list/", 16)
+        compare("PUT 64 MiB", {"MinIO": minio}, 1, "/out/large", 1, LARGE)
+        with servers.seaweedfs(folder) as weed:
+            servers.s3(weed).create_bucket(Bucket="out")
+            servers.s3(weed).put_object(Bucket="out", Key="first", Body=b"x" * SMALL)
+            compare(
+                "PUT 4 KiB, 16 connections", {"MinIO": minio, "SeaweedFS": weed}, 5, "/out/small", 16, SMALL
+            )

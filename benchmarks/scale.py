@@ -1,0 +1,118 @@
+"""Large jobs, each at a tenth of its size and in full."""
+
+import concurrent.futures
+import json
+import shutil
+import time
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from benchmarks import BINARY, PEERS, Measured, empty, environment, measure, random_files, servers
+
+Steps = Iterator[tuple[str, Measured]]
+# One connection, and a Put for each number.
+WRITER = """
+import socket, sys
+line = socket.create_connection(("127.0.0.1", 7733))
+for number in range(int(sys.argv[1])):
+    line.sendall(b"PUT /out/%d/%d HTTP/1.1\\r\\nhost: a\\r\\ncontent-length: 8\\r\\n\\r\\n%08d" % (number // 1000, number, number))
+    assert line.recv(4096).startswith(b"HTTP/1.1 200")
+"""
+
+
+def main(folder: Path) -> None:
+    jobs: list[tuple[Callable[[Path, int], Steps], int]] = [
+        (inputs, 1_000_000),
+        (large, 10 << 30),
+        (outputs, 100_000),
+        (together, 50),
+    ]
+    for job, size in jobs:
+        tenth, full = (list(job(empty(folder / "job"), one)) for one in (size // 10, size))
+        for (_, small), (work, whole) in zip(tenth, full, strict=True):
+            figures = " | ".join(f"{one.seconds:.3g} s, {one.megabytes:.0f} MB" for one in (small, whole))
+            print(f"| {work} | {figures} | {whole.seconds / small.seconds:.1f} |", flush=True)
+
+
+def inputs(folder: Path, count: int) -> Steps:
+    for number in range(count):
+        path = folder / f"data/day={number // 1000:04}/part-{number % 1000:05}.json"
+        if number % 1000 == 0:
+            path.parent.mkdir(parents=True)
+        path.write_text(f'{{"n": {number}}}')
+    env, lock = environment(folder), folder / "lock"
+    empty(folder / "s3diode")
+    yield (
+        f"{count:,} inputs: cold freeze of a folder",
+        measure([BINARY, "freeze", "--in", folder / "data", "--lock", lock], env),
+    )
+    empty(folder / "nothing")
+    # Both sizes go without /in, as the larger does by default.
+    starts = [
+        measure([BINARY, "run", "--lock", lock, "--max-in-files=0", "--", "true"], env) for _ in range(3)
+    ]
+    yield f"{count:,} inputs: `run --lock -- true`", sorted(starts, key=lambda one: one.seconds)[1]
+
+
+def large(folder: Path, size: int) -> Steps:
+    with servers.minio(folder) as minio:
+        env = environment(folder, minio)
+        servers.s3(minio).create_bucket(Bucket="data")
+        with open(folder / "zeros", "wb") as file:
+            file.truncate(size)
+        measure([PEERS / "s5cmd", "cp", folder / "zeros", "s3://data/in/a"], env)
+        # curl is small, so the memory is s3diode's. The object goes through the sandbox in parts of 1 GiB.
+        script = f"""set -e; at=http://127.0.0.1:7733/data; parts=
+            id=$(curl -sf -XPOST "$at/out/a?uploads" | sed 's/.*<UploadId>\\(.*\\)<.UploadId>.*/\\1/')
+            for n in $(seq {size >> 30}); do
+                etag=$(curl -sf -r $(((n - 1) << 30))-$(((n << 30) - 1)) $at/in/a |
+                    curl -sf -T- -w '%header{{etag}}' "$at/out/a?uploadId=$id&partNumber=$n")
+                parts="$parts<Part><PartNumber>$n</PartNumber><ETag>$etag</ETag></Part>"
+            done
+            curl -sf -d "<CompleteMultipartUpload>$parts</CompleteMultipartUpload>" "$at/out/a?uploadId=$id" """
+        done = measure(
+            [BINARY, "run", "--in=s3://data/in/", "--out=s3://data/out/", "--", "bash", "-c", script], env
+        )
+        assert servers.s3(minio).head_object(Bucket="data", Key="out/a")["ContentLength"] == size
+        yield f"One object of {size >> 30} GiB: frozen, copied and released", done
+
+
+def outputs(folder: Path, count: int) -> Steps:
+    with servers.minio(folder) as minio:
+        servers.s3(minio).create_bucket(Bucket="out")
+        flags = ["--out=s3://out/", f"--receipt={folder}/receipt"]
+        done = measure(
+            [BINARY, "run", *flags, "--", "/usr/bin/python3", "-c", WRITER, str(count)],
+            environment(folder, minio),
+        )
+        assert json.loads((folder / "receipt").read_text())["outbox"]["released"] == count
+        yield f"{count:,} outputs: written and released", done
+
+
+def together(folder: Path, count: int) -> Steps:
+    """The cache is cold, and has room for the inputs only twice over."""
+    data, env = (
+        random_files(folder / "data", 200, 256 << 10),
+        environment(folder) | {"S3DIODE_CACHE_SIZE": "110MiB"},
+    )
+    command = [
+        str(BINARY),
+        "run",
+        f"--in={data}",
+        f"--out={folder}/out/{{run}}",
+        "--",
+        "sh",
+        "-c",
+        "cat /in/data/* | md5sum >/out/sum",
+    ]
+    began = time.perf_counter()
+    with concurrent.futures.ThreadPoolExecutor(count) as pool:
+        runs = list(pool.map(lambda _: measure(command, env), range(count)))
+    took, sums = time.perf_counter() - began, [path.read_text() for path in folder.glob("out/*/sum")]
+    assert len(sums) == count and len(set(sums)) == 1
+    assert sum(path.stat().st_blocks * 512 for path in folder.glob("s3diode/cache/**/*")) <= 110 << 20
+    shutil.rmtree(data)
+    yield (
+        f"{count} runs at once on one cache, each reading 50 MiB",
+        Measured(took, max(one.megabytes for one in runs), ""),
+    )

@@ -1,0 +1,141 @@
+//! Finding out which objects an input has, from a listing or from a lock.
+
+use s3diode_store::{Cached, ManifestBuilder};
+use s3diode_types::text::count;
+use s3diode_types::{Error, Location, MAX_KEY_BYTES, Result};
+use s3diode_upstream::{CancellationToken, Listed, Remote, Visitor, interrupted};
+
+use super::{Listing, Work};
+use crate::Observer;
+use crate::lock::LockedObject;
+use crate::plan::Source;
+
+const MAX_NOTICES: u64 = 5;
+/// A manifest takes about 200 bytes of memory for each.
+const MAX_OBJECTS: usize = 20_000_000;
+
+impl<'a> Work<'a> {
+    pub(super) async fn add(
+        &mut self,
+        source: &'a Source,
+        remote: Remote,
+        observer: &dyn Observer,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let start = self.builder.count();
+        let mut listing = Listing { source, remote, root: source.url.path(), indices: start..start };
+        let mut path = listing.root.clone();
+        let take = |object: LockedObject<'_>| {
+            let LockedObject { name, size, sha256, version_id, etag, modified, attributes } = object;
+            path.replace_range(listing.root.len().., &name);
+            let index = self.builder.list(&path, size, modified.as_second(), &etag)?;
+            self.fill(
+                index,
+                Cached {
+                    sha256,
+                    etag: etag.into_owned(),
+                    attributes: attributes.into_iter().collect(),
+                    version_id,
+                },
+            )
+        };
+        match source.pinned {
+            Some(_) => source.for_each_pinned(take)?,
+            None => listing.list(&mut self.builder, observer, stop).await?,
+        }
+        self.listings.push(Listing { indices: start..self.builder.count(), ..listing });
+        Ok(())
+    }
+}
+
+impl Listing<'_> {
+    async fn list(
+        &mut self,
+        builder: &mut ManifestBuilder,
+        observer: &dyn Observer,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let remote = self.remote.clone();
+        let mut seen =
+            Collector { listing: self, builder, observer, stop, files: 0, passed_over: 0, skipped: 0 };
+        stop.run_until_cancelled(remote.list(&mut seen)).await.ok_or_else(interrupted)??;
+        let Collector { files, passed_over, skipped, .. } = seen;
+        let location = &self.source.location;
+        if skipped > MAX_NOTICES {
+            observer.notice(&format!("{} more in {location} are left out", skipped - MAX_NOTICES));
+        }
+        if files > 0 {
+            return Ok(());
+        }
+        Err(match location {
+            _ if passed_over > 0 => {
+                Error::new(format!("--include matches none of its {}", count(passed_over, "object"))).help(
+                    "a glob is matched against the whole name below the input, and only ** crosses a /, as in '**/*.csv'",
+                )
+            }
+            Location::S3(url) if url.key.contains('*') => {
+                Error::new("a place is not a glob").help("name a prefix, and pick from it with --include")
+            }
+            Location::S3(url) if !url.is_prefix() => Error::new("there is no such object, or no such bucket")
+                .help(format!("for everything below a prefix, end it with a slash: {url}/")),
+            Location::S3(_) => Error::new("it holds no objects").help("check the prefix, letter case included"),
+            Location::Folder(_) => Error::new("it holds no regular files").help("check the path"),
+        })
+    }
+}
+
+struct Collector<'a, 'b> {
+    listing: &'a mut Listing<'b>,
+    builder: &'a mut ManifestBuilder,
+    observer: &'a dyn Observer,
+    stop: &'a CancellationToken,
+    /// Objects that are not directory markers.
+    files: u64,
+    /// By `--include`.
+    passed_over: u64,
+    skipped: u64,
+}
+
+impl Visitor for Collector<'_, '_> {
+    fn leaves_out(&self, name: &str) -> bool {
+        self.listing.source.filter.leaves_out(name)
+    }
+
+    fn object(&mut self, object: Listed) -> Result<()> {
+        let Listing { source, root, indices, .. } = &mut *self.listing;
+        let path = [root, object.name.as_str()].concat();
+        let is_marker = path.ends_with('/') && object.size == 0;
+        if self.stop.is_cancelled() {
+            return Err(interrupted());
+        } else if !source.filter.includes(&object.name) || (is_marker && source.filter.has_globs()) {
+            self.passed_over += u64::from(!is_marker);
+            return Ok(());
+        } else if source.url.key.len() + object.name.len() > MAX_KEY_BYTES {
+            return Err(Error::new(format!(
+                "the key of {} would be over {MAX_KEY_BYTES} bytes",
+                object.name
+            ))
+            .help("shorten it, leave it out with --include, or give the input a shorter URL"));
+        } else if indices.end == MAX_OBJECTS {
+            return Err(Error::new(format!("the inputs hold more than {MAX_OBJECTS} objects"))
+                .help("narrow them with a longer prefix or --include"));
+        }
+        // A marker for the prefix itself would have no key under an alias such as `s3://name/`.
+        if !(object.name.is_empty() && source.url.key.is_empty()) {
+            indices.end = self.builder.list(&path, object.size, object.modified, &object.version)? + 1;
+            self.files += u64::from(!is_marker);
+            self.observer.advance(1, 0);
+        }
+        Ok(())
+    }
+
+    fn skipped(&mut self, name: &str, why: &'static str) {
+        let Source { location, filter, .. } = self.listing.source;
+        if filter.includes(name) {
+            self.skipped += 1;
+            if self.skipped <= MAX_NOTICES {
+                self.observer.notice(&format!("{} is left out: {why}", location.describe(name)));
+            }
+        }
+    }
+}
