@@ -89,8 +89,8 @@ def main(folder: Path) -> None:
         compare("List 1,000 keys, 16 connections", {"MinIO": minio}, 20, "/data?list-type=2&prefix=list/", 16)
         compare("PUT 64 MiB", {"MinIO": minio}, 1, "/out/large", 1, LARGE)
         with servers.seaweedfs(folder) as weed:
-            servers.s3(weed).create_bucket(Bucket="out")
-            servers.s3(weed).put_object(Bucket="out", Key="first", Body=b"x" * SMALL)
+            for path in "out", "out/first":
+                measure(["curl", "--fail", "--retry", "5", "--retry-all-errors", "-XPUT", f"{weed}/{path}"])
             compare(
                 "PUT 4 KiB, 16 connections", {"MinIO": minio, "SeaweedFS": weed}, 5, "/out/small", 16, SMALL
             )

@@ -15,6 +15,7 @@ mod read;
 mod response;
 mod scope;
 mod server;
+mod small;
 mod write;
 
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -33,6 +34,7 @@ use crate::multipart::Uploads;
 pub use crate::response::{Body, Response};
 use crate::response::{Failure, Outcome};
 pub use crate::scope::{Scope, Writable, unsafe_name};
+use crate::small::SmallInputs;
 
 /// The one region that every bucket of a run claims to be in.
 pub const REGION: &str = "us-east-1";
@@ -48,6 +50,7 @@ pub struct Gateway {
     scope: Scope,
     manifest: Manifest,
     cache: Cache,
+    small: SmallInputs,
     outbox: Outbox,
     uploads: Uploads,
     journal: Journal,
@@ -59,7 +62,17 @@ impl Gateway {
     pub fn new(scope: Scope, manifest: Manifest, cache: Cache, outbox: Outbox) -> Self {
         let (uploads, journal, documents) =
             (Uploads::default(), Journal::default(), Semaphore::new(DOCUMENTS_AT_ONCE));
-        Self { scope, manifest, cache, outbox, uploads, journal, documents, started: now() }
+        Self {
+            scope,
+            manifest,
+            cache,
+            small: SmallInputs::default(),
+            outbox,
+            uploads,
+            journal,
+            documents,
+            started: now(),
+        }
     }
 
     /// For a run that is taken up again.

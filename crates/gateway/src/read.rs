@@ -3,13 +3,14 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use http::StatusCode;
+use http::{HeaderValue, StatusCode, header};
 use s3diode_store::{Extent, ExtentReader, Input, Object};
 use s3diode_wire::reply::{Summary, http_date};
 use s3diode_wire::{Code, Get, Target};
 
 use crate::Gateway;
 use crate::response::{self, Body, Contents, Outcome, quoted};
+use crate::small::MAX_SMALL_BYTES;
 
 /// An object that the code can read.
 #[derive(Debug)]
@@ -97,8 +98,10 @@ impl Gateway {
         }
 
         let status = if partial.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
-        let defaults = [("accept-ranges", "bytes"), ("content-type", "binary/octet-stream")];
-        let mut response = response::with(response::empty(status), defaults);
+        let defaults = [(header::ACCEPT_RANGES, "bytes"), (header::CONTENT_TYPE, "binary/octet-stream")];
+        let mut response = response::empty(status);
+        response.headers_mut().reserve(8);
+        response.headers_mut().extend(defaults.map(|(name, value)| (name, HeaderValue::from_static(value))));
         let checksum = match &found {
             Found::Written(object) if get.wants_checksum && partial.is_none() => object.checksum.as_slice(),
             _ => &[],
@@ -106,7 +109,15 @@ impl Gateway {
         let described = found.attributes().iter().chain(&get.overrides).chain(checksum);
         response = response::with(response, described.map(|(name, value)| (name, value)));
         if with_body {
-            *response.body_mut() = Body::of(self.contents(&found, range))?;
+            *response.body_mut() = match &found {
+                Found::Input(input) if size <= MAX_SMALL_BYTES => {
+                    let whole = self
+                        .small
+                        .get(input, || self.contents(&found, 0..size).reader.next_chunk(usize::MAX))?;
+                    whole.slice(range.start as usize..range.end as usize).into()
+                }
+                _ => Body::of(self.contents(&found, range))?,
+            };
         }
         Ok(response::with(response, headers))
     }

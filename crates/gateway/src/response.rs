@@ -77,7 +77,7 @@ pub(crate) fn empty(status: StatusCode) -> Response {
 }
 
 pub(crate) fn xml(document: String) -> Response {
-    let mut response = Response::new(Body { ready: document.into(), ..Body::default() });
+    let mut response = Response::new(Bytes::from(document).into());
     response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/xml"));
     response
 }
@@ -121,6 +121,12 @@ pub struct Body {
     rest: Option<Contents>,
     /// What the connection sends by itself, in the place of `rest`.
     handed_over: u64,
+}
+
+impl From<Bytes> for Body {
+    fn from(ready: Bytes) -> Self {
+        Self { ready, ..Self::default() }
+    }
 }
 
 impl Body {
