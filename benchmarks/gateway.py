@@ -16,7 +16,8 @@ local number, head, body = 0
 function init(arguments)
     if arguments[1] then
         body = string.rep("x", tonumber(arguments[1]))
-        head = " HTTP/1.1\\r\\nHost: " .. wrk.host .. ":" .. wrk.port .. "\\r\\nContent-Length: " .. #body .. "\\r\\n\\r\\n" .. body
+        head = " HTTP/1.1\\r\\nHost: " .. wrk.host .. ":" .. wrk.port
+        head = head .. "\\r\\nContent-Length: " .. #body .. "\\r\\n\\r\\n" .. body
         local same = "PUT " .. wrk.path .. head
         request = function()
             number = number + 1

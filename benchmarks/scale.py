@@ -15,7 +15,8 @@ WRITER = """
 import socket, sys
 line = socket.create_connection(("127.0.0.1", 7733))
 for number in range(int(sys.argv[1])):
-    line.sendall(b"PUT /out/%d/%d HTTP/1.1\\r\\nhost: a\\r\\ncontent-length: 8\\r\\n\\r\\n%08d" % (number // 1000, number, number))
+    head = b"PUT /out/%d/%d HTTP/1.1\\r\\n" % (number // 1000, number)
+    line.sendall(head + b"host: a\\r\\ncontent-length: 8\\r\\n\\r\\n%08d" % number)
     assert line.recv(4096).startswith(b"HTTP/1.1 200")
 """
 
@@ -69,7 +70,8 @@ def large(folder: Path, size: int) -> Steps:
                     curl -sf -T- -w '%header{{etag}}' "$at/out/a?uploadId=$id&partNumber=$n")
                 parts="$parts<Part><PartNumber>$n</PartNumber><ETag>$etag</ETag></Part>"
             done
-            curl -sf -d "<CompleteMultipartUpload>$parts</CompleteMultipartUpload>" "$at/out/a?uploadId=$id" """
+            parts="<CompleteMultipartUpload>$parts</CompleteMultipartUpload>"
+            curl -sf -d "$parts" "$at/out/a?uploadId=$id" """
         done = measure(
             [BINARY, "run", "--in=s3://data/in/", "--out=s3://data/out/", "--", "bash", "-c", script], env
         )

@@ -100,7 +100,8 @@ def nginx(folder: Path, root: Path) -> contextlib.AbstractContextManager[str]:
         f"{kind}_temp_path {folder}/{kind};" for kind in ("client_body", "proxy", "fastcgi", "uwsgi", "scgi")
     )
     (folder / "nginx.conf").write_text(f"""
-        daemon off; user {getpass.getuser()}; worker_processes auto; pid {folder}/nginx.pid; error_log stderr; events {{}}
+        daemon off; user {getpass.getuser()}; worker_processes auto;
+        pid {folder}/nginx.pid; error_log stderr; events {{}}
         http {{
             access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000000; {paths}
             server {{ listen 127.0.0.1:{port}; root {root}; }}

@@ -1,4 +1,4 @@
-"""Whole runs: one that does nothing beside bare bubblewrap, and an analysis beside the same on MinIO itself."""
+"""Whole runs: one that does nothing beside bare bubblewrap, and an analysis beside the same on MinIO."""
 
 import sys
 import time
@@ -6,7 +6,8 @@ from pathlib import Path
 
 from benchmarks import BINARY, ROOT, environment, in_turns, measure, random_files, row, servers
 
-BUBBLEWRAP = "bwrap --unshare-all --die-with-parent --new-session --ro-bind / / --proc /proc --dev /dev --tmpfs /tmp true".split()
+MOUNTS = "--ro-bind / / --proc /proc --dev /dev --tmpfs /tmp"
+BUBBLEWRAP = f"bwrap --unshare-all --die-with-parent --new-session {MOUNTS} true".split()
 ANALYSIS = ROOT / "benchmarks/analysis.py"
 
 

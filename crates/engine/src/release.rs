@@ -210,7 +210,9 @@ impl Transfer<'_> {
     async fn compare(&self, arrived: &mut impl FnMut(usize) -> Result<()>) -> Result<Vec<&Item>> {
         let items = &self.approved.items;
         let _during = During::new(&**self.observer, Stage::Comparing, items.len() as u64, 0);
+        let free = self.stop.run_until_cancelled(self.free_destinations()).await.ok_or_else(interrupted)?;
         let look = async |item: &Item| match &self.targets[item.destination] {
+            _ if free[item.destination] => Ok(Existing::Absent),
             // Comparing would cost a download, to save an upload at best.
             (_, to) if to.overwrite && !to.is_folder() => Ok(Existing::Unknown),
             (remote, _) => remote.compare(&item.name, item.output.bytes, item.output.sha256).await,
@@ -231,6 +233,19 @@ impl Transfer<'_> {
             self.observer.advance(1, 0);
         }
         Ok(pending)
+    }
+
+    /// One listing saves a request for each of many objects, where they go to a new prefix.
+    async fn free_destinations(&self) -> Vec<bool> {
+        let mut names = vec![Vec::new(); self.targets.len()];
+        for item in &self.approved.items {
+            names[item.destination].push(item.name.as_str());
+        }
+        let mut free = Vec::new();
+        for ((remote, to), names) in self.targets.iter().zip(names) {
+            free.push(names.len() > ONE_BY_ONE_UP_TO && !to.overwrite && remote.is_free_of(&names).await);
+        }
+        free
     }
 
     /// After a failure no upload starts, and those under way are awaited so that the receipt is true.

@@ -162,6 +162,18 @@ impl Remote {
         }
     }
 
+    /// True if one request shows that all of these names are free. Otherwise each has to be compared.
+    pub async fn is_free_of(&self, names: &[&str]) -> bool {
+        let (Kind::S3(prefix), Some(mut folder)) = (&*self.0, names.first().copied()) else { return false };
+        loop {
+            folder = &folder[..folder.rfind('/').map_or(0, |at| at + 1)];
+            if names.iter().all(|name| name.starts_with(folder)) {
+                return Box::pin(prefix.has_nothing_below(folder)).await;
+            }
+            folder = &folder[..folder.len() - 1];
+        }
+    }
+
     /// Succeeds once the destination holds these contents, also if it did already.
     pub async fn upload(&self, upload: Upload, cancel: &CancellationToken) -> Result<()> {
         let (name, size, sha256) = (upload.name.clone(), upload.contents.size(), upload.contents.sha256());

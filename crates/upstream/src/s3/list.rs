@@ -76,6 +76,15 @@ impl Prefix {
         }
     }
 
+    /// Whether a listing proves that no name starts with this. Any failure proves nothing.
+    pub async fn has_nothing_below(&self, folder: &str) -> bool {
+        let page = self.send(|client| {
+            let request = client.list_objects_v2().bucket(self.bucket()).prefix(self.key(folder));
+            request.encoding_type(EncodingType::Url).max_keys(1).send()
+        });
+        page.await.is_ok_and(|page| page.is_truncated == Some(false) && page.contents().is_empty())
+    }
+
     async fn page(&self, span: &Span) -> Result<Page> {
         let after = span.after.as_ref().filter(|_| span.token.is_none()).map(|name| self.key(name));
         let page = self.send(|client| {
