@@ -84,14 +84,10 @@ def seaweedfs(folder: Path) -> contextlib.AbstractContextManager[str]:
         "-s3.port.iceberg=0",
     ]
     flags += ["-master.volumeSizeLimitMB=1024", *(f"-{name}={port}" for name, port in ports.items())]
-    # Without keys it takes unsigned requests.
-    return serving(
-        [PEERS / "weed", "server", *flags],
-        ports["s3.port"],
-        folder,
-        AWS_ACCESS_KEY_ID="",
-        AWS_SECRET_ACCESS_KEY="",
-    )
+    anyone = {"name": "anonymous", "actions": ["Admin", "Read", "Write", "List"]}
+    (folder / "weed.json").write_text(json.dumps({"identities": [anyone]}))
+    flags.append(f"-s3.config={folder}/weed.json")
+    return serving([PEERS / "weed", "server", *flags], ports["s3.port"], folder)
 
 
 def nginx(folder: Path, root: Path) -> contextlib.AbstractContextManager[str]:
