@@ -31,9 +31,9 @@ Command = Sequence[str | Path]
 @dataclass
 class Measured:
     seconds: float
-    #: The most that the process itself, or any one that it waited for, had in memory.
-    megabytes: float
     stdout: str
+    #: The most that the process itself, or any one that it waited for, had in memory.
+    megabytes: float | None = None
 
 
 def environment(folder: Path, endpoint: str | None = None) -> dict[str, str]:
@@ -50,15 +50,22 @@ def measure(command: Command, env: dict[str, str] | None = None, status: int = 0
         process = subprocess.Popen(
             command, env=env or ENVIRONMENT, stdin=subprocess.DEVNULL, stdout=stdout, stderr=stderr
         )
-        _, raw, usage = os.wait4(process.pid, 0)
-        took, process.returncode = time.perf_counter() - began, os.waitstatus_to_exitcode(raw)
+        process.wait()
+        took = time.perf_counter() - began
         stdout.seek(0)
         stderr.seek(0)
         if process.returncode != status:
             raise SystemExit(
                 f"error: {command[0]} exited with {process.returncode}\n{stderr.read(4000).decode()}"
             )
-        return Measured(took, usage.ru_maxrss * 1024 / 1e6, stdout.read().decode())
+        return Measured(took, stdout.read().decode())
+
+
+def weigh(command: Command, env: dict[str, str]) -> Measured:
+    """Through GNU time, since a child of this process would inherit its peak."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        done = measure(["/usr/bin/time", "--format=%M", f"--output={peak.name}", *command], env)
+        return Measured(done.seconds, done.stdout, int(peak.read()) * 1024 / 1e6)
 
 
 def in_turns(*contenders: Callable[[], float], rounds: int = 3) -> list[float]:

@@ -10,11 +10,19 @@ from benchmarks import BINARY, PEERS, empty, environment, in_turns, measure, ran
 
 SMALL, LARGE, SECONDS = 4 << 10, 64 << 20, 3
 GATEWAY = "http://127.0.0.1:7733"
+# A path that ends in - stands for 1,000 keys.
 # Each Put has a new key, or for a large one the same, and every answer has to be a success.
 SCRIPT = """
 local number, head, body = 0
 function init(arguments)
-    if arguments[1] then
+    if wrk.path:sub(-1) == "-" then
+        local all = {}
+        for key = 0, 999 do all[key] = wrk.format(nil, string.format("%s%05d", wrk.path, key)) end
+        request = function()
+            number = number + 1
+            return all[number % 1000]
+        end
+    elseif arguments[1] then
         body = string.rep("x", tonumber(arguments[1]))
         head = " HTTP/1.1\\r\\nHost: " .. wrk.host .. ":" .. wrk.port
         head = head .. "\\r\\nContent-Length: " .. #body .. "\\r\\n\\r\\n" .. body
@@ -34,7 +42,7 @@ end
 
 def main(folder: Path) -> None:
     data, script, env = folder / "www/data", folder / "wrk.lua", environment(folder)
-    random_files(data / "list", 1000, 1)
+    random_files(data / "list", 1000, SMALL)
     (data / "small").write_bytes(os.urandom(SMALL))
     (data / "large").write_bytes(os.urandom(LARGE))
     script.write_text(SCRIPT)
@@ -82,6 +90,7 @@ def main(folder: Path) -> None:
 
     with servers.nginx(folder, data.parent) as nginx:
         compare("GET 4 KiB, 16 connections", {"nginx": nginx}, 1, "/data/small", 16)
+        compare("GET 4 KiB, 1,000 keys in turn", {"nginx": nginx}, 1, "/data/list/part-", 16)
         compare("GET 64 MiB", {"nginx": nginx}, 0.9, "/data/large", 1)
     with servers.minio(folder) as minio:
         for name in "data", "out":

@@ -7,7 +7,7 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import BINARY, PEERS, Measured, empty, environment, measure, random_files, servers
+from benchmarks import BINARY, PEERS, Measured, empty, environment, measure, random_files, row, servers, weigh
 
 Steps = Iterator[tuple[str, Measured]]
 # One connection, and a Put for each number.
@@ -45,13 +45,11 @@ def inputs(folder: Path, count: int) -> Steps:
     empty(folder / "s3diode")
     yield (
         f"{count:,} inputs: cold freeze of a folder",
-        measure([BINARY, "freeze", "--in", folder / "data", "--lock", lock], env),
+        weigh([BINARY, "freeze", "--in", folder / "data", "--lock", lock], env),
     )
     empty(folder / "nothing")
     # Both sizes go without /in, as the larger does by default.
-    starts = [
-        measure([BINARY, "run", "--lock", lock, "--max-in-files=0", "--", "true"], env) for _ in range(3)
-    ]
+    starts = [weigh([BINARY, "run", "--lock", lock, "--max-in-files=0", "--", "true"], env) for _ in range(3)]
     yield f"{count:,} inputs: `run --lock -- true`", sorted(starts, key=lambda one: one.seconds)[1]
 
 
@@ -72,7 +70,7 @@ def large(folder: Path, size: int) -> Steps:
             done
             parts="<CompleteMultipartUpload>$parts</CompleteMultipartUpload>"
             curl -sf -d "$parts" "$at/out/a?uploadId=$id" """
-        done = measure(
+        done = weigh(
             [BINARY, "run", "--in=s3://data/in/", "--out=s3://data/out/", "--", "bash", "-c", script], env
         )
         assert servers.s3(minio).head_object(Bucket="data", Key="out/a")["ContentLength"] == size
@@ -83,11 +81,18 @@ def outputs(folder: Path, count: int) -> Steps:
     with servers.minio(folder) as minio:
         servers.s3(minio).create_bucket(Bucket="out")
         flags = ["--out=s3://out/", f"--receipt={folder}/receipt"]
-        done = measure(
+        done = weigh(
             [BINARY, "run", *flags, "--", "/usr/bin/python3", "-c", WRITER, str(count)],
             environment(folder, minio),
         )
         assert json.loads((folder / "receipt").read_text())["outbox"]["released"] == count
+        with servers.far_away(folder, minio, 0.03) as far:
+            env = environment(folder, far) | {"S3DIODE_SORTED_LISTINGS": "1"}
+            ours = measure(
+                [BINARY, "freeze", "--in=s3://out/", "--include=*/7", f"--lock={folder}/lock"], env
+            )
+            theirs = measure([PEERS / "s5cmd", "ls", "s3://out/*/7"], env)
+        row(f"Listing {count:,} keys, 30 ms away", "s", ours.seconds, "s5cmd ls", theirs.seconds, 1)
         yield f"{count:,} outputs: written and released", done
 
 
@@ -109,12 +114,12 @@ def together(folder: Path, count: int) -> Steps:
     ]
     began = time.perf_counter()
     with concurrent.futures.ThreadPoolExecutor(count) as pool:
-        runs = list(pool.map(lambda _: measure(command, env), range(count)))
+        runs = list(pool.map(lambda _: weigh(command, env), range(count)))
     took, sums = time.perf_counter() - began, [path.read_text() for path in folder.glob("out/*/sum")]
     assert len(sums) == count and len(set(sums)) == 1
     assert sum(path.stat().st_blocks * 512 for path in folder.glob("s3diode/cache/**/*")) <= 110 << 20
     shutil.rmtree(data)
     yield (
         f"{count} runs at once on one cache, each reading 50 MiB",
-        Measured(took, max(one.megabytes for one in runs), ""),
+        Measured(took, "", max(one.megabytes or 0 for one in runs)),
     )

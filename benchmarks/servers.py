@@ -99,6 +99,7 @@ def nginx(folder: Path, root: Path) -> contextlib.AbstractContextManager[str]:
         daemon off; user {getpass.getuser()}; worker_processes auto;
         pid {folder}/nginx.pid; error_log stderr; events {{}}
         http {{
+            open_file_cache max=2000;
             access_log off; sendfile on; tcp_nopush on; keepalive_requests 1000000000; {paths}
             server {{ listen 127.0.0.1:{port}; root {root}; }}
         }}""")

@@ -1,9 +1,12 @@
 """The ways in which many objects and large ones move faster, and the cache's cap."""
 
+import fcntl
 import hashlib
 import json
+import os
 import random
 import re
+import signal
 import urllib.parse
 from concurrent.futures import ThreadPoolExecutor
 from xml.sax.saxutils import escape
@@ -39,7 +42,8 @@ def short_pages(keys, honours_start=True):
     return tamper
 
 
-def locked_names(diode):
+def locked_names(diode, is_sorted="1"):
+    diode.env["S3DIODE_SORTED_LISTINGS"] = is_sorted
     diode("freeze", "--in=s3://data/in/", "--lock=lock")
     return ["in/" + name for name in re.findall(r'"name":"(.*?)"', (diode.cwd / "lock").read_text())]
 
@@ -68,7 +72,14 @@ def test_a_listing_that_cannot_be_split_is_whole_all_the_same(diode, proxy):
     assert locked_names(diode) == keys and not is_split(proxy)
 
 
+def test_a_server_that_sorts_by_folder_is_listed_from_end_to_end(diode, proxy):
+    keys = [*(f"in/data/{number:03}" for number in range(100)), "in/data.csv"]
+    proxy.tamper = short_pages(keys)
+    assert locked_names(diode, is_sorted="") == sorted(keys) and not is_split(proxy)
+
+
 def test_a_server_that_ignores_start_after_fails_the_freeze(diode, proxy):
+    diode.env["S3DIODE_SORTED_LISTINGS"] = "1"
     proxy.tamper = short_pages([f"in/{number:03}" for number in range(100)], honours_start=False)
     assert "out of order" in diode("freeze", "--in=s3://data/in/", "--lock=lock", status=None).stderr
     assert not (diode.cwd / "lock").exists()
@@ -162,6 +173,44 @@ def test_inputs_over_the_cap_are_refused_before_any_is_fetched(diode, bucket, pr
     assert all(request.is_listing for request in proxy.take())
     diode.env["S3DIODE_CACHE_SIZE"] = "plenty"
     assert "S3DIODE_CACHE_SIZE" in diode.run(f"--in={bucket}/", status=None).stderr
+
+
+@pytest.mark.parametrize("cap", [{}, {"S3DIODE_CACHE_SIZE": "5MiB"}])
+def test_a_freeze_that_could_never_fit_evicts_nothing(diode, cap):
+    diode.env |= cap
+    diode.run(fill(diode, "kept"))
+    os.truncate(diode.write("huge/a"), 8 << 40)
+    assert "the inputs need" in diode.run("--in=./huge", status=125).stderr
+    assert cached_bytes(diode) > MIB
+
+
+def test_a_lowered_cap_holds_from_the_next_freeze_even_if_that_fetches_nothing(diode):
+    for name in "one", "two", "three":
+        diode.run(fill(diode, name))
+    diode.env["S3DIODE_CACHE_SIZE"] = "2MiB"
+    diode.run("--in=./one")
+    assert cached_bytes(diode) <= 2 * MIB
+
+
+def test_the_same_bytes_from_another_place_take_no_more_room(diode):
+    with diode.paused(fill(diode, "one"), code="pause()") as live:
+        diode.write("two/a", (diode.cwd / "one/a").read_bytes())
+        diode.run("--in=./two")
+        files = [path.stat() for path in (diode.own / "cache").rglob("*")]
+        assert len({file.st_ino for file in files if file.st_size == MIB}) == 1
+        resume(live)
+
+
+def test_a_wait_for_room_can_be_interrupted(diode):
+    diode.env["S3DIODE_CACHE_SIZE"] = "2MiB"
+    diode.run(fill(diode, "one"))
+    freeze = os.open(diode.own / "cache/v1", os.O_RDONLY)
+    fcntl.flock(freeze, fcntl.LOCK_SH)
+    with diode.start("run", fill(diode, "two"), "--", "echo", "ran") as process:
+        assert any("waiting for other freezes" in line for line in process.stderr)
+        process.send_signal(signal.SIGINT)
+        assert process.wait(60) != 0 and process.stdout.read() == ""
+    os.close(freeze)
 
 
 def test_eviction_spares_a_live_run(diode):

@@ -85,8 +85,11 @@ impl Engine {
         if !cache.reserve(work.sizes(&missing))? {
             let _of_conversations = self.pin_conversations()?;
             let found = (0..work.builder.count()).filter(|index| missing.binary_search(index).is_err());
-            let wait =
-                || observer.notice("the cache is full; waiting for other freezes before it is cleaned");
+            let mut notice = Some("waiting for other freezes, to clean the cache");
+            let wait = || {
+                notice.take().into_iter().for_each(|notice| observer.notice(notice));
+                if stop.is_cancelled() { Err(interrupted()) } else { Ok(()) }
+            };
             let room =
                 cache.make_room(found.map(|index| work.builder.listed(index)), work.sizes(&missing), wait)?;
             // Those may have fetched the same objects.

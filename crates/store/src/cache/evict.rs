@@ -26,22 +26,18 @@ impl Cache {
     ///
     /// It waits for freezes that are under way, and calls `on_wait` first if there are any.
     pub fn evict(&self, keep: u64, on_wait: impl FnOnce()) -> Result<Freed> {
-        let evicted = File::open(&self.root).and_then(|lock| self.evict_alone(&lock, keep, 0, on_wait));
-        evicted.context(|| self.cannot("clean"))
+        let evict = |lock: File| {
+            if is_locked(&lock)? {
+                on_wait();
+                lock.lock()?;
+            }
+            self.evict_alone(keep, 0)
+        };
+        File::open(&self.root).and_then(evict).context(|| self.cannot("clean"))
     }
 
-    /// It leaves the cache's `lock` exclusive. With an overhead for each object, manifests count too.
-    pub(super) fn evict_alone(
-        &self,
-        lock: &File,
-        keep: u64,
-        overhead: u64,
-        on_wait: impl FnOnce(),
-    ) -> io::Result<Freed> {
-        if is_locked(lock)? {
-            on_wait();
-            lock.lock()?;
-        }
+    /// The caller holds the cache's lock alone. With an overhead for each object, manifests count too.
+    pub(super) fn evict_alone(&self, keep: u64, overhead: u64) -> io::Result<Freed> {
         self.sweep(&self.choose(keep, overhead)?)
     }
 
@@ -122,7 +118,7 @@ impl Cache {
 }
 
 /// Takes the lock if it is free.
-fn is_locked(file: &File) -> io::Result<bool> {
+pub(super) fn is_locked(file: &File) -> io::Result<bool> {
     match file.try_lock() {
         Ok(()) => Ok(false),
         Err(TryLockError::WouldBlock) => Ok(true),

@@ -174,6 +174,10 @@ impl Freezing {
         let Incoming { file, hash } = incoming;
         let sha256 = hash.finish();
         let path = self.cache.object_path(sha256);
+        // Live runs link to the copy that is there, so replacing it would take room twice.
+        if file.file.metadata().is_ok_and(|new| self.holds(sha256, new.size())) {
+            return Ok(sha256);
+        }
         let kept = file
             .file
             .set_modified(self.cache.stamp)

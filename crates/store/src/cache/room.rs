@@ -6,9 +6,11 @@
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::os::unix::fs::FileExt;
+use std::time::{Duration, Instant};
 
 use s3diode_types::{Context, Error, Result, Size};
 
+use super::evict::is_locked;
 use super::{Cache, Freezing};
 use crate::Input;
 use crate::files::{self, Temporary};
@@ -18,7 +20,10 @@ use crate::manifest::write_pins;
 pub(super) const BYTES_PER_OBJECT: u64 = 8192;
 const COUNT_HEADER: &str = "s3diode usage 1 ";
 
-/// The cache with no other freeze under way.
+/// A cap that the user has not set is not worth a longer wait.
+const PATIENCE: Duration = Duration::from_secs(2);
+
+/// Under a cap that the user has set, the cache with no other freeze under way.
 #[derive(Debug)]
 pub struct Room<'a> {
     freezing: &'a Freezing,
@@ -30,30 +35,48 @@ impl Freezing {
     /// Counts objects of these sizes. It is false, and counts nothing, if they do not fit.
     pub fn reserve(&self, sizes: impl Iterator<Item = u64>) -> Result<bool> {
         match cost(sizes) {
-            0 => Ok(true),
+            0 if self.cache.cap.is_none() => Ok(true),
             more => self.cache.count(more, self.cache.cap()?).context(|| self.cache.cannot("write to")),
         }
     }
 
     /// Waits for the other freezes, and evicts all but the latest ones that leave room for these sizes.
+    ///
+    /// `on_wait` is called again and again until they end, and its error ends the wait.
     pub fn make_room<'a>(
         &self,
         found: impl Iterator<Item = Input<'a>>,
         sizes: impl Iterator<Item = u64>,
-        on_wait: impl FnOnce(),
+        mut on_wait: impl FnMut() -> Result<()>,
     ) -> Result<Room<'_>> {
-        // With some to spare, so that not every freeze has to evict.
-        let keep = (self.cache.cap()? / 10 * 9).saturating_sub(cost(sizes));
-        let evict = || {
-            let pins = Temporary::create(&self.cache.root.join("manifests"))?;
+        let (Self { cache, lock }, more, began) = (self, cost(sizes), Instant::now());
+        // Nothing is evicted for a freeze that an empty cache could not hold.
+        if let Some(most) = cache.cap.filter(|most| more > *most) {
+            return Err(over_the_cap(more, most));
+        }
+        let used = cache.count_file().map(|mut file| cache.known(&mut file)).ok().flatten();
+        if more.saturating_sub(used.map_or_else(|| cache.disk_in_use(), Ok)?) > cache.free_bytes()? {
+            self.check_room(0, more)?;
+        }
+        let pin = || {
+            let pins = Temporary::create(&cache.root.join("manifests"))?;
             pins.file.lock_shared()?;
             let mut out = BufWriter::new(&pins.file);
             write_pins(&mut out, found).and_then(|()| out.flush())?;
             drop(out);
-            self.lock.unlock()?;
-            self.cache.evict_alone(&self.lock, keep, BYTES_PER_OBJECT, on_wait).map(|_| pins)
+            lock.unlock().map(|()| pins)
         };
-        Ok(Room { freezing: self, _found: evict().context(|| self.cache.cannot("clean"))? })
+        let room = Room { freezing: self, _found: pin().context(|| cache.cannot("clean"))? };
+        while is_locked(lock).context(|| cache.cannot("lock"))? {
+            if cache.cap.is_none() && began.elapsed() > PATIENCE {
+                return lock.lock_shared().map(|()| room).context(|| cache.cannot("lock"));
+            }
+            on_wait()?;
+            std::thread::sleep(Duration::from_millis(5));
+        }
+        // With some to spare, so that not every freeze has to evict.
+        let keep = (cache.cap()? / 10 * 9).saturating_sub(more);
+        cache.evict_alone(keep, BYTES_PER_OBJECT).map(|_| room).context(|| cache.cannot("clean"))
     }
 }
 
@@ -65,19 +88,20 @@ impl Room<'_> {
         let count = || {
             let fits = more == 0
                 || cache.count(more, most)?
-                || (cache.evict_alone(lock, 0, 0, || ()).is_ok() && cache.count(more, most)?);
+                || cache.cap.is_none()
+                || (cache.evict_alone(0, 0).is_ok() && cache.count(more, most)?);
             lock.lock_shared().map(|()| fits)
         };
-        if count().context(|| cache.cannot("write to"))? {
-            return Ok(());
-        }
-        Err(Error::new(format!(
-            "the inputs need {} more, and beside those in use the cache's {} cannot hold that",
-            Size(more),
-            Size(most)
-        ))
-        .help("raise S3DIODE_CACHE_SIZE, narrow the inputs with --include, or end other runs"))
+        if count().context(|| cache.cannot("write to"))? { Ok(()) } else { Err(over_the_cap(more, most)) }
     }
+}
+
+fn over_the_cap(more: u64, most: u64) -> Error {
+    let (more, most) = (Size(more), Size(most));
+    Error::new(format!(
+        "the inputs need {more} more, and beside those in use the cache's {most} cannot hold that"
+    ))
+    .help("raise S3DIODE_CACHE_SIZE, narrow the inputs with --include, or end other runs")
 }
 
 impl Cache {
@@ -87,19 +111,26 @@ impl Cache {
         self.cap.map_or_else(of_the_disk, Ok).context(|| self.cannot("measure"))
     }
 
+    fn disk_in_use(&self) -> Result<u64> {
+        let disk = rustix::fs::statvfs(&self.root).context(|| self.cannot("measure"))?;
+        Ok(disk.f_blocks.saturating_sub(disk.f_bfree).saturating_mul(disk.f_frsize))
+    }
+
     /// Adds to the count, unless that is not known or would go over `most`.
     pub(super) fn count(&self, more: u64, most: u64) -> io::Result<bool> {
-        let (mut file, mut text) = (self.count_file()?, String::new());
+        let mut file = self.count_file()?;
+        let total =
+            self.known(&mut file).map(|used| used.saturating_add(more)).filter(|total| *total <= most);
+        total.map_or(Ok(false), |total| self.write_count(&file, total).map(|()| true))
+    }
+
+    /// The disk may have lost the latest count in a power cut.
+    fn known(&self, file: &mut File) -> Option<u64> {
+        let mut text = String::new();
         let _ = file.read_to_string(&mut text);
         let is_new = text.is_empty() && fs::metadata(self.root.join("objects")).is_err();
-        // The disk may have lost the latest count in a power cut.
-        let known =
-            text.strip_prefix(&self.count_header()).and_then(|bytes| bytes.trim().parse::<u64>().ok());
-        let total = known
-            .or(is_new.then_some(0))
-            .map(|used| used.saturating_add(more))
-            .filter(|total| *total <= most);
-        total.map_or(Ok(false), |total| self.write_count(&file, total).map(|()| true))
+        let known = text.strip_prefix(&self.count_header()).and_then(|bytes| bytes.trim().parse().ok());
+        known.or(is_new.then_some(0))
     }
 
     pub(super) fn set_count(&self, bytes: u64) -> io::Result<()> {

@@ -7,6 +7,7 @@ use std::ops::Range;
 use aws_sdk_s3::operation::get_object::GetObjectOutput;
 use bytes::Bytes;
 use s3diode_types::{Attributes, Context, Error, Result};
+use tokio::sync::Semaphore;
 use tokio_util::task::AbortOnDropHandle;
 
 use super::explain::{Needs, unsound};
@@ -18,6 +19,8 @@ const BODY_ATTEMPTS: u32 = 4;
 const RANGE_BYTES: u64 = 8 << 20;
 /// Of one object. They wait in memory for their turn, since a hash takes its bytes in order.
 const RANGES_AT_ONCE: usize = 4;
+/// Of all objects, beyond the one range that each can always have.
+static SPARE_RANGES: Semaphore = Semaphore::const_new(6);
 
 #[derive(Clone)]
 struct Get {
@@ -52,9 +55,14 @@ impl Prefix {
             .map(|start| start..object.size.min(start + RANGE_BYTES));
         let mut coming = VecDeque::new();
         loop {
-            let more = ranges.by_ref().take(RANGES_AT_ONCE - coming.len());
-            coming.extend(more.map(|range| AbortOnDropHandle::new(tokio::spawn(get.clone().range(range)))));
-            let Some(next) = coming.pop_front() else { break };
+            while coming.len() < RANGES_AT_ONCE
+                && let share = if coming.is_empty() { Ok(None) } else { SPARE_RANGES.try_acquire().map(Some) }
+                && let Ok(share) = share
+                && let Some(range) = ranges.next()
+            {
+                coming.push_back((AbortOnDropHandle::new(tokio::spawn(get.clone().range(range))), share));
+            }
+            let Some((next, _share)) = coming.pop_front() else { break };
             next.await.map_err(Error::bug)??.into_iter().try_for_each(|bytes| write(&mut sink, bytes))?;
         }
         let version_id = answer.version_id.take().filter(|id| id != "null");

@@ -64,7 +64,7 @@ impl Prefix {
                 continue;
             }
             (span.token, span.pages) = (next, span.pages + 1);
-            if span.pages >= PAGES_BEFORE_A_SPLIT && !span.is_unsorted {
+            if span.pages >= PAGES_BEFORE_A_SPLIT && !span.is_unsorted && self.lists_in_order() {
                 for point in span.split_points().into_iter().rev() {
                     let until = span.until.replace(point.clone());
                     waiting.push(Span { after: Some(point), until, ..Span::default() });
@@ -74,6 +74,13 @@ impl Prefix {
             }
             waiting.push(span);
         }
+    }
+
+    /// AWS promises it, except for directory buckets. A server that sorts folder by folder can seem to, and
+    /// would then lose keys between spans.
+    fn lists_in_order(&self) -> bool {
+        let is_declared = || std::env::var_os("S3DIODE_SORTED_LISTINGS").is_some_and(|value| value == "1");
+        !self.bucket().ends_with("--x-s3") && (self.settings.endpoint.is_none() || is_declared())
     }
 
     /// Whether a listing proves that no name starts with this. Any failure proves nothing.

@@ -29,8 +29,17 @@ fn patient() -> Builder {
 /// A part in memory, with its share of the memory for uploads.
 struct Piece {
     bytes: Bytes,
-    md5: String,
     _memory: OwnedSemaphorePermit,
+}
+
+impl Piece {
+    /// It is slower than reading, so the next piece does not wait for it.
+    async fn md5(&self) -> Result<String> {
+        let bytes = self.bytes.clone();
+        let is_small = bytes.len() <= 64 << 10;
+        let md5 = move || Ok(BASE64_STANDARD.encode(Md5::of(&bytes)));
+        if is_small { md5() } else { blocking(md5).await }
+    }
 }
 
 impl Prefix {
@@ -67,12 +76,13 @@ impl Prefix {
 
     async fn put(&self, key: &str, contents: Contents, unless_present: Option<String>) -> Result<Written> {
         let (piece, _) = self.next_piece(contents, PART_BYTES).await?;
+        let md5 = piece.md5().await?;
         let put = self.send(|client| {
             let request = client.put_object().bucket(self.bucket()).key(key).content_type(content_type(key));
             request
                 .set_server_side_encryption(self.encryption())
                 .set_ssekms_key_id(self.settings.access.kms_key.clone())
-                .content_md5(&piece.md5)
+                .content_md5(&md5)
                 .set_if_none_match(unless_present.clone())
                 .body(piece.bytes.clone().into())
                 .customize()
@@ -120,11 +130,12 @@ impl Prefix {
     }
 
     async fn put_part(self, key: String, id: String, number: i32, piece: Piece) -> Result<CompletedPart> {
+        let md5 = piece.md5().await?;
         let sent = self.send(|client| {
             let request =
                 client.upload_part().bucket(self.bucket()).key(&key).upload_id(&id).part_number(number);
             request
-                .content_md5(&piece.md5)
+                .content_md5(&md5)
                 .body(piece.bytes.clone().into())
                 .customize()
                 .config_override(patient())
@@ -141,7 +152,7 @@ impl Prefix {
             self.settings.upload_memory.clone().acquire_many_owned(share).await.map_err(Error::bug)?;
         blocking(move || {
             let bytes = Bytes::from(contents.next(most)?);
-            Ok((Piece { md5: BASE64_STANDARD.encode(Md5::of(&bytes)), bytes, _memory: memory }, contents))
+            Ok((Piece { bytes, _memory: memory }, contents))
         })
         .await
     }
