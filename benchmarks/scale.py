@@ -62,7 +62,7 @@ def large(folder: Path, size: int) -> Steps:
         measure([PEERS / "s5cmd", "cp", folder / "zeros", "s3://data/in/a"], env)
         # curl is small, so the memory is s3diode's. The object goes through the sandbox in parts of 1 GiB.
         script = f"""set -e; at=http://127.0.0.1:7733/data; parts=
-            id=$(curl -sf -XPOST "$at/out/a?uploads" | sed 's/.*<UploadId>\\(.*\\)<.UploadId>.*/\\1/')
+            id=$(curl -sf -XPOST "$at/out/a?uploads" | sed -n 's/.*<UploadId>\\(.*\\)<.UploadId>.*/\\1/p')
             for n in $(seq {size >> 30}); do
                 etag=$(curl -sf -r $(((n - 1) << 30))-$(((n << 30) - 1)) $at/in/a |
                     curl -sf -T- -w '%header{{etag}}' "$at/out/a?uploadId=$id&partNumber=$n")
