@@ -121,15 +121,8 @@ fn endpoint(inventory: &mut Inventory, node: &Node) -> Result<()> {
     if ["deleted", "rejected", "failed", "expired"].contains(&state.as_str()) {
         return Ok(());
     }
-    let (id, service) =
-        (node.required_text("VpcEndpointId")?, node.text_of("ServiceName").unwrap_or("a private resource"));
-    let is_gateway = node.text_of("VpcEndpointType").is_none_or(|kind| kind.eq_ignore_ascii_case("gateway"));
-    inventory.network.endpoints.push(Endpoint {
-        id: Some(id.to_owned()),
-        vpc: Some(id_or_unknown(node, "VpcId")),
-        tables: is_gateway.then(|| node.texts("RouteTableIds")),
-        ..Endpoint::new(id, node, service, node.get("PolicyDocument"))?
-    });
+    let id = node.required_text("VpcEndpointId")?;
+    inventory.network.endpoints.push(Endpoint::of_ec2(id, id, node)?);
     Ok(())
 }
 

@@ -82,6 +82,19 @@ impl Endpoint {
         Ok(Self { service: Some("s3".to_owned()), ..endpoint })
     }
 
+    /// The AWS CLI and CloudFormation give it the same fields.
+    pub fn of_ec2(name: &str, id: &str, node: &Node) -> Result<Self> {
+        let service = node.text_of("ServiceName").unwrap_or("a private resource");
+        let is_gateway =
+            node.text_of("VpcEndpointType").is_none_or(|kind| kind.eq_ignore_ascii_case("gateway"));
+        Ok(Self {
+            id: Some(id.to_owned()),
+            vpc: Some(id_or_unknown(node, "VpcId")),
+            tables: is_gateway.then(|| node.texts("RouteTableIds")),
+            ..Self::new(name, node, service, node.get("PolicyDocument"))?
+        })
+    }
+
     /// An endpoint without a policy allows everything.
     pub fn new(name: &str, node: &Node, service: &str, policy: Option<&Node>) -> Result<Self> {
         let service = &hole::unnamed(service);

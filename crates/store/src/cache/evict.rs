@@ -9,10 +9,8 @@ use std::path::{Path, PathBuf};
 use s3diode_types::{Context, Digest, Result};
 use serde::{Deserialize, Serialize};
 
-use super::{Cache, Cached};
+use super::{BLOCK_BYTES, Cache, Cached};
 use crate::files::{self, children};
-
-const BLOCK_BYTES: u64 = 4096;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Freed {

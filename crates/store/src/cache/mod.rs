@@ -30,6 +30,8 @@ use crate::files::{self, Temporary};
 use crate::manifest::write_pins;
 use crate::{Home, Manifest};
 
+const BLOCK_BYTES: u64 = 4096;
+
 #[derive(Clone, Debug)]
 pub struct Cache {
     root: PathBuf,
@@ -93,8 +95,12 @@ impl Cache {
     }
 
     pub fn free_bytes(&self) -> Result<u64> {
+        self.disk_bytes(|disk| disk.f_bavail)
+    }
+
+    fn disk_bytes(&self, blocks: impl FnOnce(&rustix::fs::StatVfs) -> u64) -> Result<u64> {
         let disk = rustix::fs::statvfs(&self.root).context(|| self.cannot("measure"))?;
-        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+        Ok(blocks(&disk).saturating_mul(disk.f_frsize))
     }
 
     fn stamp_seconds(&self) -> u64 {
@@ -200,7 +206,7 @@ impl Freezing {
                 let mut out = BufWriter::with_capacity(64 << 10, &file);
                 write_pins(&mut out, manifest.from(""))?;
                 out.write_all(end.as_bytes()).and_then(|()| out.flush())?;
-                self.cache.count(file.metadata()?.len().next_multiple_of(4096), u64::MAX)?;
+                self.cache.count(file.metadata()?.len().next_multiple_of(BLOCK_BYTES), u64::MAX)?;
             }
             let file = File::open(&path)?;
             file.lock_shared()?;

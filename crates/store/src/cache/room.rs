@@ -11,13 +11,13 @@ use std::time::{Duration, Instant};
 use s3diode_types::{Context, Error, Result, Size};
 
 use super::evict::is_locked;
-use super::{Cache, Freezing};
+use super::{BLOCK_BYTES, Cache, Freezing};
 use crate::Input;
 use crate::files::{self, Temporary};
 use crate::manifest::write_pins;
 
 /// An object's last block is partly empty, and its note in `seen` takes another.
-pub(super) const BYTES_PER_OBJECT: u64 = 8192;
+pub(super) const BYTES_PER_OBJECT: u64 = 2 * BLOCK_BYTES;
 const COUNT_HEADER: &str = "s3diode usage 1 ";
 
 /// A cap that the user has not set is not worth a longer wait.
@@ -106,14 +106,11 @@ fn over_the_cap(more: u64, most: u64) -> Error {
 
 impl Cache {
     fn cap(&self) -> Result<u64> {
-        let of_the_disk =
-            || rustix::fs::statvfs(&self.root).map(|disk| disk.f_blocks.saturating_mul(disk.f_frsize) / 4);
-        self.cap.map_or_else(of_the_disk, Ok).context(|| self.cannot("measure"))
+        self.cap.map_or_else(|| Ok(self.disk_bytes(|disk| disk.f_blocks)? / 4), Ok)
     }
 
     fn disk_in_use(&self) -> Result<u64> {
-        let disk = rustix::fs::statvfs(&self.root).context(|| self.cannot("measure"))?;
-        Ok(disk.f_blocks.saturating_sub(disk.f_bfree).saturating_mul(disk.f_frsize))
+        self.disk_bytes(|disk| disk.f_blocks.saturating_sub(disk.f_bfree))
     }
 
     /// Adds to the count, unless that is not known or would go over `most`.

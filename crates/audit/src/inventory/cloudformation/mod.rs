@@ -149,15 +149,7 @@ fn bucket_policy(inventory: &mut Inventory, Resource { properties, doubt, .. }: 
 }
 
 fn endpoint(inventory: &mut Inventory, Resource { label, id, properties, .. }: &Resource<'_>) -> Result<()> {
-    let service = properties.text_of("ServiceName").unwrap_or("a private resource");
-    let is_gateway =
-        properties.text_of("VpcEndpointType").is_none_or(|kind| kind.eq_ignore_ascii_case("gateway"));
-    inventory.network.endpoints.push(Endpoint {
-        id: Some(id.clone()),
-        vpc: Some(id_or_unknown(properties, "VpcId")),
-        tables: is_gateway.then(|| properties.texts("RouteTableIds")),
-        ..Endpoint::new(label, properties, service, properties.get("PolicyDocument"))?
-    });
+    inventory.network.endpoints.push(Endpoint::of_ec2(label, id, properties)?);
     Ok(())
 }
 
