@@ -34,6 +34,8 @@ class Measured:
     stdout: str
     #: The most that the process itself, or any one that it waited for, had in memory.
     megabytes: float | None = None
+    #: Their seconds on a processor: in their own code, and in the kernel.
+    processor: tuple[float, float] | None = None
 
 
 def environment(folder: Path, endpoint: str | None = None) -> dict[str, str]:
@@ -61,11 +63,12 @@ def measure(command: Command, env: dict[str, str] | None = None, status: int = 0
         return Measured(took, stdout.read().decode())
 
 
-def weigh(command: Command, env: dict[str, str]) -> Measured:
+def weigh(command: Command, env: dict[str, str], status: int = 0) -> Measured:
     """Through GNU time, since a child of this process would inherit its peak."""
     with tempfile.NamedTemporaryFile("r") as peak:
-        done = measure(["/usr/bin/time", "--format=%M", f"--output={peak.name}", *command], env)
-        return Measured(done.seconds, done.stdout, int(peak.read()) * 1024 / 1e6)
+        done = measure(["/usr/bin/time", "--format=%M %U %S", f"--output={peak.name}", *command], env, status)
+        kibibytes, own, kernel = map(float, peak.read().split()[-3:])
+        return Measured(done.seconds, done.stdout, kibibytes * 1024 / 1e6, (own, kernel))
 
 
 def in_turns(*contenders: Callable[[], float], rounds: int = 3) -> list[float]:

@@ -1,8 +1,9 @@
 """Large jobs, each at a tenth of its size and in full."""
 
 import concurrent.futures
+import hashlib
 import json
-import shutil
+import subprocess
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -23,16 +24,22 @@ for number in range(int(sys.argv[1])):
 
 def main(folder: Path) -> None:
     jobs: list[tuple[Callable[[Path, int], Steps], int]] = [
-        (inputs, 1_000_000),
         (large, 10 << 30),
         (outputs, 100_000),
         (together, 50),
+        # Last, since the disk takes minutes to get over it.
+        (inputs, 1_000_000),
     ]
     for job, size in jobs:
         tenth, full = (list(job(empty(folder / "job"), one)) for one in (size // 10, size))
         for (_, small), (work, whole) in zip(tenth, full, strict=True):
-            figures = " | ".join(f"{one.seconds:.3g} s, {one.megabytes:.0f} MB" for one in (small, whole))
+            figures = " | ".join(map(describe, (small, whole)))
             print(f"| {work} | {figures} | {whole.seconds / small.seconds:.1f} |", flush=True)
+
+
+def describe(done: Measured) -> str:
+    times = f" ({done.processor[0]:.3g} s own, {done.processor[1]:.3g} s kernel)" if done.processor else ""
+    return f"{done.seconds:.3g} s{times}, {done.megabytes:.0f} MB"
 
 
 def inputs(folder: Path, count: int) -> Steps:
@@ -97,29 +104,32 @@ def outputs(folder: Path, count: int) -> Steps:
 
 
 def together(folder: Path, count: int) -> Steps:
-    """The cache is cold, and has room for the inputs only twice over."""
-    data, env = (
-        random_files(folder / "data", 200, 256 << 10),
-        environment(folder) | {"S3DIODE_CACHE_SIZE": "110MiB"},
-    )
-    command = [
-        str(BINARY),
-        "run",
-        f"--in={data}",
-        f"--out={folder}/out/{{run}}",
-        "--",
-        "sh",
-        "-c",
-        "cat /in/data/* | md5sum >/out/sum",
-    ]
-    began = time.perf_counter()
+    """Each run has inputs of its own and shared ones. The cache starts full of others, so they have to evict."""
+    cap = (80 + 2 * count) << 20
+    env = environment(folder) | {"S3DIODE_CACHE_SIZE": str(cap)}
+    old = random_files(folder / "old", cap * 9 // 10 >> 20, 1 << 20)
+    measure([BINARY, "freeze", f"--in={old}", f"--lock={folder}/lock"], env)
+    shared = random_files(folder / "shared", 200, 256 << 10)
+    own = [random_files(folder / f"own{number}", 4, 256 << 10) for number in range(count)]
+
+    def run(data: Path) -> Measured:
+        flags = [f"--in={shared}", f"--in={data}", f"--out={folder}/out/{data.name}"]
+        return weigh([BINARY, "run", *flags, "--", "sh", "-c", "cat /in/*/* | md5sum >/out/sum"], env)
+
+    def cached() -> int:
+        du = ["du", "-sB1", str(folder / "s3diode/cache")]
+        return int(subprocess.run(du, capture_output=True).stdout.split()[0])
+
+    began, most = time.perf_counter(), 0
     with concurrent.futures.ThreadPoolExecutor(count) as pool:
-        runs = list(pool.map(lambda _: weigh(command, env), range(count)))
-    took, sums = time.perf_counter() - began, [path.read_text() for path in folder.glob("out/*/sum")]
-    assert len(sums) == count and len(set(sums)) == 1
-    assert sum(path.stat().st_blocks * 512 for path in folder.glob("s3diode/cache/**/*")) <= 110 << 20
-    shutil.rmtree(data)
-    yield (
-        f"{count} runs at once on one cache, each reading 50 MiB",
-        Measured(took, "", max(one.megabytes or 0 for one in runs)),
-    )
+        runs = [pool.submit(run, data) for data in own]
+        while concurrent.futures.wait(runs, 0.1).not_done:
+            most = max(most, cached())
+    took = time.perf_counter() - began
+    for data in own:
+        read = b"".join(path.read_bytes() for one in (data, shared) for path in sorted(one.iterdir()))
+        assert (folder / "out" / data.name / "sum").read_text().startswith(hashlib.md5(read).hexdigest())
+    print(f"{count} runs: the cache took at most {most >> 20} MiB of its {cap >> 20}", flush=True)
+    assert most <= cap
+    memory = max(one.result().megabytes or 0 for one in runs)
+    yield f"{count} runs at once on one cache, each reading 51 MiB", Measured(took, "", memory)

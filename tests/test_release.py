@@ -141,6 +141,25 @@ def test_commit_markers_leave_last(diode, bucket, proxy, count):
     assert (order if count == 3 else sorted(order[:count]))[:count] == data
 
 
+def test_a_large_object_does_not_appear_before_those_ahead_of_it(diode, bucket, proxy):
+    parts_of_b = threading.Semaphore(0)
+
+    def refuse_a_once_b_is_sent(request):
+        if request.method == "PUT" and request.key == "out/b":
+            answer = proxy.forward(request)
+            parts_of_b.release()
+            return answer
+        if request.method == "PUT" and request.key == "out/a":
+            assert parts_of_b.acquire(timeout=60) and parts_of_b.acquire(timeout=60)
+            return error(403, "AccessDenied")
+
+    proxy.tamper = refuse_a_once_b_is_sent
+    diode.run(out(bucket), code="put('results/a'); put('results/b', bytes(9 << 20))", status=123)
+    assert sorted(puts(proxy)) == ["out/a", "out/b", "out/b"]
+    assert bucket.contents() == {}
+    assert "Uploads" not in bucket.s3.list_multipart_uploads(Bucket=bucket.name, Prefix="out/b")
+
+
 def test_a_failed_release_is_held_and_can_be_repeated(diode, bucket, proxy):
     proxy.tamper = lambda request: error(403, "AccessDenied") if request.key == "out/b" else None
     done = diode.run(out(bucket), code=writes(a=b"a", b=b"b", c=b"c", _SUCCESS=b""), status=123)

@@ -93,7 +93,7 @@ fn try_sandbox() -> Result<String> {
 
 impl Engine {
     fn storage(&self) -> Result<String> {
-        self.cache.begin_freeze()?.incoming()?;
+        self.cache.begin_freeze()?.scratch()?;
         let held = self.records()?.0.iter().filter(|record| record.state == State::Held).count();
         let (state, cache) = (self.home.state.display(), self.home.cache.display());
         Ok(format!(

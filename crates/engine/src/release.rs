@@ -14,8 +14,10 @@ use crate::receipt::{Output, Reason, Receipt, State};
 use crate::{Engine, Held, Run};
 
 const REQUESTS_AT_ONCE: usize = 128;
-/// Up to this many objects go one after another, so that they also arrive in the order of their names.
+/// Up to this many objects appear one after another, in the order of their names.
 const ONE_BY_ONE_UP_TO: usize = 16;
+/// Of those, so many may be sending their parts.
+const EARLY_AT_ONCE: usize = 3;
 
 /// What a reviewer can choose about a release. No choice gets past the rules.
 #[derive(Clone, Debug, Default)]
@@ -217,8 +219,8 @@ impl Transfer<'_> {
             (_, to) if to.overwrite && !to.is_folder() => Ok(Existing::Unknown),
             (remote, _) => remote.compare(&item.name, item.output.bytes, item.output.sha256).await,
         };
-        let mut answers =
-            stream::iter(items).map(look).buffered(at_once(items.len())).zip(stream::iter(items));
+        let at_once = if items.len() <= ONE_BY_ONE_UP_TO { 1 } else { REQUESTS_AT_ONCE };
+        let mut answers = stream::iter(items).map(look).buffered(at_once).zip(stream::iter(items));
         let mut pending = Vec::new();
         while let Some((found, item)) =
             self.stop.run_until_cancelled(answers.next()).await.ok_or_else(interrupted)?
@@ -254,13 +256,23 @@ impl Transfer<'_> {
         let _during = During::new(&**self.observer, Stage::Releasing, pending.len() as u64, bytes);
         let (data, markers) = pending.split_at(pending.partition_point(|item| item.phase() == 0));
         let mut outcome = Ok(());
-        for (items, width) in [(data, at_once(data.len())), (markers, 1)] {
-            let uploads = stream::iter(items).map(async |item| (item.index, self.upload_one(item).await));
-            let mut uploads = uploads.buffer_unordered(width);
-            while let Some((index, uploaded)) = uploads.next().await {
+        for (items, is_in_order) in [(data, data.len() <= ONE_BY_ONE_UP_TO), (markers, true)] {
+            let mut next_turn = CancellationToken::new();
+            next_turn.cancel();
+            let uploads = stream::iter(items).map(|item| {
+                let turn = if is_in_order { std::mem::take(&mut next_turn) } else { next_turn.clone() };
+                let next_turn = next_turn.clone();
+                async move { (item.index, self.upload_one(item, turn).await, next_turn) }
+            });
+            let mut uploads =
+                uploads.buffer_unordered(if is_in_order { EARLY_AT_ONCE } else { REQUESTS_AT_ONCE });
+            while let Some((index, uploaded, next_turn)) = uploads.next().await {
                 outcome = outcome.and(uploaded.and_then(|()| arrived(index)));
                 match outcome {
-                    Ok(()) => self.observer.advance(1, 0),
+                    Ok(()) => {
+                        self.observer.advance(1, 0);
+                        next_turn.cancel();
+                    }
                     Err(_) => self.stop.cancel(),
                 }
             }
@@ -268,7 +280,7 @@ impl Transfer<'_> {
         outcome
     }
 
-    async fn upload_one(&self, item: &Item) -> Result<()> {
+    async fn upload_one(&self, item: &Item, turn: CancellationToken) -> Result<()> {
         if self.stop.is_cancelled() {
             return Err(interrupted().within(self.cannot(item)));
         }
@@ -279,16 +291,17 @@ impl Transfer<'_> {
         };
         // This checks the hash on the way, before the last bytes are sent.
         let contents = Contents::new(reader, item.output.bytes, item.output.sha256);
-        let upload =
-            Upload { run: self.run.clone(), name: item.name.to_owned(), contents, overwrite: *overwrite };
+        let upload = Upload {
+            run: self.run.clone(),
+            name: item.name.to_owned(),
+            contents,
+            overwrite: *overwrite,
+            turn,
+        };
         remote.upload(upload, &self.stop).await.context(|| self.cannot(item))
     }
 
     fn cannot(&self, item: &Item) -> String {
         format!("cannot release {}", self.targets[item.destination].1.location.describe(&item.name))
     }
-}
-
-fn at_once(objects: usize) -> usize {
-    if objects <= ONE_BY_ONE_UP_TO { 1 } else { REQUESTS_AT_ONCE }
 }

@@ -3,14 +3,16 @@
 use std::ops::Range;
 use std::sync::Arc;
 
-use http::{HeaderValue, StatusCode, header};
+use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
 use s3diode_store::{Extent, ExtentReader, Input, Object};
 use s3diode_wire::reply::{Summary, http_date};
 use s3diode_wire::{Code, Get, Target};
 
 use crate::Gateway;
-use crate::response::{self, Body, Contents, Outcome, quoted};
+use crate::response::{self, Body, Contents, Outcome, Response, quoted};
 use crate::small::MAX_SMALL_BYTES;
+
+const OWN_HEADERS: [&str; 4] = ["content-length", "content-range", "etag", "last-modified"];
 
 /// An object that the code can read.
 #[derive(Debug)]
@@ -70,10 +72,15 @@ impl Gateway {
     pub(crate) fn get(&self, target: &Target, get: &Get, with_body: bool) -> Outcome {
         let found = self.find(target)?;
         let Summary { size, etag, modified } = found.summary();
-        let mut headers = vec![("etag", quoted(etag)), ("last-modified", http_date(modified))];
+        let mut response = Response::default();
+        let headers = response.headers_mut();
+        headers.reserve(8);
+        set(headers, header::ETAG, quoted(etag));
+        set(headers, header::LAST_MODIFIED, http_date(modified));
         match get.conditions.check(etag, modified) {
             Err(error) if error.code == Code::NotModified => {
-                return Ok(response::with(response::empty(StatusCode::NOT_MODIFIED), headers));
+                *response.status_mut() = StatusCode::NOT_MODIFIED;
+                return Ok(response);
             }
             other => other?,
         }
@@ -86,27 +93,25 @@ impl Gateway {
             };
             let start: u64 = before.iter().sum();
             partial = Some(start..start + length).filter(|range| !range.is_empty() || size > 0);
-            headers.push(("x-amz-mp-parts-count", sizes.len().to_string()));
+            headers.insert("x-amz-mp-parts-count", sizes.len().into());
         }
         let range = partial.clone().unwrap_or(0..size);
-        headers.push(("content-length", (range.end - range.start).to_string()));
+        headers.insert(header::CONTENT_LENGTH, (range.end - range.start).into());
+        headers.insert(header::ACCEPT_RANGES, HeaderValue::from_static("bytes"));
+        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("binary/octet-stream"));
         if partial.is_some() {
-            headers.push((
-                "content-range",
-                format!("bytes {}-{}/{size}", range.start, range.end.saturating_sub(1)),
-            ));
+            let last = range.end.saturating_sub(1);
+            set(headers, header::CONTENT_RANGE, format!("bytes {}-{last}/{size}", range.start));
+            *response.status_mut() = StatusCode::PARTIAL_CONTENT;
         }
-
-        let status = if partial.is_some() { StatusCode::PARTIAL_CONTENT } else { StatusCode::OK };
-        let defaults = [(header::ACCEPT_RANGES, "bytes"), (header::CONTENT_TYPE, "binary/octet-stream")];
-        let mut response = response::empty(status);
-        response.headers_mut().reserve(8);
-        response.headers_mut().extend(defaults.map(|(name, value)| (name, HeaderValue::from_static(value))));
         let checksum = match &found {
             Found::Written(object) if get.wants_checksum && partial.is_none() => object.checksum.as_slice(),
             _ => &[],
         };
         let described = found.attributes().iter().chain(&get.overrides).chain(checksum);
+        // A lock is a file that anyone may have edited, and its attributes may not reframe the response.
+        let described =
+            described.filter(|(name, _)| !OWN_HEADERS.iter().any(|own| name.eq_ignore_ascii_case(own)));
         response = response::with(response, described.map(|(name, value)| (name, value)));
         if with_body {
             *response.body_mut() = match &found {
@@ -119,6 +124,13 @@ impl Gateway {
                 _ => Body::of(self.contents(&found, range))?,
             };
         }
-        Ok(response::with(response, headers))
+        Ok(response)
+    }
+}
+
+/// Leaves out a value that HTTP cannot carry.
+fn set(headers: &mut HeaderMap, name: HeaderName, value: String) {
+    if let Ok(value) = HeaderValue::try_from(value) {
+        headers.insert(name, value);
     }
 }

@@ -44,7 +44,7 @@ impl Fixture {
         .unwrap();
         let (freezing, mut manifest) = (cache.begin_freeze().unwrap(), ManifestBuilder::default());
         for key in inputs {
-            let (key, mut incoming) = (key.as_ref(), freezing.incoming().unwrap());
+            let (key, mut incoming) = (key.as_ref(), freezing.incoming());
             incoming.write_all(key.as_bytes()).unwrap();
             let cached = Cached {
                 version_id: None,

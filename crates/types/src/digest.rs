@@ -20,6 +20,12 @@ impl Digest {
         hash.finish()
     }
 
+    pub fn to_hex(self) -> [u8; 64] {
+        let mut text = [0; 64];
+        text.copy_from_slice(const_hex::Buffer::<32>::new().format(&self.0).as_bytes());
+        text
+    }
+
     pub fn of_reader(reader: impl Read) -> io::Result<Self> {
         let mut hash = Sha256::default();
         io::copy(&mut BufReader::with_capacity(128 << 10, reader), &mut hash)?;
@@ -29,9 +35,7 @@ impl Digest {
 
 impl fmt::Display for Digest {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let mut text = [0; 64];
-        hex::encode_to_slice(self.0, &mut text).map_err(|_| fmt::Error)?;
-        f.write_str(std::str::from_utf8(&text).map_err(|_| fmt::Error)?)
+        f.write_str(const_hex::Buffer::<32>::new().format(&self.0))
     }
 }
 
@@ -45,9 +49,9 @@ impl FromStr for Digest {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let mut bytes = [0; 32];
-        hex::decode_to_slice(text, &mut bytes).map_err(|_| Error::new("a SHA-256 is 64 hex digits"))?;
-        Ok(Self(bytes))
+        // The decoder would also take them after `0x`.
+        let bytes = const_hex::decode_to_array(text).ok().filter(|_| text.len() == 64);
+        bytes.map(Self).ok_or_else(|| Error::new("a SHA-256 is 64 hex digits"))
     }
 }
 

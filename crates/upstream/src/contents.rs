@@ -30,12 +30,15 @@ impl Contents {
         self.left
     }
 
-    /// The next `most` bytes or fewer. The last ones come only if all had the sealed hash, so a
-    /// damaged copy never becomes an object.
-    pub(crate) fn next(&mut self, most: u64) -> Result<Vec<u8>> {
-        let mut piece = vec![0; usize::try_from(most.min(self.left)).map_err(Error::bug)?];
-        self.reader.read_exact(&mut piece).context(|| "cannot read the held copy")?;
-        self.hash.update(&piece);
+    /// Makes `piece` the next `most` bytes or fewer. The last ones come only if all had the sealed hash,
+    /// so a damaged copy never becomes an object.
+    pub(crate) fn next(&mut self, most: u64, mut piece: Vec<u8>) -> Result<Vec<u8>> {
+        piece.resize(usize::try_from(most.min(self.left)).map_err(Error::bug)?, 0);
+        // Each is hashed while it is still in the processor's cache.
+        for chunk in piece.chunks_mut(128 << 10) {
+            self.reader.read_exact(chunk).context(|| "cannot read the held copy")?;
+            self.hash.update(chunk);
+        }
         self.left -= piece.len() as u64;
         if self.left == 0 && self.hash.clone().finish() != self.sha256 {
             return Err(Error::new("the held copy has changed since it was sealed")

@@ -115,6 +115,8 @@ pub struct Upload {
     pub name: String,
     pub contents: Contents,
     pub overwrite: bool,
+    /// The object does not appear before this is cancelled. The parts of a large one may go earlier.
+    pub turn: CancellationToken,
 }
 
 // The SDK's futures are boxed, since they nest deeper than the compiler will lay out.
@@ -180,6 +182,7 @@ impl Remote {
         let written = match &*self.0 {
             Kind::S3(prefix) => Box::pin(prefix.upload(upload, cancel)).await?,
             Kind::Folder(folder) => {
+                cancel.run_until_cancelled(upload.turn.cancelled()).await.ok_or_else(interrupted)?;
                 let (folder, cancel) = (folder.clone(), cancel.clone());
                 blocking(move || folder.upload(upload, &cancel)).await?
             }

@@ -1,6 +1,6 @@
 //! Reading single headers, and the ones that an object keeps.
 
-use http::HeaderMap;
+use http::{HeaderMap, HeaderValue};
 use s3diode_types::Attributes;
 
 use crate::route::invalid;
@@ -19,8 +19,13 @@ const METADATA_PREFIX: &str = "x-amz-meta-";
 const MAX_METADATA_BYTES: usize = 2048;
 const MAX_ATTRIBUTE_BYTES: usize = 8192;
 
+/// The name is in lower case. Among a request's few headers, a scan is quicker than parsing and hashing it.
+pub(crate) fn first<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a HeaderValue> {
+    headers.iter().find(|(found, _)| found.as_str() == name).map(|(_, value)| value)
+}
+
 pub(crate) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, S3Error> {
-    let value = headers.get(name).map(|value| std::str::from_utf8(value.as_bytes()));
+    let value = first(headers, name).map(|value| std::str::from_utf8(value.as_bytes()));
     value.transpose().map_err(|_| invalid(name, "UTF-8"))
 }
 

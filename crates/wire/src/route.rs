@@ -27,7 +27,7 @@ impl Operation {
         let Parts { method, headers, .. } = request;
         let mut query = Query::parse(request.uri.query().unwrap_or_default())?;
         let names = query.names();
-        if let Some(header) = REFUSED_HEADERS.iter().find(|name| headers.contains_key(**name)) {
+        if let Some(header) = REFUSED_HEADERS.iter().find(|name| headers::first(headers, name).is_some()) {
             return Ok(Self::Other(format!("{:.20} with {header}", method.as_str())));
         }
         let operation = match (target.bucket(), target.key()) {

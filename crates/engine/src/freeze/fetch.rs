@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use s3diode_store::{Cached, Freezing};
-use s3diode_types::{Context, Digest, Error, Result};
+use s3diode_types::{Context, Digest, Error, Location, Result};
 use s3diode_upstream::{CancellationToken, Fetched, Listed, Remote, Wanted, changed, interrupted};
 use tokio::task::JoinSet;
 
@@ -11,6 +11,7 @@ use super::Work;
 use crate::observer::{During, Metered, Observer, Stage};
 
 /// Each object counts by its size, within these bounds: 128 small ones are on their way at once, or 8 large.
+/// Every file of a folder takes a thread, so it counts as large.
 const BYTES_AT_ONCE: u64 = 64 << 20;
 const LEAST_WEIGHT: u64 = 512 << 10;
 const MOST_WEIGHT: u64 = 8 << 20;
@@ -44,7 +45,10 @@ impl Work<'_> {
                         .pinned
                         .as_ref()
                         .map(|_| (self.builder.listed(index).sha256, self.version_id(index)));
-                    let weight = object.size.clamp(LEAST_WEIGHT, MOST_WEIGHT);
+                    let weight = match listing.source.location {
+                        Location::S3(_) => object.size.clamp(LEAST_WEIGHT, MOST_WEIGHT),
+                        Location::Folder(_) => MOST_WEIGHT,
+                    };
                     let fetch = Fetch {
                         remote: listing.remote.clone(),
                         object,
@@ -88,7 +92,7 @@ impl Work<'_> {
 
 impl Fetch {
     async fn download(&self, wanted: Wanted<'_>) -> Result<(Digest, Fetched)> {
-        let open = || Ok(Metered { inner: self.cache.incoming()?, observer: self.observer.clone() });
+        let open = || Ok(Metered { inner: self.cache.incoming(), observer: self.observer.clone() });
         let (sink, fetched) = self.remote.fetch(self.object.clone(), wanted, open).await?;
         Ok((self.cache.keep(sink.inner)?, fetched))
     }

@@ -107,21 +107,41 @@ impl Objects {
             Self::InMemory(objects) => return objects.iter().cloned().try_for_each(visit),
             Self::InFile { file, blocks, .. } => (file, blocks),
         };
-        let mut bytes = Vec::new();
-        for block in blocks {
-            bytes.resize(usize::try_from(block.end - block.start).map_err(Error::bug)?, 0);
-            file.read_exact_at(&mut bytes, block.start).map_err(damaged)?;
-            let lines = Vec::from_iter(str::from_utf8(&bytes).map_err(damaged)?.lines());
-            let parse = |line| {
-                serde_json::from_str(str::trim_end(line).trim_end_matches(',')).map_err(|cause| (line, cause))
-            };
-            let objects: Result<Vec<LockedObject<'_>>, _> = lines.into_par_iter().map(parse).collect();
-            let objects =
-                objects.map_err(|(line, cause)| damaged(format_args!("{cause}, of {:.100}", line.trim())))?;
-            objects.into_iter().try_for_each(&mut visit)?;
+        // Each block is parsed on the other cores while the one before it is visited.
+        let (mut even, mut odd) = (Vec::new(), Vec::new());
+        let (mut blocks, mut ready) = (blocks.iter(), Vec::new());
+        while blocks.len() > 0 || !ready.is_empty() {
+            let between = overlap(ready, &mut visit, || parse(file, blocks.next(), &mut even))?;
+            ready = overlap(between, &mut visit, || parse(file, blocks.next(), &mut odd))?;
         }
         Ok(())
     }
+}
+
+type Parsed<'a> = Vec<LockedObject<'a>>;
+
+fn overlap<'a>(
+    ready: Parsed<'_>,
+    visit: impl FnMut(LockedObject<'_>) -> Result<()>,
+    parse: impl FnOnce() -> Result<Parsed<'a>> + Send,
+) -> Result<Parsed<'a>> {
+    let mut next = Ok(Vec::new());
+    rayon::in_place_scope(|scope| {
+        scope.spawn(|_| next = parse());
+        ready.into_iter().try_for_each(visit)
+    })?;
+    next
+}
+
+fn parse<'a>(file: &File, block: Option<&Range<u64>>, bytes: &'a mut Vec<u8>) -> Result<Parsed<'a>> {
+    let Some(block) = block else { return Ok(Vec::new()) };
+    bytes.resize(usize::try_from(block.end - block.start).map_err(Error::bug)?, 0);
+    file.read_exact_at(bytes, block.start).map_err(damaged)?;
+    let lines = Vec::from_iter(str::from_utf8(bytes).map_err(damaged)?.lines());
+    let parse =
+        |line| serde_json::from_str(str::trim_end(line).trim_end_matches(',')).map_err(|cause| (line, cause));
+    let objects: Result<Parsed<'a>, _> = lines.into_par_iter().map(parse).collect();
+    objects.map_err(|(line, cause)| damaged(format_args!("{cause}, of {:.100}", line.trim())))
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {

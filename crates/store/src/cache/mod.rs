@@ -11,18 +11,21 @@
 //! Nothing here records a read, so no later fetch can show what any code has read.
 
 mod evict;
+mod incoming;
 mod room;
 mod tree;
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Write};
-use std::os::unix::fs::{FileExt, MetadataExt};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 pub use evict::Freed;
+pub use incoming::Incoming;
 pub use room::Room;
-use s3diode_types::{Attributes, Context, Digest, Error, Result, Sha256, Size};
+use rustix::fs::AtFlags;
+use s3diode_types::{Attributes, Context, Digest, Error, Result, Size};
 use serde::{Deserialize, Serialize};
 pub use tree::Tree;
 
@@ -135,13 +138,21 @@ impl Freezing {
 
     /// Whether these contents are here and whole.
     pub fn holds(&self, sha256: Digest, size: u64) -> bool {
-        let path = self.cache.object_path(sha256);
-        let Some(found) = fs::metadata(&path).ok().filter(|found| found.size() == size) else { return false };
+        // From the cache's own folder, since the kernel's walk along the path is most of a start from a lock.
+        let mut name = *b"objects/../................................................................";
+        let hex = sha256.to_hex();
+        name[8..10].copy_from_slice(&hex[..2]);
+        name[11..].copy_from_slice(&hex);
+        let found = rustix::fs::statat(&self.lock, &name[..], AtFlags::empty()).ok();
+        let Some(found) = found.filter(|found| u64::try_from(found.st_size) == Ok(size)) else {
+            return false;
+        };
         let is_whole = |file: File| {
             Digest::of_reader(&file).is_ok_and(|actual| actual == sha256)
                 && file.set_modified(self.cache.stamp).is_ok()
         };
-        found.modified().ok() == Some(self.cache.stamp) || File::open(&path).is_ok_and(is_whole)
+        (u64::try_from(found.st_mtime) == Ok(self.cache.stamp_seconds()) && found.st_mtime_nsec == 0)
+            || File::open(self.cache.object_path(sha256)).is_ok_and(is_whole)
     }
 
     pub fn remember(&self, origin: Digest, cached: &Cached) -> Result<()> {
@@ -164,33 +175,10 @@ impl Freezing {
             .help("narrow the inputs with --include, run `s3diode gc`, or set S3DIODE_HOME to a larger disk"))
     }
 
-    pub fn incoming(&self) -> Result<Incoming> {
-        let file =
-            Temporary::create(&self.cache.root.join("incoming")).context(|| self.cache.cannot("write to"))?;
-        Ok(Incoming { file, hash: Sha256::default() })
-    }
-
     /// A file without a name.
     pub fn scratch(&self) -> Result<File> {
         let named = Temporary::create(&self.cache.root.join("incoming"));
         named.and_then(|named| named.file.try_clone()).context(|| self.cache.cannot("write to"))
-    }
-
-    pub fn keep(&self, incoming: Incoming) -> Result<Digest> {
-        let Incoming { file, hash } = incoming;
-        let sha256 = hash.finish();
-        let path = self.cache.object_path(sha256);
-        // Live runs link to the copy that is there, so replacing it would take room twice.
-        if file.file.metadata().is_ok_and(|new| self.holds(sha256, new.size())) {
-            return Ok(sha256);
-        }
-        let kept = file
-            .file
-            .set_modified(self.cache.stamp)
-            .and_then(|()| in_shard(&path, || fs::rename(&file.path, &path)));
-        kept.context(|| self.cache.cannot("write to"))?;
-        file.renamed();
-        Ok(sha256)
     }
 
     /// Records the manifest as the latest freeze, and pins its objects.
@@ -231,25 +219,6 @@ fn in_shard(path: &Path, create: impl Fn() -> io::Result<()>) -> io::Result<()> 
     }
 }
 
-/// An object on its way into the cache. Dropping it leaves nothing behind.
-#[derive(Debug)]
-pub struct Incoming {
-    file: Temporary,
-    hash: Sha256,
-}
-
-impl Write for Incoming {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let written = self.file.file.write(bytes)?;
-        self.hash.update(&bytes[..written]);
-        Ok(written)
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
-    }
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -269,7 +238,7 @@ mod tests {
     /// Freezes one object whose origin is the digest of its contents.
     pub fn freeze(cache: &Cache, contents: &str) -> Pin {
         let freezing = cache.begin_freeze().unwrap();
-        let mut incoming = freezing.incoming().unwrap();
+        let mut incoming = freezing.incoming();
         incoming.write_all(contents.as_bytes()).unwrap();
         let cached = Cached {
             sha256: freezing.keep(incoming).unwrap(),

@@ -49,7 +49,13 @@ fn list(folder: &Folder) -> Seen {
 fn upload(folder: &Folder, name: &str, text: &'static str, overwrite: bool) -> Result<Written> {
     let contents = Contents::new(text.as_bytes(), 3, Digest::of(b"new"));
     folder.upload(
-        Upload { run: "run".parse()?, name: name.into(), contents, overwrite },
+        Upload {
+            run: "run".parse()?,
+            name: name.into(),
+            contents,
+            overwrite,
+            turn: CancellationToken::new(),
+        },
         &CancellationToken::new(),
     )
 }

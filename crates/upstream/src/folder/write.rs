@@ -51,8 +51,10 @@ impl Folder {
             {
                 rustix::fs::fchmod(&file, Mode::from(old.st_mode & 0o666))?;
             }
+            let mut piece = Vec::new();
             loop {
-                file.write_all(&upload.contents.next(1 << 20)?)?;
+                piece = upload.contents.next(1 << 20, piece)?;
+                file.write_all(&piece)?;
                 if cancel.is_cancelled() {
                     return Err(interrupted());
                 } else if upload.contents.left() == 0 {

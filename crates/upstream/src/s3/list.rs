@@ -79,8 +79,8 @@ impl Prefix {
     /// AWS promises it, except for directory buckets. A server that sorts folder by folder can seem to, and
     /// would then lose keys between spans.
     fn lists_in_order(&self) -> bool {
-        let is_declared = || std::env::var_os("S3DIODE_SORTED_LISTINGS").is_some_and(|value| value == "1");
-        !self.bucket().ends_with("--x-s3") && (self.settings.endpoint.is_none() || is_declared())
+        !self.bucket().ends_with("--x-s3")
+            && (self.settings.endpoint.is_none() || self.settings.sorts_listings)
     }
 
     /// Whether a listing proves that no name starts with this. Any failure proves nothing.

@@ -4,6 +4,7 @@ mod canary;
 mod explain;
 mod fetch;
 mod list;
+mod piece;
 mod presign;
 mod read;
 mod settings;
@@ -19,7 +20,6 @@ use s3diode_types::S3Url;
 pub use self::canary::{Canary, Leftover};
 pub use self::presign::Presigner;
 pub(crate) use self::settings::Settings;
-use self::settings::UPLOAD_MEMORY;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Prefix {

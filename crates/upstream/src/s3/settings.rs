@@ -16,12 +16,9 @@ use aws_sdk_s3::config::{
 use aws_sdk_s3::error::BoxError;
 use aws_types::service_config::ServiceConfigKey;
 use s3diode_types::{Access, Result};
-use tokio::sync::Semaphore;
 
 use super::explain::{deepest_cause, no_profile};
-
-/// How many bytes of uploads may be in memory at once.
-pub(super) const UPLOAD_MEMORY: u32 = 64 << 20;
+use super::piece::Memory;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
@@ -29,7 +26,9 @@ pub(crate) struct Settings {
     pub(super) credentials: Option<SharedCredentialsProvider>,
     pub(super) access: Access,
     pub endpoint: Option<String>,
-    pub(super) upload_memory: Arc<Semaphore>,
+    /// Whether the user says that the server lists in the order of the keys' bytes.
+    pub(super) sorts_listings: bool,
+    pub(super) upload_memory: Arc<Memory>,
 }
 
 impl Settings {
@@ -83,7 +82,8 @@ impl Settings {
             credentials: shared.credentials_provider(),
             access: access.clone(),
             endpoint,
-            upload_memory: Arc::new(Semaphore::new(UPLOAD_MEMORY as usize)),
+            sorts_listings: std::env::var_os("S3DIODE_SORTED_LISTINGS").is_some_and(|value| value == "1"),
+            upload_memory: Arc::default(),
         }
     }
 

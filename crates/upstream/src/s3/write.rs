@@ -6,18 +6,14 @@ use aws_config::timeout::TimeoutConfig;
 use aws_sdk_s3::config::{Builder, Config};
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, ServerSideEncryption};
-use base64::Engine as _;
-use base64::prelude::BASE64_STANDARD;
-use bytes::Bytes;
-use s3diode_types::{Error, Md5, Result};
-use tokio::sync::OwnedSemaphorePermit;
+use s3diode_types::{Error, Result};
 use tokio::task::JoinSet;
 
 use super::explain::{Needs, unsound};
-use super::{Prefix, UPLOAD_MEMORY, status};
-use crate::{CancellationToken, Contents, Upload, Written, blocking, content_type, interrupted};
+use super::piece::{PART_BYTES, Piece};
+use super::{Prefix, status};
+use crate::{CancellationToken, Contents, Upload, Written, content_type, interrupted};
 
-const PART_BYTES: u64 = 8 << 20;
 const MAX_PARTS: u64 = 10_000;
 const ABORT_TIME: Duration = Duration::from_secs(10);
 
@@ -26,27 +22,14 @@ fn patient() -> Builder {
     Config::builder().timeout_config(TimeoutConfig::builder().read_timeout(Duration::from_secs(300)).build())
 }
 
-/// A part in memory, with its share of the memory for uploads.
-struct Piece {
-    bytes: Bytes,
-    _memory: OwnedSemaphorePermit,
-}
-
-impl Piece {
-    /// It is slower than reading, so the next piece does not wait for it.
-    async fn md5(&self) -> Result<String> {
-        let bytes = self.bytes.clone();
-        let is_small = bytes.len() <= 64 << 10;
-        let md5 = move || Ok(BASE64_STANDARD.encode(Md5::of(&bytes)));
-        if is_small { md5() } else { blocking(md5).await }
-    }
-}
-
 impl Prefix {
     pub async fn upload(&self, upload: Upload, cancel: &CancellationToken) -> Result<Written> {
         let (key, unless_present) = (self.key(&upload.name), (!upload.overwrite).then(|| "*".to_owned()));
         if upload.contents.size() <= PART_BYTES {
-            let put = self.put(&key, upload.contents, unless_present);
+            let put = async {
+                upload.turn.cancelled().await;
+                self.put(&key, upload.contents, unless_present).await
+            };
             return cancel.run_until_cancelled(put).await.unwrap_or_else(|| Err(interrupted()));
         }
 
@@ -62,8 +45,12 @@ impl Prefix {
         });
         let created = cancel.run_until_cancelled(created).await.ok_or_else(interrupted)?;
         let id = created.map_err(|error| self.explain(&error, Needs::Put))?.upload_id.unwrap_or_default();
-        let written =
-            cancel.run_until_cancelled(self.put_parts(&key, &id, upload.contents, unless_present)).await;
+        let write = async {
+            let parts = self.put_parts(&key, &id, upload.contents).await?;
+            upload.turn.cancelled().await;
+            self.complete(&key, &id, parts, unless_present).await
+        };
+        let written = cancel.run_until_cancelled(write).await;
         if written != Some(Ok(Written::Done)) {
             // The first failure is the one to report, and the bucket's lifecycle rule is the backstop.
             let abort = self.send(|client| {
@@ -75,7 +62,7 @@ impl Prefix {
     }
 
     async fn put(&self, key: &str, contents: Contents, unless_present: Option<String>) -> Result<Written> {
-        let (piece, _) = self.next_piece(contents, PART_BYTES).await?;
+        let (piece, _) = self.settings.upload_memory.next_piece(contents, PART_BYTES).await?;
         let md5 = piece.md5().await?;
         let put = self.send(|client| {
             let request = client.put_object().bucket(self.bucket()).key(key).content_type(content_type(key));
@@ -84,7 +71,7 @@ impl Prefix {
                 .set_ssekms_key_id(self.settings.access.kms_key.clone())
                 .content_md5(&md5)
                 .set_if_none_match(unless_present.clone())
-                .body(piece.bytes.clone().into())
+                .body(piece.0.clone().into())
                 .customize()
                 .config_override(patient())
                 .send()
@@ -92,18 +79,13 @@ impl Prefix {
         self.outcome(put.await.map(|put| put.e_tag))
     }
 
-    async fn put_parts(
-        &self,
-        key: &str,
-        id: &str,
-        mut contents: Contents,
-        unless_present: Option<String>,
-    ) -> Result<Written> {
+    async fn put_parts(&self, key: &str, id: &str, mut contents: Contents) -> Result<Vec<CompletedPart>> {
         let part_bytes = PART_BYTES.max(contents.size().div_ceil(MAX_PARTS));
         let (mut sending, mut parts) = (JoinSet::new(), Vec::new());
+        let reading = self.settings.upload_memory.reading.lock().await;
         for number in 1.. {
             let piece;
-            (piece, contents) = self.next_piece(contents, part_bytes).await?;
+            (piece, contents) = self.settings.upload_memory.next_piece(contents, part_bytes).await?;
             sending.spawn(self.clone().put_part(key.to_owned(), id.to_owned(), number, piece));
             while let Some(part) = sending.try_join_next() {
                 parts.push(part.map_err(Error::bug)??);
@@ -112,10 +94,21 @@ impl Prefix {
                 break;
             }
         }
+        drop(reading);
         while let Some(part) = sending.join_next().await {
             parts.push(part.map_err(Error::bug)??);
         }
         parts.sort_by_key(CompletedPart::part_number);
+        Ok(parts)
+    }
+
+    async fn complete(
+        &self,
+        key: &str,
+        id: &str,
+        parts: Vec<CompletedPart>,
+        unless_present: Option<String>,
+    ) -> Result<Written> {
         let parts = CompletedMultipartUpload::builder().set_parts(Some(parts)).build();
         let complete = self.send(|client| {
             let request = client.complete_multipart_upload().bucket(self.bucket()).key(key).upload_id(id);
@@ -136,25 +129,13 @@ impl Prefix {
                 client.upload_part().bucket(self.bucket()).key(&key).upload_id(&id).part_number(number);
             request
                 .content_md5(&md5)
-                .body(piece.bytes.clone().into())
+                .body(piece.0.clone().into())
                 .customize()
                 .config_override(patient())
                 .send()
         });
         let sent = sent.await.map_err(|error| self.explain(&error, Needs::Put))?;
         Ok(CompletedPart::builder().part_number(number).set_e_tag(sent.e_tag).build())
-    }
-
-    async fn next_piece(&self, mut contents: Contents, most: u64) -> Result<(Piece, Contents)> {
-        let share =
-            u32::try_from(most.min(contents.left())).map_or(UPLOAD_MEMORY, |bytes| bytes.min(UPLOAD_MEMORY));
-        let memory =
-            self.settings.upload_memory.clone().acquire_many_owned(share).await.map_err(Error::bug)?;
-        blocking(move || {
-            let bytes = Bytes::from(contents.next(most)?);
-            Ok((Piece { bytes, _memory: memory }, contents))
-        })
-        .await
     }
 
     fn encryption(&self) -> Option<ServerSideEncryption> {
