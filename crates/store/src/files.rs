@@ -6,6 +6,7 @@ use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsE
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
+use rayon::prelude::*;
 use s3diode_types::{Context, Error, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -181,6 +182,15 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 /// The paths in a folder; none if the folder is missing.
 pub(crate) fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
     if_present(fs::read_dir(folder))?.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
+}
+
+/// A head start on removing a folder, whose own removal reports what goes wrong. Each file can mean a wait for the disk.
+pub(crate) fn remove_many(folder: &Path) {
+    if let Some(files) = children(folder).ok().filter(|files| files.len() > 100)
+        && let Ok(threads) = rayon::ThreadPoolBuilder::new().num_threads(32).build()
+    {
+        threads.install(|| files.into_par_iter().for_each(|file| drop(fs::remove_file(file))));
+    }
 }
 
 #[cfg(test)]

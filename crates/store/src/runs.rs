@@ -99,6 +99,7 @@ impl RunLock {
     }
 
     pub fn remove_outbox(&self) -> Result<()> {
+        files::remove_many(&crate::outbox::blobs_folder(&self.dir.outbox()));
         remove(&self.dir.outbox())
     }
 

@@ -12,7 +12,7 @@ use super::quota::Quota;
 use super::{Charge, Extent, OutboxLimits, Refusal};
 use crate::files;
 
-pub(super) fn folder(outbox: &Path) -> PathBuf {
+pub(crate) fn folder(outbox: &Path) -> PathBuf {
     outbox.join("blobs")
 }
 

@@ -16,6 +16,7 @@ use std::collections::BTreeMap;
 use std::path::Path;
 use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
 
+pub(crate) use blob::folder as blobs_folder;
 pub use blob::{Blob, Staged};
 pub use extent::{Extent, ExtentReader};
 pub use quota::{Charge, OutboxLimits, Refusal};
