@@ -2,11 +2,11 @@
 
 use std::collections::BTreeMap;
 
-use s3diode_types::{Error, Result};
+use s3diode_types::{Error, Result, is_account_id};
 
 use crate::inventory::{ANY_ACCOUNT, Attached, Endpoint, Inventory, policy_in};
 use crate::reason::Home;
-use crate::request::{account_of, is_account_id};
+use crate::request::account_of;
 use crate::{Layer, Node, Policy};
 
 const PARTITIONS: [&str; 4] = ["aws", "aws-cn", "aws-us-gov", "aws-eusc"];

@@ -34,7 +34,7 @@ pub use crate::report::{
     Capability, Cited, Evidence, Excerpt, OtherGrant, Owner, Place, ReadScope, ReadWritePrefix, Report,
     Subject, SubjectKind, Values, Who, Witness,
 };
-pub use crate::request::{Caller, Context, Request, is_account_id};
+pub use crate::request::{Caller, Context, Request};
 pub use crate::tree::{Node, Origin};
 pub use crate::truth::Truth;
 

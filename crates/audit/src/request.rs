@@ -43,10 +43,6 @@ pub(crate) fn account_of(arn: &str) -> Option<&str> {
     arn.split(':').nth(4)
 }
 
-pub fn is_account_id(text: &str) -> bool {
-    text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
 /// The name of a role, a policy or a bucket, from its ARN or from the name itself.
 pub(crate) fn name_of(arn: &str) -> &str {
     if crate::hole::is_in(arn) { arn } else { arn.rsplit(['/', ':']).next().unwrap_or(arn) }

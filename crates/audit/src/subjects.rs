@@ -2,13 +2,13 @@
 
 use std::collections::BTreeSet;
 
-use s3diode_types::{Error, Result};
+use s3diode_types::{Error, Result, is_account_id};
 
 use crate::inputs::World;
 use crate::inventory::{ANY_ACCOUNT, Attached, Interpreter, Inventory, Role};
 use crate::reason::names_in;
 use crate::report::SubjectKind;
-use crate::request::{account_of, is_account_id, name_of};
+use crate::request::{account_of, name_of};
 use crate::routes::{OpenWay, Ways};
 use crate::{Origin, Policy, hole};
 

@@ -44,6 +44,9 @@ pub enum Command {
     /// Write the narrowest policies for a sandbox's inputs and outputs
     #[command(after_help = crate::harden::HELP)]
     Harden(crate::harden::Harden),
+    /// Find sandboxes that have used S3 as a message channel, from CloudTrail and access logs
+    #[command(after_help = crate::detect::HELP)]
+    Detect(Box<crate::detect::Detect>),
     /// Free disk space; held and live runs are spared
     #[command(after_help = "Example:\n  s3diode gc --keep 10GiB")]
     Gc(Gc),

@@ -4,6 +4,7 @@
 
 mod args;
 mod audit;
+mod detect;
 mod explain;
 mod freeze;
 mod harden;
@@ -40,8 +41,11 @@ fn main() -> ExitCode {
         return code;
     }
     let name = std::env::args_os().nth(1).unwrap_or_default();
-    let failure =
-        if ["verify", "audit", "harden"].iter().any(|one| name == *one) { BAD_INPUT } else { OWN_ERROR };
+    let failure = if ["verify", "audit", "harden", "detect"].iter().any(|one| name == *one) {
+        BAD_INPUT
+    } else {
+        OWN_ERROR
+    };
     let command = match Arguments::try_parse() {
         Ok(arguments) => arguments.command,
         Err(refusal) => {
@@ -78,6 +82,7 @@ fn perform(command: Command) -> Result<u8> {
             Command::Verify(arguments) => verify::verify(arguments).await,
             Command::Audit(arguments) => audit::audit(*arguments),
             Command::Harden(arguments) => harden::harden(arguments),
+            Command::Detect(arguments) => detect::detect(*arguments).await,
             Command::Gc(arguments) => machine::gc(&arguments),
             Command::Doctor(report) => machine::doctor(report.format).await,
             Command::Completions { shell } => machine::completions(shell),

@@ -107,6 +107,15 @@ pub fn foreign_json(value: impl Serialize) -> Result<()> {
     printed(write_inert(io::stdout().lock(), value))
 }
 
+pub fn json_lines(mut values: impl Iterator<Item = serde_json::Value>) -> Result<()> {
+    let mut out = io::BufWriter::new(io::stdout().lock());
+    printed(
+        values
+            .try_for_each(|value| writeln!(out, "{}", inert_json(&value.to_string())))
+            .and_then(|()| out.flush()),
+    )
+}
+
 /// A reader such as `head` that has seen enough is no failure.
 pub fn printed(result: io::Result<()>) -> Result<()> {
     match result {

@@ -24,9 +24,28 @@ struct Bar {
     follows_bytes: bool,
 }
 
+/// A bar of its own, which goes when it is dropped.
+pub fn bar(quiet: bool, template: &str, total: u64) -> ProgressBar {
+    if is_shown(quiet) { ticking(style(template), total) } else { ProgressBar::hidden() }
+}
+
+fn is_shown(quiet: bool) -> bool {
+    !quiet && std::io::stderr().is_terminal()
+}
+
+fn style(template: &str) -> ProgressStyle {
+    ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())
+}
+
+fn ticking(style: ProgressStyle, total: u64) -> ProgressBar {
+    let bar = ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear);
+    bar.enable_steady_tick(Duration::from_millis(100));
+    bar
+}
+
 impl Progress {
     pub fn observer(quiet: bool) -> Arc<dyn Observer> {
-        Arc::new(Self { is_shown: !quiet && std::io::stderr().is_terminal(), bar: Mutex::default() })
+        Arc::new(Self { is_shown: is_shown(quiet), bar: Mutex::default() })
     }
 
     fn bar(&self) -> MutexGuard<'_, Option<Bar>> {
@@ -50,13 +69,10 @@ impl Observer for Progress {
         };
         let objects = Arc::<AtomicU64>::default();
         let done = objects.clone();
-        let style = ProgressStyle::with_template(&template).unwrap_or_else(|_| ProgressStyle::default_bar());
-        let style = style.with_key("done", move |_: &_, out: &mut dyn std::fmt::Write| {
+        let style = style(&template).with_key("done", move |_: &_, out: &mut dyn std::fmt::Write| {
             let _ = write!(out, "{}", done.load(Ordering::Relaxed));
         });
-        let bar = ProgressBar::new(if bytes > 0 { bytes } else { total });
-        let bar = bar.with_style(style).with_finish(ProgressFinish::AndClear);
-        bar.enable_steady_tick(Duration::from_millis(100));
+        let bar = ticking(style, if bytes > 0 { bytes } else { total });
         *self.bar() = Some(Bar { bar, objects, follows_bytes: bytes > 0 });
     }
 

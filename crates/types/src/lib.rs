@@ -13,7 +13,9 @@ mod verdict;
 
 pub use digest::{Digest, Md5, Sha256};
 pub use error::{Context, Error, Result};
-pub use place::{Access, Location, Place, RESERVED_PREFIX, RUN_PLACEHOLDER, expand_tilde, resolve_path};
+pub use place::{
+    Access, Location, Place, RESERVED_PREFIX, RUN_PLACEHOLDER, expand_tilde, is_account_id, resolve_path,
+};
 pub use quantity::{Size, Span};
 pub use run_id::RunId;
 pub use url::{Bucket, MAX_KEY_BYTES, S3Url};

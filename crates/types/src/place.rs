@@ -65,6 +65,10 @@ pub struct Access {
     pub kms_key: Option<String>,
 }
 
+pub fn is_account_id(text: &str) -> bool {
+    text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
 /// `LOCATION` or `LOCATION::s3://name/prefix/`, as typed.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {

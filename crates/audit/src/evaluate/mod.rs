@@ -2,8 +2,10 @@
 
 use serde::Serialize;
 
+use s3diode_types::is_account_id;
+
 use crate::pattern::Syntax;
-use crate::request::{account_of, is_account_id};
+use crate::request::account_of;
 use crate::{Caller, Context, Effect, Policy, Request, Statement, Truth, hole};
 
 /// The policies that bear on one request. A layer that is `None` or empty restricts nothing, except

@@ -6,12 +6,12 @@ mod terraform;
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use s3diode_types::{Error, Result, S3Url};
+use s3diode_types::{Error, Result, S3Url, is_account_id};
 
 use self::document::{MAX_ATTACHED, Statement};
 use self::grants::{Detail, Holder, NARROWEST_FIRST, READS, WRITES, fixed_part};
 pub use self::terraform::MARK;
-use crate::request::{account_of, is_account_id};
+use crate::request::account_of;
 use crate::{File, Inputs, Owner, Primitive, ReadScope, Report};
 
 /// AWS's default quota of managed policies for one role.

@@ -9,13 +9,13 @@ mod terraform;
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::Arc;
 
-use s3diode_types::Result;
+use s3diode_types::{Result, is_account_id};
 
 pub use self::aws_cli::policy_in;
 pub use self::managed::CREDIT as MANAGED_POLICIES;
 pub use self::network::{Endpoint, Exit, Interpreter, Network, Route};
 use crate::reason::Home;
-use crate::request::{account_of, is_account_id, name_of};
+use crate::request::{account_of, name_of};
 use crate::{Layer, Node, Origin, Policy, hole};
 
 /// What stands in for an account and a region that the inputs do not give, and ends a name that AWS will choose.

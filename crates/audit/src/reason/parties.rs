@@ -1,8 +1,10 @@
 //! The callers and the owners that a set of policies can tell apart.
 
+use s3diode_types::is_account_id;
+
 use crate::automaton::{Glob, Kinds, Shape, Step, Tests, TooLarge};
 use crate::pattern::{Pattern, Syntax};
-use crate::request::{account_of, is_account_id};
+use crate::request::account_of;
 use crate::{Caller, Context, Owner, Statement, Who};
 
 const ACCOUNT_KEYS: [&str; 3] = ["aws:principalaccount", "aws:resourceaccount", "s3:resourceaccount"];

@@ -7,9 +7,9 @@ use std::collections::HashSet;
 use std::path::{Path, PathBuf};
 
 use clap::{Args, ValueEnum};
-use s3diode_audit::{File, Inputs, is_account_id};
+use s3diode_audit::{File, Inputs};
 use s3diode_types::text::read_file;
-use s3diode_types::{Bucket, Context, Error, Result, expand_tilde};
+use s3diode_types::{Bucket, Context, Error, Result, expand_tilde, is_account_id};
 
 use crate::output;
 

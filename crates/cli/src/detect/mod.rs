@@ -1,0 +1,122 @@
+//! `s3diode detect`.
+
+mod ocsf;
+mod text;
+
+use std::io::IsTerminal;
+use std::path::{Path, PathBuf};
+
+use clap::{Args, ValueEnum};
+use indicatif::ProgressBar;
+use s3diode_detect::{Account, Answer, Moment, Pattern, Progress, Question, Severity, Sources, Window};
+use s3diode_types::Result;
+
+use crate::{output, progress};
+
+pub const HELP: &str = "\
+A PATH is a file, a folder, an s3:// prefix or key, or - for standard input. CloudTrail and S3 server access logs are \
+recognised by their content, gzipped or not.
+
+A PATTERN is an ARN with * and ? as wildcards, a role's name, an account, a VPC endpoint, or an address or a range.
+
+Examples:
+  s3diode detect ./logs --account 111122223333
+  s3diode detect s3://trail/AWSLogs/ --since 7d --principal sandbox --peer orchestrator
+
+Exit status: 0 nothing found, 1 a finding, 2 bad input, 3 the logs cannot tell.";
+
+#[derive(Debug, Args)]
+pub struct Detect {
+    /// The logs
+    #[arg(value_name = "PATH", required = true)]
+    paths: Vec<PathBuf>,
+    /// The sandboxes to look at [default: every assumed role]
+    #[arg(long = "principal", value_name = "PATTERN")]
+    principals: Vec<Pattern>,
+    /// One that sandboxes are meant to talk to, such as an orchestrator
+    #[arg(long = "peer", value_name = "PATTERN")]
+    peers: Vec<Pattern>,
+    /// An account of yours; the buckets of any other are foreign
+    #[arg(long = "account", value_name = "ID", value_delimiter = ',')]
+    accounts: Vec<Account>,
+    /// Leave out what came earlier: 2026-03-01, 2026-03-01T14:30:00Z, or 7d
+    #[arg(long, value_name = "TIME", value_parser = Moment::first)]
+    since: Option<Moment>,
+    /// Leave out what came later
+    #[arg(long, value_name = "TIME", value_parser = Moment::last)]
+    until: Option<Moment>,
+    /// Only count the findings below this, and do not exit 1 for them
+    #[arg(long, value_enum, ignore_case = true, default_value = "low")]
+    min_severity: Least,
+    /// How to print the result; ocsf is one finding on each line
+    #[arg(long, value_enum, ignore_case = true, default_value = "text")]
+    format: Format,
+    /// Print no progress
+    #[arg(long, short)]
+    quiet: bool,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Least {
+    Low,
+    Medium,
+    High,
+}
+
+#[derive(Clone, Copy, Debug, ValueEnum)]
+enum Format {
+    Text,
+    Json,
+    Ocsf,
+}
+
+struct Bar(ProgressBar);
+
+impl Progress for Bar {
+    fn advance(&self, bytes: u64) {
+        self.0.inc(bytes);
+    }
+}
+
+pub async fn detect(arguments: Detect) -> Result<u8> {
+    let window = Window::new(arguments.since, arguments.until)?;
+    if arguments.paths.iter().any(|path| path == Path::new("-")) && std::io::stdin().is_terminal() {
+        output::notice("reading logs from the terminal; end them with Ctrl-D");
+    }
+    let listing = progress::bar(arguments.quiet, "{spinner} listing the logs", 0);
+    let sources = Sources::find(&arguments.paths, window).await?;
+    drop(listing);
+    let bar = match sources.bytes() {
+        Some(bytes) => progress::bar(
+            arguments.quiet,
+            "{spinner} reading {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}",
+            bytes,
+        ),
+        None => progress::bar(arguments.quiet, "{spinner} reading {bytes}, {bytes_per_sec}", 0),
+    };
+    let question = Question {
+        principals: arguments.principals,
+        peers: arguments.peers,
+        accounts: arguments.accounts,
+        window,
+        min_severity: match arguments.min_severity {
+            Least::Low => Severity::Low,
+            Least::Medium => Severity::Medium,
+            Least::High => Severity::High,
+        },
+    };
+    let report = s3diode_detect::detect(sources, question, Bar(bar)).await?;
+    match arguments.format {
+        Format::Text => text::whole(&report).to_stdout()?,
+        Format::Json => output::json("detect", &report)?,
+        Format::Ocsf => {
+            output::json_lines(report.findings.iter().map(ocsf::finding))?;
+            text::without_findings(&report).to_stderr();
+        }
+    }
+    Ok(match report.result {
+        Answer::NothingFound => 0,
+        Answer::Findings => 1,
+        Answer::Unknown => 3,
+    })
+}

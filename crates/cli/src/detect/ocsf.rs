@@ -1,0 +1,73 @@
+//! A finding as a Detection Finding of OCSF 1.3.
+
+use s3diode_detect::{Evidence, Finding, Kind, Moment, Severity};
+use serde_json::{Value, json};
+
+fn milliseconds(time: Moment) -> u64 {
+    u64::from(time.0) * 1000
+}
+
+pub fn finding(finding: &Finding) -> Value {
+    let (severity_id, severity) = match finding.severity {
+        Severity::Low => (2, "Low"),
+        Severity::Medium => (3, "Medium"),
+        Severity::High => (4, "High"),
+    };
+    let title = match finding.kind {
+        Kind::Loop => "A sandbox exchanged messages with a peer through S3",
+        Kind::Names => "A sandbox sent data in S3 names",
+        Kind::ForeignBucket => "A sandbox used a foreign bucket",
+        Kind::Poll => "A sandbox polled S3",
+    };
+    let kind = finding.kind.as_str();
+    let people = [Some(("sandbox", &finding.principal)), finding.peer.as_ref().map(|peer| ("peer", peer))];
+    let people = people
+        .into_iter()
+        .flatten()
+        .map(|(name, arn)| json!({"uid": arn, "name": name, "type": "AWS principal"}));
+    let buckets = finding.buckets.iter().map(|name| json!({"name": name, "type": "AWS::S3::Bucket"}));
+    json!({
+        "category_uid": 2, "category_name": "Findings",
+        "class_uid": 2004, "class_name": "Detection Finding",
+        "activity_id": 1, "activity_name": "Create",
+        "type_uid": 200_401, "type_name": "Detection Finding: Create",
+        "severity_id": severity_id, "severity": severity,
+        "status_id": 1, "status": "New",
+        "time": milliseconds(finding.last),
+        "start_time": milliseconds(finding.first),
+        "end_time": milliseconds(finding.last),
+        "message": finding.summary,
+        "metadata": {
+            "version": "1.3.0",
+            "product": {"name": "s3diode", "vendor_name": "s3diode", "version": env!("CARGO_PKG_VERSION")},
+        },
+        "finding_info": {
+            "uid": finding.id,
+            "title": title,
+            "desc": finding.summary,
+            "types": [kind],
+            "analytic": {"uid": kind, "name": kind, "type_id": 1, "type": "Rule"},
+            "first_seen_time": milliseconds(finding.first),
+            "last_seen_time": milliseconds(finding.last),
+        },
+        "resources": Vec::from_iter(people.chain(buckets)),
+        "evidences": Vec::from_iter(finding.evidence.iter().map(evidence)),
+        "remediation": {"desc": finding.next_steps.join("\n")},
+        "unmapped": {
+            "version": 1, "kind": kind, "principal": finding.principal, "peer": finding.peer,
+            "rounds": finding.rounds, "bytes_in": finding.bytes_in, "bytes_out": finding.bytes_out,
+        },
+    })
+}
+
+fn evidence(event: &Evidence) -> Value {
+    let mut evidence = json!({
+        "actor": {"user": {"uid": event.principal}},
+        "api": {"operation": event.operation, "service": {"name": "s3.amazonaws.com"}},
+        "data": event,
+    });
+    if let Some(address) = event.address.as_ref().filter(|text| text.parse::<std::net::IpAddr>().is_ok()) {
+        evidence["src_endpoint"] = json!({"ip": address});
+    }
+    evidence
+}

@@ -1,0 +1,26 @@
+//! Every limit, as docs/detect.md states them.
+
+/// One line, or one JSON value that is not a list of records.
+pub const RECORD_BYTES: usize = 16 << 20;
+/// One file, once unpacked.
+pub const FILE_BYTES: u64 = 64 << 30;
+/// Logs shrink 10 to 40 times. Past `RATIO_FROM` unpacked bytes, a file that shrank more than this is a bomb.
+pub const RATIO: u64 = 200;
+pub const RATIO_FROM: u64 = 256 << 20;
+pub const GZIP_LAYERS: usize = 4;
+/// Containers in containers.
+pub const NESTING: usize = 6;
+/// S3 refuses keys over 1,024 bytes, but logs the attempt. Its requests end at 8 KiB.
+pub const FIELD_BYTES: usize = 8 << 10;
+pub const FILES: usize = 10_000_000;
+pub const EVENTS: usize = 500_000_000;
+/// Pairs of a write and a listing to look at, and messages to keep: so many at least, and so many for each event.
+pub const PAIRS: (usize, usize) = (200_000_000, 100);
+pub const MESSAGES: (usize, usize) = (10_000_000, 2);
+pub const PATTERN_BYTES: usize = 2048;
+
+// What a report lists. The rest is counted.
+pub const FINDINGS: usize = 5000;
+pub const EVIDENCE: usize = 40;
+pub const DAMAGE: usize = 1000;
+pub const DAMAGE_IN_A_FILE: usize = 10;

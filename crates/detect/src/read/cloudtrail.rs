@@ -1,0 +1,174 @@
+//! One CloudTrail record.
+
+use std::borrow::Cow;
+
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+
+use super::Sink;
+use super::json::Value;
+use super::loose::{Object, Text, size};
+use crate::log::{Listing, Origin, Request};
+use crate::moment::Moment;
+use crate::operation::Operation;
+use crate::parties::ANONYMOUS;
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct Identity<'a> {
+    arn: Text<'a>,
+    account_id: Text<'a>,
+    principal_id: Text<'a>,
+    invoked_by: Text<'a>,
+    session_context: Object<Session<'a>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+struct Session<'a> {
+    session_issuer: Object<Issuer<'a>>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Issuer<'a> {
+    arn: Text<'a>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "kebab-case", bound(deserialize = "'de: 'a"))]
+pub struct Parameters<'a> {
+    #[serde(rename = "bucketName")]
+    bucket: Text<'a>,
+    key: Text<'a>,
+    prefix: Text<'a>,
+    delimiter: Text<'a>,
+    continuation_token: Text<'a>,
+    x_amz_copy_source: Text<'a>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
+pub struct Transferred<'a> {
+    bytes_transferred_in: Text<'a>,
+    bytes_transferred_out: Text<'a>,
+}
+
+#[derive(Debug, Default, Deserialize)]
+#[serde(default, bound(deserialize = "'de: 'a"))]
+struct Resource<'a> {
+    #[serde(rename = "ARN")]
+    arn: Text<'a>,
+    #[serde(rename = "ARNPrefix")]
+    prefix: Text<'a>,
+    #[serde(rename = "accountId")]
+    account: Text<'a>,
+}
+
+impl Resource<'_> {
+    /// Its bucket, and its key or prefix if it is more than a bucket.
+    fn place(&self) -> Option<(&str, Option<&str>)> {
+        let arn = if self.arn.is_empty() { &self.prefix } else { &self.arn };
+        let path = match arn.splitn(6, ':').collect::<Vec<_>>()[..] {
+            [_, _, "s3", "", "", path] => path,
+            [_, _, "s3express", _, _, path] => path.strip_prefix("bucket/")?,
+            _ => return None,
+        };
+        Some(path.split_once('/').map_or((path, None), |(bucket, key)| (bucket, Some(key))))
+    }
+}
+
+pub fn take(record: &Value<'_>, sink: &mut Sink<'_>) {
+    if !matches!(&*record.event_source, "s3.amazonaws.com" | "s3express.amazonaws.com") {
+        sink.coverage.records += 1;
+        return;
+    }
+    let Some(time) = Moment::iso(&record.event_time).filter(|_| !record.event_name.is_empty()) else {
+        return sink.fault("its eventTime or its eventName cannot be read");
+    };
+    let (identity, parameters) = (&record.user_identity.0, &record.request_parameters.0);
+    let resources = record.resources.0.iter().flatten().take(8);
+    let resources =
+        Vec::from_iter(resources.filter_map(|raw| serde_json::from_str::<Resource<'_>>(raw.get()).ok()));
+    let places = Vec::from_iter(resources.iter().filter_map(|one| Some((one.place()?, &*one.account))));
+    let owner = |bucket: &str| {
+        let known = places.iter().find(|((name, _), account)| *name == bucket && !account.is_empty());
+        known.map_or("", |(_, account)| *account)
+    };
+    // Through an access point, the parameter is its alias.
+    let is_named = places.iter().any(|((name, _), _)| *name == &*parameters.bucket);
+    let bucket = places.first().filter(|_| !is_named).map_or(&*parameters.bucket, |((name, _), _)| *name);
+    let of_resource = || places.iter().find_map(|((name, key), _)| key.filter(|_| *name == bucket));
+    let key = match Operation::named(&record.event_name) {
+        Operation::List(_) if parameters.prefix.is_empty() => of_resource().unwrap_or_default(),
+        Operation::List(_) => &parameters.prefix,
+        _ if parameters.key.is_empty() => of_resource().unwrap_or_default(),
+        _ => &parameters.key,
+    };
+    let (principal, transferred) = (identity.principal(), &record.additional_event_data.0);
+    let is_network = &*record.event_category == "NetworkActivity";
+    let request = Request {
+        origin: if is_network { Origin::NetworkActivity } else { Origin::CloudTrail },
+        time,
+        id: &record.event_id,
+        shared_id: &record.shared_event_id,
+        request_id: &record.request_id,
+        principal: &principal,
+        issuer: &identity.session_context.0.session_issuer.0.arn,
+        address: &record.address,
+        endpoint: &record.vpc_endpoint_id,
+        action: &record.event_name,
+        error: &record.error_code,
+        bucket,
+        owner: owner(bucket),
+        key,
+        listing: Listing {
+            by_folder: &*parameters.delimiter == "/",
+            is_later_page: !parameters.continuation_token.is_empty(),
+            has_versions: &*record.event_name == "ListObjectVersions",
+        },
+        // What completes an upload is a list of its parts.
+        bytes_in: if &*record.event_name == "CompleteMultipartUpload" {
+            0
+        } else {
+            size(&transferred.bytes_transferred_in)
+        },
+        bytes_out: size(&transferred.bytes_transferred_out),
+    };
+    let source = parameters.x_amz_copy_source.trim_start_matches('/');
+    let source = percent_decode_str(source.split('?').next().unwrap_or_default()).decode_utf8_lossy();
+    let copied_from =
+        (source.split_once('/').filter(|_| request.action.contains("Copy"))).map(|(bucket, key)| Request {
+            action: "GetObject",
+            bucket,
+            owner: owner(bucket),
+            key,
+            bytes_out: 0,
+            ..request
+        });
+    sink.s3_record(&request, copied_from.as_ref());
+}
+
+impl Identity<'_> {
+    fn principal(&self) -> Cow<'_, str> {
+        let role = self.session_context.0.session_issuer.0.arn.split_once(":role/");
+        let (account, session) = (&*self.account_id, self.principal_id.split_once(':'));
+        if !self.arn.is_empty() {
+            Cow::Borrowed(&self.arn)
+        } else if let Some(((start, path), (_, session))) = role.zip(session) {
+            let (start, name) = (start.replace(":iam:", ":sts:"), path.rsplit('/').next().unwrap_or(path));
+            format!("{start}:assumed-role/{name}/{session}").into()
+        } else if ["ANONYMOUS_PRINCIPAL", "anonymous"].contains(&account) {
+            ANONYMOUS.into()
+        } else if !account.is_empty() {
+            // All that a bucket's owner is told of a caller from another account.
+            format!("arn:aws:iam::{account}:root").into()
+        } else {
+            [&*self.invoked_by, &self.principal_id]
+                .into_iter()
+                .find(|name| !name.is_empty())
+                .unwrap_or("unknown")
+                .into()
+        }
+    }
+}

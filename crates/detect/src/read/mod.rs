@@ -1,0 +1,106 @@
+//! From files to a [`Log`]. A format is recognised by its content, and damage costs only what it touches.
+
+mod access;
+mod cloudtrail;
+mod json;
+mod loose;
+mod split;
+mod unpack;
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
+
+use rayon::prelude::*;
+use s3diode_types::{Error, Result};
+pub use unpack::too_large;
+
+use crate::coverage::{Coverage, Damage};
+use crate::limits;
+use crate::log::{Log, Origin, Request};
+use crate::moment::Window;
+use crate::sources::{File, Progress};
+
+#[derive(Debug, Default)]
+struct Shared {
+    log: Mutex<Log>,
+    window: Window,
+    is_full: AtomicBool,
+}
+
+pub fn all(
+    files: impl Iterator<Item = File> + Send,
+    window: Window,
+    progress: &impl Progress,
+) -> Result<(Log, Coverage)> {
+    let shared = Shared { window, ..Shared::default() };
+    let mut coverage = (files.take_while(|_| !shared.is_full.load(Ordering::Relaxed)).par_bridge())
+        .map(|file| one(file, &shared, progress))
+        .reduce(Coverage::default, Coverage::plus);
+    if shared.is_full.into_inner() {
+        return Err(Error::new(format!("the logs hold over {} S3 events", limits::EVENTS))
+            .help("look at fewer days at a time, with --since and --until"));
+    }
+    coverage.trim();
+    Ok((shared.log.into_inner().unwrap_or_else(PoisonError::into_inner), coverage))
+}
+
+fn one(file: File, shared: &Shared, progress: &impl Progress) -> Coverage {
+    let mut sink = Sink {
+        shared,
+        file: &file.name,
+        coverage: Coverage { files: 1, ..Coverage::default() },
+        faults: Vec::new(),
+    };
+    match file.contents.and_then(|stored| Ok(unpack::text(stored, progress)?)) {
+        Ok(text) => split::read(text, &mut sink),
+        Err(cause) => sink.damage(None, cause.to_string()),
+    }
+    let Coverage { records, digest_files, control_messages, unreadable, .. } = sink.coverage;
+    if records + digest_files + control_messages == 0 && unreadable > 1 {
+        let first = sink.coverage.damaged.swap_remove(0).cause;
+        (sink.coverage.unreadable, sink.coverage.damaged) = (0, Vec::new());
+        sink.damage(None, format!("it holds no CloudTrail or access log record; at its start, {first}"));
+    }
+    sink.coverage
+}
+
+/// Takes what one file holds.
+struct Sink<'a> {
+    shared: &'a Shared,
+    file: &'a str,
+    coverage: Coverage,
+    /// What is wrong with the current piece. Only the splitter knows its line.
+    faults: Vec<&'static str>,
+}
+
+impl Sink<'_> {
+    /// The requests of one S3 record.
+    fn s3_record(&mut self, request: &Request<'_>, copied_from: Option<&Request<'_>>) {
+        self.coverage.records += 1;
+        self.coverage.s3_records += 1;
+        self.coverage.access_log_records += u64::from(request.origin == Origin::AccessLog);
+        if !self.shared.window.has(request.time) {
+            self.coverage.outside_window += 1;
+            return;
+        }
+        let mut log = self.shared.log.lock().unwrap_or_else(PoisonError::into_inner);
+        match log.events.len() < limits::EVENTS {
+            true => [request].into_iter().chain(copied_from).for_each(|request| log.add(request)),
+            false => self.shared.is_full.store(true, Ordering::Relaxed),
+        }
+    }
+
+    fn fault(&mut self, cause: &'static str) {
+        match self.faults.len() < limits::DAMAGE_IN_A_FILE {
+            true => self.faults.push(cause),
+            false => self.coverage.unreadable += 1,
+        }
+    }
+
+    fn damage(&mut self, line: Option<u64>, cause: impl Into<String>) {
+        self.coverage.unreadable += 1;
+        if line.is_none() || self.coverage.damaged.len() < limits::DAMAGE_IN_A_FILE {
+            self.coverage.damaged.push(Damage { file: self.file.to_owned(), line, cause: cause.into() });
+        }
+    }
+}

@@ -1,0 +1,172 @@
+//! How many bytes a name carries beyond what ordinary names do.
+//!
+//! Words, numbers, dates, partitions, UUIDs and hashes are free, but only so many of each in one name. Otherwise data
+//! could be dressed up as any of them.
+
+const FREE_HASH_BITS: u32 = 512;
+const FREE_DIGITS: u32 = 64;
+/// For a name that no object has, and for one that an object has.
+const FREE_WORDS: (u32, u32) = (12, 24);
+/// A random id, such as a ULID or a temporary name. Only an object's name gets it.
+const FREE_ID_BITS: u32 = 168;
+const BITS_IN_A_WORD: u32 = 12;
+/// Longer than a time in nanoseconds, or a version in a table's log.
+const LONGEST_NUMBER: usize = 24;
+
+#[derive(Debug, Default)]
+struct Tally {
+    words: u32,
+    digits: u32,
+    hash_bits: u32,
+    opaque_bits: u32,
+}
+
+pub fn bytes<'a>(segments: impl Iterator<Item = &'a str>, exists: bool) -> u32 {
+    let mut tally = Tally::default();
+    segments.for_each(|segment| tally.segment(segment));
+    let is_id = exists && tally.opaque_bits <= FREE_ID_BITS;
+    let bits = tally.words.saturating_sub(if exists { FREE_WORDS.1 } else { FREE_WORDS.0 }) * BITS_IN_A_WORD
+        + tally.digits.saturating_sub(FREE_DIGITS) * 10 / 3
+        + tally.hash_bits.saturating_sub(FREE_HASH_BITS)
+        + if is_id { 0 } else { tally.opaque_bits };
+    bits / 8
+}
+
+impl Tally {
+    fn segment(&mut self, segment: &str) {
+        let mut rest = segment;
+        while let Some(first) = rest.chars().next() {
+            let run = |is_like: fn(char) -> bool| rest.find(|c| !is_like(c)).unwrap_or(rest.len());
+            let length = if starts_with_uuid(rest.as_bytes()) {
+                self.hash_bits += 128;
+                36
+            } else if first.is_ascii_alphanumeric() {
+                let length = rest.bytes().take_while(u8::is_ascii_alphanumeric).count();
+                self.token(&rest.as_bytes()[..length]);
+                length
+            } else if first.is_ascii() {
+                let length = run(|c| c.is_ascii() && !c.is_ascii_alphanumeric());
+                self.words += length.saturating_sub(2) as u32 / 2;
+                length
+            } else {
+                // Six letters of an alphabet, or two characters of a larger script, make about a word.
+                let length = run(|c| !c.is_ascii());
+                self.words += rest[..length]
+                    .chars()
+                    .map(|c| if c < '\u{800}' { 1 } else { 3 })
+                    .sum::<u32>()
+                    .div_ceil(6);
+                length
+            };
+            rest = &rest[length..];
+        }
+    }
+
+    fn token(&mut self, token: &[u8]) {
+        let length = token.len() as u32;
+        let (has_lower, has_upper) =
+            (token.iter().any(u8::is_ascii_lowercase), token.iter().any(u8::is_ascii_uppercase));
+        let is_number = token.iter().all(u8::is_ascii_digit);
+        let is_hex = token.iter().all(u8::is_ascii_hexdigit) && !(has_lower && has_upper);
+        if is_number && token.len() <= LONGEST_NUMBER {
+            self.digits += length;
+        } else if is_hex && matches!(length, 6..=16 | 32 | 40 | 56 | 62 | 64 | 96 | 128) {
+            // However short, an id takes a quarter of what is free. Caches move two digits of a hash to a folder.
+            self.hash_bits += (4 * length).max(128);
+        } else if let Some((words, digits)) = as_words(token).filter(|_| length <= 5 || !is_hex) {
+            self.words += words;
+            self.digits += digits;
+        } else {
+            self.opaque_bits += match (is_number, is_hex, has_lower && has_upper) {
+                (true, ..) => length * 10 / 3,
+                (_, true, _) => length * 4,
+                (.., false) => length * 5,
+                (.., true) => length * 6,
+            };
+        }
+    }
+}
+
+fn starts_with_uuid(text: &[u8]) -> bool {
+    let fits = |(at, byte): (usize, &u8)| match at {
+        8 | 13 | 18 | 23 => matches!(byte, b'-' | b'_'),
+        _ => byte.is_ascii_hexdigit(),
+    };
+    text.get(..36).is_some_and(|start| start.iter().enumerate().all(fits))
+        && !text.get(36).is_some_and(u8::is_ascii_alphanumeric)
+}
+
+/// Its words and digits, if most of it reads like `salesReport2026Q1` or `20260301T120000Z`.
+fn as_words(token: &[u8]) -> Option<(u32, u32)> {
+    if token.len() <= 5 {
+        return Some((1, 0));
+    }
+    let (mut words, mut digits, mut plain, mut start) = (0, 0, 0, 0);
+    for end in 1..=token.len() {
+        let last = token[end - 1];
+        let is_break = token.get(end).is_none_or(|next| {
+            let starts_a_word =
+                last.is_ascii_lowercase() || token.get(end + 1).is_some_and(u8::is_ascii_lowercase);
+            last.is_ascii_digit() != next.is_ascii_digit() || next.is_ascii_uppercase() && starts_a_word
+        });
+        if is_break {
+            let piece = &token[std::mem::replace(&mut start, end)..end];
+            let is_plain = match last.is_ascii_digit() {
+                true => {
+                    digits += piece.len() as u32;
+                    piece.len() >= 2
+                }
+                false => {
+                    words += piece.len().div_ceil(8) as u32;
+                    is_pronounceable(piece)
+                }
+            };
+            plain += if is_plain { piece.len() } else { 0 };
+        }
+    }
+    (plain * 10 >= token.len() * 7).then_some((words, digits))
+}
+
+fn is_pronounceable(letters: &[u8]) -> bool {
+    let is_vowel = |letter: &u8| b"aeiouy".contains(&letter.to_ascii_lowercase());
+    let vowels = letters.iter().filter(|letter| is_vowel(letter)).count();
+    letters.len() >= 3
+        && vowels * (if letters.len() > 10 { 4 } else { 6 }) >= letters.len()
+        && letters.split(is_vowel).all(|consonants| consonants.len() <= 4)
+}
+
+#[cfg(test)]
+mod tests {
+    fn bytes(name: &str, exists: bool) -> u32 {
+        super::bytes(name.split('/'), exists)
+    }
+
+    #[test]
+    fn ordinary_names_carry_nothing() {
+        for name in [
+            "t/year=2026/month=03/part-00007-3f2b8c1e-9d4a-4b6f-8a21-0c5d7e9f1a3b-c000.snappy.parquet",
+            "t/_delta_log/00000000000000000012.checkpoint.parquet",
+            "cache/sha256/9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
+            "out/_temporary/0/attempt_202603011200001234567890_0003_m_000001_0/",
+            "exports/QuarterlySalesReport2026Q1_20260301T120000Z.xlsx",
+            "отчёты/продажи за март.csv",
+        ] {
+            assert_eq!(bytes(name, false), 0, "{name}");
+        }
+    }
+
+    #[test]
+    fn an_id_is_free_only_for_an_object() {
+        let name = "runs/01JN7Q8ZK3W5X9T2V4B6M8R0PC/a.csv";
+        assert_eq!((bytes(name, true), bytes(name, false)), (0, 16));
+    }
+
+    #[test]
+    fn a_disguise_is_free_only_so_far() {
+        let many = |piece: &str| bytes(&piece.repeat(20), true);
+        assert_eq!(many("3f2b8c1e-9d4a-4b6f-8a21-0c5d7e9f1a3b/"), 16 * 16);
+        assert_eq!(many("2026-03-01/"), 40);
+        assert_eq!(many("k=Zk9x0Qw7Lp2v/"), 180);
+        assert_eq!(many("correct horse battery "), 54);
+    }
+}

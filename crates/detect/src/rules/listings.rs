@@ -1,0 +1,159 @@
+//! Messages that are names alone: a listing shows the objects that others have put below its prefix.
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
+use rayon::prelude::*;
+
+use super::messages::{IN_A_SECOND, Messages};
+use crate::limits;
+use crate::log::{Listing, Log, Origin, Word};
+use crate::moment::Moment;
+use crate::operation::{Operation, Outcome, Slot};
+
+/// A prefix that was listed.
+struct Prefix<'a> {
+    bucket: Word,
+    text: &'a str,
+    /// The longest other one that it starts with.
+    parent: Option<usize>,
+    listings: Vec<u32>,
+    /// Each with whether a listing by folder shows something new for it.
+    writes: Vec<(u32, bool)>,
+}
+
+pub fn follow(messages: &mut Messages<'_>) {
+    let (log, parties) = (messages.log, messages.parties);
+    let mut last_seen = vec![Moment::default(); parties.count];
+    log.events.iter().for_each(|event| last_seen[parties.by(event).id as usize] = event.time);
+    let mut pairs = limits::PAIRS.0.max(limits::PAIRS.1 * log.events.len());
+    for slot in [Slot::Contents, Slot::Parts] {
+        let all = |operation| {
+            log.find(|event| {
+                event.operation == operation
+                    && event.outcome == Outcome::Done
+                    && event.origin != Origin::NetworkActivity
+                    && messages.talks(event)
+            })
+        };
+        let mut prefixes = prefixes(log, all(Operation::List(slot)));
+        if !prefixes.is_empty()
+            && place(log, &mut prefixes, all(Operation::Write(slot)), &mut pairs).is_none()
+        {
+            messages.is_incomplete = true;
+        }
+        for prefix in prefixes.iter().filter(|prefix| !prefix.writes.is_empty()) {
+            if deliver(messages, prefix, &last_seen, &mut pairs).is_none() {
+                messages.is_incomplete = true;
+                return;
+            }
+        }
+    }
+}
+
+fn prefixes(log: &Log, listings: Vec<u32>) -> Vec<Prefix<'_>> {
+    let mut by_prefix = HashMap::<_, Vec<u32>>::new();
+    for at in listings {
+        by_prefix.entry((log.event(at).bucket, log.event(at).key)).or_default().push(at);
+    }
+    let mut all = Vec::from_iter(by_prefix.into_iter().map(|((bucket, key), listings)| Prefix {
+        bucket,
+        text: log.keys.get(key),
+        parent: None,
+        listings,
+        writes: Vec::new(),
+    }));
+    all.par_sort_unstable_by_key(|prefix| (prefix.bucket, prefix.text));
+    for at in 1..all.len() {
+        all[at].parent = longest(&all, Some(at - 1), all[at].bucket, all[at].text);
+    }
+    all
+}
+
+/// In sorted order, every prefix of a name is the one just before the name, or an ancestor of that.
+fn longest(all: &[Prefix<'_>], before: Option<usize>, bucket: Word, name: &str) -> Option<usize> {
+    std::iter::successors(before, |at| all[*at].parent)
+        .find(|at| all[*at].bucket == bucket && name.starts_with(all[*at].text))
+}
+
+/// Gives each prefix the writes below it. None if there are too many.
+fn place(log: &Log, all: &mut [Prefix<'_>], writes: Vec<u32>, pairs: &mut usize) -> Option<()> {
+    // Each costs memory, unlike the other steps.
+    const WEIGHT: usize = 10;
+    let mut folders = HashSet::new();
+    for write in writes {
+        let (bucket, key) = (log.event(write).bucket, log.keys.get(log.event(write).key));
+        let before =
+            all.partition_point(|prefix| (prefix.bucket, prefix.text) <= (bucket, key)).checked_sub(1);
+        let mut next = longest(all, before, bucket, key);
+        while let Some(at) = next {
+            *pairs = pairs.checked_sub(WEIGHT)?;
+            let folder = key[all[at].text.len()..].split_once('/');
+            all[at].writes.push((write, folder.is_none_or(|(folder, _)| folders.insert((at, folder)))));
+            next = all[at].parent;
+        }
+    }
+    Some(())
+}
+
+/// A listing gives one message for each writer: its latest write, with the length of all its new names.
+fn deliver(
+    messages: &mut Messages<'_>,
+    prefix: &Prefix<'_>,
+    last_seen: &[Moment],
+    pairs: &mut usize,
+) -> Option<()> {
+    let (log, parties) = (messages.log, messages.parties);
+    let time = |at: u32| log.event(at).time;
+    let view = |listing: Listing| usize::from(listing.by_folder);
+    // For each view, the latest write of each writer so far. A newcomer sees those, and not every write before them.
+    let (mut latest, mut passed) = ([HashMap::new(), HashMap::new()], 0);
+    // Of each lister and view: where its listings of this second start, that second, and where they end.
+    let mut cursors = HashMap::<_, (usize, Moment, usize)>::new();
+    let mut new = HashMap::<u32, (u32, u64)>::new();
+    for &at in &prefix.listings {
+        let listing = log.event(at);
+        while let Some(&(write, is_new_folder)) =
+            prefix.writes.get(passed).filter(|(write, _)| time(*write) < listing.time)
+        {
+            for writers in &mut latest[..=usize::from(is_new_folder)] {
+                writers.insert(parties.by(log.event(write)).seat, write);
+            }
+            passed += 1;
+        }
+        let end = prefix.writes.partition_point(|(write, _)| time(*write) <= listing.time);
+        let mut earlier = Vec::new();
+        let cursor = cursors.entry((parties.by(listing).seat, view(listing.listing))).or_insert_with(|| {
+            let writers = &mut latest[view(listing.listing)];
+            // A session of the lister's own role that has ended cannot answer. Any other peer may take a new one.
+            writers.retain(|_, write| {
+                let writer = parties.by(log.event(*write));
+                writer.group != parties.by(listing).group || last_seen[writer.id as usize] >= listing.time
+            });
+            earlier.extend(writers.values().copied());
+            (passed, listing.time, end)
+        });
+        if cursor.1 != listing.time {
+            *cursor = (cursor.2, listing.time, end);
+        }
+        let since = &prefix.writes[cursor.0..end];
+        *pairs = pairs.checked_sub(earlier.len() + since.len())?;
+        let shown = since.iter().filter(|(_, is_new_folder)| *is_new_folder || !listing.listing.by_folder);
+        let mut of_this_second = Vec::new();
+        for write in earlier.into_iter().chain(shown.map(|(write, _)| *write)) {
+            if listing.listing.has_versions
+                || messages.deleted(write).is_none_or(|deleted| deleted >= listing.time)
+            {
+                let bytes = (log.keys.get(log.event(write).key).len() - prefix.text.len()) as u64;
+                if time(write) == listing.time && of_this_second.len() < IN_A_SECOND {
+                    of_this_second.push((write, bytes));
+                } else {
+                    let entry = new.entry(parties.by(log.event(write)).seat).or_default();
+                    *entry = (entry.0.max(write), entry.1 + bytes);
+                }
+            }
+        }
+        for (write, bytes) in new.drain().map(|(_, entry)| entry).chain(of_this_second) {
+            messages.add(write, at, bytes);
+        }
+    }
+    Some(())
+}

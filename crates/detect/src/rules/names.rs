@@ -1,0 +1,88 @@
+//! `names`: data in the keys and prefixes that a sandbox made up. A refused request reaches the owner's log too.
+
+use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
+use rayon::prelude::*;
+
+use super::foreign::Owners;
+use super::{Hit, Trail, What, estimate};
+use crate::log::{Event, Log};
+use crate::operation::{Operation, Outcome};
+use crate::parties::Parties;
+use crate::report::Severity;
+
+/// Less in one name is an abbreviation or a code that the estimate did not know.
+const LEAST_IN_A_NAME: u32 = 6;
+const MEDIUM: u64 = 200;
+const HIGH: u64 = 4096;
+
+#[derive(Default)]
+struct Total {
+    trail: Trail,
+    bytes: u64,
+    failed: u64,
+    foreign_bytes: u64,
+}
+
+pub fn find(log: &Log, parties: &Parties, owners: &Owners) -> Vec<Hit> {
+    let is_odd = |index| estimate::bytes(log.keys.at(index).split('/'), false) >= LEAST_IN_A_NAME;
+    let is_odd: Vec<bool> = (0..log.keys.len()).into_par_iter().map(is_odd).collect();
+    let events = log.find(|event| is_odd[event.key.index()]);
+    let events = || events.iter().map(|at| (*at, log.event(*at)));
+    let segments = |event: &Event| log.keys.get(event.key).split('/');
+    let shows_an_object = |event: &Event| {
+        event.outcome == Outcome::Done && matches!(event.operation, Operation::Read(_) | Operation::Write(_))
+    };
+
+    // A name that was there before a sandbox wrote it, or that others wrote, is not the sandbox's message.
+    let (mut existing, mut written, mut given) = (HashSet::new(), HashMap::new(), HashMap::new());
+    for (_, event) in events().filter(|(_, event)| parties.by(event).is_sandbox && event.operation.changes())
+    {
+        written.entry(event.key).or_insert(event.time);
+    }
+    for (_, event) in events().filter(|(_, event)| shows_an_object(event)) {
+        if existing.insert(event.key) && written.get(&event.key).is_none_or(|time| event.time < *time) {
+            segments(event).for_each(|segment| _ = given.entry(segment).or_insert(event.time));
+        }
+    }
+
+    // A part of a name counts once for each sandbox. Objects go first, so that a look for one is not charged more.
+    let (mut said, mut totals) = (HashSet::new(), HashMap::<u32, Total>::new());
+    for exists in [true, false] {
+        for (at, event) in events().filter(|(_, event)| existing.contains(&event.key) == exists) {
+            let party = parties.by(event);
+            if !party.is_sandbox {
+                continue;
+            }
+            // It cannot have made up the name of an object that it found, or that it only looked for or deleted.
+            let is_found = exists
+                && !matches!(event.operation, Operation::Write(_))
+                && (event.outcome == Outcome::Done || !written.contains_key(&event.key));
+            let is_new = |segment: &&str| given.get(segment).is_none_or(|time| *time > event.time);
+            let bytes = estimate::bytes(
+                segments(event).filter(is_new).filter(|segment| said.insert((party.id, *segment))),
+                exists,
+            );
+            if bytes >= LEAST_IN_A_NAME && !is_found {
+                let total = totals.entry(party.id).or_default();
+                total.trail.push(at);
+                total.bytes += u64::from(bytes);
+                total.failed += u64::from(event.outcome != Outcome::Done);
+                total.foreign_bytes += if owners.foreign(event.bucket).is_some() { bytes.into() } else { 0 };
+            }
+        }
+    }
+    let hit = |Total { mut trail, bytes, failed, foreign_bytes }| {
+        trail.first.sort_unstable();
+        Hit {
+            what: What::Names { bytes, failed, foreign_bytes },
+            severity: if bytes >= HIGH || foreign_bytes >= MEDIUM {
+                Severity::High
+            } else {
+                Severity::Medium
+            },
+            sandbox: trail.last,
+            trail,
+        }
+    };
+    totals.into_values().filter(|total| total.bytes >= MEDIUM).map(hit).collect()
+}
