@@ -1,3 +1,4 @@
+import json
 import os
 import shutil
 import tempfile
@@ -7,6 +8,7 @@ import pytest
 
 pytest.register_assert_rewrite("support")
 
+import logs  # noqa: E402
 from support import AWS_ENVIRONMENT, ROOT, s3  # noqa: E402
 from support.diode import Diode  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
@@ -77,3 +79,17 @@ def anyone(request, binary, folder, proxy):
     return Diode(
         binary, folder, proxy.endpoint, ORDINARY_USER if is_root and request.param == "user" else None
     )
+
+
+@pytest.fixture
+def detect(diode):
+    """The report on some events as a CloudTrail file, or on files that are there already."""
+
+    def report(events, *flags, status=None):
+        path = events if isinstance(events, str | Path) else diode.write("trail.json", logs.trail(events))
+        done = diode("detect", path, *flags, "--format=json", status=status)
+        report = json.loads(done.stdout)
+        assert done.returncode == {"nothing-found": 0, "findings": 1, "unknown": 3}[report["result"]]
+        return report
+
+    return report

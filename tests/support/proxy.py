@@ -84,10 +84,17 @@ class Handler(http.server.BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
 
+    def body(self, headers):
+        if headers.pop("transfer-encoding", None) != "chunked":
+            return self.rfile.read(int(headers.get("content-length", 0)))
+        chunks = []
+        while not chunks or chunks[-1]:
+            chunks.append(self.rfile.read(int(self.rfile.readline(), 16) + 2)[:-2])
+        return b"".join(chunks)
+
     def relay(self):
         headers = {name.lower(): value for name, value in self.headers.items()}
-        body = self.rfile.read(int(headers.get("content-length", 0)))
-        request = Request(self.command, self.path, headers, body)
+        request = Request(self.command, self.path, headers, self.body(headers))
         self.server.requests.append(request)
         response = self.server.tamper(request) or self.server.forward(request)
         self.send_response_only(response.status)
