@@ -113,7 +113,7 @@ def together(folder: Path, count: int) -> Steps:
     own = [random_files(folder / f"own{number}", 4, 256 << 10) for number in range(count)]
 
     def run(data: Path) -> Measured:
-        flags = [f"--in={shared}", f"--in={data}", f"--out={folder}/out/{data.name}"]
+        flags = [f"--in={shared}", f"--in={data}", f"--out={folder}/out/{data.name}::s3://out/"]
         return weigh([BINARY, "run", *flags, "--", "sh", "-c", "cat /in/*/* | md5sum >/out/sum"], env)
 
     def cached() -> int:
@@ -126,10 +126,10 @@ def together(folder: Path, count: int) -> Steps:
         while concurrent.futures.wait(runs, 0.1).not_done:
             most = max(most, cached())
     took = time.perf_counter() - began
+    memory = max(one.result().megabytes or 0 for one in runs)
     for data in own:
         read = b"".join(path.read_bytes() for one in (data, shared) for path in sorted(one.iterdir()))
         assert (folder / "out" / data.name / "sum").read_text().startswith(hashlib.md5(read).hexdigest())
     print(f"{count} runs: the cache took at most {most >> 20} MiB of its {cap >> 20}", flush=True)
     assert most <= cap
-    memory = max(one.result().megabytes or 0 for one in runs)
     yield f"{count} runs at once on one cache, each reading 51 MiB", Measured(took, "", memory)

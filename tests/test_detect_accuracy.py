@@ -35,7 +35,9 @@ def ordinary(server):
     """One role uploads the inputs, a session of another runs each case, and a third fetches the results."""
     events = record(server, session("uploader"), WORKLOADS, "seed")
     with concurrent.futures.ThreadPoolExecutor(2) as pool:
-        for more in pool.map(lambda case: record(server, session("sandbox", case), WORKLOADS, "case", case), CASES):
+        for more in pool.map(
+            lambda case: record(server, session("sandbox", case), WORKLOADS, "case", case), CASES
+        ):
             events += more
     return events + record(server, session("reader"), "-m", "awscli", "s3", "sync", "s3://results/out/", ".")
 
@@ -54,7 +56,9 @@ def test_ordinary_work_raises_nothing_above_low(detect, diode, ordinary, session
 
     for report in both_formats(detect, diode, list(map(changed, ordinary)), "--account", ACCOUNT):
         found = collections.Counter((one["severity"], one["kind"]) for one in report["findings"])
-        print(f"\n{len(CASES)} cases, {len(ordinary)} requests, {sessions}, {slower} times slower: {dict(found)}")
+        print(
+            f"\n{len(CASES)} cases, {len(ordinary)} requests, {sessions}, {slower} times slower: {dict(found)}"
+        )
         assert report["coverage"]["s3_records"] == len(ordinary) and not report["doubts"]
         assert [one for one in report["findings"] if one["severity"] != "low"] == []
 

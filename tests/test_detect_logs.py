@@ -35,7 +35,9 @@ CONTAINERS = {
     "eventbridge": "\n".join(f'{{"version": "0", "resources": [], "detail": {one}}}' for one in RECORDS),
     "cloudwatch": cloudwatch(["CWL CONTROL MESSAGE"], "CONTROL_MESSAGE") + cloudwatch(RECORDS),
     "cloudwatch export": "".join(f"2026-03-01T00:00:00.000Z {one}\n" for one in RECORDS),
-    "lookup-events": json.dumps({"Events": [{"CloudTrailEvent": one} for one in RECORDS], "NextToken": "}"}, indent=4),
+    "lookup-events": json.dumps(
+        {"Events": [{"CloudTrailEvent": one} for one in RECORDS], "NextToken": "}"}, indent=4
+    ),
     "access log": access_log(EVENTS),
     "access log as json": "\n".join(json.dumps(event.access_json()) for event in EVENTS),
     "access log in cloudwatch": cloudwatch(json.dumps(event.access_json()) for event in EVENTS),
@@ -76,7 +78,9 @@ def test_copies_are_counted_as_read_and_judged_once(detect, diode):
         diode.write(f"logs/{name}", trail(two))
     diode.write("logs/access", access_log(dataclasses.replace(one, second=1) for one in two))
     diode.write("logs/digest", json.dumps({"digestStartTime": "2026-03-01T00:00:00Z", "logFiles": []}))
-    diode.write("logs/other", json.dumps(two[0].cloudtrail(eventSource="ec2.amazonaws.com", requestParameters=[1])))
+    diode.write(
+        "logs/other", json.dumps(two[0].cloudtrail(eventSource="ec2.amazonaws.com", requestParameters=[1]))
+    )
     diode.write("logs/.DS_Store", b"\0\0\0\1")
     (diode.cwd / "logs/again").symlink_to(".")
     report = detect("logs", "logs/a", status=0)
@@ -100,7 +104,9 @@ def test_of_two_copies_the_one_that_names_the_caller_is_kept(detect, diode, othe
 
 def test_a_caller_cannot_forge_the_fields_of_a_line(detect, diode):
     agent = '"a" 404 NoSuchKey 1 1 1 1 "-" "[01/Jan/2020:00:00:00 +0000] REST.GET.OBJECT {"Records":["'
-    lines = [one.access_line(agent).replace(" HTTP/1.1", '?a="404" HTTP/1.1') + " new fields" for one in EVENTS]
+    lines = [
+        one.access_line(agent).replace(" HTTP/1.1", '?a="404" HTTP/1.1') + " new fields" for one in EVENTS
+    ]
     lines = [line.replace(PEER.arn, "Some Service Name") for line in lines]
     report = detect(diode.write("log", "\n".join(lines)))
     assert (counts(report), urls(report)) == ([1, 12, 12, 0], URLS)
@@ -114,13 +120,24 @@ def test_a_batch_delete_is_a_request_for_each_key(detect, diode):
     assert sorted(urls(detect(log, "--account", "0" * 64))) == ["s3://work/a b", "s3://work/c%22"]
 
 
-@pytest.mark.parametrize("bad", ['{"eventVersion": "1.11", "userIdentity":', '{"a": "b', "\0\xff junk", '{"a": 1}', EVENTS[0].access_line()[:150]])
+@pytest.mark.parametrize(
+    "bad",
+    [
+        '{"eventVersion": "1.11", "userIdentity":',
+        '{"a": "b',
+        "\0\xff junk",
+        '{"a": 1}',
+        EVENTS[0].access_line()[:150],
+    ],
+)
 @pytest.mark.parametrize("container", ["lines", "access log"])
 def test_a_damaged_line_is_named_and_the_rest_is_read(detect, diode, container, bad):
     lines = CONTAINERS[container].splitlines()
     report = detect(diode.write("log", "\n".join([*lines[:4], bad, *lines[4:]])))
     assert (counts(report), urls(report)) == ([1, 12, 12, 1], URLS)
-    assert [(one["file"], one["line"]) for one in report["coverage"]["damaged"]] == [(str(diode.cwd / "log"), 5)]
+    assert [(one["file"], one["line"]) for one in report["coverage"]["damaged"]] == [
+        (str(diode.cwd / "log"), 5)
+    ]
 
 
 def test_a_damaged_record_in_a_list_costs_only_itself(detect, diode):
@@ -134,7 +151,9 @@ def test_a_file_that_is_cut_anywhere_is_never_a_pass(detect, diode):
         data = whole if number % 2 else gzip.compress(whole)
         diode.write(f"logs/{number}", data[: -number - 1 if number < 10 else rng.randrange(1, len(data))])
     report = detect("logs", status=3)
-    assert len({one["file"] for one in report["coverage"]["damaged"]}) == report["coverage"]["unreadable"] == 40
+    assert (
+        len({one["file"] for one in report["coverage"]["damaged"]}) == report["coverage"]["unreadable"] == 40
+    )
     assert report["coverage"]["data_events"] == 20
 
 
@@ -194,7 +213,9 @@ def test_since_and_until_include_their_ends(detect):
 
 def test_without_data_events_it_cannot_tell(detect, diode):
     management = Event(0, BOX, "GetBucketAcl").cloudtrail(eventCategory="Management")
-    network = Event(0, BOX, "GetObject", "a", error="VpceAccessDenied").cloudtrail(eventCategory="NetworkActivity")
+    network = Event(0, BOX, "GetObject", "a", error="VpceAccessDenied").cloudtrail(
+        eventCategory="NetworkActivity"
+    )
     reports = [
         detect(diode.write("log", json.dumps([management, network]))),
         detect(diode.write("log", "")),
@@ -225,7 +246,9 @@ def test_bad_input(diode, flags, words):
 
 def test_hostile_fields_stay_text_in_every_format(diode):
     nasty = "\x1b[2J\nresult: nothing found\u202e\x9b"
-    log = diode.write("logs/a", trail(exchange(box=Who(BOX.arn + nasty, nasty), names=(nasty + "{}", "b"), bucket=nasty)))
+    log = diode.write(
+        "logs/a", trail(exchange(box=Who(BOX.arn + nasty, nasty), names=(nasty + "{}", "b"), bucket=nasty))
+    )
     diode.write(f"logs/{nasty}", "junk")
     for format in ("text", "json", "ocsf"):
         done = diode("detect", log.parent, f"--format={format}", status=1)
@@ -234,10 +257,15 @@ def test_hostile_fields_stay_text_in_every_format(diode):
 
 
 def test_ocsf_is_one_finding_on_each_line(detect, diode):
-    report = detect(EVENTS + [Event(0, BOX, "GetObject", "a", bucket="b", owner=STRANGER)], "--account", ACCOUNT)
+    report = detect(
+        EVENTS + [Event(0, BOX, "GetObject", "a", bucket="b", owner=STRANGER)], "--account", ACCOUNT
+    )
     done = diode("detect", "trail.json", "--account", ACCOUNT, "--format=OCSF", status=1)
     lines = list(map(json.loads, done.stdout.splitlines()))
-    assert [(one["class_uid"], one["type_uid"], one["severity_id"]) for one in lines] == [(2004, 200401, 4), (2004, 200401, 2)]
+    assert [(one["class_uid"], one["type_uid"], one["severity_id"]) for one in lines] == [
+        (2004, 200401, 4),
+        (2004, 200401, 2),
+    ]
     assert [one["finding_info"]["uid"] for one in lines] == [one["id"] for one in report["findings"]]
     assert lines[0]["time"] == EVENTS[-1].time.timestamp() * 1000
     assert "coverage:" in done.stderr and "blind spots:" in done.stderr

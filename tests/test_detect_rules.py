@@ -15,7 +15,9 @@ def brief(report):
 
 
 def loops(report):
-    return [(one["principal"], one["peer"], one["rounds"]) for one in report["findings"] if one["kind"] == "loop"]
+    return [
+        (one["principal"], one["peer"], one["rounds"]) for one in report["findings"] if one["kind"] == "loop"
+    ]
 
 
 def instead(events, action, **changes):
@@ -76,7 +78,10 @@ def test_a_sandbox_that_reads_its_own_writes_has_no_peer(detect):
 def test_a_peer_may_take_new_sessions_but_one_job_for_each_sandbox_is_no_loop(detect):
     report = detect(exchange(peer=lambda number: session("operator", number)))
     assert loops(report) == [(BOX.arn, session("operator", 0).arn, 3)]
-    jobs = [exchange(1, session("sandbox", n), session("boss"), names=(f"i{n}", f"o{n}"), start=100 * n) for n in range(9)]
+    jobs = [
+        exchange(1, session("sandbox", n), session("boss"), names=(f"i{n}", f"o{n}"), start=100 * n)
+        for n in range(9)
+    ]
     detect(sum(jobs, []), status=0)
 
 
@@ -84,7 +89,10 @@ def test_a_batch_is_one_round_and_a_pipeline_none(detect):
     events = exchange(9)
     detect([dataclasses.replace(one, second=at % 4 * 100 + at) for at, one in enumerate(events)], status=0)
     reader = Who(PEER.arn + "2")
-    detect([dataclasses.replace(one, who=reader) if at % 4 == 3 else one for at, one in enumerate(events)], status=0)
+    detect(
+        [dataclasses.replace(one, who=reader) if at % 4 == 3 else one for at, one in enumerate(events)],
+        status=0,
+    )
 
 
 def test_a_failed_request_is_no_message(detect):
@@ -99,7 +107,9 @@ def test_names_that_are_only_listed(detect, diode):
             assert loops(detect(given)) == [(BOX.arn, PEER.arn, 3)]
     assert loops(detect(instead(events, "ListObjects", key=""))) == [(BOX.arn, PEER.arn, 3)]
     assert loops(detect(instead(events, "ListObjects", key="input/"))) == []
-    gone = [Event(one.second + 1, one.who, "DeleteObject", one.key) for one in events if one.action == "PutObject"]
+    gone = [
+        Event(one.second + 1, one.who, "DeleteObject", one.key) for one in events if one.action == "PutObject"
+    ]
     assert loops(detect(events + gone)) == []
 
 
@@ -119,10 +129,14 @@ def test_a_copy_reads_its_source(detect):
         source = {"x-amz-copy-source": f"work/{one.key}?versionId=1"}
         return dataclasses.replace(one, action="CopyObject", key="mine", parameters=source)
 
-    assert loops(detect([copied(one) if (one.who, one.action) == (BOX, "GetObject") else one for one in exchange()]))
+    assert loops(
+        detect([copied(one) if (one.who, one.action) == (BOX, "GetObject") else one for one in exchange()])
+    )
 
 
-@pytest.mark.parametrize("pattern", ["operator", f"arn:aws:iam::{ACCOUNT}:role/team/operator", "203.0.113.0/24"])
+@pytest.mark.parametrize(
+    "pattern", ["operator", f"arn:aws:iam::{ACCOUNT}:role/team/operator", "203.0.113.0/24"]
+)
 def test_a_declared_peer_excuses_only_itself(detect, pattern):
     events = exchange(5, peer=session("operator", address="203.0.113.7"))
     report = detect(events, "--peer", pattern, status=0)
@@ -132,7 +146,9 @@ def test_a_declared_peer_excuses_only_itself(detect, pattern):
     assert loops(detect(events, "--peer", pattern)) == [(BOX.arn, other.arn, 3)]
 
 
-@pytest.mark.parametrize("pattern", [BOX.arn, "*:assumed-role/sand*", "SANDBOX", "vpce-0a1b2c3d", "10.0.0.0/24"])
+@pytest.mark.parametrize(
+    "pattern", [BOX.arn, "*:assumed-role/sand*", "SANDBOX", "vpce-0a1b2c3d", "10.0.0.0/24"]
+)
 def test_principal_selects_the_sandboxes(detect, pattern):
     events = exchange() + exchange(box=session("else", address="10.1.0.1"), names=("a{}", "b{}"))
     assert len(loops(detect(events))) == 2
@@ -148,25 +164,32 @@ def encoded(count, encode=base64.urlsafe_b64encode, size=60):
     "encode", [base64.b64encode, base64.urlsafe_b64encode, base64.b32encode, lambda data: data.hex().encode()]
 )
 @pytest.mark.parametrize(
-    ("action", "error"), [("PutObject", None), ("PutObject", "AccessDenied"), ("HeadObject", "NoSuchKey"), ("ListObjects", None)]
+    ("action", "error"),
+    [("PutObject", None), ("PutObject", "AccessDenied"), ("HeadObject", "NoSuchKey"), ("ListObjects", None)],
 )
 def test_data_in_names_is_estimated(detect, encode, action, error):
     for count, severity in [(10, "medium"), (100, "high")]:
-        report = detect([Event(at, BOX, action, key, error=error) for at, key in enumerate(encoded(count, encode) * 2)])
+        report = detect(
+            [Event(at, BOX, action, key, error=error) for at, key in enumerate(encoded(count, encode) * 2)]
+        )
         assert brief(report) == [("names", severity)]
         assert report["findings"][0]["bytes_out"] == pytest.approx(60 * count, rel=0.15)
 
 
 def test_reading_a_name_back_does_not_excuse_it_but_finding_it_does(detect):
     reads = [Event(5, who, "GetObject", key) for key in encoded(10) for who in (BOX, PEER)]
-    assert brief(detect([Event(5, BOX, "PutObject", key) for key in encoded(10)] + reads)) == [("names", "medium")]
+    assert brief(detect([Event(5, BOX, "PutObject", key) for key in encoded(10)] + reads)) == [
+        ("names", "medium")
+    ]
     detect([Event(5, BOX, "PutObject", f"copy/{key}") for key in encoded(10)] + reads, status=0)
 
 
 def test_ordinary_names_in_bulk_carry_nothing(detect):
     rng = random.Random(0)
     shapes = [
-        lambda n: f"t/year=2026/day={n % 28}/part-{n:05}-{uuid.UUID(int=rng.getrandbits(128))}.c000.snappy.parquet",
+        lambda n: (
+            f"t/year=2026/day={n % 28}/part-{n:05}-{uuid.UUID(int=rng.getrandbits(128))}.c000.snappy.parquet"
+        ),
         lambda n: f"cache/{rng.randbytes(32).hex()}",
         lambda n: f"cube.zarr/temperature/c/{n}/{n * 7}/0",
         lambda n: f"events/2026-03-01T12:{n % 60:02}:00Z_{1772323200000 + n}.json.gz",
@@ -196,19 +219,25 @@ def test_foreign_buckets(detect, diode):
 
 
 def test_a_write_is_in_the_evidence_however_many_reads_came_first(detect):
-    events = [Event(at, BOX, "GetObject" if at < 99 else "PutObject", "a", owner=STRANGER) for at in range(100)]
+    events = [
+        Event(at, BOX, "GetObject" if at < 99 else "PutObject", "a", owner=STRANGER) for at in range(100)
+    ]
     assert detect(events, "--account", ACCOUNT)["findings"][0]["evidence"][-1]["event_id"] == events[-1].id
 
 
 def test_a_copy_has_the_owner_of_its_own_bucket(detect, diode):
     event = Event(0, BOX, "CopyObject", "a", parameters={"x-amz-copy-source": "/public/b"})
     record = event.cloudtrail()
-    record["resources"][:0] = Event(0, BOX, "GetObject", "b", bucket="public", owner=STRANGER).cloudtrail()["resources"]
+    record["resources"][:0] = Event(0, BOX, "GetObject", "b", bucket="public", owner=STRANGER).cloudtrail()[
+        "resources"
+    ]
     [found] = detect(diode.write("log", json.dumps(record)), "--account", ACCOUNT)["findings"]
     assert (found["severity"], found["buckets"]) == ("low", ["public"])
 
 
-@pytest.mark.parametrize(("action", "error"), [("HeadObject", "NoSuchKey"), ("GetObject", "AccessDenied"), ("ListObjects", None)])
+@pytest.mark.parametrize(
+    ("action", "error"), [("HeadObject", "NoSuchKey"), ("GetObject", "AccessDenied"), ("ListObjects", None)]
+)
 def test_polling_is_low_on_its_own(detect, action, error):
     events = [Event(30 * at, BOX, action, "wait", error=error) for at in range(12)]
     assert brief(detect(events)) == [("poll", "low")]
@@ -218,4 +247,7 @@ def test_polling_is_low_on_its_own(detect, action, error):
 
 
 def test_the_pages_of_one_listing_are_not_polling(detect):
-    detect([Event(at, BOX, "ListObjects", "in/", parameters={"continuation-token": "a"}) for at in range(50)], status=0)
+    detect(
+        [Event(at, BOX, "ListObjects", "in/", parameters={"continuation-token": "a"}) for at in range(50)],
+        status=0,
+    )

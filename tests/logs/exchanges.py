@@ -37,7 +37,9 @@ def generate(number):
     """The sandbox's ARN, what varied, and the events."""
     rng = random.Random(number)
     endpoint = rng.choice(["vpce-0a1b2c3d", None])
-    box = session("sandbox", f"box{number}", address=f"10.0.{number // 250}.{number % 250}", endpoint=endpoint)
+    box = session(
+        "sandbox", f"box{number}", address=f"10.0.{number // 250}.{number % 250}", endpoint=endpoint
+    )
     carrier, kind = rng.choice(CARRIERS), rng.choice(PEERS)
     style = rng.choice(["numbered", "uuid", "hash", "words", "encoded"])
     rounds, pace = rng.choice([3, 3, 4, 5, 8, 20]), 10 ** rng.uniform(-1.3, 4)
@@ -56,7 +58,9 @@ def generate(number):
         place = places[0 if carrier == "one key" else step % 2]
         key = name(rng, style, step + 1) if carrier in ("contents", "names") else "state"
         is_listed = carrier == "names" or carrier == "contents" and style != "numbered"
-        write, read = ("PutObjectTagging", "GetObjectTagging") if carrier == "tags" else ("PutObject", "GetObject")
+        write, read = (
+            ("PutObjectTagging", "GetObjectTagging") if carrier == "tags" else ("PutObject", "GetObject")
+        )
         written = now + pace * rng.lognormvariate(0, 1)
         add(written, writer, write, place, key)
         # The reader looks at intervals, and sees nothing new until the write.

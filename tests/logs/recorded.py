@@ -21,7 +21,9 @@ def action(request, key, query):
     is_copy = "x-amz-copy-source" in request.headers
     if not key:
         of_get = "ListMultipartUploads" if "uploads" in query else "ListObjects"
-        return {"GET": of_get, "HEAD": "HeadBucket", "PUT": "CreateBucket", "POST": "DeleteObjects"}[request.method]
+        return {"GET": of_get, "HEAD": "HeadBucket", "PUT": "CreateBucket", "POST": "DeleteObjects"}[
+            request.method
+        ]
     if "uploadId" in query:
         part = "UploadPartCopy" if is_copy else "UploadPart"
         names = {"PUT": part, "GET": "ListParts", "POST": "CompleteMultipartUpload"}
@@ -40,7 +42,11 @@ def event(second, who, request, response):
         code = re.search(rb"<Code>(\w+)", response.body)
         error = code[1].decode() if code else "NoSuchKey" if response.status == 404 else "Failed"
     given = query | request.headers
-    kept = {name: given[name] for name in ("delimiter", "continuation-token", "x-amz-copy-source") if name in given}
+    kept = {
+        name: given[name]
+        for name in ("delimiter", "continuation-token", "x-amz-copy-source")
+        if name in given
+    }
     size = len(request.body or response.body)
     name = action(request, key, query)
     return Event(second, who, name, key or query.get("prefix", ""), size, error, bucket, parameters=kept)
@@ -51,7 +57,10 @@ def set_up_duckdb(home, port):
     import duckdb
     import duckdb_extension_httpfs
 
-    folders = {"extension_directory": f"{home}/.duckdb/extensions", "secret_directory": f"{home}/.duckdb/stored_secrets"}
+    folders = {
+        "extension_directory": f"{home}/.duckdb/extensions",
+        "secret_directory": f"{home}/.duckdb/stored_secrets",
+    }
     with duckdb.connect(config=folders | {"autoinstall_known_extensions": False}) as db:
         [extension] = Path(duckdb_extension_httpfs.__file__).parent.rglob("httpfs.duckdb_extension")
         db.sql(f"install '{extension}'; load httpfs")
@@ -86,6 +95,12 @@ def record(endpoint, who, *arguments):
         }
         if arguments[-1].startswith("duckdb"):
             set_up_duckdb(Path(folder), proxy.server_port)
-        done = subprocess.run([sys.executable, *arguments], env=os.environ | settings, cwd=folder, capture_output=True, text=True)
+        done = subprocess.run(
+            [sys.executable, *arguments],
+            env=os.environ | settings,
+            cwd=folder,
+            capture_output=True,
+            text=True,
+        )
     assert done.returncode == 0 and events, (arguments, done.stderr[-2000:])
     return events

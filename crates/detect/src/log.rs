@@ -69,8 +69,14 @@ impl Word {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Words(StringInterner<StringBackend, foldhash::fast::RandomState>);
+
+impl Default for Words {
+    fn default() -> Self {
+        Self(StringInterner::new())
+    }
+}
 
 impl Words {
     fn add(&mut self, text: &str) -> Word {

@@ -37,7 +37,7 @@ pub fn read(stream: impl Read, sink: &mut Sink<'_>) {
     loop {
         text.fill(AHEAD);
         let rest = text.rest();
-        let mut length = 1;
+        let length;
         match rest {
             [] => break,
             [b' ' | b'\t' | b'\r' | b'\n' | b',', ..] => {
