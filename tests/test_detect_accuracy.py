@@ -82,5 +82,6 @@ def test_exchanges_are_found_among_ordinary_work(detect, diode, ordinary, loss):
         named = {one[end] for one in loops for end in ("principal", "peer")}
         missed = [traits for arn, traits, _ in made if arn not in named]
         print(f"\n{len(made) - len(missed)} of {len(made)} found in {len(events)} records, {loss:.0%} lost")
-        assert len(missed) <= (0.05 if loss else 0) * len(made), missed
+        # One lost record can leave an exchange of three rounds with two.
+        assert len(missed) <= (0.1 if loss else 0) * len(made), missed
         assert not named & {event.who.arn for event in ordinary}

@@ -20,7 +20,7 @@ def loops(report):
     ]
 
 
-def instead(events, action, **changes):
+def instead(events, action, /, **changes):
     return [dataclasses.replace(one, **changes) if one.action == action else one for one in events]
 
 

@@ -57,9 +57,11 @@ fn one(file: File, shared: &Shared, progress: &impl Progress) -> Coverage {
     }
     let Coverage { records, digest_files, control_messages, unreadable, .. } = sink.coverage;
     if records + digest_files + control_messages == 0 && unreadable > 1 {
-        let first = sink.coverage.damaged.swap_remove(0).cause;
-        (sink.coverage.unreadable, sink.coverage.damaged) = (0, Vec::new());
-        sink.damage(None, format!("it holds no CloudTrail or access log record; at its start, {first}"));
+        let damaged = std::mem::take(&mut sink.coverage.damaged);
+        // What stopped the whole file, or else the first line.
+        let cause = damaged.into_iter().min_by_key(|one| one.line).map(|one| one.cause).unwrap_or_default();
+        sink.coverage.unreadable = 0;
+        sink.damage(None, format!("it holds no CloudTrail or access log record: {cause}"));
     }
     sink.coverage
 }

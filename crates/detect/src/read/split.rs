@@ -21,7 +21,7 @@ static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
         // The start of a list of records.
         r#"(?-u)\A(?:\{\s{0,64}"(?:Records|Events|events)"\s{0,64}:\s{0,64}\[|\[\s{0,64}[{\]])"#,
         // Its end, with what follows the list in the same object.
-        r#"(?-u)\A\](?:(?:"(?:[^"\\]|\\.)*"|[^"{}\n]|\n[ \t]|\n\}|\{\})*?\s*\})?"#,
+        r#"(?-u)\A\](?:(?:"(?:[^"\\]|\\.)*"|[^"{}]|\{\})*\})?"#,
         // Where a record may start. A quote inside a string is escaped, so a key cannot pass for one.
         r#"(?-u)\n[^\s\]},]|\{\s{0,64}"(?:eventVersion|eventTime|Records|messageType|version|schema_version_id)""#,
         // CloudWatch's export to S3 starts each line with a time.

@@ -106,7 +106,7 @@ fn deliver(
     let view = |listing: Listing| usize::from(listing.by_folder);
     // For each view, the latest write of each writer so far. A newcomer sees those, and not every write before them.
     let (mut latest, mut passed) = ([HashMap::new(), HashMap::new()], 0);
-    // Of each lister and view: where its listings of this second start, that second, and where they end.
+    // Of each lister and view: where its listings of this second start, that second, and what they surely show.
     let mut cursors = HashMap::<_, (usize, Moment, usize)>::new();
     let mut new = HashMap::<u32, (u32, u64)>::new();
     for &at in &prefix.listings {
@@ -129,10 +129,10 @@ fn deliver(
                 writer.group != parties.by(listing).group || last_seen[writer.id as usize] >= listing.time
             });
             earlier.extend(writers.values().copied());
-            (passed, listing.time, end)
+            (passed, listing.time, passed)
         });
         if cursor.1 != listing.time {
-            *cursor = (cursor.2, listing.time, end);
+            *cursor = (cursor.2, listing.time, passed);
         }
         let since = &prefix.writes[cursor.0..end];
         *pairs = pairs.checked_sub(earlier.len() + since.len())?;

@@ -24,7 +24,14 @@ pub fn find(log: &Log, parties: &Parties) -> (Vec<Hit>, bool) {
         // One who gives a job to each of many sandboxes is not steered by them, so those count one by one.
         let speaks_first =
             messages.iter().min_by_key(|message| (log.event(message.write).time, message.is_outbound));
-        if speaks_first.is_some_and(|first| first.is_outbound && peer(first).is_sandbox) {
+        let sessions = |is_outbound| {
+            HashSet::from_iter(
+                messages.iter().filter(|one| one.is_outbound == is_outbound).map(|one| peer(one).id),
+            )
+        };
+        let (writers, readers) = (sessions(false), sessions(true));
+        let mostly_answer = 2 * writers.intersection(&readers).count() > writers.len();
+        if mostly_answer && speaks_first.is_some_and(|first| first.is_outbound && peer(first).is_sandbox) {
             messages.sort_by_key(|message| peer(message).id);
             hits.extend(
                 messages.chunk_by(|a, b| peer(a).id == peer(b).id).filter_map(|messages| hit(log, messages)),

@@ -151,7 +151,7 @@ impl<'a> Messages<'a> {
     fn deliver(&mut self, writes: &[(u32, &Event)], reads: impl Iterator<Item = (u32, &'a Event)>) {
         #[derive(Default)]
         struct Reader {
-            /// How many of the writes it had seen before this second, and has by now.
+            /// How many of the writes it had surely seen before this second, and has by now.
             before: usize,
             by_now: usize,
             second: Moment,
@@ -165,7 +165,12 @@ impl<'a> Messages<'a> {
             let end = writes.partition_point(|(_, write)| write.time <= read.time);
             let reader = readers.entry(read.actor).or_default();
             if reader.second != read.time {
-                *reader = Reader { before: reader.by_now, by_now: end, second: read.time, reads: 0 };
+                *reader = Reader {
+                    before: reader.by_now,
+                    by_now: first_at(read.time),
+                    second: read.time,
+                    reads: 0,
+                };
             }
             let new = &writes[last_before.max(reader.before).max(end.saturating_sub(IN_A_SECOND))..end];
             reader.reads += 1;
