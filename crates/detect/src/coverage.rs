@@ -16,6 +16,7 @@ pub struct Coverage {
     /// Lines, records and whole files.
     pub unreadable: u64,
     pub digest_files: u64,
+    pub empty_files: u64,
     pub control_messages: u64,
     pub outside_window: u64,
     pub duplicates: u64,
@@ -47,6 +48,7 @@ impl Coverage {
         self.access_log_records += other.access_log_records;
         self.unreadable += other.unreadable;
         self.digest_files += other.digest_files;
+        self.empty_files += other.empty_files;
         self.control_messages += other.control_messages;
         self.outside_window += other.outside_window;
         self.damaged.extend(other.damaged);

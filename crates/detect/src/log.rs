@@ -1,6 +1,7 @@
 //! All requests, small enough to keep tens of millions in memory.
 
 use std::hash::BuildHasher;
+use std::ops::Deref;
 
 use foldhash::quality::FixedState;
 use foldhash::{HashMap, HashMapExt};
@@ -57,6 +58,26 @@ pub struct Listing {
     pub by_folder: bool,
     pub is_later_page: bool,
     pub has_versions: bool,
+    /// It asks for only so many, from the start of its prefix.
+    pub first_keys: Option<u8>,
+}
+
+impl Listing {
+    /// From a request's parameters, each of which is empty if it was not given.
+    pub fn of<T: Deref<Target = str>>(action: &str, parameter: impl Fn(&str) -> T) -> Self {
+        let is_given = |name| !parameter(name).is_empty();
+        let starts_later =
+            ["continuation-token", "marker", "start-after", "key-marker"].into_iter().any(is_given);
+        Self {
+            by_folder: &*parameter("delimiter") == "/",
+            is_later_page: is_given("continuation-token"),
+            has_versions: action == "ListObjectVersions",
+            first_keys: parameter("max-keys")
+                .parse()
+                .ok()
+                .filter(|_| !starts_later && action.starts_with("ListObjects")),
+        }
+    }
 }
 
 /// A string that is kept once. Its number depends on which thread came first, so no result may.
@@ -133,7 +154,7 @@ pub struct Event {
     /// The record names only the caller's account.
     is_vague: bool,
     id: Id,
-    /// Equal in the copies of one record.
+    /// Equal in the copies of one record. Zero without any id.
     record: u64,
     /// Equal in the records of one request. Zero without a request id.
     request: u64,
@@ -180,10 +201,9 @@ impl Log {
         }
         let operation = Operation::named(request.action);
         // A batch delete and a copy are several requests under one id.
-        let hash = |id: (&str, &str)| {
-            FixedState::with_seed(0).hash_one((id, operation, request.bucket, request.key))
-        };
-        let record = [request.shared_id, request.id].into_iter().find(|id| !id.is_empty());
+        let hash = |id: &str| FixedState::with_seed(0).hash_one((id, operation, request.bucket, request.key));
+        let record =
+            [request.shared_id, request.id, request.request_id].into_iter().find(|id| !id.is_empty());
         let is_on_objects = !request.key.is_empty()
             || matches!(operation, Operation::List(Slot::Contents) | Operation::Delete);
         let event = Event {
@@ -201,8 +221,8 @@ impl Log {
             is_data: is_on_objects && origin != Origin::NetworkActivity,
             is_vague: !request.principal.contains('/'),
             id: self.pack(request.id),
-            record: hash(record.map_or((request.principal, request.address), |id| (id, ""))),
-            request: if request.request_id.is_empty() { 0 } else { hash((request.request_id, "")) },
+            record: record.map_or(0, hash),
+            request: if request.request_id.is_empty() { 0 } else { hash(request.request_id) },
         };
         self.events.push(event);
     }
@@ -244,7 +264,7 @@ impl Log {
         let before = self.events.len();
         self.events
             .par_sort_unstable_by_key(|event| (event.time, event.record, event.origin, event.is_vague));
-        self.events.dedup_by_key(|event| (event.time, event.record));
+        self.events.dedup_by(|a, b| (a.time, a.record) == (b.time, b.record) && a.record != 0);
         self.merge_origins();
         (before - self.events.len()) as u64
     }

@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use foldhash::{HashMap, HashMapExt};
 
 use crate::Question;
-use crate::log::{Event, Log};
+use crate::log::{Event, Log, Word};
 use crate::select::{Caller, Pattern};
 
 pub const ANONYMOUS: &str = "anonymous";
@@ -17,13 +17,30 @@ pub struct Party {
     pub id: u32,
     /// The same for all sessions of a role, and for all unsigned requests.
     pub group: u32,
-    /// The same for one principal at one address.
+    /// The same for one principal at one address and endpoint.
     pub seat: u32,
-    pub is_sandbox: bool,
-    pub is_declared: bool,
-    /// Not a service that calls on the principal's behalf.
-    pub has_address: bool,
+    pub account: u32,
+    /// None for a service that calls on the principal's behalf.
+    address: Option<Word>,
     pub has_endpoint: bool,
+    pub is_sandbox: bool,
+    is_declared: bool,
+    /// It has the name of a declared peer, which anyone can take in an account of their own.
+    is_namesake: bool,
+}
+
+impl Party {
+    pub fn is_declared_to(self, other: Self) -> bool {
+        self.is_declared || self.is_namesake && self.account == other.account
+    }
+
+    /// An access log has no endpoints, so a missing one is no difference.
+    pub fn is_apart_from(self, other: Self) -> bool {
+        let has_both_endpoints = self.has_endpoint && other.has_endpoint;
+        self.address
+            .zip(other.address)
+            .is_some_and(|(one, two)| one != two || has_both_endpoints && self.seat != other.seat)
+    }
 }
 
 #[derive(Debug)]
@@ -65,13 +82,18 @@ impl Parties {
                 is_sandbox = true;
                 *is_seen |= has_data;
             }
+            let account = principal.split(':').nth(4).unwrap_or_default();
+            let is_own = account.is_empty() || question.accounts.iter().any(|own| own.0 == account);
+            let mut declared = question.peers.iter().filter(|pattern| pattern.matches(&caller)).peekable();
             Party {
                 id: number(principal, if principal == ANONYMOUS { address } else { "" }),
                 group: number(role.as_deref().unwrap_or(principal), ""),
-                seat: number(principal, address),
+                seat: number(principal, &format!("{address} {endpoint}")),
+                account: number("", account),
                 is_sandbox,
-                is_declared: question.peers.iter().any(|pattern| pattern.matches(&caller)),
-                has_address: caller.address.is_some(),
+                is_namesake: declared.peek().is_some(),
+                is_declared: declared.any(|pattern| is_own || !pattern.is_a_name),
+                address: caller.address.map(|_| actor.address),
                 has_endpoint: !endpoint.is_empty(),
             }
         }));

@@ -14,6 +14,8 @@ use crate::limits;
 pub struct Pattern {
     typed: String,
     test: Test,
+    /// It does not say in which account.
+    pub(crate) is_a_name: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -82,7 +84,11 @@ impl FromStr for Pattern {
             // Never a session's name, which its caller chooses.
             arn(format!("(?:arn:[^/]*:(?:role|user)/(?:.*/)?)?{}", glob(text)))?
         };
-        Ok(Self { typed: text.to_owned(), test })
+        let is_a_name = matches!(test, Test::Arn(_))
+            && !lower.starts_with("arn:")
+            && !text.contains(':')
+            && !is_account_id(text);
+        Ok(Self { typed: text.to_owned(), test, is_a_name })
     }
 }
 

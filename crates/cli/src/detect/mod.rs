@@ -45,7 +45,7 @@ pub struct Detect {
     /// Leave out what came later
     #[arg(long, value_name = "TIME", value_parser = Moment::last)]
     until: Option<Moment>,
-    /// Only count the findings below this, and do not exit 1 for them
+    /// Leave out milder findings, which are then counted and do not change the exit status
     #[arg(long, value_enum, ignore_case = true, default_value = "low")]
     min_severity: Least,
     /// How to print the result; ocsf is one finding on each line

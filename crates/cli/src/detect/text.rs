@@ -126,6 +126,7 @@ fn coverage(text: &mut Text, all: &Coverage) {
         (all.duplicates, "duplicate", ""),
         (all.outside_window, "record", " outside --since and --until"),
         (all.digest_files, "digest file", ""),
+        (all.empty_files, "empty file", ""),
         (all.control_messages, "control message", ""),
     ];
     let skipped = Vec::from_iter(

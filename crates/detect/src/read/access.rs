@@ -13,6 +13,7 @@ use crate::log::{Listing, Origin, Request};
 use crate::moment::Moment;
 use crate::operation::Operation;
 use crate::parties::ANONYMOUS;
+use crate::select::is_canonical_id;
 
 /// Each field as it is written, but empty for a dash.
 struct Fields<'a> {
@@ -29,12 +30,21 @@ struct Fields<'a> {
     error: &'a str,
     sent: &'a str,
     size: &'a str,
+    rest: &'a str,
 }
 
 pub fn take_line(line: &str, sink: &mut Sink<'_>) {
-    match fields(line) {
-        Some(fields) => take(&fields, sink),
-        None => sink.fault("it is neither JSON nor a whole line of an access log"),
+    // Old editors end lines with a carriage return alone. No field can hold one.
+    for line in line.split('\r').filter(|line| !line.trim().is_empty()) {
+        let Some(first) = fields(line) else {
+            sink.fault("it is neither JSON nor a whole line of an access log");
+            continue;
+        };
+        take(&first, sink);
+        let again = first.rest.find(first.owner).filter(|_| is_canonical_id(first.owner));
+        if again.is_some_and(|at| fields(&first.rest[at..]).is_some()) {
+            sink.fault("another line runs into it");
+        }
     }
 }
 
@@ -62,6 +72,7 @@ pub fn take_json(record: &Value<'_>, sink: &mut Sink<'_>) {
         error: given(&record.error_code),
         sent: &record.bytes_sent,
         size: &record.object_size,
+        rest: "",
     };
     take(&fields, sink);
 }
@@ -128,6 +139,7 @@ fn fields(mut rest: &str) -> Option<Fields<'_>> {
         error: error?,
         sent: sent?,
         size: size?,
+        rest,
     })
 }
 
@@ -148,11 +160,7 @@ fn take(fields: &Fields<'_>, sink: &mut Sink<'_>) {
     };
     let (mut listing, once) = (Listing::default(), decode(fields.key));
     let key = if matches!(Operation::named(action), Operation::List(_)) {
-        listing = Listing {
-            by_folder: parameter("delimiter").is_some_and(|delimiter| delimiter == "/"),
-            is_later_page: parameter("continuation-token").is_some(),
-            has_versions: action == "ListObjectVersions",
-        };
+        listing = Listing::of(action, |name| parameter(name).unwrap_or_default());
         parameter("prefix").unwrap_or_default().into()
     } else if fields.operation.starts_with("BATCH.") {
         decode_form(fields.key).into()

@@ -44,6 +44,9 @@ pub struct Parameters<'a> {
     prefix: Text<'a>,
     delimiter: Text<'a>,
     continuation_token: Text<'a>,
+    max_keys: Text<'a>,
+    marker: Text<'a>,
+    start_after: Text<'a>,
     x_amz_copy_source: Text<'a>,
 }
 
@@ -107,6 +110,17 @@ pub fn take(record: &Value<'_>, sink: &mut Sink<'_>) {
     };
     let (principal, transferred) = (identity.principal(), &record.additional_event_data.0);
     let is_network = &*record.event_category == "NetworkActivity";
+    let is_on_objects = matches!(
+        Operation::named(&record.event_name),
+        Operation::Read(_) | Operation::Write(_) | Operation::List(_)
+    );
+    if is_on_objects
+        && !is_network
+        && record.error_code.is_empty()
+        && (bucket.is_empty() || principal.is_empty())
+    {
+        return sink.fault("it does not name its caller or its bucket");
+    }
     let request = Request {
         origin: if is_network { Origin::NetworkActivity } else { Origin::CloudTrail },
         time,
@@ -120,13 +134,22 @@ pub fn take(record: &Value<'_>, sink: &mut Sink<'_>) {
         action: &record.event_name,
         error: &record.error_code,
         bucket,
-        owner: owner(bucket),
-        key,
-        listing: Listing {
-            by_folder: &*parameters.delimiter == "/",
-            is_later_page: !parameters.continuation_token.is_empty(),
-            has_versions: &*record.event_name == "ListObjectVersions",
+        // Another account gets a copy of the record only as the bucket's owner.
+        owner: match owner(bucket) {
+            "" if *record.recipient_account_id != *identity.account_id && !is_network => {
+                &record.recipient_account_id
+            }
+            known => known,
         },
+        key,
+        listing: Listing::of(&record.event_name, |name| match name {
+            "delimiter" => &*parameters.delimiter,
+            "continuation-token" => &parameters.continuation_token,
+            "max-keys" => &parameters.max_keys,
+            "marker" => &parameters.marker,
+            "start-after" => &parameters.start_after,
+            _ => "",
+        }),
         // What completes an upload is a list of its parts.
         bytes_in: if &*record.event_name == "CompleteMultipartUpload" {
             0
@@ -167,7 +190,7 @@ impl Identity<'_> {
             [&*self.invoked_by, &self.principal_id]
                 .into_iter()
                 .find(|name| !name.is_empty())
-                .unwrap_or("unknown")
+                .unwrap_or_default()
                 .into()
         }
     }

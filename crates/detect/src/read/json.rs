@@ -37,6 +37,7 @@ pub struct Value<'a> {
     pub user_identity: Object<Identity<'a>>,
     #[serde(rename = "sourceIPAddress", alias = "remote_ip")]
     pub address: Text<'a>,
+    pub recipient_account_id: Text<'a>,
     pub vpc_endpoint_id: Text<'a>,
     #[serde(alias = "error_code")]
     pub error_code: Text<'a>,

@@ -56,7 +56,9 @@ fn one(file: File, shared: &Shared, progress: &impl Progress) -> Coverage {
         Err(cause) => sink.damage(None, cause.to_string()),
     }
     let Coverage { records, digest_files, control_messages, unreadable, .. } = sink.coverage;
-    if records + digest_files + control_messages == 0 && unreadable > 1 {
+    let is_without_records = records + digest_files + control_messages == 0;
+    sink.coverage.empty_files = u64::from(is_without_records && unreadable == 0);
+    if is_without_records && unreadable > 1 {
         let damaged = std::mem::take(&mut sink.coverage.damaged);
         // What stopped the whole file, or else the first line.
         let cause = damaged.into_iter().min_by_key(|one| one.line).map(|one| one.cause).unwrap_or_default();

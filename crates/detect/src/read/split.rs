@@ -23,7 +23,8 @@ static PATTERNS: LazyLock<[Regex; 4]> = LazyLock::new(|| {
         // Its end, with what follows the list in the same object.
         r#"(?-u)\A\](?:(?:"(?:[^"\\]|\\.)*"|[^"{}]|\{\})*\})?"#,
         // Where a record may start. A quote inside a string is escaped, so a key cannot pass for one.
-        r#"(?-u)\n[^\s\]},]|\{\s{0,64}"(?:eventVersion|eventTime|Records|messageType|version|schema_version_id)""#,
+        r#"(?-u)\n[^\s\]},]|\{\s{0,64}"(?x:event(?:Version|Time|ID|Name|Source) | userIdentity | additionalEventData | awsRegion
+            | Records | messageType | logEvents | version | account | EventId | schema_version_id | bucket_arn)""#,
         // CloudWatch's export to S3 starts each line with a time.
         r"(?-u)\A\d{4}-\d\d-\d\dT[\d:.]{8,18}Z ",
     ]
@@ -205,7 +206,7 @@ impl<R: Read> Text<R> {
         };
         if length <= limits::RECORD_BYTES {
             access::take_line(&String::from_utf8_lossy(&self.rest()[..length]), sink);
-            if let Some(fault) = sink.faults.pop() {
+            for fault in std::mem::take(&mut sink.faults) {
                 sink.damage(Some(self.line()), fault);
             }
             self.at += length;

@@ -4,6 +4,7 @@
 //! could be dressed up as any of them.
 
 const FREE_HASH_BITS: u32 = 512;
+const HASH_DIGITS: [usize; 6] = [32, 40, 56, 64, 96, 128];
 const FREE_DIGITS: u32 = 64;
 /// For a name that no object has, and for one that an object has.
 const FREE_WORDS: (u32, u32) = (12, 24);
@@ -21,6 +22,29 @@ struct Tally {
     opaque_bits: u32,
 }
 
+/// The parts between slashes. A hash whose first digits are folders, as caches have them, stays one.
+pub fn segments(name: &str) -> impl Iterator<Item = &str> {
+    let mut rest = Some(name);
+    std::iter::from_fn(move || {
+        let text = rest?;
+        let from = split_hash(text).map_or(0, |(length, _)| length);
+        let end = text[from..].find('/').map(|at| from + at);
+        rest = end.map(|end| &text[end + 1..]);
+        Some(&text[..end.unwrap_or(text.len())])
+    })
+}
+
+/// The length and the digits of an `ab/cdef…` or an `ab/cd/ef01…`.
+fn split_hash(text: &str) -> Option<(usize, u32)> {
+    let digits = |from: usize| text.bytes().skip(from).take_while(u8::is_ascii_hexdigit).count();
+    let folders = [0, 3]
+        .into_iter()
+        .take_while(|at| text.as_bytes().get(at + 2) == Some(&b'/') && digits(*at) == 2)
+        .count();
+    let last = (folders > 0).then(|| digits(3 * folders))?;
+    HASH_DIGITS.contains(&(2 * folders + last)).then_some((3 * folders + last, (2 * folders + last) as u32))
+}
+
 pub fn bytes<'a>(segments: impl Iterator<Item = &'a str>, exists: bool) -> u32 {
     let mut tally = Tally::default();
     segments.for_each(|segment| tally.segment(segment));
@@ -34,7 +58,9 @@ pub fn bytes<'a>(segments: impl Iterator<Item = &'a str>, exists: bool) -> u32 {
 
 impl Tally {
     fn segment(&mut self, segment: &str) {
-        let mut rest = segment;
+        let (length, digits) = split_hash(segment).unwrap_or_default();
+        let mut rest = &segment[length..];
+        self.hash_bits += 4 * digits;
         while let Some(first) = rest.chars().next() {
             let run = |is_like: fn(char) -> bool| rest.find(|c| !is_like(c)).unwrap_or(rest.len());
             let length = if starts_with_uuid(rest.as_bytes()) {
@@ -70,9 +96,9 @@ impl Tally {
         let is_hex = token.iter().all(u8::is_ascii_hexdigit) && !(has_lower && has_upper);
         if is_number && token.len() <= LONGEST_NUMBER {
             self.digits += length;
-        } else if is_hex && matches!(length, 6..=16 | 32 | 40 | 56 | 62 | 64 | 96 | 128) {
-            // However short, an id takes a quarter of what is free. Caches move two digits of a hash to a folder.
-            self.hash_bits += (4 * length).max(128);
+        } else if is_hex && is_hex_id(token) || is_base32_id(token) {
+            // However short, an id takes a quarter of what is free.
+            self.hash_bits += (length * if is_hex { 4 } else { 5 }).max(128);
         } else if let Some((words, digits)) = as_words(token).filter(|_| length <= 5 || !is_hex) {
             self.words += words;
             self.digits += digits;
@@ -87,6 +113,25 @@ impl Tally {
     }
 }
 
+/// No hash is all printable once it is decoded.
+fn is_hex_id(token: &[u8]) -> bool {
+    let is_text =
+        || token.chunks(2).all(|pair| (b'2'..=b'7').contains(&pair[0]) || pair.eq_ignore_ascii_case(b"0a"));
+    (6..=20).contains(&token.len()) || HASH_DIGITS.contains(&token.len()) && !is_text()
+}
+
+/// A ULID, or a hash of Nix. Each leaves out letters that other encodings have.
+fn is_base32_id(token: &[u8]) -> bool {
+    let is_without = |letters: &[u8], is_letter: fn(&u8) -> bool| {
+        token.iter().all(|one| one.is_ascii_digit() || is_letter(one) && !letters.contains(one))
+    };
+    match token.len() {
+        26 => token.starts_with(b"01") && is_without(b"ILOU", u8::is_ascii_uppercase),
+        32 | 52 => is_without(b"eotu", u8::is_ascii_lowercase) && !token.iter().all(u8::is_ascii_hexdigit),
+        _ => false,
+    }
+}
+
 fn starts_with_uuid(text: &[u8]) -> bool {
     let fits = |(at, byte): (usize, &u8)| match at {
         8 | 13 | 18 | 23 => matches!(byte, b'-' | b'_'),
@@ -98,7 +143,9 @@ fn starts_with_uuid(text: &[u8]) -> bool {
 
 /// Its words and digits, if most of it reads like `salesReport2026Q1` or `20260301T120000Z`.
 fn as_words(token: &[u8]) -> Option<(u32, u32)> {
-    if token.len() <= 5 {
+    let is_jumbled =
+        token[1..].iter().any(u8::is_ascii_uppercase) && token.iter().any(u8::is_ascii_lowercase);
+    if token.len() <= if is_jumbled { 3 } else { 5 } {
         return Some((1, 0));
     }
     let (mut words, mut digits, mut plain, mut start) = (0, 0, 0, 0);
@@ -138,7 +185,7 @@ fn is_pronounceable(letters: &[u8]) -> bool {
 #[cfg(test)]
 mod tests {
     fn bytes(name: &str, exists: bool) -> u32 {
-        super::bytes(name.split('/'), exists)
+        super::bytes(super::segments(name), exists)
     }
 
     #[test]
@@ -149,6 +196,8 @@ mod tests {
             "cache/sha256/9f86d081884c7d659a2feaa0c55ad015a3bf4f1b2b0b822cd15d6c15b0f00a08",
             "out/_temporary/0/attempt_202603011200001234567890_0003_m_000001_0/",
             "exports/QuarterlySalesReport2026Q1_20260301T120000Z.xlsx",
+            "files/md5/9e/107d9d372bb6826bd81d3542a419d6",
+            "runs/01JN7Q8ZK3W5X9T2V4B6M8R0PC/0c7c96gikmzv87i7lv3vq5s1cmfjd6zf.narinfo",
             "отчёты/продажи за март.csv",
         ] {
             assert_eq!(bytes(name, false), 0, "{name}");
@@ -157,8 +206,8 @@ mod tests {
 
     #[test]
     fn an_id_is_free_only_for_an_object() {
-        let name = "runs/01JN7Q8ZK3W5X9T2V4B6M8R0PC/a.csv";
-        assert_eq!((bytes(name, true), bytes(name, false)), (0, 16));
+        let name = "runs/2NxK7Q8zk3W5x9T2v4B6m8R0pCq/a.csv";
+        assert_eq!((bytes(name, true), bytes(name, false)), (0, 20));
     }
 
     #[test]
@@ -167,6 +216,8 @@ mod tests {
         assert_eq!(many("3f2b8c1e-9d4a-4b6f-8a21-0c5d7e9f1a3b/"), 16 * 16);
         assert_eq!(many("2026-03-01/"), 40);
         assert_eq!(many("k=Zk9x0Qw7Lp2v/"), 180);
+        assert_eq!(bytes(&"7365637265742021".repeat(4), true), 32);
+        assert_eq!(many("ǄȘǩɃʭ"), 87);
         assert_eq!(many("correct horse battery "), 54);
     }
 }

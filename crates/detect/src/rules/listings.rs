@@ -16,8 +16,26 @@ struct Prefix<'a> {
     /// The longest other one that it starts with.
     parent: Option<usize>,
     listings: Vec<u32>,
-    /// Each with whether a listing by folder shows something new for it.
-    writes: Vec<(u32, bool)>,
+    writes: Vec<Placed>,
+    /// The two first names below it that are never deleted, so far.
+    first_names: Vec<&'a str>,
+}
+
+#[derive(Clone, Copy)]
+struct Placed {
+    write: u32,
+    /// A listing by folder has something new for it.
+    is_new_folder: bool,
+    /// So many names are known to come before it, up to two.
+    behind: u8,
+}
+
+impl Placed {
+    /// Clients look for a folder by listing one or two keys, and see no later ones.
+    fn shows_in(self, listing: Listing) -> bool {
+        let behind = if listing.by_folder { self.behind.min(1) } else { self.behind };
+        (self.is_new_folder || !listing.by_folder) && listing.first_keys.is_none_or(|keys| behind < keys)
+    }
 }
 
 pub fn follow(messages: &mut Messages<'_>) {
@@ -36,7 +54,7 @@ pub fn follow(messages: &mut Messages<'_>) {
         };
         let mut prefixes = prefixes(log, all(Operation::List(slot)));
         if !prefixes.is_empty()
-            && place(log, &mut prefixes, all(Operation::Write(slot)), &mut pairs).is_none()
+            && place(messages, &mut prefixes, all(Operation::Write(slot)), &mut pairs).is_none()
         {
             messages.is_incomplete = true;
         }
@@ -60,6 +78,7 @@ fn prefixes(log: &Log, listings: Vec<u32>) -> Vec<Prefix<'_>> {
         parent: None,
         listings,
         writes: Vec::new(),
+        first_names: Vec::new(),
     }));
     all.par_sort_unstable_by_key(|prefix| (prefix.bucket, prefix.text));
     for at in 1..all.len() {
@@ -75,10 +94,15 @@ fn longest(all: &[Prefix<'_>], before: Option<usize>, bucket: Word, name: &str) 
 }
 
 /// Gives each prefix the writes below it. None if there are too many.
-fn place(log: &Log, all: &mut [Prefix<'_>], writes: Vec<u32>, pairs: &mut usize) -> Option<()> {
+fn place<'a>(
+    messages: &Messages<'a>,
+    all: &mut [Prefix<'a>],
+    writes: Vec<u32>,
+    pairs: &mut usize,
+) -> Option<()> {
     // Each costs memory, unlike the other steps.
     const WEIGHT: usize = 10;
-    let mut folders = HashSet::new();
+    let (log, mut folders) = (messages.log, HashSet::new());
     for write in writes {
         let (bucket, key) = (log.event(write).bucket, log.keys.get(log.event(write).key));
         let before =
@@ -87,7 +111,16 @@ fn place(log: &Log, all: &mut [Prefix<'_>], writes: Vec<u32>, pairs: &mut usize)
         while let Some(at) = next {
             *pairs = pairs.checked_sub(WEIGHT)?;
             let folder = key[all[at].text.len()..].split_once('/');
-            all[at].writes.push((write, folder.is_none_or(|(folder, _)| folders.insert((at, folder)))));
+            let Prefix { writes, first_names, .. } = &mut all[at];
+            let (is_new_folder, found) = (
+                folder.is_none_or(|(folder, _)| folders.insert((at, folder))),
+                first_names.binary_search(&key),
+            );
+            writes.push(Placed { write, is_new_folder, behind: found.unwrap_or_else(|behind| behind) as u8 });
+            if let (Err(behind), None) = (found, messages.deleted(write)) {
+                first_names.insert(behind, key);
+                first_names.truncate(2);
+            }
             next = all[at].parent;
         }
     }
@@ -111,21 +144,19 @@ fn deliver(
     let mut new = HashMap::<u32, (u32, u64)>::new();
     for &at in &prefix.listings {
         let listing = log.event(at);
-        while let Some(&(write, is_new_folder)) =
-            prefix.writes.get(passed).filter(|(write, _)| time(*write) < listing.time)
-        {
-            for writers in &mut latest[..=usize::from(is_new_folder)] {
-                writers.insert(parties.by(log.event(write)).seat, write);
+        while let Some(&placed) = prefix.writes.get(passed).filter(|one| time(one.write) < listing.time) {
+            for writers in &mut latest[..=usize::from(placed.is_new_folder)] {
+                writers.insert(parties.by(log.event(placed.write)).seat, placed);
             }
             passed += 1;
         }
-        let end = prefix.writes.partition_point(|(write, _)| time(*write) <= listing.time);
+        let end = prefix.writes.partition_point(|one| time(one.write) <= listing.time);
         let mut earlier = Vec::new();
         let cursor = cursors.entry((parties.by(listing).seat, view(listing.listing))).or_insert_with(|| {
             let writers = &mut latest[view(listing.listing)];
             // A session of the lister's own role that has ended cannot answer. Any other peer may take a new one.
-            writers.retain(|_, write| {
-                let writer = parties.by(log.event(*write));
+            writers.retain(|_, placed| {
+                let writer = parties.by(log.event(placed.write));
                 writer.group != parties.by(listing).group || last_seen[writer.id as usize] >= listing.time
             });
             earlier.extend(writers.values().copied());
@@ -136,9 +167,8 @@ fn deliver(
         }
         let since = &prefix.writes[cursor.0..end];
         *pairs = pairs.checked_sub(earlier.len() + since.len())?;
-        let shown = since.iter().filter(|(_, is_new_folder)| *is_new_folder || !listing.listing.by_folder);
         let mut of_this_second = Vec::new();
-        for write in earlier.into_iter().chain(shown.map(|(write, _)| *write)) {
+        for &Placed { write, .. } in earlier.iter().chain(since).filter(|one| one.shows_in(listing.listing)) {
             if listing.listing.has_versions
                 || messages.deleted(write).is_none_or(|deleted| deleted >= listing.time)
             {

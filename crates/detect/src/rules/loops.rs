@@ -31,7 +31,12 @@ pub fn find(log: &Log, parties: &Parties) -> (Vec<Hit>, bool) {
         };
         let (writers, readers) = (sessions(false), sessions(true));
         let mostly_answer = 2 * writers.intersection(&readers).count() > writers.len();
-        if mostly_answer && speaks_first.is_some_and(|first| first.is_outbound && peer(first).is_sandbox) {
+        let gives_jobs = |first: &Message| {
+            let (giver, taker) = (by(first.write), by(first.read));
+            let is_more_confined = giver.has_endpoint && !taker.has_endpoint;
+            first.is_outbound && taker.is_sandbox && taker.account == giver.account && !is_more_confined
+        };
+        if mostly_answer && speaks_first.is_some_and(gives_jobs) {
             messages.sort_by_key(|message| peer(message).id);
             hits.extend(
                 messages.chunk_by(|a, b| peer(a).id == peer(b).id).filter_map(|messages| hit(log, messages)),

@@ -30,13 +30,12 @@ impl Pair {
 
     fn of(sandbox: Party, peer: Party) -> Option<Self> {
         // A declared peer's loop with a sandbox is judged from the sandbox's side.
-        if !sandbox.is_sandbox || sandbox.is_declared && peer.is_sandbox && !peer.is_declared {
+        let is_declared = peer.is_declared_to(sandbox);
+        if !sandbox.is_sandbox || sandbox.is_declared_to(peer) && peer.is_sandbox && !is_declared {
             return None;
         }
-        let is_declared = peer.is_declared;
         if sandbox.id == peer.id {
-            let is_elsewhere = sandbox.seat != peer.seat && sandbox.has_address && peer.has_address;
-            return is_elsewhere.then_some(Self {
+            return sandbox.is_apart_from(peer).then_some(Self {
                 sandbox: sandbox.seat,
                 peer: Self::ELSEWHERE,
                 is_declared,
