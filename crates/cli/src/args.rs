@@ -25,6 +25,9 @@ pub enum Command {
     /// Give an agent a code interpreter on frozen inputs, as an MCP server
     #[command(after_help = crate::mcp::HELP)]
     Mcp(Box<crate::mcp::Mcp>),
+    /// Be the gateway for many sandboxes that Kubernetes, Docker or a VPC isolates
+    #[command(after_help = crate::serve::HELP)]
+    Serve(Box<crate::serve::Serve>),
     /// Freeze inputs and write a lock, so that later runs get the very same ones
     #[command(after_help = "Example:\n  s3diode freeze --in s3://data/in/ --lock inputs.lock")]
     Freeze(Freeze),

@@ -17,6 +17,7 @@ mod progress;
 mod receipt_file;
 mod run;
 mod runs;
+mod serve;
 mod setup;
 mod signals;
 mod summary;
@@ -76,6 +77,7 @@ fn perform(command: Command) -> Result<u8> {
         match command {
             Command::Run(arguments) => run::run(*arguments).await,
             Command::Mcp(arguments) => mcp::mcp(*arguments).await,
+            Command::Serve(arguments) => serve::serve(*arguments).await,
             Command::Freeze(arguments) => freeze::freeze(arguments).await,
             Command::Explain(arguments) => explain::explain(*arguments),
             Command::Runs(command) => runs::perform(command).await,

@@ -14,6 +14,8 @@ use crate::plan::Plan;
 /// On the sandbox's own loopback, so every run has the same one.
 pub const PORT: u16 = 7733;
 
+const DUCKDB_ENDPOINT: &str = "DUCKDB_S3_ENDPOINT";
+
 pub type Environment = Vec<(OsString, OsString)>;
 
 /// These hold real credentials or lead to them, or would turn clients away from the gateway.
@@ -31,31 +33,47 @@ const REFUSED_PREFIXES: [&str; 11] = [
     "AWS_WEB_IDENTITY_",
 ];
 
-pub fn environment(run: &RunId, plan: &Plan) -> Environment {
-    let endpoint = format!("http://127.0.0.1:{PORT}");
+/// The gateway as the code reaches it.
+pub struct Reach<'a> {
+    pub endpoint: &'a str,
+    pub key_id: &'a str,
+    pub secret: &'a str,
+    pub region: &'a str,
+}
+
+/// For s3diode's own sandbox. Its gateway accepts any signature, but clients refuse to go without keys.
+pub fn local_environment(run: &RunId, plan: &Plan) -> Environment {
+    let endpoint = &format!("http://127.0.0.1:{PORT}");
+    let mut all = environment(run, plan, &Reach { endpoint, key_id: "s3diode", secret: "not-a-secret", region: REGION });
+    // There every bucket has a host name.
+    all.iter_mut().filter(|(name, _)| name == DUCKDB_ENDPOINT).for_each(|(_, value)| *value = format!("localhost:{PORT}").into());
+    // The streams are pipes, where Python would hold lines back and lose them at a timeout.
+    all.push(("PYTHONUNBUFFERED".into(), "1".into()));
+    all
+}
+
+pub fn environment(run: &RunId, plan: &Plan, &Reach { endpoint, key_id, secret, region }: &Reach<'_>) -> Environment {
+    let (scheme, host) = endpoint.split_once("://").unwrap_or_default();
     let (input, output) = (plan.sources.first(), plan.destinations.first());
     let (input, output) = (input.map(|from| from.url.to_string()), output.map(|to| to.url.to_string()));
     let variables = [
-        ("AWS_ENDPOINT_URL", endpoint.as_str()),
-        // The gateway accepts any signature, but clients refuse to go without keys.
-        ("AWS_ACCESS_KEY_ID", "s3diode"),
-        ("AWS_SECRET_ACCESS_KEY", "not-a-secret"),
+        ("AWS_ENDPOINT_URL", endpoint),
+        ("AWS_ACCESS_KEY_ID", key_id),
+        ("AWS_SECRET_ACCESS_KEY", secret),
         ("AWS_EC2_METADATA_DISABLED", "true"),
-        ("AWS_DEFAULT_REGION", REGION),
-        ("AWS_REGION", REGION),
+        ("AWS_DEFAULT_REGION", region),
+        ("AWS_REGION", region),
         // deltalake and obstore
         ("AWS_ALLOW_HTTP", "true"),
         // s5cmd
-        ("S3_ENDPOINT_URL", &endpoint),
+        ("S3_ENDPOINT_URL", endpoint),
         ("RCLONE_CONFIG_S3_TYPE", "s3"),
         ("RCLONE_CONFIG_S3_PROVIDER", "Other"),
         ("RCLONE_CONFIG_S3_ENV_AUTH", "true"),
-        ("RCLONE_CONFIG_S3_ENDPOINT", &endpoint),
-        // DuckDB puts the bucket in front of the host, so this one has to be a name.
-        ("DUCKDB_S3_ENDPOINT", &format!("localhost:{PORT}")),
-        ("DUCKDB_S3_USE_SSL", "false"),
-        // The streams are pipes, where Python would hold lines back and lose them at a timeout.
-        ("PYTHONUNBUFFERED", "1"),
+        ("RCLONE_CONFIG_S3_ENDPOINT", endpoint),
+        // DuckDB puts the bucket in front of the host. Before an @ it needs no DNS, and still reaches the gateway.
+        (DUCKDB_ENDPOINT, &format!("localhost@{host}")),
+        ("DUCKDB_S3_USE_SSL", if scheme == "https" { "true" } else { "false" }),
         ("S3DIODE_RUN", run.as_str()),
     ];
     let places = [("S3DIODE_INPUT", &input), ("S3DIODE_OUTPUT", &output)];

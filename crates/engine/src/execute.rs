@@ -106,7 +106,7 @@ impl Prepared {
         inputs: Option<&Tree>,
         observer: &dyn Observer,
     ) -> Result<Self, Ending> {
-        let mut environment = clients::environment(run, plan);
+        let mut environment = clients::local_environment(run, plan);
         for text in &config.variables {
             environment.push(clients::variable(text)?);
         }

@@ -31,6 +31,15 @@ impl Engine {
         receipt_age: Duration,
         observer: &dyn Observer,
     ) -> Result<Collected> {
+        let mut collected = self.collect_runs(receipt_age, observer)?;
+        let _of_conversations = self.pin_conversations()?;
+        collected.cache =
+            self.cache.evict(cache_bytes, || observer.notice("waiting for a freeze to finish"))?;
+        Ok(collected)
+    }
+
+    /// The same, without touching the cache.
+    pub fn collect_runs(&self, receipt_age: Duration, observer: &dyn Observer) -> Result<Collected> {
         let mut collected = Collected::default();
         for id in self.runs.ids()? {
             if let Err(error) = self.collect_run(&id, receipt_age, &mut collected) {
@@ -38,9 +47,6 @@ impl Engine {
                 collected.unreadable_runs += 1;
             }
         }
-        let _of_conversations = self.pin_conversations()?;
-        collected.cache =
-            self.cache.evict(cache_bytes, || observer.notice("waiting for a freeze to finish"))?;
         Ok(collected)
     }
 

@@ -32,6 +32,7 @@ mod receipt;
 mod release;
 mod review;
 mod run;
+pub mod served;
 
 pub use s3diode_gateway::{Denial, Denials, Opened};
 pub use s3diode_store::files::{Document, Durability, replace as replace_file};
@@ -50,7 +51,7 @@ pub use crate::limits::Limits;
 pub use crate::live::Outcome;
 pub use crate::lock::{Lock, NewLock};
 pub use crate::observer::{Observer, Stage};
-pub use crate::receipt::{Inputs, Output, Reason, Receipt, Record, State, Violation, Warning};
+pub use crate::receipt::{Idempotency, Inputs, Output, Reason, Receipt, Record, State, Violation, Warning};
 pub use crate::release::Release;
 pub use crate::run::Run;
 

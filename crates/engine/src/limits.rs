@@ -52,7 +52,7 @@ impl Limits {
     }
 
     pub(crate) fn of_outbox(&self) -> OutboxLimits {
-        OutboxLimits { bytes: self.outbox_bytes, objects: self.outbox_objects }
+        OutboxLimits { bytes: self.outbox_bytes, objects: self.outbox_objects, memory: 256 << 20 }
     }
 
     pub(crate) fn capacity(&self, destinations: &[Destination]) -> Capacity {

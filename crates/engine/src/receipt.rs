@@ -41,12 +41,23 @@ pub struct Record {
     pub outbox: Totals,
     pub denied_requests: Denials,
     pub capacity_bits: Option<u64>,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub idempotency: Option<Idempotency>,
+}
+
+/// Hashes of the request that made a served run.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Idempotency {
+    pub key: Digest,
+    pub body: Digest,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Isolation {
     Bubblewrap,
+    /// A platform's, which s3diode cannot vouch for.
+    External,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -165,6 +176,7 @@ impl Record {
             outbox: Totals::default(),
             denied_requests: Denials::default(),
             capacity_bits: None,
+            idempotency: None,
         }
     }
 

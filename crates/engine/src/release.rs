@@ -10,7 +10,7 @@ use s3diode_upstream::{CancellationToken, Contents, Existing, Remote, Upload, in
 use crate::check::Checker;
 use crate::observer::{During, Metered, Observer, Stage};
 use crate::plan::Destination;
-use crate::receipt::{Output, Reason, Receipt, State};
+use crate::receipt::{Output, Reason, Receipt, State, Violation};
 use crate::{Engine, Held, Run};
 
 const REQUESTS_AT_ONCE: usize = 128;
@@ -43,14 +43,11 @@ struct Item {
 }
 
 impl Approved {
-    /// What has left before counts against the rules too.
     fn new(run: &Run, only: Option<&[usize]>) -> Result<Self> {
         let Receipt { record, outputs } = &run.receipt;
         let checker = Checker::new(&record.destinations)?;
         let is_chosen = |index: &usize| only.is_none_or(|only| only.binary_search(index).is_ok());
-        let together =
-            outputs.iter().enumerate().filter(|(index, output)| output.released || is_chosen(index));
-        let violations = checker.violations(together.map(|(_, output)| output));
+        let violations = run.receipt.violations(&checker, only);
         if let Some(first) = violations.first() {
             let (refused, url, why) = (count(violations.len(), "object"), &first.url, &first.message);
             return Err(Error::new(format!(
@@ -85,6 +82,18 @@ impl Item {
 }
 
 impl Receipt {
+    /// What has left before counts against the rules too.
+    fn violations(&self, checker: &Checker<'_>, only: Option<&[usize]>) -> Vec<Violation> {
+        let is_chosen = |index: &usize| only.is_none_or(|only| only.binary_search(index).is_ok());
+        let together = self.outputs.iter().enumerate().filter(|(index, output)| output.released || is_chosen(index));
+        checker.violations(together.map(|(_, output)| output))
+    }
+
+    /// Whether the rules would let this part leave.
+    pub fn is_allowed(&self, only: Option<&[usize]>) -> bool {
+        Checker::new(&self.record.destinations).is_ok_and(|checker| self.violations(&checker, only).is_empty())
+    }
+
     /// The outputs whose name below their output, or whose URL, matches one of the globs.
     pub fn matching(&self, globs: &[String]) -> Result<Vec<usize>> {
         let (checker, mut found) = (Checker::new(&self.record.destinations)?, Vec::new());

@@ -104,7 +104,7 @@ impl Engine {
         Ok((records, errors))
     }
 
-    fn stored(&self, id: &RunId) -> Result<Record> {
+    pub(crate) fn stored(&self, id: &RunId) -> Result<Record> {
         files::load(&self.runs.get(id).record(), RECORD)?.ok_or_else(|| {
             Error::new(format!("there is no run {id}")).help("`s3diode runs list` shows the ids")
         })

@@ -3,6 +3,7 @@
 use bytes::Bytes;
 use http::{HeaderMap, header};
 use http_body_util::BodyExt;
+use s3diode_wire::sigv4::Chain;
 use s3diode_wire::xml::MAX_DOCUMENT_BYTES;
 use s3diode_wire::{Code, MAX_PUT_BYTES, Payload, PayloadReader, Verified};
 
@@ -14,11 +15,12 @@ pub(crate) struct Incoming<B> {
     /// The client sends nothing until it is told to, and the first read tells it.
     awaits_continue: bool,
     cut: bool,
+    chain: Option<Chain>,
 }
 
 impl<B: http_body::Body<Data = Bytes> + Unpin> Incoming<B> {
-    pub fn new(body: B, headers: &HeaderMap) -> Self {
-        Self { body, awaits_continue: headers.contains_key(header::EXPECT), cut: false }
+    pub fn new(body: B, headers: &HeaderMap, chain: Option<Chain>) -> Self {
+        Self { body, awaits_continue: headers.contains_key(header::EXPECT), cut: false, chain }
     }
 
     /// Hands the contents to `sink` as they arrive. They count for nothing unless this succeeds.
@@ -27,6 +29,7 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Incoming<B> {
         mut reader: PayloadReader,
         mut sink: impl FnMut(&[u8]) -> Outcome<()>,
     ) -> Outcome<Verified> {
+        self.chain.take().into_iter().for_each(|chain| reader.signed_by(chain));
         // An empty body draws no "100 Continue", and old botocore then misreads the next response.
         self.awaits_continue &= self.body.is_end_stream();
         while let Some(mut input) = self.next().await {

@@ -11,6 +11,7 @@ mod journal;
 mod line;
 mod list;
 mod multipart;
+mod port;
 mod read;
 mod response;
 mod scope;
@@ -18,11 +19,15 @@ mod server;
 mod small;
 mod write;
 
+use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
+use http::request::Parts;
 use http::{HeaderValue, Request, StatusCode, header};
 use s3diode_store::{Cache, Manifest, Outbox};
+use s3diode_wire::sigv4::Chain;
+pub use s3diode_wire::sigv4::Secret;
 use s3diode_wire::{Code, Operation, S3Error, Target, reply};
 use tokio::sync::Semaphore;
 
@@ -31,12 +36,14 @@ use crate::incoming::Incoming;
 use crate::journal::Journal;
 pub use crate::journal::{Denial, Denials};
 use crate::multipart::Uploads;
+pub use crate::port::{Admission, Counts, Lease, PORT_REGION, Port};
 pub use crate::response::{Body, Response};
 use crate::response::{Failure, Outcome};
 pub use crate::scope::{Scope, Writable, unsafe_name};
+pub use crate::server::accept;
 use crate::small::SmallInputs;
 
-/// The one region that every bucket of a run claims to be in.
+/// The one region that every bucket of a run claims to be in, unless the run is on a [`Port`].
 pub const REGION: &str = "us-east-1";
 
 /// How many XML bodies may be in memory at once.
@@ -48,9 +55,10 @@ const ALLOWED: &str = "s3diode allows only Get, Head, List and GetObjectTagging 
 #[derive(Debug)]
 pub struct Gateway {
     scope: Scope,
-    manifest: Manifest,
+    region: &'static str,
+    manifest: Arc<Manifest>,
     cache: Cache,
-    small: SmallInputs,
+    small: Arc<SmallInputs>,
     outbox: Outbox,
     uploads: Uploads,
     journal: Journal,
@@ -59,14 +67,15 @@ pub struct Gateway {
 }
 
 impl Gateway {
-    pub fn new(scope: Scope, manifest: Manifest, cache: Cache, outbox: Outbox) -> Self {
+    pub fn new(scope: Scope, manifest: impl Into<Arc<Manifest>>, cache: Cache, outbox: Outbox) -> Self {
         let (uploads, journal, documents) =
             (Uploads::default(), Journal::default(), Semaphore::new(DOCUMENTS_AT_ONCE));
         Self {
             scope,
-            manifest,
+            region: REGION,
+            manifest: manifest.into(),
             cache,
-            small: SmallInputs::default(),
+            small: Arc::default(),
             outbox,
             uploads,
             journal,
@@ -98,7 +107,14 @@ impl Gateway {
         B: http_body::Body<Data = Bytes> + Unpin,
     {
         let (request, body) = request.into_parts();
-        let mut body = Incoming::new(body, &request.headers);
+        self.answer_signed(request, body, None).await
+    }
+
+    async fn answer_signed<B>(&self, request: Parts, body: B, chain: Option<Chain>) -> Response
+    where
+        B: http_body::Body<Data = Bytes> + Unpin,
+    {
+        let mut body = Incoming::new(body, &request.headers, chain);
         let mut response = match Target::of_request(&request) {
             Err(error) => response::error(&error, &Target::default()),
             Ok(target) => match Operation::of_request(&request, &target) {
@@ -129,9 +145,9 @@ impl Gateway {
             Operation::Other(_) => Err(Failure::denied(ALLOWED)),
             Operation::ListBuckets => Ok(response::xml(reply::buckets(self.scope.buckets(), self.started))),
             Operation::HeadBucket => {
-                Ok(response::with(response::empty(StatusCode::OK), [("x-amz-bucket-region", REGION)]))
+                Ok(response::with(response::empty(StatusCode::OK), [("x-amz-bucket-region", self.region)]))
             }
-            Operation::GetBucketLocation => Ok(response::xml(reply::location())),
+            Operation::GetBucketLocation => Ok(response::xml(reply::location(self.region))),
             Operation::CreateBucket => {
                 Err(Code::BucketAlreadyOwnedByYou.because("You already own this bucket.").into())
             }

@@ -1,6 +1,7 @@
 //! Accepting connections, up to a limit.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -8,7 +9,8 @@ use http::{Request, header};
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::TokioIo;
-use s3diode_wire::{Code, Target};
+use s3diode_wire::{Code, S3Error, Target};
+use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
@@ -31,11 +33,7 @@ impl Gateway {
             if connections.len() >= max_connections + REFUSING_AT_ONCE {
                 connections.join_next().await;
             }
-            let Ok((stream, _)) = listener.accept().await else {
-                // Out of descriptors, or reset while queued: neither lasts.
-                tokio::time::sleep(Duration::from_millis(10)).await;
-                continue;
-            };
+            let (stream, _) = accept(&listener).await;
             let gateway = self.clone();
             match served.clone().try_acquire_owned() {
                 Ok(slot) => connections.spawn(async move {
@@ -53,24 +51,43 @@ impl Gateway {
     fn refuse<B>(&self, request: Request<B>, limit: usize) -> Response {
         let (request, _) = request.into_parts();
         let target = Target::of_request(&request).unwrap_or_default();
-        let error = Code::SlowDown
-            .because(format!("The run is limited to {limit} connections by --max-connections."));
+        let error = too_many(limit);
         self.journal.record("Connect", &Target::default(), &error);
         response::with(response::error(&error, &target), [(header::CONNECTION, "close")])
     }
 }
 
-async fn converse<F: Future<Output = Response>>(
-    stream: TcpStream,
+pub(crate) fn too_many(limit: usize) -> S3Error {
+    Code::SlowDown.because(format!("The run is limited to {limit} connections by --max-connections."))
+}
+
+pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
+    loop {
+        if let Ok((stream, from)) = listener.accept().await {
+            let _ = stream.set_nodelay(true);
+            return (stream, from);
+        }
+        // Out of descriptors, or reset while queued: neither lasts.
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+}
+
+pub(crate) async fn converse<F: Future<Output = Response>>(stream: TcpStream, answer: impl Fn(Request<hyper::body::Incoming>) -> F) {
+    let files = Files::default();
+    converse_over(Line { stream, files: files.clone() }, Some(files), answer).await;
+}
+
+/// `files` is where the stream takes bodies from, if it sends them by itself.
+pub(crate) async fn converse_over<F: Future<Output = Response>>(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    files: Option<Files>,
     answer: impl Fn(Request<hyper::body::Incoming>) -> F,
 ) {
-    let _ = stream.set_nodelay(true);
-    let files = Files::default();
     let service = service_fn(|request| {
         let response = answer(request);
         async {
             let mut response = response.await;
-            response.body_mut().hand_over(&files);
+            files.iter().for_each(|files| response.body_mut().hand_over(files));
             Ok::<_, Infallible>(response)
         }
     });
@@ -78,5 +95,5 @@ async fn converse<F: Future<Output = Response>>(
     // The buffer bounds a request's head too. A client may stop sending and still await its answer.
     http.max_buf_size(CHUNK_BYTES).half_close(true).writev(true);
     // A client that breaks its own connection has nothing more to be told.
-    let _ = http.serve_connection(TokioIo::new(Line { stream, files: files.clone() }), service).await;
+    let _ = http.serve_connection(TokioIo::new(stream), service).await;
 }

@@ -4,6 +4,7 @@
 
 use bytes::{Buf, Bytes};
 
+use crate::sigv4::Chain;
 use crate::{Code, S3Error};
 
 const MAX_LINE_BYTES: usize = 512;
@@ -14,6 +15,8 @@ pub(crate) struct Decoder {
     state: State,
     line: Vec<u8>,
     trailers: Vec<(String, String)>,
+    /// Without one, signatures are not looked at.
+    pub chain: Option<Chain>,
 }
 
 #[derive(Clone, Copy, Debug, Default)]
@@ -37,6 +40,7 @@ impl Decoder {
                 let data = input.split_to(input.len().min(usize::try_from(left).unwrap_or(usize::MAX)));
                 let left = left - data.len() as u64;
                 self.state = if left == 0 { State::DataEnd } else { State::Data { left } };
+                self.chain.iter_mut().for_each(|chain| chain.update(&data));
                 return Ok(Some(data));
             }
             let end = input.iter().take(MAX_LINE_BYTES + 1).position(|byte| *byte == b'\n');
@@ -59,14 +63,16 @@ impl Decoder {
             return Err(Code::IncompleteBody.because("The body ended before its last chunk."));
         }
         self.end_line()?;
+        self.chain.map_or(Ok(()), |chain| chain.finish(&self.trailers))?;
         Ok(self.trailers)
     }
 
     fn end_line(&mut self) -> Result<(), S3Error> {
         let line = std::str::from_utf8(&self.line).map_err(|_| malformed())?;
         let line = line.strip_suffix('\r').unwrap_or(line);
-        self.state = match self.state {
+        let next = match self.state {
             State::Size => {
+                self.chain.iter_mut().for_each(|chain| chain.begin(line));
                 let size = line.split(';').next().filter(|size| size.bytes().all(|b| b.is_ascii_hexdigit()));
                 match size.and_then(|size| u64::from_str_radix(size, 16).ok()).ok_or_else(malformed)? {
                     0 => State::Trailers { lines: 0 },
@@ -84,6 +90,10 @@ impl Decoder {
             }
             _ => return Err(malformed()),
         };
+        if matches!((self.state, next), (State::DataEnd, _) | (State::Size, State::Trailers { .. })) {
+            self.chain.as_mut().map_or(Ok(()), Chain::end)?;
+        }
+        self.state = next;
         self.line.clear();
         Ok(())
     }

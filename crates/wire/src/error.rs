@@ -23,6 +23,8 @@ macro_rules! codes {
 
 codes! {
     AccessDenied = FORBIDDEN,
+    AuthorizationHeaderMalformed = BAD_REQUEST,
+    AuthorizationQueryParametersError = BAD_REQUEST,
     BadDigest = BAD_REQUEST,
     BucketAlreadyOwnedByYou = CONFLICT,
     EntityTooLarge = BAD_REQUEST,
@@ -50,6 +52,8 @@ codes! {
     NotModified = NOT_MODIFIED,
     PreconditionFailed = PRECONDITION_FAILED,
     QuotaExceeded = FORBIDDEN,
+    RequestTimeTooSkewed = FORBIDDEN,
+    SignatureDoesNotMatch = FORBIDDEN,
     SlowDown = SERVICE_UNAVAILABLE,
     XAmzContentSHA256Mismatch = BAD_REQUEST,
 }

@@ -14,6 +14,7 @@ mod payload;
 mod range;
 pub mod reply;
 mod route;
+pub mod sigv4;
 mod target;
 pub mod xml;
 

@@ -10,6 +10,7 @@ use crate::checksum::{HEADER_PREFIX, only_one};
 use crate::chunked::Decoder;
 use crate::headers::{number, text};
 use crate::route::invalid;
+use crate::sigv4::Chain;
 use crate::{Algorithm, Checksum, Code, Hasher, MAX_PUT_BYTES, S3Error};
 
 /// What the headers say of the body. The default claims nothing.
@@ -98,6 +99,11 @@ pub struct Verified {
 }
 
 impl PayloadReader {
+    /// From here on the chunks have to be signed. Only a body in chunks has a chain.
+    pub fn signed_by(&mut self, chain: Chain) {
+        self.decoder.get_or_insert_default().chain = Some(chain);
+    }
+
     /// The next piece of contents in `input`, or `None` once `input` is used up.
     pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, S3Error> {
         let data = match &mut self.decoder {

@@ -50,8 +50,10 @@ pub fn buckets<'a>(names: impl Iterator<Item = &'a str>, created: i64) -> String
 }
 
 /// An empty constraint is us-east-1.
-pub fn location() -> String {
-    Xml::new("LocationConstraint").finish()
+pub fn location(region: &str) -> String {
+    // S3 has no name here for its first region.
+    let name = if region == "us-east-1" { "" } else { region };
+    Xml::new("LocationConstraint").finish().replace("></", &format!(">{name}</"))
 }
 
 pub fn no_tags() -> String {

@@ -53,8 +53,9 @@ impl Target {
     }
 }
 
+/// DuckDB can be made to send `bucket.localhost@ADDRESS`, which needs no DNS.
 fn virtual_bucket(host: &str) -> Option<&str> {
-    let name = host.split(':').next()?;
+    let name = host.split([':', '@']).next()?;
     let (bucket, domain) = name.rsplit_once('.')?;
     domain.eq_ignore_ascii_case("localhost").then_some(bucket)
 }
@@ -81,6 +82,7 @@ mod tests {
         let want = Ok(("my.b".into(), "a b+c/../é".into()));
         assert_eq!(target("127.0.0.1:1", "/my.b/a%20b+c/../%C3%A9"), want);
         assert_eq!(target("my.b.localhost:1", "/a%20b+c%2F../%C3%A9"), want);
+        assert_eq!(target("my.b.localhost@10.0.0.1:1", "/a%20b+c/../%C3%A9"), want);
         assert_eq!(target("localhost", "/b/"), target("localhost", "/b"));
     }
 

@@ -1,5 +1,6 @@
 //! What the operator asks of a run, from a file and from flags.
 
+mod json;
 mod rules;
 mod table;
 
@@ -7,12 +8,14 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use s3diode_rules::Rule;
-use s3diode_types::{Access, Context, Error, Location, Place, Result, Size, Span, resolve_path, text};
+use s3diode_types::{Access, Context, Error, Location, Place, Result, Size, Span, is_account_id, resolve_path, text};
+use serde_json::{Map, Value};
 
 use self::table::{Item, Source, Table};
 use crate::Limits;
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
+const MAX_REQUEST_PLACES: usize = 1000;
 
 const TOP: &[&str] = &["version", "hold", "mounts", "env", "limits", "input", "output"];
 const LIMITS: &[&str] = &[
@@ -82,9 +85,35 @@ impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let mut config = Self::default();
         let text = config.read(path, "the configuration")?;
-        let source = Source { path, text: &text };
-        let document = source.parse()?;
-        let top = Table::top(&source, &document)?;
+        config.fill(&Source { path, text: &text, request: None })
+    }
+
+    /// The same as JSON, without anything of the host's, and within these limits.
+    pub(crate) fn of_request(body: &Map<String, Value>, most: Limits) -> Result<Self> {
+        let json::Translated { text, lines } = json::Translated::of(body);
+        if ["input", "output"].iter().any(|key| body.get(*key).and_then(Value::as_array).is_some_and(|all| all.len() > MAX_REQUEST_PLACES)) {
+            return Err(Error::new(format!("a request has at most {MAX_REQUEST_PLACES} inputs, and as many outputs")).help("name prefixes, and narrow them with include"));
+        }
+        let source = Source { path: Path::new(""), text: &text, request: Some(&lines) };
+        let config = Self { limits: most, ..Self::default() }.fill(&source)?;
+        let Limits { timeout, outbox_bytes, outbox_objects, connections, .. } = config.limits;
+        let above = [
+            (timeout > most.timeout, "ttl", Span(most.timeout).to_string()),
+            (outbox_bytes > most.outbox_bytes, "max_outbox_size", Size(most.outbox_bytes).to_string()),
+            (outbox_objects > most.outbox_objects, "max_outbox_objects", most.outbox_objects.to_string()),
+            (connections > most.connections, "max_connections", most.connections.to_string()),
+        ];
+        match above.into_iter().find(|(is_above, ..)| *is_above) {
+            Some((_, name, most)) => Err(Error::new(format!("{name} is above this server's limit of {most}"))
+                .help(format!("ask for less, or start the server with a larger --{}", name.replace('_', "-")))),
+            None => Ok(config),
+        }
+    }
+
+    fn fill(self, source: &Source<'_>) -> Result<Self> {
+        let (mut config, document) = (self, source.parse()?);
+        let top = Table::top(source, &document)?;
+        top.refuse_in_request(&["mounts", "env"], "the platform sets up the sandbox")?;
 
         if let Some(version) = top.get("version").filter(|version| version.integer::<u32>() != Ok(1)) {
             return Err(version.error("is not 1", "a newer s3diode may read this file; upgrade this one"));
@@ -92,10 +121,10 @@ impl Config {
         config.hold = top.optional("hold", Item::boolean)?.unwrap_or(false);
         config.mounts = top.list("mounts", |mount| Ok(source.beside(mount.string()?.as_ref())))?;
         config.variables = top.optional("env", variables)?.unwrap_or_default();
-        config.limits = top.optional("limits", |item| limits(&item.table(LIMITS)?))?.unwrap_or_default();
+        config.limits = top.optional("limits", |item| limits(&item.table(LIMITS)?, config.limits))?.unwrap_or(config.limits);
         config.inputs = top.list("input", |item| {
             let table = item.table(INPUT)?;
-            let (place, label, access) = place(&table, "from", &source)?;
+            let (place, label, access) = place(&table, "from", source)?;
             let include = table.list("include", |glob| {
                 glob.checked(|text| s3diode_rules::glob(text).map(|_| text.to_owned()))
             })?;
@@ -106,7 +135,7 @@ impl Config {
         })?;
         config.outputs = top.list("output", |item| {
             let table = item.table(OUTPUT)?;
-            let (place, label, access) = place(&table, "to", &source)?;
+            let (place, label, access) = place(&table, "to", source)?;
             let overwrite = table.optional("overwrite", Item::boolean)?.unwrap_or(false);
             let key = match &place.location {
                 Location::S3(real) if !real.is_prefix() => {
@@ -160,6 +189,7 @@ impl Config {
 }
 
 fn place(table: &Table<'_>, key: &str, source: &Source<'_>) -> Result<(Place, String, Access)> {
+    table.refuse_in_request(&["profile", "endpoint"], "the server reaches S3 by its own settings")?;
     let item = table.required(key)?;
     let mut place: Place = item.checked(str::parse)?;
     if let Some(alias) = table.get("as")
@@ -168,7 +198,7 @@ fn place(table: &Table<'_>, key: &str, source: &Source<'_>) -> Result<(Place, St
         return Err(alias.error("is given twice", format!("take the ::s3:// part out of {key}")));
     }
     let is_bucket = matches!(place.location, Location::S3(_));
-    let setting = |name, is_valid: fn(&str) -> bool, like: &str| {
+    let setting = |name, is_valid: &dyn Fn(&str) -> bool, like: &str| {
         table.optional(name, |item| match item.string() {
             _ if !is_bucket => Err(item.error("has no meaning for a local folder", "leave it out")),
             Ok(text) if is_valid(text) && !text.contains(char::is_control) => Ok(text.to_owned()),
@@ -176,20 +206,22 @@ fn place(table: &Table<'_>, key: &str, source: &Source<'_>) -> Result<(Place, St
         })
     };
     let is_word = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
+    // It becomes part of a host name.
+    let is_region = |text: &str| is_word(text) && (source.request.is_none() || text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'));
     let is_server = |text: &str| {
         let rest = text.strip_prefix("https://").or(text.strip_prefix("http://"));
         rest.is_some_and(|rest| !rest.is_empty() && !rest.contains(['@', ' ', '?']))
     };
     let access = Access {
-        profile: setting("profile", |text| !text.is_empty(), "dev")?,
-        region: setting("region", is_word, "eu-west-1")?.map(|region| region.to_ascii_lowercase()),
-        endpoint: setting("endpoint", is_server, "https://s3.example.com")?,
+        profile: setting("profile", &|text| !text.is_empty(), "dev")?,
+        region: setting("region", &is_region, "eu-west-1")?.map(|region| region.to_ascii_lowercase()),
+        endpoint: setting("endpoint", &is_server, "https://s3.example.com")?,
         expected_owner: setting(
             "expected_owner",
-            |id| id.len() == 12 && id.bytes().all(|b| b.is_ascii_digit()),
+            &is_account_id,
             "111122223333",
         )?,
-        kms_key: setting("kms_key", is_word, "alias/results")?,
+        kms_key: setting("kms_key", &is_word, "alias/results")?,
     };
     if let Location::Folder(path) = &mut place.location {
         *path = source.beside(path);
@@ -203,8 +235,8 @@ fn variables(item: &Item<'_>) -> Result<Vec<OsString>> {
     members.iter().map(|value| Ok(format!("{}={}", value.key(), value.string()?).into())).collect()
 }
 
-fn limits(table: &Table<'_>) -> Result<Limits> {
-    let defaults = Limits::default();
+fn limits(table: &Table<'_>, defaults: Limits) -> Result<Limits> {
+    table.refuse_in_request(&["max_work_size", "max_processes", "max_memory", "max_in_files"], "the platform limits the sandbox")?;
     let positive = |item: &Item<'_>, value: u64| match value {
         0 => Err(item.error("cannot be zero", "to lift a limit, give a large value")),
         value => Ok(value),

@@ -13,6 +13,8 @@ use super::{TABLES, TOP};
 pub struct Source<'a> {
     pub path: &'a Path,
     pub text: &'a str,
+    /// For a request, the name of each line.
+    pub request: Option<&'a [String]>,
 }
 
 impl<'a> Source<'a> {
@@ -20,6 +22,7 @@ impl<'a> Source<'a> {
         DeTable::parse(self.text).map(Spanned::into_inner).map_err(|cause| {
             let at = cause.span().map_or(0, |span| span.start);
             let help = match self.line(at) {
+                _ if self.request.is_some() => "see /openapi.json".to_owned(),
                 line if line.contains(['“', '”', '‘', '’']) => "use straight quotes".to_owned(),
                 line if line.contains('\\') => {
                     "write paths with /, and other backslashes inside 'single quotes'".to_owned()
@@ -44,11 +47,12 @@ impl<'a> Source<'a> {
     }
 
     fn position(&self, at: usize) -> String {
-        format!(
-            "{}:{}",
-            self.path.display(),
-            self.before(at).bytes().filter(|byte| *byte == b'\n').count() + 1
-        )
+        let line = self.before(at).bytes().filter(|byte| *byte == b'\n').count();
+        match self.request.map(|names| names.get(line).map_or("", String::as_str)) {
+            None => format!("{}:{}", self.path.display(), line + 1),
+            Some("") => "the request".to_owned(),
+            Some(name) => name.to_owned(),
+        }
     }
 }
 
@@ -109,6 +113,13 @@ impl<'a> Table<'a> {
 
     pub fn list<T>(&self, key: &str, read: impl FnMut(&Item<'a>) -> Result<T>) -> Result<Vec<T>> {
         self.get(key).map_or(Ok(Vec::new()), |item| item.each(read))
+    }
+
+    pub fn refuse_in_request(&self, keys: &[&str], why: &str) -> Result<()> {
+        match keys.iter().find_map(|key| self.get(key)).filter(|_| self.source.request.is_some()) {
+            Some(item) => Err(item.error("cannot be part of a request", format!("leave it out: {why}"))),
+            None => Ok(()),
+        }
     }
 
     /// A key that would be ignored is a restriction that the operator believes in and does not have.

@@ -226,7 +226,7 @@ fn same_url(url: &S3Url, kind: &str, other: &Location) -> Error {
 }
 
 /// A place's real location and its URL in the sandbox. Both are prefixes, or both are keys.
-fn resolve(place: &Place, guarded: &[Guarded]) -> Result<(Location, S3Url)> {
+pub fn resolve(place: &Place, guarded: &[Guarded]) -> Result<(Location, S3Url)> {
     let Place { location, alias } = place.clone();
     let as_prefix = |url: S3Url| if url.is_prefix() { url } else { url.join("/") };
     match location {

@@ -4,9 +4,7 @@ use std::io;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 
-/// The most memory that names, attributes, parts and open uploads may take together.
-const MAX_MEMORY_BYTES: u64 = 256 << 20;
-/// What each of those costs beyond its text.
+/// What a name, a part or an open upload costs in memory, beyond its text.
 const OVERHEAD_BYTES: u64 = 320;
 
 #[derive(Clone, Copy, Debug)]
@@ -15,6 +13,8 @@ pub struct OutboxLimits {
     pub bytes: u64,
     /// Does not count directory markers.
     pub objects: u64,
+    /// For names, attributes, parts and open uploads together.
+    pub memory: u64,
 }
 
 /// Why a write was not taken. A limit comes with its value.
@@ -47,8 +47,8 @@ impl Quota {
 
     pub fn memory(&self, text_bytes: usize) -> Result<Charge, Refusal> {
         let mut charge = Charge { used: self.memory.clone(), amount: 0 };
-        let fits = charge.grow(text_bytes as u64 + OVERHEAD_BYTES, MAX_MEMORY_BYTES);
-        if fits { Ok(charge) } else { Err(Refusal::Memory(MAX_MEMORY_BYTES)) }
+        let fits = charge.grow(text_bytes as u64 + OVERHEAD_BYTES, self.limits.memory);
+        if fits { Ok(charge) } else { Err(Refusal::Memory(self.limits.memory)) }
     }
 
     /// An empty charge for bytes, if there is room for `announced` more at this moment.

@@ -13,7 +13,7 @@ use s3diode_types::text::{inert, inert_json, inert_lines};
 use serde::Deserialize;
 use serde_json::{Value, json};
 
-use crate::tools::Tools;
+use crate::mcp::tools::Tools;
 
 pub const DEFAULT_LISTED: usize = 100;
 pub const MAX_LISTED: usize = 10_000;

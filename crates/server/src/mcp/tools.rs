@@ -11,7 +11,7 @@ use s3diode_types::{RUN_PLACEHOLDER, RunId, Size, Span};
 use serde::Serialize;
 use serde_json::{Value, json};
 
-use crate::calls::{DEFAULT_LISTED, MAX_LISTED};
+use crate::mcp::calls::{DEFAULT_LISTED, MAX_LISTED};
 
 /// Of the places and of the rules. `list_inputs` and `list_outputs` have the rest.
 const MAX_NAMED: usize = 10;

@@ -1,0 +1,104 @@
+//! `s3diode serve`.
+
+use std::num::{NonZeroU32, NonZeroUsize};
+use std::path::PathBuf;
+
+use clap::Args;
+use s3diode_engine::Limits;
+use s3diode_server::control::{self, Address, Settings, Side, Url};
+use s3diode_types::{Result, Size, Span, expand_tilde};
+
+use crate::args::positive;
+use crate::signals::Signals;
+
+pub const HELP: &str = "\
+It cannot take a sandbox's network away. The platform has to let sandboxes reach the data port and nothing else, and \
+`s3diode verify` tests that it does. The control port describes itself at /openapi.json. Logs go to standard error as JSON.
+
+Example:
+  s3diode serve --listen 10.0.0.5:7733 --control 127.0.0.1:7734 --token-file token \\
+      --allow-in s3://data/ --allow-out s3://results/
+
+Exit status: 0 after a signal, 125 if it cannot start.";
+
+#[derive(Debug, Args)]
+pub struct Serve {
+    /// The data port, for sandboxes
+    #[arg(long, value_name = "ADDR")]
+    listen: Address,
+    /// The control port, which no sandbox may reach
+    #[arg(long, value_name = "ADDR")]
+    control: Address,
+    /// A file with the control API's bearer token
+    #[arg(long, value_name = "FILE")]
+    token_file: PathBuf,
+    /// Requests may name inputs under this place
+    #[arg(long, value_name = "PLACE")]
+    allow_in: Vec<String>,
+    /// Requests may name outputs under this place
+    #[arg(long, value_name = "PLACE")]
+    allow_out: Vec<String>,
+    /// The data port as sandboxes reach it [default: its own address]
+    #[arg(long, value_name = "URL")]
+    advertise: Option<Url>,
+    /// The control port of this replica as callers reach it [default: its own address]
+    #[arg(long, value_name = "URL")]
+    advertise_control: Option<Url>,
+    /// After a signal, wait so long for callers to end their open runs, and then hold the rest
+    #[arg(long, value_name = "TIME", default_value = "0s")]
+    drain: Span,
+    /// Keep the receipts and idempotency keys of released and discarded runs for this long
+    #[arg(long, value_name = "TIME", default_value = "7d")]
+    keep_receipts: Span,
+
+    /// A PEM certificate chain for the data port
+    #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "TLS")]
+    tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "TLS")]
+    tls_key: Option<PathBuf>,
+    /// A PEM certificate chain for the control port
+    #[arg(long, value_name = "FILE", requires = "control_tls_key", help_heading = "TLS")]
+    control_tls_cert: Option<PathBuf>,
+    /// Its private key
+    #[arg(long, value_name = "FILE", requires = "control_tls_cert", help_heading = "TLS")]
+    control_tls_key: Option<PathBuf>,
+
+    /// Open runs, and also freezes
+    #[arg(long, value_name = "N", default_value = "2000", help_heading = "Limits")]
+    max_runs: NonZeroU32,
+    /// How long a run stays open or a freeze lasts; a request may ask for less
+    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = positive::<Span>, help_heading = "Limits")]
+    ttl: Span,
+    /// The bytes that one run may have written
+    #[arg(long, value_name = "SIZE", default_value = "1GiB", help_heading = "Limits")]
+    max_outbox_size: Size,
+    /// The objects that one run may have written
+    #[arg(long, value_name = "N", default_value = "20000", help_heading = "Limits")]
+    max_outbox_objects: u64,
+    /// One run's connections
+    #[arg(long, value_name = "N", default_value = "128", help_heading = "Limits")]
+    max_connections: NonZeroUsize,
+}
+
+pub async fn serve(flags: Serve) -> Result<u8> {
+    let tls = |chain: Option<PathBuf>, key: Option<PathBuf>| chain.zip(key).map(|(chain, key)| (expand_tilde(&chain), expand_tilde(&key)));
+    let settings = Settings {
+        data: Side { listen: flags.listen, advertise: flags.advertise, tls: tls(flags.tls_cert, flags.tls_key) },
+        control: Side { listen: flags.control, advertise: flags.advertise_control, tls: tls(flags.control_tls_cert, flags.control_tls_key) },
+        token_file: expand_tilde(&flags.token_file),
+        allow_in: flags.allow_in,
+        allow_out: flags.allow_out,
+        limits: Limits {
+            timeout: flags.ttl.0,
+            outbox_bytes: flags.max_outbox_size.0,
+            outbox_objects: flags.max_outbox_objects,
+            connections: flags.max_connections.get(),
+            ..Limits::default()
+        },
+        max_runs: flags.max_runs.get() as usize,
+        drain: flags.drain.0,
+        keep_receipts: flags.keep_receipts.0,
+    };
+    control::serve(settings, &Signals::listen()?.stop).await.map(|()| 0)
+}
