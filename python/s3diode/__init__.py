@@ -6,10 +6,12 @@ box.receipt
 """
 
 from ._async import AsyncSandbox
+from ._client import Client, Freeze, Run
 from ._errors import (
     BadRequest,
     CommandFailed,
     CommandTimeout,
+    ControlError,
     Error,
     OutputNotFound,
     ReleaseError,
@@ -25,9 +27,12 @@ from ._sandbox import Sandbox
 __all__ = [
     "AsyncSandbox",
     "BadRequest",
+    "Client",
     "CommandFailed",
     "CommandTimeout",
+    "ControlError",
     "Error",
+    "Freeze",
     "Input",
     "Options",
     "Output",
@@ -37,6 +42,7 @@ __all__ = [
     "ReleaseFailed",
     "ReleaseRefused",
     "Result",
+    "Run",
     "Sandbox",
     "SandboxEnded",
     "StartError",

@@ -29,6 +29,13 @@ class BadRequest(Error, ValueError):
     """A call was refused, and had no effect."""
 
 
+class ControlError(Error):
+    """The control API refused a request, or did not answer."""
+
+    #: The HTTP status, if there was one.
+    status: int | None = None
+
+
 class OutputNotFound(Error, LookupError):
     """The code has written nothing at that URL."""
 

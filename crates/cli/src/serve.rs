@@ -82,10 +82,20 @@ pub struct Serve {
 }
 
 pub async fn serve(flags: Serve) -> Result<u8> {
-    let tls = |chain: Option<PathBuf>, key: Option<PathBuf>| chain.zip(key).map(|(chain, key)| (expand_tilde(&chain), expand_tilde(&key)));
+    let tls = |chain: Option<PathBuf>, key: Option<PathBuf>| {
+        chain.zip(key).map(|(chain, key)| (expand_tilde(&chain), expand_tilde(&key)))
+    };
     let settings = Settings {
-        data: Side { listen: flags.listen, advertise: flags.advertise, tls: tls(flags.tls_cert, flags.tls_key) },
-        control: Side { listen: flags.control, advertise: flags.advertise_control, tls: tls(flags.control_tls_cert, flags.control_tls_key) },
+        data: Side {
+            listen: flags.listen,
+            advertise: flags.advertise,
+            tls: tls(flags.tls_cert, flags.tls_key),
+        },
+        control: Side {
+            listen: flags.control,
+            advertise: flags.advertise_control,
+            tls: tls(flags.control_tls_cert, flags.control_tls_key),
+        },
         token_file: expand_tilde(&flags.token_file),
         allow_in: flags.allow_in,
         allow_out: flags.allow_out,

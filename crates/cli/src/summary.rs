@@ -31,7 +31,10 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
     let none = &mut std::iter::empty();
 
     if detail == Detail::Full {
-        section("command", record.command.join(" "), none);
+        match record.is_served() {
+            true => section("sandbox", "a platform's, which s3diode did not see".to_owned(), none),
+            false => section("command", record.command.join(" "), none),
+        }
         if !record.mounts.is_empty() {
             section("mounts", count(record.mounts.len(), "path"), &mut record.mounts.iter().cloned());
         }

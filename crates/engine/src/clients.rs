@@ -44,15 +44,25 @@ pub struct Reach<'a> {
 /// For s3diode's own sandbox. Its gateway accepts any signature, but clients refuse to go without keys.
 pub fn local_environment(run: &RunId, plan: &Plan) -> Environment {
     let endpoint = &format!("http://127.0.0.1:{PORT}");
-    let mut all = environment(run, plan, &Reach { endpoint, key_id: "s3diode", secret: "not-a-secret", region: REGION });
+    let mut all = environment(
+        run,
+        plan,
+        &Reach { endpoint, key_id: "s3diode", secret: "not-a-secret", region: REGION },
+    );
     // There every bucket has a host name.
-    all.iter_mut().filter(|(name, _)| name == DUCKDB_ENDPOINT).for_each(|(_, value)| *value = format!("localhost:{PORT}").into());
+    all.iter_mut()
+        .filter(|(name, _)| name == DUCKDB_ENDPOINT)
+        .for_each(|(_, value)| *value = format!("localhost:{PORT}").into());
     // The streams are pipes, where Python would hold lines back and lose them at a timeout.
     all.push(("PYTHONUNBUFFERED".into(), "1".into()));
     all
 }
 
-pub fn environment(run: &RunId, plan: &Plan, &Reach { endpoint, key_id, secret, region }: &Reach<'_>) -> Environment {
+pub fn environment(
+    run: &RunId,
+    plan: &Plan,
+    &Reach { endpoint, key_id, secret, region }: &Reach<'_>,
+) -> Environment {
     let (scheme, host) = endpoint.split_once("://").unwrap_or_default();
     let (input, output) = (plan.sources.first(), plan.destinations.first());
     let (input, output) = (input.map(|from| from.url.to_string()), output.map(|to| to.url.to_string()));

@@ -85,13 +85,15 @@ impl Receipt {
     /// What has left before counts against the rules too.
     fn violations(&self, checker: &Checker<'_>, only: Option<&[usize]>) -> Vec<Violation> {
         let is_chosen = |index: &usize| only.is_none_or(|only| only.binary_search(index).is_ok());
-        let together = self.outputs.iter().enumerate().filter(|(index, output)| output.released || is_chosen(index));
+        let together =
+            self.outputs.iter().enumerate().filter(|(index, output)| output.released || is_chosen(index));
         checker.violations(together.map(|(_, output)| output))
     }
 
     /// Whether the rules would let this part leave.
     pub fn is_allowed(&self, only: Option<&[usize]>) -> bool {
-        Checker::new(&self.record.destinations).is_ok_and(|checker| self.violations(&checker, only).is_empty())
+        Checker::new(&self.record.destinations)
+            .is_ok_and(|checker| self.violations(&checker, only).is_empty())
     }
 
     /// The outputs whose name below their output, or whose URL, matches one of the globs.

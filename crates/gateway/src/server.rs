@@ -72,7 +72,10 @@ pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
     }
 }
 
-pub(crate) async fn converse<F: Future<Output = Response>>(stream: TcpStream, answer: impl Fn(Request<hyper::body::Incoming>) -> F) {
+pub(crate) async fn converse<F: Future<Output = Response>>(
+    stream: TcpStream,
+    answer: impl Fn(Request<hyper::body::Incoming>) -> F,
+) {
     let files = Files::default();
     converse_over(Line { stream, files: files.clone() }, Some(files), answer).await;
 }

@@ -60,9 +60,11 @@ impl Fixture {
             [],
             outputs.map(|(url, is_folder)| Writable { url: url.parse().unwrap(), is_folder }).into(),
         );
-        let outbox =
-            Outbox::create(&dir.path().join("outbox"), OutboxLimits { bytes: 12 << 20, objects: 50, memory: 256 << 20 })
-                .unwrap();
+        let outbox = Outbox::create(
+            &dir.path().join("outbox"),
+            OutboxLimits { bytes: 12 << 20, objects: 50, memory: 256 << 20 },
+        )
+        .unwrap();
         let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
         Self { gateway: Gateway::new(scope, manifest.finish().unwrap(), cache, outbox), runtime, _dir: dir }
     }

@@ -24,7 +24,12 @@ impl Translated {
             let _ = write!(self.text, "{} = ", quoted(key));
             match key.as_str() {
                 "schema" => self.line(&(quoted(&value.to_string()) + end), within),
-                _ => self.value(value, within, &format!("{within}{}{key:.20}", if within.is_empty() { "" } else { "." }), end),
+                _ => self.value(
+                    value,
+                    within,
+                    &format!("{within}{}{key:.20}", if within.is_empty() { "" } else { "." }),
+                    end,
+                ),
             }
         }
     }
@@ -39,7 +44,9 @@ impl Translated {
             }
             Value::Array(items) => {
                 self.line("[", within);
-                (0..).zip(items).for_each(|(at, item)| self.value(item, within, &format!("{name}[{at}]"), ","));
+                (0..)
+                    .zip(items)
+                    .for_each(|(at, item)| self.value(item, within, &format!("{name}[{at}]"), ","));
                 self.line(&format!("]{end}"), within);
             }
             Value::String(text) => self.line(&(quoted(text) + end), within),

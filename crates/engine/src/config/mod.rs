@@ -8,7 +8,9 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use s3diode_rules::Rule;
-use s3diode_types::{Access, Context, Error, Location, Place, Result, Size, Span, is_account_id, resolve_path, text};
+use s3diode_types::{
+    Access, Context, Error, Location, Place, Result, Size, Span, is_account_id, resolve_path, text,
+};
 use serde_json::{Map, Value};
 
 use self::table::{Item, Source, Table};
@@ -91,8 +93,13 @@ impl Config {
     /// The same as JSON, without anything of the host's, and within these limits.
     pub(crate) fn of_request(body: &Map<String, Value>, most: Limits) -> Result<Self> {
         let json::Translated { text, lines } = json::Translated::of(body);
-        if ["input", "output"].iter().any(|key| body.get(*key).and_then(Value::as_array).is_some_and(|all| all.len() > MAX_REQUEST_PLACES)) {
-            return Err(Error::new(format!("a request has at most {MAX_REQUEST_PLACES} inputs, and as many outputs")).help("name prefixes, and narrow them with include"));
+        if ["input", "output"].iter().any(|key| {
+            body.get(*key).and_then(Value::as_array).is_some_and(|all| all.len() > MAX_REQUEST_PLACES)
+        }) {
+            return Err(Error::new(format!(
+                "a request has at most {MAX_REQUEST_PLACES} inputs, and as many outputs"
+            ))
+            .help("name prefixes, and narrow them with include"));
         }
         let source = Source { path: Path::new(""), text: &text, request: Some(&lines) };
         let config = Self { limits: most, ..Self::default() }.fill(&source)?;
@@ -104,8 +111,10 @@ impl Config {
             (connections > most.connections, "max_connections", most.connections.to_string()),
         ];
         match above.into_iter().find(|(is_above, ..)| *is_above) {
-            Some((_, name, most)) => Err(Error::new(format!("{name} is above this server's limit of {most}"))
-                .help(format!("ask for less, or start the server with a larger --{}", name.replace('_', "-")))),
+            Some((_, name, most)) => Err(Error::new(format!(
+                "{name} is above this server's limit of {most}"
+            ))
+            .help(format!("ask for less, or start the server with a larger --{}", name.replace('_', "-")))),
             None => Ok(config),
         }
     }
@@ -121,7 +130,9 @@ impl Config {
         config.hold = top.optional("hold", Item::boolean)?.unwrap_or(false);
         config.mounts = top.list("mounts", |mount| Ok(source.beside(mount.string()?.as_ref())))?;
         config.variables = top.optional("env", variables)?.unwrap_or_default();
-        config.limits = top.optional("limits", |item| limits(&item.table(LIMITS)?, config.limits))?.unwrap_or(config.limits);
+        config.limits = top
+            .optional("limits", |item| limits(&item.table(LIMITS)?, config.limits))?
+            .unwrap_or(config.limits);
         config.inputs = top.list("input", |item| {
             let table = item.table(INPUT)?;
             let (place, label, access) = place(&table, "from", source)?;
@@ -207,7 +218,11 @@ fn place(table: &Table<'_>, key: &str, source: &Source<'_>) -> Result<(Place, St
     };
     let is_word = |text: &str| !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_graphic());
     // It becomes part of a host name.
-    let is_region = |text: &str| is_word(text) && (source.request.is_none() || text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'));
+    let is_region = |text: &str| {
+        is_word(text)
+            && (source.request.is_none()
+                || text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'))
+    };
     let is_server = |text: &str| {
         let rest = text.strip_prefix("https://").or(text.strip_prefix("http://"));
         rest.is_some_and(|rest| !rest.is_empty() && !rest.contains(['@', ' ', '?']))
@@ -216,11 +231,7 @@ fn place(table: &Table<'_>, key: &str, source: &Source<'_>) -> Result<(Place, St
         profile: setting("profile", &|text| !text.is_empty(), "dev")?,
         region: setting("region", &is_region, "eu-west-1")?.map(|region| region.to_ascii_lowercase()),
         endpoint: setting("endpoint", &is_server, "https://s3.example.com")?,
-        expected_owner: setting(
-            "expected_owner",
-            &is_account_id,
-            "111122223333",
-        )?,
+        expected_owner: setting("expected_owner", &is_account_id, "111122223333")?,
         kms_key: setting("kms_key", &is_word, "alias/results")?,
     };
     if let Location::Folder(path) = &mut place.location {
@@ -236,7 +247,10 @@ fn variables(item: &Item<'_>) -> Result<Vec<OsString>> {
 }
 
 fn limits(table: &Table<'_>, defaults: Limits) -> Result<Limits> {
-    table.refuse_in_request(&["max_work_size", "max_processes", "max_memory", "max_in_files"], "the platform limits the sandbox")?;
+    table.refuse_in_request(
+        &["max_work_size", "max_processes", "max_memory", "max_in_files"],
+        "the platform limits the sandbox",
+    )?;
     let positive = |item: &Item<'_>, value: u64| match value {
         0 => Err(item.error("cannot be zero", "to lift a limit, give a large value")),
         value => Ok(value),

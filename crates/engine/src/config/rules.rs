@@ -111,8 +111,12 @@ fn content(table: &Table<'_>, name: &str, config: &mut Config) -> Result<Content
 fn schema(item: &Item<'_>, table: &Table<'_>, config: &mut Config) -> Result<Value> {
     item.checked(|path| {
         if table.source.request.is_some() {
-            let inline = serde_json::from_str(path).ok().filter(|schema: &Value| schema.is_object() || schema.is_boolean());
-            return inline.ok_or_else(|| Error::new("a request cannot name a file").help("give the schema itself, as an object"));
+            let inline = serde_json::from_str(path)
+                .ok()
+                .filter(|schema: &Value| schema.is_object() || schema.is_boolean());
+            return inline.ok_or_else(|| {
+                Error::new("a request cannot name a file").help("give the schema itself, as an object")
+            });
         }
         let path = table.source.beside(path.as_ref());
         serde_json::from_str(&config.read(&path, "the schema")?).map_err(|cause| {

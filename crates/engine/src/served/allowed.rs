@@ -16,7 +16,11 @@ pub struct Allowed {
 
 impl Allowed {
     pub fn new(flag: &'static str, typed: &[String], guarded: &[Guarded]) -> Result<Self> {
-        let place = |text: &String| text.parse().and_then(|place| resolve(&place, guarded)).context(|| format!("cannot use {flag} {text}"));
+        let place = |text: &String| {
+            text.parse()
+                .and_then(|place| resolve(&place, guarded))
+                .context(|| format!("cannot use {flag} {text}"))
+        };
         let mut places = typed.iter().map(place).collect::<Result<Vec<_>>>()?;
         // The narrowest one decides.
         places.sort_by_key(|(_, url)| std::cmp::Reverse(url.key.len()));
@@ -38,9 +42,12 @@ impl Allowed {
         let location = match root {
             Location::S3(root) => Location::S3(root.join(rest)),
             Location::Folder(_) if !url.is_prefix() => {
-                return Err(Error::new("it is one key of a local folder").help("name a prefix, which ends with a slash"));
+                return Err(Error::new("it is one key of a local folder")
+                    .help("name a prefix, which ends with a slash"));
             }
-            Location::Folder(root) => Location::Folder(below(root, rest).ok_or_else(|| self.refusal("a link leads out of its folder"))?),
+            Location::Folder(root) => Location::Folder(
+                below(root, rest).ok_or_else(|| self.refusal("a link leads out of its folder"))?,
+            ),
         };
         Ok(Place { location, alias: Some(asked.alias.clone().unwrap_or_else(|| url.clone())) })
     }
@@ -58,10 +65,12 @@ impl Allowed {
     }
 
     fn refusal(&self, cause: &str) -> Error {
-        Error::new(cause).help(match Vec::from_iter(self.places.iter().map(|(_, url)| url.to_string())).join(", ").as_str() {
-            "" => format!("start the server with {} PLACE", self.flag),
-            all => format!("name a place under one of: {all}"),
-        })
+        Error::new(cause).help(
+            match Vec::from_iter(self.places.iter().map(|(_, url)| url.to_string())).join(", ").as_str() {
+                "" => format!("start the server with {} PLACE", self.flag),
+                all => format!("name a place under one of: {all}"),
+            },
+        )
     }
 }
 

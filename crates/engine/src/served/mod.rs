@@ -56,7 +56,8 @@ pub struct Freeze {
 impl Host {
     pub fn new(engine: Engine, inputs: &[String], outputs: &[String], most: Limits) -> Result<Self> {
         let guarded = guarded::on_this_host(&engine.home);
-        let (inputs, outputs) = (Allowed::new("--allow-in", inputs, &guarded)?, Allowed::new("--allow-out", outputs, &guarded)?);
+        let (inputs, outputs) =
+            (Allowed::new("--allow-in", inputs, &guarded)?, Allowed::new("--allow-out", outputs, &guarded)?);
         Ok(Self { engine, guarded, inputs, outputs, most })
     }
 
@@ -67,10 +68,16 @@ impl Host {
 
     pub fn admit(&self, mut config: Config) -> Result<Admitted> {
         for input in &mut config.inputs {
-            input.place = self.inputs.place(&input.place).context(|| format!("cannot use the input {}", input.label))?;
+            input.place = self
+                .inputs
+                .place(&input.place)
+                .context(|| format!("cannot use the input {}", input.label))?;
         }
         for output in &mut config.outputs {
-            output.place = self.outputs.place(&output.place).context(|| format!("cannot use the output {}", output.label))?;
+            output.place = self
+                .outputs
+                .place(&output.place)
+                .context(|| format!("cannot use the output {}", output.label))?;
         }
         Ok(Admitted(config))
     }
@@ -85,15 +92,20 @@ impl Host {
         let receipt = Receipt::new(Vec::new())?;
         let plan = Plan::new(&config, None, &receipt.record.run, &self.guarded)?;
         if freeze.is_some_and(|freeze| plan.notices.iter().any(|notice| !freeze.notices.contains(notice))) {
-            return Err(Error::new("an output is inside the freeze's inputs, so earlier runs' results could be in them")
-                .help("write elsewhere, or give the same output when you make the freeze, which then leaves it out"));
+            return Err(Error::new(
+                "an output is inside the freeze's inputs, so earlier runs' results could be in them",
+            )
+            .help(
+                "write elsewhere, or give the same output when you make the freeze, which then leaves it out",
+            ));
         }
         Ok(Planned { receipt, plan, config })
     }
 
     pub async fn freeze(&self, planned: &Planned, stop: &CancellationToken) -> Result<Freeze> {
         let silent: Arc<dyn Observer> = Arc::new(());
-        let Frozen { manifest, summary, pin, .. } = self.engine.freeze(&planned.plan, None, &silent, stop).await?;
+        let Frozen { manifest, summary, pin, .. } =
+            self.engine.freeze(&planned.plan, None, &silent, stop).await?;
         let (inputs, notices) = (planned.config.inputs.clone(), planned.plan.notices.clone());
         Ok(Freeze { summary, manifest: Arc::new(manifest), inputs, notices, _pin: pin })
     }

@@ -46,10 +46,12 @@ impl Host {
     ) -> Result<(Open, Credentials)> {
         let mut random = [0; 28];
         getrandom::fill(&mut random).map_err(|cause| Error::new(format!("no random numbers: {cause}")))?;
-        let (key_id, secret) = (format!("S3DI{}", hex::encode_upper(&random[..8])), hex::encode(&random[8..]));
+        let (key_id, secret) =
+            (format!("S3DI{}", hex::encode_upper(&random[..8])), hex::encode(&random[8..]));
         let reach = Reach { endpoint, key_id: &key_id, secret: &secret, region: PORT_REGION };
         let environment = clients::environment(&record.run, &plan, &reach).into_iter();
-        let environment = environment.map(|(name, value)| (name.display().to_string(), value.display().to_string()));
+        let environment =
+            environment.map(|(name, value)| (name.display().to_string(), value.display().to_string()));
 
         for destination in &mut plan.destinations {
             destination.endpoint = self.engine.endpoint_for(destination).await;
@@ -58,11 +60,21 @@ impl Host {
         (record.isolation, record.idempotency) = (Isolation::External, idempotency);
         (record.inputs, record.destinations) = (freeze.summary.clone(), plan.destinations);
         let mut run = self.engine.begin(record)?;
-        let memory = limits.memory.min(limits.objects.saturating_mul(MEMORY_BYTES.1).saturating_add(MEMORY_BYTES.0));
-        let outbox = Outbox::create(&run.lock.dir().outbox(), OutboxLimits { memory, ..limits }).inspect_err(|_| _ = run.discard())?;
+        let memory =
+            limits.memory.min(limits.objects.saturating_mul(MEMORY_BYTES.1).saturating_add(MEMORY_BYTES.0));
+        let outbox = Outbox::create(&run.lock.dir().outbox(), OutboxLimits { memory, ..limits })
+            .inspect_err(|_| _ = run.discard())?;
         let gateway = Gateway::new(scope, freeze.manifest.clone(), self.engine.cache.clone(), outbox);
-        let terms = Admission { key_id, secret: Secret::new(&secret), from, max_connections: config.limits.connections };
-        Ok((Open { lease: port.admit(gateway, terms), run, _freeze: freeze }, Credentials(environment.collect())))
+        let terms = Admission {
+            key_id,
+            secret: Secret::new(&secret),
+            from,
+            max_connections: config.limits.connections,
+        };
+        Ok((
+            Open { lease: port.admit(gateway, terms), run, _freeze: freeze },
+            Credentials(environment.collect()),
+        ))
     }
 }
 

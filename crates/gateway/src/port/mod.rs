@@ -99,7 +99,10 @@ impl Port {
     pub fn admit(self: &Arc<Self>, gateway: Gateway, terms: Admission) -> Lease {
         let gateway = Arc::new(Gateway { region: PORT_REGION, small: self.small.clone(), ..gateway });
         let tenant = Arc::new(Tenant { gateway, terms, connections: Mutex::new(Some(HashMap::new())) });
-        self.tenants.write().unwrap_or_else(PoisonError::into_inner).insert(tenant.terms.key_id.clone(), tenant.clone());
+        self.tenants
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .insert(tenant.terms.key_id.clone(), tenant.clone());
         Lease { port: self.clone(), tenant }
     }
 
@@ -111,7 +114,10 @@ impl Port {
             let (from, end) = (from.ip().to_canonical(), CancellationToken::new());
             self.counts.connections.fetch_add(1, Ordering::Relaxed);
             self.strangers.add(from, id, end.clone());
-            tokio::spawn(Connection { port: self.clone(), id, from, end, tenant: Mutex::default() }.run(stream, tls.clone()));
+            tokio::spawn(
+                Connection { port: self.clone(), id, from, end, tenant: Mutex::default() }
+                    .run(stream, tls.clone()),
+            );
             // So that a stranger who was pushed out gives its descriptor back.
             tokio::task::yield_now().await;
         }
@@ -128,13 +134,15 @@ impl Port {
     fn rename_host(&self, request: &mut Parts) -> Option<()> {
         let (domain, host) = (self.domain.as_ref()?, request.headers.get(header::HOST)?.to_str().ok()?);
         let bucket = host.split(':').next()?.strip_suffix(domain.as_str())?.strip_suffix('.')?;
-        let host = HeaderValue::try_from(format!("{bucket}.localhost")).ok().filter(|_| !bucket.contains('@'))?;
+        let host =
+            HeaderValue::try_from(format!("{bucket}.localhost")).ok().filter(|_| !bucket.contains('@'))?;
         request.headers.insert(header::HOST, host).map(drop)
     }
 }
 
 fn no_run() -> S3Error {
-    Code::AccessDenied.because("The key is not that of a run that is open on this gateway. The run may have ended.")
+    Code::AccessDenied
+        .because("The key is not that of a run that is open on this gateway. The run may have ended.")
 }
 
 impl Lease {
@@ -183,22 +191,27 @@ impl Connection {
         let identified = self.port.identify(&request).inspect_err(|_| {
             self.port.counts.not_authenticated.fetch_add(1, Ordering::Relaxed);
         });
-        let response = match identified.and_then(|(tenant, proof)| self.join(&tenant).map(|()| (tenant, proof))) {
-            Ok((tenant, proof)) => {
-                self.port.rename_host(&mut request);
-                tenant.gateway.answer_signed(request, body, proof.chain).await
-            }
-            Err(error) => {
-                if !request.headers.contains_key(header::EXPECT) {
-                    let mut body = Limited::new(body, REFUSED_BODY.0);
-                    let _ = tokio::time::timeout(REFUSED_BODY.1, async { while let Some(Ok(_)) = body.frame().await {} }).await;
+        let response =
+            match identified.and_then(|(tenant, proof)| self.join(&tenant).map(|()| (tenant, proof))) {
+                Ok((tenant, proof)) => {
+                    self.port.rename_host(&mut request);
+                    tenant.gateway.answer_signed(request, body, proof.chain).await
                 }
-                // pyarrow asks for a bucket's region without signing.
-                let headers = [("connection", "close"), ("x-amz-bucket-region", PORT_REGION)];
-                response::with(response::error(&error, &Target::default()), headers)
-            }
-        };
-        self.port.counts.answers[usize::from(response.status().as_u16() / 100).min(5)].fetch_add(1, Ordering::Relaxed);
+                Err(error) => {
+                    if !request.headers.contains_key(header::EXPECT) {
+                        let mut body = Limited::new(body, REFUSED_BODY.0);
+                        let _ = tokio::time::timeout(REFUSED_BODY.1, async {
+                            while let Some(Ok(_)) = body.frame().await {}
+                        })
+                        .await;
+                    }
+                    // pyarrow asks for a bucket's region without signing.
+                    let headers = [("connection", "close"), ("x-amz-bucket-region", PORT_REGION)];
+                    response::with(response::error(&error, &Target::default()), headers)
+                }
+            };
+        self.port.counts.answers[usize::from(response.status().as_u16() / 100).min(5)]
+            .fetch_add(1, Ordering::Relaxed);
         response
     }
 

@@ -32,8 +32,12 @@ impl Strangers {
     pub fn add(&self, from: IpAddr, id: u64, end: CancellationToken) {
         let mut all = locked(&self.all);
         if all.count >= self.most {
-            let firsts = all.by_address.iter().filter_map(|(from, ends)| Some((ends.len(), *ends.first_key_value()?.0, *from)));
-            if let Some((_, id, from)) = firsts.max_by_key(|(count, id, _)| (*count, std::cmp::Reverse(*id))) {
+            let firsts = all
+                .by_address
+                .iter()
+                .filter_map(|(from, ends)| Some((ends.len(), *ends.first_key_value()?.0, *from)));
+            if let Some((_, id, from)) = firsts.max_by_key(|(count, id, _)| (*count, std::cmp::Reverse(*id)))
+            {
                 all.remove(from, id).inspect(|end| end.cancel());
             }
         }
@@ -68,6 +72,9 @@ mod tests {
         for (id, end) in (0..).zip(&ends) {
             strangers.add([10, 0, 0, u8::from(id > 0)].into(), id, end.clone());
         }
-        assert_eq!(Vec::from_iter(ends.iter().map(CancellationToken::is_cancelled)), [false, true, true, true, false, false]);
+        assert_eq!(
+            Vec::from_iter(ends.iter().map(CancellationToken::is_cancelled)),
+            [false, true, true, true, false, false]
+        );
     }
 }

@@ -18,7 +18,12 @@ pub type Body = Map<String, Value>;
 
 impl Fleet {
     /// Also says whether an earlier request with this key made it. A request that fails does not use up its key.
-    pub async fn create(self: &Arc<Self>, body: Body, key: Option<Digest>, endpoint: String) -> Outcome<(RunId, bool)> {
+    pub async fn create(
+        self: &Arc<Self>,
+        body: Body,
+        key: Option<Digest>,
+        endpoint: String,
+    ) -> Outcome<(RunId, bool)> {
         let Some(key) = key else { return Ok((self.create_anew(body, None, endpoint).await?, false)) };
         let mut sorted = Value::Object(body.clone());
         sorted.sort_all_objects();
@@ -26,7 +31,11 @@ impl Fleet {
         let mut made = made.lock().await;
         match &*made {
             Some((run, earlier)) if *earlier == hash => Ok((run.clone(), true)),
-            Some((run, _)) => Err(fail(StatusCode::CONFLICT, format!("this Idempotency-Key made run {run} from another request"), "use a new key for each run")),
+            Some((run, _)) => Err(fail(
+                StatusCode::CONFLICT,
+                format!("this Idempotency-Key made run {run} from another request"),
+                "use a new key for each run",
+            )),
             None => {
                 let run = self.create_anew(body, Some(Idempotency { key, body: hash }), endpoint).await?;
                 Ok((made.insert((run, hash)).0.clone(), false))
@@ -34,12 +43,26 @@ impl Fleet {
         }
     }
 
-    async fn create_anew(self: &Arc<Self>, mut body: Body, idempotency: Option<Idempotency>, endpoint: String) -> Outcome<RunId> {
+    async fn create_anew(
+        self: &Arc<Self>,
+        mut body: Body,
+        idempotency: Option<Idempotency>,
+        endpoint: String,
+    ) -> Outcome<RunId> {
         let from = take_text(&mut body, "source_address")?.map(|text| {
-            let range = text.parse().or_else(|_| text.parse::<IpAddr>().map(|address| IpNet::from(address.to_canonical())));
-            range.map_err(|_| fail(StatusCode::BAD_REQUEST, "source_address is not an address or a range", "write it like 10.0.1.7 or 10.0.1.0/24"))
+            let range = text
+                .parse()
+                .or_else(|_| text.parse::<IpAddr>().map(|address| IpNet::from(address.to_canonical())));
+            range.map_err(|_| {
+                fail(
+                    StatusCode::BAD_REQUEST,
+                    "source_address is not an address or a range",
+                    "write it like 10.0.1.7 or 10.0.1.0/24",
+                )
+            })
         });
-        let (from, shared) = (from.transpose()?, take_text(&mut body, "freeze")?.map(|id| self.shared(&id)).transpose()?);
+        let (from, shared) =
+            (from.transpose()?, take_text(&mut body, "freeze")?.map(|id| self.shared(&id)).transpose()?);
         let shared = shared.map(|shared| shared.freeze);
         let planned = self.plan(body, shared.clone()).await?;
         let place = self.places.clone().try_acquire_owned().map_err(|_| self.full("runs"))?;
@@ -49,7 +72,8 @@ impl Fleet {
         };
         self.work(Lane::Quick, async move |fleet: &Arc<Self>| {
             let ttl = planned.limits().timeout;
-            let (open, credentials) = fleet.host.open(planned, freeze, (&fleet.port, &endpoint), from, idempotency).await?;
+            let (open, credentials) =
+                fleet.host.open(planned, freeze, (&fleet.port, &endpoint), from, idempotency).await?;
             Ok(fleet.keep(open, credentials, ttl, place))
         })
         .await
@@ -58,7 +82,11 @@ impl Fleet {
     pub async fn share(self: &Arc<Self>, body: Body) -> Outcome<(String, Shared)> {
         let planned = self.plan(body, None).await?;
         if !planned.has_inputs() {
-            return Err(fail(StatusCode::BAD_REQUEST, "there is no input to freeze", r#"add "input": [{"from": "s3://…"}]"#));
+            return Err(fail(
+                StatusCode::BAD_REQUEST,
+                "there is no input to freeze",
+                r#"add "input": [{"from": "s3://…"}]"#,
+            ));
         } else if locked(&self.freezes).len() >= self.max_runs {
             return Err(self.full("freezes"));
         }
@@ -77,7 +105,8 @@ impl Fleet {
 
     pub fn shared(&self, id: &str) -> Outcome<Shared> {
         locked(&self.freezes).get(id).cloned().ok_or_else(|| {
-            let help = "a freeze is on one replica, until its time is up or that replica restarts; make another";
+            let help =
+                "a freeze is on one replica, until its time is up or that replica restarts; make another";
             fail(StatusCode::NOT_FOUND, format!("this replica has no freeze {id:.80}"), help)
         })
     }
@@ -94,8 +123,14 @@ impl Fleet {
         self.readiness()?;
         if let Some(ttl) = body.remove("ttl").filter(|ttl| !ttl.is_null()) {
             let limits = body.entry("limits").or_insert(Value::Null);
-            if !(limits.is_null() || limits.is_object()) || !std::mem::replace(&mut limits["timeout"], ttl).is_null() {
-                return Err(fail(StatusCode::BAD_REQUEST, "ttl stands for limits.timeout", "make limits an object without a timeout"));
+            if !(limits.is_null() || limits.is_object())
+                || !std::mem::replace(&mut limits["timeout"], ttl).is_null()
+            {
+                return Err(fail(
+                    StatusCode::BAD_REQUEST,
+                    "ttl stands for limits.timeout",
+                    "make limits an object without a timeout",
+                ));
             }
         }
         self.work(Lane::Quick, async move |fleet: &Arc<Self>| {
@@ -107,12 +142,18 @@ impl Fleet {
     }
 
     async fn freeze(self: &Arc<Self>, planned: Planned) -> Outcome<(Planned, Arc<Freeze>)> {
-        self.work(Lane::Freeze, async move |fleet: &Arc<Self>| match fleet.host.freeze(&planned, &fleet.stopping).await {
-            Ok(freeze) => Ok((planned, Arc::new(freeze))),
-            Err(error) => {
-                fleet.metrics.event("freeze_failed");
-                let status = if fleet.stopping.is_cancelled() { StatusCode::SERVICE_UNAVAILABLE } else { StatusCode::BAD_GATEWAY };
-                Err(Failure(status, error))
+        self.work(Lane::Freeze, async move |fleet: &Arc<Self>| {
+            match fleet.host.freeze(&planned, &fleet.stopping).await {
+                Ok(freeze) => Ok((planned, Arc::new(freeze))),
+                Err(error) => {
+                    fleet.metrics.event("freeze_failed");
+                    let status = if fleet.stopping.is_cancelled() {
+                        StatusCode::SERVICE_UNAVAILABLE
+                    } else {
+                        StatusCode::BAD_GATEWAY
+                    };
+                    Err(Failure(status, error))
+                }
             }
         })
         .await
@@ -120,7 +161,10 @@ impl Fleet {
 
     fn full(&self, what: &str) -> Failure {
         let error = Error::new(format!("this replica has its {} open {what}", self.max_runs));
-        Failure(StatusCode::TOO_MANY_REQUESTS, error.help("end some, use another replica, or raise --max-runs"))
+        Failure(
+            StatusCode::TOO_MANY_REQUESTS,
+            error.help("end some, use another replica, or raise --max-runs"),
+        )
     }
 }
 

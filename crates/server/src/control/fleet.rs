@@ -84,7 +84,22 @@ impl Fleet {
     pub fn new(host: Host, port: Arc<Port>, max_runs: usize, stopping: CancellationToken) -> Arc<Self> {
         let (metrics, freezes, keys, tasks, open, turns, is_recovered, closing) = Default::default();
         let (places, lanes) = (Arc::new(Semaphore::new(max_runs)), LANE_WIDTHS.map(Semaphore::new));
-        Arc::new(Self { host, port, metrics, max_runs, places, freezes, keys, stopping, tasks, open, turns, lanes, is_recovered, closing })
+        Arc::new(Self {
+            host,
+            port,
+            metrics,
+            max_runs,
+            places,
+            freezes,
+            keys,
+            stopping,
+            tasks,
+            open,
+            turns,
+            lanes,
+            is_recovered,
+            closing,
+        })
     }
 
     pub fn open_runs(&self) -> usize {
@@ -101,7 +116,8 @@ impl Fleet {
     }
 
     fn check_recovered(&self) -> Outcome<()> {
-        let recovering = || fail(StatusCode::SERVICE_UNAVAILABLE, "the server is recovering its runs", "try again");
+        let recovering =
+            || fail(StatusCode::SERVICE_UNAVAILABLE, "the server is recovering its runs", "try again");
         self.is_recovered.load(Ordering::Acquire).then_some(()).ok_or_else(recovering)
     }
 
@@ -110,7 +126,10 @@ impl Fleet {
         self.check_recovered()?;
         let (cause, help) = match () {
             () if self.stopping.is_cancelled() => ("the server is stopping", "use another replica"),
-            () if !self.host.has_room() => ("the disk has no room for another outbox", "release or delete held runs, or lower --max-outbox-size"),
+            () if !self.host.has_room() => (
+                "the disk has no room for another outbox",
+                "release or delete held runs, or lower --max-outbox-size",
+            ),
             () => return Ok(()),
         };
         Err(fail(StatusCode::SERVICE_UNAVAILABLE, cause, help))
@@ -122,7 +141,8 @@ impl Fleet {
         lane: Lane,
         work: impl AsyncFnOnce(&Arc<Self>) -> Outcome<T> + Send + 'static,
     ) -> Outcome<T> {
-        let (_turn, fleet, runtime) = (self.lanes[lane as usize].acquire().await, self.clone(), Handle::current());
+        let (_turn, fleet, runtime) =
+            (self.lanes[lane as usize].acquire().await, self.clone(), Handle::current());
         tokio::task::spawn_blocking(move || runtime.block_on(work(&fleet))).await.map_err(Error::bug)?
     }
 
@@ -143,10 +163,15 @@ impl Fleet {
     /// Reading a run that a dead server left open holds it.
     pub async fn recover(self: &Arc<Self>) -> Result<()> {
         let records = self.records().await.map_err(|Failure(_, error)| error)?;
-        let made = |record: &Record| record.idempotency.map(|one| (one.key, Arc::new(Some((record.run.clone(), one.body)).into())));
+        let made = |record: &Record| {
+            record.idempotency.map(|one| (one.key, Arc::new(Some((record.run.clone(), one.body)).into())))
+        };
         locked(&self.keys).extend(records.iter().filter_map(made));
         self.is_recovered.store(true, Ordering::Release);
-        log::info("ready", json!({"held_runs": records.iter().filter(|record| record.state == State::Held).count()}));
+        log::info(
+            "ready",
+            json!({"held_runs": records.iter().filter(|record| record.state == State::Held).count()}),
+        );
         Ok(())
     }
 
@@ -157,7 +182,10 @@ impl Fleet {
             let tidied = self.work(Lane::Quick, async move |fleet: &Arc<Self>| {
                 fleet.host.engine.collect_runs(keep_receipts, &())?;
                 let is_known = |(run, _): &(RunId, Digest)| fleet.host.has(run);
-                locked(&fleet.keys).retain(|_, made| Arc::strong_count(made) > 1 || made.try_lock().is_ok_and(|made| made.as_ref().is_some_and(is_known)));
+                locked(&fleet.keys).retain(|_, made| {
+                    Arc::strong_count(made) > 1
+                        || made.try_lock().is_ok_and(|made| made.as_ref().is_some_and(is_known))
+                });
                 Ok(())
             });
             if let Err(Failure(_, error)) = tidied.await {
@@ -184,12 +212,25 @@ impl Fleet {
     }
 
     /// Takes in a new run, and holds it once its time or the server's is up.
-    pub fn keep(self: &Arc<Self>, open: Open, credentials: Credentials, ttl: Duration, _place: OwnedSemaphorePermit) -> RunId {
+    pub fn keep(
+        self: &Arc<Self>,
+        open: Open,
+        credentials: Credentials,
+        ttl: Duration,
+        _place: OwnedSemaphorePermit,
+    ) -> RunId {
         let (id, expires, deadline) = (open.receipt().record.run, expiry(ttl), Instant::now() + ttl);
-        let entry = Arc::new(Entry { open: Some(open).into(), credentials, expires, ended: CancellationToken::new(), _place });
+        let entry = Arc::new(Entry {
+            open: Some(open).into(),
+            credentials,
+            expires,
+            ended: CancellationToken::new(),
+            _place,
+        });
         locked(&self.open).insert(id.clone(), entry.clone());
         self.note("created", &id);
-        let (fleet, run, ended, entry) = (self.clone(), id.clone(), entry.ended.clone(), Arc::downgrade(&entry));
+        let (fleet, run, ended, entry) =
+            (self.clone(), id.clone(), entry.ended.clone(), Arc::downgrade(&entry));
         self.tasks.spawn(async move {
             let (reason, cause) = loop {
                 tokio::select! {
@@ -237,7 +278,10 @@ impl Fleet {
         self.work(Lane::Quick, async |fleet: &Arc<Self>| {
             let (mut records, errors) = fleet.host.engine.records()?;
             if !errors.is_empty() {
-                log::warn("some runs cannot be read; `s3diode runs list` names them", json!({"runs": errors.len()}));
+                log::warn(
+                    "some runs cannot be read; `s3diode runs list` names them",
+                    json!({"runs": errors.len()}),
+                );
             }
             records.retain(Record::is_served);
             Ok(records)
@@ -271,23 +315,42 @@ impl Fleet {
     }
 
     /// The status says how it went. A failure is in the receipt.
-    pub async fn release(self: &Arc<Self>, id: &RunId, overwrite: bool, only: Option<Vec<String>>) -> Outcome<(StatusCode, Receipt)> {
+    pub async fn release(
+        self: &Arc<Self>,
+        id: &RunId,
+        overwrite: bool,
+        only: Option<Vec<String>>,
+    ) -> Outcome<(StatusCode, Receipt)> {
         let run = id.clone();
         let release = async move |fleet: &Arc<Self>| {
             let (engine, receipt) = (&fleet.host.engine, fleet.stored(&run)?);
             if receipt.record.state == State::Released {
                 return Ok((StatusCode::OK, receipt));
             } else if receipt.record.state == State::Discarded {
-                return Err(fail(StatusCode::CONFLICT, format!("run {run} is discarded"), "create another run"));
+                return Err(fail(
+                    StatusCode::CONFLICT,
+                    format!("run {run} is discarded"),
+                    "create another run",
+                ));
             }
             fleet.host.may_release(&receipt.record).map_err(|error| Failure(StatusCode::FORBIDDEN, error))?;
             let only = only.map(|globs| receipt.matching(&globs)).transpose().map_err(bad_request)?;
             let (mut taken, silent) = (engine.take(&run).map_err(in_use)?, Arc::new(()) as Arc<dyn Observer>);
-            let error = engine.release(&mut taken, &Release { overwrite, only: only.clone() }, &silent, &CancellationToken::new()).await.err();
+            let error = engine
+                .release(
+                    &mut taken,
+                    &Release { overwrite, only: only.clone() },
+                    &silent,
+                    &CancellationToken::new(),
+                )
+                .await
+                .err();
             let mut receipt = taken.receipt().clone();
             let (status, event) = match &error {
                 None => (StatusCode::OK, "released"),
-                Some(_) if !receipt.is_allowed(only.as_deref()) => (StatusCode::UNPROCESSABLE_ENTITY, "refused"),
+                Some(_) if !receipt.is_allowed(only.as_deref()) => {
+                    (StatusCode::UNPROCESSABLE_ENTITY, "refused")
+                }
                 Some(_) => (StatusCode::BAD_GATEWAY, "release_failed"),
             };
             fleet.note(event, &run);
@@ -304,7 +367,10 @@ impl Fleet {
     pub async fn discard(self: &Arc<Self>, id: &RunId) -> Outcome<Receipt> {
         let run = id.clone();
         let discard = async move |fleet: &Arc<Self>| {
-            if !matches!(fleet.host.stored_state(&run)?.ok_or_else(|| no_run(run.as_str()))?, State::Released | State::Discarded) {
+            if !matches!(
+                fleet.host.stored_state(&run)?.ok_or_else(|| no_run(run.as_str()))?,
+                State::Released | State::Discarded
+            ) {
                 fleet.host.engine.discard(&run).map_err(in_use)?;
                 fleet.note("discarded", &run);
             }
@@ -320,19 +386,32 @@ impl Fleet {
     pub async fn outputs(self: &Arc<Self>, id: &RunId) -> Outcome<Vec<(S3Url, u64)>> {
         match self.while_open(id, Open::written) {
             Some(written) => Ok(written),
-            None => Ok(self.sealed(id).await?.outputs.into_iter().map(|output| (output.url, output.bytes)).collect()),
+            None => Ok(self
+                .sealed(id)
+                .await?
+                .outputs
+                .into_iter()
+                .map(|output| (output.url, output.bytes))
+                .collect()),
         }
     }
 
     pub async fn read(self: &Arc<Self>, id: &RunId, url: S3Url) -> Outcome<(u64, Box<dyn Read + Send>)> {
-        let missing = fail(StatusCode::NOT_FOUND, format!("run {id} has no output {url}"), format!("GET /v1/runs/{id}/outputs lists them"));
+        let missing = fail(
+            StatusCode::NOT_FOUND,
+            format!("run {id} has no output {url}"),
+            format!("GET /v1/runs/{id}/outputs lists them"),
+        );
         if let Some(found) = self.while_open(id, |open| open.read(&url)) {
             return found.map(|object| (object.size, Box::new(object) as _)).ok_or(missing);
         }
         let receipt = self.sealed(id).await?;
         self.work(Lane::Quick, async move |fleet: &Arc<Self>| {
-            let (index, output) = receipt.outputs.iter().enumerate().find(|(_, output)| output.url == url).ok_or(missing)?;
-            let held = fleet.host.engine.held(&receipt).map_err(|error| Failure(StatusCode::GONE, error.help("a released output is at its destination")))?;
+            let (index, output) =
+                receipt.outputs.iter().enumerate().find(|(_, output)| output.url == url).ok_or(missing)?;
+            let held = fleet.host.engine.held(&receipt).map_err(|error| {
+                Failure(StatusCode::GONE, error.help("a released output is at its destination"))
+            })?;
             Ok((output.bytes, Box::new(held.read(index, output)?) as _))
         })
         .await
@@ -340,7 +419,8 @@ impl Fleet {
 }
 
 pub fn expiry(ttl: Duration) -> Timestamp {
-    Timestamp::from_second(Timestamp::now().as_second().saturating_add_unsigned(ttl.as_secs())).unwrap_or(Timestamp::MAX)
+    Timestamp::from_second(Timestamp::now().as_second().saturating_add_unsigned(ttl.as_secs()))
+        .unwrap_or(Timestamp::MAX)
 }
 
 fn in_use(error: Error) -> Failure {
@@ -348,5 +428,9 @@ fn in_use(error: Error) -> Failure {
 }
 
 pub fn no_run(id: &str) -> Failure {
-    fail(StatusCode::NOT_FOUND, format!("this replica has no run {id:.80}"), "ask the replica whose `control` URL came with the run")
+    fail(
+        StatusCode::NOT_FOUND,
+        format!("this replica has no run {id:.80}"),
+        "ask the replica whose `control` URL came with the run",
+    )
 }

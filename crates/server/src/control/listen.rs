@@ -1,7 +1,7 @@
 //! The two listening sockets, and the URLs under which they are reached.
 
 use std::convert::Infallible;
-use std::net::{IpAddr, SocketAddr};
+use std::net::{IpAddr, Ipv6Addr, SocketAddr};
 use std::path::Path;
 use std::str::FromStr;
 use std::sync::Arc;
@@ -40,9 +40,19 @@ impl FromStr for Address {
         let text = match text.trim().to_ascii_lowercase().split_once(':') {
             Some(("", port)) => format!("0.0.0.0:{port}"),
             Some(("localhost", port)) => format!("127.0.0.1:{port}"),
-            _ => text.trim().to_owned(),
+            _ => bracketed(text.trim()),
         };
-        text.parse().map(Self).map_err(|_| Error::new("it is not an IP address and a port").help("write it like 10.0.0.5:7733 or [::]:7733"))
+        text.parse().map(Self).map_err(|_| {
+            Error::new("it is not an IP address and a port").help("write it like 10.0.0.5:7733 or [::]:7733")
+        })
+    }
+}
+
+/// Kubernetes gives a pod's IPv6 address without brackets.
+fn bracketed(text: &str) -> String {
+    match text.rsplit_once(':') {
+        Some((host, port)) if host.parse::<Ipv6Addr>().is_ok() => format!("[{host}]:{port}"),
+        _ => text.to_owned(),
     }
 }
 
@@ -60,16 +70,16 @@ impl FromStr for Url {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let mut text = text.trim().to_ascii_lowercase();
-        // Kubernetes gives a pod's IPv6 address without brackets.
-        if let Some((scheme, (host, port))) = text.split_once("://").and_then(|(scheme, rest)| Some((scheme, rest.rsplit_once(':')?)))
-            && host.parse::<std::net::Ipv6Addr>().is_ok()
-        {
-            text = format!("{scheme}://[{host}]:{port}");
-        }
-        let is_bare = |url: &http::Uri| matches!(url.scheme_str(), Some("http" | "https")) && url.path() == "/" && !text.contains(['@', '?', '#']);
+        let text = text.trim().to_ascii_lowercase();
+        let is_bare = |url: &http::Uri| {
+            matches!(url.scheme_str(), Some("http" | "https"))
+                && url.path() == "/"
+                && !text.contains(['@', '?', '#'])
+        };
         let url = text.parse().ok().filter(is_bare);
-        url.map(Self).ok_or_else(|| Error::new("it is not the URL of a server").help("write it like http://10.0.0.5:7733"))
+        url.map(Self).ok_or_else(|| {
+            Error::new("it is not the URL of a server").help("write it like http://10.0.0.5:7733")
+        })
     }
 }
 
@@ -84,7 +94,11 @@ pub struct Origin {
 impl Origin {
     /// `seen` is this host's address as the caller reached it.
     pub fn url(&self, seen: IpAddr) -> String {
-        let address = if self.address.ip().is_unspecified() { SocketAddr::new(seen, self.address.port()) } else { self.address };
+        let address = if self.address.ip().is_unspecified() {
+            SocketAddr::new(seen, self.address.port())
+        } else {
+            self.address
+        };
         match &self.advertised {
             Some(Url(url)) => url.to_string().trim_end_matches('/').to_owned(),
             None => format!("{}://{address}", if self.has_tls { "https" } else { "http" }),
@@ -106,9 +120,12 @@ impl Listener {
             socket.set_reuseaddr(true).and_then(|()| socket.set_keepalive(true))?;
             socket.bind(*address).and_then(|()| socket.listen(BACKLOG))
         };
-        let socket = listen().map_err(|cause| Error::from(cause).help("give an address of this host, and a port that is free"));
+        let socket = listen().map_err(|cause| {
+            Error::from(cause).help("give an address of this host, and a port that is free")
+        });
         let socket = socket.context(|| format!("cannot use {flag} {address}"))?;
-        let origin = Origin { address: socket.local_addr()?, advertised: advertise.clone(), has_tls: tls.is_some() };
+        let origin =
+            Origin { address: socket.local_addr()?, advertised: advertise.clone(), has_tls: tls.is_some() };
         Ok(Self { socket, tls, origin })
     }
 
@@ -142,10 +159,14 @@ async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, api: &Arc<Api>, s
 
 fn acceptor(chain_path: &Path, key_path: &Path) -> Result<TlsAcceptor> {
     let read = |path: &Path| read_file(path, 1 << 20).context(|| format!("cannot read {}", path.display()));
-    let lacks = |path: &Path, what: &str| Error::new(format!("{} holds no {what}", path.display())).help("give it as PEM, without a password");
+    let lacks = |path: &Path, what: &str| {
+        Error::new(format!("{} holds no {what}", path.display())).help("give it as PEM, without a password")
+    };
     let chain = CertificateDer::pem_slice_iter(read(chain_path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
-    let chain = chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| lacks(chain_path, "certificate"))?;
-    let key = PrivateKeyDer::from_pem_slice(read(key_path)?.as_bytes()).map_err(|_| lacks(key_path, "private key"))?;
+    let chain =
+        chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| lacks(chain_path, "certificate"))?;
+    let key = PrivateKeyDer::from_pem_slice(read(key_path)?.as_bytes())
+        .map_err(|_| lacks(key_path, "private key"))?;
     let config = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
         .with_safe_default_protocol_versions()
         .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));

@@ -54,20 +54,33 @@ pub struct Side {
 
 /// Serves until `stop`, and then until no run is open and no release is under way.
 pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
-    let token = token(&settings.token_file).context(|| format!("cannot read the token in {}", settings.token_file.display()))?;
+    let token = token(&settings.token_file)
+        .context(|| format!("cannot read the token in {}", settings.token_file.display()))?;
     let host = Host::new(Engine::from_env()?, &settings.allow_in, &settings.allow_out, settings.limits)?;
-    let (data, control) = (Listener::bind(&settings.data, "--listen").await?, Listener::bind(&settings.control, "--control").await?);
+    let (data, control) = (
+        Listener::bind(&settings.data, "--listen").await?,
+        Listener::bind(&settings.control, "--control").await?,
+    );
 
     let descriptors = most_descriptors();
-    let max_runs = settings.max_runs.min(usize::try_from(descriptors / DESCRIPTORS_FOR_A_RUN).unwrap_or(usize::MAX));
+    let max_runs =
+        settings.max_runs.min(usize::try_from(descriptors / DESCRIPTORS_FOR_A_RUN).unwrap_or(usize::MAX));
     if max_runs < settings.max_runs {
-        log::warn("the limit on open files lowers --max-runs", json!({"max_runs": max_runs, "open_files": descriptors}));
+        log::warn(
+            "the limit on open files lowers --max-runs",
+            json!({"max_runs": max_runs, "open_files": descriptors}),
+        );
     }
     let domain = settings.data.advertise.as_ref().map(|url| url.host().to_owned());
     let port = Port::new(domain, MAX_STRANGERS.min(descriptors / 8) as usize);
     let fleet = Fleet::new(host, port.clone(), max_runs, stop.clone());
     let addresses = json!({"data": data.origin.address, "control": control.origin.address, "release": env!("CARGO_PKG_VERSION")});
-    let api = Arc::new(Api { fleet: fleet.clone(), token, data: data.origin.clone(), control: control.origin.clone() });
+    let api = Arc::new(Api {
+        fleet: fleet.clone(),
+        token,
+        data: data.origin.clone(),
+        control: control.origin.clone(),
+    });
     let servers = [tokio::spawn(port.serve(data.socket, data.tls)), tokio::spawn(control.serve(api))];
     log::info("listening", addresses);
 

@@ -52,7 +52,11 @@ impl From<Failure> for Response {
 fn typed(status: StatusCode, kind: &'static str, body: UnsyncBoxBody<Bytes, io::Error>) -> Response {
     let mut response = Response::new(body);
     *response.status_mut() = status;
-    let headers = [(header::CONTENT_TYPE, kind), (header::CACHE_CONTROL, "no-store"), (header::X_CONTENT_TYPE_OPTIONS, "nosniff")];
+    let headers = [
+        (header::CONTENT_TYPE, kind),
+        (header::CACHE_CONTROL, "no-store"),
+        (header::X_CONTENT_TYPE_OPTIONS, "nosniff"),
+    ];
     response.headers_mut().extend(headers.map(|(name, value)| (name, HeaderValue::from_static(value))));
     response
 }
@@ -82,7 +86,8 @@ pub fn download(size: u64, from: Box<dyn Read + Send>) -> Response {
         };
         tokio::task::spawn_blocking(step).await?
     });
-    let mut response = typed(StatusCode::OK, "application/octet-stream", StreamBody::new(chunks).boxed_unsync());
+    let mut response =
+        typed(StatusCode::OK, "application/octet-stream", StreamBody::new(chunks).boxed_unsync());
     response.headers_mut().insert(header::CONTENT_LENGTH, size.into());
     response.headers_mut().insert(header::CONTENT_DISPOSITION, HeaderValue::from_static("attachment"));
     response

@@ -70,26 +70,52 @@ impl Api {
         let route = here.iter().find(|route| request.method == route.0).map(|route| route.2);
         let mut response = match route {
             Some("health") => document(StatusCode::OK, "health", json!({"status": "ok"})),
-            Some("readiness") => self.fleet.readiness().map_or_else(Into::into, |()| document(StatusCode::OK, "health", json!({"status": "ready"}))),
-            Some("metrics") => reply::text(StatusCode::OK, "text/plain; version=0.0.4", metrics::render(&self.fleet)),
-            Some("openapi") => reply::text(StatusCode::OK, "application/json", OPENAPI),
-            _ if !self.is_authorised(&request) => {
-                fail(StatusCode::UNAUTHORIZED, "the token is missing or wrong", "send Authorization: Bearer, with the contents of --token-file").into()
+            Some("readiness") => self
+                .fleet
+                .readiness()
+                .map_or_else(Into::into, |()| document(StatusCode::OK, "health", json!({"status": "ready"}))),
+            Some("metrics") => {
+                reply::text(StatusCode::OK, "text/plain; version=0.0.4", metrics::render(&self.fleet))
             }
+            Some("openapi") => reply::text(StatusCode::OK, "application/json", OPENAPI),
+            _ if !self.is_authorised(&request) => fail(
+                StatusCode::UNAUTHORIZED,
+                "the token is missing or wrong",
+                "send Authorization: Bearer, with the contents of --token-file",
+            )
+            .into(),
             // A task of its own, so that a caller who hangs up leaves nothing half done.
-            Some(route) => match self.fleet.tasks.spawn(async move { api.perform(route, &id, &request, body, seen).await }).await {
+            Some(route) => match self
+                .fleet
+                .tasks
+                .spawn(async move { api.perform(route, &id, &request, body, seen).await })
+                .await
+            {
                 Ok(outcome) => outcome.unwrap_or_else(Into::into),
                 Err(cause) => Failure::from(Error::bug(cause)).into(),
             },
-            None if here.is_empty() => fail(StatusCode::NOT_FOUND, "there is no such route", "see /openapi.json").into(),
-            None => fail(StatusCode::METHOD_NOT_ALLOWED, "the route does not take this method", "see /openapi.json").into(),
+            None if here.is_empty() => {
+                fail(StatusCode::NOT_FOUND, "there is no such route", "see /openapi.json").into()
+            }
+            None => fail(
+                StatusCode::METHOD_NOT_ALLOWED,
+                "the route does not take this method",
+                "see /openapi.json",
+            )
+            .into(),
         };
         let status = response.status();
-        if let (StatusCode::METHOD_NOT_ALLOWED, Ok(methods)) = (status, Vec::from_iter(here.iter().map(|route| route.0)).join(", ").parse()) {
+        if let (StatusCode::METHOD_NOT_ALLOWED, Ok(methods)) =
+            (status, Vec::from_iter(here.iter().map(|route| route.0)).join(", ").parse())
+        {
             response.headers_mut().insert(header::ALLOW, methods);
         }
         if path.starts_with("/v1/") {
-            self.fleet.metrics.request(route.unwrap_or("none"), status.as_u16(), began.elapsed().as_secs_f64());
+            self.fleet.metrics.request(
+                route.unwrap_or("none"),
+                status.as_u16(),
+                began.elapsed().as_secs_f64(),
+            );
             if !status.is_success() {
                 log::warn("request failed", json!({"route": route, "status": status.as_u16()}));
             }
@@ -98,25 +124,41 @@ impl Api {
     }
 
     fn is_authorised(&self, request: &Parts) -> bool {
-        let header = request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
+        let header =
+            request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         header.is_some_and(|(scheme, token)| {
-            let is_same = aws_lc_rs::constant_time::verify_slices_are_equal(&Digest::of(token.trim().as_bytes()).0, &self.token.0);
+            let is_same = aws_lc_rs::constant_time::verify_slices_are_equal(
+                &Digest::of(token.trim().as_bytes()).0,
+                &self.token.0,
+            );
             scheme.eq_ignore_ascii_case("bearer") && is_same.is_ok()
         })
     }
 
     async fn perform(&self, route: &str, id: &str, request: &Parts, body: Incoming, seen: IpAddr) -> Outcome {
-        let (fleet, run, control) = (&self.fleet, || id.parse::<RunId>().map_err(|_| no_run(id)), self.control.url(seen));
+        let (fleet, run, control) =
+            (&self.fleet, || id.parse::<RunId>().map_err(|_| no_run(id)), self.control.url(seen));
         let receipt = |status, receipt: Receipt| document(status, "receipt", receipt);
         let freeze = |status, id: &str, Shared { freeze, expires, .. }| {
-            document(status, "freeze", json!({"freeze": id, "control": control, "expires": expires, "inputs": freeze.summary}))
+            document(
+                status,
+                "freeze",
+                json!({"freeze": id, "control": control, "expires": expires, "inputs": freeze.summary}),
+            )
         };
         Ok(match route {
             "createRun" => self.create(request, object(body).await?, seen).await?,
             "listRuns" => {
-                let state = parameter(request, "state").map(|state| serde_json::from_value::<State>(state.to_lowercase().into()));
-                let state = state.transpose().map_err(|cause| fail(StatusCode::BAD_REQUEST, format!("state: {cause:.200}"), "use one of those"))?;
-                let records = fleet.records().await?.into_iter().filter(|record| state.is_none_or(|state| record.state == state));
+                let state = parameter(request, "state")
+                    .map(|state| serde_json::from_value::<State>(state.to_lowercase().into()));
+                let state = state.transpose().map_err(|cause| {
+                    fail(StatusCode::BAD_REQUEST, format!("state: {cause:.200}"), "use one of those")
+                })?;
+                let records = fleet
+                    .records()
+                    .await?
+                    .into_iter()
+                    .filter(|record| state.is_none_or(|state| record.state == state));
                 let runs = records.map(|one| json!({"run": one.run, "state": one.state, "reason": one.reason, "started": one.started, "outbox": one.outbox}));
                 document(StatusCode::OK, "runs", json!({"runs": Vec::from_iter(runs)}))
             }
@@ -125,20 +167,30 @@ impl Api {
             "sealRun" => receipt(StatusCode::OK, fleet.seal(&run()?).await?),
             "releaseRun" => {
                 let choices = serde_json::from_value(object(body).await?.into());
-                let Choices { overwrite, only } = choices.map_err(|cause| fail(StatusCode::BAD_REQUEST, format!("{cause:.200}"), "see /openapi.json"))?;
+                let Choices { overwrite, only } = choices.map_err(|cause| {
+                    fail(StatusCode::BAD_REQUEST, format!("{cause:.200}"), "see /openapi.json")
+                })?;
                 let (status, released) = fleet.release(&run()?, overwrite, only).await?;
                 receipt(status, released)
             }
             "listOutputs" => {
-                let outputs = fleet.outputs(&run()?).await?.into_iter().map(|(url, bytes)| json!({"url": url, "bytes": bytes}));
+                let outputs = fleet
+                    .outputs(&run()?)
+                    .await?
+                    .into_iter()
+                    .map(|(url, bytes)| json!({"url": url, "bytes": bytes}));
                 document(StatusCode::OK, "outputs", json!({"outputs": Vec::from_iter(outputs)}))
             }
             "readOutput" => {
-                let url = parameter(request, "url").ok_or_else(|| fail(StatusCode::BAD_REQUEST, "there is no url", "add ?url=s3://…"))?;
+                let url = parameter(request, "url")
+                    .ok_or_else(|| fail(StatusCode::BAD_REQUEST, "there is no url", "add ?url=s3://…"))?;
                 let (size, bytes) = fleet.read(&run()?, url.parse::<S3Url>().map_err(bad_request)?).await?;
                 reply::download(size, bytes)
             }
-            "createFreeze" => fleet.share(object(body).await?).await.map(|(id, shared)| freeze(StatusCode::CREATED, &id, shared))?,
+            "createFreeze" => fleet
+                .share(object(body).await?)
+                .await
+                .map(|(id, shared)| freeze(StatusCode::CREATED, &id, shared))?,
             "getFreeze" => freeze(StatusCode::OK, id, fleet.shared(id)?),
             "deleteFreeze" => freeze(StatusCode::OK, id, fleet.unshare(id)?),
             _ => return Err(Error::bug("a route without a handler").into()),
@@ -157,21 +209,36 @@ impl Api {
         }
         let key = request.headers.get("idempotency-key").map(HeaderValue::as_bytes);
         if key.is_some_and(|key| !(1..=MAX_KEY_BYTES).contains(&key.len())) {
-            return Err(fail(StatusCode::BAD_REQUEST, format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes"), "use a UUID"));
+            return Err(fail(
+                StatusCode::BAD_REQUEST,
+                format!("an Idempotency-Key has 1 to {MAX_KEY_BYTES} bytes"),
+                "use a UUID",
+            ));
         }
         let (run, is_replay) = self.fleet.create(body, key.map(Digest::of), self.data.url(seen)).await?;
         let receipt = self.fleet.receipt(&run).await?;
         let entry = self.fleet.entry(&run).filter(|_| receipt.record.state == State::Running);
-        let (env, expires) = (json!(entry.as_ref().map(|entry| &entry.credentials.0)), json!(entry.as_ref().map(|entry| entry.expires)));
-        let mut response = document(StatusCode::CREATED, "run", Created { env, control: self.control.url(seen), expires, receipt });
+        let (env, expires) = (
+            json!(entry.as_ref().map(|entry| &entry.credentials.0)),
+            json!(entry.as_ref().map(|entry| entry.expires)),
+        );
+        let mut response = document(
+            StatusCode::CREATED,
+            "run",
+            Created { env, control: self.control.url(seen), expires, receipt },
+        );
         response.headers_mut().extend(format!("/v1/runs/{run}").parse().map(|path| (header::LOCATION, path)));
-        response.headers_mut().insert("idempotent-replayed", HeaderValue::from_static(if is_replay { "true" } else { "false" }));
+        response.headers_mut().insert(
+            "idempotent-replayed",
+            HeaderValue::from_static(if is_replay { "true" } else { "false" }),
+        );
         Ok(response)
     }
 }
 
 fn parameter(request: &Parts, name: &str) -> Option<String> {
-    let value = request.uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
+    let value =
+        request.uri.query()?.split('&').find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))?;
     Some(percent_decode_str(&value.replace('+', " ")).decode_utf8_lossy().into_owned())
 }
 
@@ -180,11 +247,20 @@ async fn object(body: Incoming) -> Outcome<Body> {
     let bytes = match tokio::time::timeout(BODY_TIME, Limited::new(body, MAX_BODY_BYTES).collect()).await {
         Ok(Ok(bytes)) => bytes.to_bytes(),
         Ok(Err(cause)) if cause.is::<LengthLimitError>() => {
-            return Err(fail(StatusCode::PAYLOAD_TOO_LARGE, format!("the body is over {}", Size(MAX_BODY_BYTES as u64)), "use globs, and smaller schemas"));
+            return Err(fail(
+                StatusCode::PAYLOAD_TOO_LARGE,
+                format!("the body is over {}", Size(MAX_BODY_BYTES as u64)),
+                "use globs, and smaller schemas",
+            ));
         }
         _ => return Err(fail(StatusCode::BAD_REQUEST, "the body did not arrive whole", "send it again")),
     };
     let text = s3diode_types::text::decode(bytes.into()).map_err(bad_request)?;
-    serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text })
-        .map_err(|cause| fail(StatusCode::BAD_REQUEST, format!("the body is not a JSON object: {:.200}", cause.to_string()), "see /openapi.json"))
+    serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text }).map_err(|cause| {
+        fail(
+            StatusCode::BAD_REQUEST,
+            format!("the body is not a JSON object: {:.200}", cause.to_string()),
+            "see /openapi.json",
+        )
+    })
 }

@@ -13,7 +13,10 @@ struct Fixture {
 impl Fixture {
     fn new(bytes: u64, objects: u64) -> Self {
         let dir = tempfile::tempdir().unwrap();
-        Self { outbox: Outbox::create(dir.path(), OutboxLimits { bytes, objects, memory: 256 << 20 }).unwrap(), dir }
+        Self {
+            outbox: Outbox::create(dir.path(), OutboxLimits { bytes, objects, memory: 256 << 20 }).unwrap(),
+            dir,
+        }
     }
 
     fn put(&self, path: &str, parts: &[&str]) -> Result<(), Refusal> {

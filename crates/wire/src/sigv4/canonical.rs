@@ -27,9 +27,13 @@ pub fn request(request: &Parts, path: &str, signed_headers: &str, payload: &str)
 
     // The router reads a + as a space, so the signature has to as well.
     let query = request.uri.query().unwrap_or_default().replace('+', "%20");
-    let pairs = query.split('&').filter(|pair| !pair.is_empty()).map(|pair| pair.split_once('=').unwrap_or((pair, "")));
+    let pairs = query
+        .split('&')
+        .filter(|pair| !pair.is_empty())
+        .map(|pair| pair.split_once('=').unwrap_or((pair, "")));
     let pairs = pairs.filter(|(name, _)| *name != "X-Amz-Signature");
-    let mut pairs = Vec::from_iter(pairs.map(|(name, value)| (respell(name, RESERVED), respell(value, RESERVED))));
+    let mut pairs =
+        Vec::from_iter(pairs.map(|(name, value)| (respell(name, RESERVED), respell(value, RESERVED))));
     pairs.sort_unstable();
     for (at, (name, value)) in pairs.iter().enumerate() {
         add(&[if at > 0 { b"&" } else { b"" }, name.as_bytes(), b"=", value.as_bytes()]);
@@ -38,7 +42,8 @@ pub fn request(request: &Parts, path: &str, signed_headers: &str, payload: &str)
 
     for name in signed_headers.split(';') {
         add(&[name.as_bytes(), b":"]);
-        for (at, (_, value)) in request.headers.iter().filter(|(found, _)| found.as_str() == name).enumerate() {
+        for (at, (_, value)) in request.headers.iter().filter(|(found, _)| found.as_str() == name).enumerate()
+        {
             add(&[if at > 0 { b"," } else { b"" }]);
             let words = value.as_bytes().split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
             words.enumerate().for_each(|(at, word)| add(&[if at > 0 { b" " } else { b"" }, word]));

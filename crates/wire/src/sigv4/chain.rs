@@ -39,12 +39,20 @@ pub struct Chain {
 impl Chain {
     pub(super) fn new(Signer { key, time }: Signer<&str>, seed: &str, has_trailer: bool) -> Self {
         let signer = Signer { key, time: time.to_owned() };
-        Self { signer, previous: seed.to_owned(), has_trailer, claimed: String::new(), hash: Sha256::default() }
+        Self {
+            signer,
+            previous: seed.to_owned(),
+            has_trailer,
+            claimed: String::new(),
+            hash: Sha256::default(),
+        }
     }
 
     /// Takes the line that gives a chunk's size.
     pub(crate) fn begin(&mut self, line: &str) {
-        line.split_once(";chunk-signature=").map_or("", |(_, signature)| signature).clone_into(&mut self.claimed);
+        line.split_once(";chunk-signature=")
+            .map_or("", |(_, signature)| signature)
+            .clone_into(&mut self.claimed);
     }
 
     pub(crate) fn update(&mut self, data: &[u8]) {
@@ -53,7 +61,11 @@ impl Chain {
 
     pub(crate) fn end(&mut self) -> Result<(), S3Error> {
         let (empty, data) = (Digest::of(b"").to_hex(), std::mem::take(&mut self.hash).finish().to_hex());
-        let holds = self.signer.signed("AWS4-HMAC-SHA256-PAYLOAD", &[self.previous.as_bytes(), &empty, &data], &self.claimed);
+        let holds = self.signer.signed(
+            "AWS4-HMAC-SHA256-PAYLOAD",
+            &[self.previous.as_bytes(), &empty, &data],
+            &self.claimed,
+        );
         self.previous = std::mem::take(&mut self.claimed);
         if holds { Ok(()) } else { Err(mismatch()) }
     }
@@ -64,7 +76,9 @@ impl Chain {
             Some(((name, signature), signed)) => {
                 let text = String::from_iter(signed.iter().map(|(name, value)| format!("{name}:{value}\n")));
                 let lines = [self.previous.as_bytes(), &Digest::of(text.as_bytes()).to_hex()];
-                self.has_trailer && name == TRAILER_SIGNATURE && self.signer.signed("AWS4-HMAC-SHA256-TRAILER", &lines, signature)
+                self.has_trailer
+                    && name == TRAILER_SIGNATURE
+                    && self.signer.signed("AWS4-HMAC-SHA256-TRAILER", &lines, signature)
             }
         };
         if holds { Ok(()) } else { Err(mismatch()) }

@@ -32,14 +32,23 @@ pub struct Secret {
 
 impl Secret {
     pub fn new(secret: &str) -> Self {
-        Self { root: hmac::Key::new(hmac::HMAC_SHA256, format!("AWS4{secret}").as_bytes()), derived: Mutex::default() }
+        Self {
+            root: hmac::Key::new(hmac::HMAC_SHA256, format!("AWS4{secret}").as_bytes()),
+            derived: Mutex::default(),
+        }
     }
 
     fn key_for(&self, scope: &str) -> Arc<(String, hmac::Key)> {
         let mut derived = self.derived.lock().unwrap_or_else(PoisonError::into_inner);
         derived.take_if(|known| known.0 != scope);
-        let step = |key: hmac::Key, part: &str| hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&key, part.as_bytes()).as_ref());
-        derived.get_or_insert_with(|| Arc::new((scope.to_owned(), scope.split('/').fold(self.root.clone(), step)))).clone()
+        let step = |key: hmac::Key, part: &str| {
+            hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&key, part.as_bytes()).as_ref())
+        };
+        derived
+            .get_or_insert_with(|| {
+                Arc::new((scope.to_owned(), scope.split('/').fold(self.root.clone(), step)))
+            })
+            .clone()
     }
 }
 
@@ -77,35 +86,57 @@ impl<'a> Claim<'a> {
             pairs.find_map(|pair| decode(pair.strip_prefix(name)?.strip_prefix('=')?).ok())
         };
         match (text(&request.headers, "authorization")?, parameter("X-Amz-Algorithm")) {
-            (Some(_), Some(_)) => Err(Code::InvalidArgument.because("Sign in the header or in the URL, not in both.")),
-            (Some(header), None) if let Some(fields) = header.strip_prefix(ALGORITHM).filter(|rest| rest.starts_with(' ')) => {
+            (Some(_), Some(_)) => {
+                Err(Code::InvalidArgument.because("Sign in the header or in the URL, not in both."))
+            }
+            (Some(header), None)
+                if let Some(fields) = header.strip_prefix(ALGORITHM).filter(|rest| rest.starts_with(' ')) =>
+            {
                 let field = |name: &str| {
-                    let found = fields.split(',').find_map(|field| field.trim().strip_prefix(name)?.strip_prefix('='));
+                    let found = fields
+                        .split(',')
+                        .find_map(|field| field.trim().strip_prefix(name)?.strip_prefix('='));
                     found.map(Cow::Borrowed).ok_or_else(|| malformed(false, name))
                 };
                 let time = match text(&request.headers, "x-amz-date")? {
                     Some(time) => time.into(),
-                    None => text(&request.headers, "date")?.and_then(basic_time).ok_or_else(|| malformed(false, "x-amz-date"))?.into(),
+                    None => text(&request.headers, "date")?
+                        .and_then(basic_time)
+                        .ok_or_else(|| malformed(false, "x-amz-date"))?
+                        .into(),
                 };
                 let (credential, signed_headers) = (field("Credential")?, field("SignedHeaders")?);
-                Ok(Self { request, credential, signed_headers, signature: field("Signature")?, time, expires: None })
+                Ok(Self {
+                    request,
+                    credential,
+                    signed_headers,
+                    signature: field("Signature")?,
+                    time,
+                    expires: None,
+                })
             }
             (None, Some(algorithm)) if algorithm == ALGORITHM => {
                 let field = |name: &str| parameter(name).ok_or_else(|| malformed(true, name));
-                let expires = field("X-Amz-Expires")?.parse().ok().filter(|seconds| (0..=MAX_EXPIRES_SECONDS).contains(seconds));
+                let expires = field("X-Amz-Expires")?
+                    .parse()
+                    .ok()
+                    .filter(|seconds| (0..=MAX_EXPIRES_SECONDS).contains(seconds));
                 Ok(Self {
                     request,
                     credential: field("X-Amz-Credential")?,
                     signed_headers: field("X-Amz-SignedHeaders")?,
                     signature: field("X-Amz-Signature")?,
                     time: field("X-Amz-Date")?,
-                    expires: Some(expires.ok_or_else(|| malformed(true, "X-Amz-Expires, which is at most a week,"))?),
+                    expires: Some(
+                        expires.ok_or_else(|| malformed(true, "X-Amz-Expires, which is at most a week,"))?,
+                    ),
                 })
             }
-            (None, None) if parameter("AWSAccessKeyId").is_none() => {
-                Err(Code::AccessDenied.because("The request is not signed. Use the run's keys from the environment."))
+            (None, None) if parameter("AWSAccessKeyId").is_none() => Err(Code::AccessDenied
+                .because("The request is not signed. Use the run's keys from the environment.")),
+            _ => {
+                Err(Code::AccessDenied.because("Only Signature Version 4 is accepted. Use AWS4-HMAC-SHA256."))
             }
-            _ => Err(Code::AccessDenied.because("Only Signature Version 4 is accepted. Use AWS4-HMAC-SHA256.")),
         }
     }
 
@@ -118,16 +149,23 @@ impl<'a> Claim<'a> {
         let is_url = self.expires.is_some();
         let scope = self.credential.split_once('/').map_or("", |(_, scope)| scope);
         let signed_at = seconds(&self.time).ok_or_else(|| malformed(is_url, "The date"))?;
-        let region = scope.strip_suffix("/s3/aws4_request").and_then(|rest| rest.strip_prefix(&self.time[..8])?.strip_prefix('/'));
+        let region = scope
+            .strip_suffix("/s3/aws4_request")
+            .and_then(|rest| rest.strip_prefix(&self.time[..8])?.strip_prefix('/'));
         if region.is_none_or(|region| region.len() > 64 || region.contains('/')) {
             return Err(malformed(is_url, "The scope, which is DATE/REGION/s3/aws4_request,"));
         }
         match self.expires {
             None if (now - signed_at).abs() > MAX_SKEW_SECONDS => {
-                return Err(Code::RequestTimeTooSkewed.because("The request's time is over 15 minutes from the gateway's."));
+                return Err(Code::RequestTimeTooSkewed
+                    .because("The request's time is over 15 minutes from the gateway's."));
             }
-            Some(_) if signed_at > now + MAX_SKEW_SECONDS => return Err(Code::AccessDenied.because("Request is not valid yet")),
-            Some(expires) if now > signed_at + expires => return Err(Code::AccessDenied.because("Request has expired")),
+            Some(_) if signed_at > now + MAX_SKEW_SECONDS => {
+                return Err(Code::AccessDenied.because("Request is not valid yet"));
+            }
+            Some(expires) if now > signed_at + expires => {
+                return Err(Code::AccessDenied.because("Request has expired"));
+            }
             _ => {}
         }
         self.check_coverage()?;
@@ -151,7 +189,12 @@ impl<'a> Claim<'a> {
             Some(kind @ ("AWS4-HMAC-SHA256-PAYLOAD" | "AWS4-HMAC-SHA256-PAYLOAD-TRAILER")) => {
                 Some(Chain::new(signer, &self.signature, kind.ends_with("TRAILER")))
             }
-            Some(_) => return Err(crate::route::invalid(PAYLOAD_HEADER, "a SHA-256, unsigned, or chunks signed with HMAC")),
+            Some(_) => {
+                return Err(crate::route::invalid(
+                    PAYLOAD_HEADER,
+                    "a SHA-256, unsigned, or chunks signed with HMAC",
+                ));
+            }
         };
         Ok(Authentic { chain })
     }
@@ -160,7 +203,8 @@ impl<'a> Claim<'a> {
     fn check_coverage(&self) -> Result<(), S3Error> {
         let Parts { headers, uri, .. } = self.request;
         let is_signed = |name: &str| self.signed_headers.split(';').any(|signed| signed == name);
-        let is_covered = |name: &str| !name.starts_with("x-amz-") || name == PAYLOAD_HEADER || is_signed(name);
+        let is_covered =
+            |name: &str| !name.starts_with("x-amz-") || name == PAYLOAD_HEADER || is_signed(name);
         let host = text(headers, "host")?;
         if self.signed_headers.len() > 8192 || !self.signed_headers.split(';').is_sorted_by(|a, b| a < b) {
             return Err(malformed(self.expires.is_some(), "The sorted list of signed headers"));
@@ -192,7 +236,8 @@ fn basic_time(date: &str) -> Option<String> {
 }
 
 fn malformed(is_url: bool, part: &str) -> S3Error {
-    let code = if is_url { Code::AuthorizationQueryParametersError } else { Code::AuthorizationHeaderMalformed };
+    let code =
+        if is_url { Code::AuthorizationQueryParametersError } else { Code::AuthorizationHeaderMalformed };
     code.because(format!("{part} is missing from the signature, or wrong."))
 }
 

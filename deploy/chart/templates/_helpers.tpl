@@ -1,0 +1,30 @@
+{{- define "s3diode.gateway" -}}
+app.kubernetes.io/name: s3diode
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end }}
+
+{{- define "s3diode.sandboxNamespaces" -}}
+{{ .Values.sandboxNamespaces | default (list .Release.Namespace) | uniq | toJson }}
+{{- end }}
+
+{{- define "s3diode.controlScheme" -}}
+{{ if .Values.tls.controlSecret }}https{{ else }}http{{ end }}
+{{- end }}
+
+{{- define "s3diode.podSecurity" -}}
+runAsNonRoot: true
+runAsUser: 65532
+runAsGroup: 65532
+seccompProfile: {type: RuntimeDefault}
+{{- end }}
+
+{{- define "s3diode.containerSecurity" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+capabilities: {drop: [ALL]}
+{{- end }}
+
+{{- define "s3diode.test" -}}
+helm.sh/hook: test
+helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+{{- end }}

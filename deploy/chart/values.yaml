@@ -1,0 +1,55 @@
+# Built from the Dockerfile, and pushed to a registry of yours.
+image: ""
+imagePullSecrets: []
+# They share nothing. Before you lower this, end the runs of the replicas that would go.
+replicas: 2
+
+# The places that requests may name, as s3:// prefixes.
+allowIn: []
+allowOut: []
+# A secret with the key `token`.
+tokenSecret: ""
+# More flags of `s3diode serve`, such as --ttl=1h.
+extraArgs: []
+# How long a replica that is told to stop waits for its open runs, and then for its releases.
+drainSeconds: 60
+releaseSeconds: 240
+
+# The gateway's way to S3, for it alone.
+serviceAccountAnnotations: {}
+env: []
+envFrom: []
+
+# Secrets of the type kubernetes.io/tls.
+tls:
+  # For *.RELEASE-replicas.NAMESPACE.svc and RELEASE.NAMESPACE.svc.
+  controlSecret: ""
+  # Sandboxes reach a replica by its pod's address, so this one has to cover those.
+  dataSecret: ""
+
+storage:
+  size: 100Gi
+  className: ""
+resources:
+  requests: {cpu: "1", memory: 1Gi}
+nodeSelector: {}
+tolerations: []
+
+# Where pods with the label s3diode/sandbox=RELEASE run. By default, the release's own namespace.
+sandboxNamespaces: []
+# Who may reach the control port, beside the pods here with the label s3diode/controller=RELEASE.
+# Each is a NetworkPolicy peer. Add your Prometheus.
+controlFrom: []
+
+# For `helm test`, which fails until both are set.
+verify:
+  # Built with --target verify.
+  image: ""
+  # Prefixes that the test may write to.
+  canaries: []
+  # How long the probe watches.
+  wait: 30s
+  # The test's way to those. It also gets `env` and `envFrom`.
+  serviceAccountAnnotations: {}
+  # As your sandboxes have it, such as gvisor.
+  runtimeClassName: ""

@@ -1,0 +1,35 @@
+# One sandbox. The secret holds the `env` of its run; docs/deploy.md shows how to make it.
+apiVersion: batch/v1
+kind: Job
+metadata:
+  name: analysis
+spec:
+  backoffLimit: 0
+  activeDeadlineSeconds: 600
+  template:
+    metadata:
+      labels:
+        # The chart's NetworkPolicy applies only with this. The value is the name of the Helm release.
+        s3diode/sandbox: s3diode
+    spec:
+      restartPolicy: Never
+      automountServiceAccountToken: false
+      enableServiceLinks: false
+      # No lookup can succeed, so let each fail at once.
+      dnsPolicy: None
+      dnsConfig: {nameservers: [127.0.0.1]}
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65534
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+        - name: code
+          image: amazon/aws-cli
+          command: [sh, -c, 'aws s3 ls "$S3DIODE_INPUT" | aws s3 cp - "${S3DIODE_OUTPUT}listing.txt"']
+          env: [{name: HOME, value: /tmp}]
+          envFrom: [{secretRef: {name: analysis}}]
+          resources:
+            limits: {cpu: "1", memory: 1Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
