@@ -12,6 +12,7 @@ import logs  # noqa: E402
 from support import AWS_ENVIRONMENT, ROOT, s3  # noqa: E402
 from support.diode import Diode  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
+from support.serve import serve  # noqa: E402
 
 # An id that owns nothing on the machine.
 ORDINARY_USER = 54321
@@ -93,3 +94,11 @@ def detect(diode):
         return report
 
     return report
+
+
+@pytest.fixture
+def server(diode, bucket):
+    """`s3diode serve`, which allows in/ and out/ of a bucket that has one input."""
+    bucket.put("in/a", b"input")
+    with serve(diode, f"--allow-in={bucket}/in/", f"--allow-out={bucket}/out/") as server:
+        yield server

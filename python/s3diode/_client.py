@@ -66,12 +66,18 @@ class Client:
         return [self.run(one["run"]) for one in self._json("GET", f"/v1/runs?{query}")["runs"]]
 
     def _at(self, url: str) -> Client:
-        return Client(url, self._token, ca_file=self._ca_file, timeout=self._timeout) if self._follow else self
+        return (
+            Client(url, self._token, ca_file=self._ca_file, timeout=self._timeout) if self._follow else self
+        )
 
-    def _json(self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None) -> Any:
+    def _json(
+        self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None
+    ) -> Any:
         return json.loads(self._send(method, path, body, headers))
 
-    def _send(self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None) -> bytes:
+    def _send(
+        self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None
+    ) -> bytes:
         """The token goes through no proxy, and follows no redirect."""
         import http.client
         import ssl
@@ -79,7 +85,11 @@ class Client:
         url = urllib.parse.urlsplit(self.url)
         if url.scheme not in ("http", "https"):
             raise ControlError(f"{self.url} is not the URL of a server", "write it like http://10.0.0.5:7734")
-        sent = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json", **(headers or {})}
+        sent = {
+            "Authorization": f"Bearer {self._token}",
+            "Content-Type": "application/json",
+            **(headers or {}),
+        }
         line = http.client.HTTPConnection(url.netloc, timeout=self._timeout)
         try:
             if url.scheme == "https":
@@ -89,7 +99,9 @@ class Client:
             answer = line.getresponse()
             data = answer.read()
         except (OSError, http.client.HTTPException) as cause:
-            raise ControlError(f"no answer from {self.url}: {cause}", "check that it is the control port") from cause
+            raise ControlError(
+                f"no answer from {self.url}: {cause}", "check that it is the control port"
+            ) from cause
         finally:
             line.close()
         if answer.status >= 300:
@@ -140,14 +152,18 @@ class Run:
     def release(self, *, only: str | Iterable[str] | None = None, overwrite: bool = False) -> Receipt:
         """It seals first, and is safe to repeat."""
         globs = None if only is None else [only] if isinstance(only, str) else list(only)
-        return Receipt(self.client._json("POST", f"{self._path}/release", {"only": globs, "overwrite": overwrite}))
+        return Receipt(
+            self.client._json("POST", f"{self._path}/release", {"only": globs, "overwrite": overwrite})
+        )
 
     def delete(self) -> Receipt:
         return Receipt(self.client._json("DELETE", self._path))
 
     def list_outputs(self) -> dict[str, int]:
         """The size of each, by URL."""
-        return {one["url"]: one["bytes"] for one in self.client._json("GET", f"{self._path}/outputs")["outputs"]}
+        return {
+            one["url"]: one["bytes"] for one in self.client._json("GET", f"{self._path}/outputs")["outputs"]
+        }
 
     def read_output(self, url: str) -> bytes:
         try:
@@ -172,7 +188,11 @@ def failure(status: int, data: bytes) -> Exception:
         cause = document["error"] if document["kind"] == "receipt" else document
         message, help = cause["message"], cause["help"]
     except (ValueError, LookupError, TypeError):
-        document, message, help = {}, f"the server answered with status {status}", "check that it is the control port"
+        document, message, help = (
+            {},
+            f"the server answered with status {status}",
+            "check that it is the control port",
+        )
     if document.get("kind") == "receipt":
         held = (ReleaseRefused if status == 422 else ReleaseFailed)(message, help)
         held.receipt = Receipt(document)

@@ -29,15 +29,15 @@ def client(endpoint, **config):
 
 
 @contextlib.contextmanager
-def server(folder, is_moto=False):
+def server(folder, is_moto=False, host="127.0.0.1"):
     port = free_port()
     if IS_MINIO and not is_moto:
-        addresses = ["--address", f"127.0.0.1:{port}", "--console-address", f"127.0.0.1:{free_port()}"]
+        addresses = ["--address", f"{host}:{port}", "--console-address", f"127.0.0.1:{free_port()}"]
         command = [CONDA / "bin/minio", "server", "--quiet", *addresses, folder / "data"]
     else:
         if not is_moto:
             warnings.warn("moto stands in for S3, and checks no signatures", stacklevel=1)
-        command = [TOOLS / "moto/bin/moto_server", "--host", "127.0.0.1", "--port", str(port)]
+        command = [TOOLS / "moto/bin/moto_server", "--host", host, "--port", str(port)]
     environment = {
         "HOME": str(folder),
         "MINIO_ROOT_USER": KEY,
@@ -47,7 +47,7 @@ def server(folder, is_moto=False):
         "MINIO_CALLHOME_ENABLE": "off",
         "AWS_EC2_METADATA_DISABLED": "true",
     }
-    endpoint = f"http://127.0.0.1:{port}"
+    endpoint = f"http://{host}:{port}"
 
     def answers():
         assert process.poll() is None, (folder / "log").read_text()

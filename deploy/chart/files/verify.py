@@ -13,8 +13,12 @@ PLAN = json.loads(sys.argv[1])
 
 def ask(method: str, url: str) -> Any:
     tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cadata=os.getenv("CA")))
-    request = urllib.request.Request(url, None, {"Authorization": f"Bearer {os.environ['TOKEN'].strip()}"}, method=method)
-    with urllib.request.build_opener(urllib.request.ProxyHandler({}), tls).open(request, timeout=60) as answer:
+    request = urllib.request.Request(
+        url, None, {"Authorization": f"Bearer {os.environ['TOKEN'].strip()}"}, method=method
+    )
+    with urllib.request.build_opener(urllib.request.ProxyHandler({}), tls).open(
+        request, timeout=60
+    ) as answer:
         return json.load(answer)
 
 
@@ -31,7 +35,13 @@ def verify(namespace: str) -> int:
         "securityContext": PLAN["security"],
     }
     launcher = ["kubectl", "run", name, f"--namespace={namespace}", f"--image={PLAN['image']}"]
-    launcher += ["--stdin", "--rm", "--quiet", "--restart=Never", f"--labels=s3diode/sandbox={PLAN['release']}"]
+    launcher += [
+        "--stdin",
+        "--rm",
+        "--quiet",
+        "--restart=Never",
+        f"--labels=s3diode/sandbox={PLAN['release']}",
+    ]
     launcher.append("--overrides=" + json.dumps({"spec": PLAN["pod"] | {"containers": [container]}}))
     canaries = [f"--canary={canary}" for canary in PLAN["canaries"]]
     print(f"namespace {namespace}", flush=True)
@@ -42,6 +52,8 @@ def verify(namespace: str) -> int:
 
 
 if not PLAN["canaries"]:
-    sys.exit("error: there is no canary to test with\n  help: set verify.canaries to an s3:// prefix of yours")
+    sys.exit(
+        "error: there is no canary to test with\n  help: set verify.canaries to an s3:// prefix of yours"
+    )
 statuses = [verify(namespace) for namespace in PLAN["namespaces"]]
 sys.exit(1 if 1 in statuses else max(map(abs, statuses)))
