@@ -154,13 +154,14 @@ def test_one_freeze_serves_many_runs(server, bucket, proxy):
 
 def test_a_freeze_never_holds_the_results_of_its_runs(diode, bucket):
     bucket.put("out/earlier/a", b"result")
+    bucket.put("a", b"input")
     with serve(diode, f"--allow-in={bucket}/", f"--allow-out={bucket}/out/") as server:
         with pytest.raises(s3diode.ControlError, match="inside the freeze"):
             server.client.create_run(outputs=out(bucket), freeze=server.client.freeze(f"{bucket}/"))
         run = server.client.create_run(
             outputs=out(bucket), freeze=server.client.freeze(f"{bucket}/", out(bucket))
         )
-        assert run.receipt()["inputs"]["objects"] == 0
+        assert run.receipt()["inputs"]["objects"] == 1
 
 
 def test_a_request_names_nothing_of_the_hosts(server, diode, bucket, proxy):

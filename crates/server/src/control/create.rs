@@ -142,7 +142,7 @@ impl Fleet {
     }
 
     async fn freeze(self: &Arc<Self>, planned: Planned) -> Outcome<(Planned, Arc<Freeze>)> {
-        self.work(Lane::Freeze, async move |fleet: &Arc<Self>| {
+        self.work(if planned.has_inputs() { Lane::Freeze } else { Lane::Quick }, async move |fleet: &Arc<Self>| {
             match fleet.host.freeze(&planned, &fleet.stopping).await {
                 Ok(freeze) => Ok((planned, Arc::new(freeze))),
                 Err(error) => {
