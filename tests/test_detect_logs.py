@@ -145,6 +145,34 @@ def test_a_damaged_record_in_a_list_costs_only_itself(detect, diode):
     assert (counts(report), urls(report)) == ([1, 12, 12, 1], URLS)
 
 
+def test_records_are_found_again_whatever_the_order_of_their_keys(detect, diode):
+    records = [json.dumps(event.cloudtrail(), sort_keys=True) for event in EVENTS]
+    report = detect(diode.write("log", '{"Records":[' + ",".join([records[0][:300] + "\0", *records]) + "]}"))
+    assert counts(report) == [1, 12, 12, 1]
+
+
+def test_lines_that_run_together_are_damage_and_old_line_ends_are_not(detect, diode):
+    assert counts(detect(diode.write("log", access_log(EVENTS).replace("\n", "\r")))) == [1, 12, 12, 0]
+    assert counts(detect(diode.write("log", access_log(EVENTS).replace("\n", "", 1)), status=3)) == [
+        1,
+        11,
+        11,
+        1,
+    ]
+
+
+def test_records_that_were_trimmed(detect, diode):
+    def trimmed(events, *names):
+        return diode.write("log", json.dumps([one.cloudtrail(**dict.fromkeys(names)) for one in events]))
+
+    assert (
+        detect(trimmed(exchange(pace=0, names=("a", "b")), "eventID", "requestID"))["findings"][0]["rounds"]
+        == 3
+    )
+    for names in (["userIdentity"], ["requestParameters", "resources"]):
+        assert counts(detect(trimmed(EVENTS, *names), status=3)) == [1, 0, 0, 12]
+
+
 def test_a_file_that_is_cut_anywhere_is_never_a_pass(detect, diode):
     rng, whole = random.Random(0), trail(Event(at, BOX, "GetObject", "a") for at in range(20)).encode()
     for number in range(40):

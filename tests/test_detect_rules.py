@@ -85,6 +85,32 @@ def test_a_peer_may_take_new_sessions_but_one_job_for_each_sandbox_is_no_loop(de
     detect(sum(jobs, []), status=0)
 
 
+@pytest.mark.parametrize(("account", "endpoint"), [(STRANGER, None), (ACCOUNT, BOX.endpoint)])
+def test_a_sandbox_that_speaks_first_does_not_pass_for_a_giver_of_jobs(detect, account, endpoint):
+    box, events = session("sandbox", endpoint=endpoint), []
+    for n in range(5):
+        events += exchange(1, session("peer", n, account), box, names=(f"i{n}", f"o{n}"), start=100 * n)
+    assert loops(detect(events)) == [(box.arn, session("peer", 0, account).arn, 4)]
+
+
+def test_a_peers_name_counts_only_in_the_users_accounts(detect):
+    events = exchange(peer=session("operator", account=STRANGER))
+    assert loops(detect(events, "--peer=operator", "--account", ACCOUNT))
+    detect(events, "--peer=operator", "--account", f"{ACCOUNT},{STRANGER}", status=0)
+
+
+def test_one_address_behind_two_endpoints_is_two_places(detect):
+    assert loops(detect(exchange(peer=dataclasses.replace(BOX, endpoint="vpce-other"))))
+
+
+def test_a_look_for_a_folder_shows_only_its_first_name(detect):
+    probes = {"max-keys": "1"}
+    assert not loops(detect(listed(exchange(), **probes)))
+    assert loops(detect(listed(exchange(), **probes, **{"start-after": "in/0"})))
+    countdown = [dataclasses.replace(one, key=one.key[:-1] + str(9 - int(one.key[-1]))) for one in exchange()]
+    assert loops(detect(listed(countdown, **probes)))
+
+
 def test_a_batch_is_one_round_and_a_pipeline_none(detect):
     events = exchange(9)
     detect([dataclasses.replace(one, second=at % 4 * 100 + at) for at, one in enumerate(events)], status=0)

@@ -8,8 +8,8 @@ use serde::Serialize;
 
 use crate::log::Log;
 use crate::moment::Moment;
-use crate::parties::role_of;
-use crate::rules::{Hit, What};
+use crate::parties::{Parties, role_of};
+use crate::rules::{HIDDEN, Hit, What};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
@@ -90,7 +90,7 @@ pub struct Evidence {
 }
 
 impl Finding {
-    pub(crate) fn of(log: &Log, hit: &Hit) -> Self {
+    pub(crate) fn of(log: &Log, parties: &Parties, hit: &Hit) -> Self {
         let kind = Kind::of(hit);
         let evidence = Vec::from_iter(hit.trail.first.iter().enumerate().map(|(step, at)| {
             let (event, text) = (log.event(*at), |word| log.words.get(word).to_owned());
@@ -140,6 +140,14 @@ impl Finding {
             next_steps: Vec::new(),
         };
         finding.explain(log, hit);
+        let [peer, sandbox] = [hit.trail.first[0], hit.sandbox].map(|at| parties.by(log.event(at)));
+        if kind == Kind::Loop
+            && peer.is_sandbox
+            && peer.has_endpoint == sandbox.has_endpoint
+            && !finding.next_steps.is_empty()
+        {
+            finding.summary += " The logs do not show which end is the sandbox; --principal can say.";
+        }
         finding
     }
 
@@ -229,6 +237,7 @@ impl Finding {
                 } else {
                     owner.to_owned()
                 });
+                self.peer.take_if(|peer| peer == HIDDEN);
                 (self.bytes_in, self.bytes_out) = (Some(bytes_in), Some(bytes_out));
                 self.next_steps = vec![
                     "Find out who owns the bucket. If you do, add its account with --account.".to_owned(),

@@ -98,8 +98,10 @@ pub fn blind_spots(
         "Requests to a stranger's bucket without your credentials, unsigned or by a presigned URL: only the stranger's \
          log has them.",
         "Bodies, user metadata and the results of listings are not logged, nor is the order within a second.",
-        "Exchanges of under three rounds in one session, and signals by deletes, timing, headers or query strings.",
-        "Data sent in small pieces that look like ordinary names: a hash, a UUID, a short id or a few words in each.",
+        "Exchanges with under three rounds that the peer starts, and signals by deletes, timing, headers or query strings.",
+        "Exchanges that look like a pipeline or like separate jobs: the peer reads as one principal and writes as another, \
+         or one end is a new sandbox each round.",
+        "Data in names that look ordinary. As hashes, ids, numbers and words, 100 bytes or more can fit into each.",
     ];
     spots.extend(always.map(String::from));
     spots

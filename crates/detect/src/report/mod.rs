@@ -70,8 +70,9 @@ impl Report {
             hits.into_iter().partition(|hit| matches!(hit.what, What::Loop { is_declared: true, .. }));
         let all = hits.len();
         hits.retain(|hit| hit.severity >= question.min_severity);
-        let listed =
-            |hits: &[Hit]| hits.iter().take(limits::FINDINGS).map(|hit| Finding::of(log, hit)).collect();
+        let listed = |hits: &[Hit]| {
+            hits.iter().take(limits::FINDINGS).map(|hit| Finding::of(log, parties, hit)).collect()
+        };
         let doubts = gaps::doubts(parties, question, &coverage, &outcome, &empty);
         Self {
             result: match (hits.is_empty(), doubts.is_empty()) {

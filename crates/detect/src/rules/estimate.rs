@@ -14,6 +14,9 @@ const BITS_IN_A_WORD: u32 = 12;
 /// Longer than a time in nanoseconds, or a version in a table's log.
 const LONGEST_NUMBER: usize = 24;
 
+/// Of characters outside ASCII, without a space or a stop.
+const LONGEST_RUN: usize = 40;
+
 #[derive(Debug, Default)]
 struct Tally {
     words: u32,
@@ -77,11 +80,11 @@ impl Tally {
             } else {
                 // Six letters of an alphabet, or two characters of a larger script, make about a word.
                 let length = run(|c| !c.is_ascii());
-                self.words += rest[..length]
-                    .chars()
-                    .map(|c| if c < '\u{800}' { 1 } else { 3 })
-                    .sum::<u32>()
-                    .div_ceil(6);
+                let sixths = rest[..length].chars().map(|c| if c < '\u{800}' { 1 } else { 3 }).sum::<u32>();
+                match rest[..length].chars().count() > LONGEST_RUN {
+                    true => self.opaque_bits += 7 * length as u32 / 2,
+                    false => self.words += sixths.div_ceil(6),
+                }
                 length
             };
             rest = &rest[length..];

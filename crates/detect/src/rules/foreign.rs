@@ -11,7 +11,7 @@ use crate::report::Severity;
 use crate::select::{Account, is_canonical_id};
 
 /// What CloudTrail has for the owner when another account refuses a request.
-const HIDDEN: &str = "HIDDEN_DUE_TO_SECURITY_REASONS";
+pub const HIDDEN: &str = "HIDDEN_DUE_TO_SECURITY_REASONS";
 
 /// For each bucket that the logs can place: its owner, unless that is the user.
 #[derive(Debug)]

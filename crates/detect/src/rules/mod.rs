@@ -11,6 +11,7 @@ mod names;
 mod poll;
 
 use foldhash::HashSet;
+pub use foreign::HIDDEN;
 
 use crate::log::{Log, Word};
 use crate::parties::Parties;

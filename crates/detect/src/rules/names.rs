@@ -24,11 +24,11 @@ struct Total {
 }
 
 pub fn find(log: &Log, parties: &Parties, owners: &Owners) -> Vec<Hit> {
-    let is_odd = |index| estimate::bytes(log.keys.at(index).split('/'), false) >= LEAST_IN_A_NAME;
+    let is_odd = |index| estimate::bytes(estimate::segments(log.keys.at(index)), false) >= LEAST_IN_A_NAME;
     let is_odd: Vec<bool> = (0..log.keys.len()).into_par_iter().map(is_odd).collect();
     let events = log.find(|event| is_odd[event.key.index()]);
     let events = || events.iter().map(|at| (*at, log.event(*at)));
-    let segments = |event: &Event| log.keys.get(event.key).split('/');
+    let segments = |event: &Event| estimate::segments(log.keys.get(event.key));
     let shows_an_object = |event: &Event| {
         event.outcome == Outcome::Done && matches!(event.operation, Operation::Read(_) | Operation::Write(_))
     };

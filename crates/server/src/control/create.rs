@@ -142,8 +142,9 @@ impl Fleet {
     }
 
     async fn freeze(self: &Arc<Self>, planned: Planned) -> Outcome<(Planned, Arc<Freeze>)> {
-        self.work(if planned.has_inputs() { Lane::Freeze } else { Lane::Quick }, async move |fleet: &Arc<Self>| {
-            match fleet.host.freeze(&planned, &fleet.stopping).await {
+        self.work(
+            if planned.has_inputs() { Lane::Freeze } else { Lane::Quick },
+            async move |fleet: &Arc<Self>| match fleet.host.freeze(&planned, &fleet.stopping).await {
                 Ok(freeze) => Ok((planned, Arc::new(freeze))),
                 Err(error) => {
                     fleet.metrics.event("freeze_failed");
@@ -154,8 +155,8 @@ impl Fleet {
                     };
                     Err(Failure(status, error))
                 }
-            }
-        })
+            },
+        )
         .await
     }
 
