@@ -170,7 +170,7 @@ def test_records_that_were_trimmed(detect, diode):
         == 3
     )
     for names in (["userIdentity"], ["requestParameters", "resources"]):
-        assert counts(detect(trimmed(EVENTS, *names), status=3)) == [1, 0, 0, 12]
+        assert counts(detect(trimmed(EVENTS, *names), status=3)) == [1, 0, 0, 1]
 
 
 def test_a_file_that_is_cut_anywhere_is_never_a_pass(detect, diode):

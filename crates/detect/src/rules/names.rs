@@ -15,6 +15,15 @@ const LEAST_IN_A_NAME: u32 = 6;
 const MEDIUM: u64 = 200;
 const HIGH: u64 = 4096;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Use {
+    Written,
+    /// The sandbox did not make the name up.
+    Found,
+    /// No object is known to have the name.
+    Missing,
+}
+
 #[derive(Default)]
 struct Total {
     trail: Trail,
@@ -45,24 +54,24 @@ pub fn find(log: &Log, parties: &Parties, owners: &Owners) -> Vec<Hit> {
         }
     }
 
-    // A part of a name counts once for each sandbox. Objects go first, so that a look for one is not charged more.
+    // A part of a name counts once for each sandbox, under the first of these uses.
+    let use_of = |event: &Event| match event.operation {
+        _ if !existing.contains(&event.key) => Use::Missing,
+        Operation::Write(_) => Use::Written,
+        _ if event.outcome != Outcome::Done && written.contains_key(&event.key) => Use::Written,
+        _ => Use::Found,
+    };
     let (mut said, mut totals) = (HashSet::new(), HashMap::<u32, Total>::new());
-    for exists in [true, false] {
-        for (at, event) in events().filter(|(_, event)| existing.contains(&event.key) == exists) {
-            let party = parties.by(event);
-            if !party.is_sandbox {
-                continue;
-            }
-            // It cannot have made up the name of an object that it found, or that it only looked for or deleted.
-            let is_found = exists
-                && !matches!(event.operation, Operation::Write(_))
-                && (event.outcome == Outcome::Done || !written.contains_key(&event.key));
+    for kind in [Use::Written, Use::Found, Use::Missing] {
+        for (at, event) in events().filter(|(_, event)| parties.by(event).is_sandbox && use_of(event) == kind)
+        {
+            let (party, exists) = (parties.by(event), kind != Use::Missing);
             let is_new = |segment: &&str| given.get(segment).is_none_or(|time| *time > event.time);
             let bytes = estimate::bytes(
                 segments(event).filter(is_new).filter(|segment| said.insert((party.id, *segment))),
                 exists,
             );
-            if bytes >= LEAST_IN_A_NAME && !is_found {
+            if bytes >= LEAST_IN_A_NAME && kind != Use::Found {
                 let total = totals.entry(party.id).or_default();
                 total.trail.push(at);
                 total.bytes += u64::from(bytes);
