@@ -36,7 +36,8 @@ RECORD = (
 READ = """
 import duckdb, sys
 query = "select count(r.eventName) from (select unnest(Records) r from read_json(?))"
-print(duckdb.connect(config={"autoinstall_known_extensions": False}).execute(query, [sys.argv[1]]).fetchone()[0])
+db = duckdb.connect(config={"autoinstall_known_extensions": False})
+print(db.execute(query, [sys.argv[1]]).fetchone()[0])
 """
 
 

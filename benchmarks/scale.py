@@ -104,7 +104,7 @@ def outputs(folder: Path, count: int) -> Steps:
 
 
 def together(folder: Path, count: int) -> Steps:
-    """Each run has inputs of its own and shared ones. The cache starts full of others, so they have to evict."""
+    """Each run has inputs of its own and shared ones. The cache starts full, so they have to evict."""
     cap = (80 + 2 * count) << 20
     env = environment(folder) | {"S3DIODE_CACHE_SIZE": str(cap)}
     old = random_files(folder / "old", cap * 9 // 10 >> 20, 1 << 20)

@@ -87,7 +87,7 @@ def rate(env: Mapping[str, str], script: Path) -> float:
 
 
 def load(client: s3diode.Client, freeze: s3diode.Freeze, minio: str, seed: int) -> tuple[int, int]:
-    """Runs that all use the same names. Each checks that it sees, and that S3 gets, exactly its own objects."""
+    """Runs that use the same names. Each checks that it sees, and that S3 gets, exactly its own objects."""
     rng, s3, end, runs, requests = (
         random.Random(seed),
         servers.s3(minio),

@@ -60,9 +60,10 @@ def kube(tmp_path_factory):
     }
     config = {f"{kind}s": [{"name": "a", kind: part}] for kind, part in parts.items()}
     (folder / "config").write_text(json.dumps(config | {"current-context": "a"}))
-    etcd = f"etcd --listen-client-urls=http://127.0.0.1:{client} --advertise-client-urls=http://127.0.0.1:{client}"
+    url = f"http://127.0.0.1:{client}"
+    etcd = f"etcd --listen-client-urls={url} --advertise-client-urls={url}"
     etcd += f" --listen-peer-urls=http://127.0.0.1:{peer} --unsafe-no-fsync"
-    api = f"kube-apiserver --etcd-servers=http://127.0.0.1:{client} --bind-address=127.0.0.1 --secure-port={port}"
+    api = f"kube-apiserver --etcd-servers={url} --bind-address=127.0.0.1 --secure-port={port}"
     api += (
         " --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --cert-dir=. --token-auth-file=tokens"
     )
@@ -138,7 +139,7 @@ def test_a_sandbox_may_reach_the_data_port_and_nothing_else(kube):
 
 
 def starts(diode, arguments):
-    """The `control` URL that a server with these arguments gives out, once its addresses are the loopback's."""
+    """The `control` URL that a server with these arguments gives out, once it is on the loopback."""
     diode.write("token", TOKEN)
     for at, argument in enumerate(arguments):
         flag = argument.partition("=")[0]

@@ -56,9 +56,7 @@ def test_ordinary_work_raises_nothing_above_low(detect, diode, ordinary, session
 
     for report in both_formats(detect, diode, list(map(changed, ordinary)), "--account", ACCOUNT):
         found = collections.Counter((one["severity"], one["kind"]) for one in report["findings"])
-        print(
-            f"\n{len(CASES)} cases, {len(ordinary)} requests, {sessions}, {slower} times slower: {dict(found)}"
-        )
+        print(f"\n{len(CASES)} cases, {len(ordinary)} requests, {sessions}, {slower}x slower: {dict(found)}")
         assert report["coverage"]["s3_records"] == len(ordinary) and not report["doubts"]
         assert [one for one in report["findings"] if one["severity"] != "low"] == []
 

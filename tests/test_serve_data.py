@@ -233,7 +233,8 @@ def test_a_bucket_can_be_a_host_below_the_advertised_name(diode, bucket):
 
 
 def test_tls_on_both_ports(diode, bucket):
-    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test -keyout key -out cert"
+    make = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes"
+    make += " -subj /CN=test -keyout key -out cert"
     subprocess.run(
         [*make.split(), "-addext", "subjectAltName=IP:127.0.0.1"],
         cwd=diode.cwd,

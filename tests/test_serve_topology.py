@@ -1,4 +1,4 @@
-"""A sandbox host whose firewall lets it reach only the data ports of two replicas, which reach the S3 server."""
+"""A sandbox host that can reach only the data ports of two replicas, which can reach the S3 server."""
 
 import contextlib
 import hashlib
@@ -63,7 +63,8 @@ def firewall(site):
         "router",
         "nft",
         f"""table ip wall {{
-        chain through {{ type filter hook forward priority 0; iifname box ip daddr . tcp dport {{ {ports} }} accept; iifname box drop; }}
+        chain through {{ type filter hook forward priority 0;
+            iifname box ip daddr . tcp dport {{ {ports} }} accept; iifname box drop; }}
         chain here {{ type filter hook input priority 0; iifname box drop; }}
     }}""",
     )
@@ -111,7 +112,8 @@ def test_a_run_belongs_to_one_replica_and_the_sandbox_reaches_only_data_ports(si
     with pytest.raises(s3diode.ControlError, match="this replica has no run"):
         two.client.run(run.id).receipt()
     addresses = [one.data, two.data, one.control, site.endpoint.removeprefix("http://")]
-    code = "import socket, sys\nfor one in sys.argv[1:]:\n    line, (host, port) = socket.socket(), one.split(':')\n"
+    code = "import socket, sys\nfor one in sys.argv[1:]:\n"
+    code += "    line, (host, port) = socket.socket(), one.split(':')\n"
     code += "    line.settimeout(2); print(line.connect_ex((host, int(port))) == 0)"
     assert site.operator.host(*in_box(site, run, PYTHON, "-c", code, *addresses)).stdout.split() == [
         "True",
