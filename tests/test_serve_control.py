@@ -71,6 +71,7 @@ def test_a_run_from_start_to_end(server, diode, bucket):
             assert run.seal().state == "held"
         assert [one.id for one in server.client.runs("held")] == [run.id]
         assert "a platform's" in diode("runs", "show", run.id).stdout
+    assert run.receipt().state == "held"
     assert [step().state for step in (run.release, run.seal, run.delete)] == ["released"] * 3
     assert bucket.contents("out/") == {f"out/{run.id}/a b": b"result"}
     metrics = server.ask("GET", "/metrics").body.decode()
@@ -190,7 +191,16 @@ def test_a_request_names_nothing_of_the_hosts(server, diode, bucket, proxy):
         (of_input(profile="admin"), 400, "input[0]: profile cannot be part"),
         (of_input(endpoint=proxy.endpoint), 400, "endpoint cannot be part"),
         (of_input(region="a.example/"), 400, "region is not valid"),
-        (of_rule(schema=str(schema)), 400, "output[0].allow[0]: schema: a request cannot name a file"),
+        (
+            of_rule(schema=str(schema)),
+            400,
+            "output[0].allow[0]: schema: it is no schema, and a request cannot name a file",
+        ),
+        (of_rule(schema=None), 400, "no schema"),
+        (of_rule(max_size=None), 400, "max_size"),
+        ({"output": [out(bucket, allow=None)]}, 400, "allow is empty"),
+        ({"source_address": None}, 400, "not a string"),
+        (b'{"ttl": 1, "ttl": 2}', 400, "twice"),
         (of_rule(schema={"$ref": schema.as_uri()}), 400, "reference"),
         (of_rule(schema={"$ref": f"{proxy.endpoint}/a"}), 400, "reference"),
         ({"mounts": ["/"]}, 400, "mounts cannot"),
@@ -226,6 +236,26 @@ def test_the_operator_can_put_a_folder_behind_a_url(diode):
     assert diode.files("results") == {f"{run.id}/b": b"input"}
 
 
+def test_the_token_and_later_links_are_out_of_reach(diode):
+    diode.write("a", "input")
+    with serve(
+        diode, "--allow-in=.::s3://data/", "--allow-out=results::s3://out/", "--allow-out=.::s3://all/"
+    ) as server:
+        run = server.client.create_run("s3://data/", "s3://out/link/sub/::s3://out/")
+        assert [Signed(run.env, "GET", f"/data/{name}").send().status for name in ("a", "token")] == [
+            200,
+            404,
+        ]
+        with pytest.raises(s3diode.ControlError, match="a secret of the server's"):
+            server.client.create_run(outputs="s3://all/")
+        put(run, "b")
+        (diode.cwd / "results").mkdir()
+        (diode.cwd / "results/link").symlink_to(diode.home)
+        with pytest.raises(s3diode.ControlError, match="no longer under"):
+            run.release()
+    assert list(diode.home.iterdir()) == []
+
+
 def test_time_to_live_and_the_most_runs(diode, bucket):
     with serve(diode, f"--allow-out={bucket}/", "--max-runs=2") as server:
         lasting, brief = (server.client.create_run(outputs=out(bucket), ttl=ttl) for ttl in ("1h", "500ms"))
@@ -233,6 +263,8 @@ def test_time_to_live_and_the_most_runs(diode, bucket):
         assert [Signed(run.env, "HEAD", "/out").send().status for run in (lasting, brief)] == [200, 403]
         wait_until(lambda: server.ask("POST", "/v1/runs").status == 201)
         assert server.ask("POST", "/v1/runs").status == 429
+        with pytest.raises(s3diode.ReleaseFailed, match="cut short"), brief:
+            pass
 
 
 def test_a_slow_freeze_or_release_holds_up_no_other_run(server, bucket, proxy):

@@ -223,6 +223,25 @@ def test_idle_connections_cannot_lock_others_out(diode, bucket):
         assert early.recv(4096).split()[1] == b"200"
 
 
+def test_runs_within_their_quotas_cannot_use_up_the_descriptors(diode, bucket):
+    diode.wrapper = ["prlimit", "--nofile=256"]
+    with serve(diode, f"--allow-out={bucket}/") as server, contextlib.ExitStack() as stack:
+        *greedy, last = (server.client.create_run(outputs=f"{bucket}/::s3://out/") for _ in range(5))
+        for run in greedy * 60:
+            line = stack.enter_context(connect(server))
+            line.sendall(
+                Signed(run.env, "PUT", "/out/a", b"ab").head(
+                    **{"content-length": 2, "expect": "100-continue"}
+                )
+            )
+            if line.recv(4096).split()[1] == b"100":
+                line.sendall(b"a")
+        for _ in range(300):
+            stack.enter_context(socket.create_connection(tuple(server.control.split(":"))))
+        assert Signed(last.env, "PUT", "/out/a", b"x").send().status == 200
+        assert last.release().state == "released" and server.ask("GET", "/healthz").status == 200
+
+
 def test_a_bucket_can_be_a_host_below_the_advertised_name(diode, bucket):
     with serve(diode, f"--allow-out={bucket}/", "--advertise=HTTP://Gateway.example:1/") as server:
         run = server.client.create_run(outputs=f"{bucket}/::s3://out/")

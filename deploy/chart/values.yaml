@@ -15,7 +15,7 @@ extraArgs: []
 drainSeconds: 60
 releaseSeconds: 240
 
-# The gateway's way to S3, for it alone.
+# The gateway's way to S3. No sandbox gets these.
 serviceAccountAnnotations: {}
 env: []
 envFrom: []
@@ -28,6 +28,7 @@ tls:
   dataSecret: ""
 
 storage:
+  # For the cache and all outboxes. Set S3DIODE_CACHE_SIZE, --max-runs and --max-outbox-size to fit.
   size: 100Gi
   className: ""
 resources:

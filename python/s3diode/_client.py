@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 import urllib.parse
@@ -32,7 +33,14 @@ class Client:
         timeout: float = 3600,
         follow: bool = True,
     ) -> None:
-        self.url, self._token, self._timeout, self._follow = url.rstrip("/"), token.strip(), timeout, follow
+        self.url, self._token, self._timeout, self._follow = (
+            url.rstrip("/"),
+            token.strip("\ufeff \t\r\n"),
+            timeout,
+            follow,
+        )
+        if not all("!" <= one <= "~" for one in self._token):
+            raise ControlError("the token is not one word of ASCII", "give the contents of --token-file")
         self._ca_file = ca_file
 
     def create_run(
@@ -48,6 +56,7 @@ class Client:
     ) -> Run:
         body = places(inputs, outputs) | {"ttl": ttl, "source_address": source_address, "limits": limits}
         body["freeze"] = freeze and freeze.id
+        body = {key: value for key, value in body.items() if value is not None}
         headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
         made = (freeze.client if freeze else self)._json("POST", "/v1/runs", body, headers)
         return Run(self._at(made["control"]), made["run"], made["env"] or {})
@@ -90,20 +99,19 @@ class Client:
             "Content-Type": "application/json",
             **(headers or {}),
         }
-        line = http.client.HTTPConnection(url.netloc, timeout=self._timeout)
         try:
+            line = http.client.HTTPConnection(url.netloc, timeout=self._timeout)
             if url.scheme == "https":
                 tls = ssl.create_default_context(cafile=self._ca_file)
                 line = http.client.HTTPSConnection(url.netloc, timeout=self._timeout, context=tls)
-            line.request(method, url.path + path, None if body is None else json.dumps(body), sent)
-            answer = line.getresponse()
-            data = answer.read()
+            with contextlib.closing(line):
+                line.request(method, url.path + path, None if body is None else json.dumps(body), sent)
+                answer = line.getresponse()
+                data = answer.read()
         except (OSError, http.client.HTTPException) as cause:
             raise ControlError(
                 f"no answer from {self.url}: {cause}", "check that it is the control port"
             ) from cause
-        finally:
-            line.close()
         if answer.status >= 300:
             raise failure(answer.status, data)
         return data
@@ -122,7 +130,7 @@ class Freeze:
 
 @dataclass(frozen=True)
 class Run:
-    """Leaving its `with` block normally releases it, and an exception seals and holds it."""
+    """Leaving its `with` block releases it if it is still open. An exception seals and holds it."""
 
     #: For the replica that owns it.
     client: Client = field(repr=False)
@@ -135,9 +143,17 @@ class Run:
 
     def __exit__(self, kind: object, *_: object) -> None:
         if kind is not None:
-            self.seal()
-        elif self.receipt().state != "discarded":
+            # The caller's own exception is the one to see. A run that stays open is held when its time is up.
+            with contextlib.suppress(ControlError):
+                self.seal()
+        elif (receipt := self.receipt()).state == "running":
             self.release()
+        elif receipt.state == "held" and receipt["reason"] in ("timeout", "interrupted", "crashed"):
+            error = ReleaseFailed(
+                f"run {self.id} was cut short: {receipt['reason']}", "review it, then release it"
+            )
+            error.receipt = receipt
+            raise error
 
     @property
     def _path(self) -> str:

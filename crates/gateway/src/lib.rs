@@ -36,7 +36,7 @@ use crate::incoming::Incoming;
 use crate::journal::Journal;
 pub use crate::journal::{Denial, Denials};
 use crate::multipart::Uploads;
-pub use crate::port::{Admission, Counts, Lease, PORT_REGION, Port};
+pub use crate::port::{Admission, Counts, Lease, PORT_REGION, Port, Strangers};
 pub use crate::response::{Body, Response};
 use crate::response::{Failure, Outcome};
 pub use crate::scope::{Scope, Writable, unsafe_name};

@@ -9,6 +9,13 @@ import urllib.request
 from typing import Any
 
 PLAN = json.loads(sys.argv[1])
+# A sandbox that cannot even reach its gateway is not the one to test.
+PROBE = """
+import os, socket, sys, urllib.parse
+gateway = urllib.parse.urlsplit(os.environ["AWS_ENDPOINT_URL"])
+socket.create_connection((gateway.hostname, gateway.port), 30).close()
+os.execv(sys.executable, [sys.executable, "-"])
+"""
 
 
 def ask(method: str, url: str) -> Any:
@@ -28,7 +35,7 @@ def verify(namespace: str) -> int:
     container = {
         "name": name,
         "image": PLAN["image"],
-        "command": ["python3", "-"],
+        "command": ["python3", "-c", PROBE],
         "env": [{"name": key, "value": value} for key, value in run["env"].items()],
         "stdin": True,
         "stdinOnce": True,

@@ -26,5 +26,5 @@ capabilities: {drop: [ALL]}
 
 {{- define "s3diode.test" -}}
 helm.sh/hook: test
-helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
+helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
 {{- end }}

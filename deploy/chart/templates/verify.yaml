@@ -56,6 +56,8 @@ spec:
           image: {{ quote $image }}
           command: [python3, -c, {{ .Files.Get "files/verify.py" | toJson }}]
           {{- $pod := dict "automountServiceAccountToken" false "enableServiceLinks" false "imagePullSecrets" .Values.imagePullSecrets }}
+          {{- $_ := set $pod "dnsPolicy" "None" }}
+          {{- $_ := set $pod "dnsConfig" (dict "nameservers" (list "127.0.0.1")) }}
           {{- $_ := set $pod "securityContext" (include "s3diode.podSecurity" . | fromYaml) }}
           {{- with .Values.verify.runtimeClassName }}{{ $_ := set $pod "runtimeClassName" . }}{{ end }}
           {{- $plan := dict "release" .Release.Name "image" $image "namespaces" $namespaces "canaries" .Values.verify.canaries "wait" .Values.verify.wait "pod" $pod }}

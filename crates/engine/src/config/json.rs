@@ -18,9 +18,10 @@ impl Translated {
         translated
     }
 
-    /// TOML has no null, so one stands for a key that is left out.
+    /// At the top a null stands for a key that is left out. Below it could be a lost restriction, so it becomes
+    /// an empty list, which no key there takes.
     fn members(&mut self, members: &Map<String, Value>, within: &str, end: &str) {
-        for (key, value) in members.iter().filter(|(_, value)| !value.is_null()) {
+        for (key, value) in members.iter().filter(|(_, value)| !(value.is_null() && within.is_empty())) {
             let _ = write!(self.text, "{} = ", quoted(key));
             match key.as_str() {
                 "schema" => self.line(&(quoted(&value.to_string()) + end), within),

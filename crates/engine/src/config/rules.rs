@@ -115,7 +115,8 @@ fn schema(item: &Item<'_>, table: &Table<'_>, config: &mut Config) -> Result<Val
                 .ok()
                 .filter(|schema: &Value| schema.is_object() || schema.is_boolean());
             return inline.ok_or_else(|| {
-                Error::new("a request cannot name a file").help("give the schema itself, as an object")
+                Error::new("it is no schema, and a request cannot name a file")
+                    .help("give the schema itself, as an object")
             });
         }
         let path = table.source.beside(path.as_ref());

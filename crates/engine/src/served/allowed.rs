@@ -52,8 +52,13 @@ impl Allowed {
         Ok(Place { location, alias: Some(asked.alias.clone().unwrap_or_else(|| url.clone())) })
     }
 
-    /// For a run that an earlier server admitted. `{run}` in an allowed place stands for its id.
+    /// Again at the release, which may be by another server. `{run}` in an allowed place stands for its id.
     pub fn check(&self, location: &Location, run: &str) -> Result<()> {
+        // A link may have appeared since.
+        let location = &match location {
+            Location::Folder(path) => Location::Folder(resolve_path(path)?),
+            bucket => bucket.clone(),
+        };
         let is_under = |(root, _): &(Location, S3Url)| {
             let filled = root.to_string().replace(s3diode_types::RUN_PLACEHOLDER, run).parse::<Place>();
             filled.is_ok_and(|root| root.location.contains(location))

@@ -3,13 +3,14 @@
 mod allowed;
 mod open;
 
+use std::path::Path;
 use std::sync::Arc;
 
 pub use open::{Closed, Credentials, Open};
-pub use s3diode_gateway::{Counts, Port, accept};
-use s3diode_sandbox::Guarded;
+pub use s3diode_gateway::{Counts, Port, Strangers, accept};
+use s3diode_sandbox::{Guarded, Sensitivity};
 use s3diode_store::{Manifest, Pin};
-use s3diode_types::{Context, Error, Result, RunId};
+use s3diode_types::{Context, Error, Result, RunId, resolve_path};
 use s3diode_upstream::CancellationToken;
 use serde_json::{Map, Value};
 
@@ -54,8 +55,22 @@ pub struct Freeze {
 }
 
 impl Host {
-    pub fn new(engine: Engine, inputs: &[String], outputs: &[String], most: Limits) -> Result<Self> {
-        let guarded = guarded::on_this_host(&engine.home);
+    /// `secrets` are files that no input may show and no output replace.
+    pub fn new<'a>(
+        engine: Engine,
+        inputs: &[String],
+        outputs: &[String],
+        secrets: impl Iterator<Item = &'a Path>,
+        most: Limits,
+    ) -> Result<Self> {
+        let mut guarded = guarded::on_this_host(&engine.home);
+        for path in secrets {
+            guarded.push(Guarded {
+                path: resolve_path(path)?,
+                what: "a secret of the server's",
+                sensitivity: Sensitivity::Throughout,
+            });
+        }
         let (inputs, outputs) =
             (Allowed::new("--allow-in", inputs, &guarded)?, Allowed::new("--allow-out", outputs, &guarded)?);
         Ok(Self { engine, guarded, inputs, outputs, most })

@@ -17,10 +17,11 @@ use ipnet::IpNet;
 use s3diode_wire::sigv4::{Authentic, Claim, Secret};
 use s3diode_wire::{Code, S3Error, Target};
 use tokio::net::{TcpListener, TcpStream};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
-use self::strangers::Strangers;
+pub use self::strangers::Strangers;
 use crate::response::{self, Response};
 use crate::server::{accept, converse, converse_over};
 use crate::small::SmallInputs;
@@ -28,6 +29,8 @@ use crate::{Gateway, now};
 
 /// In the older regions boto3 presigns with SigV2.
 pub const PORT_REGION: &str = "us-east-2";
+/// A run can always have so many, whatever others hold.
+const OWN_CONNECTIONS: usize = 2;
 /// How long a connection has to send its first signed request.
 const STRANGER_TIME: Duration = Duration::from_secs(30);
 /// Clients read a refusal only once they have sent their body, so this much of one is taken and dropped.
@@ -38,6 +41,8 @@ pub struct Port {
     /// By key id.
     tenants: RwLock<HashMap<String, Arc<Tenant>>>,
     strangers: Strangers,
+    /// For the connections that a run has beyond its own.
+    spare: Arc<Semaphore>,
     small: Arc<SmallInputs>,
     /// The port's own name, below which a bucket can be a host.
     domain: Option<String>,
@@ -65,8 +70,14 @@ pub struct Admission {
 struct Tenant {
     gateway: Arc<Gateway>,
     terms: Admission,
-    /// What ends each. `None` once the key is revoked.
-    connections: Mutex<Option<HashMap<u64, CancellationToken>>>,
+    /// `None` once the key is revoked.
+    connections: Mutex<Option<HashMap<u64, Seat>>>,
+}
+
+#[derive(Debug)]
+struct Seat {
+    end: CancellationToken,
+    spare: Option<OwnedSemaphorePermit>,
 }
 
 /// A run's place on the port. Dropping it revokes the key, and cuts the run's connections with their writes.
@@ -91,9 +102,16 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Port {
     /// `max_strangers` is for the connections that have not signed a request yet.
-    pub fn new(domain: Option<String>, max_strangers: usize) -> Arc<Self> {
+    pub fn new(domain: Option<String>, max_strangers: usize, spare_connections: usize) -> Arc<Self> {
         let (tenants, small, counts) = Default::default();
-        Arc::new(Self { tenants, strangers: Strangers::new(max_strangers), small, domain, counts })
+        Arc::new(Self {
+            tenants,
+            strangers: Strangers::new(max_strangers),
+            spare: Arc::new(Semaphore::new(spare_connections)),
+            small,
+            domain,
+            counts,
+        })
     }
 
     pub fn admit(self: &Arc<Self>, gateway: Gateway, terms: Admission) -> Lease {
@@ -155,7 +173,7 @@ impl Drop for Lease {
     fn drop(&mut self) {
         self.tenant.gateway.outbox().close();
         self.port.tenants.write().unwrap_or_else(PoisonError::into_inner).remove(&self.tenant.terms.key_id);
-        locked(&self.tenant.connections).take().iter().flatten().for_each(|(_, end)| end.cancel());
+        locked(&self.tenant.connections).take().iter().flatten().for_each(|(_, seat)| seat.end.cancel());
     }
 }
 
@@ -227,7 +245,19 @@ impl Connection {
                 Some(Code::AccessDenied.because(format!("The run's key may not be used from {}.", self.from)))
             }
             Some(all) if all.len() >= max_connections => Some(crate::server::too_many(max_connections)),
-            Some(all) => all.insert(self.id, self.end.clone()).and(None),
+            Some(all) => {
+                let own = all.values().filter(|seat| seat.spare.is_none()).count();
+                match (own >= OWN_CONNECTIONS)
+                    .then(|| self.port.spare.clone().try_acquire_owned())
+                    .transpose()
+                {
+                    Ok(spare) => all.insert(self.id, Seat { end: self.end.clone(), spare }).and(None),
+                    Err(_) => Some(
+                        Code::SlowDown
+                            .because("The gateway has no connection to spare; use those that are open."),
+                    ),
+                }
+            }
         };
         if let Some(error) = refusal {
             tenant.gateway.journal.record("Connect", &Target::default(), &error);

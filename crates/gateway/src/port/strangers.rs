@@ -1,4 +1,4 @@
-//! The connections that have not signed a request yet.
+//! The connections that have not shown whose they are.
 //!
 //! Refusing new ones at a limit would let one sandbox lock out all others. So a new one always gets in, and the address
 //! that has the most loses its oldest.

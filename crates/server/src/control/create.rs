@@ -171,8 +171,12 @@ impl Fleet {
 
 fn take_text(body: &mut Body, key: &str) -> Outcome<Option<String>> {
     match body.remove(key) {
-        None | Some(Value::Null) => Ok(None),
+        None => Ok(None),
         Some(Value::String(text)) => Ok(Some(text)),
-        Some(_) => Err(fail(StatusCode::BAD_REQUEST, format!("{key} is not a string"), "put it in quotes")),
+        Some(_) => Err(fail(
+            StatusCode::BAD_REQUEST,
+            format!("{key} is not a string"),
+            "put it in quotes, or leave it out",
+        )),
     }
 }

@@ -10,12 +10,12 @@ use std::time::Duration;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use s3diode_engine::served::accept;
+use s3diode_engine::CancellationToken;
+use s3diode_engine::served::{Strangers, accept};
 use s3diode_types::text::read_file;
 use s3diode_types::{Context, Error, Result};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket};
-use tokio::sync::Semaphore;
 use tokio_rustls::TlsAcceptor;
 use tokio_rustls::rustls::pki_types::pem::PemObject;
 use tokio_rustls::rustls::pki_types::{CertificateDer, PrivateKeyDer};
@@ -24,7 +24,6 @@ use tokio_rustls::rustls::{ServerConfig, crypto};
 use super::Side;
 use super::routes::Api;
 
-const CONTROL_CONNECTIONS: usize = 1024;
 /// For a handshake, and for the head of each request.
 const HEAD_TIME: Duration = Duration::from_secs(30);
 const BACKLOG: u32 = 4096;
@@ -129,29 +128,50 @@ impl Listener {
         Ok(Self { socket, tls, origin })
     }
 
-    pub async fn serve(self, api: Arc<Api>) -> Infallible {
-        let slots = Arc::new(Semaphore::new(CONTROL_CONNECTIONS));
+    /// `max_strangers` is for the connections that have not shown the token.
+    pub async fn serve(self, api: Arc<Api>, max_strangers: usize) -> Infallible {
+        let (strangers, mut id) = (Arc::new(Strangers::new(max_strangers)), 0);
         loop {
-            let (slot, (stream, _)) = (slots.clone().acquire_owned().await, accept(&self.socket).await);
+            let (stream, from) = accept(&self.socket).await;
             let seen = stream.local_addr().unwrap_or(self.origin.address).ip().to_canonical();
-            let (api, tls) = (api.clone(), self.tls.clone());
+            let (api, tls, strangers, end) =
+                (api.clone(), self.tls.clone(), strangers.clone(), CancellationToken::new());
+            id += 1;
+            strangers.add(from.ip(), id, end.clone());
             tokio::spawn(async move {
-                match tls {
-                    None => converse(stream, &api, seen).await,
-                    Some(tls) => {
-                        if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIME, tls.accept(stream)).await {
-                            converse(stream, &api, seen).await;
+                let leave = || strangers.remove(from.ip(), id);
+                let talk = async {
+                    match tls {
+                        None => converse(stream, &api, seen, &leave).await,
+                        Some(tls) => {
+                            if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIME, tls.accept(stream)).await
+                            {
+                                converse(stream, &api, seen, &leave).await;
+                            }
                         }
                     }
-                }
-                drop(slot);
+                };
+                end.run_until_cancelled(talk).await;
+                leave();
             });
+            tokio::task::yield_now().await;
         }
     }
 }
 
-async fn converse(stream: impl AsyncRead + AsyncWrite + Unpin, api: &Arc<Api>, seen: IpAddr) {
-    let service = service_fn(|request| async move { Ok::<_, Infallible>(api.answer(request, seen).await) });
+async fn converse(
+    stream: impl AsyncRead + AsyncWrite + Unpin,
+    api: &Arc<Api>,
+    seen: IpAddr,
+    on_token: impl Fn(),
+) {
+    let service = service_fn(|request: http::Request<_>| {
+        let (request, body) = request.into_parts();
+        if api.is_authorised(&request) {
+            on_token();
+        }
+        async move { Ok::<_, Infallible>(api.answer(request, body, seen).await) }
+    });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(64 << 10);
     let _ = http.serve_connection(TokioIo::new(stream), service).await;

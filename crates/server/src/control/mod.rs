@@ -7,6 +7,7 @@ mod log;
 mod metrics;
 mod reply;
 mod routes;
+mod unique;
 
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -23,8 +24,9 @@ use self::fleet::Fleet;
 use self::listen::Listener;
 use self::routes::Api;
 
-/// Each open run has three descriptors, and the rest are for connections.
-const DESCRIPTORS_FOR_A_RUN: u64 = 8;
+/// The limit on open files is shared out, so that nothing can take another's. An open run has three of its own, and two
+/// connections of two each. Connections beyond those get an eighth, and each port's strangers a 32nd.
+const DESCRIPTORS_FOR_A_RUN: u64 = 10;
 const MAX_STRANGERS: u64 = 1024;
 const SHORT_TOKEN: usize = 16;
 
@@ -56,7 +58,10 @@ pub struct Side {
 pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
     let token = token(&settings.token_file)
         .context(|| format!("cannot read the token in {}", settings.token_file.display()))?;
-    let host = Host::new(Engine::from_env()?, &settings.allow_in, &settings.allow_out, settings.limits)?;
+    let keys = [&settings.data, &settings.control].into_iter().filter_map(|side| Some(&side.tls.as_ref()?.1));
+    let secrets = keys.chain([&settings.token_file]).map(PathBuf::as_path);
+    let host =
+        Host::new(Engine::from_env()?, &settings.allow_in, &settings.allow_out, secrets, settings.limits)?;
     let (data, control) = (
         Listener::bind(&settings.data, "--listen").await?,
         Listener::bind(&settings.control, "--control").await?,
@@ -72,7 +77,8 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
         );
     }
     let domain = settings.data.advertise.as_ref().map(|url| url.host().to_owned());
-    let port = Port::new(domain, MAX_STRANGERS.min(descriptors / 8) as usize);
+    let strangers = MAX_STRANGERS.min(descriptors / 32) as usize;
+    let port = Port::new(domain, strangers, (descriptors / 16).min(1 << 20) as usize);
     let fleet = Fleet::new(host, port.clone(), max_runs, stop.clone());
     let addresses = json!({"data": data.origin.address, "control": control.origin.address, "release": env!("CARGO_PKG_VERSION")});
     let api = Arc::new(Api {
@@ -81,7 +87,8 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
         data: data.origin.clone(),
         control: control.origin.clone(),
     });
-    let servers = [tokio::spawn(port.serve(data.socket, data.tls)), tokio::spawn(control.serve(api))];
+    let servers =
+        [tokio::spawn(port.serve(data.socket, data.tls)), tokio::spawn(control.serve(api, strangers))];
     log::info("listening", addresses);
 
     let recovered = fleet.recover().await;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use http::request::Parts;
-use http::{HeaderValue, Request, StatusCode, header};
+use http::{HeaderValue, StatusCode, header};
 use http_body_util::{BodyExt, LengthLimitError, Limited};
 use hyper::body::Incoming;
 use percent_encoding::percent_decode_str;
@@ -18,6 +18,7 @@ use super::create::Body;
 use super::fleet::{Fleet, Shared, no_run};
 use super::listen::Origin;
 use super::reply::{self, Failure, Outcome, Response, bad_request, document, fail};
+use super::unique::Unique;
 use super::{log, metrics};
 
 const OPENAPI: &str = include_str!("../../openapi.json");
@@ -61,8 +62,8 @@ struct Choices {
 }
 
 impl Api {
-    pub async fn answer(self: &Arc<Self>, request: Request<Incoming>, seen: IpAddr) -> Response {
-        let (began, (request, body), api) = (Instant::now(), request.into_parts(), self.clone());
+    pub async fn answer(self: &Arc<Self>, request: Parts, body: Incoming, seen: IpAddr) -> Response {
+        let (began, api) = (Instant::now(), self.clone());
         let mut parts = Vec::from_iter(request.uri.path().trim_end_matches('/').split('/'));
         let id = parts.get_mut(3).map(|id| std::mem::replace(id, "ID").to_owned()).unwrap_or_default();
         let path = parts.join("/");
@@ -123,7 +124,7 @@ impl Api {
         response
     }
 
-    fn is_authorised(&self, request: &Parts) -> bool {
+    pub fn is_authorised(&self, request: &Parts) -> bool {
         let header =
             request.headers.get(header::AUTHORIZATION).and_then(|value| value.to_str().ok()?.split_once(' '));
         header.is_some_and(|(scheme, token)| {
@@ -256,7 +257,8 @@ async fn object(body: Incoming) -> Outcome<Body> {
         _ => return Err(fail(StatusCode::BAD_REQUEST, "the body did not arrive whole", "send it again")),
     };
     let text = s3diode_types::text::decode(bytes.into()).map_err(bad_request)?;
-    serde_json::from_str(if text.trim().is_empty() { "{}" } else { &text }).map_err(|cause| {
+    let text = if text.trim().is_empty() { "{}" } else { &text };
+    serde_json::from_str(text).and_then(|Unique| serde_json::from_str(text)).map_err(|cause| {
         fail(
             StatusCode::BAD_REQUEST,
             format!("the body is not a JSON object: {:.200}", cause.to_string()),
