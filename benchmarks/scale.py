@@ -105,10 +105,11 @@ def outputs(folder: Path, count: int) -> Steps:
 
 def together(folder: Path, count: int) -> Steps:
     """Each run has inputs of its own and shared ones. The cache starts full, so they have to evict."""
-    cap = (80 + 2 * count) << 20
+    cap = (60 + count * 11 // 10) << 20
     env = environment(folder) | {"S3DIODE_CACHE_SIZE": str(cap)}
-    old = random_files(folder / "old", cap * 9 // 10 >> 20, 1 << 20)
-    measure([BINARY, "freeze", f"--in={old}", f"--lock={folder}/lock"], env)
+    for number in range(cap * 9 // 10 >> 21):
+        old = random_files(folder / f"old{number}", 1, 2 << 20)
+        measure([BINARY, "freeze", f"--in={old}", f"--lock={folder}/lock"], env)
     shared = random_files(folder / "shared", 200, 256 << 10)
     own = [random_files(folder / f"own{number}", 4, 256 << 10) for number in range(count)]
 
@@ -120,7 +121,7 @@ def together(folder: Path, count: int) -> Steps:
         du = ["du", "-sB1", str(folder / "s3diode/cache")]
         return int(subprocess.run(du, capture_output=True).stdout.split()[0])
 
-    began, most = time.perf_counter(), 0
+    most, began = cached(), time.perf_counter()
     with concurrent.futures.ThreadPoolExecutor(count) as pool:
         runs = [pool.submit(run, data) for data in own]
         while concurrent.futures.wait(runs, 0.1).not_done:

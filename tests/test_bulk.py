@@ -213,6 +213,23 @@ def test_a_wait_for_room_can_be_interrupted(diode):
     os.close(freeze)
 
 
+def test_what_another_freeze_fetched_during_the_wait_is_not_evicted(diode):
+    """The notes on 700 equal files survive the first eviction, so a second one follows the wait."""
+    for number in range(700):
+        diode.write(f"same/{number}")
+    diode("freeze", "--in=./same", "--lock=lock")
+    diode.env["S3DIODE_CACHE_SIZE"] = "4MiB"
+    diode.write("shared/a", "shared")
+    diode.write("large/a", bytes(3 * MIB // 2))
+    freeze = os.open(diode.own / "cache/v1", os.O_RDONLY)
+    fcntl.flock(freeze, fcntl.LOCK_SH)
+    with diode.start("run", "--in=./shared", "--in=./large", "--", "cat", "/in/shared/a") as process:
+        assert any("waiting for other freezes" in line for line in process.stderr)
+        diode("freeze", "--in=./shared", "--lock=lock")
+        os.close(freeze)
+        assert (process.stdout.read(), process.wait(60)) == ("shared", 0)
+
+
 def test_eviction_spares_a_live_run(diode):
     diode.env["S3DIODE_CACHE_SIZE"] = "4MiB"
     with diode.paused(

@@ -261,7 +261,7 @@ impl Transfer<'_> {
         free
     }
 
-    /// After a failure no upload starts, and those under way are awaited so that the receipt is true.
+    /// After a failure no upload starts, and those under way are cut. One may still arrive, which a repeat finds.
     async fn upload(&self, pending: &[&Item], arrived: &mut impl FnMut(usize) -> Result<()>) -> Result<()> {
         let bytes = pending.iter().map(|item| item.output.bytes).sum();
         let _during = During::new(&**self.observer, Stage::Releasing, pending.len() as u64, bytes);

@@ -93,8 +93,10 @@ impl Engine {
             let room =
                 cache.make_room(found.map(|index| work.builder.listed(index)), work.sizes(&missing), wait)?;
             // Those may have fetched the same objects.
-            missing = work.look_up(&cache, missing.into_iter(), stop)?;
-            room.reserve(work.sizes(&missing))?;
+            let before = missing;
+            missing = work.look_up(&cache, before.iter().copied(), stop)?;
+            let found = before.into_iter().filter(|index| missing.binary_search(index).is_err());
+            room.reserve(found.map(|index| work.builder.listed(index)), work.sizes(&missing))?;
         }
         drop(during);
         cache.check_room(missing.len() as u64, work.sizes(&missing).fold(0, u64::saturating_add))?;

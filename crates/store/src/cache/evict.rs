@@ -43,25 +43,26 @@ impl Cache {
     fn choose(&self, keep: u64, overhead: u64) -> io::Result<HashSet<Digest>> {
         let mut freezes = Vec::new();
         for path in children(&self.root.join("manifests"))? {
-            let file = File::open(&path)?;
-            freezes.push((is_locked(&file)?, file.metadata()?.modified()?, path));
+            // A freeze that stops waiting for room takes its pins away.
+            let Some(file) = files::if_present(File::open(&path))? else { continue };
+            let about = file.metadata()?;
+            freezes.push((is_locked(&file)?, about.modified()?, about.len(), path));
         }
-        freezes.sort_by_key(|(pinned, frozen, _)| Reverse((*pinned, *frozen)));
+        freezes.sort_by_key(|(pinned, frozen, ..)| Reverse((*pinned, *frozen)));
         let (mut kept, mut bytes, mut full) = (HashSet::new(), 0, keep == 0);
-        for (pinned, _, path) in freezes {
+        for (pinned, _, length, path) in freezes {
             if pinned || !full {
                 let mut objects = objects_of(&path)?;
                 objects.retain(|sha256, _| !kept.contains(sha256));
                 bytes += objects.values().map(|size| size + overhead).sum::<u64>();
-                bytes +=
-                    if overhead > 0 { fs::metadata(&path)?.len().next_multiple_of(BLOCK_BYTES) } else { 0 };
+                bytes += if overhead > 0 { length.next_multiple_of(BLOCK_BYTES) } else { 0 };
                 full |= bytes > keep;
                 if pinned || !full {
                     kept.extend(objects.into_keys());
                     continue;
                 }
             }
-            fs::remove_file(path)?;
+            files::if_present(fs::remove_file(path))?;
         }
         Ok(kept)
     }
@@ -132,7 +133,8 @@ fn objects_of(manifest: &Path) -> io::Result<HashMap<Digest, u64>> {
         size: u64,
     }
     let mut objects = HashMap::new();
-    for line in BufReader::new(File::open(manifest)?).split(b'\n') {
+    let Some(file) = files::if_present(File::open(manifest))? else { return Ok(objects) };
+    for line in BufReader::new(file).split(b'\n') {
         objects.extend(serde_json::from_slice(&line?).ok().map(|line: Line| (line.sha256, line.size)));
     }
     Ok(objects)

@@ -1,7 +1,7 @@
 //! Keeping the cache within its cap.
 //!
-//! A file counts all that has been fetched, before it is fetched. The count is never too low, and each
-//! eviction sets it right.
+//! A file counts all that has been fetched, before it is fetched. For objects the count is never too low,
+//! and each eviction sets it right. Folders are not counted.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
@@ -28,7 +28,7 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub struct Room<'a> {
     freezing: &'a Freezing,
     /// Pins what this freeze has found in the cache.
-    _found: Temporary,
+    found: Temporary,
 }
 
 impl Freezing {
@@ -61,12 +61,10 @@ impl Freezing {
         let pin = || {
             let pins = Temporary::create(&cache.root.join("manifests"))?;
             pins.file.lock_shared()?;
-            let mut out = BufWriter::new(&pins.file);
-            write_pins(&mut out, found).and_then(|()| out.flush())?;
-            drop(out);
+            add_pins(&pins, found)?;
             lock.unlock().map(|()| pins)
         };
-        let room = Room { freezing: self, _found: pin().context(|| cache.cannot("clean"))? };
+        let room = Room { freezing: self, found: pin().context(|| cache.cannot("clean"))? };
         while is_locked(lock).context(|| cache.cannot("lock"))? {
             if cache.cap.is_none() && began.elapsed() > PATIENCE {
                 return lock.lock_shared().map(|()| room).context(|| cache.cannot("lock"));
@@ -81,11 +79,16 @@ impl Freezing {
 }
 
 impl Room<'_> {
-    /// Only a cap that the user has set refuses a freeze.
-    pub fn reserve(self, sizes: impl Iterator<Item = u64>) -> Result<()> {
+    /// It may evict again, so it needs what was `found` since. Only a cap that the user has set refuses a freeze.
+    pub fn reserve<'a>(
+        self,
+        found: impl Iterator<Item = Input<'a>>,
+        sizes: impl Iterator<Item = u64>,
+    ) -> Result<()> {
         let (Freezing { cache, lock }, more) = (self.freezing, cost(sizes));
         let most = cache.cap.unwrap_or(u64::MAX);
         let count = || {
+            add_pins(&self.found, found)?;
             let fits = more == 0
                 || cache.count(more, most)?
                 || cache.cap.is_none()
@@ -94,6 +97,11 @@ impl Room<'_> {
         };
         if count().context(|| cache.cannot("write to"))? { Ok(()) } else { Err(over_the_cap(more, most)) }
     }
+}
+
+fn add_pins<'a>(pins: &Temporary, inputs: impl Iterator<Item = Input<'a>>) -> io::Result<()> {
+    let mut out = BufWriter::new(&pins.file);
+    write_pins(&mut out, inputs).and_then(|()| out.flush())
 }
 
 fn over_the_cap(more: u64, most: u64) -> Error {
