@@ -105,7 +105,7 @@ def outputs(folder: Path, count: int) -> Steps:
 
 def together(folder: Path, count: int) -> Steps:
     """Each run has inputs of its own and shared ones. The cache starts full, so they have to evict."""
-    cap = (60 + count * 11 // 10) << 20
+    cap = (64 + count * 11 // 10) << 20
     env = environment(folder) | {"S3DIODE_CACHE_SIZE": str(cap)}
     for number in range(cap * 9 // 10 >> 21):
         old = random_files(folder / f"old{number}", 1, 2 << 20)
@@ -118,7 +118,7 @@ def together(folder: Path, count: int) -> Steps:
         return weigh([BINARY, "run", *flags, "--", "sh", "-c", "cat /in/*/* | md5sum >/out/sum"], env)
 
     def cached() -> int:
-        du = ["du", "-sB1", str(folder / "s3diode/cache")]
+        du = ["du", "-sB1", "--exclude=trees", str(folder / "s3diode/cache")]
         return int(subprocess.run(du, capture_output=True).stdout.split()[0])
 
     most, began = cached(), time.perf_counter()

@@ -213,12 +213,22 @@ def test_a_wait_for_room_can_be_interrupted(diode):
     os.close(freeze)
 
 
+def test_the_caches_own_folders_count_against_the_cap(diode):
+    diode.env["S3DIODE_CACHE_SIZE"] = "2MiB"
+    for number in range(300):
+        diode.write(f"set{number // 100}/{number}", str(number))
+    for name in "set0", "set1", "set2":
+        diode.run(f"--in=./{name}")
+        assert sum(path.stat().st_blocks * 512 for path in (diode.own / "cache").rglob("*")) <= 2 * MIB
+
+
 def test_what_another_freeze_fetched_during_the_wait_is_not_evicted(diode):
     """The notes on 700 equal files survive the first eviction, so a second one follows the wait."""
     for number in range(700):
         diode.write(f"same/{number}")
     diode("freeze", "--in=./same", "--lock=lock")
     diode.env["S3DIODE_CACHE_SIZE"] = "4MiB"
+    diode("freeze", f"--in={diode.write('other/a', 'other').parent}", "--lock=lock")
     diode.write("shared/a", "shared")
     diode.write("large/a", bytes(3 * MIB // 2))
     freeze = os.open(diode.own / "cache/v1", os.O_RDONLY)

@@ -111,6 +111,8 @@ fn why(record: &Record) -> String {
         _ if record.state != State::Held => return String::new(),
         Reason::CommandFailed => &format!("the command exited with {}", record.exit_code.unwrap_or_default()),
         Reason::Hold if record.conversation.is_some() => "its conversation goes on until it is released",
+        Reason::Hold if record.is_served() => "it is sealed, and waits for its release",
+        Reason::Timeout if record.is_served() => "its time to live ran out",
         Reason::Hold => "review was asked for",
         Reason::Timeout => "the command timed out",
         Reason::Interrupted => "it was interrupted",

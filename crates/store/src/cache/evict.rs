@@ -90,6 +90,10 @@ impl Cache {
             }
             _ => fs::remove_file(path),
         })?;
+        for shard in [children(&self.root.join("objects"))?, children(&self.root.join("seen"))?].concat() {
+            used += fs::remove_dir(&shard)
+                .map_or_else(|_| fs::metadata(&shard).map(|left| left.len()), |()| Ok(0))?;
+        }
         children(&self.root.join("incoming"))?.into_iter().try_for_each(fs::remove_file)?;
         for tree in children(&self.root.join("trees"))? {
             // A live run may be removing its own just now.

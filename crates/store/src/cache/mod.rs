@@ -5,7 +5,7 @@
 //! seen/ab/HASH       what one version of one upstream object turned out to be
 //! manifests/HASH     a freeze: its age orders eviction, and a shared lock on it pins its objects
 //! trees/RUN          a live run's inputs as files, each a hard link to its object
-//! usage              how much these files take, at most
+//! usage              how much all but the trees take, at most
 //! ```
 //!
 //! Nothing here records a read, so no later fetch can show what any code has read.

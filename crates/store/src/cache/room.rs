@@ -1,7 +1,7 @@
 //! Keeping the cache within its cap.
 //!
-//! A file counts all that has been fetched, before it is fetched. For objects the count is never too low,
-//! and each eviction sets it right. Folders are not counted.
+//! A file counts all that has been fetched, before it is fetched. The count is never too low, and each
+//! eviction sets it right. It leaves out the trees of live runs.
 
 use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
@@ -18,6 +18,7 @@ use crate::manifest::write_pins;
 
 /// An object's last block is partly empty, and its note in `seen` takes another.
 pub(super) const BYTES_PER_OBJECT: u64 = 2 * BLOCK_BYTES;
+const SHARDS: usize = 256;
 const COUNT_HEADER: &str = "s3diode usage 1 ";
 
 /// A cap that the user has not set is not worth a longer wait.
@@ -158,5 +159,9 @@ impl Cache {
 }
 
 fn cost(sizes: impl Iterator<Item = u64>) -> u64 {
-    sizes.fold(0, |sum, size| sum.saturating_add(size).saturating_add(BYTES_PER_OBJECT))
+    // An object and its note may each be the first in their folder.
+    let folders = std::iter::repeat_n(2 * BLOCK_BYTES, SHARDS).chain(std::iter::repeat(0));
+    sizes
+        .zip(folders)
+        .fold(0, |sum, (size, folders)| sum.saturating_add(size).saturating_add(BYTES_PER_OBJECT + folders))
 }
