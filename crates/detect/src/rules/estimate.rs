@@ -219,7 +219,8 @@ mod tests {
         assert_eq!(many("3f2b8c1e-9d4a-4b6f-8a21-0c5d7e9f1a3b/"), 16 * 16);
         assert_eq!(many("2026-03-01/"), 40);
         assert_eq!(many("k=Zk9x0Qw7Lp2v/"), 180);
-        assert_eq!(bytes(&"7365637265742021".repeat(4), true), 32);
+        assert_eq!(bytes(&"6e6f7420616e7921".repeat(4), true), 32);
+        assert_eq!(bytes(&"7365637265742021".repeat(4), true), 26, "hex without a letter reads as a number");
         assert_eq!(many("ǄȘǩɃʭ"), 87);
         assert_eq!(many("correct horse battery "), 54);
     }
