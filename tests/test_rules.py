@@ -109,7 +109,8 @@ def test_each_place_has_its_own_settings(diode, bucket, proxy, endpoint):
     encrypted = [
         one["asks"].split()[0] for one in sent if one.get("x-amz-server-side-encryption") == "aws:kms"
     ]
-    assert encrypted == ["PUT", "POST"] and "alias/results" in repr(sent) and SECRET not in repr(sent)
+    assert sorted(encrypted) == ["POST", "PUT"]
+    assert "alias/results" in repr(sent) and SECRET not in repr(sent)
     assert sorted(bucket.contents("out/")) == ["out/a", "out/big"]
 
     proxy.tamper = lambda request: error(403, "AccessDenied")
