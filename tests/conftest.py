@@ -9,7 +9,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 import logs  # noqa: E402
-from support import AWS_ENVIRONMENT, ROOT, s3  # noqa: E402
+from support import AWS_ENVIRONMENT, BINARY, s3  # noqa: E402
 from support.diode import Diode  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
 from support.serve import serve  # noqa: E402
@@ -35,7 +35,7 @@ def scratch():
 
 @pytest.fixture(scope="session")
 def binary(scratch):
-    return shutil.copy(os.getenv("S3DIODE_TEST_BINARY", ROOT / "target/debug/s3diode"), scratch)
+    return shutil.copy(BINARY, scratch)
 
 
 @pytest.fixture(scope="session")

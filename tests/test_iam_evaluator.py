@@ -2,14 +2,13 @@
 
 import json
 import os
-from pathlib import Path
 
 from iam import ORACLE, answers
 from iam.cases import generate
-from support import ROOT
+from support import BINARY
 
 REQUESTS = int(os.getenv("S3DIODE_TEST_REQUESTS", 5000))
-EVALUATOR = Path(os.getenv("S3DIODE_TEST_BINARY", ROOT / "target/debug/s3diode")).parent / "examples/evaluate"
+EVALUATOR = BINARY.parent / "examples/evaluate"
 
 
 def test_it_decides_as_iam_simulate_does():

@@ -8,10 +8,8 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support import ROOT
+from support import BINARY, ROOT
 
-# A debug build in the usual target folder reuses every dependency.
-TARGET = Path(os.getenv("S3DIODE_TEST_BINARY", ROOT / "target/debug/s3diode")).parents[1]
 ANALYSIS = """
 import s3diode
 with s3diode.Sandbox(inputs=["./sales"], outputs=["./results"]) as box:
@@ -50,9 +48,30 @@ def clone(diode, folder):
     return clone
 
 
+@pytest.fixture
+def environment(folder):
+    """Reuses every compiled dependency, and leaves alone the binary that the other tests run."""
+    before = BINARY.stat().st_mtime_ns
+    yield {
+        **os.environ,
+        "CARGO_BUILD_BUILD_DIR": str(BINARY.parents[1]),
+        "CARGO_TARGET_DIR": str(folder / "target"),
+        "MATURIN_PEP517_ARGS": "--profile dev",
+    }
+    assert BINARY.stat().st_mtime_ns == before
+
+
+def test_an_install_builds_each_library_with_the_features_that_were_tested():
+    def libraries(edges):
+        tree = ["cargo", "tree", "--locked", "--prefix=none", "--format={p} {f}", f"--edges={edges}"]
+        return set(subprocess.check_output(tree, cwd=ROOT, text=True).replace(" (*)", "").splitlines())
+
+    installed, tested = libraries("normal,build"), libraries("normal,build,dev")
+    assert installed < tested, installed - tested
+
+
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_the_package_runs_an_analysis_in_a_clean_environment(diode, folder, clone, source):
-    environment = {**os.environ, "CARGO_TARGET_DIR": str(TARGET), "MATURIN_PEP517_ARGS": "--profile dev"}
+def test_the_package_runs_an_analysis_in_a_clean_environment(diode, folder, clone, environment, source):
     package = f"git+file://{clone}"
     if source == "wheel":
         maturin = [
@@ -77,9 +96,10 @@ def test_the_package_runs_an_analysis_in_a_clean_environment(diode, folder, clon
     assert list(venv.glob("lib/*/site-packages/s3diode/py.typed"))
 
 
-def test_a_binary_installed_from_git_runs_the_example_from_another_folder(diode, folder, clone):
-    options = ["--locked", "--debug", "--root", folder / "installed", "--target-dir", TARGET]
-    subprocess.run(["cargo", "install", "--git", f"file://{clone}", "s3diode", *options], check=True)
+def test_a_binary_installed_from_git_runs_the_example_from_another_folder(diode, folder, clone, environment):
+    # Cargo takes what is already compiled as fresh here. It is pip, above, that builds from the clone alone.
+    install = ["cargo", "install", "--git", f"file://{clone}", "s3diode", "--locked", "--debug"]
+    subprocess.run([*install, "--root", folder / "installed"], env=environment, check=True)
     shutil.rmtree(clone)
 
     diode.binary = folder / "installed/bin/s3diode"

@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[2]
+BINARY = Path(os.getenv("S3DIODE_TEST_BINARY", ROOT / "target/debug/s3diode"))
 TOOLS = ROOT / ".tools"
 CONDA = TOOLS / "conda"
 # Every user can run this one, wherever the checkout is.
