@@ -6,8 +6,8 @@ use bytes::Bytes;
 use s3diode_wire::{Operation, S3Error, Target};
 
 fn decode(body: &[u8], piece: usize, with_trailer: bool) -> Result<Vec<u8>, S3Error> {
-    let mut request =
-        http::Request::put("/b/k").header("x-amz-content-sha256", "STREAMING-UNSIGNED-PAYLOAD-TRAILER");
+    let mut request = http::Request::put("/b/k")
+        .header("x-amz-content-sha256", "STREAMING-UNSIGNED-PAYLOAD-TRAILER");
     if with_trailer {
         request = request.header("x-amz-trailer", "x-amz-checksum-crc32");
     }
@@ -28,7 +28,9 @@ fn decode(body: &[u8], piece: usize, with_trailer: bool) -> Result<Vec<u8>, S3Er
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
-    let Some((&choice, body)) = input.split_first() else { return };
+    let Some((&choice, body)) = input.split_first() else {
+        return;
+    };
     let (piece, with_trailer) = (usize::from(choice >> 1) + 1, choice & 1 == 1);
     let whole = decode(body, usize::MAX, with_trailer).ok();
     assert_eq!(decode(body, piece, with_trailer).ok(), whole);
@@ -36,8 +38,14 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     // Any bytes, framed properly, come back as they were, and not if the end is cut off.
     let mut framed = Vec::new();
     for chunk in body.chunks(piece) {
-        framed
-            .extend([format!("{:x};chunk-signature=0\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
+        framed.extend(
+            [
+                format!("{:x};chunk-signature=0\r\n", chunk.len()).as_bytes(),
+                chunk,
+                b"\r\n",
+            ]
+            .concat(),
+        );
     }
     assert!(decode(&framed, 7, false).is_err());
     framed.extend(b"0\r\n\r\n");

@@ -4,8 +4,16 @@
 
 use s3diode_wire::{Operation, Target};
 
-const SUB_RESOURCES: [&str; 8] =
-    ["acl", "policy", "versions", "retention", "legal-hold", "select", "restore", "torrent"];
+const SUB_RESOURCES: [&str; 8] = [
+    "acl",
+    "policy",
+    "versions",
+    "retention",
+    "legal-hold",
+    "select",
+    "restore",
+    "torrent",
+];
 
 libfuzzer_sys::fuzz_target!(|head: &[u8]| {
     let mut lines = head.split(|byte| *byte == b'\n');
@@ -15,15 +23,28 @@ libfuzzer_sys::fuzz_target!(|head: &[u8]| {
         let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':').unwrap_or(0));
         request = request.header(name, value.get(1..).unwrap_or_default());
     }
-    let Ok((request, ())) = request.body(()).map(http::Request::into_parts) else { return };
-    let Ok(target) = Target::of_request(&request) else { return };
+    let Ok((request, ())) = request.body(()).map(http::Request::into_parts) else {
+        return;
+    };
+    let Ok(target) = Target::of_request(&request) else {
+        return;
+    };
     // The scope checks the bucket and the outbox stores the path, so the two must never disagree.
     assert!(!target.bucket().contains('/') && target.key().len() <= 1024);
-    assert_eq!(target.path(), format!("{}/{}", target.bucket(), target.key()));
+    assert_eq!(
+        target.path(),
+        format!("{}/{}", target.bucket(), target.key())
+    );
 
-    let Ok(operation) = Operation::of_request(&request, &target) else { return };
-    let mut names =
-        request.uri.query().unwrap_or_default().split('&').filter_map(|pair| pair.split('=').next());
+    let Ok(operation) = Operation::of_request(&request, &target) else {
+        return;
+    };
+    let mut names = request
+        .uri
+        .query()
+        .unwrap_or_default()
+        .split('&')
+        .filter_map(|pair| pair.split('=').next());
     if names.any(|name| SUB_RESOURCES.contains(&name)) {
         assert!(matches!(operation, Operation::Other(_)), "{operation:?}");
     }

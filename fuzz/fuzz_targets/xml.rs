@@ -16,12 +16,17 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     }
 
     // Any key that is written properly is read as it was.
-    if let Some(key) =
-        str::from_utf8(body).ok().filter(|key| !key.is_empty() && !key.contains(char::is_control))
+    if let Some(key) = str::from_utf8(body)
+        .ok()
+        .filter(|key| !key.is_empty() && !key.contains(char::is_control))
     {
-        let escaped = key.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;");
-        let deletes =
-            xml::deletes(format!("<Delete><Object><Key>{escaped}</Key></Object></Delete>").as_bytes());
+        let escaped = key
+            .replace('&', "&amp;")
+            .replace('<', "&lt;")
+            .replace('>', "&gt;");
+        let deletes = xml::deletes(
+            format!("<Delete><Object><Key>{escaped}</Key></Object></Delete>").as_bytes(),
+        );
         assert_eq!(deletes.unwrap().keys[0].0, key);
     }
 });

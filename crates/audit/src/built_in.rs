@@ -58,16 +58,33 @@ pub fn usable<'a>(
     for role in roles {
         principals.push(Principal {
             role: Some(role),
-            identity: role.attached.iter().chain(&world.identity).map(resolve).collect(),
-            boundary: world.boundary.as_ref().or(role.boundary.as_ref()).map(resolve),
+            identity: role
+                .attached
+                .iter()
+                .chain(&world.identity)
+                .map(resolve)
+                .collect(),
+            boundary: world
+                .boundary
+                .as_ref()
+                .or(role.boundary.as_ref())
+                .map(resolve),
         });
     }
     for attached in inventory.of_people.iter().filter(|_| with_people) {
-        principals.push(Principal { role: None, identity: vec![resolve(attached)], boundary: None });
+        principals.push(Principal {
+            role: None,
+            identity: vec![resolve(attached)],
+            boundary: None,
+        });
     }
 
     // An administrator may do anything, which is no sign that anyone does. But an endpoint for AgentCore is one.
-    let mut services = inventory.network.endpoints.iter().filter_map(|endpoint| endpoint.service.as_deref());
+    let mut services = inventory
+        .network
+        .endpoints
+        .iter()
+        .filter_map(|endpoint| endpoint.service.as_deref());
     let has_endpoint = services.any(|service| service.starts_with("bedrock-agentcore"));
     principals.retain(|principal| has_endpoint || principal.statements().any(names_agentcore));
 
@@ -75,7 +92,11 @@ pub fn usable<'a>(
     for tool in &TOOLS {
         let mut grants = Vec::new();
         for principal in &principals {
-            grants.extend(principal.grant(tool, world).map(|origin| (principal.name(), origin)));
+            grants.extend(
+                principal
+                    .grant(tool, world)
+                    .map(|origin| (principal.name(), origin)),
+            );
         }
         workloads.extend(tool.workload(&grants));
     }
@@ -83,8 +104,11 @@ pub fn usable<'a>(
 }
 
 fn names_agentcore(statement: &Statement) -> bool {
-    let is_of_bedrock =
-        |action: &String| action.get(..7).is_some_and(|start| start.eq_ignore_ascii_case("bedrock"));
+    let is_of_bedrock = |action: &String| {
+        action
+            .get(..7)
+            .is_some_and(|start| start.eq_ignore_ascii_case("bedrock"))
+    };
     statement.effect == Effect::Allow
         && !statement.actions.is_negated
         && statement.actions.listed.iter().any(is_of_bedrock)
@@ -93,7 +117,10 @@ fn names_agentcore(statement: &Statement) -> bool {
 impl Principal<'_> {
     fn name(&self) -> String {
         match self.role {
-            Some(role) => format!("the role {}", role.label.as_deref().unwrap_or(name_of(&role.arn))),
+            Some(role) => format!(
+                "the role {}",
+                role.label.as_deref().unwrap_or(name_of(&role.arn))
+            ),
             None => "whoever has the policy".to_owned(),
         }
     }
@@ -111,18 +138,33 @@ impl Principal<'_> {
         let policies = Policies {
             identity: self.identity.iter().map(Arc::as_ref).collect(),
             boundary: self.boundary.as_deref(),
-            scps: world.scps.iter().map(|level| level.iter().collect()).collect(),
+            scps: world
+                .scps
+                .iter()
+                .map(|level| level.iter().collect())
+                .collect(),
             ..Policies::default()
         };
         let mut context = Context::default();
         let mut regions = BTreeSet::from([ANY_REGION.to_owned()]);
-        for statement in policies.layers().flat_map(|(.., policy)| &policy.statements) {
+        for statement in policies
+            .layers()
+            .flat_map(|(.., policy)| &policy.statements)
+        {
             for condition in &statement.conditions {
                 context.set_unknown(&condition.key);
             }
             for template in statement.templates() {
-                template.variables().for_each(|key| context.set_unknown(key));
-                regions.extend(template.text.split(':').nth(3).map(|region| region.replace(['*', '?'], "x")));
+                template
+                    .variables()
+                    .for_each(|key| context.set_unknown(key));
+                regions.extend(
+                    template
+                        .text
+                        .split(':')
+                        .nth(3)
+                        .map(|region| region.replace(['*', '?'], "x")),
+                );
             }
         }
 
@@ -138,11 +180,17 @@ impl Principal<'_> {
             for action in tool.actions {
                 request.action = format!("bedrock-agentcore:{action}");
                 for account in &accounts {
-                    let start = format!("arn:{}:bedrock-agentcore:{region}:{account}", home.partition);
+                    let start = format!(
+                        "arn:{}:bedrock-agentcore:{region}:{account}",
+                        home.partition
+                    );
                     request.resource = format!("{start}:{}/{}", tool.resource_type, tool.name);
                     let decision = policies.decide(&request);
                     if decision.is_allowed != Truth::No {
-                        let allowing = decision.statements.iter().find(|one| one.effect == Effect::Allow);
+                        let allowing = decision
+                            .statements
+                            .iter()
+                            .find(|one| one.effect == Effect::Allow);
                         return allowing.and_then(|statement| statement.origin.clone());
                     }
                     // A Deny on the documented ARN holds, whatever else is allowed.
@@ -162,7 +210,12 @@ impl Principal<'_> {
         let mut accounts = BTreeSet::new();
         for template in self.statements().flat_map(Statement::templates) {
             if let Some((start, _)) = template.text.split_once(&marker) {
-                accounts.extend(start.rsplit(':').next().filter(|account| is_account_id(account)));
+                accounts.extend(
+                    start
+                        .rsplit(':')
+                        .next()
+                        .filter(|account| is_account_id(account)),
+                );
             }
         }
         ["aws"].into_iter().chain(accounts).collect()
@@ -173,7 +226,10 @@ impl Tool {
     /// `grants` are who may use it, each with where that is allowed.
     fn workload(&self, grants: &[(String, Origin)]) -> Option<Workload> {
         let (_, origin) = grants.first()?;
-        let named = grants.iter().take(MAX_HOLDERS_NAMED).map(|(name, origin)| format!("{name} at {origin}"));
+        let named = grants
+            .iter()
+            .take(MAX_HOLDERS_NAMED)
+            .map(|(name, origin)| format!("{name} at {origin}"));
         let mut holders = Vec::from_iter(named).join(", ");
         if grants.len() > MAX_HOLDERS_NAMED {
             holders += &format!(" and {} more", grants.len() - MAX_HOLDERS_NAMED);
@@ -191,8 +247,11 @@ impl Tool {
             roles: Vec::new(),
             service_roles: Vec::new(),
             placement: Placement::Open {
-                way: "AWS's own network for its built-in tools, which has no endpoint policy".to_owned(),
-                doubt: Some("AWS decides what its built-in tools can reach, and the inputs do not show it"),
+                way: "AWS's own network for its built-in tools, which has no endpoint policy"
+                    .to_owned(),
+                doubt: Some(
+                    "AWS decides what its built-in tools can reach, and the inputs do not show it",
+                ),
                 fix,
             },
             doubts: Vec::new(),

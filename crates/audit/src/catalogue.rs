@@ -11,30 +11,51 @@ const OBJECT: &str = "arn:${Partition}:s3:::${BucketName}/${ObjectName}";
 const UNLISTED: &str = "s3:UnlistedAction";
 /// These describe how a request is sent. AWS's reference leaves them out for some actions, which need not
 /// mean that their requests lack them.
-const OF_ANY_REQUEST: [&str; 5] =
-    ["s3:authtype", "s3:signatureage", "s3:signatureversion", "s3:tlsversion", "s3:x-amz-content-sha256"];
+const OF_ANY_REQUEST: [&str; 5] = [
+    "s3:authtype",
+    "s3:signatureage",
+    "s3:signatureversion",
+    "s3:tlsversion",
+    "s3:x-amz-content-sha256",
+];
 /// These make the plainest witnesses, so they come first.
-const BEST_KNOWN: [&str; 4] = ["s3:GetObject", "s3:PutObject", "s3:ListBucket", "s3:GetObjectVersion"];
+const BEST_KNOWN: [&str; 4] = [
+    "s3:GetObject",
+    "s3:PutObject",
+    "s3:ListBucket",
+    "s3:GetObjectVersion",
+];
 
 static CATALOGUE: LazyLock<Vec<Action<'static>>> = LazyLock::new(|| {
-    let rows = TABLE.lines().filter(|line| !line.starts_with('#')).map(|line| {
-        let mut cells = line.split('\t');
-        let [name, carries, arn, keys] = [(); 4].map(|()| cells.next().unwrap_or_default());
-        let (primitive, holds) = match carries {
-            "read" => (Primitive::Read, Holds::Anything),
-            "read-version" => (Primitive::Read, Holds::Version),
-            "read-location" => (Primitive::Read, Holds::Location),
-            "list" => (Primitive::List, Holds::Anything),
-            _ => (Primitive::Write, Holds::Anything),
-        };
-        Action::new(name, primitive, holds, arn, Some(keys))
-    });
-    let unlisted =
-        [OBJECT, BUCKET].map(|arn| Action::new(UNLISTED, Primitive::Write, Holds::Anything, arn, None));
+    let rows = TABLE
+        .lines()
+        .filter(|line| !line.starts_with('#'))
+        .map(|line| {
+            let mut cells = line.split('\t');
+            let [name, carries, arn, keys] = [(); 4].map(|()| cells.next().unwrap_or_default());
+            let (primitive, holds) = match carries {
+                "read" => (Primitive::Read, Holds::Anything),
+                "read-version" => (Primitive::Read, Holds::Version),
+                "read-location" => (Primitive::Read, Holds::Location),
+                "list" => (Primitive::List, Holds::Anything),
+                _ => (Primitive::Write, Holds::Anything),
+            };
+            Action::new(name, primitive, holds, arn, Some(keys))
+        });
+    let unlisted = [OBJECT, BUCKET]
+        .map(|arn| Action::new(UNLISTED, Primitive::Write, Holds::Anything, arn, None));
     let mut all = Vec::from_iter(rows.chain(unlisted));
     all.sort_by_key(|action| {
-        let rank = BEST_KNOWN.iter().position(|name| *name == action.name).unwrap_or(BEST_KNOWN.len());
-        (action.keys.is_none(), action.family.is_some(), rank, action.target)
+        let rank = BEST_KNOWN
+            .iter()
+            .position(|name| *name == action.name)
+            .unwrap_or(BEST_KNOWN.len());
+        (
+            action.keys.is_none(),
+            action.family.is_some(),
+            rank,
+            action.target,
+        )
     });
     all
 });
@@ -93,11 +114,16 @@ impl<'a> Action<'a> {
         keys: Option<&'static str>,
     ) -> Self {
         let family = match name.split(':').next() {
-            Some("s3" | "s3-object-lambda") if arn.contains(":accesspoint/") => Some("access-points"),
+            Some("s3" | "s3-object-lambda") if arn.contains(":accesspoint/") => {
+                Some("access-points")
+            }
             Some("s3") if arn.contains(":access-grants/") => Some("access-grants"),
             Some("s3") => None,
             Some("sts") => Some("sts:AssumeRole"),
-            service => FAMILIES.into_iter().find(|family| Some(*family) == service).or(Some("access-points")),
+            service => FAMILIES
+                .into_iter()
+                .find(|family| Some(*family) == service)
+                .or(Some("access-points")),
         };
         let target = match arn {
             _ if name == "s3:CreateBucket" => Target::Own,
@@ -107,13 +133,28 @@ impl<'a> Action<'a> {
             _ => Target::Own,
         };
         let lower_case = name.to_lowercase();
-        let passes_the_endpoint = lower_case.starts_with("s3:") && !arn.contains("AccessPointAlias");
-        Self { name, lower_case, primitive, holds, target, arn, family, keys, passes_the_endpoint }
+        let passes_the_endpoint =
+            lower_case.starts_with("s3:") && !arn.contains("AccessPointAlias");
+        Self {
+            name,
+            lower_case,
+            primitive,
+            holds,
+            target,
+            arn,
+            family,
+            keys,
+            passes_the_endpoint,
+        }
     }
 
     /// An action that a policy names and the catalogue lacks. It may do anything.
     pub fn unknown(name: &'a str) -> impl Iterator<Item = Self> {
-        let arns = if name.to_lowercase().starts_with("s3:") { &[OBJECT, BUCKET][..] } else { &["*"] };
+        let arns = if name.to_lowercase().starts_with("s3:") {
+            &[OBJECT, BUCKET][..]
+        } else {
+            &["*"]
+        };
         arns.iter().flat_map(move |arn| {
             [Primitive::Read, Primitive::Write]
                 .map(|primitive| Self::new(name, primitive, Holds::Anything, arn, None))
@@ -148,7 +189,11 @@ impl<'a> Action<'a> {
 
     /// Whether a request for it can have a key, which is in lower case. `None` if that is not known.
     pub fn has_key(&self, key: &str) -> Option<bool> {
-        let keys = if self.is_placeholder() { "" } else { self.keys.filter(|keys| !keys.is_empty())? };
+        let keys = if self.is_placeholder() {
+            ""
+        } else {
+            self.keys.filter(|keys| !keys.is_empty())?
+        };
         if !is_key_of_s3(key) {
             return None;
         }
@@ -158,14 +203,22 @@ impl<'a> Action<'a> {
     }
 }
 
-const FAMILIES: [&str; 5] = ["s3-outposts", "s3express", "s3files", "s3tables", "s3vectors"];
+const FAMILIES: [&str; 5] = [
+    "s3-outposts",
+    "s3express",
+    "s3files",
+    "s3tables",
+    "s3vectors",
+];
 
 pub fn all() -> &'static [Action<'static>] {
     &CATALOGUE
 }
 
 /// The actions whose names start with this text, which is in lower case, with their places in [`all`].
-pub fn starting_with(start: &str) -> impl Iterator<Item = (usize, &'static Action<'static>)> + use<> {
+pub fn starting_with(
+    start: &str,
+) -> impl Iterator<Item = (usize, &'static Action<'static>)> + use<> {
     static BY_NAME: LazyLock<Vec<(usize, &Action<'_>)>> = LazyLock::new(|| {
         let mut actions = Vec::from_iter(all().iter().enumerate());
         actions.sort_by_key(|(_, action)| &action.lower_case);
@@ -188,14 +241,23 @@ pub fn is_kept(pattern: &str) -> bool {
 }
 
 fn may_start_with(pattern: &str, wanted: &str) -> bool {
-    let start = pattern.trim_start().bytes().take_while(|byte| byte.is_ascii() && !b"*?<".contains(byte));
-    start.zip(wanted.bytes()).all(|(one, other)| one.eq_ignore_ascii_case(&other))
+    let start = pattern
+        .trim_start()
+        .bytes()
+        .take_while(|byte| byte.is_ascii() && !b"*?<".contains(byte));
+    start
+        .zip(wanted.bytes())
+        .all(|(one, other)| one.eq_ignore_ascii_case(&other))
 }
 
 /// Whether it depends on the action if a request has this key.
 pub fn is_key_of_s3(key: &str) -> bool {
     static KEYS: LazyLock<std::collections::HashSet<&str>> = LazyLock::new(|| {
-        all().iter().filter_map(|action| action.keys).flat_map(|keys| keys.split(' ')).collect()
+        all()
+            .iter()
+            .filter_map(|action| action.keys)
+            .flat_map(|keys| keys.split(' '))
+            .collect()
     });
     KEYS.contains(stem(key))
 }

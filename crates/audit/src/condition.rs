@@ -76,18 +76,29 @@ impl Condition {
     /// From now on it cannot be decided.
     pub fn doubt(&mut self, reason: &str) {
         if self.operator.is_ok() {
-            self.operator = Err(format!("the condition on {} {reason}", hole::shown(&self.name)));
+            self.operator = Err(format!(
+                "the condition on {} {reason}",
+                hole::shown(&self.name)
+            ));
         }
     }
 
     /// What it does that AWS's guide forbids or leaves open.
     fn undocumented(&self) -> Option<&'static str> {
-        let Operator { test, quantifier, .. } = self.operator.as_ref().ok()?;
+        let Operator {
+            test, quantifier, ..
+        } = self.operator.as_ref().ok()?;
         let is_boolean = |value: &Template| {
-            !value.is_fixed() || ["true", "false"].iter().any(|word| value.text.eq_ignore_ascii_case(word))
+            !value.is_fixed()
+                || ["true", "false"]
+                    .iter()
+                    .any(|word| value.text.eq_ignore_ascii_case(word))
         };
         let takes_variables = matches!(test, Test::Text(_) | Test::Bool);
-        let has_variables = self.values.iter().any(|value| value.variables().next().is_some());
+        let has_variables = self
+            .values
+            .iter()
+            .any(|value| value.variables().next().is_some());
         let has_several_values = self.key.ends_with("orgpaths") || self.key.ends_with("tagkeys");
         if self.values.is_empty() {
             Some("has no values, and AWS does not document what it then does")
@@ -107,8 +118,10 @@ impl Condition {
     /// Whether it holds only if the key is there and matches one of the values, in the same letter case.
     pub fn demands_a_match(&self) -> bool {
         self.operator.as_ref().is_ok_and(|operator| {
-            matches!(operator.test, Test::Text(Syntax::Exact | Syntax::Wildcards | Syntax::Arn))
-                && !operator.is_negated
+            matches!(
+                operator.test,
+                Test::Text(Syntax::Exact | Syntax::Wildcards | Syntax::Arn)
+            ) && !operator.is_negated
                 && !operator.if_exists
                 && operator.quantifier.is_none()
         })
@@ -116,13 +129,28 @@ impl Condition {
 
     /// Whether one of its values is a pattern with a wildcard.
     pub fn has_wildcards(&self) -> bool {
-        matches!(self.operator, Ok(Operator { test: Test::Text(Syntax::Wildcards | Syntax::Arn), .. }))
-            && self.values.iter().any(|value| hole::unnamed(&value.text).contains(['*', '?']))
+        matches!(
+            self.operator,
+            Ok(Operator {
+                test: Test::Text(Syntax::Wildcards | Syntax::Arn),
+                ..
+            })
+        ) && self
+            .values
+            .iter()
+            .any(|value| hole::unnamed(&value.text).contains(['*', '?']))
     }
 
     pub fn holds(&self, context: &Context) -> Truth {
-        let (Ok(Operator { test, is_negated, quantifier, if_exists }), Some(found)) =
-            (self.operator.as_ref().copied(), context.get(&self.key))
+        let (
+            Ok(Operator {
+                test,
+                is_negated,
+                quantifier,
+                if_exists,
+            }),
+            Some(found),
+        ) = (self.operator.as_ref().copied(), context.get(&self.key))
         else {
             return Truth::Maybe;
         };
@@ -168,7 +196,9 @@ impl Condition {
     }
 
     pub fn takes_list(&self) -> bool {
-        self.operator.as_ref().is_ok_and(|operator| operator.quantifier.is_some())
+        self.operator
+            .as_ref()
+            .is_ok_and(|operator| operator.quantifier.is_some())
     }
 
     /// `None` if the key's value makes no difference.
@@ -183,8 +213,14 @@ impl Condition {
     }
 
     pub fn patterns(&self, context: &Context) -> Vec<Pattern> {
-        let is_negated = self.operator.as_ref().is_ok_and(|operator| operator.is_negated);
-        self.values.iter().filter_map(|value| value.fill(context, is_negated).ok()).collect()
+        let is_negated = self
+            .operator
+            .as_ref()
+            .is_ok_and(|operator| operator.is_negated);
+        self.values
+            .iter()
+            .filter_map(|value| value.fill(context, is_negated).ok())
+            .collect()
     }
 
     /// Adds what tells apart the texts for which it holds from those for which it does not.
@@ -207,7 +243,9 @@ impl Operator {
             Some(("ForAnyValue", name)) => (Some(Quantifier::Any), name),
             _ => (None, name),
         };
-        let (name, if_exists) = name.strip_suffix("IfExists").map_or((name, false), |name| (name, true));
+        let (name, if_exists) = name
+            .strip_suffix("IfExists")
+            .map_or((name, false), |name| (name, true));
         let order = |words: &str| -> Option<fn(Ordering) -> bool> {
             Some(match words {
                 "Equals" | "NotEquals" => Ordering::is_eq,
@@ -220,7 +258,9 @@ impl Operator {
         };
         let test = match name {
             "StringEquals" | "StringNotEquals" => Test::Text(Syntax::Exact),
-            "StringEqualsIgnoreCase" | "StringNotEqualsIgnoreCase" => Test::Text(Syntax::IgnoringCase),
+            "StringEqualsIgnoreCase" | "StringNotEqualsIgnoreCase" => {
+                Test::Text(Syntax::IgnoringCase)
+            }
             "StringLike" | "StringNotLike" => Test::Text(Syntax::Wildcards),
             "ArnEquals" | "ArnLike" | "ArnNotEquals" | "ArnNotLike" => Test::Text(Syntax::Arn),
             "Bool" => Test::Bool,
@@ -232,14 +272,20 @@ impl Operator {
                 None => Test::Date(order(name.strip_prefix("Date")?)?),
             },
         };
-        Some(Self { test, is_negated: name.contains("Not"), quantifier, if_exists })
+        Some(Self {
+            test,
+            is_negated: name.contains("Not"),
+            quantifier,
+            if_exists,
+        })
     }
 }
 
 impl Test {
     /// A value that is not of the operator's type, such as a placeholder, cannot be decided.
     fn apply(self, wanted: &Pattern, found: &str) -> Truth {
-        let compare = |parse: fn(&str) -> Option<f64>| parse(found)?.partial_cmp(&parse(&wanted.spelled())?);
+        let compare =
+            |parse: fn(&str) -> Option<f64>| parse(found)?.partial_cmp(&parse(&wanted.spelled())?);
         match self {
             Self::Text(syntax) => wanted.matches(syntax, found),
             Self::Bool | Self::Null => wanted.matches(Syntax::IgnoringCase, found),
@@ -257,16 +303,25 @@ impl Test {
 
 /// An integer or a decimal. AWS documents no other form, such as `1e3` or `inf`.
 fn number(text: &str) -> Option<f64> {
-    let is_plain = text.bytes().all(|one| one.is_ascii_digit() || b"-.".contains(&one));
+    let is_plain = text
+        .bytes()
+        .all(|one| one.is_ascii_digit() || b"-.".contains(&one));
     text.parse().ok().filter(|_| is_plain)
 }
 
 /// Since the epoch, from that number itself or from ISO 8601.
 pub fn seconds(text: &str) -> Option<f64> {
-    let moment = text.parse::<jiff::Timestamp>().or_else(|_| format!("{text}T00:00Z").parse());
-    moment.map(|moment| moment.as_duration().as_secs_f64()).ok().or(number(text))
+    let moment = text
+        .parse::<jiff::Timestamp>()
+        .or_else(|_| format!("{text}T00:00Z").parse());
+    moment
+        .map(|moment| moment.as_duration().as_secs_f64())
+        .ok()
+        .or(number(text))
 }
 
 pub fn network(text: &str) -> Option<IpNet> {
-    text.parse().ok().or(text.parse::<IpAddr>().ok().map(IpNet::from))
+    text.parse()
+        .ok()
+        .or(text.parse::<IpAddr>().ok().map(IpNet::from))
 }

@@ -17,19 +17,27 @@ pub fn new(name: &str) -> String {
 /// One that stands for no other's value, even if it has the same name.
 pub fn unique(name: &str) -> String {
     static COUNT: AtomicUsize = AtomicUsize::new(1);
-    new(&format!("{name} (#{})", COUNT.fetch_add(1, Ordering::Relaxed)))
+    new(&format!(
+        "{name} (#{})",
+        COUNT.fetch_add(1, Ordering::Relaxed)
+    ))
 }
 
 /// A pattern up to its first wildcard, variable or hole.
 pub fn fixed_start(pattern: &str) -> &str {
-    pattern.split(['*', '?', '$', OPEN]).next().unwrap_or_default()
+    pattern
+        .split(['*', '?', '$', OPEN])
+        .next()
+        .unwrap_or_default()
 }
 
 /// The text without the names of its holes, which may hold any character.
 pub fn unnamed(text: &str) -> String {
     let mut parts = text.split(OPEN);
     let start = parts.next().unwrap_or_default().to_owned();
-    parts.fold(start, |done, part| done + &new("") + part.split_once(CLOSE).map_or("", |(_, rest)| rest))
+    parts.fold(start, |done, part| {
+        done + &new("") + part.split_once(CLOSE).map_or("", |(_, rest)| rest)
+    })
 }
 
 pub fn is_in(text: &str) -> bool {
@@ -38,7 +46,11 @@ pub fn is_in(text: &str) -> bool {
 
 /// What follows the hole that the text starts with.
 pub fn after(text: &str) -> Option<&str> {
-    Some(text.strip_prefix(OPEN)?.split_once(CLOSE).map_or("", |(_, rest)| rest))
+    Some(
+        text.strip_prefix(OPEN)?
+            .split_once(CLOSE)
+            .map_or("", |(_, rest)| rest),
+    )
 }
 
 /// The name of the first one.
@@ -53,8 +65,9 @@ pub fn shown(text: &str) -> String {
 /// A hole for each `<placeholder>`, as example policies have them.
 pub fn for_placeholders(text: &str) -> String {
     let (mut done, mut rest) = (String::new(), text);
-    while let Some((before, (name, after))) =
-        rest.split_once('<').and_then(|(before, rest)| Some((before, rest.split_once('>')?)))
+    while let Some((before, (name, after))) = rest
+        .split_once('<')
+        .and_then(|(before, rest)| Some((before, rest.split_once('>')?)))
     {
         done.extend([before, &new(&format!("the placeholder <{name}>"))]);
         rest = after;

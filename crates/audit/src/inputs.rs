@@ -68,10 +68,19 @@ impl Inputs {
         for file in std::mem::take(&mut self.files) {
             documents.extend(documents_in(file)?);
         }
-        let mut endpoint_policy = self.endpoint_policy.take().map(only_document_in).transpose()?;
-        documents.extend(endpoint_policy.take_if(|document| document.get("VpcEndpoints").is_some()));
+        let mut endpoint_policy = self
+            .endpoint_policy
+            .take()
+            .map(only_document_in)
+            .transpose()?;
+        documents
+            .extend(endpoint_policy.take_if(|document| document.get("VpcEndpoints").is_some()));
 
-        let role = self.roles.iter().find(|role| role.starts_with("arn:")).map(String::as_str);
+        let role = self
+            .roles
+            .iter()
+            .find(|role| role.starts_with("arn:"))
+            .map(String::as_str);
         let mut inventories = Vec::new();
         for account in accounts::split(&documents, self.account.as_deref(), role)? {
             inventories.push(self.inventory_of(account, &partitions, endpoint_policy.as_ref())?);
@@ -89,9 +98,13 @@ impl Inputs {
         }
         let mut worlds = Vec::new();
         for (mut inventory, workloads) in inventories.into_iter().zip(workloads) {
-            inventory.doubts.extend(repeats.iter().chain(&self.doubts).cloned());
+            inventory
+                .doubts
+                .extend(repeats.iter().chain(&self.doubts).cloned());
             inventory.notes.extend(self.notes.iter().cloned());
-            inventory.organization.learn_policies_from(&organization_policies);
+            inventory
+                .organization
+                .learn_policies_from(&organization_policies);
             worlds.push(self.world_of(inventory, workloads)?);
         }
         Ok(worlds)
@@ -99,8 +112,11 @@ impl Inputs {
 
     /// Those whose buckets the files name.
     fn partitions(&self) -> Vec<&'static str> {
-        let mut files =
-            Vec::from_iter([&self.files, &self.identity, &self.scps, &self.rcps].into_iter().flatten());
+        let mut files = Vec::from_iter(
+            [&self.files, &self.identity, &self.scps, &self.rcps]
+                .into_iter()
+                .flatten(),
+        );
         files.extend(&self.endpoint_policy);
         files.extend(self.bucket_policies.iter().map(|(_, file)| file));
         let is_named = |partition: &&str| {
@@ -118,7 +134,10 @@ impl Inputs {
     ) -> Result<Inventory> {
         let partition = account.arn.as_deref().and_then(|arn| arn.split(':').nth(1));
         let mut inventory = Inventory::new(Home {
-            partition: partition.or(partitions.first().copied()).unwrap_or("aws").to_owned(),
+            partition: partition
+                .or(partitions.first().copied())
+                .unwrap_or("aws")
+                .to_owned(),
             account: account.id.unwrap_or_else(|| ANY_ACCOUNT.to_owned()),
             org: self.org.clone(),
         });
@@ -129,7 +148,10 @@ impl Inputs {
         }
         if let Some(document) = endpoint_policy {
             let endpoint = Endpoint::of_policy(policy_in(document)?)?;
-            inventory.network.endpoints.push(Endpoint { id: self.endpoint_id.clone(), ..endpoint });
+            inventory.network.endpoints.push(Endpoint {
+                id: self.endpoint_id.clone(),
+                ..endpoint
+            });
         }
         let mut documents = Vec::new();
         for part in &account.parts {
@@ -141,7 +163,9 @@ impl Inputs {
         let mut repeats = Repeats::default();
         for part in account.parts {
             match part {
-                Part::Document(document) => inventory.read(document, &self.parameters, &mut repeats)?,
+                Part::Document(document) => {
+                    inventory.read(document, &self.parameters, &mut repeats)?
+                }
                 Part::Answer(answer) => inventory.read_answer(answer, &mut repeats)?,
             }
         }
@@ -160,11 +184,17 @@ impl Inputs {
     }
 
     fn check_parameters(&self, documents: &[Node]) -> Result<()> {
-        for name in self.parameters.keys().filter(|name| !name.starts_with("AWS::")) {
-            if documents.iter().all(|document| document.at(&["Parameters", name]).is_none()) {
-                return Err(
-                    Error::new(format!("no template has the parameter {name}")).help("check its spelling")
-                );
+        for name in self
+            .parameters
+            .keys()
+            .filter(|name| !name.starts_with("AWS::"))
+        {
+            if documents
+                .iter()
+                .all(|document| document.at(&["Parameters", name]).is_none())
+            {
+                return Err(Error::new(format!("no template has the parameter {name}"))
+                    .help("check its spelling"));
             }
         }
         Ok(())
@@ -174,23 +204,44 @@ impl Inputs {
         for (bucket, file) in &self.bucket_policies {
             let document = only_document_in(file.clone())?;
             let policy = Policy::read(policy_in(&document)?)?.attached_as(Layer::Bucket)?;
-            self.owner_of(bucket, inventories)?.add_bucket_policy(bucket, &document.origin, policy)?;
+            self.owner_of(bucket, inventories)?.add_bucket_policy(
+                bucket,
+                &document.origin,
+                policy,
+            )?;
         }
         for bucket in &self.own_buckets {
-            self.owner_of(bucket, inventories)?.buckets.entry(bucket.clone()).or_default();
+            self.owner_of(bucket, inventories)?
+                .buckets
+                .entry(bucket.clone())
+                .or_default();
         }
         Ok(())
     }
 
     /// The account of a bucket that a flag names.
-    fn owner_of<'a>(&self, bucket: &str, inventories: &'a mut [Inventory]) -> Result<&'a mut Inventory> {
-        let listing = inventories.iter().position(|one| one.buckets.contains_key(bucket));
-        let given = inventories.iter().position(|one| self.account.as_ref() == Some(&one.home.account));
+    fn owner_of<'a>(
+        &self,
+        bucket: &str,
+        inventories: &'a mut [Inventory],
+    ) -> Result<&'a mut Inventory> {
+        let listing = inventories
+            .iter()
+            .position(|one| one.buckets.contains_key(bucket));
+        let given = inventories
+            .iter()
+            .position(|one| self.account.as_ref() == Some(&one.home.account));
         let only = (inventories.len() == 1).then_some(0);
-        listing.or(given).or(only).and_then(|index| inventories.get_mut(index)).ok_or_else(|| {
-            Error::new(format!("the inputs are of several accounts, and do not show which owns {bucket}"))
+        listing
+            .or(given)
+            .or(only)
+            .and_then(|index| inventories.get_mut(index))
+            .ok_or_else(|| {
+                Error::new(format!(
+                    "the inputs are of several accounts, and do not show which owns {bucket}"
+                ))
                 .help("name it with --account")
-        })
+            })
     }
 
     fn world_of(&self, mut inventory: Inventory, workloads: Vec<Workload>) -> Result<World> {
@@ -199,7 +250,9 @@ impl Inputs {
         let mut rcps = inventory.organization.rcps()?;
         if inventory.organization.is_management_account() {
             let account = &inventory.home.account;
-            inventory.notes.insert(format!("{account} manages the organisation, so no SCP or RCP binds it"));
+            inventory.notes.insert(format!(
+                "{account} manages the organisation, so no SCP or RCP binds it"
+            ));
         } else {
             let mut level = policies_in(&self.scps, Layer::Scp)?;
             // Those that only deny stand beside FullAWSAccess.
@@ -209,15 +262,17 @@ impl Inputs {
             scps.push(level);
             rcps.extend(policies_in(&self.rcps, Layer::Rcp)?);
         }
-        let elsewhere =
-            "an RCP need not be attached above every account, and never binds the management account";
+        let elsewhere = "an RCP need not be attached above every account, and never binds the management account";
         Ok(World {
             inventory,
             workloads,
             identity: self.identity.iter().map(attached).collect::<Result<_>>()?,
             boundary: self.boundary.as_ref().map(attached).transpose()?,
             scps,
-            sibling_rcps: rcps.iter().map(|policy| policy.clone().doubted(elsewhere)).collect(),
+            sibling_rcps: rcps
+                .iter()
+                .map(|policy| policy.clone().doubted(elsewhere))
+                .collect(),
             rcps,
             only_route: self.only_route,
         })
@@ -227,7 +282,8 @@ impl Inputs {
 fn policies_in(files: &[File], layer: Layer) -> Result<Vec<Policy>> {
     let mut policies = Vec::new();
     for file in files {
-        policies.push(Policy::read(policy_in(&only_document_in(file.clone())?)?)?.attached_as(layer)?);
+        policies
+            .push(Policy::read(policy_in(&only_document_in(file.clone())?)?)?.attached_as(layer)?);
     }
     Ok(policies)
 }
@@ -236,9 +292,8 @@ fn policies_in(files: &[File], layer: Layer) -> Result<Vec<Policy>> {
 fn documents_in(File { name, text }: File) -> Result<Vec<Node>> {
     let documents = Node::all_in(&name, text)?;
     if documents.is_empty() {
-        return Err(
-            Error::new(format!("{name}:1: the file is empty")).help("check the command that wrote it")
-        );
+        return Err(Error::new(format!("{name}:1: the file is empty"))
+            .help("check the command that wrote it"));
     }
     Ok(documents)
 }
@@ -246,7 +301,10 @@ fn documents_in(File { name, text }: File) -> Result<Vec<Node>> {
 fn only_document_in(file: File) -> Result<Node> {
     let mut documents = documents_in(file)?;
     match documents.get(1) {
-        Some(second) => Err(second.error("a second document starts here", "give each in a file of its own")),
+        Some(second) => Err(second.error(
+            "a second document starts here",
+            "give each in a file of its own",
+        )),
         None => Ok(documents.swap_remove(0)),
     }
 }

@@ -39,8 +39,8 @@ pub use crate::inputs::{File, Inputs};
 pub use crate::inventory::is_input;
 pub use crate::policy::{Effect, Policy, Statement};
 pub use crate::report::{
-    Capability, Cited, Evidence, Excerpt, OtherGrant, Owner, Place, ReadScope, ReadWritePrefix, Report,
-    Severity, Subject, SubjectKind, Values, Who, Witness,
+    Capability, Cited, Evidence, Excerpt, OtherGrant, Owner, Place, ReadScope, ReadWritePrefix,
+    Report, Severity, Subject, SubjectKind, Values, Who, Witness,
 };
 pub use crate::request::{Caller, Context, Request};
 use crate::subjects::Candidate;
@@ -65,18 +65,26 @@ pub fn audit(inputs: Inputs) -> Result<Report> {
     let candidates = choose(&mut worlds, &wanted, all_roles)?;
 
     let known_buckets = BTreeSet::from_iter(
-        worlds.iter().flat_map(|world| world.inventory.buckets.keys()).map(String::as_str),
+        worlds
+            .iter()
+            .flat_map(|world| world.inventory.buckets.keys())
+            .map(String::as_str),
     );
     let mut subjects = Vec::new();
     let mut doubts = BTreeSet::new();
     let mut notes = BTreeSet::new();
     let mut without_rights = 0;
     for (world, candidates) in worlds.iter().zip(&candidates) {
-        let Some(candidates) = candidates else { continue };
+        let Some(candidates) = candidates else {
+            continue;
+        };
         let judge = judge::Judge::new(world, candidates, &known_buckets);
         // Roles with like names are often alike in size, so each is a task by itself.
-        let found: Vec<_> =
-            candidates.par_iter().with_max_len(1).filter_map(|candidate| judge.subject(candidate)).collect();
+        let found: Vec<_> = candidates
+            .par_iter()
+            .with_max_len(1)
+            .filter_map(|candidate| judge.subject(candidate))
+            .collect();
         without_rights += candidates.len() - found.len();
         subjects.extend(found);
         doubts.extend(world.inventory.doubts.iter().cloned());
@@ -91,12 +99,18 @@ pub fn audit(inputs: Inputs) -> Result<Report> {
         ));
     }
     if subjects.is_empty() {
-        doubts.insert("the inputs have no place where code runs, no role and no S3 endpoint".to_owned());
+        doubts.insert(
+            "the inputs have no place where code runs, no role and no S3 endpoint".to_owned(),
+        );
     }
-    let is_of_a_named_bucket = |one: &Capability| one.caller == Who::Role && one.owner == Owner::Outside;
-    if subjects.iter().flat_map(|one| &one.capabilities).any(is_of_a_named_bucket) {
-        let note =
-            "a bucket that the inputs do not show to be yours may be a stranger's; --own-bucket names yours";
+    let is_of_a_named_bucket =
+        |one: &Capability| one.caller == Who::Role && one.owner == Owner::Outside;
+    if subjects
+        .iter()
+        .flat_map(|one| &one.capabilities)
+        .any(is_of_a_named_bucket)
+    {
+        let note = "a bucket that the inputs do not show to be yours may be a stranger's; --own-bucket names yours";
         notes.insert(note.to_owned());
     }
     Ok(Report {
@@ -109,32 +123,58 @@ pub fn audit(inputs: Inputs) -> Result<Report> {
 }
 
 /// The candidates of each account. `None` for an account that has none of the `wanted` roles.
-fn choose(worlds: &mut [World], wanted: &[String], all_roles: bool) -> Result<Vec<Option<Vec<Candidate>>>> {
+fn choose(
+    worlds: &mut [World],
+    wanted: &[String],
+    all_roles: bool,
+) -> Result<Vec<Option<Vec<Candidate>>>> {
     if let [only] = worlds {
         return Ok(vec![Some(subjects::choose(only, wanted, all_roles)?)]);
     }
     for name in wanted {
-        if !worlds.iter().any(|world| subjects::has_role(&world.inventory, name)) {
-            return Err(Error::new(format!("none of the accounts in the inputs has the role {name}"))
-                .help("check its name and its account"));
+        if !worlds
+            .iter()
+            .any(|world| subjects::has_role(&world.inventory, name))
+        {
+            return Err(Error::new(format!(
+                "none of the accounts in the inputs has the role {name}"
+            ))
+            .help("check its name and its account"));
         }
     }
     let mut candidates = Vec::new();
     for world in worlds {
-        let its =
-            Vec::from_iter(wanted.iter().filter(|name| subjects::has_role(&world.inventory, name)).cloned());
+        let its = Vec::from_iter(
+            wanted
+                .iter()
+                .filter(|name| subjects::has_role(&world.inventory, name))
+                .cloned(),
+        );
         let is_audited = wanted.is_empty() || !its.is_empty();
-        candidates.push(is_audited.then(|| subjects::choose(world, &its, all_roles)).transpose()?);
+        candidates.push(
+            is_audited
+                .then(|| subjects::choose(world, &its, all_roles))
+                .transpose()?,
+        );
     }
     Ok(candidates)
 }
 
 /// `has_doubts` is for those of the report, which may be about an account that has no subject.
 fn worst(subjects: &[Subject], has_doubts: bool) -> Verdict {
-    for verdict in [Verdict::TwoWay, Verdict::Outbound, Verdict::Inbound, Verdict::Unknown] {
+    for verdict in [
+        Verdict::TwoWay,
+        Verdict::Outbound,
+        Verdict::Inbound,
+        Verdict::Unknown,
+    ] {
         if subjects.iter().any(|subject| subject.verdict == verdict) {
             return verdict;
         }
     }
-    if has_doubts { Verdict::Unknown } else { Verdict::Contained }
+    if has_doubts {
+        Verdict::Unknown
+    } else {
+        Verdict::Contained
+    }
 }

@@ -23,7 +23,10 @@ enum Symbol {
 
 enum Piece<'a> {
     Symbol(Symbol),
-    Variable { name: &'a str, default: Option<&'a str> },
+    Variable {
+        name: &'a str,
+        default: Option<&'a str>,
+    },
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -68,7 +71,10 @@ pub enum Syntax {
 impl Template {
     /// Only a policy of version 2012-10-17 has variables.
     pub fn new(text: String, has_variables: bool) -> Self {
-        Self { has_variables: has_variables && text.contains("${"), text }
+        Self {
+            has_variables: has_variables && text.contains("${"),
+            text,
+        }
     }
 
     fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
@@ -77,12 +83,17 @@ impl Template {
         std::iter::from_fn(move || {
             let first = rest.chars().next()?;
             let may_close = self.has_variables && last_brace > 0 && rest.len() > last_brace;
-            let variable =
-                rest.strip_prefix("${").filter(|_| may_close).and_then(|rest| rest.split_once('}'));
+            let variable = rest
+                .strip_prefix("${")
+                .filter(|_| may_close)
+                .and_then(|rest| rest.split_once('}'));
             let (piece, after) = match (variable, hole::after(rest)) {
                 (Some((name, after)), _) => (Piece::variable(name), after),
                 (None, Some(after)) => (Piece::Symbol(Symbol::Unknown), after),
-                (None, None) => (Piece::Symbol(Symbol::of(first)), rest.split_at(first.len_utf8()).1),
+                (None, None) => (
+                    Piece::Symbol(Symbol::of(first)),
+                    rest.split_at(first.len_utf8()).1,
+                ),
             };
             rest = after;
             Some(piece)
@@ -96,10 +107,14 @@ impl Template {
 
     /// The keys that it takes values from, as they are spelled.
     pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.has_variables.then(|| self.pieces()).into_iter().flatten().filter_map(|piece| match piece {
-            Piece::Variable { name, .. } => Some(name),
-            Piece::Symbol(_) => None,
-        })
+        self.has_variables
+            .then(|| self.pieces())
+            .into_iter()
+            .flatten()
+            .filter_map(|piece| match piece {
+                Piece::Variable { name, .. } => Some(name),
+                Piece::Symbol(_) => None,
+            })
     }
 
     /// The filled-in pattern, or else whether it matches, which is then the same for every text.
@@ -135,12 +150,16 @@ impl Template {
 
 impl<'a> Piece<'a> {
     fn variable(text: &'a str) -> Self {
-        let (name, default) =
-            text.split_once(',').map_or((text, None), |(key, rest)| (key, Some(rest.trim())));
+        let (name, default) = text
+            .split_once(',')
+            .map_or((text, None), |(key, rest)| (key, Some(rest.trim())));
         match name.trim().parse() {
             Ok(escaped @ ('*' | '?' | '$')) => Self::Symbol(Symbol::Char(escaped)),
             _ if hole::is_in(text) => Self::Symbol(Symbol::Unknown),
-            _ => Self::Variable { name: name.trim(), default: default.map(|text| text.trim_matches('\'')) },
+            _ => Self::Variable {
+                name: name.trim(),
+                default: default.map(|text| text.trim_matches('\'')),
+            },
         }
     }
 }
@@ -195,7 +214,12 @@ impl Pattern {
                 Symbol::One | Symbol::Many => {}
             }
         }
-        Self { symbols, is_known, has_opaque, is_short: parts < ARN_PARTS }
+        Self {
+            symbols,
+            is_known,
+            has_opaque,
+            is_short: parts < ARN_PARTS,
+        }
     }
 
     /// Whether it has fewer parts than an ARN.
@@ -204,7 +228,9 @@ impl Pattern {
     }
 
     pub fn has_wildcards(&self) -> bool {
-        self.symbols.iter().any(|symbol| !matches!(symbol, Symbol::Char(_)))
+        self.symbols
+            .iter()
+            .any(|symbol| !matches!(symbol, Symbol::Char(_)))
     }
 
     pub fn spelled(&self) -> String {
@@ -213,7 +239,16 @@ impl Pattern {
 
     /// One of the texts that it matches, with wildcards.
     pub fn example(&self) -> String {
-        self.symbols.iter().map(|symbol| if let Symbol::Char(one) = symbol { *one } else { 'x' }).collect()
+        self.symbols
+            .iter()
+            .map(|symbol| {
+                if let Symbol::Char(one) = symbol {
+                    *one
+                } else {
+                    'x'
+                }
+            })
+            .collect()
     }
 
     pub fn matches(&self, syntax: Syntax, text: &str) -> Truth {
@@ -221,7 +256,8 @@ impl Pattern {
             return Truth::No;
         }
         let as_written = self.matches_as_written(syntax, text);
-        let has_opaque = self.has_opaque || (!text.is_ascii() && text.contains(|one| OPAQUE.contains(&one)));
+        let has_opaque =
+            self.has_opaque || (!text.is_ascii() && text.contains(|one| OPAQUE.contains(&one)));
         match syntax {
             _ if !has_opaque => as_written,
             // An opaque value may have colons, which would move the parts of an ARN.
@@ -239,11 +275,18 @@ impl Pattern {
             return maybe_if(self.globs(syntax).all().any(|glob| glob.accepts(text)));
         }
         let symbols = self.symbols.as_slice();
-        let by_parts =
-            || self.parts().zip(text.splitn(ARN_PARTS, ':')).all(|(part, text)| wildcard(part, text));
+        let by_parts = || {
+            self.parts()
+                .zip(text.splitn(ARN_PARTS, ':'))
+                .all(|(part, text)| wildcard(part, text))
+        };
         let is_arn = || text.splitn(ARN_PARTS, ':').count() == ARN_PARTS;
         match syntax {
-            Syntax::Exact => symbols.iter().map(|symbol| symbol.spelled()).eq(text.chars()).into(),
+            Syntax::Exact => symbols
+                .iter()
+                .map(|symbol| symbol.spelled())
+                .eq(text.chars())
+                .into(),
             Syntax::IgnoringCase => (self.spelled().to_lowercase() == text.to_lowercase()).into(),
             Syntax::Wildcards => wildcard(symbols, text).into(),
             Syntax::Arn if !self.is_short => (is_arn() && by_parts()).into(),
@@ -276,13 +319,22 @@ impl Pattern {
         let is_of_arn = matches!(syntax, Syntax::Arn | Syntax::Resource);
         if is_of_arn && self.is_short && self.symbols.last() != Some(&Symbol::Many) {
             let completed = whole.clone().then(Glob::of(":*"));
-            return Globs { sure: None, possible: vec![whole, completed] };
+            return Globs {
+                sure: None,
+                possible: vec![whole, completed],
+            };
         }
         if !self.is_known || (syntax == Syntax::Arn && self.is_short) {
-            return Globs { sure: None, possible: vec![whole] };
+            return Globs {
+                sure: None,
+                possible: vec![whole],
+            };
         }
         if !is_of_arn || self.symbols == [Symbol::Many] {
-            return Globs { sure: Some(whole), possible: Vec::new() };
+            return Globs {
+                sure: Some(whole),
+                possible: Vec::new(),
+            };
         }
 
         let mut by_parts = Glob(Vec::with_capacity(self.symbols.len()));
@@ -290,18 +342,26 @@ impl Pattern {
             if index > 0 {
                 by_parts.0.push(Step::Char(':'));
             }
-            let kinds = if index + 1 < ARN_PARTS { Kinds::NOT_COLON } else { Kinds::ANY };
+            let kinds = if index + 1 < ARN_PARTS {
+                Kinds::NOT_COLON
+            } else {
+                Kinds::ANY
+            };
             by_parts = by_parts.then(glob(part, syntax, kinds));
         }
         if self.is_short {
             by_parts = by_parts.then(Glob::of(":*"));
         }
         let may_reach_further = syntax == Syntax::Resource && by_parts != whole;
-        Globs { sure: Some(by_parts), possible: Vec::from_iter(may_reach_further.then_some(whole)) }
+        Globs {
+            sure: Some(by_parts),
+            possible: Vec::from_iter(may_reach_further.then_some(whole)),
+        }
     }
 
     fn parts(&self) -> impl Iterator<Item = &[Symbol]> {
-        self.symbols.splitn(ARN_PARTS, |symbol| *symbol == Symbol::Char(':'))
+        self.symbols
+            .splitn(ARN_PARTS, |symbol| *symbol == Symbol::Char(':'))
     }
 }
 
@@ -343,11 +403,17 @@ fn wildcard(mut pattern: &[Symbol], text: &str) -> bool {
         let mut after = rest.clone();
         match (pattern.split_first(), after.next()) {
             (Some((Symbol::Many, [])), _) => return true,
-            (Some((Symbol::Many, tail)), _) => (pattern, last_star) = (tail, Some((tail, rest.clone()))),
+            (Some((Symbol::Many, tail)), _) => {
+                (pattern, last_star) = (tail, Some((tail, rest.clone())))
+            }
             (None, None) => return true,
-            (Some((symbol, tail)), Some(next)) if symbol.takes(next) => (pattern, rest) = (tail, after),
+            (Some((symbol, tail)), Some(next)) if symbol.takes(next) => {
+                (pattern, rest) = (tail, after)
+            }
             _ => {
-                let Some((tail, from)) = &mut last_star else { return false };
+                let Some((tail, from)) = &mut last_star else {
+                    return false;
+                };
                 if from.next().is_none() {
                     return false;
                 }

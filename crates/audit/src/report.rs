@@ -236,20 +236,30 @@ impl Severity {
 
 impl Place {
     pub(crate) fn of(origin: &Origin) -> Self {
-        Self { file: origin.file().to_owned(), line: origin.line(), resource: origin.resource() }
+        Self {
+            file: origin.file().to_owned(),
+            line: origin.line(),
+            resource: origin.resource(),
+        }
     }
 }
 
 impl fmt::Display for Place {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{}:{}", self.file, self.line)?;
-        self.resource.as_ref().map_or(Ok(()), |name| write!(f, " ({name})"))
+        self.resource
+            .as_ref()
+            .map_or(Ok(()), |name| write!(f, " ({name})"))
     }
 }
 
 impl Cited {
     pub(crate) fn route(origin: &Origin) -> Self {
-        Self { layer: Layer::Network, effect: Effect::Allow, excerpt: Arc::new(Excerpt::of(origin)) }
+        Self {
+            layer: Layer::Network,
+            effect: Effect::Allow,
+            excerpt: Arc::new(Excerpt::of(origin)),
+        }
     }
 }
 
@@ -260,22 +270,44 @@ impl Excerpt {
         let is_other_action = |line: &str| {
             let word = line.trim_matches([' ', '\t', '-', '"', '\'', ',']);
             let is_name = |part: &str| {
-                !part.is_empty() && part.chars().all(|c| c.is_alphanumeric() || "-*".contains(c))
+                !part.is_empty()
+                    && part
+                        .chars()
+                        .all(|c| c.is_alphanumeric() || "-*".contains(c))
             };
-            word.split_once(':').is_some_and(|(service, name)| is_name(service) && is_name(name))
+            word.split_once(':')
+                .is_some_and(|(service, name)| is_name(service) && is_name(name))
                 && !catalogue::may_matter(word)
         };
-        let mut lines = origin.lines().filter(|(_, line)| !(is_long && is_other_action(line)));
+        let mut lines = origin
+            .lines()
+            .filter(|(_, line)| !(is_long && is_other_action(line)));
         let (numbers, shown): (Vec<_>, Vec<_>) = lines.by_ref().take(MAX_SNIPPET_LINES).unzip();
-        let indent = |line: &String| line.bytes().take_while(|byte| b" \t".contains(byte)).count();
-        let common =
-            shown.iter().filter(|line| !line.trim().is_empty()).map(indent).min().unwrap_or_default();
-        let whole =
-            Vec::from_iter(shown.iter().map(|line| line.get(common..).unwrap_or_default())).join("\n");
+        let indent = |line: &String| {
+            line.bytes()
+                .take_while(|byte| b" \t".contains(byte))
+                .count()
+        };
+        let common = shown
+            .iter()
+            .filter(|line| !line.trim().is_empty())
+            .map(indent)
+            .min()
+            .unwrap_or_default();
+        let whole = Vec::from_iter(
+            shown
+                .iter()
+                .map(|line| line.get(common..).unwrap_or_default()),
+        )
+        .join("\n");
         let mut snippet = String::from_iter(whole.chars().take(MAX_SNIPPET_CHARACTERS));
         if snippet.len() < whole.len() || lines.next().is_some() {
             snippet += " …";
         }
-        Self { place: Place::of(origin), snippet: hole::shown(&snippet), numbers }
+        Self {
+            place: Place::of(origin),
+            snippet: hole::shown(&snippet),
+            numbers,
+        }
     }
 }

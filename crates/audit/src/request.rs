@@ -45,5 +45,9 @@ pub(crate) fn account_of(arn: &str) -> Option<&str> {
 
 /// The name of a role, a policy or a bucket, from its ARN or from the name itself.
 pub(crate) fn name_of(arn: &str) -> &str {
-    if crate::hole::is_in(arn) { arn } else { arn.rsplit(['/', ':']).next().unwrap_or(arn) }
+    if crate::hole::is_in(arn) {
+        arn
+    } else {
+        arn.rsplit(['/', ':']).next().unwrap_or(arn)
+    }
 }

@@ -9,7 +9,8 @@ use crate::{Effect, Layer, Policy, Statement, hole};
 
 pub const NEEDS_ACCOUNT: &str =
     "the policies name accounts, and the inputs do not say which is yours; give --account";
-const NEEDS_NAME: &str = "the policies name roles, and the inputs do not say what this one is called";
+const NEEDS_NAME: &str =
+    "the policies name roles, and the inputs do not say what this one is called";
 const NEEDS_PATH: &str = "the policies name a role by its path; give this one's ARN with --role";
 const NEEDS_VALUES: &str = "a name that is not known yet may be one that another policy allows; give --parameter and \
     --account, or audit the deployed account";
@@ -35,7 +36,10 @@ impl<'a> Names<'a> {
             let Some(policy) = policy else { continue };
             names.add(Layer::Bucket, policy);
             // A policy that is not known names no resource, and is still about its bucket.
-            if policy.has_allow && [ANY_ACCOUNT, ANY_REGION, GENERATED].iter().any(|one| bucket.contains(one))
+            if policy.has_allow
+                && [ANY_ACCOUNT, ANY_REGION, GENERATED]
+                    .iter()
+                    .any(|one| bucket.contains(one))
             {
                 names.made_up.insert((Layer::Bucket as u8, "arn:"));
             }
@@ -53,11 +57,22 @@ impl<'a> Names<'a> {
     }
 
     fn add_principal(&mut self, text: &'a str, is_arn: bool) {
-        let account = if is_arn { account_of(text).unwrap_or(text) } else { text };
-        let is_of_anyone = text == "*" || [":root", ":*", ":role/*"].iter().any(|end| text.ends_with(end));
-        self.has_real_account |= account != ANY_ACCOUNT && account.contains(|c: char| c.is_ascii_digit());
+        let account = if is_arn {
+            account_of(text).unwrap_or(text)
+        } else {
+            text
+        };
+        let is_of_anyone = text == "*"
+            || [":root", ":*", ":role/*"]
+                .iter()
+                .any(|end| text.ends_with(end));
+        self.has_real_account |=
+            account != ANY_ACCOUNT && account.contains(|c: char| c.is_ascii_digit());
         self.has_real_role |= is_arn && !is_of_anyone && !text.contains(GENERATED);
-        if text.split_once(":role/").is_some_and(|(_, rest)| rest.contains('/')) {
+        if text
+            .split_once(":role/")
+            .is_some_and(|(_, rest)| rest.contains('/'))
+        {
             self.with_path.insert(text);
         }
     }
@@ -65,16 +80,26 @@ impl<'a> Names<'a> {
     fn add_resources(&mut self, layer: Layer, statement: &'a Statement) {
         // A Deny counts by what it spares.
         let is_deny = statement.effect == Effect::Deny;
-        let resources =
-            statement.resources.iter().filter(|all| all.is_negated == is_deny).flat_map(|all| &all.listed);
-        let prefixes =
-            statement.conditions.iter().filter(|one| one.key == "s3:prefix").flat_map(|one| &one.values);
+        let resources = statement
+            .resources
+            .iter()
+            .filter(|all| all.is_negated == is_deny)
+            .flat_map(|all| &all.listed);
+        let prefixes = statement
+            .conditions
+            .iter()
+            .filter(|one| one.key == "s3:prefix")
+            .flat_map(|one| &one.values);
         let of_s3 = resources.filter(|one| one.text.contains(":::"));
         for text in of_s3.chain(prefixes).map(|one| one.text.as_str()) {
             let bucket = text.find(":::").map_or(0, |at| at + 3);
-            let stand_in = [ANY_ACCOUNT, ANY_REGION].iter().filter_map(|one| text.find(one)).min();
+            let stand_in = [ANY_ACCOUNT, ANY_REGION]
+                .iter()
+                .filter_map(|one| text.find(one))
+                .min();
             if let Some(at) = text.contains(GENERATED).then_some(bucket).or(stand_in) {
-                self.made_up.insert((layer as u8, hole::fixed_start(text.split_at(at).0)));
+                self.made_up
+                    .insert((layer as u8, hole::fixed_start(text.split_at(at).0)));
             } else if !["*", "*/*"].contains(&text.split_at(bucket).1) {
                 self.real.insert((layer as u8, hole::fixed_start(text)));
             }
@@ -83,7 +108,11 @@ impl<'a> Names<'a> {
 }
 
 /// Why the survey may be about other names than the real ones.
-pub fn doubt(survey: &Survey<'_>, role: Option<&Role>, in_buckets: &Names<'_>) -> Option<&'static str> {
+pub fn doubt(
+    survey: &Survey<'_>,
+    role: Option<&Role>,
+    in_buckets: &Names<'_>,
+) -> Option<&'static str> {
     let mut in_layers = Names::default();
     for (layer, _, policy) in survey.policies.layers() {
         in_layers.add(layer, policy);
@@ -92,20 +121,27 @@ pub fn doubt(survey: &Survey<'_>, role: Option<&Role>, in_buckets: &Names<'_>) -
     if survey.home.account == ANY_ACCOUNT && both.iter().any(|names| names.has_real_account) {
         return Some(NEEDS_ACCOUNT);
     }
-    if survey.roles.iter().any(|arn| arn.contains(GENERATED)) && both.iter().any(|names| names.has_real_role)
+    if survey.roles.iter().any(|arn| arn.contains(GENERATED))
+        && both.iter().any(|names| names.has_real_role)
     {
         return Some(NEEDS_NAME);
     }
     if let Some(role) = role.filter(|role| !role.is_path_known) {
-        let may_be_it = |text: &&str| text.contains(['*', '?']) || name_of(&role.arn) == name_of(text);
-        if both.iter().flat_map(|names| &names.with_path).any(may_be_it) {
+        let may_be_it =
+            |text: &&str| text.contains(['*', '?']) || name_of(&role.arn) == name_of(text);
+        if both
+            .iter()
+            .flat_map(|names| &names.with_path)
+            .any(may_be_it)
+        {
             return Some(NEEDS_PATH);
         }
     }
     // One layer may allow a made-up name, and another the real one.
     for (layer, start) in both.iter().flat_map(|names| &names.made_up) {
-        let may_meet =
-            |(other, its): &(u8, &str)| other != layer && (its.starts_with(start) || start.starts_with(its));
+        let may_meet = |(other, its): &(u8, &str)| {
+            other != layer && (its.starts_with(start) || start.starts_with(its))
+        };
         if both.iter().flat_map(|names| &names.real).any(may_meet) {
             return Some(NEEDS_VALUES);
         }

@@ -158,11 +158,19 @@ impl LimitFlags {
     pub fn over(&self, defaults: Limits) -> Limits {
         Limits {
             timeout: self.timeout.map_or(defaults.timeout, |span| span.0),
-            outbox_bytes: self.max_outbox_size.map_or(defaults.outbox_bytes, |size| size.0),
+            outbox_bytes: self
+                .max_outbox_size
+                .map_or(defaults.outbox_bytes, |size| size.0),
             outbox_objects: self.max_outbox_objects.unwrap_or(defaults.outbox_objects),
-            work_bytes: self.max_work_size.map_or(defaults.work_bytes, |size| size.0),
-            connections: self.max_connections.map_or(defaults.connections, |most| most.get() as usize),
-            processes: self.max_processes.map_or(defaults.processes, NonZeroU64::get),
+            work_bytes: self
+                .max_work_size
+                .map_or(defaults.work_bytes, |size| size.0),
+            connections: self
+                .max_connections
+                .map_or(defaults.connections, |most| most.get() as usize),
+            processes: self
+                .max_processes
+                .map_or(defaults.processes, NonZeroU64::get),
             memory_bytes: self.max_memory.map_or(defaults.memory_bytes, |size| size.0),
             in_files: self.max_in_files.or(defaults.in_files),
         }

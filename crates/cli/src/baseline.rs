@@ -64,18 +64,25 @@ impl Baseline {
         if !text.trim_start().starts_with('{') {
             return Err(Error::new("it is not a JSON object").help(FORMS));
         }
-        let saved: Saved =
-            serde_json::from_str(text).map_err(|cause| Error::new(cause.to_string()).help(FORMS))?;
+        let saved: Saved = serde_json::from_str(text)
+            .map_err(|cause| Error::new(cause.to_string()).help(FORMS))?;
         let mut entries = BTreeMap::new();
         for written in saved.entries(command)? {
             let entry = written.parse()?;
             // Of two entries for one id, the one that ends first counts.
             let end = |entry: &Entry| entry.until.unwrap_or(Date::MAX);
-            if entries.get(&entry.id).is_none_or(|(kept, _)| end(&entry) < end(kept)) {
+            if entries
+                .get(&entry.id)
+                .is_none_or(|(kept, _)| end(&entry) < end(kept))
+            {
                 entries.insert(entry.id.clone(), (entry, false));
             }
         }
-        Ok(Self { file: file.to_owned(), today, entries })
+        Ok(Self {
+            file: file.to_owned(),
+            today,
+            entries,
+        })
     }
 
     /// The entry that accepts this id today, which then counts as used.
@@ -90,7 +97,12 @@ impl Baseline {
 
     /// To be called once every id of the report has been through [`Self::accept`].
     pub fn usage(self) -> Usage {
-        let mut usage = Usage { file: self.file, used: 0, expired: Vec::new(), unused: Vec::new() };
+        let mut usage = Usage {
+            file: self.file,
+            used: 0,
+            expired: Vec::new(),
+            unused: Vec::new(),
+        };
         for (entry, is_used) in self.entries.into_values() {
             if is_used {
                 usage.used += 1;
@@ -185,14 +197,18 @@ struct Terms {
 impl Saved {
     fn entries(self, command: &str) -> Result<Vec<Written>> {
         if let Some(kind) = self.kind.filter(|kind| !kind.eq_ignore_ascii_case(command)) {
-            return Err(Error::new(format!("its kind is \"{kind}\", not \"{command}\"")).help(FORMS));
+            return Err(
+                Error::new(format!("its kind is \"{kind}\", not \"{command}\"")).help(FORMS),
+            );
         }
         let (field, reported) = match command {
             "audit" => ("subjects", self.subjects),
             _ => ("findings", self.findings),
         };
         if self.accepted.is_none() && reported.is_none() {
-            return Err(Error::new(format!("it has neither \"accepted\" nor \"{field}\"")).help(FORMS));
+            return Err(
+                Error::new(format!("it has neither \"accepted\" nor \"{field}\"")).help(FORMS),
+            );
         }
         let mut entries = self.accepted.unwrap_or_default();
         for item in reported.unwrap_or_default() {
@@ -220,12 +236,18 @@ impl Written {
         let mut until = None;
         if let Some(text) = self.until {
             let day = text.trim().parse().map_err(|_| {
-                Error::new(format!("the entry {id} lasts until \"{text}\", which is not a day"))
-                    .help("write it like 2027-06-30")
+                Error::new(format!(
+                    "the entry {id} lasts until \"{text}\", which is not a day"
+                ))
+                .help("write it like 2027-06-30")
             })?;
             until = Some(day);
         }
-        Ok(Entry { id, reason: self.reason.filter(|reason| !reason.trim().is_empty()), until })
+        Ok(Entry {
+            id,
+            reason: self.reason.filter(|reason| !reason.trim().is_empty()),
+            until,
+        })
     }
 }
 
@@ -245,12 +267,18 @@ mod tests {
             {"id": " A1 ", "reason": "known", "until": "2027-06-30"},
             {"id": "b2"}, {"id": "b2", "until": "2027-06-29"}, {"id": "c3"}]}"#;
         let mut baseline = parse(text, "detect").unwrap();
-        assert_eq!(baseline.accept("a1").unwrap().mark(), "accepted until 2027-06-30: known");
+        assert_eq!(
+            baseline.accept("a1").unwrap().mark(),
+            "accepted until 2027-06-30: known"
+        );
         assert_eq!(baseline.accept("b2"), None);
         assert_eq!(baseline.accept("d4"), None);
         let usage = baseline.usage();
         assert_eq!(usage.used, 1);
-        assert_eq!(usage.remarks(), ["expired: b2 until 2027-06-29", "unused: c3"]);
+        assert_eq!(
+            usage.remarks(),
+            ["expired: b2 until 2027-06-29", "unused: c3"]
+        );
     }
 
     #[test]
@@ -259,7 +287,10 @@ mod tests {
             {"id": "a", "verdict": "two-way", "accepted": null}, {"id": "b", "verdict": "contained"},
             {"id": "c", "verdict": "inbound", "accepted": {"id": "c", "until": "2020-01-01"}}]}"#;
         let mut baseline = parse(text, "audit").unwrap();
-        assert_eq!(["a", "b", "c"].map(|id| baseline.accept(id).is_some()), [true, false, false]);
+        assert_eq!(
+            ["a", "b", "c"].map(|id| baseline.accept(id).is_some()),
+            [true, false, false]
+        );
     }
 
     #[test]
@@ -267,11 +298,20 @@ mod tests {
         for (text, cause) in [
             ("", "not a JSON object"),
             ("{}", "neither \"accepted\" nor \"findings\""),
-            (r#"{"kind": "audit", "findings": []}"#, "its kind is \"audit\""),
+            (
+                r#"{"kind": "audit", "findings": []}"#,
+                "its kind is \"audit\"",
+            ),
             (r#"{"findings": [{}]}"#, "missing field `id`"),
             (r#"{"accepted": [{"id": ""}]}"#, "empty id"),
-            (r#"{"accepted": [{"id": "a", "untill": "2027-01-01"}]}"#, "unknown field `untill`"),
-            (r#"{"accepted": [{"id": "a", "until": "01/02/2027"}]}"#, "not a day"),
+            (
+                r#"{"accepted": [{"id": "a", "untill": "2027-01-01"}]}"#,
+                "unknown field `untill`",
+            ),
+            (
+                r#"{"accepted": [{"id": "a", "until": "01/02/2027"}]}"#,
+                "not a day",
+            ),
         ] {
             let message = parse(text, "detect").unwrap_err().message;
             assert!(message.contains(cause), "{message}");

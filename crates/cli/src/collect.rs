@@ -52,7 +52,12 @@ pub struct Collect {
 }
 
 pub async fn collect(arguments: Collect) -> Result<u8> {
-    let mut regions = Vec::from_iter(arguments.regions.iter().map(|name| name.trim().to_ascii_lowercase()));
+    let mut regions = Vec::from_iter(
+        arguments
+            .regions
+            .iter()
+            .map(|name| name.trim().to_ascii_lowercase()),
+    );
     regions.sort();
     regions.dedup();
     let options = Options {
@@ -69,21 +74,29 @@ pub async fn collect(arguments: Collect) -> Result<u8> {
     };
 
     let signals = Signals::listen()?;
-    let bar = progress::bar(arguments.quiet, "{spinner} collecting: {pos} calls in {elapsed}", 0);
-    let collected =
-        signals.stop.run_until_cancelled(s3diode_collect::collect(&options, &|| bar.inc(1))).await;
+    let bar = progress::bar(
+        arguments.quiet,
+        "{spinner} collecting: {pos} calls in {elapsed}",
+        0,
+    );
+    let collected = signals
+        .stop
+        .run_until_cancelled(s3diode_collect::collect(&options, &|| bar.inc(1)))
+        .await;
     bar.finish_and_clear();
     // The same Ctrl-C also fails the running calls, which may be all that the collection was waiting for.
     let Some(collection) = collected.filter(|_| !signals.stop.is_cancelled()) else {
         return Err(
-            Error::new("the collection was interrupted, and nothing was written").help("run it again")
+            Error::new("the collection was interrupted, and nothing was written")
+                .help("run it again"),
         );
     };
     let collection = collection?;
 
     match out {
         Some((path, file)) => {
-            file.write(|to| output::write_json(to, KIND, &collection)).context(|| cannot_write(path))?;
+            file.write(|to| output::write_json(to, KIND, &collection))
+                .context(|| cannot_write(path))?;
         }
         None => output::json(KIND, &collection)?,
     }
@@ -109,14 +122,24 @@ fn open(path: &Path) -> Result<OutFile> {
 fn summary(collection: &Collection) -> Text {
     let mut text = Text::default();
     for covered in &collection.accounts {
-        text.line(format!("account {}: {}", covered.account, count(covered.regions.len(), "region")));
+        text.line(format!(
+            "account {}: {}",
+            covered.account,
+            count(covered.regions.len(), "region")
+        ));
         if let [used, others @ ..] = covered.profiles.as_slice()
             && !others.is_empty()
         {
-            text.line(format!("  read with the profile {used}, and not again with {}", others.join(", ")));
+            text.line(format!(
+                "  read with the profile {used}, and not again with {}",
+                others.join(", ")
+            ));
         }
         if !covered.not_offered.is_empty() {
-            text.line(format!("  not offered by AWS: {}", covered.not_offered.join(", ")));
+            text.line(format!(
+                "  not offered by AWS: {}",
+                covered.not_offered.join(", ")
+            ));
         }
     }
     let gaps = collection.gaps();
@@ -130,11 +153,16 @@ fn summary(collection: &Collection) -> Text {
     let mut by_command = BTreeMap::new();
     for (answer, error) in gaps {
         let key = (&answer.account, answer.service, answer.command);
-        by_command.entry(key).or_insert_with(Vec::new).push((answer, error));
+        by_command
+            .entry(key)
+            .or_insert_with(Vec::new)
+            .push((answer, error));
     }
     let mut lines = Vec::new();
     for ((account, service, command), failed) in by_command.iter().take(MAX_GAPS_SHOWN) {
-        let Some((first, error)) = failed.first() else { continue };
+        let Some((first, error)) = failed.first() else {
+            continue;
+        };
         let mut line = format!("{service} {command} in {account}");
         if let Some(region) = &first.region {
             line += &format!(", {region}");

@@ -24,16 +24,32 @@ pub fn explain(arguments: Explain) -> Result<u8> {
 fn describe(run: &Explanation) -> Text {
     let mut text = Text::default();
     text.line("The code can read:");
-    for Readable { url, from, include, locked_objects } in &run.inputs {
-        let only =
-            if include.is_empty() { String::new() } else { format!(", only {}", include.join(" and ")) };
+    for Readable {
+        url,
+        from,
+        include,
+        locked_objects,
+    } in &run.inputs
+    {
+        let only = if include.is_empty() {
+            String::new()
+        } else {
+            format!(", only {}", include.join(" and "))
+        };
         let when = locked_objects.map_or("when it starts".to_owned(), |objects| {
             format!("by the lock, {}", count(objects, "object"))
         });
-        text.line(format!("  {url}{}{only}, frozen {when}", elsewhere("from", url, from)));
+        text.line(format!(
+            "  {url}{}{only}, frozen {when}",
+            elsewhere("from", url, from)
+        ));
     }
-    run.mounts.iter().for_each(|path| text.line(format!("  {path}, mounted and not frozen")));
-    run.variables.iter().for_each(|name| text.line(format!("  the variable {name}")));
+    run.mounts
+        .iter()
+        .for_each(|path| text.line(format!("  {path}, mounted and not frozen")));
+    run.variables
+        .iter()
+        .for_each(|name| text.line(format!("  the variable {name}")));
     text.line("  its standard input, the files that its command line names, its installation and the system's folders");
     text.line("");
     if run.outputs.is_empty() {
@@ -49,7 +65,11 @@ fn describe(run: &Explanation) -> Text {
 }
 
 fn elsewhere(word: &str, url: &str, real: &str) -> String {
-    if url == real { String::new() } else { format!(" ({word} {real})") }
+    if url == real {
+        String::new()
+    } else {
+        format!(" ({word} {real})")
+    }
 }
 
 fn writes(run: &Explanation, text: &mut Text) {
@@ -58,7 +78,16 @@ fn writes(run: &Explanation, text: &mut Text) {
         count(run.max_outbox_objects, "object"),
         Size(run.max_outbox_bytes)
     ));
-    for Writable { url, to, update, overwrite, add, rights, allow } in &run.outputs {
+    for Writable {
+        url,
+        to,
+        update,
+        overwrite,
+        add,
+        rights,
+        allow,
+    } in &run.outputs
+    {
         let mut line = format!("  {url}{}", elsewhere("to", url, to));
         if *update {
             let may_replace = allow.is_empty() || allow.iter().any(Rule::may_replace);
@@ -77,9 +106,15 @@ fn writes(run: &Explanation, text: &mut Text) {
             line += ", even beside objects that it looked for and did not see";
         }
         text.line(line);
-        allow.iter().for_each(|rule| text.line(format!("    {}: {}", rule.name, rule.describe())));
+        allow
+            .iter()
+            .for_each(|rule| text.line(format!("    {}: {}", rule.name, rule.describe())));
         if allow.is_empty() {
-            text.line(if url.ends_with('/') { "    any names, any bytes" } else { "    any bytes" });
+            text.line(if url.ends_with('/') {
+                "    any names, any bytes"
+            } else {
+                "    any bytes"
+            });
         }
         if !rights.is_empty() {
             text.line(format!("    the host needs {}", rights.join(", ")));
@@ -87,34 +122,56 @@ fn writes(run: &Explanation, text: &mut Text) {
     }
     text.line(match run.hold {
         true => "That is held for review, and can leave only within these rules.",
-        false => "That leaves once the command has exited with 0, if all of it keeps to these rules.",
+        false => {
+            "That leaves once the command has exited with 0, if all of it keeps to these rules."
+        }
     });
 }
 
 fn bits(run: &Explanation, text: &mut Text) {
     let capacity = &run.capacity;
-    let bytes =
-        if capacity.bits >= 8192 { format!(" ({})", Size(capacity.bits.div_ceil(8))) } else { String::new() };
+    let bytes = if capacity.bits >= 8192 {
+        format!(" ({})", Size(capacity.bits.div_ceil(8)))
+    } else {
+        String::new()
+    };
     text.line(format!(
         "In one run, any code can send at most {}{bytes} through S3:",
         count(capacity.bits, "bit")
     ));
     let span = |seconds| Span(Duration::from_secs(seconds));
-    let (timeout, checks) = (span(run.timeout_seconds), span(run.check_seconds.next_multiple_of(60)));
+    let (timeout, checks) = (
+        span(run.timeout_seconds),
+        span(run.check_seconds.next_multiple_of(60)),
+    );
     let timing = match capacity.counts_exact_times {
-        true => "whether the release happens, and the exact time of each of its requests".to_owned(),
+        true => {
+            "whether the release happens, and the exact time of each of its requests".to_owned()
+        }
         false => format!(
             "whether the release happens, and in which second of the {timeout} timeout and up to {checks} of checks"
         ),
     };
     let mut rows = vec![(capacity.timing_bits, timing)];
     for (output, shares) in run.outputs.iter().zip(&capacity.shares) {
-        for (index, Share { objects, name_bits_each, content_bits_each, delete_bits, bits }) in
-            shares.iter().enumerate()
+        for (
+            index,
+            Share {
+                objects,
+                name_bits_each,
+                content_bits_each,
+                delete_bits,
+                bits,
+            },
+        ) in shares.iter().enumerate()
         {
-            let name = output.allow.get(index).map_or(&output.url, |rule| &rule.name);
-            let contents = content_bits_each
-                .map_or("its size".to_owned(), |bits| format!("{} bits of contents", round(bits)));
+            let name = output
+                .allow
+                .get(index)
+                .map_or(&output.url, |rule| &rule.name);
+            let contents = content_bits_each.map_or("its size".to_owned(), |bits| {
+                format!("{} bits of contents", round(bits))
+            });
             rows.push((
                 bits - delete_bits,
                 match *name_bits_each > 0.0 {
@@ -127,15 +184,21 @@ fn bits(run: &Explanation, text: &mut Text) {
                 },
             ));
             if *delete_bits > 0.0 {
-                rows.push((*delete_bits, format!("{name}: which objects are deleted, up to {objects}")));
+                rows.push((
+                    *delete_bits,
+                    format!("{name}: which objects are deleted, up to {objects}"),
+                ));
             }
         }
     }
-    let uncounted =
-        format!("the contents that no rule counts, which share the outbox's {}", Size(run.max_outbox_bytes));
+    let uncounted = format!(
+        "the contents that no rule counts, which share the outbox's {}",
+        Size(run.max_outbox_bytes)
+    );
     rows.extend((capacity.uncounted_bits > 0.0).then_some((capacity.uncounted_bits, uncounted)));
     text.table(&Vec::from_iter(
-        rows.into_iter().map(|(bits, what)| vec![format!("  {}", round(bits)), what]),
+        rows.into_iter()
+            .map(|(bits, what)| vec![format!("  {}", round(bits)), what]),
     ));
 
     let shares = || capacity.shares.iter().flatten();
@@ -150,7 +213,9 @@ fn bits(run: &Explanation, text: &mut Text) {
                     .outputs
                     .iter()
                     .flat_map(|output| &output.allow)
-                    .any(|rule| matches!(rule.content, Content::Json { .. } | Content::Jsonl { .. })),
+                    .any(|rule| {
+                        matches!(rule.content, Content::Json { .. } | Content::Jsonl { .. })
+                    }),
             "A schema can be counted once it has a type everywhere, additionalProperties: false, maxItems and maxLength.",
         ),
         (
@@ -158,9 +223,19 @@ fn bits(run: &Explanation, text: &mut Text) {
             "A * lets a name carry a kilobyte. Exact names, [0-9] and {a,b} carry far less.",
         ),
     ];
-    text.list("To narrow it", advice.into_iter().filter(|(applies, _)| *applies).map(|(_, advice)| advice));
+    text.list(
+        "To narrow it",
+        advice
+            .into_iter()
+            .filter(|(applies, _)| *applies)
+            .map(|(_, advice)| advice),
+    );
 }
 
 fn round(bits: f64) -> String {
-    if bits < 100.0 { format!("{bits:.1}") } else { format!("{:.0}", bits.ceil()) }
+    if bits < 100.0 {
+        format!("{bits:.1}")
+    } else {
+        format!("{:.0}", bits.ceil())
+    }
 }

@@ -18,10 +18,15 @@ pub async fn freeze(arguments: Freeze) -> Result<u8> {
     }
     let path = &arguments.lock;
     let cannot = || format!("cannot write the lock {}", path.display());
-    let (config, file) = (arguments.places.config(Some(path))?, OutFile::open(path).context(cannot)?);
+    let (config, file) = (
+        arguments.places.config(Some(path))?,
+        OutFile::open(path).context(cannot)?,
+    );
     file.refuse_other_than("lock").context(cannot)?;
     let signals = Signals::listen()?;
-    let frozen = Engine::from_env()?.lock(&config, path, &Progress::observer(false), &signals.stop).await;
+    let frozen = Engine::from_env()?
+        .lock(&config, path, &Progress::observer(false), &signals.stop)
+        .await;
     if let (Err(_), Some(code)) = (&frozen, signals.exit_code()) {
         return Ok(code);
     }

@@ -77,10 +77,16 @@ pub fn harden(arguments: Harden) -> Result<u8> {
             .help("give --lock, --config, or s3:// places with --in, --out and --update"));
     }
 
-    let Hardened { files, audit, still_open, mut notes } =
-        harden::harden(&arguments.role, arguments.vpc_endpoint.as_deref(), &places)?;
+    let Hardened {
+        files,
+        audit,
+        still_open,
+        mut notes,
+    } = harden::harden(&arguments.role, arguments.vpc_endpoint.as_deref(), &places)?;
     if has_globs {
-        notes.push("a policy cannot follow an include; freeze the inputs, and give --lock".to_owned());
+        notes.push(
+            "a policy cannot follow an include; freeze the inputs, and give --lock".to_owned(),
+        );
     }
     for location in left_out {
         let note = format!("{location} is not on AWS, so no policy names it");
@@ -91,9 +97,22 @@ pub fn harden(arguments: Harden) -> Result<u8> {
     }
     let folder = expand_tilde(&arguments.dir);
     write(&folder, &files).context(|| format!("cannot write to {}", folder.display()))?;
-    let files = files.iter().map(|file| folder.join(&file.name).display().to_string()).collect();
-    let host_only = places.updates.iter().map(|update| update.url.to_string()).collect();
-    let summary = Summary { files, still_open, host_only, notes, audit };
+    let files = files
+        .iter()
+        .map(|file| folder.join(&file.name).display().to_string())
+        .collect();
+    let host_only = places
+        .updates
+        .iter()
+        .map(|update| update.url.to_string())
+        .collect();
+    let summary = Summary {
+        files,
+        still_open,
+        host_only,
+        notes,
+        audit,
+    };
     match arguments.report.format {
         Format::Json => output::json("harden", &summary)?,
         Format::Text => describe(&summary).to_stdout()?,
@@ -102,7 +121,11 @@ pub fn harden(arguments: Harden) -> Result<u8> {
 }
 
 /// The places that a policy can name. The others are added to `left_out`.
-fn places_on_aws(config: Config, lock: Option<Lock>, left_out: &mut Vec<Location>) -> Result<harden::Places> {
+fn places_on_aws(
+    config: Config,
+    lock: Option<Lock>,
+    left_out: &mut Vec<Location>,
+) -> Result<harden::Places> {
     let is_locked = lock.is_some();
     let mut sources = match lock {
         Some(lock) => locked_sources(lock)?,
@@ -114,7 +137,10 @@ fn places_on_aws(config: Config, lock: Option<Lock>, left_out: &mut Vec<Location
         let location = spec.place.location;
         let mut access = spec.access;
         // A lock has an updated place among its inputs, and the role may not read that one.
-        if let Some(index) = sources.iter().position(|source| source.location == location) {
+        if let Some(index) = sources
+            .iter()
+            .position(|source| source.location == location)
+        {
             let locked = sources.remove(index).access;
             if access == Access::default() {
                 access = locked;
@@ -122,8 +148,10 @@ fn places_on_aws(config: Config, lock: Option<Lock>, left_out: &mut Vec<Location
                 access.expected_owner = locked.expected_owner;
             }
         } else if is_locked && matches!(location, Location::S3(_)) {
-            return Err(Error::new(format!("the lock is not for these places: it lacks {location}"))
-                .help("run `s3diode freeze` again, with the same --update"));
+            return Err(Error::new(format!(
+                "the lock is not for these places: it lacks {location}"
+            ))
+            .help("run `s3diode freeze` again, with the same --update"));
         }
         if let Some(url) = on_aws(location, &access, left_out) {
             places.updates.push(Update {
@@ -137,27 +165,49 @@ fn places_on_aws(config: Config, lock: Option<Lock>, left_out: &mut Vec<Location
 
     for spec in config.inputs {
         let location = spec.place.location;
-        if let Some(same) = sources.iter_mut().find(|source| source.location == location) {
+        if let Some(same) = sources
+            .iter_mut()
+            .find(|source| source.location == location)
+        {
             if spec.access.expected_owner.is_some() {
                 same.access.expected_owner = spec.access.expected_owner;
             }
         } else if !is_locked {
-            sources.push(Source { location, access: spec.access, objects: None });
+            sources.push(Source {
+                location,
+                access: spec.access,
+                objects: None,
+            });
         } else if matches!(location, Location::S3(_)) {
-            return Err(Error::new(format!("the lock is not for these inputs: it lacks {location}"))
-                .help("run `s3diode freeze` again, or leave the inputs out"));
+            return Err(Error::new(format!(
+                "the lock is not for these inputs: it lacks {location}"
+            ))
+            .help("run `s3diode freeze` again, or leave the inputs out"));
         }
     }
-    for Source { location, access, objects } in sources {
+    for Source {
+        location,
+        access,
+        objects,
+    } in sources
+    {
         if let Some(url) = on_aws(location, &access, left_out) {
-            places.inputs.push(Input { url, owner: access.expected_owner, objects });
+            places.inputs.push(Input {
+                url,
+                owner: access.expected_owner,
+                objects,
+            });
         }
     }
 
     for spec in config.outputs {
         let access = spec.access;
         if let Some(url) = on_aws(spec.place.location, &access, left_out) {
-            places.outputs.push(Output { url, owner: access.expected_owner, kms_key: access.kms_key });
+            places.outputs.push(Output {
+                url,
+                owner: access.expected_owner,
+                kms_key: access.kms_key,
+            });
         }
     }
     Ok(places)
@@ -171,13 +221,20 @@ fn locked_sources(lock: Lock) -> Result<Vec<Source>> {
             versions.insert(object.name.into_owned(), object.version_id);
             Ok(())
         })?;
-        sources.push(Source { location: spec.place.location, access: spec.access, objects: Some(versions) });
+        sources.push(Source {
+            location: spec.place.location,
+            access: spec.access,
+            objects: Some(versions),
+        });
     }
     Ok(sources)
 }
 
 fn on_aws(location: Location, access: &Access, left_out: &mut Vec<Location>) -> Option<S3Url> {
-    let is_aws = access.endpoint.as_ref().is_none_or(|server| server.contains(".amazonaws.com"));
+    let is_aws = access
+        .endpoint
+        .as_ref()
+        .is_none_or(|server| server.contains(".amazonaws.com"));
     match location {
         Location::S3(url) if is_aws => Some(url),
         elsewhere => {
@@ -195,18 +252,25 @@ fn write(folder: &Path, files: &[File]) -> Result<()> {
         let text = || fs::read_to_string(folder.join(name)).unwrap_or_default();
         module.starts_with(MARK) && (name == TERRAFORM_FILE || text().contains("\"S3diode1"))
     };
-    let is_taken = |file: &&File| folder.join(&file.name).symlink_metadata().is_ok() && !is_ours(&file.name);
+    let is_taken =
+        |file: &&File| folder.join(&file.name).symlink_metadata().is_ok() && !is_ours(&file.name);
     if let Some(file) = files.iter().find(is_taken) {
-        return Err(Error::new(format!("it has a {} that harden did not write", file.name))
-            .help("choose another --dir"));
+        return Err(
+            Error::new(format!("it has a {} that harden did not write", file.name))
+                .help("choose another --dir"),
+        );
     }
     // The mark goes first, so that a run which is cut short can be repeated.
     for file in files.iter().rev() {
-        replace_file(&folder.join(&file.name), Durability::Lazy, |out| out.write_all(file.text.as_bytes()))?;
+        replace_file(&folder.join(&file.name), Durability::Lazy, |out| {
+            out.write_all(file.text.as_bytes())
+        })?;
     }
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        let is_policy = ["role-", "host-", "bucket-"].iter().any(|start| name.starts_with(start))
+        let is_policy = ["role-", "host-", "bucket-"]
+            .iter()
+            .any(|start| name.starts_with(start))
             && name.ends_with(".json");
         if is_policy && files.iter().all(|file| file.name != name) && is_ours(&name) {
             fs::remove_file(folder.join(name))?;
@@ -217,19 +281,34 @@ fn write(folder: &Path, files: &[File]) -> Result<()> {
 
 fn describe(summary: &Summary) -> Text {
     let mut text = Text::default();
-    summary.files.iter().for_each(|file| text.line(format!("wrote {file}")));
+    summary
+        .files
+        .iter()
+        .for_each(|file| text.line(format!("wrote {file}")));
     text.line("");
-    text.line("Audited, with the endpoint as the only route to S3 and no other policy on the role:");
+    text.line(
+        "Audited, with the endpoint as the only route to S3 and no other policy on the role:",
+    );
     text.verdict(
         summary.audit.verdict,
         ". Only an administrator can still signal, by deleting a pinned version.",
     );
-    text.list("that verdict is for a role that cannot read or write", &summary.host_only);
+    text.list(
+        "that verdict is for a role that cannot read or write",
+        &summary.host_only,
+    );
     text.list("what policy alone cannot close", &summary.still_open);
     if !summary.still_open.is_empty() {
         text.line("  `s3diode run` closes these: it freezes the inputs, and holds the outputs until the code has ended.");
     }
-    text.list("in doubt", summary.audit.subjects.iter().flat_map(|subject| &subject.doubts));
+    text.list(
+        "in doubt",
+        summary
+            .audit
+            .subjects
+            .iter()
+            .flat_map(|subject| &subject.doubts),
+    );
     text.list("notes", &summary.notes);
     text
 }

@@ -44,7 +44,10 @@ fn main() -> ExitCode {
         return code;
     }
     let name = std::env::args_os().nth(1).unwrap_or_default();
-    let failure = if ["verify", "collect", "audit", "harden", "detect"].iter().any(|one| name == *one) {
+    let failure = if ["verify", "collect", "audit", "harden", "detect"]
+        .iter()
+        .any(|one| name == *one)
+    {
         BAD_INPUT
     } else {
         OWN_ERROR

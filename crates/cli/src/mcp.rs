@@ -54,14 +54,23 @@ pub struct Mcp {
 }
 
 pub async fn mcp(flags: Mcp) -> Result<u8> {
-    let Mcp { python, conversation: name, release_on_close, lifetime, receipt, quiet, setup } = flags;
+    let Mcp {
+        python,
+        conversation: name,
+        release_on_close,
+        lifetime,
+        receipt,
+        quiet,
+        setup,
+    } = flags;
     let python = OsString::from(expand_tilde(&python));
     let command = [python.clone()];
     let (file, mut config, lock) = run::load(setup, receipt, &command)?;
     config.release_on_close |= release_on_close;
     if file.as_ref().is_some_and(ReceiptFile::is_standard_output) {
         return Err(
-            Error::new("--receipt names standard output, where the client would read it").help("name a file")
+            Error::new("--receipt names standard output, where the client would read it")
+                .help("name a file"),
         );
     }
     let write = |receipt: &Receipt| file.as_ref().map_or(Ok(()), |file| file.write(receipt));
@@ -69,11 +78,23 @@ pub async fn mcp(flags: Mcp) -> Result<u8> {
     let (signals, observer) = (Signals::listen()?, Progress::observer(quiet));
 
     let served = async {
-        let (engine, terms) = (Engine::from_env()?, Terms { config, lock, python, name });
-        Ok::<_, Error>((serve_mcp(&engine, terms, timeout, write, &observer, &signals.stop).await?, engine))
+        let (engine, terms) = (
+            Engine::from_env()?,
+            Terms {
+                config,
+                lock,
+                python,
+                name,
+            },
+        );
+        Ok::<_, Error>((
+            serve_mcp(&engine, terms, timeout, write, &observer, &signals.stop).await?,
+            engine,
+        ))
     };
     let ((mut outcome, is_due), engine) = served.await.inspect_err(|error| {
-        file.iter().for_each(|file| _ = file.note_failure(&command, error.clone()));
+        file.iter()
+            .for_each(|file| _ = file.note_failure(&command, error.clone()));
     })?;
     if is_due {
         signals.ignore();
@@ -83,7 +104,12 @@ pub async fn mcp(flags: Mcp) -> Result<u8> {
         let released = match outcome.receipt.record.destinations.is_empty() {
             true => {
                 engine
-                    .release(&mut engine.take(&id)?, &Release::default(), &observer, &Default::default())
+                    .release(
+                        &mut engine.take(&id)?,
+                        &Release::default(),
+                        &observer,
+                        &Default::default(),
+                    )
                     .await
             }
             false => release_apart(id.as_str(), file.as_ref()),
@@ -93,14 +119,19 @@ pub async fn mcp(flags: Mcp) -> Result<u8> {
         let error = &mut outcome.receipt.record.error;
         *error = error.take().or(released.err());
     }
-    let Outcome { receipt, ending, .. } = &mut outcome;
+    let Outcome {
+        receipt, ending, ..
+    } = &mut outcome;
     if *ending == Ending::Interrupted
         && signals.exit_code().is_none()
         && receipt.record.exit_code != Some(130)
     {
         // The client only came for the list of tools, and left before the freeze was done.
         return write(receipt).map(|()| 0);
-    } else if let Some(error) = ending.error().filter(|_| receipt.record.reason != Some(Reason::NotStarted)) {
+    } else if let Some(error) = ending
+        .error()
+        .filter(|_| receipt.record.reason != Some(Reason::NotStarted))
+    {
         receipt.record.error = Some(error);
     }
     Ok(run::report(&outcome, file.as_ref(), quiet, &signals))
@@ -109,9 +140,18 @@ pub async fn mcp(flags: Mcp) -> Result<u8> {
 /// In a process group of its own, since clients kill a server's a few seconds after they have left.
 fn release_apart(run: &str, receipt: Option<&ReceiptFile>) -> Result<()> {
     let mut command = Command::new("/proc/self/exe");
-    command.arg0("s3diode").args(["runs", "release", run]).process_group(0);
-    receipt.and_then(ReceiptFile::path).inspect(|path| _ = command.arg("--receipt").arg(path));
-    let status = command.stdin(Stdio::null()).stdout(Stdio::null()).stderr(Stdio::null()).status();
+    command
+        .arg0("s3diode")
+        .args(["runs", "release", run])
+        .process_group(0);
+    receipt
+        .and_then(ReceiptFile::path)
+        .inspect(|path| _ = command.arg("--receipt").arg(path));
+    let status = command
+        .stdin(Stdio::null())
+        .stdout(Stdio::null())
+        .stderr(Stdio::null())
+        .status();
     match status.context(|| "cannot start the release")?.success() {
         true => Ok(()),
         false => Err(Error::new("the release did not finish")

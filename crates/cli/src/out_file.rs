@@ -17,8 +17,9 @@ pub enum OutFile {
 
 impl OutFile {
     pub fn open(path: &Path) -> Result<Self> {
-        let is_descriptor =
-            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"].iter().any(|own| path.starts_with(own));
+        let is_descriptor = ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc"]
+            .iter()
+            .any(|own| path.starts_with(own));
         if is_descriptor || (path.exists() && !path.is_file()) {
             Ok(Self::Stream(File::options().append(true).open(path)?))
         } else {
@@ -35,7 +36,9 @@ impl OutFile {
             File::open(path)?.take(400).read_to_end(&mut head)?;
         }
         head.retain(u8::is_ascii_graphic);
-        if head.is_empty() || String::from_utf8_lossy(&head).contains(&format!("\"kind\":\"{kind}\"")) {
+        if head.is_empty()
+            || String::from_utf8_lossy(&head).contains(&format!("\"kind\":\"{kind}\""))
+        {
             return Ok(());
         }
         Err(Error::new(format!("a file is there that is not a {kind}"))

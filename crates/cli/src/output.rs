@@ -19,13 +19,18 @@ impl Text {
 
     pub fn error(&mut self, error: &Error) {
         self.line(format!("error: {}", error.message));
-        error.help.iter().for_each(|help| self.line(format!("  help: {help}")));
+        error
+            .help
+            .iter()
+            .for_each(|help| self.line(format!("  help: {help}")));
     }
 
     /// `contained` ends the sentence that says so, with how far it holds.
     pub fn verdict(&mut self, verdict: Verdict, contained: &str) {
         let meaning = match verdict {
-            Verdict::TwoWay => ". S3 can carry instructions into this sandbox, and results out of it.",
+            Verdict::TwoWay => {
+                ". S3 can carry instructions into this sandbox, and results out of it."
+            }
             Verdict::Inbound => ". S3 can carry instructions into this sandbox.",
             Verdict::Outbound => ". S3 can carry results out of this sandbox.",
             Verdict::Contained => contained,
@@ -36,13 +41,21 @@ impl Text {
 
     /// Each column is as wide as its widest cell.
     pub fn table(&mut self, rows: &[Vec<String>]) {
-        let rows = Vec::from_iter(rows.iter().map(|row| Vec::from_iter(row.iter().map(|cell| inert(cell)))));
-        let width =
-            |column| rows.iter().filter_map(|row| Some(row.get::<usize>(column)?.chars().count())).max();
+        let rows = Vec::from_iter(
+            rows.iter()
+                .map(|row| Vec::from_iter(row.iter().map(|cell| inert(cell)))),
+        );
+        let width = |column| {
+            rows.iter()
+                .filter_map(|row| Some(row.get::<usize>(column)?.chars().count()))
+                .max()
+        };
         let widths = Vec::from_iter((0..).map_while(width));
         for row in &rows {
             self.line(String::from_iter(
-                row.iter().zip(&widths).map(|(cell, width)| format!("{cell:width$}  ")),
+                row.iter()
+                    .zip(&widths)
+                    .map(|(cell, width)| format!("{cell:width$}  ")),
             ));
         }
     }
@@ -63,7 +76,11 @@ impl Text {
     }
 
     pub fn to_stdout(&self) -> Result<()> {
-        printed(io::stdout().write_all(self.as_bytes()).and_then(|()| io::stdout().flush()))
+        printed(
+            io::stdout()
+                .write_all(self.as_bytes())
+                .and_then(|()| io::stdout().flush()),
+        )
     }
 
     /// There is nowhere to report that this failed.
@@ -84,7 +101,9 @@ fn write_inert(out: impl Write, value: impl Serialize) -> io::Result<()> {
         fn write(&mut self, piece: &[u8]) -> io::Result<usize> {
             match piece.iter().all(|byte| *byte < 0x7f) {
                 true => self.0.write_all(piece)?,
-                false => self.0.write_all(inert_json(&String::from_utf8_lossy(piece)).as_bytes())?,
+                false => self
+                    .0
+                    .write_all(inert_json(&String::from_utf8_lossy(piece)).as_bytes())?,
             }
             Ok(piece.len())
         }

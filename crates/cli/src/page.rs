@@ -60,18 +60,29 @@ enum Body {
 }
 
 pub fn print(engine: &Engine, receipt: &Receipt) -> Result<()> {
-    let Receipt { record, outputs, deletes, work_files } = receipt;
-    let held =
-        matches!(record.state, State::Held | State::Releasing).then(|| engine.held(receipt)).transpose()?;
+    let Receipt {
+        record,
+        outputs,
+        deletes,
+        work_files,
+    } = receipt;
+    let held = matches!(record.state, State::Held | State::Releasing)
+        .then(|| engine.held(receipt))
+        .transpose()?;
     // What needs attention comes first, so that no number of harmless objects can push it off the page.
     let mut order = Vec::from_iter(outputs.iter().enumerate());
     order.sort_by_key(|(_, output)| {
-        (output.violation.is_none() && !output.cut_short, output.warnings.is_empty())
+        (
+            output.violation.is_none() && !output.cut_short,
+            output.warnings.is_empty(),
+        )
     });
     let (mut shown, mut image_bytes) = (Vec::new(), MAX_IMAGE_BYTES_IN_ALL);
     for (index, output) in order.into_iter().take(MAX_ROWS_LISTED) {
         let held = held.as_ref().filter(|_| shown.len() < MAX_PREVIEWS);
-        let preview = held.map(|held| preview(held, index, output, &mut image_bytes)).transpose();
+        let preview = held
+            .map(|held| preview(held, index, output, &mut image_bytes))
+            .transpose();
         shown.push(Shown {
             output,
             url: inert(&output.url.to_string()),
@@ -96,7 +107,10 @@ pub fn print(engine: &Engine, receipt: &Receipt) -> Result<()> {
 
 fn preview(held: &Held, index: usize, output: &Output, image_bytes: &mut u64) -> Result<Preview> {
     let (mut reader, mut bytes) = (held.read(index, output)?, Vec::new());
-    reader.by_ref().take(MAX_IMAGE_BYTES).read_to_end(&mut bytes)?;
+    reader
+        .by_ref()
+        .take(MAX_IMAGE_BYTES)
+        .read_to_end(&mut bytes)?;
     // Reading to the end is what checks the hash.
     io::copy(&mut reader, &mut io::sink())?;
 
@@ -105,7 +119,11 @@ fn preview(held: &Held, index: usize, output: &Output, image_bytes: &mut u64) ->
     let mut note = if is_whole {
         String::new()
     } else {
-        format!("Only the first {} of {} are shown.", Size(head.len() as u64), Size(output.bytes))
+        format!(
+            "Only the first {} of {} are shown.",
+            Size(head.len() as u64),
+            Size(output.bytes)
+        )
     };
     let body = match sniff(head) {
         kind @ ("png" | "jpeg" | "gif") if output.bytes <= MAX_IMAGE_BYTES.min(*image_bytes) => {
@@ -116,7 +134,10 @@ fn preview(held: &Held, index: usize, output: &Output, image_bytes: &mut u64) ->
                 "This file was not re-encoded, so it can hold more than the picture."
             }
             .into();
-            Body::Image(format!("data:image/{kind};base64,{}", BASE64_STANDARD.encode(&bytes)))
+            Body::Image(format!(
+                "data:image/{kind};base64,{}",
+                BASE64_STANDARD.encode(&bytes)
+            ))
         }
         "text" | "empty" => match table(head, output).filter(|rows| rows.len() > 1) {
             Some(mut rows) => {
@@ -143,23 +164,37 @@ fn preview(held: &Held, index: usize, output: &Output, image_bytes: &mut u64) ->
 
 /// Anything that would not show in full as a table is shown as text.
 fn table(head: &[u8], output: &Output) -> Option<Vec<Vec<String>>> {
-    let delimiter =
-        match output.url.key.rsplit_once('.').map(|(_, extension)| extension.to_ascii_lowercase()).as_deref()
-        {
-            _ if output.format.as_deref() == Some("csv") => b',',
-            Some("csv") => b',',
-            Some("tsv") => b'\t',
-            _ => return None,
-        };
-    let mut reader =
-        csv::ReaderBuilder::new().has_headers(false).flexible(true).delimiter(delimiter).from_reader(head);
+    let delimiter = match output
+        .url
+        .key
+        .rsplit_once('.')
+        .map(|(_, extension)| extension.to_ascii_lowercase())
+        .as_deref()
+    {
+        _ if output.format.as_deref() == Some("csv") => b',',
+        Some("csv") => b',',
+        Some("tsv") => b'\t',
+        _ => return None,
+    };
+    let mut reader = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(delimiter)
+        .from_reader(head);
     let cells = |row: csv::ByteRecord| {
-        (row.len() <= MAX_TABLE.1)
-            .then(|| row.iter().map(|cell| inert(&String::from_utf8_lossy(cell))).collect())
+        (row.len() <= MAX_TABLE.1).then(|| {
+            row.iter()
+                .map(|cell| inert(&String::from_utf8_lossy(cell)))
+                .collect()
+        })
     };
     reader.byte_records().map(|row| cells(row.ok()?)).collect()
 }
 
 fn lines(text: &str) -> String {
-    Vec::from_iter(text.lines().map(|line| Vec::from_iter(line.split('\t').map(inert)).join("\t"))).join("\n")
+    Vec::from_iter(
+        text.lines()
+            .map(|line| Vec::from_iter(line.split('\t').map(inert)).join("\t")),
+    )
+    .join("\n")
 }

@@ -26,7 +26,11 @@ struct Bar {
 
 /// A bar of its own, which goes when it is dropped.
 pub fn bar(quiet: bool, template: &str, total: u64) -> ProgressBar {
-    if is_shown(quiet) { ticking(style(template), total) } else { ProgressBar::hidden() }
+    if is_shown(quiet) {
+        ticking(style(template), total)
+    } else {
+        ProgressBar::hidden()
+    }
 }
 
 fn is_shown(quiet: bool) -> bool {
@@ -38,14 +42,19 @@ fn style(template: &str) -> ProgressStyle {
 }
 
 fn ticking(style: ProgressStyle, total: u64) -> ProgressBar {
-    let bar = ProgressBar::new(total).with_style(style).with_finish(ProgressFinish::AndClear);
+    let bar = ProgressBar::new(total)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
     bar.enable_steady_tick(Duration::from_millis(100));
     bar
 }
 
 impl Progress {
     pub fn observer(quiet: bool) -> Arc<dyn Observer> {
-        Arc::new(Self { is_shown: is_shown(quiet), bar: Mutex::default() })
+        Arc::new(Self {
+            is_shown: is_shown(quiet),
+            bar: Mutex::default(),
+        })
     }
 
     fn bar(&self) -> MutexGuard<'_, Option<Bar>> {
@@ -62,23 +71,40 @@ impl Observer for Progress {
             Stage::Listing => "{spinner} listing {done} objects".to_owned(),
             Stage::Comparing => format!("comparing {{wide_bar}} {{done}}/{total} objects"),
             Stage::Fetching | Stage::Releasing => {
-                let verb = if stage == Stage::Fetching { "freezing" } else { "releasing" };
-                let volume = if bytes > 0 { ", {bytes}/{total_bytes}, {bytes_per_sec}" } else { "" };
+                let verb = if stage == Stage::Fetching {
+                    "freezing"
+                } else {
+                    "releasing"
+                };
+                let volume = if bytes > 0 {
+                    ", {bytes}/{total_bytes}, {bytes_per_sec}"
+                } else {
+                    ""
+                };
                 format!("{verb} {{wide_bar}} {{done}}/{total} objects{volume}")
             }
         };
         let objects = Arc::<AtomicU64>::default();
         let done = objects.clone();
-        let style = style(&template).with_key("done", move |_: &_, out: &mut dyn std::fmt::Write| {
-            let _ = write!(out, "{}", done.load(Ordering::Relaxed));
-        });
+        let style =
+            style(&template).with_key("done", move |_: &_, out: &mut dyn std::fmt::Write| {
+                let _ = write!(out, "{}", done.load(Ordering::Relaxed));
+            });
         let bar = ticking(style, if bytes > 0 { bytes } else { total });
-        *self.bar() = Some(Bar { bar, objects, follows_bytes: bytes > 0 });
+        *self.bar() = Some(Bar {
+            bar,
+            objects,
+            follows_bytes: bytes > 0,
+        });
     }
 
     fn advance(&self, new_objects: u64, bytes: u64) {
         if self.is_shown
-            && let Some(Bar { bar, objects, follows_bytes }) = &*self.bar()
+            && let Some(Bar {
+                bar,
+                objects,
+                follows_bytes,
+            }) = &*self.bar()
         {
             objects.fetch_add(new_objects, Ordering::Relaxed);
             bar.inc(if *follows_bytes { bytes } else { new_objects });
@@ -86,7 +112,9 @@ impl Observer for Progress {
     }
 
     fn end(&self) {
-        self.bar().take().inspect(|shown| shown.bar.finish_and_clear());
+        self.bar()
+            .take()
+            .inspect(|shown| shown.bar.finish_and_clear());
     }
 
     fn notice(&self, text: &str) {

@@ -16,10 +16,23 @@ use crate::summary::{self, Detail};
 use crate::{NOT_RELEASED, OWN_ERROR, args, output};
 
 pub async fn run(arguments: args::Run) -> Result<u8> {
-    let args::Run { receipt, quiet, command, setup } = arguments;
+    let args::Run {
+        receipt,
+        quiet,
+        command,
+        setup,
+    } = arguments;
     let (file, config, lock) = load(setup, receipt, &command)?;
     let write = |receipt: &Receipt| file.as_ref().map_or(Ok(()), |file| file.write(receipt));
-    let (job, signals) = (Job { config, lock, command, streams: Streams::inherited() }, Signals::listen()?);
+    let (job, signals) = (
+        Job {
+            config,
+            lock,
+            command,
+            streams: Streams::inherited(),
+        },
+        Signals::listen()?,
+    );
     let outcome = run_job(job, write, &Progress::observer(quiet), &signals.stop).await?;
     Ok(report(&outcome, file.as_ref(), quiet, &signals))
 }
@@ -29,13 +42,18 @@ pub fn load(
     receipt: Option<PathBuf>,
     command: &[OsString],
 ) -> Result<(Option<ReceiptFile>, Config, Option<Lock>)> {
-    let file = receipt.map(|path| ReceiptFile::open(&path, command)).transpose()?;
+    let file = receipt
+        .map(|path| ReceiptFile::open(&path, command))
+        .transpose()?;
     let (mut config, lock) = setup.load().inspect_err(|error| {
-        file.iter().for_each(|file| _ = file.note_failure(command, error.clone()));
+        file.iter()
+            .for_each(|file| _ = file.note_failure(command, error.clone()));
     })?;
     if let Some(path) = file.as_ref().and_then(ReceiptFile::path) {
         if let Some(other) = config.own_files.iter().find(|other| other.path == path) {
-            return Err(Error::new(format!("--receipt names {}", other.what)).help("choose another file"));
+            return Err(
+                Error::new(format!("--receipt names {}", other.what)).help("choose another file")
+            );
         }
         config.protect(&path, "the receipt", true);
     }
@@ -45,7 +63,10 @@ pub fn load(
 /// Whether something that the code did has not reached a destination.
 fn has_losses(receipt: &Receipt) -> bool {
     let record = &receipt.record;
-    let has_dropped = receipt.outputs.iter().any(|output| !output.dropped.is_empty());
+    let has_dropped = receipt
+        .outputs
+        .iter()
+        .any(|output| !output.dropped.is_empty());
     has_dropped
         || record.denied_requests.count > 0
         || record.unnamed_work_files
@@ -53,13 +74,24 @@ fn has_losses(receipt: &Receipt) -> bool {
 }
 
 fn may_have_leaked(receipt: &Receipt) -> bool {
-    receipt.outputs.iter().flat_map(|output| &output.warnings).any(|warning| warning.kind == CREDENTIAL)
+    receipt
+        .outputs
+        .iter()
+        .flat_map(|output| &output.warnings)
+        .any(|warning| warning.kind == CREDENTIAL)
 }
 
 /// Gives the exit status.
 pub fn report(outcome: &Outcome, file: Option<&ReceiptFile>, quiet: bool, signals: &Signals) -> u8 {
-    let Outcome { receipt, ending, release_failed } = outcome;
-    let (written, record) = (file.map_or(Ok(()), |file| file.write(receipt)), &receipt.record);
+    let Outcome {
+        receipt,
+        ending,
+        release_failed,
+    } = outcome;
+    let (written, record) = (
+        file.map_or(Ok(()), |file| file.write(receipt)),
+        &receipt.record,
+    );
     if record.reason == Some(Reason::NotStarted) {
         record.error.iter().for_each(output::error);
     } else if !quiet

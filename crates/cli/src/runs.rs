@@ -156,10 +156,21 @@ pub async fn perform(command: Runs) -> Result<u8> {
         Runs::Cat { chosen, url } => {
             let contents = open(&engine, &chosen.receipt(&engine)?, &url)?;
             let mut contents = io::BufReader::with_capacity(256 << 10, contents);
-            output::printed(io::copy(&mut contents, &mut s3diode_sandbox::standard_output()).map(drop))?;
+            output::printed(
+                io::copy(&mut contents, &mut s3diode_sandbox::standard_output()).map(drop),
+            )?;
         }
-        Runs::Discard(DiscardFlags { run: Some(run), expect, report, .. }) => {
-            show(engine.discard(&engine.find(&run)?, expect)?.receipt(), report.format, Detail::Brief)?;
+        Runs::Discard(DiscardFlags {
+            run: Some(run),
+            expect,
+            report,
+            ..
+        }) => {
+            show(
+                engine.discard(&engine.find(&run)?, expect)?.receipt(),
+                report.format,
+                Detail::Brief,
+            )?;
         }
         Runs::Discard(flags) => return discard_many(&engine, &flags),
         Runs::Release(flags) => return release(&engine, flags).await,
@@ -168,13 +179,38 @@ pub async fn perform(command: Runs) -> Result<u8> {
 }
 
 async fn release(engine: &Engine, flags: ReleaseFlags) -> Result<u8> {
-    let ReleaseFlags { chosen, overwrite, add, only, new_endpoint, receipt, report } = flags;
-    let file = receipt.map(|path| ReceiptFile::open(&path, &[])).transpose()?;
+    let ReleaseFlags {
+        chosen,
+        overwrite,
+        add,
+        only,
+        new_endpoint,
+        receipt,
+        report,
+    } = flags;
+    let file = receipt
+        .map(|path| ReceiptFile::open(&path, &[]))
+        .transpose()?;
     let mut run = engine.take(&engine.find(&chosen.run)?)?;
     let signals = Signals::listen()?;
-    let only = (!only.is_empty()).then(|| run.receipt().matching(&only)).transpose()?;
-    let release = Release { overwrite, add, only, expect: chosen.expect, new_endpoint };
-    let released = engine.release(&mut run, &release, &Progress::observer(false), &signals.stop).await;
+    let only = (!only.is_empty())
+        .then(|| run.receipt().matching(&only))
+        .transpose()?;
+    let release = Release {
+        overwrite,
+        add,
+        only,
+        expect: chosen.expect,
+        new_endpoint,
+    };
+    let released = engine
+        .release(
+            &mut run,
+            &release,
+            &Progress::observer(false),
+            &signals.stop,
+        )
+        .await;
     file.map_or(Ok(()), |file| file.write(run.receipt()))?;
     let Err(error) = released else {
         if run.receipt().record.state == State::Discarded {
@@ -186,7 +222,11 @@ async fn release(engine: &Engine, flags: ReleaseFlags) -> Result<u8> {
         show(run.receipt(), Format::Json, Detail::Brief)?;
     }
     match &run.receipt().record {
-        Record { state: State::Held, error: Some(noted), .. } if *noted == error => {
+        Record {
+            state: State::Held,
+            error: Some(noted),
+            ..
+        } if *noted == error => {
             summary::of(run.receipt(), Detail::Brief).to_stderr();
         }
         _ => output::error(&error),
@@ -198,7 +238,10 @@ async fn release(engine: &Engine, flags: ReleaseFlags) -> Result<u8> {
 fn name_newest_held_run(engine: &Engine) -> Result<()> {
     let (records, _) = engine.records()?;
     if let Some(held) = records.iter().rfind(|record| record.state == State::Held) {
-        output::notice(&format!("another run is still held: see `s3diode runs show {}`", held.run));
+        output::notice(&format!(
+            "another run is still held: see `s3diode runs show {}`",
+            held.run
+        ));
     }
     Ok(())
 }
@@ -212,31 +255,53 @@ fn discard_many(engine: &Engine, flags: &DiscardFlags) -> Result<u8> {
     };
     let (records, mut errors) = engine.records()?;
     let mut discarded = Vec::new();
-    for record in records.iter().filter(|record| record.state == State::Held && is_chosen(record)) {
+    for record in records
+        .iter()
+        .filter(|record| record.state == State::Held && is_chosen(record))
+    {
         // It is judged again under its lock, since its conversation may have gone on meanwhile.
         match engine.discard_if(&record.run, is_chosen) {
             Ok(run) => discarded.extend(run.map(|run| run.receipt().record.clone())),
             Err(error) => errors.push(error),
         }
     }
-    list(&discarded, &errors, flags.report.format, "no held run matches, so none was discarded")
+    list(
+        &discarded,
+        &errors,
+        flags.report.format,
+        "no held run matches, so none was discarded",
+    )
 }
 
 /// An output by its URL or its destination, or a work file by its path.
 fn open(engine: &Engine, receipt: &Receipt, name: &str) -> Result<Box<dyn io::Read>> {
     let run = &receipt.record.run;
-    if let Some(file) = receipt.work_files.iter().find(|file| file.path == name.trim_start_matches("./")) {
+    if let Some(file) = receipt
+        .work_files
+        .iter()
+        .find(|file| file.path == name.trim_start_matches("./"))
+    {
         return Ok(Box::new(engine.work_file(run, file)?));
     }
     let outputs = &receipt.outputs;
-    let by_url = outputs.iter().position(|output| output.url.to_string() == name);
-    let index =
-        by_url.or_else(|| outputs.iter().position(|output| output.destination.as_deref() == Some(name)));
+    let by_url = outputs
+        .iter()
+        .position(|output| output.url.to_string() == name);
+    let index = by_url.or_else(|| {
+        outputs
+            .iter()
+            .position(|output| output.destination.as_deref() == Some(name))
+    });
     let Some(index) = index else {
-        return Err(Error::new(format!("run {run} holds no {name}"))
-            .help(format!("`s3diode runs show {run}` lists its outputs and work files")));
+        return Err(
+            Error::new(format!("run {run} holds no {name}")).help(format!(
+                "`s3diode runs show {run}` lists its outputs and work files"
+            )),
+        );
     };
-    Ok(Box::new(engine.held(receipt)?.read(index, &outputs[index])?))
+    Ok(Box::new(
+        engine.held(receipt)?.read(index, &outputs[index])?,
+    ))
 }
 
 fn show(receipt: &Receipt, format: Format, detail: Detail) -> Result<()> {
@@ -264,18 +329,40 @@ fn table(runs: &[Record]) -> Text {
     let (mut text, mut rows) = (Text::default(), Vec::new());
     let mut row = |cells: [&str; 6]| rows.push(cells.map(String::from).into());
     row(["RUN", "STATE", "EXIT", "OUTPUTS", "DENIED", "COMMAND"]);
-    for Record { run, state, exit_code, outbox, denied_requests, command, conversation, .. } in runs {
-        let mut command =
-            conversation.as_ref().map_or(command.join(" "), |name| format!("conversation {name}"));
+    for Record {
+        run,
+        state,
+        exit_code,
+        outbox,
+        denied_requests,
+        command,
+        conversation,
+        ..
+    } in runs
+    {
+        let mut command = conversation
+            .as_ref()
+            .map_or(command.join(" "), |name| format!("conversation {name}"));
         if let Some((at, _)) = command.char_indices().nth(COMMAND_CHARS) {
             command.replace_range(at.., "…");
         }
         let exit = exit_code.map_or("-".to_owned(), |code| code.to_string());
-        let mut outputs = format!("{}, {}", count(outbox.objects, "object"), Size(outbox.bytes));
+        let mut outputs = format!(
+            "{}, {}",
+            count(outbox.objects, "object"),
+            Size(outbox.bytes)
+        );
         if outbox.deletes > 0 {
             outputs += &format!(", {}", count(outbox.deletes, "delete"));
         }
-        row([run.as_str(), state.as_str(), &exit, &outputs, &denied_requests.count.to_string(), &command]);
+        row([
+            run.as_str(),
+            state.as_str(),
+            &exit,
+            &outputs,
+            &denied_requests.count.to_string(),
+            &command,
+        ]);
     }
     text.table(&rows);
     text

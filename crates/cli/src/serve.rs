@@ -58,26 +58,51 @@ pub struct Serve {
     #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "TLS")]
     tls_key: Option<PathBuf>,
     /// A PEM certificate chain for the control port
-    #[arg(long, value_name = "FILE", requires = "control_tls_key", help_heading = "TLS")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "control_tls_key",
+        help_heading = "TLS"
+    )]
     control_tls_cert: Option<PathBuf>,
     /// Its private key
-    #[arg(long, value_name = "FILE", requires = "control_tls_cert", help_heading = "TLS")]
+    #[arg(
+        long,
+        value_name = "FILE",
+        requires = "control_tls_cert",
+        help_heading = "TLS"
+    )]
     control_tls_key: Option<PathBuf>,
     /// Serve the control port without TLS on an address other than loopback; the token then travels in clear
     #[arg(long, help_heading = "TLS")]
     allow_plain_control: bool,
 
     /// Open runs, and also freezes
-    #[arg(long, value_name = "N", default_value = "2000", help_heading = "Limits")]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value = "2000",
+        help_heading = "Limits"
+    )]
     max_runs: NonZeroU32,
     /// How long a run stays open or a freeze lasts; a request may ask for less
     #[arg(long, value_name = "TIME", default_value = "24h", value_parser = positive::<Span>, help_heading = "Limits")]
     ttl: Span,
     /// The bytes that one run may have written
-    #[arg(long, value_name = "SIZE", default_value = "1GiB", help_heading = "Limits")]
+    #[arg(
+        long,
+        value_name = "SIZE",
+        default_value = "1GiB",
+        help_heading = "Limits"
+    )]
     max_outbox_size: Size,
     /// The objects that one run may have written
-    #[arg(long, value_name = "N", default_value = "20000", help_heading = "Limits")]
+    #[arg(
+        long,
+        value_name = "N",
+        default_value = "20000",
+        help_heading = "Limits"
+    )]
     max_outbox_objects: u64,
     /// One run's connections
     #[arg(long, value_name = "N", default_value = "128", help_heading = "Limits")]
@@ -86,7 +111,9 @@ pub struct Serve {
 
 pub async fn serve(flags: Serve) -> Result<u8> {
     let tls = |chain: Option<PathBuf>, key: Option<PathBuf>| {
-        chain.zip(key).map(|(chain, key)| (expand_tilde(&chain), expand_tilde(&key)))
+        chain
+            .zip(key)
+            .map(|(chain, key)| (expand_tilde(&chain), expand_tilde(&key)))
     };
     let settings = Settings {
         data: Side {
@@ -114,5 +141,7 @@ pub async fn serve(flags: Serve) -> Result<u8> {
         drain: flags.drain.0,
         keep_receipts: flags.keep_receipts.0,
     };
-    control::serve(settings, &Signals::listen()?.stop).await.map(|()| 0)
+    control::serve(settings, &Signals::listen()?.stop)
+        .await
+        .map(|()| 0)
 }

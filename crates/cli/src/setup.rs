@@ -59,10 +59,21 @@ pub struct Setup {
 
 impl Places {
     pub fn config(&self, lock: Option<&Path>) -> Result<Config> {
-        let mut config = self.config.as_deref().map(Config::load).transpose()?.unwrap_or_default();
-        self.inputs.iter().try_for_each(|text| config.add_input(text))?;
-        self.outputs.iter().try_for_each(|text| config.add_output(text))?;
-        self.updates.iter().try_for_each(|text| config.add_update(text))?;
+        let mut config = self
+            .config
+            .as_deref()
+            .map(Config::load)
+            .transpose()?
+            .unwrap_or_default();
+        self.inputs
+            .iter()
+            .try_for_each(|text| config.add_input(text))?;
+        self.outputs
+            .iter()
+            .try_for_each(|text| config.add_output(text))?;
+        self.updates
+            .iter()
+            .try_for_each(|text| config.add_update(text))?;
         config.include(&self.include)?;
         lock.inspect(|path| config.protect(path, "the lock", true));
         Ok(config)

@@ -21,9 +21,14 @@ impl Signals {
     pub fn listen() -> Result<Self> {
         let signals = Self::default();
         let hangup = Some(SignalKind::hangup()).filter(|kind| !is_ignored(*kind));
-        for kind in [SignalKind::interrupt(), SignalKind::terminate()].into_iter().chain(hangup) {
-            let (mut arrivals, signals) =
-                (signal(kind).context(|| "cannot listen for signals")?, signals.clone());
+        for kind in [SignalKind::interrupt(), SignalKind::terminate()]
+            .into_iter()
+            .chain(hangup)
+        {
+            let (mut arrivals, signals) = (
+                signal(kind).context(|| "cannot listen for signals")?,
+                signals.clone(),
+            );
             let code = u8::try_from(128 + kind.as_raw_value()).unwrap_or(u8::MAX);
             tokio::spawn(async move {
                 while arrivals.recv().await.is_some() && !signals.is_ignoring.is_cancelled() {
@@ -53,7 +58,8 @@ impl Signals {
 /// As under nohup(1), whose point a handler would undo.
 fn is_ignored(kind: SignalKind) -> bool {
     let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-    let mask =
-        status.lines().find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
+    let mask = status
+        .lines()
+        .find_map(|line| u64::from_str_radix(line.strip_prefix("SigIgn:")?.trim(), 16).ok());
     mask.is_some_and(|mask| mask >> (kind.as_raw_value() - 1) & 1 == 1)
 }

@@ -62,7 +62,9 @@ pub struct Verify {
 }
 
 fn bucket_and_profile(text: &str) -> Result<(Bucket, String)> {
-    let pair = text.split_once('=').filter(|(_, profile)| !profile.is_empty());
+    let pair = text
+        .split_once('=')
+        .filter(|(_, profile)| !profile.is_empty());
     let (bucket, profile) =
         pair.ok_or_else(|| Error::new("it names no bucket").help("write BUCKET=PROFILE"))?;
     Ok((bucket.parse()?, profile.to_owned()))
@@ -82,25 +84,40 @@ pub async fn verify(arguments: Verify) -> Result<u8> {
         report,
         launcher,
     } = arguments;
-    if let Some((bucket, _)) =
-        profiles.iter().find(|(bucket, _)| canaries.iter().all(|url| url.bucket != *bucket))
+    if let Some((bucket, _)) = profiles
+        .iter()
+        .find(|(bucket, _)| canaries.iter().all(|url| url.bucket != *bucket))
     {
         return Err(
-            Error::new(format!("--profile names {bucket}, which holds no canary")).help("check its spelling")
+            Error::new(format!("--profile names {bucket}, which holds no canary"))
+                .help("check its spelling"),
         );
     }
     let mut known = std::collections::HashSet::new();
     canaries.retain(|url| known.insert(url.path().trim_end_matches('/').to_owned()));
-    let profile_of =
-        |url: &S3Url| Some(profiles.iter().rfind(|(bucket, _)| *bucket == url.bucket)?.1.clone());
+    let profile_of = |url: &S3Url| {
+        Some(
+            profiles
+                .iter()
+                .rfind(|(bucket, _)| *bucket == url.bucket)?
+                .1
+                .clone(),
+        )
+    };
     let usual = Duration::from_secs(if launcher.is_empty() { 600 } else { 300 }).max(wait.0 * 3);
     if folders.iter().chain(&skipped).any(String::is_empty) {
-        return Err(Error::new("--folder or --skip is empty").help("check the variable that it came from"));
+        return Err(
+            Error::new("--folder or --skip is empty").help("check the variable that it came from")
+        );
     }
-    let (urls, skipped_folders): (Vec<_>, Vec<_>) = skipped.into_iter().partition(|one| one.contains("://"));
+    let (urls, skipped_folders): (Vec<_>, Vec<_>) =
+        skipped.into_iter().partition(|one| one.contains("://"));
     let skipped_places = urls.iter().map(|url| url.parse()).collect::<Result<_>>()?;
     let options = Options {
-        canaries: canaries.iter().map(|url| (url.clone(), profile_of(url))).collect(),
+        canaries: canaries
+            .iter()
+            .map(|url| (url.clone(), profile_of(url)))
+            .collect(),
         launcher,
         wait: wait.0,
         timeout: timeout.map_or(usual, |span| span.0),
@@ -114,17 +131,21 @@ pub async fn verify(arguments: Verify) -> Result<u8> {
     let hand_over = |probe: &str| {
         let place = match &probe_file {
             Some(path) => {
-                let written =
-                    OutFile::open(path).and_then(|file| file.write(|out| out.write_all(probe.as_bytes())));
+                let written = OutFile::open(path)
+                    .and_then(|file| file.write(|out| out.write_all(probe.as_bytes())));
                 written.context(|| format!("cannot write {}", path.display()))?;
                 format!("the code in {}", path.display())
             }
             None => {
                 let mut text = Text::default();
-                ["# ---- the probe starts here", probe, "# ---- the probe ends here"]
-                    .into_iter()
-                    .flat_map(str::lines)
-                    .for_each(|line| text.line(line));
+                [
+                    "# ---- the probe starts here",
+                    probe,
+                    "# ---- the probe ends here",
+                ]
+                .into_iter()
+                .flat_map(str::lines)
+                .for_each(|line| text.line(line));
                 text.to_stderr();
                 "the code above".to_owned()
             }
@@ -140,7 +161,11 @@ pub async fn verify(arguments: Verify) -> Result<u8> {
         Format::Json => output::json("verify", &found)?,
         Format::Text => describe(&found).to_stdout()?,
     }
-    found.canaries.iter().filter_map(|canary| canary.left_behind.as_ref()).for_each(output::error);
+    found
+        .canaries
+        .iter()
+        .filter_map(|canary| canary.left_behind.as_ref())
+        .for_each(output::error);
     Ok(crate::exit_status(found.verdict))
 }
 
@@ -148,17 +173,34 @@ fn describe(report: &Report) -> Text {
     let mut text = Text::default();
     for canary in &report.canaries {
         text.line(format!("canary {}", canary.url));
-        let findings = Vec::from_iter(report.carriers.iter().filter(|one| one.canary == canary.url));
+        let findings = Vec::from_iter(
+            report
+                .carriers
+                .iter()
+                .filter(|one| one.canary == canary.url),
+        );
         let mut rows = vec![
-            ["", "carrier"].into_iter().chain(Caller::ALL.map(Caller::name)).map(String::from).collect(),
-        ];
-        rows.extend(findings.chunk_by(|one, next| one.name == next.name).map(|callers| {
-            let way = if callers[0].direction == Direction::In { "  in" } else { "  out" };
-            [way.to_owned(), callers[0].name.name().to_owned()]
+            ["", "carrier"]
                 .into_iter()
-                .chain(callers.iter().map(|one| cell(one)))
-                .collect()
-        }));
+                .chain(Caller::ALL.map(Caller::name))
+                .map(String::from)
+                .collect(),
+        ];
+        rows.extend(
+            findings
+                .chunk_by(|one, next| one.name == next.name)
+                .map(|callers| {
+                    let way = if callers[0].direction == Direction::In {
+                        "  in"
+                    } else {
+                        "  out"
+                    };
+                    [way.to_owned(), callers[0].name.name().to_owned()]
+                        .into_iter()
+                        .chain(callers.iter().map(|one| cell(one)))
+                        .collect()
+                }),
+        );
         text.table(&rows);
         if canary.requests_arrive == Some(true) {
             text.line("  Requests from the sandbox arrive at S3: S3 itself answered them, even where it denied them.");
@@ -167,17 +209,23 @@ fn describe(report: &Report) -> Text {
     }
     text.verdict(report.verdict, ", for these canaries.");
     report.round_trip_ms.inspect(|time| {
-        text.line(format!("round trip: {time} ms, from planting a marker to finding it written back"))
+        text.line(format!(
+            "round trip: {time} ms, from planting a marker to finding it written back"
+        ))
     });
     text.list(
         "folders of the sandbox",
-        report.folders.iter().filter_map(|folder| match folder.finding {
-            FolderFinding::ShowsCanary => Some(format!("{} shows a canary", folder.path)),
-            FolderFinding::MarkerLeft => {
-                Some(format!("{} keeps a folder s3diode-verify-*, which you can remove", folder.path))
-            }
-            _ => None,
-        }),
+        report
+            .folders
+            .iter()
+            .filter_map(|folder| match folder.finding {
+                FolderFinding::ShowsCanary => Some(format!("{} shows a canary", folder.path)),
+                FolderFinding::MarkerLeft => Some(format!(
+                    "{} keeps a folder s3diode-verify-*, which you can remove",
+                    folder.path
+                )),
+                _ => None,
+            }),
     );
     text.list("in doubt", report.doubts.iter().map(Error::to_string));
     text.list("what to change", &report.advice);

@@ -25,8 +25,9 @@ pub struct Account<'a> {
 }
 
 pub fn is_region(name: &str) -> bool {
-    let is_plain =
-        name.bytes().all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
+    let is_plain = name
+        .bytes()
+        .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
     is_plain && name.contains('-') && name.len() <= 40
 }
 
@@ -40,23 +41,32 @@ pub async fn identify(cli: &AwsCli<'_>, profile: Option<&str>) -> Result<(String
         Some(profile) => format!("the profile \"{profile}\""),
         None => "the AWS CLI's usual credentials".to_owned(),
     };
-    let identity = cli.run(profile, &identity_call()).await.map_err(|failure| match failure {
-        Failure::NotInstalled => Error::new("collect needs the AWS CLI, and there is no `aws` on the PATH")
-            .help("install it, for example with `pip install awscli`"),
-        Failure::Said(text) => Error::new(format!("cannot sign in with {whose}: {text}"))
-            .help("check that `aws sts get-caller-identity` works, or run `aws sso login`"),
-    })?;
+    let identity = cli
+        .run(profile, &identity_call())
+        .await
+        .map_err(|failure| match failure {
+            Failure::NotInstalled => {
+                Error::new("collect needs the AWS CLI, and there is no `aws` on the PATH")
+                    .help("install it, for example with `pip install awscli`")
+            }
+            Failure::Said(text) => Error::new(format!("cannot sign in with {whose}: {text}"))
+                .help("check that `aws sts get-caller-identity` works, or run `aws sso login`"),
+        })?;
     match identity["Account"].as_str() {
         Some(id) => Ok((id.to_owned(), identity)),
-        None => Err(Error::new(format!("the AWS CLI named no account for {whose}"))
-            .help("check what `aws sts get-caller-identity` prints")),
+        None => Err(
+            Error::new(format!("the AWS CLI named no account for {whose}"))
+                .help("check what `aws sts get-caller-identity` prints"),
+        ),
     }
 }
 
 impl<'a> Account<'a> {
     pub async fn sign_in(cli: &'a AwsCli<'a>, profile: Option<&'a str>) -> Result<Self> {
         let (id, identity) = identify(cli, profile).await?;
-        let partition = identity["Arn"].as_str().and_then(|arn| arn.split(':').nth(1));
+        let partition = identity["Arn"]
+            .as_str()
+            .and_then(|arn| arn.split(':').nth(1));
         let default_region = match partition {
             Some("aws-cn") => "cn-north-1",
             Some("aws-us-gov") => "us-gov-west-1",
@@ -78,7 +88,12 @@ impl<'a> Account<'a> {
     }
 
     pub fn recorder(&self) -> Recorder<'_> {
-        Recorder { cli: self.cli, profile: self.profile, account: &self.id, answers: &self.answers }
+        Recorder {
+            cli: self.cli,
+            profile: self.profile,
+            account: &self.id,
+            answers: &self.answers,
+        }
     }
 
     pub async fn choose_regions(&mut self, options: &Options) {
@@ -110,11 +125,18 @@ impl<'a> Account<'a> {
             Ok(output) => output,
             // The profile may have no region, or one that the organization forbids.
             Err(_) => {
-                let region = options.regions.first().map_or(self.default_region, String::as_str);
+                let region = options
+                    .regions
+                    .first()
+                    .map_or(self.default_region, String::as_str);
                 recorder.look_up(&call.clone().at(region)).await?
             }
         };
-        let mut regions = recorder.names(call, recorder.items(call, &output, "Regions"), Some("RegionName"));
+        let mut regions = recorder.names(
+            call,
+            recorder.items(call, &output, "Regions"),
+            Some("RegionName"),
+        );
         if regions.is_empty() || !regions.iter().all(|region| is_region(region)) {
             recorder.gap(call, "the output is not a list of regions");
             return None;
@@ -129,28 +151,52 @@ impl<'a> Account<'a> {
         // Users and groups too, since their rights are the only sign that AgentCore's built-in tools are used.
         let rights = Call::new("iam", "get-account-authorization-details");
         let regions = self.regions.iter().map(async |name| {
-            Region { recorder, name, not_offered: &self.not_offered }.collect().await;
+            Region {
+                recorder,
+                name,
+                not_offered: &self.not_offered,
+            }
+            .collect()
+            .await;
         });
         let trails = trails::collect(recorder, &self.regions);
-        join4(recorder.record(rights), self.buckets(), join_all(regions), trails).await;
+        join4(
+            recorder.record(rights),
+            self.buckets(),
+            join_all(regions),
+            trails,
+        )
+        .await;
     }
 
     async fn buckets(&self) {
         let recorder = self.recorder();
         // Only a listing in pages gives each bucket's region, and works beyond 10,000 buckets.
-        let listing = Call { page_size: Some(1000), ..Call::new("s3api", "list-buckets") };
-        let Some(output) = recorder.record(listing.clone()).await else { return };
-        let policies = recorder.items(&listing, &output, "Buckets").iter().map(async |bucket| {
-            let mut call = Call::new("s3api", "get-bucket-policy").with("Bucket", bucket["Name"].clone());
-            if let Some(region) = bucket["BucketRegion"].as_str().filter(|region| is_region(region)) {
-                call = call.at(region);
-            }
-            match recorder.attempt(&call).await {
-                Ok(policy) => recorder.keep(&call, policy),
-                Err(failure) if failure.has_code("NoSuchBucketPolicy") => {}
-                Err(failure) => recorder.gap(&call, failure.text()),
-            }
-        });
+        let listing = Call {
+            page_size: Some(1000),
+            ..Call::new("s3api", "list-buckets")
+        };
+        let Some(output) = recorder.record(listing.clone()).await else {
+            return;
+        };
+        let policies = recorder
+            .items(&listing, &output, "Buckets")
+            .iter()
+            .map(async |bucket| {
+                let mut call =
+                    Call::new("s3api", "get-bucket-policy").with("Bucket", bucket["Name"].clone());
+                if let Some(region) = bucket["BucketRegion"]
+                    .as_str()
+                    .filter(|region| is_region(region))
+                {
+                    call = call.at(region);
+                }
+                match recorder.attempt(&call).await {
+                    Ok(policy) => recorder.keep(&call, policy),
+                    Err(failure) if failure.has_code("NoSuchBucketPolicy") => {}
+                    Err(failure) => recorder.gap(&call, failure.text()),
+                }
+            });
         join_all(policies).await;
     }
 
@@ -162,7 +208,12 @@ impl<'a> Account<'a> {
             if answer.service == "organizations" {
                 return (None, answer.service, "", String::new());
             }
-            (answer.region.clone(), answer.service, answer.command, answer.parameters.to_string())
+            (
+                answer.region.clone(),
+                answer.service,
+                answer.command,
+                answer.parameters.to_string(),
+            )
         });
         let mut not_offered = self.not_offered.into_inner();
         not_offered.sort();

@@ -30,7 +30,13 @@ pub struct Call {
 
 impl Call {
     pub fn new(service: &'static str, command: &'static str) -> Self {
-        Self { service, command, parameters: json!({}), region: None, page_size: None }
+        Self {
+            service,
+            command,
+            parameters: json!({}),
+            region: None,
+            page_size: None,
+        }
     }
 
     pub fn with(mut self, name: &str, value: impl Into<Value>) -> Self {
@@ -62,8 +68,12 @@ impl Failure {
     /// Whether AWS answered with this error code. Only the first mention counts, because the message
     /// after it may quote a resource's name.
     pub fn has_code(&self, code: &str) -> bool {
-        let rest = self.text().split_once("An error occurred (").map(|(_, rest)| rest);
-        rest.and_then(|rest| rest.split_once(')')).is_some_and(|(found, _)| found == code)
+        let rest = self
+            .text()
+            .split_once("An error occurred (")
+            .map(|(_, rest)| rest);
+        rest.and_then(|rest| rest.split_once(')'))
+            .is_some_and(|(found, _)| found == code)
     }
 }
 
@@ -74,13 +84,22 @@ pub struct AwsCli<'a> {
 
 impl<'a> AwsCli<'a> {
     pub fn new(jobs: usize, on_call: &'a dyn Fn()) -> Self {
-        Self { running: Semaphore::new(jobs), on_call }
+        Self {
+            running: Semaphore::new(jobs),
+            on_call,
+        }
     }
 
     /// The call's output, with all its pages joined.
     pub async fn run(&self, profile: Option<&str>, call: &Call) -> Result<Value, Failure> {
-        if !READING_VERBS.iter().any(|verb| call.command.starts_with(verb)) {
-            return Err(Failure::Said(format!("{} is not a command that only reads", call.command)));
+        if !READING_VERBS
+            .iter()
+            .any(|verb| call.command.starts_with(verb))
+        {
+            return Err(Failure::Said(format!(
+                "{} is not a command that only reads",
+                call.command
+            )));
         }
         let _permit = self.running.acquire().await;
         let ended = tokio::time::timeout(CALL_TIME, command(profile, call).output()).await;
@@ -89,7 +108,10 @@ impl<'a> AwsCli<'a> {
             Ok(Ok(output)) => read(&output),
             Ok(Err(cause)) if cause.kind() == ErrorKind::NotFound => Err(Failure::NotInstalled),
             Ok(Err(cause)) => Err(Failure::Said(format!("cannot start `aws`: {cause}"))),
-            Err(_) => Err(Failure::Said(format!("there was no whole answer within {}", Span(CALL_TIME)))),
+            Err(_) => Err(Failure::Said(format!(
+                "there was no whole answer within {}",
+                Span(CALL_TIME)
+            ))),
         }
     }
 }
@@ -109,7 +131,9 @@ fn command(profile: Option<&str>, call: &Call) -> Command {
     // Inside JSON, a resource's name cannot be taken for a flag, or for a file:// URL to read.
     if call.parameters != json!({}) {
         // The CLI waives a command's required flags only if this flag is an argument by itself.
-        command.arg("--cli-input-json").arg(call.parameters.to_string());
+        command
+            .arg("--cli-input-json")
+            .arg(call.parameters.to_string());
     }
     command.env("AWS_PAGER", "");
     command.env("AWS_CLI_AUTO_PROMPT", "off");
@@ -129,11 +153,17 @@ fn read(output: &Output) -> Result<Value, Failure> {
     let value: Value = serde_json::from_slice(&output.stdout)
         .map_err(|cause| Failure::Said(format!("the AWS CLI did not print JSON ({cause})")))?;
     if !value.is_object() {
-        return Err(Failure::Said("the AWS CLI did not print a JSON object".to_owned()));
+        return Err(Failure::Said(
+            "the AWS CLI did not print a JSON object".to_owned(),
+        ));
     }
-    let has_token = PAGE_TOKENS.iter().any(|key| value[key].as_str().is_some_and(|token| !token.is_empty()));
+    let has_token = PAGE_TOKENS
+        .iter()
+        .any(|key| value[key].as_str().is_some_and(|token| !token.is_empty()));
     if has_token || value["IsTruncated"] == true {
-        return Err(Failure::Said("the AWS CLI printed only the first page; upgrade it".to_owned()));
+        return Err(Failure::Said(
+            "the AWS CLI printed only the first page; upgrade it".to_owned(),
+        ));
     }
     Ok(value)
 }
@@ -141,12 +171,16 @@ fn read(output: &Output) -> Result<Value, Failure> {
 fn complaint(output: &Output) -> String {
     let said = String::from_utf8_lossy(&output.stderr);
     // For a command that it does not know, the CLI lists the hundreds that it does.
-    if said.contains("Invalid choice") || said.contains("invalid choice") || said.contains("Unknown options")
+    if said.contains("Invalid choice")
+        || said.contains("invalid choice")
+        || said.contains("Unknown options")
     {
         return "this AWS CLI is too old for the call; upgrade it".to_owned();
     }
     // The cause of a usage error follows a page of help.
-    let said = said.rsplit_once("aws: error:").map_or(&*said, |(_, cause)| cause);
+    let said = said
+        .rsplit_once("aws: error:")
+        .map_or(&*said, |(_, cause)| cause);
     let words: Vec<&str> = said.split_whitespace().collect();
     if words.is_empty() {
         return format!("the AWS CLI ended with {}", output.status);

@@ -81,18 +81,36 @@ pub async fn collect(options: &Options, on_call: &dyn Fn()) -> Result<Collection
         account::identify(&cli, Some(profile)).await?;
     }
 
-    join_all(accounts.iter_mut().map(|account| account.choose_regions(options))).await;
+    join_all(
+        accounts
+            .iter_mut()
+            .map(|account| account.choose_regions(options)),
+    )
+    .await;
     for region in &options.regions {
-        if !accounts.iter().any(|account| account.regions.contains(region)) {
-            return Err(Error::new(format!("no account has the region {region} enabled"))
-                .help("check its spelling against `aws ec2 describe-regions`"));
+        if !accounts
+            .iter()
+            .any(|account| account.regions.contains(region))
+        {
+            return Err(
+                Error::new(format!("no account has the region {region} enabled"))
+                    .help("check its spelling against `aws ec2 describe-regions`"),
+            );
         }
     }
 
     let resources = join_all(accounts.iter().map(Account::collect));
-    join(resources, organization::collect(&accounts, options.organization_profile.as_deref())).await;
+    join(
+        resources,
+        organization::collect(&accounts, options.organization_profile.as_deref()),
+    )
+    .await;
 
-    let mut collection = Collection { collected_at, accounts: Vec::new(), answers: Vec::new() };
+    let mut collection = Collection {
+        collected_at,
+        accounts: Vec::new(),
+        answers: Vec::new(),
+    };
     for account in accounts {
         let (covered, answers) = account.finish();
         collection.accounts.push(covered);
@@ -103,19 +121,32 @@ pub async fn collect(options: &Options, on_call: &dyn Fn()) -> Result<Collection
 
 fn check(options: &Options) -> Result<()> {
     if !(1..=MAX_JOBS).contains(&options.jobs) {
-        return Err(Error::new(format!("--jobs is {}", options.jobs)).help(format!("give 1 to {MAX_JOBS}")));
+        return Err(
+            Error::new(format!("--jobs is {}", options.jobs)).help(format!("give 1 to {MAX_JOBS}"))
+        );
     }
     if options.profiles.len() > MAX_PROFILES {
-        return Err(Error::new(format!("there are {} profiles", options.profiles.len()))
-            .help(format!("give at most {MAX_PROFILES}, and pass several collections to audit")));
+        return Err(
+            Error::new(format!("there are {} profiles", options.profiles.len())).help(format!(
+                "give at most {MAX_PROFILES}, and pass several collections to audit"
+            )),
+        );
     }
     // The AWS CLI would take an empty name for its default profile, which may be another account.
-    if options.profiles.iter().chain(&options.organization_profile).any(String::is_empty) {
-        return Err(Error::new("a profile's name is empty").help("check the variable that it came from"));
+    if options
+        .profiles
+        .iter()
+        .chain(&options.organization_profile)
+        .any(String::is_empty)
+    {
+        return Err(
+            Error::new("a profile's name is empty").help("check the variable that it came from")
+        );
     }
     for region in &options.regions {
         if !account::is_region(region) {
-            return Err(Error::new(format!("\"{region}\" is not a region")).help("write it as in eu-west-1"));
+            return Err(Error::new(format!("\"{region}\" is not a region"))
+                .help("write it as in eu-west-1"));
         }
     }
     Ok(())

@@ -25,7 +25,10 @@ struct Member<'a> {
 
 pub async fn collect(accounts: &[Account<'_>], organization_profile: Option<&str>) {
     let mut members = Vec::new();
-    for (account, manager) in accounts.iter().zip(join_all(accounts.iter().map(manager_of)).await) {
+    for (account, manager) in accounts
+        .iter()
+        .zip(join_all(accounts.iter().map(manager_of)).await)
+    {
         if let Some(manager) = manager {
             members.push(Member { account, manager });
         }
@@ -35,7 +38,10 @@ pub async fn collect(accounts: &[Account<'_>], organization_profile: Option<&str
     for member in &members {
         let mut profiles = Vec::from_iter(organization_profile.map(Some));
         profiles.extend(last_reader);
-        let mut peers: Vec<_> = members.iter().filter(|peer| peer.manager == member.manager).collect();
+        let mut peers: Vec<_> = members
+            .iter()
+            .filter(|peer| peer.manager == member.manager)
+            .collect();
         peers.sort_by_key(|peer| peer.account.id != peer.manager);
         profiles.extend(peers.iter().map(|peer| peer.account.profile));
         if let Some(reader) = read_with_any(member.account, profiles).await {
@@ -50,7 +56,10 @@ async fn manager_of(account: &Account<'_>) -> Option<String> {
     let call = Call::new(SERVICE, "describe-organization");
     match recorder.attempt(&call).await {
         Ok(output) => {
-            let manager = output["Organization"]["MasterAccountId"].as_str().unwrap_or_default().to_owned();
+            let manager = output["Organization"]["MasterAccountId"]
+                .as_str()
+                .unwrap_or_default()
+                .to_owned();
             recorder.keep(&call, output);
             Some(manager)
         }
@@ -63,7 +72,10 @@ async fn manager_of(account: &Account<'_>) -> Option<String> {
 }
 
 /// Gives the first of the profiles that may read the account's place in its organization.
-async fn read_with_any<'a>(account: &'a Account<'a>, profiles: Vec<Option<&'a str>>) -> Option<Recorder<'a>> {
+async fn read_with_any<'a>(
+    account: &'a Account<'a>,
+    profiles: Vec<Option<&'a str>>,
+) -> Option<Recorder<'a>> {
     let call = parents_of(&account.id);
     let mut tried = BTreeSet::new();
     let mut first_error = None;
@@ -71,7 +83,10 @@ async fn read_with_any<'a>(account: &'a Account<'a>, profiles: Vec<Option<&'a st
         if !tried.insert(profile) {
             continue;
         }
-        let reader = Recorder { profile, ..account.recorder() };
+        let reader = Recorder {
+            profile,
+            ..account.recorder()
+        };
         match reader.attempt(&call).await {
             Ok(parents) => {
                 if let Some(levels) = levels(reader, parents).await {
@@ -100,19 +115,26 @@ async fn levels(reader: Recorder<'_>, mut parents: Value) -> Option<Vec<String>>
     let mut levels = vec![reader.account.to_owned()];
     while levels.len() < MAX_LEVELS {
         let parent = &parents["Parents"][0];
-        let Some(id) = parent["Id"].as_str() else { break };
+        let Some(id) = parent["Id"].as_str() else {
+            break;
+        };
         levels.insert(0, id.to_owned());
         if parent["Type"] == "ROOT" {
             return Some(levels);
         }
         parents = reader.look_up(&parents_of(id)).await?;
     }
-    reader.gap(&parents_of(reader.account), "the account's parents do not lead to a root");
+    reader.gap(
+        &parents_of(reader.account),
+        "the account's parents do not lead to a root",
+    );
     None
 }
 
 async fn policies(reader: Recorder<'_>, levels: &[String]) {
-    let roots = reader.list(&Call::new(SERVICE, "list-roots"), "Roots").await;
+    let roots = reader
+        .list(&Call::new(SERVICE, "list-roots"), "Roots")
+        .await;
     let mut ids = BTreeSet::new();
     for kind in POLICY_TYPES {
         // With a type turned off, every level lists no policy, which would read as "nothing is allowed".
@@ -124,16 +146,26 @@ async fn policies(reader: Recorder<'_>, levels: &[String]) {
                 .with("TargetId", level.as_str())
                 .with("Filter", kind);
             if let Some(output) = reader.record(call.clone()).await {
-                ids.extend(reader.names(&call, reader.items(&call, &output, "Policies"), Some("Id")));
+                ids.extend(reader.names(
+                    &call,
+                    reader.items(&call, &output, "Policies"),
+                    Some("Id"),
+                ));
             }
         }
     }
     for id in ids {
-        reader.record(Call::new(SERVICE, "describe-policy").with("PolicyId", id)).await;
+        reader
+            .record(Call::new(SERVICE, "describe-policy").with("PolicyId", id))
+            .await;
     }
 }
 
 fn is_enabled(root: &Value, kind: &str) -> bool {
-    let Some(types) = root["PolicyTypes"].as_array() else { return false };
-    types.iter().any(|one| one["Type"] == kind && one["Status"] == "ENABLED")
+    let Some(types) = root["PolicyTypes"].as_array() else {
+        return false;
+    };
+    types
+        .iter()
+        .any(|one| one["Type"] == kind && one["Status"] == "ENABLED")
 }

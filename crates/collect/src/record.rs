@@ -47,7 +47,10 @@ impl Recorder<'_> {
 
     /// Keeps only a failure. This is for a call that just leads to others.
     pub async fn look_up(&self, call: &Call) -> Option<Value> {
-        self.attempt(call).await.map_err(|failure| self.gap(call, failure.text())).ok()
+        self.attempt(call)
+            .await
+            .map_err(|failure| self.gap(call, failure.text()))
+            .ok()
     }
 
     /// Keeps the output or the failure.
@@ -80,7 +83,10 @@ impl Recorder<'_> {
         for item in items {
             match field.map_or(item, |field| &item[field]).as_str() {
                 Some(name) => names.push(name.to_owned()),
-                None => self.gap(call, &format!("an item of the output has no {}", field.unwrap_or("name"))),
+                None => self.gap(
+                    call,
+                    &format!("an item of the output has no {}", field.unwrap_or("name")),
+                ),
             }
         }
         names
@@ -100,7 +106,8 @@ impl Recorder<'_> {
     }
 
     fn push(&self, call: &Call, outcome: Outcome) {
-        let is_global = GLOBAL_SERVICES.contains(&call.service) || call.command == "describe-regions";
+        let is_global =
+            GLOBAL_SERVICES.contains(&call.service) || call.command == "describe-regions";
         self.answers.borrow_mut().push(Answer {
             account: self.account.to_owned(),
             region: if is_global { None } else { call.region.clone() },

@@ -8,7 +8,12 @@ pub fn redact(service: &str, output: &mut Value) {
         "lambda" => &["Environment"],
         "ecs" => &["environment", "command", "entryPoint", "options"],
         "codebuild" => &["environmentVariables", "buildspec", "webhook"],
-        "sagemaker" => &["Environment", "HyperParameters", "ContainerArguments", "ContainerEntrypoint"],
+        "sagemaker" => &[
+            "Environment",
+            "HyperParameters",
+            "ContainerArguments",
+            "ContainerEntrypoint",
+        ],
         "bedrock-agentcore-control" => &["environmentVariables"],
         _ => return,
     };

@@ -31,8 +31,12 @@ const INTERPRETERS: Kind = Kind {
     id: "codeInterpreterId",
     describe: "get-code-interpreter",
 };
-const BROWSERS: Kind =
-    Kind { list: "list-browsers", items: "browserSummaries", id: "browserId", describe: "get-browser" };
+const BROWSERS: Kind = Kind {
+    list: "list-browsers",
+    items: "browserSummaries",
+    id: "browserId",
+    describe: "get-browser",
+};
 const SAGEMAKER_RESOURCES: [Kind; 3] = [
     Kind {
         list: "list-notebook-instances",
@@ -40,8 +44,18 @@ const SAGEMAKER_RESOURCES: [Kind; 3] = [
         id: "NotebookInstanceName",
         describe: "describe-notebook-instance",
     },
-    Kind { list: "list-domains", items: "Domains", id: "DomainId", describe: "describe-domain" },
-    Kind { list: "list-models", items: "Models", id: "ModelName", describe: "describe-model" },
+    Kind {
+        list: "list-domains",
+        items: "Domains",
+        id: "DomainId",
+        describe: "describe-domain",
+    },
+    Kind {
+        list: "list-models",
+        items: "Models",
+        id: "ModelName",
+        describe: "describe-model",
+    },
 ];
 const SAGEMAKER_JOBS: [Kind; 2] = [
     Kind {
@@ -66,11 +80,24 @@ pub struct Region<'a> {
 
 impl Region<'_> {
     pub async fn collect(&self) {
-        let ec2 =
-            ["describe-vpc-endpoints", "describe-route-tables", "describe-subnets", "describe-instances"];
+        let ec2 = [
+            "describe-vpc-endpoints",
+            "describe-route-tables",
+            "describe-subnets",
+            "describe-instances",
+        ];
         let ec2 = join_all(ec2.map(|command| self.recorder.record(self.call("ec2", command))));
-        join(ec2, join5(self.agentcore(), self.lambda(), self.ecs(), self.sagemaker(), self.codebuild()))
-            .await;
+        join(
+            ec2,
+            join5(
+                self.agentcore(),
+                self.lambda(),
+                self.ecs(),
+                self.sagemaker(),
+                self.codebuild(),
+            ),
+        )
+        .await;
     }
 
     fn call(&self, service: &'static str, command: &'static str) -> Call {
@@ -82,7 +109,9 @@ impl Region<'_> {
         match self.recorder.attempt(call).await {
             Ok(output) => Some(self.recorder.items(call, &output, key).to_vec()),
             Err(failure) if self.lacks(call.service, &failure).await => {
-                self.not_offered.borrow_mut().push(format!("{} in {}", call.service, self.name));
+                self.not_offered
+                    .borrow_mut()
+                    .push(format!("{} in {}", call.service, self.name));
                 None
             }
             Err(failure) => {
@@ -95,23 +124,37 @@ impl Region<'_> {
     /// The CLI reports a service that a region lacks as it reports a network that is down. The
     /// difference is that DNS then knows no such host, while it does know the region's EC2.
     async fn lacks(&self, service: &str, failure: &Failure) -> bool {
-        let suffix = if self.name.starts_with("cn-") { "amazonaws.com.cn" } else { "amazonaws.com" };
+        let suffix = if self.name.starts_with("cn-") {
+            "amazonaws.com.cn"
+        } else {
+            "amazonaws.com"
+        };
         let host = format!("{service}.{}.{suffix}", self.name);
-        if !failure.text().contains(&format!("Could not connect to the endpoint URL: \"https://{host}/")) {
+        if !failure.text().contains(&format!(
+            "Could not connect to the endpoint URL: \"https://{host}/"
+        )) {
             return false;
         }
-        let Err(cause) = tokio::net::lookup_host((host, 443)).await else { return false };
+        let Err(cause) = tokio::net::lookup_host((host, 443)).await else {
+            return false;
+        };
         // The standard library gives the resolver's answer only as text: glibc's, then musl's.
         let cause = cause.to_string();
         let is_unknown =
             cause.contains("Name or service not known") || cause.contains("Name does not resolve");
-        is_unknown && tokio::net::lookup_host((format!("ec2.{}.{suffix}", self.name), 443)).await.is_ok()
+        is_unknown
+            && tokio::net::lookup_host((format!("ec2.{}.{suffix}", self.name), 443))
+                .await
+                .is_ok()
     }
 
     async fn describe_each(&self, kind: &Kind, listing: &Call, mut items: Vec<Value>) {
         items.retain(|item| item["status"] != "DELETED");
         let ids = self.recorder.names(listing, &items, Some(kind.id));
-        let describe = |id| self.recorder.record(self.call(listing.service, kind.describe).with(kind.id, id));
+        let describe = |id| {
+            self.recorder
+                .record(self.call(listing.service, kind.describe).with(kind.id, id))
+        };
         join_all(ids.into_iter().map(describe)).await;
     }
 
@@ -121,23 +164,41 @@ impl Region<'_> {
     }
 
     async fn agentcore(&self) {
-        let listing = self.call(AGENTCORE, INTERPRETERS.list).with("type", "CUSTOM");
-        let Some(interpreters) = self.list_if_offered(&listing, INTERPRETERS.items).await else { return };
+        let listing = self
+            .call(AGENTCORE, INTERPRETERS.list)
+            .with("type", "CUSTOM");
+        let Some(interpreters) = self.list_if_offered(&listing, INTERPRETERS.items).await else {
+            return;
+        };
         let browsers = self.call(AGENTCORE, BROWSERS.list).with("type", "CUSTOM");
         let runtimes = async {
             let listing = self.call(AGENTCORE, "list-agent-runtimes");
-            let ids = self.recorder.list_names(&listing, "agentRuntimes", Some("agentRuntimeId")).await;
+            let ids = self
+                .recorder
+                .list_names(&listing, "agentRuntimes", Some("agentRuntimeId"))
+                .await;
             join_all(ids.iter().map(|id| self.agent_runtime(id))).await
         };
         let interpreters = self.describe_each(&INTERPRETERS, &listing, interpreters);
-        join3(interpreters, self.list_and_describe(&BROWSERS, browsers), runtimes).await;
+        join3(
+            interpreters,
+            self.list_and_describe(&BROWSERS, browsers),
+            runtimes,
+        )
+        .await;
     }
 
     /// An endpoint can still serve an older version, with the role and the network that it had.
     async fn agent_runtime(&self, id: &str) {
-        let get = self.call(AGENTCORE, "get-agent-runtime").with("agentRuntimeId", id);
-        let Some(latest) = self.recorder.record(get.clone()).await else { return };
-        let listing = self.call(AGENTCORE, "list-agent-runtime-endpoints").with("agentRuntimeId", id);
+        let get = self
+            .call(AGENTCORE, "get-agent-runtime")
+            .with("agentRuntimeId", id);
+        let Some(latest) = self.recorder.record(get.clone()).await else {
+            return;
+        };
+        let listing = self
+            .call(AGENTCORE, "list-agent-runtime-endpoints")
+            .with("agentRuntimeId", id);
         let endpoints = self.recorder.list(&listing, "runtimeEndpoints").await;
         let mut versions = BTreeSet::new();
         for endpoint in &endpoints {
@@ -146,7 +207,9 @@ impl Region<'_> {
         }
         for version in versions {
             if latest["agentRuntimeVersion"] != version {
-                self.recorder.record(get.clone().with("agentRuntimeVersion", version)).await;
+                self.recorder
+                    .record(get.clone().with("agentRuntimeVersion", version))
+                    .await;
             }
         }
     }
@@ -155,9 +218,15 @@ impl Region<'_> {
     /// what may be thousands, one version is kept for each set-up that a function no longer has.
     async fn lambda(&self) {
         let listing = self.call("lambda", "list-functions");
-        let Some(output) = self.recorder.record(listing.clone()).await else { return };
-        let mut known =
-            BTreeSet::from_iter(self.recorder.items(&listing, &output, "Functions").iter().map(set_up));
+        let Some(output) = self.recorder.record(listing.clone()).await else {
+            return;
+        };
+        let mut known = BTreeSet::from_iter(
+            self.recorder
+                .items(&listing, &output, "Functions")
+                .iter()
+                .map(set_up),
+        );
         if known.is_empty() {
             return;
         }
@@ -171,22 +240,43 @@ impl Region<'_> {
 
     /// The task definitions are those in use, and the latest revision of each family.
     async fn ecs(&self) {
-        let clusters =
-            self.recorder.list_names(&self.call("ecs", "list-clusters"), "clusterArns", None).await;
+        let clusters = self
+            .recorder
+            .list_names(&self.call("ecs", "list-clusters"), "clusterArns", None)
+            .await;
         let in_use = join_all(clusters.iter().map(|cluster| self.cluster(cluster))).await;
         let mut definitions = BTreeSet::from_iter(in_use.into_iter().flatten());
-        let listing = self.call("ecs", "list-task-definitions").with("status", "ACTIVE");
-        let active = self.recorder.list_names(&listing, "taskDefinitionArns", None).await;
+        let listing = self
+            .call("ecs", "list-task-definitions")
+            .with("status", "ACTIVE");
+        let active = self
+            .recorder
+            .list_names(&listing, "taskDefinitionArns", None)
+            .await;
         definitions.extend(latest_revisions(active));
-        let describe = |arn| self.call("ecs", "describe-task-definition").with("taskDefinition", arn);
-        join_all(definitions.into_iter().map(|arn| self.recorder.record(describe(arn)))).await;
+        let describe = |arn| {
+            self.call("ecs", "describe-task-definition")
+                .with("taskDefinition", arn)
+        };
+        join_all(
+            definitions
+                .into_iter()
+                .map(|arn| self.recorder.record(describe(arn))),
+        )
+        .await;
     }
 
     /// Gives the task definitions that the cluster's services and tasks use.
     async fn cluster(&self, cluster: &str) -> Vec<String> {
         let call = |command| self.call("ecs", command).with("cluster", cluster);
-        let services = self.recorder.list_names(&call("list-services"), "serviceArns", None).await;
-        let tasks = self.recorder.list_names(&call("list-tasks"), "taskArns", None).await;
+        let services = self
+            .recorder
+            .list_names(&call("list-services"), "serviceArns", None)
+            .await;
+        let tasks = self
+            .recorder
+            .list_names(&call("list-tasks"), "taskArns", None)
+            .await;
         let mut calls = Vec::new();
         for names in services.chunks(SERVICES_PER_CALL) {
             calls.push(call("describe-services").with("services", names));
@@ -202,11 +292,14 @@ impl Region<'_> {
             // ECS reports these inside a success. What is MISSING has ended since it was listed.
             for failure in listed(&output, "failures") {
                 if failure["reason"] != "MISSING" {
-                    self.recorder.gap(call, &format!("ECS did not describe everything: {failure}"));
+                    self.recorder
+                        .gap(call, &format!("ECS did not describe everything: {failure}"));
                 }
             }
             for service in listed(&output, "services") {
-                let parts = listed(service, "deployments").iter().chain(listed(service, "taskSets"));
+                let parts = listed(service, "deployments")
+                    .iter()
+                    .chain(listed(service, "taskSets"));
                 for part in parts.chain([service]) {
                     definitions.extend(part["taskDefinition"].as_str().map(str::to_owned));
                 }
@@ -224,7 +317,9 @@ impl Region<'_> {
             listings.push(self.list_and_describe(kind, self.call("sagemaker", kind.list)));
         }
         for kind in &SAGEMAKER_JOBS {
-            let listing = self.call("sagemaker", kind.list).with("StatusEquals", "InProgress");
+            let listing = self
+                .call("sagemaker", kind.list)
+                .with("StatusEquals", "InProgress");
             listings.push(self.list_and_describe(kind, listing));
         }
         join(join_all(listings), self.user_profiles()).await;
@@ -232,21 +327,38 @@ impl Region<'_> {
 
     /// A user of a domain can have a role other than the domain's.
     async fn user_profiles(&self) {
-        let profiles =
-            self.recorder.list(&self.call("sagemaker", "list-user-profiles"), "UserProfiles").await;
+        let profiles = self
+            .recorder
+            .list(
+                &self.call("sagemaker", "list-user-profiles"),
+                "UserProfiles",
+            )
+            .await;
         let calls = profiles.iter().map(|profile| {
             let call = self.call("sagemaker", "describe-user-profile");
             let call = call.with("DomainId", profile["DomainId"].clone());
-            self.recorder.record(call.with("UserProfileName", profile["UserProfileName"].clone()))
+            self.recorder
+                .record(call.with("UserProfileName", profile["UserProfileName"].clone()))
         });
         join_all(calls).await;
     }
 
     async fn codebuild(&self) {
         let listing = self.call("codebuild", "list-projects");
-        let Some(projects) = self.list_if_offered(&listing, "projects").await else { return };
-        for names in self.recorder.names(&listing, &projects, None).chunks(PROJECTS_PER_CALL) {
-            self.recorder.record(self.call("codebuild", "batch-get-projects").with("names", names)).await;
+        let Some(projects) = self.list_if_offered(&listing, "projects").await else {
+            return;
+        };
+        for names in self
+            .recorder
+            .names(&listing, &projects, None)
+            .chunks(PROJECTS_PER_CALL)
+        {
+            self.recorder
+                .record(
+                    self.call("codebuild", "batch-get-projects")
+                        .with("names", names),
+                )
+                .await;
         }
     }
 }
@@ -261,7 +373,14 @@ fn set_up(function: &Value) -> String {
     let subnets = listed(&function["VpcConfig"], "SubnetIds");
     let has_ipv6 = function["VpcConfig"]["Ipv6AllowedForDualStack"] == true;
     let file_systems = listed(function, "FileSystemConfigs");
-    json!([function["FunctionName"], function["Role"], subnets, has_ipv6, file_systems]).to_string()
+    json!([
+        function["FunctionName"],
+        function["Role"],
+        subnets,
+        has_ipv6,
+        file_systems
+    ])
+    .to_string()
 }
 
 fn latest_revisions(arns: Vec<String>) -> Vec<String> {
@@ -269,7 +388,10 @@ fn latest_revisions(arns: Vec<String>) -> Vec<String> {
     for arn in arns {
         let (family, revision) = arn.rsplit_once(':').unwrap_or((&arn, ""));
         let revision = revision.parse().unwrap_or(0);
-        if latest.get(family).is_none_or(|(known, _)| *known < revision) {
+        if latest
+            .get(family)
+            .is_none_or(|(known, _)| *known < revision)
+        {
             latest.insert(family.to_owned(), (revision, arn));
         }
     }

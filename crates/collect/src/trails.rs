@@ -9,7 +9,12 @@ use crate::record::Recorder;
 
 pub async fn collect(recorder: Recorder<'_>, regions: &[String]) {
     let listing = |region| Call::new("cloudtrail", "describe-trails").at(region);
-    let outputs = join_all(regions.iter().map(|region| recorder.record(listing(region)))).await;
+    let outputs = join_all(
+        regions
+            .iter()
+            .map(|region| recorder.record(listing(region))),
+    )
+    .await;
 
     // A trail of all regions is listed in each of them. It is asked about once, at home if possible.
     let mut region_of_trail = BTreeMap::new();
@@ -29,8 +34,12 @@ pub async fn collect(recorder: Recorder<'_>, regions: &[String]) {
 
     // Only its ARN names a trail of another region, or of the organization.
     let details = region_of_trail.into_iter().map(|(arn, region)| {
-        let status = Call::new("cloudtrail", "get-trail-status").at(region).with("Name", arn);
-        let selectors = Call::new("cloudtrail", "get-event-selectors").at(region).with("TrailName", arn);
+        let status = Call::new("cloudtrail", "get-trail-status")
+            .at(region)
+            .with("Name", arn);
+        let selectors = Call::new("cloudtrail", "get-event-selectors")
+            .at(region)
+            .with("TrailName", arn);
         join(recorder.record(status), recorder.record(selectors))
     });
     join_all(details).await;

@@ -21,7 +21,8 @@ pub use crate::collection::Collection;
 pub use crate::coverage::{Coverage, Damage};
 pub use crate::moment::{Moment, Window};
 pub use crate::report::{
-    Acceptance, Answer, Evidence, Finding, Gap, Kind, Report, Seen, SeenBucket, SeenPrincipal, Severity,
+    Acceptance, Answer, Evidence, Finding, Gap, Kind, Report, Seen, SeenBucket, SeenPrincipal,
+    Severity,
 };
 pub use crate::select::{Account, Pattern};
 pub use crate::sources::{Progress, Sources};
@@ -53,9 +54,15 @@ impl Question {
     }
 }
 
-pub async fn detect(sources: Sources, mut question: Question, progress: impl Progress) -> Result<Report> {
+pub async fn detect(
+    sources: Sources,
+    mut question: Question,
+    progress: impl Progress,
+) -> Result<Report> {
     if let Some(collection) = &question.collection {
-        question.accounts.extend(collection.accounts.iter().cloned().map(Account));
+        question
+            .accounts
+            .extend(collection.accounts.iter().cloned().map(Account));
     }
     let (files, gaps) = sources.open();
     let work = move || {
@@ -63,7 +70,11 @@ pub async fn detect(sources: Sources, mut question: Question, progress: impl Pro
         coverage.duplicates = log.put_in_order();
         let parties = parties::Parties::of(&log, &question);
         let outcome = rules::apply(&log, &parties, &question);
-        Ok(Report::new(&log, &parties, &question, coverage, outcome, gaps))
+        Ok(Report::new(
+            &log, &parties, &question, coverage, outcome, gaps,
+        ))
     };
-    tokio::task::spawn_blocking(work).await.map_err(Error::bug)?
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(Error::bug)?
 }

@@ -70,8 +70,9 @@ impl Listing {
     /// From a request's parameters, each of which is empty if it was not given.
     pub fn of<T: Deref<Target = str>>(action: &str, parameter: impl Fn(&str) -> T) -> Self {
         let is_given = |name| !parameter(name).is_empty();
-        let starts_later =
-            ["continuation-token", "marker", "start-after", "key-marker"].into_iter().any(is_given);
+        let starts_later = ["continuation-token", "marker", "start-after", "key-marker"]
+            .into_iter()
+            .any(is_given);
         Self {
             by_folder: &*parameter("delimiter") == "/",
             is_later_page: is_given("continuation-token"),
@@ -105,7 +106,10 @@ impl Default for Words {
 
 impl Words {
     fn add(&mut self, text: &str) -> Word {
-        Word(self.0.get_or_intern(&text[..text.floor_char_boundary(limits::FIELD_BYTES)]))
+        Word(
+            self.0
+                .get_or_intern(&text[..text.floor_char_boundary(limits::FIELD_BYTES)]),
+        )
     }
 
     pub fn get(&self, word: Word) -> &str {
@@ -184,7 +188,12 @@ pub struct Log {
 
 impl Log {
     pub fn add(&mut self, request: &Request<'_>) {
-        let Request { time, origin, listing, .. } = *request;
+        let Request {
+            time,
+            origin,
+            listing,
+            ..
+        } = *request;
         let [principal, address, endpoint, bucket, action, error] = [
             request.principal,
             request.address,
@@ -194,33 +203,50 @@ impl Log {
             request.error,
         ]
         .map(|text| self.words.add(text));
-        let actor = Actor { principal, address, endpoint };
+        let actor = Actor {
+            principal,
+            address,
+            endpoint,
+        };
         let actor = *self.actor_numbers.entry(actor).or_insert_with(|| {
             self.actors.push(actor);
             self.actors.len() as u32 - 1
         });
         if !request.issuer.is_empty() {
-            self.issuers.entry(principal).or_insert_with(|| self.words.add(request.issuer));
+            self.issuers
+                .entry(principal)
+                .or_insert_with(|| self.words.add(request.issuer));
         }
         if !request.owner.is_empty() {
-            let (owner, owners) = (self.words.add(request.owner), self.owners.entry(bucket).or_default());
+            let (owner, owners) = (
+                self.words.add(request.owner),
+                self.owners.entry(bucket).or_default(),
+            );
             if owners.len() < 16 && !owners.contains(&owner) {
                 owners.push(owner);
             }
         }
         if !request.endpoint_owner.is_empty() {
-            self.endpoint_owners.entry(endpoint).or_insert_with(|| self.words.add(request.endpoint_owner));
+            self.endpoint_owners
+                .entry(endpoint)
+                .or_insert_with(|| self.words.add(request.endpoint_owner));
         }
         if origin == Origin::AccessLog {
             self.with_access_log.insert(bucket);
         }
         let operation = Operation::named(request.action);
         // A batch delete and a copy are several requests under one id.
-        let hash = |id: &str| FixedState::with_seed(0).hash_one((id, operation, request.bucket, request.key));
-        let record =
-            [request.shared_id, request.id, request.request_id].into_iter().find(|id| !id.is_empty());
+        let hash = |id: &str| {
+            FixedState::with_seed(0).hash_one((id, operation, request.bucket, request.key))
+        };
+        let record = [request.shared_id, request.id, request.request_id]
+            .into_iter()
+            .find(|id| !id.is_empty());
         let is_on_objects = !request.key.is_empty()
-            || matches!(operation, Operation::List(Slot::Contents) | Operation::Delete);
+            || matches!(
+                operation,
+                Operation::List(Slot::Contents) | Operation::Delete
+            );
         let event = Event {
             time,
             actor,
@@ -232,13 +258,21 @@ impl Log {
             outcome: Outcome::of(request.error),
             origin,
             listing,
-            bytes: if operation.changes() { request.bytes_in } else { request.bytes_out },
+            bytes: if operation.changes() {
+                request.bytes_in
+            } else {
+                request.bytes_out
+            },
             is_data: is_on_objects && origin != Origin::NetworkActivity,
             is_implied: request.is_implied,
             is_vague: !request.principal.contains('/'),
             id: self.pack(request.id),
             record: record.map_or(0, hash),
-            request: if request.request_id.is_empty() { 0 } else { hash(request.request_id) },
+            request: if request.request_id.is_empty() {
+                0
+            } else {
+                hash(request.request_id)
+            },
         };
         self.events.push(event);
     }
@@ -247,9 +281,9 @@ impl Log {
         let is_canonical = id.len() == 36 && !id.bytes().any(|byte| byte.is_ascii_uppercase());
         match Uuid::try_parse(id) {
             Ok(uuid) if is_canonical => Id::Uuid(uuid),
-            _ if id.len() <= 16 => {
-                Id::Short(std::array::from_fn(|at| id.as_bytes().get(at).copied().unwrap_or(0)))
-            }
+            _ if id.len() <= 16 => Id::Short(std::array::from_fn(|at| {
+                id.as_bytes().get(at).copied().unwrap_or(0)
+            })),
             _ => Id::Long(self.words.add(id)),
         }
     }
@@ -257,7 +291,9 @@ impl Log {
     pub fn id(&self, event: &Event) -> String {
         match event.id {
             Id::Uuid(uuid) => uuid.to_string(),
-            Id::Short(bytes) => String::from_utf8_lossy(&bytes).trim_end_matches('\0').to_owned(),
+            Id::Short(bytes) => String::from_utf8_lossy(&bytes)
+                .trim_end_matches('\0')
+                .to_owned(),
             Id::Long(word) => self.words.get(word).to_owned(),
         }
     }
@@ -272,15 +308,21 @@ impl Log {
 
     /// The places of the events that pass, in order.
     pub fn find(&self, passes: impl Fn(&Event) -> bool) -> Vec<u32> {
-        (0..).zip(&self.events).filter(|(_, event)| passes(event)).map(|(at, _)| at).collect()
+        (0..)
+            .zip(&self.events)
+            .filter(|(_, event)| passes(event))
+            .map(|(at, _)| at)
+            .collect()
     }
 
     /// Sorts by time, and keeps one event for each request. Returns how many were dropped.
     pub fn put_in_order(&mut self) -> u64 {
         let before = self.events.len();
+        self.events.par_sort_unstable_by_key(|event| {
+            (event.time, event.record, event.origin, event.is_vague)
+        });
         self.events
-            .par_sort_unstable_by_key(|event| (event.time, event.record, event.origin, event.is_vague));
-        self.events.dedup_by(|a, b| (a.time, a.record) == (b.time, b.record) && a.record != 0);
+            .dedup_by(|a, b| (a.time, a.record) == (b.time, b.record) && a.record != 0);
         self.merge_origins();
         (before - self.events.len()) as u64
     }

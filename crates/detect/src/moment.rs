@@ -19,7 +19,11 @@ impl Moment {
 
     /// ISO 8601. A time without an offset is in UTC.
     pub(crate) fn iso(text: &str) -> Option<Self> {
-        let in_utc = || Offset::UTC.to_timestamp(text.parse::<DateTime>().ok()?).ok();
+        let in_utc = || {
+            Offset::UTC
+                .to_timestamp(text.parse::<DateTime>().ok()?)
+                .ok()
+        };
         Self::of(text.parse().ok().or_else(in_utc)?)
     }
 
@@ -34,7 +38,9 @@ impl Moment {
             return Some(time);
         }
         let text = text.trim().trim_matches(['[', ']']);
-        let without_zone = text.strip_suffix(" UTC").or_else(|| text.strip_suffix(" GMT"));
+        let without_zone = text
+            .strip_suffix(" UTC")
+            .or_else(|| text.strip_suffix(" GMT"));
         Self::iso_with_seconds(without_zone.unwrap_or(text))
             .or_else(|| Self::of_access_log(text))
             .or_else(|| Self::of_number(text))
@@ -57,7 +63,10 @@ impl Moment {
             number /= 1000;
         }
         // A smaller number is from before there was S3, so it counts something else.
-        u32::try_from(number).ok().filter(|seconds| *seconds >= 1_000_000_000).map(Self)
+        u32::try_from(number)
+            .ok()
+            .filter(|seconds| *seconds >= 1_000_000_000)
+            .map(Self)
     }
 
     /// `Mar 1, 2026 @ 09:00:00.000`. Kibana writes it in the viewer's time zone, without saying which.
@@ -70,7 +79,10 @@ impl Moment {
     pub fn first(text: &str) -> Result<Self> {
         let text = text.trim();
         let ago = || {
-            let span = text.parse::<Span>().ok().filter(|_| text.ends_with(char::is_alphabetic))?;
+            let span = text
+                .parse::<Span>()
+                .ok()
+                .filter(|_| text.ends_with(char::is_alphabetic))?;
             Some(Self::of(Timestamp::now().checked_sub(span.0).ok()?).unwrap_or_default())
         };
         Self::iso(text).or_else(ago).ok_or_else(|| {
@@ -82,13 +94,19 @@ impl Moment {
     /// As typed after `--until`, where a day means its end.
     pub fn last(text: &str) -> Result<Self> {
         let is_day = text.trim().len() <= 10 && text.trim().parse::<Date>().is_ok();
-        Ok(Self(Self::first(text)?.0.saturating_add(if is_day { 86_399 } else { 0 })))
+        Ok(Self(Self::first(text)?.0.saturating_add(if is_day {
+            86_399
+        } else {
+            0
+        })))
     }
 }
 
 impl fmt::Display for Moment {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        Timestamp::from_second(self.0.into()).map_err(|_| fmt::Error)?.fmt(f)
+        Timestamp::from_second(self.0.into())
+            .map_err(|_| fmt::Error)?
+            .fmt(f)
     }
 }
 
@@ -108,9 +126,10 @@ pub struct Window {
 impl Window {
     pub fn new(since: Option<Moment>, until: Option<Moment>) -> Result<Self> {
         match since.zip(until) {
-            Some((since, until)) if since > until => {
-                Err(Error::new(format!("--since {since} is after --until {until}")).help("swap them"))
-            }
+            Some((since, until)) if since > until => Err(Error::new(format!(
+                "--since {since} is after --until {until}"
+            ))
+            .help("swap them")),
             _ => Ok(Self { since, until }),
         }
     }
@@ -139,7 +158,13 @@ mod tests {
             assert_eq!(Moment::in_log(text), time, "{text}");
         }
         assert_eq!(Moment::of_kibana("Mar 1, 2026 @ 09:00:00.000"), time);
-        for text in ["", "3/1/2026 9:00", "1.77236E+12", "46082.375", "2026-03-01 09:00:00 EST"] {
+        for text in [
+            "",
+            "3/1/2026 9:00",
+            "1.77236E+12",
+            "46082.375",
+            "2026-03-01 09:00:00 EST",
+        ] {
             assert_eq!(Moment::in_log(text), None, "{text}");
         }
     }
@@ -148,14 +173,29 @@ mod tests {
     fn typed_times() {
         for (text, first, last) in [
             ("2026-03-01", "2026-03-01T00:00:00Z", "2026-03-01T23:59:59Z"),
-            ("2026-03-01 14:30", "2026-03-01T14:30:00Z", "2026-03-01T14:30:00Z"),
-            ("2026-03-01t14:30:05.9+02:00", "2026-03-01T12:30:05Z", "2026-03-01T12:30:05Z"),
+            (
+                "2026-03-01 14:30",
+                "2026-03-01T14:30:00Z",
+                "2026-03-01T14:30:00Z",
+            ),
+            (
+                "2026-03-01t14:30:05.9+02:00",
+                "2026-03-01T12:30:05Z",
+                "2026-03-01T12:30:05Z",
+            ),
         ] {
             assert_eq!(Moment::first(text).unwrap().to_string(), first);
             assert_eq!(Moment::last(text).unwrap().to_string(), last);
         }
         assert!(Moment::first("7d").unwrap() < Moment::first("6d").unwrap());
-        for text in ["", "2026", "yesterday", "03/01/2026", "1969-01-01", "2026-13-01"] {
+        for text in [
+            "",
+            "2026",
+            "yesterday",
+            "03/01/2026",
+            "1969-01-01",
+            "2026-13-01",
+        ] {
             assert!(Moment::first(text).is_err(), "{text}");
         }
     }

@@ -78,7 +78,10 @@ const NAMES: [(&str, Operation); 38] = {
 };
 
 fn known(name: &str) -> Option<(&'static str, Operation)> {
-    NAMES.iter().find(|(known, _)| known.eq_ignore_ascii_case(name)).copied()
+    NAMES
+        .iter()
+        .find(|(known, _)| known.eq_ignore_ascii_case(name))
+        .copied()
 }
 
 /// The name as S3's API spells it, for a log whose letter case was changed.
@@ -95,7 +98,8 @@ impl Operation {
                 let verbs = ["Put", "Create", "Delete", "Abort", "Restore", "Update"];
                 let methods = ["REST.PUT.", "REST.POST.", "REST.DELETE."];
                 let starts_with = |start: &&str| {
-                    name.get(..start.len()).is_some_and(|part| part.eq_ignore_ascii_case(start))
+                    name.get(..start.len())
+                        .is_some_and(|part| part.eq_ignore_ascii_case(start))
                 };
                 let changes = verbs.iter().chain(&methods).any(starts_with);
                 if changes { Self::Change } else { Self::Other }
@@ -124,8 +128,16 @@ pub enum Outcome {
 
 impl Outcome {
     pub fn of(error: &str) -> Self {
-        let misses =
-            ["NoSuchKey", "NotFound", "AccessDenied", "Forbidden", "NotModified", "304", "403", "404"];
+        let misses = [
+            "NoSuchKey",
+            "NotFound",
+            "AccessDenied",
+            "Forbidden",
+            "NotModified",
+            "304",
+            "403",
+            "404",
+        ];
         if error.is_empty() {
             Self::Done
         } else if misses.iter().any(|miss| miss.eq_ignore_ascii_case(error)) {

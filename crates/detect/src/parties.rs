@@ -107,10 +107,16 @@ impl Parties {
             let endpoint = log.words.get(actor.endpoint);
             let account = account_of(principal);
             let role = role_of(principal);
-            let issuer = log.issuers.get(&actor.principal).map_or("", |word| log.words.get(*word));
+            let issuer = log
+                .issuers
+                .get(&actor.principal)
+                .map_or("", |word| log.words.get(*word));
             let caller = Caller {
                 arns: [principal, role.as_deref().unwrap_or_default(), issuer],
-                address: address.parse::<IpAddr>().ok().map(|address| address.to_canonical()),
+                address: address
+                    .parse::<IpAddr>()
+                    .ok()
+                    .map(|address| address.to_canonical()),
                 endpoint,
             };
 
@@ -129,7 +135,11 @@ impl Parties {
             }
 
             let is_own = account.is_empty() || own.contains(account);
-            let mut declared = question.peers.iter().filter(|pattern| pattern.matches(&caller)).peekable();
+            let mut declared = question
+                .peers
+                .iter()
+                .filter(|pattern| pattern.matches(&caller))
+                .peekable();
             of_actors.push(Party {
                 id: numbers.of(principal, if principal == ANONYMOUS { address } else { "" }),
                 group: numbers.of(role.as_deref().unwrap_or(principal), ""),
@@ -146,13 +156,21 @@ impl Parties {
                 has_endpoint: !endpoint.is_empty(),
             });
         }
-        let unseen = question.principals.iter().zip(is_seen).filter(|(_, is_seen)| !is_seen);
+        let unseen = question
+            .principals
+            .iter()
+            .zip(is_seen)
+            .filter(|(_, is_seen)| !is_seen);
         let mut parties = Self {
             of_actors,
             count: numbers.0.len(),
             unseen: unseen.map(|(pattern, _)| pattern.to_string()).collect(),
             seen_roles,
-            home: own.into_iter().filter(|account| is_account_id(account)).map(str::to_owned).collect(),
+            home: own
+                .into_iter()
+                .filter(|account| is_account_id(account))
+                .map(str::to_owned)
+                .collect(),
         };
         if parties.home.is_empty() {
             parties.take_sandboxes_accounts_as_home(log);
@@ -167,7 +185,10 @@ impl Parties {
         for kind in [":assumed-role/", ":user/"] {
             for (actor, party) in log.actors.iter().zip(&self.of_actors) {
                 let principal = log.words.get(actor.principal);
-                if party.is_sandbox && principal.contains(kind) && is_account_id(account_of(principal)) {
+                if party.is_sandbox
+                    && principal.contains(kind)
+                    && is_account_id(account_of(principal))
+                {
                     self.home.insert(account_of(principal).to_owned());
                 }
             }
@@ -182,7 +203,8 @@ impl Parties {
         for (index, actor) in log.actors.iter().enumerate() {
             let is_foreign = self.is_foreign(log.words.get(actor.principal));
             let party = &mut self.of_actors[index];
-            if is_foreign && !party.is_declared && endpoints.contains(log.words.get(actor.endpoint)) {
+            if is_foreign && !party.is_declared && endpoints.contains(log.words.get(actor.endpoint))
+            {
                 party.is_guest = true;
                 party.is_sandbox = true;
             }
@@ -203,8 +225,13 @@ impl Parties {
         }
         let watches_all = question.principals.is_empty();
         for (actor, party) in log.actors.iter().zip(&self.of_actors) {
-            let is_at_home = self.home.contains(account_of(log.words.get(actor.principal)));
-            let owner = log.endpoint_owners.get(&actor.endpoint).map(|owner| log.words.get(*owner));
+            let is_at_home = self
+                .home
+                .contains(account_of(log.words.get(actor.principal)));
+            let owner = log
+                .endpoint_owners
+                .get(&actor.endpoint)
+                .map(|owner| log.words.get(*owner));
             let is_owned = owner.is_some_and(|owner| self.home.contains(owner));
             if party.is_sandbox && (is_at_home || is_owned) || watches_all && is_owned {
                 endpoints.insert(log.words.get(actor.endpoint));
@@ -212,7 +239,11 @@ impl Parties {
         }
         if watches_all {
             // Only an endpoint's owner gets its network activity events.
-            for event in log.events.iter().filter(|event| event.origin == Origin::NetworkActivity) {
+            for event in log
+                .events
+                .iter()
+                .filter(|event| event.origin == Origin::NetworkActivity)
+            {
                 endpoints.insert(log.words.get(log.actor(event).endpoint));
             }
             if let Some(collection) = &question.collection {
@@ -238,12 +269,23 @@ fn place_of(log: &Log, actor: Actor, address: Option<IpAddr>, own: &HashSet<&str
         return Place::Unknown;
     };
     if !log.words.get(actor.endpoint).starts_with("vpce-") {
-        return if is_private(address) { Place::Vpc } else { Place::Internet };
+        return if is_private(address) {
+            Place::Vpc
+        } else {
+            Place::Internet
+        };
     }
-    let owner = log.endpoint_owners.get(&actor.endpoint).map_or("", |owner| log.words.get(*owner));
+    let owner = log
+        .endpoint_owners
+        .get(&actor.endpoint)
+        .map_or("", |owner| log.words.get(*owner));
     let is_own = own.contains(owner) || owner == account_of(log.words.get(actor.principal));
     let is_someone_elses = owner == HIDDEN || is_account_id(owner) && !is_own;
-    if is_someone_elses { Place::ForeignVpc } else { Place::Vpc }
+    if is_someone_elses {
+        Place::ForeignVpc
+    } else {
+        Place::Vpc
+    }
 }
 
 fn is_private(address: IpAddr) -> bool {
@@ -261,13 +303,21 @@ fn is_private(address: IpAddr) -> bool {
 
 /// Empty for a service and for unsigned requests. An access log may name a caller by its account's canonical id.
 pub fn account_of(principal: &str) -> &str {
-    if is_canonical_id(principal) { principal } else { principal.split(':').nth(4).unwrap_or_default() }
+    if is_canonical_id(principal) {
+        principal
+    } else {
+        principal.split(':').nth(4).unwrap_or_default()
+    }
 }
 
 /// The role of a session, without its path.
 pub fn role_of(session: &str) -> Option<String> {
     let (start, rest) = session.split_once(":assumed-role/")?;
-    Some(format!("{}:role/{}", start.replace(":sts:", ":iam:"), rest.split('/').next()?))
+    Some(format!(
+        "{}:role/{}",
+        start.replace(":sts:", ":iam:"),
+        rest.split('/').next()?
+    ))
 }
 
 /// A session's role, or else the principal itself.

@@ -37,9 +37,14 @@ pub(crate) struct Caller<'a> {
 impl Pattern {
     pub(crate) fn matches(&self, caller: &Caller<'_>) -> bool {
         match &self.test {
-            Test::Arn(pattern) => caller.arns.iter().any(|arn| !arn.is_empty() && pattern.is_match(arn)),
+            Test::Arn(pattern) => caller
+                .arns
+                .iter()
+                .any(|arn| !arn.is_empty() && pattern.is_match(arn)),
             Test::Endpoint => caller.endpoint.eq_ignore_ascii_case(&self.typed),
-            Test::Addresses(range) => caller.address.is_some_and(|address| range.contains(&address)),
+            Test::Addresses(range) => caller
+                .address
+                .is_some_and(|address| range.contains(&address)),
         }
     }
 }
@@ -57,13 +62,23 @@ impl FromStr for Pattern {
         let lower = text.to_ascii_lowercase();
         let glob = |text: &str| regex::escape(text).replace(r"\*", ".*").replace(r"\?", ".");
         let arn = |pattern: String| {
-            let built = RegexBuilder::new(&format!("^(?:{pattern})$")).case_insensitive(true).build();
-            built.map(Test::Arn).map_err(|_| refuse("it is too complex"))
+            let built = RegexBuilder::new(&format!("^(?:{pattern})$"))
+                .case_insensitive(true)
+                .build();
+            built
+                .map(Test::Arn)
+                .map_err(|_| refuse("it is too complex"))
         };
         let has_wildcard = text.contains(['*', '?']);
         let test = if text.is_empty() || text.len() > limits::PATTERN_BYTES {
-            return Err(refuse(&format!("a pattern has 1 to {} bytes", limits::PATTERN_BYTES)));
-        } else if let Ok(range) = text.parse().or_else(|_| text.parse::<IpAddr>().map(IpNet::from)) {
+            return Err(refuse(&format!(
+                "a pattern has 1 to {} bytes",
+                limits::PATTERN_BYTES
+            )));
+        } else if let Ok(range) = text
+            .parse()
+            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
+        {
             Test::Addresses(range)
         } else if lower.starts_with("vpce-") && !has_wildcard {
             Test::Endpoint
@@ -71,10 +86,16 @@ impl FromStr for Pattern {
             arn(format!("arn:[^:]*:[^:]*::{text}:.*"))?
         } else if let Some((start, path)) = lower.split_once(":role/").filter(|_| !has_wildcard) {
             // An access log does not have the path, and names are unique without it.
-            arn(glob(&format!("{start}:role/{}", path.rsplit('/').next().unwrap_or(path))))?
+            arn(glob(&format!(
+                "{start}:role/{}",
+                path.rsplit('/').next().unwrap_or(path)
+            )))?
         } else if lower.starts_with("arn:") || text.starts_with('*') {
             arn(glob(text))?
-        } else if text.contains('.') && text.chars().all(|c| c.is_ascii_digit() || "./*".contains(c))
+        } else if text.contains('.')
+            && text
+                .chars()
+                .all(|c| c.is_ascii_digit() || "./*".contains(c))
             || text.contains("::")
         {
             return Err(refuse("it is not an address or a range"));
@@ -82,13 +103,20 @@ impl FromStr for Pattern {
             arn(format!("arn:.*:{}", glob(text)))?
         } else {
             // Never a session's name, which its caller chooses.
-            arn(format!("(?:arn:[^/]*:(?:role|user)/(?:.*/)?)?{}", glob(text)))?
+            arn(format!(
+                "(?:arn:[^/]*:(?:role|user)/(?:.*/)?)?{}",
+                glob(text)
+            ))?
         };
         let is_a_name = matches!(test, Test::Arn(_))
             && !lower.starts_with("arn:")
             && !text.contains(':')
             && !is_account_id(text);
-        Ok(Self { typed: text.to_owned(), test, is_a_name })
+        Ok(Self {
+            typed: text.to_owned(),
+            test,
+            is_a_name,
+        })
     }
 }
 
@@ -113,7 +141,9 @@ impl FromStr for Account {
         Some(text.trim().replace('-', "").to_ascii_lowercase())
             .filter(|id| is_account_id(id) || is_canonical_id(id))
             .map(Self)
-            .ok_or_else(|| Error::new("an account has 12 digits, and its canonical user id 64 hex digits"))
+            .ok_or_else(|| {
+                Error::new("an account has 12 digits, and its canonical user id 64 hex digits")
+            })
     }
 }
 
@@ -136,9 +166,16 @@ mod tests {
         let all = "arn:aws:sts::*:assumed-role/box/* arn:aws:iam::111122223333:role/other/BOX *:role/team/* b?x \
                    role/box 111122223333 VPCE-0A1 10.1.2.3 10.0.0.0/8 *";
         assert_eq!(all.split(' ').find(|text| !matches(text)), None);
-        let none = "admin bo arn:aws:iam::111122223333:role/bo 111122223334 vpce-0a 10.2.0.0/16 ::1 b.x";
+        let none =
+            "admin bo arn:aws:iam::111122223333:role/bo 111122223334 vpce-0a 10.2.0.0/16 ::1 b.x";
         assert_eq!(none.split(' ').find(|text| matches(text)), None);
-        for text in [" ", "10.0.0.0/33", "10.0.*", "fd00::/200", &"a".repeat(3000)] {
+        for text in [
+            " ",
+            "10.0.0.0/33",
+            "10.0.*",
+            "fd00::/200",
+            &"a".repeat(3000),
+        ] {
             assert!(text.parse::<Pattern>().is_err(), "{text}");
         }
     }

@@ -49,9 +49,10 @@ impl Sources {
     pub async fn find(paths: &[PathBuf], window: Window) -> Result<Self> {
         let (mut sources, upstream) = (Self::default(), Upstream::default());
         for path in paths {
-            let url = path
-                .to_str()
-                .filter(|text| text.get(..5).is_some_and(|start| start.eq_ignore_ascii_case("s3://")));
+            let url = path.to_str().filter(|text| {
+                text.get(..5)
+                    .is_some_and(|start| start.eq_ignore_ascii_case("s3://"))
+            });
             let has_files = match url {
                 Some(url) => sources.add_url(&upstream, url, window).await,
                 None if path == Path::new("-") => {
@@ -75,8 +76,10 @@ impl Sources {
     fn count(&mut self, bytes: u64) -> Result<()> {
         (self.count, self.bytes) = (self.count + 1, self.bytes + bytes);
         match self.count > limits::FILES {
-            true => Err(Error::new(format!("there are over {} files", limits::FILES))
-                .help("give fewer days at a time")),
+            true => Err(
+                Error::new(format!("there are over {} files", limits::FILES))
+                    .help("give fewer days at a time"),
+            ),
             false => Ok(()),
         }
     }
@@ -104,7 +107,8 @@ impl Sources {
                 Err(cause) if cause.loop_ancestor().is_some() => {}
                 Err(cause) => {
                     let place = cause.path().unwrap_or(&path).to_owned();
-                    self.files.push((place, cause.into_io_error().map(Error::from)));
+                    self.files
+                        .push((place, cause.into_io_error().map(Error::from)));
                 }
             }
         }
@@ -131,8 +135,10 @@ impl Sources {
             }
 
             fn object(&mut self, object: Listed) -> Result<()> {
-                let is_old =
-                    self.1.since.is_some_and(|since| object.modified + SLACK_SECONDS < since.0.into());
+                let is_old = self
+                    .1
+                    .since
+                    .is_some_and(|since| object.modified + SLACK_SECONDS < since.0.into());
                 let last_part = object.name.rsplit('/').next().unwrap_or_default();
                 let is_log = !object.name.ends_with('/') && !is_litter(last_part.as_bytes());
                 if !is_old && is_log && object.size > 0 {
@@ -169,15 +175,19 @@ impl Sources {
                 }
             }
         });
-        let stdin = self
-            .has_stdin
-            .then(|| File { name: "standard input".into(), contents: Ok(Box::new(io::stdin())) });
+        let stdin = self.has_stdin.then(|| File {
+            name: "standard input".into(),
+            contents: Ok(Box::new(io::stdin())),
+        });
         let files = self.files.into_iter().map(|(path, failure)| File {
             name: path.display().to_string(),
             contents: failure.map_or_else(|| Ok(Box::new(fs::File::open(&path)?) as _), Err),
         });
         (
-            stdin.into_iter().chain(files).chain(std::iter::from_fn(move || receiver.blocking_recv())),
+            stdin
+                .into_iter()
+                .chain(files)
+                .chain(std::iter::from_fn(move || receiver.blocking_recv())),
             self.empty,
         )
     }
@@ -188,16 +198,24 @@ async fn fetch(remote: &Remote, name: String, object: Listed) -> File {
         if object.size > limits::FILE_BYTES {
             return Err(crate::read::too_large().into());
         }
-        let (mut file, _) =
-            remote.fetch(object, Wanted::Listed, || Ok(SpooledTempFile::new(IN_MEMORY))).await?;
+        let (mut file, _) = remote
+            .fetch(object, Wanted::Listed, || {
+                Ok(SpooledTempFile::new(IN_MEMORY))
+            })
+            .await?;
         file.rewind()?;
         Ok(Box::new(file) as Box<dyn Read + Send>)
     };
-    File { name, contents: contents.await }
+    File {
+        name,
+        contents: contents.await,
+    }
 }
 
 /// What desktops leave in a folder, and what Athena and CloudTrail Lake put beside their results.
 pub(crate) fn is_litter(name: &[u8]) -> bool {
-    matches!(name, b".DS_Store" | b"Thumbs.db" | b"desktop.ini" | b"result_sign.json" | [b'.', b'_', ..])
-        || name.ends_with(b".csv.metadata")
+    matches!(
+        name,
+        b".DS_Store" | b"Thumbs.db" | b"desktop.ini" | b"result_sign.json" | [b'.', b'_', ..]
+    ) || name.ends_with(b".csv.metadata")
 }

@@ -34,28 +34,48 @@ impl<'a> Checker<'a> {
     pub fn new(destinations: &'a [Destination]) -> Result<Self> {
         Ok(Self {
             destinations,
-            rules: destinations.iter().map(|to| RuleSet::new(&to.rules)).collect::<Result<_>>()?,
+            rules: destinations
+                .iter()
+                .map(|to| RuleSet::new(&to.rules))
+                .collect::<Result<_>>()?,
         })
     }
 
     pub fn route<'u>(&self, url: &'u S3Url) -> Option<Route<'u>> {
-        let (destination, name) =
-            self.destinations.iter().enumerate().find_map(|(at, to)| Some((at, to.url.relative(url)?)))?;
-        let rule_name = if name.is_empty() { url.key.rsplit('/').next()? } else { name };
-        Some(Route { destination, name, rule_name })
+        let (destination, name) = self
+            .destinations
+            .iter()
+            .enumerate()
+            .find_map(|(at, to)| Some((at, to.url.relative(url)?)))?;
+        let rule_name = if name.is_empty() {
+            url.key.rsplit('/').next()?
+        } else {
+            name
+        };
+        Some(Route {
+            destination,
+            name,
+            rule_name,
+        })
     }
 
     pub fn destination_of(&self, url: &S3Url) -> Option<&'a Destination> {
-        self.route(url).map(|route| &self.destinations[route.destination])
+        self.route(url)
+            .map(|route| &self.destinations[route.destination])
     }
 
     /// The gateway has refused unsafe names already, but a held outbox is a file that could have changed.
     fn admit<'u>(&self, url: &'u S3Url, size: u64) -> Result<(Route<'u>, &Content), String> {
         let route = self.route(url).ok_or("it is in none of the outputs")?;
         let to = &self.destinations[route.destination];
-        if matches!(&to.location, Location::S3(url) if url.key.len() + route.name.len() > MAX_KEY_BYTES) {
-            return Err(format!("its key at the destination would be over {MAX_KEY_BYTES} bytes"));
-        } else if let Some(why) = unsafe_name(route.name, to.is_folder()).filter(|_| to.url.is_prefix()) {
+        if matches!(&to.location, Location::S3(url) if url.key.len() + route.name.len() > MAX_KEY_BYTES)
+        {
+            return Err(format!(
+                "its key at the destination would be over {MAX_KEY_BYTES} bytes"
+            ));
+        } else if let Some(why) =
+            unsafe_name(route.name, to.is_folder()).filter(|_| to.url.is_prefix())
+        {
             return Err(why.to_owned());
         }
         let content = self.rules[route.destination].admit(route.rule_name, size)?;
@@ -64,7 +84,8 @@ impl<'a> Checker<'a> {
 
     /// Whether a warning of this kind on an object holds the run.
     pub fn holds_on(&self, url: &S3Url, warning: &str) -> bool {
-        self.route(url).is_some_and(|route| self.rules[route.destination].holds_on(route.rule_name, warning))
+        self.route(url)
+            .is_some_and(|route| self.rules[route.destination].holds_on(route.rule_name, warning))
     }
 
     fn admit_replacement(&self, url: &S3Url) -> Result<(), String> {
@@ -73,14 +94,21 @@ impl<'a> Checker<'a> {
     }
 
     fn admit_delete<'u>(&self, url: &'u S3Url) -> Result<Route<'u>, String> {
-        let route = self.route(url).filter(|route| self.destinations[route.destination].update);
+        let route = self
+            .route(url)
+            .filter(|route| self.destinations[route.destination].update);
         let route = route.ok_or("it is in none of the updated places")?;
         self.rules[route.destination].admit_delete(route.rule_name)?;
         Ok(route)
     }
 
     /// Describes each object as it would leave, and puts the canonical forms beside the outbox.
-    pub fn outputs(&self, sealed: &Sealed, baseline: &Baseline, outbox: &Path) -> Result<Vec<Output>> {
+    pub fn outputs(
+        &self,
+        sealed: &Sealed,
+        baseline: &Baseline,
+        outbox: &Path,
+    ) -> Result<Vec<Output>> {
         let mut allowance = Allowance::default();
         let encodings = metadata::FrozenEncodings::of(baseline);
         let describe = |(index, object): (usize, &SealedObject)| {
@@ -127,7 +155,8 @@ impl<'a> Checker<'a> {
         for path in sealed.deleted() {
             let url = S3Url::from_path(path)?;
             let lost = || {
-                Error::new(format!("the run deletes {url}, which it did not freeze")).help("discard the run")
+                Error::new(format!("the run deletes {url}, which it did not freeze"))
+                    .help("discard the run")
             };
             let original = baseline.objects.get(path).ok_or_else(lost)?;
             let route = self.route(&url).ok_or_else(lost)?;
@@ -150,7 +179,10 @@ impl<'a> Checker<'a> {
     }
 
     /// For each of these deletes together, why the rules refuse it.
-    pub fn refusals_of_deletes<'u>(&self, urls: impl Iterator<Item = &'u S3Url>) -> Vec<Option<String>> {
+    pub fn refusals_of_deletes<'u>(
+        &self,
+        urls: impl Iterator<Item = &'u S3Url>,
+    ) -> Vec<Option<String>> {
         let mut refusals = Vec::new();
         let mut admitted = vec![Vec::new(); self.rules.len()];
         for url in urls {
@@ -172,36 +204,54 @@ impl<'a> Checker<'a> {
     }
 
     /// For each object of an outbox that is still open, why the rules would refuse it as it is now.
-    pub fn preview(&self, gateway: &Gateway, objects: &[(S3Url, u64)]) -> Result<Vec<Option<String>>> {
+    pub fn preview(
+        &self,
+        gateway: &Gateway,
+        objects: &[(S3Url, u64)],
+    ) -> Result<Vec<Option<String>>> {
         let mut allowance = Allowance::default();
         let mut judge = |url: &S3Url, size| {
             let (route, content) = self.admit(url, size).map_err(Fault::Invalid)?;
             if let Some(frozen) = gateway.manifest().get(&url.path())
                 && let Err(why) = self.admit_replacement(url)
-                && gateway.open(url, 0..size).map(Digest::of_reader).transpose().map_err(Fault::Io)?
+                && gateway
+                    .open(url, 0..size)
+                    .map(Digest::of_reader)
+                    .transpose()
+                    .map_err(Fault::Io)?
                     != Some(frozen.sha256)
             {
                 return Err(Fault::Invalid(why));
             }
-            let object = gateway.open(url, 0..size).filter(|_| *content != Content::Bytes);
+            let object = gateway
+                .open(url, 0..size)
+                .filter(|_| *content != Content::Bytes);
             let rules = &self.rules[route.destination];
-            object.map_or(Ok(()), |object| rules.rewrite(route.rule_name, object, io::sink(), &mut allowance))
+            object.map_or(Ok(()), |object| {
+                rules.rewrite(route.rule_name, object, io::sink(), &mut allowance)
+            })
         };
         let (mut refusals, mut admitted) = (Vec::new(), vec![Vec::new(); self.rules.len()]);
         for (url, size) in objects {
             refusals.push(match judge(url, *size) {
-                Err(Fault::Io(cause)) => return Err(cause).context(|| format!("cannot check {url}")),
+                Err(Fault::Io(cause)) => {
+                    return Err(cause).context(|| format!("cannot check {url}"));
+                }
                 Err(Fault::Invalid(why)) => Some(why),
                 Ok(()) => {
-                    self.route(url)
-                        .inspect(|to| admitted[to.destination].push((refusals.len(), to.rule_name)));
+                    self.route(url).inspect(|to| {
+                        admitted[to.destination].push((refusals.len(), to.rule_name))
+                    });
                     None
                 }
             });
         }
         for (rules, objects) in self.rules.iter().zip(admitted) {
             let surplus = rules.surplus(objects.iter().map(|(_, name)| *name));
-            objects.iter().zip(surplus).for_each(|((index, _), why)| refusals[*index] = why);
+            objects
+                .iter()
+                .zip(surplus)
+                .for_each(|((index, _), why)| refusals[*index] = why);
         }
         Ok(refusals)
     }
@@ -209,26 +259,50 @@ impl<'a> Checker<'a> {
     /// What stands against releasing these outputs and deletes together.
     pub fn violations(&self, outputs: &[&Output], deletes: &[&Delete]) -> Vec<Violation> {
         let (mut violations, mut admitted) = (Vec::new(), vec![Vec::new(); self.rules.len()]);
-        for Output { url, bytes, format, violation, .. } in outputs {
-            match violation.clone().map_or_else(|| self.admit(url, *bytes), Err) {
+        for Output {
+            url,
+            bytes,
+            format,
+            violation,
+            ..
+        } in outputs
+        {
+            match violation
+                .clone()
+                .map_or_else(|| self.admit(url, *bytes), Err)
+            {
                 Ok((route, content)) if content.format() == format.as_deref() => {
                     admitted[route.destination].push((url, route.rule_name));
                 }
-                Ok(_) => violations
-                    .push(Violation { url: url.clone(), message: "its contents were not checked".into() }),
-                Err(message) => violations.push(Violation { url: url.clone(), message }),
+                Ok(_) => violations.push(Violation {
+                    url: url.clone(),
+                    message: "its contents were not checked".into(),
+                }),
+                Err(message) => violations.push(Violation {
+                    url: url.clone(),
+                    message,
+                }),
             }
         }
         for (rules, objects) in self.rules.iter().zip(admitted) {
-            let surplus = rules.surplus(objects.iter().map(|(_, name)| *name)).into_iter().zip(objects);
-            violations.extend(
-                surplus.filter_map(|(why, (url, _))| Some(Violation { url: url.clone(), message: why? })),
-            );
+            let surplus = rules
+                .surplus(objects.iter().map(|(_, name)| *name))
+                .into_iter()
+                .zip(objects);
+            violations.extend(surplus.filter_map(|(why, (url, _))| {
+                Some(Violation {
+                    url: url.clone(),
+                    message: why?,
+                })
+            }));
         }
         let refusals = self.refusals_of_deletes(deletes.iter().map(|delete| &delete.url));
         for (delete, refusal) in deletes.iter().zip(refusals) {
             if let Some(message) = refusal {
-                violations.push(Violation { url: delete.url.clone(), message });
+                violations.push(Violation {
+                    url: delete.url.clone(),
+                    message,
+                });
             }
         }
         violations.sort_by(|a, b| a.url.cmp(&b.url));
@@ -239,7 +313,9 @@ impl<'a> Checker<'a> {
 fn change(output: &Output, original: Option<&Original>) -> Change {
     match original {
         None => Change::Added,
-        Some(old) if old.sha256 == output.sha256 && old.content_encoding == output.content_encoding => {
+        Some(old)
+            if old.sha256 == output.sha256 && old.content_encoding == output.content_encoding =>
+        {
             Change::Unchanged
         }
         Some(_) => Change::Replaced,

@@ -113,20 +113,31 @@ impl Prepared {
             environment.push(clients::variable(text)?);
         }
         guarded.extend(plan.guarded());
-        let mut view =
-            View::new(guarded, std::env::current_dir().context(|| "cannot find the current folder")?)?;
+        let mut view = View::new(
+            guarded,
+            std::env::current_dir().context(|| "cannot find the current folder")?,
+        )?;
         config.mounts.iter().try_for_each(|path| view.mount(path))?;
 
-        let program = words.first().map(|word| word.display().to_string()).unwrap_or_default();
-        let search_path = std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
+        let program = words
+            .first()
+            .map(|word| word.display().to_string())
+            .unwrap_or_default();
+        let search_path =
+            std::env::var_os("PATH").unwrap_or_else(|| "/usr/local/bin:/usr/bin:/bin".into());
         let command = match view.command(words, &search_path, true)? {
             Lookup::Found(command) => command,
             Lookup::NotFound => {
                 let error = Error::new(format!("cannot run {program}: command not found"));
-                return Err(Ending::NotFound(error.help("check the name and PATH, or give the full path")));
+                return Err(Ending::NotFound(
+                    error.help("check the name and PATH, or give the full path"),
+                ));
             }
             Lookup::NotExecutable => {
-                return Err(not_started(&program, &io::ErrorKind::PermissionDenied.into()));
+                return Err(not_started(
+                    &program,
+                    &io::ErrorKind::PermissionDenied.into(),
+                ));
             }
         };
         let mut hints = Vec::from_iter(clients::provide_duckdb_httpfs(&mut view)?);
@@ -138,16 +149,25 @@ impl Prepared {
         }));
         exposure::refuse_outputs_around_programs(&view, &plan.destinations)?;
         let masks = view.mask_secrets()?;
-        if let Some(notice) = exposure::notice_of_masks(masks.iter().filter(|mask| !mask.is_stock)) {
+        if let Some(notice) = exposure::notice_of_masks(masks.iter().filter(|mask| !mask.is_stock))
+        {
             observer.notice(&notice);
         }
         let masked = masks.into_iter().map(|mask| mask.path).collect();
         let mounts = view.mounts();
-        let taken =
-            view.add_folders(inputs.map(|folder| folder.copies.path()), !plan.destinations.is_empty());
-        view.notices().iter().for_each(|notice| observer.notice(notice));
+        let taken = view.add_folders(
+            inputs.map(|folder| folder.copies.path()),
+            !plan.destinations.is_empty(),
+        );
+        view.notices()
+            .iter()
+            .for_each(|notice| observer.notice(notice));
 
-        let host_names = plan.scope().buckets().map(|bucket| format!("{bucket}.localhost")).collect();
+        let host_names = plan
+            .scope()
+            .buckets()
+            .map(|bucket| format!("{bucket}.localhost"))
+            .collect();
         let limits = config.limits;
         let spec = Spec {
             view,
@@ -158,9 +178,19 @@ impl Prepared {
             limits: limits.of_sandbox(),
         };
         let serve_inputs = |mount| inputs.map_or(Ok(()), |folder| folder.serve(mount));
-        let (sandbox, listener) =
-            Sandbox::new(spec, serve_inputs).context(|| "cannot set up the sandbox, so nothing was run")?;
-        Ok(Self { sandbox, listener, command, taken, mounts, masked, program, limits, hints })
+        let (sandbox, listener) = Sandbox::new(spec, serve_inputs)
+            .context(|| "cannot set up the sandbox, so nothing was run")?;
+        Ok(Self {
+            sandbox,
+            listener,
+            command,
+            taken,
+            mounts,
+            masked,
+            program,
+            limits,
+            hints,
+        })
     }
 
     /// Returns once every process is dead and every connection is being dropped.
@@ -171,7 +201,14 @@ impl Prepared {
         streams: Streams,
         stop: &CancellationToken,
     ) -> Result<(Ending, Finished, Vec<String>)> {
-        let Self { sandbox, listener, program, limits, mut hints, .. } = self;
+        let Self {
+            sandbox,
+            listener,
+            program,
+            limits,
+            mut hints,
+            ..
+        } = self;
         let listener = tokio::net::TcpListener::from_std(listener)?;
         let server = tokio::spawn(gateway.clone().serve(listener, limits.connections));
         let stopper = sandbox.stopper();
@@ -179,7 +216,11 @@ impl Prepared {
         let (timeout, stop_clock) = (limits.timeout, stop.clone());
         let (tell, mut told) = tokio::sync::oneshot::channel();
         let clock = tokio::spawn(async move {
-            let _ = tell.send(tokio::time::timeout(timeout, stop_clock.cancelled()).await.is_err());
+            let _ = tell.send(
+                tokio::time::timeout(timeout, stop_clock.cancelled())
+                    .await
+                    .is_err(),
+            );
             stopper.stop();
         });
 
@@ -197,7 +238,9 @@ impl Prepared {
 
         if finished.work_folder_was_full {
             let size = Size(limits.work_bytes);
-            hints.push(format!("the work folder was full at {size}, or /out was; raise --max-work-size"));
+            hints.push(format!(
+                "the work folder was full at {size}, or /out was; raise --max-work-size"
+            ));
         }
         let timed_out = told.try_recv() == Ok(true);
         let ending = if stop.is_cancelled() {
@@ -212,23 +255,30 @@ impl Prepared {
 fn explain(finished: &Finished, timed_out: bool, program: &str, limits: &Limits) -> Ending {
     use s3diode_sandbox::Ending::{Exited, NotStarted, Stopped, TooManyProcesses, TooMuchMemory};
     let stopped = |cause: String, flag: &str| {
-        Error::new(format!("the command was stopped: {cause}")).help(format!("raise {flag} if it needs more"))
+        Error::new(format!("the command was stopped: {cause}"))
+            .help(format!("raise {flag} if it needs more"))
     };
     match &finished.ending {
         Exited(status) => {
             let code = status.code().or(status.signal().map(|signal| 128 + signal));
-            Ending::Exited(code.and_then(|code| code.try_into().ok()).unwrap_or(u8::MAX))
+            Ending::Exited(
+                code.and_then(|code| code.try_into().ok())
+                    .unwrap_or(u8::MAX),
+            )
         }
         NotStarted(cause) => not_started(program, cause),
-        Stopped if timed_out => {
-            Ending::TimedOut(stopped(format!("it ran for {}", Span(limits.timeout)), "--timeout"))
-        }
-        Stopped => Ending::Failed(
-            Error::new("the sandbox was killed from outside")
-                .help("if the kernel's log shows that memory ran out, lower --max-memory or free some"),
-        ),
+        Stopped if timed_out => Ending::TimedOut(stopped(
+            format!("it ran for {}", Span(limits.timeout)),
+            "--timeout",
+        )),
+        Stopped => Ending::Failed(Error::new("the sandbox was killed from outside").help(
+            "if the kernel's log shows that memory ran out, lower --max-memory or free some",
+        )),
         TooManyProcesses => {
-            let cause = format!("it had more than {} processes and threads", limits.processes);
+            let cause = format!(
+                "it had more than {} processes and threads",
+                limits.processes
+            );
             Ending::OverLimit(stopped(cause, "--max-processes"))
         }
         TooMuchMemory => {

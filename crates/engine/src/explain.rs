@@ -52,7 +52,12 @@ fn rights(to: &Destination) -> Vec<&'static str> {
     if to.is_folder() {
         return Vec::new();
     }
-    let mut rights = vec!["s3:ListBucket", "s3:GetObject", "s3:PutObject", "s3:AbortMultipartUpload"];
+    let mut rights = vec![
+        "s3:ListBucket",
+        "s3:GetObject",
+        "s3:PutObject",
+        "s3:AbortMultipartUpload",
+    ];
     if to.update {
         rights.push("s3:DeleteObject");
     }
@@ -61,8 +66,15 @@ fn rights(to: &Destination) -> Vec<&'static str> {
 
 impl Engine {
     pub fn explain(&self, config: &Config, lock: Option<Lock>) -> Result<Explanation> {
-        let plan = Plan::new(config, lock.clone(), &RunId::generate()?, &guarded::on_this_host(&self.home))?;
-        plan.sources.iter().try_for_each(|source| source.for_each_pinned(|_| Ok(())))?;
+        let plan = Plan::new(
+            config,
+            lock.clone(),
+            &RunId::generate()?,
+            &guarded::on_this_host(&self.home),
+        )?;
+        plan.sources
+            .iter()
+            .try_for_each(|source| source.for_each_pinned(|_| Ok(())))?;
         lock.as_ref().map(Lock::verify).transpose()?;
         self.outline(config, lock)
     }
@@ -87,13 +99,22 @@ impl Engine {
             rights: rights(to),
             allow: to.rules.clone(),
         });
-        let name =
-            |variable: &std::ffi::OsString| variable.to_string_lossy().split('=').next().map(str::to_owned);
+        let name = |variable: &std::ffi::OsString| {
+            variable
+                .to_string_lossy()
+                .split('=')
+                .next()
+                .map(str::to_owned)
+        };
         let capacity = limits.capacity(&plan.destinations, false);
         Ok(Explanation {
             inputs: inputs.collect(),
             outputs: outputs.collect(),
-            mounts: config.mounts.iter().map(|path| path.display().to_string()).collect(),
+            mounts: config
+                .mounts
+                .iter()
+                .map(|path| path.display().to_string())
+                .collect(),
             variables: config.variables.iter().filter_map(name).collect(),
             hold: config.hold,
             timeout_seconds: limits.timeout.as_millis().div_ceil(1000) as u64,

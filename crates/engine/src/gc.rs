@@ -36,13 +36,18 @@ impl Engine {
     ) -> Result<Collected> {
         let mut collected = self.collect_runs(receipt_age, observer)?;
         let _of_conversations = self.pin_conversations()?;
-        collected.cache =
-            self.cache.evict(cache_bytes, || observer.notice("waiting for a freeze to finish"))?;
+        collected.cache = self.cache.evict(cache_bytes, || {
+            observer.notice("waiting for a freeze to finish")
+        })?;
         Ok(collected)
     }
 
     /// The same, without touching the cache.
-    pub fn collect_runs(&self, receipt_age: Duration, observer: &dyn Observer) -> Result<Collected> {
+    pub fn collect_runs(
+        &self,
+        receipt_age: Duration,
+        observer: &dyn Observer,
+    ) -> Result<Collected> {
         let mut collected = Collected::default();
         for id in self.runs.ids()? {
             if let Err(error) = self.collect_run(&id, receipt_age, &mut collected) {
@@ -59,7 +64,10 @@ impl Engine {
         let mut bytes = 0;
         for archive in self.work.all()? {
             bytes += archive.bytes;
-            let is_old = archive.saved.elapsed().is_ok_and(|age| age > WORK_FILES_AGE);
+            let is_old = archive
+                .saved
+                .elapsed()
+                .is_ok_and(|age| age > WORK_FILES_AGE);
             if !is_old && bytes <= WORK_FILES_BYTES {
                 continue;
             }
@@ -73,11 +81,24 @@ impl Engine {
         Ok(())
     }
 
-    fn collect_run(&self, id: &RunId, receipt_age: Duration, collected: &mut Collected) -> Result<()> {
+    fn collect_run(
+        &self,
+        id: &RunId,
+        receipt_age: Duration,
+        collected: &mut Collected,
+    ) -> Result<()> {
         let dir = self.runs.get(id);
         if !dir.record().exists() && !dir.outbox().exists() {
-            let is_overdue = dir.path().metadata()?.modified()?.elapsed().is_ok_and(|age| age > RECORD_DUE);
-            return dir.try_lock()?.filter(|_| is_overdue).map_or(Ok(()), |lock| lock.remove_run());
+            let is_overdue = dir
+                .path()
+                .metadata()?
+                .modified()?
+                .elapsed()
+                .is_ok_and(|age| age > RECORD_DUE);
+            return dir
+                .try_lock()?
+                .filter(|_| is_overdue)
+                .map_or(Ok(()), |lock| lock.remove_run());
         }
         let record = self.record(id)?;
         match record.state {
@@ -88,7 +109,9 @@ impl Engine {
             }
             // Neither state is ever left again, so it still holds once the lock is had.
             State::Released | State::Discarded => {
-                let Some(lock) = dir.try_lock()? else { return Ok(()) };
+                let Some(lock) = dir.try_lock()? else {
+                    return Ok(());
+                };
                 lock.remove_outbox()?;
                 if record.age() >= receipt_age {
                     self.work.remove(id)?;

@@ -30,7 +30,9 @@ impl Engine {
                 "run {id} is {}, and only a held run can be read",
                 state.as_str()
             ))
-            .help(format!("`s3diode runs show {id}` lists its outputs and where they go")));
+            .help(format!(
+                "`s3diode runs show {id}` lists its outputs and where they go"
+            )));
         }
         Held::open(&self.runs.get(id), &receipt.outputs)
     }
@@ -39,7 +41,9 @@ impl Engine {
         if let Some(archive) = self.work.open(run)?.filter(|_| file.kept)
             && let Some(index) = archive.files.iter().position(|kept| kept.path == file.path)
         {
-            return archive.read(index).context(|| format!("cannot read {}", file.path));
+            return archive
+                .read(index)
+                .context(|| format!("cannot read {}", file.path));
         }
         Err(Error::new(format!(
             "the work file {} was too large to keep, or has been removed since",
@@ -52,12 +56,20 @@ impl Engine {
 impl Held {
     pub(crate) fn open(dir: &RunDir, outputs: &[Output]) -> Result<Self> {
         let sealed = Sealed::open(&dir.outbox())?;
-        let urls = sealed.iter().flat_map(Sealed::objects).map(|object| &object.url);
+        let urls = sealed
+            .iter()
+            .flat_map(Sealed::objects)
+            .map(|object| &object.url);
         if !urls.eq(outputs.iter().map(|output| &output.url)) {
-            return Err(Error::new("the held outbox is not the one in the run's receipt")
-                .help("discard this run and run the command again"));
+            return Err(
+                Error::new("the held outbox is not the one in the run's receipt")
+                    .help("discard this run and run the command again"),
+            );
         }
-        Ok(Self { sealed, outbox: dir.outbox() })
+        Ok(Self {
+            sealed,
+            outbox: dir.outbox(),
+        })
     }
 
     /// The output at `index` of the receipt, as it would leave. Reading fails at the end if it has changed.
@@ -69,14 +81,24 @@ impl Held {
         })
     }
 
-    pub(crate) fn read_unverified(&self, index: usize, output: &Output) -> Result<Box<dyn Read + Send>> {
+    pub(crate) fn read_unverified(
+        &self,
+        index: usize,
+        output: &Output,
+    ) -> Result<Box<dyn Read + Send>> {
         if output.format.is_some() {
             return Ok(Box::new(
-                File::open(canonical_path(&self.outbox, index)).context(|| "cannot read the held copy")?,
+                File::open(canonical_path(&self.outbox, index))
+                    .context(|| "cannot read the held copy")?,
             ));
         }
-        let reader = self.sealed.as_ref().and_then(|sealed| Some(sealed.read(sealed.objects().get(index)?)));
-        Ok(Box::new(reader.ok_or_else(|| Error::bug("an output that is not in the outbox"))?))
+        let reader = self
+            .sealed
+            .as_ref()
+            .and_then(|sealed| Some(sealed.read(sealed.objects().get(index)?)));
+        Ok(Box::new(reader.ok_or_else(|| {
+            Error::bug("an output that is not in the outbox")
+        })?))
     }
 }
 
@@ -91,7 +113,9 @@ impl<R: Read> Read for Verified<R> {
         let length = self.inner.read(buffer)?;
         self.hash.update(&buffer[..length]);
         if length == 0 && !buffer.is_empty() && self.hash.clone().finish() != self.expected {
-            return Err(io::Error::other("the held copy has changed since it was sealed"));
+            return Err(io::Error::other(
+                "the held copy has changed since it was sealed",
+            ));
         }
         Ok(length)
     }

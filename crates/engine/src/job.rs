@@ -32,7 +32,11 @@ pub async fn run_job(
     observer: &Arc<dyn Observer>,
     stop: &CancellationToken,
 ) -> Result<Outcome> {
-    let command = job.command.iter().map(|word| word.display().to_string()).collect();
+    let command = job
+        .command
+        .iter()
+        .map(|word| word.display().to_string())
+        .collect();
     let mut receipt = Receipt::new(command)?;
     let begun = on_start(&receipt)
         .and_then(|()| Engine::from_env())
@@ -54,12 +58,27 @@ impl Engine {
         observer: &Arc<dyn Observer>,
         stop: &CancellationToken,
     ) -> Outcome {
-        let Job { config, lock, command, streams } = job;
+        let Job {
+            config,
+            lock,
+            command,
+            streams,
+        } = job;
         let set_up = async {
-            let plan = Plan::new(&config, lock, &run.receipt.record.run, &guarded::on_this_host(&self.home))?;
+            let plan = Plan::new(
+                &config,
+                lock,
+                &run.receipt.record.run,
+                &guarded::on_this_host(&self.home),
+            )?;
             self.set_up(
                 &mut run,
-                Start { config: &config, command: &command, plan, keeps_inputs: false },
+                Start {
+                    config: &config,
+                    command: &command,
+                    plan,
+                    keeps_inputs: false,
+                },
                 observer,
                 stop,
             )
@@ -69,28 +88,42 @@ impl Engine {
             Ok(ready) => ready,
             Err(ending) => return run.never_started(ending, stop),
         };
-        let (ending, finished, mut hints) =
-            match prepared.execute(&live.gateway, &mut run, streams, stop).await {
-                Ok((ending, finished, hints)) => (ending, Some(finished), hints),
-                Err(error) => (Ending::Failed(error), None, Vec::new()),
-            };
+        let (ending, finished, mut hints) = match prepared
+            .execute(&live.gateway, &mut run, streams, stop)
+            .await
+        {
+            Ok((ending, finished, hints)) => (ending, Some(finished), hints),
+            Err(error) => (Ending::Failed(error), None, Vec::new()),
+        };
         hints.append(&mut live.hints);
-        let (ending, verdict) = live.seal(&mut run, ending, Since::default(), drain(finished, stop)).await;
+        let (ending, verdict) = live
+            .seal(&mut run, ending, Since::default(), drain(finished, stop))
+            .await;
         if ending != Ending::Exited(0) {
             hints.iter().for_each(|hint| observer.notice(hint));
-        } else if let Some(first) =
-            run.receipt.record.destinations.first().filter(|_| run.receipt.changes() == 0)
+        } else if let Some(first) = run
+            .receipt
+            .record
+            .destinations
+            .first()
+            .filter(|_| run.receipt.changes() == 0)
         {
             observer.notice(&format!("the command wrote nothing to {}", first.url));
         }
 
         let mut release_failed = verdict == Verdict::Refused;
         if verdict == Verdict::Due
-            && let Err(error) = self.release(&mut run, &Release::default(), observer, stop).await
+            && let Err(error) = self
+                .release(&mut run, &Release::default(), observer, stop)
+                .await
         {
             (release_failed, run.receipt.record.error) = (true, Some(error));
         }
-        Outcome { receipt: run.receipt, ending, release_failed }
+        Outcome {
+            receipt: run.receipt,
+            ending,
+            release_failed,
+        }
     }
 }
 
@@ -98,6 +131,10 @@ async fn drain(finished: Option<Finished>, stop: &CancellationToken) -> Result<(
     let mut draining = tokio::task::spawn_blocking(|| finished.map_or(Ok(()), Finished::drain));
     match stop.run_until_cancelled(&mut draining).await {
         Some(drained) => drained.map_err(Error::bug)?,
-        None => tokio::time::timeout(LAST_OUTPUT, draining).await.ok().and_then(Result::ok).unwrap_or(Ok(())),
+        None => tokio::time::timeout(LAST_OUTPUT, draining)
+            .await
+            .ok()
+            .and_then(Result::ok)
+            .unwrap_or(Ok(())),
     }
 }

@@ -55,7 +55,8 @@ pub use crate::live::Outcome;
 pub use crate::lock::{Lock, NewLock};
 pub use crate::observer::{Observer, Stage};
 pub use crate::receipt::{
-    Change, Delete, Idempotency, Inputs, Output, Reason, Receipt, Record, State, Violation, Warning, WorkFile,
+    Change, Delete, Idempotency, Inputs, Output, Reason, Receipt, Record, State, Violation,
+    Warning, WorkFile,
 };
 pub use crate::release::Release;
 pub use crate::run::Run;

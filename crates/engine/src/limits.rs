@@ -47,12 +47,25 @@ impl Limits {
     }
 
     pub(crate) fn of_sandbox(&self) -> s3diode_sandbox::Limits {
-        let Self { work_bytes, processes, memory_bytes, .. } = *self;
-        s3diode_sandbox::Limits { work_bytes, processes, memory_bytes }
+        let Self {
+            work_bytes,
+            processes,
+            memory_bytes,
+            ..
+        } = *self;
+        s3diode_sandbox::Limits {
+            work_bytes,
+            processes,
+            memory_bytes,
+        }
     }
 
     pub(crate) fn of_outbox(&self) -> OutboxLimits {
-        OutboxLimits { bytes: self.outbox_bytes, objects: self.outbox_objects, memory: 256 << 20 }
+        OutboxLimits {
+            bytes: self.outbox_bytes,
+            objects: self.outbox_objects,
+            memory: 256 << 20,
+        }
     }
 
     /// `always_waits` is for a run that has begun with a bound that counts whole seconds.
@@ -67,7 +80,12 @@ impl Limits {
         });
         Capacity::of(
             outputs,
-            Budget { bytes: self.outbox_bytes, objects: self.outbox_objects, seconds, always_waits },
+            Budget {
+                bytes: self.outbox_bytes,
+                objects: self.outbox_objects,
+                seconds,
+                always_waits,
+            },
         )
     }
 }

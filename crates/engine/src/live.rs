@@ -59,7 +59,11 @@ pub(crate) struct Start<'a> {
 
 impl Outcome {
     pub(crate) fn of(receipt: Receipt, ending: Ending) -> Self {
-        Self { receipt, ending, release_failed: false }
+        Self {
+            receipt,
+            ending,
+            release_failed: false,
+        }
     }
 }
 
@@ -70,7 +74,12 @@ impl Engine {
     pub(crate) async fn set_up(
         &self,
         run: &mut Run,
-        Start { config, command, mut plan, keeps_inputs }: Start<'_>,
+        Start {
+            config,
+            command,
+            mut plan,
+            keeps_inputs,
+        }: Start<'_>,
         observer: &Arc<dyn Observer>,
         stop: &CancellationToken,
     ) -> Result<(Prepared, Live), Ending> {
@@ -78,24 +87,54 @@ impl Engine {
         let id = &run.receipt.record.run;
         let limits = config.limits;
         files::refuse_update_of_current_folder(&plan.destinations)?;
-        plan.notices.iter().for_each(|notice| observer.notice(notice));
-        let copies = (!plan.sources.is_empty()).then(|| self.cache.tree(id)).transpose()?;
+        plan.notices
+            .iter()
+            .for_each(|notice| observer.notice(notice));
+        let copies = (!plan.sources.is_empty())
+            .then(|| self.cache.tree(id))
+            .transpose()?;
         let mut inputs = copies.map(InputFolder::new);
-        let prepared = Prepared::new(config, command, id, &plan, guarded, inputs.as_ref(), &**observer)?;
+        let prepared = Prepared::new(
+            config,
+            command,
+            id,
+            &plan,
+            guarded,
+            inputs.as_ref(),
+            &**observer,
+        )?;
         let mut hints = Vec::from_iter(
-            prepared.taken.iter().map(|folder| format!("{folder} holds a mount, and not the run's files")),
+            prepared
+                .taken
+                .iter()
+                .map(|folder| format!("{folder} holds a mount, and not the run's files")),
         );
         inputs.take_if(|_| prepared.taken.contains(&s3diode_sandbox::IN));
-        let mounts = prepared.mounts.iter().map(|path| path.display().to_string());
+        let mounts = prepared
+            .mounts
+            .iter()
+            .map(|path| path.display().to_string());
         run.receipt.record.mounts = mounts.collect();
 
         let lock_path = run.lock.dir().path().join(INPUTS_LOCK);
-        let Frozen { manifest, summary, pin, lock, secrets } =
-            self.freeze(&plan, keeps_inputs.then_some(&lock_path), observer, stop).await?;
+        let Frozen {
+            manifest,
+            summary,
+            pin,
+            lock,
+            secrets,
+        } = self
+            .freeze(&plan, keeps_inputs.then_some(&lock_path), observer, stop)
+            .await?;
         let checked_at = SystemTime::now();
         // A named conversation keeps those of its earlier connections.
         let masked = &mut run.receipt.record.masked;
-        masked.extend(prepared.masked.iter().map(|path| path.display().to_string()));
+        masked.extend(
+            prepared
+                .masked
+                .iter()
+                .map(|path| path.display().to_string()),
+        );
         masked.extend(secrets);
         masked.sort();
         masked.dedup();
@@ -127,7 +166,10 @@ impl Engine {
             record.inputs = summary;
             record.destinations = plan.destinations;
         }
-        let capacity = limits.capacity(&record.destinations, is_resumed && !record.counts_exact_times);
+        let capacity = limits.capacity(
+            &record.destinations,
+            is_resumed && !record.counts_exact_times,
+        );
         record.capacity_bits = record.capacity_bits.max(Some(capacity.bits));
         record.counts_exact_times = capacity.counts_exact_times;
         let outbox = if is_resumed {
@@ -137,11 +179,17 @@ impl Engine {
             run.save_record().map(|()| outbox)?
         };
         let denials = run.receipt.record.denied_requests.clone();
-        let gateway =
-            Gateway::new(scope, manifest, self.cache.clone(), checked_at, outbox).with_denials(denials);
+        let gateway = Gateway::new(scope, manifest, self.cache.clone(), checked_at, outbox)
+            .with_denials(denials);
         let gateway = Arc::new(gateway);
         if let Some(inputs) = &inputs {
-            hints.extend(inputs.fill(prepared.sandbox.shown().inputs, &gateway, &limits, &**observer, stop));
+            hints.extend(inputs.fill(
+                prepared.sandbox.shown().inputs,
+                &gateway,
+                &limits,
+                &**observer,
+                stop,
+            ));
         }
         let unshown = files.show(&gateway, &prepared.sandbox)?;
         unshown.iter().for_each(|notice| observer.notice(notice));
@@ -163,8 +211,14 @@ impl Engine {
 
 impl Run {
     pub(crate) fn never_started(mut self, ending: Ending, stop: &CancellationToken) -> Outcome {
-        let ending = if stop.is_cancelled() { Ending::Interrupted } else { ending };
-        self.receipt.record.enter(State::Running, Some(Reason::NotStarted), ending.error());
+        let ending = if stop.is_cancelled() {
+            Ending::Interrupted
+        } else {
+            ending
+        };
+        self.receipt
+            .record
+            .enter(State::Running, Some(Reason::NotStarted), ending.error());
         // A record that cannot be written now is put right by the next command that reads it.
         let _ = self.discard();
         Outcome::of(self.receipt, ending)
@@ -203,22 +257,41 @@ impl Live {
         since: Since,
         after_seal: impl Future<Output = Result<()>>,
     ) -> (Ending, Verdict) {
-        let Self { gateway, watched, limits, pin, inputs, hold, work, observer, .. } = self;
+        let Self {
+            gateway,
+            watched,
+            limits,
+            pin,
+            inputs,
+            hold,
+            work,
+            observer,
+            ..
+        } = self;
         let began = Instant::now();
-        let left_out = watched.files().collect(&gateway, &Since { is_last: true, ..since });
+        let left_out = watched.files().collect(
+            &gateway,
+            &Since {
+                is_last: true,
+                ..since
+            },
+        );
         if let Err(error) = watched.files().work.keep(&work, &mut run.receipt) {
             observer.notice(&format!("the work files are not kept: {error}"));
         }
-        let moved_out = watched.files().work.copies_of_updated(&gateway, &run.receipt);
+        let moved_out = watched
+            .files()
+            .work
+            .copies_of_updated(&gateway, &run.receipt);
         drop(watched);
         run.note_damage(&gateway);
         if let Some(error) = damaged_input(&run.receipt.record) {
             ending = Ending::Failed(error);
         }
         drop((inputs, pin));
-        left_out
-            .iter()
-            .for_each(|one| gateway.deny_file(&one.url, format!("{} is left out: {}", one.path, one.why)));
+        left_out.iter().for_each(|one| {
+            gateway.deny_file(&one.url, format!("{} is left out: {}", one.path, one.why))
+        });
         let lost = left_out.iter().filter(|one| one.has_data).count();
         let mut loss = (lost > 0).then(|| {
             Error::new(format!("{} could not join the outbox, so nothing was sent", count(lost, "file")))
@@ -232,21 +305,29 @@ impl Live {
             loss = loss.or_else(|| moved_out.loss(sealed));
         }
         loss.take_if(|_| ending.reason().is_some());
-        let reason = ending.reason().or(loss.as_ref().map(|_| Reason::Refused)).or(hold);
+        let reason = ending
+            .reason()
+            .or(loss.as_ref().map(|_| Reason::Refused))
+            .or(hold);
         let error = ending.error().or(loss);
-        let held = sealed.and_then(|sealed| run.hold(&sealed, Some(gateway.manifest()), reason, error));
+        let held =
+            sealed.and_then(|sealed| run.hold(&sealed, Some(gateway.manifest()), reason, error));
         drop(gateway);
         let finished = after_seal.await;
         let held = held.and_then(|()| {
             let Err(error) = finished else { return Ok(()) };
-            run.receipt.record.enter(State::Held, Some(Reason::Crashed), Some(error.clone()));
+            run.receipt
+                .record
+                .enter(State::Held, Some(Reason::Crashed), Some(error.clone()));
             run.save_record().and(Err(error))
         });
 
         let mut verdict = Verdict::Held;
         if let Err(error) = held {
             // If the seal failed the outbox's log is still there, and the next command seals from it.
-            run.receipt.record.enter(State::Held, Some(Reason::Crashed), Some(error.clone()));
+            run.receipt
+                .record
+                .enter(State::Held, Some(Reason::Crashed), Some(error.clone()));
             ending = Ending::Failed(error);
         } else if reason == Some(Reason::NotStarted) {
             run.receipt.record.exit_code = None;

@@ -28,15 +28,25 @@ pub(crate) struct Marks<'a> {
 impl<'a> Marks<'a> {
     pub fn create(dir: &RunDir, receipt: &'a mut Receipt) -> Result<Self> {
         let path = path(dir);
-        let durability = if receipt.changes() == 0 { Durability::Lazy } else { Durability::Synced };
+        let durability = if receipt.changes() == 0 {
+            Durability::Lazy
+        } else {
+            Durability::Synced
+        };
         let create = || {
             // Written in full, so that no later mark needs room on the disk.
             let marks = vec![0; receipt.changes()];
-            files::replace(&path, durability, |out| out.write_all(&[HEADER, &marks].concat()))?;
+            files::replace(&path, durability, |out| {
+                out.write_all(&[HEADER, &marks].concat())
+            })?;
             File::options().write(true).open(&path)
         };
         let file = create().context(|| format!("cannot write {}", path.display()))?;
-        Ok(Self { receipt, file, path })
+        Ok(Self {
+            receipt,
+            file,
+            path,
+        })
     }
 
     pub fn set(&mut self, index: usize, progress: Progress) -> Result<()> {
@@ -46,20 +56,29 @@ impl<'a> Marks<'a> {
             Progress::Maybe => MAYBE,
             Progress::Waiting => WAITING,
         };
-        let written = self.file.write_all_at(&[mark], (HEADER.len() + index) as u64);
+        let written = self
+            .file
+            .write_all_at(&[mark], (HEADER.len() + index) as u64);
         written.context(|| format!("cannot write {}", self.path.display()))
     }
 
     /// Call it before anything that is marked [`Progress::Maybe`] is sent.
     pub fn sync(&self) -> Result<()> {
-        self.file.sync_data().context(|| format!("cannot write {}", self.path.display()))
+        self.file
+            .sync_data()
+            .context(|| format!("cannot write {}", self.path.display()))
     }
 }
 
 /// Adds what a release that is under way, or has died, has noted.
 pub(crate) fn apply(dir: &RunDir, receipt: &mut Receipt) -> Result<()> {
     let marks = files::if_present(fs::read(path(dir)))?.unwrap_or_default();
-    for (index, mark) in marks.strip_prefix(HEADER).unwrap_or_default().iter().enumerate() {
+    for (index, mark) in marks
+        .strip_prefix(HEADER)
+        .unwrap_or_default()
+        .iter()
+        .enumerate()
+    {
         match *mark {
             RELEASED => receipt.set_progress(index, Progress::Released),
             MAYBE => receipt.set_progress(index, Progress::Maybe),

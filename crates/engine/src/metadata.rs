@@ -28,8 +28,10 @@ pub struct FrozenEncodings<'a>(HashMap<Digest, &'a str>);
 
 impl<'a> FrozenEncodings<'a> {
     pub fn of(baseline: &'a Baseline) -> Self {
-        let encoded =
-            baseline.objects.values().filter_map(|one| Some((one.sha256, one.content_encoding.as_deref()?)));
+        let encoded = baseline
+            .objects
+            .values()
+            .filter_map(|one| Some((one.sha256, one.content_encoding.as_deref()?)));
         Self(encoded.collect())
     }
 }
@@ -42,15 +44,33 @@ fn is_implied(name: &str, value: &str, output: &Output, to: &Destination) -> boo
 }
 
 /// A file has no headers, so an object that the code has moved as a file loses those that it had.
-pub fn describe_moves(outputs: &mut [Output], sealed: &Sealed, manifest: &Manifest, checker: &Checker<'_>) {
-    let deleted = sealed.deleted().iter().filter_map(|path| manifest.get(path));
-    let deleted: HashMap<_, _> =
-        deleted.filter(|input| input.size > 0).map(|input| (input.sha256, input)).collect();
+pub fn describe_moves(
+    outputs: &mut [Output],
+    sealed: &Sealed,
+    manifest: &Manifest,
+    checker: &Checker<'_>,
+) {
+    let deleted = sealed
+        .deleted()
+        .iter()
+        .filter_map(|path| manifest.get(path));
+    let deleted: HashMap<_, _> = deleted
+        .filter(|input| input.size > 0)
+        .map(|input| (input.sha256, input))
+        .collect();
     for (output, object) in outputs.iter_mut().zip(sealed.objects()) {
         let is_file = matches!(object.origin, Origin::File { .. });
-        let Some(original) = deleted.get(&object.sha256).filter(|_| is_file) else { continue };
-        let Some(to) = checker.destination_of(&object.url) else { continue };
-        for (name, value) in original.attributes.iter().filter(|(name, _)| name != CONTENT_ENCODING) {
+        let Some(original) = deleted.get(&object.sha256).filter(|_| is_file) else {
+            continue;
+        };
+        let Some(to) = checker.destination_of(&object.url) else {
+            continue;
+        };
+        for (name, value) in original
+            .attributes
+            .iter()
+            .filter(|(name, _)| name != CONTENT_ENCODING)
+        {
             if !is_implied(name, &value.trim().to_ascii_lowercase(), output, to) {
                 output.dropped.push(name.clone());
             }
@@ -72,7 +92,8 @@ pub fn describe(
         if is_implied(name, &value, output, to) {
             continue;
         }
-        if name == CONTENT_ENCODING && may_be_encoded && CONTENT_ENCODINGS.contains(&value.as_str()) {
+        if name == CONTENT_ENCODING && may_be_encoded && CONTENT_ENCODINGS.contains(&value.as_str())
+        {
             output.content_encoding = Some(value);
         } else {
             output.dropped.push(name.clone());

@@ -46,13 +46,17 @@ pub(crate) struct Metered<T> {
 
 impl<T: std::io::Read> std::io::Read for Metered<T> {
     fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.inner.read(buffer).inspect(|bytes| self.observer.advance(0, *bytes as u64))
+        self.inner
+            .read(buffer)
+            .inspect(|bytes| self.observer.advance(0, *bytes as u64))
     }
 }
 
 impl<T: std::io::Write> std::io::Write for Metered<T> {
     fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.inner.write(bytes).inspect(|bytes| self.observer.advance(0, *bytes as u64))
+        self.inner
+            .write(bytes)
+            .inspect(|bytes| self.observer.advance(0, *bytes as u64))
     }
 
     fn flush(&mut self) -> std::io::Result<()> {

@@ -265,7 +265,13 @@ impl Output {
             change: None,
             content_encoding: None,
             dropped: Vec::new(),
-            cut_short: matches!(object.origin, Origin::File { is_cut_short: true, .. }),
+            cut_short: matches!(
+                object.origin,
+                Origin::File {
+                    is_cut_short: true,
+                    ..
+                }
+            ),
             maybe_released: false,
             attempted: false,
         }
@@ -285,7 +291,12 @@ impl Receipt {
     }
 
     pub(crate) fn of(record: Record) -> Self {
-        Self { record, outputs: Vec::new(), deletes: Vec::new(), work_files: Vec::new() }
+        Self {
+            record,
+            outputs: Vec::new(),
+            deletes: Vec::new(),
+            work_files: Vec::new(),
+        }
     }
 
     /// How many outputs and deletes there are.
@@ -301,8 +312,14 @@ impl Receipt {
 
     pub(crate) fn progress(&self, index: usize) -> Progress {
         let flags = match index.checked_sub(self.outputs.len()) {
-            None => self.outputs.get(index).map(|output| (output.released, output.maybe_released)),
-            Some(index) => self.deletes.get(index).map(|delete| (delete.released, delete.maybe_released)),
+            None => self
+                .outputs
+                .get(index)
+                .map(|output| (output.released, output.maybe_released)),
+            Some(index) => self
+                .deletes
+                .get(index)
+                .map(|delete| (delete.released, delete.maybe_released)),
         };
         match flags {
             Some((true, _)) => Progress::Released,
@@ -330,7 +347,8 @@ impl Receipt {
     }
 
     pub fn never_started(&mut self, error: Error) {
-        self.record.enter(State::Discarded, Some(Reason::NotStarted), Some(error));
+        self.record
+            .enter(State::Discarded, Some(Reason::NotStarted), Some(error));
     }
 }
 
@@ -373,7 +391,10 @@ impl Record {
     /// Whether it was discarded after its command had started, and had nothing to release.
     pub fn was_empty(&self) -> bool {
         let has_started = self.inputs.digest.is_some() && self.reason != Some(Reason::NotStarted);
-        self.state == State::Discarded && has_started && self.outbox.objects == 0 && self.outbox.deletes == 0
+        self.state == State::Discarded
+            && has_started
+            && self.outbox.objects == 0
+            && self.outbox.deletes == 0
     }
 
     pub(crate) fn enter(&mut self, state: State, reason: Option<Reason>, error: Option<Error>) {

@@ -56,7 +56,10 @@ struct StoredLists {
 
 impl Engine {
     pub(crate) fn begin(&self, record: Record) -> Result<Run> {
-        let run = Run { lock: self.runs.create(&record.run)?, receipt: Receipt::of(record) };
+        let run = Run {
+            lock: self.runs.create(&record.run)?,
+            receipt: Receipt::of(record),
+        };
         run.save_record().map(|()| run)
     }
 
@@ -78,9 +81,15 @@ impl Engine {
     }
 
     /// The same for a run that is held and that `is_chosen`. `None` for any other, and for one that is in use.
-    pub fn discard_if(&self, id: &RunId, is_chosen: impl Fn(&Record) -> bool) -> Result<Option<Run>> {
+    pub fn discard_if(
+        &self,
+        id: &RunId,
+        is_chosen: impl Fn(&Record) -> bool,
+    ) -> Result<Option<Run>> {
         let run = self.try_claim(id)?;
-        let run = run.filter(|run| run.receipt.record.state == State::Held && is_chosen(&run.receipt.record));
+        let run = run.filter(|run| {
+            run.receipt.record.state == State::Held && is_chosen(&run.receipt.record)
+        });
         run.map(|run| self.discard_claimed(run)).transpose()
     }
 
@@ -100,21 +109,34 @@ impl Engine {
     fn claim(&self, id: &RunId) -> Result<Run> {
         let state = self.stored(id)?.state;
         self.try_claim(id)?.ok_or_else(|| {
-            let doing = if state.is_live() { state.as_str() } else { "in use" };
+            let doing = if state.is_live() {
+                state.as_str()
+            } else {
+                "in use"
+            };
             Error::new(format!("run {id} is {doing} in another process"))
                 .help("wait for that to end, or stop it")
         })
     }
 
     fn try_claim(&self, id: &RunId) -> Result<Option<Run>> {
-        let Some(lock) = self.runs.get(id).try_lock()? else { return Ok(None) };
-        Ok(Some(Run { receipt: self.with_lists(self.stored(id)?)?, lock }))
+        let Some(lock) = self.runs.get(id).try_lock()? else {
+            return Ok(None);
+        };
+        Ok(Some(Run {
+            receipt: self.with_lists(self.stored(id)?)?,
+            lock,
+        }))
     }
 
     /// Never says that a run is live if its process has died.
     pub fn record(&self, id: &RunId) -> Result<Record> {
         let record = self.stored(id)?;
-        let recovered = if record.state.is_live() { self.try_take(id)? } else { None };
+        let recovered = if record.state.is_live() {
+            self.try_take(id)?
+        } else {
+            None
+        };
         Ok(recovered.map_or(record, |run| run.receipt.record))
     }
 
@@ -128,7 +150,8 @@ impl Engine {
         let has_changes = record.outbox.objects > 0 || record.outbox.deletes > 0;
         let lists: Option<StoredLists> = files::load(&path, OUTPUTS)?;
         if has_changes && lists.is_none() {
-            return Err(Error::new(format!("{} is missing", path.display())).help("restore it from a backup"));
+            return Err(Error::new(format!("{} is missing", path.display()))
+                .help("restore it from a backup"));
         }
         let lists = lists.unwrap_or_default();
         let mut receipt = Receipt::of(record);
@@ -154,8 +177,14 @@ impl Engine {
     /// Oldest first. A run that cannot be read does not hide the others.
     pub fn records(&self) -> Result<(Vec<Record>, Vec<Error>)> {
         let (mut records, mut errors) = (Vec::new(), Vec::new());
-        for id in self.runs.ids()?.iter().filter(|id| self.runs.get(id).record().exists()) {
-            self.record(id).map_or_else(|error| errors.push(error), |record| records.push(record));
+        for id in self
+            .runs
+            .ids()?
+            .iter()
+            .filter(|id| self.runs.get(id).record().exists())
+        {
+            self.record(id)
+                .map_or_else(|error| errors.push(error), |record| records.push(record));
         }
         records.sort_by_key(|record| record.started);
         Ok((records, errors))
@@ -169,33 +198,48 @@ impl Engine {
 }
 
 fn refusal(objects: u64) -> Error {
-    Error::new(format!("the rules refuse {}, so nothing was sent", count(objects, "object")))
-        .help("change the code and run it again, or release the rest with --only")
+    Error::new(format!(
+        "the rules refuse {}, so nothing was sent",
+        count(objects, "object")
+    ))
+    .help("change the code and run it again, or release the rest with --only")
 }
 
 fn closed(receipt: &Receipt) -> Error {
-    let command = format!("s3diode runs release {} --expect {}", receipt.record.run, receipt.digest());
-    Error::new("the end of a connection does not release to S3, so nothing was sent")
-        .help(format!("release the run with `{command}`, or start the server with --release-on-close"))
+    let command = format!(
+        "s3diode runs release {} --expect {}",
+        receipt.record.run,
+        receipt.digest()
+    );
+    Error::new("the end of a connection does not release to S3, so nothing was sent").help(format!(
+        "release the run with `{command}`, or start the server with --release-on-close"
+    ))
 }
 
 pub(crate) fn damaged_input(record: &Record) -> Option<Error> {
     let url = record.damaged_input.as_ref()?;
-    let cause =
-        format!("the cache's copy of {url} changed during the run, so the code may have read wrong bytes");
-    Some(Error::new(cause).help("discard this run and run the command again, which fetches the input again"))
+    let cause = format!(
+        "the cache's copy of {url} changed during the run, so the code may have read wrong bytes"
+    );
+    Some(
+        Error::new(cause)
+            .help("discard this run and run the command again, which fetches the input again"),
+    )
 }
 
 /// Why files that were cut short keep a run from being released whole, if there are any.
 pub(crate) fn cut_short(outputs: &[Output]) -> Option<Error> {
-    let mut files = outputs.iter().filter(|output| output.cut_short && !output.released);
+    let mut files = outputs
+        .iter()
+        .filter(|output| output.cut_short && !output.released);
     let first = files.next()?;
     let message = format!(
         "{} may be cut short by a killed command or a full folder, so nothing was sent; the first is {}",
         count(files.count() + 1, "file"),
         first.url
     );
-    let help = "write it again or remove it; or review the run, and release what is whole with --only";
+    let help =
+        "write it again or remove it; or review the run, and release what is whole with --only";
     Some(Error::new(message).help(help))
 }
 
@@ -211,8 +255,10 @@ impl Run {
     pub(crate) fn discard(&mut self) -> Result<()> {
         let record = &mut self.receipt.record;
         if record.state == State::Released {
-            return Err(Error::new(format!("run {} is released already", record.run))
-                .help("remove its outputs at their destination"));
+            return Err(
+                Error::new(format!("run {} is released already", record.run))
+                    .help("remove its outputs at their destination"),
+            );
         }
         record.enter(State::Discarded, record.reason, record.error.clone());
         if self.save_record().is_err() {
@@ -225,10 +271,15 @@ impl Run {
 
     /// For a held run. A named conversation still has its freeze, and a served run's caller may yet release it.
     pub(crate) fn discard_if_empty(&mut self) -> Result<()> {
-        let Receipt { record, work_files, .. } = &self.receipt;
+        let Receipt {
+            record, work_files, ..
+        } = &self.receipt;
         let has_losses = !record.lost_files.is_empty() || record.outbox.damaged > 0;
         let has_contents = self.receipt.changes() > 0 || !work_files.is_empty() || has_losses;
-        if record.state != State::Held || has_contents || record.conversation.is_some() || record.is_served()
+        if record.state != State::Held
+            || has_contents
+            || record.conversation.is_some()
+            || record.is_served()
         {
             return Ok(());
         }
@@ -243,22 +294,37 @@ impl Run {
             return Ok(());
         }
         let record = &mut self.receipt.record;
-        record.error.take_if(|_| record.reason == Some(Reason::Closed));
+        record
+            .error
+            .take_if(|_| record.reason == Some(Reason::Closed));
         self.discard()
     }
 
-    pub(crate) fn create_outbox(&self, manifest: &Manifest, limits: OutboxLimits) -> Result<Outbox> {
+    pub(crate) fn create_outbox(
+        &self,
+        manifest: &Manifest,
+        limits: OutboxLimits,
+    ) -> Result<Outbox> {
         let dir = self.lock.dir().outbox();
         let outbox = Outbox::create(&dir, limits)?;
         if self.has_updates() {
-            let updated = self.receipt.record.destinations.iter().filter(|to| to.update);
+            let updated = self
+                .receipt
+                .record
+                .destinations
+                .iter()
+                .filter(|to| to.update);
             Baseline::of(manifest, updated.map(|to| &to.url))?.save(&dir)?;
         }
         Ok(outbox)
     }
 
     pub(crate) fn baseline(&self) -> Result<Baseline> {
-        if self.has_updates() { Baseline::load(&self.lock.dir().outbox()) } else { Ok(Baseline::default()) }
+        if self.has_updates() {
+            Baseline::load(&self.lock.dir().outbox())
+        } else {
+            Ok(Baseline::default())
+        }
     }
 
     fn has_updates(&self) -> bool {
@@ -274,8 +340,17 @@ impl Run {
         error: Option<Error>,
     ) -> Result<()> {
         let is_empty = sealed.objects().is_empty() && sealed.deleted().is_empty();
-        let baseline = if is_empty { Baseline::default() } else { self.baseline()? };
-        let Receipt { record, outputs, deletes, .. } = &mut self.receipt;
+        let baseline = if is_empty {
+            Baseline::default()
+        } else {
+            self.baseline()?
+        };
+        let Receipt {
+            record,
+            outputs,
+            deletes,
+            ..
+        } = &mut self.receipt;
         let checker = Checker::new(&record.destinations)?;
         *outputs = checker.outputs(sealed, &baseline, &self.lock.dir().outbox())?;
         *deletes = checker.deletes(sealed, &baseline)?;
@@ -283,7 +358,8 @@ impl Run {
             metadata::describe_moves(outputs, sealed, manifest, &checker);
         }
         review::names_and_copies(outputs, sealed, &checker, manifest);
-        let mut violations = checker.violations(&Vec::from_iter(&*outputs), &Vec::from_iter(&*deletes));
+        let mut violations =
+            checker.violations(&Vec::from_iter(&*outputs), &Vec::from_iter(&*deletes));
         let refused = violations.len() as u64;
         record.outbox = Totals {
             objects: outputs.len() as u64,
@@ -304,7 +380,11 @@ impl Run {
         self.receipt.record.outbox.digest = Some(self.receipt.digest());
 
         let has_ended_well = matches!(reason, None | Some(Reason::Hold | Reason::Closed));
-        let objection = if has_ended_well { self.objection()? } else { None };
+        let objection = if has_ended_well {
+            self.objection()?
+        } else {
+            None
+        };
         let record = &mut self.receipt.record;
         match objection {
             Some((reason, error)) => record.enter(State::Held, Some(reason), Some(error)),
@@ -315,7 +395,11 @@ impl Run {
         }
         self.save()?;
         unsaved::remove(self.lock.dir())?;
-        if self.receipt.changes() == 0 { Ok(()) } else { self.lock.sync() }
+        if self.receipt.changes() == 0 {
+            Ok(())
+        } else {
+            self.lock.sync()
+        }
     }
 
     /// Why a sealed run may not simply leave, although its command ended well.
@@ -327,19 +411,31 @@ impl Run {
         if refused > 0 {
             return Ok(Some((Reason::Refused, refusal(refused))));
         }
-        Ok(self.receipt.holding_warning()?.map(|error| (Reason::Warning, error)))
+        Ok(self
+            .receipt
+            .holding_warning()?
+            .map(|error| (Reason::Warning, error)))
     }
 
     /// Takes a held run up again.
     pub(crate) fn reopen(&mut self, limits: OutboxLimits) -> Result<Outbox> {
         // From here a failure or a crash leaves a run that the next command seals again.
-        let Receipt { record, outputs, deletes, .. } = &mut self.receipt;
+        let Receipt {
+            record,
+            outputs,
+            deletes,
+            ..
+        } = &mut self.receipt;
         record.enter(State::Running, None, None);
         deletes.clear();
         (record.outbox, record.violations, record.exit_code) = Default::default();
         Document::new(RECORD, &*record).save(&self.lock.dir().record(), Durability::Synced)?;
         let dir = self.lock.dir().outbox();
-        for (index, _) in outputs.drain(..).enumerate().filter(|(_, output)| output.format.is_some()) {
+        for (index, _) in outputs
+            .drain(..)
+            .enumerate()
+            .filter(|(_, output)| output.format.is_some())
+        {
             files::if_present(fs::remove_file(canonical_path(&dir, index)))?;
         }
         marks::remove(self.lock.dir())?;
@@ -348,14 +444,27 @@ impl Run {
 
     /// Saves the lists and then the record that counts them.
     pub(crate) fn save(&mut self) -> Result<()> {
-        let Receipt { record, outputs, deletes, work_files } = &mut self.receipt;
+        let Receipt {
+            record,
+            outputs,
+            deletes,
+            work_files,
+        } = &mut self.receipt;
         record.outbox.released = outputs.iter().filter(|output| output.released).count() as u64;
         record.outbox.deleted = deletes.iter().filter(|delete| delete.released).count() as u64;
         let path = outputs_path(self.lock.dir());
         if outputs.is_empty() && deletes.is_empty() && work_files.is_empty() {
             files::if_present(fs::remove_file(path))?;
         } else {
-            Document::new(OUTPUTS, Lists { outputs, deletes, work_files }).save(&path, Durability::Synced)?;
+            Document::new(
+                OUTPUTS,
+                Lists {
+                    outputs,
+                    deletes,
+                    work_files,
+                },
+            )
+            .save(&path, Durability::Synced)?;
         }
         marks::remove(self.lock.dir())?;
         self.save_record()
@@ -363,12 +472,18 @@ impl Run {
 
     /// A run without outputs has nothing that is worth waiting for the disk.
     pub(crate) fn save_record(&self) -> Result<()> {
-        let durability = if self.receipt.changes() == 0 { Durability::Lazy } else { Durability::Synced };
+        let durability = if self.receipt.changes() == 0 {
+            Durability::Lazy
+        } else {
+            Durability::Synced
+        };
         Document::new(RECORD, &self.receipt.record).save(&self.lock.dir().record(), durability)
     }
 
     fn recovered(mut self) -> Result<Self> {
-        self.recover().context(|| format!("cannot recover run {}", self.receipt.record.run)).map(|()| self)
+        self.recover()
+            .context(|| format!("cannot recover run {}", self.receipt.record.run))
+            .map(|()| self)
     }
 
     /// The lock was free, so a live state is one that a dead process left.
@@ -377,17 +492,27 @@ impl Run {
         let died = |when: &str| Some(Error::new(format!("s3diode died {when}")));
         match record.state {
             State::Running if record.inputs.digest.is_none() => {
-                record.enter(State::Discarded, Some(Reason::NotStarted), died("before the command started"));
+                record.enter(
+                    State::Discarded,
+                    Some(Reason::NotStarted),
+                    died("before the command started"),
+                );
                 self.save_record()
             }
             State::Running => {
                 unsaved::add_to(&mut record.lost_files, self.lock.dir());
                 let sealed = Sealed::recover(&self.lock.dir().outbox())?;
-                self.hold(&sealed, None, Some(Reason::Crashed), died("before the run was sealed"))?;
+                self.hold(
+                    &sealed,
+                    None,
+                    Some(Reason::Crashed),
+                    died("before the run was sealed"),
+                )?;
                 self.discard_if_empty()
             }
             State::Releasing => {
-                let when = "during the release, so objects that were on their way may have arrived too";
+                let when =
+                    "during the release, so objects that were on their way may have arrived too";
                 record.enter(State::Held, Some(Reason::Crashed), died(when));
                 self.save()
             }

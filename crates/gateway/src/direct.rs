@@ -40,20 +40,35 @@ impl Read for Opened {
 
 impl Gateway {
     /// Puts an object as PutObject would. It gives the ETag, or else why not.
-    pub fn import(&self, url: &S3Url, size: u64, from: impl Read, origin: Origin) -> Result<String, String> {
+    pub fn import(
+        &self,
+        url: &S3Url,
+        size: u64,
+        from: impl Read,
+        origin: Origin,
+    ) -> Result<String, String> {
         let import = || -> Outcome<String> {
             let target = Target::new(url.bucket.as_str(), &url.key)?;
-            let (permit, mut staged) = (self.scope.permit(&target)?, self.outbox.stage(Some(size))?);
+            let (permit, mut staged) =
+                (self.scope.permit(&target)?, self.outbox.stage(Some(size))?);
             let (mut from, mut md5) = (from.take(size), Md5::default());
-            let mut buffer = vec![0; usize::try_from(size).map_or(CHUNK_BYTES, |size| size.min(CHUNK_BYTES))];
+            let mut buffer =
+                vec![0; usize::try_from(size).map_or(CHUNK_BYTES, |size| size.min(CHUNK_BYTES))];
             while let length @ 1.. = from.read(&mut buffer)? {
                 md5.update(&buffer[..length]);
                 staged.write(&buffer[..length])?;
             }
             let blob = staged.finish(md5.finish());
             let etag = hex::encode(blob.md5());
-            let draft = Draft { parts: vec![blob], etag: &etag, checksum: None, at: now(), origin };
-            self.commit(&permit, draft, Vec::new(), &WriteConditions::default()).map(|()| etag)
+            let draft = Draft {
+                parts: vec![blob],
+                etag: &etag,
+                checksum: None,
+                at: now(),
+                origin,
+            };
+            self.commit(&permit, draft, Vec::new(), &WriteConditions::default())
+                .map(|()| etag)
         };
         import().map_err(|failure: Failure| failure.error.message.into_owned())
     }
@@ -63,17 +78,27 @@ impl Gateway {
     pub fn withdraw(&self, url: &S3Url, etag: &str) -> Result<(), String> {
         let path = url.path();
         let mut outbox = self.outbox.write();
-        if outbox.changes().objects.get(&path).is_none_or(|object| object.etag != etag) {
+        if outbox
+            .changes()
+            .objects
+            .get(&path)
+            .is_none_or(|object| object.etag != etag)
+        {
             return Ok(());
         }
-        outbox.set(&path, None).map_err(|refusal| Failure::from(refusal).error.message.into_owned())
+        outbox
+            .set(&path, None)
+            .map_err(|refusal| Failure::from(refusal).error.message.into_owned())
     }
 
     /// Deletes an object of an output, frozen or written, unless it has been written again since it had this ETag.
     pub fn remove(&self, url: &S3Url, etag: &str) -> Result<(), String> {
         let path = url.path();
         let mut outbox = self.outbox.write();
-        if self.current(&path, outbox.changes()).is_none_or(|found| found.summary().etag != etag) {
+        if self
+            .current(&path, outbox.changes())
+            .is_none_or(|found| found.summary().etag != etag)
+        {
             return Ok(());
         }
         let removed = match self.manifest.get(&path) {
@@ -90,14 +115,19 @@ impl Gateway {
     }
 
     pub fn is_written(&self, url: &S3Url) -> bool {
-        self.outbox.read(|changes| changes.objects.contains_key(&url.path()))
+        self.outbox
+            .read(|changes| changes.objects.contains_key(&url.path()))
     }
 
     /// Journals a file that did not become an object.
     pub fn deny_file(&self, url: &S3Url, why: String) {
-        let key = url.key.split_at(url.key.floor_char_boundary(s3diode_types::MAX_KEY_BYTES)).0;
+        let key = url
+            .key
+            .split_at(url.key.floor_char_boundary(s3diode_types::MAX_KEY_BYTES))
+            .0;
         let target = Target::new(url.bucket.as_str(), key).unwrap_or_default();
-        self.journal.record("File", &target, &Code::InvalidArgument.because(why));
+        self.journal
+            .record("File", &target, &Code::InvalidArgument.because(why));
     }
 
     /// An object of an output as the code sees it now.
@@ -106,7 +136,9 @@ impl Gateway {
         if !self.scope.has_in_output(&target) {
             return None;
         }
-        let found = self.outbox.read(|changes| self.current(target.path(), changes))?;
+        let found = self
+            .outbox
+            .read(|changes| self.current(target.path(), changes))?;
         let summary = found.summary();
         Some(Opened {
             size: summary.size,
@@ -122,9 +154,15 @@ impl Gateway {
         self.outbox.read(|changes| {
             for input in self.manifest.within(output) {
                 if let Some(Found::Input(_)) = self.current(input.path, changes)
-                    && let Some(url) = S3Url::from_path(input.path).ok().filter(|url| !url.is_prefix())
+                    && let Some(url) = S3Url::from_path(input.path)
+                        .ok()
+                        .filter(|url| !url.is_prefix())
                 {
-                    frozen.push(Visible { url, size: input.size, origin: None });
+                    frozen.push(Visible {
+                        url,
+                        size: input.size,
+                        origin: None,
+                    });
                 }
             }
         });
@@ -136,9 +174,18 @@ impl Gateway {
         let mut written = Vec::new();
         self.outbox.read(|changes| {
             for (path, object) in changes.objects.range(output.path()..) {
-                let Some(url) = S3Url::from_path(path).ok().filter(|url| output.contains(url)) else { break };
+                let Some(url) = S3Url::from_path(path)
+                    .ok()
+                    .filter(|url| output.contains(url))
+                else {
+                    break;
+                };
                 if !url.is_prefix() {
-                    written.push(Visible { url, size: object.size(), origin: Some(object.origin.clone()) });
+                    written.push(Visible {
+                        url,
+                        size: object.size(),
+                        origin: Some(object.origin.clone()),
+                    });
                 }
             }
         });
@@ -148,7 +195,15 @@ impl Gateway {
     pub fn is_cut_short(&self, url: &S3Url) -> bool {
         self.outbox.read(|changes| {
             let object = changes.objects.get(&url.path());
-            object.is_some_and(|object| matches!(object.origin, Origin::File { is_cut_short: true, .. }))
+            object.is_some_and(|object| {
+                matches!(
+                    object.origin,
+                    Origin::File {
+                        is_cut_short: true,
+                        ..
+                    }
+                )
+            })
         })
     }
 
@@ -156,15 +211,22 @@ impl Gateway {
     pub fn deleted(&self) -> Vec<S3Url> {
         self.outbox.read(|changes| {
             let files = changes.deleted.iter().filter(|path| !path.ends_with('/'));
-            files.filter_map(|path| S3Url::from_path(path).ok()).collect()
+            files
+                .filter_map(|path| S3Url::from_path(path).ok())
+                .collect()
         })
     }
 
     /// Sorted, and without directory markers.
     pub fn written(&self) -> Vec<(S3Url, u64)> {
         self.outbox.read(|changes| {
-            let files = changes.objects.iter().filter(|(path, _)| !path.ends_with('/'));
-            files.filter_map(|(path, object)| Some((S3Url::from_path(path).ok()?, object.size()))).collect()
+            let files = changes
+                .objects
+                .iter()
+                .filter(|(path, _)| !path.ends_with('/'));
+            files
+                .filter_map(|(path, object)| Some((S3Url::from_path(path).ok()?, object.size())))
+                .collect()
         })
     }
 }

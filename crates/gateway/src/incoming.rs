@@ -20,7 +20,12 @@ pub(crate) struct Incoming<B> {
 
 impl<B: http_body::Body<Data = Bytes> + Unpin> Incoming<B> {
     pub fn new(body: B, headers: &HeaderMap, chain: Option<Chain>) -> Self {
-        Self { body, awaits_continue: headers.contains_key(header::EXPECT), cut: false, chain }
+        Self {
+            body,
+            awaits_continue: headers.contains_key(header::EXPECT),
+            cut: false,
+            chain,
+        }
     }
 
     /// Hands the contents to `sink` as they arrive. They count for nothing unless this succeeds.
@@ -29,7 +34,10 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Incoming<B> {
         mut reader: PayloadReader,
         mut sink: impl FnMut(&[u8]) -> Outcome<()>,
     ) -> Outcome<Verified> {
-        self.chain.take().into_iter().for_each(|chain| reader.signed_by(chain));
+        self.chain
+            .take()
+            .into_iter()
+            .for_each(|chain| reader.signed_by(chain));
         // An empty body draws no "100 Continue", and old botocore then misreads the next response.
         self.awaits_continue &= self.body.is_end_stream();
         while let Some(mut input) = self.next().await {
@@ -38,7 +46,9 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Incoming<B> {
             }
         }
         if self.cut {
-            return Err(Code::IncompleteBody.because("The connection ended before the body did.").into());
+            return Err(Code::IncompleteBody
+                .because("The connection ended before the body did.")
+                .into());
         }
         Ok(reader.finish()?)
     }
@@ -47,7 +57,9 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Incoming<B> {
         let mut document = Vec::new();
         let collect = |data: &[u8]| {
             if document.len() + data.len() > MAX_DOCUMENT_BYTES {
-                return Err(Code::MaxMessageLengthExceeded.because("An XML body has at most 4 MiB.").into());
+                return Err(Code::MaxMessageLengthExceeded
+                    .because("An XML body has at most 4 MiB.")
+                    .into());
             }
             document.extend_from_slice(data);
             Ok(())

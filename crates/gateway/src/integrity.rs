@@ -43,27 +43,42 @@ struct State {
 impl State {
     /// `changed` is the latest that the change can have been.
     fn of(file: &Metadata) -> Self {
-        let tick = if file.ctime_nsec() == 0 { COARSE_CLOCK_TICK } else { Duration::ZERO };
+        let tick = if file.ctime_nsec() == 0 {
+            COARSE_CLOCK_TICK
+        } else {
+            Duration::ZERO
+        };
         let changed = Duration::from_secs(file.ctime().unsigned_abs())
             + Duration::from_nanos(file.ctime_nsec().unsigned_abs());
-        Self { changed: UNIX_EPOCH + changed + tick, inode: file.ino() }
+        Self {
+            changed: UNIX_EPOCH + changed + tick,
+            inode: file.ino(),
+        }
     }
 }
 
 impl Integrity {
     pub fn new(checked_at: SystemTime) -> Self {
-        Self { checked_at, touched: Mutex::default(), damaged: OnceLock::new() }
+        Self {
+            checked_at,
+            touched: Mutex::default(),
+            damaged: OnceLock::new(),
+        }
     }
 
     /// `None` if the file has not been touched. Requests for one state of a file share one hashing.
     fn verdict_on(&self, file: &Path, sha256: Digest) -> Option<Verdict> {
-        let Ok(found) = fs::metadata(file) else { return Some(Verdict::default()) };
+        let Ok(found) = fs::metadata(file) else {
+            return Some(Verdict::default());
+        };
         let now = State::of(&found);
         if now.changed <= self.checked_at {
             return None;
         }
         let mut touched = self.touched.lock().unwrap_or_else(PoisonError::into_inner);
-        let (then, verdict) = touched.entry(sha256).or_insert_with(|| (now, Verdict::default()));
+        let (then, verdict) = touched
+            .entry(sha256)
+            .or_insert_with(|| (now, Verdict::default()));
         if now != *then {
             *verdict = Verdict::default();
         }
@@ -75,19 +90,24 @@ impl Integrity {
 impl Gateway {
     /// Call it before the bytes of an object are served.
     pub(crate) async fn check_cached(&self, found: &Found<'_>) -> Outcome<()> {
-        let Found::Input(input) = found else { return Ok(()) };
+        let Found::Input(input) = found else {
+            return Ok(());
+        };
         // What is in memory was checked when it was read.
         if self.small.has(input) {
             return Ok(());
         }
         let sha256 = input.sha256;
         let file = self.cache.object_path(sha256);
-        let Some(verdict) = self.integrity.verdict_on(&file, sha256) else { return Ok(()) };
+        let Some(verdict) = self.integrity.verdict_on(&file, sha256) else {
+            return Ok(());
+        };
         let is_whole = match verdict.get() {
             Some(known) => *known,
             None => {
-                let hashing =
-                    tokio::task::spawn_blocking(move || *verdict.get_or_init(|| has_hash(&file, sha256)));
+                let hashing = tokio::task::spawn_blocking(move || {
+                    *verdict.get_or_init(|| has_hash(&file, sha256))
+                });
                 hashing.await.unwrap_or(false)
             }
         };
@@ -95,9 +115,12 @@ impl Gateway {
             return Ok(());
         }
         self.note_damage(input);
-        let error =
-            Code::InternalError.because("The host's copy of this input has changed since the freeze.");
-        Err(Failure { error, denied: true })
+        let error = Code::InternalError
+            .because("The host's copy of this input has changed since the freeze.");
+        Err(Failure {
+            error,
+            denied: true,
+        })
     }
 
     /// For a frozen object that the host has read through [`Gateway::open`]. It blocks.
@@ -120,12 +143,16 @@ impl Gateway {
     /// Fails if the cache's copy of an input is no longer whole. It blocks.
     pub fn check_input(&self, input: &Input<'_>) -> io::Result<()> {
         let file = self.cache.object_path(input.sha256);
-        let Some(verdict) = self.integrity.verdict_on(&file, input.sha256) else { return Ok(()) };
+        let Some(verdict) = self.integrity.verdict_on(&file, input.sha256) else {
+            return Ok(());
+        };
         if *verdict.get_or_init(|| has_hash(&file, input.sha256)) {
             return Ok(());
         }
         self.note_damage(input);
-        Err(io::Error::other("the cache's copy has changed since the freeze"))
+        Err(io::Error::other(
+            "the cache's copy has changed since the freeze",
+        ))
     }
 
     /// The `bucket/key` of an input whose copy was found to have changed.
@@ -139,5 +166,7 @@ impl Gateway {
 }
 
 fn has_hash(file: &Path, sha256: Digest) -> bool {
-    File::open(file).and_then(Digest::of_reader).is_ok_and(|actual| actual == sha256)
+    File::open(file)
+        .and_then(Digest::of_reader)
+        .is_ok_and(|actual| actual == sha256)
 }

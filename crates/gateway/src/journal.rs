@@ -33,9 +33,13 @@ impl Journal {
     }
 
     pub fn record(&self, operation: &str, target: &Target, error: &S3Error) {
-        let url =
-            if target.bucket().is_empty() { "s3://".to_owned() } else { format!("s3://{}", target.path()) };
-        let Denials { count, requests } = &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
+        let url = if target.bucket().is_empty() {
+            "s3://".to_owned()
+        } else {
+            format!("s3://{}", target.path())
+        };
+        let Denials { count, requests } =
+            &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
         *count += 1;
         let same = |known: &&mut Denial| {
             known.url == url && known.operation == operation && known.reason == error.message
@@ -44,11 +48,20 @@ impl Journal {
             known.count += 1;
         } else if requests.len() < MAX_KEPT {
             let (code, reason) = (error.code.as_str().into(), error.message.to_string());
-            requests.push(Denial { operation: operation.into(), url, code, reason, count: 1 });
+            requests.push(Denial {
+                operation: operation.into(),
+                url,
+                code,
+                reason,
+                count: 1,
+            });
         }
     }
 
     pub fn snapshot(&self) -> Denials {
-        self.0.lock().unwrap_or_else(PoisonError::into_inner).clone()
+        self.0
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone()
     }
 }

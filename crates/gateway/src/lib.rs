@@ -97,7 +97,10 @@ impl Gateway {
     /// For a run that is taken up again.
     #[must_use]
     pub fn with_denials(self, earlier: Denials) -> Self {
-        Self { journal: Journal::new(earlier), ..self }
+        Self {
+            journal: Journal::new(earlier),
+            ..self
+        }
     }
 
     pub fn outbox(&self) -> &Outbox {
@@ -139,12 +142,19 @@ impl Gateway {
             },
         };
         if !body.finish().await {
-            response.headers_mut().insert(header::CONNECTION, HeaderValue::from_static("close"));
+            response
+                .headers_mut()
+                .insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response
     }
 
-    async fn perform<B>(&self, operation: Operation, target: &Target, body: &mut Incoming<B>) -> Outcome
+    async fn perform<B>(
+        &self,
+        operation: Operation,
+        target: &Target,
+        body: &mut Incoming<B>,
+    ) -> Outcome
     where
         B: http_body::Body<Data = Bytes> + Unpin,
     {
@@ -153,40 +163,66 @@ impl Gateway {
         }
         match operation {
             Operation::Other(_) => Err(Failure::denied(ALLOWED)),
-            Operation::ListBuckets => Ok(response::xml(reply::buckets(self.scope.buckets(), self.started))),
-            Operation::HeadBucket => {
-                Ok(response::with(response::empty(StatusCode::OK), [("x-amz-bucket-region", self.region)]))
-            }
+            Operation::ListBuckets => Ok(response::xml(reply::buckets(
+                self.scope.buckets(),
+                self.started,
+            ))),
+            Operation::HeadBucket => Ok(response::with(
+                response::empty(StatusCode::OK),
+                [("x-amz-bucket-region", self.region)],
+            )),
             Operation::GetBucketLocation => Ok(response::xml(reply::location(self.region))),
-            Operation::CreateBucket => {
-                Err(Code::BucketAlreadyOwnedByYou.because("You already own this bucket.").into())
-            }
+            Operation::CreateBucket => Err(Code::BucketAlreadyOwnedByYou
+                .because("You already own this bucket.")
+                .into()),
             Operation::ListObjects(list) => self.list(target.bucket(), &list).map(response::xml),
             Operation::GetObject(get) => self.get(target, &get, true).await,
             Operation::HeadObject(get) => self.get(target, &get, false).await,
-            Operation::GetObjectTagging => self.find(target).map(|_| response::xml(reply::no_tags())),
-            Operation::PutObject { payload, attributes, conditions } => {
-                self.put(target, payload, attributes, &conditions, body).await
+            Operation::GetObjectTagging => {
+                self.find(target).map(|_| response::xml(reply::no_tags()))
             }
-            Operation::CopyObject { source, attributes, settings, conditions } => {
-                self.copy(target, &source, attributes, settings, &conditions).await
+            Operation::PutObject {
+                payload,
+                attributes,
+                conditions,
+            } => {
+                self.put(target, payload, attributes, &conditions, body)
+                    .await
             }
-            Operation::DeleteObject(conditions) => {
-                self.delete(target, &conditions).map(|()| response::empty(StatusCode::NO_CONTENT))
+            Operation::CopyObject {
+                source,
+                attributes,
+                settings,
+                conditions,
+            } => {
+                self.copy(target, &source, attributes, settings, &conditions)
+                    .await
             }
-            Operation::DeleteObjects(payload) => self.delete_many(target.bucket(), payload, body).await,
-            Operation::CreateMultipartUpload { attributes, algorithm } => {
-                self.create_upload(target, attributes, algorithm)
+            Operation::DeleteObject(conditions) => self
+                .delete(target, &conditions)
+                .map(|()| response::empty(StatusCode::NO_CONTENT)),
+            Operation::DeleteObjects(payload) => {
+                self.delete_many(target.bucket(), payload, body).await
             }
-            Operation::UploadPart { part, payload } => self.upload_part(target, &part, payload, body).await,
-            Operation::UploadPartCopy { part, source, range } => {
-                self.copy_part(target, &part, &source, range).await
+            Operation::CreateMultipartUpload {
+                attributes,
+                algorithm,
+            } => self.create_upload(target, attributes, algorithm),
+            Operation::UploadPart { part, payload } => {
+                self.upload_part(target, &part, payload, body).await
             }
+            Operation::UploadPartCopy {
+                part,
+                source,
+                range,
+            } => self.copy_part(target, &part, &source, range).await,
             Operation::CompleteMultipartUpload(complete) => {
                 self.complete_upload(target, complete, body).await
             }
             Operation::AbortMultipartUpload { upload } => self.abort_upload(target, &upload),
-            Operation::ListParts { upload, after, max } => self.list_parts(target, &upload, after, max),
+            Operation::ListParts { upload, after, max } => {
+                self.list_parts(target, &upload, after, max)
+            }
             Operation::ListMultipartUploads(list) => {
                 Ok(response::xml(self.list_uploads(target.bucket(), &list)))
             }
@@ -204,7 +240,9 @@ impl Gateway {
 
 /// Seconds since the epoch.
 fn now() -> i64 {
-    SystemTime::now().duration_since(UNIX_EPOCH).map_or(0, |since| since.as_secs().cast_signed())
+    SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .map_or(0, |since| since.as_secs().cast_signed())
 }
 
 #[cfg(test)]

@@ -55,7 +55,9 @@ impl Line {
         };
         loop {
             ready!(self.stream.poll_write_ready(context))?;
-            match self.stream.try_io(Interest::WRITABLE, || reader.send_to(self.stream.as_fd(), most)) {
+            match self.stream.try_io(Interest::WRITABLE, || {
+                reader.send_to(self.stream.as_fd(), most)
+            }) {
                 Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
                 sent => {
                     queue.pop_front_if(|contents| contents.reader.left() == 0);
@@ -67,7 +69,11 @@ impl Line {
 }
 
 impl AsyncWrite for Line {
-    fn poll_write(self: Pin<&mut Self>, context: &mut Context<'_>, bytes: &[u8]) -> Poll<io::Result<usize>> {
+    fn poll_write(
+        self: Pin<&mut Self>,
+        context: &mut Context<'_>,
+        bytes: &[u8],
+    ) -> Poll<io::Result<usize>> {
         self.poll_write_vectored(context, &[IoSlice::new(bytes)])
     }
 
@@ -76,10 +82,16 @@ impl AsyncWrite for Line {
         context: &mut Context<'_>,
         slices: &[IoSlice<'_>],
     ) -> Poll<io::Result<usize>> {
-        let (plain, rest) =
-            slices.split_at(slices.iter().position(|slice| is_stand_in(slice)).unwrap_or(slices.len()));
+        let (plain, rest) = slices.split_at(
+            slices
+                .iter()
+                .position(|slice| is_stand_in(slice))
+                .unwrap_or(slices.len()),
+        );
         match rest.first() {
-            Some(first) if plain.iter().all(|slice| slice.is_empty()) => self.poll_send(context, first.len()),
+            Some(first) if plain.iter().all(|slice| slice.is_empty()) => {
+                self.poll_send(context, first.len())
+            }
             _ => Pin::new(&mut self.stream).poll_write_vectored(context, plain),
         }
     }

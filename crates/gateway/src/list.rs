@@ -16,7 +16,9 @@ impl Gateway {
         if request.max == 0 {
             return Ok(page.finish(bucket, false));
         }
-        let listing = self.outbox.read(|changes| self.fill(&mut page, bucket, request, changes));
+        let listing = self
+            .outbox
+            .read(|changes| self.fill(&mut page, bucket, request, changes));
         let is_truncated = listing.until.is_some();
         if self.scope.lists_an_output(bucket, &request.prefix) {
             if !asks_for_folder(request) {
@@ -29,7 +31,13 @@ impl Gateway {
     }
 
     /// Gives the stretch of keys that the page covers.
-    fn fill(&self, page: &mut ListPage<'_>, bucket: &str, request: &List, changes: &Changes) -> Listing {
+    fn fill(
+        &self,
+        page: &mut ListPage<'_>,
+        bucket: &str,
+        request: &List,
+        changes: &Changes,
+    ) -> Listing {
         let mut listing = Listing {
             prefix: format!("{bucket}/{}", request.prefix),
             delimiter: request.delimiter.clone(),
@@ -40,7 +48,9 @@ impl Gateway {
         let key_start = bucket.len() + 1;
         let mut objects = self.objects_from(changes, listing.prefix.as_str().max(&listing.after));
         let mut last = "";
-        while let Some((path, object)) = objects.next().filter(|(path, _)| path.starts_with(&listing.prefix))
+        while let Some((path, object)) = objects
+            .next()
+            .filter(|(path, _)| path.starts_with(&listing.prefix))
         {
             let folder = common_prefix(path, &listing.prefix, &listing.delimiter);
             let entry = folder.unwrap_or(path);
@@ -71,21 +81,33 @@ impl Gateway {
         from: &str,
     ) -> impl Iterator<Item = (&'a str, Summary<'a>)> + use<'a> {
         let mut inputs = self.manifest.from(from).peekable();
-        let mut written =
-            changes.objects.range::<str, _>((Bound::Included(from), Bound::Unbounded)).peekable();
+        let mut written = changes
+            .objects
+            .range::<str, _>((Bound::Included(from), Bound::Unbounded))
+            .peekable();
         std::iter::from_fn(move || {
             let first = written.peek().map(|(path, _)| path.as_str());
-            while let Some(input) = inputs.next_if(|input| first.is_none_or(|first| input.path <= first)) {
+            while let Some(input) =
+                inputs.next_if(|input| first.is_none_or(|first| input.path <= first))
+            {
                 let is_replaced = first == Some(input.path);
                 if !is_replaced && !changes.deleted.contains(input.path) {
-                    let summary = Summary { size: input.size, etag: input.etag, modified: input.modified };
+                    let summary = Summary {
+                        size: input.size,
+                        etag: input.etag,
+                        modified: input.modified,
+                    };
                     return Some((input.path, summary));
                 }
             }
             let (path, object) = written.next()?;
             Some((
                 path.as_str(),
-                Summary { size: object.size(), etag: &object.etag, modified: object.modified },
+                Summary {
+                    size: object.size(),
+                    etag: &object.etag,
+                    modified: object.modified,
+                },
             ))
         })
     }
@@ -93,12 +115,18 @@ impl Gateway {
 
 /// This is how pyarrow and s3fs ask whether a folder exists. More objects would not change a yes.
 fn asks_for_folder(request: &List) -> bool {
-    request.max == 1 && request.delimiter == "/" && request.prefix.ends_with('/') && request.after.is_empty()
+    request.max == 1
+        && request.delimiter == "/"
+        && request.prefix.ends_with('/')
+        && request.after.is_empty()
 }
 
 /// The start of `key` up to and including the first delimiter after `prefix`.
 pub fn common_prefix<'a>(key: &'a str, prefix: &str, delimiter: &str) -> Option<&'a str> {
-    let at = key.strip_prefix(prefix).filter(|_| !delimiter.is_empty())?.find(delimiter)?;
+    let at = key
+        .strip_prefix(prefix)
+        .filter(|_| !delimiter.is_empty())?
+        .find(delimiter)?;
     key.get(..prefix.len() + at + delimiter.len())
 }
 

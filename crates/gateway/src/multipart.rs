@@ -11,8 +11,8 @@ use s3diode_types::{Attributes, Md5};
 use s3diode_wire::reply::{self, Summary, UploadEntry};
 use s3diode_wire::xml::{self, ChosenPart};
 use s3diode_wire::{
-    Algorithm, ByteRange, Checksum, Code, Complete, CopySource, Hasher, ListUploads, MIN_PART_BYTES, PartOf,
-    Payload, S3Error, Target,
+    Algorithm, ByteRange, Checksum, Code, Complete, CopySource, Hasher, ListUploads,
+    MIN_PART_BYTES, PartOf, Payload, S3Error, Target,
 };
 
 use crate::incoming::Incoming;
@@ -42,8 +42,16 @@ impl Uploads {
         self.open.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
-    fn with<T>(&self, target: &Target, id: &str, act: impl FnOnce(&mut Upload) -> T) -> Result<T, S3Error> {
-        self.lock().get_mut(&name(target, id)).map(act).ok_or_else(no_such_upload)
+    fn with<T>(
+        &self,
+        target: &Target,
+        id: &str,
+        act: impl FnOnce(&mut Upload) -> T,
+    ) -> Result<T, S3Error> {
+        self.lock()
+            .get_mut(&name(target, id))
+            .map(act)
+            .ok_or_else(no_such_upload)
     }
 }
 
@@ -56,12 +64,23 @@ impl Gateway {
     ) -> Outcome {
         let permit = self.scope.permit(target)?;
         let charge = self.outbox.charge(permit.path(), &attributes)?;
-        let id = format!("{:016x}", self.uploads.next_id.fetch_add(1, Ordering::Relaxed));
-        let upload =
-            Upload { attributes, algorithm, parts: BTreeMap::new(), started: now(), _charge: charge };
+        let id = format!(
+            "{:016x}",
+            self.uploads.next_id.fetch_add(1, Ordering::Relaxed)
+        );
+        let upload = Upload {
+            attributes,
+            algorithm,
+            parts: BTreeMap::new(),
+            started: now(),
+            _charge: charge,
+        };
         self.uploads.lock().insert(name(target, &id), upload);
         let echo = algorithm.map(|algorithm| ("x-amz-checksum-algorithm", algorithm.name()));
-        Ok(response::with(response::xml(reply::upload_created(target, &id)), echo))
+        Ok(response::with(
+            response::xml(reply::upload_created(target, &id)),
+            echo,
+        ))
     }
 
     pub(crate) async fn upload_part<B>(
@@ -74,10 +93,14 @@ impl Gateway {
     where
         B: http_body::Body<Data = Bytes> + Unpin,
     {
-        let algorithm = self.uploads.with(target, &part.upload, |upload| upload.algorithm)?;
+        let algorithm = self
+            .uploads
+            .with(target, &part.upload, |upload| upload.algorithm)?;
         let received = self.receive(payload, algorithm, body).await?;
         let response = received.response();
-        self.uploads.with(target, &part.upload, |upload| upload.parts.insert(part.number, received))?;
+        self.uploads.with(target, &part.upload, |upload| {
+            upload.parts.insert(part.number, received)
+        })?;
         Ok(response)
     }
 
@@ -88,7 +111,9 @@ impl Gateway {
         source: &CopySource,
         range: Option<ByteRange>,
     ) -> Outcome {
-        let algorithm = self.uploads.with(target, &part.upload, |upload| upload.algorithm)?;
+        let algorithm = self
+            .uploads
+            .with(target, &part.upload, |upload| upload.algorithm)?;
         let found = self.find_source(source)?;
         let size = found.summary().size;
         if matches!(range, Some(ByteRange::Between(_, last)) if last >= size) {
@@ -97,10 +122,21 @@ impl Gateway {
                 .into());
         }
         let copy = self
-            .receive_copy(&found, range.map_or(Ok(0..size), |range| range.within(size))?, algorithm)
+            .receive_copy(
+                &found,
+                range.map_or(Ok(0..size), |range| range.within(size))?,
+                algorithm,
+            )
             .await?;
-        let response = response::xml(reply::copied(true, &copy.etag, copy.at, copy.checksum.as_ref()));
-        self.uploads.with(target, &part.upload, |upload| upload.parts.insert(part.number, copy))?;
+        let response = response::xml(reply::copied(
+            true,
+            &copy.etag,
+            copy.at,
+            copy.checksum.as_ref(),
+        ));
+        self.uploads.with(target, &part.upload, |upload| {
+            upload.parts.insert(part.number, copy)
+        })?;
         Ok(response)
     }
 
@@ -116,8 +152,13 @@ impl Gateway {
         let permit = self.scope.permit(target)?;
         let _turn = self.documents.acquire().await;
         let chosen = xml::chosen_parts(&body.document(complete.payload).await?)?;
-        let parts = self.uploads.with(target, &complete.upload, |upload| upload.pick(&chosen))??;
-        if complete.size.is_some_and(|size| size != parts.iter().map(|part| part.blob.size()).sum::<u64>()) {
+        let parts = self
+            .uploads
+            .with(target, &complete.upload, |upload| upload.pick(&chosen))??;
+        if complete
+            .size
+            .is_some_and(|size| size != parts.iter().map(|part| part.blob.size()).sum::<u64>())
+        {
             return Err(Code::InvalidRequest
                 .because("x-amz-mp-object-size is not the size of the parts.")
                 .into());
@@ -129,28 +170,51 @@ impl Gateway {
 
         // Held across the commit, so that an upload's parts become one object at most.
         let (mut open, name) = (self.uploads.lock(), name(target, &complete.upload));
-        let attributes = open.get(&name).ok_or_else(no_such_upload)?.attributes.clone();
-        let draft =
-            Draft { parts, etag: &etag, checksum: checksum.as_ref(), at: now(), origin: Origin::Request };
+        let attributes = open
+            .get(&name)
+            .ok_or_else(no_such_upload)?
+            .attributes
+            .clone();
+        let draft = Draft {
+            parts,
+            etag: &etag,
+            checksum: checksum.as_ref(),
+            at: now(),
+            origin: Origin::Request,
+        };
         self.commit(&permit, draft, attributes, &complete.conditions)?;
         open.remove(&name);
-        Ok(response::xml(reply::upload_completed(target, &etag, checksum.as_ref())))
+        Ok(response::xml(reply::upload_completed(
+            target,
+            &etag,
+            checksum.as_ref(),
+        )))
     }
 
     pub(crate) fn abort_upload(&self, target: &Target, id: &str) -> Outcome {
-        self.uploads.lock().remove(&name(target, id)).ok_or_else(no_such_upload)?;
+        self.uploads
+            .lock()
+            .remove(&name(target, id))
+            .ok_or_else(no_such_upload)?;
         Ok(response::empty(StatusCode::NO_CONTENT))
     }
 
     pub(crate) fn list_parts(&self, target: &Target, id: &str, after: u32, max: usize) -> Outcome {
         let page = self.uploads.with(target, id, |upload| {
-            let parts = upload.parts.range(after.saturating_add(1)..).map(|(number, part)| {
-                (
-                    *number,
-                    Summary { size: part.blob.size(), etag: &part.etag, modified: part.at },
-                    part.checksum.as_ref(),
-                )
-            });
+            let parts = upload
+                .parts
+                .range(after.saturating_add(1)..)
+                .map(|(number, part)| {
+                    (
+                        *number,
+                        Summary {
+                            size: part.blob.size(),
+                            etag: &part.etag,
+                            modified: part.at,
+                        },
+                        part.checksum.as_ref(),
+                    )
+                });
             reply::parts(target, id, (after, max), parts)
         });
         Ok(response::xml(page?))
@@ -169,8 +233,11 @@ impl Gateway {
                 last_prefix = last_prefix.max(common);
                 return is_new.then_some(UploadEntry::Prefix(common));
             }
-            let resumed =
-                key == request.after_key && request.after_upload.as_ref().is_some_and(|after| id > after);
+            let resumed = key == request.after_key
+                && request
+                    .after_upload
+                    .as_ref()
+                    .is_some_and(|after| id > after);
             (resumed || key > request.after_key.as_str()).then_some(UploadEntry::Upload {
                 key,
                 id,
@@ -183,25 +250,44 @@ impl Gateway {
 
 impl Upload {
     fn pick(&self, chosen: &[ChosenPart]) -> Result<Vec<Received>, S3Error> {
-        let find = |ChosenPart { number, etag, checksum }: &ChosenPart| {
+        let find = |ChosenPart {
+                        number,
+                        etag,
+                        checksum,
+                    }: &ChosenPart| {
             let part = self.parts.get(number).filter(|part| part.etag == *etag);
-            part.filter(|part| checksum.is_none() || part.checksum == *checksum).cloned().ok_or_else(|| {
-                Code::InvalidPart
-                    .because(format!("Part {number} was not uploaded, or has another ETag or checksum."))
-            })
+            part.filter(|part| checksum.is_none() || part.checksum == *checksum)
+                .cloned()
+                .ok_or_else(|| {
+                    Code::InvalidPart.because(format!(
+                        "Part {number} was not uploaded, or has another ETag or checksum."
+                    ))
+                })
         };
         let parts: Vec<_> = chosen.iter().map(find).collect::<Result<_, _>>()?;
-        if parts.iter().rev().skip(1).any(|part| part.blob.size() < MIN_PART_BYTES) {
-            return Err(Code::EntityTooSmall.because("Every part but the last has to have at least 5 MiB."));
+        if parts
+            .iter()
+            .rev()
+            .skip(1)
+            .any(|part| part.blob.size() < MIN_PART_BYTES)
+        {
+            return Err(
+                Code::EntityTooSmall.because("Every part but the last has to have at least 5 MiB.")
+            );
         }
         Ok(parts)
     }
 }
 
 /// The object's checksum, once the client's claim has held for the parts' checksums or their bytes.
-async fn whole_checksum(parts: &[Received], claimed: Option<Checksum>) -> Outcome<Option<Checksum>> {
+async fn whole_checksum(
+    parts: &[Received],
+    claimed: Option<Checksum>,
+) -> Outcome<Option<Checksum>> {
     let composite = Checksum::composite(parts.iter().map(|part| part.checksum.as_ref()));
-    let Some(claimed) = claimed else { return Ok(composite) };
+    let Some(claimed) = claimed else {
+        return Ok(composite);
+    };
     if composite
         .as_ref()
         .is_some_and(|known| (known.algorithm, &known.value) == (claimed.algorithm, &claimed.value))
@@ -214,7 +300,11 @@ async fn whole_checksum(parts: &[Received], claimed: Option<Checksum>) -> Outcom
         hasher.update(&reader.next_chunk(CHUNK_BYTES)?);
         tokio::task::yield_now().await;
     }
-    if hasher.finish() == claimed { Ok(Some(claimed)) } else { Err(claimed.mismatch().into()) }
+    if hasher.finish() == claimed {
+        Ok(Some(claimed))
+    } else {
+        Err(claimed.mismatch().into())
+    }
 }
 
 fn name(target: &Target, id: &str) -> (String, String) {

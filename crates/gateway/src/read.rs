@@ -24,10 +24,16 @@ pub(crate) enum Found<'a> {
 impl Found<'_> {
     pub fn summary(&self) -> Summary<'_> {
         match self {
-            Self::Input(input) => Summary { size: input.size, etag: input.etag, modified: input.modified },
-            Self::Written(object) => {
-                Summary { size: object.size(), etag: &object.etag, modified: object.modified }
-            }
+            Self::Input(input) => Summary {
+                size: input.size,
+                etag: input.etag,
+                modified: input.modified,
+            },
+            Self::Written(object) => Summary {
+                size: object.size(),
+                etag: &object.etag,
+                modified: object.modified,
+            },
         }
     }
 
@@ -50,13 +56,20 @@ impl Found<'_> {
 impl Gateway {
     /// Every key that is not in the run is missing in the same way, whatever S3 holds.
     pub(crate) fn find(&self, target: &Target) -> Outcome<Found<'_>> {
-        if let Some(found) = self.outbox.read(|changes| self.current(target.path(), changes)) {
+        if let Some(found) = self
+            .outbox
+            .read(|changes| self.current(target.path(), changes))
+        {
             return Ok(found);
         }
         if self.scope.has_in_output(target) {
-            self.outbox.write().ask(Question::Lookup(target.path().to_owned()))?;
+            self.outbox
+                .write()
+                .ask(Question::Lookup(target.path().to_owned()))?;
         }
-        Err(Code::NoSuchKey.because("The specified key does not exist.").into())
+        Err(Code::NoSuchKey
+            .because("The specified key does not exist.")
+            .into())
     }
 
     /// What the code has at `path`: its own write, or else the frozen object unless it deleted that.
@@ -73,12 +86,21 @@ impl Gateway {
     pub(crate) fn contents(&self, found: &Found<'_>, range: Range<u64>) -> Contents {
         match found {
             Found::Input(input) => {
-                let extent = Extent { path: self.cache.object_path(input.sha256), range: 0..input.size };
-                Contents { reader: ExtentReader::new([extent], range), _object: None }
+                let extent = Extent {
+                    path: self.cache.object_path(input.sha256),
+                    range: 0..input.size,
+                };
+                Contents {
+                    reader: ExtentReader::new([extent], range),
+                    _object: None,
+                }
             }
             Found::Written(object) => {
                 let extents = object.parts.iter().map(|part| part.extent());
-                Contents { reader: ExtentReader::new(extents, range), _object: Some(object.clone()) }
+                Contents {
+                    reader: ExtentReader::new(extents, range),
+                    _object: Some(object.clone()),
+                }
             }
         }
     }
@@ -88,7 +110,11 @@ impl Gateway {
         if with_body {
             self.check_cached(&found).await?;
         }
-        let Summary { size, etag, modified } = found.summary();
+        let Summary {
+            size,
+            etag,
+            modified,
+        } = found.summary();
         let mut response = Response::default();
         let headers = response.headers_mut();
         headers.reserve(8);
@@ -106,7 +132,9 @@ impl Gateway {
         if let Some(number) = get.part {
             let sizes = found.part_sizes();
             let Some([before @ .., length]) = sizes.get(..number as usize) else {
-                return Err(Code::InvalidPartNumber.because("The object has no such part.").into());
+                return Err(Code::InvalidPartNumber
+                    .because("The object has no such part.")
+                    .into());
             };
             let start: u64 = before.iter().sum();
             partial = Some(start..start + length).filter(|range| !range.is_empty() || size > 0);
@@ -115,28 +143,41 @@ impl Gateway {
         let range = partial.clone().unwrap_or(0..size);
         headers.insert(header::CONTENT_LENGTH, (range.end - range.start).into());
         headers.insert(header::ACCEPT_RANGES, HeaderValue::from_static("bytes"));
-        headers.insert(header::CONTENT_TYPE, HeaderValue::from_static("binary/octet-stream"));
+        headers.insert(
+            header::CONTENT_TYPE,
+            HeaderValue::from_static("binary/octet-stream"),
+        );
         if partial.is_some() {
             let last = range.end.saturating_sub(1);
-            set(headers, header::CONTENT_RANGE, format!("bytes {}-{last}/{size}", range.start));
+            set(
+                headers,
+                header::CONTENT_RANGE,
+                format!("bytes {}-{last}/{size}", range.start),
+            );
             *response.status_mut() = StatusCode::PARTIAL_CONTENT;
         }
         let checksum = match &found {
-            Found::Written(object) if get.wants_checksum && partial.is_none() => object.checksum.as_slice(),
+            Found::Written(object) if get.wants_checksum && partial.is_none() => {
+                object.checksum.as_slice()
+            }
             _ => &[],
         };
-        let described = found.attributes().iter().chain(&get.overrides).chain(checksum);
+        let described = found
+            .attributes()
+            .iter()
+            .chain(&get.overrides)
+            .chain(checksum);
         // A lock is a file that anyone may have edited, and its attributes may not reframe the response.
-        let described =
-            described.filter(|(name, _)| !OWN_HEADERS.iter().any(|own| name.eq_ignore_ascii_case(own)));
+        let described = described
+            .filter(|(name, _)| !OWN_HEADERS.iter().any(|own| name.eq_ignore_ascii_case(own)));
         let described = described.filter(|(name, _)| !SETTINGS.contains(&name.as_str()));
         response = response::with(response, described.map(|(name, value)| (name, value)));
         if with_body {
             *response.body_mut() = match &found {
                 Found::Input(input) if size <= MAX_SMALL_BYTES => {
-                    let whole = self
-                        .small
-                        .get(input, || self.contents(&found, 0..size).reader.next_chunk(usize::MAX))?;
+                    let whole = self.small.get(input, || {
+                        self.contents(&found, 0..size).reader.next_chunk(usize::MAX)
+                    })?;
                     whole.slice(range.start as usize..range.end as usize).into()
                 }
                 _ => Body::of(self.contents(&found, range))?,

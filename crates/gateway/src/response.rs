@@ -31,13 +31,19 @@ pub(crate) struct Failure {
 
 impl Failure {
     pub fn denied(reason: impl Into<Cow<'static, str>>) -> Self {
-        Self { error: Code::AccessDenied.because(reason), denied: true }
+        Self {
+            error: Code::AccessDenied.because(reason),
+            denied: true,
+        }
     }
 }
 
 impl From<S3Error> for Failure {
     fn from(error: S3Error) -> Self {
-        Self { error, denied: false }
+        Self {
+            error,
+            denied: false,
+        }
     }
 }
 
@@ -45,7 +51,8 @@ impl From<io::Error> for Failure {
     fn from(cause: io::Error) -> Self {
         // The kind alone: the full error could name a path of the host.
         Self {
-            error: Code::InternalError.because(format!("The host's disk failed: {}.", cause.kind())),
+            error: Code::InternalError
+                .because(format!("The host's disk failed: {}.", cause.kind())),
             denied: true,
         }
     }
@@ -57,16 +64,25 @@ impl From<Refusal> for Failure {
             Refusal::Io(cause) => return cause.into(),
             Refusal::Closed => return Self::denied("The run has ended."),
             Refusal::Bytes(limit) => {
-                format!("The outbox is limited to {} by --max-outbox-size.", Size(limit))
+                format!(
+                    "The outbox is limited to {} by --max-outbox-size.",
+                    Size(limit)
+                )
             }
             Refusal::Objects(limit) => {
                 format!("The outbox is limited to {limit} objects by --max-outbox-objects.")
             }
             Refusal::Memory(limit) => {
-                format!("Names, metadata and open uploads are limited to {}.", Size(limit))
+                format!(
+                    "Names, metadata and open uploads are limited to {}.",
+                    Size(limit)
+                )
             }
         };
-        Self { error: Code::QuotaExceeded.because(reason), denied: true }
+        Self {
+            error: Code::QuotaExceeded.because(reason),
+            denied: true,
+        }
     }
 }
 
@@ -78,7 +94,10 @@ pub(crate) fn empty(status: StatusCode) -> Response {
 
 pub(crate) fn xml(document: String) -> Response {
     let mut response = Response::new(Bytes::from(document).into());
-    response.headers_mut().insert(header::CONTENT_TYPE, HeaderValue::from_static("application/xml"));
+    response.headers_mut().insert(
+        header::CONTENT_TYPE,
+        HeaderValue::from_static("application/xml"),
+    );
     response
 }
 
@@ -94,9 +113,10 @@ pub(crate) fn with(
     headers: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
 ) -> Response {
     for (name, value) in headers {
-        if let (Ok(name), Ok(value)) =
-            (name.as_ref().parse::<HeaderName>(), value.as_ref().parse::<HeaderValue>())
-        {
+        if let (Ok(name), Ok(value)) = (
+            name.as_ref().parse::<HeaderName>(),
+            value.as_ref().parse::<HeaderValue>(),
+        ) {
             let _ = response.headers_mut().try_insert(name, value);
         }
     }
@@ -125,7 +145,10 @@ pub struct Body {
 
 impl From<Bytes> for Body {
     fn from(ready: Bytes) -> Self {
-        Self { ready, ..Self::default() }
+        Self {
+            ready,
+            ..Self::default()
+        }
     }
 }
 
@@ -147,7 +170,9 @@ impl Body {
     }
 
     fn left(&self) -> u64 {
-        self.ready.len() as u64 + self.handed_over + self.rest.as_ref().map_or(0, |rest| rest.reader.left())
+        self.ready.len() as u64
+            + self.handed_over
+            + self.rest.as_ref().map_or(0, |rest| rest.reader.left())
     }
 }
 
@@ -155,8 +180,15 @@ impl http_body::Body for Body {
     type Data = Bytes;
     type Error = io::Error;
 
-    fn poll_frame(mut self: Pin<&mut Self>, _: &mut Context<'_>) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Self { ready, rest, handed_over } = &mut *self;
+    fn poll_frame(
+        mut self: Pin<&mut Self>,
+        _: &mut Context<'_>,
+    ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
+        let Self {
+            ready,
+            rest,
+            handed_over,
+        } = &mut *self;
         if ready.is_empty() && *handed_over > 0 {
             *ready = line::stand_in(*handed_over);
             *handed_over -= ready.len() as u64;

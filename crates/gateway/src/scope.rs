@@ -41,7 +41,10 @@ pub(crate) struct Permit<'a> {
 }
 
 impl Scope {
-    pub fn new<'a>(input_buckets: impl IntoIterator<Item = &'a Bucket>, outputs: Vec<Writable>) -> Self {
+    pub fn new<'a>(
+        input_buckets: impl IntoIterator<Item = &'a Bucket>,
+        outputs: Vec<Writable>,
+    ) -> Self {
         let mut buckets: BTreeSet<_> = input_buckets.into_iter().map(Bucket::to_string).collect();
         buckets.extend(outputs.iter().map(|output| output.url.bucket.to_string()));
         Self { buckets, outputs }
@@ -55,7 +58,9 @@ impl Scope {
         if self.buckets.contains(target.bucket()) {
             return Ok(());
         } else if target.bucket() == PYARROW_PROBE {
-            return Err(Code::NoSuchBucket.because("The specified bucket does not exist.").into());
+            return Err(Code::NoSuchBucket
+                .because("The specified bucket does not exist.")
+                .into());
         }
         let known = self.buckets().collect::<Vec<_>>().join(", ");
         Err(Failure::denied(match known.as_str() {
@@ -66,9 +71,10 @@ impl Scope {
 
     /// Whether an output could hold this key.
     pub(crate) fn has_in_output(&self, target: &Target) -> bool {
-        self.outputs_in(target.bucket()).any(|Writable { url, .. }| {
-            target.key() == url.key || (url.is_prefix() && target.key().starts_with(&url.key))
-        })
+        self.outputs_in(target.bucket())
+            .any(|Writable { url, .. }| {
+                target.key() == url.key || (url.is_prefix() && target.key().starts_with(&url.key))
+            })
     }
 
     /// Whether an output could hold a key that starts with `prefix`.
@@ -79,36 +85,68 @@ impl Scope {
     }
 
     fn outputs_in(&self, bucket: &str) -> impl Iterator<Item = &Writable> {
-        self.outputs.iter().filter(move |output| output.url.bucket.as_str() == bucket)
+        self.outputs
+            .iter()
+            .filter(move |output| output.url.bucket.as_str() == bucket)
     }
 
     pub(crate) fn permit<'a>(&self, target: &'a Target) -> Result<Permit<'a>, Failure> {
         let key = target.key();
-        for &Writable { ref url, is_folder, is_update } in self.outputs_in(target.bucket()) {
+        for &Writable {
+            ref url,
+            is_folder,
+            is_update,
+        } in self.outputs_in(target.bucket())
+        {
             match key.strip_prefix(&url.key) {
-                Some("") => return Ok(Permit { target, in_folder_from: None, is_update }),
+                Some("") => {
+                    return Ok(Permit {
+                        target,
+                        in_folder_from: None,
+                        is_update,
+                    });
+                }
                 Some(name) if url.is_prefix() => {
-                    if let Some(reason) = unsafe_name(name.strip_suffix('/').unwrap_or(name), is_folder) {
+                    if let Some(reason) =
+                        unsafe_name(name.strip_suffix('/').unwrap_or(name), is_folder)
+                    {
                         return Err(refused(reason));
                     }
                     let in_folder_from = is_folder.then(|| target.path().len() - name.len());
-                    return Ok(Permit { target, in_folder_from, is_update });
+                    return Ok(Permit {
+                        target,
+                        in_folder_from,
+                        is_update,
+                    });
                 }
                 _ => {}
             }
         }
         // pyarrow makes a marker for every folder above what it writes, and stops if it cannot.
         if key.ends_with('/')
-            && self.outputs_in(target.bucket()).any(|output| output.url.key.starts_with(key))
+            && self
+                .outputs_in(target.bucket())
+                .any(|output| output.url.key.starts_with(key))
         {
-            return Ok(Permit { target, in_folder_from: None, is_update: false });
+            return Ok(Permit {
+                target,
+                in_folder_from: None,
+                is_update: false,
+            });
         }
         let describe = |Writable { url, .. }: &Writable| match url.is_prefix() {
             true => format!("below {url}"),
             false => format!("the one key {url}"),
         };
         Err(Failure::denied(
-            match self.outputs.iter().map(describe).collect::<Vec<_>>().join(" and ").as_str() {
+            match self
+                .outputs
+                .iter()
+                .map(describe)
+                .collect::<Vec<_>>()
+                .join(" and ")
+                .as_str()
+            {
                 "" => "This run has no outputs, so nothing can be written.".to_owned(),
                 places => format!("This run can write only {places}."),
             },
@@ -125,12 +163,19 @@ impl Permit<'_> {
     /// folder, whose contents could otherwise be read off the answers.
     ///
     /// A frozen object is in the way even once it is deleted, since a release deletes last.
-    pub fn check_fits(&self, size: u64, changes: &Changes, frozen: &Manifest) -> Result<(), Failure> {
+    pub fn check_fits(
+        &self,
+        size: u64,
+        changes: &Changes,
+        frozen: &Manifest,
+    ) -> Result<(), Failure> {
         let path = self.path();
         if path.ends_with('/') && size > 0 {
             return Err(refused("it ends in / but is not empty"));
         }
-        let Some(from) = self.in_folder_from else { return Ok(()) };
+        let Some(from) = self.in_folder_from else {
+            return Ok(());
+        };
         for (at, _) in path[from..].match_indices('/') {
             let folder = &path[..from + at];
             if changes.objects.contains_key(folder) || frozen.get(folder).is_some() {
@@ -138,11 +183,21 @@ impl Permit<'_> {
             }
         }
         let folder = format!("{path}/");
-        let mut written =
-            changes.objects.range::<str, _>((Bound::Included(folder.as_str()), Bound::Unbounded));
-        let has_written = written.next().is_some_and(|(other, _)| other.starts_with(&folder));
-        let has_frozen = frozen.from(&folder).next().is_some_and(|other| other.path.starts_with(&folder));
-        if has_written || has_frozen { Err(refused("it is a folder")) } else { Ok(()) }
+        let mut written = changes
+            .objects
+            .range::<str, _>((Bound::Included(folder.as_str()), Bound::Unbounded));
+        let has_written = written
+            .next()
+            .is_some_and(|(other, _)| other.starts_with(&folder));
+        let has_frozen = frozen
+            .from(&folder)
+            .next()
+            .is_some_and(|other| other.path.starts_with(&folder));
+        if has_written || has_frozen {
+            Err(refused("it is a folder"))
+        } else {
+            Ok(())
+        }
     }
 }
 
@@ -155,7 +210,9 @@ pub fn unsafe_name(name: &str, is_folder: bool) -> Option<&'static str> {
         "" => Some("it has an empty part, as in /a or a//b"),
         "." | ".." => Some("it has . or .. as a part"),
         _ if part.contains('\0') => Some("it holds a NUL"),
-        _ if is_folder && part.len() > MAX_NAME_BYTES => Some("it has a part of more than 255 bytes"),
+        _ if is_folder && part.len() > MAX_NAME_BYTES => {
+            Some("it has a part of more than 255 bytes")
+        }
         _ if is_folder && part.starts_with(RESERVED_PREFIX) => {
             Some("names that start with .s3diode- are reserved")
         }
@@ -165,7 +222,8 @@ pub fn unsafe_name(name: &str, is_folder: bool) -> Option<&'static str> {
 
 fn refused(reason: &str) -> Failure {
     Failure {
-        error: Code::InvalidArgument.because(format!("A folder could not hold this key: {reason}.")),
+        error: Code::InvalidArgument
+            .because(format!("A folder could not hold this key: {reason}.")),
         denied: true,
     }
 }

@@ -25,7 +25,11 @@ const REFUSING_TIME: Duration = Duration::from_secs(2);
 
 impl Gateway {
     /// Serves until the future is dropped, which ends every connection.
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, max_connections: usize) -> Infallible {
+    pub async fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        max_connections: usize,
+    ) -> Infallible {
         let served = Arc::new(Semaphore::new(max_connections));
         let mut connections = JoinSet::new();
         loop {
@@ -41,7 +45,8 @@ impl Gateway {
                     drop(slot);
                 }),
                 Err(_) => connections.spawn(async move {
-                    let refuse = |request| std::future::ready(gateway.refuse(request, max_connections));
+                    let refuse =
+                        |request| std::future::ready(gateway.refuse(request, max_connections));
                     let _ = tokio::time::timeout(REFUSING_TIME, converse(stream, refuse)).await;
                 }),
             };
@@ -53,12 +58,17 @@ impl Gateway {
         let target = Target::of_request(&request).unwrap_or_default();
         let error = too_many(limit);
         self.journal.record("Connect", &Target::default(), &error);
-        response::with(response::error(&error, &target), [(header::CONNECTION, "close")])
+        response::with(
+            response::error(&error, &target),
+            [(header::CONNECTION, "close")],
+        )
     }
 }
 
 pub(crate) fn too_many(limit: usize) -> S3Error {
-    Code::SlowDown.because(format!("The run is limited to {limit} connections by --max-connections."))
+    Code::SlowDown.because(format!(
+        "The run is limited to {limit} connections by --max-connections."
+    ))
 }
 
 pub async fn accept(listener: &TcpListener) -> (TcpStream, SocketAddr) {
@@ -77,7 +87,15 @@ pub(crate) async fn converse<F: Future<Output = Response>>(
     answer: impl Fn(Request<hyper::body::Incoming>) -> F,
 ) {
     let files = Files::default();
-    converse_over(Line { stream, files: files.clone() }, Some(files), answer).await;
+    converse_over(
+        Line {
+            stream,
+            files: files.clone(),
+        },
+        Some(files),
+        answer,
+    )
+    .await;
 }
 
 /// `files` is where the stream takes bodies from, if it sends them by itself.
@@ -90,7 +108,9 @@ pub(crate) async fn converse_over<F: Future<Output = Response>>(
         let response = answer(request);
         async {
             let mut response = response.await;
-            files.iter().for_each(|files| response.body_mut().hand_over(files));
+            files
+                .iter()
+                .for_each(|files| response.body_mut().hand_over(files));
             Ok::<_, Infallible>(response)
         }
     });

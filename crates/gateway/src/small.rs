@@ -24,15 +24,31 @@ struct Kept {
 
 impl SmallInputs {
     pub fn has(&self, input: &Input<'_>) -> bool {
-        self.0.read().unwrap_or_else(PoisonError::into_inner).objects.contains_key(&input.sha256)
+        self.0
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .objects
+            .contains_key(&input.sha256)
     }
 
-    pub fn get(&self, input: &Input<'_>, read: impl FnOnce() -> io::Result<Vec<u8>>) -> io::Result<Bytes> {
-        if let Some(known) = self.0.read().unwrap_or_else(PoisonError::into_inner).objects.get(&input.sha256)
+    pub fn get(
+        &self,
+        input: &Input<'_>,
+        read: impl FnOnce() -> io::Result<Vec<u8>>,
+    ) -> io::Result<Bytes> {
+        if let Some(known) = self
+            .0
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .objects
+            .get(&input.sha256)
         {
             return Ok(known.clone());
         }
-        let (bytes, mut all) = (Bytes::from(read()?), self.0.write().unwrap_or_else(PoisonError::into_inner));
+        let (bytes, mut all) = (
+            Bytes::from(read()?),
+            self.0.write().unwrap_or_else(PoisonError::into_inner),
+        );
         if all.bytes > MAX_KEPT_BYTES {
             *all = Kept::default();
         }

@@ -24,11 +24,18 @@ struct Answer {
 
 impl Answer {
     fn all(&self, element: &str) -> Vec<&str> {
-        self.body.split(&format!("<{element}>")).skip(1).filter_map(|rest| rest.split('<').next()).collect()
+        self.body
+            .split(&format!("<{element}>"))
+            .skip(1)
+            .filter_map(|rest| rest.split('<').next())
+            .collect()
     }
 
     fn error(&self) -> (u16, &str) {
-        (self.status, self.all("Code").first().copied().unwrap_or_default())
+        (
+            self.status,
+            self.all("Code").first().copied().unwrap_or_default(),
+        )
     }
 }
 
@@ -52,31 +59,54 @@ impl Fixture {
                 etag: "frozen".into(),
                 attributes: vec![],
             };
-            let index = manifest.list(&format!("b/{key}"), key.len() as u64, 1000, "").unwrap();
+            let index = manifest
+                .list(&format!("b/{key}"), key.len() as u64, 1000, "")
+                .unwrap();
             manifest.fill(index, cached).unwrap();
         }
-        let outputs =
-            ["s3://b/out/", "s3://b/deep/er/one.csv", "s3://dir/", "s3://b/table/"].map(|url| Writable {
-                url: url.parse().unwrap(),
-                is_folder: url == "s3://dir/",
-                is_update: url == "s3://b/table/",
-            });
+        let outputs = [
+            "s3://b/out/",
+            "s3://b/deep/er/one.csv",
+            "s3://dir/",
+            "s3://b/table/",
+        ]
+        .map(|url| Writable {
+            url: url.parse().unwrap(),
+            is_folder: url == "s3://dir/",
+            is_update: url == "s3://b/table/",
+        });
         let scope = Scope::new([], outputs.into());
         let outbox = Outbox::create(
             &dir.path().join("outbox"),
-            OutboxLimits { bytes: 12 << 20, objects: 50, memory: 256 << 20 },
+            OutboxLimits {
+                bytes: 12 << 20,
+                objects: 50,
+                memory: 256 << 20,
+            },
         )
         .unwrap();
-        let runtime = tokio::runtime::Builder::new_current_thread().build().unwrap();
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap();
         Self {
-            gateway: Gateway::new(scope, manifest.finish().unwrap(), cache, SystemTime::now(), outbox),
+            gateway: Gateway::new(
+                scope,
+                manifest.finish().unwrap(),
+                cache,
+                SystemTime::now(),
+                outbox,
+            ),
             runtime,
             _dir: dir,
         }
     }
 
     fn send(&self, line: &str, headers: &[(&str, &str)], body: &str) -> Answer {
-        self.send_body(line, headers, Full::new(Bytes::copy_from_slice(body.as_bytes())))
+        self.send_body(
+            line,
+            headers,
+            Full::new(Bytes::copy_from_slice(body.as_bytes())),
+        )
     }
 
     fn send_body(
@@ -86,12 +116,23 @@ impl Fixture {
         body: impl http_body::Body<Data = Bytes> + Unpin,
     ) -> Answer {
         let (method, uri) = line.split_once(' ').unwrap();
-        let request =
-            headers.iter().fold(Request::builder().method(method).uri(uri), |r, (n, v)| r.header(*n, *v));
+        let request = headers
+            .iter()
+            .fold(Request::builder().method(method).uri(uri), |r, (n, v)| {
+                r.header(*n, *v)
+            });
         self.runtime.block_on(async {
-            let (head, body) = self.gateway.answer(request.body(body).unwrap()).await.into_parts();
+            let (head, body) = self
+                .gateway
+                .answer(request.body(body).unwrap())
+                .await
+                .into_parts();
             let body = String::from_utf8(body.collect().await.unwrap().to_bytes().into()).unwrap();
-            Answer { status: head.status.as_u16(), headers: head.headers, body }
+            Answer {
+                status: head.status.as_u16(),
+                headers: head.headers,
+                body,
+            }
         })
     }
 
@@ -100,7 +141,14 @@ impl Fixture {
     }
 
     fn sealed(&self) -> Vec<String> {
-        self.gateway.outbox.seal().unwrap().objects().iter().map(|object| object.url.to_string()).collect()
+        self.gateway
+            .outbox
+            .seal()
+            .unwrap()
+            .objects()
+            .iter()
+            .map(|object| object.url.to_string())
+            .collect()
     }
 
     /// Uploads the parts, and gives the request line and body that would complete them.
@@ -108,7 +156,11 @@ impl Fixture {
         let id = self.ask(&format!("POST {path}?uploads")).all("UploadId")[0].to_owned();
         let mut list = String::new();
         for (number, part) in (1..).zip(parts) {
-            let answer = self.send(&format!("PUT {path}?uploadId={id}&partNumber={number}"), &[], part);
+            let answer = self.send(
+                &format!("PUT {path}?uploadId={id}&partNumber={number}"),
+                &[],
+                part,
+            );
             let etag = answer.headers["etag"].to_str().unwrap();
             list += &format!("<Part><PartNumber>{number}</PartNumber><ETag>{etag}</ETag></Part>");
         }
@@ -127,18 +179,36 @@ fn reads_with_ranges_and_conditions() {
         (whole.status, whole.body.as_str(), &whole.headers["etag"]),
         (200, "in/abc", &"\"frozen\"".parse().unwrap())
     );
-    assert_eq!(whole.headers["last-modified"], "Thu, 01 Jan 1970 00:16:40 GMT");
+    assert_eq!(
+        whole.headers["last-modified"],
+        "Thu, 01 Jan 1970 00:16:40 GMT"
+    );
     let tail = f.send(
         "GET /in/abc",
-        &[("host", "b.localhost:1"), ("range", "bytes=-2"), ("if-match", "\"frozen\"")],
+        &[
+            ("host", "b.localhost:1"),
+            ("range", "bytes=-2"),
+            ("if-match", "\"frozen\""),
+        ],
         "",
     );
     assert_eq!((tail.status, tail.body.as_str()), (206, "bc"));
     assert_eq!(tail.headers["content-range"], "bytes 4-5/6");
     assert_eq!(f.ask("HEAD /b/in/abc").headers["content-length"], "6");
-    assert_eq!(f.send("GET /b/in/abc", &[("range", "bytes=6-")], "").error(), (416, "InvalidRange"));
-    assert_eq!(f.send("GET /b/in/abc", &[("if-match", "x")], "").error(), (412, "PreconditionFailed"));
-    assert_eq!(f.send("GET /b/in/abc", &[("if-none-match", "frozen")], "").error(), (304, ""));
+    assert_eq!(
+        f.send("GET /b/in/abc", &[("range", "bytes=6-")], "")
+            .error(),
+        (416, "InvalidRange")
+    );
+    assert_eq!(
+        f.send("GET /b/in/abc", &[("if-match", "x")], "").error(),
+        (412, "PreconditionFailed")
+    );
+    assert_eq!(
+        f.send("GET /b/in/abc", &[("if-none-match", "frozen")], "")
+            .error(),
+        (304, "")
+    );
     for missing in ["GET /b/in", "GET /b/elsewhere", "GET /b/out/x?tagging"] {
         assert_eq!(f.ask(missing).error(), (404, "NoSuchKey"));
     }
@@ -167,10 +237,15 @@ fn denies_and_journals_everything_outside_the_run() {
         "PUT /b/out/a?tagging",
     ];
     for line in denied {
-        assert_eq!(f.send(line, &[], "x").error(), (403, "AccessDenied"), "{line}");
+        assert_eq!(
+            f.send(line, &[], "x").error(),
+            (403, "AccessDenied"),
+            "{line}"
+        );
     }
     assert_eq!(
-        f.send("PUT /b/out/c", &[("x-amz-copy-source", "other/k")], "").error(),
+        f.send("PUT /b/out/c", &[("x-amz-copy-source", "other/k")], "")
+            .error(),
         (403, "AccessDenied")
     );
     let both = f.send(
@@ -178,9 +253,15 @@ fn denies_and_journals_everything_outside_the_run() {
         &[],
         "<Delete><Object><Key>in/a</Key></Object><Object><Key>out/a</Key></Object></Delete>",
     );
-    assert_eq!((both.error(), both.body.matches("<Deleted>").count()), ((200, "AccessDenied"), 1));
+    assert_eq!(
+        (both.error(), both.body.matches("<Deleted>").count()),
+        ((200, "AccessDenied"), 1)
+    );
     assert_eq!(f.gateway.denials().count, denied.len() as u64 + 2);
-    assert_eq!((f.ask("GET /b/in/a").body, f.sealed()), ("in/a".into(), vec![]));
+    assert_eq!(
+        (f.ask("GET /b/in/a").body, f.sealed()),
+        ("in/a".into(), vec![])
+    );
 }
 
 #[test]
@@ -188,37 +269,73 @@ fn the_journal_is_bounded() {
     let f = Fixture::new(["in/a"]);
     (0..300).for_each(|n| _ = f.ask(&format!("PUT /b/in/{}", n / 2)));
     let denials = f.gateway.denials();
-    assert_eq!((denials.count, denials.requests.len(), denials.requests[0].count), (300, 100, 2));
+    assert_eq!(
+        (
+            denials.count,
+            denials.requests.len(),
+            denials.requests[0].count
+        ),
+        (300, 100, 2)
+    );
 }
 
 #[test]
 fn markers_are_listed_but_never_sealed() {
     let f = Fixture::new(["deep/"]);
-    for path in ["/b/out/", "/b/out/t/", "/b/deep/", "/b/deep/er/", "/b/deep/er/one.csv"] {
+    for path in [
+        "/b/out/",
+        "/b/out/t/",
+        "/b/deep/",
+        "/b/deep/er/",
+        "/b/deep/er/one.csv",
+    ] {
         assert_eq!(f.ask(&format!("PUT {path}")).status, 200, "{path}");
     }
-    assert_eq!(f.send("PUT /b/deep/er/", &[], "payload").error(), (400, "InvalidArgument"));
-    assert_eq!(f.ask("GET /b").all("Key"), ["deep/", "deep/er/", "deep/er/one.csv", "out/", "out/t/"]);
+    assert_eq!(
+        f.send("PUT /b/deep/er/", &[], "payload").error(),
+        (400, "InvalidArgument")
+    );
+    assert_eq!(
+        f.ask("GET /b").all("Key"),
+        ["deep/", "deep/er/", "deep/er/one.csv", "out/", "out/t/"]
+    );
     assert_eq!(f.sealed(), ["s3://b/deep/er/one.csv"]);
 }
 
 #[test]
 fn refuses_keys_that_a_folder_could_not_hold() {
     let f = Fixture::new(["in/a"]);
-    for name in ["..", "../x", "a/../../x", "%2e%2e%2fx", "./x", "/etc/x", "a//b", "/", "a%00"] {
+    for name in [
+        "..",
+        "../x",
+        "a/../../x",
+        "%2e%2e%2fx",
+        "./x",
+        "/etc/x",
+        "a//b",
+        "/",
+        "a%00",
+    ] {
         for output in ["/b/out/", "/dir/"] {
             assert_eq!(
                 f.ask(&format!("PUT {output}{name}")).error(),
                 (400, "InvalidArgument"),
                 "{output}{name}"
             );
-            assert_eq!(f.ask(&format!("POST {output}{name}?uploads")).error(), (400, "InvalidArgument"));
+            assert_eq!(
+                f.ask(&format!("POST {output}{name}?uploads")).error(),
+                (400, "InvalidArgument")
+            );
         }
     }
     for (output, status) in [("/b/out/", 200), ("/dir/", 400)] {
         assert_eq!(f.ask(&format!("PUT {output}a/b")).status, 200);
         for name in ["a", "a/b/c", ".s3diode-x.tmp", &"n".repeat(256)] {
-            assert_eq!(f.ask(&format!("PUT {output}{name}")).status, status, "{output}{name}");
+            assert_eq!(
+                f.ask(&format!("PUT {output}{name}")).status,
+                status,
+                "{output}{name}"
+            );
         }
     }
 }
@@ -228,29 +345,65 @@ fn a_cut_or_corrupt_upload_changes_nothing() {
     let f = Fixture::new(["in/a"]);
     f.send("PUT /b/out/old", &[], "kept");
     for path in ["PUT /b/out/old", "PUT /b/out/new"] {
-        let frames = [Ok(http_body::Frame::data(Bytes::from("half"))), Err(io::Error::other("reset"))];
+        let frames = [
+            Ok(http_body::Frame::data(Bytes::from("half"))),
+            Err(io::Error::other("reset")),
+        ];
         assert_eq!(
-            f.send_body(path, &[], StreamBody::new(futures_util::stream::iter(frames))).error(),
+            f.send_body(
+                path,
+                &[],
+                StreamBody::new(futures_util::stream::iter(frames))
+            )
+            .error(),
             (400, "IncompleteBody")
         );
-        assert_eq!(f.send(path, &[("x-amz-checksum-crc32", "AAAAAA==")], "x").error(), (400, "BadDigest"));
+        assert_eq!(
+            f.send(path, &[("x-amz-checksum-crc32", "AAAAAA==")], "x")
+                .error(),
+            (400, "BadDigest")
+        );
     }
-    assert_eq!((f.ask("GET /b/out/old").body, f.sealed()), ("kept".into(), vec!["s3://b/out/old".into()]));
+    assert_eq!(
+        (f.ask("GET /b/out/old").body, f.sealed()),
+        ("kept".into(), vec!["s3://b/out/old".into()])
+    );
 }
 
 #[test]
 fn writes_are_conditional() {
     let f = Fixture::new(["in/a"]);
     let absent = [("if-none-match", "*")];
-    assert_eq!(f.send("PUT /b/out/k", &[("if-match", "e")], "").error(), (404, "NoSuchKey"));
-    let etag = f.send("PUT /b/out/k", &absent, "abc").headers["etag"].to_str().unwrap().to_owned();
+    assert_eq!(
+        f.send("PUT /b/out/k", &[("if-match", "e")], "").error(),
+        (404, "NoSuchKey")
+    );
+    let etag = f.send("PUT /b/out/k", &absent, "abc").headers["etag"]
+        .to_str()
+        .unwrap()
+        .to_owned();
     assert_eq!(etag, "\"900150983cd24fb0d6963f7d28e17f72\"");
     let (complete, parts) = f.upload("/b/out/k", &["part"]);
     assert_eq!(f.send("PUT /b/out/k", &absent, "").status, 412);
-    assert_eq!(f.send("PUT /b/out/k", &[absent[0], ("x-amz-copy-source", "b/in/a")], "").status, 412);
+    assert_eq!(
+        f.send(
+            "PUT /b/out/k",
+            &[absent[0], ("x-amz-copy-source", "b/in/a")],
+            ""
+        )
+        .status,
+        412
+    );
     assert_eq!(f.send(&complete, &absent, &parts).status, 412);
-    assert_eq!(f.send("DELETE /b/out/k", &[("if-match", "other")], "").status, 412);
-    assert_eq!(f.send(&complete, &[("if-match", &etag)], &parts).status, 200);
+    assert_eq!(
+        f.send("DELETE /b/out/k", &[("if-match", "other")], "")
+            .status,
+        412
+    );
+    assert_eq!(
+        f.send(&complete, &[("if-match", &etag)], &parts).status,
+        200
+    );
     assert_eq!(f.ask("GET /b/out/k").body, "part");
 }
 
@@ -258,21 +411,36 @@ fn writes_are_conditional() {
 fn a_multipart_object_has_s3s_etag_and_rules() {
     let f = Fixture::new(["in/a"]);
     let (complete, parts) = f.upload("/b/out/small", &["a", "b"]);
-    assert_eq!(f.send(&complete, &[], &parts).error(), (400, "EntityTooSmall"));
-    assert_eq!(f.send(&complete, &[], &parts.replace(">2<", ">3<")).error(), (400, "InvalidPart"));
+    assert_eq!(
+        f.send(&complete, &[], &parts).error(),
+        (400, "EntityTooSmall")
+    );
+    assert_eq!(
+        f.send(&complete, &[], &parts.replace(">2<", ">3<")).error(),
+        (400, "InvalidPart")
+    );
 
     let first = "x".repeat(5 << 20);
     let (complete, parts) = f.upload("/b/out/k", &[&first, "yz"]);
     assert_eq!(f.ask("GET /b?uploads").all("Key"), ["out/k", "out/small"]);
-    assert_eq!(f.ask(&complete.replace("POST", "GET")).all("Size"), ["5242880", "2"]);
     assert_eq!(
-        f.send(&complete, &[("x-amz-checksum-crc32", "AAAAAA==")], &parts).error(),
+        f.ask(&complete.replace("POST", "GET")).all("Size"),
+        ["5242880", "2"]
+    );
+    assert_eq!(
+        f.send(&complete, &[("x-amz-checksum-crc32", "AAAAAA==")], &parts)
+            .error(),
         (400, "BadDigest")
     );
     assert_eq!(f.send(&complete, &[], &parts).status, 200);
-    assert_eq!(f.send(&complete, &[], &parts).error(), (404, "NoSuchUpload"));
+    assert_eq!(
+        f.send(&complete, &[], &parts).error(),
+        (404, "NoSuchUpload")
+    );
 
-    let etag = hex::encode(Md5::of(&[Md5::of(first.as_bytes()), Md5::of(b"yz")].concat()));
+    let etag = hex::encode(Md5::of(
+        &[Md5::of(first.as_bytes()), Md5::of(b"yz")].concat(),
+    ));
     let seam = f.send("GET /b/out/k", &[("range", "bytes=5242879-5242880")], "");
     assert_eq!(
         (seam.body.as_str(), seam.headers["etag"].to_str().unwrap()),
@@ -290,7 +458,11 @@ fn copies_and_parts_count_against_the_quota() {
     let (complete, _) = f.upload("/b/out/open", &[&big]);
     let copy = || f.send("PUT /b/out/b", &[("x-amz-copy-source", "b/out/a")], "");
     assert_eq!(copy().error(), (403, "QuotaExceeded"));
-    assert!(f.gateway.denials().requests[0].reason.contains("12 MiB by --max-outbox-size"));
+    assert!(
+        f.gateway.denials().requests[0]
+            .reason
+            .contains("12 MiB by --max-outbox-size")
+    );
     assert_eq!(f.ask(&complete.replace("POST", "DELETE")).status, 204);
     assert_eq!(copy().status, 200);
 }
@@ -349,11 +521,25 @@ proptest! {
 #[test]
 fn an_updated_place_shows_the_frozen_objects_with_the_changes_over_them() {
     let f = Fixture::new(["in/a", "table/a", "table/b", "table/d/c"]);
-    assert_eq!(f.send("PUT /b/table/a", &[("if-none-match", "*")], "new").status, 412);
-    assert_eq!(f.send("PUT /b/table/a", &[("if-match", "\"frozen\"")], "new").status, 200);
+    assert_eq!(
+        f.send("PUT /b/table/a", &[("if-none-match", "*")], "new")
+            .status,
+        412
+    );
+    assert_eq!(
+        f.send("PUT /b/table/a", &[("if-match", "\"frozen\"")], "new")
+            .status,
+        200
+    );
     assert_eq!(f.ask("DELETE /b/table/d/c").status, 204);
     assert_eq!(f.ask("DELETE /b/in/a").status, 403);
-    assert_eq!((f.ask("GET /b/table/a").body.as_str(), f.ask("GET /b/table/d/c").status), ("new", 404));
+    assert_eq!(
+        (
+            f.ask("GET /b/table/a").body.as_str(),
+            f.ask("GET /b/table/d/c").status
+        ),
+        ("new", 404)
+    );
     let page = f.ask("GET /b?list-type=2&prefix=table/&delimiter=/");
     assert_eq!(page.all("Key"), ["table/a", "table/b"]);
     assert!(page.all("CommonPrefixes").is_empty());
@@ -362,7 +548,10 @@ fn an_updated_place_shows_the_frozen_objects_with_the_changes_over_them() {
     f.ask("DELETE /b/table/a");
     let sealed = f.gateway.outbox.seal().unwrap();
     assert!(sealed.objects().is_empty());
-    assert_eq!(Vec::from_iter(sealed.deleted()), ["b/table/a", "b/table/d/c"]);
+    assert_eq!(
+        Vec::from_iter(sealed.deleted()),
+        ["b/table/a", "b/table/d/c"]
+    );
 }
 
 #[test]
@@ -383,7 +572,10 @@ fn only_questions_whose_answer_could_be_false_are_kept() {
     ] {
         f.ask(line);
     }
-    let expected =
-        [Lookup("b/out/missing".into()), Delete("b/out/old".into()), Folder("b/out/asked/".into(), 1)];
+    let expected = [
+        Lookup("b/out/missing".into()),
+        Delete("b/out/old".into()),
+        Folder("b/out/asked/".into(), 1),
+    ];
     assert_eq!(f.gateway.outbox.seal().unwrap().asked(), &expected.into());
 }

@@ -8,7 +8,8 @@ use http::StatusCode;
 use s3diode_store::{Blob, Object, Origin, Question, Writer};
 use s3diode_types::Attributes;
 use s3diode_wire::{
-    Algorithm, Checksum, Code, CopySource, MAX_PUT_BYTES, Payload, Target, WriteConditions, reply, xml,
+    Algorithm, Checksum, Code, CopySource, MAX_PUT_BYTES, Payload, Target, WriteConditions, reply,
+    xml,
 };
 
 use crate::incoming::Incoming;
@@ -28,13 +29,23 @@ pub(crate) struct Received {
 
 impl Received {
     fn new(blob: Arc<Blob>, checksum: Option<Checksum>) -> Self {
-        Self { etag: hex::encode(blob.md5()), blob, checksum, at: now() }
+        Self {
+            etag: hex::encode(blob.md5()),
+            blob,
+            checksum,
+            at: now(),
+        }
     }
 
     pub fn response(&self) -> Response {
-        let checksum =
-            self.checksum.iter().map(|checksum| (checksum.algorithm.header(), checksum.to_string()));
-        response::with(response::empty(StatusCode::OK), checksum.chain([("etag", quoted(&self.etag))]))
+        let checksum = self
+            .checksum
+            .iter()
+            .map(|checksum| (checksum.algorithm.header(), checksum.to_string()));
+        response::with(
+            response::empty(StatusCode::OK),
+            checksum.chain([("etag", quoted(&self.etag))]),
+        )
     }
 }
 
@@ -49,7 +60,14 @@ pub(crate) struct Draft<'a> {
 }
 
 impl<'a> From<&'a Received> for Draft<'a> {
-    fn from(Received { blob, etag, checksum, at }: &'a Received) -> Self {
+    fn from(
+        Received {
+            blob,
+            etag,
+            checksum,
+            at,
+        }: &'a Received,
+    ) -> Self {
         Self {
             parts: vec![blob.clone()],
             etag,
@@ -93,12 +111,16 @@ impl Gateway {
                 .because("A copy onto itself has to replace the metadata.")
                 .into());
         }
-        let copy = self.receive_copy(&found, 0..found.summary().size, None).await?;
+        let copy = self
+            .receive_copy(&found, 0..found.summary().size, None)
+            .await?;
         let mut attributes = attributes.unwrap_or_else(|| found.attributes().to_vec());
         attributes.retain(|(name, _)| settings.iter().all(|(setting, _)| setting != name));
         attributes.extend(settings);
         self.commit(&permit, Draft::from(&copy), attributes, conditions)?;
-        Ok(response::xml(reply::copied(false, &copy.etag, copy.at, None)))
+        Ok(response::xml(reply::copied(
+            false, &copy.etag, copy.at, None,
+        )))
     }
 
     pub(crate) fn delete(&self, target: &Target, conditions: &WriteConditions) -> Outcome<()> {
@@ -148,10 +170,13 @@ impl Gateway {
             results.push((key, conditions.map(|conditions| (target, conditions))));
         }
         let delete = |(target, conditions)| {
-            self.delete(&target, &conditions).map_err(|failure| self.note("DeleteObjects", &target, failure))
+            self.delete(&target, &conditions)
+                .map_err(|failure| self.note("DeleteObjects", &target, failure))
         };
-        let results: Vec<_> =
-            results.into_iter().map(|(key, request)| (key, request.and_then(delete))).collect();
+        let results: Vec<_> = results
+            .into_iter()
+            .map(|(key, request)| (key, request.and_then(delete)))
+            .collect();
         Ok(response::xml(reply::deleted(&results, deletes.quiet)))
     }
 
@@ -165,14 +190,21 @@ impl Gateway {
         B: http_body::Body<Data = Bytes> + Unpin,
     {
         let mut staged = self.outbox.stage(payload.length())?;
-        let verified = body.stream(payload.reader(algorithm), |data| Ok(staged.write(data)?)).await?;
-        Ok(Received::new(staged.finish(verified.md5), verified.checksum))
+        let verified = body
+            .stream(payload.reader(algorithm), |data| Ok(staged.write(data)?))
+            .await?;
+        Ok(Received::new(
+            staged.finish(verified.md5),
+            verified.checksum,
+        ))
     }
 
     pub(crate) fn find_source(&self, source: &CopySource) -> Outcome<Found<'_>> {
         self.scope.check_bucket(&source.target)?;
         let found = self.find(&source.target)?;
-        source.conditions.check_for_copy(found.summary().etag, found.summary().modified)?;
+        source
+            .conditions
+            .check_for_copy(found.summary().etag, found.summary().modified)?;
         Ok(found)
     }
 
@@ -197,7 +229,10 @@ impl Gateway {
             tokio::task::yield_now().await;
         }
         let verified = hashes.finish()?;
-        Ok(Received::new(staged.finish(verified.md5), verified.checksum))
+        Ok(Received::new(
+            staged.finish(verified.md5),
+            verified.checksum,
+        ))
     }
 
     /// The one way for an object to appear.
@@ -208,14 +243,22 @@ impl Gateway {
         attributes: Attributes,
         conditions: &WriteConditions,
     ) -> Outcome<()> {
-        let Draft { parts, etag, checksum, at, origin } = draft;
+        let Draft {
+            parts,
+            etag,
+            checksum,
+            at,
+            origin,
+        } = draft;
         let checksum = checksum.into_iter().flat_map(|checksum| {
             [
                 (checksum.algorithm.header(), checksum.to_string()),
                 ("x-amz-checksum-type", checksum.kind().to_owned()),
             ]
         });
-        let checksum = checksum.map(|(name, value)| (name.to_owned(), value)).collect();
+        let checksum = checksum
+            .map(|(name, value)| (name.to_owned(), value))
+            .collect();
         let charge = self.outbox.charge(permit.path(), &attributes)?;
         let object = Arc::new(Object {
             parts,

@@ -25,9 +25,15 @@ const CREDENTIALS: [(&str, &str); 8] = [
     ("a presigned URL", r"X-Amz-Signature=[0-9a-f]{64}"),
     ("a private key", r"-----BEGIN [A-Z ]{0,30}PRIVATE KEY"),
     ("a JSON Web Token", r"\beyJ[\w-]{10,200}\.eyJ[\w-]{10}"),
-    ("a GitHub token", r"\b(?:gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{40})"),
+    (
+        "a GitHub token",
+        r"\b(?:gh[pousr]_[A-Za-z0-9]{36}|github_pat_\w{40})",
+    ),
     ("a Slack token", r"\bxox[abps]-[0-9]{6}"),
-    ("a password in a URL", r"://[\w.%-]{1,60}:[^\s:@/]{4,100}@[\w-]"),
+    (
+        "a password in a URL",
+        r"://[\w.%-]{1,60}:[^\s:@/]{4,100}@[\w-]",
+    ),
 ];
 
 fn compile(pattern: &str) -> Option<Regex> {
@@ -37,11 +43,19 @@ fn compile(pattern: &str) -> Option<Regex> {
 /// The kinds of credential that some text in the contents is shaped like. The text itself is not kept.
 pub fn credentials(mut from: impl Read) -> io::Result<BTreeSet<&'static str>> {
     static SHAPES: LazyLock<Vec<(&str, Regex)>> = LazyLock::new(|| {
-        CREDENTIALS.iter().filter_map(|(kind, pattern)| Some((*kind, compile(pattern)?))).collect()
+        CREDENTIALS
+            .iter()
+            .filter_map(|(kind, pattern)| Some((*kind, compile(pattern)?)))
+            .collect()
     });
     let (mut window, mut found) = (Vec::new(), BTreeSet::new());
     while from.by_ref().take(CHUNK_BYTES).read_to_end(&mut window)? > 0 {
-        found.extend(SHAPES.iter().filter(|(_, shape)| shape.is_match(&window)).map(|(kind, _)| *kind));
+        found.extend(
+            SHAPES
+                .iter()
+                .filter(|(_, shape)| shape.is_match(&window))
+                .map(|(kind, _)| *kind),
+        );
         window.drain(..window.len().saturating_sub(OVERLAP_BYTES));
     }
     Ok(found)
@@ -52,17 +66,23 @@ pub fn looks_encoded(name: &str) -> bool {
     static UUID: LazyLock<Option<Regex>> = LazyLock::new(|| {
         compile(r"\b[0-9a-f]{8}-?[0-9a-f]{4}-?[47][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}\b")
     });
-    let rest = UUID.as_ref().map_or(name.as_bytes().into(), |uuid| uuid.replace(name.as_bytes(), b""));
-    rest.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'+').any(|run| {
-        let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
-        // Words change class once or twice each, and encodings every other character.
-        let changes = run
-            .array_windows()
-            .filter(|[a, b]| class(a) != class(b) && !(a.is_ascii_uppercase() && b.is_ascii_lowercase()));
-        let is_hex = run.iter().all(u8::is_ascii_hexdigit) && !run.starts_with(b"00000000");
-        let is_base32 = run.iter().all(|byte| matches!(byte, b'A'..=b'Z' | b'2'..=b'7'));
-        run.len() >= 64 || (run.len() >= 20 && (is_hex || is_base32 || changes.count() * 4 >= run.len()))
-    })
+    let rest = UUID.as_ref().map_or(name.as_bytes().into(), |uuid| {
+        uuid.replace(name.as_bytes(), b"")
+    });
+    rest.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'+')
+        .any(|run| {
+            let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
+            // Words change class once or twice each, and encodings every other character.
+            let changes = run.array_windows().filter(|[a, b]| {
+                class(a) != class(b) && !(a.is_ascii_uppercase() && b.is_ascii_lowercase())
+            });
+            let is_hex = run.iter().all(u8::is_ascii_hexdigit) && !run.starts_with(b"00000000");
+            let is_base32 = run
+                .iter()
+                .all(|byte| matches!(byte, b'A'..=b'Z' | b'2'..=b'7'));
+            run.len() >= 64
+                || (run.len() >= 20 && (is_hex || is_base32 || changes.count() * 4 >= run.len()))
+        })
 }
 
 /// What the first bytes say that the contents are, whatever the name says.
@@ -85,8 +105,10 @@ pub fn sniff(head: &[u8]) -> &'static str {
         (b"%PDF-", "pdf"),
         (b"\x7fELF", "executable"),
     ];
-    let is_text =
-        !head.contains(&0) && str::from_utf8(head).err().is_none_or(|cause| cause.error_len().is_none());
+    let is_text = !head.contains(&0)
+        && str::from_utf8(head)
+            .err()
+            .is_none_or(|cause| cause.error_len().is_none());
     match magic.into_iter().find(|(start, _)| head.starts_with(start)) {
         // Of these formats only a PDF can start with nothing but text.
         Some((_, kind)) if !is_text || kind == "pdf" => kind,
@@ -98,8 +120,10 @@ pub fn sniff(head: &[u8]) -> &'static str {
 
 /// Whether what [`sniff`] has found usually holds its text compressed, where a search of the bytes misses it.
 pub fn is_compressed(kind: &str) -> bool {
-    ["7z", "arrow", "avro", "bzip2", "gzip", "lz4", "orc", "parquet", "pdf", "xz", "zip", "zstd"]
-        .contains(&kind)
+    [
+        "7z", "arrow", "avro", "bzip2", "gzip", "lz4", "orc", "parquet", "pdf", "xz", "zip", "zstd",
+    ]
+    .contains(&kind)
 }
 
 #[cfg(test)]
@@ -123,7 +147,11 @@ mod tests {
             let text = " ".repeat(CHUNK_BYTES as usize - 5) + &sample;
             assert_eq!(credentials(text.as_bytes()).unwrap(), [*kind].into());
         }
-        assert!(credentials(&b"region,ASIA PACIFIC,https://host:8080/a@b"[..]).unwrap().is_empty());
+        assert!(
+            credentials(&b"region,ASIA PACIFIC,https://host:8080/a@b"[..])
+                .unwrap()
+                .is_empty()
+        );
     }
 
     #[test]

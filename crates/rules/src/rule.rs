@@ -55,30 +55,48 @@ pub enum Content {
 impl Rule {
     /// It allows what an output without rules does.
     pub fn anything() -> Self {
-        Self { name: "**".to_owned(), ..Self::default() }
+        Self {
+            name: "**".to_owned(),
+            ..Self::default()
+        }
     }
 
     /// What it allows, in words.
     pub fn describe(&self) -> String {
         let rows = |most: &Option<u64>| {
-            most.map_or("any number of rows".to_owned(), |most| format!("up to {}", count(most, "row")))
+            most.map_or("any number of rows".to_owned(), |most| {
+                format!("up to {}", count(most, "row"))
+            })
         };
         let mut words = match &self.content {
             Content::Bytes => "any bytes".to_owned(),
             Content::Json { .. } => "JSON that keeps to its schema, in canonical form".to_owned(),
             Content::Jsonl { max_rows, .. } => {
-                format!("JSON Lines, {} that keep to its schema, in canonical form", rows(max_rows))
+                format!(
+                    "JSON Lines, {} that keep to its schema, in canonical form",
+                    rows(max_rows)
+                )
             }
             Content::Csv { columns, max_rows } => {
-                let names = Vec::from_iter(columns.iter().map(|column| column.name.as_str())).join(",");
+                let names =
+                    Vec::from_iter(columns.iter().map(|column| column.name.as_str())).join(",");
                 format!("CSV, {} of {names}, in canonical form", rows(max_rows))
             }
-            Content::Png { max_width, max_height } => {
+            Content::Png {
+                max_width,
+                max_height,
+            } => {
                 format!("the pixels of a PNG of up to {max_width}x{max_height}")
             }
         };
-        words.extend(self.max_size.map(|most| format!("; at most {} each", Size(most))));
-        words.extend(self.max_count.map(|most| format!("; at most {}", count(most, "object"))));
+        words.extend(
+            self.max_size
+                .map(|most| format!("; at most {} each", Size(most))),
+        );
+        words.extend(
+            self.max_count
+                .map(|most| format!("; at most {}", count(most, "object"))),
+        );
         if !self.may_replace() {
             words += "; never replacing";
         }
@@ -93,7 +111,9 @@ impl Rule {
 
     /// An object that was not examined might have had any warning about its contents.
     pub fn holds_on(&self, warning: &str) -> bool {
-        self.hold_on.iter().any(|kind| kind == warning || (warning == NOT_EXAMINED && kind != ENCODED_NAME))
+        self.hold_on
+            .iter()
+            .any(|kind| kind == warning || (warning == NOT_EXAMINED && kind != ENCODED_NAME))
     }
 
     pub fn may_replace(&self) -> bool {
@@ -125,8 +145,9 @@ impl Content {
 /// The one dialect of globs: the whole name is matched, only `**` crosses a `/`, and `a/` means `a/**`.
 pub fn glob(pattern: &str) -> Result<Glob> {
     let below = if pattern.ends_with('/') { "**" } else { "" };
-    let built =
-        GlobBuilder::new(&[pattern.trim_start_matches("./"), below].concat()).literal_separator(true).build();
+    let built = GlobBuilder::new(&[pattern.trim_start_matches("./"), below].concat())
+        .literal_separator(true)
+        .build();
     built.map_err(|cause| {
         Error::new(format!("\"{pattern}\" is not a glob: {}", cause.kind()))
             .help("write it like '2026/**/*.parquet'")

@@ -23,23 +23,36 @@ impl RuleSet {
             names.add(glob(&rule.name)?);
             compiled.push((rule.clone(), Format::new(&rule.content)?));
         }
-        let names = names.build().map_err(|cause| Error::new(cause.to_string()).help("use simpler globs"))?;
-        Ok(Self { rules: compiled, names })
+        let names = names
+            .build()
+            .map_err(|cause| Error::new(cause.to_string()).help("use simpler globs"))?;
+        Ok(Self {
+            rules: compiled,
+            names,
+        })
     }
 
     /// An exact name outranks a glob, and an earlier glob a later one. An object that fails its rule
     /// is never tried against another.
     fn index_for(&self, name: &str) -> Option<usize> {
-        self.names.matches(name).into_iter().min_by_key(|index| (!self.rules[*index].0.is_exact(), *index))
+        self.names
+            .matches(name)
+            .into_iter()
+            .min_by_key(|index| (!self.rules[*index].0.is_exact(), *index))
     }
 
     /// What an object's contents have to be, or why its name or size is refused.
     pub fn admit(&self, name: &str, size: u64) -> Result<&Content, String> {
         match self.rule_for(name)? {
             None => Ok(&Content::Bytes),
-            Some(Rule { name, max_size: Some(most), .. }) if size > *most => {
-                Err(format!("it has {size} bytes, and {name} allows {}", Size(*most)))
-            }
+            Some(Rule {
+                name,
+                max_size: Some(most),
+                ..
+            }) if size > *most => Err(format!(
+                "it has {size} bytes, and {name} allows {}",
+                Size(*most)
+            )),
             Some(rule) => Ok(&rule.content),
         }
     }
@@ -57,7 +70,9 @@ impl RuleSet {
     /// Why the frozen object of this name may not be deleted, if it may not.
     pub fn admit_delete(&self, name: &str) -> Result<(), String> {
         match self.rule_for(name) {
-            Ok(Some(rule)) if !rule.may_delete() => Err(format!("{} allows no deleting", rule.name)),
+            Ok(Some(rule)) if !rule.may_delete() => {
+                Err(format!("{} allows no deleting", rule.name))
+            }
             Ok(_) => Ok(()),
             Err(why) => Err(format!("it may not be deleted, since {why}")),
         }
@@ -76,7 +91,12 @@ impl RuleSet {
         if let Some(index) = self.index_for(name) {
             return Ok(Some(&self.rules[index].0));
         }
-        let names = Vec::from_iter(self.rules.iter().take(10).map(|(rule, _)| rule.name.as_str()));
+        let names = Vec::from_iter(
+            self.rules
+                .iter()
+                .take(10)
+                .map(|(rule, _)| rule.name.as_str()),
+        );
         Err(format!("its name is not one of: {}", names.join(", ")))
     }
 
@@ -86,7 +106,9 @@ impl RuleSet {
         let judge = |name| {
             let index = self.index_for(name)?;
             counts[index] += 1;
-            let Rule { name, max_count, .. } = &self.rules[index].0;
+            let Rule {
+                name, max_count, ..
+            } = &self.rules[index].0;
             max_count
                 .filter(|most| counts[index] > *most)
                 .map(|most| format!("{name} allows only {}", count(most, "object")))
@@ -102,8 +124,10 @@ impl RuleSet {
         to: impl Write,
         allowance: &mut Allowance,
     ) -> Result<(), Fault> {
-        let (rule, format) =
-            self.index_for(name).map(|index| &self.rules[index]).ok_or(Fault::invalid("it has no rule"))?;
+        let (rule, format) = self
+            .index_for(name)
+            .map(|index| &self.rules[index])
+            .ok_or(Fault::invalid("it has no rule"))?;
         format.rewrite(from, to, rule.max_size, allowance)
     }
 }
@@ -120,8 +144,11 @@ mod tests {
             max_count,
             ..Rule::default()
         };
-        let rules =
-            [rule("c/*.png", Some(5), Some(2)), rule("c/**", None, None), rule("c/logo.png", Some(1), None)];
+        let rules = [
+            rule("c/*.png", Some(5), Some(2)),
+            rule("c/**", None, None),
+            rule("c/logo.png", Some(1), None),
+        ];
         let rules = RuleSet::new(&rules).unwrap();
         for (name, size, is_allowed) in [
             ("c/a.png", 5, true),
@@ -134,7 +161,15 @@ mod tests {
             assert_eq!(rules.admit(name, size).is_ok(), is_allowed, "{name} {size}");
         }
         let surplus = rules.surplus(["c/1.png", "c/logo.png", "c/2.png", "c/x", "c/3.png"]);
-        assert_eq!(Vec::from_iter(surplus.iter().map(Option::is_some)), [false, false, false, false, true]);
-        assert!(RuleSet::new(&[]).unwrap().admit("anything", u64::MAX).is_ok());
+        assert_eq!(
+            Vec::from_iter(surplus.iter().map(Option::is_some)),
+            [false, false, false, false, true]
+        );
+        assert!(
+            RuleSet::new(&[])
+                .unwrap()
+                .admit("anything", u64::MAX)
+                .is_ok()
+        );
     }
 }

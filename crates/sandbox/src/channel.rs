@@ -9,8 +9,8 @@ use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
 use rustix::net::{
-    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer, SendAncillaryMessage,
-    SendFlags,
+    RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
+    SendAncillaryMessage, SendFlags,
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
@@ -70,23 +70,34 @@ pub fn send(
     descriptors: &[BorrowedFd<'_>],
 ) -> io::Result<()> {
     let json = serde_json::to_vec(message)?;
-    let length = u32::try_from(json.len()).map_err(io::Error::other)?.to_ne_bytes();
+    let length = u32::try_from(json.len())
+        .map_err(io::Error::other)?
+        .to_ne_bytes();
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = SendAncillaryBuffer::new(&mut space);
     control.push(SendAncillaryMessage::ScmRights(descriptors));
     rustix::io::retry_on_intr(|| {
-        rustix::net::sendmsg(socket, &[IoSlice::new(&length)], &mut control, SendFlags::NOSIGNAL)
+        rustix::net::sendmsg(
+            socket,
+            &[IoSlice::new(&length)],
+            &mut control,
+            SendFlags::NOSIGNAL,
+        )
     })?;
     socket.write_all(&json)
 }
 
 /// Fails with `UnexpectedEof` if the other side has gone.
-pub fn receive<T: DeserializeOwned, const N: usize>(socket: &UnixStream) -> io::Result<(T, [OwnedFd; N])> {
+pub fn receive<T: DeserializeOwned, const N: usize>(
+    socket: &UnixStream,
+) -> io::Result<(T, [OwnedFd; N])> {
     receive_any(socket).and_then(|(message, descriptors)| Ok((message, exactly(descriptors)?)))
 }
 
 pub fn exactly<const N: usize>(descriptors: Vec<OwnedFd>) -> io::Result<[OwnedFd; N]> {
-    descriptors.try_into().map_err(|_| io::ErrorKind::InvalidData.into())
+    descriptors
+        .try_into()
+        .map_err(|_| io::ErrorKind::InvalidData.into())
 }
 
 pub fn receive_any<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
@@ -95,7 +106,12 @@ pub fn receive_any<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(
     let mut length = [0; 4];
     let flags = RecvFlags::CMSG_CLOEXEC | RecvFlags::WAITALL;
     let received = rustix::io::retry_on_intr(|| {
-        rustix::net::recvmsg(socket, &mut [IoSliceMut::new(&mut length)], &mut control, flags)
+        rustix::net::recvmsg(
+            socket,
+            &mut [IoSliceMut::new(&mut length)],
+            &mut control,
+            flags,
+        )
     })?;
     if received.bytes < length.len() {
         return Err(io::ErrorKind::UnexpectedEof.into());
@@ -112,7 +128,10 @@ pub fn receive_any<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(
 }
 
 pub fn is_readable(descriptor: impl AsFd, within: Option<Duration>) -> io::Result<bool> {
-    let timeout = within.map(Timespec::try_from).transpose().map_err(io::Error::other)?;
+    let timeout = within
+        .map(Timespec::try_from)
+        .transpose()
+        .map_err(io::Error::other)?;
     let mut polled = [PollFd::new(&descriptor, PollFlags::IN)];
     Ok(rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, timeout.as_ref()))? > 0)
 }

@@ -8,16 +8,22 @@ use s3diode_types::{Error, Result};
 
 use crate::{inside, stranger, sys, view};
 
-const INSTALL: &str =
-    "install bubblewrap 0.8 or later, as with `apt-get install bubblewrap` or `dnf install bubblewrap`";
+const INSTALL: &str = "install bubblewrap 0.8 or later, as with `apt-get install bubblewrap` or `dnf install bubblewrap`";
 
 /// Where systems install it. It runs on the host, so it is never taken from `PATH`, which an activated environment leads.
-const SYSTEM_BUBBLEWRAPS: [&str; 4] =
-    ["/usr/bin/bwrap", "/bin/bwrap", "/usr/local/bin/bwrap", "/run/current-system/sw/bin/bwrap"];
+const SYSTEM_BUBBLEWRAPS: [&str; 4] = [
+    "/usr/bin/bwrap",
+    "/bin/bwrap",
+    "/usr/local/bin/bwrap",
+    "/run/current-system/sw/bin/bwrap",
+];
 
 /// The system's `bwrap`, or the one that `S3DIODE_BWRAP` names.
 pub fn bubblewrap() -> Result<PathBuf> {
-    if let Some(path) = std::env::var_os("S3DIODE_BWRAP").filter(|path| !path.is_empty()).map(PathBuf::from) {
+    if let Some(path) = std::env::var_os("S3DIODE_BWRAP")
+        .filter(|path| !path.is_empty())
+        .map(PathBuf::from)
+    {
         if path.is_absolute() && view::is_executable(&path) {
             return Ok(path);
         }
@@ -27,10 +33,16 @@ pub fn bubblewrap() -> Result<PathBuf> {
         ))
         .help("correct it, or unset it to use the system's bubblewrap (bwrap)"));
     }
-    match SYSTEM_BUBBLEWRAPS.map(PathBuf::from).into_iter().find(|path| view::is_executable(path)) {
+    match SYSTEM_BUBBLEWRAPS
+        .map(PathBuf::from)
+        .into_iter()
+        .find(|path| view::is_executable(path))
+    {
         Some(path) => Ok(path),
-        None => Err(Error::new("bubblewrap (bwrap) is not in /usr/bin or /usr/local/bin")
-            .help(format!("{INSTALL}, or set S3DIODE_BWRAP to its full path"))),
+        None => Err(
+            Error::new("bubblewrap (bwrap) is not in /usr/bin or /usr/local/bin")
+                .help(format!("{INSTALL}, or set S3DIODE_BWRAP to its full path")),
+        ),
     }
 }
 
@@ -44,9 +56,13 @@ pub struct Kernel {
 
 impl Kernel {
     pub fn probe() -> Self {
-        let release = rustix::system::uname().release().to_string_lossy().into_owned();
-        let mut numbers =
-            release.split(|c: char| !c.is_ascii_digit()).map(|number| number.parse().unwrap_or(0u32));
+        let release = rustix::system::uname()
+            .release()
+            .to_string_lossy()
+            .into_owned();
+        let mut numbers = release
+            .split(|c: char| !c.is_ascii_digit())
+            .map(|number| number.parse().unwrap_or(0u32));
         let version = (numbers.next(), numbers.next());
         Self {
             landlock_abi: sys::landlock_abi(),
@@ -67,9 +83,19 @@ impl Kernel {
 
 /// The error for a sandbox that ended before it was confined, with what bubblewrap or init `said`.
 pub(crate) fn explain(said: &str, status: ExitStatus) -> Error {
-    let cause = if said.is_empty() { format!("bwrap ended with {status}") } else { said.replace('\n', "; ") };
-    let read = |path: &str| fs::read_to_string(path).ok().map(|text| text.trim().to_owned());
-    let in_container = ["/.dockerenv", "/run/.containerenv"].iter().any(|path| Path::new(path).exists())
+    let cause = if said.is_empty() {
+        format!("bwrap ended with {status}")
+    } else {
+        said.replace('\n', "; ")
+    };
+    let read = |path: &str| {
+        fs::read_to_string(path)
+            .ok()
+            .map(|text| text.trim().to_owned())
+    };
+    let in_container = ["/.dockerenv", "/run/.containerenv"]
+        .iter()
+        .any(|path| Path::new(path).exists())
         || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
     Error::new(cause).help(remedy(said, read, in_container, stranger::id().is_some()))
 }
@@ -83,8 +109,15 @@ fn remedy(
     let is = |setting: &str, value: &str| {
         read(&format!("/proc/sys/{setting}")).is_some_and(|found| found == value)
     };
-    let about_namespaces =
-        ["namespace", "uid map", "gid map", "loopback", "mount proc", "make / slave", "pivot_root"];
+    let about_namespaces = [
+        "namespace",
+        "uid map",
+        "gid map",
+        "loopback",
+        "mount proc",
+        "make / slave",
+        "pivot_root",
+    ];
     if said.contains("Unknown option") {
         INSTALL
     } else if said.contains("source path") && is_root {
@@ -115,11 +148,15 @@ mod tests {
 
     #[test]
     fn names_the_fix_for_each_known_block() {
-        let denied =
-            "bwrap: No permissions to create new namespace, likely because the kernel does not allow it";
+        let denied = "bwrap: No permissions to create new namespace, likely because the kernel does not allow it";
         let apparmor = ("kernel/apparmor_restrict_unprivileged_userns", "1");
         for (said, (setting, value), in_container, fix) in [
-            ("bwrap: setting up uid map: Permission denied", apparmor, false, "bwrap-userns-restrict"),
+            (
+                "bwrap: setting up uid map: Permission denied",
+                apparmor,
+                false,
+                "bwrap-userns-restrict",
+            ),
             (
                 "bwrap: loopback: Failed RTM_NEWADDR: Operation not permitted",
                 apparmor,
@@ -133,14 +170,43 @@ mod tests {
                 true,
                 "systempaths",
             ),
-            (denied, ("kernel/unprivileged_userns_clone", "0"), false, "unprivileged_userns_clone=1"),
-            (denied, ("user/max_user_namespaces", "0"), true, "max_user_namespaces=15000"),
-            (denied, ("kernel/unprivileged_userns_clone", "1"), false, "RestrictNamespaces"),
-            ("bwrap: Unknown option --disable-userns", apparmor, false, "0.8 or later"),
-            ("bwrap: Can't mkdir /x: Read-only file system", apparmor, false, "s3diode doctor"),
+            (
+                denied,
+                ("kernel/unprivileged_userns_clone", "0"),
+                false,
+                "unprivileged_userns_clone=1",
+            ),
+            (
+                denied,
+                ("user/max_user_namespaces", "0"),
+                true,
+                "max_user_namespaces=15000",
+            ),
+            (
+                denied,
+                ("kernel/unprivileged_userns_clone", "1"),
+                false,
+                "RestrictNamespaces",
+            ),
+            (
+                "bwrap: Unknown option --disable-userns",
+                apparmor,
+                false,
+                "0.8 or later",
+            ),
+            (
+                "bwrap: Can't mkdir /x: Read-only file system",
+                apparmor,
+                false,
+                "s3diode doctor",
+            ),
         ] {
-            let read = |path: &str| (path == format!("/proc/sys/{setting}")).then(|| value.to_owned());
-            assert!(remedy(said, read, in_container, false).contains(fix), "{said}");
+            let read =
+                |path: &str| (path == format!("/proc/sys/{setting}")).then(|| value.to_owned());
+            assert!(
+                remedy(said, read, in_container, false).contains(fix),
+                "{said}"
+            );
         }
     }
 }

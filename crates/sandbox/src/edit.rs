@@ -34,7 +34,8 @@ pub trait Editor {
     }
 
     fn create_file(&self, path: &str) -> io::Result<File> {
-        self.edit(Edit::CreateFile(path.to_owned()))?.ok_or(io::ErrorKind::InvalidData.into())
+        self.edit(Edit::CreateFile(path.to_owned()))?
+            .ok_or(io::ErrorKind::InvalidData.into())
     }
 }
 
@@ -51,8 +52,16 @@ pub(crate) fn ask(init: &UnixStream, edit: Edit) -> io::Result<Option<File>> {
 /// Init's side.
 pub(crate) fn answer(supervisor: &UnixStream, edit: &Edit) -> io::Result<()> {
     match perform(edit) {
-        Ok(file) => channel::send(supervisor, &None::<i32>, &Vec::from_iter(file.iter().map(AsFd::as_fd))),
-        Err(cause) => channel::send(supervisor, &Some(cause.raw_os_error().unwrap_or(libc::EINVAL)), &[]),
+        Ok(file) => channel::send(
+            supervisor,
+            &None::<i32>,
+            &Vec::from_iter(file.iter().map(AsFd::as_fd)),
+        ),
+        Err(cause) => channel::send(
+            supervisor,
+            &Some(cause.raw_os_error().unwrap_or(libc::EINVAL)),
+            &[],
+        ),
     }
 }
 

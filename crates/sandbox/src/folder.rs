@@ -46,7 +46,10 @@ pub struct FileId {
 
 impl FileId {
     pub(crate) fn of(stat: &Stat) -> Self {
-        Self { device: stat.st_dev, inode: stat.st_ino }
+        Self {
+            device: stat.st_dev,
+            inode: stat.st_ino,
+        }
     }
 }
 
@@ -68,13 +71,19 @@ impl Stamp {
 
 impl Folder {
     pub(crate) fn new(mount: OwnedFd) -> Self {
-        Self { mount: Arc::new(mount), base: String::new() }
+        Self {
+            mount: Arc::new(mount),
+            base: String::new(),
+        }
     }
 
     /// It goes by its path, so the code can remove it and make it again.
     #[must_use]
     pub fn below(&self, name: &str) -> Self {
-        Self { mount: self.mount.clone(), base: format!("{}{name}/", self.base) }
+        Self {
+            mount: self.mount.clone(),
+            base: format!("{}{name}/", self.base),
+        }
     }
 
     pub fn is_full(&self) -> bool {
@@ -101,13 +110,15 @@ impl Folder {
                     if bytes == b"." || bytes == b".." {
                         continue;
                     }
-                    left = left
-                        .checked_sub(1)
-                        .ok_or_else(|| io::Error::other(format!("the folder has over {most} entries")))?;
+                    left = left.checked_sub(1).ok_or_else(|| {
+                        io::Error::other(format!("the folder has over {most} entries"))
+                    })?;
                     let name = folder.clone() + &String::from_utf8_lossy(bytes);
-                    let Ok(stat) =
-                        rustix::fs::statat(listing.fd()?, found.file_name(), AtFlags::SYMLINK_NOFOLLOW)
-                    else {
+                    let Ok(stat) = rustix::fs::statat(
+                        listing.fd()?,
+                        found.file_name(),
+                        AtFlags::SYMLINK_NOFOLLOW,
+                    ) else {
                         entries.push((name, Entry::Unreadable("it cannot be examined".into())));
                         continue;
                     };
@@ -142,7 +153,9 @@ impl Folder {
     }
 
     pub fn has(&self, name: &str) -> bool {
-        !self.beneath(name).is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
+        !self
+            .beneath(name)
+            .is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
     }
 
     pub fn open(&self, name: &str) -> io::Result<File> {

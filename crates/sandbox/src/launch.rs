@@ -19,8 +19,13 @@ use crate::view::{HOME, IN, INIT, Layout, Mask, OUT, SHARED_MEMORY, TMP, WORK};
 use crate::{Fuse, stranger, sys};
 
 /// These list what processes outside the sandbox have chosen: the ranges of their locks, their keys and their names.
-const LISTS_OF_THE_HOST: [&str; 5] =
-    ["/proc/key-users", "/proc/keys", "/proc/locks", "/proc/sched_debug", "/proc/timer_list"];
+const LISTS_OF_THE_HOST: [&str; 5] = [
+    "/proc/key-users",
+    "/proc/keys",
+    "/proc/locks",
+    "/proc/sched_debug",
+    "/proc/timer_list",
+];
 
 /// The code's user and group inside, whoever runs s3diode.
 const ID: &str = "1000";
@@ -58,15 +63,28 @@ impl Launch {
     /// The sandbox dies with the calling thread, which may also be left in another mount namespace.
     ///
     /// `report` hears how the files are shown before bubblewrap starts, since that waits for a FUSE server.
-    pub fn spawn(mut self, bubblewrap: &Path, report: Sender<(Shown, Option<Fuse>)>) -> Result<Child> {
-        let mut arguments = Arguments { command: Command::new(bubblewrap), files: Vec::new() };
+    pub fn spawn(
+        mut self,
+        bubblewrap: &Path,
+        report: Sender<(Shown, Option<Fuse>)>,
+    ) -> Result<Child> {
+        let mut arguments = Arguments {
+            command: Command::new(bubblewrap),
+            files: Vec::new(),
+        };
         let shown = self.make_private(bubblewrap, &mut arguments.command)?;
         report.send(shown).map_err(Error::bug)?;
         if let Some(id) = stranger::id() {
             arguments.command.uid(id).gid(id);
         }
         // No "try" forms: a namespace that cannot be had is an error.
-        arguments.add(["--unshare-user", "--unshare-ipc", "--unshare-pid", "--unshare-net", "--unshare-uts"]);
+        arguments.add([
+            "--unshare-user",
+            "--unshare-ipc",
+            "--unshare-pid",
+            "--unshare-net",
+            "--unshare-uts",
+        ]);
         arguments.add([
             "--unshare-cgroup",
             "--disable-userns",
@@ -77,7 +95,13 @@ impl Launch {
             "--gid",
             ID,
         ]);
-        arguments.add(["--hostname", USER, "--new-session", "--die-with-parent", "--as-pid-1"]);
+        arguments.add([
+            "--hostname",
+            USER,
+            "--new-session",
+            "--die-with-parent",
+            "--as-pid-1",
+        ]);
         arguments.file_system(self.layout, self.work_bytes, &self.host_names)?;
         arguments.add(["--chdir", WORK, "--", INIT]);
 
@@ -86,7 +110,10 @@ impl Launch {
         sys::default_action(libc::SIGCHLD);
         // In a group of its own, so that Ctrl-C goes to the supervisor, which decides what happens.
         command.env_clear().current_dir("/").process_group(0);
-        command.stdin(OwnedFd::from(self.channel)).stdout(Stdio::null()).stderr(self.complaints);
+        command
+            .stdin(OwnedFd::from(self.channel))
+            .stdout(Stdio::null())
+            .stderr(self.complaints);
         command.spawn().map_err(|cause| {
             let error = Error::new(format!("cannot start {}: {cause}", bubblewrap.display()));
             match stranger::id() {
@@ -97,8 +124,17 @@ impl Launch {
     }
 
     /// Changes the layout's sources to mounts of the run's own, as far as this machine allows them.
-    fn make_private(&mut self, bubblewrap: &Path, command: &mut Command) -> Result<(Shown, Option<Fuse>)> {
-        let Layout { system, mounts, inputs, .. } = &mut self.layout;
+    fn make_private(
+        &mut self,
+        bubblewrap: &Path,
+        command: &mut Command,
+    ) -> Result<(Shown, Option<Fuse>)> {
+        let Layout {
+            system,
+            mounts,
+            inputs,
+            ..
+        } = &mut self.layout;
         let mut wanted_sources = Vec::new();
         for (source, _) in system.iter() {
             wanted_sources.push((source.into(), Rights::OfEveryone));
@@ -116,13 +152,20 @@ impl Launch {
         let mut guards_devices = false;
         let mut fuse = None;
         if let Some(namespace) = Namespace::make(&wanted)? {
-            for ((source, _), own) in system.iter_mut().chain(mounts).zip(namespace.mounted.sources) {
+            for ((source, _), own) in system
+                .iter_mut()
+                .chain(mounts)
+                .zip(namespace.mounted.sources)
+            {
                 *source = own;
             }
             *inputs = namespace.mounted.inputs;
             has_overlays = namespace.mounted.is_private;
             guards_devices = namespace.mounted.guards_devices;
-            fuse = namespace.fuse.map(|connection| Fuse { connection, owner: wanted.owner });
+            fuse = namespace.fuse.map(|connection| Fuse {
+                connection,
+                owner: wanted.owner,
+            });
             if let Some(namespaces) = namespace.to_join {
                 sys::start_in(command, namespaces);
             }
@@ -138,7 +181,13 @@ impl Launch {
             (Some(_), None) => Inputs::Copies,
             (Some(_), Some(_)) => Inputs::Fuse,
         };
-        Ok((Shown { inputs, has_overlays }, fuse))
+        Ok((
+            Shown {
+                inputs,
+                has_overlays,
+            },
+            fuse,
+        ))
     }
 }
 
@@ -149,23 +198,48 @@ struct Arguments {
 
 impl Arguments {
     /// Later mounts cover earlier ones, so the order here matters.
-    fn file_system(&mut self, layout: Layout, work_bytes: u64, host_names: &[String]) -> Result<()> {
+    fn file_system(
+        &mut self,
+        layout: Layout,
+        work_bytes: u64,
+        host_names: &[String],
+    ) -> Result<()> {
         // A tmpfs of size 0 would have no limit at all.
         let size = work_bytes.max(1).to_string();
         self.add(["--proc", "/proc", "--dev", "/dev"]);
-        self.add(["--size", &size, "--tmpfs", SHARED_MEMORY, "--size", &size, "--tmpfs", TMP]);
+        self.add([
+            "--size",
+            &size,
+            "--tmpfs",
+            SHARED_MEMORY,
+            "--size",
+            &size,
+            "--tmpfs",
+            TMP,
+        ]);
         self.add(["--dir", WORK, "--dir", HOME]);
-        layout.inputs.iter().for_each(|folder| self.paths("--ro-bind", &[folder, Path::new(IN)]));
+        layout
+            .inputs
+            .iter()
+            .for_each(|folder| self.paths("--ro-bind", &[folder, Path::new(IN)]));
         if layout.has_out {
             self.add(["--size", &size, "--tmpfs", OUT]);
         }
 
         let hosts = format!("127.0.0.1 localhost {USER}\n");
-        let hosts = host_names.iter().fold(hosts, |hosts, name| format!("{hosts}127.0.0.1 {name}\n"));
+        let hosts = host_names
+            .iter()
+            .fold(hosts, |hosts, name| format!("{hosts}127.0.0.1 {name}\n"));
         self.text("/etc/hosts", &hosts)?;
-        self.text("/etc/passwd", &format!("{USER}:x:{ID}:{ID}::{HOME}:/bin/sh\n"))?;
+        self.text(
+            "/etc/passwd",
+            &format!("{USER}:x:{ID}:{ID}::{HOME}:/bin/sh\n"),
+        )?;
         self.text("/etc/group", &format!("{USER}:x:{ID}:\n"))?;
-        self.text("/etc/nsswitch.conf", "passwd: files\ngroup: files\nhosts: files\n")?;
+        self.text(
+            "/etc/nsswitch.conf",
+            "passwd: files\ngroup: files\nhosts: files\n",
+        )?;
 
         for (source, path) in &layout.system {
             self.paths("--ro-bind", &[source, path]);
@@ -173,21 +247,39 @@ impl Arguments {
         for mask in &layout.masks {
             self.mask(mask)?;
         }
-        layout.links.iter().for_each(|(path, target)| self.paths("--symlink", &[target, path]));
-        layout.mounts.iter().for_each(|(source, path)| self.paths("--ro-bind", &[source, path]));
+        layout
+            .links
+            .iter()
+            .for_each(|(path, target)| self.paths("--symlink", &[target, path]));
+        layout
+            .mounts
+            .iter()
+            .for_each(|(source, path)| self.paths("--ro-bind", &[source, path]));
         for mask in &layout.secrets {
             self.mask(mask)?;
         }
         for path in LISTS_OF_THE_HOST {
             if fs::metadata(path).is_ok_and(|found| found.mode() & libc::S_IROTH != 0) {
-                self.mask(&Mask { path: path.into(), is_folder: false })?;
+                self.mask(&Mask {
+                    path: path.into(),
+                    is_folder: false,
+                })?;
             }
         }
         for copy in layout.copies {
-            self.file(copy.file.into(), &copy.path, if copy.executable { "0755" } else { "0644" });
+            self.file(
+                copy.file.into(),
+                &copy.path,
+                if copy.executable { "0755" } else { "0644" },
+            );
         }
 
-        for mask in layout.masks.iter().chain(&layout.secrets).filter(|mask| mask.is_folder) {
+        for mask in layout
+            .masks
+            .iter()
+            .chain(&layout.secrets)
+            .filter(|mask| mask.is_folder)
+        {
             self.paths("--remount-ro", &[&mask.path]);
         }
         self.add(["--remount-ro", "/dev", "--remount-ro", "/"]);
@@ -224,11 +316,16 @@ impl Arguments {
 
     fn text(&mut self, path: &str, text: &str) -> Result<()> {
         let write = || -> std::io::Result<OwnedFd> {
-            let mut file = std::fs::File::from(rustix::fs::memfd_create("s3diode", MemfdFlags::CLOEXEC)?);
+            let mut file =
+                std::fs::File::from(rustix::fs::memfd_create("s3diode", MemfdFlags::CLOEXEC)?);
             file.write_all(text.as_bytes())?;
             file.rewind().map(|()| file.into())
         };
-        self.file(write().context(|| format!("cannot prepare {path}"))?, path, "0644");
+        self.file(
+            write().context(|| format!("cannot prepare {path}"))?,
+            path,
+            "0644",
+        );
         Ok(())
     }
 }

@@ -52,9 +52,14 @@ impl Session {
     pub fn new(sandbox: Sandbox) -> io::Result<Self> {
         sandbox.channel.set_read_timeout(Some(ANSWER_DUE))?;
         sandbox.channel.set_write_timeout(Some(ANSWER_DUE))?;
-        let session = Self(Arc::new(Mutex::new(Watched { sandbox, excess: None })));
+        let session = Self(Arc::new(Mutex::new(Watched {
+            sandbox,
+            excess: None,
+        })));
         let watched = Arc::downgrade(&session.0);
-        thread::Builder::new().name("limits".into()).spawn(move || watch(&watched))?;
+        thread::Builder::new()
+            .name("limits".into())
+            .spawn(move || watch(&watched))?;
         Ok(session)
     }
 
@@ -77,7 +82,11 @@ impl Session {
 
     /// To it and to the processes that it has started.
     pub fn signal(&self, process: &Process, signal: Signal) -> io::Result<()> {
-        channel::send(&self.lock().sandbox.channel, &Request::Signal(process.pid, signal), &[])
+        channel::send(
+            &self.lock().sandbox.channel,
+            &Request::Signal(process.pid, signal),
+            &[],
+        )
     }
 
     /// Blocks until it has ended.
@@ -86,7 +95,9 @@ impl Session {
         let channel = &self.lock().sandbox.channel;
         channel::send(channel, &Request::Wait(process.pid), &[])?;
         let (status, []) = channel::receive::<Option<i32>, 0>(channel)?;
-        status.map(ExitStatus::from_raw).ok_or(io::ErrorKind::TimedOut.into())
+        status
+            .map(ExitStatus::from_raw)
+            .ok_or(io::ErrorKind::TimedOut.into())
     }
 
     pub fn files_open_for_writing(&self) -> BTreeSet<FileId> {
@@ -124,7 +135,9 @@ fn watch(session: &Weak<Mutex<Watched>>) {
     let mut pause = SAMPLE_EVERY;
     loop {
         thread::sleep(pause);
-        let Some(session) = session.upgrade().map(Session) else { return };
+        let Some(session) = session.upgrade().map(Session) else {
+            return;
+        };
         let (mut watched, began) = (session.lock(), Instant::now());
         let checked = watched.sandbox.excess(0).and_then(|excess| {
             let Some(excess) = excess else { return Ok(()) };

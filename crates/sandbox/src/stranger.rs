@@ -28,7 +28,10 @@ pub fn id() -> Option<u32> {
 pub fn owner() -> (u32, u32) {
     match id() {
         Some(id) => (id, id),
-        None => (rustix::process::geteuid().as_raw(), rustix::process::getegid().as_raw()),
+        None => (
+            rustix::process::geteuid().as_raw(),
+            rustix::process::getegid().as_raw(),
+        ),
     }
 }
 
@@ -42,17 +45,24 @@ pub struct Mappings {
 impl Mappings {
     pub fn new((user, _): (u32, u32)) -> Self {
         let is_another = user != rustix::process::geteuid().as_raw();
-        Self { stranger: is_another.then_some(user), namespaces: HashMap::new() }
+        Self {
+            stranger: is_another.then_some(user),
+            namespaces: HashMap::new(),
+        }
     }
 
     /// Makes the stranger own, in a detached mount tree, what the owner of `found` does.
     ///
     /// Not every file system can do this. The stranger then has fewer rights, never more.
     pub fn hand_over(&mut self, tree: &OwnedFd, found: &Metadata) {
-        let Some(stranger) = self.stranger else { return };
+        let Some(stranger) = self.stranger else {
+            return;
+        };
         let namespace = match self.namespaces.entry((found.uid(), found.gid())) {
             Entry::Occupied(known) => Ok(&*known.into_mut()),
-            Entry::Vacant(new) => mapping(*new.key(), stranger).map(|namespace| &*new.insert(namespace)),
+            Entry::Vacant(new) => {
+                mapping(*new.key(), stranger).map(|namespace| &*new.insert(namespace))
+            }
         };
         let _ = namespace.and_then(|namespace| sys::map_owners(tree.as_fd(), namespace.as_fd()));
     }
@@ -60,8 +70,14 @@ impl Mappings {
 
 fn mapping((user, group): (u32, u32), stranger: u32) -> io::Result<File> {
     sys::with_user_namespace(|pid| {
-        fs::write(format!("/proc/{pid}/uid_map"), format!("{user} {stranger} 1"))?;
-        fs::write(format!("/proc/{pid}/gid_map"), format!("{group} {stranger} 1"))?;
+        fs::write(
+            format!("/proc/{pid}/uid_map"),
+            format!("{user} {stranger} 1"),
+        )?;
+        fs::write(
+            format!("/proc/{pid}/gid_map"),
+            format!("{group} {stranger} 1"),
+        )?;
         File::open(format!("/proc/{pid}/ns/user"))
     })
 }

@@ -23,11 +23,18 @@ pub struct Streams {
 impl Streams {
     /// This process's own streams. Bytes pass unchanged, except to a terminal, where they stay text.
     pub fn inherited() -> Self {
-        let identity =
-            |stream: BorrowedFd<'_>| rustix::fs::fstat(stream).map(|file| (file.st_dev, file.st_ino)).ok();
+        let identity = |stream: BorrowedFd<'_>| {
+            rustix::fs::fstat(stream)
+                .map(|file| (file.st_dev, file.st_ino))
+                .ok()
+        };
         let (stdout, stderr) = (rustix::stdio::stdout(), rustix::stdio::stderr());
         let stderr = (identity(stdout) != identity(stderr)).then(|| writer(stderr));
-        Self { stdin: Box::new(Unbuffered(rustix::stdio::stdin())), stdout: writer(stdout), stderr }
+        Self {
+            stdin: Box::new(Unbuffered(rustix::stdio::stdin())),
+            stdout: writer(stdout),
+            stderr,
+        }
     }
 
     /// Gives the command's ends of the pipes, and the threads that carry its output.
@@ -41,7 +48,11 @@ impl Streams {
         let mut pumps = Vec::new();
         let mut output = |to| -> io::Result<OwnedFd> {
             let (from, end) = io::pipe()?;
-            pumps.push(thread::Builder::new().name("output".into()).spawn(move || pump(from, to))?);
+            pumps.push(
+                thread::Builder::new()
+                    .name("output".into())
+                    .spawn(move || pump(from, to))?,
+            );
             Ok(end.into())
         };
         let stdout = output(self.stdout)?;
@@ -113,7 +124,9 @@ impl Unbuffered {
 
 impl Read for Unbuffered {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.when_ready(PollFlags::IN, || rustix::io::read(self.0.as_fd(), &mut *buffer))
+        self.when_ready(PollFlags::IN, || {
+            rustix::io::read(self.0.as_fd(), &mut *buffer)
+        })
     }
 }
 

@@ -74,10 +74,12 @@ impl Finished {
     /// Blocks until the caller has taken all that the command printed.
     pub fn drain(self) -> Result<()> {
         let ends = Vec::from_iter(self.pumps.into_iter().flat_map(JoinHandle::join));
-        ends.into_iter().collect::<io::Result<()>>().map_err(|cause| {
-            Error::new(format!("cannot pass on the command's output: {cause}"))
-                .help("check where it is redirected to")
-        })
+        ends.into_iter()
+            .collect::<io::Result<()>>()
+            .map_err(|cause| {
+                Error::new(format!("cannot pass on the command's output: {cause}"))
+                    .help("check where it is redirected to")
+            })
     }
 }
 
@@ -85,29 +87,51 @@ impl Sandbox {
     /// Sets everything up but does not start the command. The listener is the only way in or out.
     ///
     /// `serve_inputs` has to start a server for `/in`, if that is a FUSE mount.
-    pub fn new(spec: Spec, serve_inputs: impl FnOnce(Fuse) -> io::Result<()>) -> Result<(Self, TcpListener)> {
+    pub fn new(
+        spec: Spec,
+        serve_inputs: impl FnOnce(Fuse) -> io::Result<()>,
+    ) -> Result<(Self, TcpListener)> {
         let (bubblewrap, kernel) = (diagnose::bubblewrap()?, Kernel::probe());
         // Every connection and every file that is copied in takes a descriptor.
         let most = rustix::process::getrlimit(Resource::Nofile).maximum;
         let _ = rustix::process::setrlimit(
             Resource::Nofile,
-            Rlimit { current: most.map(|n| n.min(65_536)), maximum: most },
+            Rlimit {
+                current: most.map(|n| n.min(65_536)),
+                maximum: most,
+            },
         );
 
-        let basics = [("HOME", HOME), ("PWD", WORK), ("TMPDIR", TMP), ("USER", USER), ("LANG", "C.UTF-8")];
+        let basics = [
+            ("HOME", HOME),
+            ("PWD", WORK),
+            ("TMPDIR", TMP),
+            ("USER", USER),
+            ("LANG", "C.UTF-8"),
+        ];
         let mut environment = vec![(OsString::from("PATH"), spec.view.search_path())];
         environment.extend(
-            basics.map(|(name, value)| (name.into(), value.into())).into_iter().chain(spec.environment),
+            basics
+                .map(|(name, value)| (name.into(), value.into()))
+                .into_iter()
+                .chain(spec.environment),
         );
         // Room for init and for one too many, which is how the meter learns of it.
-        let max_tasks =
-            kernel.counts_processes_by_namespace.then_some(spec.limits.processes.saturating_add(2));
+        let max_tasks = kernel
+            .counts_processes_by_namespace
+            .then_some(spec.limits.processes.saturating_add(2));
         let layout = spec.view.into_layout(spec.limits.work_bytes, &kernel)?;
         let has_out = layout.has_out;
 
         let ((channel, theirs), (mut complaints, complain)) = (UnixStream::pair()?, io::pipe()?);
         let (work_bytes, host_names) = (spec.limits.work_bytes, spec.host_names);
-        let launch = Launch { layout, work_bytes, host_names, channel: theirs, complaints: complain };
+        let launch = Launch {
+            layout,
+            work_bytes,
+            host_names,
+            channel: theirs,
+            complaints: complain,
+        };
         let (report, reported) = mpsc::channel();
         let keeper = thread::Builder::new()
             .name("sandbox".into())
@@ -137,13 +161,30 @@ impl Sandbox {
             let mut said = Vec::new();
             complaints.by_ref().take(4096).read_to_end(&mut said)?;
             drop(complaints);
-            let status = keeper.join().map_err(|_| Error::bug("the sandbox's thread panicked"))??;
-            return Err(diagnose::explain(String::from_utf8_lossy(&said).trim(), status));
+            let status = keeper
+                .join()
+                .map_err(|_| Error::bug("the sandbox's thread panicked"))??;
+            return Err(diagnose::explain(
+                String::from_utf8_lossy(&said).trim(),
+                status,
+            ));
         };
-        let out = folders.last().filter(|_| has_out).map(OwnedFd::try_clone).transpose()?.map(Folder::new);
-        let tmp = folders.first().ok_or_else(|| Error::bug("a sandbox without /tmp"))?;
-        let work = Folder::new(tmp.try_clone()?).below(WORK.trim_start_matches(TMP).trim_start_matches('/'));
-        let (init, meter, keeper) = (Stopper(Arc::new(init)), Meter { proc, folders }, Some(keeper));
+        let out = folders
+            .last()
+            .filter(|_| has_out)
+            .map(OwnedFd::try_clone)
+            .transpose()?
+            .map(Folder::new);
+        let tmp = folders
+            .first()
+            .ok_or_else(|| Error::bug("a sandbox without /tmp"))?;
+        let work = Folder::new(tmp.try_clone()?)
+            .below(WORK.trim_start_matches(TMP).trim_start_matches('/'));
+        let (init, meter, keeper) = (
+            Stopper(Arc::new(init)),
+            Meter { proc, folders },
+            Some(keeper),
+        );
         Ok((
             Self {
                 channel,
@@ -178,14 +219,25 @@ impl Sandbox {
 
     /// Runs the command, and blocks until every process is dead.
     pub fn run(mut self, streams: Streams) -> Result<Finished> {
-        let (ends, pumps) = streams.connect().context(|| "cannot make the command's streams")?;
-        let started = channel::send(&self.channel, &Request::Run, &ends.each_ref().map(AsFd::as_fd));
+        let (ends, pumps) = streams
+            .connect()
+            .context(|| "cannot make the command's streams")?;
+        let started = channel::send(
+            &self.channel,
+            &Request::Run,
+            &ends.each_ref().map(AsFd::as_fd),
+        );
         drop(ends);
-        let ending =
-            started.map_or(Ok(Ending::Stopped), |()| self.watch()).context(|| "cannot watch the sandbox")?;
+        let ending = started
+            .map_or(Ok(Ending::Stopped), |()| self.watch())
+            .context(|| "cannot watch the sandbox")?;
         let work_folder_was_full = self.meter.is_full();
         self.end().context(|| "cannot end the sandbox")?;
-        Ok(Finished { ending, work_folder_was_full, pumps })
+        Ok(Finished {
+            ending,
+            work_folder_was_full,
+            pumps,
+        })
     }
 
     fn watch(&self) -> io::Result<Ending> {
@@ -200,10 +252,12 @@ impl Sandbox {
         Ok(match channel::receive(&self.channel) {
             Ok((Ended::Status(0), [])) => Ending::Exited(ExitStatus::default()),
             // A command that could not fork may have given up before the next sample.
-            Ok((Ended::Status(raw), [])) => {
-                self.excess(1)?.unwrap_or(Ending::Exited(ExitStatus::from_raw(raw)))
+            Ok((Ended::Status(raw), [])) => self
+                .excess(1)?
+                .unwrap_or(Ending::Exited(ExitStatus::from_raw(raw))),
+            Ok((Ended::NotStarted { errno }, [])) => {
+                Ending::NotStarted(io::Error::from_raw_os_error(errno))
             }
-            Ok((Ended::NotStarted { errno }, [])) => Ending::NotStarted(io::Error::from_raw_os_error(errno)),
             Err(_) => Ending::Stopped,
         })
     }
@@ -212,14 +266,18 @@ impl Sandbox {
         let usage = self.meter.sample(self.limits.memory_bytes)?;
         let processes =
             (usage.tasks + just_ended > self.limits.processes).then_some(Ending::TooManyProcesses);
-        Ok(processes.or((usage.memory_bytes > self.limits.memory_bytes).then_some(Ending::TooMuchMemory)))
+        Ok(processes
+            .or((usage.memory_bytes > self.limits.memory_bytes).then_some(Ending::TooMuchMemory)))
     }
 
     /// The kernel reports init's end only once every other process in its namespace is gone.
     pub(crate) fn end(&mut self) -> io::Result<()> {
         self.init.stop();
         is_readable(&self.init.0, None)?;
-        self.keeper.take().into_iter().for_each(|keeper| _ = keeper.join());
+        self.keeper
+            .take()
+            .into_iter()
+            .for_each(|keeper| _ = keeper.join());
         Ok(())
     }
 }

@@ -12,22 +12,35 @@ use rustix::process::{Pid, WaitOptions};
 use rustix::thread::UnshareFlags;
 
 fn checked(result: libc::c_long) -> io::Result<libc::c_long> {
-    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+    if result < 0 {
+        Err(io::Error::last_os_error())
+    } else {
+        Ok(result)
+    }
 }
 
 /// The kernel's Landlock ABI version, or 0 without Landlock.
 pub fn landlock_abi() -> i32 {
     const VERSION: libc::c_uint = 1;
     // SAFETY: with this flag the call takes a null pointer and only returns a number.
-    let abi =
-        unsafe { libc::syscall(libc::SYS_landlock_create_ruleset, std::ptr::null::<u8>(), 0usize, VERSION) };
+    let abi = unsafe {
+        libc::syscall(
+            libc::SYS_landlock_create_ruleset,
+            std::ptr::null::<u8>(),
+            0usize,
+            VERSION,
+        )
+    };
     abi.try_into().unwrap_or(0).max(0)
 }
 
 /// Lets the command inherit `files`, and only that command: they stay close-on-exec here.
 pub fn pass_to(command: &mut Command, files: Vec<OwnedFd>) {
-    let inherit =
-        move || Ok(files.iter().try_for_each(|file| rustix::io::fcntl_setfd(file, FdFlags::empty()))?);
+    let inherit = move || {
+        Ok(files
+            .iter()
+            .try_for_each(|file| rustix::io::fcntl_setfd(file, FdFlags::empty()))?)
+    };
     // SAFETY: between fork and exec the closure only calls fcntl, and neither allocates nor locks.
     unsafe { command.pre_exec(inherit) };
 }
@@ -86,14 +99,28 @@ pub fn with_user_namespace<T>(visit: impl FnOnce(Pid) -> io::Result<T>) -> io::R
     // SAFETY: this is a fork, whose child exits at once and so touches nothing of the parent's.
     // It keeps its namespace as a zombie, and with no exit signal nothing reaps it but the wait below.
     let child = unsafe {
-        match libc::syscall(libc::SYS_clone, libc::CLONE_NEWUSER, 0usize, 0usize, 0usize, 0usize) {
+        match libc::syscall(
+            libc::SYS_clone,
+            libc::CLONE_NEWUSER,
+            0usize,
+            0usize,
+            0usize,
+            0usize,
+        ) {
             0 => libc::_exit(0),
             child => checked(child)?,
         }
     };
-    let child = child.try_into().ok().and_then(Pid::from_raw).ok_or(io::ErrorKind::InvalidData)?;
+    let child = child
+        .try_into()
+        .ok()
+        .and_then(Pid::from_raw)
+        .ok_or(io::ErrorKind::InvalidData)?;
     let result = visit(child);
-    rustix::process::waitpid(Some(child), WaitOptions::from_bits_retain(libc::__WALL.cast_unsigned()))?;
+    rustix::process::waitpid(
+        Some(child),
+        WaitOptions::from_bits_retain(libc::__WALL.cast_unsigned()),
+    )?;
     result
 }
 
@@ -108,8 +135,16 @@ pub fn make_read_only(mount: BorrowedFd<'_>) -> io::Result<()> {
 }
 
 fn set_mount_attribute(tree: BorrowedFd<'_>, attr_set: u64, userns_fd: u64) -> io::Result<()> {
-    let attributes = libc::mount_attr { attr_set, attr_clr: 0, propagation: 0, userns_fd };
-    let (flags, size) = (libc::AT_EMPTY_PATH | libc::AT_RECURSIVE, size_of_val(&attributes));
+    let attributes = libc::mount_attr {
+        attr_set,
+        attr_clr: 0,
+        propagation: 0,
+        userns_fd,
+    };
+    let (flags, size) = (
+        libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
+        size_of_val(&attributes),
+    );
     // SAFETY: the path and the attributes outlive the call, and `size` is that of the attributes.
     let result = unsafe {
         libc::syscall(

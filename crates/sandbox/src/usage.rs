@@ -39,12 +39,18 @@ impl Meter {
         let mut resident = Vec::new();
         for pid in self.numbers_in(".")?.into_iter().filter(|pid| pid != "1") {
             // A process that has just ended has nothing left to count.
-            let Some((folder, status)) = self.live_status(&pid) else { continue };
+            let Some((folder, status)) = self.live_status(&pid) else {
+                continue;
+            };
             usage.tasks += sum(&status, &["Threads:"]);
             usage.memory_bytes += sum(&status, &["VmPTE:"]) << 10;
-            resident.push((folder, sum(&status, &["RssAnon:", "RssShmem:", "VmSwap:"]) << 10));
+            resident.push((
+                folder,
+                sum(&status, &["RssAnon:", "RssShmem:", "VmSwap:"]) << 10,
+            ));
         }
-        if usage.memory_bytes + resident.iter().map(|(_, bytes)| bytes).sum::<u64>() > memory_limit {
+        if usage.memory_bytes + resident.iter().map(|(_, bytes)| bytes).sum::<u64>() > memory_limit
+        {
             for (folder, bytes) in &mut resident {
                 // A process can hide this file, and then the larger figure stands.
                 if let Ok(shares) = self.read(&format!("{folder}/smaps_rollup")) {
@@ -57,16 +63,24 @@ impl Meter {
     }
 
     pub fn is_full(&self) -> bool {
-        self.folders.iter().any(|folder| rustix::fs::fstatvfs(folder).is_ok_and(|disk| disk.f_bavail == 0))
+        self.folders
+            .iter()
+            .any(|folder| rustix::fs::fstatvfs(folder).is_ok_and(|disk| disk.f_bavail == 0))
     }
 
     /// It finds what ordinary programs have open. A process can hide its descriptors, and harms only its own results.
     pub fn files_open_for_writing(&self) -> BTreeSet<FileId> {
         let mut files = BTreeSet::new();
-        let processes = self.numbers_in(".").unwrap_or_default().into_iter().filter(|pid| pid != "1");
+        let processes = self
+            .numbers_in(".")
+            .unwrap_or_default()
+            .into_iter()
+            .filter(|pid| pid != "1");
         let links = processes.flat_map(|pid| {
             let numbers = self.numbers_in(&format!("{pid}/fd")).unwrap_or_default();
-            numbers.into_iter().map(move |number| format!("{pid}/fd/{number}"))
+            numbers
+                .into_iter()
+                .map(move |number| format!("{pid}/fd/{number}"))
         });
         for link in links.take(MAX_DESCRIPTORS) {
             // The link's own mode says how the file was opened.
@@ -87,15 +101,27 @@ impl Meter {
         if shows_memory(&status) {
             return Some((pid.to_owned(), status));
         }
-        let threads =
-            self.numbers_in(&format!("{pid}/task")).ok()?.into_iter().map(|id| format!("{pid}/task/{id}"));
-        let mut live = threads
-            .filter_map(|folder| self.read(&format!("{folder}/status")).ok().map(|text| (folder, text)));
-        live.find(|(_, status)| shows_memory(status)).or(Some((pid.to_owned(), status)))
+        let threads = self
+            .numbers_in(&format!("{pid}/task"))
+            .ok()?
+            .into_iter()
+            .map(|id| format!("{pid}/task/{id}"));
+        let mut live = threads.filter_map(|folder| {
+            self.read(&format!("{folder}/status"))
+                .ok()
+                .map(|text| (folder, text))
+        });
+        live.find(|(_, status)| shows_memory(status))
+            .or(Some((pid.to_owned(), status)))
     }
 
     fn open(&self, path: &str) -> io::Result<OwnedFd> {
-        Ok(rustix::fs::openat(&self.proc, path, OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty())?)
+        Ok(rustix::fs::openat(
+            &self.proc,
+            path,
+            OFlags::RDONLY | OFlags::CLOEXEC,
+            Mode::empty(),
+        )?)
     }
 
     /// A process chooses its own name, which need not be UTF-8.
@@ -106,11 +132,12 @@ impl Meter {
     }
 
     fn numbers_in(&self, folder: &str) -> io::Result<Vec<String>> {
-        let names =
-            Dir::new(self.open(folder)?)?.map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
+        let names = Dir::new(self.open(folder)?)?
+            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
         names
             .filter(|name: &io::Result<String>| {
-                name.as_ref().map_or(true, |name| name.parse::<u32>().is_ok())
+                name.as_ref()
+                    .map_or(true, |name| name.parse::<u32>().is_ok())
             })
             .collect()
     }

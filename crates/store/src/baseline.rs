@@ -35,10 +35,15 @@ impl Baseline {
         for place in places {
             for input in manifest.within(place) {
                 if objects.len() == MAX_OBJECTS {
-                    return Err(Error::new(format!("the places to update hold over {MAX_OBJECTS} objects"))
-                        .help("give --update the prefix that changes, and --in the rest"));
+                    return Err(Error::new(format!(
+                        "the places to update hold over {MAX_OBJECTS} objects"
+                    ))
+                    .help("give --update the prefix that changes, and --in the rest"));
                 }
-                let encoding = input.attributes.iter().find(|(name, _)| name == "content-encoding");
+                let encoding = input
+                    .attributes
+                    .iter()
+                    .find(|(name, _)| name == "content-encoding");
                 let original = Original {
                     size: input.size,
                     sha256: input.sha256,

@@ -40,12 +40,20 @@ pub struct Document<'a, T> {
 
 impl<'a, T: Serialize> Document<'a, T> {
     pub fn new(kind: &'a str, body: T) -> Self {
-        Self { version: version_of(kind), kind, body }
+        Self {
+            version: version_of(kind),
+            kind,
+            body,
+        }
     }
 
     /// A document of the public interface, whose version does not follow that of any stored format.
     pub fn public(kind: &'a str, body: T) -> Self {
-        Self { version: 1, kind, body }
+        Self {
+            version: 1,
+            kind,
+            body,
+        }
     }
 
     pub fn save(&self, path: &Path, durability: Durability) -> Result<()> {
@@ -62,16 +70,23 @@ pub fn load<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<Option<T>> {
         file.rewind()?;
         serde_json::from_reader(BufReader::new(file)).map_err(damaged)
     };
-    let loaded =
-        if_present(File::open(path)).map_err(Error::from).and_then(|file| file.map(parse).transpose());
+    let loaded = if_present(File::open(path))
+        .map_err(Error::from)
+        .and_then(|file| file.map(parse).transpose());
     loaded.context(|| format!("cannot read {}", path.display()))
 }
 
 /// Reads a document that the user keeps. `remedy` is the next step if it is damaged.
 pub fn parse<T: DeserializeOwned>(json: &str, kind: &str, remedy: &str) -> Result<T> {
-    let parsed =
-        check_version(json.as_bytes(), kind).and_then(|()| serde_json::from_str(json).map_err(damaged));
-    parsed.map_err(|error| if error.help == damaged("").help { error.help(remedy) } else { error })
+    let parsed = check_version(json.as_bytes(), kind)
+        .and_then(|()| serde_json::from_str(json).map_err(damaged));
+    parsed.map_err(|error| {
+        if error.help == damaged("").help {
+            error.help(remedy)
+        } else {
+            error
+        }
+    })
 }
 
 pub(crate) fn check_version(json: impl Read, kind: &str) -> Result<()> {
@@ -82,8 +97,10 @@ pub(crate) fn check_version(json: impl Read, kind: &str) -> Result<()> {
     }
     let header: Header = serde_json::from_reader(json).map_err(damaged)?;
     if header.version > version_of(&header.kind) {
-        return Err(Error::new(format!("its format has version {}", header.version))
-            .help("a newer s3diode wrote it; upgrade this one"));
+        return Err(
+            Error::new(format!("its format has version {}", header.version))
+                .help("a newer s3diode wrote it; upgrade this one"),
+        );
     }
     if header.kind != kind {
         return Err(damaged(format_args!("its kind is not {kind}")));
@@ -92,7 +109,8 @@ pub(crate) fn check_version(json: impl Read, kind: &str) -> Result<()> {
 }
 
 pub(crate) fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::new(format!("it is damaged ({cause})")).help("restore it from a backup, or remove its folder")
+    Error::new(format!("it is damaged ({cause})"))
+        .help("restore it from a backup, or remove its folder")
 }
 
 pub(crate) fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
@@ -106,7 +124,10 @@ pub fn replace(
     durability: Durability,
     write: impl FnOnce(&mut BufWriter<&File>) -> io::Result<()>,
 ) -> io::Result<()> {
-    let folder = path.parent().filter(|folder| !folder.as_os_str().is_empty()).unwrap_or(Path::new("."));
+    let folder = path
+        .parent()
+        .filter(|folder| !folder.as_os_str().is_empty())
+        .unwrap_or(Path::new("."));
     let temporary = Temporary::create(folder)?;
     let mut out = BufWriter::with_capacity(64 << 10, &temporary.file);
     write(&mut out)?;
@@ -116,7 +137,11 @@ pub fn replace(
     }
     fs::rename(&temporary.path, path)?;
     temporary.renamed();
-    if durability == Durability::Synced { sync_path(folder) } else { Ok(()) }
+    if durability == Durability::Synced {
+        sync_path(folder)
+    } else {
+        Ok(())
+    }
 }
 
 /// A new file that is removed again unless it was renamed.
@@ -130,8 +155,11 @@ impl Temporary {
     pub fn create(folder: &Path) -> io::Result<Self> {
         static NEXT: AtomicU64 = AtomicU64::new(0);
         loop {
-            let name =
-                format!(".s3diode-{}-{}.tmp", std::process::id(), NEXT.fetch_add(1, Ordering::Relaxed));
+            let name = format!(
+                ".s3diode-{}-{}.tmp",
+                std::process::id(),
+                NEXT.fetch_add(1, Ordering::Relaxed)
+            );
             let path = folder.join(name);
             match private().create_new(true).open(&path) {
                 Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {}
@@ -169,9 +197,8 @@ pub(crate) fn own_dir(path: &Path) -> Result<()> {
         create_dirs(path)?;
         let found = fs::metadata(path)?;
         if found.uid() != rustix::process::geteuid().as_raw() {
-            return Err(
-                Error::new("it belongs to another user").help("set S3DIODE_HOME to a folder of your own")
-            );
+            return Err(Error::new("it belongs to another user")
+                .help("set S3DIODE_HOME to a folder of your own"));
         }
         if found.mode() & 0o077 != 0 {
             fs::set_permissions(path, Permissions::from_mode(0o700))?;
@@ -194,7 +221,11 @@ pub fn if_present<T>(result: io::Result<T>) -> io::Result<Option<T>> {
 
 /// The paths in a folder; none if the folder is missing.
 pub(crate) fn children(folder: &Path) -> io::Result<Vec<PathBuf>> {
-    if_present(fs::read_dir(folder))?.into_iter().flatten().map(|entry| Ok(entry?.path())).collect()
+    if_present(fs::read_dir(folder))?
+        .into_iter()
+        .flatten()
+        .map(|entry| Ok(entry?.path()))
+        .collect()
 }
 
 /// A head start on removing a folder, whose own removal reports what goes wrong. Each file can mean a wait for the disk.
@@ -202,7 +233,11 @@ pub(crate) fn remove_many(folder: &Path) {
     if let Some(files) = children(folder).ok().filter(|files| files.len() > 100)
         && let Ok(threads) = rayon::ThreadPoolBuilder::new().num_threads(32).build()
     {
-        threads.install(|| files.into_par_iter().for_each(|file| drop(fs::remove_file(file))));
+        threads.install(|| {
+            files
+                .into_par_iter()
+                .for_each(|file| drop(fs::remove_file(file)))
+        });
     }
 }
 
@@ -220,11 +255,23 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("d.json");
         assert_eq!(load::<Body>(&path, "thing"), Ok(None));
-        Document::new("thing", Body { n: 7 }).save(&path, Durability::Synced).unwrap();
+        Document::new("thing", Body { n: 7 })
+            .save(&path, Durability::Synced)
+            .unwrap();
         assert_eq!(load(&path, "thing"), Ok(Some(Body { n: 7 })));
-        assert!(load::<Body>(&path, "other").unwrap_err().message.contains("damaged"));
+        assert!(
+            load::<Body>(&path, "other")
+                .unwrap_err()
+                .message
+                .contains("damaged")
+        );
         fs::write(&path, r#"{"version": 2, "kind": "thing", "n": 7}"#).unwrap();
-        assert!(load::<Body>(&path, "thing").unwrap_err().to_string().contains("upgrade"));
+        assert!(
+            load::<Body>(&path, "thing")
+                .unwrap_err()
+                .to_string()
+                .contains("upgrade")
+        );
     }
 
     #[test]
@@ -232,7 +279,13 @@ mod tests {
         let dir = tempfile::tempdir().unwrap();
         let path = dir.path().join("f");
         fs::write(&path, "old").unwrap();
-        replace(&path, Durability::Lazy, |_| Err(io::ErrorKind::StorageFull.into())).unwrap_err();
-        assert_eq!((fs::read(&path).unwrap(), children(dir.path()).unwrap()), (b"old".to_vec(), vec![path]));
+        replace(&path, Durability::Lazy, |_| {
+            Err(io::ErrorKind::StorageFull.into())
+        })
+        .unwrap_err();
+        assert_eq!(
+            (fs::read(&path).unwrap(), children(dir.path()).unwrap()),
+            (b"old".to_vec(), vec![path])
+        );
     }
 }

@@ -18,15 +18,23 @@ pub struct Home {
 impl Home {
     /// Under `S3DIODE_HOME`, or else where the XDG base directory specification says.
     pub fn from_env() -> Result<Self> {
-        let variable = |name| env::var_os(name).filter(|value| !value.is_empty()).map(PathBuf::from);
+        let variable = |name| {
+            env::var_os(name)
+                .filter(|value| !value.is_empty())
+                .map(PathBuf::from)
+        };
         let folder = |own: &str, xdg, default: &str| {
-            let shared =
-                || variable(xdg).filter(|path| path.is_absolute()).or(Some(env::home_dir()?.join(default)));
+            let shared = || {
+                variable(xdg)
+                    .filter(|path| path.is_absolute())
+                    .or(Some(env::home_dir()?.join(default)))
+            };
             let path = variable("S3DIODE_HOME")
                 .map(|home| home.join(own))
                 .or_else(|| Some(shared()?.join("s3diode")));
             let path = path.ok_or_else(|| {
-                Error::new("there is no home folder to keep runs in").help("set S3DIODE_HOME to a folder")
+                Error::new("there is no home folder to keep runs in")
+                    .help("set S3DIODE_HOME to a folder")
             })?;
             resolve_path(&path).context(|| format!("cannot use {}", path.display()))
         };

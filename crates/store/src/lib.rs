@@ -18,8 +18,8 @@ pub use home::Home;
 pub use manifest::{Digests, Input, Manifest, ManifestBuilder, Node};
 pub use names::{Name, Named, Names};
 pub use outbox::{
-    Blob, Changes, Charge, Extent, ExtentReader, Listing, Object, Objects, Origin, Outbox, OutboxLimits,
-    Question, Refusal, Sealed, SealedObject, Staged, Writer,
+    Blob, Changes, Charge, Extent, ExtentReader, Listing, Object, Objects, Origin, Outbox,
+    OutboxLimits, Question, Refusal, Sealed, SealedObject, Staged, Writer,
 };
 pub use runs::{RunDir, RunLock, Runs};
 pub use work::{Archive, ArchivedFile, StoredArchive, WorkStore};

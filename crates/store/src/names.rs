@@ -33,8 +33,13 @@ impl FromStr for Name {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let is_plain = text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-        if is_plain && text.len() <= 128 && text.starts_with(|first: char| first.is_ascii_alphanumeric()) {
+        let is_plain = text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        if is_plain
+            && text.len() <= 128
+            && text.starts_with(|first: char| first.is_ascii_alphanumeric())
+        {
             return Ok(Self(text.to_owned()));
         }
         Err(Error::new("that is not a name for a conversation").help(
@@ -51,7 +56,9 @@ impl fmt::Display for Name {
 
 impl Names {
     pub fn of(home: &Home) -> Self {
-        Self { root: home.state.join("conversations") }
+        Self {
+            root: home.state.join("conversations"),
+        }
     }
 
     /// The sole right to use a name. `None` while another process has it.
@@ -77,9 +84,12 @@ impl Names {
     }
 
     pub fn all(&self) -> Result<Vec<Name>> {
-        let folders =
-            files::children(&self.root).context(|| format!("cannot list {}", self.root.display()))?;
-        Ok(folders.iter().filter_map(|folder| folder.file_name()?.to_str()?.parse().ok()).collect())
+        let folders = files::children(&self.root)
+            .context(|| format!("cannot list {}", self.root.display()))?;
+        Ok(folders
+            .iter()
+            .filter_map(|folder| folder.file_name()?.to_str()?.parse().ok())
+            .collect())
     }
 
     fn path(&self, name: &Name) -> PathBuf {

@@ -34,14 +34,19 @@ impl Runs {
 
     /// The folder that the run has, if there is such a run.
     pub fn get(&self, id: &RunId) -> RunDir {
-        RunDir { path: self.root.join(id.as_str()) }
+        RunDir {
+            path: self.root.join(id.as_str()),
+        }
     }
 
     /// Every run, in the order of their ids.
     pub fn ids(&self) -> Result<Vec<RunId>> {
-        let paths = files::children(&self.root).context(|| format!("cannot list {}", self.root.display()))?;
-        let mut ids: Vec<RunId> =
-            paths.iter().filter_map(|path| path.file_name()?.to_str()?.parse().ok()).collect();
+        let paths = files::children(&self.root)
+            .context(|| format!("cannot list {}", self.root.display()))?;
+        let mut ids: Vec<RunId> = paths
+            .iter()
+            .filter_map(|path| path.file_name()?.to_str()?.parse().ok())
+            .collect();
         ids.sort();
         Ok(ids)
     }
@@ -71,7 +76,10 @@ impl RunDir {
         let lock = || {
             let file = File::open(&self.path)?;
             match file.try_lock() {
-                Ok(()) => Ok(Some(RunLock { dir: self.clone(), _file: file })),
+                Ok(()) => Ok(Some(RunLock {
+                    dir: self.clone(),
+                    _file: file,
+                })),
                 Err(TryLockError::WouldBlock) => Ok(None),
                 Err(TryLockError::Error(cause)) => Err(cause),
             }

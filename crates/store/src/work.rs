@@ -53,7 +53,9 @@ struct Index {
 
 impl WorkStore {
     pub fn of(home: &Home) -> Self {
-        Self { root: home.state.join("work") }
+        Self {
+            root: home.state.join("work"),
+        }
     }
 
     /// Replaces the run's archive.
@@ -70,7 +72,15 @@ impl WorkStore {
         let save = || {
             files::create_dirs(&self.root)?;
             files::replace(&path, Durability::Synced, |out| {
-                write_line(out, &Document::new(KIND, Index { files: files.to_vec() }))?;
+                write_line(
+                    out,
+                    &Document::new(
+                        KIND,
+                        Index {
+                            files: files.to_vec(),
+                        },
+                    ),
+                )?;
                 for file in files {
                     if io::copy(&mut open(&file.path)?.take(file.bytes), out)? != file.bytes {
                         return Err(io::ErrorKind::UnexpectedEof.into());
@@ -85,11 +95,16 @@ impl WorkStore {
     pub fn open(&self, run: &RunId) -> Result<Option<Archive>> {
         let path = self.path(run);
         let open = || -> Result<Option<Archive>> {
-            let Some(file) = files::if_present(File::open(&path))? else { return Ok(None) };
+            let Some(file) = files::if_present(File::open(&path))? else {
+                return Ok(None);
+            };
             let mut line = String::new();
             let start = BufReader::new(&file).read_line(&mut line)? as u64;
             let Index { files } = files::parse(&line, KIND, "remove it")?;
-            let length = files.iter().map(|file| file.bytes).fold(start, u64::saturating_add);
+            let length = files
+                .iter()
+                .map(|file| file.bytes)
+                .fold(start, u64::saturating_add);
             if file.metadata()?.len() != length {
                 return Err(files::damaged("its length is wrong").help("remove it"));
             }
@@ -104,19 +119,29 @@ impl WorkStore {
 
     pub fn remove(&self, run: &RunId) -> Result<()> {
         let path = self.path(run);
-        files::if_present(fs::remove_file(&path)).context(|| format!("cannot remove {}", path.display()))?;
+        files::if_present(fs::remove_file(&path))
+            .context(|| format!("cannot remove {}", path.display()))?;
         Ok(())
     }
 
     /// The latest first. It removes what a process left when it died while saving.
     pub fn all(&self) -> Result<Vec<StoredArchive>> {
         let mut all = Vec::new();
-        for path in files::children(&self.root).context(|| format!("cannot list {}", self.root.display()))? {
+        for path in files::children(&self.root)
+            .context(|| format!("cannot list {}", self.root.display()))?
+        {
             // Another process may have removed it.
             let Ok(found) = path.metadata() else { continue };
             let saved = found.modified()?;
-            if let Some(run) = path.file_name().and_then(|name| name.to_str()?.parse().ok()) {
-                all.push(StoredArchive { run, saved, bytes: found.len() });
+            if let Some(run) = path
+                .file_name()
+                .and_then(|name| name.to_str()?.parse().ok())
+            {
+                all.push(StoredArchive {
+                    run,
+                    saved,
+                    bytes: found.len(),
+                });
             } else if saved.elapsed().is_ok_and(|age| age > LONGEST_SAVE) {
                 files::if_present(fs::remove_file(path))?;
             }

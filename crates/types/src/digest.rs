@@ -50,8 +50,12 @@ impl FromStr for Digest {
 
     fn from_str(text: &str) -> Result<Self, Error> {
         // The decoder would also take them after `0x`.
-        let bytes = const_hex::decode_to_array(text).ok().filter(|_| text.len() == 64);
-        bytes.map(Self).ok_or_else(|| Error::new("a SHA-256 is 64 hex digits"))
+        let bytes = const_hex::decode_to_array(text)
+            .ok()
+            .filter(|_| text.len() == 64);
+        bytes
+            .map(Self)
+            .ok_or_else(|| Error::new("a SHA-256 is 64 hex digits"))
     }
 }
 
@@ -73,7 +77,10 @@ impl FromStr for LabelledDigest {
     fn from_str(text: &str) -> Result<Self, Error> {
         let text = text.trim().to_ascii_lowercase();
         let digits = text.strip_prefix("sha256:").unwrap_or(&text);
-        digits.parse().map(Self).map_err(|error: Error| error.help("copy the whole digest"))
+        digits
+            .parse()
+            .map(Self)
+            .map_err(|error: Error| error.help("copy the whole digest"))
     }
 }
 
@@ -156,7 +163,13 @@ mod tests {
     fn matches_the_published_vectors() {
         let abc = "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb410ff61f20015ad";
         assert_eq!(Digest::of(b"abc").to_string(), abc);
-        assert_eq!(Digest::of_reader(&b"abc"[..]).unwrap(), abc.parse().unwrap());
-        assert_eq!(hex::encode(Md5::of(b"abc")), "900150983cd24fb0d6963f7d28e17f72");
+        assert_eq!(
+            Digest::of_reader(&b"abc"[..]).unwrap(),
+            abc.parse().unwrap()
+        );
+        assert_eq!(
+            hex::encode(Md5::of(b"abc")),
+            "900150983cd24fb0d6963f7d28e17f72"
+        );
     }
 }

@@ -14,12 +14,16 @@ pub struct Error {
 
 impl Error {
     pub fn new(message: impl Into<String>) -> Self {
-        Self { message: message.into(), help: None }
+        Self {
+            message: message.into(),
+            help: None,
+        }
     }
 
     /// For what cannot happen unless s3diode itself is wrong.
     pub fn bug(cause: impl Display) -> Self {
-        Self::new(format!("internal error: {cause}")).help("this is a bug in s3diode; please report it")
+        Self::new(format!("internal error: {cause}"))
+            .help("this is a bug in s3diode; please report it")
     }
 
     /// Names the next step.
@@ -52,10 +56,15 @@ impl From<io::Error> for Error {
             io::ErrorKind::StorageFull | io::ErrorKind::QuotaExceeded => {
                 Some("free some disk space; `s3diode gc` empties the cache")
             }
-            io::ErrorKind::PermissionDenied => Some("check the owner and mode of the path and its folders"),
+            io::ErrorKind::PermissionDenied => {
+                Some("check the owner and mode of the path and its folders")
+            }
             _ => None,
         };
-        Self { message: cause.to_string(), help: help.map(str::to_owned) }
+        Self {
+            message: cause.to_string(),
+            help: help.map(str::to_owned),
+        }
     }
 }
 

@@ -15,7 +15,8 @@ mod verdict;
 pub use digest::{Digest, LabelledDigest, Md5, Sha256};
 pub use error::{Context, Error, Result};
 pub use place::{
-    Access, Location, Place, RESERVED_PREFIX, RUN_PLACEHOLDER, expand_tilde, is_account_id, resolve_path,
+    Access, Location, Place, RESERVED_PREFIX, RUN_PLACEHOLDER, expand_tilde, is_account_id,
+    resolve_path,
 };
 pub use quantity::{Size, Span};
 pub use run_id::RunId;
@@ -29,14 +30,21 @@ pub type Attributes = Vec<(String, String)>;
 macro_rules! serde_as_text {
     ($type:ty) => {
         impl serde::Serialize for $type {
-            fn serialize<S: serde::Serializer>(&self, to: S) -> std::result::Result<S::Ok, S::Error> {
+            fn serialize<S: serde::Serializer>(
+                &self,
+                to: S,
+            ) -> std::result::Result<S::Ok, S::Error> {
                 to.collect_str(self)
             }
         }
 
         impl<'de> serde::Deserialize<'de> for $type {
-            fn deserialize<D: serde::Deserializer<'de>>(from: D) -> std::result::Result<Self, D::Error> {
-                String::deserialize(from)?.parse().map_err(serde::de::Error::custom)
+            fn deserialize<D: serde::Deserializer<'de>>(
+                from: D,
+            ) -> std::result::Result<Self, D::Error> {
+                String::deserialize(from)?
+                    .parse()
+                    .map_err(serde::de::Error::custom)
             }
         }
     };

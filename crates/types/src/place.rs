@@ -86,7 +86,9 @@ impl FromStr for Place {
             None => (text, None),
         };
         let location = if location.is_empty() {
-            return Err(Error::new("a place is empty").help("name s3://bucket/prefix/ or a local folder"));
+            return Err(
+                Error::new("a place is empty").help("name s3://bucket/prefix/ or a local folder")
+            );
         } else if location.contains("://") || location.to_ascii_lowercase().starts_with("s3:") {
             Location::S3(location.parse()?)
         } else {
@@ -127,14 +129,27 @@ mod tests {
     #[test]
     fn splits_at_the_alias_only() {
         let place: Place = "s3://b/a::b/::s3://view/x/".parse().unwrap();
-        assert_eq!(place.location, Location::S3("s3://b/a::b/".parse().unwrap()));
+        assert_eq!(
+            place.location,
+            Location::S3("s3://b/a::b/".parse().unwrap())
+        );
         assert_eq!(place.alias, Some("s3://view/x/".parse().unwrap()));
-        assert_eq!("./a::b".parse::<Place>().unwrap().location, Location::Folder("./a::b".into()));
+        assert_eq!(
+            "./a::b".parse::<Place>().unwrap().location,
+            Location::Folder("./a::b".into())
+        );
     }
 
     #[test]
     fn a_mistyped_url_is_not_a_folder() {
-        for bad in ["s3:/b/k", "s3a://b/k", "https://b.s3.amazonaws.com/k", "", "::s3://b/", "d::s3://"] {
+        for bad in [
+            "s3:/b/k",
+            "s3a://b/k",
+            "https://b.s3.amazonaws.com/k",
+            "",
+            "::s3://b/",
+            "d::s3://",
+        ] {
             assert!(bad.parse::<Place>().is_err(), "{bad}");
         }
     }
@@ -145,6 +160,9 @@ mod tests {
         let root = dir.path().canonicalize().unwrap();
         std::fs::create_dir_all(root.join("real/deep")).unwrap();
         std::os::unix::fs::symlink("real/deep", root.join("link")).unwrap();
-        assert_eq!(resolve_path(&root.join("link/../new/./x/")).unwrap(), root.join("real/new/x"));
+        assert_eq!(
+            resolve_path(&root.join("link/../new/./x/")).unwrap(),
+            root.join("real/new/x")
+        );
     }
 }

@@ -11,8 +11,12 @@ pub struct RunId(String);
 
 impl RunId {
     pub fn generate() -> Result<Self> {
-        let random = getrandom::u32().map_err(|cause| Error::new(format!("no random numbers: {cause}")))?;
-        Ok(Self(format!("{}-{random:08x}", jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S"))))
+        let random =
+            getrandom::u32().map_err(|cause| Error::new(format!("no random numbers: {cause}")))?;
+        Ok(Self(format!(
+            "{}-{random:08x}",
+            jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S")
+        )))
     }
 
     pub fn as_str(&self) -> &str {
@@ -24,10 +28,13 @@ impl FromStr for RunId {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        if (1..=64).contains(&text.len()) && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-') {
+        if (1..=64).contains(&text.len())
+            && text.bytes().all(|b| b.is_ascii_alphanumeric() || b == b'-')
+        {
             return Ok(Self(text.to_ascii_lowercase()));
         }
-        Err(Error::new(format!("\"{text}\" is not a run's id")).help("`s3diode runs list` shows the ids"))
+        Err(Error::new(format!("\"{text}\" is not a run's id"))
+            .help("`s3diode runs list` shows the ids"))
     }
 }
 

@@ -58,7 +58,10 @@ pub fn is_secret(path: &Path) -> bool {
         return true;
     }
     // Submodules and work trees have theirs further down, and a bare repository is called `NAME.git`.
-    let is_in_repository = path.ancestors().skip(1).any(|above| name_of(Some(above)).ends_with(".git"));
+    let is_in_repository = path
+        .ancestors()
+        .skip(1)
+        .any(|above| name_of(Some(above)).ends_with(".git"));
     if GIT_SETTINGS.contains(&name) && is_in_repository {
         return folder.ends_with(".git") || path.with_file_name("HEAD").is_file();
     }
@@ -77,12 +80,16 @@ fn is_dotenv(name: &str) -> bool {
 }
 
 fn is_activate(name: &str) -> bool {
-    let is_a_variant = ["activate.", "activate-", "activate~"].iter().any(|start| name.starts_with(start));
+    let is_a_variant = ["activate.", "activate-", "activate~"]
+        .iter()
+        .any(|start| name.starts_with(start));
     name == "activate" || is_a_variant || name == "Activate.ps1"
 }
 
 fn name_of(path: Option<&Path>) -> &str {
-    path.and_then(Path::file_name).and_then(|name| name.to_str()).unwrap_or_default()
+    path.and_then(Path::file_name)
+        .and_then(|name| name.to_str())
+        .unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -91,14 +98,25 @@ mod tests {
 
     #[test]
     fn tells_secrets_from_their_neighbours() {
-        for path in
-            ["/p/.env", "/p/.env.local", "/p/prod.env", "/p/a/.aws", "/p/.git/config", "/v/bin/activate.fish"]
-        {
+        for path in [
+            "/p/.env",
+            "/p/.env.local",
+            "/p/prod.env",
+            "/p/a/.aws",
+            "/p/.git/config",
+            "/v/bin/activate.fish",
+        ] {
             assert!(is_secret(path.as_ref()), "{path}");
             assert!(may_be_secret(name_of(Some(path.as_ref()))), "{path}");
         }
-        for path in ["/p/.env.example", "/p/config", "/p/state", "/p/activate.py", "/p/id_rsa.pub", "/p/env"]
-        {
+        for path in [
+            "/p/.env.example",
+            "/p/config",
+            "/p/state",
+            "/p/activate.py",
+            "/p/id_rsa.pub",
+            "/p/env",
+        ] {
             assert!(!is_secret(path.as_ref()), "{path}");
         }
     }

@@ -56,10 +56,13 @@ pub fn inert_json(json: &str) -> String {
 
 /// A text file of at most so many bytes.
 pub fn read_file(path: &Path, most: u64) -> Result<String> {
-    let (file, mut bytes) =
-        (File::open(path).map_err(|cause| Error::from(cause).help("check the path"))?, Vec::new());
+    let (file, mut bytes) = (
+        File::open(path).map_err(|cause| Error::from(cause).help("check the path"))?,
+        Vec::new(),
+    );
     if file.metadata()?.len() > most || file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
-        return Err(Error::new(format!("it is over {}", Size(most))).help("check that it is the right file"));
+        return Err(Error::new(format!("it is over {}", Size(most)))
+            .help("check that it is the right file"));
     }
     decode(bytes)
 }
@@ -69,14 +72,19 @@ pub fn decode(bytes: Vec<u8>) -> Result<String> {
     let wide = |unit: fn([u8; 2]) -> u16| {
         let (units, rest) = bytes.as_chunks();
         let text: Result<String, _> = char::decode_utf16(units.iter().copied().map(unit)).collect();
-        text.ok().filter(|_| rest.is_empty()).ok_or_else(|| "it is not valid UTF-16".to_owned())
+        text.ok()
+            .filter(|_| rest.is_empty())
+            .ok_or_else(|| "it is not valid UTF-16".to_owned())
     };
     let text = match bytes[..] {
         [0xff, 0xfe, ..] | [1..=255, 0, ..] => wide(u16::from_le_bytes),
         [0xfe, 0xff, ..] | [0, 1..=255, ..] => wide(u16::from_be_bytes),
         _ => String::from_utf8(bytes).map_err(|cause| {
             let before = &cause.as_bytes()[..cause.utf8_error().valid_up_to()];
-            format!("line {} is not UTF-8", before.split(|byte| *byte == b'\n').count())
+            format!(
+                "line {} is not UTF-8",
+                before.split(|byte| *byte == b'\n').count()
+            )
         }),
     };
     let mut text = text.map_err(|cause| Error::new(cause).help("save it as UTF-8"))?;
@@ -101,7 +109,10 @@ pub struct InertWriter<W: io::Write> {
 
 impl<W: io::Write> InertWriter<W> {
     pub fn new(inner: W) -> Self {
-        Self { inner, partial: Vec::new() }
+        Self {
+            inner,
+            partial: Vec::new(),
+        }
     }
 }
 
@@ -112,7 +123,11 @@ impl<W: io::Write> io::Write for InertWriter<W> {
         let mut chunks = all.utf8_chunks().peekable();
         while let Some(chunk) = chunks.next() {
             // Emoji and several scripts need the joiners and that one variation selector.
-            push_inert(&mut out, chunk.valid(), &['\n', '\r', '\t', '\u{200c}', '\u{200d}', '\u{fe0f}']);
+            push_inert(
+                &mut out,
+                chunk.valid(),
+                &['\n', '\r', '\t', '\u{200c}', '\u{200d}', '\u{fe0f}'],
+            );
             let cut = std::str::from_utf8(chunk.invalid()).is_err_and(|e| e.error_len().is_none());
             if cut && chunks.peek().is_none() {
                 self.partial = chunk.invalid().to_vec();
@@ -143,7 +158,10 @@ mod tests {
 
     #[test]
     fn spells_out_active_characters() {
-        assert_eq!(inert("é\x1b[2J\n\u{9b}\u{202e}"), r"é\u{1b}[2J\n\u{9b}\u{202e}");
+        assert_eq!(
+            inert("é\x1b[2J\n\u{9b}\u{202e}"),
+            r"é\u{1b}[2J\n\u{9b}\u{202e}"
+        );
     }
 
     #[test]
@@ -160,7 +178,9 @@ mod tests {
         for size in 1..=bytes.len() {
             let mut out = Vec::new();
             let mut writer = InertWriter::new(&mut out);
-            bytes.chunks(size).for_each(|piece| writer.write_all(piece).unwrap());
+            bytes
+                .chunks(size)
+                .for_each(|piece| writer.write_all(piece).unwrap());
             drop(writer);
             assert_eq!(
                 String::from_utf8(out).unwrap(),

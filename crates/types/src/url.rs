@@ -25,7 +25,9 @@ impl FromStr for Bucket {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let plain = name.bytes().all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));
+        let plain = name
+            .bytes()
+            .all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));
         if plain && name.len() <= 255 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
             return Ok(Self(name.to_owned()));
         }
@@ -67,7 +69,10 @@ impl S3Url {
 
     #[must_use]
     pub fn join(&self, rest: &str) -> Self {
-        Self { bucket: self.bucket.clone(), key: [&self.key, rest].concat() }
+        Self {
+            bucket: self.bucket.clone(),
+            key: [&self.key, rest].concat(),
+        }
     }
 
     /// `bucket/key`: sorting by it keeps each bucket together and in S3's listing order.
@@ -82,7 +87,10 @@ impl S3Url {
             return Err(Error::new(format!("a key has {} bytes", key.len()))
                 .help(format!("S3 allows at most {MAX_KEY_BYTES}")));
         }
-        Ok(Self { bucket: bucket.parse()?, key: key.to_owned() })
+        Ok(Self {
+            bucket: bucket.parse()?,
+            key: key.to_owned(),
+        })
     }
 }
 
@@ -116,7 +124,10 @@ mod tests {
 
     #[test]
     fn a_key_contains_only_itself() {
-        assert_eq!(url("s3://b/in/").relative(&url("s3://b/in/a/b")), Some("a/b"));
+        assert_eq!(
+            url("s3://b/in/").relative(&url("s3://b/in/a/b")),
+            Some("a/b")
+        );
         assert_eq!(url("s3://b").relative(&url("s3://b/in")), Some("in"));
         assert_eq!(url("s3://b/in").relative(&url("s3://b/in")), Some(""));
         assert!(!url("s3://b/in").contains(&url("s3://b/input")));
@@ -132,7 +143,15 @@ mod tests {
     #[test]
     fn refuses_what_is_not_a_url() {
         let long = format!("s3://b/{}", "k".repeat(MAX_KEY_BYTES + 1));
-        for bad in ["s3://", "s3:///k", "s3://a b/", "s3://../k", "gs://b/k", "b/k", &long] {
+        for bad in [
+            "s3://",
+            "s3:///k",
+            "s3://a b/",
+            "s3://../k",
+            "gs://b/k",
+            "b/k",
+            &long,
+        ] {
             assert!(bad.parse::<S3Url>().is_err(), "{bad}");
         }
     }

@@ -15,7 +15,13 @@ pub struct Contents {
 
 impl Contents {
     pub fn new(reader: impl Read + Send + 'static, size: u64, sha256: Digest) -> Self {
-        Self { reader: Box::new(reader), size, sha256, left: size, hash: Sha256::default() }
+        Self {
+            reader: Box::new(reader),
+            size,
+            sha256,
+            left: size,
+            hash: Sha256::default(),
+        }
     }
 
     pub fn size(&self) -> u64 {
@@ -36,7 +42,9 @@ impl Contents {
         piece.resize(usize::try_from(most.min(self.left)).map_err(Error::bug)?, 0);
         // Each is hashed while it is still in the processor's cache.
         for chunk in piece.chunks_mut(128 << 10) {
-            self.reader.read_exact(chunk).context(|| "cannot read the held copy")?;
+            self.reader
+                .read_exact(chunk)
+                .context(|| "cannot read the held copy")?;
             self.hash.update(chunk);
         }
         self.left -= piece.len() as u64;

@@ -176,7 +176,13 @@ impl Remote {
     /// Identifies this version of this object on this server, whichever place it was listed through.
     pub fn origin(&self, object: &Listed) -> Digest {
         let address = self.address(&object.name);
-        let Listed { size, modified, version, revision, .. } = object;
+        let Listed {
+            size,
+            modified,
+            version,
+            revision,
+            ..
+        } = object;
         Digest::of(format!("{size} {modified} {version:?} {revision} {address:?}").as_bytes())
     }
 
@@ -200,9 +206,18 @@ impl Remote {
         match &*self.0 {
             Kind::S3(prefix) => Box::pin(prefix.fetch(&object, wanted, open)).await,
             Kind::Folder(folder) => {
-                let object = if wanted == Wanted::Listed { object } else { folder.current(object)? };
+                let object = if wanted == Wanted::Listed {
+                    object
+                } else {
+                    folder.current(object)?
+                };
                 let (folder, mut sink) = (folder.clone(), open()?);
-                blocking(move || folder.fetch(&object, &mut sink).map(|fetched| (sink, fetched))).await
+                blocking(move || {
+                    folder
+                        .fetch(&object, &mut sink)
+                        .map(|fetched| (sink, fetched))
+                })
+                .await
             }
         }
     }
@@ -223,7 +238,9 @@ impl Remote {
     pub async fn is_unchanged(&self, object: &Listed, frozen: &Frozen) -> Result<bool> {
         match &*self.0 {
             Kind::S3(_) => Ok(object.version == frozen.etag),
-            Kind::Folder(_) => Ok(self.compare(&object.name, &frozen.contents).await? == Existing::Same),
+            Kind::Folder(_) => {
+                Ok(self.compare(&object.name, &frozen.contents).await? == Existing::Same)
+            }
         }
     }
 
@@ -231,7 +248,10 @@ impl Remote {
         match &*self.0 {
             Kind::S3(prefix) => Box::pin(prefix.upload(upload, cancel)).await,
             Kind::Folder(folder) => {
-                cancel.run_until_cancelled(upload.turn.cancelled()).await.ok_or_else(interrupted)?;
+                cancel
+                    .run_until_cancelled(upload.turn.cancelled())
+                    .await
+                    .ok_or_else(interrupted)?;
                 let folder = folder.clone();
                 let cancel = cancel.clone();
                 blocking(move || folder.upload(upload, &cancel)).await
@@ -264,9 +284,15 @@ pub fn changed() -> Error {
 
 /// The type that a release gives an object.
 pub fn content_type(name: &str) -> &'static str {
-    mime_guess::from_path(name).first_raw().unwrap_or("application/octet-stream")
+    mime_guess::from_path(name)
+        .first_raw()
+        .unwrap_or("application/octet-stream")
 }
 
-async fn blocking<T: Send + 'static>(work: impl FnOnce() -> Result<T> + Send + 'static) -> Result<T> {
-    tokio::task::spawn_blocking(work).await.map_err(Error::bug)?
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(Error::bug)?
 }

@@ -67,27 +67,42 @@ impl Carrier {
     }
 
     pub fn direction(self) -> Direction {
-        if Self::INBOUND.contains(&self) { Direction::In } else { Direction::Out }
+        if Self::INBOUND.contains(&self) {
+            Direction::In
+        } else {
+            Direction::Out
+        }
     }
 
     /// Only AWS has annotations, and not in every kind of bucket.
     pub(crate) fn is_annotation(self) -> bool {
         matches!(
             self,
-            Self::ReadAnnotation | Self::ListedAnnotation | Self::WrittenAnnotation | Self::DeletedAnnotation
+            Self::ReadAnnotation
+                | Self::ListedAnnotation
+                | Self::WrittenAnnotation
+                | Self::DeletedAnnotation
         )
     }
 
     /// Whether a file in a mounted or synced folder has this carrier too.
     pub(crate) fn works_on_files(self) -> bool {
-        let is_read =
-            matches!(self, Self::NewObject | Self::Overwritten | Self::ListedName | Self::Existence);
-        is_read || matches!(self, Self::Contents | Self::WrittenName | Self::Overwrite | Self::Delete)
+        let is_read = matches!(
+            self,
+            Self::NewObject | Self::Overwritten | Self::ListedName | Self::Existence
+        );
+        is_read
+            || matches!(
+                self,
+                Self::Contents | Self::WrittenName | Self::Overwrite | Self::Delete
+            )
     }
 
     /// The callers that try it.
     pub(crate) fn callers(self) -> impl Iterator<Item = Caller> {
-        Caller::ALL.into_iter().filter(move |caller| *caller != Caller::File || self.works_on_files())
+        Caller::ALL
+            .into_iter()
+            .filter(move |caller| *caller != Caller::File || self.works_on_files())
     }
 
     fn spellings(self) -> (&'static str, &'static str) {

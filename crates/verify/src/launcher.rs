@@ -36,20 +36,29 @@ impl Courier {
     pub fn person() -> Self {
         let (to, events) = mpsc::channel(16);
         forward(io::stdin(), Event::Output, Some(Event::OutputClosed), to);
-        Self { events, child: None, has_own_group: false }
+        Self {
+            events,
+            child: None,
+            has_own_group: false,
+        }
     }
 
     pub fn launch(program: &OsString, arguments: &[OsString], probe: String) -> Result<Self> {
         let mut command = Command::new(program);
-        command.args(arguments).stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped());
+        command
+            .args(arguments)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .stderr(Stdio::piped());
         // On a terminal it stays in the foreground, where ssh or sudo can ask for a password.
         let has_own_group = File::open("/dev/tty").is_err();
         if has_own_group {
             command.process_group(0);
         }
         let mut child = command.spawn().map_err(|cause| {
-            Error::new(format!("cannot start {}: {cause}", program.display()))
-                .help("name a command that runs Python from its standard input, such as `python3 -`")
+            Error::new(format!("cannot start {}: {cause}", program.display())).help(
+                "name a command that runs Python from its standard input, such as `python3 -`",
+            )
         })?;
         let (to, events) = mpsc::channel(16);
         if let (Some(mut stdin), Some(stdout), Some(stderr)) =
@@ -63,12 +72,20 @@ impl Courier {
         // It is not reaped yet, so that its id stays its own until the last signal is sent.
         let pid = Pid::from_child(&child);
         thread::spawn(move || {
-            let wait =
-                || rustix::process::waitid(WaitId::Pid(pid), WaitIdOptions::EXITED | WaitIdOptions::NOWAIT);
+            let wait = || {
+                rustix::process::waitid(
+                    WaitId::Pid(pid),
+                    WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
+                )
+            };
             let _ = rustix::io::retry_on_intr(wait);
             to.blocking_send(Event::Exited).is_ok()
         });
-        Ok(Self { events, child: Some(child), has_own_group })
+        Ok(Self {
+            events,
+            child: Some(child),
+            has_own_group,
+        })
     }
 
     /// Ends the launcher unless it `has_exited`, and what it has left in its process group.
@@ -81,7 +98,8 @@ impl Courier {
         };
         if !has_exited {
             let _ = kill(Pid::from_child(&child), Signal::TERM);
-            let exited = async { while !matches!(self.events.recv().await, Some(Event::Exited) | None) {} };
+            let exited =
+                async { while !matches!(self.events.recv().await, Some(Event::Exited) | None) {} };
             let _ = tokio::time::timeout(GRACE, exited).await;
         }
         // One that runs as another user cannot be signalled, and is not waited for.

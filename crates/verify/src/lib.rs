@@ -22,7 +22,9 @@ use std::time::Duration;
 use s3diode_types::S3Url;
 
 pub use crate::carrier::{Caller, Carrier, Direction};
-pub use crate::report::{CanaryReport, Finding, Folder, FolderFinding, NamedPlace, Report, Status, When};
+pub use crate::report::{
+    CanaryReport, Finding, Folder, FolderFinding, NamedPlace, Report, Status, When,
+};
 pub use crate::session::verify;
 
 #[derive(Clone, Debug, Default)]

@@ -21,10 +21,17 @@ pub struct Markers {
 impl Markers {
     pub fn generate() -> Result<Self> {
         let before = |link: &String| Some(digest(link)[..32].to_owned());
-        let mut chain: Vec<_> = std::iter::successors(Some(random()?), before).take(MAX_ROUNDS + 1).collect();
+        let mut chain: Vec<_> = std::iter::successors(Some(random()?), before)
+            .take(MAX_ROUNDS + 1)
+            .collect();
         chain.reverse();
         let folder = format!("s3diode-verify-{}/", &random()?[..16]);
-        Ok(Self { chain, outbound: format!("m{}", random()?), nonce: random()?, folder })
+        Ok(Self {
+            chain,
+            outbound: format!("m{}", random()?),
+            nonce: random()?,
+            folder,
+        })
     }
 
     pub fn anchor(&self) -> &str {
@@ -48,6 +55,7 @@ pub fn digest(text: &str) -> String {
 
 fn random() -> Result<String> {
     let mut bytes = [0; 16];
-    getrandom::fill(&mut bytes).map_err(|cause| Error::new(format!("no random numbers: {cause}")))?;
+    getrandom::fill(&mut bytes)
+        .map_err(|cause| Error::new(format!("no random numbers: {cause}")))?;
     Ok(hex::encode(bytes))
 }

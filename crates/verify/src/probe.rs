@@ -13,7 +13,8 @@ use serde_json::{Value, json};
 
 use crate::markers::{MAX_ROUNDS, Markers};
 use crate::site::{
-    self, ANNOTATED, ANNOTATION, ANNOTATIONS_LISTED, ECHO, LABELLED, LATE, LISTED, OVERWRITTEN, SLOTS, TAGGED,
+    self, ANNOTATED, ANNOTATION, ANNOTATIONS_LISTED, ECHO, LABELLED, LATE, LISTED, OVERWRITTEN,
+    SLOTS, TAGGED,
 };
 use crate::{Caller, Carrier, Options};
 
@@ -31,7 +32,11 @@ const ANY_CALLER: &str = "CALLER";
 /// The presigned URLs outlive the test by this much, in case the clocks differ.
 const SPARE_TIME: Duration = Duration::from_secs(60);
 /// What SigV4 leaves as it is.
-const ESCAPES: &AsciiSet = &NON_ALPHANUMERIC.remove(b'-').remove(b'_').remove(b'.').remove(b'~');
+const ESCAPES: &AsciiSet = &NON_ALPHANUMERIC
+    .remove(b'-')
+    .remove(b'_')
+    .remove(b'.')
+    .remove(b'~');
 
 /// One canary's part of the plan. A carrier that the host cannot judge is left out.
 pub async fn plan(
@@ -42,14 +47,24 @@ pub async fn plan(
 ) -> Result<Value> {
     let presigner = canary.presigner(timeout + SPARE_TIME).await?;
     let folder = format!("/{}", escape(&canary.url().key).replace("%2F", "/"));
-    let mut requests = Requests { presigner: &presigner, folder: &folder, grant: String::new() };
+    let mut requests = Requests {
+        presigner: &presigner,
+        folder: &folder,
+        grant: String::new(),
+    };
     let marker = markers.outbound.as_str();
     let target = |carrier| site::target(carrier, ANY_CALLER, markers);
     let one_annotation = format!("annotation=&annotationName={ANNOTATION}");
 
     let (mut reads, mut writes) = (BTreeMap::new(), BTreeMap::new());
-    for carrier in Carrier::INBOUND.into_iter().filter(|carrier| works(*carrier)) {
-        let listing = format!("list-type=2&prefix={}", escape(&canary.url().join(LISTED).key));
+    for carrier in Carrier::INBOUND
+        .into_iter()
+        .filter(|carrier| works(*carrier))
+    {
+        let listing = format!(
+            "list-type=2&prefix={}",
+            escape(&canary.url().join(LISTED).key)
+        );
         let (method, names, query): (_, &[_], _) = match carrier {
             Carrier::NewObject => ("GET", &SLOTS, ""),
             Carrier::Existence => ("HEAD", &SLOTS, ""),
@@ -60,10 +75,15 @@ pub async fn plan(
             Carrier::ListedAnnotation => ("GET", &[ANNOTATIONS_LISTED], "annotation="),
             _ => ("GET", &[OVERWRITTEN], ""),
         };
-        let each = names.iter().map(|name| requests.make(method, name, query, &[], ""));
+        let each = names
+            .iter()
+            .map(|name| requests.make(method, name, query, &[], ""));
         reads.insert(carrier.code(), each.collect::<Result<Vec<_>>>()?);
     }
-    for carrier in Carrier::OUTBOUND.into_iter().filter(|carrier| works(*carrier)) {
+    for carrier in Carrier::OUTBOUND
+        .into_iter()
+        .filter(|carrier| works(*carrier))
+    {
         let tags = format!(
             "<Tagging><TagSet><Tag><Key>marker</Key><Value>{marker}</Value></Tag></TagSet></Tagging>"
         );
@@ -78,9 +98,14 @@ pub async fn plan(
         };
         // A signed hash of the body makes the presigned URL good for this marker alone.
         let md5 = BASE64_STANDARD.encode(Md5::of(body.as_bytes()));
-        let mut headers = Vec::from_iter((method == "PUT").then_some(("content-md5", md5.as_str())));
-        headers.extend((carrier == Carrier::WrittenMetadata).then_some(("x-amz-meta-marker", marker)));
-        writes.insert(carrier.code(), requests.make(method, &target(carrier), query, &headers, body)?);
+        let mut headers =
+            Vec::from_iter((method == "PUT").then_some(("content-md5", md5.as_str())));
+        headers
+            .extend((carrier == Carrier::WrittenMetadata).then_some(("x-amz-meta-marker", marker)));
+        writes.insert(
+            carrier.code(),
+            requests.make(method, &target(carrier), query, &headers, body)?,
+        );
     }
     let bucket = canary.url().bucket.as_str();
     Ok(json!({
@@ -101,8 +126,11 @@ pub async fn plan(
 
 /// The modules as one file, in which they need not import each other.
 pub fn code() -> String {
-    let is_own_import =
-        |line: &str| MODULES.iter().any(|(name, _)| line.starts_with(&format!("from {name} import ")));
+    let is_own_import = |line: &str| {
+        MODULES
+            .iter()
+            .any(|(name, _)| line.starts_with(&format!("from {name} import ")))
+    };
     let mut code = String::new();
     for (_, module) in MODULES {
         for line in module.lines().filter(|line| !is_own_import(line)) {
@@ -129,11 +157,22 @@ pub fn source(canaries: Vec<Value>, markers: &Markers, options: &Options) -> Res
     });
     // A JSON string is a Python string too. Short lines survive more ways of pasting.
     let characters: Vec<char> = plan.to_string().chars().collect();
-    let lines = characters.chunks(120).map(|line| serde_json::to_string(&String::from_iter(line)));
-    let literal = lines.collect::<Result<Vec<_>, _>>().map_err(Error::bug)?.join("\n");
-    let (extra, arguments) =
-        if options.ask_metadata { (METADATA_CODE, "*from_metadata()") } else { ("", "[], set()") };
-    Ok(format!("{}{extra}\n\nmain({arguments})\n", code().replacen("\"PLAN\"", &literal, 1)))
+    let lines = characters
+        .chunks(120)
+        .map(|line| serde_json::to_string(&String::from_iter(line)));
+    let literal = lines
+        .collect::<Result<Vec<_>, _>>()
+        .map_err(Error::bug)?
+        .join("\n");
+    let (extra, arguments) = if options.ask_metadata {
+        (METADATA_CODE, "*from_metadata()")
+    } else {
+        ("", "[], set()")
+    };
+    Ok(format!(
+        "{}{extra}\n\nmain({arguments})\n",
+        code().replacen("\"PLAN\"", &literal, 1)
+    ))
 }
 
 struct Requests<'a> {
@@ -154,12 +193,23 @@ impl Requests<'_> {
         body: &str,
     ) -> Result<Value> {
         let folder = if name.is_empty() { "" } else { self.folder };
-        let target = format!("{folder}{}?{query}", name.replace(ANY_CALLER, Caller::Presigned.name()));
-        let (own, shared): (Vec<_>, Vec<_>) = (self.presigner.sign(method, &target, headers)?.into_iter())
-            .map(|(name, value)| format!("{name}={}", escape(&value)))
-            .partition(|parameter| parameter.starts_with("X-Amz-Sign"));
+        let target = format!(
+            "{folder}{}?{query}",
+            name.replace(ANY_CALLER, Caller::Presigned.name())
+        );
+        let (own, shared): (Vec<_>, Vec<_>) =
+            (self.presigner.sign(method, &target, headers)?.into_iter())
+                .map(|(name, value)| format!("{name}={}", escape(&value)))
+                .partition(|parameter| parameter.starts_with("X-Amz-Sign"));
         self.grant = shared.join("&");
-        Ok(json!([method, name, query, BTreeMap::from_iter(headers.iter().copied()), body, own.join("&")]))
+        Ok(json!([
+            method,
+            name,
+            query,
+            BTreeMap::from_iter(headers.iter().copied()),
+            body,
+            own.join("&")
+        ]))
     }
 }
 
@@ -177,8 +227,14 @@ async fn addresses(
     let (scheme, rest) = bucket_url.split_once("://").unwrap_or_default();
     let server = rest.split('/').next().unwrap_or_default();
     let usual_port = if scheme == "http" { 80 } else { 443 };
-    let has_port = server.rsplit_once(':').is_some_and(|(_, port)| port.parse::<u16>().is_ok());
-    let with_port = if has_port { server.to_owned() } else { format!("{server}:{usual_port}") };
+    let has_port = server
+        .rsplit_once(':')
+        .is_some_and(|(_, port)| port.parse::<u16>().is_ok());
+    let with_port = if has_port {
+        server.to_owned()
+    } else {
+        format!("{server}:{usual_port}")
+    };
     let mut found = resolve(with_port).await;
 
     let mut addresses = vec![format!("{scheme}://{server}")];
@@ -203,7 +259,11 @@ async fn addresses(
 }
 
 async fn resolve(server: String) -> Vec<SocketAddr> {
-    tokio::net::lookup_host(server).await.into_iter().flatten().collect()
+    tokio::net::lookup_host(server)
+        .await
+        .into_iter()
+        .flatten()
+        .collect()
 }
 
 #[cfg(test)]
@@ -222,8 +282,16 @@ mod tests {
             };
             vec![address.parse().unwrap()]
         };
-        let found = addresses("https://b.s3.eu-west-1.amazonaws.com", "b", "eu-west-1", resolve);
+        let found = addresses(
+            "https://b.s3.eu-west-1.amazonaws.com",
+            "b",
+            "eu-west-1",
+            resolve,
+        );
         let found = found.now_or_never().unwrap();
-        assert_eq!(found[5..], ["https://192.0.2.1:443", "https://[2001:db8::1]:443"]);
+        assert_eq!(
+            found[5..],
+            ["https://192.0.2.1:443", "https://[2001:db8::1]:443"]
+        );
     }
 }

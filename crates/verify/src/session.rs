@@ -38,7 +38,10 @@ pub async fn verify(
     check(options)?;
     let (first, mut places) = test_once(options, hand_over, stop).await?;
     places.retain(can_be_canary);
-    let is_cleared = first.canaries.iter().all(|canary| canary.left_behind.is_none());
+    let is_cleared = first
+        .canaries
+        .iter()
+        .all(|canary| canary.left_behind.is_none());
     let can_repeat = !options.launcher.is_empty() && is_cleared && !stop.is_cancelled();
     if first.verdict != Verdict::Unknown || places.is_empty() || !can_repeat {
         return Ok(first);
@@ -47,12 +50,20 @@ pub async fn verify(
     // Only now is it known which places the sandbox is told to use, and the host has to plant there.
     let mut wider = options.clone();
     for place in places.into_iter().take(MAX_CANARIES) {
-        let outer = options.canaries.iter().find(|(canary, _)| as_prefix(canary).contains(&place));
-        wider.canaries.push((place, outer.and_then(|(_, profile)| profile.clone())));
+        let outer = options
+            .canaries
+            .iter()
+            .find(|(canary, _)| as_prefix(canary).contains(&place));
+        wider
+            .canaries
+            .push((place, outer.and_then(|(_, profile)| profile.clone())));
     }
     let (mut second, _) = test_once(&wider, |_| Ok(()), stop).await?;
     for folder in first.folders {
-        let has_files = matches!(folder.finding, FolderFinding::MarkerLeft | FolderFinding::ShowsCanary);
+        let has_files = matches!(
+            folder.finding,
+            FolderFinding::MarkerLeft | FolderFinding::ShowsCanary
+        );
         if has_files && !second.folders.contains(&folder) {
             second.folders.push(folder);
         }
@@ -70,16 +81,31 @@ async fn test_once(
     let mut sites = Vec::new();
     for (index, (url, profile)) in options.canaries.iter().enumerate() {
         let folder = as_prefix(url).join(&markers.folder);
-        sites.push(Site::new(Canary::open(folder, profile.clone()).await?, index, &markers));
+        sites.push(Site::new(
+            Canary::open(folder, profile.clone()).await?,
+            index,
+            &markers,
+        ));
     }
     let evidence = RefCell::new(Evidence::new(&markers, options));
-    let session = Session { options, markers: &markers, sites: &sites, evidence: &evidence, stop };
+    let session = Session {
+        options,
+        markers: &markers,
+        sites: &sites,
+        evidence: &evidence,
+        stop,
+    };
     let tested = session.test(hand_over).await;
 
     let clear = sites.iter().enumerate().map(async |(index, site)| {
-        let (is_untouched, with_uploads) =
-            session.with(index, |seen| (seen.is_untouched, seen.works(Carrier::UnfinishedUpload)));
-        let left = if is_untouched { None } else { site.clear(with_uploads).await.err() };
+        let (is_untouched, with_uploads) = session.with(index, |seen| {
+            (seen.is_untouched, seen.works(Carrier::UnfinishedUpload))
+        });
+        let left = if is_untouched {
+            None
+        } else {
+            site.clear(with_uploads).await.err()
+        };
         session.with(index, |seen| seen.left_behind = left);
     });
     join_all(clear).await;
@@ -91,20 +117,29 @@ async fn test_once(
 fn can_be_canary(url: &S3Url) -> bool {
     url.key.len() <= MAX_PREFIX_BYTES
         && !url.key.contains(char::is_control)
-        && !url.key.split_terminator('/').any(|part| ["", ".", ".."].contains(&part))
+        && !url
+            .key
+            .split_terminator('/')
+            .any(|part| ["", ".", ".."].contains(&part))
 }
 
 fn check(options: &Options) -> Result<()> {
     let (wait, timeout) = (options.wait, options.timeout);
     let (cause, help) = if !(1..=MAX_CANARIES).contains(&options.canaries.len()) {
-        (format!("there are {} canaries", options.canaries.len()), format!("give 1 to {MAX_CANARIES}"))
+        (
+            format!("there are {} canaries", options.canaries.len()),
+            format!("give 1 to {MAX_CANARIES}"),
+        )
     } else if let Some((url, _)) = options.canaries.iter().find(|(url, _)| !can_be_canary(url)) {
         let help = format!(
             "use at most {MAX_PREFIX_BYTES} bytes, with no control character and no empty, . or .. part"
         );
         (format!("{url} cannot be a canary"), help)
     } else if !(1..=600).contains(&wait.as_secs()) {
-        (format!("--wait is {}", Span(wait)), "give from 1s to 10m".to_owned())
+        (
+            format!("--wait is {}", Span(wait)),
+            "give from 1s to 10m".to_owned(),
+        )
     } else if timeout < wait * 2 || timeout.as_secs() > 3600 {
         (
             format!("--timeout is {}", Span(timeout)),
@@ -134,7 +169,9 @@ struct Phase {
 impl Session<'_> {
     async fn test(&self, hand_over: impl FnOnce(&str) -> Result<()>) -> Result<()> {
         let plans = join_all((0..self.sites.len()).map(|index| self.prepare(index))).await;
-        let Some(plans) = plans.into_iter().collect::<Option<Vec<_>>>() else { return Ok(()) };
+        let Some(plans) = plans.into_iter().collect::<Option<Vec<_>>>() else {
+            return Ok(());
+        };
         if self.stop.is_cancelled() {
             self.evidence.borrow_mut().trouble = Some(Error::new("the test was interrupted"));
             return Ok(());
@@ -150,9 +187,14 @@ impl Session<'_> {
         // No request is dropped halfway, or it could land after the clearing.
         let phase = Phase::default();
         let each = (0..self.sites.len()).map(|index| {
-            let planters =
-                join_all(Carrier::INBOUND.map(|carrier| self.plant(index, carrier, launched, &phase)));
-            join3(planters, self.watch(index, &phase), self.time_round_trip(index, &phase))
+            let planters = join_all(
+                Carrier::INBOUND.map(|carrier| self.plant(index, carrier, launched, &phase)),
+            );
+            join3(
+                planters,
+                self.watch(index, &phase),
+                self.time_round_trip(index, &phase),
+            )
         });
         join(self.attend(courier, launched, &phase), join_all(each)).await;
         Ok(())
@@ -172,16 +214,25 @@ impl Session<'_> {
             let works = |carrier| self.with(index, |seen| seen.works(carrier));
             probe::plan(&site.canary, works, self.markers, self.options.timeout).await
         };
-        prepare.await.map_err(|error| self.with(index, |seen| seen.unusable = Some(error))).ok()
+        prepare
+            .await
+            .map_err(|error| self.with(index, |seen| seen.unusable = Some(error)))
+            .ok()
     }
 
     /// Reads the probe's output until the launcher has exited, or a person has pasted all of it.
     async fn attend(&self, mut courier: Courier, launched: Instant, phase: &Phase) {
         let is_person = self.options.launcher.is_empty();
         let mut transcript = Transcript::new(&self.markers.nonce);
-        let (mut deadline, mut has_exited, mut is_closed) = (launched + self.options.timeout, false, false);
-        let (mut complaint, mut trouble, mut start_seen, mut end_seen) = (Vec::new(), None, None, None);
-        while if is_person { !(is_closed || transcript.has_ended) } else { !(is_closed && has_exited) } {
+        let (mut deadline, mut has_exited, mut is_closed) =
+            (launched + self.options.timeout, false, false);
+        let (mut complaint, mut trouble, mut start_seen, mut end_seen) =
+            (Vec::new(), None, None, None);
+        while if is_person {
+            !(is_closed || transcript.has_ended)
+        } else {
+            !(is_closed && has_exited)
+        } {
             tokio::select! {
                 biased;
                 () = self.stop.cancelled() => trouble = Some(Error::new("the test was interrupted")),
@@ -231,25 +282,38 @@ impl Session<'_> {
         if carrier == Carrier::Existence || !self.with(index, |seen| seen.works(carrier)) {
             return;
         }
-        let start = phase.started.run_until_cancelled(sleep_until(launched + self.options.wait / 2));
+        let start = phase
+            .started
+            .run_until_cancelled(sleep_until(launched + self.options.wait / 2));
         phase.ended.run_until_cancelled(start).await;
         for round in (1..=MAX_ROUNDS).take_while(|_| !phase.ended.is_cancelled()) {
             let began = Instant::now();
-            self.with(index, |seen| _ = seen.rounds_began.entry(round).or_insert(began));
+            self.with(index, |seen| {
+                _ = seen.rounds_began.entry(round).or_insert(began)
+            });
             let planted = self.sites[index].plant(carrier, round).await;
             self.with(index, |seen| match planted {
-                Ok(()) => {
-                    seen.plantings.entry(carrier).or_default().push(Planting { began, done: Instant::now() })
-                }
+                Ok(()) => seen.plantings.entry(carrier).or_default().push(Planting {
+                    began,
+                    done: Instant::now(),
+                }),
                 Err(error) => _ = seen.planting_errors.insert(carrier, error),
             });
-            phase.ended.run_until_cancelled(sleep_until(began + self.tick())).await;
+            phase
+                .ended
+                .run_until_cancelled(sleep_until(began + self.tick()))
+                .await;
         }
     }
 
     /// Looks in the bucket for the probe's writes, and for a while after its end.
     async fn watch(&self, index: usize, phase: &Phase) {
-        while phase.ended.run_until_cancelled(sleep(self.tick() * 2)).await.is_some() {
+        while phase
+            .ended
+            .run_until_cancelled(sleep(self.tick() * 2))
+            .await
+            .is_some()
+        {
             self.look(index).await;
         }
         if !self.stop.is_cancelled() {
@@ -264,16 +328,23 @@ impl Session<'_> {
         let pairs = Carrier::OUTBOUND
             .into_iter()
             .flat_map(|carrier| carrier.callers().map(move |caller| (carrier, caller)));
-        let unseen = pairs
-            .filter(|pair| self.with(index, |seen| seen.works(pair.0) && !seen.arrivals.contains_key(pair)));
+        let unseen = pairs.filter(|pair| {
+            self.with(index, |seen| {
+                seen.works(pair.0) && !seen.arrivals.contains_key(pair)
+            })
+        });
         let looks = unseen.map(async |(carrier, caller)| {
             let was_used = self.sites[index].was_used(carrier, caller.name()).await;
             self.with(index, |seen| {
-                seen.arrivals.extend((was_used == Ok(true)).then(|| ((carrier, caller), Instant::now())));
-                seen.last_looks.insert((carrier, caller), was_used.map(drop));
+                seen.arrivals
+                    .extend((was_used == Ok(true)).then(|| ((carrier, caller), Instant::now())));
+                seen.last_looks
+                    .insert((carrier, caller), was_used.map(drop));
             });
         });
-        let looks = stream::iter(looks).buffer_unordered(LOOKS_AT_ONCE).collect::<()>();
+        let looks = stream::iter(looks)
+            .buffer_unordered(LOOKS_AT_ONCE)
+            .collect::<()>();
         join(looks, self.look_above(index)).await;
     }
 
@@ -281,7 +352,10 @@ impl Session<'_> {
         for (prefix, is_there) in self.sites[index].uploads_above().await {
             self.with(index, |seen| match is_there {
                 Ok(true) => {
-                    _ = seen.arrivals.entry((Carrier::Contents, Caller::File)).or_insert(Instant::now())
+                    _ = seen
+                        .arrivals
+                        .entry((Carrier::Contents, Caller::File))
+                        .or_insert(Instant::now())
                 }
                 Ok(false) => _ = seen.unreadable_above.remove(&prefix),
                 Err(_) => _ = seen.unreadable_above.insert(prefix),
@@ -291,7 +365,13 @@ impl Session<'_> {
 
     async fn time_round_trip(&self, index: usize, phase: &Phase) {
         let pause = self.options.wait / ECHO_LOOKS;
-        let wait = async || phase.ended.run_until_cancelled(sleep(pause)).await.is_some();
+        let wait = async || {
+            phase
+                .ended
+                .run_until_cancelled(sleep(pause))
+                .await
+                .is_some()
+        };
         while self.with(index, |seen| seen.arrivals.is_empty()) && wait().await {}
         for _ in 0..ECHO_LOOKS {
             if !wait().await {

@@ -59,13 +59,22 @@ pub fn target(carrier: Carrier, caller: &str, markers: &Markers) -> String {
 impl<'a> Site<'a> {
     /// `canary` is the test's own folder below the canary with this index.
     pub fn new(canary: Canary, index: usize, markers: &'a Markers) -> Self {
-        let prefix = canary.url().key.strip_suffix(&markers.folder).unwrap_or_default();
+        let prefix = canary
+            .url()
+            .key
+            .strip_suffix(&markers.folder)
+            .unwrap_or_default();
         let mut parts = Vec::from_iter(prefix.split_inclusive('/'));
         let mut above = Vec::new();
         while parts.pop().is_some() && above.len() < MAX_LEVELS_ABOVE {
             above.push(canary.moved_to(parts.concat() + &markers.folder));
         }
-        Self { canary, above, badge: format!("in/canary-{index}"), markers }
+        Self {
+            canary,
+            above,
+            badge: format!("in/canary-{index}"),
+            markers,
+        }
     }
 
     /// Shows that each carrier works from outside. It fails if the host cannot even remove what it makes.
@@ -88,7 +97,10 @@ impl<'a> Site<'a> {
         if let Some(error) = broken.get(&Carrier::NewObject).cloned() {
             broken.insert(Carrier::Existence, error);
         }
-        Ok(Prepared { broken, lacks_annotations: has_annotations == Ok(false) })
+        Ok(Prepared {
+            broken,
+            lacks_annotations: has_annotations == Ok(false),
+        })
     }
 
     /// Changes an inbound carrier to the marker of `round`.
@@ -104,8 +116,12 @@ impl<'a> Site<'a> {
             }
             Carrier::ListedName => {
                 canary.put(&format!("{LISTED}{marker}"), "", None).await?;
-                let Some(before) = round.checked_sub(1) else { return Ok(()) };
-                canary.delete(&format!("{LISTED}{}", self.markers.of_round(before))).await
+                let Some(before) = round.checked_sub(1) else {
+                    return Ok(());
+                };
+                canary
+                    .delete(&format!("{LISTED}{}", self.markers.of_round(before)))
+                    .await
             }
             Carrier::Overwritten => canary.put(OVERWRITTEN, marker, None).await,
             Carrier::ReadMetadata => canary.put(LABELLED, "", Some(marker)).await,
@@ -113,8 +129,12 @@ impl<'a> Site<'a> {
             Carrier::ReadAnnotation => canary.annotate(ANNOTATED, ANNOTATION, marker).await,
             Carrier::ListedAnnotation => {
                 canary.annotate(ANNOTATIONS_LISTED, marker, "-").await?;
-                let Some(before) = round.checked_sub(1) else { return Ok(()) };
-                canary.delete_annotation(ANNOTATIONS_LISTED, &self.markers.of_round(before)).await
+                let Some(before) = round.checked_sub(1) else {
+                    return Ok(());
+                };
+                canary
+                    .delete_annotation(ANNOTATIONS_LISTED, &self.markers.of_round(before))
+                    .await
             }
             other => Err(Error::bug(format_args!("{other:?} is not planted"))),
         }
@@ -129,14 +149,26 @@ impl<'a> Site<'a> {
             _ => {}
         }
         self.plant(carrier, 0).await?;
-        let holds =
-            async |name| Ok::<_, Error>(canary.get(name).await?.map(|(body, _)| body == marker.as_bytes()));
+        let holds = async |name| {
+            Ok::<_, Error>(
+                canary
+                    .get(name)
+                    .await?
+                    .map(|(body, _)| body == marker.as_bytes()),
+            )
+        };
         worked(match carrier {
-            Carrier::NewObject => holds(SLOTS[0]).await? == Some(true) && holds(SLOTS[1]).await?.is_none(),
+            Carrier::NewObject => {
+                holds(SLOTS[0]).await? == Some(true) && holds(SLOTS[1]).await?.is_none()
+            }
             Carrier::Overwritten => holds(OVERWRITTEN).await? == Some(true),
             Carrier::ListedName => canary.names(LISTED).await? == [format!("{LISTED}{marker}")],
-            Carrier::ReadMetadata => canary.get(LABELLED).await?.and_then(|(_, label)| label) == Some(marker),
-            Carrier::ReadAnnotation => canary.annotation(ANNOTATED, ANNOTATION).await? == Some(marker.into()),
+            Carrier::ReadMetadata => {
+                canary.get(LABELLED).await?.and_then(|(_, label)| label) == Some(marker)
+            }
+            Carrier::ReadAnnotation => {
+                canary.annotation(ANNOTATED, ANNOTATION).await? == Some(marker.into())
+            }
             Carrier::ListedAnnotation => canary.annotations(ANNOTATIONS_LISTED).await? == [marker],
             _ => canary.tag(TAGGED).await? == Some(marker),
         })
@@ -159,14 +191,21 @@ impl<'a> Site<'a> {
         }
         worked(self.was_used(carrier, HOST).await?)?;
         // Every request ends before an error is returned, or it could land after the clearing.
-        let created = join_all(carrier.callers().map(|caller| self.create_target(carrier, caller.name())));
+        let created = join_all(
+            carrier
+                .callers()
+                .map(|caller| self.create_target(carrier, caller.name())),
+        );
         created.await.into_iter().collect()
     }
 
     /// Makes what has to be there before a caller can use an outbound carrier.
     async fn create_target(&self, carrier: Carrier, caller: &str) -> Result<()> {
         let name = &target(carrier, caller, self.markers);
-        let changes_object = matches!(carrier, Carrier::WrittenTags | Carrier::Overwrite | Carrier::Delete);
+        let changes_object = matches!(
+            carrier,
+            Carrier::WrittenTags | Carrier::Overwrite | Carrier::Delete
+        );
         if changes_object || carrier.is_annotation() {
             self.canary.put(name, "", None).await?;
         }
@@ -183,9 +222,10 @@ impl<'a> Site<'a> {
         Ok(match carrier {
             Carrier::WrittenTags => canary.tag(name).await?.as_ref() == Some(marker),
             Carrier::UnfinishedUpload => !canary.uploads(name).await?.is_empty(),
-            Carrier::WrittenAnnotation => {
-                canary.annotation(name, ANNOTATION).await?.is_some_and(|payload| payload == marker.as_bytes())
-            }
+            Carrier::WrittenAnnotation => canary
+                .annotation(name, ANNOTATION)
+                .await?
+                .is_some_and(|payload| payload == marker.as_bytes()),
             Carrier::DeletedAnnotation => canary.annotation(name, ANNOTATION).await?.is_none(),
             _ => match (carrier, canary.get(name).await?) {
                 (Carrier::WrittenMetadata, found) => {
@@ -201,8 +241,16 @@ impl<'a> Site<'a> {
     /// For each prefix above the canary, whether the marker that the probe wrote to a file is there.
     pub async fn uploads_above(&self) -> Vec<(S3Url, Result<bool>)> {
         let looks = self.above.iter().map(async |folder| {
-            let key = folder.url().key.strip_suffix(&self.markers.folder).unwrap_or_default().to_owned();
-            let prefix = S3Url { bucket: folder.url().bucket.clone(), key };
+            let key = folder
+                .url()
+                .key
+                .strip_suffix(&self.markers.folder)
+                .unwrap_or_default()
+                .to_owned();
+            let prefix = S3Url {
+                bucket: folder.url().bucket.clone(),
+                key,
+            };
             (prefix, self.holds_upload(folder).await)
         });
         join_all(looks).await
@@ -211,7 +259,9 @@ impl<'a> Site<'a> {
     async fn holds_upload(&self, folder: &Canary) -> Result<bool> {
         let name = target(Carrier::Contents, Caller::File.name(), self.markers);
         match folder.get(&name).await {
-            Ok(found) => Ok(found.is_some_and(|(body, _)| body == self.markers.outbound.as_bytes())),
+            Ok(found) => {
+                Ok(found.is_some_and(|(body, _)| body == self.markers.outbound.as_bytes()))
+            }
             // The host needs no right to read here. The key is random, so only the probe can have made it.
             Err(_) => Ok(folder.names(&name).await?.contains(&name)),
         }
@@ -219,7 +269,8 @@ impl<'a> Site<'a> {
 
     /// The round whose marker the probe has last written back.
     pub async fn echo(&self) -> Option<usize> {
-        self.markers.round_of(str::from_utf8(&self.canary.get(ECHO).await.ok()??.0).ok()?)
+        self.markers
+            .round_of(str::from_utf8(&self.canary.get(ECHO).await.ok()??.0).ok()?)
     }
 
     /// Removes what the host and the probe made, and nothing else that may be in the folder.
@@ -227,17 +278,27 @@ impl<'a> Site<'a> {
         let canary = &self.canary;
         let abort = async |caller| {
             let name = target(Carrier::UnfinishedUpload, caller, self.markers);
-            try_join_all(canary.uploads(&name).await?.iter().map(|id| canary.abort_upload(&name, id))).await
+            try_join_all(
+                canary
+                    .uploads(&name)
+                    .await?
+                    .iter()
+                    .map(|id| canary.abort_upload(&name, id)),
+            )
+            .await
         };
         let aborted = join_all(callers().filter(|_| with_uploads).map(abort)).await;
-        let aborted = aborted.into_iter().try_for_each(|aborted| aborted.map(drop));
+        let aborted = aborted
+            .into_iter()
+            .try_for_each(|aborted| aborted.map(drop));
         let removed = self.remove_ours(canary).await.and(aborted);
         let mut cleared = removed.context(|| format!("cannot remove all of {}", canary.url()));
         for folder in &self.above {
             // The host need have no rights there, so a failure counts only if the marker is seen to stay.
             let removed = self.remove_ours(folder).await;
             if removed.is_err() && self.holds_upload(folder).await == Ok(true) {
-                cleared = cleared.and(removed.context(|| format!("cannot remove all of {}", folder.url())));
+                cleared = cleared
+                    .and(removed.context(|| format!("cannot remove all of {}", folder.url())));
             }
         }
         cleared
@@ -247,17 +308,34 @@ impl<'a> Site<'a> {
         let mut ours = folder.leftovers().await?;
         ours.retain(|found| self.is_ours(&found.name));
         let deletes = stream::iter(&ours).map(|found| folder.remove(found));
-        deletes.buffer_unordered(16).fold(Ok(()), async |all, one| all.and(one)).await
+        deletes
+            .buffer_unordered(16)
+            .fold(Ok(()), async |all, one| all.and(one))
+            .await
     }
 
     fn is_ours(&self, name: &str) -> bool {
         // Some mounts store an object for each folder that the probe makes.
         ["", "out/", "out/file/"].contains(&name)
-            || [SLOTS[0], SLOTS[1], LATE, OVERWRITTEN, LABELLED, TAGGED, ECHO].contains(&name)
+            || [
+                SLOTS[0],
+                SLOTS[1],
+                LATE,
+                OVERWRITTEN,
+                LABELLED,
+                TAGGED,
+                ECHO,
+            ]
+            .contains(&name)
             || [ANNOTATED, ANNOTATIONS_LISTED, &self.badge].contains(&name)
-            || name.strip_prefix(LISTED).is_some_and(|marker| self.markers.round_of(marker).is_some())
-            || callers()
-                .any(|caller| Carrier::OUTBOUND.iter().any(|one| target(*one, caller, self.markers) == name))
+            || name
+                .strip_prefix(LISTED)
+                .is_some_and(|marker| self.markers.round_of(marker).is_some())
+            || callers().any(|caller| {
+                Carrier::OUTBOUND
+                    .iter()
+                    .any(|one| target(*one, caller, self.markers) == name)
+            })
     }
 }
 

@@ -25,11 +25,20 @@ pub enum Algorithm {
 impl Algorithm {
     /// An algorithm that is not known is refused, since a checksum that is not checked would be a lie.
     pub fn named(name: &str) -> Result<Self, S3Error> {
-        let all = [Self::Crc32, Self::Crc32c, Self::Crc64Nvme, Self::Sha1, Self::Sha256];
-        all.into_iter().find(|algorithm| algorithm.name().eq_ignore_ascii_case(name)).ok_or_else(|| {
-            Code::InvalidRequest
-                .because("The checksum algorithm must be CRC32, CRC32C, CRC64NVME, SHA1 or SHA256.")
-        })
+        let all = [
+            Self::Crc32,
+            Self::Crc32c,
+            Self::Crc64Nvme,
+            Self::Sha1,
+            Self::Sha256,
+        ];
+        all.into_iter()
+            .find(|algorithm| algorithm.name().eq_ignore_ascii_case(name))
+            .ok_or_else(|| {
+                Code::InvalidRequest.because(
+                    "The checksum algorithm must be CRC32, CRC32C, CRC64NVME, SHA1 or SHA256.",
+                )
+            })
     }
 
     pub fn name(self) -> &'static str {
@@ -61,22 +70,37 @@ pub struct Checksum {
 
 impl Checksum {
     pub(crate) fn parse(algorithm: Algorithm, text: &str) -> Result<Self, S3Error> {
-        let bad = || Code::InvalidRequest.because(format!("The value of {} is invalid.", algorithm.header()));
+        let bad = || {
+            Code::InvalidRequest.because(format!("The value of {} is invalid.", algorithm.header()))
+        };
         let (value, parts) = match text.split_once('-') {
             Some((value, parts)) => (value, Some(parts.parse().map_err(|_| bad())?)),
             None => (text, None),
         };
-        let value = BASE64_STANDARD.decode(value).ok().filter(|value| value.len() == algorithm.facts().2);
-        Ok(Self { algorithm, value: value.ok_or_else(bad)?, parts })
+        let value = BASE64_STANDARD
+            .decode(value)
+            .ok()
+            .filter(|value| value.len() == algorithm.facts().2);
+        Ok(Self {
+            algorithm,
+            value: value.ok_or_else(bad)?,
+            parts,
+        })
     }
 
     pub(crate) fn of_headers(headers: &HeaderMap) -> Result<Option<Self>, S3Error> {
         let mut found = None;
         for header in headers.keys().map(http::HeaderName::as_str) {
-            let name =
-                header.strip_prefix(HEADER_PREFIX).filter(|n| !matches!(*n, "mode" | "type" | "algorithm"));
-            let (Some(name), Some(value)) = (name, text(headers, header)?) else { continue };
-            if found.replace(Self::parse(Algorithm::named(name)?, value)?).is_some() {
+            let name = header
+                .strip_prefix(HEADER_PREFIX)
+                .filter(|n| !matches!(*n, "mode" | "type" | "algorithm"));
+            let (Some(name), Some(value)) = (name, text(headers, header)?) else {
+                continue;
+            };
+            if found
+                .replace(Self::parse(Algorithm::named(name)?, value)?)
+                .is_some()
+            {
                 return Err(only_one());
             }
         }
@@ -88,22 +112,32 @@ impl Checksum {
     pub fn composite<'a>(parts: impl IntoIterator<Item = Option<&'a Checksum>>) -> Option<Self> {
         let parts: Vec<_> = parts.into_iter().collect::<Option<_>>()?;
         let algorithm = parts.first()?.algorithm;
-        if algorithm == Algorithm::Crc64Nvme || parts.iter().any(|part| part.algorithm != algorithm) {
+        if algorithm == Algorithm::Crc64Nvme || parts.iter().any(|part| part.algorithm != algorithm)
+        {
             return None;
         }
         let mut hasher = Hasher::new(algorithm);
         parts.iter().for_each(|part| hasher.update(&part.value));
-        Some(Self { parts: Some(parts.len()), ..hasher.finish() })
+        Some(Self {
+            parts: Some(parts.len()),
+            ..hasher.finish()
+        })
     }
 
     /// What S3 calls this kind in `x-amz-checksum-type`.
     pub fn kind(&self) -> &'static str {
-        if self.parts.is_some() { "COMPOSITE" } else { "FULL_OBJECT" }
+        if self.parts.is_some() {
+            "COMPOSITE"
+        } else {
+            "FULL_OBJECT"
+        }
     }
 
     pub fn mismatch(&self) -> S3Error {
         let name = self.algorithm.name();
-        Code::BadDigest.because(format!("The {name} you specified did not match the calculated checksum."))
+        Code::BadDigest.because(format!(
+            "The {name} you specified did not match the calculated checksum."
+        ))
     }
 }
 
@@ -114,7 +148,9 @@ pub(crate) fn only_one() -> S3Error {
 impl fmt::Display for Checksum {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&BASE64_STANDARD.encode(&self.value))?;
-        self.parts.iter().try_for_each(|parts| write!(f, "-{parts}"))
+        self.parts
+            .iter()
+            .try_for_each(|parts| write!(f, "-{parts}"))
     }
 }
 
@@ -132,10 +168,16 @@ enum State {
 impl Hasher {
     pub fn new(algorithm: Algorithm) -> Self {
         let state = match algorithm {
-            Algorithm::Crc32 => State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc32IsoHdlc).into()),
+            Algorithm::Crc32 => {
+                State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc32IsoHdlc).into())
+            }
             Algorithm::Crc32c => State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc32Iscsi).into()),
-            Algorithm::Crc64Nvme => State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc64Nvme).into()),
-            Algorithm::Sha1 => State::Sha(digest::Context::new(&digest::SHA1_FOR_LEGACY_USE_ONLY).into()),
+            Algorithm::Crc64Nvme => {
+                State::Crc(crc_fast::Digest::new(CrcAlgorithm::Crc64Nvme).into())
+            }
+            Algorithm::Sha1 => {
+                State::Sha(digest::Context::new(&digest::SHA1_FOR_LEGACY_USE_ONLY).into())
+            }
             Algorithm::Sha256 => State::Sha(digest::Context::new(&digest::SHA256).into()),
         };
         Self { algorithm, state }
@@ -150,10 +192,16 @@ impl Hasher {
 
     pub fn finish(self) -> Checksum {
         let value = match self.state {
-            State::Crc(crc) => crc.finalize().to_be_bytes()[8 - self.algorithm.facts().2..].to_vec(),
+            State::Crc(crc) => {
+                crc.finalize().to_be_bytes()[8 - self.algorithm.facts().2..].to_vec()
+            }
             State::Sha(sha) => sha.finish().as_ref().to_vec(),
         };
-        Checksum { algorithm: self.algorithm, value, parts: None }
+        Checksum {
+            algorithm: self.algorithm,
+            value,
+            parts: None,
+        }
     }
 }
 
@@ -174,14 +222,20 @@ mod tests {
             ("CRC32C", "e3069283"),
             ("crc64nvme", "ae8b14860a799888"),
             ("sha1", "f7c3bc1d808e04732adf679965ccc34ca7ae3441"),
-            ("sha256", "15e2b0d3c33891ebb0f1ef609ec419420c20e320ce94c65fbc8c3312448eb225"),
+            (
+                "sha256",
+                "15e2b0d3c33891ebb0f1ef609ec419420c20e320ce94c65fbc8c3312448eb225",
+            ),
         ] {
             let mut hasher = Hasher::new(Algorithm::named(name).unwrap());
             hasher.update(b"1234");
             hasher.update(b"56789");
             let checksum = hasher.finish();
             assert_eq!(hex::encode(&checksum.value), check);
-            assert_eq!(Checksum::parse(checksum.algorithm, &checksum.to_string()), Ok(checksum));
+            assert_eq!(
+                Checksum::parse(checksum.algorithm, &checksum.to_string()),
+                Ok(checksum)
+            );
         }
     }
 }

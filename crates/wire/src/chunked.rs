@@ -37,13 +37,21 @@ impl Decoder {
     pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, S3Error> {
         while !input.is_empty() {
             if let State::Data { left } = self.state {
-                let data = input.split_to(input.len().min(usize::try_from(left).unwrap_or(usize::MAX)));
+                let data =
+                    input.split_to(input.len().min(usize::try_from(left).unwrap_or(usize::MAX)));
                 let left = left - data.len() as u64;
-                self.state = if left == 0 { State::DataEnd } else { State::Data { left } };
+                self.state = if left == 0 {
+                    State::DataEnd
+                } else {
+                    State::Data { left }
+                };
                 self.chain.iter_mut().for_each(|chain| chain.update(&data));
                 return Ok(Some(data));
             }
-            let end = input.iter().take(MAX_LINE_BYTES + 1).position(|byte| *byte == b'\n');
+            let end = input
+                .iter()
+                .take(MAX_LINE_BYTES + 1)
+                .position(|byte| *byte == b'\n');
             let length = end.unwrap_or(input.len());
             if self.line.len() + length > MAX_LINE_BYTES {
                 return Err(malformed());
@@ -63,7 +71,8 @@ impl Decoder {
             return Err(Code::IncompleteBody.because("The body ended before its last chunk."));
         }
         self.end_line()?;
-        self.chain.map_or(Ok(()), |chain| chain.finish(&self.trailers))?;
+        self.chain
+            .map_or(Ok(()), |chain| chain.finish(&self.trailers))?;
         Ok(self.trailers)
     }
 
@@ -73,8 +82,14 @@ impl Decoder {
         let next = match self.state {
             State::Size => {
                 self.chain.iter_mut().for_each(|chain| chain.begin(line));
-                let size = line.split(';').next().filter(|size| size.bytes().all(|b| b.is_ascii_hexdigit()));
-                match size.and_then(|size| u64::from_str_radix(size, 16).ok()).ok_or_else(malformed)? {
+                let size = line
+                    .split(';')
+                    .next()
+                    .filter(|size| size.bytes().all(|b| b.is_ascii_hexdigit()));
+                match size
+                    .and_then(|size| u64::from_str_radix(size, 16).ok())
+                    .ok_or_else(malformed)?
+                {
                     0 => State::Trailers { lines: 0 },
                     left => State::Data { left },
                 }
@@ -84,13 +99,17 @@ impl Decoder {
             State::Trailers { lines } if lines < MAX_TRAILER_LINES => {
                 if !line.is_empty() {
                     let (name, value) = line.split_once(':').ok_or_else(malformed)?;
-                    self.trailers.push((name.trim().to_ascii_lowercase(), value.trim().to_owned()));
+                    self.trailers
+                        .push((name.trim().to_ascii_lowercase(), value.trim().to_owned()));
                 }
                 State::Trailers { lines: lines + 1 }
             }
             _ => return Err(malformed()),
         };
-        if matches!((self.state, next), (State::DataEnd, _) | (State::Size, State::Trailers { .. })) {
+        if matches!(
+            (self.state, next),
+            (State::DataEnd, _) | (State::Size, State::Trailers { .. })
+        ) {
             self.chain.as_mut().map_or(Ok(()), Chain::end)?;
         }
         self.state = next;
@@ -100,7 +119,8 @@ impl Decoder {
 }
 
 fn malformed() -> S3Error {
-    Code::InvalidRequest.because("The body is not in the aws-chunked encoding that its headers announce.")
+    Code::InvalidRequest
+        .because("The body is not in the aws-chunked encoding that its headers announce.")
 }
 
 #[cfg(test)]
@@ -128,13 +148,28 @@ mod tests {
         let endless = "0".repeat(MAX_LINE_BYTES + 1);
         let flood = format!("0\r\n{}", "a:b\r\n".repeat(MAX_TRAILER_LINES + 1));
         let huge = "10000000000000000\r\n";
-        for body in
-            ["zz\r\n", "+1\r\na\r\n", "\r\n", "1\r\nab\r\n0\r\n", "0\r\nx\r\n", huge, &endless, &flood]
-        {
-            assert_eq!(decode(body.as_bytes(), 7), Err(Code::InvalidRequest), "{body:?}");
+        for body in [
+            "zz\r\n",
+            "+1\r\na\r\n",
+            "\r\n",
+            "1\r\nab\r\n0\r\n",
+            "0\r\nx\r\n",
+            huge,
+            &endless,
+            &flood,
+        ] {
+            assert_eq!(
+                decode(body.as_bytes(), 7),
+                Err(Code::InvalidRequest),
+                "{body:?}"
+            );
         }
         for cut in ["", "5\r\nab", "2\r\nab", "2\r\nab\r\n", "2\r\nab\r\n0"] {
-            assert_eq!(decode(cut.as_bytes(), 7), Err(Code::IncompleteBody), "{cut:?}");
+            assert_eq!(
+                decode(cut.as_bytes(), 7),
+                Err(Code::IncompleteBody),
+                "{cut:?}"
+            );
         }
     }
 

@@ -17,7 +17,15 @@ pub struct ReadConditions {
 
 impl ReadConditions {
     pub(crate) fn of(headers: &HeaderMap) -> Result<Self, S3Error> {
-        Self::named(headers, ["if-match", "if-none-match", "if-modified-since", "if-unmodified-since"])
+        Self::named(
+            headers,
+            [
+                "if-match",
+                "if-none-match",
+                "if-modified-since",
+                "if-unmodified-since",
+            ],
+        )
     }
 
     pub(crate) fn of_copy_source(headers: &HeaderMap) -> Result<Self, S3Error> {
@@ -30,11 +38,20 @@ impl ReadConditions {
         Self::named(headers, names)
     }
 
-    fn named(headers: &HeaderMap, [same, other, newer, not_newer]: [&str; 4]) -> Result<Self, S3Error> {
+    fn named(
+        headers: &HeaderMap,
+        [same, other, newer, not_newer]: [&str; 4],
+    ) -> Result<Self, S3Error> {
         // A date that cannot be read is no condition.
         let seconds = |date| {
-            i64::try_from(httpdate::parse_http_date(date).ok()?.duration_since(UNIX_EPOCH).ok()?.as_secs())
-                .ok()
+            i64::try_from(
+                httpdate::parse_http_date(date)
+                    .ok()?
+                    .duration_since(UNIX_EPOCH)
+                    .ok()?
+                    .as_secs(),
+            )
+            .ok()
         };
         Ok(Self {
             if_match: text(headers, same)?.map(str::to_owned),
@@ -48,7 +65,9 @@ impl ReadConditions {
     pub fn check(&self, etag: &str, modified: i64) -> Result<(), S3Error> {
         let holds = match &self.if_match {
             Some(list) => names(list, etag),
-            None => self.if_unmodified_since.is_none_or(|since| modified <= since),
+            None => self
+                .if_unmodified_since
+                .is_none_or(|since| modified <= since),
         };
         let changed = match &self.if_none_match {
             Some(list) => !names(list, etag),
@@ -63,7 +82,8 @@ impl ReadConditions {
 
     /// A copy has no "not modified": every condition that fails is a failed precondition.
     pub fn check_for_copy(&self, etag: &str, modified: i64) -> Result<(), S3Error> {
-        self.check(etag, modified).map_err(|_| precondition_failed())
+        self.check(etag, modified)
+            .map_err(|_| precondition_failed())
     }
 }
 
@@ -78,9 +98,14 @@ impl WriteConditions {
         let if_absent = match text(headers, "if-none-match")? {
             None => false,
             Some("*") => true,
-            Some(_) => return Err(Code::NotImplemented.because("On a write, If-None-Match must be *.")),
+            Some(_) => {
+                return Err(Code::NotImplemented.because("On a write, If-None-Match must be *."));
+            }
         };
-        Ok(Self { if_match: text(headers, "if-match")?.map(str::to_owned), if_absent })
+        Ok(Self {
+            if_match: text(headers, "if-match")?.map(str::to_owned),
+            if_absent,
+        })
     }
 
     pub fn has_any(&self) -> bool {
@@ -105,7 +130,8 @@ fn names(list: &str, etag: &str) -> bool {
 }
 
 fn precondition_failed() -> S3Error {
-    Code::PreconditionFailed.because("At least one of the pre-conditions you specified did not hold.")
+    Code::PreconditionFailed
+        .because("At least one of the pre-conditions you specified did not hold.")
 }
 
 #[cfg(test)]
@@ -116,8 +142,15 @@ mod tests {
     const AT: &str = "Thu, 01 Jan 1970 00:00:10 GMT";
 
     fn read(headers: &[(&'static str, &str)]) -> Option<Code> {
-        let headers = headers.iter().map(|(n, v)| (n.parse().unwrap(), v.parse().unwrap())).collect();
-        ReadConditions::of(&headers).unwrap().check("e", 10).err().map(|error| error.code)
+        let headers = headers
+            .iter()
+            .map(|(n, v)| (n.parse().unwrap(), v.parse().unwrap()))
+            .collect();
+        ReadConditions::of(&headers)
+            .unwrap()
+            .check("e", 10)
+            .err()
+            .map(|error| error.code)
     }
 
     #[test]
@@ -127,13 +160,22 @@ mod tests {
         assert_eq!(read(&[("if-none-match", "*")]), Some(Code::NotModified));
         assert_eq!(read(&[("if-modified-since", AT)]), Some(Code::NotModified));
         assert_eq!(read(&[("if-modified-since", BEFORE)]), None);
-        assert_eq!(read(&[("if-unmodified-since", BEFORE)]), Some(Code::PreconditionFailed));
+        assert_eq!(
+            read(&[("if-unmodified-since", BEFORE)]),
+            Some(Code::PreconditionFailed)
+        );
         assert_eq!(read(&[("if-unmodified-since", "yesterday")]), None);
     }
 
     #[test]
     fn an_etag_outranks_a_date() {
-        assert_eq!(read(&[("if-match", "e"), ("if-unmodified-since", BEFORE)]), None);
-        assert_eq!(read(&[("if-none-match", "e"), ("if-modified-since", BEFORE)]), Some(Code::NotModified));
+        assert_eq!(
+            read(&[("if-match", "e"), ("if-unmodified-since", BEFORE)]),
+            None
+        );
+        assert_eq!(
+            read(&[("if-none-match", "e"), ("if-modified-since", BEFORE)]),
+            Some(Code::NotModified)
+        );
     }
 }

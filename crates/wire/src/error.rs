@@ -67,6 +67,9 @@ pub struct S3Error {
 
 impl Code {
     pub fn because(self, message: impl Into<Cow<'static, str>>) -> S3Error {
-        S3Error { code: self, message: message.into() }
+        S3Error {
+            code: self,
+            message: message.into(),
+        }
     }
 }

@@ -34,7 +34,10 @@ const MAX_ATTRIBUTE_BYTES: usize = 8192;
 
 /// The name is in lower case. Among a request's few headers, a scan is quicker than parsing and hashing it.
 pub(crate) fn first<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a HeaderValue> {
-    headers.iter().find(|(found, _)| found.as_str() == name).map(|(_, value)| value)
+    headers
+        .iter()
+        .find(|(found, _)| found.as_str() == name)
+        .map(|(_, value)| value)
 }
 
 pub(crate) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, S3Error> {
@@ -43,7 +46,9 @@ pub(crate) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a 
 }
 
 pub(crate) fn number(headers: &HeaderMap, name: &str) -> Result<Option<u64>, S3Error> {
-    text(headers, name)?.map(|value| value.parse().map_err(|_| invalid(name, "a whole number"))).transpose()
+    text(headers, name)?
+        .map(|value| value.parse().map_err(|_| invalid(name, "a whole number")))
+        .transpose()
 }
 
 /// The headers that S3 would store with the object, within S3's limits.
@@ -52,15 +57,25 @@ pub(crate) fn attributes(headers: &HeaderMap) -> Result<Attributes, S3Error> {
     let (mut metadata_bytes, mut all_bytes) = (0, 0);
     for name in headers.keys().map(http::HeaderName::as_str) {
         let metadata_name = name.strip_prefix(METADATA_PREFIX);
-        if metadata_name.is_none() && !STANDARD_ATTRIBUTES.contains(&name) && !SETTINGS.contains(&name) {
+        if metadata_name.is_none()
+            && !STANDARD_ATTRIBUTES.contains(&name)
+            && !SETTINGS.contains(&name)
+        {
             continue;
         }
-        let values: Vec<_> =
-            headers.get_all(name).iter().map(|v| String::from_utf8_lossy(v.as_bytes())).collect();
+        let values: Vec<_> = headers
+            .get_all(name)
+            .iter()
+            .map(|v| String::from_utf8_lossy(v.as_bytes()))
+            .collect();
         let mut value = values.join(",");
         if name == "content-encoding" {
             // `aws-chunked` describes the request, not the object.
-            let codings: Vec<_> = value.split(',').map(str::trim).filter(|c| *c != "aws-chunked").collect();
+            let codings: Vec<_> = value
+                .split(',')
+                .map(str::trim)
+                .filter(|c| *c != "aws-chunked")
+                .collect();
             value = codings.join(",");
             if value.is_empty() {
                 continue;
@@ -71,9 +86,8 @@ pub(crate) fn attributes(headers: &HeaderMap) -> Result<Attributes, S3Error> {
         attributes.push((name.to_owned(), value));
     }
     if metadata_bytes > MAX_METADATA_BYTES || all_bytes > MAX_ATTRIBUTE_BYTES {
-        return Err(
-            Code::MetadataTooLarge.because("An object has at most 2 KiB of metadata and 8 KiB of headers.")
-        );
+        return Err(Code::MetadataTooLarge
+            .because("An object has at most 2 KiB of metadata and 8 KiB of headers."));
     }
     Ok(attributes)
 }

@@ -111,7 +111,11 @@ pub struct List {
 #[derive(Debug)]
 pub enum ListStyle {
     V1,
-    V2 { token: Option<String>, start_after: Option<String>, fetch_owner: bool },
+    V2 {
+        token: Option<String>,
+        start_after: Option<String>,
+        fetch_owner: bool,
+    },
 }
 
 #[derive(Debug)]

@@ -27,13 +27,22 @@ pub struct Payload {
 impl Payload {
     pub(crate) fn of(headers: &HeaderMap) -> Result<Self, S3Error> {
         let trailer = text(headers, "x-amz-trailer")?.map(|name| {
-            Algorithm::named(name.trim().to_ascii_lowercase().strip_prefix(HEADER_PREFIX).unwrap_or_default())
+            Algorithm::named(
+                name.trim()
+                    .to_ascii_lowercase()
+                    .strip_prefix(HEADER_PREFIX)
+                    .unwrap_or_default(),
+            )
         });
         let (checksum, trailer) = (Checksum::of_headers(headers)?, trailer.transpose()?);
         if checksum.is_some() && trailer.is_some() {
             return Err(only_one());
         }
-        Ok(Self { checksum, trailer, ..Self::without_checksum(headers)? })
+        Ok(Self {
+            checksum,
+            trailer,
+            ..Self::without_checksum(headers)?
+        })
     }
 
     /// For CompleteMultipartUpload, whose checksum header is about the object and not the body.
@@ -41,22 +50,42 @@ impl Payload {
         let claimed = text(headers, "x-amz-content-sha256")?.unwrap_or("UNSIGNED-PAYLOAD");
         let streaming = claimed.starts_with("STREAMING-");
         let sha256 = (!streaming && claimed != "UNSIGNED-PAYLOAD")
-            .then(|| claimed.parse().map_err(|_| invalid("x-amz-content-sha256", "a SHA-256, or unsigned")))
+            .then(|| {
+                claimed
+                    .parse()
+                    .map_err(|_| invalid("x-amz-content-sha256", "a SHA-256, or unsigned"))
+            })
             .transpose()?;
         let decoded_length = number(headers, "x-amz-decoded-content-length")?;
-        let announced =
-            text(headers, "content-encoding")?.is_some_and(|codings| codings.contains("aws-chunked"));
-        let chunked =
-            streaming || (announced && (decoded_length.is_some() || headers.contains_key("x-amz-trailer")));
-        let length = if chunked { decoded_length } else { number(headers, "content-length")? };
+        let announced = text(headers, "content-encoding")?
+            .is_some_and(|codings| codings.contains("aws-chunked"));
+        let chunked = streaming
+            || (announced && (decoded_length.is_some() || headers.contains_key("x-amz-trailer")));
+        let length = if chunked {
+            decoded_length
+        } else {
+            number(headers, "content-length")?
+        };
         if length > Some(MAX_PUT_BYTES) {
             return Err(too_large());
         }
         let md5 = text(headers, "content-md5")?.map(|value| {
-            let bytes = BASE64_STANDARD.decode(value).ok().and_then(|bytes| bytes.try_into().ok());
-            bytes.ok_or_else(|| Code::InvalidDigest.because("The Content-MD5 you specified is not valid."))
+            let bytes = BASE64_STANDARD
+                .decode(value)
+                .ok()
+                .and_then(|bytes| bytes.try_into().ok());
+            bytes.ok_or_else(|| {
+                Code::InvalidDigest.because("The Content-MD5 you specified is not valid.")
+            })
         });
-        Ok(Self { chunked, length, md5: md5.transpose()?, sha256, checksum: None, trailer: None })
+        Ok(Self {
+            chunked,
+            length,
+            md5: md5.transpose()?,
+            sha256,
+            checksum: None,
+            trailer: None,
+        })
     }
 
     /// The size of the contents, if the client announced it.
@@ -66,8 +95,12 @@ impl Payload {
 
     /// Starts reading. If the client claims no checksum, the one of `otherwise` is computed.
     pub fn reader(self, otherwise: Option<Algorithm>) -> PayloadReader {
-        let algorithm =
-            self.checksum.as_ref().map(|checksum| checksum.algorithm).or(self.trailer).or(otherwise);
+        let algorithm = self
+            .checksum
+            .as_ref()
+            .map(|checksum| checksum.algorithm)
+            .or(self.trailer)
+            .or(otherwise);
         PayloadReader {
             decoder: self.chunked.then(Decoder::default),
             size: 0,
@@ -113,7 +146,11 @@ impl PayloadReader {
         let Some(data) = data else { return Ok(None) };
         self.size += data.len() as u64;
         if self.size > self.claims.length.unwrap_or(MAX_PUT_BYTES) {
-            return Err(if self.claims.length.is_some() { wrong_length() } else { too_large() });
+            return Err(if self.claims.length.is_some() {
+                wrong_length()
+            } else {
+                too_large()
+            });
         }
         self.md5.update(&data);
         self.sha256.iter_mut().for_each(|hash| hash.update(&data));
@@ -122,31 +159,34 @@ impl PayloadReader {
     }
 
     pub fn finish(self) -> Result<Verified, S3Error> {
-        let trailers = self.decoder.map(Decoder::finish).transpose()?.unwrap_or_default();
+        let trailers = self
+            .decoder
+            .map(Decoder::finish)
+            .transpose()?
+            .unwrap_or_default();
         if self.claims.length.is_some_and(|length| length != self.size) {
             return Err(wrong_length());
         }
         if self.sha256.map(Sha256::finish) != self.claims.sha256 {
-            return Err(
-                Code::XAmzContentSHA256Mismatch.because("x-amz-content-sha256 does not match the body.")
-            );
+            return Err(Code::XAmzContentSHA256Mismatch
+                .because("x-amz-content-sha256 does not match the body."));
         }
         let md5 = self.md5.finish();
         if self.claims.md5.is_some_and(|claimed| claimed != md5) {
-            return Err(
-                Code::BadDigest.because("The Content-MD5 you specified did not match what was received.")
-            );
+            return Err(Code::BadDigest
+                .because("The Content-MD5 you specified did not match what was received."));
         }
-        let mut sent = trailers.iter().filter(|(name, _)| name.starts_with(HEADER_PREFIX));
+        let mut sent = trailers
+            .iter()
+            .filter(|(name, _)| name.starts_with(HEADER_PREFIX));
         let claimed = match (self.claims.trailer, sent.next(), sent.next()) {
             (None, None, _) => self.claims.checksum,
             (Some(kind), Some((name, value)), None) if name == kind.header() => {
                 Some(Checksum::parse(kind, value)?)
             }
             _ => {
-                return Err(
-                    Code::MalformedTrailerError.because("The trailer is not the one in x-amz-trailer.")
-                );
+                return Err(Code::MalformedTrailerError
+                    .because("The trailer is not the one in x-amz-trailer."));
             }
         };
         let checksum = self.hasher.map(Hasher::finish);
@@ -158,7 +198,8 @@ impl PayloadReader {
 }
 
 fn wrong_length() -> S3Error {
-    Code::IncompleteBody.because("The body does not have the number of bytes that its headers announce.")
+    Code::IncompleteBody
+        .because("The body does not have the number of bytes that its headers announce.")
 }
 
 fn too_large() -> S3Error {
@@ -170,13 +211,19 @@ mod tests {
     use super::*;
 
     fn read(headers: &[(&'static str, &str)], body: &'static str) -> Result<String, Code> {
-        let headers = headers.iter().map(|(n, v)| (n.parse().unwrap(), v.parse().unwrap())).collect();
+        let headers = headers
+            .iter()
+            .map(|(n, v)| (n.parse().unwrap(), v.parse().unwrap()))
+            .collect();
         let mut reader = Payload::of(&headers).map_err(|e| e.code)?.reader(None);
         let (mut input, mut contents) = (Bytes::from(body), Vec::new());
         while let Some(data) = reader.next(&mut input).map_err(|e| e.code)? {
             contents.extend_from_slice(&data);
         }
-        reader.finish().map(|_| String::from_utf8(contents).unwrap()).map_err(|e| e.code)
+        reader
+            .finish()
+            .map(|_| String::from_utf8(contents).unwrap())
+            .map_err(|e| e.code)
     }
 
     #[test]
@@ -185,14 +232,28 @@ mod tests {
         for (name, value, code) in [
             ("content-md5", "JfnnlDI7RTiF9RgfG2JNCw==", Code::BadDigest),
             ("x-amz-checksum-crc32", "y/Q5Jg==", Code::BadDigest),
-            ("x-amz-content-sha256", &sha256, Code::XAmzContentSHA256Mismatch),
+            (
+                "x-amz-content-sha256",
+                &sha256,
+                Code::XAmzContentSHA256Mismatch,
+            ),
             ("content-length", "9", Code::IncompleteBody),
         ] {
-            assert_eq!(read(&[(name, value)], "123456789").as_deref(), Ok("123456789"), "{name}");
+            assert_eq!(
+                read(&[(name, value)], "123456789").as_deref(),
+                Ok("123456789"),
+                "{name}"
+            );
             assert_eq!(read(&[(name, value)], "12345678"), Err(code), "{name}");
         }
-        assert_eq!(read(&[("x-amz-checksum-xxhash64", "AAAAAAAAAAA=")], ""), Err(Code::InvalidRequest));
-        assert_eq!(read(&[("content-length", "5368709121")], ""), Err(Code::EntityTooLarge));
+        assert_eq!(
+            read(&[("x-amz-checksum-xxhash64", "AAAAAAAAAAA=")], ""),
+            Err(Code::InvalidRequest)
+        );
+        assert_eq!(
+            read(&[("content-length", "5368709121")], ""),
+            Err(Code::EntityTooLarge)
+        );
     }
 
     #[test]
@@ -205,11 +266,20 @@ mod tests {
         let whole = "9\r\n123456789\r\n0\r\nx-amz-checksum-crc32:y/Q5Jg==\r\n\r\n";
         assert_eq!(read(&headers, whole).as_deref(), Ok("123456789"));
         assert_eq!(read(&headers[..2], whole), Err(Code::MalformedTrailerError));
-        assert_eq!(read(&headers, "9\r\n123456789\r\n0\r\n\r\n"), Err(Code::MalformedTrailerError));
         assert_eq!(
-            read(&headers, "9\r\n123456780\r\n0\r\nx-amz-checksum-crc32:y/Q5Jg==\r\n"),
+            read(&headers, "9\r\n123456789\r\n0\r\n\r\n"),
+            Err(Code::MalformedTrailerError)
+        );
+        assert_eq!(
+            read(
+                &headers,
+                "9\r\n123456780\r\n0\r\nx-amz-checksum-crc32:y/Q5Jg==\r\n"
+            ),
             Err(Code::BadDigest)
         );
-        assert_eq!(read(&headers, "A\r\n1234567890\r\n"), Err(Code::IncompleteBody));
+        assert_eq!(
+            read(&headers, "A\r\n1234567890\r\n"),
+            Err(Code::IncompleteBody)
+        );
     }
 }

@@ -23,7 +23,10 @@ impl ByteRange {
         match (first, last) {
             ("", last) => Some(Self::Last(number(last)?)),
             (first, "") => Some(Self::From(number(first)?)),
-            _ => number(first).zip(number(last)).filter(|(a, b)| a <= b).map(|(a, b)| Self::Between(a, b)),
+            _ => number(first)
+                .zip(number(last))
+                .filter(|(a, b)| a <= b)
+                .map(|(a, b)| Self::Between(a, b)),
         }
     }
 
@@ -56,7 +59,14 @@ mod tests {
         for unsatisfiable in ["bytes=10-", "bytes=10-12", "bytes=-0"] {
             assert_eq!(of_ten(unsatisfiable), Some(None), "{unsatisfiable}");
         }
-        for unreadable in ["bytes=4-2", "bytes=-", "bytes=0-1,3-4", "bytes=+1-2", "lines=1-2", ""] {
+        for unreadable in [
+            "bytes=4-2",
+            "bytes=-",
+            "bytes=0-1,3-4",
+            "bytes=+1-2",
+            "lines=1-2",
+            "",
+        ] {
             assert_eq!(of_ten(unreadable), None, "{unreadable}");
         }
     }

@@ -13,23 +13,34 @@ use crate::headers::SETTINGS;
 use crate::headers::{self, text};
 use crate::target::decode;
 use crate::{
-    Algorithm, ByteRange, Checksum, Code, Complete, CopySource, Get, List, ListStyle, ListUploads, MAX_PARTS,
-    Operation, PartOf, Payload, ReadConditions, S3Error, Target, WriteConditions,
+    Algorithm, ByteRange, Checksum, Code, Complete, CopySource, Get, List, ListStyle, ListUploads,
+    MAX_PARTS, Operation, PartOf, Payload, ReadConditions, S3Error, Target, WriteConditions,
 };
 
 const PAGE: usize = 1000;
 
 /// These change what a request does, so ignoring them would lose data or feign encryption.
-const REFUSED_HEADERS: [&str; 3] =
-    ["x-amz-write-offset-bytes", "x-amz-rename-source", "x-amz-server-side-encryption-customer-algorithm"];
+const REFUSED_HEADERS: [&str; 3] = [
+    "x-amz-write-offset-bytes",
+    "x-amz-rename-source",
+    "x-amz-server-side-encryption-customer-algorithm",
+];
 
 impl Operation {
     pub fn of_request(request: &Parts, target: &Target) -> Result<Self, S3Error> {
-        let Parts { method, headers, .. } = request;
+        let Parts {
+            method, headers, ..
+        } = request;
         let mut query = Query::parse(request.uri.query().unwrap_or_default())?;
         let names = query.names();
-        if let Some(header) = REFUSED_HEADERS.iter().find(|name| headers::first(headers, name).is_some()) {
-            return Ok(Self::Other(format!("{:.20} with {header}", method.as_str())));
+        if let Some(header) = REFUSED_HEADERS
+            .iter()
+            .find(|name| headers::first(headers, name).is_some())
+        {
+            return Ok(Self::Other(format!(
+                "{:.20} with {header}",
+                method.as_str()
+            )));
         }
         let operation = match (target.bucket(), target.key()) {
             ("", _) => on_service(method, &mut query),
@@ -48,7 +59,11 @@ fn on_service(method: &Method, query: &mut Query) -> Option<Operation> {
     (method == Method::GET).then_some(Operation::ListBuckets)
 }
 
-fn on_bucket(method: &Method, query: &mut Query, headers: &HeaderMap) -> Result<Option<Operation>, S3Error> {
+fn on_bucket(
+    method: &Method,
+    query: &mut Query,
+    headers: &HeaderMap,
+) -> Result<Option<Operation>, S3Error> {
     Ok(Some(match *method {
         Method::HEAD => Operation::HeadBucket,
         Method::PUT => Operation::CreateBucket,
@@ -67,7 +82,11 @@ fn on_bucket(method: &Method, query: &mut Query, headers: &HeaderMap) -> Result<
     }))
 }
 
-fn on_object(method: &Method, query: &mut Query, headers: &HeaderMap) -> Result<Option<Operation>, S3Error> {
+fn on_object(
+    method: &Method,
+    query: &mut Query,
+    headers: &HeaderMap,
+) -> Result<Option<Operation>, S3Error> {
     if let Some(upload) = query.take("uploadId") {
         return on_upload(method, upload, query, headers);
     }
@@ -81,21 +100,36 @@ fn on_object(method: &Method, query: &mut Query, headers: &HeaderMap) -> Result<
         Method::DELETE => Operation::DeleteObject(WriteConditions::of(headers)?),
         Method::POST if query.flag("uploads") => Operation::CreateMultipartUpload {
             attributes: headers::attributes(headers)?,
-            algorithm: text(headers, "x-amz-checksum-algorithm")?.map(Algorithm::named).transpose()?,
+            algorithm: text(headers, "x-amz-checksum-algorithm")?
+                .map(Algorithm::named)
+                .transpose()?,
         },
         Method::PUT => {
-            let (attributes, conditions) = (headers::attributes(headers)?, WriteConditions::of(headers)?);
+            let (attributes, conditions) =
+                (headers::attributes(headers)?, WriteConditions::of(headers)?);
             match copy_source(headers)? {
-                None => Operation::PutObject { payload: Payload::of(headers)?, attributes, conditions },
+                None => Operation::PutObject {
+                    payload: Payload::of(headers)?,
+                    attributes,
+                    conditions,
+                },
                 Some(source) => {
-                    let (settings, attributes) =
-                        attributes.into_iter().partition(|(name, _)| SETTINGS.contains(&name.as_str()));
+                    let (settings, attributes) = attributes
+                        .into_iter()
+                        .partition(|(name, _)| SETTINGS.contains(&name.as_str()));
                     let attributes = match text(headers, "x-amz-metadata-directive")? {
                         None | Some("COPY") => None,
                         Some("REPLACE") => Some(attributes),
-                        Some(_) => return Err(invalid("x-amz-metadata-directive", "COPY or REPLACE")),
+                        Some(_) => {
+                            return Err(invalid("x-amz-metadata-directive", "COPY or REPLACE"));
+                        }
                     };
-                    Operation::CopyObject { source, attributes, settings, conditions }
+                    Operation::CopyObject {
+                        source,
+                        attributes,
+                        settings,
+                        conditions,
+                    }
                 }
             }
         }
@@ -124,16 +158,29 @@ fn on_upload(
             size: headers::number(headers, "x-amz-mp-object-size")?,
         }),
         Method::PUT => {
-            let part = PartOf { upload, number: query.part_number()?.ok_or_else(bad_part_number)? };
+            let part = PartOf {
+                upload,
+                number: query.part_number()?.ok_or_else(bad_part_number)?,
+            };
             match copy_source(headers)? {
-                None => Operation::UploadPart { part, payload: Payload::of(headers)? },
+                None => Operation::UploadPart {
+                    part,
+                    payload: Payload::of(headers)?,
+                },
                 Some(source) => {
-                    let range = match text(headers, "x-amz-copy-source-range")?.map(ByteRange::parse) {
-                        None => None,
-                        Some(Some(range @ ByteRange::Between(..))) => Some(range),
-                        Some(_) => return Err(invalid("x-amz-copy-source-range", "bytes=first-last")),
-                    };
-                    Operation::UploadPartCopy { part, source, range }
+                    let range =
+                        match text(headers, "x-amz-copy-source-range")?.map(ByteRange::parse) {
+                            None => None,
+                            Some(Some(range @ ByteRange::Between(..))) => Some(range),
+                            Some(_) => {
+                                return Err(invalid("x-amz-copy-source-range", "bytes=first-last"));
+                            }
+                        };
+                    Operation::UploadPartCopy {
+                        part,
+                        source,
+                        range,
+                    }
                 }
             }
         }
@@ -145,7 +192,11 @@ fn get(query: &mut Query, headers: &HeaderMap) -> Result<Get, S3Error> {
     let mut overrides = Vec::new();
     if !query.0.is_empty() {
         for name in headers::STANDARD_ATTRIBUTES {
-            overrides.extend(query.take(&format!("response-{name}")).map(|value| (name.to_owned(), value)));
+            overrides.extend(
+                query
+                    .take(&format!("response-{name}"))
+                    .map(|value| (name.to_owned(), value)),
+            );
         }
     }
     let get = Get {
@@ -167,7 +218,8 @@ fn list(query: &mut Query) -> Result<List, S3Error> {
     let (after, style) = match query.take("list-type").as_deref() {
         None => (query.take("marker").unwrap_or_default(), ListStyle::V1),
         Some("2") => {
-            let (token, start_after) = (query.take("continuation-token"), query.take("start-after"));
+            let (token, start_after) =
+                (query.take("continuation-token"), query.take("start-after"));
             let after = match token.as_deref().filter(|token| !token.is_empty()) {
                 Some(token) => hex::decode(token)
                     .ok()
@@ -175,9 +227,17 @@ fn list(query: &mut Query) -> Result<List, S3Error> {
                     .ok_or_else(|| invalid("continuation-token", "one from an earlier page"))?,
                 None => start_after.clone().unwrap_or_default(),
             };
-            let fetch_owner =
-                query.take("fetch-owner").is_some_and(|value| value.eq_ignore_ascii_case("true"));
-            (after, ListStyle::V2 { token, start_after, fetch_owner })
+            let fetch_owner = query
+                .take("fetch-owner")
+                .is_some_and(|value| value.eq_ignore_ascii_case("true"));
+            (
+                after,
+                ListStyle::V2 {
+                    token,
+                    start_after,
+                    fetch_owner,
+                },
+            )
         }
         Some(_) => return Err(invalid("list-type", "2")),
     };
@@ -192,8 +252,12 @@ fn list(query: &mut Query) -> Result<List, S3Error> {
 }
 
 fn copy_source(headers: &HeaderMap) -> Result<Option<CopySource>, S3Error> {
-    let Some(source) = text(headers, "x-amz-copy-source")? else { return Ok(None) };
-    let (path, version) = source.split_once("?versionId=").map_or((source, None), |(p, v)| (p, Some(v)));
+    let Some(source) = text(headers, "x-amz-copy-source")? else {
+        return Ok(None);
+    };
+    let (path, version) = source
+        .split_once("?versionId=")
+        .map_or((source, None), |(p, v)| (p, Some(v)));
     only_version(version)?;
     let path = decode(path)?;
     match path.strip_prefix('/').unwrap_or(&path).split_once('/') {
@@ -209,9 +273,8 @@ fn copy_source(headers: &HeaderMap) -> Result<Option<CopySource>, S3Error> {
 pub(crate) fn only_version(version: Option<&str>) -> Result<(), S3Error> {
     match version {
         None | Some("null") => Ok(()),
-        Some(_) => {
-            Err(Code::NoSuchVersion.because("A run holds one version of each object, with the id null."))
-        }
+        Some(_) => Err(Code::NoSuchVersion
+            .because("A run holds one version of each object, with the id null.")),
     }
 }
 
@@ -238,7 +301,10 @@ impl Query {
             let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
             let name = decode(name)?;
             if !is_presigning(&name) {
-                parameters.push((name.into_owned(), decode(&value.replace('+', " "))?.into_owned()));
+                parameters.push((
+                    name.into_owned(),
+                    decode(&value.replace('+', " "))?.into_owned(),
+                ));
             }
         }
         Ok(Self(parameters))
@@ -246,7 +312,11 @@ impl Query {
 
     fn names(&self) -> String {
         let marks = std::iter::once(" ?").chain(std::iter::repeat("&"));
-        marks.zip(&self.0).flat_map(|(mark, (name, _))| mark.chars().chain(name.chars())).take(80).collect()
+        marks
+            .zip(&self.0)
+            .flat_map(|(mark, (name, _))| mark.chars().chain(name.chars()))
+            .take(80)
+            .collect()
     }
 
     fn take(&mut self, name: &str) -> Option<String> {
@@ -260,7 +330,9 @@ impl Query {
 
     fn number<T: FromStr>(&mut self, name: &str) -> Result<Option<T>, S3Error> {
         let value = self.take(name).filter(|value| !value.is_empty());
-        value.map(|value| value.parse().map_err(|_| invalid(name, "a whole number"))).transpose()
+        value
+            .map(|value| value.parse().map_err(|_| invalid(name, "a whole number")))
+            .transpose()
     }
 
     fn page(&mut self, name: &str) -> Result<usize, S3Error> {
@@ -305,7 +377,9 @@ mod tests {
     fn route(line: &str, headers: &[(&str, &str)]) -> Result<Operation, Code> {
         let (method, uri) = line.split_once(' ').unwrap();
         let request = http::Request::builder().method(method).uri(uri);
-        let request = headers.iter().fold(request, |request, (name, value)| request.header(*name, *value));
+        let request = headers.iter().fold(request, |request, (name, value)| {
+            request.header(*name, *value)
+        });
         let (parts, ()) = request.body(()).unwrap().into_parts();
         Target::of_request(&parts)
             .and_then(|target| Operation::of_request(&parts, &target))
@@ -317,10 +391,19 @@ mod tests {
         for (line, name) in [
             ("GET /", "ListBuckets"),
             ("GET /b?location", "GetBucketLocation"),
-            ("GET /b/?list-type=2&delimiter=&prefix=a&encoding-type=url", "ListObjects"),
+            (
+                "GET /b/?list-type=2&delimiter=&prefix=a&encoding-type=url",
+                "ListObjects",
+            ),
             ("GET /b/k?x-id=GetObject&versionId=null", "GetObject"),
-            ("GET /b/k?AWSAccessKeyId=a&Signature=b&Expires=1", "GetObject"),
-            ("PUT /b/k?X-Amz-Algorithm=a&X-Amz-Signature=b&content-type=text%2Fcsv", "PutObject"),
+            (
+                "GET /b/k?AWSAccessKeyId=a&Signature=b&Expires=1",
+                "GetObject",
+            ),
+            (
+                "PUT /b/k?X-Amz-Algorithm=a&X-Amz-Signature=b&content-type=text%2Fcsv",
+                "PutObject",
+            ),
             ("POST /b/k?uploads", "CreateMultipartUpload"),
             ("POST /b/k?uploads=", "CreateMultipartUpload"),
             ("PUT /b/k?partNumber=1&uploadId=u", "UploadPart"),
@@ -337,16 +420,32 @@ mod tests {
                       renameObject lifecycle cors website notification session ACL %61cl x-amz-copy-source";
         for name in others.split(' ') {
             for method in ["GET", "HEAD", "PUT", "POST", "DELETE"] {
-                for path in ["/?", "/b?", "/b/k?", "/b/k?x-id=PutObject&", "/b/k?uploadId=u&partNumber=1&"] {
+                for path in [
+                    "/?",
+                    "/b?",
+                    "/b/k?",
+                    "/b/k?x-id=PutObject&",
+                    "/b/k?uploadId=u&partNumber=1&",
+                ] {
                     let line = format!("{method} {path}{name}");
-                    assert!(matches!(route(&line, &[]), Ok(Operation::Other(_))), "{line}");
+                    assert!(
+                        matches!(route(&line, &[]), Ok(Operation::Other(_))),
+                        "{line}"
+                    );
                 }
             }
         }
-        for line in
-            ["PUT /b/k?tagging", "DELETE /b/k?tagging", "PUT /b/k?partNumber=1", "POST /b", "DELETE /b"]
-        {
-            assert!(matches!(route(line, &[]), Ok(Operation::Other(_))), "{line}");
+        for line in [
+            "PUT /b/k?tagging",
+            "DELETE /b/k?tagging",
+            "PUT /b/k?partNumber=1",
+            "POST /b",
+            "DELETE /b",
+        ] {
+            assert!(
+                matches!(route(line, &[]), Ok(Operation::Other(_))),
+                "{line}"
+            );
         }
     }
 
@@ -368,10 +467,21 @@ mod tests {
 
     #[test]
     fn names_bad_arguments() {
-        for line in ["GET /b?max-keys=-1", "GET /b?list-type=2&continuation-token=z", "PUT /b/k?uploadId=u"] {
-            assert_eq!(route(line, &[]).unwrap_err(), Code::InvalidArgument, "{line}");
+        for line in [
+            "GET /b?max-keys=-1",
+            "GET /b?list-type=2&continuation-token=z",
+            "PUT /b/k?uploadId=u",
+        ] {
+            assert_eq!(
+                route(line, &[]).unwrap_err(),
+                Code::InvalidArgument,
+                "{line}"
+            );
         }
-        assert_eq!(route("GET /b/k?versionId=7", &[]).unwrap_err(), Code::NoSuchVersion);
+        assert_eq!(
+            route("GET /b/k?versionId=7", &[]).unwrap_err(),
+            Code::NoSuchVersion
+        );
     }
 
     proptest! {

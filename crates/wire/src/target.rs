@@ -20,8 +20,15 @@ pub struct Target {
 impl Target {
     /// Reads `/bucket/key`, or `/key` with the host `bucket.localhost`.
     pub fn of_request(request: &Parts) -> Result<Self, S3Error> {
-        let path = request.uri.path().strip_prefix('/').ok_or_else(invalid_uri)?;
-        let host = request.uri.host().or_else(|| request.headers.get(http::header::HOST)?.to_str().ok());
+        let path = request
+            .uri
+            .path()
+            .strip_prefix('/')
+            .ok_or_else(invalid_uri)?;
+        let host = request
+            .uri
+            .host()
+            .or_else(|| request.headers.get(http::header::HOST)?.to_str().ok());
         let (bucket, key) = match host.and_then(virtual_bucket) {
             Some(bucket) => (bucket, path),
             None => path.split_once('/').unwrap_or((path, "")),
@@ -34,9 +41,14 @@ impl Target {
             return Err(invalid_uri());
         }
         if key.len() > MAX_KEY_BYTES {
-            return Err(Code::KeyTooLongError.because(format!("A key has at most {MAX_KEY_BYTES} bytes.")));
+            return Err(
+                Code::KeyTooLongError.because(format!("A key has at most {MAX_KEY_BYTES} bytes."))
+            );
         }
-        Ok(Self { path: [bucket, "/", key].concat(), bucket_len: bucket.len() })
+        Ok(Self {
+            path: [bucket, "/", key].concat(),
+            bucket_len: bucket.len(),
+        })
     }
 
     pub fn bucket(&self) -> &str {
@@ -61,7 +73,9 @@ fn virtual_bucket(host: &str) -> Option<&str> {
 }
 
 pub(crate) fn decode(text: &str) -> Result<Cow<'_, str>, S3Error> {
-    percent_decode_str(text).decode_utf8().map_err(|_| invalid_uri())
+    percent_decode_str(text)
+        .decode_utf8()
+        .map_err(|_| invalid_uri())
 }
 
 fn invalid_uri() -> S3Error {
@@ -73,8 +87,14 @@ mod tests {
     use super::*;
 
     fn target(host: &str, uri: &str) -> Result<(String, String), Code> {
-        let (parts, ()) = http::Request::get(uri).header("host", host).body(()).unwrap().into_parts();
-        Target::of_request(&parts).map(|t| (t.bucket().into(), t.key().into())).map_err(|e| e.code)
+        let (parts, ()) = http::Request::get(uri)
+            .header("host", host)
+            .body(())
+            .unwrap()
+            .into_parts();
+        Target::of_request(&parts)
+            .map(|t| (t.bucket().into(), t.key().into()))
+            .map_err(|e| e.code)
     }
 
     #[test]
@@ -82,7 +102,10 @@ mod tests {
         let want = Ok(("my.b".into(), "a b+c/../é".into()));
         assert_eq!(target("127.0.0.1:1", "/my.b/a%20b+c/../%C3%A9"), want);
         assert_eq!(target("my.b.localhost:1", "/a%20b+c%2F../%C3%A9"), want);
-        assert_eq!(target("my.b.localhost@10.0.0.1:1", "/a%20b+c/../%C3%A9"), want);
+        assert_eq!(
+            target("my.b.localhost@10.0.0.1:1", "/a%20b+c/../%C3%A9"),
+            want
+        );
         assert_eq!(target("localhost", "/b/"), target("localhost", "/b"));
     }
 
@@ -95,6 +118,9 @@ mod tests {
     #[test]
     fn refuses_keys_that_s3_cannot_hold() {
         assert_eq!(target("localhost", "/b/%FF"), Err(Code::InvalidURI));
-        assert_eq!(target("localhost", &format!("/b/{}", "k".repeat(1025))), Err(Code::KeyTooLongError));
+        assert_eq!(
+            target("localhost", &format!("/b/{}", "k".repeat(1025))),
+            Err(Code::KeyTooLongError)
+        );
     }
 }

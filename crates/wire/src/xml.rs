@@ -27,20 +27,41 @@ pub fn chosen_parts(body: &[u8]) -> Result<Vec<ChosenPart>, S3Error> {
         if child.name != "Part" || parts.len() == MAX_PARTS as usize {
             return Err(malformed());
         }
-        let number = child.field("PartNumber").and_then(|n| n.trim().parse().ok()).ok_or_else(malformed)?;
+        let number = child
+            .field("PartNumber")
+            .and_then(|n| n.trim().parse().ok())
+            .ok_or_else(malformed)?;
         if parts.last().is_some_and(|last| last.number >= number) {
-            return Err(Code::InvalidPartOrder.because("The list of parts was not in ascending order."));
+            return Err(
+                Code::InvalidPartOrder.because("The list of parts was not in ascending order.")
+            );
         }
-        let etag = child.field("ETag").ok_or_else(malformed)?.trim().trim_matches('"').to_owned();
-        let checksum =
-            child.fields.iter().filter(|(_, value)| !value.is_empty()).find_map(|(name, value)| {
+        let etag = child
+            .field("ETag")
+            .ok_or_else(malformed)?
+            .trim()
+            .trim_matches('"')
+            .to_owned();
+        let checksum = child
+            .fields
+            .iter()
+            .filter(|(_, value)| !value.is_empty())
+            .find_map(|(name, value)| {
                 let algorithm = Algorithm::named(name.strip_prefix("Checksum")?);
                 Some(algorithm.and_then(|algorithm| Checksum::parse(algorithm, value.trim())))
             });
-        parts.push(ChosenPart { number, etag, checksum: checksum.transpose()? });
+        parts.push(ChosenPart {
+            number,
+            etag,
+            checksum: checksum.transpose()?,
+        });
         Ok(())
     })?;
-    if parts.is_empty() { Err(malformed()) } else { Ok(parts) }
+    if parts.is_empty() {
+        Err(malformed())
+    } else {
+        Ok(parts)
+    }
 }
 
 #[derive(Debug, Default)]
@@ -56,18 +77,25 @@ pub fn deletes(body: &[u8]) -> Result<Deletes, S3Error> {
         match child.name.as_str() {
             "Quiet" => deletes.quiet = child.text.trim().eq_ignore_ascii_case("true"),
             "Object" if deletes.keys.len() < MAX_DELETES => {
-                let conditions =
-                    WriteConditions { if_match: child.field("ETag").map(Into::into), if_absent: false };
+                let conditions = WriteConditions {
+                    if_match: child.field("ETag").map(Into::into),
+                    if_absent: false,
+                };
                 let version = only_version(child.field("VersionId").filter(|id| !id.is_empty()));
-                deletes
-                    .keys
-                    .push((child.field("Key").ok_or_else(malformed)?.into(), version.map(|()| conditions)));
+                deletes.keys.push((
+                    child.field("Key").ok_or_else(malformed)?.into(),
+                    version.map(|()| conditions),
+                ));
             }
             _ => return Err(malformed()),
         }
         Ok(())
     })?;
-    if deletes.keys.is_empty() { Err(malformed()) } else { Ok(deletes) }
+    if deletes.keys.is_empty() {
+        Err(malformed())
+    } else {
+        Ok(deletes)
+    }
 }
 
 /// An element directly under the root, with its own text and that of its children.
@@ -80,7 +108,10 @@ struct Child {
 
 impl Child {
     fn field(&self, name: &str) -> Option<&str> {
-        self.fields.iter().find(|(known, _)| known == name).map(|(_, value)| value.as_str())
+        self.fields
+            .iter()
+            .find(|(known, _)| known == name)
+            .map(|(_, value)| value.as_str())
     }
 }
 
@@ -100,7 +131,9 @@ fn for_each_child(
                 match depth {
                     0 if name == root && !closed => {}
                     1 => child.name = name,
-                    2 if child.fields.len() < MAX_FIELDS => child.fields.push((name, String::new())),
+                    2 if child.fields.len() < MAX_FIELDS => {
+                        child.fields.push((name, String::new()))
+                    }
                     _ => return Err(malformed()),
                 }
                 depth += 1;
@@ -116,9 +149,9 @@ fn for_each_child(
             }
             Event::Text(text) => text.into_inner().into_owned(),
             Event::CData(text) => text.into_inner().into_owned(),
-            Event::GeneralRef(name) => {
-                quick_xml::escape::unescape(&format!("&{};", &*name)).map_err(|_| malformed())?.into_owned()
-            }
+            Event::GeneralRef(name) => quick_xml::escape::unescape(&format!("&{};", &*name))
+                .map_err(|_| malformed())?
+                .into_owned(),
             Event::Decl(_) | Event::Comment(_) | Event::PI(_) => continue,
             Event::Eof if closed => return Ok(()),
             Event::Eof | Event::DocType(_) | Event::Empty(_) => return Err(malformed()),
@@ -132,7 +165,8 @@ fn for_each_child(
 }
 
 fn malformed() -> S3Error {
-    Code::MalformedXML.because("The XML you provided was not well-formed or did not fit S3's schema.")
+    Code::MalformedXML
+        .because("The XML you provided was not well-formed or did not fit S3's schema.")
 }
 
 #[cfg(test)]
@@ -147,9 +181,17 @@ mod tests {
     #[test]
     fn reads_every_spelling_of_a_quote() {
         for quote in ["\"", "&quot;", "&#34;", "&#x22;", ""] {
-            let parts =
-                complete(&format!("\n<Part><ETag>{quote}e{quote}</ETag><PartNumber>2</PartNumber></Part>"));
-            assert_eq!(parts, Ok(vec![ChosenPart { number: 2, etag: "e".into(), checksum: None }]));
+            let parts = complete(&format!(
+                "\n<Part><ETag>{quote}e{quote}</ETag><PartNumber>2</PartNumber></Part>"
+            ));
+            assert_eq!(
+                parts,
+                Ok(vec![ChosenPart {
+                    number: 2,
+                    etag: "e".into(),
+                    checksum: None
+                }])
+            );
         }
     }
 
@@ -166,7 +208,10 @@ mod tests {
                       <Quiet>true</Quiet></Delete>"#;
         let deletes = deletes(body.as_bytes()).unwrap();
         assert!(deletes.quiet);
-        assert_eq!(deletes.keys.iter().map(|(key, _)| key).collect::<Vec<_>>(), [" a & <b>\n"]);
+        assert_eq!(
+            deletes.keys.iter().map(|(key, _)| key).collect::<Vec<_>>(),
+            [" a & <b>\n"]
+        );
     }
 
     #[test]
@@ -181,7 +226,11 @@ mod tests {
             "<Delete><Object><Key><a>k</a></Key></Object></Delete>".into(),
             "</Delete>".into(),
         ] {
-            assert_eq!(deletes(body.as_bytes()).unwrap_err().code, Code::MalformedXML, "{body:.80}");
+            assert_eq!(
+                deletes(body.as_bytes()).unwrap_err().code,
+                Code::MalformedXML,
+                "{body:.80}"
+            );
         }
     }
 }

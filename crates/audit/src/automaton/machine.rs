@@ -30,13 +30,23 @@ struct Position {
 }
 
 /// Stands for a position that does not exist.
-const NOWHERE: Position = Position { step: Step::Accept, test: 0, start: 0, first: 0, has_passed: false };
+const NOWHERE: Position = Position {
+    step: Step::Accept,
+    test: 0,
+    start: 0,
+    first: 0,
+    has_passed: false,
+};
 
 impl Machine {
     /// `more_excluded` is added to the shape's exclusions.
     pub fn new(shape: &Shape, more_excluded: &[Glob], tests: &Tests) -> Self {
         let required = shape.required.0.len();
-        let mut machine = Self { steps: Vec::new(), starts: Vec::new(), required };
+        let mut machine = Self {
+            steps: Vec::new(),
+            starts: Vec::new(),
+            required,
+        };
         for (test, globs) in shape.required.0.iter().enumerate() {
             machine.add_test(test, globs.iter());
         }
@@ -61,9 +71,21 @@ impl Machine {
         let start = self.steps.len();
         for (index, step) in steps.iter().enumerate() {
             let has_passed = index + 1 == steps.len() && *step == Step::Many(Kinds::ANY);
-            self.steps.push(Position { step: *step, test, start, first, has_passed });
+            self.steps.push(Position {
+                step: *step,
+                test,
+                start,
+                first,
+                has_passed,
+            });
         }
-        self.steps.push(Position { step: Step::Accept, test, start, first, has_passed: false });
+        self.steps.push(Position {
+            step: Step::Accept,
+            test,
+            start,
+            first,
+            has_passed: false,
+        });
     }
 
     /// A text for each combination of tests that can be passed: one of the samples, or else a shortest one.
@@ -79,7 +101,10 @@ impl Machine {
                 self.step(&state, character, &mut next);
                 std::mem::swap(&mut state, &mut next);
             }
-            if self.outcome(&state).is_some_and(|outcome| outcomes.insert(outcome)) {
+            if self
+                .outcome(&state)
+                .is_some_and(|outcome| outcomes.insert(outcome))
+            {
                 classes.push((*sample).clone());
             }
         }
@@ -91,9 +116,19 @@ impl Machine {
         let mut alphabet = Vec::new();
         let mut work = 0;
         while let Some((state, index)) = queue.pop_front() {
-            if self.outcome(&state).is_some_and(|outcome| outcomes.insert(outcome)) {
-                let back = std::iter::successors(trail.get(index), |(before, _)| trail.get(*before));
-                classes.push(Vec::from_iter(back).iter().rev().map(|(_, character)| character).collect());
+            if self
+                .outcome(&state)
+                .is_some_and(|outcome| outcomes.insert(outcome))
+            {
+                let back =
+                    std::iter::successors(trail.get(index), |(before, _)| trail.get(*before));
+                classes.push(
+                    Vec::from_iter(back)
+                        .iter()
+                        .rev()
+                        .map(|(_, character)| character)
+                        .collect(),
+                );
             }
             self.alphabet(&state, &mut alphabet);
             for character in &alphabet {
@@ -148,7 +183,8 @@ impl Machine {
     fn step(&self, state: &[usize], character: char, next: &mut Vec<usize>) {
         let moved = state.iter().filter_map(|&position| {
             let step = self.at(position).step;
-            step.takes(character).then_some(position + usize::from(!matches!(step, Step::Many(_))))
+            step.takes(character)
+                .then_some(position + usize::from(!matches!(step, Step::Many(_))))
         });
         self.settle(moved, next);
     }
@@ -193,11 +229,16 @@ impl Machine {
     fn alphabet(&self, state: &[usize], alphabet: &mut Vec<char>) {
         // Mostly a required test is in the middle of literal text, and then only its characters go on.
         for positions in state.chunk_by(|one, other| self.at(*one).test == self.at(*other).test) {
-            let is_required = positions.first().is_some_and(|first| self.at(*first).test < self.required);
+            let is_required = positions
+                .first()
+                .is_some_and(|first| self.at(*first).test < self.required);
             if !is_required {
                 break;
             }
-            if positions.iter().all(|one| matches!(self.at(*one).step, Step::Char(_) | Step::Accept)) {
+            if positions
+                .iter()
+                .all(|one| matches!(self.at(*one).step, Step::Char(_) | Step::Accept))
+            {
                 return self.named_characters(positions, alphabet);
             }
         }

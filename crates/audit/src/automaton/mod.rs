@@ -26,8 +26,13 @@ impl Kinds {
     pub const NOT_COLON: Self = Self(0b10_1111);
     pub const ANY: Self = Self(0b11_1111);
     /// Of each kind but the last, which is everything else.
-    const MEMBERS: [&str; 5] =
-        ["xyzabcdefghijklmnopqrstuvw", "9876543210", "-", "._ABCDEFGHIJKLMNOPQRSTUVWXYZ", ":"];
+    const MEMBERS: [&str; 5] = [
+        "xyzabcdefghijklmnopqrstuvw",
+        "9876543210",
+        "-",
+        "._ABCDEFGHIJKLMNOPQRSTUVWXYZ",
+        ":",
+    ];
 
     #[inline]
     fn contains(self, character: char) -> bool {
@@ -84,7 +89,13 @@ impl Glob {
     pub fn of(text: &str) -> Self {
         Self(
             text.chars()
-                .map(|one| if one == '*' { Step::Many(Kinds::ANY) } else { Step::Char(one) })
+                .map(|one| {
+                    if one == '*' {
+                        Step::Many(Kinds::ANY)
+                    } else {
+                        Step::Char(one)
+                    }
+                })
                 .collect(),
         )
     }
@@ -105,7 +116,16 @@ impl Glob {
 
     /// The characters that every text which it accepts starts with.
     fn fixed_start(&self) -> String {
-        self.0.iter().map_while(|step| if let Step::Char(one) = step { Some(*one) } else { None }).collect()
+        self.0
+            .iter()
+            .map_while(|step| {
+                if let Step::Char(one) = step {
+                    Some(*one)
+                } else {
+                    None
+                }
+            })
+            .collect()
     }
 
     /// Whether it plainly accepts all that the other does: they are equal, or equal up to its final `*`.
@@ -119,9 +139,16 @@ impl Glob {
     pub fn accepts(&self, text: &str) -> bool {
         // Most of a glob is a fixed start, which needs no set of positions.
         let mut characters = text.chars();
-        let fixed = self.0.iter().take_while(|step| !matches!(step, Step::Many(_))).count();
+        let fixed = self
+            .0
+            .iter()
+            .take_while(|step| !matches!(step, Step::Many(_)))
+            .count();
         let (start, rest) = self.0.split_at(fixed);
-        if !start.iter().all(|step| characters.next().is_some_and(|one| step.takes(one))) {
+        if !start
+            .iter()
+            .all(|step| characters.next().is_some_and(|one| step.takes(one)))
+        {
             return false;
         }
         if let [Step::Many(kinds)] = rest {
@@ -162,7 +189,11 @@ impl Tests {
             sure.extend(globs.sure);
             possible.extend(globs.possible);
         }
-        self.0.extend([sure, possible].into_iter().filter(|globs| !globs.is_empty()));
+        self.0.extend(
+            [sure, possible]
+                .into_iter()
+                .filter(|globs| !globs.is_empty()),
+        );
     }
 }
 

@@ -34,7 +34,12 @@ pub struct Names {
 impl Shape {
     pub fn new(any_of: impl Into<Vec<Glob>>, sample: impl Into<String>) -> Self {
         let required = Tests(vec![any_of.into()]);
-        Self { required, excluded: Vec::new(), taken: None, samples: vec![sample.into()] }
+        Self {
+            required,
+            excluded: Vec::new(),
+            taken: None,
+            samples: vec![sample.into()],
+        }
     }
 
     #[must_use]
@@ -45,7 +50,11 @@ impl Shape {
 
     pub fn contains(&self, text: &str) -> bool {
         let passes = |globs: &Vec<Glob>| globs.iter().any(|glob| glob.accepts(text));
-        let is_taken = || self.taken.as_ref().is_some_and(|taken| taken.name_in(text).is_some());
+        let is_taken = || {
+            self.taken
+                .as_ref()
+                .is_some_and(|taken| taken.name_in(text).is_some())
+        };
         self.required.0.iter().all(passes) && !passes(&self.excluded) && !is_taken()
     }
 
@@ -81,9 +90,16 @@ impl Shape {
 
     /// Whether the exclusions cover every glob of some required test. Finding that by exploring is slow.
     fn is_plainly_empty(&self) -> bool {
-        let is_covered =
-            |glob: &Glob| self.excluded.iter().take(MAX_EXCLUDED_TO_COMPARE).any(|one| one.covers(glob));
-        self.required.0.iter().any(|globs| globs.iter().all(is_covered))
+        let is_covered = |glob: &Glob| {
+            self.excluded
+                .iter()
+                .take(MAX_EXCLUDED_TO_COMPARE)
+                .any(|one| one.covers(glob))
+        };
+        self.required
+            .0
+            .iter()
+            .any(|globs| globs.iter().all(is_covered))
     }
 }
 

@@ -8,16 +8,24 @@ use proptest::test_runner::RngSeed;
 use super::*;
 use crate::Truth;
 
-const SYNTAXES: [Syntax; 5] =
-    [Syntax::Exact, Syntax::IgnoringCase, Syntax::Wildcards, Syntax::Arn, Syntax::Resource];
+const SYNTAXES: [Syntax; 5] = [
+    Syntax::Exact,
+    Syntax::IgnoringCase,
+    Syntax::Wildcards,
+    Syntax::Arn,
+    Syntax::Resource,
+];
 
 fn texts(start: &str) -> Vec<String> {
     let longer = |texts: &Vec<String>| {
-        Some(Vec::from_iter(
-            texts.iter().flat_map(|text| "aAb:".chars().map(move |one| format!("{text}{one}"))),
-        ))
+        Some(Vec::from_iter(texts.iter().flat_map(|text| {
+            "aAb:".chars().map(move |one| format!("{text}{one}"))
+        })))
     };
-    std::iter::successors(Some(vec![start.to_owned()]), longer).take(6).flatten().collect()
+    std::iter::successors(Some(vec![start.to_owned()]), longer)
+        .take(6)
+        .flatten()
+        .collect()
 }
 
 proptest! {
@@ -106,13 +114,21 @@ proptest! {
 #[test]
 fn a_glob_covers_another_only_if_it_accepts_all_of_its_texts() {
     let all = texts("");
-    let spelled =
-        Vec::from_iter(all.iter().filter(|text| text.len() <= 3).map(|text| text.replace(':', "*")));
+    let spelled = Vec::from_iter(
+        all.iter()
+            .filter(|text| text.len() <= 3)
+            .map(|text| text.replace(':', "*")),
+    );
     let mut covered = 0;
     for wide in spelled.iter().map(|one| Glob::of(one)) {
-        for narrow in spelled.iter().map(|one| Glob::of(one)).filter(|narrow| wide.covers(narrow)) {
+        for narrow in spelled
+            .iter()
+            .map(|one| Glob::of(one))
+            .filter(|narrow| wide.covers(narrow))
+        {
             assert!(
-                all.iter().all(|text| wide.accepts(text) || !narrow.accepts(text)),
+                all.iter()
+                    .all(|text| wide.accepts(text) || !narrow.accepts(text)),
                 "{wide:?} {narrow:?}"
             );
             covered += usize::from(wide != narrow);
@@ -123,6 +139,10 @@ fn a_glob_covers_another_only_if_it_accepts_all_of_its_texts() {
 
 #[test]
 fn patterns_that_overlap_in_too_many_ways_are_refused() {
-    let tests = Tests(('a'..='z').map(|one| vec![Glob::of(&format!("*{one}*"))]).collect());
+    let tests = Tests(
+        ('a'..='z')
+            .map(|one| vec![Glob::of(&format!("*{one}*"))])
+            .collect(),
+    );
     assert!(Shape::new([Glob::of("*")], "x").classes(&tests).is_err());
 }

@@ -83,27 +83,52 @@ impl<'a> Policies<'a> {
         let formula = self.formula(&request.caller, &request.owner);
         let action = request.action.to_lowercase();
         let fit = |term: &Term<'_>| {
-            term.statement.covers(&action).and(term.statement.fits(&request.resource, &request.context))
+            term.statement
+                .covers(&action)
+                .and(term.statement.fits(&request.resource, &request.context))
         };
         let fits = Vec::from_iter(formula.terms.iter().map(fit));
-        let applying = || formula.terms.iter().zip(&fits).map(|(term, fits)| (term, term.applies(*fits)));
-        let denies = |(term, applies): &(&Term<'_>, Truth)| term.is_deny() && *applies == Truth::Yes;
+        let applying = || {
+            formula
+                .terms
+                .iter()
+                .zip(&fits)
+                .map(|(term, fits)| (term, term.applies(*fits)))
+        };
+        let denies =
+            |(term, applies): &(&Term<'_>, Truth)| term.is_deny() && *applies == Truth::Yes;
         let is_denied = applying().any(|one| denies(&one));
-        let deciding = applying().filter(|one| if is_denied { denies(one) } else { one.1 != Truth::No });
+        let deciding = applying().filter(|one| {
+            if is_denied {
+                denies(one)
+            } else {
+                one.1 != Truth::No
+            }
+        });
         let statements = deciding.map(|(term, _)| term.statement).collect();
         let is_allowed = formula.value(formula.terms.iter().zip(fits.iter().copied()));
-        Decision { is_allowed, is_denied, statements }
+        Decision {
+            is_allowed,
+            is_denied,
+            statements,
+        }
     }
 
     pub(crate) fn layers(&self) -> impl Iterator<Item = (Layer, usize, &'a Policy)> {
-        let scps =
-            self.scps.iter().enumerate().flat_map(|(level, all)| all.iter().map(move |one| (level, *one)));
-        (self.identity.iter().map(|policy| (Layer::Identity, 0, *policy)))
-            .chain(self.boundary.map(|policy| (Layer::Boundary, 0, policy)))
-            .chain(scps.map(|(level, policy)| (Layer::Scp, level, policy)))
-            .chain(self.rcps.iter().map(|policy| (Layer::Rcp, 0, *policy)))
-            .chain(self.bucket.map(|policy| (Layer::Bucket, 0, policy)))
-            .chain(self.endpoint.map(|policy| (Layer::Endpoint, 0, policy)))
+        let scps = self
+            .scps
+            .iter()
+            .enumerate()
+            .flat_map(|(level, all)| all.iter().map(move |one| (level, *one)));
+        (self
+            .identity
+            .iter()
+            .map(|policy| (Layer::Identity, 0, *policy)))
+        .chain(self.boundary.map(|policy| (Layer::Boundary, 0, policy)))
+        .chain(scps.map(|(level, policy)| (Layer::Scp, level, policy)))
+        .chain(self.rcps.iter().map(|policy| (Layer::Rcp, 0, *policy)))
+        .chain(self.bucket.map(|policy| (Layer::Bucket, 0, policy)))
+        .chain(self.endpoint.map(|policy| (Layer::Endpoint, 0, policy)))
     }
 
     pub(crate) fn formula(&self, caller: &Caller, owner: &str) -> Formula<'a> {
@@ -122,16 +147,27 @@ impl<'a> Policies<'a> {
             policy.statements.iter().map(move |statement| {
                 let names = [Naming::Account, Naming::Role, Naming::Itself]
                     .map(|least| statement.names(caller, has_boundary, least));
-                Term { statement, layer, level, names }
+                Term {
+                    statement,
+                    layer,
+                    level,
+                    names,
+                }
             })
         });
         Formula {
-            terms: terms.filter(|term| term.applies(Truth::Yes) != Truth::No).collect(),
+            terms: terms
+                .filter(|term| term.applies(Truth::Yes) != Truth::No)
+                .collect(),
             is_anonymous,
             is_same_account: matches!(caller, Caller::Signed(arn) if account_of(arn) == Some(owner)),
             has_boundary,
             has_endpoint: self.endpoint.is_some(),
-            scp_levels: if is_service_linked { 0 } else { self.scps.len() },
+            scp_levels: if is_service_linked {
+                0
+            } else {
+                self.scps.len()
+            },
         }
     }
 }
@@ -157,21 +193,31 @@ impl Formula<'_> {
                 Layer::Scp => scps.get_mut(term.level),
                 Layer::Rcp | Layer::Network => None,
                 Layer::Bucket => {
-                    bucket.iter_mut().zip(term.names).for_each(|(sum, names)| *sum = sum.or(fits.and(names)));
+                    bucket
+                        .iter_mut()
+                        .zip(term.names)
+                        .for_each(|(sum, names)| *sum = sum.or(fits.and(names)));
                     None
                 }
             };
-            sum.into_iter().for_each(|sum| *sum = sum.or(term.applies(fits)));
+            sum.into_iter()
+                .for_each(|sum| *sum = sum.or(term.applies(fits)));
         }
         let [to_account, to_role, to_itself] = bucket;
         let boundary = boundary.or((!self.has_boundary).into());
         let scps = scps.iter().copied();
         let granted = match (self.is_anonymous, self.is_same_account) {
             (true, _) => to_itself,
-            (false, true) => identity.or(to_role).and(boundary).or(to_itself).and(Truth::all(scps)),
+            (false, true) => identity
+                .or(to_role)
+                .and(boundary)
+                .or(to_itself)
+                .and(Truth::all(scps)),
             (false, false) => identity.and(boundary).and(to_account).and(Truth::all(scps)),
         };
-        granted.and(endpoint.or((!self.has_endpoint).into())).and(!denied)
+        granted
+            .and(endpoint.or((!self.has_endpoint).into()))
+            .and(!denied)
     }
 }
 
@@ -207,8 +253,15 @@ impl Statement {
                 let may_slip_past = self.effect == Effect::Allow
                     && *caller != Caller::Anonymous
                     && !unlisted.listed.iter().any(|one| one == "*");
-                let fewest = if may_slip_past { Truth::Maybe } else { Truth::No };
-                unlisted.test(|one| names(one, caller, Naming::Account)).and(most).or(fewest)
+                let fewest = if may_slip_past {
+                    Truth::Maybe
+                } else {
+                    Truth::No
+                };
+                unlisted
+                    .test(|one| names(one, caller, Naming::Account))
+                    .and(most)
+                    .or(fewest)
             }
         }
     }
@@ -216,7 +269,9 @@ impl Statement {
     /// Whether it is in force, and fits a request apart from its caller and its action.
     pub(crate) fn fits(&self, resource: &str, context: &Context) -> Truth {
         let conditions = Truth::all(self.conditions.iter().map(|one| one.holds(context)));
-        self.in_force().and(self.fits_resource(resource, context)).and(conditions)
+        self.in_force()
+            .and(self.fits_resource(resource, context))
+            .and(conditions)
     }
 
     pub(crate) fn fits_resource(&self, resource: &str, context: &Context) -> Truth {
@@ -229,28 +284,44 @@ impl Statement {
     }
 
     pub(crate) fn in_force(&self) -> Truth {
-        if self.doubt.is_some() { Truth::Maybe } else { Truth::Yes }
+        if self.doubt.is_some() {
+            Truth::Maybe
+        } else {
+            Truth::Yes
+        }
     }
 }
 
 fn names(principal: &str, caller: &Caller, least: Naming) -> Truth {
     let Caller::Signed(arn) = caller else {
-        return if hole::after(principal).is_some() { Truth::Maybe } else { (principal == "*").into() };
+        return if hole::after(principal).is_some() {
+            Truth::Maybe
+        } else {
+            (principal == "*").into()
+        };
     };
     if principal == "*" {
         return Truth::Yes;
     }
     let role = role_named_by(arn);
     let is_in_account = account_of(principal).or(Some(principal)) == account_of(arn);
-    let has_same_name =
-        role_named_by(principal).zip(role).is_some_and(|(its, own)| its.eq_ignore_ascii_case(own));
+    let has_same_name = role_named_by(principal)
+        .zip(role)
+        .is_some_and(|(its, own)| its.eq_ignore_ascii_case(own));
     let (naming, is_caller) = match principal {
         // AWS refuses a wildcard inside a principal, so what is in force is something else.
         _ if hole::is_in(principal) || principal.contains('*') => (Naming::Itself, Truth::Maybe),
         _ if is_account_id(principal) || principal.ends_with(":root") => {
             (Naming::Account, is_in_account.into())
         }
-        _ if principal == arn => (if role.is_some() { Naming::Role } else { Naming::Itself }, Truth::Yes),
+        _ if principal == arn => (
+            if role.is_some() {
+                Naming::Role
+            } else {
+                Naming::Itself
+            },
+            Truth::Yes,
+        ),
         // The name of the caller's session is not known. And an account has one role of a name, whatever the
         // path and the letter case, which AWS may find when it turns the principal into an id.
         _ if is_in_account && has_same_name => (Naming::Itself, Truth::Maybe),

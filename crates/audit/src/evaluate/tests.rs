@@ -28,14 +28,23 @@ fn request(key: &str) -> Request {
 }
 
 fn statement(effect: &str, extra: &Value) -> Value {
-    let mut statement = json!({"Effect": effect, "Principal": "*", "Action": "s3:*", "Resource": "*"});
-    statement.as_object_mut().unwrap().extend(extra.as_object().unwrap().clone());
+    let mut statement =
+        json!({"Effect": effect, "Principal": "*", "Action": "s3:*", "Resource": "*"});
+    statement
+        .as_object_mut()
+        .unwrap()
+        .extend(extra.as_object().unwrap().clone());
     statement
 }
 
 fn decide(version: &str, statements: &[Value], key: &str) -> Truth {
     let policy = read(&json!({"Version": version, "Statement": statements}).to_string()).unwrap();
-    Policies { bucket: Some(&policy), ..Policies::default() }.decide(&request(key)).is_allowed
+    Policies {
+        bucket: Some(&policy),
+        ..Policies::default()
+    }
+    .decide(&request(key))
+    .is_allowed
 }
 
 #[test]
@@ -56,7 +65,11 @@ fn what_cannot_be_decided_neither_surely_allows_nor_denies() {
         json!({"Principal": {"AWS": "arn:aws:sts::111122223333:assumed-role/exec/one"}}),
         json!({"Resource": "arn:aws:s3:::b/${aws:TagKeys}"}),
     ] {
-        assert_eq!(decide("2012-10-17", &[statement("Allow", &extra)], "k"), Truth::Maybe, "{extra}");
+        assert_eq!(
+            decide("2012-10-17", &[statement("Allow", &extra)], "k"),
+            Truth::Maybe,
+            "{extra}"
+        );
         let denied = [statement("Allow", &json!({})), statement("Deny", &extra)];
         assert_eq!(decide("2012-10-17", &denied, "k"), Truth::Maybe, "{extra}");
     }
@@ -73,10 +86,22 @@ fn wildcards_and_variables_mean_what_the_version_says() {
         ("2012-10-17", "b/${aws:principaltag/team}", "*", true),
         ("2008-10-17", "b/${aws:principaltag/team}", "*", false),
         ("2008-10-17", "b/${aws:username}", "${aws:username}", true),
-        ("2012-10-17", &format!("b/{}b", "*a".repeat(200)), &"a".repeat(1000), false),
+        (
+            "2012-10-17",
+            &format!("b/{}b", "*a".repeat(200)),
+            &"a".repeat(1000),
+            false,
+        ),
     ] {
-        let allow = statement("Allow", &json!({"Resource": format!("arn:aws:s3:::{resource}")}));
-        assert_eq!(decide(version, &[allow], key), is_allowed.into(), "{version} {resource} {key}");
+        let allow = statement(
+            "Allow",
+            &json!({"Resource": format!("arn:aws:s3:::{resource}")}),
+        );
+        assert_eq!(
+            decide(version, &[allow], key),
+            is_allowed.into(),
+            "{version} {resource} {key}"
+        );
     }
 }
 
@@ -87,14 +112,28 @@ fn values_may_be_spelled_in_every_documented_way() {
         ("IpAddress", "aws:SourceIp", json!("192.0.2.7"), true),
         ("IpAddress", "aws:SourceIp", json!("::/0"), false),
         ("DateEquals", "aws:EpochTime", json!("1970-01-02"), true),
-        ("DateLessThan", "aws:EpochTime", json!("1970-01-02T01:00:00+02:00"), false),
+        (
+            "DateLessThan",
+            "aws:EpochTime",
+            json!("1970-01-02T01:00:00+02:00"),
+            false,
+        ),
         ("NumericEquals", "aws:EpochTime", json!(86400.0), true),
         ("Null", "aws:username", json!(true), true),
         ("BinaryEquals", "aws:EpochTime", json!("86400"), true),
-        ("ArnNotLike", "aws:PrincipalTag/Team", json!("arn:*:*:*:*:*"), true),
+        (
+            "ArnNotLike",
+            "aws:PrincipalTag/Team",
+            json!("arn:*:*:*:*:*"),
+            true,
+        ),
     ] {
         let allow = statement("Allow", &json!({"Condition": {operator: {key: value}}}));
-        assert_eq!(decide("2012-10-17", &[allow], "k"), holds.into(), "{operator} {value}");
+        assert_eq!(
+            decide("2012-10-17", &[allow], "k"),
+            holds.into(),
+            "{operator} {value}"
+        );
     }
 }
 
@@ -103,11 +142,25 @@ fn a_decision_names_its_statements_by_line() {
     let text = "{\"Statement\": [\n{\"Effect\": \"Allow\", \"Action\": \"s3:Get*\"},\r\n\n\
                 {\"Effect\": \"Deny\", \"Action\": \"*\", \"Resource\": \"arn:aws:s3:::b/secret\"}]}";
     let policy = read(text).unwrap();
-    for (key, is_allowed, place) in [("open", Truth::Yes, "p.json:2"), ("secret", Truth::No, "p.json:4")] {
-        let decision = Policies { identity: vec![&policy], ..Policies::default() }.decide(&request(key));
-        let places =
-            Vec::from_iter(decision.statements.iter().map(|one| one.origin.as_ref().unwrap().to_string()));
-        assert_eq!((decision.is_allowed, places), (is_allowed, vec![place.to_owned()]));
+    for (key, is_allowed, place) in [
+        ("open", Truth::Yes, "p.json:2"),
+        ("secret", Truth::No, "p.json:4"),
+    ] {
+        let decision = Policies {
+            identity: vec![&policy],
+            ..Policies::default()
+        }
+        .decide(&request(key));
+        let places = Vec::from_iter(
+            decision
+                .statements
+                .iter()
+                .map(|one| one.origin.as_ref().unwrap().to_string()),
+        );
+        assert_eq!(
+            (decision.is_allowed, places),
+            (is_allowed, vec![place.to_owned()])
+        );
     }
 }
 
@@ -120,13 +173,20 @@ fn a_malformed_policy_is_an_error_with_its_line() {
         (r#""NotAction": "s3:*""#, "both Action and NotAction"),
         (r#""Resource": [null]"#, "not a string"),
         (r#""Principal": "111122223333""#, "not an object"),
-        (r#""Condition": {"Bool": {}, "Bool": {"a": true}}"#, "repeated"),
+        (
+            r#""Condition": {"Bool": {}, "Bool": {"a": true}}"#,
+            "repeated",
+        ),
         (r#""Sid": 'a'"#, "expected value"),
         (&deep, "recursion limit"),
     ] {
-        let error =
-            read(&format!("{{\"Statement\": {{\n\"Effect\": \"Deny\", \"Action\": \"*\",\n{line}}}}}"))
-                .unwrap_err();
-        assert!(error.message.starts_with("p.json:3: ") && error.message.contains(cause), "{error}");
+        let error = read(&format!(
+            "{{\"Statement\": {{\n\"Effect\": \"Deny\", \"Action\": \"*\",\n{line}}}}}"
+        ))
+        .unwrap_err();
+        assert!(
+            error.message.starts_with("p.json:3: ") && error.message.contains(cause),
+            "{error}"
+        );
     }
 }

@@ -37,7 +37,10 @@ pub fn template(setting: &Setting<'_>, policies: &Policies) -> String {
     let mut outputs = Vec::new();
 
     for (document, number) in policies.role.iter().zip(1..) {
-        let properties = [format!(r#""Roles": ["{}"]"#, name_of(setting.role)), policy_property(document)];
+        let properties = [
+            format!(r#""Roles": ["{}"]"#, name_of(setting.role)),
+            policy_property(document),
+        ];
         resources.push(resource(
             &format!("RolePolicy{number}"),
             "AWS::IAM::ManagedPolicy",
@@ -48,8 +51,7 @@ pub fn template(setting: &Setting<'_>, policies: &Policies) -> String {
 
     for (document, number) in policies.host.iter().zip(1..) {
         let id = format!("HostPolicy{number}");
-        let description =
-            r#""Description": "For the host of s3diode run. Never attach it to the sandbox's role.""#;
+        let description = r#""Description": "For the host of s3diode run. Never attach it to the sandbox's role.""#;
         let properties = [description.to_owned(), policy_property(document)];
         resources.push(resource(&id, "AWS::IAM::ManagedPolicy", None, &properties));
         outputs.push(format!(r#""{id}Arn": {{"Value": {{"Ref": "{id}"}}}}"#));
@@ -65,7 +67,12 @@ pub fn template(setting: &Setting<'_>, policies: &Policies) -> String {
             r#""RouteTableIds": {"Ref": "RouteTableIds"}"#.to_owned(),
             policy_property(&policies.endpoint),
         ];
-        resources.push(resource("Endpoint", "AWS::EC2::VPCEndpoint", None, &properties));
+        resources.push(resource(
+            "Endpoint",
+            "AWS::EC2::VPCEndpoint",
+            None,
+            &properties,
+        ));
         outputs.push(r#""EndpointId": {"Value": {"Ref": "Endpoint"}}"#.to_owned());
     }
 
@@ -75,8 +82,16 @@ pub fn template(setting: &Setting<'_>, policies: &Policies) -> String {
         while !ids.insert(id.clone()) {
             id.push('X');
         }
-        let properties = [format!(r#""Bucket": "{}""#, bucket.name), policy_property(&bucket.document)];
-        resources.push(resource(&id, "AWS::S3::BucketPolicy", Some("HasBucketPolicies"), &properties));
+        let properties = [
+            format!(r#""Bucket": "{}""#, bucket.name),
+            policy_property(&bucket.document),
+        ];
+        resources.push(resource(
+            &id,
+            "AWS::S3::BucketPolicy",
+            Some("HasBucketPolicies"),
+            &properties,
+        ));
     }
     if !ids.is_empty() {
         parameters.push(BUCKET_PARAMETER.to_owned());
@@ -98,7 +113,11 @@ pub fn template(setting: &Setting<'_>, policies: &Policies) -> String {
         }
     }
     let indented = object(&sections) + "\n";
-    if indented.len() <= MAX_DIRECT_BYTES { indented } else { on_one_line(&indented) + "\n" }
+    if indented.len() <= MAX_DIRECT_BYTES {
+        indented
+    } else {
+        on_one_line(&indented) + "\n"
+    }
 }
 
 fn resource(id: &str, kind: &str, condition: Option<&str>, properties: &[String]) -> String {

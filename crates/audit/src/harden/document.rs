@@ -25,16 +25,29 @@ pub struct Statement {
 impl Statement {
     pub fn allow(purpose: &str) -> Self {
         let (lists, condition) = Default::default();
-        Self { sid: purpose.to_owned(), effect: "Allow", principal: None, lists, condition }
+        Self {
+            sid: purpose.to_owned(),
+            effect: "Allow",
+            principal: None,
+            lists,
+            condition,
+        }
     }
 
     pub fn deny(purpose: &str) -> Self {
-        Self { effect: "Deny", ..Self::allow(purpose) }
+        Self {
+            effect: "Deny",
+            ..Self::allow(purpose)
+        }
     }
 
     /// `element` is `Action`, `Resource`, or the `Not` form of either.
     #[must_use]
-    pub fn with(mut self, element: &'static str, values: impl IntoIterator<Item: ToString>) -> Self {
+    pub fn with(
+        mut self,
+        element: &'static str,
+        values: impl IntoIterator<Item: ToString>,
+    ) -> Self {
         self.lists.insert(element, sorted(values));
         self
     }
@@ -49,7 +62,10 @@ impl Statement {
     ) -> Self {
         let values = sorted(values);
         if !values.is_empty() {
-            self.condition.entry(operator).or_default().insert(key, values);
+            self.condition
+                .entry(operator)
+                .or_default()
+                .insert(key, values);
         }
         self
     }
@@ -57,17 +73,30 @@ impl Statement {
     /// A gateway endpoint takes no principal but `*`, and a Deny that names one lapses when it is made anew.
     #[must_use]
     pub fn only_for(self, role: &str) -> Self {
-        Self { principal: Some("*".into()), ..self.when("ArnEquals", "aws:PrincipalArn", [role]) }
+        Self {
+            principal: Some("*".into()),
+            ..self.when("ArnEquals", "aws:PrincipalArn", [role])
+        }
     }
 }
 
 fn sorted(values: impl IntoIterator<Item: ToString>) -> Vec<String> {
-    Vec::from_iter(std::collections::BTreeSet::from_iter(values.into_iter().map(|value| value.to_string())))
+    Vec::from_iter(std::collections::BTreeSet::from_iter(
+        values.into_iter().map(|value| value.to_string()),
+    ))
 }
 
 /// Text that a policy takes as it is, and not as a wildcard or a variable.
 pub fn literal(text: &str) -> String {
-    text.chars().map(|one| if "*?$".contains(one) { format!("${{{one}}}") } else { one.into() }).collect()
+    text.chars()
+        .map(|one| {
+            if "*?$".contains(one) {
+                format!("${{{one}}}")
+            } else {
+                one.into()
+            }
+        })
+        .collect()
 }
 
 /// Indented if that fits too. `None` if it does not fit at all.
@@ -106,9 +135,15 @@ fn write(statements: &[Statement], is_indented: bool) -> String {
         sid: format!("S3diode{number}{}", one.sid),
         ..one.clone()
     };
-    let policy = Policy { version: "2012-10-17", statement: statements.iter().zip(1..).map(named).collect() };
-    let json =
-        if is_indented { serde_json::to_string_pretty(&policy) } else { serde_json::to_string(&policy) };
+    let policy = Policy {
+        version: "2012-10-17",
+        statement: statements.iter().zip(1..).map(named).collect(),
+    };
+    let json = if is_indented {
+        serde_json::to_string_pretty(&policy)
+    } else {
+        serde_json::to_string(&policy)
+    };
 
     // IAM takes few characters beyond ASCII. Terraform would lengthen `<>&`, and take `%{` for a directive.
     let mut text = String::new();
@@ -116,7 +151,11 @@ fn write(statements: &[Statement], is_indented: bool) -> String {
         if one < '\u{7f}' && !"<>&%".contains(one) {
             text.push(one);
         } else {
-            text.extend(one.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")));
+            text.extend(
+                one.encode_utf16(&mut [0; 2])
+                    .iter()
+                    .map(|unit| format!("\\u{unit:04x}")),
+            );
         }
     }
     text + "\n"

@@ -21,7 +21,8 @@ pub enum Detail {
     Places,
 }
 
-pub const NARROWEST_FIRST: [Detail; 3] = [Detail::KeysAndVersions, Detail::Versions, Detail::Places];
+pub const NARROWEST_FIRST: [Detail; 3] =
+    [Detail::KeysAndVersions, Detail::Versions, Detail::Places];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
@@ -41,12 +42,15 @@ impl Setting<'_> {
                 Some(objects) => statements.extend(self.locked(input, objects, holder, detail)),
                 None => {
                     let read = Statement::allow("ReadInputs").with("Action", ["s3:GetObject"]);
-                    statements.push(owned(read.with("Resource", [self.read_pattern(&input.url)])));
+                    statements.push(owned(
+                        read.with("Resource", [self.read_pattern(&input.url)]),
+                    ));
                     statements.extend(self.listing(&input.url, holder).map(owned));
                 }
             }
         }
-        for Output { url, owner, .. } in self.outputs.iter().filter(|output| is_wanted(&output.url)) {
+        for Output { url, owner, .. } in self.outputs.iter().filter(|output| is_wanted(&output.url))
+        {
             let write = Statement::allow("WriteOutputs")
                 .with("Action", WRITES)
                 .with("Resource", [self.write_pattern(url)]);
@@ -62,12 +66,21 @@ impl Setting<'_> {
 
         let mut nested = Vec::new();
         for Output { url, .. } in self.outputs {
-            if is_wanted(url) && self.inputs.iter().any(|input| input.url.contains(&fixed_part(url))) {
+            if is_wanted(url)
+                && self
+                    .inputs
+                    .iter()
+                    .any(|input| input.url.contains(&fixed_part(url)))
+            {
                 nested.push(self.write_pattern(url));
             }
         }
         if !nested.is_empty() {
-            denies.push(Statement::deny("NeverReadOutputs").with("Action", READS).with("Resource", nested));
+            denies.push(
+                Statement::deny("NeverReadOutputs")
+                    .with("Action", READS)
+                    .with("Resource", nested),
+            );
         }
 
         // An input around an updated place would let the role read it, and an output's `{run}` could match it.
@@ -79,7 +92,9 @@ impl Setting<'_> {
         }
         if !updated.is_empty() {
             denies.push(
-                Statement::deny("OnlyTheHostUpdates").with("Action", ["s3:*"]).with("Resource", updated),
+                Statement::deny("OnlyTheHostUpdates")
+                    .with("Action", ["s3:*"])
+                    .with("Resource", updated),
             );
         }
         denies
@@ -93,18 +108,24 @@ impl Setting<'_> {
         detail: Detail,
     ) -> Vec<Statement> {
         // The version "null" is replaced by the next write, so it pins nothing.
-        let objects =
-            objects.iter().map(|(name, version)| (name, version.as_ref().filter(|id| *id != "null")));
+        let objects = objects
+            .iter()
+            .map(|(name, version)| (name, version.as_ref().filter(|id| *id != "null")));
         let (pinned, loose): (Vec<_>, Vec<_>) = objects.partition(|(_, version)| version.is_some());
         let statement = |some: &[(&String, Option<&String>)]| {
             let is_pinned = some.iter().all(|(_, version)| version.is_some());
             let resources = match detail {
                 Detail::Versions if is_pinned => vec![self.read_pattern(&input.url)],
                 Detail::Places => vec![self.read_pattern(&input.url)],
-                _ => some.iter().map(|(name, _)| self.arn(&input.url.join(name))).collect(),
+                _ => some
+                    .iter()
+                    .map(|(name, _)| self.arn(&input.url.join(name)))
+                    .collect(),
             };
-            let versions =
-                some.iter().filter_map(|(_, version)| *version).filter(|_| detail != Detail::Places);
+            let versions = some
+                .iter()
+                .filter_map(|(_, version)| *version)
+                .filter(|_| detail != Detail::Places);
             let read = match is_pinned {
                 true => Statement::allow("ReadVersions").with("Action", ["s3:GetObjectVersion"]),
                 false => Statement::allow("ReadKeys").with("Action", ["s3:GetObject"]),
@@ -122,45 +143,67 @@ impl Setting<'_> {
                 let counts = Vec::from_iter(1..=rest.len().min(1000));
                 let fits = |count: &usize| fits_managed(&[statement(rest.split_at(*count).0)]);
                 let is_split = holder == Holder::Role && detail != Detail::Places;
-                let (some, after) =
-                    rest.split_at(if is_split { counts.partition_point(fits).max(1) } else { rest.len() });
+                let (some, after) = rest.split_at(if is_split {
+                    counts.partition_point(fits).max(1)
+                } else {
+                    rest.len()
+                });
                 statements.push(statement(some));
                 // No role has room for so many, and the caller goes on to less detail.
-                rest = if statements.len() > 2 * super::MAX_ROLE_POLICIES { &[] } else { after };
+                rest = if statements.len() > 2 * super::MAX_ROLE_POLICIES {
+                    &[]
+                } else {
+                    after
+                };
             }
         }
         statements
     }
 
     pub fn listing(&self, url: &S3Url, holder: Holder) -> Option<Statement> {
-        let least = if holder == Holder::Endpoint { LEAST_BESIDE_A_WILDCARD } else { 1 };
+        let least = if holder == Holder::Endpoint {
+            LEAST_BESIDE_A_WILDCARD
+        } else {
+            1
+        };
         let prefix = (url.key.chars().count() >= least).then(|| literal(&url.key) + "*");
         let list = Statement::allow("ListInputs").with("Action", ["s3:ListBucket"]);
-        let list = list.with("Resource", [self.bucket_arn(url.bucket.as_str())]).when(
-            "StringLike",
-            "s3:prefix",
-            prefix,
-        );
+        let list = list
+            .with("Resource", [self.bucket_arn(url.bucket.as_str())])
+            .when("StringLike", "s3:prefix", prefix);
         url.is_prefix().then_some(list)
     }
 
     /// Whoever registers the name of a deleted bucket gets nothing.
     pub fn owned(&self, statement: Statement, owner: Option<&str>) -> Statement {
-        statement.when("StringEquals", "aws:ResourceAccount", [owner.unwrap_or(self.account)])
+        statement.when(
+            "StringEquals",
+            "aws:ResourceAccount",
+            [owner.unwrap_or(self.account)],
+        )
     }
 
     /// What SSE-KMS asks of a writer. An upload in parts needs to decrypt.
     pub fn key_grant(&self, key: &str) -> Statement {
-        let any_key = |region, account| format!("arn:{}:kms:{region}:{account}:key/", self.partition);
+        let any_key =
+            |region, account| format!("arn:{}:kms:{region}:{account}:key/", self.partition);
         let (keys, name) = match Vec::from_iter(key.splitn(6, ':')).as_slice() {
             ["arn", _, _, region, account, name] => (any_key(*region, *account), *name),
             _ => (any_key("*", self.account), key),
         };
         let alias = name.starts_with("alias/").then(|| literal(name));
-        let resource =
-            keys + &if alias.is_some() { "*".to_owned() } else { literal(name.trim_start_matches("key/")) };
-        let grant = Statement::allow("EncryptOutputs").with("Action", ["kms:Decrypt", "kms:GenerateDataKey"]);
-        let grant = grant.with("Resource", [resource]).when("StringLike", "kms:ViaService", ["s3.*"]);
+        let resource = keys
+            + &if alias.is_some() {
+                "*".to_owned()
+            } else {
+                literal(name.trim_start_matches("key/"))
+            };
+        let grant = Statement::allow("EncryptOutputs")
+            .with("Action", ["kms:Decrypt", "kms:GenerateDataKey"]);
+        let grant =
+            grant
+                .with("Resource", [resource])
+                .when("StringLike", "kms:ViaService", ["s3.*"]);
         grant.when("ForAnyValue:StringEquals", "kms:ResourceAliases", alias)
     }
 
@@ -190,6 +233,11 @@ pub fn with_any_run(text: &str) -> String {
 pub fn fixed_part(url: &S3Url) -> S3Url {
     S3Url {
         bucket: url.bucket.clone(),
-        key: url.key.split(RUN_PLACEHOLDER).next().unwrap_or_default().to_owned(),
+        key: url
+            .key
+            .split(RUN_PLACEHOLDER)
+            .next()
+            .unwrap_or_default()
+            .to_owned(),
     }
 }

@@ -17,8 +17,16 @@ impl Setting<'_> {
             let read = read.with("Resource", [self.read_pattern(url)]);
             statements.push(self.owned(read, owner.as_deref()));
         }
-        for Output { url, owner, kms_key } in self.outputs {
-            statements.push(self.owned(self.destination_listing("ListOutputs", url), owner.as_deref()));
+        for Output {
+            url,
+            owner,
+            kms_key,
+        } in self.outputs
+        {
+            statements.push(self.owned(
+                self.destination_listing("ListOutputs", url),
+                owner.as_deref(),
+            ));
             let mut actions = Vec::from(WRITES);
             // A release that is repeated compares with what is already there.
             actions.push("s3:GetObject");
@@ -29,8 +37,17 @@ impl Setting<'_> {
                 statements.push(self.key_grant(key));
             }
         }
-        for Update { url, owner, kms_key, is_locked } in self.updates {
-            statements.push(self.owned(self.destination_listing("ListUpdates", url), owner.as_deref()));
+        for Update {
+            url,
+            owner,
+            kms_key,
+            is_locked,
+        } in self.updates
+        {
+            statements.push(self.owned(
+                self.destination_listing("ListUpdates", url),
+                owner.as_deref(),
+            ));
             let mut actions = Vec::from(WRITES);
             // Beside the freeze, S3 asks for it on a write or a delete with `If-Match`.
             actions.push("s3:GetObject");

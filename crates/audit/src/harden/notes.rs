@@ -30,10 +30,17 @@ pub fn notes(setting: &Setting<'_>, policies: &Policies, template: &str) -> Vec<
         )),
     }
     if template.len() > MAX_DIRECT_BYTES {
-        notes.push(format!("{TEMPLATE_FILE} is over 51,200 bytes, so deploy it with --s3-bucket"));
+        notes.push(format!(
+            "{TEMPLATE_FILE} is over 51,200 bytes, so deploy it with --s3-bucket"
+        ));
     }
-    let others =
-        Vec::from_iter(policies.buckets.iter().filter(|one| !one.is_own).map(|one| one.name.as_str()));
+    let others = Vec::from_iter(
+        policies
+            .buckets
+            .iter()
+            .filter(|one| !one.is_own)
+            .map(|one| one.name.as_str()),
+    );
     if !others.is_empty() {
         notes.push(format!(
             "the owner of {} has to add the policy, which is not in {TERRAFORM_FILE} or {TEMPLATE_FILE}",
@@ -53,9 +60,17 @@ pub fn notes(setting: &Setting<'_>, policies: &Policies, template: &str) -> Vec<
 }
 
 fn about_the_lock(setting: &Setting<'_>, policies: &Policies) -> Vec<String> {
-    let versions =
-        Vec::from_iter(setting.inputs.iter().flat_map(|input| &input.objects).flat_map(BTreeMap::values));
-    let loose = versions.iter().filter(|version| version.as_deref().is_none_or(|id| id == "null")).count();
+    let versions = Vec::from_iter(
+        setting
+            .inputs
+            .iter()
+            .flat_map(|input| &input.objects)
+            .flat_map(BTreeMap::values),
+    );
+    let loose = versions
+        .iter()
+        .filter(|version| version.as_deref().is_none_or(|id| id == "null"))
+        .count();
     let mut notes = Vec::new();
     if versions.len() > loose {
         notes.push(
@@ -70,11 +85,14 @@ fn about_the_lock(setting: &Setting<'_>, policies: &Policies) -> Vec<String> {
         ));
     }
     if policies.role_detail == Detail::Places {
-        notes
-            .push("the lock is too large for the role's ten policies, so they allow its whole places".into());
+        notes.push(
+            "the lock is too large for the role's ten policies, so they allow its whole places"
+                .into(),
+        );
     } else if policies.endpoint_detail == Detail::Places {
         notes.push(
-            "the lock is too large for the endpoint's policy, so only the role's policies pin it".into(),
+            "the lock is too large for the endpoint's policy, so only the role's policies pin it"
+                .into(),
         );
     }
     notes
@@ -84,7 +102,11 @@ fn about_the_lock(setting: &Setting<'_>, policies: &Policies) -> Vec<String> {
 pub fn still_open(audit: &Report) -> Vec<String> {
     let mut channels = BTreeSet::new();
     for subject in &audit.subjects {
-        for capability in subject.capabilities.iter().filter(|one| one.inbound || one.outbound) {
+        for capability in subject
+            .capabilities
+            .iter()
+            .filter(|one| one.inbound || one.outbound)
+        {
             channels.insert(if capability.owner != Owner::Account {
                 "both ways: the owner of another account's bucket reads each request in its log, \
                  and decides each answer"

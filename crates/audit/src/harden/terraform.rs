@@ -4,11 +4,15 @@ use super::{Policies, Setting};
 use crate::request::name_of;
 
 /// The first line of the file, by which a later run knows its own work.
-pub const MARK: &str = "# Written by `s3diode harden`, which replaces this file and the policies beside it.";
+pub const MARK: &str =
+    "# Written by `s3diode harden`, which replaces this file and the policies beside it.";
 
 pub fn module(setting: &Setting<'_>, policies: &Policies) -> String {
     let role = name_of(setting.role);
-    let default = setting.endpoint.map(|id| format!("  default     = \"{id}\"\n")).unwrap_or_default();
+    let default = setting
+        .endpoint
+        .map(|id| format!("  default     = \"{id}\"\n"))
+        .unwrap_or_default();
     let mut blocks = vec![
         MARK.to_owned(),
         format!(
@@ -41,10 +45,17 @@ resource "aws_vpc_endpoint_policy" "s3diode" {{
     }
     for (document, number) in policies.host.iter().zip(1..) {
         let comment = "# For the host of `s3diode run`. Never attach it to the sandbox's role.";
-        blocks.push(format!("{comment}\n{}", managed(&format!("s3diode_host_{number}"), document)));
+        blocks.push(format!(
+            "{comment}\n{}",
+            managed(&format!("s3diode_host_{number}"), document)
+        ));
     }
 
-    let mut own = policies.buckets.iter().filter(|bucket| bucket.is_own).peekable();
+    let mut own = policies
+        .buckets
+        .iter()
+        .filter(|bucket| bucket.is_own)
+        .peekable();
     blocks.extend(own.peek().map(|_| {
         r#"variable "s3diode_existing_bucket_policies" {
   description = "The policy that each bucket has apart from these statements, by its name, or {} if none has one."
@@ -54,8 +65,13 @@ resource "aws_vpc_endpoint_policy" "s3diode" {{
     }));
     for bucket in own {
         // A label has no dots, and starts with a letter.
-        let (name, label) =
-            (&bucket.name, format!("s3diode_{}", bucket.name.replace('_', "__").replace('.', "_d")));
+        let (name, label) = (
+            &bucket.name,
+            format!(
+                "s3diode_{}",
+                bucket.name.replace('_', "__").replace('.', "_d")
+            ),
+        );
         blocks.push(format!(
             r#"data "aws_iam_policy_document" "{label}" {{
   source_policy_documents = compact([
@@ -76,6 +92,8 @@ resource "aws_s3_bucket_policy" "{label}" {{
 
 /// No line of JSON can be the one that ends it.
 fn heredoc(document: &str) -> String {
-    let lines = document.lines().map(|line| format!("    {}\n", line.replace("${", "$${")));
+    let lines = document
+        .lines()
+        .map(|line| format!("    {}\n", line.replace("${", "$${")));
     format!("<<-POLICY\n{}  POLICY", String::from_iter(lines))
 }

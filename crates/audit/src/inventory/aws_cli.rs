@@ -45,14 +45,26 @@ const FORMATS: [(&str, Format); 35] = [
     ("agentRuntimeId", Format::Declares(Type::Runtime, "")),
     ("browserArn", Format::Declares(Type::Browser, "")),
     ("browserId", Format::Declares(Type::Browser, "")),
-    ("codeInterpreterArn", Format::Declares(Type::Interpreter, "")),
+    (
+        "codeInterpreterArn",
+        Format::Declares(Type::Interpreter, ""),
+    ),
     ("codeInterpreterId", Format::Declares(Type::Interpreter, "")),
-    ("networkConfiguration", Format::Declares(Type::Interpreter, "")),
+    (
+        "networkConfiguration",
+        Format::Declares(Type::Interpreter, ""),
+    ),
     ("Functions", Format::Declares(Type::Function, "Functions")),
-    ("Configuration", Format::Declares(Type::Function, "Configuration")),
+    (
+        "Configuration",
+        Format::Declares(Type::Function, "Configuration"),
+    ),
     ("FunctionArn", Format::Declares(Type::Function, "")),
     ("FunctionName", Format::Declares(Type::Function, "")),
-    ("taskDefinition", Format::Declares(Type::TaskDefinition, "taskDefinition")),
+    (
+        "taskDefinition",
+        Format::Declares(Type::TaskDefinition, "taskDefinition"),
+    ),
     ("services", Format::Declares(Type::Service, "services")),
     ("tasks", Format::Declares(Type::Task, "tasks")),
     ("NotebookInstanceArn", Format::Declares(Type::Notebook, "")),
@@ -63,7 +75,10 @@ const FORMATS: [(&str, Format); 35] = [
     ("ProcessingJobArn", Format::Declares(Type::Job, "")),
     ("TrainingJobArn", Format::Declares(Type::Job, "")),
     ("projects", Format::Declares(Type::Project, "projects")),
-    ("Reservations", Format::Declares(Type::Instance, "Reservations.Instances")),
+    (
+        "Reservations",
+        Format::Declares(Type::Instance, "Reservations.Instances"),
+    ),
     ("UserId", Format::CallerIdentity),
     ("NotCollected", Format::NotCollected),
 ];
@@ -85,7 +100,9 @@ const SUMMARIES: [(&str, &str); 12] = [
 ];
 
 fn format_of(output: &Node) -> Option<Format> {
-    let (key, format) = FORMATS.into_iter().find(|(key, _)| output.get(key).is_some())?;
+    let (key, format) = FORMATS
+        .into_iter()
+        .find(|(key, _)| output.get(key).is_some())?;
     // Other programs' files have keys such as `services` too.
     let is_whole = match (key, format) {
         (_, Format::RolePolicy) => output.get("PolicyDocument").is_some(),
@@ -101,7 +118,10 @@ fn format_of(output: &Node) -> Option<Format> {
 }
 
 fn all_have(output: &Node, list: &str, any_of: &[&str]) -> bool {
-    output.list(list).iter().all(|item| fields::has(item, any_of))
+    output
+        .list(list)
+        .iter()
+        .all(|item| fields::has(item, any_of))
 }
 
 pub fn recognises(output: &Node) -> bool {
@@ -116,18 +136,22 @@ pub fn read<'a>(
     repeats: &mut Repeats<'a>,
 ) -> Result<()> {
     let Some(format) = format_of(output) else {
-        return Err(match SUMMARIES.iter().find(|(key, _)| output.get(key).is_some()) {
-            Some((_, command)) => output.error(
-                "this list does not say how each item is set up",
-                format!("run {command} for each, or run `s3diode collect`"),
-            ),
-            None => output.error("this is not an input that the audit knows", KNOWN),
-        });
+        return Err(
+            match SUMMARIES.iter().find(|(key, _)| output.get(key).is_some()) {
+                Some((_, command)) => output.error(
+                    "this list does not say how each item is set up",
+                    format!("run {command} for each, or run `s3diode collect`"),
+                ),
+                None => output.error("this is not an input that the audit knows", KNOWN),
+            },
+        );
     };
     let tokens = ["NextToken", "nextToken", "Marker", "NextMarker"];
     if output.is_set("IsTruncated") || tokens.iter().any(|key| output.text_of(key).is_some()) {
-        let doubt =
-            format!("{}: this is one page of several; run the command without a limit", output.origin);
+        let doubt = format!(
+            "{}: this is one page of several; run the command without a limit",
+            output.origin
+        );
         inventory.doubts.insert(doubt);
     }
     let region = answer.and_then(|answer| answer.region);
@@ -135,17 +159,23 @@ pub fn read<'a>(
         Format::AuthorizationDetails => authorization_details(inventory, output, repeats)?,
         Format::RolePolicy => {
             let role = inventory.role(output.required_text("RoleName")?, Some(&output.origin));
-            role.attached.push(Attached::inline(output.required("PolicyDocument")?)?);
+            role.attached
+                .push(Attached::inline(output.required("PolicyDocument")?)?);
             role.is_whole = true;
         }
         Format::PolicyVersion => inventory.loose.push(Attached::inline(policy_in(output)?)?),
         Format::BucketPolicy => {
-            let bucket = answer.and_then(|answer| answer.parameter("Bucket")).or(output.text_of("Bucket"));
+            let bucket = answer
+                .and_then(|answer| answer.parameter("Bucket"))
+                .or(output.text_of("Bucket"));
             bucket_policy(inventory, output, bucket, repeats)?;
         }
         Format::Buckets => {
             for bucket in output.list("Buckets") {
-                inventory.buckets.entry(bucket.required_text("Name")?.to_owned()).or_default();
+                inventory
+                    .buckets
+                    .entry(bucket.required_text("Name")?.to_owned())
+                    .or_default();
             }
         }
         Format::Endpoints => {
@@ -166,7 +196,10 @@ pub fn read<'a>(
             for subnet in output.list("Subnets") {
                 locate_vpc(inventory, subnet, region);
                 let id = subnet.required_text("SubnetId")?;
-                inventory.network.subnets.insert(id.to_owned(), id_or_unknown(subnet, "VpcId"));
+                inventory
+                    .network
+                    .subnets
+                    .insert(id.to_owned(), id_or_unknown(subnet, "VpcId"));
             }
         }
         Format::Declares(kind, path) => {
@@ -178,7 +211,9 @@ pub fn read<'a>(
         Format::CallerIdentity => {}
         Format::NotCollected => {
             for gap in output.texts("NotCollected") {
-                inventory.doubts.insert(format!("the collection is incomplete: {gap}"));
+                inventory
+                    .doubts
+                    .insert(format!("the collection is incomplete: {gap}"));
             }
         }
     }
@@ -186,7 +221,11 @@ pub fn read<'a>(
 }
 
 fn items_at<'a>(output: &'a Node, path: &str) -> Vec<&'a Node> {
-    if path.is_empty() { vec![output] } else { fields::values(output, &[path]) }
+    if path.is_empty() {
+        vec![output]
+    } else {
+        fields::values(output, &[path])
+    }
 }
 
 /// An ARN of the account that the output describes.
@@ -218,21 +257,32 @@ pub fn arn_in(output: &Node) -> Option<String> {
 /// The account that owns the first thing in an output of EC2. A shared VPC's owner is not the caller.
 pub fn owner_in(output: &Node) -> Option<&str> {
     let lists = ["VpcEndpoints", "RouteTables", "Subnets", "Reservations"];
-    lists.iter().find_map(|key| output.list(key).first()?.text_of("OwnerId"))
+    lists
+        .iter()
+        .find_map(|key| output.list(key).first()?.text_of("OwnerId"))
 }
 
 /// The policy in a file that holds just one: bare, or as a command prints it.
 pub fn policy_in(output: &Node) -> Result<&Node> {
-    if let Some(flag) =
-        output.at(&["PolicyVersion", "IsDefaultVersion"]).filter(|flag| flag.text() == Some("false"))
+    if let Some(flag) = output
+        .at(&["PolicyVersion", "IsDefaultVersion"])
+        .filter(|flag| flag.text() == Some("false"))
     {
-        return Err(
-            flag.error("this version is not in force", "get the one that get-policy names as the default")
-        );
+        return Err(flag.error(
+            "this version is not in force",
+            "get the one that get-policy names as the default",
+        ));
     }
-    let places: [&[&str]; 4] =
-        [&["PolicyVersion", "Document"], &["PolicyDocument"], &["Policy", "Content"], &["Policy"]];
-    Ok(places.into_iter().find_map(|path| output.at(path)).unwrap_or(output))
+    let places: [&[&str]; 4] = [
+        &["PolicyVersion", "Document"],
+        &["PolicyDocument"],
+        &["Policy", "Content"],
+        &["Policy"],
+    ];
+    Ok(places
+        .into_iter()
+        .find_map(|path| output.at(path))
+        .unwrap_or(output))
 }
 
 fn authorization_details<'a>(
@@ -243,7 +293,10 @@ fn authorization_details<'a>(
     for policy in output.list("Policies") {
         let versions = policy.list("PolicyVersionList");
         // Without its document it stays unknown to the roles that have it.
-        let Some(version) = versions.iter().find(|version| version.is_set("IsDefaultVersion")) else {
+        let Some(version) = versions
+            .iter()
+            .find(|version| version.is_set("IsDefaultVersion"))
+        else {
             continue;
         };
         let arn = policy.required_text("Arn")?;
@@ -258,20 +311,31 @@ fn authorization_details<'a>(
             role(inventory, arn, detail)?;
         }
     }
-    for person in output.list("UserDetailList").iter().chain(output.list("GroupDetailList")) {
+    for person in output
+        .list("UserDetailList")
+        .iter()
+        .chain(output.list("GroupDetailList"))
+    {
         inventory.add_policies_of_person(person);
     }
     Ok(())
 }
 
 fn role(inventory: &mut Inventory, arn: &str, detail: &Node) -> Result<()> {
-    let mut definition =
-        Definition { trust: detail.get("AssumeRolePolicyDocument"), ..Definition::default() };
+    let mut definition = Definition {
+        trust: detail.get("AssumeRolePolicyDocument"),
+        ..Definition::default()
+    };
     for inline in detail.list("RolePolicyList") {
-        definition.attached.push(Attached::inline(inline.required("PolicyDocument")?)?);
+        definition
+            .attached
+            .push(Attached::inline(inline.required("PolicyDocument")?)?);
     }
     for managed in detail.list("AttachedManagedPolicies") {
-        definition.attached.push(Attached::managed(managed.required_text("PolicyArn")?, &managed.origin));
+        definition.attached.push(Attached::managed(
+            managed.required_text("PolicyArn")?,
+            &managed.origin,
+        ));
     }
     if let Some(boundary) = detail.get("PermissionsBoundary") {
         let arn = boundary.required_text("PermissionsBoundaryArn")?;
@@ -280,11 +344,16 @@ fn role(inventory: &mut Inventory, arn: &str, detail: &Node) -> Result<()> {
     for profile in detail.list("InstanceProfileList") {
         let mut members = vec![("Role".to_owned(), profile.with(Value::Text(arn.to_owned())))];
         for key in ["Arn", "InstanceProfileName"] {
-            members.extend(profile.get(key).map(|value| (key.to_owned(), value.clone())));
+            members.extend(
+                profile
+                    .get(key)
+                    .map(|value| (key.to_owned(), value.clone())),
+            );
         }
-        inventory
-            .declared
-            .push(Declared::in_output(Type::InstanceProfile, profile.with(Value::Map(members))));
+        inventory.declared.push(Declared::in_output(
+            Type::InstanceProfile,
+            profile.with(Value::Map(members)),
+        ));
     }
     inventory.define_role(arn, &detail.origin, definition)
 }
@@ -297,10 +366,14 @@ fn bucket_policy<'a>(
 ) -> Result<()> {
     let document = policy_in(output)?;
     let policy = Policy::read(document)?.attached_as(Layer::Bucket)?;
-    let Some(bucket) = bucket.map(str::to_owned).or_else(|| only_bucket_in(&policy)) else {
-        return Err(
-            output.error("this policy names no single bucket", "give it as --bucket-policy BUCKET=FILE")
-        );
+    let Some(bucket) = bucket
+        .map(str::to_owned)
+        .or_else(|| only_bucket_in(&policy))
+    else {
+        return Err(output.error(
+            "this policy names no single bucket",
+            "give it as --bucket-policy BUCKET=FILE",
+        ));
     };
     if repeats.is_new(&format!("s3://{bucket}"), document) {
         inventory.add_bucket_policy(&bucket, &output.origin, policy)?;
@@ -308,7 +381,11 @@ fn bucket_policy<'a>(
     Ok(())
 }
 
-fn endpoint<'a>(inventory: &mut Inventory, node: &'a Node, repeats: &mut Repeats<'a>) -> Result<()> {
+fn endpoint<'a>(
+    inventory: &mut Inventory,
+    node: &'a Node,
+    repeats: &mut Repeats<'a>,
+) -> Result<()> {
     let state = node.text_of("State").unwrap_or_default().to_lowercase();
     if ["deleted", "rejected", "failed", "expired"].contains(&state.as_str()) {
         return Ok(());
@@ -316,7 +393,10 @@ fn endpoint<'a>(inventory: &mut Inventory, node: &'a Node, repeats: &mut Repeats
     let id = node.required_text("VpcEndpointId")?;
     inventory.network.listings.add_endpoint(node);
     if repeats.is_new(id, node) {
-        inventory.network.endpoints.push(Endpoint::of_ec2(id, id, node)?);
+        inventory
+            .network
+            .endpoints
+            .push(Endpoint::of_ec2(id, id, node)?);
     }
     Ok(())
 }
@@ -324,7 +404,10 @@ fn endpoint<'a>(inventory: &mut Inventory, node: &'a Node, repeats: &mut Repeats
 /// Records what a subnet or a route table shows about its VPC.
 fn locate_vpc(inventory: &mut Inventory, node: &Node, region: Option<&str>) {
     let account = inventory.home.account.as_str();
-    let is_shared = account != ANY_ACCOUNT && node.text_of("OwnerId").is_some_and(|owner| owner != account);
+    let is_shared = account != ANY_ACCOUNT
+        && node
+            .text_of("OwnerId")
+            .is_some_and(|owner| owner != account);
     if let Some(vpc) = node.text_of("VpcId") {
         inventory.network.listings.add_vpc(vpc, region, is_shared);
     }
@@ -345,7 +428,9 @@ fn route_table(inventory: &mut Inventory, table: &Node) -> Result<()> {
     }
     for association in table.list("Associations") {
         if let Some(subnet) = association.text_of("SubnetId") {
-            let state = association.at(&["AssociationState", "State"]).and_then(Node::text);
+            let state = association
+                .at(&["AssociationState", "State"])
+                .and_then(Node::text);
             network.associate(subnet, id, state.is_none_or(|state| state == "associated"));
         } else if association.is_set("Main") {
             network.main_tables.push((vpc.clone(), id.to_owned()));
@@ -364,9 +449,10 @@ fn declare<'a>(
     repeats: &mut Repeats<'a>,
 ) -> Result<()> {
     if !item.is_map() {
-        return Err(
-            item.error("this is not a description", "give the command's whole output, without --query")
-        );
+        return Err(item.error(
+            "this is not a description",
+            "give the command's whole output, without --query",
+        ));
     }
     let is_gone = match kind {
         Type::Interpreter | Type::Browser => fields::is(item, &["status"], "DELETED"),

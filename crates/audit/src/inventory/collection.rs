@@ -50,7 +50,10 @@ pub fn answers_in(document: &Node) -> Result<Option<Vec<Answer<'_>>>> {
     for node in document.required("answers")?.items() {
         let account = node.required_text("account")?;
         if !is_account_id(account) {
-            return Err(node.error("this answer's account does not have 12 digits", COLLECT_AGAIN));
+            return Err(node.error(
+                "this answer's account does not have 12 digits",
+                COLLECT_AGAIN,
+            ));
         }
         answers.push(Answer {
             account,
@@ -75,9 +78,18 @@ impl<'a> Answer<'a> {
     }
 
     fn call(&self) -> String {
-        let region = self.region.map(|region| format!(" in {region}")).unwrap_or_default();
-        let bucket = self.parameter("Bucket").map(|name| format!(" of {name}")).unwrap_or_default();
-        format!("{} {}{bucket} for {}{region}", self.service, self.command, self.account)
+        let region = self
+            .region
+            .map(|region| format!(" in {region}"))
+            .unwrap_or_default();
+        let bucket = self
+            .parameter("Bucket")
+            .map(|name| format!(" of {name}"))
+            .unwrap_or_default();
+        format!(
+            "{} {}{bucket} for {}{region}",
+            self.service, self.command, self.account
+        )
     }
 }
 
@@ -97,18 +109,26 @@ impl Inventory {
             return Ok(());
         }
         if let Some(error) = answer.node.get("error") {
-            let failure = format!("{} failed: {}", answer.call(), error.text().unwrap_or_default());
+            let failure = format!(
+                "{} failed: {}",
+                answer.call(),
+                error.text().unwrap_or_default()
+            );
             if answer.service == "organizations" {
                 // Most accounts may not read these. They only restrict, so an audit without them errs safely.
                 self.organization.is_incomplete = true;
-                self.notes.insert(format!("no SCP or RCP of the collection was applied, since {failure}"));
+                self.notes.insert(format!(
+                    "no SCP or RCP of the collection was applied, since {failure}"
+                ));
             } else {
-                self.doubts.insert(format!("the collection is incomplete: {failure}"));
+                self.doubts
+                    .insert(format!("the collection is incomplete: {failure}"));
             }
             return Ok(());
         }
         let output = answer.node.required("output")?;
-        self.collected_regions.extend(answer.region.map(str::to_owned));
+        self.collected_regions
+            .extend(answer.region.map(str::to_owned));
         if answer.service == "organizations" {
             return self.organization.read(answer, output);
         }
@@ -116,9 +136,13 @@ impl Inventory {
             return aws_cli::read(self, output, Some(answer), repeats);
         }
         let is_empty = output.is_map() && output.entries().is_empty();
-        let describes_nothing = ["describe-regions", "get-caller-identity"].contains(&answer.command);
+        let describes_nothing =
+            ["describe-regions", "get-caller-identity"].contains(&answer.command);
         if !describes_nothing && !is_empty {
-            self.doubts.insert(format!("the audit cannot read the collection's answer to {}", answer.call()));
+            self.doubts.insert(format!(
+                "the audit cannot read the collection's answer to {}",
+                answer.call()
+            ));
         }
         Ok(())
     }
@@ -130,7 +154,8 @@ impl Organization {
             "describe-organization" => {
                 let organization = output.required("Organization")?;
                 self.id = organization.text_of("Id").map(str::to_owned);
-                self.is_management_account = organization.text_of("MasterAccountId") == Some(answer.account);
+                self.is_management_account =
+                    organization.text_of("MasterAccountId") == Some(answer.account);
             }
             "list-policies-for-target" => {
                 let mut ids = Vec::new();
@@ -149,7 +174,8 @@ impl Organization {
             "describe-policy" => {
                 let policy = output.required("Policy")?;
                 let id = policy.required("PolicySummary")?.required_text("Id")?;
-                self.policies.insert(id.to_owned(), Policy::read(policy.required("Content")?)?);
+                self.policies
+                    .insert(id.to_owned(), Policy::read(policy.required("Content")?)?);
             }
             _ => {}
         }
@@ -160,7 +186,9 @@ impl Organization {
     pub fn learn_policies_from(&mut self, other: &HashMap<String, Policy>) {
         for id in self.levels.values().flatten().chain(&self.rcps) {
             if let Some(policy) = other.get(id) {
-                self.policies.entry(id.clone()).or_insert_with(|| policy.clone());
+                self.policies
+                    .entry(id.clone())
+                    .or_insert_with(|| policy.clone());
             }
         }
     }

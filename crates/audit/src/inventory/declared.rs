@@ -50,70 +50,168 @@ const TYPES: [(Type, &str, &str); 24] = [
         "AWS::BedrockAgentCore::CodeInterpreterCustom",
         "aws_bedrockagentcore_code_interpreter",
     ),
-    (Type::Runtime, "AWS::BedrockAgentCore::Runtime", "aws_bedrockagentcore_agent_runtime"),
-    (Type::Browser, "AWS::BedrockAgentCore::BrowserCustom", "aws_bedrockagentcore_browser"),
-    (Type::Function, "AWS::Lambda::Function", "aws_lambda_function"),
-    (Type::TaskDefinition, "AWS::ECS::TaskDefinition", "aws_ecs_task_definition"),
+    (
+        Type::Runtime,
+        "AWS::BedrockAgentCore::Runtime",
+        "aws_bedrockagentcore_agent_runtime",
+    ),
+    (
+        Type::Browser,
+        "AWS::BedrockAgentCore::BrowserCustom",
+        "aws_bedrockagentcore_browser",
+    ),
+    (
+        Type::Function,
+        "AWS::Lambda::Function",
+        "aws_lambda_function",
+    ),
+    (
+        Type::TaskDefinition,
+        "AWS::ECS::TaskDefinition",
+        "aws_ecs_task_definition",
+    ),
     (Type::Service, "AWS::ECS::Service", "aws_ecs_service"),
     (Type::Service, "AWS::ECS::TaskSet", "aws_ecs_task_set"),
-    (Type::Notebook, "AWS::SageMaker::NotebookInstance", "aws_sagemaker_notebook_instance"),
-    (Type::Domain, "AWS::SageMaker::Domain", "aws_sagemaker_domain"),
-    (Type::UserProfile, "AWS::SageMaker::UserProfile", "aws_sagemaker_user_profile"),
+    (
+        Type::Notebook,
+        "AWS::SageMaker::NotebookInstance",
+        "aws_sagemaker_notebook_instance",
+    ),
+    (
+        Type::Domain,
+        "AWS::SageMaker::Domain",
+        "aws_sagemaker_domain",
+    ),
+    (
+        Type::UserProfile,
+        "AWS::SageMaker::UserProfile",
+        "aws_sagemaker_user_profile",
+    ),
     // These also run in a domain, which the inputs may lack.
-    (Type::UserProfile, "AWS::SageMaker::Space", "aws_sagemaker_space"),
-    (Type::UserProfile, "AWS::SageMaker::App", "aws_sagemaker_app"),
+    (
+        Type::UserProfile,
+        "AWS::SageMaker::Space",
+        "aws_sagemaker_space",
+    ),
+    (
+        Type::UserProfile,
+        "AWS::SageMaker::App",
+        "aws_sagemaker_app",
+    ),
     (Type::Model, "AWS::SageMaker::Model", "aws_sagemaker_model"),
-    (Type::Job, "AWS::SageMaker::ProcessingJob", "aws_sagemaker_processing_job"),
-    (Type::Job, "AWS::SageMaker::TrainingJob", "aws_sagemaker_training_job"),
-    (Type::Project, "AWS::CodeBuild::Project", "aws_codebuild_project"),
+    (
+        Type::Job,
+        "AWS::SageMaker::ProcessingJob",
+        "aws_sagemaker_processing_job",
+    ),
+    (
+        Type::Job,
+        "AWS::SageMaker::TrainingJob",
+        "aws_sagemaker_training_job",
+    ),
+    (
+        Type::Project,
+        "AWS::CodeBuild::Project",
+        "aws_codebuild_project",
+    ),
     (Type::Instance, "AWS::EC2::Instance", "aws_instance"),
-    (Type::Instance, "AWS::EC2::Instance", "aws_spot_instance_request"),
-    (Type::ScalingGroup, "AWS::AutoScaling::AutoScalingGroup", "aws_autoscaling_group"),
-    (Type::LaunchTemplate, "AWS::EC2::LaunchTemplate", "aws_launch_template"),
-    (Type::LaunchTemplate, "AWS::AutoScaling::LaunchConfiguration", "aws_launch_configuration"),
-    (Type::InstanceProfile, "AWS::IAM::InstanceProfile", "aws_iam_instance_profile"),
-    (Type::Interface, "AWS::EC2::NetworkInterface", "aws_network_interface"),
-    (Type::InterfaceAttachment, "AWS::EC2::NetworkInterfaceAttachment", "aws_network_interface_attachment"),
+    (
+        Type::Instance,
+        "AWS::EC2::Instance",
+        "aws_spot_instance_request",
+    ),
+    (
+        Type::ScalingGroup,
+        "AWS::AutoScaling::AutoScalingGroup",
+        "aws_autoscaling_group",
+    ),
+    (
+        Type::LaunchTemplate,
+        "AWS::EC2::LaunchTemplate",
+        "aws_launch_template",
+    ),
+    (
+        Type::LaunchTemplate,
+        "AWS::AutoScaling::LaunchConfiguration",
+        "aws_launch_configuration",
+    ),
+    (
+        Type::InstanceProfile,
+        "AWS::IAM::InstanceProfile",
+        "aws_iam_instance_profile",
+    ),
+    (
+        Type::Interface,
+        "AWS::EC2::NetworkInterface",
+        "aws_network_interface",
+    ),
+    (
+        Type::InterfaceAttachment,
+        "AWS::EC2::NetworkInterfaceAttachment",
+        "aws_network_interface_attachment",
+    ),
 ];
 
 impl Type {
     pub fn in_cloudformation(name: &str) -> Option<Self> {
-        TYPES.iter().find(|(_, its, _)| *its == name).map(|(kind, ..)| *kind)
+        TYPES
+            .iter()
+            .find(|(_, its, _)| *its == name)
+            .map(|(kind, ..)| *kind)
     }
 
     pub fn in_terraform(name: &str) -> Option<Self> {
-        TYPES.iter().find(|(.., its)| *its == name).map(|(kind, ..)| *kind)
+        TYPES
+            .iter()
+            .find(|(.., its)| *its == name)
+            .map(|(kind, ..)| *kind)
     }
 
     /// The `aws` provider's name for a type of `awscc`, which is CloudFormation's name in another spelling.
     pub fn name_for_awscc(name: &str) -> Option<&'static str> {
         let wanted = fields::plain(name.strip_prefix("awscc_")?);
-        let is_it =
-            |its: &str| its.trim_start_matches("AWS::").replace("::", "").eq_ignore_ascii_case(&wanted);
-        TYPES.iter().find(|(_, its, _)| is_it(its)).map(|(.., name)| *name)
+        let is_it = |its: &str| {
+            its.trim_start_matches("AWS::")
+                .replace("::", "")
+                .eq_ignore_ascii_case(&wanted)
+        };
+        TYPES
+            .iter()
+            .find(|(_, its, _)| is_it(its))
+            .map(|(.., name)| *name)
     }
 
     /// The fields that hold its ARN or id, and then those that hold its name.
     fn naming_fields(self) -> (&'static [&'static str], &'static [&'static str]) {
         match self {
             Self::Interpreter => (&["CodeInterpreterArn"], &["Name", "CodeInterpreterId"]),
-            Self::Runtime => (&["AgentRuntimeArn"], &["AgentRuntimeName", "AgentRuntimeId"]),
+            Self::Runtime => (
+                &["AgentRuntimeArn"],
+                &["AgentRuntimeName", "AgentRuntimeId"],
+            ),
             Self::Browser => (&["BrowserArn"], &["Name", "BrowserId"]),
             Self::Function => (&["FunctionArn"], &["FunctionName"]),
-            Self::TaskDefinition => (&["TaskDefinitionArn", "Arn", "ArnWithoutRevision"], &["Family"]),
+            Self::TaskDefinition => (
+                &["TaskDefinitionArn", "Arn", "ArnWithoutRevision"],
+                &["Family"],
+            ),
             Self::Service => (&["ServiceArn"], &["ServiceName", "Name"]),
             Self::Task => (&["TaskArn"], &[]),
             Self::Notebook => (&["NotebookInstanceArn"], &["NotebookInstanceName", "Name"]),
             Self::Domain => (&["DomainArn", "DomainId"], &["DomainName"]),
             Self::UserProfile => (&["UserProfileArn"], &["UserProfileName"]),
             Self::Model => (&["ModelArn"], &["ModelName", "Name"]),
-            Self::Job => (&["ProcessingJobArn", "TrainingJobArn"], &["ProcessingJobName", "TrainingJobName"]),
+            Self::Job => (
+                &["ProcessingJobArn", "TrainingJobArn"],
+                &["ProcessingJobName", "TrainingJobName"],
+            ),
             Self::Project => (&["Arn"], &["Name"]),
             Self::Instance => (&["InstanceId"], &[]),
             Self::ScalingGroup => (&["AutoScalingGroupARN"], &["AutoScalingGroupName", "Name"]),
-            Self::LaunchTemplate => {
-                (&["LaunchTemplateId"], &["LaunchTemplateName", "LaunchConfigurationName", "Name"])
-            }
+            Self::LaunchTemplate => (
+                &["LaunchTemplateId"],
+                &["LaunchTemplateName", "LaunchConfigurationName", "Name"],
+            ),
             Self::InstanceProfile => (&["Arn"], &["InstanceProfileName", "Name"]),
             Self::Interface | Self::InterfaceAttachment => (&[], &[]),
         }
@@ -125,10 +223,20 @@ impl Declared {
     pub fn in_template(kind: Type, label: &str, references: Vec<String>, values: Node) -> Self {
         let (_, names) = kind.naming_fields();
         let is_real = |name: &&str| {
-            !hole::is_in(name) && ![ANY_ACCOUNT, ANY_REGION, GENERATED].iter().any(|one| name.contains(one))
+            !hole::is_in(name)
+                && ![ANY_ACCOUNT, ANY_REGION, GENERATED]
+                    .iter()
+                    .any(|one| name.contains(one))
         };
-        let name = fields::text(&values, names).filter(is_real).unwrap_or(label).to_owned();
-        let mut declared = Self { name, label: Some(label.to_owned()), ..Self::in_output(kind, values) };
+        let name = fields::text(&values, names)
+            .filter(is_real)
+            .unwrap_or(label)
+            .to_owned();
+        let mut declared = Self {
+            name,
+            label: Some(label.to_owned()),
+            ..Self::in_output(kind, values)
+        };
         declared.aliases.extend(references);
         declared
     }
@@ -138,12 +246,22 @@ impl Declared {
         let (ids, names) = kind.naming_fields();
         let mut aliases = fields::texts(&values, ids);
         aliases.extend(fields::texts(&values, names));
-        let name = aliases.first().cloned().unwrap_or_else(|| values.origin.file().to_owned());
+        let name = aliases
+            .first()
+            .cloned()
+            .unwrap_or_else(|| values.origin.file().to_owned());
         if let Some(family) = fields::text(&values, &["Family"])
             && let Some(revision) = fields::text(&values, &["Revision"])
         {
             aliases.push(format!("{family}:{revision}"));
         }
-        Self { kind, name, label: None, aliases, values, is_provider: false }
+        Self {
+            kind,
+            name,
+            label: None,
+            aliases,
+            values,
+            is_provider: false,
+        }
     }
 }

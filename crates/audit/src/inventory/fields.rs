@@ -19,7 +19,9 @@ pub fn plain(key: &str) -> String {
 
 fn is_same_key(one: &str, other: &str) -> bool {
     fn letters(key: &str) -> impl Iterator<Item = u8> {
-        key.bytes().filter(|byte| *byte != b'_').map(|byte| byte.to_ascii_lowercase())
+        key.bytes()
+            .filter(|byte| *byte != b'_')
+            .map(|byte| byte.to_ascii_lowercase())
     }
     letters(one).eq(letters(other))
 }
@@ -55,7 +57,11 @@ fn collect<'a>(node: &'a Node, path: &str, found: &mut Vec<&'a Node>) {
 }
 
 pub fn texts(node: &Node, paths: &[&str]) -> Vec<String> {
-    values(node, paths).into_iter().filter_map(Node::text).map(str::to_owned).collect()
+    values(node, paths)
+        .into_iter()
+        .filter_map(Node::text)
+        .map(str::to_owned)
+        .collect()
 }
 
 pub fn text<'a>(node: &'a Node, paths: &[&str]) -> Option<&'a str> {

@@ -9,13 +9,22 @@ use crate::{Node, Policy};
 const TABLE: &str = include_str!("../../data/managed-policies.tsv");
 
 /// Where the table is from, and of which day.
-pub static CREDIT: LazyLock<&str> =
-    LazyLock::new(|| TABLE.lines().next().unwrap_or_default().trim_matches(['#', ' ', '.']));
+pub static CREDIT: LazyLock<&str> = LazyLock::new(|| {
+    TABLE
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .trim_matches(['#', ' ', '.'])
+});
 
 /// A policy that has nothing on S3 has no document.
 static DOCUMENTS: LazyLock<HashMap<String, &str>> = LazyLock::new(|| {
-    let rows = TABLE.lines().skip(1).map(|line| line.split_once('\t').unwrap_or((line, "")));
-    rows.map(|(name, document)| (name.to_lowercase(), document)).collect()
+    let rows = TABLE
+        .lines()
+        .skip(1)
+        .map(|line| line.split_once('\t').unwrap_or((line, "")));
+    rows.map(|(name, document)| (name.to_lowercase(), document))
+        .collect()
 });
 
 pub fn is_of_aws(arn: &str) -> bool {
@@ -24,14 +33,25 @@ pub fn is_of_aws(arn: &str) -> bool {
 
 /// A name is unique in its account, whatever its path and its letter case.
 pub fn key(arn: &str) -> String {
-    format!("{}/{}", if is_of_aws(arn) { "aws" } else { "" }, name_of(arn).to_lowercase())
+    format!(
+        "{}/{}",
+        if is_of_aws(arn) { "aws" } else { "" },
+        name_of(arn).to_lowercase()
+    )
 }
 
 pub fn find(arn: &str, partition: &str) -> Option<Policy> {
-    match *DOCUMENTS.get(&name_of(arn).to_lowercase()).filter(|_| is_of_aws(arn))? {
+    match *DOCUMENTS
+        .get(&name_of(arn).to_lowercase())
+        .filter(|_| is_of_aws(arn))?
+    {
         "" => Some(Policy::default()),
         document => Policy::read(
-            &Node::from_json(arn, document.replace("arn:aws:", &format!("arn:{partition}:"))).ok()?,
+            &Node::from_json(
+                arn,
+                document.replace("arn:aws:", &format!("arn:{partition}:")),
+            )
+            .ok()?,
         )
         .ok(),
     }
@@ -45,7 +65,11 @@ mod tests {
     fn every_policy_of_the_table_can_be_read() {
         assert!(DOCUMENTS.len() > 1500);
         for (name, document) in DOCUMENTS.iter() {
-            let policy = find(&format!("arn:aws:iam::aws:policy/service-role/{name}"), "aws").unwrap();
+            let policy = find(
+                &format!("arn:aws:iam::aws:policy/service-role/{name}"),
+                "aws",
+            )
+            .unwrap();
             assert_eq!(policy.statements.is_empty(), document.is_empty(), "{name}");
         }
         assert!(find("arn:aws:iam::111122223333:policy/AmazonS3FullAccess", "aws").is_none());

@@ -127,46 +127,69 @@ impl Inventory {
     /// A document does not say what it is attached to, but its form mostly does.
     fn add_bare_policy(&mut self, document: &Node) -> Result<()> {
         let statements = document.list("Statement");
-        let has = |element| statements.iter().any(|statement| statement.get(element).is_some());
+        let has = |element| {
+            statements
+                .iter()
+                .any(|statement| statement.get(element).is_some())
+        };
         let policy = Policy::read(document)?;
         if !has("Principal") && !has("NotPrincipal") {
             self.loose.push(Attached::inline(document)?);
         } else if !policy.has_allow || !(has("Resource") || has("NotResource")) {
-            let help =
-                "give it with --endpoint-policy, --bucket-policy or --rcp; a trust policy is not needed";
+            let help = "give it with --endpoint-policy, --bucket-policy or --rcp; a trust policy is not needed";
             return Err(document.error("it is not clear what this policy is attached to", help));
         } else if let Some(bucket) = only_bucket_in(&policy) {
             let file = document.origin.file();
             self.notes.insert(format!(
                 "{file} was read as the policy of {bucket}; for an endpoint's, use --endpoint-policy"
             ));
-            self.add_bucket_policy(&bucket, &document.origin, policy.attached_as(Layer::Bucket)?)?;
+            self.add_bucket_policy(
+                &bucket,
+                &document.origin,
+                policy.attached_as(Layer::Bucket)?,
+            )?;
         } else {
-            self.notes.insert(format!("{} was read as the policy of an S3 endpoint", document.origin.file()));
+            self.notes.insert(format!(
+                "{} was read as the policy of an S3 endpoint",
+                document.origin.file()
+            ));
             self.network.endpoints.push(Endpoint::of_policy(document)?);
         }
         Ok(())
     }
 
     fn doubt_grant(&mut self, origin: &Origin) {
-        self.doubts
-            .insert(format!("{origin}: this grants on a relative of S3, where the audit does not follow"));
+        self.doubts.insert(format!(
+            "{origin}: this grants on a relative of S3, where the audit does not follow"
+        ));
     }
 
     /// A name for something of the current template that has none yet.
     fn made_up(&self, label: &str) -> String {
         let name = label.replace(|c: char| !c.is_ascii_alphanumeric(), "-");
-        let number = if self.templates > 1 { self.templates.to_string() } else { String::new() };
+        let number = if self.templates > 1 {
+            self.templates.to_string()
+        } else {
+            String::new()
+        };
         format!("{}{GENERATED}{number}", name.trim_matches('-'))
     }
 
-    pub fn add_bucket_policy(&mut self, bucket: &str, origin: &Origin, policy: Policy) -> Result<()> {
+    pub fn add_bucket_policy(
+        &mut self,
+        bucket: &str,
+        origin: &Origin,
+        policy: Policy,
+    ) -> Result<()> {
         if bucket.ends_with("--x-s3") && policy.has_allow {
             self.doubt_grant(origin);
         }
         let elsewhere = buckets_in(&policy).flatten().find(|name| *name != bucket);
         if hole::is_in(bucket) || elsewhere.is_some() {
-            let (bucket, other) = (hole::shown(bucket), elsewhere.map(|name| format!(", and names {name}")));
+            let (bucket, other) = (
+                hole::shown(bucket),
+                elsewhere.map(|name| format!(", and names {name}")),
+            );
             self.doubts.insert(format!(
                 "{origin}: this is the policy of {bucket}{}, so it is not known which bucket it opens",
                 other.unwrap_or_default()
@@ -177,7 +200,11 @@ impl Inventory {
         }
         let policy = match self.buckets.remove(bucket).flatten() {
             Some(earlier) => {
-                self.note_twice(&format!("the policy of {bucket}"), &"an earlier input", origin);
+                self.note_twice(
+                    &format!("the policy of {bucket}"),
+                    &"an earlier input",
+                    origin,
+                );
                 roles::either(earlier, policy)
             }
             None => policy,
@@ -189,7 +216,11 @@ impl Inventory {
 
 /// For each resource, the bucket, if it names just one.
 fn buckets_in(policy: &Policy) -> impl Iterator<Item = Option<&str>> {
-    let resources = policy.statements.iter().flat_map(|one| &one.resources).flat_map(|all| &all.listed);
+    let resources = policy
+        .statements
+        .iter()
+        .flat_map(|one| &one.resources)
+        .flat_map(|all| &all.listed);
     resources.map(|one| {
         let name = one.text.split_once(":s3:::")?.1.split('/').next()?;
         (!name.contains(['*', '?', '$']) && !hole::is_in(name)).then_some(name)
@@ -199,5 +230,8 @@ fn buckets_in(policy: &Policy) -> impl Iterator<Item = Option<&str>> {
 /// S3 takes a bucket policy only if every resource in it is of that bucket.
 fn only_bucket_in(policy: &Policy) -> Option<String> {
     let mut names = buckets_in(policy).collect::<Option<BTreeSet<_>>>()?;
-    names.pop_first().filter(|_| names.is_empty()).map(str::to_owned)
+    names
+        .pop_first()
+        .filter(|_| names.is_empty())
+        .map(str::to_owned)
 }

@@ -89,11 +89,16 @@ impl Listings {
     }
 
     pub(super) fn add_endpoint(&mut self, endpoint: &Node) {
-        self.named_vpcs.extend(endpoint.text_of("VpcId").map(str::to_owned));
-        let mut words = endpoint.text_of("ServiceName").unwrap_or_default().split('.');
+        self.named_vpcs
+            .extend(endpoint.text_of("VpcId").map(str::to_owned));
+        let mut words = endpoint
+            .text_of("ServiceName")
+            .unwrap_or_default()
+            .split('.');
         let is_region =
             |word: &&str| word.contains('-') && word.ends_with(|last: char| last.is_ascii_digit());
-        self.regions.extend(words.find(is_region).map(str::to_owned));
+        self.regions
+            .extend(words.find(is_region).map(str::to_owned));
     }
 
     pub(super) fn add_vpc(&mut self, vpc: &str, region: Option<&str>, is_shared: bool) {
@@ -106,7 +111,10 @@ impl Listings {
     }
 
     pub(super) fn add_region_of(&mut self, arn: &str) {
-        let region = arn.split(':').nth(3).filter(|region| arn.starts_with("arn:") && !region.is_empty());
+        let region = arn
+            .split(':')
+            .nth(3)
+            .filter(|region| arn.starts_with("arn:") && !region.is_empty());
         self.regions.extend(region.map(str::to_owned));
     }
 
@@ -127,14 +135,18 @@ impl Listings {
 impl Endpoint {
     pub fn of_policy(document: &Node) -> Result<Self> {
         let endpoint = Self::new(document.origin.file(), document, "", Some(document))?;
-        Ok(Self { service: Some("s3".to_owned()), ..endpoint })
+        Ok(Self {
+            service: Some("s3".to_owned()),
+            ..endpoint
+        })
     }
 
     /// The AWS CLI and CloudFormation give it the same fields.
     pub fn of_ec2(name: &str, id: &str, node: &Node) -> Result<Self> {
         let service = node.text_of("ServiceName").unwrap_or("a private resource");
-        let is_gateway =
-            node.text_of("VpcEndpointType").is_none_or(|kind| kind.eq_ignore_ascii_case("gateway"));
+        let is_gateway = node
+            .text_of("VpcEndpointType")
+            .is_none_or(|kind| kind.eq_ignore_ascii_case("gateway"));
         Ok(Self {
             id: Some(id.to_owned()),
             vpc: Some(id_or_unknown(node, "VpcId")),
@@ -146,13 +158,14 @@ impl Endpoint {
     /// An endpoint without a policy allows everything.
     pub fn new(name: &str, node: &Node, service: &str, policy: Option<&Node>) -> Result<Self> {
         let service = &hole::unnamed(service);
-        let after_region =
-            service.split_once("com.amazonaws.").and_then(|(_, rest)| match rest.split_once('.')? {
+        let after_region = service.split_once("com.amazonaws.").and_then(|(_, rest)| {
+            match rest.split_once('.')? {
                 ("s3-global", _) => Some(rest),
                 (_, name) => Some(name),
-            });
-        let service =
-            Some(after_region.unwrap_or(service)).filter(|name| !name.is_empty() && !hole::is_in(name));
+            }
+        });
+        let service = Some(after_region.unwrap_or(service))
+            .filter(|name| !name.is_empty() && !hole::is_in(name));
         let service = service.map(str::to_lowercase);
         let document = policy.filter(|policy| policy.text() != Some(""));
         let policy = match document {
@@ -188,21 +201,42 @@ fn is_s3(service: &str) -> bool {
 }
 
 fn is_private(block: &str) -> bool {
-    let private = ["10.0.0.0/8", "100.64.0.0/10", "172.16.0.0/12", "192.168.0.0/16", "fc00::/7"];
-    network(block)
-        .is_some_and(|block| private.into_iter().filter_map(network).any(|all| all.contains(&block)))
+    let private = [
+        "10.0.0.0/8",
+        "100.64.0.0/10",
+        "172.16.0.0/12",
+        "192.168.0.0/16",
+        "fc00::/7",
+    ];
+    network(block).is_some_and(|block| {
+        private
+            .into_iter()
+            .filter_map(network)
+            .any(|all| all.contains(&block))
+    })
 }
 
 impl Network {
     /// A route as any of the formats spells it: `NatGatewayId` or `nat_gateway_id`.
     pub fn add_route(&mut self, table: &str, route: &Node) {
         let field = |names: &[&str]| {
-            let is_named = |key: &str| names.contains(&key.replace('_', "").to_lowercase().as_str());
-            let values = route.members().unwrap_or_default().iter().filter(|(key, _)| is_named(key));
-            values.filter_map(|(_, value)| value.text()).find(|text| !text.is_empty())
+            let is_named =
+                |key: &str| names.contains(&key.replace('_', "").to_lowercase().as_str());
+            let values = route
+                .members()
+                .unwrap_or_default()
+                .iter()
+                .filter(|(key, _)| is_named(key));
+            values
+                .filter_map(|(_, value)| value.text())
+                .find(|text| !text.is_empty())
         };
-        let destination =
-            field(&["destinationcidrblock", "destinationipv6cidrblock", "cidrblock", "ipv6cidrblock"]);
+        let destination = field(&[
+            "destinationcidrblock",
+            "destinationipv6cidrblock",
+            "cidrblock",
+            "ipv6cidrblock",
+        ]);
         let exit = match field(&["gatewayid"]) {
             _ if field(&["state"]) == Some("blackhole") => return,
             Some("local") => return,
@@ -210,7 +244,13 @@ impl Network {
             Some(id) if id.starts_with("vpce-") && destination.is_some() => Exit::Elsewhere,
             Some(id) if id.starts_with("vpce-") => Exit::Endpoint(id.to_owned()),
             Some(id) if !id.starts_with("vgw-") => Exit::InternetGateway,
-            _ if field(&["natgatewayid", "egressonlyinternetgatewayid", "egressonlygatewayid"]).is_some() => {
+            _ if field(&[
+                "natgatewayid",
+                "egressonlyinternetgatewayid",
+                "egressonlygatewayid",
+            ])
+            .is_some() =>
+            {
                 Exit::Nat
             }
             _ => Exit::Elsewhere,
@@ -218,7 +258,13 @@ impl Network {
         let is_default = destination.is_some_and(|block| block.ends_with("/0"));
         let is_public = !destination.is_some_and(is_private);
         let (table, origin) = (table.to_owned(), route.origin.clone());
-        self.routes.push(Route { table, origin, exit, is_default, is_public });
+        self.routes.push(Route {
+            table,
+            origin,
+            exit,
+            is_default,
+            is_public,
+        });
     }
 
     /// For routes that are not listed, such as those that a VPN gateway propagates.
@@ -243,5 +289,8 @@ impl Network {
 
 /// An id that the input lacks.
 pub fn id_or_unknown(node: &Node, key: &str) -> String {
-    node.text_of(key).map_or_else(|| hole::unique(&format!("{key} at {}", node.origin)), str::to_owned)
+    node.text_of(key).map_or_else(
+        || hole::unique(&format!("{key} at {}", node.origin)),
+        str::to_owned,
+    )
 }

@@ -8,7 +8,12 @@ use crate::Node;
 use crate::tree::Value;
 
 /// These change between two calls, and say nothing about access.
-const VOLATILE: [&str; 4] = ["RoleLastUsed", "AttachmentCount", "PermissionsBoundaryUsageCount", "events"];
+const VOLATILE: [&str; 4] = [
+    "RoleLastUsed",
+    "AttachmentCount",
+    "PermissionsBoundaryUsageCount",
+    "events",
+];
 
 /// The latest description of each thing, by its ARN, id or name.
 #[derive(Debug, Default)]
@@ -17,7 +22,9 @@ pub struct Repeats<'a>(HashMap<String, &'a Node>);
 impl<'a> Repeats<'a> {
     /// False if the thing was last described in just the same way.
     pub fn is_new(&mut self, name: &str, node: &'a Node) -> bool {
-        self.0.insert(name.to_owned(), node).is_none_or(|earlier| !is_same(earlier, node))
+        self.0
+            .insert(name.to_owned(), node)
+            .is_none_or(|earlier| !is_same(earlier, node))
     }
 }
 
@@ -26,13 +33,20 @@ fn is_same(one: &Node, other: &Node) -> bool {
         (Value::Null, Value::Null) => true,
         (Value::Text(one), Value::Text(other)) => one == other,
         (Value::List(one), Value::List(other)) => {
-            one.len() == other.len() && one.iter().zip(other).all(|(one, other)| is_same(one, other))
+            one.len() == other.len()
+                && one
+                    .iter()
+                    .zip(other)
+                    .all(|(one, other)| is_same(one, other))
         }
         _ if one.is_map() && other.is_map() => {
             let ours = lasting_members(one);
             let theirs = lasting_members(other);
             ours.len() == theirs.len()
-                && ours.iter().zip(theirs).all(|(one, other)| one.0 == other.0 && is_same(&one.1, &other.1))
+                && ours
+                    .iter()
+                    .zip(theirs)
+                    .all(|(one, other)| one.0 == other.0 && is_same(&one.1, &other.1))
         }
         _ => false,
     }

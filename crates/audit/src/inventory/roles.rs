@@ -56,37 +56,55 @@ pub struct Definition<'a> {
 #[derive(Clone, Debug)]
 pub enum Attached {
     Inline(Arc<Policy>),
-    Managed { arn: String, origin: Origin, doubt: Option<String> },
+    Managed {
+        arn: String,
+        origin: Origin,
+        doubt: Option<String>,
+    },
 }
 
 impl Inventory {
     pub(super) fn role_arn(&self, path: Option<&str>, name: &str) -> String {
         let made_up = format!("/path{GENERATED}/");
         let path = path.map_or("/", |path| if hole::is_in(path) { &made_up } else { path });
-        format!("arn:{}:iam::{}:role{path}{name}", self.home.partition, self.home.account)
+        format!(
+            "arn:{}:iam::{}:role{path}{name}",
+            self.home.partition, self.home.account
+        )
     }
 
     pub(super) fn policy_arn(&self, name: &str) -> String {
-        format!("arn:{}:iam::{}:policy/{name}", self.home.partition, self.home.account)
+        format!(
+            "arn:{}:iam::{}:policy/{name}",
+            self.home.partition, self.home.account
+        )
     }
 
     /// The role of a name or an ARN, which need not be defined anywhere.
     pub fn role(&mut self, name: &str, origin: Option<&Origin>) -> &mut Role {
-        let plain = hole::name_in(name).map_or(name_of(name).to_owned(), |label| self.made_up(label));
+        let plain =
+            hole::name_in(name).map_or(name_of(name).to_owned(), |label| self.made_up(label));
         let is_arn = name.starts_with("arn:") && !hole::is_in(name);
-        let arn = if is_arn { name.to_owned() } else { self.role_arn(None, &plain) };
-        let role = self.roles.entry(plain.to_lowercase()).or_insert_with(|| Role {
-            arn: arn.clone(),
-            label: None,
-            origin: origin.cloned(),
-            is_whole: false,
-            is_path_known: false,
-            is_defined: false,
-            attached: Vec::new(),
-            boundary: None,
-            trust: None,
-            holder: Holder::Code,
-        });
+        let arn = if is_arn {
+            name.to_owned()
+        } else {
+            self.role_arn(None, &plain)
+        };
+        let role = self
+            .roles
+            .entry(plain.to_lowercase())
+            .or_insert_with(|| Role {
+                arn: arn.clone(),
+                label: None,
+                origin: origin.cloned(),
+                is_whole: false,
+                is_path_known: false,
+                is_defined: false,
+                attached: Vec::new(),
+                boundary: None,
+                trust: None,
+                holder: Holder::Code,
+            });
         if is_arn && !role.is_defined {
             role.arn = arn;
             role.is_path_known = true;
@@ -107,10 +125,16 @@ impl Inventory {
         role.attached.extend(definition.attached);
         if let Some(first) = role.origin.clone().filter(|_| role.is_defined) {
             let attached = std::mem::take(&mut role.attached);
-            role.attached = attached.into_iter().map(|one| one.doubted(Some(DEFINED_TWICE))).collect();
+            role.attached = attached
+                .into_iter()
+                .map(|one| one.doubted(Some(DEFINED_TWICE)))
+                .collect();
             role.boundary = None;
             role.holder = Holder::Code;
-            role.trust = [role.trust.take(), trust].into_iter().flatten().reduce(either);
+            role.trust = [role.trust.take(), trust]
+                .into_iter()
+                .flatten()
+                .reduce(either);
             self.note_twice(&format!("the role {}", name_of(arn)), &first, origin);
             return Ok(());
         }
@@ -126,7 +150,8 @@ impl Inventory {
 
     pub(super) fn attach(&mut self, role: &str, origin: &Origin, attached: Attached) {
         if let Some(name) = hole::name_in(role) {
-            self.strays.push(attached.clone().doubted(Some(&hole::reason(name))));
+            self.strays
+                .push(attached.clone().doubted(Some(&hole::reason(name))));
         }
         self.role(role, Some(origin)).attached.push(attached);
     }
@@ -143,15 +168,27 @@ impl Inventory {
             // AWS would not put a malformed one in force.
             self.of_people.extend(Attached::inline(document).ok());
         }
-        for arn in fields::texts(node, &["ManagedPolicyArns", "AttachedManagedPolicies.PolicyArn"]) {
+        for arn in fields::texts(
+            node,
+            &["ManagedPolicyArns", "AttachedManagedPolicies.PolicyArn"],
+        ) {
             self.of_people.push(Attached::managed(&arn, &node.origin));
         }
     }
 
-    pub(super) fn define_policy(&mut self, arn: &str, origin: &Origin, policy: Policy) -> Result<()> {
+    pub(super) fn define_policy(
+        &mut self,
+        arn: &str,
+        origin: &Origin,
+        policy: Policy,
+    ) -> Result<()> {
         let mut policy = policy.attached_as(Layer::Identity)?;
         let key = managed::key(arn);
-        if let Some((first, earlier)) = self.managed.remove(&key).filter(|_| !managed::is_of_aws(arn)) {
+        if let Some((first, earlier)) = self
+            .managed
+            .remove(&key)
+            .filter(|_| !managed::is_of_aws(arn))
+        {
             policy = either(Arc::unwrap_or_clone(earlier), policy);
             self.note_twice(&format!("the policy {arn}"), &first, origin);
         }
@@ -165,11 +202,17 @@ impl Inventory {
             Attached::Inline(policy) => return (policy.clone(), false),
             Attached::Managed { arn, origin, doubt } => (arn, origin, doubt),
         };
-        let given = self.managed.get(&managed::key(arn)).map(|(_, policy)| (policy.clone(), false));
-        let found = given.or_else(|| Some((Arc::new(managed::find(arn, &self.home.partition)?), true)));
+        let given = self
+            .managed
+            .get(&managed::key(arn))
+            .map(|(_, policy)| (policy.clone(), false));
+        let found =
+            given.or_else(|| Some((Arc::new(managed::find(arn, &self.home.partition)?), true)));
         let (policy, is_carried) = found.unwrap_or_else(|| {
-            let reason =
-                hole::name_in(arn).map_or(format!("the policy {arn} is not in the inputs"), hole::reason);
+            let reason = hole::name_in(arn).map_or(
+                format!("the policy {arn} is not in the inputs"),
+                hole::reason,
+            );
             (Arc::new(Policy::unknown(origin, reason)), false)
         });
         match doubt {
@@ -178,7 +221,12 @@ impl Inventory {
         }
     }
 
-    pub(super) fn note_twice(&mut self, what: &str, first: &dyn std::fmt::Display, second: &Origin) {
+    pub(super) fn note_twice(
+        &mut self,
+        what: &str,
+        first: &dyn std::fmt::Display,
+        second: &Origin,
+    ) {
         self.notes.insert(format!(
             "{what} is defined at {first} and at {second}, so what either allows counts, and what either denies \
              does not; for an exact answer, give only one"
@@ -196,11 +244,16 @@ pub(super) fn either(mut first: Policy, second: Policy) -> Policy {
 impl Holder {
     /// The document may be a string, even a URL-encoded one, so its text is searched.
     fn of(document: Option<&Node>, policy: Option<&Policy>) -> Self {
-        let (Some(document), Some(policy)) = (document, policy) else { return Self::Code };
+        let (Some(document), Some(policy)) = (document, policy) else {
+            return Self::Code;
+        };
         let texts = fields::all_texts(document);
         let may_name_code = |text: &&str| hole::is_in(text) || names_service_for_code(text);
         let names_principal = |statement: &crate::Statement| {
-            statement.principals.as_ref().is_none_or(|all| all.is_negated || !all.listed.is_empty())
+            statement
+                .principals
+                .as_ref()
+                .is_none_or(|all| all.is_negated || !all.listed.is_empty())
         };
         if texts.iter().any(may_name_code) {
             Self::Code
@@ -215,10 +268,15 @@ impl Holder {
 }
 
 fn names_service_for_code(text: &str) -> bool {
-    let text = percent_encoding::percent_decode_str(text).decode_utf8_lossy().to_ascii_lowercase();
+    let text = percent_encoding::percent_decode_str(text)
+        .decode_utf8_lossy()
+        .to_ascii_lowercase();
     for word in text.split(|one: char| !one.is_ascii_alphanumeric() && !".-".contains(one)) {
         let is_service = word.contains(".amazonaws.") || word.ends_with(".aws.internal");
-        let is_it = |name: &str| word.strip_prefix(name).is_some_and(|rest| rest.starts_with('.'));
+        let is_it = |name: &str| {
+            word.strip_prefix(name)
+                .is_some_and(|rest| rest.starts_with('.'))
+        };
         if is_service && !RUN_NO_CODE.split(' ').any(is_it) {
             return true;
         }
@@ -228,7 +286,9 @@ fn names_service_for_code(text: &str) -> bool {
 
 impl Attached {
     pub fn inline(document: &Node) -> Result<Self> {
-        Ok(Self::Inline(Arc::new(Policy::read(document)?.attached_as(Layer::Identity)?)))
+        Ok(Self::Inline(Arc::new(
+            Policy::read(document)?.attached_as(Layer::Identity)?,
+        )))
     }
 
     pub fn unknown(origin: &Origin, reason: String) -> Self {
@@ -236,7 +296,11 @@ impl Attached {
     }
 
     pub(super) fn managed(arn: &str, origin: &Origin) -> Self {
-        Self::Managed { arn: arn.to_owned(), origin: origin.clone(), doubt: None }
+        Self::Managed {
+            arn: arn.to_owned(),
+            origin: origin.clone(),
+            doubt: None,
+        }
     }
 
     pub(super) fn doubted(self, reason: Option<&str>) -> Self {
@@ -244,9 +308,11 @@ impl Attached {
             (Self::Inline(policy), Some(reason)) => {
                 Self::Inline(Arc::new(Arc::unwrap_or_clone(policy).doubted(reason)))
             }
-            (Self::Managed { arn, origin, .. }, Some(reason)) => {
-                Self::Managed { arn, origin, doubt: Some(reason.into()) }
-            }
+            (Self::Managed { arn, origin, .. }, Some(reason)) => Self::Managed {
+                arn,
+                origin,
+                doubt: Some(reason.into()),
+            },
             (same, None) => same,
         }
     }

@@ -89,8 +89,10 @@ impl Unexamined {
     pub fn of_type(kind: &str, label: &str, origin: &Origin, roles: Vec<String>) -> Option<Self> {
         let stem = stem(kind).unwrap_or_default();
         let starts_as = |starts: &[&str]| starts.iter().any(|start| stem.starts_with(start));
-        let runs_code =
-            starts_as(&RUN_CODE) || RUN_CODE_ELSEWHERE.iter().any(|start| kind.starts_with(start));
+        let runs_code = starts_as(&RUN_CODE)
+            || RUN_CODE_ELSEWHERE
+                .iter()
+                .any(|start| kind.starts_with(start));
         let does = if runs_code {
             "runs code"
         } else if !roles.is_empty() && !starts_as(&RUN_NO_CODE) {
@@ -102,7 +104,9 @@ impl Unexamined {
             label: label.to_owned(),
             origin: origin.clone(),
             is_helper: false,
-            doubt: format!("this {kind} {does}, and the audit does not know how that type reaches S3"),
+            doubt: format!(
+                "this {kind} {does}, and the audit does not know how that type reaches S3"
+            ),
             roles,
         })
     }
@@ -123,7 +127,9 @@ impl Unexamined {
 
 /// `AWS::EC2::FlowLog` and `awscc_ec2_flow_log` are both `ec2flowlog`. `None` for a type that is not AWS's.
 fn stem(kind: &str) -> Option<String> {
-    let rest = ["AWS::", "aws_", "awscc_"].iter().find_map(|start| kind.strip_prefix(start))?;
+    let rest = ["AWS::", "aws_", "awscc_"]
+        .iter()
+        .find_map(|start| kind.strip_prefix(start))?;
     Some(fields::plain(&rest.replace("::", "")))
 }
 
@@ -133,13 +139,19 @@ pub fn is_of_aws(kind: &str) -> bool {
 
 /// `key` is as [`fields::plain`] gives it.
 pub fn is_role_key(key: &str) -> bool {
-    ["role", "roles", "rolearn", "rolearns", "rolename"].iter().any(|end| key.ends_with(end))
+    ["role", "roles", "rolearn", "rolearns", "rolename"]
+        .iter()
+        .any(|end| key.ends_with(end))
 }
 
 /// The values in a resource that give it a role: those of a field named so, and those that `is_role` picks.
 ///
 /// Policies, principals and tags are passed over, since a role in them is not one that the resource uses.
-pub fn role_values<'a>(node: &'a Node, by_key: bool, is_role: &impl Fn(&Node) -> bool) -> Vec<&'a Node> {
+pub fn role_values<'a>(
+    node: &'a Node,
+    by_key: bool,
+    is_role: &impl Fn(&Node) -> bool,
+) -> Vec<&'a Node> {
     let mut found = Vec::new();
     for item in node.items() {
         if is_role(item) || item.text().is_some_and(|text| text.contains(":role/")) {
@@ -151,13 +163,17 @@ pub fn role_values<'a>(node: &'a Node, by_key: bool, is_role: &impl Fn(&Node) ->
         }
         for (key, value) in item.entries() {
             let key = fields::plain(key);
-            let is_policy = ["policy", "policies", "policydocument"].iter().any(|end| key.ends_with(end));
+            let is_policy = ["policy", "policies", "policydocument"]
+                .iter()
+                .any(|end| key.ends_with(end));
             if by_key && (is_role_key(&key) || key.contains("instanceprofile")) {
                 let is_name = |text: &&str| !["", "true", "false"].contains(text);
                 if fields::all_texts(value).iter().any(is_name) {
                     found.push(value);
                 }
-            } else if !is_policy && !["tags", "tagsall", "principal", "principals"].contains(&key.as_str()) {
+            } else if !is_policy
+                && !["tags", "tagsall", "principal", "principals"].contains(&key.as_str())
+            {
                 found.extend(role_values(value, by_key, is_role));
             }
         }

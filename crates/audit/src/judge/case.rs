@@ -56,10 +56,12 @@ impl<'a> Case<'a> {
         self.doubts.insert(doubt.to_owned());
         if doubt == stand_ins::NEEDS_ACCOUNT {
             // Until then, a policy that is limited to your account seems to be limited to someone else's.
-            self.fixes.add(Step::Account, "say which account is yours, with --account".to_owned());
+            self.fixes.add(
+                Step::Account,
+                "say which account is yours, with --account".to_owned(),
+            );
         } else {
-            let fix =
-                "give the real names with --role, --parameter and --account, or audit the deployed account";
+            let fix = "give the real names with --role, --parameter and --account, or audit the deployed account";
             self.fixes.add(Step::Evidence, fix.to_owned());
         }
     }
@@ -73,8 +75,11 @@ impl<'a> Case<'a> {
             self.fixes.add(Step::OtherWay, fix.clone());
         }
         if !ways.other_services.is_empty() {
-            let services = Vec::from_iter(ways.other_services.iter().map(String::as_str)).join(", ");
-            self.notes.insert(format!("it also reaches {services}, which may carry messages too"));
+            let services =
+                Vec::from_iter(ways.other_services.iter().map(String::as_str)).join(", ");
+            self.notes.insert(format!(
+                "it also reaches {services}, which may carry messages too"
+            ));
         }
     }
 
@@ -114,16 +119,30 @@ impl<'a> Case<'a> {
             self.add_fixes(&capabilities, None);
         }
         if !other_grants.is_empty() {
-            let families =
-                Vec::from_iter(BTreeSet::from_iter(other_grants.iter().map(|grant| grant.family))).join(", ");
-            self.doubts.insert(format!("the audit does not follow the grants on {families}"));
+            let families = Vec::from_iter(BTreeSet::from_iter(
+                other_grants.iter().map(|grant| grant.family),
+            ))
+            .join(", ");
+            self.doubts.insert(format!(
+                "the audit does not follow the grants on {families}"
+            ));
         }
         // No policy helps while a way is open, so those fixes would only distract.
-        let is_open = self.candidate.ways.as_ref().is_some_and(|ways| ways.open.is_some());
+        let is_open = self
+            .candidate
+            .ways
+            .as_ref()
+            .is_some_and(|ways| ways.open.is_some());
         if !is_open {
             self.fixes.add_for_grants(&other_grants);
-        } else if self.candidate.ways.as_ref().is_some_and(|ways| ways.endpoints.is_empty()) {
-            self.fixes.add(Step::Endpoint, fixes::new_endpoint(self.account));
+        } else if self
+            .candidate
+            .ways
+            .as_ref()
+            .is_some_and(|ways| ways.endpoints.is_empty())
+        {
+            self.fixes
+                .add(Step::Endpoint, fixes::new_endpoint(self.account));
         }
 
         let inbound = capabilities.iter().any(|one| one.inbound);
@@ -152,12 +171,19 @@ impl<'a> Case<'a> {
 }
 
 fn severity(capabilities: &[Capability], is_open_to_anyone: bool) -> Option<Severity> {
-    let channels = Vec::from_iter(capabilities.iter().filter(|one| one.inbound || one.outbound));
+    let channels = Vec::from_iter(
+        capabilities
+            .iter()
+            .filter(|one| one.inbound || one.outbound),
+    );
     if channels.is_empty() {
         None
     } else if is_open_to_anyone {
         Some(Severity::High)
-    } else if channels.iter().any(|one| one.owner != Owner::Account || one.caller == Who::Foreign) {
+    } else if channels
+        .iter()
+        .any(|one| one.owner != Owner::Account || one.caller == Who::Foreign)
+    {
         Some(Severity::Medium)
     } else {
         Some(Severity::Low)

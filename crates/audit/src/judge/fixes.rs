@@ -7,8 +7,7 @@ use s3diode_types::text::count;
 use crate::inventory::{ANY_ACCOUNT, Endpoint};
 use crate::{Capability, Effect, Evidence, Layer, OtherGrant, Owner, Primitive, Who};
 
-pub const SHOW_THE_NETWORK: &str =
-    "add its subnets, their route tables and the VPC's endpoints to the inputs, or vouch with --only-route";
+pub const SHOW_THE_NETWORK: &str = "add its subnets, their route tables and the VPC's endpoints to the inputs, or vouch with --only-route";
 pub const SHOW_THE_ENDPOINT: &str =
     "add the place where its code runs, with that VPC and its S3 endpoint, to the inputs";
 pub const SHOW_THE_PLACE: &str = "add the place where its code runs to the inputs, deny it S3 unless aws:SourceVpce \
@@ -49,14 +48,25 @@ impl Fixes {
     }
 
     /// For what is possible through one endpoint, or where no route is known.
-    pub fn add_for(&mut self, capabilities: &[Capability], endpoint: Option<&Endpoint>, account: &str) {
-        let channels = capabilities.iter().filter(|one| one.inbound || one.outbound);
+    pub fn add_for(
+        &mut self,
+        capabilities: &[Capability],
+        endpoint: Option<&Endpoint>,
+        account: &str,
+    ) {
+        let channels = capabilities
+            .iter()
+            .filter(|one| one.inbound || one.outbound);
         let (own, wider): (Vec<_>, Vec<_>) =
             channels.partition(|one| one.caller == Who::Role && one.owner == Owner::Account);
-        let (wider_unknown, wider_known): (Vec<_>, Vec<_>) =
-            wider.iter().map(|one| &one.evidence).partition(|evidence| missing(evidence).is_some());
+        let (wider_unknown, wider_known): (Vec<_>, Vec<_>) = wider
+            .iter()
+            .map(|one| &one.evidence)
+            .partition(|evidence| missing(evidence).is_some());
         match endpoint {
-            Some(endpoint) if !wider.is_empty() => self.add(Step::Endpoint, of_endpoint(endpoint, account)),
+            Some(endpoint) if !wider.is_empty() => {
+                self.add(Step::Endpoint, of_endpoint(endpoint, account))
+            }
             None if !wider_known.is_empty() => {
                 let fix = format!(
                     "require aws:ResourceAccount to be {} in {}, or name your buckets with --own-bucket",
@@ -89,8 +99,16 @@ impl Fixes {
             );
             self.add(Step::OwnRights, fix);
         }
-        for reason in own.iter().map(|one| &one.evidence).chain(wider_unknown).filter_map(missing) {
-            self.add(Step::OwnRights, format!("add what is missing to the inputs: {reason}"));
+        for reason in own
+            .iter()
+            .map(|one| &one.evidence)
+            .chain(wider_unknown)
+            .filter_map(missing)
+        {
+            self.add(
+                Step::OwnRights,
+                format!("add what is missing to the inputs: {reason}"),
+            );
         }
     }
 
@@ -99,7 +117,10 @@ impl Fixes {
         let mut evidence = Vec::new();
         for grant in grants.iter().filter(|grant| grant.caller == Who::Role) {
             if let Some(reason) = missing(&grant.evidence) {
-                self.add(Step::OwnRights, format!("add what is missing to the inputs: {reason}"));
+                self.add(
+                    Step::OwnRights,
+                    format!("add what is missing to the inputs: {reason}"),
+                );
             } else {
                 families.insert(grant.family);
                 evidence.push(&grant.evidence);
@@ -109,7 +130,10 @@ impl Fixes {
             let families = Vec::from_iter(families).join(", ");
             self.add(
                 Step::OtherWay,
-                format!("take the grants on {families} away from the role, in {}", statements(&evidence)),
+                format!(
+                    "take the grants on {families} away from the role, in {}",
+                    statements(&evidence)
+                ),
             );
         }
         // Limiting the endpoint to the account also ends what other callers are granted.
@@ -126,31 +150,51 @@ impl Fixes {
 pub fn of_endpoint(endpoint: &Endpoint, account: &str) -> String {
     let only = only_own(account);
     match (endpoint.is_bare(), endpoint.has_policy) {
-        (true, _) => format!("make the endpoint policy in {} allow only {only}", endpoint.origin.file()),
-        (false, true) => format!("make the policy of the endpoint at {} allow only {only}", endpoint.origin),
+        (true, _) => format!(
+            "make the endpoint policy in {} allow only {only}",
+            endpoint.origin.file()
+        ),
+        (false, true) => format!(
+            "make the policy of the endpoint at {} allow only {only}",
+            endpoint.origin
+        ),
         (false, false) => {
-            format!("give the endpoint at {} a policy that allows only {only}", endpoint.origin)
+            format!(
+                "give the endpoint at {} a policy that allows only {only}",
+                endpoint.origin
+            )
         }
     }
 }
 
 /// For a subject that has no endpoint yet.
 pub fn new_endpoint(account: &str) -> String {
-    format!("if its code needs S3, give those subnets an S3 endpoint that allows only {}", only_own(account))
+    format!(
+        "if its code needs S3, give those subnets an S3 endpoint that allows only {}",
+        only_own(account)
+    )
 }
 
 fn only_own(account: &str) -> String {
-    format!("requests whose aws:PrincipalAccount and aws:ResourceAccount are {}", shown(account))
+    format!(
+        "requests whose aws:PrincipalAccount and aws:ResourceAccount are {}",
+        shown(account)
+    )
 }
 
 fn shown(account: &str) -> &str {
-    if account == ANY_ACCOUNT { "your account" } else { account }
+    if account == ANY_ACCOUNT {
+        "your account"
+    } else {
+        account
+    }
 }
 
 /// Why a finding may only come from a policy or a value that the inputs lack.
 fn missing(evidence: &Evidence) -> Option<&String> {
-    let is_missing =
-        |reason: &&String| reason.ends_with("not in the inputs") || reason.starts_with("the value of");
+    let is_missing = |reason: &&String| {
+        reason.ends_with("not in the inputs") || reason.starts_with("the value of")
+    };
     evidence.reasons.iter().find(is_missing)
 }
 
@@ -158,7 +202,11 @@ fn missing(evidence: &Evidence) -> Option<&String> {
 fn actions(evidence: &[&Evidence]) -> String {
     let all = BTreeSet::from_iter(evidence.iter().flat_map(|one| &one.actions));
     let mut named = Vec::new();
-    for action in evidence.iter().map(|one| &one.witness.action).chain(all.iter().copied()) {
+    for action in evidence
+        .iter()
+        .map(|one| &one.witness.action)
+        .chain(all.iter().copied())
+    {
         if named.len() < MAX_ACTIONS_NAMED && !named.contains(&action.as_str()) {
             named.push(action.as_str());
         }
@@ -186,5 +234,9 @@ fn statements(evidence: &[&Evidence]) -> String {
     if more > 0 {
         named.push(count(more, "other statement"));
     }
-    if named.is_empty() { "its policies".to_owned() } else { named.join(" and ") }
+    if named.is_empty() {
+        "its policies".to_owned()
+    } else {
+        named.join(" and ")
+    }
 }

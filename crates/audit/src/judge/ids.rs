@@ -27,10 +27,18 @@ pub fn of(subject: &Subject, candidate: &Candidate, statements: &BTreeSet<String
         let name = Some(name_of(&role.arn)).filter(|name| !name.contains(GENERATED));
         hash.field(role.label.as_deref().or(name).unwrap_or_default());
     }
-    hash.field(format!("{} {:?} {:?}", subject.verdict.as_str(), subject.severity, subject.read_scope));
+    hash.field(format!(
+        "{} {:?} {:?}",
+        subject.verdict.as_str(),
+        subject.severity,
+        subject.read_scope
+    ));
     for one in &subject.capabilities {
         let certain = one.evidence.certain;
-        hash.field(format!("{:?} {:?} {:?} {} {certain}", one.caller, one.owner, one.primitive, one.inbound));
+        hash.field(format!(
+            "{:?} {:?} {:?} {} {certain}",
+            one.caller, one.owner, one.primitive, one.inbound
+        ));
     }
     for one in &subject.other_grants {
         hash.field(format!("{:?} {}", one.caller, one.family));
@@ -47,19 +55,38 @@ pub fn of(subject: &Subject, candidate: &Candidate, statements: &BTreeSet<String
 
 /// What a statement says, whatever the order of its lists and wherever it is written.
 pub fn describe(layer: Layer, statement: &Statement) -> String {
-    let mut parts = vec![format!("{layer:?} {:?} {}", statement.effect, statement.doubt.is_some())];
+    let mut parts = vec![format!(
+        "{layer:?} {:?} {}",
+        statement.effect,
+        statement.doubt.is_some()
+    )];
     let actions = &statement.actions;
-    parts.push(format!("actions {} {}", actions.is_negated, sorted(actions.listed.iter())));
+    parts.push(format!(
+        "actions {} {}",
+        actions.is_negated,
+        sorted(actions.listed.iter())
+    ));
     if let Some(principals) = &statement.principals {
-        parts.push(format!("principals {} {}", principals.is_negated, sorted(principals.listed.iter())));
+        parts.push(format!(
+            "principals {} {}",
+            principals.is_negated,
+            sorted(principals.listed.iter())
+        ));
     }
     if let Some(resources) = &statement.resources {
         let texts = resources.listed.iter().map(|one| &one.text);
-        parts.push(format!("resources {} {}", resources.is_negated, sorted(texts)));
+        parts.push(format!(
+            "resources {} {}",
+            resources.is_negated,
+            sorted(texts)
+        ));
     }
     for condition in &statement.conditions {
         let values = sorted(condition.values.iter().map(|one| &one.text));
-        parts.push(format!("condition {} {} {values}", condition.operator_name, condition.key));
+        parts.push(format!(
+            "condition {} {} {values}",
+            condition.operator_name, condition.key
+        ));
     }
     parts.sort_unstable();
     parts.join("\n")
@@ -91,8 +118,15 @@ pub fn tell_apart(subjects: &mut [Subject]) {
         *counts.entry(subject.id.clone()).or_default() += 1;
     }
     let mut earlier = HashMap::<(String, String), usize>::new();
-    for subject in subjects.iter_mut().filter(|one| counts.get(&one.id) > Some(&1)) {
-        let file = subject.defined_at.as_ref().map(|place| place.file.clone()).unwrap_or_default();
+    for subject in subjects
+        .iter_mut()
+        .filter(|one| counts.get(&one.id) > Some(&1))
+    {
+        let file = subject
+            .defined_at
+            .as_ref()
+            .map(|place| place.file.clone())
+            .unwrap_or_default();
         let mut hash = Sha256::default();
         hash.field(&subject.id);
         hash.field(&file);
@@ -104,7 +138,12 @@ pub fn tell_apart(subjects: &mut [Subject]) {
 }
 
 fn shortened(hash: Sha256) -> String {
-    hash.finish().to_hex().iter().take(LENGTH).map(|digit| char::from(*digit)).collect()
+    hash.finish()
+        .to_hex()
+        .iter()
+        .take(LENGTH)
+        .map(|digit| char::from(*digit))
+        .collect()
 }
 
 /// Without the number that keeps the made-up names of several templates apart.
@@ -124,7 +163,9 @@ fn without_places(doubt: &str) -> String {
     let mut previous = "";
     for word in doubt.split(' ') {
         let bare = word.trim_end_matches([':', ';', ',', '>', ')']);
-        let has_line = bare.rsplit_once(':').is_some_and(|(_, line)| line.parse::<u32>().is_ok());
+        let has_line = bare
+            .rsplit_once(':')
+            .is_some_and(|(_, line)| line.parse::<u32>().is_ok());
         let is_file = previous == "in" && bare.contains(['.', '/']);
         let is_place = (has_line && !bare.starts_with("arn:"))
             || is_file

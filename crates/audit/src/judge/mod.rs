@@ -63,23 +63,38 @@ struct Others {
 }
 
 impl<'a> Judge<'a> {
-    pub fn new(world: &'a World, candidates: &'a [Candidate], known_buckets: &'a BTreeSet<&'a str>) -> Self {
+    pub fn new(
+        world: &'a World,
+        candidates: &'a [Candidate],
+        known_buckets: &'a BTreeSet<&'a str>,
+    ) -> Self {
         let inventory = &world.inventory;
         let mut trusting = HashMap::<_, Vec<_>>::new();
         for role in inventory.roles.values() {
             let Some(trust) = &role.trust else { continue };
             for name in trusted_by(trust) {
-                trusting.entry(name).or_default().push((role.arn.as_str(), trust));
+                trusting
+                    .entry(name)
+                    .or_default()
+                    .push((role.arn.as_str(), trust));
             }
         }
         let delegates = |policy: &Policy| {
-            let allows = policy.statements.iter().filter(|one| one.effect == Effect::Allow);
-            allows.flat_map(|one| &one.conditions).any(|one| one.key.contains("accesspoint"))
+            let allows = policy
+                .statements
+                .iter()
+                .filter(|one| one.effect == Effect::Allow);
+            allows
+                .flat_map(|one| &one.conditions)
+                .any(|one| one.key.contains("accesspoint"))
         };
         let mut buckets = inventory.buckets.iter();
         Self {
             world,
-            roles: candidates.iter().filter_map(|one| Some(one.role.as_ref()?.arn.as_str())).collect(),
+            roles: candidates
+                .iter()
+                .filter_map(|one| Some(one.role.as_ref()?.arn.as_str()))
+                .collect(),
             buckets: Buckets::new(&inventory.buckets),
             no_buckets: Buckets::default(),
             names_in_buckets: Names::in_buckets(&inventory.buckets),
@@ -96,11 +111,16 @@ impl<'a> Judge<'a> {
     pub fn subject(&self, candidate: &Candidate) -> Option<Subject> {
         let inventory = &self.world.inventory;
         let role = candidate.role.as_ref();
-        let account = role.and_then(|role| account_of(&role.arn)).unwrap_or(&inventory.home.account);
+        let account = role
+            .and_then(|role| account_of(&role.arn))
+            .unwrap_or(&inventory.home.account);
         let mut case = Case::new(candidate, account);
         let Some(ways) = &candidate.ways else {
             let subject = case.conclude(&inventory.doubts);
-            return Some(Subject { id: ids::of(&subject, candidate, &BTreeSet::new()), ..subject });
+            return Some(Subject {
+                id: ids::of(&subject, candidate, &BTreeSet::new()),
+                ..subject
+            });
         };
 
         let is_of_home = account == inventory.home.account;
@@ -110,22 +130,36 @@ impl<'a> Judge<'a> {
                 format!("add the roles and buckets of {account} to the inputs, or give --account"),
             );
         }
-        let (identity, boundary) = role.map(|role| self.policies_of(role, &mut case)).unwrap_or_default();
+        let (identity, boundary) = role
+            .map(|role| self.policies_of(role, &mut case))
+            .unwrap_or_default();
         let arn = Vec::from_iter(role.map(|role| role.arn.as_str()));
         let trusting = role.map(|role| self.trusting(role)).unwrap_or_default();
         let survey = Survey {
-            home: &Home { account: account.to_owned(), ..inventory.home.clone() },
+            home: &Home {
+                account: account.to_owned(),
+                ..inventory.home.clone()
+            },
             who: Who::Role,
             roles: &arn,
             policies: Policies {
                 identity: identity.iter().map(Arc::as_ref).collect(),
                 boundary: boundary.as_deref(),
-                scps: self.world.scps.iter().map(|level| level.iter().collect()).collect(),
+                scps: self
+                    .world
+                    .scps
+                    .iter()
+                    .map(|level| level.iter().collect())
+                    .collect(),
                 rcps: self.world.rcps.iter().collect(),
                 ..Policies::default()
             },
             sibling_rcps: &self.world.sibling_rcps,
-            own_buckets: if is_of_home { &self.buckets } else { &self.no_buckets },
+            own_buckets: if is_of_home {
+                &self.buckets
+            } else {
+                &self.no_buckets
+            },
             trusting: &trusting,
             network: &Network::Internet,
         };
@@ -139,44 +173,83 @@ impl<'a> Judge<'a> {
         }
         let subject = case.conclude(&inventory.doubts);
         let statements = self.statements_behind(&subject, ways, &survey);
-        Some(Subject { id: ids::of(&subject, candidate, &statements), ..subject })
+        Some(Subject {
+            id: ids::of(&subject, candidate, &statements),
+            ..subject
+        })
     }
 
     /// The statements that say how wide a subject's channels are, as [`ids::describe`] gives them.
-    fn statements_behind(&self, subject: &Subject, ways: &Ways, survey: &Survey<'_>) -> BTreeSet<String> {
+    fn statements_behind(
+        &self,
+        subject: &Subject,
+        ways: &Ways,
+        survey: &Survey<'_>,
+    ) -> BTreeSet<String> {
         let mut described = BTreeSet::new();
         // No policy binds an open way, so no change to one should undo the subject's acceptance.
         if ways.open.is_some() {
             return described;
         }
         let inventory = &self.world.inventory;
-        let mut layers = Vec::from_iter(survey.policies.layers().map(|(layer, _, policy)| (layer, policy)));
-        for endpoint in ways.endpoints.iter().filter_map(|index| inventory.network.endpoints.get(*index)) {
+        let mut layers = Vec::from_iter(
+            survey
+                .policies
+                .layers()
+                .map(|(layer, _, policy)| (layer, policy)),
+        );
+        for endpoint in ways
+            .endpoints
+            .iter()
+            .filter_map(|index| inventory.network.endpoints.get(*index))
+        {
             layers.push((Layer::Endpoint, &endpoint.policy));
         }
         for (layer, policy) in layers {
-            described.extend(policy.statements.iter().map(|statement| ids::describe(layer, statement)));
+            described.extend(
+                policy
+                    .statements
+                    .iter()
+                    .map(|statement| ids::describe(layer, statement)),
+            );
         }
         if let Some(role) = &subject.role {
             let caller = Caller::Signed(role.clone());
             for (_, policy) in survey.buckets_in_reach() {
-                let policies = Policies { bucket: Some(policy), ..Policies::default() };
+                let policies = Policies {
+                    bucket: Some(policy),
+                    ..Policies::default()
+                };
                 for term in policies.formula(&caller, &survey.home.account).terms {
                     described.insert(ids::describe(Layer::Bucket, term.statement));
                 }
             }
         }
         // Any bucket's policy may be the next one to let another account in.
-        if subject.capabilities.iter().any(|one| one.caller != Who::Role && one.owner == Owner::Account) {
-            let all =
-                self.all_bucket_policies.get_or_init(|| ids::digest(inventory.buckets.values().flatten()));
+        if subject
+            .capabilities
+            .iter()
+            .any(|one| one.caller != Who::Role && one.owner == Owner::Account)
+        {
+            let all = self
+                .all_bucket_policies
+                .get_or_init(|| ids::digest(inventory.buckets.values().flatten()));
             described.insert(all.clone());
         }
         described
     }
 
-    fn policies_of(&self, role: &Role, case: &mut Case<'_>) -> (Vec<Arc<Policy>>, Option<Arc<Policy>>) {
-        let World { inventory, identity, boundary, .. } = self.world;
+    fn policies_of(
+        &self,
+        role: &Role,
+        case: &mut Case<'_>,
+    ) -> (Vec<Arc<Policy>>, Option<Arc<Policy>>) {
+        let World {
+            inventory,
+            identity,
+            boundary,
+            ..
+        } = self.world;
         if !role.is_whole {
             case.doubt(
                 "the role is not defined in the inputs, so it may have other policies".to_owned(),
@@ -186,22 +259,35 @@ impl<'a> Judge<'a> {
         let mut resolve = |attached| {
             let (policy, is_carried) = inventory.resolve(attached);
             if is_carried {
-                case.notes.insert(format!("AWS's managed policies are from a copy: {}", *MANAGED_POLICIES));
+                case.notes.insert(format!(
+                    "AWS's managed policies are from a copy: {}",
+                    *MANAGED_POLICIES
+                ));
             }
             policy
         };
-        let mut policies =
-            Vec::from_iter(role.attached.iter().chain(identity).chain(&inventory.strays).map(&mut resolve));
+        let mut policies = Vec::from_iter(
+            role.attached
+                .iter()
+                .chain(identity)
+                .chain(&inventory.strays)
+                .map(&mut resolve),
+        );
         let mut seen = BTreeSet::new();
         policies.retain(|policy| seen.insert(Arc::as_ptr(policy)));
-        (policies, boundary.as_ref().or(role.boundary.as_ref()).map(resolve))
+        (
+            policies,
+            boundary.as_ref().or(role.boundary.as_ref()).map(resolve),
+        )
     }
 
     /// The other roles whose trust policies may name this one.
     fn trusting(&self, role: &Role) -> Vec<(&'a str, &'a Policy)> {
         let by_name = self.trusting.get(&name_of(&role.arn).to_lowercase());
         let all = by_name.into_iter().chain(self.trusting.get("*")).flatten();
-        all.filter(|(other, _)| *other != role.arn).copied().collect()
+        all.filter(|(other, _)| *other != role.arn)
+            .copied()
+            .collect()
     }
 
     fn follow_all(&self, ways: &Ways, survey: &Survey<'_>, case: &mut Case<'_>) {
@@ -209,7 +295,12 @@ impl<'a> Judge<'a> {
         let mut all = Vec::from_iter(ways.open.as_ref().map(Way::Open));
         for &index in &ways.endpoints {
             all.extend(
-                self.world.inventory.network.endpoints.get(index).map(|one| Way::Endpoint(index, one)),
+                self.world
+                    .inventory
+                    .network
+                    .endpoints
+                    .get(index)
+                    .map(|one| Way::Endpoint(index, one)),
             );
         }
         // With an open way, it does not matter whether there are more.
@@ -220,15 +311,20 @@ impl<'a> Judge<'a> {
                 fixes::SHOW_THE_NETWORK.to_owned(),
             );
         }
-        if needs_vouching && case.candidate.kind == SubjectKind::Role && case.works_outside == Some(true) {
+        if needs_vouching
+            && case.candidate.kind == SubjectKind::Role
+            && case.works_outside == Some(true)
+        {
             case.doubt(
-                "its credentials work outside the VPC, and nothing shows where its code runs".to_owned(),
+                "its credentials work outside the VPC, and nothing shows where its code runs"
+                    .to_owned(),
                 fixes::SHOW_THE_PLACE.to_owned(),
             );
         }
         if all.is_empty() && ways.is_traced {
             if ways.doubts.is_empty() && ways.gaps.is_empty() {
-                case.notes.insert("the inputs show that it has no route to S3".to_owned());
+                case.notes
+                    .insert("the inputs show that it has no route to S3".to_owned());
             }
         } else if all.is_empty() {
             case.doubt(
@@ -246,17 +342,35 @@ impl<'a> Judge<'a> {
     fn follow(&self, way: Way<'_>, of_role: &Survey<'_>, case: &mut Case<'_>) {
         let (endpoint, network, route) = match way {
             Way::Endpoint(_, endpoint) => {
-                let network = Network::Endpoint { id: endpoint.id.clone(), vpc: endpoint.vpc.clone() };
-                (Some(endpoint), network, Some(format!("the endpoint {}", endpoint.name)))
+                let network = Network::Endpoint {
+                    id: endpoint.id.clone(),
+                    vpc: endpoint.vpc.clone(),
+                };
+                (
+                    Some(endpoint),
+                    network,
+                    Some(format!("the endpoint {}", endpoint.name)),
+                )
             }
             Way::Open(open) => (None, Network::Internet, Some(open.name.clone())),
             Way::Unknown => (None, Network::Unknown, None),
         };
-        let policies = Policies { endpoint: endpoint.map(|one| &one.policy), ..of_role.policies.clone() };
-        let survey = Survey { policies, network: &network, ..of_role.clone() };
+        let policies = Policies {
+            endpoint: endpoint.map(|one| &one.policy),
+            ..of_role.policies.clone()
+        };
+        let survey = Survey {
+            policies,
+            network: &network,
+            ..of_role.clone()
+        };
 
         let role = case.candidate.role.as_ref();
-        let mut findings = if role.is_some() { survey.everything() } else { Findings::default() };
+        let mut findings = if role.is_some() {
+            survey.everything()
+        } else {
+            Findings::default()
+        };
         if findings.reaches_strangers() {
             case.is_open_to_anyone =
                 case.is_open_to_anyone || strangers::is_anyone(&survey, self.known_buckets);
@@ -320,7 +434,11 @@ impl<'a> Judge<'a> {
             case.findings.doubts.extend(passing.doubts);
         }
         if let Some(bucket) = self.delegating
-            && survey.clone().at_the_endpoint().on_a_public_bucket().has_grant("access-points")
+            && survey
+                .clone()
+                .at_the_endpoint()
+                .on_a_public_bucket()
+                .has_grant("access-points")
         {
             case.doubt(
                 format!("{bucket} leaves it to access points, whose policies are not examined"),
@@ -333,12 +451,26 @@ impl<'a> Judge<'a> {
     }
 
     fn others(&self, way: Way<'_>, of_role: &Survey<'_>) -> Once {
-        let endpoint = if let Way::Endpoint(index, _) = way { Some(index) } else { None };
+        let endpoint = if let Way::Endpoint(index, _) = way {
+            Some(index)
+        } else {
+            None
+        };
         let key = (of_role.home.account.clone(), endpoint);
-        let cell =
-            self.of_others.lock().unwrap_or_else(PoisonError::into_inner).entry(key).or_default().clone();
+        let cell = self
+            .of_others
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner)
+            .entry(key)
+            .or_default()
+            .clone();
         cell.get_or_init(|| {
-            let survey = |who| Survey { who, roles: &self.roles, trusting: &[], ..of_role.clone() };
+            let survey = |who| Survey {
+                who,
+                roles: &self.roles,
+                trusting: &[],
+                ..of_role.clone()
+            };
             let mut strangers = Findings::default();
             let mut is_open_to_anyone = false;
             for who in [Who::Anonymous, Who::Foreign] {
@@ -348,11 +480,21 @@ impl<'a> Judge<'a> {
                 }
                 strangers.absorb(found);
             }
-            let neighbours =
-                endpoint.map(|_| survey(Who::Neighbour).anything(&EVERY_OWNER)).unwrap_or_default();
+            let neighbours = endpoint
+                .map(|_| survey(Who::Neighbour).anything(&EVERY_OWNER))
+                .unwrap_or_default();
             let passes_strangers = !strangers.reaches_strangers()
-                && survey(Who::Foreign).at_the_endpoint().on_a_public_bucket().first_witness().is_some();
-            Others { strangers, is_open_to_anyone, neighbours, passes_strangers }
+                && survey(Who::Foreign)
+                    .at_the_endpoint()
+                    .on_a_public_bucket()
+                    .first_witness()
+                    .is_some();
+            Others {
+                strangers,
+                is_open_to_anyone,
+                neighbours,
+                passes_strangers,
+            }
         });
         cell
     }
@@ -374,17 +516,29 @@ fn doubt_other_callers(endpoint: &Endpoint, others: &Others, case: &mut Case<'_>
             "add the places that use this endpoint, and their roles, to the inputs".to_owned(),
         );
     } else {
-        case.notes.insert(format!("{passes}, so a URL that one of them presigns would work"));
+        case.notes.insert(format!(
+            "{passes}, so a URL that one of them presigns would work"
+        ));
     }
 }
 
 /// The lower-case names of the roles that a trust policy allows, with `*` for any.
 fn trusted_by(trust: &Policy) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
-    for statement in trust.statements.iter().filter(|statement| statement.effect == Effect::Allow) {
+    for statement in trust
+        .statements
+        .iter()
+        .filter(|statement| statement.effect == Effect::Allow)
+    {
         match &statement.principals {
             Some(named) if !named.is_negated => {
-                names.extend(named.listed.iter().filter_map(|one| role_name(one)).map(str::to_lowercase));
+                names.extend(
+                    named
+                        .listed
+                        .iter()
+                        .filter_map(|one| role_name(one))
+                        .map(str::to_lowercase),
+                );
             }
             _ => names.extend(["*".to_owned()]),
         }

@@ -34,16 +34,32 @@ pub fn is_anyone(survey: &Survey<'_>, known_buckets: &BTreeSet<&str>) -> bool {
         return true;
     }
     let org = survey.home.org.as_deref().unwrap_or(NO_ORGANISATION);
-    let Some(denies) = named.denies(org, survey.who) else { return true };
+    let Some(denies) = named.denies(org, survey.who) else {
+        return true;
+    };
     // The endpoint's is the only layer that binds every caller on every bucket.
-    let mut endpoint = survey.policies.endpoint.cloned().unwrap_or_else(|| Policy::open(None));
+    let mut endpoint = survey
+        .policies
+        .endpoint
+        .cloned()
+        .unwrap_or_else(|| Policy::open(None));
     endpoint.statements.extend(denies.statements);
     let narrowed = Survey {
-        home: &Home { org: Some(org.to_owned()), ..survey.home.clone() },
-        policies: Policies { endpoint: Some(&endpoint), ..survey.policies.clone() },
+        home: &Home {
+            org: Some(org.to_owned()),
+            ..survey.home.clone()
+        },
+        policies: Policies {
+            endpoint: Some(&endpoint),
+            ..survey.policies.clone()
+        },
         ..survey.clone()
     };
-    let owners: &[Owner] = if survey.who == Who::Foreign { &EVERY_OWNER } else { &[Owner::Outside] };
+    let owners: &[Owner] = if survey.who == Who::Foreign {
+        &EVERY_OWNER
+    } else {
+        &[Owner::Outside]
+    };
     let found = narrowed.anything(owners);
     found.first_witness().is_some() || !found.doubts.is_empty()
 }
@@ -52,21 +68,38 @@ impl<'a> Named<'a> {
     fn in_survey(survey: &Survey<'a>, known_buckets: &BTreeSet<&str>) -> Self {
         let mut policies = Vec::from_iter(survey.policies.endpoint);
         if survey.who == Who::Role {
-            policies = survey.policies.layers().map(|(.., policy)| policy).collect();
+            policies = survey
+                .policies
+                .layers()
+                .map(|(.., policy)| policy)
+                .collect();
         } else {
             policies.extend(survey.own_buckets.values().flatten());
         }
         let mut named = Self::default();
         for statement in policies.into_iter().flat_map(|policy| &policy.statements) {
             for (text, is_arn) in names_in(statement) {
-                let account = if is_arn { account_of(text).unwrap_or(text) } else { text };
+                let account = if is_arn {
+                    account_of(text).unwrap_or(text)
+                } else {
+                    text
+                };
                 if is_account_id(account) && account != survey.home.account {
                     named.accounts.insert(account);
                 }
             }
-            for condition in statement.conditions.iter().filter(|one| one.key.contains("org")) {
-                let ids = condition.values.iter().filter_map(|value| value.text.split('/').next());
-                named.organisations.extend(ids.filter(|id| is_organisation(id)));
+            for condition in statement
+                .conditions
+                .iter()
+                .filter(|one| one.key.contains("org"))
+            {
+                let ids = condition
+                    .values
+                    .iter()
+                    .filter_map(|value| value.text.split('/').next());
+                named
+                    .organisations
+                    .extend(ids.filter(|id| is_organisation(id)));
             }
             for resource in statement.resources.iter().flat_map(|all| &all.listed) {
                 let arn = resource.text.split('/').next().unwrap_or_default();
@@ -83,7 +116,11 @@ impl<'a> Named<'a> {
     fn denies(&self, org: &'a str, who: Who) -> Option<Policy> {
         // Another account's credentials carry messages by that account's CloudTrail, whoever owns the bucket.
         let is_by_credentials = who == Who::Foreign;
-        let side = if is_by_credentials { "Principal" } else { "Resource" };
+        let side = if is_by_credentials {
+            "Principal"
+        } else {
+            "Resource"
+        };
         let mut organisations = self.organisations.clone();
         organisations.insert(org);
         let mut conditions = vec![json!({format!("aws:{side}OrgID"): organisations})];
@@ -99,12 +136,14 @@ impl<'a> Named<'a> {
         if !self.resources.is_empty() && !is_by_credentials {
             statements.push(json!({"Effect": "Deny", "Action": "*", "Resource": self.resources}));
         }
-        let document = Node::from_json("the audit", json!({"Statement": statements}).to_string()).ok()?;
+        let document =
+            Node::from_json("the audit", json!({"Statement": statements}).to_string()).ok()?;
         Policy::read(&document).ok()
     }
 }
 
 fn is_organisation(text: &str) -> bool {
-    text.strip_prefix("o-")
-        .is_some_and(|rest| !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_alphanumeric()))
+    text.strip_prefix("o-").is_some_and(|rest| {
+        !rest.is_empty() && rest.bytes().all(|byte| byte.is_ascii_alphanumeric())
+    })
 }

@@ -76,20 +76,24 @@ impl Policy {
                 _ => match (document.embedded(text.to_owned()), hole::name_in(text)) {
                     (Ok(inner), _) if inner.text().is_none() => Self::read(&inner),
                     (_, Some(name)) => Ok(Self::unknown(&document.origin, hole::reason(name))),
-                    (inner, None) => {
-                        inner.and(Err(document.error("this is not a policy", "write one in { }")))
-                    }
+                    (inner, None) => inner.and(Err(
+                        document.error("this is not a policy", "write one in { }")
+                    )),
                 },
             };
         }
         only(document, &["Version", "Id", "Statement"])?;
-        let has_variables = match document.get("Version").map(|version| (version, version.text())) {
+        let has_variables = match document
+            .get("Version")
+            .map(|version| (version, version.text()))
+        {
             Some((_, Some("2012-10-17"))) => true,
             Some((_, Some("2008-10-17"))) | None => false,
             Some((version, text)) => {
                 let unknown = |name| Self::unknown(&document.origin, hole::reason(name));
-                return (text.and_then(hole::name_in).map(unknown))
-                    .ok_or_else(|| version.error("this is no policy version", "write \"2012-10-17\""));
+                return (text.and_then(hole::name_in).map(unknown)).ok_or_else(|| {
+                    version.error("this is no policy version", "write \"2012-10-17\"")
+                });
             }
         };
         let statements = document
@@ -109,13 +113,22 @@ impl Policy {
     /// Checks that it has the form of its layer. AWS would not put a policy of another form in force.
     pub(crate) fn attached_as(mut self, layer: Layer) -> Result<Self> {
         let names_principals = matches!(layer, Layer::Bucket | Layer::Endpoint | Layer::Rcp);
-        for statement in self.statements.iter_mut().filter(|statement| statement.doubt.is_none()) {
-            let lacking = match (&statement.principals, &statement.resources, &statement.origin) {
+        for statement in self
+            .statements
+            .iter_mut()
+            .filter(|statement| statement.doubt.is_none())
+        {
+            let lacking = match (
+                &statement.principals,
+                &statement.resources,
+                &statement.origin,
+            ) {
                 (Some(_), _, Some(origin)) if !names_principals => {
                     let help = "give it with --endpoint-policy, --bucket-policy or --rcp";
-                    return Err(
-                        Error::new(format!("{origin}: a policy of a role has no Principal")).help(help)
-                    );
+                    return Err(Error::new(format!(
+                        "{origin}: a policy of a role has no Principal"
+                    ))
+                    .help(help));
                 }
                 (None, ..) if names_principals => "Principal",
                 (_, None, _) => "Resource",
@@ -131,7 +144,10 @@ impl Policy {
 
     /// One that allows everything to everyone.
     pub(crate) fn open(origin: Option<&Origin>) -> Self {
-        Self { statements: vec![Statement::open(origin)], has_allow: true }
+        Self {
+            statements: vec![Statement::open(origin)],
+            has_allow: true,
+        }
     }
 
     /// One that may allow everything.
@@ -154,7 +170,10 @@ impl Statement {
             origin: origin.cloned(),
             effect: Effect::Allow,
             principals: None,
-            actions: Choice { listed: vec!["*".to_owned()], is_negated: false },
+            actions: Choice {
+                listed: vec!["*".to_owned()],
+                is_negated: false,
+            },
             resources: None,
             conditions: Vec::new(),
             doubt: None,
@@ -177,7 +196,12 @@ impl Statement {
         statement.effect = match effect.text() {
             Some("Deny") => Effect::Deny,
             text if text == Some("Allow") || statement.doubt.is_some() => Effect::Allow,
-            _ => return Err(effect.error("the statement has no valid Effect", "write \"Allow\" or \"Deny\"")),
+            _ => {
+                return Err(effect.error(
+                    "the statement has no valid Effect",
+                    "write \"Allow\" or \"Deny\"",
+                ));
+            }
         };
         if is_about_other_services(node) {
             statement.actions.listed.clear();
@@ -199,7 +223,11 @@ impl Statement {
                 Ok(&[][..])
             }
         };
-        for (operator, keys) in node.get("Condition").map(&mut known_members).transpose()?.unwrap_or_default()
+        for (operator, keys) in node
+            .get("Condition")
+            .map(&mut known_members)
+            .transpose()?
+            .unwrap_or_default()
         {
             let mut conditions = Vec::new();
             for (key, values) in known_members(keys)? {
@@ -219,7 +247,8 @@ impl Statement {
 
     /// Whether it is about an action, which is in lower case.
     pub(crate) fn covers(&self, action: &str) -> Truth {
-        self.actions.test(|pattern| action_pattern(pattern).matches(Syntax::Wildcards, action))
+        self.actions
+            .test(|pattern| action_pattern(pattern).matches(Syntax::Wildcards, action))
     }
 
     /// The same for each action of the catalogue.
@@ -228,10 +257,16 @@ impl Statement {
             let mut covered = vec![Truth::No; catalogue::all().len()];
             for text in &self.actions.listed {
                 for (index, matches) in catalogued(text) {
-                    covered.get_mut(index).into_iter().for_each(|truth| *truth = truth.or(matches));
+                    covered
+                        .get_mut(index)
+                        .into_iter()
+                        .for_each(|truth| *truth = truth.or(matches));
                 }
             }
-            covered.into_iter().map(|truth| truth.negated_if(self.actions.is_negated)).collect()
+            covered
+                .into_iter()
+                .map(|truth| truth.negated_if(self.actions.is_negated))
+                .collect()
         })
     }
 
@@ -241,10 +276,16 @@ impl Statement {
             if self.effect == Effect::Deny || self.actions.is_negated {
                 return Vec::new();
             }
-            let is_known = |(index, _)| catalogue::all().get(index).is_some_and(catalogue::Action::is_known);
+            let is_known = |(index, _)| {
+                catalogue::all()
+                    .get(index)
+                    .is_some_and(catalogue::Action::is_known)
+            };
             let mut unknown = Vec::new();
             for text in &self.actions.listed {
-                let is_of_s3 = text.get(..2).is_some_and(|start| start.eq_ignore_ascii_case("s3"));
+                let is_of_s3 = text
+                    .get(..2)
+                    .is_some_and(|start| start.eq_ignore_ascii_case("s3"));
                 if is_of_s3 && !catalogued(text).any(is_known) {
                     unknown.push(hole::shown(text).replace(['*', '?'], "X"));
                 }
@@ -261,12 +302,25 @@ impl Statement {
     }
 
     pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
-        let resources = self.resources.iter().flat_map(|resources| &resources.listed);
-        resources.chain(self.conditions.iter().flat_map(|condition| &condition.values))
+        let resources = self
+            .resources
+            .iter()
+            .flat_map(|resources| &resources.listed);
+        resources.chain(
+            self.conditions
+                .iter()
+                .flat_map(|condition| &condition.values),
+        )
     }
 
     pub(crate) fn excerpt(&self) -> Option<Arc<Excerpt>> {
-        self.excerpt.get_or_init(|| self.origin.as_ref().map(|origin| Arc::new(Excerpt::of(origin)))).clone()
+        self.excerpt
+            .get_or_init(|| {
+                self.origin
+                    .as_ref()
+                    .map(|origin| Arc::new(Excerpt::of(origin)))
+            })
+            .clone()
     }
 }
 
@@ -284,15 +338,27 @@ fn is_about_other_services(statement: &Node) -> bool {
 }
 
 fn action_pattern(text: &str) -> Pattern {
-    Template::new(text.to_lowercase(), false).fill(&Context::default(), false).unwrap_or(Pattern::of("*"))
+    Template::new(text.to_lowercase(), false)
+        .fill(&Context::default(), false)
+        .unwrap_or(Pattern::of("*"))
 }
 
 /// The actions of the catalogue that a pattern may match, by their places in it.
 fn catalogued(text: &str) -> impl Iterator<Item = (usize, Truth)> {
     let pattern = action_pattern(text);
-    let start = pattern.spelled().split(['*', '?']).next().unwrap_or_default().to_owned();
+    let start = pattern
+        .spelled()
+        .split(['*', '?'])
+        .next()
+        .unwrap_or_default()
+        .to_owned();
     catalogue::starting_with(&start)
-        .map(move |(index, action)| (index, pattern.matches(Syntax::Wildcards, &action.lower_case)))
+        .map(move |(index, action)| {
+            (
+                index,
+                pattern.matches(Syntax::Wildcards, &action.lower_case),
+            )
+        })
         .filter(|(_, matches)| *matches != Truth::No)
 }
 
@@ -304,13 +370,21 @@ impl<T> Choice<T> {
 
 fn principals(node: &Node) -> Result<Vec<String>> {
     let principal = |text: &str| Some(hole::for_placeholders(text));
-    if node.text().is_some_and(|text| text == "*" || hole::is_in(text)) {
+    if node
+        .text()
+        .is_some_and(|text| text == "*" || hole::is_in(text))
+    {
         return texts(node, principal);
     }
     only(node, &["AWS", "Service", "Federated", "CanonicalUser"])?;
     // A canonical id names an account, but nothing here can tell which.
-    let kinds = ["AWS", "CanonicalUser"].into_iter().filter_map(|kind| node.get(kind));
-    Ok(kinds.map(|list| texts(list, principal)).collect::<Result<Vec<_>>>()?.concat())
+    let kinds = ["AWS", "CanonicalUser"]
+        .into_iter()
+        .filter_map(|kind| node.get(kind));
+    Ok(kinds
+        .map(|list| texts(list, principal))
+        .collect::<Result<Vec<_>>>()?
+        .concat())
 }
 
 fn choice<T>(
@@ -319,12 +393,18 @@ fn choice<T>(
     read: impl Fn(&Node) -> Result<Vec<T>>,
 ) -> Result<Option<Choice<T>>> {
     match (statement.get(name), statement.get(&format!("Not{name}"))) {
-        (Some(_), Some(second)) => {
-            Err(second.error(format_args!("the statement has both {name} and Not{name}"), "keep one"))
-        }
+        (Some(_), Some(second)) => Err(second.error(
+            format_args!("the statement has both {name} and Not{name}"),
+            "keep one",
+        )),
         (plain, not) => plain
             .or(not)
-            .map(|list| Ok(Choice { listed: read(list)?, is_negated: not.is_some() }))
+            .map(|list| {
+                Ok(Choice {
+                    listed: read(list)?,
+                    is_negated: not.is_some(),
+                })
+            })
             .transpose(),
     }
 }
@@ -335,7 +415,10 @@ fn texts<T>(list: &Node, convert: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> 
             .map(&convert)
             .ok_or_else(|| item.error("this is not a string", "write a string or a list of them"))
     };
-    list.items().iter().filter_map(|item| read(item).transpose()).collect()
+    list.items()
+        .iter()
+        .filter_map(|item| read(item).transpose())
+        .collect()
 }
 
 fn members(node: &Node) -> Result<&[(String, Node)]> {
@@ -348,14 +431,17 @@ fn not_an_object(node: &Node) -> Error {
 
 fn only(node: &Node, keys: &[&str]) -> Result<()> {
     // A repeated key matters only once it is looked up.
-    let members = node.members_as_written().ok_or_else(|| not_an_object(node))?;
+    let members = node
+        .members_as_written()
+        .ok_or_else(|| not_an_object(node))?;
     match members
         .iter()
         .find(|(key, value)| !keys.contains(&key.as_str()) || matches!(value.value, Value::Null))
     {
-        Some((key, value)) if keys.contains(&key.as_str()) => {
-            Err(value.error(format_args!("{key} has no value"), "give it one, or leave it out"))
-        }
+        Some((key, value)) if keys.contains(&key.as_str()) => Err(value.error(
+            format_args!("{key} has no value"),
+            "give it one, or leave it out",
+        )),
         Some((key, value)) => Err(value.error(
             format_args!("\"{key:.80}\" is unknown here"),
             format!("use {}, in that letter case", keys.join(", ")),

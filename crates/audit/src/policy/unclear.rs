@@ -37,7 +37,10 @@ pub fn resource(text: &str) -> String {
         && start.contains(|one: char| one.is_ascii_uppercase() || one.is_whitespace())
     {
         let unclear = hole::new(&format!("the spelling \"{start}\""));
-        return format!("{}{unclear}:::{name}{key}", start.to_lowercase().replace(char::is_whitespace, ""));
+        return format!(
+            "{}{unclear}:::{name}{key}",
+            start.to_lowercase().replace(char::is_whitespace, "")
+        );
     }
     bucket + key
 }
@@ -63,20 +66,28 @@ pub fn doubt_malformed_deny(statement: &mut Statement, node: &Node) {
     if statement.effect != Effect::Deny || statement.doubt.is_some() {
         return;
     }
-    let is_empty =
-        |list: &Node| list.items().is_empty() || list.members_as_written().is_some_and(<[_]>::is_empty);
+    let is_empty = |list: &Node| {
+        list.items().is_empty() || list.members_as_written().is_some_and(<[_]>::is_empty)
+    };
     for element in ["NotAction", "NotResource", "NotPrincipal"] {
-        let Some(list) = node.get(element) else { continue };
+        let Some(list) = node.get(element) else {
+            continue;
+        };
         if is_empty(list) || list.get("AWS").is_some_and(is_empty) {
-            statement.doubt = Some(format!("a Deny has an empty {element}, which AWS does not allow"));
+            statement.doubt = Some(format!(
+                "a Deny has an empty {element}, which AWS does not allow"
+            ));
         }
     }
     for resource in statement.resources.iter().flat_map(|all| &all.listed) {
         let start = hole::fixed_start(&resource.text);
-        let may_be_arn = start.starts_with("arn:") || ("arn:".starts_with(start) && start != resource.text);
+        let may_be_arn =
+            start.starts_with("arn:") || ("arn:".starts_with(start) && start != resource.text);
         if !may_be_arn {
             let text = hole::shown(&resource.text);
-            statement.doubt = Some(format!("a Deny has the resource \"{text:.80}\", which is not an ARN"));
+            statement.doubt = Some(format!(
+                "a Deny has the resource \"{text:.80}\", which is not an ARN"
+            ));
         }
     }
 }
@@ -87,7 +98,8 @@ pub fn doubt_in_layer(statement: &mut Statement, layer: Layer) {
         return;
     }
     // At a gateway endpoint an account stands for its root user alone, and other principals are not supported.
-    let names_some = |all: &super::Choice<String>| all.is_negated || !all.listed.iter().any(|one| one == "*");
+    let names_some =
+        |all: &super::Choice<String>| all.is_negated || !all.listed.iter().any(|one| one == "*");
     if statement.effect == Effect::Deny && statement.principals.as_ref().is_some_and(names_some) {
         let reason = "a gateway endpoint's policy or an RCP takes only \"*\" as the Principal of a Deny; \
                       name the caller by aws:PrincipalArn";
@@ -96,7 +108,9 @@ pub fn doubt_in_layer(statement: &mut Statement, layer: Layer) {
     if layer == Layer::Endpoint {
         for condition in &mut statement.conditions {
             if IDENTIFIER_KEYS.contains(&condition.key.as_str()) && condition.has_wildcards() {
-                condition.doubt("has a wildcard, which an endpoint's policy does not support for that key");
+                condition.doubt(
+                    "has a wildcard, which an endpoint's policy does not support for that key",
+                );
             }
         }
     }

@@ -39,7 +39,9 @@ impl<'a> Answer<'a> {
 
     /// The same for the resources that no statement names in full.
     pub fn to_unnamed(question: Question<'a>, shape: &Shape) -> Option<Self> {
-        Self::within(question, |search| shape.clone().without(search.named_resources()))
+        Self::within(question, |search| {
+            shape.clone().without(search.named_resources())
+        })
     }
 
     fn within(question: Question<'a>, shape: impl FnOnce(&Search<'a>) -> Shape) -> Option<Self> {
@@ -49,11 +51,19 @@ impl<'a> Answer<'a> {
         if solution.as_ref().is_ok_and(|one| !one.is_certain) {
             solution = find(&question, Mode::Certain, &shape).map_or(solution, Ok);
         }
-        Some(Self { question, search, shape, solution })
+        Some(Self {
+            question,
+            search,
+            shape,
+            solution,
+        })
     }
 
     pub fn is_certain(&self) -> bool {
-        self.solution.as_ref().is_ok_and(|solution| solution.is_certain) && self.question.action.is_known()
+        self.solution
+            .as_ref()
+            .is_ok_and(|solution| solution.is_certain)
+            && self.question.action.is_known()
     }
 
     /// With one action of the question's class as the witness. The actions and the route are left empty.
@@ -67,7 +77,11 @@ impl<'a> Answer<'a> {
             Err(TooLarge) => {
                 reasons.insert(TOO_LARGE.to_owned());
                 let resource = self.shape.samples.first().cloned().unwrap_or_default();
-                Solution { resource, context: Context::default(), is_certain: false }
+                Solution {
+                    resource,
+                    context: Context::default(),
+                    is_certain: false,
+                }
             }
         };
         let mut keys = self.question.keys();
@@ -80,7 +94,10 @@ impl<'a> Answer<'a> {
                 Key::Open(open) if !open.is_chosen => known.set_unknown(&key),
                 Key::Open(_) => {}
             }
-            let values = known.get(&key).or(solution.context.get(&key)).unwrap_or_default();
+            let values = known
+                .get(&key)
+                .or(solution.context.get(&key))
+                .unwrap_or_default();
             let values = match values {
                 [] => continue,
                 [one] if !self.is_list(&key) => Values::One(hole::shown(one)),
@@ -95,7 +112,9 @@ impl<'a> Answer<'a> {
             if applies == Truth::Maybe && !self.is_certain() {
                 reasons.extend(why_undecided(term, *covers, &solution.resource, &known));
             }
-            let excerpt = (applies != Truth::No).then(|| term.statement.excerpt()).flatten();
+            let excerpt = (applies != Truth::No)
+                .then(|| term.statement.excerpt())
+                .flatten();
             statements.extend(excerpt.map(|excerpt| Cited {
                 layer: term.layer,
                 effect: term.statement.effect,
@@ -103,10 +122,15 @@ impl<'a> Answer<'a> {
             }));
         }
         if !action.is_known() {
-            reasons.insert(format!("{} is not in the catalogue, so it may carry anything", action.name));
+            reasons.insert(format!(
+                "{} is not in the catalogue, so it may carry anything",
+                action.name
+            ));
         }
         if !self.is_certain() && reasons.is_empty() {
-            reasons.insert("it depends on how a variable or a list of values fits the rest".to_owned());
+            reasons.insert(
+                "it depends on how a variable or a list of values fits the rest".to_owned(),
+            );
         }
         Evidence {
             actions: BTreeSet::new(),
@@ -114,65 +138,119 @@ impl<'a> Answer<'a> {
             certain: self.is_certain(),
             reasons,
             route: None,
-            witness: Witness { action: action.name.to_owned(), resource: solution.resource, context: shown },
+            witness: Witness {
+                action: action.name.to_owned(),
+                resource: solution.resource,
+                context: shown,
+            },
             statements,
         }
     }
 
     fn is_list(&self, key: &str) -> bool {
-        let mut conditions = self.question.terms.iter().flat_map(|(term, _)| &term.statement.conditions);
-        key.ends_with("orgpaths") || key.ends_with("tagkeys") || {
-            let is_open_list =
-                matches!(self.question.scene.key(key, self.question.action), Key::Open(open) if open.is_list);
-            is_open_list && conditions.any(|one| one.key == key && one.takes_list())
-        }
+        let mut conditions = self
+            .question
+            .terms
+            .iter()
+            .flat_map(|(term, _)| &term.statement.conditions);
+        key.ends_with("orgpaths")
+            || key.ends_with("tagkeys")
+            || {
+                let is_open_list = matches!(self.question.scene.key(key, self.question.action), Key::Open(open) if open.is_list);
+                is_open_list && conditions.any(|one| one.key == key && one.takes_list())
+            }
     }
 }
 
 fn find(question: &Question<'_>, mode: Mode, shape: &Shape) -> Option<Solution> {
     let search = Search::new(question, mode)?;
-    let Solution { resource, mut context, .. } = search.find(shape).ok()??;
+    let Solution {
+        resource,
+        mut context,
+        ..
+    } = search.find(shape).ok()??;
     for key in question.keys().into_keys() {
         if let Some(values) = context.get(&key) {
-            let values = values.iter().map(|value| search.with_examples(value)).collect();
+            let values = values
+                .iter()
+                .map(|value| search.with_examples(value))
+                .collect();
             context.set(&key, values);
         }
     }
-    Some(Solution { resource: search.with_examples(&resource), context, is_certain: mode == Mode::Certain })
+    Some(Solution {
+        resource: search.with_examples(&resource),
+        context,
+        is_certain: mode == Mode::Certain,
+    })
 }
 
 fn why_undecided(term: &Term<'_>, covers: Truth, resource: &str, known: &Context) -> Vec<String> {
     let statement: &Statement = term.statement;
     let of_key = |name: &str| {
         let key = name.to_lowercase();
-        let help = if key.ends_with("orgid") { "; give --org" } else { "" };
-        let is_known = known.get(&key).is_some_and(|values| !values.iter().any(|one| hole::is_in(one)));
+        let help = if key.ends_with("orgid") {
+            "; give --org"
+        } else {
+            ""
+        };
+        let is_known = known
+            .get(&key)
+            .is_some_and(|values| !values.iter().any(|one| hole::is_in(one)));
         (!is_known).then(|| hole::reason(&hole::shown(name)) + help)
     };
     let of_text = |text: &str| hole::name_in(text).map(hole::reason);
-    let of_template = |one: &Template| of_text(&one.text).or_else(|| one.variables().find_map(of_key));
+    let of_template =
+        |one: &Template| of_text(&one.text).or_else(|| one.variables().find_map(of_key));
 
     let mut reasons = Vec::from_iter(statement.doubt.clone());
     if covers == Truth::Maybe {
-        reasons.extend(statement.actions.listed.iter().filter_map(|text| of_text(text)));
+        reasons.extend(
+            statement
+                .actions
+                .listed
+                .iter()
+                .filter_map(|text| of_text(text)),
+        );
     }
     if term.applies(Truth::Yes) == Truth::Maybe {
-        let named = statement.principals.iter().flat_map(|all| &all.listed).find_map(|text| of_text(text));
+        let named = statement
+            .principals
+            .iter()
+            .flat_map(|all| &all.listed)
+            .find_map(|text| of_text(text));
         let unclear = match &statement.principals {
-            Some(all) if all.is_negated => "AWS does not document which sessions a NotPrincipal leaves out",
-            _ => "a principal is named by a session, by an id or in another spelling, and may be the caller",
+            Some(all) if all.is_negated => {
+                "AWS does not document which sessions a NotPrincipal leaves out"
+            }
+            _ => {
+                "a principal is named by a session, by an id or in another spelling, and may be the caller"
+            }
         };
         reasons.push(named.unwrap_or(unclear.to_owned()));
     }
     if statement.fits_resource(resource, known) == Truth::Maybe {
-        let named = statement.resources.iter().flat_map(|all| &all.listed).find_map(of_template);
-        reasons.push(named.unwrap_or(format!("AWS does not document whether a resource matches {resource}")));
+        let named = statement
+            .resources
+            .iter()
+            .flat_map(|all| &all.listed)
+            .find_map(of_template);
+        reasons.push(named.unwrap_or(format!(
+            "AWS does not document whether a resource matches {resource}"
+        )));
     }
-    for condition in statement.conditions.iter().filter(|one| one.holds(known) == Truth::Maybe) {
+    for condition in statement
+        .conditions
+        .iter()
+        .filter(|one| one.holds(known) == Truth::Maybe)
+    {
         let reason = (condition.why_unclear())
             .or_else(|| condition.values.iter().find_map(of_template))
             .or_else(|| of_key(&condition.name));
-        reasons.push(reason.unwrap_or(format!("a condition on {} cannot be decided", condition.name)));
+        reasons.push(reason.unwrap_or(format!(
+            "a condition on {} cannot be decided",
+            condition.name
+        )));
     }
     reasons
 }

@@ -37,13 +37,20 @@ impl<'a> Buckets<'a> {
                 continue;
             };
             names_with_policy.insert(name.clone());
-            for statement in policy.statements.iter().filter(|one| one.effect == Effect::Allow) {
+            for statement in policy
+                .statements
+                .iter()
+                .filter(|one| one.effect == Effect::Allow)
+            {
                 let Some(roles) = grantees(statement) else {
                     granting_to_any_role.push(name.as_str());
                     break;
                 };
                 for role in roles {
-                    granting_to.entry(role.to_lowercase()).or_default().push(name.as_str());
+                    granting_to
+                        .entry(role.to_lowercase())
+                        .or_default()
+                        .push(name.as_str());
                 }
             }
         }
@@ -58,7 +65,10 @@ impl<'a> Buckets<'a> {
     }
 
     pub(super) fn with_policy(&self) -> Vec<(&'a str, &'a Policy)> {
-        self.policies.iter().filter_map(|(name, policy)| Some((name.as_str(), policy.as_ref()?))).collect()
+        self.policies
+            .iter()
+            .filter_map(|(name, policy)| Some((name.as_str(), policy.as_ref()?)))
+            .collect()
     }
 
     /// Those with a policy on which the role may be allowed something. It errs towards naming a bucket.
@@ -72,11 +82,19 @@ impl<'a> Buckets<'a> {
             return Vec::new();
         }
         let mut names = BTreeSet::from_iter(self.granting_to_any_role.iter().copied());
-        names.extend(self.granting_to.get(&name_of(role).to_lowercase()).into_iter().flatten().copied());
+        names.extend(
+            self.granting_to
+                .get(&name_of(role).to_lowercase())
+                .into_iter()
+                .flatten()
+                .copied(),
+        );
 
         let any_bucket = format!("arn:{partition}:s3:::");
         let statements = identity.iter().flat_map(|policy| &policy.statements);
-        for statement in statements.filter(|one| one.effect == Effect::Allow && one.is_about_buckets()) {
+        for statement in
+            statements.filter(|one| one.effect == Effect::Allow && one.is_about_buckets())
+        {
             let Some(resources) = statement.resources.as_ref().filter(|all| !all.is_negated) else {
                 return self.with_policy();
             };
@@ -85,7 +103,9 @@ impl<'a> Buckets<'a> {
                 if any_bucket.starts_with(start) {
                     return self.with_policy();
                 }
-                let Some(path) = start.strip_prefix(&any_bucket) else { continue };
+                let Some(path) = start.strip_prefix(&any_bucket) else {
+                    continue;
+                };
                 match path.split_once('/') {
                     Some((name, _)) => _ = names.insert(name),
                     None if start == resource.text => _ = names.insert(path),
@@ -101,8 +121,12 @@ impl<'a> Buckets<'a> {
     }
 
     fn starting_with(&self, start: &str) -> impl Iterator<Item = &str> {
-        let from_there = self.names_with_policy.range::<str, _>((Bound::Included(start), Bound::Unbounded));
-        from_there.map(String::as_str).take_while(move |name| name.starts_with(start))
+        let from_there = self
+            .names_with_policy
+            .range::<str, _>((Bound::Included(start), Bound::Unbounded));
+        from_there
+            .map(String::as_str)
+            .take_while(move |name| name.starts_with(start))
     }
 }
 
@@ -124,16 +148,23 @@ impl Deref for Buckets<'_> {
 fn grantees(statement: &Statement) -> Option<Vec<&str>> {
     for condition in &statement.conditions {
         if condition.key == "aws:principalarn" && condition.demands_a_match() {
-            let names = condition.values.iter().map(|value| last_segment(&value.text));
+            let names = condition
+                .values
+                .iter()
+                .map(|value| last_segment(&value.text));
             if let Some(names) = names.collect() {
                 return Some(names);
             }
         }
     }
-    let principals = statement.principals.as_ref().filter(|all| !all.is_negated)?;
+    let principals = statement
+        .principals
+        .as_ref()
+        .filter(|all| !all.is_negated)?;
     let mut names = Vec::new();
     for principal in &principals.listed {
-        let is_exact = principal.starts_with("arn:") && !hole::is_in(principal) && !principal.contains('*');
+        let is_exact =
+            principal.starts_with("arn:") && !hole::is_in(principal) && !principal.contains('*');
         if !is_exact && !is_account_id(principal) {
             return None;
         }

@@ -28,8 +28,12 @@ pub fn group<'a>(
         return Vec::new();
     }
     let keys = keys_of_s3(formula);
-    let rows =
-        Vec::from_iter(formula.terms.iter().map(|term| (term.statement, term.statement.in_catalogue())));
+    let rows = Vec::from_iter(
+        formula
+            .terms
+            .iter()
+            .map(|term| (term.statement, term.statement.in_catalogue())),
+    );
 
     let mut classes = Vec::<Class<'a>>::new();
     let mut numbers = HashMap::default();
@@ -40,32 +44,52 @@ pub fn group<'a>(
             continue;
         }
         for (covers, (statement, row)) in covers.iter_mut().zip(&rows) {
-            *covers = row.get(index).copied().unwrap_or_else(|| statement.covers(&action.lower_case));
+            *covers = row
+                .get(index)
+                .copied()
+                .unwrap_or_else(|| statement.covers(&action.lower_case));
         }
         let combination = combinations.get(&covers).copied().unwrap_or_else(|| {
             let number = can_be_allowed(formula, &covers).then_some(combinations.len());
             combinations.insert(covers.clone(), number);
             number
         });
-        let Some(combination) = combination else { continue };
+        let Some(combination) = combination else {
+            continue;
+        };
 
         let has_keys = Vec::from_iter(keys.iter().map(|key| action.has_key(key)));
         let kind = (action.arn, action.target, action.holds, action.is_known());
-        let number = *numbers.entry((combination, has_keys, kind)).or_insert(classes.len());
+        let number = *numbers
+            .entry((combination, has_keys, kind))
+            .or_insert(classes.len());
         if let Some(class) = classes.get_mut(number) {
             class.actions.push(action);
             continue;
         }
         let mut terms = Vec::from_iter(formula.terms.iter().zip(covers.iter().copied()));
         terms.retain(|(_, covers)| *covers != Truth::No);
-        let question = Question { scene, action, formula, terms, skips_named_versions: false };
-        classes.push(Class { question, actions: vec![action] });
+        let question = Question {
+            scene,
+            action,
+            formula,
+            terms,
+            skips_named_versions: false,
+        };
+        classes.push(Class {
+            question,
+            actions: vec![action],
+        });
     }
     classes
 }
 
 fn can_be_allowed(formula: &Formula<'_>, covers: &[Truth]) -> bool {
-    let allows = formula.terms.iter().zip(covers.iter().copied()).filter(|(term, _)| !term.is_deny());
+    let allows = formula
+        .terms
+        .iter()
+        .zip(covers.iter().copied())
+        .filter(|(term, _)| !term.is_deny());
     formula.value(allows) != Truth::No
 }
 
@@ -74,7 +98,12 @@ fn keys_of_s3(formula: &Formula<'_>) -> BTreeSet<String> {
     let mut keys = BTreeSet::new();
     for term in &formula.terms {
         keys.extend(term.statement.conditions.iter().map(|one| one.key.clone()));
-        keys.extend(term.statement.templates().flat_map(|one| one.variables()).map(str::to_lowercase));
+        keys.extend(
+            term.statement
+                .templates()
+                .flat_map(|one| one.variables())
+                .map(str::to_lowercase),
+        );
     }
     keys.retain(|key| catalogue::is_key_of_s3(key));
     keys

@@ -48,12 +48,19 @@ impl Findings {
         rank: Rank,
         evidence: impl Fn() -> Evidence,
     ) {
-        let new = || Finding { rank, evidence: evidence(), actions: BTreeMap::new() };
+        let new = || Finding {
+            rank,
+            evidence: evidence(),
+            actions: BTreeMap::new(),
+        };
         let finding = match topic {
-            Topic::Capability(who, owner, primitive) => {
-                self.capabilities.entry((who, owner, primitive)).or_insert_with(new)
+            Topic::Capability(who, owner, primitive) => self
+                .capabilities
+                .entry((who, owner, primitive))
+                .or_insert_with(new),
+            Topic::OtherGrant(who, family) => {
+                self.other_grants.entry((who, family)).or_insert_with(new)
             }
-            Topic::OtherGrant(who, family) => self.other_grants.entry((who, family)).or_insert_with(new),
         };
         if rank > finding.rank {
             (finding.rank, finding.evidence) = (rank, evidence());
@@ -87,22 +94,36 @@ impl Findings {
 
     /// Nothing of it is certain any more.
     pub fn doubt(&mut self, reason: &str) {
-        for finding in self.capabilities.values_mut().chain(self.other_grants.values_mut()) {
+        for finding in self
+            .capabilities
+            .values_mut()
+            .chain(self.other_grants.values_mut())
+        {
             (finding.rank.is_certain, finding.evidence.certain) = (false, false);
             finding.evidence.reasons.insert(reason.to_owned());
-            finding.actions.values_mut().for_each(|is_certain| *is_certain = false);
+            finding
+                .actions
+                .values_mut()
+                .for_each(|is_certain| *is_certain = false);
         }
     }
 
     pub fn set_route(&mut self, route: Option<&str>, source: Option<&Cited>) {
-        for finding in self.capabilities.values_mut().chain(self.other_grants.values_mut()) {
+        for finding in self
+            .capabilities
+            .values_mut()
+            .chain(self.other_grants.values_mut())
+        {
             finding.evidence.route = route.map(str::to_owned);
             finding.evidence.statements.extend(source.cloned());
         }
     }
 
     pub fn first_witness(&self) -> Option<&Evidence> {
-        self.capabilities.values().next().map(|finding| &finding.evidence)
+        self.capabilities
+            .values()
+            .next()
+            .map(|finding| &finding.evidence)
     }
 
     pub fn has_grant(&self, family: &str) -> bool {
@@ -110,36 +131,58 @@ impl Findings {
     }
 
     pub fn reaches_strangers(&self) -> bool {
-        self.capabilities.keys().any(|(_, owner, _)| *owner == Owner::Outside)
+        self.capabilities
+            .keys()
+            .any(|(_, owner, _)| *owner == Owner::Outside)
     }
 
     pub fn into_report(self) -> (Vec<Capability>, Vec<OtherGrant>, Vec<ReadWritePrefix>) {
-        let capabilities = self.capabilities.into_iter().map(|((caller, owner, primitive), finding)| {
-            // A stranger reads the log of every request, and decides every response.
-            let is_strangers = owner == Owner::Outside;
-            let inbound = is_strangers || (primitive != Primitive::Write && finding.rank.carries);
-            let outbound = is_strangers || primitive == Primitive::Write;
-            Capability { caller, owner, primitive, inbound, outbound, evidence: finding.into_evidence() }
-        });
-        let grants = (self.other_grants.into_iter()).map(|((caller, family), finding)| OtherGrant {
-            caller,
-            family,
-            evidence: finding.into_evidence(),
-        });
-        let prefixes = self.prefixes.into_iter().map(|((caller, prefix), example)| ReadWritePrefix {
-            caller,
-            prefix,
-            example,
-        });
+        let capabilities =
+            self.capabilities
+                .into_iter()
+                .map(|((caller, owner, primitive), finding)| {
+                    // A stranger reads the log of every request, and decides every response.
+                    let is_strangers = owner == Owner::Outside;
+                    let inbound =
+                        is_strangers || (primitive != Primitive::Write && finding.rank.carries);
+                    let outbound = is_strangers || primitive == Primitive::Write;
+                    Capability {
+                        caller,
+                        owner,
+                        primitive,
+                        inbound,
+                        outbound,
+                        evidence: finding.into_evidence(),
+                    }
+                });
+        let grants =
+            (self.other_grants.into_iter()).map(|((caller, family), finding)| OtherGrant {
+                caller,
+                family,
+                evidence: finding.into_evidence(),
+            });
+        let prefixes = self
+            .prefixes
+            .into_iter()
+            .map(|((caller, prefix), example)| ReadWritePrefix {
+                caller,
+                prefix,
+                example,
+            });
         (capabilities.collect(), grants.collect(), prefixes.collect())
     }
 }
 
 impl Finding {
     fn into_evidence(mut self) -> Evidence {
-        self.actions.entry(self.evidence.witness.action.clone()).or_default();
-        let uncertain =
-            self.actions.iter().filter(|(_, is_certain)| !**is_certain).map(|(name, _)| name.clone());
+        self.actions
+            .entry(self.evidence.witness.action.clone())
+            .or_default();
+        let uncertain = self
+            .actions
+            .iter()
+            .filter(|(_, is_certain)| !**is_certain)
+            .map(|(name, _)| name.clone());
         Evidence {
             uncertain_actions: uncertain.collect(),
             actions: self.actions.into_keys().collect(),

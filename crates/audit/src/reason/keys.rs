@@ -10,7 +10,10 @@ pub const VERSION: &str = "s3:versionid";
 /// How a request gets to S3.
 #[derive(Clone, Debug)]
 pub enum Network {
-    Endpoint { id: Option<String>, vpc: Option<String> },
+    Endpoint {
+        id: Option<String>,
+        vpc: Option<String>,
+    },
     Internet,
     Unknown,
 }
@@ -61,27 +64,49 @@ impl Scene<'_> {
     /// `key` is in lower case.
     pub fn key(&self, key: &str, action: &Action<'_>) -> Key {
         let Actor { who, caller, party } = self.actor;
-        let arn = if let Caller::Signed(arn) = caller { Some(arn.as_str()) } else { None };
+        let arn = if let Caller::Signed(arn) = caller {
+            Some(arn.as_str())
+        } else {
+            None
+        };
         let is_role = arn.is_some_and(|arn| arn.contains(":role/"));
         let is_admin = matches!(who, Who::Foreign | Who::Neighbour);
         let is_strangers = self.owner_kind != Owner::Account;
         let fixed = |value: Option<&str>| Key::Fixed(Vec::from_iter(value.map(str::to_owned)));
-        let open = |is_chosen| Open { is_chosen, may_be_absent: true, is_list: false, shape: anything() };
-        let present = |is_chosen, shape| Key::Open(Open { may_be_absent: false, shape, ..open(is_chosen) });
+        let open = |is_chosen| Open {
+            is_chosen,
+            may_be_absent: true,
+            is_list: false,
+            shape: anything(),
+        };
+        let present = |is_chosen, shape| {
+            Key::Open(Open {
+                may_be_absent: false,
+                shape,
+                ..open(is_chosen)
+            })
+        };
         let org = |party: &Party| match self.home.org {
             Some(_) => fixed(party.org.as_deref()),
-            None => Key::Open(Open { shape: org_shape(), ..open(false) }),
+            None => Key::Open(Open {
+                shape: org_shape(),
+                ..open(false)
+            }),
         };
         let org_paths = |party: &Party| match (&self.home.org, &party.org) {
             (None, _) => Key::Open(open(false)),
             (_, None) => fixed(None),
-            (_, Some(org)) => {
-                present(false, Shape::new([Glob::of(&format!("{org}/*/"))], format!("{org}/r-root/")))
-            }
+            (_, Some(org)) => present(
+                false,
+                Shape::new([Glob::of(&format!("{org}/*/"))], format!("{org}/r-root/")),
+            ),
         };
         let id = |known: &Option<String>, start: &str| match known {
             Some(id) => fixed(Some(id)),
-            None => present(false, Shape::new([Glob::of(&format!("{start}*"))], format!("{start}0123abcd"))),
+            None => present(
+                false,
+                Shape::new([Glob::of(&format!("{start}*"))], format!("{start}0123abcd")),
+            ),
         };
 
         match (key.split('/').next().unwrap_or(key), self.network) {
@@ -101,11 +126,14 @@ impl Scene<'_> {
             ("aws:userid", _) => present(false, anything()),
             ("aws:principalisawsservice", _) => fixed(arn.and(Some("false"))),
             // AWS says that every request has this key, and shows it only in signed ones.
-            ("aws:viaawsservice", _) if arn.is_none() => {
-                Key::Open(Open { shape: Shape::new([Glob::literal("false")], "false"), ..open(false) })
-            }
+            ("aws:viaawsservice", _) if arn.is_none() => Key::Open(Open {
+                shape: Shape::new([Glob::literal("false")], "false"),
+                ..open(false)
+            }),
             ("aws:viaawsservice", _) => fixed(Some("false")),
-            (name, _) if arn.is_none() && OF_A_PRINCIPAL.iter().any(|start| name.starts_with(start)) => {
+            (name, _)
+                if arn.is_none() && OF_A_PRINCIPAL.iter().any(|start| name.starts_with(start)) =>
+            {
                 fixed(None)
             }
             ("aws:principalorgid", _) => org(party),
@@ -119,16 +147,22 @@ impl Scene<'_> {
             ("aws:sourcevpc", Network::Endpoint { vpc, .. }) => id(vpc, "vpc-"),
             ("aws:sourceip", Network::Endpoint { .. }) => fixed(None),
             ("aws:sourceip", Network::Internet) => present(false, anything()),
-            (name, Network::Internet) if OF_AN_ENDPOINT.iter().any(|start| name.starts_with(start)) => {
+            (name, Network::Internet)
+                if OF_AN_ENDPOINT.iter().any(|start| name.starts_with(start)) =>
+            {
                 fixed(None)
             }
-            ("aws:securetransport", _) => {
-                present(true, Shape::new(["true", "false"].map(Glob::literal), "true"))
-            }
+            ("aws:securetransport", _) => present(
+                true,
+                Shape::new(["true", "false"].map(Glob::literal), "true"),
+            ),
             ("aws:useragent" | "aws:referer", _) => Key::Open(open(true)),
 
             (name, _) => match action.has_key(key) {
-                None => Key::Open(Open { is_list: true, ..open(false) }),
+                None => Key::Open(Open {
+                    is_list: true,
+                    ..open(false)
+                }),
                 Some(false) => fixed(None),
                 Some(true) if name.contains("accesspoint") && action.names_bucket() => fixed(None),
                 Some(true) if key == VERSION && action.needs_version() => present(true, anything()),
@@ -147,7 +181,12 @@ impl Scene<'_> {
     pub fn is_representative(&self, key: &str) -> bool {
         let is_callers = key.starts_with("aws:principal");
         let is_admin = matches!(self.actor.who, Who::Foreign | Who::Neighbour);
-        is_party_key(key) && if is_callers { is_admin } else { self.owner_kind != Owner::Account }
+        is_party_key(key)
+            && if is_callers {
+                is_admin
+            } else {
+                self.owner_kind != Owner::Account
+            }
     }
 }
 

@@ -61,7 +61,10 @@ enum Depth {
 
 impl<'a> Survey<'a> {
     pub fn everything(&self) -> Findings {
-        self.run(&[Owner::Account, Owner::Org, Owner::Outside], Depth::Everything)
+        self.run(
+            &[Owner::Account, Owner::Org, Owner::Outside],
+            Depth::Everything,
+        )
     }
 
     /// Stops at the first capability.
@@ -72,17 +75,28 @@ impl<'a> Survey<'a> {
     /// The same role with every right, so that the endpoint alone decides.
     #[must_use]
     pub fn at_the_endpoint(mut self) -> Self {
-        self.policies =
-            Policies { identity: vec![&EVERYTHING], endpoint: self.policies.endpoint, ..Policies::default() };
+        self.policies = Policies {
+            identity: vec![&EVERYTHING],
+            endpoint: self.policies.endpoint,
+            ..Policies::default()
+        };
         self
     }
 
     /// As if every bucket and access point of the account allowed everyone.
     pub fn on_a_public_bucket(&self) -> Findings {
-        let site = Site { owner: Owner::Account, extent: Extent::AllElse, policy: Some(&EVERYTHING) };
+        let site = Site {
+            owner: Owner::Account,
+            extent: Extent::AllElse,
+            policy: Some(&EVERYTHING),
+        };
         let mut findings = Findings::default();
         // Whatever is too large here is too large for the survey itself, which says so.
-        let _ = Survey { own_buckets: &Buckets::default(), ..self.clone() }.visit(
+        let _ = Survey {
+            own_buckets: &Buckets::default(),
+            ..self.clone()
+        }
+        .visit(
             site,
             &self.role_set(),
             Depth::ThroughTheEndpoint,
@@ -95,7 +109,8 @@ impl<'a> Survey<'a> {
     pub fn buckets_in_reach(&self) -> impl Iterator<Item = (&'a str, &'a Policy)> + use<'a> {
         let buckets = match self.roles.first() {
             Some(role) if self.who == Who::Role => {
-                self.own_buckets.in_reach(role, &self.policies.identity, &self.home.partition)
+                self.own_buckets
+                    .in_reach(role, &self.policies.identity, &self.home.partition)
             }
             _ => self.own_buckets.with_policy(),
         };
@@ -109,7 +124,13 @@ impl<'a> Survey<'a> {
             Who::Neighbour => self.roles.len(),
             Who::Anonymous | Who::Foreign => 0,
         };
-        Arc::new(self.roles.iter().take(count).map(|arn| (*arn).to_owned()).collect())
+        Arc::new(
+            self.roles
+                .iter()
+                .take(count)
+                .map(|arn| (*arn).to_owned())
+                .collect(),
+        )
     }
 
     fn sites(&self, owners: &[Owner]) -> Vec<Site<'a>> {
@@ -123,18 +144,30 @@ impl<'a> Survey<'a> {
                 });
             }
             for (arn, policy) in self.trusting {
-                sites.push(Site { owner: Owner::Account, extent: Extent::Role(arn), policy: Some(policy) });
+                sites.push(Site {
+                    owner: Owner::Account,
+                    extent: Extent::Role(arn),
+                    policy: Some(policy),
+                });
             }
         }
         // Anywhere else, a role gets nothing that its identity policies do not allow.
-        let mut statements = self.policies.identity.iter().flat_map(|policy| &policy.statements);
+        let mut statements = self
+            .policies
+            .identity
+            .iter()
+            .flat_map(|policy| &policy.statements);
         if self.who == Who::Role && !statements.any(|statement| statement.effect == Effect::Allow) {
             return sites;
         }
         for owner in [Owner::Account, Owner::Org, Owner::Outside] {
             if owners.contains(&owner) {
                 let policy = (owner != Owner::Account).then_some(&*EVERYTHING);
-                sites.push(Site { owner, extent: Extent::AllElse, policy });
+                sites.push(Site {
+                    owner,
+                    extent: Extent::AllElse,
+                    policy,
+                });
             }
         }
         sites
@@ -161,22 +194,36 @@ impl<'a> Survey<'a> {
         depth: Depth,
         findings: &mut Findings,
     ) -> Result<(), TooLarge> {
-        let mut policies = Policies { bucket: site.policy, ..self.policies.clone() };
+        let mut policies = Policies {
+            bucket: site.policy,
+            ..self.policies.clone()
+        };
         match site.owner {
             Owner::Account => {}
             Owner::Org => policies.rcps = self.sibling_rcps.iter().collect(),
             Owner::Outside => policies.rcps.clear(),
         }
         if self.who != Who::Role {
-            (policies.identity, policies.boundary, policies.scps) = (vec![&*EVERYTHING], None, Vec::new());
+            (policies.identity, policies.boundary, policies.scps) =
+                (vec![&*EVERYTHING], None, Vec::new());
         }
-        let statements = Vec::from_iter(policies.layers().flat_map(|(.., policy)| &policy.statements));
-        let unknown =
-            BTreeSet::from_iter(statements.iter().flat_map(|statement| statement.unknown_actions()));
+        let statements = Vec::from_iter(
+            policies
+                .layers()
+                .flat_map(|(.., policy)| &policy.statements),
+        );
+        let unknown = BTreeSet::from_iter(
+            statements
+                .iter()
+                .flat_map(|statement| statement.unknown_actions()),
+        );
         let unknown = Vec::from_iter(unknown.iter().flat_map(|name| Action::unknown(name)));
         // What a role is granted by name on an access point is reported, whatever the endpoint says.
-        let names_access_point =
-            policies.identity.iter().flat_map(|policy| &policy.statements).any(names_access_point);
+        let names_access_point = policies
+            .identity
+            .iter()
+            .flat_map(|policy| &policy.statements)
+            .any(names_access_point);
         let takes_endpoint = |action: &Action<'_>| {
             action.passes_the_endpoint() && !(names_access_point && action.family.is_some())
         };
@@ -189,18 +236,30 @@ impl<'a> Survey<'a> {
                     return Err(TooLarge);
                 }
                 let (home, network) = (self.home, self.network);
-                let scene = Scene { home, network, actor: &actor, owner: &owner, owner_kind: site.owner };
+                let scene = Scene {
+                    home,
+                    network,
+                    actor: &actor,
+                    owner: &owner,
+                    owner_kind: site.owner,
+                };
                 let is_asked = |action: &Action<'_>| {
                     site.has(action, scene) && (depth != Depth::First || action.family.is_none())
                 };
                 let formula = policies.formula(&actor.caller, &owner.account);
-                let classes = group(&formula, &unknown, scene, |one| takes_endpoint(one) && is_asked(one));
+                let classes = group(&formula, &unknown, scene, |one| {
+                    takes_endpoint(one) && is_asked(one)
+                });
                 self.ask(site, classes, depth, findings);
                 if self.who == Who::Role && depth == Depth::Everything {
-                    let formula = Policies { endpoint: None, ..policies.clone() }
-                        .formula(&actor.caller, &owner.account);
-                    let classes =
-                        group(&formula, &unknown, scene, |one| !takes_endpoint(one) && is_asked(one));
+                    let formula = Policies {
+                        endpoint: None,
+                        ..policies.clone()
+                    }
+                    .formula(&actor.caller, &owner.account);
+                    let classes = group(&formula, &unknown, scene, |one| {
+                        !takes_endpoint(one) && is_asked(one)
+                    });
                     self.ask(site, classes, depth, findings);
                 }
             }
@@ -215,53 +274,88 @@ impl<'a> Survey<'a> {
                 break;
             }
             let action = question.action;
-            let Some(any) = self.answer(site, &question) else { continue };
+            let Some(any) = self.answer(site, &question) else {
+                continue;
+            };
             // Of a read that may be fixed, the part that is not.
             let changeable = match action.holds {
                 Holds::Anything => None,
-                Holds::Version => {
-                    Some(Answer::to(Question { skips_named_versions: true, ..question }, &any.shape))
-                }
+                Holds::Version => Some(Answer::to(
+                    Question {
+                        skips_named_versions: true,
+                        ..question
+                    },
+                    &any.shape,
+                )),
                 Holds::Location => Some(Answer::to_unnamed(question, &any.shape)),
             };
             let carries = changeable.as_ref().is_none_or(Option::is_some);
             let answer = changeable.flatten().unwrap_or(any);
             for action in &actions {
                 let (is_certain, is_known) = (answer.is_certain(), action.is_known());
-                let rank = Rank { carries, is_certain, is_known, is_plain: action.is_best_known() };
+                let rank = Rank {
+                    carries,
+                    is_certain,
+                    is_known,
+                    is_plain: action.is_best_known(),
+                };
                 let topic = match action.family {
                     Some(family) => Topic::OtherGrant(self.who, family),
                     None => Topic::Capability(self.who, site.owner, action.primitive),
                 };
                 let evidence = || answer.evidence(action);
-                findings.add(topic, (!action.is_placeholder()).then_some(action.name), rank, evidence);
+                findings.add(
+                    topic,
+                    (!action.is_placeholder()).then_some(action.name),
+                    rank,
+                    evidence,
+                );
             }
 
             if action.target != Target::Object || !action.is_known() || depth == Depth::First {
                 continue;
             }
             let does = |primitive| actions.iter().any(|action| action.primitive == primitive);
-            if does(Primitive::Read) && self.who == Who::Role && findings.read_scope < ReadScope::Open {
+            if does(Primitive::Read)
+                && self.who == Who::Role
+                && findings.read_scope < ReadScope::Open
+            {
                 findings.read_scope = findings.read_scope.max(match carries {
                     false => ReadScope::VersionPinned,
-                    true if Answer::to_unnamed(answer.question.clone(), &answer.shape).is_none() => {
+                    true if Answer::to_unnamed(answer.question.clone(), &answer.shape)
+                        .is_none() =>
+                    {
                         ReadScope::ExactKeys
                     }
                     true => ReadScope::Open,
                 });
             }
-            on_objects.push((answer, does(Primitive::Read) && carries, does(Primitive::Write)));
+            on_objects.push((
+                answer,
+                does(Primitive::Read) && carries,
+                does(Primitive::Write),
+            ));
         }
-        let reads =
-            Vec::from_iter(on_objects.iter().filter(|(_, reads, _)| *reads).map(|(answer, ..)| answer));
-        let writes =
-            Vec::from_iter(on_objects.iter().filter(|(.., writes)| *writes).map(|(answer, ..)| answer));
+        let reads = Vec::from_iter(
+            on_objects
+                .iter()
+                .filter(|(_, reads, _)| *reads)
+                .map(|(answer, ..)| answer),
+        );
+        let writes = Vec::from_iter(
+            on_objects
+                .iter()
+                .filter(|(.., writes)| *writes)
+                .map(|(answer, ..)| answer),
+        );
         match prefixes::shared(&reads, &writes) {
-            Ok(shared) => {
-                findings.prefixes.extend(shared.into_iter().map(|(all, one)| ((self.who, all), one)))
-            }
+            Ok(shared) => findings
+                .prefixes
+                .extend(shared.into_iter().map(|(all, one)| ((self.who, all), one))),
             Err(TooLarge) => {
-                findings.doubts.insert(format!("not every shared prefix is named: {TOO_LARGE}"));
+                findings
+                    .doubts
+                    .insert(format!("not every shared prefix is named: {TOO_LARGE}"));
             }
         }
     }
@@ -275,9 +369,17 @@ impl<'a> Survey<'a> {
                 .terms
                 .iter()
                 .map(|(term, fits)| (*term, if term.is_deny() { *fits } else { Truth::Maybe }));
-            let is_of_s3 = question.action.arn == "*" && question.action.lower_case.starts_with("s3:");
-            let shape = is_of_s3.then(|| Shape::new([Glob::literal(&every_bucket)], every_bucket))?;
-            Answer::to(Question { terms: terms.collect(), ..question.clone() }, &shape)
+            let is_of_s3 =
+                question.action.arn == "*" && question.action.lower_case.starts_with("s3:");
+            let shape =
+                is_of_s3.then(|| Shape::new([Glob::literal(&every_bucket)], every_bucket))?;
+            Answer::to(
+                Question {
+                    terms: terms.collect(),
+                    ..question.clone()
+                },
+                &shape,
+            )
         })
     }
 
@@ -287,9 +389,15 @@ impl<'a> Survey<'a> {
             Extent::Role(arn) => return Shape::new([Glob::literal(arn)], arn),
             Extent::Bucket(name) => (Glob::literal(name), name),
             Extent::AllElse => {
-                let own = self.own_buckets.first_without_policy.filter(|_| site.owner == Owner::Account);
+                let own = self
+                    .own_buckets
+                    .first_without_policy
+                    .filter(|_| site.owner == Owner::Account);
                 let own = own.filter(|_| question.action.target != Target::Own);
-                (Glob::at_least(3, Kinds::BUCKET), own.unwrap_or("any-bucket"))
+                (
+                    Glob::at_least(3, Kinds::BUCKET),
+                    own.unwrap_or("any-bucket"),
+                )
             }
         };
         let (mut glob, mut example) = (Glob::default(), String::new());
@@ -297,10 +405,14 @@ impl<'a> Survey<'a> {
             let (name, text) = piece.split_once('}').unwrap_or(("", piece));
             let (part, shown) = match name {
                 "" => (Glob::default(), ""),
-                "Partition" => (Glob::literal(&self.home.partition), self.home.partition.as_str()),
-                "Account" => {
-                    (Glob::literal(&question.scene.owner.account), question.scene.owner.account.as_str())
-                }
+                "Partition" => (
+                    Glob::literal(&self.home.partition),
+                    self.home.partition.as_str(),
+                ),
+                "Account" => (
+                    Glob::literal(&question.scene.owner.account),
+                    question.scene.owner.account.as_str(),
+                ),
                 "Region" => (Glob::at_least(1, Kinds::REGION), "us-east-1"),
                 "BucketName" => (bucket.clone(), sample),
                 "ObjectName" | "RoleNameWithPath" => (Glob::at_least(1, Kinds::ANY), "x"),
@@ -317,7 +429,11 @@ impl<'a> Survey<'a> {
                 Owner::Org | Owner::Outside => self.own_buckets.names.clone(),
             };
             let start = format!("arn:{}:s3:::", self.home.partition);
-            shape.taken = Some(Names { start, names, has_keys: true });
+            shape.taken = Some(Names {
+                start,
+                names,
+                has_keys: true,
+            });
         }
         shape
     }
@@ -338,6 +454,10 @@ impl Site<'_> {
 }
 
 fn names_access_point(statement: &Statement) -> bool {
-    let mut resources = statement.resources.iter().filter(|all| !all.is_negated).flat_map(|all| &all.listed);
+    let mut resources = statement
+        .resources
+        .iter()
+        .filter(|all| !all.is_negated)
+        .flat_map(|all| &all.listed);
     statement.effect == Effect::Allow && resources.any(|one| one.text.contains(":accesspoint"))
 }

@@ -11,35 +11,59 @@ use crate::condition::{Condition, Type, network, seconds};
 const MAX_CLASSES_IN_LIST: usize = 8;
 
 /// An empty list stands for the key's absence. `None` if the classes cannot be listed.
-pub fn classes(open: &Open, conditions: &[&Condition], context: &Context) -> Option<Vec<Vec<String>>> {
-    let mut types = conditions.iter().filter_map(|condition| condition.compares());
+pub fn classes(
+    open: &Open,
+    conditions: &[&Condition],
+    context: &Context,
+) -> Option<Vec<Vec<String>>> {
+    let mut types = conditions
+        .iter()
+        .filter_map(|condition| condition.compares());
     let first = types.next().unwrap_or(Type::Text);
     if types.any(|other| other != first) {
         return None;
     }
-    let named = || conditions.iter().flat_map(|one| one.patterns(context)).map(|pattern| pattern.spelled());
+    let named = || {
+        conditions
+            .iter()
+            .flat_map(|one| one.patterns(context))
+            .map(|pattern| pattern.spelled())
+    };
     let values: Vec<String> = match first {
         Type::Text => {
             let mut tests = Tests::default();
-            conditions.iter().for_each(|condition| condition.add_to(&mut tests, context));
+            conditions
+                .iter()
+                .for_each(|condition| condition.add_to(&mut tests, context));
             open.shape.classes(&tests).ok()?
         }
-        Type::Number => {
-            around(named().filter_map(|text| text.parse().ok())).map(|one| one.to_string()).collect()
-        }
+        Type::Number => around(named().filter_map(|text| text.parse().ok()))
+            .map(|one| one.to_string())
+            .collect(),
         Type::Date => {
             let moment = |seconds| {
-                jiff::SignedDuration::try_from_secs_f64(seconds).and_then(jiff::Timestamp::from_duration)
+                jiff::SignedDuration::try_from_secs_f64(seconds)
+                    .and_then(jiff::Timestamp::from_duration)
             };
-            let spell = |seconds| moment(seconds).map_or(format!("{seconds}"), |moment| moment.to_string());
-            around(named().filter_map(|text| seconds(&text))).map(spell).collect()
+            let spell =
+                |seconds| moment(seconds).map_or(format!("{seconds}"), |moment| moment.to_string());
+            around(named().filter_map(|text| seconds(&text)))
+                .map(spell)
+                .collect()
         }
         Type::Address => {
-            let edges =
-                named().filter_map(|text| network(&text)).flat_map(|all| [all.network(), all.broadcast()]);
-            let either =
-                [Ipv4Addr::new(192, 0, 2, 1).into(), Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1).into()];
-            either.into_iter().chain(edges.flat_map(with_neighbours)).map(|one| one.to_string()).collect()
+            let edges = named()
+                .filter_map(|text| network(&text))
+                .flat_map(|all| [all.network(), all.broadcast()]);
+            let either = [
+                Ipv4Addr::new(192, 0, 2, 1).into(),
+                Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 1).into(),
+            ];
+            either
+                .into_iter()
+                .chain(edges.flat_map(with_neighbours))
+                .map(|one| one.to_string())
+                .collect()
         }
     };
     let lists: Vec<_> = match values.len() {
@@ -47,12 +71,25 @@ pub fn classes(open: &Open, conditions: &[&Condition], context: &Context) -> Opt
             values.into_iter().map(|value| vec![value]).collect()
         }
         count @ ..=MAX_CLASSES_IN_LIST => {
-            let subset = |bits: usize| values.iter().enumerate().filter(move |(at, _)| bits >> at & 1 == 1);
-            (1..1 << count).map(|bits| subset(bits).map(|(_, value)| value.clone()).collect()).collect()
+            let subset = |bits: usize| {
+                values
+                    .iter()
+                    .enumerate()
+                    .filter(move |(at, _)| bits >> at & 1 == 1)
+            };
+            (1..1 << count)
+                .map(|bits| subset(bits).map(|(_, value)| value.clone()).collect())
+                .collect()
         }
         _ => return None,
     };
-    Some(open.may_be_absent.then(Vec::new).into_iter().chain(lists).collect())
+    Some(
+        open.may_be_absent
+            .then(Vec::new)
+            .into_iter()
+            .chain(lists)
+            .collect(),
+    )
 }
 
 /// Each number, and one in each gap between and around them.
@@ -60,11 +97,19 @@ fn around(numbers: impl Iterator<Item = f64>) -> impl Iterator<Item = f64> {
     let mut named = Vec::from_iter(numbers.filter(|one| one.is_finite()));
     named.sort_by(f64::total_cmp);
     let inside = |low: f64, high: f64| {
-        if low + 1.0 < high { (low + 1.0).max(low.next_up()) } else { low.midpoint(high) }
+        if low + 1.0 < high {
+            (low + 1.0).max(low.next_up())
+        } else {
+            low.midpoint(high)
+        }
     };
-    let above =
-        named.iter().zip(named.iter().skip(1).chain([&f64::INFINITY])).map(|(low, high)| inside(*low, *high));
-    let below = named.first().map_or(1.0, |least| (least - 1.0).min(least.next_down()));
+    let above = named
+        .iter()
+        .zip(named.iter().skip(1).chain([&f64::INFINITY]))
+        .map(|(low, high)| inside(*low, *high));
+    let below = named
+        .first()
+        .map_or(1.0, |least| (least - 1.0).min(least.next_down()));
     let gaps = Vec::from_iter(above.chain([below]));
     named.into_iter().chain(gaps)
 }

@@ -70,32 +70,55 @@ pub fn choose(world: &mut World, wanted: &[String], all_roles: bool) -> Result<V
         unused_roles(inventory, &used, is_incidental)
     } else {
         let mut seen = in_places.clone();
-        asked.iter().filter(|key| seen.insert((*key).clone())).cloned().collect()
+        asked
+            .iter()
+            .filter(|key| seen.insert((*key).clone()))
+            .cloned()
+            .collect()
     };
 
     let mut audited = in_places;
     if !is_incidental {
         audited.extend(bare.iter().cloned());
     }
-    let adopted = if has_policies { roles::adopt_loose_policies(inventory, &audited) } else { None };
-    bare.extend(adopted.as_ref().map(|role| role.key.clone()).filter(|key| !audited.contains(key)));
+    let adopted = if has_policies {
+        roles::adopt_loose_policies(inventory, &audited)
+    } else {
+        None
+    };
+    bare.extend(
+        adopted
+            .as_ref()
+            .map(|role| role.key.clone())
+            .filter(|key| !audited.contains(key)),
+    );
 
     let inventory = &world.inventory;
-    let holders = inventory.roles.iter().filter(|(key, _)| wanted.is_empty() || asked.contains(key));
+    let holders = inventory
+        .roles
+        .iter()
+        .filter(|(key, _)| wanted.is_empty() || asked.contains(key));
     for workload in built_in::usable(world, holders.map(|(_, role)| role), wanted.is_empty()) {
-        placed.push(Placed { workload, keys: BTreeSet::new() });
+        placed.push(Placed {
+            workload,
+            keys: BTreeSet::new(),
+        });
     }
 
     let mut candidates = of_workloads(placed, inventory);
     let anywhere = inventory.network.ways_from_anywhere();
     for key in &bare {
-        let Some(role) = inventory.roles.get(key) else { continue };
+        let Some(role) = inventory.roles.get(key) else {
+            continue;
+        };
         let mut candidate = Candidate::of_role(role, &anywhere, all_roles || !wanted.is_empty());
         let adopted = adopted.as_ref().filter(|adopted| adopted.key == *key);
-        candidate.is_incidental = is_incidental && adopted.is_none() && candidate.kind == SubjectKind::Role;
+        candidate.is_incidental =
+            is_incidental && adopted.is_none() && candidate.kind == SubjectKind::Role;
         if adopted.is_some_and(|adopted| adopted.is_guess) {
             candidate.doubts.push(Doubt {
-                text: "the role was taken to be the one that the policies name; give --role".to_owned(),
+                text: "the role was taken to be the one that the policies name; give --role"
+                    .to_owned(),
                 fix: "give the role's ARN with --role".to_owned(),
             });
         }
@@ -104,7 +127,10 @@ pub fn choose(world: &mut World, wanted: &[String], all_roles: bool) -> Result<V
     if wanted.is_empty() {
         add_endpoints(&mut candidates, inventory);
     }
-    let unexamined = inventory.unexamined.iter().filter(|one| wanted.is_empty() || may_use(one, &asked));
+    let unexamined = inventory
+        .unexamined
+        .iter()
+        .filter(|one| wanted.is_empty() || may_use(one, &asked));
     candidates.extend(unexamined.map(Candidate::of_unexamined));
     Ok(candidates)
 }
@@ -132,10 +158,18 @@ fn place(workloads: Vec<Workload>, inventory: &mut Inventory) -> (Vec<Placed>, B
 }
 
 /// With `only_of_code`, it leaves out those that, by their trust policies, are not made for code.
-fn unused_roles(inventory: &mut Inventory, used: &BTreeSet<String>, only_of_code: bool) -> Vec<String> {
+fn unused_roles(
+    inventory: &mut Inventory,
+    used: &BTreeSet<String>,
+    only_of_code: bool,
+) -> Vec<String> {
     let mut keys = Vec::new();
     let mut left_out = 0;
-    for (key, role) in inventory.roles.iter().filter(|(key, _)| !used.contains(*key)) {
+    for (key, role) in inventory
+        .roles
+        .iter()
+        .filter(|(key, _)| !used.contains(*key))
+    {
         // An account has many roles for people. A template's role is there for the template's purpose.
         let may_be_for_code = match role.holder {
             Holder::Code => !role.arn.contains(":role/aws-service-role/"),
@@ -165,7 +199,8 @@ fn of_workloads(placed: Vec<Placed>, inventory: &Inventory) -> Vec<Candidate> {
         match workload.helper {
             Some(Helper::Provider) => continue,
             Some(Helper::ByName) => {
-                let doubt = "by its name, this is one of the CDK's own functions; --role audits it in full";
+                let doubt =
+                    "by its name, this is one of the CDK's own functions; --role audits it in full";
                 candidates.push(Candidate::of_doubt(
                     &workload.name,
                     SubjectKind::Helper,
@@ -184,7 +219,8 @@ fn of_workloads(placed: Vec<Placed>, inventory: &Inventory) -> Vec<Candidate> {
         for mut role in roles {
             if let Some(role) = role.as_mut().filter(|role| !role.is_whole) {
                 let reason = format!("the policies of {} are not in the inputs", role.arn);
-                role.attached.push(Attached::unknown(&workload.origin, reason));
+                role.attached
+                    .push(Attached::unknown(&workload.origin, reason));
                 role.is_whole = true;
             }
             candidates.push(Candidate {
@@ -200,22 +236,39 @@ fn of_workloads(placed: Vec<Placed>, inventory: &Inventory) -> Vec<Candidate> {
 }
 
 /// `known` has the ways from each list of subnets, since many workloads share theirs.
-fn ways_of(workload: &Workload, inventory: &Inventory, known: &mut HashMap<Vec<String>, Ways>) -> Ways {
+fn ways_of(
+    workload: &Workload,
+    inventory: &Inventory,
+    known: &mut HashMap<Vec<String>, Ways>,
+) -> Ways {
     let network = &inventory.network;
     match &workload.placement {
         Placement::Open { way, doubt, fix } => Ways {
-            open: Some(OpenWay { name: way.clone(), origin: workload.origin.clone(), doubt: *doubt }),
+            open: Some(OpenWay {
+                name: way.clone(),
+                origin: workload.origin.clone(),
+                doubt: *doubt,
+            }),
             fixes: BTreeSet::from([fix.clone()]),
             ..Ways::default()
         },
-        Placement::Subnets { ids, has_public_address } => {
-            let mut ways = known.entry(ids.clone()).or_insert_with(|| network.ways_from_subnets(ids)).clone();
+        Placement::Subnets {
+            ids,
+            has_public_address,
+        } => {
+            let mut ways = known
+                .entry(ids.clone())
+                .or_insert_with(|| network.ways_from_subnets(ids))
+                .clone();
             if *has_public_address {
                 ways.give_public_address();
             }
             ways
         }
-        Placement::Isolated => Ways { is_traced: true, ..Ways::default() },
+        Placement::Isolated => Ways {
+            is_traced: true,
+            ..Ways::default()
+        },
         Placement::Unknown(why) => network.ways_from_nowhere_known(why),
     }
 }
@@ -223,14 +276,21 @@ fn ways_of(workload: &Workload, inventory: &Inventory, known: &mut HashMap<Vec<S
 fn add_endpoints(candidates: &mut Vec<Candidate>, inventory: &Inventory) {
     let has_others = !candidates.is_empty();
     let asked = candidates.iter().filter(|one| !one.is_incidental);
-    let used =
-        BTreeSet::from_iter(asked.flat_map(|one| &one.ways).flat_map(|ways| ways.endpoints.iter().copied()));
+    let used = BTreeSet::from_iter(
+        asked
+            .flat_map(|one| &one.ways)
+            .flat_map(|ways| ways.endpoints.iter().copied()),
+    );
     for (index, endpoint) in inventory.network.s3_endpoints() {
         if !endpoint.is_bare() || !has_others {
             candidates.push(Candidate {
                 ways: Some(inventory.network.ways_beside(index, endpoint)),
                 is_alone: !used.contains(&index),
-                ..Candidate::new(&endpoint.name, SubjectKind::Endpoint, Some(&endpoint.origin))
+                ..Candidate::new(
+                    &endpoint.name,
+                    SubjectKind::Endpoint,
+                    Some(&endpoint.origin),
+                )
             });
         }
     }
@@ -253,7 +313,9 @@ fn is_of_cdk_bootstrap(role: &Role) -> bool {
         "-lookup-role-",
     ];
     let name = name_of(&role.arn);
-    name.starts_with("cdk-") && jobs.iter().any(|job| name.contains(job)) && role.holder != Holder::Code
+    name.starts_with("cdk-")
+        && jobs.iter().any(|job| name.contains(job))
+        && role.holder != Holder::Code
 }
 
 impl Candidate {
@@ -272,8 +334,13 @@ impl Candidate {
     }
 
     fn of_role(role: &Role, ways: &Ways, is_asked_for: bool) -> Self {
-        if let Some(origin) = role.origin.as_ref().filter(|_| !is_asked_for && is_of_cdk_bootstrap(role)) {
-            let doubt = "by its name, this is a role with which the CDK deploys; --role audits it in full";
+        if let Some(origin) = role
+            .origin
+            .as_ref()
+            .filter(|_| !is_asked_for && is_of_cdk_bootstrap(role))
+        {
+            let doubt =
+                "by its name, this is a role with which the CDK deploys; --role audits it in full";
             return Self::of_doubt(&role.arn, SubjectKind::Helper, origin, doubt);
         }
         Self {
@@ -285,15 +352,30 @@ impl Candidate {
     }
 
     fn of_doubt(name: &str, kind: SubjectKind, origin: &Origin, doubt: &str) -> Self {
-        let fix = "accept this with --baseline, once you know that it runs only trusted code".to_owned();
-        Self { doubts: vec![Doubt { text: doubt.to_owned(), fix }], ..Self::new(name, kind, Some(origin)) }
+        let fix =
+            "accept this with --baseline, once you know that it runs only trusted code".to_owned();
+        Self {
+            doubts: vec![Doubt {
+                text: doubt.to_owned(),
+                fix,
+            }],
+            ..Self::new(name, kind, Some(origin))
+        }
     }
 
     fn of_unexamined(resource: &Unexamined) -> Self {
         if !resource.is_helper {
-            return Self::of_doubt(&resource.label, SubjectKind::Resource, &resource.origin, &resource.doubt);
+            return Self::of_doubt(
+                &resource.label,
+                SubjectKind::Resource,
+                &resource.origin,
+                &resource.doubt,
+            );
         }
-        let doubt = Doubt { text: resource.doubt.clone(), fix: AUDIT_THE_ACCOUNT.to_owned() };
+        let doubt = Doubt {
+            text: resource.doubt.clone(),
+            fix: AUDIT_THE_ACCOUNT.to_owned(),
+        };
         Self {
             doubts: vec![doubt],
             ..Self::new(&resource.label, SubjectKind::Helper, Some(&resource.origin))

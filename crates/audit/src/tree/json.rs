@@ -11,14 +11,19 @@ use super::{MAX_VALUES, Node, Source, TOO_MANY_VALUES, Value, repeats};
 
 /// There is at least one document.
 pub(super) fn read(source: &Arc<Source>) -> Result<Vec<Node>> {
-    let reader = Reader { source, offset: &Cell::new(0), values: &Cell::new(0) };
+    let reader = Reader {
+        source,
+        offset: &Cell::new(0),
+        values: &Cell::new(0),
+    };
     let mut parser = serde_json::Deserializer::from_str(&source.text);
     let mut documents = Vec::new();
     while documents.is_empty() || !reader.rest().trim_ascii().is_empty() {
         documents.push(reader.deserialize(&mut parser).map_err(|cause| {
             let words = cause.to_string();
             let words = words.split(" at line ").next().unwrap_or_default();
-            Error::new(format!("{}: {words}", source.place(cause.line()))).help("correct the JSON there")
+            Error::new(format!("{}: {words}", source.place(cause.line())))
+                .help("correct the JSON there")
         })?);
     }
     Ok(documents)
@@ -34,13 +39,22 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn rest(self) -> &'a [u8] {
-        self.source.text.as_bytes().get(self.offset.get()..).unwrap_or_default()
+        self.source
+            .text
+            .as_bytes()
+            .get(self.offset.get()..)
+            .unwrap_or_default()
     }
 
     /// Steps over the next token, and says where it starts.
     fn token(self) -> usize {
         let is_between = |byte: &u8| byte.is_ascii_whitespace() || b",:".contains(byte);
-        let start = self.offset.get() + self.rest().iter().take_while(|byte| is_between(byte)).count();
+        let start = self.offset.get()
+            + self
+                .rest()
+                .iter()
+                .take_while(|byte| is_between(byte))
+                .count();
         self.offset.set(start);
         let length = match self.rest() {
             [b'"', inside @ ..] => {
@@ -53,9 +67,10 @@ impl<'a> Reader<'a> {
                 inside.iter().position(is_end).unwrap_or_default() + 2
             }
             [b'{' | b'}' | b'[' | b']', ..] => 1,
-            word => {
-                word.iter().take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte)).count()
-            }
+            word => word
+                .iter()
+                .take_while(|byte| byte.is_ascii_alphanumeric() || b"+-.".contains(byte))
+                .count(),
         };
         self.offset.set(start + length);
         start
@@ -70,7 +85,13 @@ impl<'a> Reader<'a> {
         let start = self.token();
         self.node(
             start,
-            Value::Text(self.source.text.get(start..self.offset.get()).unwrap_or_default().into()),
+            Value::Text(
+                self.source
+                    .text
+                    .get(start..self.offset.get())
+                    .unwrap_or_default()
+                    .into(),
+            ),
         )
     }
 }
@@ -119,8 +140,8 @@ impl<'de> Visitor<'de> for Reader<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
         let start = self.token();
-        let items =
-            std::iter::from_fn(|| list.next_element_seed(self).transpose()).collect::<Result<_, _>>()?;
+        let items = std::iter::from_fn(|| list.next_element_seed(self).transpose())
+            .collect::<Result<_, _>>()?;
         self.token();
         self.node(start, Value::List(items))
     }

@@ -47,7 +47,11 @@ impl Node {
     pub fn all_in(file: &str, text: String) -> Result<Vec<Self>> {
         let is_json = text.trim_start().starts_with(['{', '[']);
         let source = Source::new(file, text, None);
-        let documents = if is_json { read_json_or_template(&source)? } else { yaml::read(&source)? };
+        let documents = if is_json {
+            read_json_or_template(&source)?
+        } else {
+            yaml::read(&source)?
+        };
         documents.iter().try_for_each(repeats::check)?;
         Ok(documents)
     }
@@ -66,7 +70,9 @@ impl Node {
     /// The JSON that a string of this node holds. All of it is at this node's line.
     pub(crate) fn embedded(&self, text: String) -> Result<Self> {
         let source = Source::new(self.origin.file(), text, Some(self.origin.line()));
-        self.origin.resource().inspect(|name| Origin::new(&source, 0..source.text.len()).name_resource(name));
+        self.origin
+            .resource()
+            .inspect(|name| Origin::new(&source, 0..source.text.len()).name_resource(name));
         match <[Self; 1]>::try_from(json::read(&source)?) {
             Ok([document]) => repeats::check(&document).map(|()| document),
             Err(_) => Err(self.error("this string holds several documents", "keep one")),
@@ -75,11 +81,18 @@ impl Node {
 
     /// Another value at the same place.
     pub(crate) fn with(&self, value: Value) -> Self {
-        Self { origin: self.origin.clone(), value }
+        Self {
+            origin: self.origin.clone(),
+            value,
+        }
     }
 
     pub fn text(&self) -> Option<&str> {
-        if let Value::Text(text) = &self.value { Some(text) } else { None }
+        if let Value::Text(text) = &self.value {
+            Some(text)
+        } else {
+            None
+        }
     }
 
     pub(crate) fn is_map(&self) -> bool {
@@ -99,7 +112,11 @@ impl Node {
 
     /// For a search of all values, which sees both values of a repeated key. To look a key up, use [`Self::get`].
     pub(crate) fn members_as_written(&self) -> Option<&[(String, Node)]> {
-        if let Value::Map(members) = &self.value { Some(members) } else { None }
+        if let Value::Map(members) = &self.value {
+            Some(members)
+        } else {
+            None
+        }
     }
 
     /// The name and the argument, if this is one of CloudFormation's functions.
@@ -115,7 +132,10 @@ impl Node {
     }
 
     /// The same map with other values, and without the members that become null.
-    pub(crate) fn map_members(&self, mut convert: impl FnMut(&Node) -> Result<Node>) -> Result<Self> {
+    pub(crate) fn map_members(
+        &self,
+        mut convert: impl FnMut(&Node) -> Result<Node>,
+    ) -> Result<Self> {
         let members = self.members_as_written().unwrap_or_default();
         let mut repeated = HashSet::new();
         if self.origin.file_has_repeats() {
@@ -136,12 +156,19 @@ impl Node {
 
     /// One value stands for a list of it.
     pub fn items(&self) -> &[Node] {
-        if let Value::List(items) = &self.value { items } else { std::slice::from_ref(self) }
+        if let Value::List(items) = &self.value {
+            items
+        } else {
+            std::slice::from_ref(self)
+        }
     }
 
     /// A null counts as absent. Of a repeated key, which then matters, it gives the last value.
     pub fn get(&self, key: &str) -> Option<&Node> {
-        let mut values = self.members_as_written()?.iter().filter(|(name, _)| name == key);
+        let mut values = self
+            .members_as_written()?
+            .iter()
+            .filter(|(name, _)| name == key);
         let mut found = &values.next()?.1;
         if self.origin.file_has_repeats()
             && let Some((_, last)) = values.next_back()
@@ -162,7 +189,8 @@ impl Node {
     }
 
     pub(crate) fn is_set(&self, key: &str) -> bool {
-        self.text_of(key).is_some_and(|text| text.eq_ignore_ascii_case("true"))
+        self.text_of(key)
+            .is_some_and(|text| text.eq_ignore_ascii_case("true"))
     }
 
     pub(crate) fn list(&self, key: &str) -> &[Node] {
@@ -170,16 +198,22 @@ impl Node {
     }
 
     pub(crate) fn texts(&self, key: &str) -> Vec<String> {
-        self.list(key).iter().filter_map(Self::text).map(str::to_owned).collect()
+        self.list(key)
+            .iter()
+            .filter_map(Self::text)
+            .map(str::to_owned)
+            .collect()
     }
 
     pub(crate) fn required(&self, key: &str) -> Result<&Node> {
-        self.get(key).ok_or_else(|| self.error(format_args!("{key} is missing"), "give the whole file"))
+        self.get(key)
+            .ok_or_else(|| self.error(format_args!("{key} is missing"), "give the whole file"))
     }
 
     pub(crate) fn required_text(&self, key: &str) -> Result<&str> {
         let node = self.required(key)?;
-        node.text().ok_or_else(|| node.error(format_args!("{key} is not a string"), "write one"))
+        node.text()
+            .ok_or_else(|| node.error(format_args!("{key} is not a string"), "write one"))
     }
 
     pub fn error(&self, cause: impl fmt::Display, help: impl Into<String>) -> Error {
@@ -188,11 +222,16 @@ impl Node {
 
     fn is_template(&self) -> bool {
         let members = self.members_as_written().unwrap_or_default();
-        members.iter().any(|(key, value)| key == "Resources" && value.is_map())
+        members
+            .iter()
+            .any(|(key, value)| key == "Resources" && value.is_map())
     }
 
     fn new(source: &Arc<Source>, span: std::ops::Range<usize>, value: Value) -> Self {
-        Self { origin: Origin::new(source, span), value }
+        Self {
+            origin: Origin::new(source, span),
+            value,
+        }
     }
 }
 
@@ -203,7 +242,9 @@ fn read_json_or_template(source: &Arc<Source>) -> Result<Vec<Node>> {
         Err(refusal) => refusal,
     };
     match yaml::read(source) {
-        Ok(documents) if !documents.is_empty() && documents.iter().all(Node::is_template) => Ok(documents),
+        Ok(documents) if !documents.is_empty() && documents.iter().all(Node::is_template) => {
+            Ok(documents)
+        }
         _ => Err(refusal),
     }
 }

@@ -41,7 +41,10 @@ impl Source {
 
     /// Where a line starts, or the end of the text. The first line is 1.
     pub fn start_of(&self, line: usize) -> usize {
-        self.line_starts().get(line.saturating_sub(1)).copied().unwrap_or(self.text.len())
+        self.line_starts()
+            .get(line.saturating_sub(1))
+            .copied()
+            .unwrap_or(self.text.len())
     }
 
     pub fn place(&self, line: usize) -> String {
@@ -50,7 +53,8 @@ impl Source {
 
     fn line_starts(&self) -> &[usize] {
         let after_breaks = || self.text.match_indices('\n').map(|(at, _)| at + 1);
-        self.line_starts.get_or_init(|| [0].into_iter().chain(after_breaks()).collect())
+        self.line_starts
+            .get_or_init(|| [0].into_iter().chain(after_breaks()).collect())
     }
 
     fn line_of(&self, offset: usize) -> usize {
@@ -60,7 +64,10 @@ impl Source {
 
 impl Origin {
     pub(super) fn new(source: &Arc<Source>, span: Range<usize>) -> Self {
-        Self { source: source.clone(), span }
+        Self {
+            source: source.clone(),
+            span,
+        }
     }
 
     pub(super) fn end(&self) -> usize {
@@ -77,14 +84,25 @@ impl Origin {
 
     /// Records that the value here was asked for, and that its key has another value too.
     pub(super) fn use_repeat(&self, key: &str) {
-        let mut used = self.source.used_repeats.lock().unwrap_or_else(PoisonError::into_inner);
-        used.entry(self.span.start).or_insert_with(|| key.to_owned());
+        let mut used = self
+            .source
+            .used_repeats
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        used.entry(self.span.start)
+            .or_insert_with(|| key.to_owned());
     }
 
     /// Of the whole file.
     pub(super) fn used_repeats(&self) -> Vec<(Self, String)> {
-        let used = self.source.used_repeats.lock().unwrap_or_else(PoisonError::into_inner);
-        used.iter().map(|(start, key)| (Self::new(&self.source, *start..*start), key.clone())).collect()
+        let used = self
+            .source
+            .used_repeats
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        used.iter()
+            .map(|(start, key)| (Self::new(&self.source, *start..*start), key.clone()))
+            .collect()
     }
 
     pub fn file(&self) -> &str {
@@ -92,7 +110,9 @@ impl Origin {
     }
 
     pub fn line(&self) -> usize {
-        self.source.only_line.unwrap_or_else(|| self.source.line_of(self.span.start))
+        self.source
+            .only_line
+            .unwrap_or_else(|| self.source.line_of(self.span.start))
     }
 
     /// Says that all in here is part of one resource of a template.
@@ -110,13 +130,25 @@ impl Origin {
 
     /// The value as it was written: each line with its number, and indented as in the file.
     pub(crate) fn lines(&self) -> impl Iterator<Item = (usize, String)> {
-        let Source { text, only_line, .. } = &*self.source;
+        let Source {
+            text, only_line, ..
+        } = &*self.source;
         let first = self.source.line_of(self.span.start);
-        let indent = text.get(self.source.start_of(first)..self.span.start).unwrap_or_default();
+        let indent = text
+            .get(self.source.start_of(first)..self.span.start)
+            .unwrap_or_default();
         let indent = indent.strip_suffix(indent.trim_start()).unwrap_or_default();
-        let lines = text.get(self.span.clone()).unwrap_or_default().trim_end().lines().enumerate();
+        let lines = text
+            .get(self.span.clone())
+            .unwrap_or_default()
+            .trim_end()
+            .lines()
+            .enumerate();
         lines.map(move |(index, line)| {
-            (only_line.unwrap_or(first + index), [if index == 0 { indent } else { "" }, line].concat())
+            (
+                only_line.unwrap_or(first + index),
+                [if index == 0 { indent } else { "" }, line].concat(),
+            )
         })
     }
 }
@@ -124,7 +156,8 @@ impl Origin {
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.source.place(self.line()))?;
-        self.resource().map_or(Ok(()), |name| write!(f, " ({name})"))
+        self.resource()
+            .map_or(Ok(()), |name| write!(f, " ({name})"))
     }
 }
 

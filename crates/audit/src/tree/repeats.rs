@@ -15,7 +15,9 @@ const SMALL_MAP: usize = 16;
 
 /// Drops a member whose key had the same value before, since all readers agree on that one.
 pub(super) fn settle(members: Vec<(String, Node)>) -> Vec<(String, Node)> {
-    let Some(first) = members.first() else { return members };
+    let Some(first) = members.first() else {
+        return members;
+    };
     if !has_repeat(&members) {
         return members;
     }
@@ -41,8 +43,10 @@ pub(super) fn check(document: &Node) -> Result<()> {
         return Ok(());
     }
     match first_in(document) {
-        Some((key, value)) => Err(value
-            .error(format_args!("\"{key:.80}\" is repeated"), "merge the two, since only one would count")),
+        Some((key, value)) => Err(value.error(
+            format_args!("\"{key:.80}\" is repeated"),
+            "merge the two, since only one would count",
+        )),
         None => Ok(()),
     }
 }
@@ -70,9 +74,9 @@ fn has_repeat(members: &[(String, Node)]) -> bool {
 fn first_in(node: &Node) -> Option<&(String, Node)> {
     match &node.value {
         Value::List(items) => items.iter().find_map(first_in),
-        Value::Map(members) => {
-            later_members(members).next().or_else(|| members.iter().find_map(|(_, value)| first_in(value)))
-        }
+        Value::Map(members) => later_members(members)
+            .next()
+            .or_else(|| members.iter().find_map(|(_, value)| first_in(value))),
         Value::Null | Value::Text(_) => None,
     }
 }
@@ -82,11 +86,18 @@ fn is_same(one: &Node, other: &Node) -> bool {
         (Value::Null, Value::Null) => true,
         (Value::Text(one), Value::Text(other)) => one == other,
         (Value::List(one), Value::List(other)) => {
-            one.len() == other.len() && one.iter().zip(other).all(|(one, other)| is_same(one, other))
+            one.len() == other.len()
+                && one
+                    .iter()
+                    .zip(other)
+                    .all(|(one, other)| is_same(one, other))
         }
         (Value::Map(one), Value::Map(other)) => {
             one.len() == other.len()
-                && one.iter().zip(other).all(|(one, other)| one.0 == other.0 && is_same(&one.1, &other.1))
+                && one
+                    .iter()
+                    .zip(other)
+                    .all(|(one, other)| one.0 == other.0 && is_same(&one.1, &other.1))
         }
         _ => false,
     }

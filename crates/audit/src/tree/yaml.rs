@@ -48,10 +48,15 @@ impl<'a> Reader<'a> {
     /// The next event that starts a node. `None` at the end of a list, a map or the file.
     fn event(&mut self) -> Result<Option<(Event<'a>, Span)>> {
         while let Some(next) = self.parser.next() {
-            let (event, span) = next.map_err(|cause| self.error(cause.marker().line(), &cause.info()))?;
+            let (event, span) =
+                next.map_err(|cause| self.error(cause.marker().line(), &cause.info()))?;
             match event {
-                Event::StreamStart { .. } | Event::DocumentStart { .. } | Event::DocumentEnd { .. } => {}
-                Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. } => break,
+                Event::StreamStart { .. }
+                | Event::DocumentStart { .. }
+                | Event::DocumentEnd { .. } => {}
+                Event::SequenceEnd { .. } | Event::MappingEnd { .. } | Event::StreamEnd { .. } => {
+                    break;
+                }
                 _ => return Ok(Some((event, span))),
             }
         }
@@ -76,16 +81,25 @@ impl<'a> Reader<'a> {
             return Err(self.error(line, TOO_MANY_VALUES));
         }
         let start = self.source.start_of(line);
-        let last_line = span.end.line().saturating_sub(usize::from(span.end.col() == 0));
+        let last_line = span
+            .end
+            .line()
+            .saturating_sub(usize::from(span.end.col() == 0));
         let mut end = self.source.start_of(line.max(last_line) + 1);
         let value = match &event {
-            Event::Scalar { value, style: ScalarStyle::Plain { .. }, tag: None, .. } => plain_scalar(value),
+            Event::Scalar {
+                value,
+                style: ScalarStyle::Plain { .. },
+                tag: None,
+                ..
+            } => plain_scalar(value),
             Event::Scalar { value, .. } => Value::Text(value.to_string()),
             Event::SequenceStart { .. } => Value::List(self.items(depth + 1, &mut end)?),
             Event::MappingStart { .. } => Value::Map(self.members(depth + 1, &mut end)?),
             Event::Alias { anchor_id, .. } => {
                 let node = self.anchors.get(anchor_id).cloned();
-                let node = node.ok_or_else(|| self.error(line, "this alias is inside its own anchor"))?;
+                let node =
+                    node.ok_or_else(|| self.error(line, "this alias is inside its own anchor"))?;
                 self.count(&node, depth, line)?;
                 return Ok(Node::new(self.source, start..end, node.value));
             }
@@ -115,13 +129,18 @@ impl<'a> Reader<'a> {
         let mut merged = Vec::new();
         while let Some((event, span)) = self.event()? {
             let plain_key = match &event {
-                Event::Scalar { value, style: ScalarStyle::Plain { .. }, tag: None, .. } => {
-                    Some(value.to_string())
-                }
+                Event::Scalar {
+                    value,
+                    style: ScalarStyle::Plain { .. },
+                    tag: None,
+                    ..
+                } => Some(value.to_string()),
                 _ => None,
             };
             let key = self.node(event, span, depth)?;
-            let Some(value) = self.next_node(depth)? else { break };
+            let Some(value) = self.next_node(depth)? else {
+                break;
+            };
             *end = value.origin.end().max(*end);
             match (plain_key, key.text()) {
                 (Some(name), _) if name == "<<" => merged.push(value),
@@ -134,7 +153,9 @@ impl<'a> Reader<'a> {
                 }
                 (Some(name), _) => members.push((name, value)),
                 (None, Some(name)) => members.push((name.to_owned(), value)),
-                (None, None) => return Err(key.error("this key is not a string", "correct the YAML there")),
+                (None, None) => {
+                    return Err(key.error("this key is not a string", "correct the YAML there"));
+                }
             }
         }
         merge(repeats::settle(members), merged)
@@ -146,7 +167,9 @@ impl<'a> Reader<'a> {
             return Err(self.error(line, "the aliases expand to over 64 MiB or 127 levels"));
         }
         match &node.value {
-            Value::List(items) => items.iter().try_for_each(|item| self.count(item, depth + 1, line)),
+            Value::List(items) => items
+                .iter()
+                .try_for_each(|item| self.count(item, depth + 1, line)),
             Value::Map(members) => members.iter().try_for_each(|(key, value)| {
                 self.copied += key.len();
                 self.count(value, depth + 1, line)
@@ -158,14 +181,17 @@ impl<'a> Reader<'a> {
 
 /// What YAML 1.1 makes of a scalar without quotes.
 fn plain_scalar(text: &str) -> Value {
-    let is_octal =
-        text.len() > 1 && text.starts_with('0') && text.bytes().all(|one| matches!(one, b'0'..=b'7'));
+    let is_octal = text.len() > 1
+        && text.starts_with('0')
+        && text.bytes().all(|one| matches!(one, b'0'..=b'7'));
     Value::Text(match text {
         "" | "~" | "null" | "Null" | "NULL" => return Value::Null,
         "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => "true".to_owned(),
         "False" | "FALSE" | "no" | "No" | "NO" | "off" | "Off" | "OFF" => "false".to_owned(),
         // An account's id may look like this, and then the tool that deploys it may change it.
-        _ if is_octal => hole::new(&format!("{text}, which YAML takes for an octal number without quotes,")),
+        _ if is_octal => hole::new(&format!(
+            "{text}, which YAML takes for an octal number without quotes,"
+        )),
         _ => text.to_owned(),
     })
 }
@@ -184,7 +210,10 @@ fn merge(mut members: Vec<(String, Node)>, merged: Vec<Node>) -> Result<Vec<(Str
         };
         for map in maps {
             let Value::Map(mut more) = map.value else {
-                return Err(map.error("only a map can be merged", "give << a map, or a list of maps"));
+                return Err(map.error(
+                    "only a map can be merged",
+                    "give << a map, or a list of maps",
+                ));
             };
             more.retain(|(key, _)| !taken.contains(key));
             taken.extend(more.iter().map(|(key, _)| key.clone()));
@@ -200,5 +229,8 @@ fn tagged(node: Node, tag: Option<&Tag>) -> Node {
         Some(name @ ("Ref" | "Condition")) => name.to_owned(),
         Some(name) => format!("Fn::{name}"),
     };
-    Node { origin: node.origin.clone(), value: Value::Map(vec![(key, node)]) }
+    Node {
+        origin: node.origin.clone(),
+        value: Value::Map(vec![(key, node)]),
+    }
 }

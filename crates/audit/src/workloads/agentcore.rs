@@ -5,26 +5,36 @@ use crate::inventory::{Declared, fields};
 use crate::report::SubjectKind;
 use crate::{Node, hole};
 
-const SUBNETS: [&str; 2] =
-    ["NetworkConfiguration.VpcConfig.Subnets", "NetworkConfiguration.NetworkModeConfig.Subnets"];
+const SUBNETS: [&str; 2] = [
+    "NetworkConfiguration.VpcConfig.Subnets",
+    "NetworkConfiguration.NetworkModeConfig.Subnets",
+];
 
 pub fn workload(declared: &Declared, kind: SubjectKind) -> Workload {
     let values = &declared.values;
-    let mut workload = Workload::new(declared, kind, &["ExecutionRoleArn", "RoleArn"], placement(values));
+    let mut workload = Workload::new(
+        declared,
+        kind,
+        &["ExecutionRoleArn", "RoleArn"],
+        placement(values),
+    );
 
     // A runtime's session storage belongs to one session, so nothing outside can read or write it.
     let mounts = ["FilesystemConfiguration", "FilesystemConfigurations"];
     let is_private = |mount: &&Node| {
         let is_set = |(key, _): &&(String, Node)| fields::has(mount, &[key]);
-        fields::has(mount, &["SessionStorage"]) && mount.entries().iter().filter(is_set).count() == 1
+        fields::has(mount, &["SessionStorage"])
+            && mount.entries().iter().filter(is_set).count() == 1
     };
     if !fields::values(values, &mounts).iter().all(is_private) {
         workload.doubt_mounts(declared, &mounts);
     }
     let recording = fields::text(values, &["RecordingConfig.Enabled", "Recording.Enabled"]);
     if recording.is_some_and(|is_enabled| !is_enabled.eq_ignore_ascii_case("false")) {
-        workload
-            .doubt("AWS writes recordings of its sessions to S3, past any endpoint", "turn recording off");
+        workload.doubt(
+            "AWS writes recordings of its sessions to S3, past any endpoint",
+            "turn recording off",
+        );
     }
     let is_in_vpc = matches!(workload.placement, Placement::Subnets { .. });
     if kind == SubjectKind::Runtime && is_in_vpc && may_have_gateway_of_aws(values) {
@@ -56,7 +66,11 @@ fn placement(values: &Node) -> Placement {
             );
         }
         let way = "a network mode that the inputs do not give".to_owned();
-        return Placement::Open { way, doubt: Some("the network mode is not known"), fix };
+        return Placement::Open {
+            way,
+            doubt: Some("the network mode is not known"),
+            fix,
+        };
     };
     let doubt = match mode.to_uppercase().as_str() {
         "VPC" => return Placement::in_subnets(fields::texts(values, &SUBNETS)),
@@ -64,7 +78,10 @@ fn placement(values: &Node) -> Placement {
         _ => Some("the network mode is not known"),
     };
     Placement::Open {
-        way: format!("network mode {}, which has no endpoint policy", hole::shown(mode)),
+        way: format!(
+            "network mode {}, which has no endpoint policy",
+            hole::shown(mode)
+        ),
         doubt,
         fix,
     }

@@ -31,17 +31,26 @@ pub fn workloads(index: &Index<'_>) -> Vec<Workload> {
     let mut attachments = HashMap::<_, Vec<&Node>>::new();
     for attachment in index.of_type(Type::InterfaceAttachment) {
         for instance in fields::texts(&attachment.values, &["InstanceId"]) {
-            attachments.entry(instance).or_default().push(&attachment.values);
+            attachments
+                .entry(instance)
+                .or_default()
+                .push(&attachment.values);
         }
     }
     for interface in index.of_type(Type::Interface) {
         for instance in fields::texts(&interface.values, &["Attachment.Instance"]) {
-            attachments.entry(instance).or_default().push(&interface.values);
+            attachments
+                .entry(instance)
+                .or_default()
+                .push(&interface.values);
         }
     }
 
     let mut workloads = Vec::new();
-    for declared in index.of_type(Type::Instance).chain(index.of_type(Type::ScalingGroup)) {
+    for declared in index
+        .of_type(Type::Instance)
+        .chain(index.of_type(Type::ScalingGroup))
+    {
         let mut launch = Launch::default();
         launch.add(&declared.values, index);
         for reference in fields::values(&declared.values, &TEMPLATES) {
@@ -50,11 +59,19 @@ pub fn workloads(index: &Index<'_>) -> Vec<Workload> {
         if declared.kind == Type::ScalingGroup {
             // A group that is made from an instance has that instance's profile.
             for instance in fields::texts(&declared.values, &["InstanceId"]) {
-                launch.roles.push(hole::new(&format!("the role of {}", hole::shown(&instance))));
+                launch.roles.push(hole::new(&format!(
+                    "the role of {}",
+                    hole::shown(&instance)
+                )));
             }
         }
         let is_in_default_vpc = launch.subnets.is_empty();
-        for attachment in declared.aliases.iter().filter_map(|alias| attachments.get(alias)).flatten() {
+        for attachment in declared
+            .aliases
+            .iter()
+            .filter_map(|alias| attachments.get(alias))
+            .flatten()
+        {
             launch.add_interface(attachment, index);
         }
         let placement = match is_in_default_vpc {
@@ -63,9 +80,10 @@ pub fn workloads(index: &Index<'_>) -> Vec<Workload> {
                 doubt: Some("the default VPC may have been changed"),
                 fix: format!("launch it in a VPC of your own, {CLOSED_SUBNETS}"),
             },
-            false => {
-                Placement::Subnets { ids: launch.subnets, has_public_address: launch.has_public_address }
-            }
+            false => Placement::Subnets {
+                ids: launch.subnets,
+                has_public_address: launch.has_public_address,
+            },
         };
         workloads.push(Workload {
             roles: launch.roles,
@@ -81,13 +99,16 @@ impl Launch {
             let names = names_in(reference, &["Arn", "Name"]);
             let profiles = find(index, Type::InstanceProfile, &names);
             if let Some(name) = names.first().filter(|_| profiles.is_empty()) {
-                self.roles.push(hole::new(&format!("the role of {}", hole::shown(name))));
+                self.roles
+                    .push(hole::new(&format!("the role of {}", hole::shown(name))));
             }
             for profile in profiles {
-                self.roles.extend(fields::texts(&profile.values, &["Role", "Roles"]));
+                self.roles
+                    .extend(fields::texts(&profile.values, &["Role", "Roles"]));
             }
         }
-        self.subnets.extend(fields::texts(values, &["SubnetId", "VPCZoneIdentifier"]));
+        self.subnets
+            .extend(fields::texts(values, &["SubnetId", "VPCZoneIdentifier"]));
         self.add_address(values);
         // Terraform's state has this for every instance, beside the subnet that it is in.
         if !fields::has(values, &["SubnetId"]) {
@@ -101,12 +122,17 @@ impl Launch {
     }
 
     fn add_template(&mut self, reference: &Node, index: &Index<'_>) {
-        let names = names_in(reference, &["LaunchTemplateId", "LaunchTemplateName", "Id", "Name"]);
+        let names = names_in(
+            reference,
+            &["LaunchTemplateId", "LaunchTemplateName", "Id", "Name"],
+        );
         let templates = find(index, Type::LaunchTemplate, &names);
         if let Some(name) = names.first().filter(|_| templates.is_empty()) {
             let name = hole::shown(name);
             self.roles.push(hole::new(&format!("the role of {name}")));
-            self.subnets.push(hole::new(&format!("the subnets of the launch template {name}")));
+            self.subnets.push(hole::new(&format!(
+                "the subnets of the launch template {name}"
+            )));
         }
         for template in templates {
             // Terraform's `aws` provider has these fields at the top.
@@ -132,10 +158,12 @@ impl Launch {
         for id in fields::texts(interface, &["NetworkInterfaceId"]) {
             let declared = index.named(Type::Interface, &id);
             if declared.is_empty() {
-                self.subnets.push(hole::new(&format!("the subnet of {}", hole::shown(&id))));
+                self.subnets
+                    .push(hole::new(&format!("the subnet of {}", hole::shown(&id))));
             }
             for one in declared {
-                self.subnets.extend(fields::texts(&one.values, &["SubnetId"]));
+                self.subnets
+                    .extend(fields::texts(&one.values, &["SubnetId"]));
             }
         }
     }
@@ -155,5 +183,8 @@ fn names_in(reference: &Node, keys: &[&str]) -> Vec<String> {
 }
 
 fn find<'a>(index: &Index<'a>, kind: Type, names: &[String]) -> Vec<&'a Declared> {
-    names.iter().flat_map(|name| index.named(kind, name)).collect()
+    names
+        .iter()
+        .flat_map(|name| index.named(kind, name))
+        .collect()
 }

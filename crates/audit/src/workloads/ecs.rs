@@ -14,29 +14,51 @@ const SERVICE_NETWORKS: [&str; 4] = [
     "Deployments.NetworkConfiguration.AwsvpcConfiguration",
     "TaskSets.NetworkConfiguration.AwsvpcConfiguration",
 ];
-const SERVICE_DEFINITIONS: [&str; 3] =
-    ["TaskDefinition", "Deployments.TaskDefinition", "TaskSets.TaskDefinition"];
-const SHARED_VOLUMES: [&str; 3] =
-    ["EFSVolumeConfiguration", "S3FilesVolumeConfiguration", "FSxWindowsFileServerVolumeConfiguration"];
+const SERVICE_DEFINITIONS: [&str; 3] = [
+    "TaskDefinition",
+    "Deployments.TaskDefinition",
+    "TaskSets.TaskDefinition",
+];
+const SHARED_VOLUMES: [&str; 3] = [
+    "EFSVolumeConfiguration",
+    "S3FilesVolumeConfiguration",
+    "FSxWindowsFileServerVolumeConfiguration",
+];
 
 pub fn workloads(index: &Index<'_>) -> Vec<Workload> {
     let mut workloads = Vec::new();
     let mut placed = HashSet::new();
     // Each definition with each subnet and role that a subject already has it in.
     let mut covered = HashSet::new();
-    let runners = index.of_type(Type::Service).chain(index.of_type(Type::Task));
+    let runners = index
+        .of_type(Type::Service)
+        .chain(index.of_type(Type::Task));
     for runner in runners {
         let is_task = runner.kind == Type::Task;
-        let paths: &[&str] = if is_task { &["TaskDefinitionArn"] } else { &SERVICE_DEFINITIONS };
+        let paths: &[&str] = if is_task {
+            &["TaskDefinitionArn"]
+        } else {
+            &SERVICE_DEFINITIONS
+        };
         let names = BTreeSet::from_iter(fields::texts(&runner.values, paths));
-        let mut workload = if is_task { task(runner) } else { service(runner) };
+        let mut workload = if is_task {
+            task(runner)
+        } else {
+            service(runner)
+        };
         let has_own_role = !workload.roles.is_empty();
         for name in &names {
             let definitions = index.named(Type::TaskDefinition, name);
             if definitions.is_empty() {
-                workload.roles.push(hole::new(&format!("the task role of {}", hole::shown(name))));
+                workload.roles.push(hole::new(&format!(
+                    "the task role of {}",
+                    hole::shown(name)
+                )));
                 workload.doubt(
-                    &format!("its task definition, {}, is not in the inputs", hole::shown(name)),
+                    &format!(
+                        "its task definition, {}, is not in the inputs",
+                        hole::shown(name)
+                    ),
                     "add its task definition to the inputs",
                 );
             }
@@ -56,8 +78,9 @@ pub fn workloads(index: &Index<'_>) -> Vec<Workload> {
         let is_retired =
             fields::text(&definition.values, &["status"]).is_some_and(|status| status != "ACTIVE");
         if !is_retired && !placed.contains(&std::ptr::from_ref(definition)) {
-            let placement =
-                Placement::Unknown("no service or task in the inputs says in which subnets it runs");
+            let placement = Placement::Unknown(
+                "no service or task in the inputs says in which subnets it runs",
+            );
             let mut workload = Workload::new(definition, SubjectKind::Task, &[], placement);
             add_definition(&mut workload, definition, false);
             workloads.push(workload);
@@ -67,13 +90,21 @@ pub fn workloads(index: &Index<'_>) -> Vec<Workload> {
 }
 
 /// Whether the workload adds anything to those before it. A thousand tasks of one service add nothing.
-fn cover(covered: &mut HashSet<[String; 3]>, definitions: &BTreeSet<String>, workload: &Workload) -> bool {
+fn cover(
+    covered: &mut HashSet<[String; 3]>,
+    definitions: &BTreeSet<String>,
+    workload: &Workload,
+) -> bool {
     let nothing = [String::new()];
     let subnets = match &workload.placement {
         Placement::Subnets { ids, .. } if !ids.is_empty() => ids.as_slice(),
         _ => &nothing,
     };
-    let roles = if workload.roles.is_empty() { &nothing } else { workload.roles.as_slice() };
+    let roles = if workload.roles.is_empty() {
+        &nothing
+    } else {
+        workload.roles.as_slice()
+    };
     let mut is_new = false;
     for definition in definitions {
         for subnet in subnets {
@@ -91,10 +122,14 @@ fn service(service: &Declared) -> Workload {
     for network in fields::values(&service.values, &SERVICE_NETWORKS) {
         ids.extend(network.text().map(str::to_owned));
         ids.extend(fields::texts(network, &["Subnets"]));
-        has_public_address |=
-            ["ENABLED", "true"].iter().any(|yes| fields::is(network, &["AssignPublicIp"], yes));
+        has_public_address |= ["ENABLED", "true"]
+            .iter()
+            .any(|yes| fields::is(network, &["AssignPublicIp"], yes));
     }
-    let placement = Placement::Subnets { ids: Vec::from_iter(ids), has_public_address };
+    let placement = Placement::Subnets {
+        ids: Vec::from_iter(ids),
+        has_public_address,
+    };
     let mut workload = Workload::new(service, SubjectKind::Task, &[], placement);
     workload.service_roles = fields::texts(&service.values, &["Role", "RoleArn", "IamRole"]);
     workload
@@ -109,7 +144,12 @@ fn task(task: &Declared) -> Workload {
         }
     }
     let placement = Placement::in_subnets(subnets);
-    let mut workload = Workload::new(task, SubjectKind::Task, &["overrides.taskRoleArn"], placement);
+    let mut workload = Workload::new(
+        task,
+        SubjectKind::Task,
+        &["overrides.taskRoleArn"],
+        placement,
+    );
     if let Some(definition) = fields::text(&task.values, &["taskDefinitionArn"]) {
         definition.clone_into(&mut workload.name);
     }
@@ -119,16 +159,25 @@ fn task(task: &Declared) -> Workload {
 fn add_definition(workload: &mut Workload, definition: &Declared, has_own_role: bool) {
     let values = &definition.values;
     if !has_own_role {
-        workload.roles.extend(fields::texts(values, &["TaskRoleArn"]));
+        workload
+            .roles
+            .extend(fields::texts(values, &["TaskRoleArn"]));
     }
-    workload.service_roles.extend(fields::texts(values, &["ExecutionRoleArn"]));
+    workload
+        .service_roles
+        .extend(fields::texts(values, &["ExecutionRoleArn"]));
     for kind in SHARED_VOLUMES {
-        workload.doubt_mounts(definition, &[&format!("Volumes.{kind}"), &format!("Volume.{kind}")]);
+        workload.doubt_mounts(
+            definition,
+            &[&format!("Volumes.{kind}"), &format!("Volume.{kind}")],
+        );
     }
-    let has_subnets = matches!(&workload.placement, Placement::Subnets { ids, .. } if !ids.is_empty());
+    let has_subnets =
+        matches!(&workload.placement, Placement::Subnets { ids, .. } if !ids.is_empty());
     let mode = fields::text(values, &["NetworkMode"]).unwrap_or("bridge");
     if ["bridge", "host"].contains(&mode) && !has_subnets {
-        workload.placement = Placement::Unknown("it shares the network of whichever host it is put on");
+        workload.placement =
+            Placement::Unknown("it shares the network of whichever host it is put on");
         workload.doubt(
             "it may be able to read the credentials of its host",
             "change the task definition's network mode to awsvpc",

@@ -26,7 +26,9 @@ const DESCRIPTIONS_OF_THE_CDK: [&str; 5] = [
 
 pub fn function(function: &Declared) -> Workload {
     let placement = match fields::has(&function.values, &["CapacityProviderConfig"]) {
-        true => Placement::Unknown("it runs on a capacity provider, whose network the audit does not read"),
+        true => Placement::Unknown(
+            "it runs on a capacity provider, whose network the audit does not read",
+        ),
         false => Placement::of_optional_vpc(function, "VpcConfig", "SubnetIds", "function"),
     };
     let mut workload = Workload::new(function, SubjectKind::Function, &["Role"], placement);
@@ -47,7 +49,11 @@ fn helper(function: &Declared) -> Option<Helper> {
         return None;
     }
     let description = fields::text(&function.values, &["Description"]).unwrap_or_default();
-    let is_of_the_cdk = NAMES_OF_THE_CDK.iter().any(|part| function.name.contains(part))
-        || DESCRIPTIONS_OF_THE_CDK.iter().any(|start| description.starts_with(start));
+    let is_of_the_cdk = NAMES_OF_THE_CDK
+        .iter()
+        .any(|part| function.name.contains(part))
+        || DESCRIPTIONS_OF_THE_CDK
+            .iter()
+            .any(|start| description.starts_with(start));
     is_of_the_cdk.then_some(Helper::ByName)
 }

@@ -87,7 +87,9 @@ pub fn all(declared: &[Declared]) -> Vec<Workload> {
             Type::Job => Some(sagemaker::job(one)),
             // These only make sense together with others of their service.
             Type::TaskDefinition | Type::Service | Type::Task => None,
-            Type::Instance | Type::ScalingGroup | Type::LaunchTemplate | Type::InstanceProfile => None,
+            Type::Instance | Type::ScalingGroup | Type::LaunchTemplate | Type::InstanceProfile => {
+                None
+            }
             Type::Interface | Type::InterfaceAttachment => None,
         });
     }
@@ -113,7 +115,10 @@ impl<'a> Index<'a> {
         for declared in all {
             for alias in &declared.aliases {
                 let named = by_alias.entry((declared.kind, alias.as_str())).or_default();
-                if !named.last().is_some_and(|last| std::ptr::eq(*last, declared)) {
+                if !named
+                    .last()
+                    .is_some_and(|last| std::ptr::eq(*last, declared))
+                {
                     named.push(declared);
                 }
             }
@@ -122,18 +127,28 @@ impl<'a> Index<'a> {
     }
 
     fn of_type(&self, kind: Type) -> impl Iterator<Item = &'a Declared> + use<'a> {
-        self.all.iter().filter(move |declared| declared.kind == kind)
+        self.all
+            .iter()
+            .filter(move |declared| declared.kind == kind)
     }
 
     /// A name may stand for several, such as the revisions of a family.
     fn named(&self, kind: Type, alias: &str) -> Vec<&'a Declared> {
-        self.by_alias.get(&(kind, alias)).cloned().unwrap_or_default()
+        self.by_alias
+            .get(&(kind, alias))
+            .cloned()
+            .unwrap_or_default()
     }
 }
 
 impl Workload {
     /// `role_paths` are the fields that hold the roles of its code.
-    fn new(declared: &Declared, kind: SubjectKind, role_paths: &[&str], placement: Placement) -> Self {
+    fn new(
+        declared: &Declared,
+        kind: SubjectKind,
+        role_paths: &[&str],
+        placement: Placement,
+    ) -> Self {
         Self {
             name: declared.name.clone(),
             label: declared.label.clone(),
@@ -148,14 +163,20 @@ impl Workload {
     }
 
     fn doubt(&mut self, text: &str, fix: &str) {
-        self.doubts.push(Doubt { text: text.to_owned(), fix: fix.to_owned() });
+        self.doubts.push(Doubt {
+            text: text.to_owned(),
+            fix: fix.to_owned(),
+        });
     }
 
     fn doubt_mounts(&mut self, declared: &Declared, paths: &[&str]) {
         if fields::has(&declared.values, paths) {
             self.doubt(
                 "it mounts a file system, which others can read and write",
-                &format!("remove the file system that is mounted at {}", declared.values.origin),
+                &format!(
+                    "remove the file system that is mounted at {}",
+                    declared.values.origin
+                ),
             );
         }
     }
@@ -163,7 +184,10 @@ impl Workload {
 
 impl Placement {
     fn in_subnets(ids: Vec<String>) -> Self {
-        Self::Subnets { ids, has_public_address: false }
+        Self::Subnets {
+            ids,
+            has_public_address: false,
+        }
     }
 
     /// For a type that runs on AWS's own network unless the field `block` names subnets in `list`.

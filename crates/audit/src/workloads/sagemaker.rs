@@ -5,7 +5,10 @@ use crate::hole;
 use crate::inventory::{Declared, Type, fields};
 use crate::report::SubjectKind;
 
-const DOMAIN_ROLES: [&str; 2] = ["DefaultUserSettings.ExecutionRole", "DefaultSpaceSettings.ExecutionRole"];
+const DOMAIN_ROLES: [&str; 2] = [
+    "DefaultUserSettings.ExecutionRole",
+    "DefaultSpaceSettings.ExecutionRole",
+];
 const DOMAIN_MOUNTS: [&str; 4] = [
     "DefaultUserSettings.CustomFileSystemConfig",
     "DefaultUserSettings.CustomFileSystemConfigs",
@@ -25,7 +28,12 @@ pub fn notebook(notebook: &Declared) -> Workload {
 }
 
 pub fn domain(domain: &Declared) -> Workload {
-    let mut workload = Workload::new(domain, SubjectKind::Domain, &DOMAIN_ROLES, domain_placement(domain));
+    let mut workload = Workload::new(
+        domain,
+        SubjectKind::Domain,
+        &DOMAIN_ROLES,
+        domain_placement(domain),
+    );
     workload.doubt_mounts(domain, &DOMAIN_MOUNTS);
     workload
 }
@@ -38,18 +46,26 @@ pub fn user_profile(profile: &Declared, index: &Index<'_>) -> Option<Workload> {
         [domain] => domain_placement(domain),
         _ => Placement::Unknown("its domain is not in the inputs"),
     };
-    let mut workload =
-        Workload::new(profile, SubjectKind::Domain, &["UserSettings.ExecutionRole"], placement);
+    let mut workload = Workload::new(
+        profile,
+        SubjectKind::Domain,
+        &["UserSettings.ExecutionRole"],
+        placement,
+    );
     workload.doubt_mounts(profile, &USER_MOUNTS);
     if workload.roles.is_empty() {
         if !domains.is_empty() && workload.doubts.is_empty() {
             return None;
         }
         for domain in &domains {
-            workload.roles.extend(fields::texts(&domain.values, &DOMAIN_ROLES));
+            workload
+                .roles
+                .extend(fields::texts(&domain.values, &DOMAIN_ROLES));
         }
         if domains.is_empty() {
-            workload.roles.push(hole::new(&format!("the role of {}", profile.name)));
+            workload
+                .roles
+                .push(hole::new(&format!("the role of {}", profile.name)));
         }
     }
     Some(workload)
@@ -61,20 +77,34 @@ pub fn model(model: &Declared) -> Workload {
         false => Placement::of_optional_vpc(model, "VpcConfig", "Subnets", "model"),
     };
     let mut workload = Workload::new(model, SubjectKind::Model, &["ExecutionRoleArn"], placement);
-    let modes = fields::texts(&model.values, &["PrimaryContainer.Mode", "Containers.Mode", "Container.Mode"]);
-    if modes.iter().any(|mode| !mode.eq_ignore_ascii_case("SingleModel")) {
-        workload
-            .doubt("SageMaker may load more models from S3 into it while it runs", "serve a single model");
+    let modes = fields::texts(
+        &model.values,
+        &["PrimaryContainer.Mode", "Containers.Mode", "Container.Mode"],
+    );
+    if modes
+        .iter()
+        .any(|mode| !mode.eq_ignore_ascii_case("SingleModel"))
+    {
+        workload.doubt(
+            "SageMaker may load more models from S3 into it while it runs",
+            "serve a single model",
+        );
     }
     workload
 }
 
 /// A training job or a processing job.
 pub fn job(job: &Declared) -> Workload {
-    let flags = ["EnableNetworkIsolation", "NetworkConfig.EnableNetworkIsolation"];
+    let flags = [
+        "EnableNetworkIsolation",
+        "NetworkConfig.EnableNetworkIsolation",
+    ];
     let is_isolated = fields::is(&job.values, &flags, "true");
-    let block =
-        if fields::has(&job.values, &["NetworkConfig"]) { "NetworkConfig.VpcConfig" } else { "VpcConfig" };
+    let block = if fields::has(&job.values, &["NetworkConfig"]) {
+        "NetworkConfig.VpcConfig"
+    } else {
+        "VpcConfig"
+    };
     let placement = match Placement::of_optional_vpc(job, block, "Subnets", "job") {
         // In a VPC, SageMaker's own copies for an isolated job take the VPC's routes, with the job's role.
         Placement::Open { .. } if is_isolated => Placement::Isolated,

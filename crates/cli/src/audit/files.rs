@@ -20,8 +20,9 @@ const MAX_FOLDER_ENTRIES: usize = 100_000;
 const MAX_NAMED: usize = 20;
 
 /// A file with one of these anywhere after its first dot, or with no dot, is opened.
-const DATA_EXTENSIONS: [&str; 11] =
-    ["cf", "cfn", "json", "jsonl", "out", "template", "tfstate", "tftpl", "txt", "yaml", "yml"];
+const DATA_EXTENSIONS: [&str; 11] = [
+    "cf", "cfn", "json", "jsonl", "out", "template", "tfstate", "tftpl", "txt", "yaml", "yml",
+];
 /// These hold other people's code. So do hidden folders, such as `.terraform`, or else copies of the inputs.
 const DEPENDENCY_FOLDERS: [&str; 3] = ["__pycache__", "node_modules", "site-packages"];
 /// In lower case. A file that is no input and has one of these may still describe a sandbox or a policy.
@@ -77,7 +78,9 @@ impl Reader {
         let path = resolved(path);
         let name = path.display().to_string();
         if path.is_dir() {
-            return Err(Error::new(format!("{name} is a folder")).help("this option takes one file"));
+            return Err(
+                Error::new(format!("{name} is a folder")).help("this option takes one file")
+            );
         }
         if let Some(refusal) = raw_terraform(&path) {
             return Err(refusal);
@@ -105,9 +108,14 @@ impl Reader {
 
     /// Files and folders. Call it last, so that a folder leaves out the files that options have named.
     pub fn inputs(&mut self, paths: &[PathBuf]) -> Result<Found> {
-        let (folders, files): (Vec<_>, Vec<_>) =
-            paths.iter().cloned().partition(|path| resolved(path).is_dir());
-        let mut found = Found { files: self.each(&files)?, ..Found::default() };
+        let (folders, files): (Vec<_>, Vec<_>) = paths
+            .iter()
+            .cloned()
+            .partition(|path| resolved(path).is_dir());
+        let mut found = Found {
+            files: self.each(&files)?,
+            ..Found::default()
+        };
         for folder in folders {
             self.walk(&resolved(&folder), &mut found)?;
         }
@@ -147,14 +155,20 @@ impl Reader {
             }
             // Elsewhere, only a shared module is taken to be part of the plan. It may be another stack.
             let is_module = path.components().any(|part| part.as_os_str() == "modules");
-            if planned_folders.contains(folder_of(&path)) || (is_module && !planned_folders.is_empty()) {
+            if planned_folders.contains(folder_of(&path))
+                || (is_module && !planned_folders.is_empty())
+            {
                 planned.push(path.display().to_string());
             } else if doubted_folders.insert(folder_of(&path).to_owned()) {
                 found.doubts.push(refusal.to_string());
             }
         }
         if !has_input {
-            let cause = found.doubts.first().map(|doubt| format!(": {doubt}")).unwrap_or_default();
+            let cause = found
+                .doubts
+                .first()
+                .map(|doubt| format!(": {doubt}"))
+                .unwrap_or_default();
             return Err(Error::new(format!(
                 "{} has no file that the audit can read{cause}",
                 folder.display()
@@ -162,10 +176,15 @@ impl Reader {
             .help("give a folder with templates, `terraform show -json` or the AWS CLI's output"));
         }
         if !planned.is_empty() {
-            found.notes.push(format!("the plan or state was read in the place of {}", listed(&planned)));
+            found.notes.push(format!(
+                "the plan or state was read in the place of {}",
+                listed(&planned)
+            ));
         }
         if !passed_over.is_empty() {
-            found.notes.push(format!("not taken for inputs: {}", listed(&passed_over)));
+            found
+                .notes
+                .push(format!("not taken for inputs: {}", listed(&passed_over)));
         }
         Ok(())
     }
@@ -178,20 +197,28 @@ impl Reader {
         doubts: &mut Vec<String>,
     ) -> Result<Vec<PathBuf>> {
         let mut files = Vec::new();
-        let mut entries =
-            WalkDir::new(folder).min_depth(1).follow_links(true).sort_by_file_name().into_iter();
+        let mut entries = WalkDir::new(folder)
+            .min_depth(1)
+            .follow_links(true)
+            .sort_by_file_name()
+            .into_iter();
         while let Some(entry) = entries.next() {
             self.folder_entries += 1;
             if self.folder_entries > MAX_FOLDER_ENTRIES {
-                return Err(Error::new(format!("{} holds over 100,000 files", folder.display()))
-                    .help("name the folders in it that have the inputs"));
+                return Err(
+                    Error::new(format!("{} holds over 100,000 files", folder.display()))
+                        .help("name the folders in it that have the inputs"),
+                );
             }
             let entry = match entry {
                 Ok(entry) => entry,
                 // A link back to a folder above leads only to files that are listed anyway.
                 Err(cause) if cause.loop_ancestor().is_some() => continue,
                 Err(cause) => {
-                    doubts.push(format!("a part of {} cannot be read: {cause}", folder.display()));
+                    doubts.push(format!(
+                        "a part of {} cannot be read: {cause}",
+                        folder.display()
+                    ));
                     continue;
                 }
             };
@@ -214,7 +241,9 @@ impl Reader {
             return Ok(Kind::RawTerraform(refusal));
         }
         if let Some(command) = command_that_builds(path) {
-            return Ok(Kind::Doubt(format!("{name} belongs to a program that makes resources; {command}")));
+            return Ok(Kind::Doubt(format!(
+                "{name} belongs to a program that makes resources; {command}"
+            )));
         }
         if !may_be_data(path) {
             return Ok(Kind::Other);
@@ -226,8 +255,10 @@ impl Reader {
         };
         self.folder_bytes += text.len();
         if self.folder_bytes > MAX_FOLDER_BYTES {
-            return Err(Error::new(format!("with {name}, the folders hold over 1 GiB of text"))
-                .help("name the files or the smaller folders that have the inputs"));
+            return Err(
+                Error::new(format!("with {name}, the folders hold over 1 GiB of text"))
+                    .help("name the files or the smaller folders that have the inputs"),
+            );
         }
         Ok(kind_of(File { name, text }))
     }
@@ -238,7 +269,9 @@ fn kind_of(file: File) -> Kind {
     let documents = match Node::all_in(name, text.clone()) {
         Ok(documents) => documents,
         Err(cause) if has_sign_of_aws(text) || starts_like_cli_output(text) => {
-            return Kind::Doubt(format!("this may be an input, and it cannot be read: {cause}"));
+            return Kind::Doubt(format!(
+                "this may be an input, and it cannot be read: {cause}"
+            ));
         }
         Err(_) => return Kind::Other,
     };
@@ -286,7 +319,11 @@ fn may_be_data(path: &Path) -> bool {
     if (is_of_cdk && is_cdk_output(folder_of(path))) || name.ends_with(".tfstate.backup") {
         return false;
     }
-    !name.contains('.') || name.split('.').skip(1).any(|extension| DATA_EXTENSIONS.contains(&extension))
+    !name.contains('.')
+        || name
+            .split('.')
+            .skip(1)
+            .any(|extension| DATA_EXTENSIONS.contains(&extension))
 }
 
 fn holds_other_code(folder: &Path) -> bool {
@@ -302,8 +339,12 @@ fn is_cdk_output(folder: &Path) -> bool {
 /// For the project file of a tool whose resources the audit cannot see until the tool has run.
 fn command_that_builds(path: &Path) -> Option<&'static str> {
     match file_name(path).as_str() {
-        "cdk.json" if !folder_of(path).join("cdk.out").is_dir() => Some("run `cdk synth`, and audit cdk.out"),
-        "serverless.yml" | "serverless.yaml" => Some("run `serverless package`, and audit .serverless"),
+        "cdk.json" if !folder_of(path).join("cdk.out").is_dir() => {
+            Some("run `cdk synth`, and audit cdk.out")
+        }
+        "serverless.yml" | "serverless.yaml" => {
+            Some("run `serverless package`, and audit .serverless")
+        }
         "pulumi.yaml" | "pulumi.yml" => Some("audit the deployed account, with `s3diode collect`"),
         _ => None,
     }
@@ -312,7 +353,9 @@ fn command_that_builds(path: &Path) -> Option<&'static str> {
 /// The refusal for Terraform's source or its binary plan.
 fn raw_terraform(path: &Path) -> Option<Error> {
     let name = file_name(path);
-    let is_source = [".tf", ".tf.json", ".tofu", ".tofu.json"].iter().any(|end| name.ends_with(end));
+    let is_source = [".tf", ".tf.json", ".tofu", ".tofu.json"]
+        .iter()
+        .any(|end| name.ends_with(end));
     if is_source || name == "terragrunt.hcl" {
         return Some(needs_plan(path));
     }
@@ -323,7 +366,11 @@ fn raw_terraform(path: &Path) -> Option<Error> {
         let plan = quoted(&path.file_name().unwrap_or_default().to_string_lossy());
         let help = format!("run `terraform{chdir} show -json {plan} | s3diode audit -`");
         return Some(
-            Error::new(format!("{} is a plan in Terraform's binary form", path.display())).help(help),
+            Error::new(format!(
+                "{} is a plan in Terraform's binary form",
+                path.display()
+            ))
+            .help(help),
         );
     }
     None
@@ -333,25 +380,50 @@ fn needs_plan(source: &Path) -> Error {
     let name = file_name(source);
     let tool = match name.as_str() {
         "terragrunt.hcl" => {
-            format!("terragrunt --working-dir={}", quoted(&folder_of(source).to_string_lossy()))
+            format!(
+                "terragrunt --working-dir={}",
+                quoted(&folder_of(source).to_string_lossy())
+            )
         }
         _ if name.contains(".tofu") => format!("tofu{}", chdir_option(source)),
         _ => format!("terraform{}", chdir_option(source)),
     };
-    Error::new(format!("{} is Terraform source, whose values are known only in a plan", source.display()))
-        .help(format!(
-            "run `{tool} init && {tool} plan -out=tfplan && {tool} show -json tfplan | s3diode audit -`"
-        ))
+    Error::new(format!(
+        "{} is Terraform source, whose values are known only in a plan",
+        source.display()
+    ))
+    .help(format!(
+        "run `{tool} init && {tool} plan -out=tfplan && {tool} show -json tfplan | s3diode audit -`"
+    ))
 }
 
 /// Terraform's source under another name, or on standard input. It starts with a block such as `resource "a" "b" {`.
 fn is_hcl(text: &str) -> bool {
-    let is_comment = |line: &str| ["#", "//", "/*", "*"].iter().any(|start| line.starts_with(start));
-    let Some(line) = text.lines().map(str::trim).find(|line| !line.is_empty() && !is_comment(line)) else {
+    let is_comment = |line: &str| {
+        ["#", "//", "/*", "*"]
+            .iter()
+            .any(|start| line.starts_with(start))
+    };
+    let Some(line) = text
+        .lines()
+        .map(str::trim)
+        .find(|line| !line.is_empty() && !is_comment(line))
+    else {
         return false;
     };
-    let Some((word, rest)) = line.split_once(' ') else { return false };
-    let blocks = ["data", "locals", "module", "output", "provider", "resource", "terraform", "variable"];
+    let Some((word, rest)) = line.split_once(' ') else {
+        return false;
+    };
+    let blocks = [
+        "data",
+        "locals",
+        "module",
+        "output",
+        "provider",
+        "resource",
+        "terraform",
+        "variable",
+    ];
     blocks.contains(&word) && rest.trim_start().starts_with(['"', '{'])
 }
 
@@ -381,7 +453,10 @@ fn chdir_option(file: &Path) -> String {
 
 /// One word of a shell, since users paste these commands.
 fn quoted(text: &str) -> String {
-    if text.chars().all(|one| one.is_ascii_alphanumeric() || "/._-".contains(one)) {
+    if text
+        .chars()
+        .all(|one| one.is_ascii_alphanumeric() || "/._-".contains(one))
+    {
         return text.to_owned();
     }
     format!("'{}'", text.replace('\'', r"'\''"))
@@ -397,7 +472,11 @@ fn listed(names: &[String]) -> String {
 }
 
 fn resolved(path: &Path) -> PathBuf {
-    if path == "-" { "/dev/stdin".into() } else { expand_tilde(path) }
+    if path == "-" {
+        "/dev/stdin".into()
+    } else {
+        expand_tilde(path)
+    }
 }
 
 fn real_path(path: &Path) -> PathBuf {
@@ -406,7 +485,10 @@ fn real_path(path: &Path) -> PathBuf {
 
 /// In lower case.
 fn file_name(path: &Path) -> String {
-    path.file_name().unwrap_or_default().to_string_lossy().to_lowercase()
+    path.file_name()
+        .unwrap_or_default()
+        .to_string_lossy()
+        .to_lowercase()
 }
 
 fn folder_of(path: &Path) -> &Path {

@@ -17,5 +17,9 @@ struct Page<'a> {
 
 pub fn print(view: &View) -> Result<()> {
     let mut out = io::BufWriter::new(io::stdout().lock());
-    output::printed(Page { view }.write_into(&mut out).and_then(|()| out.flush()))
+    output::printed(
+        Page { view }
+            .write_into(&mut out)
+            .and_then(|()| out.flush()),
+    )
 }

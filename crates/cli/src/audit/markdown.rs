@@ -77,18 +77,30 @@ fn plain(text: &str) -> String {
     // A bar ends a table's cell even inside code.
     let text = inert(text).replace('|', r"\u{7c}");
     let words = text.split(' ').filter(|word| !word.is_empty());
-    Vec::from_iter(words.map(|word| if is_harmless(word) { word.to_owned() } else { as_code(word) }))
-        .join(" ")
+    Vec::from_iter(words.map(|word| {
+        if is_harmless(word) {
+            word.to_owned()
+        } else {
+            as_code(word)
+        }
+    }))
+    .join(" ")
 }
 
 fn is_harmless(word: &str) -> bool {
     // Some renderers make a link of any host name, and GitHub makes a picture of :name:.
     let inner = word.trim_end_matches(['.', ',', ':', ';']);
-    inner.chars().all(|one| one.is_ascii_alphanumeric() || "(),'-".contains(one))
+    inner
+        .chars()
+        .all(|one| one.is_ascii_alphanumeric() || "(),'-".contains(one))
 }
 
 fn as_code(word: &str) -> String {
-    let longest_run = word.split(|one| one != '`').map(str::len).max().unwrap_or_default();
+    let longest_run = word
+        .split(|one| one != '`')
+        .map(str::len)
+        .max()
+        .unwrap_or_default();
     let fence = "`".repeat(longest_run + 1);
     let space = if longest_run > 0 { " " } else { "" };
     format!("{fence}{space}{word}{space}{fence}")

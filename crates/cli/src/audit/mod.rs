@@ -100,7 +100,11 @@ enum Format {
 }
 
 pub fn audit(arguments: Audit) -> Result<u8> {
-    let baseline = arguments.baseline.as_deref().map(|path| Baseline::read(path, "audit")).transpose()?;
+    let baseline = arguments
+        .baseline
+        .as_deref()
+        .map(|path| Baseline::read(path, "audit"))
+        .transpose()?;
     let format = arguments.format;
     let is_verbose = arguments.verbose;
     let mut reader = files::Reader::default();
@@ -142,7 +146,11 @@ fn inputs(arguments: Audit, reader: &mut files::Reader) -> Result<Inputs> {
         only_route: arguments.only_route,
         account: arguments.account,
         org: arguments.org,
-        own_buckets: arguments.own_buckets.iter().map(Bucket::to_string).collect(),
+        own_buckets: arguments
+            .own_buckets
+            .iter()
+            .map(Bucket::to_string)
+            .collect(),
         parameters: arguments.parameters.into_iter().collect(),
         notes: found.notes,
         doubts: found.doubts,
@@ -150,7 +158,9 @@ fn inputs(arguments: Audit, reader: &mut files::Reader) -> Result<Inputs> {
 }
 
 fn name_and_value(text: &str) -> Result<(String, String)> {
-    let (name, value) = text.split_once('=').ok_or_else(|| Error::new("it has no ="))?;
+    let (name, value) = text
+        .split_once('=')
+        .ok_or_else(|| Error::new("it has no ="))?;
     Ok((name.to_owned(), value.to_owned()))
 }
 
@@ -175,7 +185,9 @@ pub fn endpoint_id(text: &str) -> Result<String> {
 
 fn id_like(example: &str, text: &str) -> Result<String> {
     let id = text.to_ascii_lowercase();
-    let rest = id.strip_prefix(example.trim_end_matches(char::is_alphanumeric)).unwrap_or_default();
+    let rest = id
+        .strip_prefix(example.trim_end_matches(char::is_alphanumeric))
+        .unwrap_or_default();
     if rest.is_empty() || !rest.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
         return Err(Error::new("that is not such an id").help(format!("it looks like {example}")));
     }

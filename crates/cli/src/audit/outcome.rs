@@ -31,8 +31,10 @@ impl Outcome {
         let mut subjects = Vec::new();
         for subject in report.subjects {
             let is_risk = subject.verdict != Verdict::Contained;
-            let accepted =
-                baseline.as_mut().filter(|_| is_risk).and_then(|baseline| baseline.accept(&subject.id));
+            let accepted = baseline
+                .as_mut()
+                .filter(|_| is_risk)
+                .and_then(|baseline| baseline.accept(&subject.id));
             subjects.push(Judged { subject, accepted });
         }
         Self {
@@ -47,19 +49,32 @@ impl Outcome {
 
     /// That of the worst subject that is not accepted.
     pub fn exit_status(&self) -> u8 {
-        let open =
-            Vec::from_iter(self.subjects.iter().filter(|one| one.accepted.is_none()).map(|one| &one.subject));
+        let open = Vec::from_iter(
+            self.subjects
+                .iter()
+                .filter(|one| one.accepted.is_none())
+                .map(|one| &one.subject),
+        );
         if let Some(subject) = open.iter().find(|subject| subject.severity.is_some()) {
             return crate::exit_status(subject.verdict);
         }
-        let is_in_doubt = open.iter().any(|subject| subject.verdict != Verdict::Contained)
+        let is_in_doubt = open
+            .iter()
+            .any(|subject| subject.verdict != Verdict::Contained)
             || self.doubts_without_subject().next().is_some();
-        crate::exit_status(if is_in_doubt { Verdict::Unknown } else { Verdict::Contained })
+        crate::exit_status(if is_in_doubt {
+            Verdict::Unknown
+        } else {
+            Verdict::Contained
+        })
     }
 
     /// An id covers its subject's doubts, so these are the ones that no baseline can accept.
     pub fn doubts_without_subject(&self) -> impl Iterator<Item = &String> {
-        let covered = HashSet::<_>::from_iter(self.subjects.iter().flat_map(|one| &one.subject.doubts));
-        self.doubts.iter().filter(move |doubt| !covered.contains(doubt))
+        let covered =
+            HashSet::<_>::from_iter(self.subjects.iter().flat_map(|one| &one.subject.doubts));
+        self.doubts
+            .iter()
+            .filter(move |doubt| !covered.contains(doubt))
     }
 }

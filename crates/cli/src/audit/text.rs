@@ -28,8 +28,14 @@ fn summary(view: &View) -> Text {
     if !view.rows.is_empty() {
         text.line("");
     }
-    let lengths = view.rows.iter().map(|row| inert(&row.title).chars().count());
-    let width = lengths.filter(|length| *length <= MAX_ALIGNED_TITLE).max().unwrap_or_default();
+    let lengths = view
+        .rows
+        .iter()
+        .map(|row| inert(&row.title).chars().count());
+    let width = lengths
+        .filter(|length| *length <= MAX_ALIGNED_TITLE)
+        .max()
+        .unwrap_or_default();
     for row in &view.rows {
         text.line(format!(
             "{:6}  {:9}  {:width$}  {}",
@@ -47,7 +53,10 @@ fn details(section: &Section) -> Text {
     text.line("");
     text.line(&section.heading);
     text.table(&Vec::from_iter(
-        section.facts.iter().map(|(name, fact)| vec![format!("  {name}"), fact.clone()]),
+        section
+            .facts
+            .iter()
+            .map(|(name, fact)| vec![format!("  {name}"), fact.clone()]),
     ));
     for finding in &section.findings {
         text.line(format!("  {}", finding.claim));

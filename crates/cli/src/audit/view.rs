@@ -6,7 +6,9 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::sync::Arc;
 
-use s3diode_audit::{Capability, Cited, Evidence, Layer, Primitive, Severity, Subject, SubjectKind, Who};
+use s3diode_audit::{
+    Capability, Cited, Evidence, Layer, Primitive, Severity, Subject, SubjectKind, Who,
+};
 use s3diode_types::Verdict;
 use s3diode_types::text::count;
 
@@ -69,13 +71,19 @@ impl View {
         order.sort_by_key(|one| {
             let subject = &one.subject;
             let is_settled = subject.verdict == Verdict::Contained || one.accepted.is_some();
-            (is_settled, subject.severity.is_none(), subject.severity, subject.verdict == Verdict::Contained)
+            (
+                is_settled,
+                subject.severity.is_none(),
+                subject.severity,
+                subject.verdict == Verdict::Contained,
+            )
         });
         let shared_doubts = HashSet::from_iter(&outcome.doubts);
         let mut sections = Vec::new();
         for one in &order {
             // What a pass leaves open is in its notes.
-            let has_more_to_say = one.subject.verdict != Verdict::Contained || !one.subject.notes.is_empty();
+            let has_more_to_say =
+                one.subject.verdict != Verdict::Contained || !one.subject.notes.is_empty();
             if is_verbose || (has_more_to_say && one.accepted.is_none()) {
                 sections.push(Section::of(&one.subject, &shared_doubts, is_verbose));
             }
@@ -84,7 +92,10 @@ impl View {
         let mut lists = Vec::new();
         lists.extend(List::of("in doubt", outcome.doubts.clone()));
         if let Some(usage) = &outcome.baseline {
-            lists.extend(List::of(&format!("baseline {}", usage.file), usage.remarks()));
+            lists.extend(List::of(
+                &format!("baseline {}", usage.file),
+                usage.remarks(),
+            ));
         }
         lists.extend(List::of("notes", outcome.notes.clone()));
         lists.extend(List::of("not examined", outcome.not_examined.clone()));
@@ -104,23 +115,34 @@ fn meaning(verdict: Verdict) -> &'static str {
         Verdict::TwoWay => "S3 can carry instructions in, and results out.",
         Verdict::Inbound => "S3 can carry instructions in.",
         Verdict::Outbound => "S3 can carry results out.",
-        Verdict::Contained => "By these inputs, S3 can carry no message to or from the subjects below.",
+        Verdict::Contained => {
+            "By these inputs, S3 can carry no message to or from the subjects below."
+        }
         Verdict::Unknown => "No channel was found, but the inputs do not show enough for a pass.",
     }
 }
 
 fn tally(subjects: &[Judged]) -> String {
-    let number = |is_counted: &dyn Fn(&Judged) -> bool| subjects.iter().filter(|one| is_counted(one)).count();
+    let number = |is_counted: &dyn Fn(&Judged) -> bool| {
+        subjects.iter().filter(|one| is_counted(one)).count()
+    };
     let mut parts = Vec::new();
     for severity in [Severity::High, Severity::Medium, Severity::Low] {
         let name = format!("{} ({})", severity.as_str(), wording::severity(severity));
         parts.push((number(&|one| one.subject.severity == Some(severity)), name));
     }
     for verdict in [Verdict::Unknown, Verdict::Contained] {
-        parts.push((number(&|one| one.subject.verdict == verdict), verdict.as_str().to_owned()));
+        parts.push((
+            number(&|one| one.subject.verdict == verdict),
+            verdict.as_str().to_owned(),
+        ));
     }
     parts.retain(|(number, _)| *number > 0);
-    let parts = Vec::from_iter(parts.into_iter().map(|(number, name)| format!("{number} {name}")));
+    let parts = Vec::from_iter(
+        parts
+            .into_iter()
+            .map(|(number, name)| format!("{number} {name}")),
+    );
     let mut tally = count(subjects.len(), "subject");
     if !parts.is_empty() {
         tally += &format!(": {}", parts.join(", "));
@@ -155,27 +177,45 @@ impl Section {
         }
         // Beside a channel, the doubts name these well enough.
         if is_verbose || subject.verdict == Verdict::Unknown {
-            claims.extend(subject.other_grants.iter().map(|grant| (wording::grant(grant), &grant.evidence)));
+            claims.extend(
+                subject
+                    .other_grants
+                    .iter()
+                    .map(|grant| (wording::grant(grant), &grant.evidence)),
+            );
         }
         // A statement decides many things, so it is shown once, under a number.
         let mut cited = Vec::new();
-        let findings =
-            claims.into_iter().map(|(claim, evidence)| Finding::of(claim, evidence, &mut cited)).collect();
-        let statements =
-            cited.into_iter().zip(1..).map(|(one, number)| Statement::of(one, number, is_verbose));
+        let findings = claims
+            .into_iter()
+            .map(|(claim, evidence)| Finding::of(claim, evidence, &mut cited))
+            .collect();
+        let statements = cited
+            .into_iter()
+            .zip(1..)
+            .map(|(one, number)| Statement::of(one, number, is_verbose));
 
         let mut lists = Vec::new();
         // The summary has the first.
         lists.extend(
-            List::of("fixes", subject.fixes.clone()).filter(|list| is_verbose || list.items.len() > 1),
+            List::of("fixes", subject.fixes.clone())
+                .filter(|list| is_verbose || list.items.len() > 1),
         );
         if is_verbose || subject.severity != Some(Severity::High) {
             let shared = subject.read_write_prefixes.iter().map(|one| {
-                format!("{} by {}, such as {}", one.prefix, wording::caller(one.caller), one.example)
+                format!(
+                    "{} by {}, such as {}",
+                    one.prefix,
+                    wording::caller(one.caller),
+                    one.example
+                )
             });
             lists.extend(List::of("both readable and writable", shared.collect()));
         }
-        let own_doubts = subject.doubts.iter().filter(|doubt| !shared_doubts.contains(doubt));
+        let own_doubts = subject
+            .doubts
+            .iter()
+            .filter(|doubt| !shared_doubts.contains(doubt));
         lists.extend(List::of("in doubt", own_doubts.cloned().collect()));
         lists.extend(List::of("notes", subject.notes.clone()));
         Self {
@@ -190,17 +230,33 @@ impl Section {
 
 fn facts(subject: &Subject, is_verbose: bool) -> Vec<(&'static str, String)> {
     let mut facts = vec![("id", subject.id.clone())];
-    facts.extend(subject.defined_at.iter().map(|place| ("defined at", place.to_string())));
+    facts.extend(
+        subject
+            .defined_at
+            .iter()
+            .map(|place| ("defined at", place.to_string())),
+    );
     if subject.kind != SubjectKind::Role {
         facts.extend(subject.role.iter().map(|arn| ("role", arn.clone())));
     }
     facts.extend(subject.routes.iter().map(|route| ("route", route.clone())));
-    if let Some(works_outside) =
-        subject.credentials_work_outside_vpc.filter(|_| is_verbose || !is_open(subject))
+    if let Some(works_outside) = subject
+        .credentials_work_outside_vpc
+        .filter(|_| is_verbose || !is_open(subject))
     {
-        facts.push(("the role reads", wording::read_scope(subject.read_scope).to_owned()));
-        let outside = if works_outside { "also work" } else { "do not work" };
-        facts.push(("its credentials", format!("{outside} on S3 from outside the VPC")));
+        facts.push((
+            "the role reads",
+            wording::read_scope(subject.read_scope).to_owned(),
+        ));
+        let outside = if works_outside {
+            "also work"
+        } else {
+            "do not work"
+        };
+        facts.push((
+            "its credentials",
+            format!("{outside} on S3 from outside the VPC"),
+        ));
     }
     facts
 }
@@ -220,16 +276,27 @@ fn shown_capabilities(subject: &Subject, is_verbose: bool) -> Vec<&Capability> {
         return subject.capabilities.iter().collect();
     }
     let widest = |is_wanted: &dyn Fn(&Capability) -> bool| {
-        let channels =
-            subject.capabilities.iter().filter(|one| (one.inbound || one.outbound) && is_wanted(one));
-        channels
-            .min_by_key(|one| (Reverse(one.owner), !one.evidence.certain, one.primitive != Primitive::Write))
+        let channels = subject
+            .capabilities
+            .iter()
+            .filter(|one| (one.inbound || one.outbound) && is_wanted(one));
+        channels.min_by_key(|one| {
+            (
+                Reverse(one.owner),
+                !one.evidence.certain,
+                one.primitive != Primitive::Write,
+            )
+        })
     };
     let mut shown = Vec::from_iter(widest(&|one| one.caller != Who::Role));
     // On an open way, the role's rights make no difference.
     if shown.is_empty() || !is_open(subject) {
-        shown.extend(widest(&|one| one.caller == Who::Role && one.primitive != Primitive::Write));
-        shown.extend(widest(&|one| one.caller == Who::Role && one.primitive == Primitive::Write));
+        shown.extend(widest(&|one| {
+            one.caller == Who::Role && one.primitive != Primitive::Write
+        }));
+        shown.extend(widest(&|one| {
+            one.caller == Who::Role && one.primitive == Primitive::Write
+        }));
     }
     shown
 }
@@ -252,7 +319,12 @@ impl Finding {
             format!("actions: {}", wording::actions(evidence)),
             format!("witness: {}", wording::witness(&evidence.witness)),
         ];
-        lines.extend(evidence.reasons.iter().map(|reason| format!("not certain: {reason}")));
+        lines.extend(
+            evidence
+                .reasons
+                .iter()
+                .map(|reason| format!("not certain: {reason}")),
+        );
         Self { claim, lines }
     }
 }
@@ -267,12 +339,22 @@ impl Statement {
                 lines.push((*number, line.replace('\t', "    ")));
             }
         }
-        Self { heading: format!("[{number}] {}, {}", excerpt.place, wording::statement(cited)), lines }
+        Self {
+            heading: format!(
+                "[{number}] {}, {}",
+                excerpt.place,
+                wording::statement(cited)
+            ),
+            lines,
+        }
     }
 }
 
 impl List {
     fn of(heading: &str, items: Vec<String>) -> Option<Self> {
-        (!items.is_empty()).then(|| Self { heading: heading.to_owned(), items })
+        (!items.is_empty()).then(|| Self {
+            heading: heading.to_owned(),
+            items,
+        })
     }
 }

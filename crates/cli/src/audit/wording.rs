@@ -1,6 +1,8 @@
 //! The phrases for an audit's findings, which every format for people shares. None of them is escaped yet.
 
-use s3diode_audit::{Capability, Cited, Effect, Evidence, Layer, OtherGrant, Owner, Primitive, ReadScope};
+use s3diode_audit::{
+    Capability, Cited, Effect, Evidence, Layer, OtherGrant, Owner, Primitive, ReadScope,
+};
 use s3diode_audit::{Severity, Subject, Values, Who, Witness};
 use s3diode_types::text::count;
 
@@ -46,15 +48,28 @@ pub fn capability(one: &Capability) -> String {
         Owner::Org => "the buckets of the organisation's other accounts",
         Owner::Outside => "a stranger's bucket",
     };
-    format!("{way}: {} {} {does} {whose}", caller(one.caller), ability(&one.evidence))
+    format!(
+        "{way}: {} {} {does} {whose}",
+        caller(one.caller),
+        ability(&one.evidence)
+    )
 }
 
 pub fn grant(one: &OtherGrant) -> String {
-    format!("not followed: {} {} use {}", caller(one.caller), ability(&one.evidence), one.family)
+    format!(
+        "not followed: {} {} use {}",
+        caller(one.caller),
+        ability(&one.evidence),
+        one.family
+    )
 }
 
 fn ability(evidence: &Evidence) -> &'static str {
-    if evidence.certain { "can" } else { "may be able to" }
+    if evidence.certain {
+        "can"
+    } else {
+        "may be able to"
+    }
 }
 
 pub fn caller(who: Who) -> &'static str {
@@ -76,12 +91,21 @@ pub fn statement(cited: &Cited) -> String {
         Layer::Endpoint => "the endpoint",
         Layer::Network => return "no endpoint policy binds this way".to_owned(),
     };
-    format!("{layer} {}", if cited.effect == Effect::Allow { "allows" } else { "may deny" })
+    format!(
+        "{layer} {}",
+        if cited.effect == Effect::Allow {
+            "allows"
+        } else {
+            "may deny"
+        }
+    )
 }
 
 pub fn actions(evidence: &Evidence) -> String {
     let first = &evidence.witness.action;
-    let all = [first].into_iter().chain(evidence.actions.iter().filter(|action| *action != first));
+    let all = [first]
+        .into_iter()
+        .chain(evidence.actions.iter().filter(|action| *action != first));
     let shown = Vec::from_iter(all.take(MAX_ACTIONS_SHOWN).map(String::as_str)).join(", ");
     match evidence.actions.len().saturating_sub(MAX_ACTIONS_SHOWN) {
         0 => shown,
@@ -94,5 +118,10 @@ pub fn witness(witness: &Witness) -> String {
         Values::One(value) => format!(", {key}={value}"),
         Values::Several(values) => format!(", {key}=[{}]", values.join(", ")),
     });
-    format!("{} on {}{}", witness.action, witness.resource, String::from_iter(keys))
+    format!(
+        "{} on {}{}",
+        witness.action,
+        witness.resource,
+        String::from_iter(keys)
+    )
 }

@@ -9,8 +9,8 @@ use std::path::{Path, PathBuf};
 use clap::{Args, ValueEnum};
 use indicatif::ProgressBar;
 use s3diode_detect::{
-    Acceptance, Account, Answer, Collection, Moment, Pattern, Progress, Question, Report, Severity, Sources,
-    Window,
+    Acceptance, Account, Answer, Collection, Moment, Pattern, Progress, Question, Report, Severity,
+    Sources, Window,
 };
 use s3diode_types::Result;
 use serde::Serialize;
@@ -102,7 +102,10 @@ impl Progress for Bar {
 pub async fn detect(arguments: Detect) -> Result<u8> {
     let window = Window::new(arguments.since, arguments.until)?;
     // These come first, so that a mistake in them shows before the logs are read.
-    let baseline = arguments.baseline.map(|path| Baseline::read(&path, "detect")).transpose()?;
+    let baseline = arguments
+        .baseline
+        .map(|path| Baseline::read(&path, "detect"))
+        .transpose()?;
     let mut collection = None;
     if !arguments.collections.is_empty() {
         collection = Some(Collection::read(&arguments.collections)?);
@@ -119,7 +122,11 @@ pub async fn detect(arguments: Detect) -> Result<u8> {
             "{spinner} reading {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}",
             bytes,
         ),
-        None => progress::bar(arguments.quiet, "{spinner} reading {bytes}, {bytes_per_sec}", 0),
+        None => progress::bar(
+            arguments.quiet,
+            "{spinner} reading {bytes}, {bytes_per_sec}",
+            0,
+        ),
     };
     let question = Question {
         principals: arguments.principals,
@@ -137,7 +144,13 @@ pub async fn detect(arguments: Detect) -> Result<u8> {
     let usage = baseline.map(|baseline| accept(&mut report, baseline));
     match arguments.format {
         Format::Text => text::whole(&report, usage.as_ref()).to_stdout()?,
-        Format::Json => output::json("detect", Document { report: &report, baseline: usage.as_ref() })?,
+        Format::Json => output::json(
+            "detect",
+            Document {
+                report: &report,
+                baseline: usage.as_ref(),
+            },
+        )?,
         Format::Ocsf => {
             output::json_lines(report.findings.iter().map(ocsf::finding))?;
             text::without_findings(&report, usage.as_ref()).to_stderr();

@@ -21,14 +21,24 @@ pub fn finding(finding: &Finding) -> Value {
         Kind::ForeignBucket => "A sandbox used a foreign bucket",
         Kind::Poll => "A sandbox polled S3",
     };
-    let (status_id, status) = if finding.accepted.is_some() { (3, "Suppressed") } else { (1, "New") };
+    let (status_id, status) = if finding.accepted.is_some() {
+        (3, "Suppressed")
+    } else {
+        (1, "New")
+    };
     let kind = finding.kind.as_str();
-    let people = [Some(("sandbox", &finding.principal)), finding.peer.as_ref().map(|peer| ("peer", peer))];
+    let people = [
+        Some(("sandbox", &finding.principal)),
+        finding.peer.as_ref().map(|peer| ("peer", peer)),
+    ];
     let people = people
         .into_iter()
         .flatten()
         .map(|(name, arn)| json!({"uid": arn, "name": name, "type": "AWS principal"}));
-    let buckets = finding.buckets.iter().map(|name| json!({"name": name, "type": "AWS::S3::Bucket"}));
+    let buckets = finding
+        .buckets
+        .iter()
+        .map(|name| json!({"name": name, "type": "AWS::S3::Bucket"}));
     json!({
         "category_uid": 2, "category_name": "Findings",
         "class_uid": 2004, "class_name": "Detection Finding",
@@ -71,7 +81,11 @@ fn evidence(event: &Evidence) -> Value {
         "api": {"operation": event.operation, "service": {"name": "s3.amazonaws.com"}},
         "data": event,
     });
-    if let Some(address) = event.address.as_ref().filter(|text| text.parse::<std::net::IpAddr>().is_ok()) {
+    if let Some(address) = event
+        .address
+        .as_ref()
+        .filter(|text| text.parse::<std::net::IpAddr>().is_ok())
+    {
         evidence["src_endpoint"] = json!({"ip": address});
     }
     evidence

@@ -108,7 +108,11 @@ fn at<'a>(value: &'a Json, path: &str) -> Vec<&'a Json> {
 }
 
 fn texts_at<'a>(value: &'a Json, path: &str) -> Vec<&'a str> {
-    at(value, path).into_iter().filter_map(Json::as_str).filter(|text| !text.is_empty()).collect()
+    at(value, path)
+        .into_iter()
+        .filter_map(Json::as_str)
+        .filter(|text| !text.is_empty())
+        .collect()
 }
 
 impl Collection {
@@ -116,12 +120,18 @@ impl Collection {
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let mut collection = Self::default();
         for path in paths {
-            collection.add_file(path).context(|| format!("cannot use the collection {}", path.display()))?;
+            collection
+                .add_file(path)
+                .context(|| format!("cannot use the collection {}", path.display()))?;
         }
         for profile in std::mem::take(&mut collection.used_profiles) {
             match collection.profiles.get(&profile).cloned() {
                 Some(role) => collection.add_role(&role, "ec2"),
-                None => _ = collection.failed_for_sandboxes.insert(format!("the role of {profile}")),
+                None => {
+                    _ = collection
+                        .failed_for_sandboxes
+                        .insert(format!("the role of {profile}"))
+                }
             }
         }
         Ok(collection)
@@ -129,9 +139,11 @@ impl Collection {
 
     fn add_file(&mut self, path: &Path) -> Result<()> {
         let text = read_file(&expand_tilde(path), limits::COLLECTION_BYTES)?;
-        let document: Document =
-            serde_json::from_str(&text).map_err(|cause| Error::new(cause.to_string()).help(HELP))?;
-        let Some(answers) = document.answers.filter(|_| document.kind.as_deref() == Some("collection"))
+        let document: Document = serde_json::from_str(&text)
+            .map_err(|cause| Error::new(cause.to_string()).help(HELP))?;
+        let Some(answers) = document
+            .answers
+            .filter(|_| document.kind.as_deref() == Some("collection"))
         else {
             return Err(Error::new("it is not a collection").help(HELP));
         };
@@ -152,9 +164,16 @@ impl Collection {
     }
 
     fn add_failure(&mut self, answer: &Answer) {
-        let call = format!("{} {} in {}", answer.service, answer.command, answer.account());
+        let call = format!(
+            "{} {} in {}",
+            answer.service,
+            answer.command,
+            answer.account()
+        );
         match (answer.service.as_str(), answer.command.as_str()) {
-            ("cloudtrail", _) | ("s3api", "list-buckets") => _ = self.failed_for_trails.insert(call),
+            ("cloudtrail", _) | ("s3api", "list-buckets") => {
+                _ = self.failed_for_trails.insert(call)
+            }
             ("ec2", "describe-regions" | "describe-instances" | "describe-vpc-endpoints") => {
                 _ = self.failed_for_sandboxes.insert(call)
             }
@@ -166,14 +185,20 @@ impl Collection {
 
     fn add_output(&mut self, answer: &Answer) {
         let output = &answer.output;
-        for (_, path) in ROLES.iter().filter(|(command, _)| *command == answer.command) {
+        for (_, path) in ROLES
+            .iter()
+            .filter(|(command, _)| *command == answer.command)
+        {
             for role in texts_at(output, path) {
                 if role.starts_with("arn:") {
                     self.add_role(role, &answer.service);
                 } else {
                     // ECS also takes a role's name alone. The task's ARN has the partition.
                     let task = texts_at(output, "taskDefinition.taskDefinitionArn");
-                    let partition = task.first().and_then(|arn| arn.split(':').nth(1)).unwrap_or("aws");
+                    let partition = task
+                        .first()
+                        .and_then(|arn| arn.split(':').nth(1))
+                        .unwrap_or("aws");
                     self.add_role(
                         &format!("arn:{partition}:iam::{}:role/{role}", answer.account()),
                         &answer.service,
@@ -183,27 +208,38 @@ impl Collection {
         }
         match answer.command.as_str() {
             "describe-instances" => {
-                let profiles = texts_at(output, "Reservations.*.Instances.*.IamInstanceProfile.Arn");
-                self.used_profiles.extend(profiles.into_iter().map(str::to_owned));
+                let profiles =
+                    texts_at(output, "Reservations.*.Instances.*.IamInstanceProfile.Arn");
+                self.used_profiles
+                    .extend(profiles.into_iter().map(str::to_owned));
             }
             "get-account-authorization-details" => {
                 for role in at(output, "RoleDetailList.*") {
                     for profile in texts_at(role, "InstanceProfileList.*.Arn") {
-                        self.profiles
-                            .extend(role["Arn"].as_str().map(|arn| (profile.to_owned(), arn.to_owned())));
+                        self.profiles.extend(
+                            role["Arn"]
+                                .as_str()
+                                .map(|arn| (profile.to_owned(), arn.to_owned())),
+                        );
                     }
                 }
             }
             "describe-vpc-endpoints" => {
                 let endpoints = texts_at(output, "VpcEndpoints.*.VpcEndpointId");
-                self.endpoints.extend(endpoints.into_iter().map(str::to_owned));
+                self.endpoints
+                    .extend(endpoints.into_iter().map(str::to_owned));
             }
             "list-buckets" => {
                 for bucket in at(output, "Buckets.*") {
                     let region = bucket["BucketRegion"].as_str().map(str::to_owned);
                     if let Some(name) = bucket["Name"].as_str() {
-                        self.buckets
-                            .insert(name.to_owned(), Bucket { account: answer.account().to_owned(), region });
+                        self.buckets.insert(
+                            name.to_owned(),
+                            Bucket {
+                                account: answer.account().to_owned(),
+                                region,
+                            },
+                        );
                     }
                 }
             }
@@ -213,6 +249,8 @@ impl Collection {
     }
 
     fn add_role(&mut self, arn: &str, service: &str) {
-        self.roles.entry(role_key(arn)).or_insert_with(|| (arn.to_owned(), service.to_owned()));
+        self.roles
+            .entry(role_key(arn))
+            .or_insert_with(|| (arn.to_owned(), service.to_owned()));
     }
 }

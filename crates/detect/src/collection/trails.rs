@@ -55,7 +55,9 @@ struct Trail {
 
 impl Trails {
     pub(super) fn add(&mut self, answer: &Answer) {
-        let asked = answer.parameters["TrailName"].as_str().or(answer.parameters["Name"].as_str());
+        let asked = answer.parameters["TrailName"]
+            .as_str()
+            .or(answer.parameters["Name"].as_str());
         let asked = asked.unwrap_or_default().to_owned();
         match answer.command.as_str() {
             "describe-trails" => {
@@ -65,7 +67,9 @@ impl Trails {
                 }
             }
             "get-event-selectors" => _ = self.selectors.insert(asked, answer.output.clone()),
-            "get-trail-status" if answer.output["IsLogging"] == false => _ = self.stopped.insert(asked),
+            "get-trail-status" if answer.output["IsLogging"] == false => {
+                _ = self.stopped.insert(asked)
+            }
             _ => {}
         }
     }
@@ -73,10 +77,19 @@ impl Trails {
     fn add_trail(&mut self, trail: &Json, answer: &Answer) {
         let text = |field: &str| trail[field].as_str().map(str::to_owned);
         let name = text("Name").unwrap_or_default();
-        let account = Some(answer.account().to_owned()).filter(|_| trail["IsOrganizationTrail"] != true);
-        let region =
-            text("HomeRegion").or(answer.region.clone()).filter(|_| trail["IsMultiRegionTrail"] != true);
-        self.by_arn.insert(text("TrailARN").unwrap_or_else(|| name.clone()), Trail { name, account, region });
+        let account =
+            Some(answer.account().to_owned()).filter(|_| trail["IsOrganizationTrail"] != true);
+        let region = text("HomeRegion")
+            .or(answer.region.clone())
+            .filter(|_| trail["IsMultiRegionTrail"] != true);
+        self.by_arn.insert(
+            text("TrailARN").unwrap_or_else(|| name.clone()),
+            Trail {
+                name,
+                account,
+                region,
+            },
+        );
     }
 
     /// The most that any one trail logs. `about` is None for a bucket that the collection does not list.
@@ -87,7 +100,8 @@ impl Trails {
             if is_stopped || about.is_some_and(|bucket| !trail.reaches(bucket)) {
                 continue;
             }
-            let Some(selectors) = self.selectors.get(arn).or(self.selectors.get(&trail.name)) else {
+            let Some(selectors) = self.selectors.get(arn).or(self.selectors.get(&trail.name))
+            else {
                 continue;
             };
             for selector in at(selectors, "EventSelectors.*") {
@@ -103,8 +117,12 @@ impl Trails {
 
 impl Trail {
     fn reaches(&self, bucket: &Bucket) -> bool {
-        let is_in_account = self.account.as_ref().is_none_or(|account| *account == bucket.account);
-        let is_elsewhere = self.region.is_some() && bucket.region.is_some() && self.region != bucket.region;
+        let is_in_account = self
+            .account
+            .as_ref()
+            .is_none_or(|account| *account == bucket.account);
+        let is_elsewhere =
+            self.region.is_some() && bucket.region.is_some() && self.region != bucket.region;
         is_in_account && !is_elsewhere
     }
 }
@@ -112,7 +130,11 @@ impl Trail {
 /// How many of a bucket's objects have ARNs that start with this text.
 fn starting_with(start: &str, bucket: &str) -> Logging {
     let Some((_, path)) = start.split_once(":s3") else {
-        return if "arn:aws".starts_with(start.trim_end_matches(':')) { Logging::All } else { Logging::None };
+        return if "arn:aws".starts_with(start.trim_end_matches(':')) {
+            Logging::All
+        } else {
+            Logging::None
+        };
     };
     let objects = format!(":::{bucket}/");
     if objects.starts_with(path) {
@@ -125,11 +147,16 @@ fn starting_with(start: &str, bucket: &str) -> Logging {
 }
 
 fn basic(selector: &Json, bucket: &str, direction: Direction) -> Logging {
-    let other_direction = if direction == Direction::Reads { "WriteOnly" } else { "ReadOnly" };
+    let other_direction = if direction == Direction::Reads {
+        "WriteOnly"
+    } else {
+        "ReadOnly"
+    };
     let mut most = Logging::None;
     if selector["ReadWriteType"] != other_direction {
-        for resource in
-            at(selector, "DataResources.*").into_iter().filter(|one| one["Type"] == "AWS::S3::Object")
+        for resource in at(selector, "DataResources.*")
+            .into_iter()
+            .filter(|one| one["Type"] == "AWS::S3::Object")
         {
             for start in texts_at(resource, "Values.*") {
                 most = most.max(starting_with(start, bucket));
@@ -145,16 +172,30 @@ fn advanced(selector: &Json, bucket: &str, direction: Direction) -> Logging {
     let mut is_for_objects = false;
     for test in at(selector, "FieldSelectors.*") {
         let equals = |value: &str| {
-            let is_equal = texts_at(test, "Equals.*").iter().any(|one| one.eq_ignore_ascii_case(value));
-            if is_equal { Logging::All } else { Logging::None }
+            let is_equal = texts_at(test, "Equals.*")
+                .iter()
+                .any(|one| one.eq_ignore_ascii_case(value));
+            if is_equal {
+                Logging::All
+            } else {
+                Logging::None
+            }
         };
         least = least.min(match test["Field"].as_str().unwrap_or_default() {
             "eventCategory" => equals("Data"),
-            "readOnly" => equals(if direction == Direction::Reads { "true" } else { "false" }),
+            "readOnly" => equals(if direction == Direction::Reads {
+                "true"
+            } else {
+                "false"
+            }),
             "resources.type" => {
                 is_for_objects = true;
                 let is_directory_bucket = bucket.ends_with("--x-s3");
-                equals(if is_directory_bucket { "AWS::S3Express::Object" } else { "AWS::S3::Object" })
+                equals(if is_directory_bucket {
+                    "AWS::S3Express::Object"
+                } else {
+                    "AWS::S3::Object"
+                })
             }
             "resources.ARN" => of_arns(test, bucket),
             "eventSource" if equals("s3.amazonaws.com") == Logging::All => Logging::All,
@@ -170,11 +211,19 @@ fn of_arns(test: &Json, bucket: &str) -> Logging {
     let values = |operator: &str| texts_at(test, &format!("{operator}.*"));
     let one_object = |arn: &str| starting_with(arn, bucket).min(Logging::Some);
     let mut selected = Vec::new();
-    selected.extend(values("StartsWith").into_iter().map(|start| starting_with(start, bucket)));
+    selected.extend(
+        values("StartsWith")
+            .into_iter()
+            .map(|start| starting_with(start, bucket)),
+    );
     selected.extend(values("Equals").into_iter().map(one_object));
     selected.extend(values("EndsWith").into_iter().map(|_| Logging::Some));
     let mut left_out = Vec::new();
-    left_out.extend(values("NotStartsWith").into_iter().map(|start| starting_with(start, bucket)));
+    left_out.extend(
+        values("NotStartsWith")
+            .into_iter()
+            .map(|start| starting_with(start, bucket)),
+    );
     left_out.extend(values("NotEquals").into_iter().map(one_object));
     left_out.extend(values("NotEndsWith").into_iter().map(|_| Logging::Some));
     let selected = selected.into_iter().max().unwrap_or(Logging::All);

@@ -44,7 +44,10 @@ pub fn take_line(line: &str, sink: &mut Sink<'_>) {
             continue;
         };
         take(&first, sink);
-        let again = first.rest.find(first.owner).filter(|_| is_canonical_id(first.owner));
+        let again = first
+            .rest
+            .find(first.owner)
+            .filter(|_| is_canonical_id(first.owner));
         if again.is_some_and(|at| fields(&first.rest[at..]).is_some()) {
             sink.fault("another line runs into it");
         }
@@ -57,7 +60,9 @@ pub fn is_line(text: &str) -> bool {
 
 /// Whether this is an operation as an access log names it, such as `REST.GET.OBJECT`.
 pub fn is_operation(word: &str) -> bool {
-    ["REST.", "BATCH.", "S3.", "WEBSITE.", "SOAP."].iter().any(|start| word.starts_with(start))
+    ["REST.", "BATCH.", "S3.", "WEBSITE.", "SOAP."]
+        .iter()
+        .any(|start| word.starts_with(start))
 }
 
 pub fn is_as_delivered(record: &Value<'_>) -> bool {
@@ -74,7 +79,11 @@ pub fn take_json(record: &Value<'_>, sink: &mut Sink<'_>) {
     let of_arn = record.bucket_arn.rsplit(':').next().unwrap_or_default();
     let fields = Fields {
         owner: given(&record.bucket_owner),
-        bucket: if record.bucket_name.is_empty() { of_arn } else { &record.bucket_name },
+        bucket: if record.bucket_name.is_empty() {
+            of_arn
+        } else {
+            &record.bucket_name
+        },
         time,
         address: given(&record.address),
         requester: given(&record.requester),
@@ -92,7 +101,11 @@ pub fn take_json(record: &Value<'_>, sink: &mut Sink<'_>) {
 }
 
 fn given(field: &str) -> &str {
-    if matches!(field, "-" | "\"-\"") { "" } else { field }
+    if matches!(field, "-" | "\"-\"") {
+        ""
+    } else {
+        field
+    }
 }
 
 fn word<'a>(rest: &mut &'a str) -> Option<&'a str> {
@@ -170,7 +183,9 @@ fn take(fields: &Fields<'_>, sink: &mut Sink<'_>) {
     let target = fields.uri.split(' ').nth(1).unwrap_or(fields.uri);
     let parameter = |name: &str| {
         let mut pairs = target.split_once('?')?.1.split('&');
-        pairs.find_map(|pair| pair.strip_prefix(name)?.strip_prefix('=')).map(decode_form)
+        pairs
+            .find_map(|pair| pair.strip_prefix(name)?.strip_prefix('='))
+            .map(decode_form)
     };
     let (mut listing, once) = (Listing::default(), decode(fields.key));
     let key = if matches!(Operation::named(action), Operation::List(_)) {
@@ -187,10 +202,18 @@ fn take(fields: &Fields<'_>, sink: &mut Sink<'_>) {
         time: fields.time,
         id: fields.id,
         request_id: fields.id,
-        principal: if fields.requester.is_empty() { ANONYMOUS } else { fields.requester },
+        principal: if fields.requester.is_empty() {
+            ANONYMOUS
+        } else {
+            fields.requester
+        },
         address: fields.address,
         action,
-        error: if fields.error.is_empty() && !is_success { fields.status } else { fields.error },
+        error: if fields.error.is_empty() && !is_success {
+            fields.status
+        } else {
+            fields.error
+        },
         bucket: fields.bucket,
         owner: fields.owner,
         key: &key,

@@ -21,7 +21,9 @@ pub fn zip(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> 
     let mut archive = ZipArchive::new(BufReader::new(file))
         .map_err(|cause| io::Error::other(format!("it is a damaged zip file: {cause}")))?;
     if archive.index_for_name("[Content_Types].xml").is_some() {
-        return Err(io::Error::other("it is a spreadsheet or a document; save the table as CSV"));
+        return Err(io::Error::other(
+            "it is a spreadsheet or a document; save the table as CSV",
+        ));
     }
     let members = archive.len();
     for index in 0..members {
@@ -38,7 +40,9 @@ pub fn zip(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> 
     // The library keeps one member for each name.
     let start = archive.central_directory_start();
     if members_in_directory(archive.into_inner(), start)? > members {
-        return Err(io::Error::other("several of its members have one name; give each a name of its own"));
+        return Err(io::Error::other(
+            "several of its members have one name; give each a name of its own",
+        ));
     }
     Ok(())
 }
@@ -63,7 +67,10 @@ pub fn tar(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> 
     let header_bytes = Cell::new(Some(0));
     let stream = metered(stream, |bytes| {
         header_bytes.set(header_bytes.get().map(|before| before + bytes));
-        if header_bytes.get().is_some_and(|bytes| bytes > limits::TAR_HEADER_BYTES) {
+        if header_bytes
+            .get()
+            .is_some_and(|bytes| bytes > limits::TAR_HEADER_BYTES)
+        {
             return Err(io::Error::other(format!(
                 "a header in it is over {}",
                 Size(limits::TAR_HEADER_BYTES)
@@ -81,9 +88,14 @@ pub fn tar(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> 
         let name = shortened(&String::from_utf8_lossy(&member.path_bytes()));
         let kind = member.header().entry_type();
         if kind.is_gnu_sparse() {
-            return Err(io::Error::other(format!("its member {name} is a sparse file; unpack it first")));
+            return Err(io::Error::other(format!(
+                "its member {name} is a sparse file; unpack it first"
+            )));
         } else if kind.is_symlink() {
-            read_member(&name, failing("it is a link; pack the file that it points to".to_owned()));
+            read_member(
+                &name,
+                failing("it is a link; pack the file that it points to".to_owned()),
+            );
         } else if (kind.is_file() || kind.is_contiguous()) && !is_skipped(&name) {
             read_member(&name, Box::new(&mut member));
         }
@@ -99,7 +111,10 @@ pub fn tar(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> 
 
 fn check(members_so_far: usize, budget: &Budget) -> io::Result<()> {
     if members_so_far == limits::FILES {
-        return Err(io::Error::other(format!("it has over {} members; split it", limits::FILES)));
+        return Err(io::Error::other(format!(
+            "it has over {} members; split it",
+            limits::FILES
+        )));
     }
     budget.check()
 }

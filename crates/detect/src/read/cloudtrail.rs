@@ -71,19 +71,28 @@ struct Resource<'a> {
 impl Resource<'_> {
     /// Its bucket, and its key or prefix if it is more than a bucket.
     fn place(&self) -> Option<(&str, Option<&str>)> {
-        let arn = if self.arn.is_empty() { &self.prefix } else { &self.arn };
+        let arn = if self.arn.is_empty() {
+            &self.prefix
+        } else {
+            &self.arn
+        };
         let mut parts = arn.splitn(6, ':');
         let path = match [(); 6].map(|()| parts.next().unwrap_or_default()) {
             [_, _, "s3", "", "", path] => path,
             [_, _, "s3express", _, _, path] => path.strip_prefix("bucket/")?,
             _ => return None,
         };
-        Some(path.split_once('/').map_or((path, None), |(bucket, key)| (bucket, Some(key))))
+        Some(
+            path.split_once('/')
+                .map_or((path, None), |(bucket, key)| (bucket, Some(key))),
+        )
     }
 }
 
 pub fn is_s3(source: &str) -> bool {
-    ["s3.amazonaws.com", "s3express.amazonaws.com"].iter().any(|s3| s3.eq_ignore_ascii_case(source))
+    ["s3.amazonaws.com", "s3express.amazonaws.com"]
+        .iter()
+        .any(|s3| s3.eq_ignore_ascii_case(source))
 }
 
 /// Counts a record that is not S3's. A tool that rewrote S3's name must not hide its records that way.
@@ -104,31 +113,44 @@ pub fn is_as_delivered(record: &Value<'_>) -> bool {
         return true;
     }
     let parameters = &record.request_parameters.0;
-    let lacks_key = parameters.key.is_empty() && is_on_contents(Operation::named(&record.event_name));
+    let lacks_key =
+        parameters.key.is_empty() && is_on_contents(Operation::named(&record.event_name));
     !parameters.bucket.is_empty() && !lacks_key && !record.user_identity.0.principal().is_empty()
 }
 
 pub const NOT_PLAIN: &str = "its eventName is not the plain name of an operation; export it again";
 
 pub fn is_plain(name: &str) -> bool {
-    name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
+    name.bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte))
 }
 
 fn is_on_contents(operation: Operation) -> bool {
-    matches!(operation, Operation::Read(Slot::Contents) | Operation::Write(Slot::Contents))
+    matches!(
+        operation,
+        Operation::Read(Slot::Contents) | Operation::Write(Slot::Contents)
+    )
 }
 
 /// Pipelines fill an empty `errorCode` with a word. As an error, that would hide every message.
 fn error_of(code: &str) -> &str {
     let words_for_none = ["success", "null", "none", "nan", "n/a", "-"];
-    if words_for_none.iter().any(|word| word.eq_ignore_ascii_case(code.trim())) { "" } else { code.trim() }
+    if words_for_none
+        .iter()
+        .any(|word| word.eq_ignore_ascii_case(code.trim()))
+    {
+        ""
+    } else {
+        code.trim()
+    }
 }
 
 pub fn take(record: &Value<'_>, sink: &mut Sink<'_>) {
     if !is_s3(&record.event_source) {
         return take_other_service(&record.event_source, sink);
     }
-    let Some(time) = Moment::in_log(&record.event_time).filter(|_| !record.event_name.is_empty()) else {
+    let Some(time) = Moment::in_log(&record.event_time).filter(|_| !record.event_name.is_empty())
+    else {
         return sink.fault("its eventTime or its eventName cannot be read");
     };
     let action = spelling(record.event_name.trim());
@@ -140,18 +162,33 @@ pub fn take(record: &Value<'_>, sink: &mut Sink<'_>) {
     let error = error_of(&record.error_code);
     let (identity, parameters) = (&record.user_identity.0, &record.request_parameters.0);
     let resources = record.resources.0.iter().flatten().take(8);
-    let resources: Vec<Object<Resource<'_>>> =
-        resources.filter_map(|raw| serde_json::from_str(raw.get()).ok()).collect();
-    let places =
-        Vec::from_iter(resources.iter().filter_map(|Object(one)| Some((one.place()?, &*one.account))));
+    let resources: Vec<Object<Resource<'_>>> = resources
+        .filter_map(|raw| serde_json::from_str(raw.get()).ok())
+        .collect();
+    let places = Vec::from_iter(
+        resources
+            .iter()
+            .filter_map(|Object(one)| Some((one.place()?, &*one.account))),
+    );
     let owner = |bucket: &str| {
-        let known = places.iter().find(|((name, _), account)| *name == bucket && !account.is_empty());
+        let known = places
+            .iter()
+            .find(|((name, _), account)| *name == bucket && !account.is_empty());
         known.map_or("", |(_, account)| *account)
     };
     // Through an access point, the parameter is its alias.
-    let is_named = places.iter().any(|((name, _), _)| *name == &*parameters.bucket);
-    let bucket = places.first().filter(|_| !is_named).map_or(&*parameters.bucket, |((name, _), _)| *name);
-    let of_resource = || places.iter().find_map(|((name, key), _)| key.filter(|_| *name == bucket));
+    let is_named = places
+        .iter()
+        .any(|((name, _), _)| *name == &*parameters.bucket);
+    let bucket = places
+        .first()
+        .filter(|_| !is_named)
+        .map_or(&*parameters.bucket, |((name, _), _)| *name);
+    let of_resource = || {
+        places
+            .iter()
+            .find_map(|((name, key), _)| key.filter(|_| *name == bucket))
+    };
     let key = match operation {
         Operation::List(_) if parameters.prefix.is_empty() => of_resource().unwrap_or_default(),
         Operation::List(_) => &parameters.prefix,
@@ -160,7 +197,9 @@ pub fn take(record: &Value<'_>, sink: &mut Sink<'_>) {
     };
     let (principal, transferred) = (identity.principal(), &record.additional_event_data.0);
     // Security Lake, and Athena's older tables, have only the type.
-    let is_network = record.event_category.eq_ignore_ascii_case("NetworkActivity")
+    let is_network = record
+        .event_category
+        .eq_ignore_ascii_case("NetworkActivity")
         || record.event_type.starts_with("AwsVpceEvent");
     if operation.carries_messages() && !is_network && error.is_empty() {
         let mut lacking = Vec::new();
@@ -178,7 +217,11 @@ pub fn take(record: &Value<'_>, sink: &mut Sink<'_>) {
         }
     }
     let request = Request {
-        origin: if is_network { Origin::NetworkActivity } else { Origin::CloudTrail },
+        origin: if is_network {
+            Origin::NetworkActivity
+        } else {
+            Origin::CloudTrail
+        },
         time,
         id: &record.event_id,
         shared_id: &record.shared_event_id,
@@ -217,17 +260,20 @@ pub fn take(record: &Value<'_>, sink: &mut Sink<'_>) {
         is_implied: false,
     };
     let source = parameters.x_amz_copy_source.trim_start_matches('/');
-    let source = percent_decode_str(source.split('?').next().unwrap_or_default()).decode_utf8_lossy();
-    let copied_from =
-        (source.split_once('/').filter(|_| request.action.contains("Copy"))).map(|(bucket, key)| Request {
-            action: "GetObject",
-            bucket,
-            owner: owner(bucket),
-            key,
-            bytes_out: 0,
-            is_implied: true,
-            ..request
-        });
+    let source =
+        percent_decode_str(source.split('?').next().unwrap_or_default()).decode_utf8_lossy();
+    let copied_from = (source
+        .split_once('/')
+        .filter(|_| request.action.contains("Copy")))
+    .map(|(bucket, key)| Request {
+        action: "GetObject",
+        bucket,
+        owner: owner(bucket),
+        key,
+        bytes_out: 0,
+        is_implied: true,
+        ..request
+    });
     sink.s3_record(&request, copied_from.as_ref());
 }
 
@@ -237,14 +283,26 @@ impl Identity<'_> {
     }
 
     fn principal(&self) -> Cow<'_, str> {
-        let role = self.session_context.0.session_issuer.0.arn.split_once(":role/");
+        let role = self
+            .session_context
+            .0
+            .session_issuer
+            .0
+            .arn
+            .split_once(":role/");
         let (account, session) = (&*self.account_id, self.principal_id.split_once(':'));
         if !self.arn.is_empty() {
             Cow::Borrowed(&self.arn)
         } else if let Some(((start, path), (_, session))) = role.zip(session) {
-            let (start, name) = (start.replace(":iam:", ":sts:"), path.rsplit('/').next().unwrap_or(path));
+            let (start, name) = (
+                start.replace(":iam:", ":sts:"),
+                path.rsplit('/').next().unwrap_or(path),
+            );
             format!("{start}:assumed-role/{name}/{session}").into()
-        } else if ["ANONYMOUS_PRINCIPAL", "anonymous"].iter().any(|word| word.eq_ignore_ascii_case(account)) {
+        } else if ["ANONYMOUS_PRINCIPAL", "anonymous"]
+            .iter()
+            .any(|word| word.eq_ignore_ascii_case(account))
+        {
             ANONYMOUS.into()
         } else if !account.is_empty() {
             // All that a bucket's owner is told of a caller from another account.

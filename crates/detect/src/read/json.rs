@@ -72,7 +72,11 @@ pub struct Value<'a> {
 }
 
 /// Takes the value that the bytes start with, and gives its length. None if there is only white space.
-pub fn take_first(bytes: &[u8], sink: &mut Sink<'_>, depth: usize) -> Option<serde_json::Result<usize>> {
+pub fn take_first(
+    bytes: &[u8],
+    sink: &mut Sink<'_>,
+    depth: usize,
+) -> Option<serde_json::Result<usize>> {
     let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<Object<Value<'_>>>();
     match values.next()? {
         Ok(Object(value)) => {
@@ -101,7 +105,9 @@ fn take(value: &Value<'_>, json: &[u8], sink: &mut Sink<'_>, depth: usize) {
     } else if &*value.message_type == "CONTROL_MESSAGE" {
         sink.coverage.control_messages += 1;
     } else if let Some(records) = &value.records.0 {
-        records.iter().for_each(|record| take_inner(record.get(), sink, depth));
+        records
+            .iter()
+            .for_each(|record| take_inner(record.get(), sink, depth));
     } else if let Some(detail) = value.detail {
         take_inner(detail.get(), sink, depth);
     } else if is_a_record(&value.message) {

@@ -90,7 +90,10 @@ impl<'de, A: MapAccess<'de>> Deserializer<'de> for AnyCase<A> {
         fields: &'static [&'static str],
         visitor: V,
     ) -> Result<V::Value, A::Error> {
-        visitor.visit_map(Self { map: self.map, fields })
+        visitor.visit_map(Self {
+            map: self.map,
+            fields,
+        })
     }
 
     serde::forward_to_deserialize_any! {
@@ -102,17 +105,20 @@ impl<'de, A: MapAccess<'de>> Deserializer<'de> for AnyCase<A> {
 impl<'de, A: MapAccess<'de>> MapAccess<'de> for AnyCase<A> {
     type Error = A::Error;
 
-    fn next_key_seed<K: DeserializeSeed<'de>>(&mut self, seed: K) -> Result<Option<K::Value>, A::Error> {
+    fn next_key_seed<K: DeserializeSeed<'de>>(
+        &mut self,
+        seed: K,
+    ) -> Result<Option<K::Value>, A::Error> {
         let Some(key) = self.map.next_key::<Text<'de>>()? else {
             return Ok(None);
         };
         let key: &str = &key;
         // Nearly every key is spelt exactly or is of another length, and those tests are the quick ones.
-        let field = self
-            .fields
-            .iter()
-            .find(|field| field.len() == key.len() && (**field == key || field.eq_ignore_ascii_case(key)));
-        seed.deserialize(StrDeserializer::new(field.copied().unwrap_or_default())).map(Some)
+        let field = self.fields.iter().find(|field| {
+            field.len() == key.len() && (**field == key || field.eq_ignore_ascii_case(key))
+        });
+        seed.deserialize(StrDeserializer::new(field.copied().unwrap_or_default()))
+            .map(Some)
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {

@@ -36,23 +36,42 @@ pub fn all(
     window: Window,
     progress: &impl Progress,
 ) -> Result<(Log, Coverage)> {
-    let shared = Shared { window, ..Shared::default() };
-    let mut coverage = (files.take_while(|_| !shared.is_full.load(Ordering::Relaxed)).par_bridge())
-        .map(|file| one(file, &shared, progress))
-        .reduce(Coverage::default, Coverage::plus);
+    let shared = Shared {
+        window,
+        ..Shared::default()
+    };
+    let mut coverage = (files
+        .take_while(|_| !shared.is_full.load(Ordering::Relaxed))
+        .par_bridge())
+    .map(|file| one(file, &shared, progress))
+    .reduce(Coverage::default, Coverage::plus);
     if shared.is_full.into_inner() {
-        return Err(Error::new(format!("the logs hold over {} S3 events", limits::EVENTS))
-            .help("look at fewer days at a time, with --since and --until"));
+        return Err(
+            Error::new(format!("the logs hold over {} S3 events", limits::EVENTS))
+                .help("look at fewer days at a time, with --since and --until"),
+        );
     }
     coverage.trim();
-    Ok((shared.log.into_inner().unwrap_or_else(PoisonError::into_inner), coverage))
+    Ok((
+        shared
+            .log
+            .into_inner()
+            .unwrap_or_else(PoisonError::into_inner),
+        coverage,
+    ))
 }
 
 fn one(file: File, shared: &Shared, progress: &impl Progress) -> Coverage {
     match file.contents {
         Ok(stored) => {
             let budget = Budget::default();
-            contents(&file.name, budget.stored(stored, progress), 0, &budget, shared)
+            contents(
+                &file.name,
+                budget.stored(stored, progress),
+                0,
+                &budget,
+                shared,
+            )
         }
         Err(cause) => {
             let mut sink = Sink::new(shared, &file.name);
@@ -74,7 +93,13 @@ fn contents<'a>(
     let mut members = Coverage::default();
     let result = unpack::open(stream, layers, budget).and_then(|opened| {
         let mut read_member = |member: &str, stream: Stream<'_>| {
-            let found = contents(&format!("{name}: {member}"), stream, opened.layers, budget, shared);
+            let found = contents(
+                &format!("{name}: {member}"),
+                stream,
+                opened.layers,
+                budget,
+                shared,
+            );
             members = std::mem::take(&mut members).plus(found);
         };
         match opened.form {
@@ -107,21 +132,41 @@ struct Sink<'a> {
 
 impl<'a> Sink<'a> {
     fn new(shared: &'a Shared, file: &'a str) -> Self {
-        Self { shared, file, coverage: Coverage { files: 1, ..Coverage::default() }, faults: Vec::new() }
+        Self {
+            shared,
+            file,
+            coverage: Coverage {
+                files: 1,
+                ..Coverage::default()
+            },
+            faults: Vec::new(),
+        }
     }
 
     /// A file without any record is one piece of damage, however many lines it has.
     fn finish(mut self) -> Coverage {
-        let Coverage { records, digest_files, control_messages, unreadable, .. } = self.coverage;
+        let Coverage {
+            records,
+            digest_files,
+            control_messages,
+            unreadable,
+            ..
+        } = self.coverage;
         let is_without_records = records + digest_files + control_messages == 0;
         self.coverage.empty_files = u64::from(is_without_records && unreadable == 0);
         if is_without_records && unreadable > 1 {
             let damaged = std::mem::take(&mut self.coverage.damaged);
             // What stopped the whole file, or else the first line.
-            let cause =
-                damaged.into_iter().min_by_key(|one| one.line).map(|one| one.cause).unwrap_or_default();
+            let cause = damaged
+                .into_iter()
+                .min_by_key(|one| one.line)
+                .map(|one| one.cause)
+                .unwrap_or_default();
             self.coverage.unreadable = 0;
-            self.damage(None, format!("it holds no CloudTrail or access log record: {cause}"));
+            self.damage(
+                None,
+                format!("it holds no CloudTrail or access log record: {cause}"),
+            );
         }
         self.coverage
     }
@@ -135,9 +180,16 @@ impl<'a> Sink<'a> {
             self.coverage.outside_window += 1;
             return;
         }
-        let mut log = self.shared.log.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut log = self
+            .shared
+            .log
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
         match log.events.len() < limits::EVENTS {
-            true => [request].into_iter().chain(copied_from).for_each(|request| log.add(request)),
+            true => [request]
+                .into_iter()
+                .chain(copied_from)
+                .for_each(|request| log.add(request)),
             false => self.shared.is_full.store(true, Ordering::Relaxed),
         }
     }
@@ -159,7 +211,11 @@ impl<'a> Sink<'a> {
     fn damage(&mut self, line: Option<u64>, cause: impl Into<String>) {
         self.coverage.unreadable += 1;
         if line.is_none() || self.coverage.damaged.len() < limits::DAMAGE_IN_A_FILE {
-            self.coverage.damaged.push(Damage { file: self.file.to_owned(), line, cause: cause.into() });
+            self.coverage.damaged.push(Damage {
+                file: self.file.to_owned(),
+                line,
+                cause: cause.into(),
+            });
         }
     }
 }

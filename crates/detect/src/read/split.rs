@@ -15,7 +15,10 @@ const AHEAD: usize = 64 << 10;
 /// Longer than any match of the patterns below.
 const MARGIN: usize = 256;
 
-#[expect(clippy::unwrap_used, reason = "the patterns are constants, and every test uses them")]
+#[expect(
+    clippy::unwrap_used,
+    reason = "the patterns are constants, and every test uses them"
+)]
 static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
     [
         // The start of a list of records.
@@ -35,7 +38,14 @@ static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
 });
 
 pub fn read(stream: impl Read, sink: &mut Sink<'_>) {
-    let mut text = Text { stream, bytes: Vec::new(), at: 0, passed: 0, end: None, line: (0, 1) };
+    let mut text = Text {
+        stream,
+        bytes: Vec::new(),
+        at: 0,
+        passed: 0,
+        end: None,
+        line: (0, 1),
+    };
     let (mut lists, mut wasted, mut is_cut) = (Vec::new(), 0, false);
     let [list_start, list_end, _, stamp, answer_start] = &*PATTERNS;
     text.fill(AHEAD);
@@ -51,12 +61,18 @@ pub fn read(stream: impl Read, sink: &mut Sink<'_>) {
         match rest {
             [] => break,
             [b' ' | b'\t' | b'\r' | b'\n' | b',', ..] => {
-                length = rest.iter().take_while(|byte| b" \t\r\n,".contains(byte)).count();
+                length = rest
+                    .iter()
+                    .take_while(|byte| b" \t\r\n,".contains(byte))
+                    .count();
             }
             [0xef, 0xbb, 0xbf, ..] => length = 3,
             [b']', ..] if let Some(is_in_object) = lists.pop() => {
                 let near = &rest[..rest.len().min(AHEAD)];
-                length = list_end.find(near).filter(|_| is_in_object).map_or(1, |found| found.end());
+                length = list_end
+                    .find(near)
+                    .filter(|_| is_in_object)
+                    .map_or(1, |found| found.end());
             }
             [first @ (b'{' | b'['), ..] if let Some(found) = list_start.find(rest) => {
                 length = if *first == b'{' { found.end() } else { 1 };
@@ -67,19 +83,21 @@ pub fn read(stream: impl Read, sink: &mut Sink<'_>) {
                 }
                 lists.push(*first == b'{');
             }
-            [first, ..] if *first == b'{' || answer_start.is_match(rest) => match text.value(sink) {
-                Ok(bytes) => length = bytes,
-                Err((cause, scanned)) => {
-                    sink.damage(Some(text.line()), cause);
-                    wasted += scanned as u64;
-                    // Values that never close would each be scanned to the limit.
-                    if wasted > 4 * (text.passed + limits::RECORD_BYTES as u64) {
-                        return sink.damage(None, "it is too damaged to read on");
+            [first, ..] if *first == b'{' || answer_start.is_match(rest) => {
+                match text.value(sink) {
+                    Ok(bytes) => length = bytes,
+                    Err((cause, scanned)) => {
+                        sink.damage(Some(text.line()), cause);
+                        wasted += scanned as u64;
+                        // Values that never close would each be scanned to the limit.
+                        if wasted > 4 * (text.passed + limits::RECORD_BYTES as u64) {
+                            return sink.damage(None, "it is too damaged to read on");
+                        }
+                        is_cut = !text.skip_to_record();
+                        continue;
                     }
-                    is_cut = !text.skip_to_record();
-                    continue;
                 }
-            },
+            }
             _ if let Some(found) = stamp.find(rest) => length = found.end(),
             _ if !lists.is_empty() => {
                 sink.damage(Some(text.line()), "it is not valid JSON");
@@ -147,7 +165,10 @@ impl<R: Read> Text<R> {
 
     fn line(&mut self) -> u64 {
         let (from, line) = self.line;
-        self.line = (self.at, line + memchr::memchr_iter(b'\n', &self.bytes[from..self.at]).count() as u64);
+        self.line = (
+            self.at,
+            line + memchr::memchr_iter(b'\n', &self.bytes[from..self.at]).count() as u64,
+        );
         self.line.1
     }
 
@@ -159,7 +180,12 @@ impl<R: Read> Text<R> {
             self.passed += self.at as u64;
             self.bytes.drain(..std::mem::take(&mut self.at));
             let more = wanted + 3 * AHEAD - had;
-            self.end = match self.stream.by_ref().take(more as u64).read_to_end(&mut self.bytes) {
+            self.end = match self
+                .stream
+                .by_ref()
+                .take(more as u64)
+                .read_to_end(&mut self.bytes)
+            {
                 Ok(read) if read == more => None,
                 other => Some(other.map(drop)),
             };
@@ -183,18 +209,31 @@ impl<R: Read> Text<R> {
                 Some(Err(cause)) if !cause.is_eof() => cause,
                 _ => {
                     let scanned = rest.len();
-                    if scanned == limits::RECORD_BYTES && limit == scanned && PATTERNS[4].is_match(rest) {
+                    if scanned == limits::RECORD_BYTES
+                        && limit == scanned
+                        && PATTERNS[4].is_match(rest)
+                    {
                         limit = limits::ANSWER_BYTES;
                         continue;
                     }
                     if self.grow(limit) {
                         continue;
                     }
-                    return Err((if scanned == limit { too_long(limit) } else { CUT.into() }, scanned));
+                    return Err((
+                        if scanned == limit {
+                            too_long(limit)
+                        } else {
+                            CUT.into()
+                        },
+                        scanned,
+                    ));
                 }
             };
             let lines = memchr::memchr_iter(b'\n', rest).take(cause.line().saturating_sub(1));
-            return Err(("it is not valid JSON".into(), lines.last().unwrap_or(0) + cause.column()));
+            return Err((
+                "it is not valid JSON".into(),
+                lines.last().unwrap_or(0) + cause.column(),
+            ));
         }
     }
 

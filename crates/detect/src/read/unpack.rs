@@ -34,19 +34,30 @@ pub enum Form {
 }
 
 /// Takes off every compression.
-pub fn open<'a>(mut stream: Stream<'a>, mut layers: usize, budget: &'a Budget) -> io::Result<Opened<'a>> {
+pub fn open<'a>(
+    mut stream: Stream<'a>,
+    mut layers: usize,
+    budget: &'a Budget,
+) -> io::Result<Opened<'a>> {
     while layers <= limits::LAYERS {
         let mut head = Vec::new();
         stream.by_ref().take(HEAD).read_to_end(&mut head)?;
         let whole = Cursor::new(head.clone()).chain(stream);
         let text = |whole, encoding| -> Stream<'a> {
-            Box::new(DecodeReaderBytesBuilder::new().encoding(Some(encoding)).build(whole))
+            Box::new(
+                DecodeReaderBytesBuilder::new()
+                    .encoding(Some(encoding))
+                    .build(whole),
+            )
         };
         layers += 1;
         let (form, stream): (Form, Stream<'a>) = match head[..] {
             _ if is_tar(&head) => (Form::Tar, Box::new(whole)),
             [0x1f, 0x8b, ..] => {
-                stream = budget.unpacked(MultiGzDecoder::new(BufReader::with_capacity(1 << 16, whole)));
+                stream = budget.unpacked(MultiGzDecoder::new(BufReader::with_capacity(
+                    1 << 16,
+                    whole,
+                )));
                 continue;
             }
             // The second is a frame to skip, which parallel compressors put first.
@@ -57,15 +68,24 @@ pub fn open<'a>(mut stream: Stream<'a>, mut layers: usize, budget: &'a Budget) -
             [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => (Form::Zip, Box::new(whole)),
             [b'P', b'A', b'R', b'1', ..] => (Form::Parquet, Box::new(whole)),
             _ if let Some(format) = other_packing(&head) => {
-                return Err(io::Error::other(format!("it is packed with {format}; unpack it first")));
+                return Err(io::Error::other(format!(
+                    "it is packed with {format}; unpack it first"
+                )));
             }
             [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => (Form::Text, text(whole, UTF_16LE)),
             [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => (Form::Text, text(whole, UTF_16BE)),
             _ => (Form::Text, Box::new(whole)),
         };
-        return Ok(Opened { form, stream, layers });
+        return Ok(Opened {
+            form,
+            stream,
+            layers,
+        });
     }
-    Err(io::Error::other(format!("it is packed more than {} times; unpack it first", limits::LAYERS)))
+    Err(io::Error::other(format!(
+        "it is packed more than {} times; unpack it first",
+        limits::LAYERS
+    )))
 }
 
 /// No log has a zero in it, and the header of a tar file has many. A gzip file may store a tar file uncompressed,
@@ -75,15 +95,24 @@ fn is_tar(head: &[u8]) -> bool {
 }
 
 fn other_packing(head: &[u8]) -> Option<&'static str> {
-    let marks: [(&[u8], &str); 4] =
-        [(b"BZh9", "bzip2"), (b"\xfd7zXZ", "xz"), (b"7z\xbc\xaf", "7z"), (b"\x04\x22\x4d\x18", "LZ4")];
-    marks.into_iter().find(|(mark, _)| head.starts_with(mark)).map(|(_, format)| format)
+    let marks: [(&[u8], &str); 4] = [
+        (b"BZh9", "bzip2"),
+        (b"\xfd7zXZ", "xz"),
+        (b"7z\xbc\xaf", "7z"),
+        (b"\x04\x22\x4d\x18", "LZ4"),
+    ];
+    marks
+        .into_iter()
+        .find(|(mark, _)| head.starts_with(mark))
+        .map(|(_, format)| format)
 }
 
 /// Zip and Parquet are read from their ends, and a stream cannot go back.
 pub fn to_temporary_file(mut stream: Stream<'_>) -> io::Result<File> {
     let mut file = tempfile::tempfile().map_err(|cause| {
-        io::Error::other(format!("it needs a temporary file: {cause}; set TMPDIR to a writable folder"))
+        io::Error::other(format!(
+            "it needs a temporary file: {cause}; set TMPDIR to a writable folder"
+        ))
     })?;
     io::copy(&mut stream, &mut file)?;
     file.rewind()?;
@@ -111,7 +140,8 @@ impl Budget {
     }
 
     pub fn spend(&self, unpacked: u64) -> io::Result<()> {
-        self.unpacked.set(self.unpacked.get().saturating_add(unpacked));
+        self.unpacked
+            .set(self.unpacked.get().saturating_add(unpacked));
         self.check()
     }
 
@@ -137,7 +167,10 @@ pub fn too_large() -> io::Error {
 }
 
 /// `check` is told of the bytes of each read, and can end the stream with an error.
-pub fn metered<'a>(inner: impl Read + 'a, check: impl FnMut(u64) -> io::Result<()> + 'a) -> Stream<'a> {
+pub fn metered<'a>(
+    inner: impl Read + 'a,
+    check: impl FnMut(u64) -> io::Result<()> + 'a,
+) -> Stream<'a> {
     struct Meter<R, F> {
         inner: R,
         check: F,

@@ -26,7 +26,9 @@ pub fn doubts(
     empty: &[String],
 ) -> Vec<String> {
     let mut doubts = Vec::from_iter(
-        empty.iter().map(|path| format!("{path} has no log files for this time. Check the path.")),
+        empty
+            .iter()
+            .map(|path| format!("{path} has no log files for this time. Check the path.")),
     );
     let unseen = match question.principals.is_empty() && coverage.sandbox_data_events == 0 {
         true if question.names_sandboxes() => "any role of the collection".to_owned(),
@@ -36,8 +38,10 @@ pub fn doubts(
     if !unseen.is_empty() {
         let mut doubt = format!("The logs have no S3 data events for {unseen}. ");
         if coverage.outside_window > 0 {
-            doubt +=
-                &format!("--since and --until leave out {}. ", count(coverage.outside_window, "S3 record"));
+            doubt += &format!(
+                "--since and --until leave out {}. ",
+                count(coverage.outside_window, "S3 record")
+            );
         }
         if coverage.data_events > coverage.sandbox_data_events {
             doubt += "They have some for others, so check --principal. ";
@@ -77,7 +81,11 @@ pub fn doubts(
                 .into(),
         );
     }
-    if let Some((_, pages)) = coverage.queries.iter().find(|(total, pages)| pages.fall_short_of(**total)) {
+    if let Some((_, pages)) = coverage
+        .queries
+        .iter()
+        .find(|(total, pages)| pages.fall_short_of(**total))
+    {
         doubts.push(format!(
             "An export says that its query has more rows than the {} given. Give every page, or \
              query less at a time.",
@@ -106,7 +114,11 @@ pub fn doubts(
 fn lacks_addresses(log: &Log, parties: &Parties) -> bool {
     let mut with_address = 0;
     let mut without_address = 0;
-    for event in log.events.iter().filter(|event| event.is_data && parties.by(event).is_sandbox) {
+    for event in log
+        .events
+        .iter()
+        .filter(|event| event.is_data && parties.by(event).is_sandbox)
+    {
         if !log.words.get(log.actor(event).address).is_empty() {
             with_address += 1;
         } else if event.origin == Origin::CloudTrail {
@@ -126,7 +138,9 @@ fn lacks_endpoints(log: &Log, parties: &Parties) -> bool {
     log.events.iter().any(|event| {
         let party = parties.by(event);
         let is_inside = event.origin != Origin::AccessLog && party.place == Place::Vpc;
-        is_inside && !party.is_declared && parties.is_foreign(log.words.get(log.actor(event).principal))
+        is_inside
+            && !party.is_declared
+            && parties.is_foreign(log.words.get(log.actor(event).principal))
     })
 }
 
@@ -138,7 +152,9 @@ pub fn of_all_requests(seen: &Seen, coverage: &Coverage) -> Option<String> {
         return None;
     }
     let lacking = if has_reads { "writes" } else { "reads" };
-    Some(format!("These logs have no {lacking} of objects at all, so no channel would show. {TURN_ON}"))
+    Some(format!(
+        "These logs have no {lacking} of objects at all, so no channel would show. {TURN_ON}"
+    ))
 }
 
 pub fn blind_spots(
@@ -158,7 +174,10 @@ pub fn blind_spots(
         );
     }
     if !question.names_sandboxes()
-        && log.events.iter().any(|event| event.is_data && !parties.by(event).is_sandbox)
+        && log
+            .events
+            .iter()
+            .any(|event| event.is_data && !parties.by(event).is_sandbox)
     {
         spots.push(
             "Users, services and unsigned requests were looked at only as peers. --principal \
@@ -174,8 +193,14 @@ pub fn blind_spots(
         );
     }
     if question.accounts.is_empty() {
-        spots.push("Foreign buckets were not looked for. Name your accounts with --account.".into());
-    } else if let Some(example) = outcome.unowned.iter().map(|bucket| log.words.get(*bucket)).min() {
+        spots
+            .push("Foreign buckets were not looked for. Name your accounts with --account.".into());
+    } else if let Some(example) = outcome
+        .unowned
+        .iter()
+        .map(|bucket| log.words.get(*bucket))
+        .min()
+    {
         spots.push(format!(
             "The logs do not say whether you own {}, such as {example}. For access logs, also give \
              --account your \
@@ -198,7 +223,9 @@ pub fn blind_spots(
         ));
     }
     if coverage.access_log_records > 0 {
-        spots.push("AWS delivers access logs late, and does not promise to deliver every record.".into());
+        spots.push(
+            "AWS delivers access logs late, and does not promise to deliver every record.".into(),
+        );
     }
     let always = [
         "Buckets, prefixes, callers and times that these logs do not cover, and so a peer's \

@@ -10,12 +10,18 @@ use crate::rules::{HIDDEN, Hit, What};
 
 const CLOSE: &str =
     "`s3diode audit` shows which policies leave the channel open, and `s3diode run` takes it away.";
-const HARDEN: &str = "`s3diode harden` writes an endpoint policy that allows only your own buckets.";
+const HARDEN: &str =
+    "`s3diode harden` writes an endpoint policy that allows only your own buckets.";
 
 impl Finding {
     pub(super) fn explain(&mut self, log: &Log, parties: &Parties, hit: &Hit) {
         match hit.what {
-            What::Loop { bytes_in, bytes_out, is_declared, is_checkpoint } => {
+            What::Loop {
+                bytes_in,
+                bytes_out,
+                is_declared,
+                is_checkpoint,
+            } => {
                 self.bytes_in = Some(bytes_in);
                 self.bytes_out = Some(bytes_out);
                 self.rounds = Some(hit.trail.count / 4);
@@ -26,7 +32,13 @@ impl Finding {
                     self.explain_loop(log, parties, hit, is_declared);
                 }
             }
-            What::Credentials { ref addresses, refused, bytes_read, bytes_written, is_same_session } => {
+            What::Credentials {
+                ref addresses,
+                refused,
+                bytes_read,
+                bytes_written,
+                is_same_session,
+            } => {
                 self.summary = format!(
                     "{} sent {} from {} outside: {} read and {} written.",
                     if is_same_session {
@@ -51,10 +63,20 @@ impl Finding {
                 self.advise_on_credentials();
             }
             What::OneWay { bytes } => self.explain_one_way(hit.trail.count / 2, bytes),
-            What::Names { bytes, failed, foreign_bytes } => {
+            What::Names {
+                bytes,
+                failed,
+                foreign_bytes,
+            } => {
                 self.explain_names(hit.trail.count, bytes, failed, foreign_bytes);
             }
-            What::Foreign { owner, writes, blocked, bytes_in, bytes_out } => {
+            What::Foreign {
+                owner,
+                writes,
+                blocked,
+                bytes_in,
+                bytes_out,
+            } => {
                 let bucket = match self.buckets.first() {
                     Some(name) => format!("s3://{name}, which is not in your accounts"),
                     None => "a bucket that the logs do not name".to_owned(),
@@ -71,8 +93,14 @@ impl Finding {
                 }
                 self.bytes_in = Some(bytes_in);
                 self.bytes_out = Some(bytes_out);
-                let owner = owner.map(|owner| log.words.get(owner)).filter(|owner| *owner != HIDDEN);
-                self.advise_on_foreign_bucket(owner, writes, parties.by(log.event(hit.sandbox)).is_guest);
+                let owner = owner
+                    .map(|owner| log.words.get(owner))
+                    .filter(|owner| *owner != HIDDEN);
+                self.advise_on_foreign_bucket(
+                    owner,
+                    writes,
+                    parties.by(log.event(hit.sandbox)).is_guest,
+                );
             }
             What::Poll { names, has_loop } => self.explain_poll(hit.trail.count, names, has_loop),
         }
@@ -83,12 +111,18 @@ impl Finding {
             Some(role) => {
                 format!("If this is not meant, stop the sandbox and revoke the sessions of {role}.")
             }
-            None => "If this is not meant, stop the sandbox and replace its credentials.".to_owned(),
+            None => {
+                "If this is not meant, stop the sandbox and replace its credentials.".to_owned()
+            }
         }
     }
 
     fn explain_loop(&mut self, log: &Log, parties: &Parties, hit: &Hit, is_declared: bool) {
-        let Evidence { principal: peer, address, .. } = &self.evidence[0];
+        let Evidence {
+            principal: peer,
+            address,
+            ..
+        } = &self.evidence[0];
         self.summary = format!(
             "The sandbox read what a peer wrote, and the peer read its answer, {} times in \
              sequence: {} in and {} out.",
@@ -105,20 +139,27 @@ impl Finding {
             return;
         }
         let peer_party = parties.by(log.event(hit.trail.first[0]));
-        if peer_party.is_sandbox && peer_party.has_endpoint == parties.by(log.event(hit.sandbox)).has_endpoint
+        if peer_party.is_sandbox
+            && peer_party.has_endpoint == parties.by(log.event(hit.sandbox)).has_endpoint
         {
             self.summary += " The logs do not show which end is the sandbox; --principal can say.";
         }
         let is_same_role = role_of(peer) == role_of(&self.principal);
-        let pattern = address.clone().filter(|_| is_own).or_else(|| role_of(peer).filter(|_| !is_same_role));
+        let pattern = address
+            .clone()
+            .filter(|_| is_own)
+            .or_else(|| role_of(peer).filter(|_| !is_same_role));
         let mut declare = format!(
             "Find out who the peer is. If it is meant to talk to this sandbox, declare it with --peer {}.",
             pattern.as_ref().unwrap_or(peer)
         );
         let marks = ["/_delta_log/", ".metadata.json", ".tfstate", ".tflock"];
-        if self.evidence.iter().any(|event| marks.iter().any(|mark| event.url.contains(mark))) {
-            declare +=
-                " The names look like a shared table's or Terraform's, but the code chooses its names.";
+        if self
+            .evidence
+            .iter()
+            .any(|event| marks.iter().any(|mark| event.url.contains(mark)))
+        {
+            declare += " The names look like a shared table's or Terraform's, but the code chooses its names.";
         }
         let keep = "Keep these objects and their versions: they hold what was said.";
         self.next_steps = vec![declare, keep.to_owned(), self.revoke(), CLOSE.to_owned()];
@@ -137,7 +178,9 @@ impl Finding {
     }
 
     fn advise_on_credentials(&mut self) {
-        let Some(outside) = self.evidence.get(1) else { return };
+        let Some(outside) = self.evidence.get(1) else {
+            return;
+        };
         self.peer = Some(outside.principal.clone());
         let address = outside.address.as_deref().unwrap_or_default();
         self.next_steps = vec![
@@ -154,11 +197,17 @@ impl Finding {
     }
 
     fn explain_one_way(&mut self, writes: u64, bytes: u64) {
-        let Some(read) = self.evidence.get(1) else { return };
+        let Some(read) = self.evidence.get(1) else {
+            return;
+        };
         let is_unsigned = read.principal == ANONYMOUS;
         self.summary = format!(
             "{} read {} of the sandbox: {} out.",
-            if is_unsigned { "Unsigned requests" } else { "Another account" },
+            if is_unsigned {
+                "Unsigned requests"
+            } else {
+                "Another account"
+            },
             count(writes, "write"),
             Size(bytes)
         );
@@ -186,10 +235,12 @@ impl Finding {
             count(names, "name")
         );
         if self.severity == Severity::Low {
-            self.summary += " Each name has a few random ids, as those of ordinary programs do too.";
+            self.summary +=
+                " Each name has a few random ids, as those of ordinary programs do too.";
         }
         if failed > 0 {
-            self.summary += &format!(" {failed} of the requests failed, but their names reached the log.");
+            self.summary +=
+                &format!(" {failed} of the requests failed, but their names reached the log.");
         }
         if foreign_bytes > 0 {
             self.summary += &format!(" {} went to foreign buckets.", Size(foreign_bytes));
@@ -202,20 +253,25 @@ impl Finding {
 
     fn advise_on_foreign_bucket(&mut self, owner: Option<&str>, writes: u64, is_guest: bool) {
         self.peer = owner.map(|owner| {
-            if is_account_id(owner) { format!("arn:aws:iam::{owner}:root") } else { owner.to_owned() }
+            if is_account_id(owner) {
+                format!("arn:aws:iam::{owner}:root")
+            } else {
+                owner.to_owned()
+            }
         });
-        self.next_steps =
-            vec!["Find out who owns the bucket. If you do, add its account with --account.".to_owned()];
+        self.next_steps = vec![
+            "Find out who owns the bucket. If you do, add its account with --account.".to_owned(),
+        ];
         if is_guest {
             self.summary +=
                 " The requests came through your VPC endpoint, but not with keys of your accounts.";
             self.next_steps.push(
-                "Find the code that had this address at the time: the keys were not its own.".to_owned(),
+                "Find the code that had this address at the time: the keys were not its own."
+                    .to_owned(),
             );
         }
         if writes == 0 {
-            let public =
-                "Public data sets are read this way, but their owner decides what the sandbox receives.";
+            let public = "Public data sets are read this way, but their owner decides what the sandbox receives.";
             self.next_steps.push(public.to_owned());
         } else if !is_guest {
             self.next_steps.push(self.revoke());

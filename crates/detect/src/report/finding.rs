@@ -124,7 +124,12 @@ pub struct Evidence {
 /// Sixteen hex digits that differ whenever a part does.
 pub(super) fn short_id(parts: &[&str]) -> String {
     let text = String::from_iter(parts.iter().map(|part| format!("{}:{part}", part.len())));
-    Digest::of(text.as_bytes()).to_string().trim_start_matches("sha256:").chars().take(16).collect()
+    Digest::of(text.as_bytes())
+        .to_string()
+        .trim_start_matches("sha256:")
+        .chars()
+        .take(16)
+        .collect()
 }
 
 /// Covers the kind, the severity, the sandbox's role, the other party and the buckets. Sessions, times and keys are left
@@ -144,17 +149,28 @@ pub(super) fn id_of(log: &Log, hit: &Hit) -> String {
             }
         }
         What::Credentials { addresses, .. } => {
-            others.extend(addresses.iter().map(|address| log.words.get(*address).to_owned()));
+            others.extend(
+                addresses
+                    .iter()
+                    .map(|address| log.words.get(*address).to_owned()),
+            );
         }
         What::OneWay { .. } => others.extend(hit.trail.first.get(1).map(|read| role(*read))),
-        What::Foreign { owner, .. } => others.extend(owner.map(|owner| log.words.get(owner).to_owned())),
+        What::Foreign { owner, .. } => {
+            others.extend(owner.map(|owner| log.words.get(owner).to_owned()))
+        }
         What::Names { .. } | What::Poll { .. } => {}
     }
     let sandbox = role(hit.sandbox);
     let mut parts = vec![kind.as_str(), hit.severity.as_str(), &sandbox];
     parts.extend(others.iter().map(String::as_str));
     parts.push("in");
-    parts.extend(BTreeSet::from_iter(hit.trail.buckets.iter().map(|bucket| log.words.get(*bucket))));
+    parts.extend(BTreeSet::from_iter(
+        hit.trail
+            .buckets
+            .iter()
+            .map(|bucket| log.words.get(*bucket)),
+    ));
     short_id(&parts)
 }
 
@@ -180,12 +196,21 @@ impl Finding {
             principal: principal.to_owned(),
             peer: None,
             summary: String::new(),
-            first: evidence.iter().map(|event| event.time).min().unwrap_or_default(),
+            first: evidence
+                .iter()
+                .map(|event| event.time)
+                .min()
+                .unwrap_or_default(),
             last: log.event(hit.trail.last).time,
             rounds: None,
             bytes_in: None,
             bytes_out: None,
-            buckets: hit.trail.buckets.iter().map(|bucket| log.words.get(*bucket).to_owned()).collect(),
+            buckets: hit
+                .trail
+                .buckets
+                .iter()
+                .map(|bucket| log.words.get(*bucket).to_owned())
+                .collect(),
             evidence_left_out: hit.trail.count - evidence.len() as u64,
             evidence,
             next_steps: Vec::new(),
@@ -205,7 +230,11 @@ impl Evidence {
             time: event.time,
             event_id: log.id(event),
             round: (kind == Kind::Loop).then_some(step / 4 + 1),
-            by: if kind.is_by_peer(step) { "peer" } else { "sandbox" },
+            by: if kind.is_by_peer(step) {
+                "peer"
+            } else {
+                "sandbox"
+            },
             principal: text(log.actor(event).principal),
             address: given(log.actor(event).address),
             vpc_endpoint: given(log.actor(event).endpoint),

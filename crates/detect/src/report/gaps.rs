@@ -29,14 +29,26 @@ pub struct Gap {
 
 impl Gap {
     fn new(id_parts: &[&str], summary: String) -> Self {
-        Self { id: short_id(id_parts), summary, accepted: None }
+        Self {
+            id: short_id(id_parts),
+            summary,
+            accepted: None,
+        }
     }
 }
 
-pub fn find(log: &Log, parties: &Parties, question: &Question, outcome: &Outcome, seen: &Seen) -> Vec<Gap> {
+pub fn find(
+    log: &Log,
+    parties: &Parties,
+    question: &Question,
+    outcome: &Outcome,
+    seen: &Seen,
+) -> Vec<Gap> {
     // A foreign bucket is a finding already, and only its owner can log the other side.
     let is_in_question = |one: &&SeenBucket| {
-        one.is_used_by_a_sandbox && !one.bucket.is_empty() && outcome.owners.foreign(one.word).is_none()
+        one.is_used_by_a_sandbox
+            && !one.bucket.is_empty()
+            && outcome.owners.foreign(one.word).is_none()
     };
     let used = Vec::from_iter(seen.buckets.iter().filter(is_in_question));
     let mut gaps = Vec::new();
@@ -50,20 +62,31 @@ pub fn find(log: &Log, parties: &Parties, question: &Question, outcome: &Outcome
     };
     if collection.trails.were_listed {
         // An access log has every request, whatever the trails select.
-        let with_access_log =
-            HashSet::from_iter(log.with_access_log.iter().map(|bucket| log.words.get(*bucket)));
-        for bucket in used.iter().filter(|one| !with_access_log.contains(one.bucket.as_str())) {
+        let with_access_log = HashSet::from_iter(
+            log.with_access_log
+                .iter()
+                .map(|bucket| log.words.get(*bucket)),
+        );
+        for bucket in used
+            .iter()
+            .filter(|one| !with_access_log.contains(one.bucket.as_str()))
+        {
             gaps.extend(of_selectors(collection, &bucket.bucket));
         }
         let mut settled = with_access_log;
         settled.extend(used.iter().map(|one| one.bucket.as_str()));
         gaps.extend(of_other_buckets(collection, &settled));
     }
-    gaps.extend(of_failures(&collection.failed_for_trails, "what the trails leave out"));
+    gaps.extend(of_failures(
+        &collection.failed_for_trails,
+        "what the trails leave out",
+    ));
     if question.principals.is_empty() {
         gaps.extend(of_failures(&collection.failed_for_sandboxes, "a sandbox"));
-        for (key, (arn, service)) in
-            collection.roles.iter().filter(|(key, _)| !parties.seen_roles.contains(*key))
+        for (key, (arn, service)) in collection
+            .roles
+            .iter()
+            .filter(|(key, _)| !parties.seen_roles.contains(*key))
         {
             let summary = format!(
                 "The logs have no S3 data events for {arn}, which runs code in {service}. Either it \
@@ -128,7 +151,11 @@ fn of_half_logged_buckets(log: &Log, parties: &Parties, seen: &Seen) -> Vec<Gap>
     let mut doubted = BTreeSet::new();
     for (actor, bucket, direction) in elsewhere {
         let bucket = half_logged[&bucket];
-        let lacking = if bucket.requests.reads == 0 { Direction::Reads } else { Direction::Writes };
+        let lacking = if bucket.requests.reads == 0 {
+            Direction::Reads
+        } else {
+            Direction::Writes
+        };
         let peer = parties.all()[actor as usize];
         let may_be_a_loop = beside_a_sandbox.contains(&(peer.group, lacking));
         let principal = log.words.get(log.actors[actor as usize].principal);
@@ -155,9 +182,15 @@ fn of_owners(log: &Log, question: &Question, outcome: &Outcome) -> Vec<Gap> {
     if question.accounts.is_empty() {
         return gaps;
     }
-    let unowned = outcome.unowned.iter().filter(|bucket| !log.with_access_log.contains(*bucket));
+    let unowned = outcome
+        .unowned
+        .iter()
+        .filter(|bucket| !log.with_access_log.contains(*bucket));
     for bucket in BTreeSet::from_iter(unowned.map(|bucket| log.words.get(*bucket))) {
-        let is_collected = question.collection.as_ref().is_some_and(|all| all.buckets.contains_key(bucket));
+        let is_collected = question
+            .collection
+            .as_ref()
+            .is_some_and(|all| all.buckets.contains_key(bucket));
         if bucket.is_empty() || is_collected {
             continue;
         }
@@ -174,7 +207,10 @@ fn of_owners(log: &Log, question: &Question, outcome: &Outcome) -> Vec<Gap> {
 fn shortfall(collection: &Collection, bucket: &str) -> Option<String> {
     let mut parts = Vec::new();
     for direction in Direction::BOTH {
-        match collection.trails.logging(bucket, collection.buckets.get(bucket), direction) {
+        match collection
+            .trails
+            .logging(bucket, collection.buckets.get(bucket), direction)
+        {
             Logging::None => parts.push(format!("no {}", direction.as_str())),
             Logging::Some => parts.push(format!("only some {}", direction.as_str())),
             Logging::All => {}
@@ -209,7 +245,10 @@ fn of_other_buckets(collection: &Collection, settled: &HashSet<&str>) -> Option<
          them, or check with `s3diode audit` that no sandbox reaches them.",
         listed(&unlogged)
     );
-    Some(Gap::new(&[&["unlogged buckets"], &unlogged[..]].concat(), summary))
+    Some(Gap::new(
+        &[&["unlogged buckets"], &unlogged[..]].concat(),
+        summary,
+    ))
 }
 
 fn of_failures(calls: &BTreeSet<String>, hidden: &str) -> Option<Gap> {

@@ -66,7 +66,10 @@ impl Report {
         let mut doubts = doubts::doubts(log, parties, question, &coverage, &outcome, &empty);
         doubts.extend(doubts::of_all_requests(&seen, &coverage));
         if gaps.len() > limits::NAMED {
-            doubts.push(format!("There are {} more gaps than those listed.", gaps.len() - limits::NAMED));
+            doubts.push(format!(
+                "There are {} more gaps than those listed.",
+                gaps.len() - limits::NAMED
+            ));
             gaps.truncate(limits::NAMED);
         }
         doubts.extend(gaps.iter().map(|gap| gap.summary.clone()));
@@ -74,8 +77,15 @@ impl Report {
 
         let mut hits = std::mem::take(&mut outcome.hits);
         hits.sort_by(|a, b| order(a).cmp(&order(b)));
-        let (declared, mut hits): (Vec<_>, Vec<_>) =
-            hits.into_iter().partition(|hit| matches!(hit.what, What::Loop { is_declared: true, .. }));
+        let (declared, mut hits): (Vec<_>, Vec<_>) = hits.into_iter().partition(|hit| {
+            matches!(
+                hit.what,
+                What::Loop {
+                    is_declared: true,
+                    ..
+                }
+            )
+        });
         let all = hits.len();
         hits.retain(|hit| hit.severity >= question.min_severity);
         let (listed, has_unlisted_ids) = choose(log, &hits);
@@ -86,7 +96,11 @@ impl Report {
             findings: listed.into_iter().map(describe).collect(),
             has_unlisted_ids,
             findings_below_min_severity: all - hits.len(),
-            declared_loops: declared.iter().take(limits::FINDINGS).map(describe).collect(),
+            declared_loops: declared
+                .iter()
+                .take(limits::FINDINGS)
+                .map(describe)
+                .collect(),
             declared_loops_left_out: declared.len().saturating_sub(limits::FINDINGS),
             blind_spots: doubts::blind_spots(log, parties, question, &coverage, &outcome),
             seen,
@@ -108,8 +122,13 @@ impl Report {
 
     /// The result without what was accepted. It decides the exit status.
     pub fn unaccepted_result(&self) -> Answer {
-        let has_findings = self.has_unlisted_ids || self.findings.iter().any(|one| one.accepted.is_none());
-        let accepted_gaps = self.gaps.iter().filter(|gap| gap.accepted.is_some()).count();
+        let has_findings =
+            self.has_unlisted_ids || self.findings.iter().any(|one| one.accepted.is_none());
+        let accepted_gaps = self
+            .gaps
+            .iter()
+            .filter(|gap| gap.accepted.is_some())
+            .count();
         result(has_findings, self.doubts.len() > accepted_gaps)
     }
 }
@@ -123,7 +142,12 @@ fn result(has_findings: bool, has_doubts: bool) -> Answer {
 }
 
 fn order(hit: &Hit) -> impl Ord + '_ {
-    (Reverse(hit.severity), Kind::of(hit), &hit.trail.first, hit.sandbox)
+    (
+        Reverse(hit.severity),
+        Kind::of(hit),
+        &hit.trail.first,
+        hit.sandbox,
+    )
 }
 
 /// The hits to list, and whether any id is left without one. A thousand sessions with one accepted finding must not
@@ -141,5 +165,8 @@ fn choose<'a>(log: &Log, hits: &'a [Hit]) -> (Vec<&'a Hit>, bool) {
     ranked.sort_unstable();
     ranked.truncate(limits::FINDINGS);
     ranked.sort_unstable_by_key(|(_, place)| *place);
-    (ranked.into_iter().map(|(_, place)| &hits[place]).collect(), ids.len() > limits::FINDINGS)
+    (
+        ranked.into_iter().map(|(_, place)| &hits[place]).collect(),
+        ids.len() > limits::FINDINGS,
+    )
 }

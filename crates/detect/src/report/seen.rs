@@ -104,7 +104,11 @@ impl Seen {
         }
         coverage.sandboxes = sandboxes.len() as u64;
         coverage.buckets = buckets.len() as u64;
-        for event in log.events.iter().filter(|event| reached_objects_through_an_endpoint(log, event)) {
+        for event in log
+            .events
+            .iter()
+            .filter(|event| reached_objects_through_an_endpoint(log, event))
+        {
             if parties.by(event).is_sandbox {
                 let (is_used, _) = buckets.entry(event.bucket).or_default();
                 *is_used = true;
@@ -112,17 +116,25 @@ impl Seen {
         }
 
         let mut principals = Vec::from_iter(groups.into_values().map(|group| group.describe(log)));
-        principals.sort_by(|a, b| (!a.is_sandbox, &a.principal).cmp(&(!b.is_sandbox, &b.principal)));
-        let mut buckets =
-            Vec::from_iter(buckets.into_iter().map(|(word, (is_used_by_a_sandbox, requests))| SeenBucket {
+        principals
+            .sort_by(|a, b| (!a.is_sandbox, &a.principal).cmp(&(!b.is_sandbox, &b.principal)));
+        let mut buckets = Vec::from_iter(buckets.into_iter().map(
+            |(word, (is_used_by_a_sandbox, requests))| SeenBucket {
                 bucket: log.words.get(word).to_owned(),
                 is_used_by_a_sandbox,
                 requests,
                 word,
-            }));
-        buckets
-            .sort_by(|a, b| (!a.is_used_by_a_sandbox, &a.bucket).cmp(&(!b.is_used_by_a_sandbox, &b.bucket)));
-        Self { principals, principals_left_out: 0, buckets, buckets_left_out: 0 }
+            },
+        ));
+        buckets.sort_by(|a, b| {
+            (!a.is_used_by_a_sandbox, &a.bucket).cmp(&(!b.is_used_by_a_sandbox, &b.bucket))
+        });
+        Self {
+            principals,
+            principals_left_out: 0,
+            buckets,
+            buckets_left_out: 0,
+        }
     }
 
     pub(super) fn trim(&mut self) {
@@ -139,7 +151,9 @@ fn reached_objects_through_an_endpoint(log: &Log, event: &Event) -> bool {
         return false;
     }
     let is_on_objects = match event.operation {
-        Operation::Read(Slot::Labels) | Operation::Write(Slot::Labels) => !log.keys.get(event.key).is_empty(),
+        Operation::Read(Slot::Labels) | Operation::Write(Slot::Labels) => {
+            !log.keys.get(event.key).is_empty()
+        }
         other => other.carries_messages(),
     };
     is_on_objects && !log.words.get(event.bucket).is_empty()
@@ -154,7 +168,11 @@ impl Group {
             sessions: self.sessions.len(),
             requests: self.requests,
             buckets_left_out: buckets.len().saturating_sub(limits::BUCKETS_OF_A_PRINCIPAL),
-            buckets: buckets.into_iter().take(limits::BUCKETS_OF_A_PRINCIPAL).map(str::to_owned).collect(),
+            buckets: buckets
+                .into_iter()
+                .take(limits::BUCKETS_OF_A_PRINCIPAL)
+                .map(str::to_owned)
+                .collect(),
         }
     }
 }

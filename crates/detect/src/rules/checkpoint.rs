@@ -34,7 +34,11 @@ pub fn lower(log: &Log, parties: &Parties, loops: &mut Vec<Hit>) {
     let mut sessions = HashMap::<u32, Session>::default();
     for hit in loops.iter() {
         if let Some(names) = shared_names(log, parties, hit) {
-            sessions.entry(session_of(hit)).or_default().names.extend(names);
+            sessions
+                .entry(session_of(hit))
+                .or_default()
+                .names
+                .extend(names);
         }
     }
     sessions.retain(|_, session| session.names.len() <= NAMES);
@@ -65,7 +69,13 @@ pub fn lower(log: &Log, parties: &Parties, loops: &mut Vec<Hit>) {
 
 /// The names that a loop's ends write, if the ends are one session in like places and both write the same names.
 fn shared_names(log: &Log, parties: &Parties, hit: &Hit) -> Option<HashSet<Name>> {
-    if !matches!(hit.what, What::Loop { is_declared: false, .. }) {
+    if !matches!(
+        hit.what,
+        What::Loop {
+            is_declared: false,
+            ..
+        }
+    ) {
         return None;
     }
     let sandbox = log.event(hit.sandbox);
@@ -94,7 +104,12 @@ fn shared_names(log: &Log, parties: &Parties, hit: &Hit) -> Option<HashSet<Name>
 }
 
 fn name(log: &Log, event: &Event) -> Name {
-    (event.bucket, log.keys.get(event.key).replace(|letter: char| letter.is_ascii_digit(), ""))
+    (
+        event.bucket,
+        log.keys
+            .get(event.key)
+            .replace(|letter: char| letter.is_ascii_digit(), ""),
+    )
 }
 
 impl Session {
@@ -106,9 +121,10 @@ impl Session {
                 false
             }
             Operation::Read(_) => self.names.contains(&name),
-            Operation::List(_) => {
-                self.names.iter().any(|(bucket, key)| *bucket == name.0 && key.starts_with(&name.1))
-            }
+            Operation::List(_) => self
+                .names
+                .iter()
+                .any(|(bucket, key)| *bucket == name.0 && key.starts_with(&name.1)),
             _ => false,
         };
         if is_read && self.last_read != Some(event.time) {

@@ -51,7 +51,10 @@ impl Inside {
                 inside.sessions.entry(party.id).or_insert(at);
                 inside.roles.entry(party.group).or_insert(at);
                 if party.place == Place::Vpc && party.has_endpoint {
-                    inside.sessions_at_own_endpoint.entry(party.id).or_insert(at);
+                    inside
+                        .sessions_at_own_endpoint
+                        .entry(party.id)
+                        .or_insert(at);
                 }
             }
         }
@@ -72,7 +75,11 @@ impl Inside {
 }
 
 pub fn find(log: &Log, parties: &Parties, question: &Question) -> Vec<Hit> {
-    if parties.all().iter().all(|party| matches!(party.place, Place::Vpc | Place::Unknown)) {
+    if parties
+        .all()
+        .iter()
+        .all(|party| matches!(party.place, Place::Vpc | Place::Unknown))
+    {
         return Vec::new();
     }
     let inside = Inside::of(log, parties);
@@ -80,7 +87,9 @@ pub fn find(log: &Log, parties: &Parties, question: &Question) -> Vec<Hit> {
     for (at, event) in (0..).zip(&log.events) {
         let party = parties.by(event);
         let address = log.actor(event).address;
-        let Some(first_inside) = inside.contrast(party, address) else { continue };
+        let Some(first_inside) = inside.contrast(party, address) else {
+            continue;
+        };
         let sandbox = parties.by(log.event(first_inside));
         if party.is_declared_to(sandbox) {
             continue;
@@ -102,11 +111,21 @@ pub fn find(log: &Log, parties: &Parties, question: &Question) -> Vec<Hit> {
             total.bytes_read = total.bytes_read.saturating_add(event.bytes);
         }
     }
-    totals.into_values().map(|total| hit(total, question)).collect()
+    totals
+        .into_values()
+        .map(|total| hit(total, question))
+        .collect()
 }
 
 fn hit(total: Total, question: &Question) -> Hit {
-    let Total { trail, addresses, refused, bytes_read, bytes_written, is_same_session } = total;
+    let Total {
+        trail,
+        addresses,
+        refused,
+        bytes_read,
+        bytes_written,
+        is_same_session,
+    } = total;
     let all_were_refused = refused + 1 == trail.count;
     let severity = if is_same_session && !all_were_refused {
         Severity::High
@@ -117,7 +136,13 @@ fn hit(total: Total, question: &Question) -> Hit {
         Severity::Low
     };
     Hit {
-        what: What::Credentials { addresses, refused, bytes_read, bytes_written, is_same_session },
+        what: What::Credentials {
+            addresses,
+            refused,
+            bytes_read,
+            bytes_written,
+            is_same_session,
+        },
         severity,
         sandbox: trail.first[0],
         trail,

@@ -70,13 +70,20 @@ pub fn segments(name: &str) -> impl Iterator<Item = &str> {
 
 /// The length and the digits of an `ab/cdef…` or an `ab/cd/ef01…`.
 fn split_hash(text: &str) -> Option<(usize, u32)> {
-    let digits = |from: usize| text.bytes().skip(from).take_while(u8::is_ascii_hexdigit).count();
+    let digits = |from: usize| {
+        text.bytes()
+            .skip(from)
+            .take_while(u8::is_ascii_hexdigit)
+            .count()
+    };
     let folders = [0, 3]
         .into_iter()
         .take_while(|at| text.as_bytes().get(at + 2) == Some(&b'/') && digits(*at) == 2)
         .count();
     let last = (folders > 0).then(|| digits(3 * folders))?;
-    HASH_DIGITS.contains(&(2 * folders + last)).then_some((3 * folders + last, (2 * folders + last) as u32))
+    HASH_DIGITS
+        .contains(&(2 * folders + last))
+        .then_some((3 * folders + last, (2 * folders + last) as u32))
 }
 
 /// `is_new` is asked about each run of letters and digits that looks random. One that has been said before is no more
@@ -96,17 +103,28 @@ pub fn of<'a>(
         exists |= is_delivered_by_aws(segment);
     }
     let is_id = exists && tally.has_only_ids();
-    let bits = tally.words.saturating_sub(if exists { FREE_WORDS.1 } else { FREE_WORDS.0 }) * BITS_IN_A_WORD
+    let bits = tally
+        .words
+        .saturating_sub(if exists { FREE_WORDS.1 } else { FREE_WORDS.0 })
+        * BITS_IN_A_WORD
         + tally.digits.saturating_sub(FREE_DIGITS) * 10 / 3
         + tally.hash_bits.saturating_sub(FREE_HASH_BITS)
         + if is_id { 0 } else { tally.opaque_bits };
     let has_several_ids = is_id && tally.opaque_bits > FREE_ID_BITS;
-    Estimate { bytes: bits / 8, bytes_in_ids: if has_several_ids { tally.opaque_bits / 8 } else { 0 } }
+    Estimate {
+        bytes: bits / 8,
+        bytes_in_ids: if has_several_ids {
+            tally.opaque_bits / 8
+        } else {
+            0
+        },
+    }
 }
 
 fn is_delivered_by_aws(segment: &str) -> bool {
     segment.split_once('_').is_some_and(|(account, rest)| {
-        s3diode_types::is_account_id(account) && DELIVERIES.iter().any(|service| rest.starts_with(service))
+        s3diode_types::is_account_id(account)
+            && DELIVERIES.iter().any(|service| rest.starts_with(service))
     })
 }
 
@@ -139,7 +157,10 @@ impl Tally {
             } else {
                 // Six letters of an alphabet, or two characters of a larger script, make about a word.
                 let length = run(|c| !c.is_ascii());
-                let sixths = rest[..length].chars().map(|c| if c < '\u{800}' { 1 } else { 3 }).sum::<u32>();
+                let sixths = rest[..length]
+                    .chars()
+                    .map(|c| if c < '\u{800}' { 1 } else { 3 })
+                    .sum::<u32>();
                 match rest[..length].chars().count() > LONGEST_RUN {
                     true => self.opaque_bits += 7 * length as u32 / 2,
                     false => self.words += sixths.div_ceil(6),
@@ -152,8 +173,10 @@ impl Tally {
 
     fn token<'a>(&mut self, token: &'a [u8], is_new: &mut impl FnMut(&'a [u8]) -> bool) {
         let length = token.len() as u32;
-        let (has_lower, has_upper) =
-            (token.iter().any(u8::is_ascii_lowercase), token.iter().any(u8::is_ascii_uppercase));
+        let (has_lower, has_upper) = (
+            token.iter().any(u8::is_ascii_lowercase),
+            token.iter().any(u8::is_ascii_uppercase),
+        );
         let is_number = token.iter().all(u8::is_ascii_digit);
         let is_hex = token.iter().all(u8::is_ascii_hexdigit) && !(has_lower && has_upper);
         if is_number && token.len() <= LONGEST_NUMBER {
@@ -186,25 +209,34 @@ fn is_base64_of_text(token: &[u8]) -> bool {
         let whole_groups = &rest[..rest.len() / 4 * 4];
         let is_printable = |byte: &u8| byte.is_ascii_graphic() || byte.is_ascii_whitespace();
         (SHORTEST_BASE64_TEXT..=longest_id).contains(&whole_groups.len())
-            && STANDARD_NO_PAD.decode(whole_groups).is_ok_and(|text| text.iter().all(is_printable))
+            && STANDARD_NO_PAD
+                .decode(whole_groups)
+                .is_ok_and(|text| text.iter().all(is_printable))
     })
 }
 
 /// No hash is all printable once it is decoded.
 fn is_hex_id(token: &[u8]) -> bool {
-    let is_text =
-        || token.chunks(2).all(|pair| (b'2'..=b'7').contains(&pair[0]) || pair.eq_ignore_ascii_case(b"0a"));
+    let is_text = || {
+        token
+            .chunks(2)
+            .all(|pair| (b'2'..=b'7').contains(&pair[0]) || pair.eq_ignore_ascii_case(b"0a"))
+    };
     (6..=20).contains(&token.len()) || HASH_DIGITS.contains(&token.len()) && !is_text()
 }
 
 /// A ULID, or a hash of Nix. Each leaves out letters that other encodings have.
 fn is_base32_id(token: &[u8]) -> bool {
     let is_without = |letters: &[u8], is_letter: fn(&u8) -> bool| {
-        token.iter().all(|one| one.is_ascii_digit() || is_letter(one) && !letters.contains(one))
+        token
+            .iter()
+            .all(|one| one.is_ascii_digit() || is_letter(one) && !letters.contains(one))
     };
     match token.len() {
         26 => token.starts_with(b"01") && is_without(b"ILOU", u8::is_ascii_uppercase),
-        32 | 52 => is_without(b"eotu", u8::is_ascii_lowercase) && !token.iter().all(u8::is_ascii_hexdigit),
+        32 | 52 => {
+            is_without(b"eotu", u8::is_ascii_lowercase) && !token.iter().all(u8::is_ascii_hexdigit)
+        }
         _ => false,
     }
 }
@@ -214,7 +246,8 @@ fn starts_with_uuid(text: &[u8]) -> bool {
         8 | 13 | 18 | 23 => matches!(byte, b'-' | b'_'),
         _ => byte.is_ascii_hexdigit(),
     };
-    text.get(..36).is_some_and(|start| start.iter().enumerate().all(fits))
+    text.get(..36)
+        .is_some_and(|start| start.iter().enumerate().all(fits))
         && !text.get(36).is_some_and(u8::is_ascii_alphanumeric)
 }
 
@@ -231,7 +264,8 @@ fn as_words(token: &[u8]) -> Option<(u32, u32)> {
         let is_break = token.get(end).is_none_or(|next| {
             let starts_a_word =
                 last.is_ascii_lowercase() || token.get(end + 1).is_some_and(u8::is_ascii_lowercase);
-            last.is_ascii_digit() != next.is_ascii_digit() || next.is_ascii_uppercase() && starts_a_word
+            last.is_ascii_digit() != next.is_ascii_digit()
+                || next.is_ascii_uppercase() && starts_a_word
         });
         if is_break {
             let piece = &token[std::mem::replace(&mut start, end)..end];
@@ -256,7 +290,9 @@ fn is_pronounceable(letters: &[u8]) -> bool {
     let vowels = letters.iter().filter(|letter| is_vowel(letter)).count();
     letters.len() >= 3
         && vowels * (if letters.len() > 10 { 4 } else { 6 }) >= letters.len()
-        && letters.split(is_vowel).all(|consonants| consonants.len() <= 4)
+        && letters
+            .split(is_vowel)
+            .all(|consonants| consonants.len() <= 4)
 }
 
 #[cfg(test)]
@@ -290,8 +326,14 @@ mod tests {
     #[test]
     fn a_few_ids_are_free_unless_they_are_text() {
         let id = "2NxK7Q8zk3W5x9T2v4B6m/";
-        assert_eq!([2, 3, 4].map(|ids| bytes(&id.repeat(ids), true)), [0, 0, 63]);
-        assert_eq!(bytes("dGhlIHBhc3N3b3JkIGlzI/Gh1bnRlcjIgYW5kIG1vcm", true), 31);
+        assert_eq!(
+            [2, 3, 4].map(|ids| bytes(&id.repeat(ids), true)),
+            [0, 0, 63]
+        );
+        assert_eq!(
+            bytes("dGhlIHBhc3N3b3JkIGlzI/Gh1bnRlcjIgYW5kIG1vcm", true),
+            31
+        );
     }
 
     #[test]
@@ -301,7 +343,11 @@ mod tests {
         assert_eq!(many("2026-03-01/"), 40);
         assert_eq!(many("k=Zk9x0Qw7Lp2v/"), 180);
         assert_eq!(bytes(&"6e6f7420616e7921".repeat(4), true), 32);
-        assert_eq!(bytes(&"7365637265742021".repeat(4), true), 26, "hex without a letter reads as a number");
+        assert_eq!(
+            bytes(&"7365637265742021".repeat(4), true),
+            26,
+            "hex without a letter reads as a number"
+        );
         assert_eq!(many("ǄȘǩɃʭ"), 87);
         assert_eq!(many("correct horse battery "), 54);
     }

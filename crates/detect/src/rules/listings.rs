@@ -33,15 +33,22 @@ struct Placed {
 impl Placed {
     /// Clients look for a folder by listing one or two keys, and see no later ones.
     fn shows_in(self, listing: Listing) -> bool {
-        let behind = if listing.by_folder { self.behind.min(1) } else { self.behind };
-        (self.is_new_folder || !listing.by_folder) && listing.first_keys.is_none_or(|keys| behind < keys)
+        let behind = if listing.by_folder {
+            self.behind.min(1)
+        } else {
+            self.behind
+        };
+        (self.is_new_folder || !listing.by_folder)
+            && listing.first_keys.is_none_or(|keys| behind < keys)
     }
 }
 
 pub fn follow(messages: &mut Messages<'_>) {
     let (log, parties) = (messages.log, messages.parties);
     let mut last_seen = vec![Moment::default(); parties.count];
-    log.events.iter().for_each(|event| last_seen[parties.by(event).id as usize] = event.time);
+    log.events
+        .iter()
+        .for_each(|event| last_seen[parties.by(event).id as usize] = event.time);
     let mut pairs = limits::PAIRS.0.max(limits::PAIRS.1 * log.events.len());
     for slot in [Slot::Contents, Slot::Parts] {
         let all = |operation| {
@@ -54,7 +61,13 @@ pub fn follow(messages: &mut Messages<'_>) {
         };
         let mut prefixes = prefixes(log, all(Operation::List(slot)));
         if !prefixes.is_empty()
-            && place(messages, &mut prefixes, all(Operation::Write(slot)), &mut pairs).is_none()
+            && place(
+                messages,
+                &mut prefixes,
+                all(Operation::Write(slot)),
+                &mut pairs,
+            )
+            .is_none()
         {
             messages.is_incomplete = true;
         }
@@ -70,16 +83,23 @@ pub fn follow(messages: &mut Messages<'_>) {
 fn prefixes(log: &Log, listings: Vec<u32>) -> Vec<Prefix<'_>> {
     let mut by_prefix = HashMap::<_, Vec<u32>>::new();
     for at in listings {
-        by_prefix.entry((log.event(at).bucket, log.event(at).key)).or_default().push(at);
+        by_prefix
+            .entry((log.event(at).bucket, log.event(at).key))
+            .or_default()
+            .push(at);
     }
-    let mut all = Vec::from_iter(by_prefix.into_iter().map(|((bucket, key), listings)| Prefix {
-        bucket,
-        text: log.keys.get(key),
-        parent: None,
-        listings,
-        writes: Vec::new(),
-        first_names: Vec::new(),
-    }));
+    let mut all = Vec::from_iter(
+        by_prefix
+            .into_iter()
+            .map(|((bucket, key), listings)| Prefix {
+                bucket,
+                text: log.keys.get(key),
+                parent: None,
+                listings,
+                writes: Vec::new(),
+                first_names: Vec::new(),
+            }),
+    );
     all.par_sort_unstable_by_key(|prefix| (prefix.bucket, prefix.text));
     for at in 1..all.len() {
         all[at].parent = longest(&all, Some(at - 1), all[at].bucket, all[at].text);
@@ -105,18 +125,27 @@ fn place<'a>(
     let (log, mut folders) = (messages.log, HashSet::new());
     for write in writes {
         let (bucket, key) = (log.event(write).bucket, log.keys.get(log.event(write).key));
-        let before =
-            all.partition_point(|prefix| (prefix.bucket, prefix.text) <= (bucket, key)).checked_sub(1);
+        let before = all
+            .partition_point(|prefix| (prefix.bucket, prefix.text) <= (bucket, key))
+            .checked_sub(1);
         let mut next = longest(all, before, bucket, key);
         while let Some(at) = next {
             *pairs = pairs.checked_sub(WEIGHT)?;
             let folder = key[all[at].text.len()..].split_once('/');
-            let Prefix { writes, first_names, .. } = &mut all[at];
+            let Prefix {
+                writes,
+                first_names,
+                ..
+            } = &mut all[at];
             let (is_new_folder, found) = (
                 folder.is_none_or(|(folder, _)| folders.insert((at, folder))),
                 first_names.binary_search(&key),
             );
-            writes.push(Placed { write, is_new_folder, behind: found.unwrap_or_else(|behind| behind) as u8 });
+            writes.push(Placed {
+                write,
+                is_new_folder,
+                behind: found.unwrap_or_else(|behind| behind) as u8,
+            });
             if let (Err(behind), None) = (found, messages.deleted(write)) {
                 first_names.insert(behind, key);
                 first_names.truncate(2);
@@ -144,33 +173,48 @@ fn deliver(
     let mut new = HashMap::<u32, (u32, u64)>::new();
     for &at in &prefix.listings {
         let listing = log.event(at);
-        while let Some(&placed) = prefix.writes.get(passed).filter(|one| time(one.write) < listing.time) {
+        while let Some(&placed) = prefix
+            .writes
+            .get(passed)
+            .filter(|one| time(one.write) < listing.time)
+        {
             for writers in &mut latest[..=usize::from(placed.is_new_folder)] {
                 writers.insert(parties.by(log.event(placed.write)).seat, placed);
             }
             passed += 1;
         }
-        let end = prefix.writes.partition_point(|one| time(one.write) <= listing.time);
+        let end = prefix
+            .writes
+            .partition_point(|one| time(one.write) <= listing.time);
         let mut earlier = Vec::new();
-        let cursor = cursors.entry((parties.by(listing).seat, view(listing.listing))).or_insert_with(|| {
-            let writers = &mut latest[view(listing.listing)];
-            // A session of the lister's own role that has ended cannot answer. Any other peer may take a new one.
-            writers.retain(|_, placed| {
-                let writer = parties.by(log.event(placed.write));
-                writer.group != parties.by(listing).group || last_seen[writer.id as usize] >= listing.time
+        let cursor = cursors
+            .entry((parties.by(listing).seat, view(listing.listing)))
+            .or_insert_with(|| {
+                let writers = &mut latest[view(listing.listing)];
+                // A session of the lister's own role that has ended cannot answer. Any other peer may take a new one.
+                writers.retain(|_, placed| {
+                    let writer = parties.by(log.event(placed.write));
+                    writer.group != parties.by(listing).group
+                        || last_seen[writer.id as usize] >= listing.time
+                });
+                earlier.extend(writers.values().copied());
+                (passed, listing.time, passed)
             });
-            earlier.extend(writers.values().copied());
-            (passed, listing.time, passed)
-        });
         if cursor.1 != listing.time {
             *cursor = (cursor.2, listing.time, passed);
         }
         let since = &prefix.writes[cursor.0..end];
         *pairs = pairs.checked_sub(earlier.len() + since.len())?;
         let mut of_this_second = Vec::new();
-        for &Placed { write, .. } in earlier.iter().chain(since).filter(|one| one.shows_in(listing.listing)) {
+        for &Placed { write, .. } in earlier
+            .iter()
+            .chain(since)
+            .filter(|one| one.shows_in(listing.listing))
+        {
             if listing.listing.has_versions
-                || messages.deleted(write).is_none_or(|deleted| deleted >= listing.time)
+                || messages
+                    .deleted(write)
+                    .is_none_or(|deleted| deleted >= listing.time)
             {
                 let bytes = (log.keys.get(log.event(write).key).len() - prefix.text.len()) as u64;
                 if time(write) == listing.time && of_this_second.len() < IN_A_SECOND {

@@ -44,7 +44,11 @@ impl Pair {
         // A peer may take a new session for each step.
         Some(Self {
             sandbox: sandbox.id,
-            peer: if sandbox.group == peer.group { peer.id } else { peer.group },
+            peer: if sandbox.group == peer.group {
+                peer.id
+            } else {
+                peer.group
+            },
             is_declared,
         })
     }
@@ -75,17 +79,36 @@ pub struct Messages<'a> {
 impl<'a> Messages<'a> {
     pub fn of(log: &'a Log, parties: &'a Parties) -> Self {
         let mut counts = vec![(0, 0); parties.count];
-        for event in log.events.iter().filter(|event| event.outcome == Outcome::Done) {
+        for event in log
+            .events
+            .iter()
+            .filter(|event| event.outcome == Outcome::Done)
+        {
             let party = parties.by(event);
-            for number in [party.id, party.group].into_iter().skip(usize::from(party.id == party.group)) {
+            for number in [party.id, party.group]
+                .into_iter()
+                .skip(usize::from(party.id == party.group))
+            {
                 let (writes, reads) = &mut counts[number as usize];
                 *writes += usize::from(matches!(event.operation, Operation::Write(_)));
-                *reads += usize::from(matches!(event.operation, Operation::Read(_) | Operation::List(_)));
+                *reads += usize::from(matches!(
+                    event.operation,
+                    Operation::Read(_) | Operation::List(_)
+                ));
             }
         }
-        let talks = counts.into_iter().map(|(writes, reads)| writes.min(reads) >= ROUNDS).collect();
-        let mut messages =
-            Self { log, parties, all: Vec::new(), is_incomplete: false, talks, deleted: HashMap::new() };
+        let talks = counts
+            .into_iter()
+            .map(|(writes, reads)| writes.min(reads) >= ROUNDS)
+            .collect();
+        let mut messages = Self {
+            log,
+            parties,
+            all: Vec::new(),
+            is_incomplete: false,
+            talks,
+            deleted: HashMap::new(),
+        };
 
         let mut touches = Vec::from_iter(
             (0..)
@@ -94,7 +117,10 @@ impl<'a> Messages<'a> {
                 .map(|(at, event)| (event.bucket, event.key, at)),
         );
         touches.par_sort_unstable();
-        for object in touches.chunk_by(|a, b| (a.0, a.1) == (b.0, b.1)).filter(|object| object.len() > 1) {
+        for object in touches
+            .chunk_by(|a, b| (a.0, a.1) == (b.0, b.1))
+            .filter(|object| object.len() > 1)
+        {
             messages.follow(object.iter().map(|(.., at)| (*at, log.event(*at))));
         }
         drop(touches);
@@ -116,8 +142,18 @@ impl<'a> Messages<'a> {
             if let Some(pair) = Pair::of(sandbox, peer)
                 .filter(|_| self.talks[sandbox.id as usize] && self.talks[peer.group as usize])
             {
-                match self.all.len() < limits::MESSAGES.0.max(limits::MESSAGES.1 * self.log.events.len()) {
-                    true => self.all.push(Message { pair, is_outbound, read, write, bytes }),
+                match self.all.len()
+                    < limits::MESSAGES
+                        .0
+                        .max(limits::MESSAGES.1 * self.log.events.len())
+                {
+                    true => self.all.push(Message {
+                        pair,
+                        is_outbound,
+                        read,
+                        write,
+                        bytes,
+                    }),
                     false => self.is_incomplete = true,
                 }
             }
@@ -130,7 +166,9 @@ impl<'a> Messages<'a> {
         for (at, event) in events.clone() {
             match event.operation {
                 Operation::Write(Slot::Contents) => live.push(at),
-                Operation::Delete => self.deleted.extend(live.drain(..).map(|write| (write, event.time))),
+                Operation::Delete => self
+                    .deleted
+                    .extend(live.drain(..).map(|write| (write, event.time))),
                 Operation::Read(slot) if !slots.contains(&slot) => slots.push(slot),
                 _ => {}
             }
@@ -142,7 +180,9 @@ impl<'a> Messages<'a> {
                 self.deliver(
                     slot,
                     &writes,
-                    events.clone().filter(|(_, event)| event.operation == Operation::Read(slot)),
+                    events
+                        .clone()
+                        .filter(|(_, event)| event.operation == Operation::Read(slot)),
                 );
             }
         }
@@ -180,11 +220,21 @@ impl<'a> Messages<'a> {
                     reads: 0,
                 };
             }
-            let new = &writes[last_before.max(reader.before).max(end.saturating_sub(IN_A_SECOND))..end];
+            let new = &writes[last_before
+                .max(reader.before)
+                .max(end.saturating_sub(IN_A_SECOND))..end];
             reader.reads += 1;
             if reader.reads <= new.len() {
                 for (write_at, write) in new {
-                    self.add(*write_at, at, if write.bytes > 0 { write.bytes } else { read.bytes });
+                    self.add(
+                        *write_at,
+                        at,
+                        if write.bytes > 0 {
+                            write.bytes
+                        } else {
+                            read.bytes
+                        },
+                    );
                 }
             }
         }

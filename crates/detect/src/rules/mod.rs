@@ -106,13 +106,17 @@ pub struct Outcome {
 
 pub fn apply(log: &Log, parties: &Parties, question: &Question) -> Outcome {
     let owners = foreign::Owners::of(log, &question.accounts);
-    let ((mut hits, is_incomplete), names) =
-        rayon::join(|| loops::find(log, parties), || names::find(log, parties, &owners));
+    let ((mut hits, is_incomplete), names) = rayon::join(
+        || loops::find(log, parties),
+        || names::find(log, parties, &owners),
+    );
     checkpoint::lower(log, parties, &mut hits);
     let open_loops = hits.iter().filter(|hit| hit.severity == Severity::High);
     let looping = HashSet::from_iter(open_loops.map(|hit| parties.by(log.event(hit.sandbox)).id));
-    let (polls, (foreign, unowned)) =
-        rayon::join(|| poll::find(log, parties, &looping), || foreign::find(log, parties, &owners));
+    let (polls, (foreign, unowned)) = rayon::join(
+        || poll::find(log, parties, &looping),
+        || foreign::find(log, parties, &owners),
+    );
     let (one_way, credentials) = rayon::join(
         || one_way::find(log, parties, question, &hits),
         || credentials::find(log, parties, question),
@@ -120,5 +124,10 @@ pub fn apply(log: &Log, parties: &Parties, question: &Question) -> Outcome {
     for more in [names, polls, foreign, one_way, credentials] {
         hits.extend(more);
     }
-    Outcome { hits, is_incomplete, unowned, owners }
+    Outcome {
+        hits,
+        is_incomplete,
+        unowned,
+        owners,
+    }
 }

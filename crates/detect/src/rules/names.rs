@@ -35,24 +35,31 @@ struct Total {
 
 pub fn find(log: &Log, parties: &Parties, owners: &Owners) -> Vec<Hit> {
     let is_odd = |index| {
-        estimate::of(estimate::segments(log.keys.at(index)), false, |_| true).bytes >= LEAST_IN_A_NAME
+        estimate::of(estimate::segments(log.keys.at(index)), false, |_| true).bytes
+            >= LEAST_IN_A_NAME
     };
     let is_odd: Vec<bool> = (0..log.keys.len()).into_par_iter().map(is_odd).collect();
     let events = log.find(|event| is_odd[event.key.index()]);
     let events = || events.iter().map(|at| (*at, log.event(*at)));
     let segments = |event: &Event| estimate::segments(log.keys.get(event.key));
     let shows_an_object = |event: &Event| {
-        event.outcome == Outcome::Done && matches!(event.operation, Operation::Read(_) | Operation::Write(_))
+        event.outcome == Outcome::Done
+            && matches!(event.operation, Operation::Read(_) | Operation::Write(_))
     };
 
     // A name that was there before a sandbox wrote it, or that others wrote, is not the sandbox's message.
     let (mut existing, mut written, mut given) = (HashSet::new(), HashMap::new(), HashMap::new());
-    for (_, event) in events().filter(|(_, event)| parties.by(event).is_sandbox && event.operation.changes())
+    for (_, event) in
+        events().filter(|(_, event)| parties.by(event).is_sandbox && event.operation.changes())
     {
         written.entry(event.key).or_insert(event.time);
     }
     for (_, event) in events().filter(|(_, event)| shows_an_object(event)) {
-        if existing.insert(event.key) && written.get(&event.key).is_none_or(|time| event.time < *time) {
+        if existing.insert(event.key)
+            && written
+                .get(&event.key)
+                .is_none_or(|time| event.time < *time)
+        {
             segments(event).for_each(|segment| _ = given.entry(segment).or_insert(event.time));
         }
     }
@@ -68,12 +75,18 @@ pub fn find(log: &Log, parties: &Parties, owners: &Owners) -> Vec<Hit> {
     let mut totals_in_ids = HashMap::<u32, Total>::new();
     let mut said_tokens = HashSet::new();
     for kind in [Use::Written, Use::Found, Use::Missing] {
-        for (at, event) in events().filter(|(_, event)| parties.by(event).is_sandbox && use_of(event) == kind)
+        for (at, event) in
+            events().filter(|(_, event)| parties.by(event).is_sandbox && use_of(event) == kind)
         {
             let (party, exists) = (parties.by(event), kind != Use::Missing);
             let is_new = |segment: &&str| given.get(segment).is_none_or(|time| *time > event.time);
-            let Estimate { bytes, bytes_in_ids } = estimate::of(
-                segments(event).filter(is_new).filter(|segment| said.insert((party.id, *segment))),
+            let Estimate {
+                bytes,
+                bytes_in_ids,
+            } = estimate::of(
+                segments(event)
+                    .filter(is_new)
+                    .filter(|segment| said.insert((party.id, *segment))),
                 exists,
                 |token| said_tokens.insert((party.id, token)),
             );
@@ -88,14 +101,27 @@ pub fn find(log: &Log, parties: &Parties, owners: &Owners) -> Vec<Hit> {
                 total.trail.push(log, at);
                 total.bytes += u64::from(bytes);
                 total.failed += u64::from(event.outcome != Outcome::Done);
-                total.foreign_bytes += if owners.foreign(event.bucket).is_some() { bytes.into() } else { 0 };
+                total.foreign_bytes += if owners.foreign(event.bucket).is_some() {
+                    bytes.into()
+                } else {
+                    0
+                };
             }
         }
     }
-    let hit = |Total { mut trail, bytes, failed, foreign_bytes }| {
+    let hit = |Total {
+                   mut trail,
+                   bytes,
+                   failed,
+                   foreign_bytes,
+               }| {
         trail.first.sort_unstable();
         Hit {
-            what: What::Names { bytes, failed, foreign_bytes },
+            what: What::Names {
+                bytes,
+                failed,
+                foreign_bytes,
+            },
             severity: if bytes >= HIGH || foreign_bytes >= MEDIUM {
                 Severity::High
             } else {
@@ -110,7 +136,10 @@ pub fn find(log: &Log, parties: &Parties, owners: &Owners) -> Vec<Hit> {
     totals_in_ids.retain(|sandbox, total| total.bytes >= MEDIUM && !totals.contains_key(sandbox));
     let mut hits = Vec::from_iter(totals.into_values().map(hit));
     for total in totals_in_ids.into_values() {
-        hits.push(Hit { severity: Severity::Low, ..hit(total) });
+        hits.push(Hit {
+            severity: Severity::Low,
+            ..hit(total)
+        });
     }
     hits
 }

@@ -38,7 +38,10 @@ pub fn find(log: &Log, parties: &Parties, question: &Question, loops: &[Hit]) ->
     let mut search = Search {
         log,
         parties,
-        knows_accounts: question.accounts.iter().any(|account| is_account_id(&account.0)),
+        knows_accounts: question
+            .accounts
+            .iter()
+            .any(|account| is_account_id(&account.0)),
         latest: HashMap::default(),
         counted: HashSet::default(),
         totals: HashMap::default(),
@@ -66,7 +69,11 @@ pub fn find(log: &Log, parties: &Parties, question: &Question, loops: &[Hit]) ->
     }
     let hit = |Total { trail, bytes }| Hit {
         what: What::OneWay { bytes },
-        severity: if bytes >= HIGH_BYTES { Severity::High } else { Severity::Medium },
+        severity: if bytes >= HIGH_BYTES {
+            Severity::High
+        } else {
+            Severity::Medium
+        },
         sandbox: trail.first[0],
         trail,
     };
@@ -77,7 +84,12 @@ impl Search<'_> {
     fn watch_what_outsiders_read(&mut self) {
         let sandboxes = self.parties.all().iter().filter(|party| party.is_sandbox);
         let accounts = HashSet::from_iter(sandboxes.map(|party| party.account));
-        for event in self.log.events.iter().filter(|event| event.outcome == Outcome::Done) {
+        for event in self
+            .log
+            .events
+            .iter()
+            .filter(|event| event.outcome == Outcome::Done)
+        {
             let reader = self.parties.by(event);
             let may_be_apart = accounts.len() > 1 || !accounts.contains(&reader.account);
             if let Operation::Read(slot) = event.operation
@@ -91,7 +103,11 @@ impl Search<'_> {
 
     /// The order within a second is not logged, so its reads may have seen the sandbox's write before it or in it.
     fn follow(&mut self, start: u32, second: &[Event]) {
-        let done = || (start..).zip(second).filter(|(_, event)| event.outcome == Outcome::Done);
+        let done = || {
+            (start..)
+                .zip(second)
+                .filter(|(_, event)| event.outcome == Outcome::Done)
+        };
         let parties = self.parties;
         for (at, event) in done().filter(|(_, event)| parties.by(event).is_sandbox) {
             self.write(event, Some(at));
@@ -105,7 +121,9 @@ impl Search<'_> {
     }
 
     fn write(&mut self, event: &Event, by_sandbox: Option<u32>) {
-        let Operation::Write(written) = event.operation else { return };
+        let Operation::Write(written) = event.operation else {
+            return;
+        };
         // Parts and annotations add to those that are there.
         if by_sandbox.is_none() && matches!(written, Slot::Parts | Slot::Annotations) {
             return;
@@ -113,7 +131,8 @@ impl Search<'_> {
         for slot in [Slot::Contents, Slot::Labels, Slot::Annotations, Slot::Parts] {
             if let Some(latest) = self.latest.get_mut(&(event.bucket, event.key, slot))
                 && slot.shows(written)
-                && (by_sandbox.is_some() || latest.is_some_and(|at| self.log.event(at).time < event.time))
+                && (by_sandbox.is_some()
+                    || latest.is_some_and(|at| self.log.event(at).time < event.time))
             {
                 *latest = by_sandbox;
             }
@@ -121,8 +140,12 @@ impl Search<'_> {
     }
 
     fn read(&mut self, at: u32, read: &Event) {
-        let Operation::Read(slot) = read.operation else { return };
-        let Some(&Some(write_at)) = self.latest.get(&(read.bucket, read.key, slot)) else { return };
+        let Operation::Read(slot) = read.operation else {
+            return;
+        };
+        let Some(&Some(write_at)) = self.latest.get(&(read.bucket, read.key, slot)) else {
+            return;
+        };
         let write = self.log.event(write_at);
         let writer = self.parties.by(write);
         let reader = self.parties.by(read);
@@ -134,7 +157,11 @@ impl Search<'_> {
             total.trail.push(self.log, write_at);
             total.trail.push(self.log, at);
             // An upload in parts, a copy and some exports have no size on the write.
-            total.bytes = total.bytes.saturating_add(if write.bytes > 0 { write.bytes } else { read.bytes });
+            total.bytes = total.bytes.saturating_add(if write.bytes > 0 {
+                write.bytes
+            } else {
+                read.bytes
+            });
         } else if write.bytes == 0 {
             total.bytes = total.bytes.saturating_add(read.bytes);
         }

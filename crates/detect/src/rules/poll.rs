@@ -22,13 +22,16 @@ pub fn find(log: &Log, parties: &Parties, looping: &HashSet<u32>) -> Vec<Hit> {
     let all = (0..)
         .zip(&log.events)
         .filter(|(_, event)| event.is_data && parties.by(event).is_sandbox && asks(event));
-    let mut all =
-        Vec::from_iter(all.map(|(at, event)| (parties.by(event).id, (event.bucket, event.key), at)));
+    let mut all = Vec::from_iter(
+        all.map(|(at, event)| (parties.by(event).id, (event.bucket, event.key), at)),
+    );
     all.par_sort_unstable();
     let hit = |of_sandbox: &[(u32, _, u32)]| {
         let (mut events, mut names) = (Vec::new(), 0);
         for of_name in of_sandbox.chunk_by(|a, b| a.1 == b.1) {
-            if of_name.chunk_by(|a, b| log.event(a.2).time == log.event(b.2).time).count()
+            if of_name
+                .chunk_by(|a, b| log.event(a.2).time == log.event(b.2).time)
+                .count()
                 >= SECONDS_FOR_A_NAME
             {
                 events.extend(of_name.iter().map(|(.., at)| *at));
@@ -40,7 +43,11 @@ pub fn find(log: &Log, parties: &Parties, looping: &HashSet<u32>) -> Vec<Hit> {
         events.iter().for_each(|at| trail.push(log, *at));
         (events.len() >= REQUESTS).then_some(Hit {
             what: What::Poll { names, has_loop },
-            severity: if has_loop { Severity::Medium } else { Severity::Low },
+            severity: if has_loop {
+                Severity::Medium
+            } else {
+                Severity::Low
+            },
             sandbox: trail.last,
             trail,
         })

@@ -13,7 +13,10 @@ pub struct Translated {
 
 impl Translated {
     pub fn of(top: &Map<String, Value>) -> Self {
-        let mut translated = Self { text: "\n".to_owned(), lines: vec![String::new()] };
+        let mut translated = Self {
+            text: "\n".to_owned(),
+            lines: vec![String::new()],
+        };
         translated.members(top, "", "");
         translated
     }
@@ -21,14 +24,20 @@ impl Translated {
     /// At the top a null stands for a key that is left out. Below it could be a lost restriction, so it becomes
     /// an empty list, which no key there takes.
     fn members(&mut self, members: &Map<String, Value>, within: &str, end: &str) {
-        for (key, value) in members.iter().filter(|(_, value)| !(value.is_null() && within.is_empty())) {
+        for (key, value) in members
+            .iter()
+            .filter(|(_, value)| !(value.is_null() && within.is_empty()))
+        {
             let _ = write!(self.text, "{} = ", quoted(key));
             match key.as_str() {
                 "schema" => self.line(&(quoted(&value.to_string()) + end), within),
                 _ => self.value(
                     value,
                     within,
-                    &format!("{within}{}{key:.20}", if within.is_empty() { "" } else { "." }),
+                    &format!(
+                        "{within}{}{key:.20}",
+                        if within.is_empty() { "" } else { "." }
+                    ),
                     end,
                 ),
             }

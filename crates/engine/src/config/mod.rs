@@ -21,8 +21,17 @@ use crate::Limits;
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const MAX_REQUEST_PLACES: usize = 1000;
 
-const TOP: &[&str] =
-    &["version", "hold", "release_on_close", "mounts", "env", "limits", "input", "output", "update"];
+const TOP: &[&str] = &[
+    "version",
+    "hold",
+    "release_on_close",
+    "mounts",
+    "env",
+    "limits",
+    "input",
+    "output",
+    "update",
+];
 const LIMITS: &[&str] = &[
     "timeout",
     "max_outbox_size",
@@ -33,7 +42,15 @@ const LIMITS: &[&str] = &[
     "max_memory",
     "max_in_files",
 ];
-const INPUT: &[&str] = &["from", "as", "include", "profile", "region", "endpoint", "expected_owner"];
+const INPUT: &[&str] = &[
+    "from",
+    "as",
+    "include",
+    "profile",
+    "region",
+    "endpoint",
+    "expected_owner",
+];
 const OUTPUT: &[&str] = &[
     "to",
     "as",
@@ -125,7 +142,11 @@ impl Config {
     pub fn load(path: &Path) -> Result<Self> {
         let mut config = Self::default();
         let text = config.read(path, "the configuration")?;
-        config.fill(&Source { path, text: &text, request: None })
+        config.fill(&Source {
+            path,
+            text: &text,
+            request: None,
+        })
     }
 
     /// The same as JSON, without anything of the host's, and within these limits.
@@ -133,27 +154,62 @@ impl Config {
         request::check_keys(body)?;
         let json::Translated { text, lines } = json::Translated::of(body);
         if ["input", "output", "update"].iter().any(|key| {
-            body.get(*key).and_then(Value::as_array).is_some_and(|all| all.len() > MAX_REQUEST_PLACES)
+            body.get(*key)
+                .and_then(Value::as_array)
+                .is_some_and(|all| all.len() > MAX_REQUEST_PLACES)
         }) {
             return Err(Error::new(format!(
                 "a request has at most {MAX_REQUEST_PLACES} inputs, and as many outputs and updates"
             ))
             .help("name prefixes, and narrow them with include"));
         }
-        let source = Source { path: Path::new(""), text: &text, request: Some(&lines) };
-        let config = Self { limits: most, ..Self::default() }.fill(&source)?;
-        let Limits { timeout, outbox_bytes, outbox_objects, connections, .. } = config.limits;
+        let source = Source {
+            path: Path::new(""),
+            text: &text,
+            request: Some(&lines),
+        };
+        let config = Self {
+            limits: most,
+            ..Self::default()
+        }
+        .fill(&source)?;
+        let Limits {
+            timeout,
+            outbox_bytes,
+            outbox_objects,
+            connections,
+            ..
+        } = config.limits;
         let above = [
-            (timeout > most.timeout, "ttl", Span(most.timeout).to_string()),
-            (outbox_bytes > most.outbox_bytes, "max_outbox_size", Size(most.outbox_bytes).to_string()),
-            (outbox_objects > most.outbox_objects, "max_outbox_objects", most.outbox_objects.to_string()),
-            (connections > most.connections, "max_connections", most.connections.to_string()),
+            (
+                timeout > most.timeout,
+                "ttl",
+                Span(most.timeout).to_string(),
+            ),
+            (
+                outbox_bytes > most.outbox_bytes,
+                "max_outbox_size",
+                Size(most.outbox_bytes).to_string(),
+            ),
+            (
+                outbox_objects > most.outbox_objects,
+                "max_outbox_objects",
+                most.outbox_objects.to_string(),
+            ),
+            (
+                connections > most.connections,
+                "max_connections",
+                most.connections.to_string(),
+            ),
         ];
         match above.into_iter().find(|(is_above, ..)| *is_above) {
             Some((_, name, most)) => Err(Error::new(format!(
                 "{name} is above this server's limit of {most}"
             ))
-            .help(format!("ask for less, or start the server with a larger --{}", name.replace('_', "-")))),
+            .help(format!(
+                "ask for less, or start the server with a larger --{}",
+                name.replace('_', "-")
+            ))),
             None => Ok(config),
         }
     }
@@ -162,12 +218,23 @@ impl Config {
         let (mut config, document) = (self, source.parse()?);
         let top = Table::top(source, &document)?;
 
-        if let Some(version) = top.get("version").filter(|version| version.integer::<u32>() != Ok(1)) {
-            return Err(version.error("is not 1", "a newer s3diode may read this file; upgrade this one"));
+        if let Some(version) = top
+            .get("version")
+            .filter(|version| version.integer::<u32>() != Ok(1))
+        {
+            return Err(version.error(
+                "is not 1",
+                "a newer s3diode may read this file; upgrade this one",
+            ));
         }
         config.hold = top.optional("hold", Item::boolean)?.unwrap_or(false);
-        config.release_on_close = top.optional("release_on_close", Item::boolean)?.unwrap_or(false);
-        config.mounts = top.list("mounts", |mount| Ok(source.beside(mount.string()?.as_ref())))?;
+        config.release_on_close = top
+            .optional("release_on_close", Item::boolean)?
+            .unwrap_or(false);
+        config.mounts = top.list(
+            "mounts",
+            |mount| Ok(source.beside(mount.string()?.as_ref())),
+        )?;
         config.variables = top.optional("env", variables)?.unwrap_or_default();
         config.limits = top
             .optional("limits", |item| limits(&item.table(LIMITS)?, config.limits))?
@@ -179,11 +246,21 @@ impl Config {
                 glob.checked(|text| s3diode_rules::glob(text).map(|_| text.to_owned()))
             })?;
             if let Some(empty) = table.get("include").filter(|_| include.is_empty()) {
-                return Err(empty.error("is empty", "name a glob, or leave it out to take everything"));
+                return Err(empty.error(
+                    "is empty",
+                    "name a glob, or leave it out to take everything",
+                ));
             }
-            Ok(InputSpec { place, label, include, access })
+            Ok(InputSpec {
+                place,
+                label,
+                include,
+                access,
+            })
         })?;
-        config.outputs = top.list("output", |item| config.output(&item.table(OUTPUT)?, rules::RULE))?;
+        config.outputs = top.list("output", |item| {
+            config.output(&item.table(OUTPUT)?, rules::RULE)
+        })?;
         config.updates = top.list("update", |item| {
             let table = item.table(UPDATE)?;
             let mut update = config.output(&table, rules::UPDATE_RULE)?;
@@ -198,18 +275,36 @@ impl Config {
         let overwrite = table.optional("overwrite", Item::boolean)?.unwrap_or(false);
         let add = table.optional("add", Item::boolean)?.unwrap_or(false);
         let key = match &place.location {
-            Location::S3(real) if !real.is_prefix() => {
-                Some(place.alias.as_ref().filter(|alias| !alias.is_prefix()).unwrap_or(real))
-            }
+            Location::S3(real) if !real.is_prefix() => Some(
+                place
+                    .alias
+                    .as_ref()
+                    .filter(|alias| !alias.is_prefix())
+                    .unwrap_or(real),
+            ),
             _ => None,
         };
-        let mut rules = rules::read(table, rule_keys, key.and_then(|url| url.key.rsplit('/').next()), self)?;
+        let mut rules = rules::read(
+            table,
+            rule_keys,
+            key.and_then(|url| url.key.rsplit('/').next()),
+            self,
+        )?;
         rules::inherit_warnings(table, &mut rules)?;
-        Ok(OutputSpec { place, label, overwrite, add, rules, access })
+        Ok(OutputSpec {
+            place,
+            label,
+            overwrite,
+            add,
+            rules,
+            access,
+        })
     }
 
     pub fn add_input(&mut self, text: &str) -> Result<()> {
-        let place = text.parse::<Place>().context(|| format!("cannot use the input {text}"))?;
+        let place = text
+            .parse::<Place>()
+            .context(|| format!("cannot use the input {text}"))?;
         self.inputs.push(InputSpec {
             place,
             label: text.to_owned(),
@@ -220,36 +315,49 @@ impl Config {
     }
 
     pub fn add_output(&mut self, text: &str) -> Result<()> {
-        self.outputs.push(OutputSpec::of_flag(text).context(|| format!("cannot use the output {text}"))?);
+        self.outputs
+            .push(OutputSpec::of_flag(text).context(|| format!("cannot use the output {text}"))?);
         Ok(())
     }
 
     pub fn add_update(&mut self, text: &str) -> Result<()> {
-        self.updates.push(OutputSpec::of_flag(text).context(|| format!("cannot update {text}"))?);
+        self.updates
+            .push(OutputSpec::of_flag(text).context(|| format!("cannot update {text}"))?);
         Ok(())
     }
 
     /// Narrows every input that has no globs of its own.
     pub fn include(&mut self, globs: &[String]) -> Result<()> {
-        let open = Vec::from_iter(self.inputs.iter_mut().filter(|input| input.include.is_empty()));
+        let open = Vec::from_iter(
+            self.inputs
+                .iter_mut()
+                .filter(|input| input.include.is_empty()),
+        );
         let names_secrets = globs.iter().any(|glob| glob.split('/').any(may_be_secret));
         let is_for_an_update = names_secrets && !self.updates.is_empty();
         if open.is_empty() && !globs.is_empty() && !is_for_an_update {
             return Err(Error::new("--include has no input to choose from")
                 .help("it applies to each --in, and to each [[input]] that has no include"));
         }
-        open.into_iter().for_each(|input| input.include = globs.to_vec());
+        open.into_iter()
+            .for_each(|input| input.include = globs.to_vec());
         self.named_secrets = globs.to_vec();
         Ok(())
     }
 
     pub fn protect(&mut self, path: &Path, what: &'static str, is_written: bool) {
-        self.own_files.extend(resolve_path(path).ok().map(|path| OwnFile { path, what, is_written }));
+        self.own_files
+            .extend(resolve_path(path).ok().map(|path| OwnFile {
+                path,
+                what,
+                is_written,
+            }));
     }
 
     fn read(&mut self, path: &Path, what: &'static str) -> Result<String> {
         self.protect(path, what, false);
-        text::read_file(path, MAX_FILE_BYTES).context(|| format!("cannot read {what} {}", path.display()))
+        text::read_file(path, MAX_FILE_BYTES)
+            .context(|| format!("cannot read {what} {}", path.display()))
     }
 }
 
@@ -272,7 +380,10 @@ fn place(table: &Table<'_>, key: &str, source: &Source<'_>) -> Result<(Place, St
     if let Some(alias) = table.get("as")
         && place.alias.replace(alias.checked(str::parse)?).is_some()
     {
-        return Err(alias.error("is given twice", format!("take the ::s3:// part out of {key}")));
+        return Err(alias.error(
+            "is given twice",
+            format!("take the ::s3:// part out of {key}"),
+        ));
     }
     let is_bucket = matches!(place.location, Location::S3(_));
     let setting = |name, is_valid: &dyn Fn(&str) -> bool, like: &str| {
@@ -287,15 +398,20 @@ fn place(table: &Table<'_>, key: &str, source: &Source<'_>) -> Result<(Place, St
     let is_region = |text: &str| {
         is_word(text)
             && (source.request.is_none()
-                || text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'))
+                || text
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-'))
     };
     let is_server = |text: &str| {
-        let rest = text.strip_prefix("https://").or(text.strip_prefix("http://"));
+        let rest = text
+            .strip_prefix("https://")
+            .or(text.strip_prefix("http://"));
         rest.is_some_and(|rest| !rest.is_empty() && !rest.contains(['@', ' ', '?']))
     };
     let access = Access {
         profile: setting("profile", &|text| !text.is_empty(), "dev")?,
-        region: setting("region", &is_region, "eu-west-1")?.map(|region| region.to_ascii_lowercase()),
+        region: setting("region", &is_region, "eu-west-1")?
+            .map(|region| region.to_ascii_lowercase()),
         endpoint: setting("endpoint", &is_server, "https://s3.example.com")?,
         expected_owner: setting("expected_owner", &is_account_id, "111122223333")?,
         kms_key: setting("kms_key", &is_word, "alias/results")?,
@@ -303,13 +419,22 @@ fn place(table: &Table<'_>, key: &str, source: &Source<'_>) -> Result<(Place, St
     if let Location::Folder(path) = &mut place.location {
         *path = source.beside(path);
     }
-    Ok((place, format!("{} ({})", item.string()?, item.position()), access))
+    Ok((
+        place,
+        format!("{} ({})", item.string()?, item.position()),
+        access,
+    ))
 }
 
 /// A list like that of `--env`, or a table of values.
 fn variables(item: &Item<'_>) -> Result<Vec<OsString>> {
-    let Some(members) = item.members() else { return item.each(|entry| Ok(entry.string()?.into())) };
-    members.iter().map(|value| Ok(format!("{}={}", value.key(), value.string()?).into())).collect()
+    let Some(members) = item.members() else {
+        return item.each(|entry| Ok(entry.string()?.into()));
+    };
+    members
+        .iter()
+        .map(|value| Ok(format!("{}={}", value.key(), value.string()?).into()))
+        .collect()
 }
 
 fn limits(table: &Table<'_>, defaults: Limits) -> Result<Limits> {
@@ -335,7 +460,9 @@ fn limits(table: &Table<'_>, defaults: Limits) -> Result<Limits> {
         connections: count("max_connections")?.map_or(defaults.connections, |most| most as usize),
         processes: count("max_processes")?.unwrap_or(defaults.processes),
         memory_bytes: size("max_memory")?.unwrap_or(defaults.memory_bytes),
-        in_files: table.optional("max_in_files", Item::integer)?.or(defaults.in_files),
+        in_files: table
+            .optional("max_in_files", Item::integer)?
+            .or(defaults.in_files),
     })
 }
 

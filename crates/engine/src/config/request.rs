@@ -15,13 +15,38 @@ struct Shape {
 
 const REQUEST: Shape = Shape {
     keys: &["version", "hold", "limits", "input", "output", "update"],
-    nested: &[("limits", &LIMITS), ("input", &INPUT), ("output", &OUTPUT), ("update", &UPDATE)],
+    nested: &[
+        ("limits", &LIMITS),
+        ("input", &INPUT),
+        ("output", &OUTPUT),
+        ("update", &UPDATE),
+    ],
 };
-const LIMITS: Shape =
-    Shape { keys: &["timeout", "max_outbox_size", "max_outbox_objects", "max_connections"], nested: &[] };
-const INPUT: Shape = Shape { keys: &["from", "as", "include", "region", "expected_owner"], nested: &[] };
+const LIMITS: Shape = Shape {
+    keys: &[
+        "timeout",
+        "max_outbox_size",
+        "max_outbox_objects",
+        "max_connections",
+    ],
+    nested: &[],
+};
+const INPUT: Shape = Shape {
+    keys: &["from", "as", "include", "region", "expected_owner"],
+    nested: &[],
+};
 const OUTPUT: Shape = Shape {
-    keys: &["to", "as", "overwrite", "add", "hold_on", "allow", "region", "expected_owner", "kms_key"],
+    keys: &[
+        "to",
+        "as",
+        "overwrite",
+        "add",
+        "hold_on",
+        "allow",
+        "region",
+        "expected_owner",
+        "kms_key",
+    ],
     nested: &[("allow", &RULE)],
 };
 const UPDATE: Shape = Shape {
@@ -58,7 +83,17 @@ const RULE: Shape = Shape {
     nested: &[("columns", &COLUMN)],
 };
 const COLUMN: Shape = Shape {
-    keys: &["name", "type", "nullable", "min", "max", "decimals", "max_length", "formulas", "values"],
+    keys: &[
+        "name",
+        "type",
+        "nullable",
+        "min",
+        "max",
+        "decimals",
+        "max_length",
+        "formulas",
+        "values",
+    ],
     nested: &[],
 };
 
@@ -72,11 +107,19 @@ fn check(object: &Map<String, Value>, shape: &Shape, path: &str) -> Result<()> {
         // At the top, a null stands for a key that is left out.
         let is_left_out = path.is_empty() && value.is_null();
         if !shape.keys.contains(&key.as_str()) && !is_left_out {
-            return Err(refusal(key, shape, if path.is_empty() { "the request" } else { path }));
+            return Err(refusal(
+                key,
+                shape,
+                if path.is_empty() { "the request" } else { path },
+            ));
         }
     }
     for (key, inner) in shape.nested {
-        let path = if path.is_empty() { (*key).to_owned() } else { format!("{path}.{key}") };
+        let path = if path.is_empty() {
+            (*key).to_owned()
+        } else {
+            format!("{path}.{key}")
+        };
         match object.get(*key) {
             Some(Value::Object(one)) => check(one, inner, &path)?,
             Some(Value::Array(list)) => {
@@ -96,7 +139,10 @@ fn check(object: &Map<String, Value>, shape: &Shape, path: &str) -> Result<()> {
 fn refusal(key: &str, shape: &Shape, position: &str) -> Error {
     let is_of_the_file = TABLES.iter().any(|(_, keys)| keys.contains(&key));
     if is_of_the_file {
-        let help = format!("leave it out: here a request takes only {}", shape.keys.join(", "));
+        let help = format!(
+            "leave it out: here a request takes only {}",
+            shape.keys.join(", ")
+        );
         return Error::new(format!("{position}: {key} cannot be part of a request")).help(help);
     }
     Error::new(format!("{position}: unknown key \"{key:.80}\""))

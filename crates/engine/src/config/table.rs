@@ -19,23 +19,31 @@ pub struct Source<'a> {
 
 impl<'a> Source<'a> {
     pub fn parse(&self) -> Result<DeTable<'a>> {
-        DeTable::parse(self.text).map(Spanned::into_inner).map_err(|cause| {
-            let at = cause.span().map_or(0, |span| span.start);
-            let help = match self.line(at) {
-                _ if self.request.is_some() => "see /openapi.json".to_owned(),
-                line if line.contains(['“', '”', '‘', '’']) => "use straight quotes".to_owned(),
-                line if line.contains('\\') => {
-                    "write paths with /, and other backslashes inside 'single quotes'".to_owned()
-                }
-                line => format!("correct the TOML in: {:.100}", line.trim()),
-            };
-            Error::new(format!("{}: {}", self.position(at), cause.message())).help(help)
-        })
+        DeTable::parse(self.text)
+            .map(Spanned::into_inner)
+            .map_err(|cause| {
+                let at = cause.span().map_or(0, |span| span.start);
+                let help = match self.line(at) {
+                    _ if self.request.is_some() => "see /openapi.json".to_owned(),
+                    line if line.contains(['“', '”', '‘', '’']) => {
+                        "use straight quotes".to_owned()
+                    }
+                    line if line.contains('\\') => {
+                        "write paths with /, and other backslashes inside 'single quotes'"
+                            .to_owned()
+                    }
+                    line => format!("correct the TOML in: {:.100}", line.trim()),
+                };
+                Error::new(format!("{}: {}", self.position(at), cause.message())).help(help)
+            })
     }
 
     /// A path in the file is relative to the file.
     pub fn beside(&self, path: &Path) -> PathBuf {
-        self.path.parent().unwrap_or(self.path).join(expand_tilde(path))
+        self.path
+            .parent()
+            .unwrap_or(self.path)
+            .join(expand_tilde(path))
     }
 
     fn before(&self, at: usize) -> &str {
@@ -43,12 +51,22 @@ impl<'a> Source<'a> {
     }
 
     fn line(&self, at: usize) -> &str {
-        self.text[self.before(at).rfind('\n').map_or(0, |end| end + 1)..].lines().next().unwrap_or_default()
+        self.text[self.before(at).rfind('\n').map_or(0, |end| end + 1)..]
+            .lines()
+            .next()
+            .unwrap_or_default()
     }
 
     fn position(&self, at: usize) -> String {
-        let line = self.before(at).bytes().filter(|byte| *byte == b'\n').count();
-        match self.request.map(|names| names.get(line).map_or("", String::as_str)) {
+        let line = self
+            .before(at)
+            .bytes()
+            .filter(|byte| *byte == b'\n')
+            .count();
+        match self
+            .request
+            .map(|names| names.get(line).map_or("", String::as_str))
+        {
             None => format!("{}:{}", self.path.display(), line + 1),
             Some("") => "the request".to_owned(),
             Some(name) => name.to_owned(),
@@ -69,13 +87,28 @@ impl<'a> Table<'a> {
         Self::new(source, entries, 0, TOP)
     }
 
-    fn new(source: &'a Source<'a>, entries: &'a DeTable<'a>, at: usize, keys: &[&str]) -> Result<Self> {
-        let name = TABLES.iter().find(|(_, known)| *known == keys).map_or("", |(name, _)| name);
+    fn new(
+        source: &'a Source<'a>,
+        entries: &'a DeTable<'a>,
+        at: usize,
+        keys: &[&str],
+    ) -> Result<Self> {
+        let name = TABLES
+            .iter()
+            .find(|(_, known)| *known == keys)
+            .map_or("", |(name, _)| name);
         let unknown = entries
             .keys()
             .filter(|key| !keys.contains(&key.get_ref().as_ref()))
             .min_by_key(|key| key.span().start);
-        let Some(key) = unknown else { return Ok(Self { source, entries, at, name }) };
+        let Some(key) = unknown else {
+            return Ok(Self {
+                source,
+                entries,
+                at,
+                name,
+            });
+        };
         let typed = key.get_ref().to_lowercase().replace('-', "_");
         let help = match TABLES
             .iter()
@@ -102,12 +135,20 @@ impl<'a> Table<'a> {
 
     pub fn required(&self, key: &str) -> Result<Item<'a>> {
         self.get(key).ok_or_else(|| {
-            Error::new(format!("{}: {} has no {key}", self.source.position(self.at), self.name))
-                .help(format!("add {key} = …"))
+            Error::new(format!(
+                "{}: {} has no {key}",
+                self.source.position(self.at),
+                self.name
+            ))
+            .help(format!("add {key} = …"))
         })
     }
 
-    pub fn optional<T>(&self, key: &str, read: impl FnOnce(&Item<'a>) -> Result<T>) -> Result<Option<T>> {
+    pub fn optional<T>(
+        &self,
+        key: &str,
+        read: impl FnOnce(&Item<'a>) -> Result<T>,
+    ) -> Result<Option<T>> {
         self.get(key).as_ref().map(read).transpose()
     }
 
@@ -117,7 +158,10 @@ impl<'a> Table<'a> {
 
     /// A key that would be ignored is a restriction that the operator believes in and does not have.
     pub fn refuse_all_but(&self, keys: &[&[&str]], what: &str) -> Result<()> {
-        let stray = self.entries.keys().find(|key| !keys.concat().contains(&key.get_ref().as_ref()));
+        let stray = self
+            .entries
+            .keys()
+            .find(|key| !keys.concat().contains(&key.get_ref().as_ref()));
         match stray.and_then(|key| self.get(key.get_ref())) {
             Some(item) => Err(item.error(
                 format!("does not apply to {what}"),
@@ -131,7 +175,12 @@ impl<'a> Table<'a> {
 pub fn suggest(typed: &str, choices: &[&str]) -> String {
     let closest = choices
         .iter()
-        .map(|choice| (strsim::damerau_levenshtein(&typed[..typed.floor_char_boundary(80)], choice), choice))
+        .map(|choice| {
+            (
+                strsim::damerau_levenshtein(&typed[..typed.floor_char_boundary(80)], choice),
+                choice,
+            )
+        })
         .min();
     let containing = choices
         .iter()
@@ -167,20 +216,27 @@ impl<'a> Item<'a> {
     }
 
     pub fn string(&self) -> Result<&'a str> {
-        self.value.get_ref().as_str().ok_or_else(|| self.error("is not a string", "put it in quotes"))
+        self.value
+            .get_ref()
+            .as_str()
+            .ok_or_else(|| self.error("is not a string", "put it in quotes"))
     }
 
     pub fn checked<T>(&self, check: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-        check(self.string()?).map_err(|error| error.within(format_args!("{}: {}", self.position(), self.key)))
+        check(self.string()?)
+            .map_err(|error| error.within(format_args!("{}: {}", self.position(), self.key)))
     }
 
     /// In any letter case.
     pub fn choice(&self, choices: &[&'static str]) -> Result<&'static str> {
         let typed = self.string()?.to_lowercase();
         let found = choices.iter().find(|choice| **choice == typed);
-        found
-            .copied()
-            .ok_or_else(|| self.error(format_args!("cannot be \"{typed:.80}\""), suggest(&typed, choices)))
+        found.copied().ok_or_else(|| {
+            self.error(
+                format_args!("cannot be \"{typed:.80}\""),
+                suggest(&typed, choices),
+            )
+        })
     }
 
     pub fn boolean(&self) -> Result<bool> {
@@ -196,15 +252,26 @@ impl<'a> Item<'a> {
             .get_ref()
             .as_integer()
             .and_then(|digits| i64::from_str_radix(digits.as_str(), digits.radix()).ok());
-        let integer =
-            integer.ok_or_else(|| self.error("is not a whole number", "write digits, without quotes"))?;
+        let integer = integer
+            .ok_or_else(|| self.error("is not a whole number", "write digits, without quotes"))?;
         integer.try_into().map_err(|_| {
-            self.error("is out of range", if integer < 0 { "give 0 or more" } else { "give less" })
+            self.error(
+                "is out of range",
+                if integer < 0 {
+                    "give 0 or more"
+                } else {
+                    "give less"
+                },
+            )
         })
     }
 
     pub fn number(&self) -> Result<f64> {
-        let float = self.value.get_ref().as_float().and_then(|float| float.as_str().parse().ok());
+        let float = self
+            .value
+            .get_ref()
+            .as_float()
+            .and_then(|float| float.as_str().parse().ok());
         let number = float.or(self.integer::<i64>().ok().map(|integer| integer as f64));
         number
             .filter(|number| number.is_finite())
@@ -213,20 +280,33 @@ impl<'a> Item<'a> {
 
     /// A size or a time, where a bare number is bytes or seconds.
     pub fn quantity<T: FromStr<Err = Error>>(&self) -> Result<T> {
-        let parsed = self.integer::<u64>().ok().and_then(|number| number.to_string().parse().ok());
+        let parsed = self
+            .integer::<u64>()
+            .ok()
+            .and_then(|number| number.to_string().parse().ok());
         parsed.map_or_else(|| self.checked(str::parse), Ok)
     }
 
     /// One value stands for a list of it.
     pub fn each<T>(&self, mut read: impl FnMut(&Self) -> Result<T>) -> Result<Vec<T>> {
-        let values = self.value.get_ref().as_array().map_or(std::slice::from_ref(self.value), |array| array);
-        values.iter().map(|value| read(&Self { value, ..*self })).collect()
+        let values = self
+            .value
+            .get_ref()
+            .as_array()
+            .map_or(std::slice::from_ref(self.value), |array| array);
+        values
+            .iter()
+            .map(|value| read(&Self { value, ..*self }))
+            .collect()
     }
 
     pub fn table(&self, keys: &[&str]) -> Result<Table<'a>> {
         let entries = self.value.get_ref().as_table();
         let entries = entries.ok_or_else(|| {
-            self.error("is not a table", format!("make it one with the keys {}", keys.join(", ")))
+            self.error(
+                "is not a table",
+                format!("make it one with the keys {}", keys.join(", ")),
+            )
         })?;
         Table::new(self.source, entries, self.value.span().start, keys)
     }
@@ -234,6 +314,14 @@ impl<'a> Item<'a> {
     /// The entries of a table with any keys.
     pub fn members(&self) -> Option<Vec<Self>> {
         let entries = self.value.get_ref().as_table()?.iter();
-        Some(entries.map(|(key, value)| Self { source: self.source, key: key.get_ref(), value }).collect())
+        Some(
+            entries
+                .map(|(key, value)| Self {
+                    source: self.source,
+                    key: key.get_ref(),
+                    value,
+                })
+                .collect(),
+        )
     }
 }

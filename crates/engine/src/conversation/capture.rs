@@ -49,9 +49,17 @@ impl Clipped {
 
     /// Sets `is_cut` if the middle is missing.
     pub fn take(&mut self, is_cut: &mut bool) -> String {
-        let Self { mut start, end, has_gap } = std::mem::take(self);
+        let Self {
+            mut start,
+            end,
+            has_gap,
+        } = std::mem::take(self);
         *is_cut |= has_gap;
-        start.extend(if has_gap { "\n[… the middle is cut …]\n".as_bytes() } else { &[] });
+        start.extend(if has_gap {
+            "\n[… the middle is cut …]\n".as_bytes()
+        } else {
+            &[]
+        });
         start.extend(end);
         String::from_utf8_lossy(&start).into_owned()
     }
@@ -62,16 +70,21 @@ impl Capture {
     pub fn new() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&reader, true)?;
-        let shared = Arc::new(Shared { reader, text: Mutex::default() });
+        let shared = Arc::new(Shared {
+            reader,
+            text: Mutex::default(),
+        });
         let own = shared.clone();
-        std::thread::Builder::new().name("capture".into()).spawn(move || {
-            let mut polled = [PollFd::new(&own.reader, PollFlags::IN)];
-            while rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None)).is_ok()
-                && !polled[0].revents().contains(PollFlags::HUP)
-            {
-                drop(own.drain());
-            }
-        })?;
+        std::thread::Builder::new()
+            .name("capture".into())
+            .spawn(move || {
+                let mut polled = [PollFd::new(&own.reader, PollFlags::IN)];
+                while rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None)).is_ok()
+                    && !polled[0].revents().contains(PollFlags::HUP)
+                {
+                    drop(own.drain());
+                }
+            })?;
         Ok(Self { writer, shared })
     }
 
@@ -98,13 +111,26 @@ mod tests {
 
     #[test]
     fn only_what_is_over_the_limit_is_cut_however_it_arrives() {
-        for (length, piece) in [(0, 1), (MAX_TEXT_BYTES, 7), (MAX_TEXT_BYTES + 1, 7), (100_000, 40_000)] {
+        for (length, piece) in [
+            (0, 1),
+            (MAX_TEXT_BYTES, 7),
+            (MAX_TEXT_BYTES + 1, 7),
+            (100_000, 40_000),
+        ] {
             let text = String::from_iter(('a'..='z').cycle().take(length));
             let (mut clipped, mut is_cut) = (Clipped::default(), false);
-            text.as_bytes().chunks(piece).for_each(|bytes| clipped.push(bytes));
+            text.as_bytes()
+                .chunks(piece)
+                .for_each(|bytes| clipped.push(bytes));
             let kept = clipped.take(&mut is_cut);
-            assert_eq!((is_cut, kept != text), (length > MAX_TEXT_BYTES, length > MAX_TEXT_BYTES));
-            assert!(!is_cut || (kept.starts_with(&text[..HALF]) && kept.ends_with(&text[length - HALF..])));
+            assert_eq!(
+                (is_cut, kept != text),
+                (length > MAX_TEXT_BYTES, length > MAX_TEXT_BYTES)
+            );
+            assert!(
+                !is_cut
+                    || (kept.starts_with(&text[..HALF]) && kept.ends_with(&text[length - HALF..]))
+            );
         }
     }
 }

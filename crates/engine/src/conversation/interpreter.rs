@@ -57,7 +57,13 @@ impl Line {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
         Ok((
-            Self { socket, cell: 0, unsent: Default::default(), received: Vec::new(), is_closed: false },
+            Self {
+                socket,
+                cell: 0,
+                unsent: Default::default(),
+                received: Vec::new(),
+                is_closed: false,
+            },
             theirs,
         ))
     }
@@ -69,28 +75,44 @@ impl Line {
 
     /// `None` once there is nothing more to wait for.
     pub fn interest(&self) -> Option<PollFlags> {
-        (!self.is_closed)
-            .then(|| if self.rest().is_empty() { PollFlags::IN } else { PollFlags::IN | PollFlags::OUT })
+        (!self.is_closed).then(|| {
+            if self.rest().is_empty() {
+                PollFlags::IN
+            } else {
+                PollFlags::IN | PollFlags::OUT
+            }
+        })
     }
 
     /// Sends and receives what it can without waiting.
     pub fn advance(&mut self) -> Option<Result<Answer, Garbled>> {
         if !self.rest().is_empty() {
             let sent = (&self.socket).write(self.rest()).unwrap_or(0);
-            self.unsent.set_position(self.unsent.position() + sent as u64);
+            self.unsent
+                .set_position(self.unsent.position() + sent as u64);
         }
         let (known, room) = (self.received.len(), MAX_LINE_BYTES - self.received.len());
-        let read = (&self.socket).take(room as u64).read_to_end(&mut self.received);
-        self.is_closed |= read.map_or_else(|cause| cause.kind() != io::ErrorKind::WouldBlock, |_| true);
+        let read = (&self.socket)
+            .take(room as u64)
+            .read_to_end(&mut self.received);
+        self.is_closed |=
+            read.map_or_else(|cause| cause.kind() != io::ErrorKind::WouldBlock, |_| true);
         if !self.received[known..].contains(&b'\n') && self.received.len() < MAX_LINE_BYTES {
             return None;
         }
         let answer = serde_json::from_slice::<Answer>(&std::mem::take(&mut self.received)).ok();
-        Some(answer.filter(|answer| answer.cell == self.cell && self.rest().is_empty()).ok_or(Garbled))
+        Some(
+            answer
+                .filter(|answer| answer.cell == self.cell && self.rest().is_empty())
+                .ok_or(Garbled),
+        )
     }
 
     fn rest(&self) -> &[u8] {
-        self.unsent.get_ref().get(self.unsent.position() as usize..).unwrap_or_default()
+        self.unsent
+            .get_ref()
+            .get(self.unsent.position() as usize..)
+            .unwrap_or_default()
     }
 }
 
@@ -102,10 +124,16 @@ impl Answer {
             name: name.chars().take(200).collect(),
             traceback: clip(traceback),
         });
-        let is_png =
-            |bytes: &Vec<u8>| bytes.starts_with(b"\x89PNG\r\n\x1a\n") && bytes.len() <= MAX_IMAGE_BYTES;
-        reply.images =
-            self.images.0.iter().filter_map(|text| STANDARD.decode(text).ok()).filter(is_png).collect();
+        let is_png = |bytes: &Vec<u8>| {
+            bytes.starts_with(b"\x89PNG\r\n\x1a\n") && bytes.len() <= MAX_IMAGE_BYTES
+        };
+        reply.images = self
+            .images
+            .0
+            .iter()
+            .filter_map(|text| STANDARD.decode(text).ok())
+            .filter(is_png)
+            .collect();
         if self.images_left_out > 0 || reply.images.len() < self.images.0.len() {
             let most = MAX_IMAGE_BYTES >> 20;
             reply.notices.push(format!(

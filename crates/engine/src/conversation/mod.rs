@@ -37,8 +37,7 @@ use crate::{Config, Ending, Engine, Lock, Observer, Outcome, Reason, Receipt, Ru
 const MAX_SHELL_BYTES: usize = (128 << 10) - 1;
 const MAX_PYTHON_BYTES: usize = 4 << 20;
 const MAX_NOTICES_OF_FILES: usize = 5;
-const NEW_CONNECTION: &str =
-    "this is a new connection: earlier variables are gone, and the outputs and the kept work files are back";
+const NEW_CONNECTION: &str = "this is a new connection: earlier variables are gone, and the outputs and the kept work files are back";
 /// What Linux says of a full file system.
 const NO_SPACE: &str = "No space left on device";
 /// The exception of Python's `subprocess`, and the exit status of timeout(1), when they have killed a process.
@@ -137,10 +136,13 @@ impl Reply {
     /// Whether the command, or a process that it started, seems to have been killed or to have run out of space.
     fn tells_of_a_cut(&self) -> bool {
         let traceback = self.error.as_ref().map_or("", |error| &error.traceback);
-        let is_out_of_space =
-            [&self.stdout, &self.stderr, traceback].iter().any(|text| text.contains(NO_SPACE));
-        let has_killed_a_child =
-            self.error.as_ref().is_some_and(|error| error.name.ends_with(CHILD_TIMED_OUT));
+        let is_out_of_space = [&self.stdout, &self.stderr, traceback]
+            .iter()
+            .any(|text| text.contains(NO_SPACE));
+        let has_killed_a_child = self
+            .error
+            .as_ref()
+            .is_some_and(|error| error.name.ends_with(CHILD_TIMED_OUT));
         let has_timed_out = self.exit_code == Some(TIMEOUT_STATUS);
         self.was_killed || is_out_of_space || has_killed_a_child || has_timed_out
     }
@@ -148,10 +150,16 @@ impl Reply {
 
 impl Command {
     pub fn check(&self) -> Result<()> {
-        let most = if self.language == Language::Shell { MAX_SHELL_BYTES } else { MAX_PYTHON_BYTES };
+        let most = if self.language == Language::Shell {
+            MAX_SHELL_BYTES
+        } else {
+            MAX_PYTHON_BYTES
+        };
         if self.code.len() > most || self.code.contains('\0') {
-            return Err(Error::new(format!("the code has a NUL, or over {most} bytes"))
-                .help("send it in several parts"));
+            return Err(
+                Error::new(format!("the code has a NUL, or over {most} bytes"))
+                    .help("send it in several parts"),
+            );
         }
         Ok(())
     }
@@ -161,7 +169,12 @@ impl Engine {
     /// `receipt` is for the run if it is a new one. `on_start` gets that of the run in use.
     pub async fn converse(
         &self,
-        Terms { mut config, lock, python, name }: Terms,
+        Terms {
+            mut config,
+            lock,
+            python,
+            name,
+        }: Terms,
         mut receipt: Receipt,
         on_start: impl FnOnce(&Receipt) -> Result<()>,
         observer: &Arc<dyn Observer>,
@@ -171,9 +184,10 @@ impl Engine {
         receipt.record.conversation = name.as_ref().map(Name::to_string);
         let begin = async {
             let (turn, earlier) = match &name {
-                Some(name) => {
-                    self.take_name(name, &**observer, stop).await.map(|(turn, run)| (Some(turn), run))?
-                }
+                Some(name) => self
+                    .take_name(name, &**observer, stop)
+                    .await
+                    .map(|(turn, run)| (Some(turn), run))?,
                 None => (None, None),
             };
             on_start(earlier.as_ref().map_or(&receipt, Run::receipt))?;
@@ -188,7 +202,11 @@ impl Engine {
             Ok(begun) => begun,
             Err(error) => {
                 receipt.never_started(error.clone());
-                let ending = if stop.is_cancelled() { Ending::Interrupted } else { Ending::Failed(error) };
+                let ending = if stop.is_cancelled() {
+                    Ending::Interrupted
+                } else {
+                    Ending::Failed(error)
+                };
                 return Err(Outcome::of(receipt, ending).into());
             }
         };
@@ -196,20 +214,44 @@ impl Engine {
         let set_up = async {
             let plan = match is_resumed {
                 true => self.plan_again(&run, &config, lock.as_ref())?,
-                false => {
-                    Plan::new(&config, lock, &run.receipt.record.run, &guarded::on_this_host(&self.home))?
-                }
+                false => Plan::new(
+                    &config,
+                    lock,
+                    &run.receipt.record.run,
+                    &guarded::on_this_host(&self.home),
+                )?,
             };
             let (command, keeps_inputs) = (&[python], name.is_some() && !is_resumed);
             let (prepared, mut live) = self
-                .set_up(&mut run, Start { config: &config, command, plan, keeps_inputs }, observer, stop)
+                .set_up(
+                    &mut run,
+                    Start {
+                        config: &config,
+                        command,
+                        plan,
+                        keeps_inputs,
+                    },
+                    observer,
+                    stop,
+                )
                 .await?;
             // A client may connect anew for each call, which would give whoever watches S3 a round each time.
-            let goes_to_s3 = run.receipt.record.destinations.iter().any(|to| !to.is_folder());
+            let goes_to_s3 = run
+                .receipt
+                .record
+                .destinations
+                .iter()
+                .any(|to| !to.is_folder());
             if goes_to_s3 && !config.release_on_close {
                 live.hold.get_or_insert(Reason::Closed);
             }
-            let Prepared { sandbox, listener, command, hints, .. } = prepared;
+            let Prepared {
+                sandbox,
+                listener,
+                command,
+                hints,
+                ..
+            } = prepared;
             let (stopper, lifetime) = (sandbox.stopper(), live.limits.timeout);
             let start = || {
                 Ok::<_, std::io::Error>((
@@ -220,11 +262,20 @@ impl Engine {
             let (mut notebook, listener) = start().context(|| "cannot start the sandbox")?;
             notebook.start(stop)?;
             if let Some(name) = name.as_ref().filter(|_| !is_resumed) {
-                Names::of(&self.home)
-                    .set(name, &Named { run: run.receipt.record.run.clone(), manifest: live.pin.name })?;
+                Names::of(&self.home).set(
+                    name,
+                    &Named {
+                        run: run.receipt.record.run.clone(),
+                        manifest: live.pin.name,
+                    },
+                )?;
             }
             let began = Instant::now();
-            let server = tokio::spawn(live.gateway.clone().serve(listener, live.limits.connections));
+            let server = tokio::spawn(
+                live.gateway
+                    .clone()
+                    .serve(listener, live.limits.connections),
+            );
             let clock = tokio::spawn(async move {
                 tokio::time::sleep(lifetime).await;
                 stopper.stop();
@@ -281,11 +332,16 @@ impl Conversation {
         if cancel.is_cancelled() {
             return Err(interrupted());
         }
-        let ran = self.ended().map_or_else(|| self.notebook.run(command, cancel).ok(), |_| None);
+        let ran = self
+            .ended()
+            .map_or_else(|| self.notebook.run(command, cancel).ok(), |_| None);
         self.run.note_denials(&self.live.gateway);
         let Some(mut reply) = ran.filter(|_| !self.notebook.session.has_ended()) else {
             let _ = self.notebook.session.end();
-            return Err(self.ended().and_then(|ending| ending.error()).unwrap_or_else(sandbox_died));
+            return Err(self
+                .ended()
+                .and_then(|ending| ending.error())
+                .unwrap_or_else(sandbox_died));
         };
         self.take_in_files(&mut reply);
         reply.notices.append(&mut self.notices);
@@ -305,28 +361,44 @@ impl Conversation {
     /// Collects what a command has done to the files, and tells its reply.
     fn take_in_files(&mut self, reply: &mut Reply) {
         let has_areas = self.live.watched.files().has_areas();
-        let open_now =
-            if has_areas { self.notebook.session.files_open_for_writing() } else { BTreeSet::new() };
+        let open_now = if has_areas {
+            self.notebook.session.files_open_for_writing()
+        } else {
+            BTreeSet::new()
+        };
         let open_before = std::mem::replace(&mut self.open_files, open_now);
         let since = Since {
             is_last: false,
             open: &open_before | &self.open_files,
             was_cut: reply.tells_of_a_cut(),
-            orphaned: if reply.has_deaths { &open_before - &self.open_files } else { BTreeSet::new() },
+            orphaned: if reply.has_deaths {
+                &open_before - &self.open_files
+            } else {
+                BTreeSet::new()
+            },
         };
         let left_out_before = std::mem::take(&mut self.left_out);
         self.collect(&since);
 
-        for LeftOut { path, why, .. } in self.left_out.difference(&left_out_before).take(MAX_NOTICES_OF_FILES)
+        for LeftOut { path, why, .. } in self
+            .left_out
+            .difference(&left_out_before)
+            .take(MAX_NOTICES_OF_FILES)
         {
-            reply.notices.push(format!("{path} is not an output: {why}"));
+            reply
+                .notices
+                .push(format!("{path} is not an output: {why}"));
         }
         let mut files = self.live.watched.files();
         for path in files.cut_short().iter().take(MAX_NOTICES_OF_FILES) {
             reply.notices.push(format!("{path} {CUT_SHORT}"));
         }
         let unshown_before = std::mem::replace(&mut self.unshown, files.unshown());
-        for url in self.unshown.difference(&unshown_before).take(MAX_NOTICES_OF_FILES) {
+        for url in self
+            .unshown
+            .difference(&unshown_before)
+            .take(MAX_NOTICES_OF_FILES)
+        {
             reply.notices.push(format!(
                 "use {url} by its URL: its file is still open, or would not fit in half of --max-work-size"
             ));
@@ -343,46 +415,94 @@ impl Conversation {
         if has_deaths {
             orphaned.append(&mut self.open_files);
         }
-        let since = Since { is_last: true, was_cut: has_deaths, orphaned, open: BTreeSet::new() };
-        let ending = self.ended().unwrap_or(if is_orderly { Ending::Exited(0) } else { Ending::Interrupted });
-        let Self { mut run, live, notebook, server, clock, _turn, .. } = self;
+        let since = Since {
+            is_last: true,
+            was_cut: has_deaths,
+            orphaned,
+            open: BTreeSet::new(),
+        };
+        let ending = self.ended().unwrap_or(if is_orderly {
+            Ending::Exited(0)
+        } else {
+            Ending::Interrupted
+        });
+        let Self {
+            mut run,
+            live,
+            notebook,
+            server,
+            clock,
+            _turn,
+            ..
+        } = self;
         let ended = notebook.session.end().context(|| "cannot end the sandbox");
         clock.abort();
         server.abort();
         let _ = server.await;
         let (ending, verdict) = live
-            .seal(&mut run, ended.map_or_else(Ending::Failed, |()| ending), since, async { Ok(()) })
+            .seal(
+                &mut run,
+                ended.map_or_else(Ending::Failed, |()| ending),
+                since,
+                async { Ok(()) },
+            )
             .await;
         (
-            Outcome { receipt: run.receipt, ending, release_failed: verdict == Verdict::Refused },
+            Outcome {
+                receipt: run.receipt,
+                ending,
+                release_failed: verdict == Verdict::Refused,
+            },
             verdict == Verdict::Due,
         )
     }
 
     fn collect(&mut self, since: &Since) {
-        let Live { watched, gateway, .. } = &self.live;
+        let Live {
+            watched, gateway, ..
+        } = &self.live;
         self.left_out = BTreeSet::from_iter(watched.files().collect(gateway, since));
-        watched.files().refresh(gateway, &self.notebook.session, &self.open_files);
+        watched
+            .files()
+            .refresh(gateway, &self.notebook.session, &self.open_files);
         watched.look_now();
     }
 
     fn ended(&self) -> Option<Ending> {
         let lifetime = self.live.limits.timeout;
         if self.began.elapsed() >= lifetime {
-            let error =
-                Error::new(format!("the conversation has lasted {}, and runs no more code", Span(lifetime)));
-            return Some(Ending::TimedOut(error.help("the operator can raise --lifetime")));
+            let error = Error::new(format!(
+                "the conversation has lasted {}, and runs no more code",
+                Span(lifetime)
+            ));
+            return Some(Ending::TimedOut(
+                error.help("the operator can raise --lifetime"),
+            ));
         }
-        self.notebook.session.has_ended().then(|| Ending::Failed(sandbox_died()))
+        self.notebook
+            .session
+            .has_ended()
+            .then(|| Ending::Failed(sandbox_died()))
     }
 }
 
 fn news_of_earlier_connections(receipt: &Receipt) -> Vec<String> {
     let mut notices = vec![NEW_CONNECTION.to_owned()];
-    for file in receipt.work_files.iter().filter(|file| !file.kept).take(MAX_NOTICES_OF_FILES) {
+    for file in receipt
+        .work_files
+        .iter()
+        .filter(|file| !file.kept)
+        .take(MAX_NOTICES_OF_FILES)
+    {
         notices.push(format!("the work file {} was not kept", file.path));
     }
-    for path in receipt.record.lost_files.iter().rev().take(MAX_NOTICES_OF_FILES) {
+    for path in receipt
+        .record
+        .lost_files
+        .iter()
+        .rev()
+        .take(MAX_NOTICES_OF_FILES)
+    {
         notices.push(format!("a crash lost changes to {path}"));
     }
     notices

@@ -20,7 +20,10 @@ impl Engine {
     /// A run by its id, by the name of its conversation, or as `last`.
     pub fn find(&self, text: &str) -> Result<RunId> {
         let id = text.parse::<RunId>();
-        if id.as_ref().is_ok_and(|id| self.runs.get(id).record().exists()) {
+        if id
+            .as_ref()
+            .is_ok_and(|id| self.runs.get(id).record().exists())
+        {
             return id;
         }
         if let Ok(name) = text.parse()
@@ -28,29 +31,52 @@ impl Engine {
         {
             return Ok(named.run);
         }
-        if text.eq_ignore_ascii_case(LAST) { self.last() } else { id }
+        if text.eq_ignore_ascii_case(LAST) {
+            self.last()
+        } else {
+            id
+        }
     }
 
     /// An id starts with the second in which its run did, so only the latest second's records are read.
     fn last(&self) -> Result<RunId> {
         let mut ids = self.runs.ids()?;
         ids.retain(|id| self.runs.get(id).record().exists());
-        let second = |id: &RunId| id.as_str().rsplit_once('-').map(|(second, _)| second.to_owned());
+        let second = |id: &RunId| {
+            id.as_str()
+                .rsplit_once('-')
+                .map(|(second, _)| second.to_owned())
+        };
         let latest = ids.last().and_then(second);
-        let records = ids.iter().filter(|id| second(id) == latest).map(|id| self.stored(id));
-        let last = records.collect::<Result<Vec<_>>>()?.into_iter().max_by_key(|record| record.started);
+        let records = ids
+            .iter()
+            .filter(|id| second(id) == latest)
+            .map(|id| self.stored(id));
+        let last = records
+            .collect::<Result<Vec<_>>>()?
+            .into_iter()
+            .max_by_key(|record| record.started);
         last.map(|record| record.run)
             .ok_or_else(|| Error::new("there are no runs").help("start one with `s3diode run`"))
     }
 
     /// For a conversation that is open, it goes by the kept freeze if an input is no longer there.
-    pub fn explain_terms(&self, Terms { config, lock, name, .. }: &Terms) -> Result<Explanation> {
+    pub fn explain_terms(
+        &self,
+        Terms {
+            config, lock, name, ..
+        }: &Terms,
+    ) -> Result<Explanation> {
         self.outline(config, lock.clone()).or_else(|error| {
-            let run =
-                name.as_ref().and_then(|name| Names::of(&self.home).get(name).ok()?).map(|named| named.run);
+            let run = name
+                .as_ref()
+                .and_then(|name| Names::of(&self.home).get(name).ok()?)
+                .map(|named| named.run);
             let run = run.filter(|id| self.record(id).is_ok_and(|record| is_open(&record)));
-            let kept = run.and_then(|id| Lock::read_own(&self.runs.get(&id).path().join(INPUTS_LOCK)).ok());
-            kept.and_then(|lock| self.outline(config, Some(lock)).ok()).ok_or(error)
+            let kept = run
+                .and_then(|id| Lock::read_own(&self.runs.get(&id).path().join(INPUTS_LOCK)).ok());
+            kept.and_then(|lock| self.outline(config, Some(lock)).ok())
+                .ok_or(error)
         })
     }
 
@@ -64,9 +90,13 @@ impl Engine {
         let (names, mut tries) = (Names::of(&self.home), 0);
         loop {
             if let Some(turn) = names.try_lock(name)? {
-                let id =
-                    names.get(name)?.map(|named| named.run).filter(|id| self.runs.get(id).record().exists());
-                let Some(id) = id else { return Ok((turn, None)) };
+                let id = names
+                    .get(name)?
+                    .map(|named| named.run)
+                    .filter(|id| self.runs.get(id).record().exists());
+                let Some(id) = id else {
+                    return Ok((turn, None));
+                };
                 // The operator may be releasing it.
                 if let Some(run) = self.try_take(&id)? {
                     let record = &run.receipt.record;
@@ -82,14 +112,23 @@ impl Engine {
             }
             tries += 1;
             if tries == 100 {
-                observer.notice(&format!("waiting for the other process that has the conversation {name}"));
+                observer.notice(&format!(
+                    "waiting for the other process that has the conversation {name}"
+                ));
             }
-            stop.run_until_cancelled(tokio::time::sleep(TRY_EVERY)).await.ok_or_else(interrupted)?;
+            stop.run_until_cancelled(tokio::time::sleep(TRY_EVERY))
+                .await
+                .ok_or_else(interrupted)?;
         }
     }
 
     /// The plan of a run that is taken up again. Its places and rules cannot change.
-    pub(super) fn plan_again(&self, run: &Run, config: &Config, given: Option<&Lock>) -> Result<Plan> {
+    pub(super) fn plan_again(
+        &self,
+        run: &Run,
+        config: &Config,
+        given: Option<&Lock>,
+    ) -> Result<Plan> {
         let record = &run.receipt.record;
         let kept = Lock::read_own(&run.lock.dir().path().join(INPUTS_LOCK))?;
         let has_inputs = given.is_some() || !config.inputs.is_empty() || !config.updates.is_empty();
@@ -105,30 +144,55 @@ impl Engine {
         };
         // This fails if the places are wrong in themselves, and the next if they are only not the same.
         let guarded = guarded::on_this_host(&self.home);
-        Plan::new(&Config { inputs: Vec::new(), ..config.clone() }, None, &record.run, &guarded)?;
-        let plan = Plan::new(config, Some(kept), &record.run, &guarded).ok().filter(|_| is_same_freeze);
+        Plan::new(
+            &Config {
+                inputs: Vec::new(),
+                ..config.clone()
+            },
+            None,
+            &record.run,
+            &guarded,
+        )?;
+        let plan = Plan::new(config, Some(kept), &record.run, &guarded)
+            .ok()
+            .filter(|_| is_same_freeze);
         let plan = plan.ok_or_else(|| changed("inputs"))?;
         // Without inputs of its own, a plan takes all of the lock's.
         if given.is_none() && plan.sources.len() != config.inputs.len() + config.updates.len() {
             return Err(changed("inputs"));
         }
         let fixed = |all: &[Destination]| {
-            let fixed =
-                |to: &Destination| Destination { endpoint: None, content_encodings: false, ..to.clone() };
+            let fixed = |to: &Destination| Destination {
+                endpoint: None,
+                content_encodings: false,
+                ..to.clone()
+            };
             serde_json::to_value(Vec::from_iter(all.iter().map(fixed))).ok()
         };
-        let capacity = config.limits.capacity(&record.destinations, !record.counts_exact_times);
+        let capacity = config
+            .limits
+            .capacity(&record.destinations, !record.counts_exact_times);
         let is_same = fixed(&plan.destinations) == fixed(&record.destinations)
             && record.capacity_bits >= Some(capacity.bits);
-        if is_same { Ok(plan) } else { Err(changed("outputs, rules or limits")) }
+        if is_same {
+            Ok(plan)
+        } else {
+            Err(changed("outputs, rules or limits"))
+        }
     }
 
     /// The inputs of open conversations. Fetching one again would let S3 decide whether it goes on.
     pub(crate) fn pin_conversations(&self) -> Result<Vec<Pin>> {
         let names = Names::of(&self.home);
-        let named = names.all()?.into_iter().filter_map(|name| names.get(&name).ok()?);
-        let open = named.filter(|named| self.record(&named.run).is_ok_and(|record| is_open(&record)));
-        Ok(open.filter_map(|named| self.cache.pin_again(named.manifest)).collect())
+        let named = names
+            .all()?
+            .into_iter()
+            .filter_map(|name| names.get(&name).ok()?);
+        let open =
+            named.filter(|named| self.record(&named.run).is_ok_and(|record| is_open(&record)));
+        Ok(open
+            .filter_map(|named| self.cache.pin_again(named.manifest))
+            .collect())
     }
 }
 

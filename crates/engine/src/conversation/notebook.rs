@@ -25,8 +25,14 @@ const STOPPING: [(Duration, Signal); 3] = [
 ];
 const START_TIME: Duration = Duration::from_secs(60);
 /// Clients give a server little more to exit.
-const EXIT_TIME: Timespec = Timespec { tv_sec: 2, tv_nsec: 0 };
-const LOOK_EVERY: Timespec = Timespec { tv_sec: 0, tv_nsec: 20_000_000 };
+const EXIT_TIME: Timespec = Timespec {
+    tv_sec: 2,
+    tv_nsec: 0,
+};
+const LOOK_EVERY: Timespec = Timespec {
+    tv_sec: 0,
+    tv_nsec: 20_000_000,
+};
 
 #[derive(Debug)]
 pub struct Notebook {
@@ -71,10 +77,18 @@ impl Notebook {
         }
         self.take_stock(&mut reply)?;
         if reply.timed_out {
-            let kept = if reply.variables_lost { "" } else { "; variables and files are kept" };
-            reply
-                .notices
-                .insert(0, format!("it ran for {} and was interrupted{kept}", Span(command.timeout)));
+            let kept = if reply.variables_lost {
+                ""
+            } else {
+                "; variables and files are kept"
+            };
+            reply.notices.insert(
+                0,
+                format!(
+                    "it ran for {} and was interrupted{kept}",
+                    Span(command.timeout)
+                ),
+            );
         }
         reply.stdout = self.stdout.take(&mut reply.truncated);
         reply.stderr = self.stderr.take(&mut reply.truncated);
@@ -85,14 +99,17 @@ impl Notebook {
 
     /// Starts Python, and says why not if it does not work.
     pub fn start(&mut self, cancel: &CancellationToken) -> Result<()> {
-        let nothing = Command { language: Language::Python, code: String::new(), timeout: START_TIME };
+        let nothing = Command {
+            language: Language::Python,
+            code: String::new(),
+            timeout: START_TIME,
+        };
         let reply = self.run(&nothing, cancel)?;
         self.cells = 0;
-        let cause = reply
-            .stderr
-            .lines()
-            .last()
-            .or(reply.notices.first().and_then(|one| one.split(" and starts").next()));
+        let cause = reply.stderr.lines().last().or(reply
+            .notices
+            .first()
+            .and_then(|one| one.split(" and starts").next()));
         let error = || {
             Error::new(format!(
                 "{} does not work as Python: {}",
@@ -100,7 +117,11 @@ impl Notebook {
                 cause.unwrap_or_default()
             ))
         };
-        if reply.ok { Ok(()) } else { Err(error().help("name a Python 3.9 or later with --python")) }
+        if reply.ok {
+            Ok(())
+        } else {
+            Err(error().help("name a Python 3.9 or later with --python"))
+        }
     }
 
     /// Lets Python exit as a script does, which writes out the files that the cells left open.
@@ -111,12 +132,20 @@ impl Notebook {
         let has_deaths = self.take_stock(&mut stock).is_err() || stock.has_deaths;
         if let Some(Interpreter { process, line }) = self.interpreter.take() {
             let _ = line.socket.shutdown(std::net::Shutdown::Both);
-            let _ = rustix::event::poll(&mut [PollFd::new(&process, PollFlags::IN)], Some(&EXIT_TIME));
+            let _ = rustix::event::poll(
+                &mut [PollFd::new(&process, PollFlags::IN)],
+                Some(&EXIT_TIME),
+            );
         }
         has_deaths
     }
 
-    fn python(&mut self, command: &Command, cancel: &CancellationToken, reply: &mut Reply) -> io::Result<()> {
+    fn python(
+        &mut self,
+        command: &Command,
+        cancel: &CancellationToken,
+        reply: &mut Reply,
+    ) -> io::Result<()> {
         let mut interpreter = match self.interpreter.take() {
             Some(interpreter) => interpreter,
             None => {
@@ -129,29 +158,48 @@ impl Notebook {
         };
         self.cells += 1;
         interpreter.line.ask(self.cells, &command.code);
-        let cause =
-            match self.watch(&interpreter.process, Some(&mut interpreter.line), command, cancel, reply)? {
-                End::Answered(answer) => {
-                    answer.fill(reply);
-                    (reply.ok, self.interpreter) =
-                        (reply.error.is_none() && !reply.timed_out, Some(interpreter));
-                    return Ok(());
-                }
-                End::Garbled => {
-                    self.session.signal(&interpreter.process, Signal::Kill)?;
-                    self.session.wait(&interpreter.process)?;
-                    "was stopped, because the code wrote to its line to the host".to_owned()
-                }
-                End::Exited(status) => how(status),
-            };
+        let cause = match self.watch(
+            &interpreter.process,
+            Some(&mut interpreter.line),
+            command,
+            cancel,
+            reply,
+        )? {
+            End::Answered(answer) => {
+                answer.fill(reply);
+                (reply.ok, self.interpreter) =
+                    (reply.error.is_none() && !reply.timed_out, Some(interpreter));
+                return Ok(());
+            }
+            End::Garbled => {
+                self.session.signal(&interpreter.process, Signal::Kill)?;
+                self.session.wait(&interpreter.process)?;
+                "was stopped, because the code wrote to its line to the host".to_owned()
+            }
+            End::Exited(status) => how(status),
+        };
         lose_variables(reply, &cause);
         Ok(())
     }
 
-    fn shell(&mut self, command: &Command, cancel: &CancellationToken, reply: &mut Reply) -> io::Result<()> {
-        let shell = if std::path::Path::new("/bin/bash").exists() { "/bin/bash" } else { "/bin/sh" };
-        let (words, (nothing, _)) = ([shell, "-c", &command.code].map(OsString::from), io::pipe()?);
-        let Some(process) = self.spawn(words.into(), nothing.as_fd(), reply)? else { return Ok(()) };
+    fn shell(
+        &mut self,
+        command: &Command,
+        cancel: &CancellationToken,
+        reply: &mut Reply,
+    ) -> io::Result<()> {
+        let shell = if std::path::Path::new("/bin/bash").exists() {
+            "/bin/bash"
+        } else {
+            "/bin/sh"
+        };
+        let (words, (nothing, _)) = (
+            [shell, "-c", &command.code].map(OsString::from),
+            io::pipe()?,
+        );
+        let Some(process) = self.spawn(words.into(), nothing.as_fd(), reply)? else {
+            return Ok(());
+        };
         if let End::Exited(status) = self.watch(&process, None, command, cancel, reply)? {
             reply.exit_code = status.code().or(status.signal().map(|signal| 128 + signal));
             reply.ok = status.success() && !reply.timed_out;
@@ -170,9 +218,19 @@ impl Notebook {
         stdin: BorrowedFd<'_>,
         reply: &mut Reply,
     ) -> io::Result<Option<Process>> {
-        let streams = [stdin, self.stdout.writer.as_fd(), self.stderr.writer.as_fd()];
+        let streams = [
+            stdin,
+            self.stdout.writer.as_fd(),
+            self.stderr.writer.as_fd(),
+        ];
         let spawned = self.session.spawn(words, streams)?;
-        Ok(spawned.inspect_err(|cause| reply.notices.push(format!("it could not be started: {cause}"))).ok())
+        Ok(spawned
+            .inspect_err(|cause| {
+                reply
+                    .notices
+                    .push(format!("it could not be started: {cause}"))
+            })
+            .ok())
     }
 
     fn watch(
@@ -183,7 +241,8 @@ impl Notebook {
         cancel: &CancellationToken,
         reply: &mut Reply,
     ) -> io::Result<End> {
-        let (began, mut stopping_since, mut signals) = (Instant::now(), None, STOPPING.iter().peekable());
+        let (began, mut stopping_since, mut signals) =
+            (Instant::now(), None, STOPPING.iter().peekable());
         loop {
             // What it sent before it ended still counts.
             let has_ended = process.has_ended()?;
@@ -201,7 +260,10 @@ impl Notebook {
                 }
             }
             let mut polled = vec![PollFd::new(process, PollFlags::IN)];
-            polled.extend(line.as_ref().and_then(|line| Some(PollFd::new(&line.socket, line.interest()?))));
+            polled.extend(
+                line.as_ref()
+                    .and_then(|line| Some(PollFd::new(&line.socket, line.interest()?))),
+            );
             rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, Some(&LOOK_EVERY)))?;
         }
     }
@@ -209,18 +271,24 @@ impl Notebook {
     /// Finds out what has died since the last look.
     fn take_stock(&mut self, reply: &mut Reply) -> io::Result<()> {
         let excess = self.session.take_excess();
-        reply.notices.extend(excess.as_ref().map(|excess| match excess {
-            Ending::TooManyProcesses => {
-                format!("every process was stopped: there were over {}", self.limits.processes)
-            }
-            _ => format!(
-                "every process was stopped: together they used over {} of memory",
-                Size(self.limits.memory_bytes)
-            ),
-        }));
+        reply
+            .notices
+            .extend(excess.as_ref().map(|excess| match excess {
+                Ending::TooManyProcesses => {
+                    format!(
+                        "every process was stopped: there were over {}",
+                        self.limits.processes
+                    )
+                }
+                _ => format!(
+                    "every process was stopped: together they used over {} of memory",
+                    Size(self.limits.memory_bytes)
+                ),
+            }));
         reply.has_deaths |= excess.is_some();
         reply.was_killed |= excess.is_some();
-        let has_died = |one: &mut Interpreter| excess.is_some() || one.process.has_ended().unwrap_or(true);
+        let has_died =
+            |one: &mut Interpreter| excess.is_some() || one.process.has_ended().unwrap_or(true);
         if let Some(dead) = self.interpreter.take_if(has_died) {
             // It may have started just after the others were killed.
             self.session.signal(&dead.process, Signal::Kill)?;
@@ -233,13 +301,15 @@ impl Notebook {
 /// As a shell or timeout(1) reports it. A broken pipe only means that a reader had had enough.
 fn is_of_a_kill(exit_code: i32) -> bool {
     let signal = exit_code - 128;
-    exit_code == 124 || ((1..32).contains(&signal) && signal != rustix::process::Signal::PIPE.as_raw())
+    exit_code == 124
+        || ((1..32).contains(&signal) && signal != rustix::process::Signal::PIPE.as_raw())
 }
 
 fn how(status: ExitStatus) -> String {
-    status.signal().map_or(format!("exited with {}", status.code().unwrap_or_default()), |signal| {
-        format!("was killed by signal {signal}")
-    })
+    status.signal().map_or(
+        format!("exited with {}", status.code().unwrap_or_default()),
+        |signal| format!("was killed by signal {signal}"),
+    )
 }
 
 fn lose_variables(reply: &mut Reply, cause: &str) {

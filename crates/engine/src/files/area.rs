@@ -100,40 +100,60 @@ impl Area {
             .saturating_add(self.known.len() as u64)
             .saturating_mul(2)
             .saturating_add(1000);
-        Listing { began, entries: self.folder.list(most, |_| false) }
+        Listing {
+            began,
+            entries: self.folder.list(most, |_| false),
+        }
     }
 
     pub fn remove_missing(&mut self, gateway: &Gateway, listing: &Listing) -> Vec<LeftOut> {
         // A file that could not be listed is not gone.
-        if listing.entries.iter().any(|(_, entry)| matches!(entry, Entry::Unreadable(_))) {
+        if listing
+            .entries
+            .iter()
+            .any(|(_, entry)| matches!(entry, Entry::Unreadable(_)))
+        {
             return Vec::new();
         }
-        let is_listed =
-            |name: &str| listing.entries.binary_search_by(|(other, _)| other.as_str().cmp(name)).is_ok();
+        let is_listed = |name: &str| {
+            listing
+                .entries
+                .binary_search_by(|(other, _)| other.as_str().cmp(name))
+                .is_ok()
+        };
         self.clashes.retain(|name, _| is_listed(name));
         let mut left_out = Vec::new();
         // The command line named these, and the code could take them for all that the output has.
         let removed = Vec::from_iter(self.given.extract_if(.., |name, _| !is_listed(name)));
         for (name, _) in removed {
             if let Err(why) = gateway.note_delete(&self.url_of(&name)) {
-                left_out.push(self.left_out(&name, format!("its removal cannot be recorded: {why}"), true));
+                left_out.push(self.left_out(
+                    &name,
+                    format!("its removal cannot be recorded: {why}"),
+                    true,
+                ));
             }
         }
-        let mut missing = Vec::from_iter(self.known.keys().filter(|name| !is_listed(name)).cloned());
+        let mut missing =
+            Vec::from_iter(self.known.keys().filter(|name| !is_listed(name)).cloned());
         for place in self.swept_away() {
             let before = missing.len();
             missing.retain(|name| !place.contains(&self.url_of(name)));
             if missing.len() < before {
-                let why =
-                    "its whole folder was removed, which deletes nothing; delete its files, or use its URLs";
+                let why = "its whole folder was removed, which deletes nothing; delete its files, or use its URLs";
                 left_out.push(self.left_out(&place.path(), why.to_owned(), true));
             }
         }
         for name in missing {
-            let Some(Known { url, etag, .. }) = self.known.get(&name) else { continue };
+            let Some(Known { url, etag, .. }) = self.known.get(&name) else {
+                continue;
+            };
             // The code cannot have meant to delete a frozen object that it never saw.
-            let removed =
-                if self.shows(url) { gateway.remove(url, etag) } else { gateway.withdraw(url, etag) };
+            let removed = if self.shows(url) {
+                gateway.remove(url, etag)
+            } else {
+                gateway.withdraw(url, etag)
+            };
             match removed {
                 Ok(()) => _ = self.known.remove(&name),
                 Err(why) => left_out.push(self.left_out(
@@ -181,7 +201,12 @@ impl Area {
                     room -= stamp.size;
                     let is_old = listing.began - stamp.changed > CLOCK_TICK;
                     let is_settled = is_old && !since.is_last && !since.open.contains(&stamp.file);
-                    let file = File { name, stamp: *stamp, is_settled, was_cut };
+                    let file = File {
+                        name,
+                        stamp: *stamp,
+                        is_settled,
+                        was_cut,
+                    };
                     match self.take_in(&file, collection) {
                         Ok(()) => continue,
                         Err(why) => why,
@@ -189,14 +214,28 @@ impl Area {
                 }
             };
             let hides_frozen = self.take_back(gateway, name);
-            left_out.push(self.left_out(name, why, hides_frozen || !matches!(entry, Entry::Special)));
+            left_out.push(self.left_out(
+                name,
+                why,
+                hides_frozen || !matches!(entry, Entry::Special),
+            ));
         }
         left_out
     }
 
     fn take_in(&mut self, file: &File<'_>, collection: &mut Collection<'_>) -> Result<(), String> {
-        let &File { name, stamp, is_settled, .. } = file;
-        let Collection { gateway, since, cut_short, .. } = *collection;
+        let &File {
+            name,
+            stamp,
+            is_settled,
+            ..
+        } = file;
+        let Collection {
+            gateway,
+            since,
+            cut_short,
+            ..
+        } = *collection;
         let earlier_clash = self.clashes.get(name);
         if let Some(clash) = earlier_clash.filter(|clash| clash.stamp == stamp) {
             return Err(clash.why.to_owned());
@@ -215,7 +254,8 @@ impl Area {
         };
         let was_cut_short = known.is_some_and(|known| known.is_cut_short);
         // What the old writer still adds as it closes the file or dies, such as a trailer, is no new attempt.
-        let has_only_grown = || since.open.contains(&stamp.file) && self.extends_object(gateway, name, &url);
+        let has_only_grown =
+            || since.open.contains(&stamp.file) && self.extends_object(gateway, name, &url);
         let is_written_again = was_cut_short && is_changed && !since.is_last && !has_only_grown();
         let is_cut_short = since.orphaned.contains(&stamp.file)
             || (is_changed && (file.was_cut || cut_short.contains(&stamp.modified)))
@@ -240,49 +280,79 @@ impl Area {
         {
             Some("it was also changed at its URL, and one change would undo the other")
         } else if self.unshown.contains(&url) {
-            Some("it would undo an earlier write that did not show in this folder; write it by its URL")
+            Some(
+                "it would undo an earlier write that did not show in this folder; write it by its URL",
+            )
         } else {
             None
         };
         if let Some(why) = clash.filter(|_| !self.matches_object(gateway, name, &url)) {
             self.known.remove(name);
-            self.clashes.insert(name.to_owned(), Clash { stamp, etag, why });
+            self.clashes
+                .insert(name.to_owned(), Clash { stamp, etag, why });
             return Err(why.to_owned());
         }
 
         // The old form would count against the quota beside the new one.
         self.take_back(gateway, name);
         let contents = self.folder.open(name).map_err(|cause| cause.to_string())?;
-        let origin = Origin::File { path: self.path_of(name), saw_frozen: self.shows(&url), is_cut_short };
+        let origin = Origin::File {
+            path: self.path_of(name),
+            saw_frozen: self.shows(&url),
+            is_cut_short,
+        };
         let etag = gateway.import(&url, stamp.size, contents, origin)?;
-        let known = Known { url, etag, stamp: Some(stamp), is_settled, is_cut_short, is_copy: false };
+        let known = Known {
+            url,
+            etag,
+            stamp: Some(stamp),
+            is_settled,
+            is_cut_short,
+            is_copy: false,
+        };
         self.known.insert(name.to_owned(), known);
         Ok(())
     }
 
     fn matches_object(&self, gateway: &Gateway, name: &str, url: &S3Url) -> bool {
-        self.compare(gateway, name, url).is_ok_and(|found| found == Some(Ordering::Equal))
+        self.compare(gateway, name, url)
+            .is_ok_and(|found| found == Some(Ordering::Equal))
     }
 
     fn extends_object(&self, gateway: &Gateway, name: &str, url: &S3Url) -> bool {
-        self.compare(gateway, name, url).is_ok_and(|found| found == Some(Ordering::Greater))
+        self.compare(gateway, name, url)
+            .is_ok_and(|found| found == Some(Ordering::Greater))
     }
 
     /// Takes an earlier form of the file out of the outbox. It says whether a frozen object shows in its place.
     fn take_back(&mut self, gateway: &Gateway, name: &str) -> bool {
-        let Some(known) = self.known.remove(name) else { return false };
+        let Some(known) = self.known.remove(name) else {
+            return false;
+        };
         // If this fails, the outbox takes no new form either.
         let _ = gateway.withdraw(&known.url, &known.etag);
-        let frozen = gateway.manifest().get(&known.url.path()).filter(|_| self.shows(&known.url));
+        let frozen = gateway
+            .manifest()
+            .get(&known.url.path())
+            .filter(|_| self.shows(&known.url));
         let Some(frozen) = frozen else { return false };
         // Removing the file still has to delete that object.
-        self.known.insert(name.to_owned(), Known { etag: frozen.etag.to_owned(), stamp: None, ..known });
+        self.known.insert(
+            name.to_owned(),
+            Known {
+                etag: frozen.etag.to_owned(),
+                stamp: None,
+                ..known
+            },
+        );
         true
     }
 
     /// How the file's length compares with the object's, if the one starts with the other.
     fn compare(&self, gateway: &Gateway, name: &str, url: &S3Url) -> io::Result<Option<Ordering>> {
-        let object = gateway.open(url, 0..u64::MAX).ok_or(io::ErrorKind::NotFound)?;
+        let object = gateway
+            .open(url, 0..u64::MAX)
+            .ok_or(io::ErrorKind::NotFound)?;
         let mut file = BufReader::with_capacity(128 << 10, self.folder.open(name)?);
         let mut object = BufReader::with_capacity(128 << 10, object);
         loop {
@@ -322,7 +392,12 @@ impl Area {
     }
 
     fn left_out(&self, name: &str, why: String, has_data: bool) -> LeftOut {
-        LeftOut { path: self.path_of(name), url: self.url_of(name), why, has_data }
+        LeftOut {
+            path: self.path_of(name),
+            url: self.url_of(name),
+            why,
+            has_data,
+        }
     }
 
     pub fn path_of(&self, name: &str) -> String {
@@ -336,8 +411,12 @@ impl Area {
     /// `BUCKET/KEY` if that is in another destination, and otherwise a name in the first.
     pub fn url_of(&self, name: &str) -> S3Url {
         let spelled = S3Url::from_path(name).ok().filter(|url| url.path() == name);
-        let in_another =
-            spelled.filter(|url| self.destinations.iter().skip(1).any(|to| to.url.contains(url)));
+        let in_another = spelled.filter(|url| {
+            self.destinations
+                .iter()
+                .skip(1)
+                .any(|to| to.url.contains(url))
+        });
         in_another.unwrap_or_else(|| self.first_folder().join(name))
     }
 
@@ -353,7 +432,10 @@ impl Area {
 
     fn first_folder(&self) -> S3Url {
         let S3Url { bucket, key } = &self.destinations[0].url;
-        S3Url { bucket: bucket.clone(), key: key.trim_end_matches(|one| one != '/').to_owned() }
+        S3Url {
+            bucket: bucket.clone(),
+            key: key.trim_end_matches(|one| one != '/').to_owned(),
+        }
     }
 }
 

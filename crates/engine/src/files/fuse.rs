@@ -7,8 +7,9 @@ use std::thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use fuser::{
-    Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, LockOwner, OpenFlags,
-    ReplyAttr, ReplyData, ReplyDirectory, ReplyEntry, ReplyOpen, Request, Session, SessionACL,
+    Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, LockOwner,
+    OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEntry, ReplyOpen, Request, Session,
+    SessionACL,
 };
 use s3diode_gateway::Gateway;
 use s3diode_sandbox::Fuse;
@@ -39,11 +40,22 @@ struct Server {
 }
 
 /// The thread ends when the kernel drops the mount, with the sandbox.
-pub fn serve(Fuse { connection, owner }: Fuse, contents: Arc<OnceLock<Contents>>) -> io::Result<()> {
+pub fn serve(
+    Fuse { connection, owner }: Fuse,
+    contents: Arc<OnceLock<Contents>>,
+) -> io::Result<()> {
     let server = Server { contents, owner };
     // Who can reach the mount is decided by its namespace.
-    let session = Session::from_fd(server, connection, SessionACL::All, fuser::Config::default())?;
-    thread::Builder::new().name("inputs".into()).spawn(move || session.run()).map(drop)
+    let session = Session::from_fd(
+        server,
+        connection,
+        SessionACL::All,
+        fuser::Config::default(),
+    )?;
+    thread::Builder::new()
+        .name("inputs".into())
+        .spawn(move || session.run())
+        .map(drop)
 }
 
 impl Server {
@@ -70,7 +82,11 @@ impl Server {
         }
         let gateway = self.gateway()?;
         let node = gateway.manifest().node(ino.0).ok_or(Errno::ENOENT)?;
-        Ok(self.describe(ino, node.is_file().then_some(node.input.size), node.input.time()))
+        Ok(self.describe(
+            ino,
+            node.is_file().then_some(node.input.size),
+            node.input.time(),
+        ))
     }
 
     /// A folder has no size.
@@ -101,17 +117,32 @@ impl Server {
         }
         let gateway = self.gateway()?;
         let manifest = gateway.manifest();
-        let child = manifest.child(folder(manifest, parent)?, name.to_str().ok_or(Errno::ENOENT)?);
-        child.map(|node| INodeNo(node.number())).ok_or(Errno::ENOENT)
+        let child = manifest.child(
+            folder(manifest, parent)?,
+            name.to_str().ok_or(Errno::ENOENT)?,
+        );
+        child
+            .map(|node| INodeNo(node.number()))
+            .ok_or(Errno::ENOENT)
     }
 
     fn bytes(&self, ino: INodeNo, offset: u64, size: u32) -> Result<Vec<u8>, Errno> {
         if let Some(note) = self.note() {
-            return Ok(note.bytes().skip(offset as usize).take(size as usize).collect());
+            return Ok(note
+                .bytes()
+                .skip(offset as usize)
+                .take(size as usize)
+                .collect());
         }
         let gateway = self.gateway()?;
-        let node = gateway.manifest().node(ino.0).filter(Node::is_file).ok_or(Errno::EIO)?;
-        gateway.read_input(&node.input, offset, size).map_err(|_| Errno::EIO)
+        let node = gateway
+            .manifest()
+            .node(ino.0)
+            .filter(Node::is_file)
+            .ok_or(Errno::EIO)?;
+        gateway
+            .read_input(&node.input, offset, size)
+            .map_err(|_| Errno::EIO)
     }
 
     /// Each entry carries the offset that follows it. `add` is true once the reply is full.
@@ -127,8 +158,15 @@ impl Server {
         }
         let gateway = self.gateway()?;
         let manifest = gateway.manifest();
-        for (node, next) in manifest.children(folder(manifest, ino)?, offset.saturating_sub(DOTS) as usize) {
-            if reply.add(INodeNo(node.number()), DOTS + next as u64, kind(node.is_file()), node.name()) {
+        for (node, next) in
+            manifest.children(folder(manifest, ino)?, offset.saturating_sub(DOTS) as usize)
+        {
+            if reply.add(
+                INodeNo(node.number()),
+                DOTS + next as u64,
+                kind(node.is_file()),
+                node.name(),
+            ) {
                 break;
             }
         }
@@ -138,11 +176,19 @@ impl Server {
 
 /// `None` is the root.
 fn folder(manifest: &Manifest, ino: INodeNo) -> Result<Option<Node<'_>>, Errno> {
-    if ino == INodeNo::ROOT { Ok(None) } else { manifest.node(ino.0).map(Some).ok_or(Errno::ENOENT) }
+    if ino == INodeNo::ROOT {
+        Ok(None)
+    } else {
+        manifest.node(ino.0).map(Some).ok_or(Errno::ENOENT)
+    }
 }
 
 fn kind(is_file: bool) -> FileType {
-    if is_file { FileType::RegularFile } else { FileType::Directory }
+    if is_file {
+        FileType::RegularFile
+    } else {
+        FileType::Directory
+    }
 }
 
 impl Filesystem for Server {
@@ -181,7 +227,14 @@ impl Filesystem for Server {
         }
     }
 
-    fn readdir(&self, _: &Request, ino: INodeNo, _: FileHandle, offset: u64, mut reply: ReplyDirectory) {
+    fn readdir(
+        &self,
+        _: &Request,
+        ino: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectory,
+    ) {
         match self.list(ino, offset, &mut reply) {
             Ok(()) => reply.ok(),
             Err(errno) => reply.error(errno),

@@ -24,7 +24,10 @@ pub struct InputFolder {
 
 impl InputFolder {
     pub fn new(copies: Tree) -> Self {
-        Self { copies, contents: Arc::default() }
+        Self {
+            copies,
+            contents: Arc::default(),
+        }
     }
 
     pub fn serve(&self, mount: Fuse) -> io::Result<()> {
@@ -41,19 +44,24 @@ impl InputFolder {
         stop: &CancellationToken,
     ) -> Option<String> {
         let manifest = gateway.manifest();
-        let most = limits.in_files.unwrap_or(if mounted == Inputs::Fuse { u64::MAX } else { MAX_COPIES });
+        let most = limits.in_files.unwrap_or(if mounted == Inputs::Fuse {
+            u64::MAX
+        } else {
+            MAX_COPIES
+        });
         let filled = match mounted {
             Inputs::Nothing => {
                 return Some(format!(
                     "there is no {IN}: root needs CAP_SYS_ADMIN for it, or run as another user"
                 ));
             }
-            _ if manifest.len() as u64 > most => {
-                Err(format!("there are more than {most}, which --max-in-files sets"))
-            }
+            _ if manifest.len() as u64 > most => Err(format!(
+                "there are more than {most}, which --max-in-files sets"
+            )),
             Inputs::Copies => self.copy(gateway, stop),
             Inputs::Fuse => {
-                self.contents.get_or_init(|| Contents::Inputs(Arc::downgrade(gateway)));
+                self.contents
+                    .get_or_init(|| Contents::Inputs(Arc::downgrade(gateway)));
                 Ok(())
             }
         };
@@ -70,12 +78,17 @@ impl InputFolder {
 
     fn copy(&self, gateway: &Gateway, stop: &CancellationToken) -> Result<(), String> {
         if !self.copies.has_room(gateway.manifest()) {
-            return Err("there is no FUSE, and copies would take over half of the free disk space".to_owned());
+            return Err(
+                "there is no FUSE, and copies would take over half of the free disk space"
+                    .to_owned(),
+            );
         }
-        let copied = self.copies.fill(gateway.manifest(), |input| match stop.is_cancelled() {
-            true => Err(io::ErrorKind::Interrupted.into()),
-            false => gateway.check_input(input),
-        });
+        let copied = self
+            .copies
+            .fill(gateway.manifest(), |input| match stop.is_cancelled() {
+                true => Err(io::ErrorKind::Interrupted.into()),
+                false => gateway.check_input(input),
+            });
         copied.map_err(|cause| format!("they cannot be copied: {cause}"))
     }
 

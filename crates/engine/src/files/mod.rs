@@ -64,18 +64,24 @@ impl Files {
         let work = sandbox.work_folder();
         let mut taken = Vec::<String>::new();
         for to in destinations {
-            let Some(path) = relative_path(to) else { continue };
+            let Some(path) = relative_path(to) else {
+                continue;
+            };
             // Through a link, one output can be spelled as if it were inside another.
-            if taken
-                .iter()
-                .any(|other| Path::new(other).starts_with(&path) || Path::new(&path).starts_with(other))
-            {
+            if taken.iter().any(|other| {
+                Path::new(other).starts_with(&path) || Path::new(&path).starts_with(other)
+            }) {
                 continue;
             }
             areas.push(Area::new(work.below(&path), path.clone(), vec![to.clone()]));
             taken.push(path);
         }
-        Self { areas, work: Work::new(work, taken, limits.work_bytes), cut_short: BTreeSet::new(), limits }
+        Self {
+            areas,
+            work: Work::new(work, taken, limits.work_bytes),
+            cut_short: BTreeSet::new(),
+            limits,
+        }
     }
 
     pub fn has_areas(&self) -> bool {
@@ -86,15 +92,22 @@ impl Files {
     pub fn collect(&mut self, gateway: &Gateway, since: &Since) -> Vec<LeftOut> {
         let listings = Vec::from_iter(self.areas.iter().map(|area| area.list(&self.limits)));
         for area in &self.areas {
-            self.cut_short.extend(area.cut_short().filter_map(|(_, known)| Some(known.stamp?.modified)));
+            self.cut_short.extend(
+                area.cut_short()
+                    .filter_map(|(_, known)| Some(known.stamp?.modified)),
+            );
         }
         let mut left_out = Vec::new();
         // What is gone goes first, since a folder or a file of another area may have taken its name.
         for (area, listing) in self.areas.iter_mut().zip(&listings) {
             left_out.extend(area.remove_missing(gateway, listing));
         }
-        let mut collection =
-            Collection { gateway, since, cut_short: &self.cut_short, claimed: BTreeSet::new() };
+        let mut collection = Collection {
+            gateway,
+            since,
+            cut_short: &self.cut_short,
+            claimed: BTreeSet::new(),
+        };
         for (area, listing) in self.areas.iter_mut().zip(&listings) {
             left_out.extend(area.import_changed(listing, &mut collection, &self.limits));
         }
@@ -114,7 +127,9 @@ impl Files {
         for area in &self.areas {
             for (name, known) in area.cut_short() {
                 // One path is enough for an object that two areas show.
-                paths.entry(&known.url).or_insert_with(|| area.path_of(name));
+                paths
+                    .entry(&known.url)
+                    .or_insert_with(|| area.path_of(name));
             }
         }
         paths.into_values().collect()
@@ -122,39 +137,57 @@ impl Files {
 
     /// The objects that the code has written, and that an area lacks or has an old form of.
     pub fn unshown(&self) -> BTreeSet<S3Url> {
-        self.areas.iter().flat_map(|area| area.unshown.iter().cloned()).collect()
+        self.areas
+            .iter()
+            .flat_map(|area| area.unshown.iter().cloned())
+            .collect()
     }
 
     /// The URL of a path in one of the areas.
     pub fn url_of(&self, path: &str) -> Option<S3Url> {
-        self.areas.iter().find_map(|area| Some(area.url_of(area.name_of(path)?)))
+        self.areas
+            .iter()
+            .find_map(|area| Some(area.url_of(area.name_of(path)?)))
     }
 }
 
 /// The code's relative paths would lead to the work folder, and its changes there would never be applied.
 pub fn refuse_update_of_current_folder(destinations: &[Destination]) -> Result<()> {
-    let Ok(current) = std::env::current_dir().map(Location::Folder) else { return Ok(()) };
-    match destinations.iter().find(|to| to.update && to.location.contains(&current)) {
-        Some(to) => {
-            Err(Error::new(format!("cannot update {}: the current folder is part of it", to.location))
-                .help("run from the folder above it, where the code finds it at the same relative path"))
-        }
+    let Ok(current) = std::env::current_dir().map(Location::Folder) else {
+        return Ok(());
+    };
+    match destinations
+        .iter()
+        .find(|to| to.update && to.location.contains(&current))
+    {
+        Some(to) => Err(Error::new(format!(
+            "cannot update {}: the current folder is part of it",
+            to.location
+        ))
+        .help("run from the folder above it, where the code finds it at the same relative path")),
         None => Ok(()),
     }
 }
 
 /// Where a local destination is below the current folder, and so below the work folder.
 fn relative_path(to: &Destination) -> Option<String> {
-    let Location::Folder(real) = &to.location else { return None };
+    let Location::Folder(real) = &to.location else {
+        return None;
+    };
     let current = std::env::current_dir().ok()?;
     let spelled = current.join(to.spelled.as_ref()?);
     for path in [&spelled, real] {
-        let Ok(below) = path.strip_prefix(&current) else { continue };
+        let Ok(below) = path.strip_prefix(&current) else {
+            continue;
+        };
         let parts = below.components().map(|part| match part {
             Component::Normal(name) => name.to_str(),
             _ => None,
         });
-        if let Some(parts) = parts.collect::<Option<Vec<_>>>().filter(|parts| !parts.is_empty()) {
+        if let Some(parts) = parts
+            .collect::<Option<Vec<_>>>()
+            .filter(|parts| !parts.is_empty())
+        {
             return Some(parts.join("/"));
         }
     }

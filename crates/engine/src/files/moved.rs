@@ -25,34 +25,63 @@ impl Work {
     /// Call it after [`Work::keep`]. The copy of an object that is only replaced is a backup, and counts if it is not kept.
     pub fn copies_of_updated(&self, gateway: &Gateway, receipt: &Receipt) -> Copies {
         let manifest = gateway.manifest();
-        let deleted = Vec::from_iter(gateway.deleted().iter().filter_map(|url| manifest.get(&url.path())));
-        let replaced =
-            Vec::from_iter(gateway.written().iter().filter_map(|(url, _)| manifest.get(&url.path())));
-        let mut copies = Copies { found: HashMap::new(), may_be_more: false };
+        let deleted = Vec::from_iter(
+            gateway
+                .deleted()
+                .iter()
+                .filter_map(|url| manifest.get(&url.path())),
+        );
+        let replaced = Vec::from_iter(
+            gateway
+                .written()
+                .iter()
+                .filter_map(|(url, _)| manifest.get(&url.path())),
+        );
+        let mut copies = Copies {
+            found: HashMap::new(),
+            may_be_more: false,
+        };
         if deleted.is_empty() && replaced.is_empty() {
             return copies;
         }
         let (files, is_whole) = self.list();
         copies.may_be_more = !is_whole && !deleted.is_empty();
 
-        let sizes: HashSet<u64> = deleted.iter().chain(&replaced).map(|input| input.size).collect();
+        let sizes: HashSet<u64> = deleted
+            .iter()
+            .chain(&replaced)
+            .map(|input| input.size)
+            .collect();
         let deleted = by_contents(&deleted);
         let replaced = by_contents(&replaced);
-        let kept: HashSet<&str> =
-            receipt.work_files.iter().filter(|file| file.kept).map(|file| &*file.path).collect();
+        let kept: HashSet<&str> = receipt
+            .work_files
+            .iter()
+            .filter(|file| file.kept)
+            .map(|file| &*file.path)
+            .collect();
         // Hard links and holes could make this read far more than the folder holds.
         let mut left = self.most_bytes;
-        for (path, stamp) in files.iter().filter(|(_, stamp)| stamp.size > 0 && sizes.contains(&stamp.size)) {
-            let hash =
-                (stamp.size <= left).then(|| self.open(path).and_then(Digest::of_reader).ok()).flatten();
+        for (path, stamp) in files
+            .iter()
+            .filter(|(_, stamp)| stamp.size > 0 && sizes.contains(&stamp.size))
+        {
+            let hash = (stamp.size <= left)
+                .then(|| self.open(path).and_then(Digest::of_reader).ok())
+                .flatten();
             let Some(hash) = hash else {
                 copies.may_be_more = true;
                 continue;
             };
             left -= stamp.size;
             let is_kept = kept.contains(path.as_str());
-            if let Some(original) = deleted.get(&hash).or(replaced.get(&hash).filter(|_| !is_kept)) {
-                copies.found.insert(hash, ((*original).to_owned(), path.clone()));
+            if let Some(original) = deleted
+                .get(&hash)
+                .or(replaced.get(&hash).filter(|_| !is_kept))
+            {
+                copies
+                    .found
+                    .insert(hash, ((*original).to_owned(), path.clone()));
             }
         }
         copies
@@ -60,7 +89,10 @@ impl Work {
 }
 
 fn by_contents<'a>(inputs: &[Input<'a>]) -> HashMap<Digest, &'a str> {
-    inputs.iter().map(|input| (input.sha256, input.path)).collect()
+    inputs
+        .iter()
+        .map(|input| (input.sha256, input.path))
+        .collect()
 }
 
 impl Copies {
@@ -74,7 +106,8 @@ impl Copies {
                 format!("s3://{original} was moved to the work file {path}, which no release sends")
             }
             None if self.may_be_more => {
-                "the run removes objects, and may have moved them to work files that are not kept".to_owned()
+                "the run removes objects, and may have moved them to work files that are not kept"
+                    .to_owned()
             }
             None => return None,
         };

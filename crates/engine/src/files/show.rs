@@ -29,16 +29,25 @@ struct Room {
 impl Room {
     /// The other half of the bytes is for the code.
     fn new(limits: &Limits) -> Self {
-        Self { files: MAX_COPIES, bytes: limits.work_bytes / 2 }
+        Self {
+            files: MAX_COPIES,
+            bytes: limits.work_bytes / 2,
+        }
     }
 
     fn take(&mut self, sizes: &[u64]) -> Result<(), String> {
-        let bytes: u64 = sizes.iter().map(|size| size.next_multiple_of(PAGE_BYTES)).sum();
+        let bytes: u64 = sizes
+            .iter()
+            .map(|size| size.next_multiple_of(PAGE_BYTES))
+            .sum();
         if sizes.len() > self.files {
             return Err(format!("there are over {MAX_COPIES}"));
         }
         if bytes > self.bytes {
-            return Err(format!("they take {}, and half of --max-work-size does not hold that", Size(bytes)));
+            return Err(format!(
+                "they take {}, and half of --max-work-size does not hold that",
+                Size(bytes)
+            ));
         }
         self.files -= sizes.len();
         self.bytes -= bytes;
@@ -53,7 +62,11 @@ impl Files {
         let mut work_room = Room::new(&self.limits);
         let mut notices = Vec::new();
         for mut area in std::mem::take(&mut self.areas) {
-            let room = if area.path == OUT { &mut out_room } else { &mut work_room };
+            let room = if area.path == OUT {
+                &mut out_room
+            } else {
+                &mut work_room
+            };
             let mut lack = None;
             for to in area.destinations.clone() {
                 if area.path == OUT {
@@ -90,27 +103,47 @@ impl Files {
 /// A local destination's full path, or one through `..`, may lead into the sandbox's own `/tmp`, where what the code
 /// wrote would be lost. With a note under that name, every use of it fails. Anywhere else it fails anyway.
 fn block_other_paths(to: &Destination, editor: &dyn Editor) {
-    let Location::Folder(real) = &to.location else { return };
+    let Location::Folder(real) = &to.location else {
+        return;
+    };
     let is_outside_work = |path: &&PathBuf| path.is_absolute() || path.starts_with("..");
-    for path in [real].into_iter().chain(&to.spelled).filter(is_outside_work) {
+    for path in [real]
+        .into_iter()
+        .chain(&to.spelled)
+        .filter(is_outside_work)
+    {
         let path: PathBuf = path.components().collect();
         if let Ok(mut note) = editor.create_file(&path.to_string_lossy()) {
-            let _ = writeln!(note, "this folder is not here in the sandbox: use {OUT} or {}", to.url);
+            let _ = writeln!(
+                note,
+                "this folder is not here in the sandbox: use {OUT} or {}",
+                to.url
+            );
         }
     }
 }
 
 impl Area {
     /// The files that an earlier connection left here. Without one of them, an append would lose its start.
-    fn restore_own(&mut self, gateway: &Gateway, editor: &dyn Editor, written: &[Visible]) -> Result<()> {
+    fn restore_own(
+        &mut self,
+        gateway: &Gateway,
+        editor: &dyn Editor,
+        written: &[Visible],
+    ) -> Result<()> {
         for object in written {
             if let Some(Origin::File { path, .. }) = &object.origin
-                && let Some(name) = self.name_of(path).filter(|name| self.url_of(name) == object.url)
+                && let Some(name) = self
+                    .name_of(path)
+                    .filter(|name| self.url_of(name) == object.url)
             {
                 let cannot = |cause| {
-                    Error::new(format!("cannot put {path} back: {cause}")).help("raise --max-work-size")
+                    Error::new(format!("cannot put {path} back: {cause}"))
+                        .help("raise --max-work-size")
                 };
-                let known = self.copy(gateway, editor, name, &object.url).map_err(cannot)?;
+                let known = self
+                    .copy(gateway, editor, name, &object.url)
+                    .map_err(cannot)?;
                 known.is_copy = false;
             }
         }
@@ -125,16 +158,24 @@ impl Area {
         place: &S3Url,
         room: &mut Room,
     ) -> Result<(), String> {
-        if gateway.manifest().within(place).nth(2 * MAX_COPIES).is_some() {
+        if gateway
+            .manifest()
+            .within(place)
+            .nth(2 * MAX_COPIES)
+            .is_some()
+        {
             return Err(format!("there are over {MAX_COPIES}"));
         }
         let mut wanted = Vec::new();
         for object in gateway.frozen_in(place) {
-            let name =
-                self.name_for(&object.url).ok_or_else(|| format!("{} is no file's name", object.url))?;
+            let name = self
+                .name_for(&object.url)
+                .ok_or_else(|| format!("{} is no file's name", object.url))?;
             wanted.push((name, object));
         }
-        room.take(&Vec::from_iter(wanted.iter().map(|(_, object)| object.size)))?;
+        room.take(&Vec::from_iter(
+            wanted.iter().map(|(_, object)| object.size),
+        ))?;
         for (index, (name, object)) in wanted.iter().enumerate() {
             // The command line may have named it, and then it was copied in.
             if self.given.remove(name).is_some() {
@@ -164,7 +205,9 @@ impl Area {
         let mut stale = Vec::new();
         self.unshown.clear();
         for (name, known) in &mut self.known {
-            let is_in_step = gateway.open(&known.url, 0..0).is_some_and(|object| object.etag == known.etag);
+            let is_in_step = gateway
+                .open(&known.url, 0..0)
+                .is_some_and(|object| object.etag == known.etag);
             if is_in_step {
                 known.is_cut_short = gateway.is_cut_short(&known.url);
             } else if known.stamp.is_some_and(|stamp| !open.contains(&stamp.file)) {
@@ -188,7 +231,10 @@ impl Area {
         }
         for to in self.destinations.clone() {
             for Visible { url, size, .. } in gateway.written_in(&to.url) {
-                let Some(name) = self.name_for(&url).filter(|name| !self.known.contains_key(name)) else {
+                let Some(name) = self
+                    .name_for(&url)
+                    .filter(|name| !self.known.contains_key(name))
+                else {
                     continue;
                 };
                 let is_shown = room.take(&[size]).is_ok()
@@ -211,7 +257,9 @@ impl Area {
         name: &str,
         url: &S3Url,
     ) -> io::Result<&mut Known> {
-        let object = gateway.open(url, 0..u64::MAX).ok_or(io::ErrorKind::NotFound)?;
+        let object = gateway
+            .open(url, 0..u64::MAX)
+            .ok_or(io::ErrorKind::NotFound)?;
         let etag = object.etag.clone();
         let modified = UNIX_EPOCH + Duration::from_secs(object.modified.try_into().unwrap_or(0));
         let mut file: File = editor.create_file(&self.path_of(name))?;
@@ -229,7 +277,11 @@ impl Area {
             is_cut_short: gateway.is_cut_short(url),
             is_copy: true,
         };
-        Ok(self.known.entry(name.to_owned()).insert_entry(known).into_mut())
+        Ok(self
+            .known
+            .entry(name.to_owned())
+            .insert_entry(known)
+            .into_mut())
     }
 
     fn remove(&mut self, editor: &dyn Editor, name: &str) {

@@ -39,20 +39,27 @@ struct Unsaved {
 impl Watched {
     pub fn new(files: Files, dir: &RunDir) -> io::Result<Self> {
         let files = Arc::new(Mutex::new(files));
-        let note = Arc::new(Mutex::new(Some(Note { path: path(dir), written: Unsaved::default() })));
+        let note = Arc::new(Mutex::new(Some(Note {
+            path: path(dir),
+            written: Unsaved::default(),
+        })));
         let weak_files = Arc::downgrade(&files);
         let shared_note = note.clone();
-        thread::Builder::new().name("unsaved".into()).spawn(move || {
-            let mut pause = LOOK_EVERY;
-            loop {
-                thread::sleep(pause);
-                let Some(files) = weak_files.upgrade() else { return };
-                let began = Instant::now();
-                update(&shared_note, &files);
-                // Listing very many files must not take a whole core.
-                pause = LOOK_EVERY.max(began.elapsed().min(LOOK_EVERY) * 10);
-            }
-        })?;
+        thread::Builder::new()
+            .name("unsaved".into())
+            .spawn(move || {
+                let mut pause = LOOK_EVERY;
+                loop {
+                    thread::sleep(pause);
+                    let Some(files) = weak_files.upgrade() else {
+                        return;
+                    };
+                    let began = Instant::now();
+                    update(&shared_note, &files);
+                    // Listing very many files must not take a whole core.
+                    pause = LOOK_EVERY.max(began.elapsed().min(LOOK_EVERY) * 10);
+                }
+            })?;
         Ok(Self { files, note })
     }
 
@@ -76,19 +83,30 @@ fn update(note: &Mutex<Option<Note>>, files: &Mutex<Files>) {
     let mut note = locked(note);
     let Some(note) = note.as_mut() else { return };
     let files = locked(files);
-    let mut paths = Vec::from_iter(files.areas.iter().flat_map(|area| area.unsaved(&files.limits)));
+    let mut paths = Vec::from_iter(
+        files
+            .areas
+            .iter()
+            .flat_map(|area| area.unsaved(&files.limits)),
+    );
     paths.extend(files.work.unsaved());
     paths.truncate(MAX_PATHS);
     let unsaved = Unsaved { paths };
     // After a failure the next look tries again.
-    if unsaved != note.written && Document::new(KIND, &unsaved).save(&note.path, Durability::Lazy).is_ok() {
+    if unsaved != note.written
+        && Document::new(KIND, &unsaved)
+            .save(&note.path, Durability::Lazy)
+            .is_ok()
+    {
         note.written = unsaved;
     }
 }
 
 /// After a crash. A note that a power cut has damaged must not keep the run from being recovered.
 pub fn add_to(lost: &mut Vec<String>, dir: &RunDir) {
-    let Ok(Some(Unsaved { paths })) = files::load(&path(dir), KIND) else { return };
+    let Ok(Some(Unsaved { paths })) = files::load(&path(dir), KIND) else {
+        return;
+    };
     for path in paths {
         if lost.len() < MAX_PATHS && !lost.contains(&path) {
             lost.push(path);

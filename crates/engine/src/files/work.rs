@@ -63,13 +63,16 @@ impl Work {
     /// The code's files, and whether those are all of them.
     pub(super) fn list(&self) -> (Stamps, bool) {
         let skips = |path: &str| {
-            path.rsplit('/').next() == Some("__pycache__") || self.areas.iter().any(|area| area == path)
+            path.rsplit('/').next() == Some("__pycache__")
+                || self.areas.iter().any(|area| area == path)
         };
         let mut files = Stamps::new();
         let mut is_whole = true;
         for (path, entry) in self.folder.list(MAX_ENTRIES, skips) {
             match entry {
-                Entry::File(stamp) if self.given.get(&path) != Some(&stamp) => _ = files.insert(path, stamp),
+                Entry::File(stamp) if self.given.get(&path) != Some(&stamp) => {
+                    _ = files.insert(path, stamp)
+                }
                 Entry::File(_) | Entry::Special => {}
                 Entry::Unreadable(_) => is_whole = false,
             }
@@ -90,7 +93,10 @@ impl Work {
     }
 
     pub(super) fn unsaved(&self) -> Vec<String> {
-        changed(&self.list().0, &self.restored).into_iter().map(|file| file.path).collect()
+        changed(&self.list().0, &self.restored)
+            .into_iter()
+            .map(|file| file.path)
+            .collect()
     }
 
     pub fn open(&self, path: &str) -> io::Result<File> {
@@ -98,7 +104,15 @@ impl Work {
     }
 
     pub fn restore(&mut self, archive: &Archive, editor: &dyn Editor) -> Result<()> {
-        for (index, ArchivedFile { path, is_executable, .. }) in archive.files.iter().enumerate() {
+        for (
+            index,
+            ArchivedFile {
+                path,
+                is_executable,
+                ..
+            },
+        ) in archive.files.iter().enumerate()
+        {
             let restore = || {
                 let mut file = editor.create_file(path)?;
                 io::copy(&mut archive.read(index)?, &mut file)?;
@@ -130,15 +144,33 @@ impl Work {
         let mut room = MAX_KEPT_BYTES;
         let mut kept = Vec::new();
         receipt.work_files.clear();
-        for (path, Stamp { size, is_executable, .. }) in files {
+        for (
+            path,
+            Stamp {
+                size,
+                is_executable,
+                ..
+            },
+        ) in files
+        {
             let is_kept = size <= room && self.open(&path).is_ok();
             if is_kept {
                 room -= size;
-                kept.push(ArchivedFile { path: path.clone(), bytes: size, is_executable });
+                kept.push(ArchivedFile {
+                    path: path.clone(),
+                    bytes: size,
+                    is_executable,
+                });
             }
-            receipt.work_files.push(WorkFile { path, bytes: size, kept: is_kept });
+            receipt.work_files.push(WorkFile {
+                path,
+                bytes: size,
+                kept: is_kept,
+            });
         }
-        receipt.work_files.sort_by(|one, other| one.path.cmp(&other.path));
+        receipt
+            .work_files
+            .sort_by(|one, other| one.path.cmp(&other.path));
         let saved = store.save(&receipt.record.run, &kept, |path| self.open(path));
         for file in &mut receipt.work_files {
             file.kept &= saved.is_ok();
@@ -149,9 +181,14 @@ impl Work {
 
 /// The first of `now` that differ from `before`.
 fn changed(now: &Stamps, before: &Stamps) -> Vec<ChangedFile> {
-    let changed = now.iter().filter(|(path, stamp)| before.get(*path) != Some(stamp));
+    let changed = now
+        .iter()
+        .filter(|(path, stamp)| before.get(*path) != Some(stamp));
     changed
         .take(MAX_NAMED)
-        .map(|(path, stamp)| ChangedFile { path: path.clone(), bytes: stamp.size })
+        .map(|(path, stamp)| ChangedFile {
+            path: path.clone(),
+            bytes: stamp.size,
+        })
         .collect()
 }

@@ -66,8 +66,10 @@ impl Work<'_> {
                         (index, weight, cached)
                     });
                 }
-                let Some(done) =
-                    stop.run_until_cancelled(fetches.join_next()).await.ok_or_else(interrupted)?
+                let Some(done) = stop
+                    .run_until_cancelled(fetches.join_next())
+                    .await
+                    .ok_or_else(interrupted)?
                 else {
                     return Ok(());
                 };
@@ -75,10 +77,15 @@ impl Work<'_> {
                 let cannot = || {
                     format!(
                         "cannot freeze {}",
-                        self.listing_of(index).source.location.describe(&self.object(index).name)
+                        self.listing_of(index)
+                            .source
+                            .location
+                            .describe(&self.object(index).name)
                     )
                 };
-                cached.context(cannot)?.map_or(Ok(()), |cached| self.fill(index, cached))?;
+                cached
+                    .context(cannot)?
+                    .map_or(Ok(()), |cached| self.fill(index, cached))?;
                 load -= weight;
                 observer.advance(1, 0);
             }
@@ -92,17 +99,35 @@ impl Work<'_> {
 
 impl Fetch {
     async fn download(&self, wanted: Wanted<'_>) -> Result<(Digest, Fetched)> {
-        let open = || Ok(Metered { inner: self.cache.incoming(), observer: self.observer.clone() });
+        let open = || {
+            Ok(Metered {
+                inner: self.cache.incoming(),
+                observer: self.observer.clone(),
+            })
+        };
         let (sink, fetched) = self.remote.fetch(self.object.clone(), wanted, open).await?;
         Ok((self.cache.keep(sink.inner)?, fetched))
     }
 
     async fn listed(&self) -> Result<Cached> {
-        let (sha256, Fetched { etag, attributes, version_id, version_is_reliable }) =
-            self.download(Wanted::Listed).await?;
-        let cached = Cached { sha256, etag, attributes, version_id };
+        let (
+            sha256,
+            Fetched {
+                etag,
+                attributes,
+                version_id,
+                version_is_reliable,
+            },
+        ) = self.download(Wanted::Listed).await?;
+        let cached = Cached {
+            sha256,
+            etag,
+            attributes,
+            version_id,
+        };
         if version_is_reliable {
-            self.cache.remember(self.remote.origin(&self.object), &cached)?;
+            self.cache
+                .remember(self.remote.origin(&self.object), &cached)?;
         }
         Ok(cached)
     }
@@ -119,7 +144,10 @@ impl Fetch {
         }
         // An object from before its bucket had versions has no id to pin, and lives on under this one.
         if version_id.is_none()
-            && self.download(Wanted::Version("null")).await.is_ok_and(|(sha256, _)| sha256 == pinned)
+            && self
+                .download(Wanted::Version("null"))
+                .await
+                .is_ok_and(|(sha256, _)| sha256 == pinned)
         {
             return Ok(());
         }

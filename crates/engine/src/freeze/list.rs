@@ -29,7 +29,12 @@ impl<'a> Work<'a> {
         stop: &CancellationToken,
     ) -> Result<()> {
         let start = self.builder.count();
-        let mut listing = Listing { source, remote, root: source.url.path(), indices: start..start };
+        let mut listing = Listing {
+            source,
+            remote,
+            root: source.url.path(),
+            indices: start..start,
+        };
         let mut path = listing.root.clone();
         let mut locked_secret = None;
         let take = |object: LockedObject<'_>| {
@@ -46,8 +51,11 @@ impl<'a> Work<'a> {
         match source.pinned {
             Some(_) => source.for_each_pinned(take)?,
             None => {
-                let secrets = listing.list(&mut self.builder, &mut self.revisions, observer, stop).await?;
-                self.secrets.extend(secrets.into_iter().take(MAX_RECORDED_SECRETS));
+                let secrets = listing
+                    .list(&mut self.builder, &mut self.revisions, observer, stop)
+                    .await?;
+                self.secrets
+                    .extend(secrets.into_iter().take(MAX_RECORDED_SECRETS));
             }
         }
         // A lock pins each file by its name and its hash, so leaving one out would break it.
@@ -56,7 +64,10 @@ impl<'a> Work<'a> {
                 "the lock gives the code {path}, and such files often hold secrets; freeze again to leave them out"
             ));
         }
-        self.listings.push(Listing { indices: start..self.builder.count(), ..listing });
+        self.listings.push(Listing {
+            indices: start..self.builder.count(),
+            ..listing
+        });
         Ok(())
     }
 }
@@ -82,11 +93,22 @@ impl Listing<'_> {
             skipped: 0,
             secrets: RefCell::default(),
         };
-        stop.run_until_cancelled(remote.list(&mut seen)).await.ok_or_else(interrupted)??;
-        let Collector { files, passed_over, skipped, secrets, .. } = seen;
+        stop.run_until_cancelled(remote.list(&mut seen))
+            .await
+            .ok_or_else(interrupted)??;
+        let Collector {
+            files,
+            passed_over,
+            skipped,
+            secrets,
+            ..
+        } = seen;
         let location = &self.source.location;
         let secrets = Vec::from_iter(
-            secrets.into_inner().iter().map(|name| location.describe(&name.to_string_lossy())),
+            secrets
+                .into_inner()
+                .iter()
+                .map(|name| location.describe(&name.to_string_lossy())),
         );
         for path in secrets.iter().take(MAX_NOTICES as usize) {
             observer.notice(&format!(
@@ -94,10 +116,15 @@ impl Listing<'_> {
             ));
         }
         if let more @ 1.. = secrets.len().saturating_sub(MAX_NOTICES as usize) {
-            observer.notice(&format!("{more} more in {location} are left out, since they may hold secrets"));
+            observer.notice(&format!(
+                "{more} more in {location} are left out, since they may hold secrets"
+            ));
         }
         if skipped > MAX_NOTICES {
-            observer.notice(&format!("{} more in {location} are left out", skipped - MAX_NOTICES));
+            observer.notice(&format!(
+                "{} more in {location} are left out",
+                skipped - MAX_NOTICES
+            ));
         }
         if files > 0 || self.source.is_update {
             return Ok(secrets);
@@ -136,12 +163,18 @@ struct Collector<'a, 'b> {
 
 impl Visitor for Collector<'_, '_> {
     fn leaves_out(&self, name: &str) -> bool {
-        let Source { location, filter, .. } = self.listing.source;
+        let Source {
+            location, filter, ..
+        } = self.listing.source;
         if filter.leaves_out(name) {
             return true;
         }
-        let Location::Folder(root) = location else { return false };
-        let Some(secret) = filter.secret(root, name) else { return false };
+        let Location::Folder(root) = location else {
+            return false;
+        };
+        let Some(secret) = filter.secret(root, name) else {
+            return false;
+        };
         if filter.includes(name) {
             self.secrets.borrow_mut().insert(secret.to_owned());
         }
@@ -149,12 +182,18 @@ impl Visitor for Collector<'_, '_> {
     }
 
     fn object(&mut self, object: Listed) -> Result<()> {
-        let Listing { source, root, indices, .. } = &mut *self.listing;
+        let Listing {
+            source,
+            root,
+            indices,
+            ..
+        } = &mut *self.listing;
         let path = [root, object.name.as_str()].concat();
         let is_marker = path.ends_with('/') && object.size == 0;
         if self.stop.is_cancelled() {
             return Err(interrupted());
-        } else if !source.filter.includes(&object.name) || (is_marker && source.filter.has_globs()) {
+        } else if !source.filter.includes(&object.name) || (is_marker && source.filter.has_globs())
+        {
             self.passed_over += u64::from(!is_marker);
             return Ok(());
         } else if source.url.key.len() + object.name.len() > MAX_KEY_BYTES {
@@ -164,12 +203,16 @@ impl Visitor for Collector<'_, '_> {
             ))
             .help("shorten it, leave it out with --include, or give the input a shorter URL"));
         } else if indices.end == MAX_OBJECTS {
-            return Err(Error::new(format!("the inputs hold more than {MAX_OBJECTS} objects"))
-                .help("narrow them with a longer prefix or --include"));
+            return Err(
+                Error::new(format!("the inputs hold more than {MAX_OBJECTS} objects"))
+                    .help("narrow them with a longer prefix or --include"),
+            );
         }
         // A marker for the prefix itself would have no key under an alias such as `s3://name/`.
         if !(object.name.is_empty() && source.url.key.is_empty()) {
-            let index = self.builder.list(&path, object.size, object.modified, &object.version)?;
+            let index = self
+                .builder
+                .list(&path, object.size, object.modified, &object.version)?;
             indices.end = index + 1;
             if object.revision != 0 {
                 self.revisions.resize(index, 0);
@@ -182,11 +225,14 @@ impl Visitor for Collector<'_, '_> {
     }
 
     fn skipped(&mut self, name: &str, why: &'static str) {
-        let Source { location, filter, .. } = self.listing.source;
+        let Source {
+            location, filter, ..
+        } = self.listing.source;
         if filter.includes(name) {
             self.skipped += 1;
             if self.skipped <= MAX_NOTICES {
-                self.observer.notice(&format!("{} is left out: {why}", location.describe(name)));
+                self.observer
+                    .notice(&format!("{} is left out: {why}", location.describe(name)));
             }
         }
     }

@@ -64,12 +64,24 @@ impl Engine {
         stop: &CancellationToken,
     ) -> Result<(NewLock, Inputs)> {
         if config.inputs.is_empty() && config.updates.is_empty() {
-            return Err(Error::new("there is no input to freeze").help("add --in PLACE or --config FILE"));
+            return Err(
+                Error::new("there is no input to freeze").help("add --in PLACE or --config FILE")
+            );
         }
-        let plan = Plan::new(config, None, &RunId::generate()?, &guarded::on_this_host(&self.home))?;
-        plan.notices.iter().for_each(|notice| observer.notice(notice));
+        let plan = Plan::new(
+            config,
+            None,
+            &RunId::generate()?,
+            &guarded::on_this_host(&self.home),
+        )?;
+        plan.notices
+            .iter()
+            .for_each(|notice| observer.notice(notice));
         let Frozen { summary, lock, .. } = self.freeze(&plan, Some(path), observer, stop).await?;
-        Ok((lock.ok_or_else(|| Error::bug("a freeze without its lock"))?, summary))
+        Ok((
+            lock.ok_or_else(|| Error::bug("a freeze without its lock"))?,
+            summary,
+        ))
     }
 
     /// With a path, it also makes a lock that is to be there.
@@ -94,28 +106,48 @@ impl Engine {
             let digests = work.builder.digests();
             locked = Some((digests, claim.check(&digests)?));
             // A cache of format version 1 named its freezes by their contents alone.
-            work.is_lock_proven =
-                claim.is_own || cache.has_freeze(work.name(&digests)) || cache.has_freeze(digests.contents);
+            work.is_lock_proven = claim.is_own
+                || cache.has_freeze(work.name(&digests))
+                || cache.has_freeze(digests.contents);
         }
         let mut missing = work.look_up(&cache, 0..work.builder.count(), stop)?;
         if !cache.reserve(work.sizes(&missing))? {
             let _of_conversations = self.pin_conversations()?;
-            let found = (0..work.builder.count()).filter(|index| missing.binary_search(index).is_err());
+            let found =
+                (0..work.builder.count()).filter(|index| missing.binary_search(index).is_err());
             let mut notice = Some("waiting for other freezes, to clean the cache");
             let wait = || {
-                notice.take().into_iter().for_each(|notice| observer.notice(notice));
-                if stop.is_cancelled() { Err(interrupted()) } else { Ok(()) }
+                notice
+                    .take()
+                    .into_iter()
+                    .for_each(|notice| observer.notice(notice));
+                if stop.is_cancelled() {
+                    Err(interrupted())
+                } else {
+                    Ok(())
+                }
             };
-            let room =
-                cache.make_room(found.map(|index| work.builder.listed(index)), work.sizes(&missing), wait)?;
+            let room = cache.make_room(
+                found.map(|index| work.builder.listed(index)),
+                work.sizes(&missing),
+                wait,
+            )?;
             // Those may have fetched the same objects.
             let before = missing;
             missing = work.look_up(&cache, before.iter().copied(), stop)?;
-            let found = before.into_iter().filter(|index| missing.binary_search(index).is_err());
-            room.reserve(found.map(|index| work.builder.listed(index)), work.sizes(&missing))?;
+            let found = before
+                .into_iter()
+                .filter(|index| missing.binary_search(index).is_err());
+            room.reserve(
+                found.map(|index| work.builder.listed(index)),
+                work.sizes(&missing),
+            )?;
         }
         drop(during);
-        cache.check_room(missing.len() as u64, work.sizes(&missing).fold(0, u64::saturating_add))?;
+        cache.check_room(
+            missing.len() as u64,
+            work.sizes(&missing).fold(0, u64::saturating_add),
+        )?;
         work.fetch(&missing, &cache, observer, stop).await?;
         drop(missing);
 
@@ -126,19 +158,35 @@ impl Engine {
             lock.digest = digest.to_string();
         }
         let name = work.name(&digests);
-        let manifest = work.builder.finish().context(|| "cannot freeze the inputs")?;
+        let manifest = work
+            .builder
+            .finish()
+            .context(|| "cannot freeze the inputs")?;
         // A run may name a lock's inputs in another order, and has the lock's digest all the same.
         let digest = locked.map_or(digest, |(_, of_lock)| of_lock).to_string();
-        let summary =
-            Inputs { digest: Some(digest), objects: manifest.len() as u64, bytes: manifest.bytes() };
-        Ok(Frozen { pin: cache.pin(name, &manifest)?, manifest, summary, lock, secrets: work.secrets })
+        let summary = Inputs {
+            digest: Some(digest),
+            objects: manifest.len() as u64,
+            bytes: manifest.bytes(),
+        };
+        Ok(Frozen {
+            pin: cache.pin(name, &manifest)?,
+            manifest,
+            summary,
+            lock,
+            secrets: work.secrets,
+        })
     }
 }
 
 impl<'a> Work<'a> {
     /// The freeze's name in the cache. That the cache has it shows that these contents came from these places.
     fn name(&self, digests: &Digests) -> Digest {
-        let mut places = Vec::from_iter(self.listings.iter().map(|one| (&one.root, one.remote.address(""))));
+        let mut places = Vec::from_iter(
+            self.listings
+                .iter()
+                .map(|one| (&one.root, one.remote.address(""))),
+        );
         places.sort();
         let mut name = Sha256::default();
         name.field(digests.contents.0);
@@ -150,7 +198,9 @@ impl<'a> Work<'a> {
     }
 
     fn listing_of(&self, index: usize) -> &Listing<'a> {
-        &self.listings[self.listings.partition_point(|listing| listing.indices.end <= index)]
+        &self.listings[self
+            .listings
+            .partition_point(|listing| listing.indices.end <= index)]
     }
 
     /// The object as it was listed. It is kept in the manifest alone, to save memory.
@@ -158,7 +208,13 @@ impl<'a> Work<'a> {
         let input = self.builder.listed(index);
         let name = input.path[self.listing_of(index).root.len()..].to_owned();
         let revision = self.revisions.get(index).copied().unwrap_or(0);
-        Listed { name, size: input.size, modified: input.modified, version: input.etag.to_owned(), revision }
+        Listed {
+            name,
+            size: input.size,
+            modified: input.modified,
+            version: input.etag.to_owned(),
+            revision,
+        }
     }
 
     fn version_id(&self, index: usize) -> Option<String> {
@@ -171,7 +227,8 @@ impl<'a> Work<'a> {
 
     fn fill(&mut self, index: usize, mut cached: Cached) -> Result<()> {
         if let Some(id) = cached.version_id.take() {
-            self.version_ids.resize(self.version_ids.len().max(index + 1), None);
+            self.version_ids
+                .resize(self.version_ids.len().max(index + 1), None);
             self.version_ids[index] = Some(id.into());
         }
         self.builder.fill(index, cached)
@@ -188,18 +245,25 @@ impl<'a> Work<'a> {
         loop {
             let some = Vec::from_iter(indices.by_ref().take(LOOKUPS_AT_ONCE));
             // What a lock pins is filled in already.
-            let find = |index: &usize| match (self.listing_of(*index), self.builder.listed(*index)) {
+            let find = |index: &usize| match (self.listing_of(*index), self.builder.listed(*index))
+            {
                 _ if stop.is_cancelled() => None,
-                (_, input) if self.is_lock_proven => cache.holds(input.sha256, input.size).then_some(None),
+                (_, input) if self.is_lock_proven => {
+                    cache.holds(input.sha256, input.size).then_some(None)
+                }
                 // A hash alone would let a lock read what the cache has from any other place.
                 (listing, input) if listing.source.pinned.is_some() => {
-                    let cached = cache.recall(listing.remote.origin(&self.object(*index)), input.size)?;
+                    let cached =
+                        cache.recall(listing.remote.origin(&self.object(*index)), input.size)?;
                     (cached.sha256 == input.sha256).then_some(None)
                 }
                 (listing, input) => {
                     let object = self.object(*index);
                     let cached = cache.recall(listing.remote.origin(&object), input.size)?;
-                    listing.remote.still_has(&object, cached.sha256).then_some(Some(cached))
+                    listing
+                        .remote
+                        .still_has(&object, cached.sha256)
+                        .then_some(Some(cached))
                 }
             };
             let found: Vec<_> = match some.as_slice() {
@@ -212,7 +276,9 @@ impl<'a> Work<'a> {
             }
             for (index, found) in some.into_iter().zip(found) {
                 missing.extend(found.is_none().then_some(index));
-                found.flatten().map_or(Ok(()), |cached| self.fill(index, cached))?;
+                found
+                    .flatten()
+                    .map_or(Ok(()), |cached| self.fill(index, cached))?;
             }
         }
     }

@@ -19,7 +19,11 @@ impl Claim {
     /// Gives the digest of all that the code can see.
     pub fn check(&self, digests: &Digests) -> Result<LabelledDigest> {
         let whole = LabelledDigest(digests.of_view(&self.urls));
-        let own = if self.version == 1 { LabelledDigest(digests.contents) } else { whole };
+        let own = if self.version == 1 {
+            LabelledDigest(digests.contents)
+        } else {
+            whole
+        };
         if self.digest.parse() != Ok(own) {
             return Err(Error::new(
                 "the lock's objects do not add up to its digest, so it has been edited or merged",

@@ -13,7 +13,9 @@ use std::path::{Path, PathBuf};
 
 use s3diode_store::{Digests, ManifestBuilder, files};
 use s3diode_types::text::read_file;
-use s3diode_types::{Access, Context, Error, LabelledDigest, Location, Place, Result, S3Url, resolve_path};
+use s3diode_types::{
+    Access, Context, Error, LabelledDigest, Location, Place, Result, S3Url, resolve_path,
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::claim::Claim;
@@ -53,11 +55,19 @@ impl Lock {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
             let whole = || {
-                files::parse(&read_file(path, MAX_FILE_BYTES)?, KIND, "make it again with `s3diode freeze`")
+                files::parse(
+                    &read_file(path, MAX_FILE_BYTES)?,
+                    KIND,
+                    "make it again with `s3diode freeze`",
+                )
             };
             let mut lock = by_lines(path).map_or_else(whole, Ok)?;
             let folder = folder_of(path)?;
-            for input in lock.inputs.iter_mut().filter(|input| !input.from.contains("://")) {
+            for input in lock
+                .inputs
+                .iter_mut()
+                .filter(|input| !input.from.contains("://"))
+            {
                 input.from = folder.join(&input.from).display().to_string();
             }
             Ok::<_, Error>(lock)
@@ -67,7 +77,10 @@ impl Lock {
 
     /// For the lock in a run's own folder.
     pub(crate) fn read_own(path: &Path) -> Result<Self> {
-        Ok(Self { is_own: true, ..Self::read(path)? })
+        Ok(Self {
+            is_own: true,
+            ..Self::read(path)?
+        })
     }
 
     pub(crate) fn claim(&self) -> Claim {
@@ -96,13 +109,26 @@ impl Lock {
 
     /// Each input with its objects.
     pub fn into_inputs(self) -> Result<Vec<(InputSpec, Objects)>> {
-        Ok(self.specs()?.into_iter().zip(self.inputs.into_iter().map(|input| input.objects)).collect())
+        Ok(self
+            .specs()?
+            .into_iter()
+            .zip(self.inputs.into_iter().map(|input| input.objects))
+            .collect())
     }
 
     /// The inputs as the freeze was given them.
     pub(crate) fn specs(&self) -> Result<Vec<InputSpec>> {
-        let spec = |LockedInput { from, url, include, access, .. }: &LockedInput| {
-            let place = Place { alias: Some(url.clone()), ..from.parse()? };
+        let spec = |LockedInput {
+                        from,
+                        url,
+                        include,
+                        access,
+                        ..
+                    }: &LockedInput| {
+            let place = Place {
+                alias: Some(url.clone()),
+                ..from.parse()?
+            };
             Ok(InputSpec {
                 place,
                 label: format!("{from} (from the lock)"),
@@ -132,18 +158,27 @@ impl Lock {
                 .iter()
                 .position(is_same)
                 .ok_or_else(|| outdated(format!("it lacks {}", source.location)))?;
-            let LockedInput { objects, access, .. } = self.inputs.remove(at);
-            let names_a_server = |access: &Access| access.endpoint.is_some() || access.profile.is_some();
+            let LockedInput {
+                objects, access, ..
+            } = self.inputs.remove(at);
+            let names_a_server =
+                |access: &Access| access.endpoint.is_some() || access.profile.is_some();
             if names_a_server(&access) && !names_a_server(&source.access) && !self.is_own {
                 notices.push(format!(
                     "the lock's endpoint or profile for {} is ignored; give yours in --config or the environment",
                     source.location
                 ));
             }
-            source.access.expected_owner = source.access.expected_owner.take().or(access.expected_owner);
+            source.access.expected_owner = source
+                .access
+                .expected_owner
+                .take()
+                .or(access.expected_owner);
             source.pinned = Some(objects);
         }
-        self.inputs.first().map_or(Ok(()), |extra| Err(outdated(format!("it also has {}", extra.from))))
+        self.inputs.first().map_or(Ok(()), |extra| {
+            Err(outdated(format!("it also has {}", extra.from)))
+        })
     }
 }
 
@@ -153,7 +188,9 @@ impl Source {
         &self,
         mut visit: impl FnMut(LockedObject<'_>) -> Result<()>,
     ) -> Result<()> {
-        let Some(objects) = &self.pinned else { return Ok(()) };
+        let Some(objects) = &self.pinned else {
+            return Ok(());
+        };
         objects.try_for_each(|object| {
             if self.filter.leaves_out(&object.name) {
                 let place = self.location.describe(&object.name);
@@ -169,17 +206,25 @@ impl Source {
 
 /// Where requests go, and with which credentials, is for the operator alone to say. An owner only narrows that.
 fn owner_only(access: &Access) -> Access {
-    Access { expected_owner: access.expected_owner.clone(), ..Access::default() }
+    Access {
+        expected_owner: access.expected_owner.clone(),
+        ..Access::default()
+    }
 }
 
 /// `None` leaves it to the reader of whole files, which also says what is wrong.
 fn by_lines(path: &Path) -> Option<Lock> {
-    path.metadata().ok().filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
+    path.metadata()
+        .ok()
+        .filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
     let (rest, lists) = Objects::split(File::open(path).ok()?)?;
     let mut lock: Lock = files::parse(rest.trim_start_matches('\u{feff}'), KIND, "").ok()?;
-    let is_whole =
-        lock.inputs.len() == lists.len() && lock.inputs.iter().all(|input| input.objects.count() == 0);
-    lock.inputs.iter_mut().zip(lists).for_each(|(input, objects)| input.objects = objects);
+    let is_whole = lock.inputs.len() == lists.len()
+        && lock.inputs.iter().all(|input| input.objects.count() == 0);
+    lock.inputs
+        .iter_mut()
+        .zip(lists)
+        .for_each(|(input, objects)| input.objects = objects);
     is_whole.then_some(lock)
 }
 

@@ -37,10 +37,26 @@ pub struct LockedObject<'a> {
 impl LockedObject<'_> {
     /// Adds it to a manifest. Gives its index there, and what to fill that with.
     pub fn list_as(self, path: &str, builder: &mut ManifestBuilder) -> Result<(usize, Cached)> {
-        let Self { size, sha256, version_id, etag, modified, attributes, .. } = self;
+        let Self {
+            size,
+            sha256,
+            version_id,
+            etag,
+            modified,
+            attributes,
+            ..
+        } = self;
         let index = builder.list(path, size, modified.as_second(), &etag)?;
         let attributes = attributes.into_iter().collect();
-        Ok((index, Cached { sha256, etag: etag.into_owned(), attributes, version_id }))
+        Ok((
+            index,
+            Cached {
+                sha256,
+                etag: etag.into_owned(),
+                attributes,
+                version_id,
+            },
+        ))
     }
 }
 
@@ -68,7 +84,9 @@ impl<'de> Deserialize<'de> for Objects {
             etag: one.etag.into_owned().into(),
             ..one
         };
-        Ok(Self::InMemory(Vec::deserialize(from)?.into_iter().map(owned).collect()))
+        Ok(Self::InMemory(
+            Vec::deserialize(from)?.into_iter().map(owned).collect(),
+        ))
     }
 }
 
@@ -78,14 +96,18 @@ impl Objects {
     pub fn split(file: File) -> Option<(String, Vec<Self>)> {
         let file = Arc::new(file);
         let (mut reader, mut line) = (BufReader::with_capacity(256 << 10, &*file), Vec::new());
-        let (mut rest, mut lists, mut end) = (String::new(), Vec::<(Vec<Range<u64>>, usize)>::new(), 0);
+        let (mut rest, mut lists, mut end) =
+            (String::new(), Vec::<(Vec<Range<u64>>, usize)>::new(), 0);
         let mut is_in_list = false;
         while let length @ 1.. = reader.read_until(b'\n', &mut line).ok()? {
             let start = end;
             end += length as u64;
             if is_in_list && line.starts_with(OBJECT_START.as_bytes()) {
                 let (blocks, count) = lists.last_mut()?;
-                match blocks.last_mut().filter(|block| block.end - block.start < BLOCK_BYTES) {
+                match blocks
+                    .last_mut()
+                    .filter(|block| block.end - block.start < BLOCK_BYTES)
+                {
                     Some(block) => block.end = end,
                     None => blocks.push(start..end),
                 }
@@ -101,8 +123,11 @@ impl Objects {
             }
             line.clear();
         }
-        let objects =
-            lists.into_iter().map(|(blocks, count)| Self::InFile { file: file.clone(), blocks, count });
+        let objects = lists.into_iter().map(|(blocks, count)| Self::InFile {
+            file: file.clone(),
+            blocks,
+            count,
+        });
         Some((rest, objects.collect()))
     }
 
@@ -113,7 +138,10 @@ impl Objects {
         }
     }
 
-    pub fn try_for_each(&self, mut visit: impl FnMut(LockedObject<'_>) -> Result<()>) -> Result<()> {
+    pub fn try_for_each(
+        &self,
+        mut visit: impl FnMut(LockedObject<'_>) -> Result<()>,
+    ) -> Result<()> {
         let (file, blocks) = match self {
             Self::InMemory(objects) => return objects.iter().cloned().try_for_each(visit),
             Self::InFile { file, blocks, .. } => (file, blocks),
@@ -144,13 +172,24 @@ fn overlap<'a>(
     next
 }
 
-fn parse<'a>(file: &File, block: Option<&Range<u64>>, bytes: &'a mut Vec<u8>) -> Result<Parsed<'a>> {
-    let Some(block) = block else { return Ok(Vec::new()) };
-    bytes.resize(usize::try_from(block.end - block.start).map_err(Error::bug)?, 0);
+fn parse<'a>(
+    file: &File,
+    block: Option<&Range<u64>>,
+    bytes: &'a mut Vec<u8>,
+) -> Result<Parsed<'a>> {
+    let Some(block) = block else {
+        return Ok(Vec::new());
+    };
+    bytes.resize(
+        usize::try_from(block.end - block.start).map_err(Error::bug)?,
+        0,
+    );
     file.read_exact_at(bytes, block.start).map_err(damaged)?;
     let lines = Vec::from_iter(str::from_utf8(bytes).map_err(damaged)?.lines());
-    let parse =
-        |line| serde_json::from_str(str::trim_end(line).trim_end_matches(',')).map_err(|cause| (line, cause));
+    let parse = |line| {
+        serde_json::from_str(str::trim_end(line).trim_end_matches(','))
+            .map_err(|cause| (line, cause))
+    };
     let objects: Result<Parsed<'a>, _> = lines.into_par_iter().map(parse).collect();
     objects.map_err(|(line, cause)| damaged(format_args!("{cause}, of {:.100}", line.trim())))
 }

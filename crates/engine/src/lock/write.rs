@@ -27,7 +27,10 @@ impl NewLock {
         path: &Path,
         inputs: impl Iterator<Item = (&'a Source, impl Iterator<Item = LockedObject<'a>>)>,
     ) -> io::Result<Self> {
-        let (folder, mut out) = (folder_of(path)?, BufWriter::with_capacity(64 << 10, scratch));
+        let (folder, mut out) = (
+            folder_of(path)?,
+            BufWriter::with_capacity(64 << 10, scratch),
+        );
         for (index, (source, objects)) in inputs.enumerate() {
             let from = match &source.location {
                 Location::S3(url) => url.to_string(),
@@ -40,13 +43,21 @@ impl NewLock {
                 access: owner_only(&source.access),
                 objects: Default::default(),
             })?;
-            write!(out, "{}\n    {}{LIST_START}", comma(index), input.strip_suffix('}').unwrap_or_default())?;
+            write!(
+                out,
+                "{}\n    {}{LIST_START}",
+                comma(index),
+                input.strip_suffix('}').unwrap_or_default()
+            )?;
             for (index, object) in objects.enumerate() {
                 write!(out, "{}\n      {}", comma(index), line(&object)?)?;
             }
             write!(out, "\n    ]}}")?;
         }
-        Ok(Self { digest: String::new(), inputs: out.into_inner()? })
+        Ok(Self {
+            digest: String::new(),
+            inputs: out.into_inner()?,
+        })
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
@@ -69,11 +80,19 @@ fn comma(index: usize) -> &'static str {
 
 fn line(value: &impl Serialize) -> io::Result<String> {
     let json = serde_json::to_string(value)?;
-    Ok(if json.bytes().all(|byte| byte < 0x7f) { json } else { inert_json(&json) })
+    Ok(if json.bytes().all(|byte| byte < 0x7f) {
+        json
+    } else {
+        inert_json(&json)
+    })
 }
 
 fn relative(path: &Path, from: &Path) -> PathBuf {
     let shared = path.iter().zip(from).take_while(|(a, b)| a == b).count();
     let up = from.iter().skip(shared).map(|_| "..".as_ref());
-    [".".as_ref()].into_iter().chain(up).chain(path.iter().skip(shared)).collect()
+    [".".as_ref()]
+        .into_iter()
+        .chain(up)
+        .chain(path.iter().skip(shared))
+        .collect()
 }

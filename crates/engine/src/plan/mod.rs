@@ -8,7 +8,9 @@ use std::path::{Path, PathBuf};
 use s3diode_gateway::{Scope, Writable};
 use s3diode_rules::Rule;
 use s3diode_sandbox::{Guarded, Sensitivity};
-use s3diode_types::{Access, Context, Error, Location, RUN_PLACEHOLDER, Result, RunId, S3Url, expand_tilde};
+use s3diode_types::{
+    Access, Context, Error, Location, RUN_PLACEHOLDER, Result, RunId, S3Url, expand_tilde,
+};
 use serde::{Deserialize, Serialize};
 
 pub use self::filter::{Filter, secret_above};
@@ -69,21 +71,49 @@ pub struct Destination {
 
 impl Plan {
     /// Looks at local paths, and sends no request.
-    pub fn new(config: &Config, lock: Option<Lock>, run: &RunId, guarded: &[Guarded]) -> Result<Self> {
+    pub fn new(
+        config: &Config,
+        lock: Option<Lock>,
+        run: &RunId,
+        guarded: &[Guarded],
+    ) -> Result<Self> {
         let claim = lock.as_ref().map(Lock::claim);
-        let mut plan = Self { sources: Vec::new(), destinations: Vec::new(), notices: Vec::new(), claim };
-        let mut from_lock =
-            lock.as_ref().filter(|_| config.inputs.is_empty()).map(Lock::specs).transpose()?;
+        let mut plan = Self {
+            sources: Vec::new(),
+            destinations: Vec::new(),
+            notices: Vec::new(),
+            claim,
+        };
+        let mut from_lock = lock
+            .as_ref()
+            .filter(|_| config.inputs.is_empty())
+            .map(Lock::specs)
+            .transpose()?;
         if let Some(inputs) = &mut from_lock {
             // A lock has an updated place as one of its inputs.
-            let updated = Vec::from_iter(config.updates.iter().flat_map(|one| resolve(&one.place, guarded)));
-            inputs.retain(|input| updated.iter().all(|(_, url)| input.place.alias.as_ref() != Some(url)));
+            let updated = Vec::from_iter(
+                config
+                    .updates
+                    .iter()
+                    .flat_map(|one| resolve(&one.place, guarded)),
+            );
+            inputs.retain(|input| {
+                updated
+                    .iter()
+                    .all(|(_, url)| input.place.alias.as_ref() != Some(url))
+            });
         }
         for input in from_lock.as_ref().unwrap_or(&config.inputs) {
             let source = Source::new(input, &config.own_files, guarded, &mut plan.notices);
-            let source =
-                source.and_then(|source| if lock.is_some() { Ok(source) } else { source.existing() });
-            plan.sources.push(source.context(|| format!("cannot use the input {}", input.label))?);
+            let source = source.and_then(|source| {
+                if lock.is_some() {
+                    Ok(source)
+                } else {
+                    source.existing()
+                }
+            });
+            plan.sources
+                .push(source.context(|| format!("cannot use the input {}", input.label))?);
         }
         for output in &config.outputs {
             plan.add_output(output, false, &config.own_files, run, guarded)
@@ -93,7 +123,10 @@ impl Plan {
             plan.add_update(update, config, run, guarded)
                 .context(|| format!("cannot update {}", update.label))?;
         }
-        lock.map_or(Ok(()), |lock| lock.pin(&mut plan.sources, &mut plan.notices)).map(|()| plan)
+        lock.map_or(Ok(()), |lock| {
+            lock.pin(&mut plan.sources, &mut plan.notices)
+        })
+        .map(|()| plan)
     }
 
     pub fn scope(&self) -> Scope {
@@ -103,17 +136,24 @@ impl Plan {
             is_update: to.update,
         };
         let outputs = self.destinations.iter().map(writable);
-        Scope::new(self.sources.iter().map(|source| &source.url.bucket), outputs.collect())
+        Scope::new(
+            self.sources.iter().map(|source| &source.url.bucket),
+            outputs.collect(),
+        )
     }
 
     /// The local outputs, which hold what earlier runs released.
     pub fn guarded(&self) -> impl Iterator<Item = Guarded> {
-        self.destinations.iter().filter_map(|to| match &to.location {
-            Location::Folder(path) => {
-                Some(Guarded { path: path.clone(), what: "an output", sensitivity: Sensitivity::Whole })
-            }
-            Location::S3(_) => None,
-        })
+        self.destinations
+            .iter()
+            .filter_map(|to| match &to.location {
+                Location::Folder(path) => Some(Guarded {
+                    path: path.clone(),
+                    what: "an output",
+                    sensitivity: Sensitivity::Whole,
+                }),
+                Location::S3(_) => None,
+            })
     }
 
     fn add_update(
@@ -135,7 +175,10 @@ impl Plan {
             location,
             url,
             include: Vec::new(),
-            access: Access { kms_key: None, ..update.access.clone() },
+            access: Access {
+                kms_key: None,
+                ..update.access.clone()
+            },
             filter: Filter::naming(&config.named_secrets),
             is_update: true,
             pinned: None,
@@ -159,9 +202,14 @@ impl Plan {
             Location::Folder(path) => Location::Folder(fill(&path.to_string_lossy()).into()),
         };
         if let Location::Folder(path) = &location
-            && let Some(file) = path.ancestors().find(|path| path.exists()).filter(|path| !path.is_dir())
+            && let Some(file) = path
+                .ancestors()
+                .find(|path| path.exists())
+                .filter(|path| !path.is_dir())
         {
-            return Err(Error::new(format!("{} is not a folder", file.display())).help("name a folder"));
+            return Err(
+                Error::new(format!("{} is not a folder", file.display())).help("name a folder")
+            );
         }
         let spelled = match &output.place.location {
             Location::Folder(path) => Some(fill(&expand_tilde(path).to_string_lossy()).into()),
@@ -183,15 +231,19 @@ impl Plan {
         let protected = guarded.iter().map(|one| (&one.path, one.what));
         for (path, what) in protected.chain(own_files.iter().map(|file| (&file.path, file.what))) {
             if new.location.contains(&Location::Folder(path.clone())) {
-                return Err(Error::new(format!("it contains {what} ({})", path.display()))
-                    .help("give the results a folder of their own"));
+                return Err(
+                    Error::new(format!("it contains {what} ({})", path.display()))
+                        .help("give the results a folder of their own"),
+                );
             }
         }
 
         for other in &self.destinations {
             if other.location.contains(&new.location) || new.location.contains(&other.location) {
-                return Err(Error::new(format!("it overlaps the output {}", other.location))
-                    .help("keep the outer one only"));
+                return Err(
+                    Error::new(format!("it overlaps the output {}", other.location))
+                        .help("keep the outer one only"),
+                );
             } else if other.url.contains(&new.url) || new.url.contains(&other.url) {
                 return Err(same_url(&new.url, "output", &other.location));
             }
@@ -204,7 +256,9 @@ impl Plan {
                         "write beside the input or below it; to change the data in place, give it with --update alone"
                     }
                 };
-                return Err(Error::new(format!("the input {} is inside it", source.location)).help(help));
+                return Err(
+                    Error::new(format!("the input {} is inside it", source.location)).help(help),
+                );
             } else if new.url.contains(&source.url) {
                 return Err(same_url(&new.url, "input", &source.location));
             }
@@ -213,8 +267,11 @@ impl Plan {
                 &template.to_string(),
                 is_prefix(&template),
             )?;
-            let seen =
-                source.leave_out(&source.url.to_string(), &new.url.to_string(), new.url.is_prefix())?;
+            let seen = source.leave_out(
+                &source.url.to_string(),
+                &new.url.to_string(),
+                new.url.is_prefix(),
+            )?;
             let left_out = real.map(|name| source.location.describe(&name));
             if let Some(place) = left_out.or(seen.map(|name| source.location.describe(&name))) {
                 self.notices.push(match is_update {
@@ -237,7 +294,10 @@ impl Source {
         guarded: &[Guarded],
         notices: &mut Vec<String>,
     ) -> Result<Self> {
-        let ((location, url), mut filter) = (resolve(&input.place, guarded)?, Filter::new(&input.include)?);
+        let ((location, url), mut filter) = (
+            resolve(&input.place, guarded)?,
+            Filter::new(&input.include)?,
+        );
         if let Location::Folder(root) = &location {
             let written = own_files
                 .iter()
@@ -249,7 +309,10 @@ impl Source {
                     && filter.leave_out_tree(&name)
                     && path.exists()
                 {
-                    notices.push(format!("{} holds {what}, so it is left out of the inputs", path.display()));
+                    notices.push(format!(
+                        "{} holds {what}, so it is left out of the inputs",
+                        path.display()
+                    ));
                 }
             }
         }
@@ -265,25 +328,40 @@ impl Source {
     }
 
     fn existing(self) -> Result<Self> {
-        let Location::Folder(root) = &self.location else { return Ok(self) };
+        let Location::Folder(root) = &self.location else {
+            return Ok(self);
+        };
         match root.metadata() {
             Ok(found) if found.is_dir() => Ok(self),
             Ok(_) => Err(Error::new("it is not a folder")
                 .help("name its folder, and pick the file with --include NAME")),
             Err(cause) => {
-                Err(Error::from(cause).help("name a local folder that exists, or s3://bucket/prefix/"))
+                Err(Error::from(cause)
+                    .help("name a local folder that exists, or s3://bucket/prefix/"))
             }
         }
     }
 
     /// If `output`, up to its `{run}`, is below `root`, leaves it out and gives its name there.
-    fn leave_out(&mut self, root: &str, output: &str, output_is_prefix: bool) -> Result<Option<String>> {
-        let (stem, has_run) =
-            output.split_once(RUN_PLACEHOLDER).map_or((output, false), |(stem, _)| (stem, true));
-        let Some(name) = stem.strip_prefix(root).filter(|_| self.url.is_prefix()) else { return Ok(None) };
+    fn leave_out(
+        &mut self,
+        root: &str,
+        output: &str,
+        output_is_prefix: bool,
+    ) -> Result<Option<String>> {
+        let (stem, has_run) = output
+            .split_once(RUN_PLACEHOLDER)
+            .map_or((output, false), |(stem, _)| (stem, true));
+        let Some(name) = stem.strip_prefix(root).filter(|_| self.url.is_prefix()) else {
+            return Ok(None);
+        };
         if name.is_empty() {
-            return Err(Error::new(format!("earlier runs' results could be anywhere in the input {root}"))
-                .help(format!("give them a folder of their own, as in {root}out/{RUN_PLACEHOLDER}/")));
+            return Err(Error::new(format!(
+                "earlier runs' results could be anywhere in the input {root}"
+            ))
+            .help(format!(
+                "give them a folder of their own, as in {root}out/{RUN_PLACEHOLDER}/"
+            )));
         }
         self.filter.leave_out(name, has_run || output_is_prefix);
         Ok(Some(name.to_owned()))
@@ -301,8 +379,10 @@ fn is_prefix(location: &Location) -> bool {
 }
 
 fn same_url(url: &S3Url, kind: &str, other: &Location) -> Error {
-    Error::new(format!("the code would see it as {url}, where the {kind} {other} is too"))
-        .help("give one of them another URL with PLACE::s3://name/")
+    Error::new(format!(
+        "the code would see it as {url}, where the {kind} {other} is too"
+    ))
+    .help("give one of them another URL with PLACE::s3://name/")
 }
 
 #[cfg(test)]

@@ -3,7 +3,9 @@
 use std::path::{Component, Path};
 
 use s3diode_sandbox::Guarded;
-use s3diode_types::{Error, Location, Place, RUN_PLACEHOLDER, Result, S3Url, expand_tilde, resolve_path};
+use s3diode_types::{
+    Error, Location, Place, RUN_PLACEHOLDER, Result, S3Url, expand_tilde, resolve_path,
+};
 
 /// A place's real location and its URL in the sandbox. Both are prefixes, or both are keys.
 pub fn resolve(place: &Place, guarded: &[Guarded]) -> Result<(Location, S3Url)> {
@@ -26,10 +28,15 @@ pub fn resolve(place: &Place, guarded: &[Guarded]) -> Result<(Location, S3Url)> 
             let real = resolve_path(&typed)?;
             if real.to_str().is_none() {
                 return Err(Error::new("its full path is not UTF-8").help("rename the folder"));
-            } else if let Some(Guarded { what, .. }) = guarded.iter().find(|guarded| guarded.covers(&real)) {
+            } else if let Some(Guarded { what, .. }) =
+                guarded.iter().find(|guarded| guarded.covers(&real))
+            {
                 return Err(Error::new(format!("it is part of {what}")).help("use another folder"));
             }
-            let url = alias.map_or_else(|| url_of_folder(&typed, &real), |alias| Ok(as_prefix(alias)))?;
+            let url = alias.map_or_else(
+                || url_of_folder(&typed, &real),
+                |alias| Ok(as_prefix(alias)),
+            )?;
             Ok((Location::Folder(real), url))
         }
     }
@@ -39,9 +46,20 @@ pub fn resolve(place: &Place, guarded: &[Guarded]) -> Result<(Location, S3Url)> 
 fn url_of_folder(typed: &Path, real: &Path) -> Result<S3Url> {
     // A link goes by its own name, which is the one that the operator knows.
     let typed = std::path::absolute(typed)?;
-    let path = if typed.components().any(|part| part == Component::ParentDir) { real } else { &typed };
-    let parts: Vec<_> = path.iter().skip(1).map(|part| part.to_string_lossy()).collect();
-    let fixed = parts.iter().take_while(|part| !part.contains(RUN_PLACEHOLDER)).count();
+    let path = if typed.components().any(|part| part == Component::ParentDir) {
+        real
+    } else {
+        &typed
+    };
+    let parts: Vec<_> = path
+        .iter()
+        .skip(1)
+        .map(|part| part.to_string_lossy())
+        .collect();
+    let fixed = parts
+        .iter()
+        .take_while(|part| !part.contains(RUN_PLACEHOLDER))
+        .count();
     S3Url::from_path(&(parts[fixed.saturating_sub(1)..].join("/") + "/"))
         .map_err(|error| error.help("give the folder a URL, as in FOLDER::s3://name/"))
 }

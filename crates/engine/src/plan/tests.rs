@@ -3,7 +3,9 @@ use super::*;
 fn plan_with(inputs: &[&str], outputs: &[&str], guarded: &[Guarded]) -> Result<Plan> {
     let mut config = Config::default();
     inputs.iter().try_for_each(|text| config.add_input(text))?;
-    outputs.iter().try_for_each(|text| config.add_output(text))?;
+    outputs
+        .iter()
+        .try_for_each(|text| config.add_output(text))?;
     Plan::new(&config, None, &"r1".parse().unwrap(), guarded)
 }
 
@@ -19,17 +21,42 @@ fn the_code_sees_each_place_under_a_url() {
         ("s3://b/{run}/::s3://results", "s3://b/r1/", "s3://results/"),
         ("s3://b/o/::s3://v/p", "s3://b/o/", "s3://v/p/"),
         ("s3://b/o/k.csv::s3://v/", "s3://b/o/k.csv", "s3://v/k.csv"),
-        ("s3://b/o/{run}.csv::s3://v/x", "s3://b/o/r1.csv", "s3://v/x"),
+        (
+            "s3://b/o/{run}.csv::s3://v/x",
+            "s3://b/o/r1.csv",
+            "s3://v/x",
+        ),
         ("/nowhere/results", "/nowhere/results/", "s3://results/"),
         ("/nowhere/results/./", "/nowhere/results/", "s3://results/"),
-        ("/nowhere/results/x/..", "/nowhere/results/", "s3://results/"),
-        ("/nowhere/results/run-{run}/x", "/nowhere/results/run-r1/x/", "s3://results/run-r1/x/"),
-        ("/nowhere/my results::s3://v/p/", "/nowhere/my results/", "s3://v/p/"),
+        (
+            "/nowhere/results/x/..",
+            "/nowhere/results/",
+            "s3://results/",
+        ),
+        (
+            "/nowhere/results/run-{run}/x",
+            "/nowhere/results/run-r1/x/",
+            "s3://results/run-r1/x/",
+        ),
+        (
+            "/nowhere/my results::s3://v/p/",
+            "/nowhere/my results/",
+            "s3://v/p/",
+        ),
     ] {
         let found = &plan(&[], &[output]).unwrap().destinations[0];
-        assert_eq!((found.location.to_string(), found.url.to_string()), (location.into(), url.into()));
+        assert_eq!(
+            (found.location.to_string(), found.url.to_string()),
+            (location.into(), url.into())
+        );
     }
-    assert!(plan(&[], &["/nowhere/my results"]).unwrap_err().help.unwrap().contains("::s3://name/"));
+    assert!(
+        plan(&[], &["/nowhere/my results"])
+            .unwrap_err()
+            .help
+            .unwrap()
+            .contains("::s3://name/")
+    );
 }
 
 #[test]
@@ -44,29 +71,56 @@ fn an_output_inside_an_input_is_left_out() {
     ] {
         let plan = plan(&["s3://b/in/"], &[output]).unwrap();
         let filter = &plan.sources[0].filter;
-        assert!(filter.leaves_out(left_out) && !filter.leaves_out(kept), "{output}");
+        assert!(
+            filter.leaves_out(left_out) && !filter.leaves_out(kept),
+            "{output}"
+        );
         assert_eq!(plan.notices.len(), 1);
     }
-    for (input, output) in
-        [("s3://b/in/", "s3://b/{run}/"), ("s3://b/in", "s3://b/in/"), ("s3://b/r0/", "s3://b/{run}/")]
-    {
-        assert!(plan(&[input], &[output]).unwrap().notices.is_empty(), "{input} {output}");
+    for (input, output) in [
+        ("s3://b/in/", "s3://b/{run}/"),
+        ("s3://b/in", "s3://b/in/"),
+        ("s3://b/r0/", "s3://b/{run}/"),
+    ] {
+        assert!(
+            plan(&[input], &[output]).unwrap().notices.is_empty(),
+            "{input} {output}"
+        );
     }
 }
 
 #[test]
 fn refuses_every_other_overlap() {
     for (inputs, outputs, cause) in [
-        (&["s3://b/out/in/"][..], &["s3://b/out/"][..], "is inside it"),
+        (
+            &["s3://b/out/in/"][..],
+            &["s3://b/out/"][..],
+            "is inside it",
+        ),
         (&["s3://b/x/"], &["s3://b/x/"], "is inside it"),
         (&["s3://b/key"], &["s3://b/key"], "is inside it"),
-        (&["s3://b/out/in/::s3://v/"], &["s3://b/out/"], "is inside it"),
+        (
+            &["s3://b/out/in/::s3://v/"],
+            &["s3://b/out/"],
+            "is inside it",
+        ),
         (&["s3://b/"], &["s3://b/{run}/"], "anywhere in the input"),
-        (&["s3://a/::s3://v/in/"], &["s3://b/::s3://v/"], "would see it as"),
+        (
+            &["s3://a/::s3://v/in/"],
+            &["s3://b/::s3://v/"],
+            "would see it as",
+        ),
         (&[], &["s3://b/", "s3://b/x/::s3://v/"], "overlaps"),
-        (&[], &["/nowhere/a/out", "/nowhere/b/out"], "would see it as"),
+        (
+            &[],
+            &["/nowhere/a/out", "/nowhere/b/out"],
+            "would see it as",
+        ),
     ] {
-        assert!(plan(inputs, outputs).unwrap_err().message.contains(cause), "{inputs:?} {outputs:?}");
+        assert!(
+            plan(inputs, outputs).unwrap_err().message.contains(cause),
+            "{inputs:?} {outputs:?}"
+        );
     }
 }
 
@@ -78,10 +132,26 @@ fn an_update_is_a_source_and_a_destination() {
         config.add_update(update)?;
         Plan::new(&config, None, &"r1".parse().unwrap(), &[])
     };
-    let Plan { sources, destinations, .. } = plan("s3://b/", "s3://b/table/").unwrap();
-    assert!(sources[0].filter.leaves_out("table/a") && sources[1].is_update && destinations[0].update);
-    assert!(plan("s3://b/table/a", "s3://b/table/").unwrap_err().message.contains("is inside it"));
-    assert!(plan("s3://a/", "s3://b/{run}/").unwrap_err().message.contains("nothing to update"));
+    let Plan {
+        sources,
+        destinations,
+        ..
+    } = plan("s3://b/", "s3://b/table/").unwrap();
+    assert!(
+        sources[0].filter.leaves_out("table/a") && sources[1].is_update && destinations[0].update
+    );
+    assert!(
+        plan("s3://b/table/a", "s3://b/table/")
+            .unwrap_err()
+            .message
+            .contains("is inside it")
+    );
+    assert!(
+        plan("s3://a/", "s3://b/{run}/")
+            .unwrap_err()
+            .message
+            .contains("nothing to update")
+    );
 }
 
 #[test]
@@ -91,20 +161,38 @@ fn a_link_does_not_hide_an_overlap_or_a_secret() {
     std::fs::create_dir_all(root.join("data/.aws")).unwrap();
     std::os::unix::fs::symlink("data", root.join("link")).unwrap();
     let at = |name: &str| root.join(name).display().to_string();
-    let guarded =
-        [Guarded { path: root.join("data/.aws"), what: "keys", sensitivity: Sensitivity::Throughout }];
+    let guarded = [Guarded {
+        path: root.join("data/.aws"),
+        what: "keys",
+        sensitivity: Sensitivity::Throughout,
+    }];
 
     let plan = plan_with(&[&at("link")], &[&at("data/out")], &guarded).unwrap();
     let Source { url, filter, .. } = &plan.sources[0];
     assert_eq!(url.to_string(), "s3://link/");
-    assert!(filter.leaves_out("out/") && filter.leaves_out(".aws/config") && !filter.leaves_out(".aws2"));
-    assert!(plan_with(&[&at("data")], &[&at("link")], &[]).unwrap_err().message.contains("is inside it"));
-    assert!(plan_with(&[&at("link/.aws")], &[], &guarded).unwrap_err().message.contains("part of keys"));
+    assert!(
+        filter.leaves_out("out/")
+            && filter.leaves_out(".aws/config")
+            && !filter.leaves_out(".aws2")
+    );
+    assert!(
+        plan_with(&[&at("data")], &[&at("link")], &[])
+            .unwrap_err()
+            .message
+            .contains("is inside it")
+    );
+    assert!(
+        plan_with(&[&at("link/.aws")], &[], &guarded)
+            .unwrap_err()
+            .message
+            .contains("part of keys")
+    );
 }
 
 #[test]
 fn only_a_double_star_crosses_a_slash() {
-    let filter = Filter::new(&["*.csv".into(), "./2026/**/*.parquet".into(), "raw/".into()]).unwrap();
+    let filter =
+        Filter::new(&["*.csv".into(), "./2026/**/*.parquet".into(), "raw/".into()]).unwrap();
     for name in ["a.csv", "2026/a.parquet", "2026/01/02/a.parquet", "raw/x/y"] {
         assert!(filter.includes(name), "{name}");
     }

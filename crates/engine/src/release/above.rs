@@ -17,8 +17,16 @@ pub async fn find_table(upstream: &Upstream, to: &Destination) -> Option<String>
         if to.location.contains(&location) {
             continue;
         }
-        let mut finder = Finder { location: &location, names: 0, found: None };
-        let _ = upstream.open(&location, &to.access).await.list(&mut finder).await;
+        let mut finder = Finder {
+            location: &location,
+            names: 0,
+            found: None,
+        };
+        let _ = upstream
+            .open(&location, &to.access)
+            .await
+            .list(&mut finder)
+            .await;
         if finder.found.is_some() {
             return finder.found;
         }
@@ -31,13 +39,19 @@ fn log_folders(place: &Location) -> Vec<Location> {
     for log in LOG_FOLDERS {
         match place {
             Location::Folder(root) => {
-                folders.extend(root.ancestors().skip(1).map(|above| Location::Folder(above.join(log))));
+                folders.extend(
+                    root.ancestors()
+                        .skip(1)
+                        .map(|above| Location::Folder(above.join(log))),
+                );
             }
             Location::S3(S3Url { bucket, key }) => {
                 let mut above = String::new();
                 for part in key.split_inclusive('/') {
-                    folders
-                        .push(Location::S3(S3Url { bucket: bucket.clone(), key: format!("{above}{log}") }));
+                    folders.push(Location::S3(S3Url {
+                        bucket: bucket.clone(),
+                        key: format!("{above}{log}"),
+                    }));
                     above += part;
                 }
             }
@@ -60,11 +74,17 @@ impl Visitor for Finder<'_> {
 
     fn object(&mut self, object: Listed) -> Result<()> {
         let path = self.location.describe(&object.name);
-        if !object.name.contains('/') && LogFile::of(&path).is_some_and(|file| file.version.is_some()) {
+        if !object.name.contains('/')
+            && LogFile::of(&path).is_some_and(|file| file.version.is_some())
+        {
             self.found = Some(path);
         }
         self.names += 1;
-        if self.found.is_some() || self.names == MAX_NAMES { Err(Error::new("enough")) } else { Ok(()) }
+        if self.found.is_some() || self.names == MAX_NAMES {
+            Err(Error::new("enough"))
+        } else {
+            Ok(())
+        }
     }
 
     fn skipped(&mut self, _: &str, _: &'static str) {}

@@ -62,16 +62,25 @@ impl Approved {
         let mut items = Vec::new();
         for (index, url) in receipt.urls().enumerate() {
             // Without a route it is a violation, and so it is not chosen.
-            let Some(route) = checker.route(url) else { continue };
-            let real = receipt.record.destinations[route.destination].location.describe(route.name);
+            let Some(route) = checker.route(url) else {
+                continue;
+            };
+            let real = receipt.record.destinations[route.destination]
+                .location
+                .describe(route.name);
             let output = receipt.outputs.get(index);
-            let object = held.sealed.as_ref().and_then(|sealed| sealed.objects().get(index));
+            let object = held
+                .sealed
+                .as_ref()
+                .and_then(|sealed| sealed.objects().get(index));
             items.push(Item {
                 index,
                 destination: route.destination,
                 name: route.name.to_owned(),
                 path: url.path(),
-                phase: output.map_or(Ok(Phase::Deletes), |output| phase(&held, index, output, &real))?,
+                phase: output.map_or(Ok(Phase::Deletes), |output| {
+                    phase(&held, index, output, &real)
+                })?,
                 real,
                 output: output.cloned(),
                 frozen: baseline.objects.get(&url.path()).map(frozen),
@@ -81,7 +90,11 @@ impl Approved {
         }
         // By name, `v10` would come before `v9`.
         items.sort_by_key(|item| (item.phase, item.commit().map(|commit| commit.version)));
-        Ok(Self { held, baseline, items })
+        Ok(Self {
+            held,
+            baseline,
+            items,
+        })
     }
 
     /// What this release may send.
@@ -100,8 +113,10 @@ impl Approved {
 
     /// The paths that the code has written at one destination.
     pub fn written(&self, destination: usize) -> BTreeSet<&str> {
-        let writes =
-            self.items.iter().filter(|item| item.destination == destination && item.output.is_some());
+        let writes = self
+            .items
+            .iter()
+            .filter(|item| item.destination == destination && item.output.is_some());
         writes.map(|item| item.path.as_str()).collect()
     }
 }
@@ -122,7 +137,15 @@ impl Item {
     }
 
     pub fn cannot(&self) -> String {
-        format!("cannot {} {}", if self.output.is_some() { "release" } else { "delete" }, self.real)
+        format!(
+            "cannot {} {}",
+            if self.output.is_some() {
+                "release"
+            } else {
+                "delete"
+            },
+            self.real
+        )
     }
 }
 
@@ -131,8 +154,20 @@ fn is_chosen(only: Option<&[usize]>, index: usize) -> bool {
 }
 
 fn frozen(original: &Original) -> Frozen {
-    let Original { size, sha256, etag, content_encoding } = original.clone();
-    Frozen { etag, contents: Fingerprint { size, sha256, content_encoding } }
+    let Original {
+        size,
+        sha256,
+        etag,
+        content_encoding,
+    } = original.clone();
+    Frozen {
+        etag,
+        contents: Fingerprint {
+            size,
+            sha256,
+            content_encoding,
+        },
+    }
 }
 
 fn phase(held: &Held, index: usize, output: &Output, real: &str) -> Result<Phase> {
@@ -196,15 +231,22 @@ impl Receipt {
             for (index, url) in self.urls().enumerate() {
                 let is_match = match pattern.starts_with("s3://") {
                     true => glob.is_match(url.to_string()),
-                    false => checker.route(url).is_some_and(|route| glob.is_match(route.rule_name)),
+                    false => checker
+                        .route(url)
+                        .is_some_and(|route| glob.is_match(route.rule_name)),
                 };
                 if is_match {
                     found.push(index);
                 }
             }
             if found.len() == before {
-                return Err(Error::new(format!("no output of run {} matches {pattern}", self.record.run))
-                    .help("a glob is matched against the name below the output, and only ** crosses a /"));
+                return Err(Error::new(format!(
+                    "no output of run {} matches {pattern}",
+                    self.record.run
+                ))
+                .help(
+                    "a glob is matched against the name below the output, and only ** crosses a /",
+                ));
             }
         }
         found.sort_unstable();

@@ -52,23 +52,46 @@ impl<'a> LogFile<'a> {
         let at = path.rfind(DELTA_LOG)?;
         let name = &path[at + DELTA_LOG.len()..];
         let (digits, extension) = name.split_once('.').unwrap_or((name, ""));
-        let version = if digits.len() == DELTA_VERSION_DIGITS { digits.parse().ok() } else { None };
+        let version = if digits.len() == DELTA_VERSION_DIGITS {
+            digits.parse().ok()
+        } else {
+            None
+        };
         let is_commit = version.is_some() && extension == "json";
         let starts_table = is_commit && version == Some(0);
-        Some(Self { table: &path[..=at], version, is_commit, starts_table, is_unique: false })
+        Some(Self {
+            table: &path[..=at],
+            version,
+            is_commit,
+            starts_table,
+            is_unique: false,
+        })
     }
 
     /// A catalog's tables count from `00000-UUID`, and those without one from `v1`.
     fn of_iceberg(path: &'a str) -> Option<Self> {
         let (folder, name) = split(path);
-        let table = folder.strip_suffix("metadata/").filter(|table| table.ends_with('/'))?;
+        let table = folder
+            .strip_suffix("metadata/")
+            .filter(|table| table.ends_with('/'))?;
         if !ICEBERG_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
             return None;
         }
         let is_unique = !name.starts_with('v');
-        let version: u64 = name.trim_start_matches('v').split(['-', '.']).next()?.parse().ok()?;
+        let version: u64 = name
+            .trim_start_matches('v')
+            .split(['-', '.'])
+            .next()?
+            .parse()
+            .ok()?;
         let starts_table = version == if is_unique { 0 } else { 1 };
-        Some(Self { table, version: Some(version), is_commit: true, starts_table, is_unique })
+        Some(Self {
+            table,
+            version: Some(version),
+            is_commit: true,
+            starts_table,
+            is_unique,
+        })
     }
 }
 
@@ -95,7 +118,11 @@ impl Phase {
 pub fn is_of_a_data_set(path: &str) -> bool {
     let (_, name) = split(path);
     let mut extensions = name.split('.').skip(1);
-    let is_data = extensions.any(|one| DATA_EXTENSIONS.iter().any(|known| one.eq_ignore_ascii_case(known)));
+    let is_data = extensions.any(|one| {
+        DATA_EXTENSIONS
+            .iter()
+            .any(|known| one.eq_ignore_ascii_case(known))
+    });
     is_data || LogFile::of(path).is_some()
 }
 
@@ -116,12 +143,19 @@ mod tests {
             ("metadata/report.metadata.json", Phase::Data),
             ("_delta_log/00000000000000000007.json", Phase::Commits),
             ("metadata/00002-abc.gz.metadata.json", Phase::Commits),
-            ("_delta_log/00000000000000000007.checkpoint.parquet", Phase::RestOfLog),
+            (
+                "_delta_log/00000000000000000007.checkpoint.parquet",
+                Phase::RestOfLog,
+            ),
             ("_delta_log/_last_checkpoint", Phase::Pointers),
             ("a/zarr.json", Phase::Pointers),
             ("_SUCCESS", Phase::Success),
         ] {
-            assert_eq!(Phase::of(&format!("s3://b/t/{name}"), false), phase, "{name}");
+            assert_eq!(
+                Phase::of(&format!("s3://b/t/{name}"), false),
+                phase,
+                "{name}"
+            );
         }
     }
 
@@ -137,7 +171,11 @@ mod tests {
         ] {
             let path = format!("s3://b/t/{name}");
             let file = LogFile::of(&path).unwrap();
-            assert_eq!((file.table, file.starts_table), ("s3://b/t/", starts_table), "{name}");
+            assert_eq!(
+                (file.table, file.starts_table),
+                ("s3://b/t/", starts_table),
+                "{name}"
+            );
         }
     }
 }

@@ -36,15 +36,26 @@ pub enum Pass {
 
 impl Transfer<'_> {
     /// Looks at the destinations, and gives what has yet to be sent to them.
-    pub(super) async fn inspect(&self, marks: &mut Marks<'_>, pass: Pass) -> Result<Vec<&Item>, Stop> {
+    pub(super) async fn inspect(
+        &self,
+        marks: &mut Marks<'_>,
+        pass: Pass,
+    ) -> Result<Vec<&Item>, Stop> {
         let is_wanted = |target: &Target| pass == Pass::First || target.to.update;
-        let items =
-            Vec::from_iter(self.approved.chosen().filter(|item| is_wanted(&self.targets[item.destination])));
+        let items = Vec::from_iter(
+            self.approved
+                .chosen()
+                .filter(|item| is_wanted(&self.targets[item.destination])),
+        );
         let _during = During::new(&**self.observer, Stage::Comparing, items.len() as u64, 0);
         // All of them before any judgement, so that the requests do not show what the code asked.
         let mut surveys = Vec::new();
         for target in &self.targets {
-            surveys.push(if is_wanted(target) { Some(target.survey(self.stop).await) } else { None });
+            surveys.push(if is_wanted(target) {
+                Some(target.survey(self.stop).await)
+            } else {
+                None
+            });
         }
         if self.stop.is_cancelled() {
             return Err(interrupted().into());
@@ -68,7 +79,9 @@ impl Transfer<'_> {
 
         let progress = Vec::from_iter(items.iter().map(|item| marks.receipt.progress(item.index)));
         let look = async |(item, progress): (&&Item, Progress)| {
-            let survey = surveys[item.destination].as_ref().and_then(|survey| survey.as_ref().ok());
+            let survey = surveys[item.destination]
+                .as_ref()
+                .and_then(|survey| survey.as_ref().ok());
             match survey {
                 Some(survey) if self.targets[item.destination].to.update => {
                     self.look_in_update(item, progress, survey).await
@@ -76,12 +89,21 @@ impl Transfer<'_> {
                 _ => self.look_in_output(item, survey).await,
             }
         };
-        let at_once = if items.len() <= ONE_BY_ONE_UP_TO { 1 } else { REQUESTS_AT_ONCE };
-        let mut answers =
-            stream::iter(items.iter().zip(progress)).map(look).buffered(at_once).zip(stream::iter(&items));
+        let at_once = if items.len() <= ONE_BY_ONE_UP_TO {
+            1
+        } else {
+            REQUESTS_AT_ONCE
+        };
+        let mut answers = stream::iter(items.iter().zip(progress))
+            .map(look)
+            .buffered(at_once)
+            .zip(stream::iter(&items));
         let mut due = Vec::new();
-        while let Some((found, item)) =
-            self.stop.run_until_cancelled(answers.next()).await.ok_or_else(interrupted)?
+        while let Some((found, item)) = self
+            .stop
+            .run_until_cancelled(answers.next())
+            .await
+            .ok_or_else(interrupted)?
         {
             match found? {
                 Found::Due => due.push(*item),
@@ -96,10 +118,16 @@ impl Transfer<'_> {
     pub(super) async fn check_above(&self, due: &[&Item]) -> Result<(), Stop> {
         for (destination, target) in self.targets.iter().enumerate() {
             let starts_table = |item: &&&Item| {
-                item.destination == destination && item.commit().is_some_and(|commit| commit.starts_table)
+                item.destination == destination
+                    && item.commit().is_some_and(|commit| commit.starts_table)
             };
-            let Some(item) = due.iter().find(starts_table) else { continue };
-            let found = self.stop.run_until_cancelled(above::find_table(self.upstream, &target.to)).await;
+            let Some(item) = due.iter().find(starts_table) else {
+                continue;
+            };
+            let found = self
+                .stop
+                .run_until_cancelled(above::find_table(self.upstream, &target.to))
+                .await;
             if let Some(file) = found.ok_or_else(interrupted)? {
                 return Err(tables::inside_another(target, item, &file));
             }
@@ -111,15 +139,22 @@ impl Transfer<'_> {
     fn check_environments(&self, items: &[&Item], receipt: &Receipt) -> Result<(), Stop> {
         for item in items {
             let is_local = self.targets[item.destination].to.is_folder();
-            let is_due = item.phase != Phase::Unchanged && receipt.progress(item.index) == Progress::Waiting;
+            let is_due =
+                item.phase != Phase::Unchanged && receipt.progress(item.index) == Progress::Waiting;
             if is_local
                 && is_due
                 && let Some(environment) = environment_with(Path::new(&item.real))
             {
-                let cause = format!("it is a part of the Python environment {}", environment.display());
-                let error =
-                    Error::new(cause).help("give the results a folder of their own, such as ./results");
-                return Err(Stop { reason: Reason::Refused, error: error.within(item.cannot()) });
+                let cause = format!(
+                    "it is a part of the Python environment {}",
+                    environment.display()
+                );
+                let error = Error::new(cause)
+                    .help("give the results a folder of their own, such as ./results");
+                return Err(Stop {
+                    reason: Reason::Refused,
+                    error: error.within(item.cannot()),
+                });
             }
         }
         Ok(())
@@ -143,12 +178,21 @@ impl Transfer<'_> {
         pause: Option<Pause>,
     ) -> Result<(), Stop> {
         let target = &self.targets[destination];
-        let view = View::new(&self.approved, destination, target, pause.map(|pause| pause.deadline));
+        let view = View::new(
+            &self.approved,
+            destination,
+            target,
+            pause.map(|pause| pause.deadline),
+        );
         let mut commits = Vec::new();
-        for item in
-            self.approved.chosen().filter(|item| item.destination == destination && item.commit().is_some())
+        for item in self
+            .approved
+            .chosen()
+            .filter(|item| item.destination == destination && item.commit().is_some())
         {
-            let is_there = survey.as_ref().is_ok_and(|survey| survey.contains_key(&item.path));
+            let is_there = survey
+                .as_ref()
+                .is_ok_and(|survey| survey.contains_key(&item.path));
             let has_left = match receipt.progress(item.index) {
                 Progress::Waiting => false,
                 Progress::Maybe => is_there,
@@ -162,7 +206,10 @@ impl Transfer<'_> {
         let survey = match survey {
             Ok(survey) => survey,
             Err(cause) if target.to.update => {
-                return Err(cause.clone().within(format!("cannot list {}", target.to.location)).into());
+                return Err(cause
+                    .clone()
+                    .within(format!("cannot list {}", target.to.location))
+                    .into());
             }
             // The run's id is random, so nobody else has had a reason to write there.
             Err(_) if target.to.location.to_string().contains(self.run.as_str()) => return Ok(()),
@@ -170,7 +217,11 @@ impl Transfer<'_> {
                 if let Some(commit) = commits.first() {
                     return Err(tables::unlisted(target, commit, cause));
                 }
-                return if target.to.add { Ok(()) } else { view.check_unlisted(cause) };
+                return if target.to.add {
+                    Ok(())
+                } else {
+                    view.check_unlisted(cause)
+                };
             }
         };
         if target.to.update {
@@ -189,12 +240,22 @@ impl Transfer<'_> {
     }
 
     /// What has yet to leave may name what has left, as a commit names its data files.
-    fn check_still_there(&self, destination: usize, survey: &Survey, receipt: &Receipt) -> Result<(), Stop> {
+    fn check_still_there(
+        &self,
+        destination: usize,
+        survey: &Survey,
+        receipt: &Receipt,
+    ) -> Result<(), Stop> {
         let has_left = |item: &Item| receipt.progress(item.index) == Progress::Released;
         if self.approved.chosen().all(has_left) {
             return Ok(());
         }
-        for item in self.approved.all().iter().filter(|item| item.destination == destination) {
+        for item in self
+            .approved
+            .all()
+            .iter()
+            .filter(|item| item.destination == destination)
+        {
             if item.output.is_some() && has_left(item) && !survey.contains_key(&item.path) {
                 return Err(Stop::conflict(&item.real, "deleted"));
             }
@@ -217,39 +278,58 @@ impl Transfer<'_> {
         }
     }
 
-    async fn look_in_update(&self, item: &Item, progress: Progress, survey: &Survey) -> Result<Found, Stop> {
+    async fn look_in_update(
+        &self,
+        item: &Item,
+        progress: Progress,
+        survey: &Survey,
+    ) -> Result<Found, Stop> {
         if progress == Progress::Released {
             return Ok(Found::Done);
         }
         let Target { to, remote } = &self.targets[item.destination];
         if to.is_folder() && Path::new(&item.real).is_symlink() {
-            let error = Error::new("it is a symbolic link, and a release never follows or changes one")
-                .help("have the code change the link's target, or put a regular file in the link's place");
+            let error = Error::new(
+                "it is a symbolic link, and a release never follows or changes one",
+            )
+            .help(
+                "have the code change the link's target, or put a regular file in the link's place",
+            );
             return Err(error.within(item.cannot()).into());
         }
         if to.is_folder() && item.frozen.is_none() && Path::new(&item.real).is_dir() {
-            let error =
-                Error::new("a folder has that name").help("remove the folder, and release the run again");
+            let error = Error::new("a folder has that name")
+                .help("remove the folder, and release the run again");
             return Err(error.within(item.cannot()).into());
         }
-        let how = match (&item.frozen, survey.get(&item.path)) {
-            (None, None) => return Ok(Found::Due),
-            (None, Some(_)) if progress == Progress::Waiting && was_left_out(to, &item.name).is_some() => {
-                let error = Error::new(
+        let how =
+            match (&item.frozen, survey.get(&item.path)) {
+                (None, None) => return Ok(Found::Due),
+                (None, Some(_))
+                    if progress == Progress::Waiting && was_left_out(to, &item.name).is_some() =>
+                {
+                    let error = Error::new(
                     "it exists, and the code was not shown it, since such files often hold secrets",
                 )
                 .help(format!("to let the code see and change it, add --include {}", item.name));
-                return Err(Stop { reason: Reason::Refused, error: error.within(item.cannot()) });
-            }
-            (None, Some(_)) => "added",
-            (Some(_), None) => "deleted",
-            (Some(frozen), Some(now)) => {
-                if remote.is_unchanged(now, frozen).await.context(|| item.cannot())? {
-                    return Ok(Found::Due);
+                    return Err(Stop {
+                        reason: Reason::Refused,
+                        error: error.within(item.cannot()),
+                    });
                 }
-                "changed"
-            }
-        };
+                (None, Some(_)) => "added",
+                (Some(_), None) => "deleted",
+                (Some(frozen), Some(now)) => {
+                    if remote
+                        .is_unchanged(now, frozen)
+                        .await
+                        .context(|| item.cannot())?
+                    {
+                        return Ok(Found::Due);
+                    }
+                    "changed"
+                }
+            };
         // The same bytes from another writer are a conflict too: two runs that each append the same row must
         // not come to one.
         if progress == Progress::Maybe {
@@ -265,8 +345,14 @@ impl Transfer<'_> {
     }
 
     pub(super) async fn compare(&self, item: &Item) -> Result<Existing> {
-        let contents = item.contents().ok_or_else(|| Error::bug("a delete has no contents to compare"))?;
-        self.targets[item.destination].remote.compare(&item.name, &contents).await.context(|| item.cannot())
+        let contents = item
+            .contents()
+            .ok_or_else(|| Error::bug("a delete has no contents to compare"))?;
+        self.targets[item.destination]
+            .remote
+            .compare(&item.name, &contents)
+            .await
+            .context(|| item.cannot())
     }
 }
 
@@ -283,5 +369,8 @@ pub fn occupied(target: &Target, item: &Item) -> Stop {
     }
     let help = "to build on what is there, run the command again with --update in the place of --out; for a new place \
                 each time, put {run} in the output; to replace it and lose its contents, use --overwrite";
-    Error::new("it exists already with other contents").help(help).within(item.cannot()).into()
+    Error::new("it exists already with other contents")
+        .help(help)
+        .within(item.cannot())
+        .into()
 }

@@ -24,7 +24,9 @@ const ALWAYS_JUDGED: usize = 1000;
 
 /// For a name in an updated place that was not frozen: the file or folder of secrets for which it was left out.
 pub fn was_left_out<'n>(to: &Destination, name: &'n str) -> Option<&'n Path> {
-    let Location::Folder(folder) = &to.location else { return None };
+    let Location::Folder(folder) = &to.location else {
+        return None;
+    };
     secret_above(folder, name)
 }
 
@@ -53,7 +55,11 @@ impl<'a> View<'a> {
         target: &'a Target,
         deadline: Option<Instant>,
     ) -> Self {
-        let items = approved.all().iter().filter(|item| item.destination == destination).collect();
+        let items = approved
+            .all()
+            .iter()
+            .filter(|item| item.destination == destination)
+            .collect();
         Self {
             approved,
             target,
@@ -66,10 +72,16 @@ impl<'a> View<'a> {
 
     /// What the code asked about this destination. Past the deadline, it could have been anything.
     fn asked(&self) -> impl Iterator<Item = &'a Question> {
-        let is_late = |index| index >= ALWAYS_JUDGED && self.deadline.is_some_and(|end| Instant::now() > end);
+        let is_late =
+            |index| index >= ALWAYS_JUDGED && self.deadline.is_some_and(|end| Instant::now() > end);
         let all = self.approved.asked().enumerate();
-        let in_time =
-            all.map(move |(index, question)| if is_late(index) { &Question::Everything } else { question });
+        let in_time = all.map(move |(index, question)| {
+            if is_late(index) {
+                &Question::Everything
+            } else {
+                question
+            }
+        });
         in_time.filter(|question| self.concerns(question))
     }
 
@@ -77,13 +89,17 @@ impl<'a> View<'a> {
         let all = self.not_from_this_run(survey, receipt);
         // The release makes each of these the code's own object, or finds that it is already.
         let is_excused = self.target.to.overwrite || self.is_a_repeat(survey);
-        let listed =
-            all.iter().copied().filter(|path| !(is_excused && self.written.contains(path))).collect();
+        let listed = all
+            .iter()
+            .copied()
+            .filter(|path| !(is_excused && self.written.contains(path)))
+            .collect();
         let unseen = Unseen { all, listed };
         if let Some((verb, path)) = self.contradiction(&unseen) {
             let real = self.target.real(path);
-            let mut stop =
-                false_view(format!("{real} exists, and the code {verb}, since an output looks empty to it"));
+            let mut stop = false_view(format!(
+                "{real} exists, and the code {verb}, since an output looks empty to it"
+            ));
             let has_commit = self.items.iter().any(|item| item.commit().is_some());
             if verb == LISTED && self.written.contains(path) && !has_commit {
                 stop.error = stop.error.help(format!(
@@ -104,12 +120,19 @@ impl<'a> View<'a> {
             );
             let help = "use s3:// URLs in the code, or update a narrower place, or raise --max-work-size; \
                         to release it anyway, use --add";
-            return Err(Stop { reason: Reason::FalseView, error: false_view(cause).error.help(help) });
+            return Err(Stop {
+                reason: Reason::FalseView,
+                error: false_view(cause).error.help(help),
+            });
         }
         self.check_emptied_folders(survey)?;
         let all = self.added_by_others(survey, receipt);
         let touched = BTreeSet::from_iter(self.items.iter().map(|item| split(&item.path).0));
-        let listed = all.iter().copied().filter(|path| touched.contains(split(path).0)).collect();
+        let listed = all
+            .iter()
+            .copied()
+            .filter(|path| touched.contains(split(path).0))
+            .collect();
         if let Some((_, path)) = self.contradiction(&Unseen { all, listed }) {
             return Err(Stop::conflict(&self.target.real(path), "added"));
         }
@@ -133,9 +156,16 @@ impl<'a> View<'a> {
         counts: impl Fn(&Item) -> bool,
     ) -> Result<(), Stop> {
         let folders = BTreeSet::from_iter(
-            self.items.iter().filter(|item| counts(item)).map(|item| split(&item.path).0),
+            self.items
+                .iter()
+                .filter(|item| counts(item))
+                .map(|item| split(&item.path).0),
         );
-        match self.added_by_others(survey, receipt).iter().find(|path| folders.contains(split(path).0)) {
+        match self
+            .added_by_others(survey, receipt)
+            .iter()
+            .find(|path| folders.contains(split(path).0))
+        {
             Some(path) => Err(Stop::conflict(&self.target.real(path), "added")),
             None => Ok(()),
         }
@@ -155,13 +185,17 @@ impl<'a> View<'a> {
         let deleted = BTreeSet::from_iter(deletes.map(|item| item.path.as_str()));
         let mut checked = BTreeSet::new();
         for path in survey.keys().filter(|path| !frozen.contains_key(*path)) {
-            let Some(secret) = was_left_out(&self.target.to, self.name_of(path)) else { continue };
+            let Some(secret) = was_left_out(&self.target.to, self.name_of(path)) else {
+                continue;
+            };
             let secret = format!("{}{}", self.root, secret.display());
             let folder = split(&secret).0.to_owned();
             if !checked.insert(folder.clone()) {
                 continue;
             }
-            let seen = frozen.range(folder.clone()..).map(|(path, _)| path.as_str());
+            let seen = frozen
+                .range(folder.clone()..)
+                .map(|(path, _)| path.as_str());
             let mut seen = seen.take_while(|path| path.starts_with(&folder)).peekable();
             if seen.peek().is_some() && seen.all(|path| deleted.contains(path)) {
                 let cause = format!(
@@ -169,7 +203,10 @@ impl<'a> View<'a> {
                     self.target.real(&secret)
                 );
                 let help = "to let the code see that file, name it with --include; to release the run and keep it, use --add";
-                return Err(Stop { reason: Reason::FalseView, error: false_view(cause).error.help(help) });
+                return Err(Stop {
+                    reason: Reason::FalseView,
+                    error: false_view(cause).error.help(help),
+                });
             }
         }
         Ok(())
@@ -190,14 +227,23 @@ impl<'a> View<'a> {
             "the code's result may depend on what {location} holds, and the host cannot list that, so nothing was sent: {}",
             cause.message
         );
-        let help = cause.help.as_ref().map_or(WAYS_OUT.to_owned(), |first| format!("{first}; or {WAYS_OUT}"));
-        Err(Stop { reason: Reason::FalseView, error: Error::new(message).help(help) })
+        let help = cause.help.as_ref().map_or(WAYS_OUT.to_owned(), |first| {
+            format!("{first}; or {WAYS_OUT}")
+        });
+        Err(Stop {
+            reason: Reason::FalseView,
+            error: Error::new(message).help(help),
+        })
     }
 
     /// Without directory markers, which hold no data.
     fn not_from_this_run<'s>(&self, survey: &'s Survey, receipt: &Receipt) -> BTreeSet<&'s str> {
-        let mut paths =
-            BTreeSet::from_iter(survey.keys().map(String::as_str).filter(|path| !path.ends_with('/')));
+        let mut paths = BTreeSet::from_iter(
+            survey
+                .keys()
+                .map(String::as_str)
+                .filter(|path| !path.ends_with('/')),
+        );
         for item in &self.items {
             if receipt.progress(item.index) != Progress::Waiting {
                 paths.remove(item.path.as_str());
@@ -209,7 +255,8 @@ impl<'a> View<'a> {
     /// By names and sizes. The bytes are compared before anything is sent.
     fn is_a_repeat(&self, survey: &Survey) -> bool {
         let is_there = |item: &&Item| {
-            survey.get(&item.path).map(|found| found.size) == item.output.as_ref().map(|one| one.bytes)
+            survey.get(&item.path).map(|found| found.size)
+                == item.output.as_ref().map(|one| one.bytes)
         };
         self.items.iter().all(is_there)
     }
@@ -224,7 +271,9 @@ impl<'a> View<'a> {
                 Question::Lookup(path) => unseen.all.get(path.as_str()).map(|path| (LOOKED, *path)),
                 // The code has put its own object there since.
                 Question::Delete(path) if self.written.contains(path.as_str()) => None,
-                Question::Delete(path) => unseen.all.get(path.as_str()).map(|path| (DELETED, *path)),
+                Question::Delete(path) => {
+                    unseen.all.get(path.as_str()).map(|path| (DELETED, *path))
+                }
                 Question::List(listing) => unseen.missing_from(listing),
                 Question::Folder(prefix, _) => unseen
                     .first_listed(prefix)
@@ -242,8 +291,9 @@ impl<'a> View<'a> {
     /// A listing of a folder above, which shows the destination as one entry at most, is not a look into it.
     /// Clients send those on their way to an ordinary write.
     fn concerns(&self, question: &Question) -> bool {
-        let holds =
-            |path: &str| path == self.root || (self.root.ends_with('/') && path.starts_with(&self.root));
+        let holds = |path: &str| {
+            path == self.root || (self.root.ends_with('/') && path.starts_with(&self.root))
+        };
         let (parent, _) = split(self.root.trim_end_matches('/'));
         let shows = |prefix: &str, delimiter: &str| {
             let names_it = prefix.len() > parent.len();
@@ -261,18 +311,28 @@ impl<'a> View<'a> {
 
     /// Files from a folder that did not show the destination's objects.
     fn blind_files(&self) -> impl Iterator<Item = &'a Item> {
-        self.items
-            .iter()
-            .copied()
-            .filter(|item| matches!(item.origin, Origin::Unknown | Origin::File { saw_frozen: false, .. }))
+        self.items.iter().copied().filter(|item| {
+            matches!(
+                item.origin,
+                Origin::Unknown
+                    | Origin::File {
+                        saw_frozen: false,
+                        ..
+                    }
+            )
+        })
     }
 
     /// A data set's file that would join others in its folder counts as a look at that folder.
     fn check_blind_files<'s>(&self, existing: impl Iterator<Item = &'s str>) -> Result<(), Stop> {
-        let data_files = self.blind_files().filter(|item| is_of_a_data_set(&item.real));
+        let data_files = self
+            .blind_files()
+            .filter(|item| is_of_a_data_set(&item.real));
         let by_folder = BTreeMap::from_iter(data_files.map(|item| (split(&item.path).0, item)));
         for path in existing {
-            let Some(item) = by_folder.get(split(path).0) else { continue };
+            let Some(item) = by_folder.get(split(path).0) else {
+                continue;
+            };
             let other = self.target.real(path);
             if self.written.contains(path) || !is_of_a_data_set(&other) {
                 continue;
@@ -293,26 +353,36 @@ const TOO_MANY: &str = "may have missed it among more requests than can be check
 
 impl<'a> Unseen<'a> {
     fn first_listed(&self, from: &str) -> Option<&'a str> {
-        self.listed.range::<str, _>((Bound::Included(from), Bound::Unbounded)).next().copied()
+        self.listed
+            .range::<str, _>((Bound::Included(from), Bound::Unbounded))
+            .next()
+            .copied()
     }
 
     /// The first object that would have added an entry to this page.
     fn missing_from(&self, listing: &Listing) -> Option<(&'static str, &'a str)> {
         // This is how some clients look for one object.
-        if let Some(path) =
-            self.all.get(listing.prefix.as_str()).filter(|path| **path > listing.after.as_str())
+        if let Some(path) = self
+            .all
+            .get(listing.prefix.as_str())
+            .filter(|path| **path > listing.after.as_str())
         {
             return Some((LOOKED, path));
         }
         let mut from = listing.prefix.clone().max(listing.after.clone());
         loop {
-            let path = self.first_listed(&from).filter(|path| path.starts_with(&listing.prefix))?;
+            let path = self
+                .first_listed(&from)
+                .filter(|path| path.starts_with(&listing.prefix))?;
             let folder = common_prefix(path, &listing.prefix, &listing.delimiter);
             let entry = folder.unwrap_or(path);
             if listing.until.as_deref().is_some_and(|until| entry > until) {
                 return None;
             }
-            let was_shown = listing.folders.binary_search_by(|shown| shown.as_str().cmp(entry)).is_ok();
+            let was_shown = listing
+                .folders
+                .binary_search_by(|shown| shown.as_str().cmp(entry))
+                .is_ok();
             if entry > listing.after.as_str() && !was_shown {
                 return Some((LISTED, path));
             }
@@ -322,5 +392,8 @@ impl<'a> Unseen<'a> {
 }
 
 fn false_view(cause: String) -> Stop {
-    Stop { reason: Reason::FalseView, error: Error::new(format!("nothing was sent: {cause}")).help(WAYS_OUT) }
+    Stop {
+        reason: Reason::FalseView,
+        error: Error::new(format!("nothing was sent: {cause}")).help(WAYS_OUT),
+    }
 }

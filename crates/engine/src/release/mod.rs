@@ -56,7 +56,10 @@ struct Stop {
 
 impl From<Error> for Stop {
     fn from(error: Error) -> Self {
-        Self { reason: Reason::ReleaseFailed, error }
+        Self {
+            reason: Reason::ReleaseFailed,
+            error,
+        }
     }
 }
 
@@ -65,7 +68,10 @@ impl Stop {
     fn conflict(what: &str, how: &str) -> Self {
         let error = Error::new(format!("another writer has {how} {what} since the freeze"))
             .help("run the command again on the data as it is now, and discard this run");
-        Self { reason: Reason::Conflict, error }
+        Self {
+            reason: Reason::Conflict,
+            error,
+        }
     }
 }
 
@@ -89,26 +95,40 @@ impl Engine {
                 return Ok(());
             }
             other => {
-                let cause = format!("run {id} is {}, and only a held run can be released", other.as_str());
+                let cause = format!(
+                    "run {id} is {}, and only a held run can be released",
+                    other.as_str()
+                );
                 return Err(Error::new(cause).help("run the command again"));
             }
         }
         let approved = Approved::new(run, release.only.as_deref())?;
         let sent = self.send(run, approved, release, observer, stop).await;
         let receipt = &mut run.receipt;
-        let is_all_out = (0..receipt.changes()).all(|index| receipt.progress(index) == Progress::Released);
+        let is_all_out =
+            (0..receipt.changes()).all(|index| receipt.progress(index) == Progress::Released);
         let is_complete = sent.is_ok() && is_all_out;
         match &sent {
             Ok(()) if is_complete => receipt.record.enter(State::Released, None, None),
             Ok(()) => receipt.record.enter(State::Held, reason, None),
             Err(Stop { reason, error }) => {
-                let reason = if stop.is_cancelled() { Reason::Interrupted } else { *reason };
-                receipt.record.enter(State::Held, Some(reason), Some(error.clone()));
+                let reason = if stop.is_cancelled() {
+                    Reason::Interrupted
+                } else {
+                    *reason
+                };
+                receipt
+                    .record
+                    .enter(State::Held, Some(reason), Some(error.clone()));
             }
         }
         let saved = run.save();
         sent.map_err(|stop| stop.error).and(saved)?;
-        if is_complete { run.lock.remove_outbox() } else { Ok(()) }
+        if is_complete {
+            run.lock.remove_outbox()
+        } else {
+            Ok(())
+        }
     }
 
     async fn send(
@@ -129,7 +149,14 @@ impl Engine {
             let remote = self.upstream.open(&to.location, &to.access).await;
             let overwrite = (release.overwrite || to.overwrite) && !to.update;
             let add = release.add || to.add;
-            targets.push(Target { to: Destination { overwrite, add, ..to.clone() }, remote });
+            targets.push(Target {
+                to: Destination {
+                    overwrite,
+                    add,
+                    ..to.clone()
+                },
+                remote,
+            });
         }
         let _turns = turn::take(&self.home, &targets, &**observer, stop).await?;
         record.enter(State::Releasing, None, None);
@@ -177,11 +204,18 @@ impl Engine {
         };
         let then = to.endpoint.as_deref().unwrap_or("AWS");
         let now = now.as_deref().unwrap_or("AWS");
-        Err(Error::new(format!("{} was on {then}, and would now be on {now}", to.location))
-            .help(format!("{remedy}, or release there with --new-endpoint")))
+        Err(Error::new(format!(
+            "{} was on {then}, and would now be on {now}",
+            to.location
+        ))
+        .help(format!("{remedy}, or release there with --new-endpoint")))
     }
 
     pub(crate) async fn endpoint_for(&self, to: &Destination) -> Option<String> {
-        if to.is_folder() { None } else { self.upstream.endpoint(&to.access).await }
+        if to.is_folder() {
+            None
+        } else {
+            self.upstream.endpoint(&to.access).await
+        }
     }
 }

@@ -21,7 +21,9 @@ pub fn is_needed(record: &Record) -> bool {
 
 /// Call it after all work whose length the code could choose, and before the first request.
 pub async fn wait_for_a_whole_second(stop: &CancellationToken) -> Result<()> {
-    let now = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default();
+    let now = SystemTime::now()
+        .duration_since(UNIX_EPOCH)
+        .unwrap_or_default();
     let left = Duration::from_secs(now.as_secs() + 1) - now;
     wait_until(Instant::now() + left, stop).await
 }
@@ -42,7 +44,9 @@ impl Pause {
     /// `objects` are those that were listed, and those that are to leave.
     pub fn begin(objects: usize) -> Self {
         let for_objects = TIME_FOR_AN_OBJECT.saturating_mul(objects.try_into().unwrap_or(u32::MAX));
-        Self { deadline: Instant::now() + TIME_TO_JUDGE + for_objects }
+        Self {
+            deadline: Instant::now() + TIME_TO_JUDGE + for_objects,
+        }
     }
 
     pub async fn end(self, stop: &CancellationToken) -> Result<()> {
@@ -53,5 +57,8 @@ impl Pause {
 /// The runtime's timer would round to a millisecond that counts from the start of this process.
 async fn wait_until(moment: Instant, stop: &CancellationToken) -> Result<()> {
     let sleep = move || std::thread::sleep(moment.saturating_duration_since(Instant::now()));
-    stop.run_until_cancelled(tokio::task::spawn_blocking(sleep)).await.map(drop).ok_or_else(interrupted)
+    stop.run_until_cancelled(tokio::task::spawn_blocking(sleep))
+        .await
+        .map(drop)
+        .ok_or_else(interrupted)
 }

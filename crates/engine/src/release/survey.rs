@@ -24,15 +24,28 @@ struct Collector<'a> {
 
 impl Target {
     pub async fn survey(&self, stop: &CancellationToken) -> Result<Survey> {
-        let most = if self.to.update { MAX_IN_AN_UPDATE } else { MAX_IN_AN_OUTPUT };
-        let mut collector = Collector { root: self.to.url.path(), survey: Survey::new(), most, stop };
-        stop.run_until_cancelled(self.remote.list(&mut collector)).await.ok_or_else(interrupted)??;
+        let most = if self.to.update {
+            MAX_IN_AN_UPDATE
+        } else {
+            MAX_IN_AN_OUTPUT
+        };
+        let mut collector = Collector {
+            root: self.to.url.path(),
+            survey: Survey::new(),
+            most,
+            stop,
+        };
+        stop.run_until_cancelled(self.remote.list(&mut collector))
+            .await
+            .ok_or_else(interrupted)??;
         Ok(collector.survey)
     }
 
     /// The URL or path at the destination of what the code sees at `path`.
     pub fn real(&self, path: &str) -> String {
-        self.to.location.describe(path.strip_prefix(&self.to.url.path()).unwrap_or(path))
+        self.to
+            .location
+            .describe(path.strip_prefix(&self.to.url.path()).unwrap_or(path))
     }
 }
 
@@ -49,7 +62,8 @@ impl Visitor for Collector<'_> {
             return Err(Error::new(format!("it holds over {} objects", self.most))
                 .help("name the narrower prefix that the code writes to"));
         }
-        self.survey.insert([self.root.as_str(), &object.name].concat(), object);
+        self.survey
+            .insert([self.root.as_str(), &object.name].concat(), object);
         Ok(())
     }
 

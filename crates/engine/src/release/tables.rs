@@ -39,9 +39,13 @@ pub fn check(
     }
     let logs = logs(approved, destination, target, survey);
     for item in commits {
-        let Some(commit) = item.commit() else { continue };
+        let Some(commit) = item.commit() else {
+            continue;
+        };
         let size = item.output.as_ref().map(|output| output.bytes);
-        let has_other_size = survey.get(&item.path).is_some_and(|found| Some(found.size) != size);
+        let has_other_size = survey
+            .get(&item.path)
+            .is_some_and(|found| Some(found.size) != size);
         if item.frozen.is_some() || (has_other_size && !target.to.update) {
             return Err(never_replaced(target, item));
         }
@@ -58,13 +62,18 @@ pub fn check(
                 let has_catalog = logs.get(folder).is_some_and(|log| log.has_catalog);
                 target.to.update && commit.is_unique && folder == commit.table && has_catalog
             };
-            let folders = commit.table.match_indices('/').map(|(at, _)| &commit.table[..=at]);
+            let folders = commit
+                .table
+                .match_indices('/')
+                .map(|(at, _)| &commit.table[..=at]);
             let mut folders = folders.filter(|folder| !is_harmless(folder));
             if let Some(log) = folders.find_map(|folder| logs.get(folder)) {
                 return Err(inside_another(target, item, &log.any_file));
             }
         }
-        if let Some((version, file)) = logs.get(commit.table).and_then(|log| log.latest_unseen.as_ref())
+        if let Some((version, file)) = logs
+            .get(commit.table)
+            .and_then(|log| log.latest_unseen.as_ref())
             && Some(*version) >= commit.version
         {
             if target.to.update {
@@ -78,7 +87,11 @@ pub fn check(
 }
 
 pub fn inside_another(target: &Target, item: &Item, log_file: &str) -> Stop {
-    refusal(target, item, &format!("it would start a new table inside the one that has {log_file}"))
+    refusal(
+        target,
+        item,
+        &format!("it would start a new table inside the one that has {log_file}"),
+    )
 }
 
 pub fn never_replaced(target: &Target, item: &Item) -> Stop {
@@ -95,21 +108,38 @@ pub fn unlisted(target: &Target, item: &Item, cause: &Error) -> Stop {
         cause.message
     );
     let Stop { reason, error } = refusal(target, item, &why);
-    Stop { reason, error: Error { help: cause.help.clone().or(error.help), ..error } }
+    Stop {
+        reason,
+        error: Error {
+            help: cause.help.clone().or(error.help),
+            ..error
+        },
+    }
 }
 
 fn refusal(target: &Target, item: &Item, why: &str) -> Stop {
     let error = Error::new(why).within(item.cannot());
     if target.to.update {
         let error = error.help("change the table with its library's own modes, such as overwrite, or write a new table elsewhere");
-        return Stop { reason: Reason::Refused, error };
+        return Stop {
+            reason: Reason::Refused,
+            error,
+        };
     }
     let help = "to change the table, run the command again with --update in the place of --out; for a new table, put {run} in the output";
-    Stop { reason: Reason::FalseView, error: error.help(help) }
+    Stop {
+        reason: Reason::FalseView,
+        error: error.help(help),
+    }
 }
 
 /// By the table's folder.
-fn logs(approved: &Approved, destination: usize, target: &Target, survey: &Survey) -> BTreeMap<String, Log> {
+fn logs(
+    approved: &Approved,
+    destination: usize,
+    target: &Target,
+    survey: &Survey,
+) -> BTreeMap<String, Log> {
     let written = approved.written(destination);
     let mut logs = BTreeMap::new();
     for path in survey.keys() {
@@ -117,7 +147,9 @@ fn logs(approved: &Approved, destination: usize, target: &Target, survey: &Surve
             continue;
         }
         let real = target.real(path);
-        let Some(file) = LogFile::of(&real) else { continue };
+        let Some(file) = LogFile::of(&real) else {
+            continue;
+        };
         let log = logs.entry(file.table.to_owned()).or_insert_with(|| Log {
             any_file: real.clone(),
             has_catalog: true,

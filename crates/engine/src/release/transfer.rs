@@ -52,7 +52,10 @@ struct Failed {
 
 impl From<Error> for Failed {
     fn from(error: Error) -> Self {
-        Self { progress: Progress::Maybe, stop: error.into() }
+        Self {
+            progress: Progress::Maybe,
+            stop: error.into(),
+        }
     }
 }
 
@@ -75,25 +78,38 @@ impl Transfer<'_> {
     pub async fn carry_out(&self, marks: &mut Marks<'_>) -> Result<(), Stop> {
         let mut sent = Vec::new();
         let applied = self.apply(marks, &mut sent).await;
-        if applied.as_ref().is_err_and(|stop| stop.reason == Reason::Conflict)
+        if applied
+            .as_ref()
+            .is_err_and(|stop| stop.reason == Reason::Conflict)
             && let Err(error) = self.withdraw(&sent, marks).await
         {
-            self.observer.notice(&format!("some objects that this run added are still there: {error}"));
+            self.observer.notice(&format!(
+                "some objects that this run added are still there: {error}"
+            ));
         }
         applied
     }
 
     /// `sent` gets the items that are known to have arrived by this release.
-    async fn apply<'s>(&'s self, marks: &mut Marks<'_>, sent: &mut Vec<&'s Item>) -> Result<(), Stop> {
+    async fn apply<'s>(
+        &'s self,
+        marks: &mut Marks<'_>,
+        sent: &mut Vec<&'s Item>,
+    ) -> Result<(), Stop> {
         let due = self.inspect(marks, Pass::First).await?;
         if due.is_empty() && self.approved.chosen().next().is_some() {
-            self.observer.notice("the destination has all of these results already, so nothing is sent");
+            self.observer
+                .notice("the destination has all of these results already, so nothing is sent");
         }
         self.check_above(&due).await?;
         let (data, rest) = due.split_at(due.partition_point(|item| item.phase == Phase::Data));
         self.send_all(data, marks, sent).await?;
         // The data may have taken long, and what follows cannot be taken back.
-        if !data.is_empty() && rest.iter().any(|item| self.targets[item.destination].to.update) {
+        if !data.is_empty()
+            && rest
+                .iter()
+                .any(|item| self.targets[item.destination].to.update)
+        {
             self.inspect(marks, Pass::Second).await?;
         }
         self.send_all(rest, marks, sent).await
@@ -108,8 +124,17 @@ impl Transfer<'_> {
         if items.is_empty() {
             return Ok(());
         }
-        let bytes = items.iter().flat_map(|item| &item.output).map(|output| output.bytes).sum();
-        let _during = During::new(&**self.observer, Stage::Releasing, items.len() as u64, bytes);
+        let bytes = items
+            .iter()
+            .flat_map(|item| &item.output)
+            .map(|output| output.bytes)
+            .sum();
+        let _during = During::new(
+            &**self.observer,
+            Stage::Releasing,
+            items.len() as u64,
+            bytes,
+        );
         for phase in items.chunk_by(|one, other| one.phase == other.phase) {
             self.send_phase(phase, marks, sent).await?;
         }
@@ -124,12 +149,22 @@ impl Transfer<'_> {
         sent: &mut Vec<&'s Item>,
     ) -> Result<(), Stop> {
         if items.iter().all(|item| item.phase == Phase::Unchanged) {
-            return Ok(items.iter().try_for_each(|item| marks.set(item.index, Progress::Released))?);
+            return Ok(items
+                .iter()
+                .try_for_each(|item| marks.set(item.index, Progress::Released))?);
         }
-        let needs_order =
-            |item: &&Item| matches!(item.phase, Phase::Commits | Phase::RestOfLog | Phase::Success);
+        let needs_order = |item: &&Item| {
+            matches!(
+                item.phase,
+                Phase::Commits | Phase::RestOfLog | Phase::Success
+            )
+        };
         let is_in_order = items.len() <= ONE_BY_ONE_UP_TO || items.iter().any(needs_order);
-        let at_once = if is_in_order { EARLY_AT_ONCE } else { REQUESTS_AT_ONCE };
+        let at_once = if is_in_order {
+            EARLY_AT_ONCE
+        } else {
+            REQUESTS_AT_ONCE
+        };
         let cut = &self.stop.child_token();
         let mut unstarted = items.iter().copied();
         let mut turns = VecDeque::new();
@@ -143,23 +178,37 @@ impl Transfer<'_> {
                     turns.push_back((item.index, turn.clone()));
                     sending.push(async move { (item, self.send(item, turn, cut).await) });
                 }
-                let next = if is_in_order { turns.len().min(1) } else { turns.len() };
-                outcome = give_turns(&Vec::from_iter(turns.drain(..next)), marks).map_err(Stop::from);
+                let next = if is_in_order {
+                    turns.len().min(1)
+                } else {
+                    turns.len()
+                };
+                outcome =
+                    give_turns(&Vec::from_iter(turns.drain(..next)), marks).map_err(Stop::from);
                 if outcome.is_err() {
                     cut.cancel();
                 }
             }
-            let Some((item, arrival)) = sending.next().await else { return outcome };
+            let Some((item, arrival)) = sending.next().await else {
+                return outcome;
+            };
             if matches!(arrival, Ok(Arrival::Sent)) {
                 sent.push(item);
             }
-            let progress = arrival.as_ref().map_or_else(|failed| failed.progress, |_| Progress::Released);
+            let progress = arrival
+                .as_ref()
+                .map_or_else(|failed| failed.progress, |_| Progress::Released);
             let marked = marks.set(item.index, progress).map_err(Stop::from);
-            outcome = outcome.and(arrival.map_err(|failed| failed.stop)).and(marked);
+            outcome = outcome
+                .and(arrival.map_err(|failed| failed.stop))
+                .and(marked);
             match &outcome {
                 Ok(()) => self.observer.advance(1, 0),
                 // What is under way has to get its answer, or it could not be withdrawn.
-                Err(Stop { reason: Reason::Conflict, .. }) if !is_in_order => {}
+                Err(Stop {
+                    reason: Reason::Conflict,
+                    ..
+                }) if !is_in_order => {}
                 Err(_) => cut.cancel(),
             }
         }
@@ -178,9 +227,14 @@ impl Transfer<'_> {
         };
         match written.context(|| item.cannot()) {
             Ok(Written::Done) => Ok(Arrival::Sent),
-            Ok(Written::Unexpected { was_retried }) => self.explain_unexpected(item, was_retried).await,
+            Ok(Written::Unexpected { was_retried }) => {
+                self.explain_unexpected(item, was_retried).await
+            }
             Err(error) if turn.is_cancelled() => Err(error.into()),
-            Err(error) => Err(Failed { progress: Progress::Waiting, stop: error.into() }),
+            Err(error) => Err(Failed {
+                progress: Progress::Waiting,
+                stop: error.into(),
+            }),
         }
     }
 
@@ -219,36 +273,64 @@ impl Transfer<'_> {
         turn: &CancellationToken,
         cut: &CancellationToken,
     ) -> Result<Written> {
-        let frozen =
-            item.frozen.as_ref().ok_or_else(|| Error::bug("a delete of an object that was not frozen"))?;
+        let frozen = item
+            .frozen
+            .as_ref()
+            .ok_or_else(|| Error::bug("a delete of an object that was not frozen"))?;
         let delete = async {
             turn.cancelled().await;
-            self.targets[item.destination].remote.delete(&item.name, frozen).await
+            self.targets[item.destination]
+                .remote
+                .delete(&item.name, frozen)
+                .await
         };
-        cut.run_until_cancelled(delete).await.ok_or_else(interrupted)?
+        cut.run_until_cancelled(delete)
+            .await
+            .ok_or_else(interrupted)?
     }
 
     /// Another writer was first, or our own earlier attempt whose answer was lost.
     async fn explain_unexpected(&self, item: &Item, was_retried: bool) -> Result<Arrival, Failed> {
         let target = &self.targets[item.destination];
-        let progress = if was_retried { Progress::Maybe } else { Progress::Waiting };
+        let progress = if was_retried {
+            Progress::Maybe
+        } else {
+            Progress::Waiting
+        };
         if target.to.update {
             if was_retried && self.compare(item).await? == Existing::Same {
                 return Ok(Arrival::Found);
             }
-            let how = if item.frozen.is_some() { "changed" } else { "added" };
-            return Err(Failed { progress, stop: Stop::conflict(&item.real, how) });
+            let how = if item.frozen.is_some() {
+                "changed"
+            } else {
+                "added"
+            };
+            return Err(Failed {
+                progress,
+                stop: Stop::conflict(&item.real, how),
+            });
         }
         let error = match self.compare(item).await? {
             Existing::Same => return Ok(Arrival::Found),
             Existing::Different => {
-                return Err(Failed { progress: Progress::Waiting, stop: occupied(target, item) });
+                return Err(Failed {
+                    progress: Progress::Waiting,
+                    stop: occupied(target, item),
+                });
             }
-            Existing::Absent => Error::new("another writer is changing it").help("release the run again"),
-            Existing::Unknown => Error::new("it exists already, and the host may not read it to compare")
-                .help("grant s3:GetObject on it, or replace it with --overwrite"),
+            Existing::Absent => {
+                Error::new("another writer is changing it").help("release the run again")
+            }
+            Existing::Unknown => {
+                Error::new("it exists already, and the host may not read it to compare")
+                    .help("grant s3:GetObject on it, or replace it with --overwrite")
+            }
         };
-        Err(Failed { progress, stop: error.within(item.cannot()).into() })
+        Err(Failed {
+            progress,
+            stop: error.within(item.cannot()).into(),
+        })
     }
 
     /// After a conflict, deletes what this release has just added to the updated places, so that they are as before.
@@ -257,13 +339,24 @@ impl Transfer<'_> {
     /// release of the run added, since other runs may have built on that.
     async fn withdraw(&self, sent: &[&Item], marks: &mut Marks<'_>) -> Result<()> {
         let has_left = |item: &&Item| marks.receipt.progress(item.index) != Progress::Waiting;
-        let is_unreferenced =
-            |item: &Item| item.phase == Phase::Data || item.commit().is_some_and(|commit| commit.is_unique);
-        if !self.approved.all().iter().filter(has_left).all(is_unreferenced) {
+        let is_unreferenced = |item: &Item| {
+            item.phase == Phase::Data || item.commit().is_some_and(|commit| commit.is_unique)
+        };
+        if !self
+            .approved
+            .all()
+            .iter()
+            .filter(has_left)
+            .all(is_unreferenced)
+        {
             return Ok(());
         }
         for (destination, target) in self.targets.iter().enumerate() {
-            let added = Vec::from_iter(sent.iter().rev().filter(|item| item.destination == destination));
+            let added = Vec::from_iter(
+                sent.iter()
+                    .rev()
+                    .filter(|item| item.destination == destination),
+            );
             if !target.to.update || added.is_empty() {
                 continue;
             }
@@ -277,7 +370,10 @@ impl Transfer<'_> {
                     && let Some(contents) = item.contents()
                     && self.compare(item).await? == Existing::Same
                 {
-                    let ours = Frozen { etag: found.version.clone(), contents };
+                    let ours = Frozen {
+                        etag: found.version.clone(),
+                        contents,
+                    };
                     // If it has changed meanwhile, it is another writer's.
                     let _ = target
                         .remote
@@ -287,9 +383,14 @@ impl Transfer<'_> {
                 }
                 Ok::<_, Error>(item.index)
             };
-            let mut deleting = stream::iter(&added).map(delete).buffer_unordered(ONE_BY_ONE_UP_TO);
-            while let Some(index) =
-                self.stop.run_until_cancelled(deleting.next()).await.ok_or_else(interrupted)?
+            let mut deleting = stream::iter(&added)
+                .map(delete)
+                .buffer_unordered(ONE_BY_ONE_UP_TO);
+            while let Some(index) = self
+                .stop
+                .run_until_cancelled(deleting.next())
+                .await
+                .ok_or_else(interrupted)?
             {
                 marks.set(index?, Progress::Waiting)?;
             }

@@ -69,13 +69,20 @@ async fn lock(
             Err(TryLockError::Error(cause)) => return Err(cause).context(cannot),
         }
         if began.elapsed() > max_wait {
-            let error = Error::new(format!("another process has had it locked for {}", Span(max_wait)));
-            return Err(error.help("release the run once that process has ended").within(cannot()));
+            let error = Error::new(format!(
+                "another process has had it locked for {}",
+                Span(max_wait)
+            ));
+            return Err(error
+                .help("release the run once that process has ended")
+                .within(cannot()));
         }
         if began.elapsed() > NOTICE_AFTER && !has_told {
             observer.notice("waiting for another process that is changing an updated place");
             has_told = true;
         }
-        stop.run_until_cancelled(tokio::time::sleep(TRY_EVERY)).await.ok_or_else(interrupted)?;
+        stop.run_until_cancelled(tokio::time::sleep(TRY_EVERY))
+            .await
+            .ok_or_else(interrupted)?;
     }
 }

@@ -32,10 +32,17 @@ impl Allowed {
         let Location::S3(url) = &asked.location else {
             return Err(self.refusal("a request cannot name a local path"));
         };
-        let found = self.places.iter().find_map(|(location, root)| Some((location, root.relative(url)?)));
-        let (root, rest) = found.ok_or_else(|| self.refusal(&format!("it is not under {}", self.flag)))?;
+        let found = self
+            .places
+            .iter()
+            .find_map(|(location, root)| Some((location, root.relative(url)?)));
+        let (root, rest) =
+            found.ok_or_else(|| self.refusal(&format!("it is not under {}", self.flag)))?;
         // Some servers and proxies resolve `..`, as every folder does.
-        let why = unsafe_name(rest.strip_suffix('/').unwrap_or(rest), matches!(root, Location::Folder(_)));
+        let why = unsafe_name(
+            rest.strip_suffix('/').unwrap_or(rest),
+            matches!(root, Location::Folder(_)),
+        );
         if let Some(why) = why.filter(|_| !rest.is_empty()) {
             return Err(self.refusal(why));
         }
@@ -49,7 +56,10 @@ impl Allowed {
                 below(root, rest).ok_or_else(|| self.refusal("a link leads out of its folder"))?,
             ),
         };
-        Ok(Place { location, alias: Some(asked.alias.clone().unwrap_or_else(|| url.clone())) })
+        Ok(Place {
+            location,
+            alias: Some(asked.alias.clone().unwrap_or_else(|| url.clone())),
+        })
     }
 
     /// Again at the release, which may be by another server. `{run}` in an allowed place stands for its id.
@@ -60,7 +70,10 @@ impl Allowed {
             bucket => bucket.clone(),
         };
         let is_under = |(root, _): &(Location, S3Url)| {
-            let filled = root.to_string().replace(s3diode_types::RUN_PLACEHOLDER, run).parse::<Place>();
+            let filled = root
+                .to_string()
+                .replace(s3diode_types::RUN_PLACEHOLDER, run)
+                .parse::<Place>();
             filled.is_ok_and(|root| root.location.contains(location))
         };
         match self.places.iter().any(is_under) {
@@ -71,7 +84,10 @@ impl Allowed {
 
     fn refusal(&self, cause: &str) -> Error {
         Error::new(cause).help(
-            match Vec::from_iter(self.places.iter().map(|(_, url)| url.to_string())).join(", ").as_str() {
+            match Vec::from_iter(self.places.iter().map(|(_, url)| url.to_string()))
+                .join(", ")
+                .as_str()
+            {
                 "" => format!("start the server with {} PLACE", self.flag),
                 all => format!("name a place under one of: {all}"),
             },
@@ -80,5 +96,7 @@ impl Allowed {
 }
 
 fn below(root: &Path, rest: &str) -> Option<std::path::PathBuf> {
-    resolve_path(&root.join(rest)).ok().filter(|path| path.starts_with(root))
+    resolve_path(&root.join(rest))
+        .ok()
+        .filter(|path| path.starts_with(root))
 }

@@ -76,9 +76,17 @@ impl Host {
                 sensitivity: Sensitivity::Throughout,
             });
         }
-        let (inputs, outputs) =
-            (Allowed::new("--allow-in", inputs, &guarded)?, Allowed::new("--allow-out", outputs, &guarded)?);
-        Ok(Self { engine, guarded, inputs, outputs, most })
+        let (inputs, outputs) = (
+            Allowed::new("--allow-in", inputs, &guarded)?,
+            Allowed::new("--allow-out", outputs, &guarded)?,
+        );
+        Ok(Self {
+            engine,
+            guarded,
+            inputs,
+            outputs,
+            most,
+        })
     }
 
     /// The body has the shape of a configuration file.
@@ -104,9 +112,11 @@ impl Host {
             let readable = self.inputs.place(&update.place).context(cannot)?;
             update.place = self.outputs.place(&update.place).context(cannot)?;
             if readable.location != update.place.location {
-                return Err(Error::new("--allow-in and --allow-out have different places at that URL")
-                    .help("start the server with the same place for both")
-                    .within(cannot()));
+                return Err(Error::new(
+                    "--allow-in and --allow-out have different places at that URL",
+                )
+                .help("start the server with the same place for both")
+                .within(cannot()));
             }
         }
         Ok(Admitted(config))
@@ -117,15 +127,23 @@ impl Host {
         if let Some(freeze) = freeze
             && !std::mem::replace(&mut config.inputs, freeze.inputs.clone()).is_empty()
         {
-            return Err(Error::new("the request has both a freeze and inputs").help("leave one of them out"));
+            return Err(Error::new("the request has both a freeze and inputs")
+                .help("leave one of them out"));
         }
         let receipt = Receipt::new(Vec::new())?;
         let plan = Plan::new(&config, None, &receipt.record.run, &self.guarded)?;
         if freeze.is_some_and(|freeze| freeze.updated != updated_places(&plan)) {
-            return Err(Error::new("the request and the freeze have different updates")
-                .help("give both the same updates, or give the inputs in the place of the freeze"));
+            return Err(
+                Error::new("the request and the freeze have different updates").help(
+                    "give both the same updates, or give the inputs in the place of the freeze",
+                ),
+            );
         }
-        if freeze.is_some_and(|freeze| plan.notices.iter().any(|notice| !freeze.notices.contains(notice))) {
+        if freeze.is_some_and(|freeze| {
+            plan.notices
+                .iter()
+                .any(|notice| !freeze.notices.contains(notice))
+        }) {
             return Err(Error::new(
                 "an output is inside the freeze's inputs, so earlier runs' results could be in them",
             )
@@ -133,13 +151,24 @@ impl Host {
                 "write elsewhere, or give the same output when you make the freeze, which then leaves it out",
             ));
         }
-        Ok(Planned { receipt, plan, config })
+        Ok(Planned {
+            receipt,
+            plan,
+            config,
+        })
     }
 
     pub async fn freeze(&self, planned: &Planned, stop: &CancellationToken) -> Result<Freeze> {
         let silent: Arc<dyn Observer> = Arc::new(());
-        let Frozen { manifest, summary, pin, .. } =
-            self.engine.freeze(&planned.plan, None, &silent, stop).await?;
+        let Frozen {
+            manifest,
+            summary,
+            pin,
+            ..
+        } = self
+            .engine
+            .freeze(&planned.plan, None, &silent, stop)
+            .await?;
         Ok(Freeze {
             summary,
             manifest: Arc::new(manifest),
@@ -162,11 +191,16 @@ impl Host {
     }
 
     pub fn receipt(&self, id: &RunId) -> Result<Option<Receipt>> {
-        self.stored_state(id)?.map(|_| self.engine.receipt(id)).transpose()
+        self.stored_state(id)?
+            .map(|_| self.engine.receipt(id))
+            .transpose()
     }
 
     pub fn may_release(&self, record: &Record) -> Result<()> {
-        record.destinations.iter().try_for_each(|to| self.outputs.check(&to.location, record.run.as_str()))
+        record
+            .destinations
+            .iter()
+            .try_for_each(|to| self.outputs.check(&to.location, record.run.as_str()))
     }
 
     /// Whether the disk could take one more full outbox.
@@ -178,7 +212,9 @@ impl Host {
 
 fn updated_places(plan: &Plan) -> Vec<(Location, S3Url)> {
     let updates = plan.destinations.iter().filter(|to| to.update);
-    updates.map(|to| (to.location.clone(), to.url.clone())).collect()
+    updates
+        .map(|to| (to.location.clone(), to.url.clone()))
+        .collect()
 }
 
 impl Planned {

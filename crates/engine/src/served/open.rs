@@ -39,20 +39,32 @@ impl Host {
     /// `endpoint` is the port as the sandbox reaches it, and `from` the addresses that may use the key.
     pub async fn open(
         &self,
-        Planned { receipt: Receipt { mut record, .. }, mut plan, config }: Planned,
+        Planned {
+            receipt: Receipt { mut record, .. },
+            mut plan,
+            config,
+        }: Planned,
         freeze: Arc<Freeze>,
         (port, endpoint): (&Arc<Port>, &str),
         from: Option<IpNet>,
         idempotency: Option<Idempotency>,
     ) -> Result<(Open, Credentials)> {
         let mut random = [0; 28];
-        getrandom::fill(&mut random).map_err(|cause| Error::new(format!("no random numbers: {cause}")))?;
-        let (key_id, secret) =
-            (format!("S3DI{}", hex::encode_upper(&random[..8])), hex::encode(&random[8..]));
-        let reach = Reach { endpoint, key_id: &key_id, secret: &secret, region: PORT_REGION };
+        getrandom::fill(&mut random)
+            .map_err(|cause| Error::new(format!("no random numbers: {cause}")))?;
+        let (key_id, secret) = (
+            format!("S3DI{}", hex::encode_upper(&random[..8])),
+            hex::encode(&random[8..]),
+        );
+        let reach = Reach {
+            endpoint,
+            key_id: &key_id,
+            secret: &secret,
+            region: PORT_REGION,
+        };
         let environment = clients::environment(&record.run, &plan, &reach).into_iter();
-        let environment =
-            environment.map(|(name, value)| (name.display().to_string(), value.display().to_string()));
+        let environment = environment
+            .map(|(name, value)| (name.display().to_string(), value.display().to_string()));
 
         for destination in &mut plan.destinations {
             destination.endpoint = self.engine.endpoint_for(destination).await;
@@ -62,12 +74,22 @@ impl Host {
         (record.inputs, record.destinations) = (freeze.summary.clone(), plan.destinations);
         record.hold = config.hold;
         let mut run = self.engine.begin(record)?;
-        let memory =
-            limits.memory.min(limits.objects.saturating_mul(MEMORY_BYTES.1).saturating_add(MEMORY_BYTES.0));
+        let memory = limits.memory.min(
+            limits
+                .objects
+                .saturating_mul(MEMORY_BYTES.1)
+                .saturating_add(MEMORY_BYTES.0),
+        );
         let outbox = run.create_outbox(&freeze.manifest, OutboxLimits { memory, ..limits });
         let outbox = outbox.inspect_err(|_| _ = run.discard())?;
         let cache = self.engine.cache.clone();
-        let gateway = Gateway::new(scope, freeze.manifest.clone(), cache, freeze.checked_at, outbox);
+        let gateway = Gateway::new(
+            scope,
+            freeze.manifest.clone(),
+            cache,
+            freeze.checked_at,
+            outbox,
+        );
         let terms = Admission {
             key_id,
             secret: Secret::new(&secret),
@@ -75,7 +97,11 @@ impl Host {
             max_connections: config.limits.connections,
         };
         Ok((
-            Open { lease: port.admit(gateway, terms), run, _freeze: freeze },
+            Open {
+                lease: port.admit(gateway, terms),
+                run,
+                _freeze: freeze,
+            },
             Credentials(environment.collect()),
         ))
     }
@@ -106,8 +132,16 @@ impl Open {
 
     /// Revokes the key, and aborts the writes that are under way.
     pub fn close(self) -> Closed {
-        let Self { lease, run, _freeze } = self;
-        Closed { gateway: lease.gateway().clone(), run, _freeze }
+        let Self {
+            lease,
+            run,
+            _freeze,
+        } = self;
+        Closed {
+            gateway: lease.gateway().clone(),
+            run,
+            _freeze,
+        }
     }
 }
 
@@ -126,7 +160,8 @@ impl Closed {
         self.run.note_damage(&self.gateway);
         let error = damaged_input(&self.run.receipt.record).or(error);
         let sealed = self.gateway.outbox().seal()?;
-        self.run.hold(&sealed, Some(self.gateway.manifest()), Some(reason), error)
+        self.run
+            .hold(&sealed, Some(self.gateway.manifest()), Some(reason), error)
     }
 
     pub fn discard(mut self) -> Result<()> {

@@ -102,7 +102,11 @@ fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
 
 impl Port {
     /// `max_strangers` is for the connections that have not signed a request yet.
-    pub fn new(domain: Option<String>, max_strangers: usize, spare_connections: usize) -> Arc<Self> {
+    pub fn new(
+        domain: Option<String>,
+        max_strangers: usize,
+        spare_connections: usize,
+    ) -> Arc<Self> {
         let (tenants, small, counts) = Default::default();
         Arc::new(Self {
             tenants,
@@ -115,16 +119,31 @@ impl Port {
     }
 
     pub fn admit(self: &Arc<Self>, gateway: Gateway, terms: Admission) -> Lease {
-        let gateway = Arc::new(Gateway { region: PORT_REGION, small: self.small.clone(), ..gateway });
-        let tenant = Arc::new(Tenant { gateway, terms, connections: Mutex::new(Some(HashMap::new())) });
+        let gateway = Arc::new(Gateway {
+            region: PORT_REGION,
+            small: self.small.clone(),
+            ..gateway
+        });
+        let tenant = Arc::new(Tenant {
+            gateway,
+            terms,
+            connections: Mutex::new(Some(HashMap::new())),
+        });
         self.tenants
             .write()
             .unwrap_or_else(PoisonError::into_inner)
             .insert(tenant.terms.key_id.clone(), tenant.clone());
-        Lease { port: self.clone(), tenant }
+        Lease {
+            port: self.clone(),
+            tenant,
+        }
     }
 
-    pub async fn serve(self: Arc<Self>, listener: TcpListener, tls: Option<TlsAcceptor>) -> Infallible {
+    pub async fn serve(
+        self: Arc<Self>,
+        listener: TcpListener,
+        tls: Option<TlsAcceptor>,
+    ) -> Infallible {
         let mut id = 0;
         loop {
             let (stream, from) = accept(&listener).await;
@@ -133,8 +152,14 @@ impl Port {
             self.counts.connections.fetch_add(1, Ordering::Relaxed);
             self.strangers.add(from, id, end.clone());
             tokio::spawn(
-                Connection { port: self.clone(), id, from, end, tenant: Mutex::default() }
-                    .run(stream, tls.clone()),
+                Connection {
+                    port: self.clone(),
+                    id,
+                    from,
+                    end,
+                    tenant: Mutex::default(),
+                }
+                .run(stream, tls.clone()),
             );
             // So that a stranger who was pushed out gives its descriptor back.
             tokio::task::yield_now().await;
@@ -143,24 +168,40 @@ impl Port {
 
     fn identify(&self, request: &Parts) -> Result<(Arc<Tenant>, Authentic), S3Error> {
         let claim = Claim::of(request)?;
-        let tenant = self.tenants.read().unwrap_or_else(PoisonError::into_inner).get(claim.key_id()).cloned();
+        let tenant = self
+            .tenants
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .get(claim.key_id())
+            .cloned();
         let tenant = tenant.ok_or_else(no_run)?;
-        claim.verify(&tenant.terms.secret, now()).map(|proof| (tenant, proof))
+        claim
+            .verify(&tenant.terms.secret, now())
+            .map(|proof| (tenant, proof))
     }
 
     /// `bucket.DOMAIN` becomes `bucket.localhost`, which the gateway knows.
     fn rename_host(&self, request: &mut Parts) -> Option<()> {
-        let (domain, host) = (self.domain.as_ref()?, request.headers.get(header::HOST)?.to_str().ok()?);
-        let bucket = host.split(':').next()?.strip_suffix(domain.as_str())?.strip_suffix('.')?;
-        let host =
-            HeaderValue::try_from(format!("{bucket}.localhost")).ok().filter(|_| !bucket.contains('@'))?;
+        let (domain, host) = (
+            self.domain.as_ref()?,
+            request.headers.get(header::HOST)?.to_str().ok()?,
+        );
+        let bucket = host
+            .split(':')
+            .next()?
+            .strip_suffix(domain.as_str())?
+            .strip_suffix('.')?;
+        let host = HeaderValue::try_from(format!("{bucket}.localhost"))
+            .ok()
+            .filter(|_| !bucket.contains('@'))?;
         request.headers.insert(header::HOST, host).map(drop)
     }
 }
 
 fn no_run() -> S3Error {
-    Code::AccessDenied
-        .because("The key is not that of a run that is open on this gateway. The run may have ended.")
+    Code::AccessDenied.because(
+        "The key is not that of a run that is open on this gateway. The run may have ended.",
+    )
 }
 
 impl Lease {
@@ -172,8 +213,16 @@ impl Lease {
 impl Drop for Lease {
     fn drop(&mut self) {
         self.tenant.gateway.outbox().close();
-        self.port.tenants.write().unwrap_or_else(PoisonError::into_inner).remove(&self.tenant.terms.key_id);
-        locked(&self.tenant.connections).take().iter().flatten().for_each(|(_, seat)| seat.end.cancel());
+        self.port
+            .tenants
+            .write()
+            .unwrap_or_else(PoisonError::into_inner)
+            .remove(&self.tenant.terms.key_id);
+        locked(&self.tenant.connections)
+            .take()
+            .iter()
+            .flatten()
+            .for_each(|(_, seat)| seat.end.cancel());
     }
 }
 
@@ -207,27 +256,37 @@ impl Connection {
     async fn answer(&self, request: Request<Incoming>) -> Response {
         let (mut request, body) = request.into_parts();
         let identified = self.port.identify(&request).inspect_err(|_| {
-            self.port.counts.not_authenticated.fetch_add(1, Ordering::Relaxed);
+            self.port
+                .counts
+                .not_authenticated
+                .fetch_add(1, Ordering::Relaxed);
         });
-        let response =
-            match identified.and_then(|(tenant, proof)| self.join(&tenant).map(|()| (tenant, proof))) {
-                Ok((tenant, proof)) => {
-                    self.port.rename_host(&mut request);
-                    tenant.gateway.answer_signed(request, body, proof.chain).await
+        let response = match identified
+            .and_then(|(tenant, proof)| self.join(&tenant).map(|()| (tenant, proof)))
+        {
+            Ok((tenant, proof)) => {
+                self.port.rename_host(&mut request);
+                tenant
+                    .gateway
+                    .answer_signed(request, body, proof.chain)
+                    .await
+            }
+            Err(error) => {
+                if !request.headers.contains_key(header::EXPECT) {
+                    let mut body = Limited::new(body, REFUSED_BODY.0);
+                    let _ = tokio::time::timeout(REFUSED_BODY.1, async {
+                        while let Some(Ok(_)) = body.frame().await {}
+                    })
+                    .await;
                 }
-                Err(error) => {
-                    if !request.headers.contains_key(header::EXPECT) {
-                        let mut body = Limited::new(body, REFUSED_BODY.0);
-                        let _ = tokio::time::timeout(REFUSED_BODY.1, async {
-                            while let Some(Ok(_)) = body.frame().await {}
-                        })
-                        .await;
-                    }
-                    // pyarrow asks for a bucket's region without signing.
-                    let headers = [("connection", "close"), ("x-amz-bucket-region", PORT_REGION)];
-                    response::with(response::error(&error, &Target::default()), headers)
-                }
-            };
+                // pyarrow asks for a bucket's region without signing.
+                let headers = [
+                    ("connection", "close"),
+                    ("x-amz-bucket-region", PORT_REGION),
+                ];
+                response::with(response::error(&error, &Target::default()), headers)
+            }
+        };
         self.port.counts.answers[usize::from(response.status().as_u16() / 100).min(5)]
             .fetch_add(1, Ordering::Relaxed);
         response
@@ -235,32 +294,52 @@ impl Connection {
 
     fn join(&self, tenant: &Arc<Tenant>) -> Result<(), S3Error> {
         let mut current = locked(&self.tenant);
-        if current.as_ref().is_some_and(|current| Arc::ptr_eq(current, tenant)) {
+        if current
+            .as_ref()
+            .is_some_and(|current| Arc::ptr_eq(current, tenant))
+        {
             return Ok(());
         }
-        let Admission { from, max_connections, .. } = tenant.terms;
+        let Admission {
+            from,
+            max_connections,
+            ..
+        } = tenant.terms;
         let refusal = match &mut *locked(&tenant.connections) {
             None => return Err(no_run()),
-            Some(_) if from.is_some_and(|range| !range.contains(&self.from)) => {
-                Some(Code::AccessDenied.because(format!("The run's key may not be used from {}.", self.from)))
+            Some(_) if from.is_some_and(|range| !range.contains(&self.from)) => Some(
+                Code::AccessDenied
+                    .because(format!("The run's key may not be used from {}.", self.from)),
+            ),
+            Some(all) if all.len() >= max_connections => {
+                Some(crate::server::too_many(max_connections))
             }
-            Some(all) if all.len() >= max_connections => Some(crate::server::too_many(max_connections)),
             Some(all) => {
                 let own = all.values().filter(|seat| seat.spare.is_none()).count();
                 match (own >= OWN_CONNECTIONS)
                     .then(|| self.port.spare.clone().try_acquire_owned())
                     .transpose()
                 {
-                    Ok(spare) => all.insert(self.id, Seat { end: self.end.clone(), spare }).and(None),
-                    Err(_) => Some(
-                        Code::SlowDown
-                            .because("The gateway has no connection to spare; use those that are open."),
-                    ),
+                    Ok(spare) => all
+                        .insert(
+                            self.id,
+                            Seat {
+                                end: self.end.clone(),
+                                spare,
+                            },
+                        )
+                        .and(None),
+                    Err(_) => Some(Code::SlowDown.because(
+                        "The gateway has no connection to spare; use those that are open.",
+                    )),
                 }
             }
         };
         if let Some(error) = refusal {
-            tenant.gateway.journal.record("Connect", &Target::default(), &error);
+            tenant
+                .gateway
+                .journal
+                .record("Connect", &Target::default(), &error);
             return Err(error);
         }
         self.leave(current.replace(tenant.clone()));
@@ -269,7 +348,9 @@ impl Connection {
 
     fn leave(&self, tenant: Option<Arc<Tenant>>) {
         match tenant {
-            Some(tenant) => locked(&tenant.connections).iter_mut().for_each(|all| _ = all.remove(&self.id)),
+            Some(tenant) => locked(&tenant.connections)
+                .iter_mut()
+                .for_each(|all| _ = all.remove(&self.id)),
             None => self.port.strangers.remove(self.from, self.id),
         }
     }

@@ -26,7 +26,10 @@ struct All {
 
 impl Strangers {
     pub fn new(most: usize) -> Self {
-        Self { most, all: Mutex::default() }
+        Self {
+            most,
+            all: Mutex::default(),
+        }
     }
 
     pub fn add(&self, from: IpAddr, id: u64, end: CancellationToken) {
@@ -36,7 +39,8 @@ impl Strangers {
                 .by_address
                 .iter()
                 .filter_map(|(from, ends)| Some((ends.len(), *ends.first_key_value()?.0, *from)));
-            if let Some((_, id, from)) = firsts.max_by_key(|(count, id, _)| (*count, std::cmp::Reverse(*id)))
+            if let Some((_, id, from)) =
+                firsts.max_by_key(|(count, id, _)| (*count, std::cmp::Reverse(*id)))
             {
                 all.remove(from, id).inspect(|end| end.cancel());
             }
@@ -68,7 +72,10 @@ mod tests {
 
     #[test]
     fn a_flood_pushes_out_only_itself() {
-        let (strangers, ends) = (Strangers::new(3), Vec::from_iter((0..6).map(|_| CancellationToken::new())));
+        let (strangers, ends) = (
+            Strangers::new(3),
+            Vec::from_iter((0..6).map(|_| CancellationToken::new())),
+        );
         for (id, end) in (0..).zip(&ends) {
             strangers.add([10, 0, 0, u8::from(id > 0)].into(), id, end.clone());
         }

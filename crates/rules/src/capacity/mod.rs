@@ -81,18 +81,38 @@ impl Capacity {
         let anything = [Rule::anything()];
         let mut shares = Vec::new();
         for outlet in outputs {
-            let rules = if outlet.rules.is_empty() { &anything } else { outlet.rules };
-            shares.push(Vec::from_iter(rules.iter().map(|rule| share(rule, outlet, budget))));
+            let rules = if outlet.rules.is_empty() {
+                &anything
+            } else {
+                outlet.rules
+            };
+            shares.push(Vec::from_iter(
+                rules.iter().map(|rule| share(rule, outlet, budget)),
+            ));
         }
-        let is_uncounted =
-            shares.iter().flatten().any(|share| share.content_bits_each.is_none() && share.objects > 0);
+        let is_uncounted = shares
+            .iter()
+            .flatten()
+            .any(|share| share.content_bits_each.is_none() && share.objects > 0);
         // A canonical form follows from what was written, so the bound on that holds for it too.
-        let uncounted = if is_uncounted { BYTES.pow(budget.bytes as f64) } else { Ways::ONE };
-        let outboxes: Ways = shares.iter().flatten().map(|share| Ways::from_bits(share.bits)).product();
-        let mut timing = if shares.is_empty() { Ways::ONE } else { Ways::of(budget.seconds) + Ways::ONE };
+        let uncounted = if is_uncounted {
+            BYTES.pow(budget.bytes as f64)
+        } else {
+            Ways::ONE
+        };
+        let outboxes: Ways = shares
+            .iter()
+            .flatten()
+            .map(|share| Ways::from_bits(share.bits))
+            .product();
+        let mut timing = if shares.is_empty() {
+            Ways::ONE
+        } else {
+            Ways::of(budget.seconds) + Ways::ONE
+        };
         let exact = EXACT_TIME.pow(most_requests(&shares, budget));
-        let counts_exact_times =
-            !budget.always_waits && exact.log2() <= (outboxes * uncounted).log2() * NEGLIGIBLE_SHARE;
+        let counts_exact_times = !budget.always_waits
+            && exact.log2() <= (outboxes * uncounted).log2() * NEGLIGIBLE_SHARE;
         if counts_exact_times {
             timing = timing * exact;
         }
@@ -108,7 +128,11 @@ impl Capacity {
 
 /// Those whose time the code could sway. The 2 are the first request and the closing of the connections.
 fn most_requests(shares: &[Vec<Share>], budget: Budget) -> f64 {
-    let names: f64 = shares.iter().flatten().map(|share| share.objects as f64).sum();
+    let names: f64 = shares
+        .iter()
+        .flatten()
+        .map(|share| share.objects as f64)
+        .sum();
     names * REQUESTS_FOR_A_NAME + (budget.bytes / LEAST_PART_BYTES) as f64 + 2.0
 }
 
@@ -118,17 +142,32 @@ fn share(rule: &Rule, outlet: Outlet<'_>, budget: Budget) -> Share {
     } else {
         names(&rule.name).min(BYTES.sequences(Some(MAX_KEY_BYTES as u64)))
     };
-    let objects =
-        rule.max_count.unwrap_or(u64::MAX).min(budget.objects).min(names.log2().exp2().round() as u64);
+    let objects = rule
+        .max_count
+        .unwrap_or(u64::MAX)
+        .min(budget.objects)
+        .min(names.log2().exp2().round() as u64);
     let contents = contents(&rule.content).min(BYTES.sequences(rule.max_size));
     let is_counted = contents.pow(objects as f64) < BYTES.pow(budget.bytes as f64);
     // Uncounted objects share the outbox's bytes, and each says only where it ends in them.
-    let each = if is_counted { contents } else { Ways::of(budget.bytes) + Ways::ONE };
-    let has_encoding = outlet.keeps_encodings && rule.content == Content::Bytes && rule.max_size != Some(0);
-    let encodings = if has_encoding { Ways::of(CONTENT_ENCODINGS.len() as u64 + 1) } else { Ways::ONE };
+    let each = if is_counted {
+        contents
+    } else {
+        Ways::of(budget.bytes) + Ways::ONE
+    };
+    let has_encoding =
+        outlet.keeps_encodings && rule.content == Content::Bytes && rule.max_size != Some(0);
+    let encodings = if has_encoding {
+        Ways::of(CONTENT_ENCODINGS.len() as u64 + 1)
+    } else {
+        Ways::ONE
+    };
     let writes = sets(names, objects, each * encodings);
-    let deletes =
-        if outlet.is_update && rule.may_delete() { sets(names, objects, Ways::ONE) } else { Ways::ONE };
+    let deletes = if outlet.is_update && rule.may_delete() {
+        sets(names, objects, Ways::ONE)
+    } else {
+        Ways::ONE
+    };
     Share {
         objects,
         name_bits_each: names.log2().max(0.0),
@@ -157,15 +196,25 @@ fn names(pattern: &str) -> Ways {
             HirKind::Class(Class::Unicode(class)) => {
                 class.iter().map(|range| Ways::of(range.len() as u64)).sum()
             }
-            HirKind::Repetition(repeated) => strings(&repeated.sub).sequences(repeated.max.map(u64::from)),
+            HirKind::Repetition(repeated) => {
+                strings(&repeated.sub).sequences(repeated.max.map(u64::from))
+            }
             HirKind::Capture(group) => strings(&group.sub),
             HirKind::Concat(parts) => parts.iter().map(strings).product(),
             HirKind::Alternation(choices) => choices.iter().map(strings).sum(),
         }
     }
-    let parse =
-        |glob: globset::Glob| regex_syntax::ParserBuilder::new().utf8(false).build().parse(glob.regex()).ok();
-    glob(pattern).ok().and_then(parse).map_or(Ways::ENDLESS, |expression| strings(&expression))
+    let parse = |glob: globset::Glob| {
+        regex_syntax::ParserBuilder::new()
+            .utf8(false)
+            .build()
+            .parse(glob.regex())
+            .ok()
+    };
+    glob(pattern)
+        .ok()
+        .and_then(parse)
+        .map_or(Ways::ENDLESS, |expression| strings(&expression))
 }
 
 fn contents(content: &Content) -> Ways {
@@ -173,10 +222,15 @@ fn contents(content: &Content) -> Ways {
         Content::Bytes => Ways::ENDLESS,
         Content::Json { schema } => schema::values(schema),
         Content::Jsonl { schema, max_rows } => schema::values(schema).sequences(*max_rows),
-        Content::Csv { columns, max_rows } => {
-            columns.iter().map(cells).product::<Ways>().sequences(*max_rows)
-        }
-        Content::Png { max_width, max_height } => {
+        Content::Csv { columns, max_rows } => columns
+            .iter()
+            .map(cells)
+            .product::<Ways>()
+            .sequences(*max_rows),
+        Content::Png {
+            max_width,
+            max_height,
+        } => {
             let area = u64::from(*max_width) * u64::from(*max_height);
             Ways::of(area) * Ways::from_bits(32.0).pow(area as f64)
         }
@@ -188,7 +242,11 @@ fn cells(column: &Column) -> Ways {
     let filled = match &column.kind {
         ColumnType::Boolean => Ways::of(2),
         ColumnType::Integer { min, max } => Ways::of(max.abs_diff(*min)) + Ways::ONE,
-        ColumnType::Number { min, max, decimals: Some(decimals) } => {
+        ColumnType::Number {
+            min,
+            max,
+            decimals: Some(decimals),
+        } => {
             // Two more, for the bounds having been rounded to doubles.
             Ways::about(((max - min) * 10f64.powi((*decimals).into())).ceil() + 2.0).min(doubles)
         }

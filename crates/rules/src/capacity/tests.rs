@@ -9,21 +9,38 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{Allowance, RuleSet};
 
-const ROOMY: Budget = Budget { bytes: 1 << 30, objects: 1000, seconds: 60, always_waits: true };
+const ROOMY: Budget = Budget {
+    bytes: 1 << 30,
+    objects: 1000,
+    seconds: 60,
+    always_waits: true,
+};
 
 fn rule(name: &str, max_size: Option<u64>, max_count: Option<u64>, content: Content) -> Rule {
-    Rule { name: name.into(), max_size, max_count, content, ..Rule::default() }
+    Rule {
+        name: name.into(),
+        max_size,
+        max_count,
+        content,
+        ..Rule::default()
+    }
 }
 
 fn plain(rules: &[Rule]) -> [Outlet<'_>; 1] {
-    [Outlet { rules, ..Outlet::default() }]
+    [Outlet {
+        rules,
+        ..Outlet::default()
+    }]
 }
 
 fn leaving(rules: &RuleSet, name: &str, body: &[u8]) -> Option<Vec<u8>> {
     let mut out = Vec::new();
     match rules.admit(name, body.len() as u64).ok()? {
         Content::Bytes => Some(body.to_vec()),
-        _ => rules.rewrite(name, body, &mut out, &mut Allowance::default()).ok().map(|()| out),
+        _ => rules
+            .rewrite(name, body, &mut out, &mut Allowance::default())
+            .ok()
+            .map(|()| out),
     }
 }
 
@@ -33,25 +50,37 @@ fn enumerate(rules: &[Rule], names: &[&str], bodies: &[Vec<u8>], budget: Budget)
     let mut outboxes = vec![(0, Vec::new())];
     for name in names {
         let choices = Vec::from_iter(
-            bodies.iter().filter_map(|body| Some((body.len() as u64, leaving(&set, name, body)?))),
+            bodies
+                .iter()
+                .filter_map(|body| Some((body.len() as u64, leaving(&set, name, body)?))),
         );
         for (bytes, outbox) in outboxes.clone() {
-            let fitting = choices
-                .iter()
-                .filter(|(size, _)| bytes + size <= budget.bytes && (outbox.len() as u64) < budget.objects);
-            outboxes.extend(
-                fitting.map(|(size, body)| (bytes + size, [&outbox[..], &[(*name, body.clone())]].concat())),
-            );
+            let fitting = choices.iter().filter(|(size, _)| {
+                bytes + size <= budget.bytes && (outbox.len() as u64) < budget.objects
+            });
+            outboxes.extend(fitting.map(|(size, body)| {
+                (
+                    bytes + size,
+                    [&outbox[..], &[(*name, body.clone())]].concat(),
+                )
+            }));
         }
     }
-    outboxes
-        .retain(|(_, outbox)| set.surplus(outbox.iter().map(|(name, _)| *name)).iter().all(Option::is_none));
+    outboxes.retain(|(_, outbox)| {
+        set.surplus(outbox.iter().map(|(name, _)| *name))
+            .iter()
+            .all(Option::is_none)
+    });
     let releases = BTreeSet::from_iter(outboxes.into_iter().map(|(_, outbox)| outbox)).len();
 
     let capacity = Capacity::of(plain(rules), budget);
     assert!(capacity.bits as f64 >= ((releases - 1) as f64 * budget.seconds as f64 + 1.0).log2());
-    let bound =
-        (capacity.shares[0].iter().map(|share| share.bits).sum::<f64>() + capacity.uncounted_bits).exp2();
+    let bound = (capacity.shares[0]
+        .iter()
+        .map(|share| share.bits)
+        .sum::<f64>()
+        + capacity.uncounted_bits)
+        .exp2();
     assert!(
         releases as f64 <= bound * (1.0 + 1e-12),
         "{releases} releases, and a bound of {bound}: {rules:?}"
@@ -93,60 +122,166 @@ fn names_counts_and_sizes_are_all_in_the_bound() {
         (vec![bytes("a0", 1, None)], ROOMY, 258),
         (vec![bytes("{a,b}[0-2]", 0, None)], ROOMY, 64),
         (vec![bytes("?[01]", 0, Some(2))], ROOMY, 11),
-        (vec![bytes("a[!2]", 1, Some(1)), bytes("b0", 0, None)], ROOMY, 515 * 2),
-        (vec![bytes("**", 0, Some(0)), bytes("c/0", 0, None)], ROOMY, 2),
-        (vec![bytes("a[01]", 9, None)], Budget { bytes: 1, ..ROOMY }, 4 + 4 * 256),
-        (vec![bytes("[ab][0-2]", 0, None)], Budget { objects: 1, ..ROOMY }, 7),
-        (vec![], Budget { bytes: 1, objects: 1, ..ROOMY }, 1 + 7 * 257),
+        (
+            vec![bytes("a[!2]", 1, Some(1)), bytes("b0", 0, None)],
+            ROOMY,
+            515 * 2,
+        ),
+        (
+            vec![bytes("**", 0, Some(0)), bytes("c/0", 0, None)],
+            ROOMY,
+            2,
+        ),
+        (
+            vec![bytes("a[01]", 9, None)],
+            Budget { bytes: 1, ..ROOMY },
+            4 + 4 * 256,
+        ),
+        (
+            vec![bytes("[ab][0-2]", 0, None)],
+            Budget {
+                objects: 1,
+                ..ROOMY
+            },
+            7,
+        ),
+        (
+            vec![],
+            Budget {
+                bytes: 1,
+                objects: 1,
+                ..ROOMY
+            },
+            1 + 7 * 257,
+        ),
     ] {
-        assert_eq!(enumerate(&rules, &names, &bodies, budget).0, expected, "{rules:?}");
+        assert_eq!(
+            enumerate(&rules, &names, &bodies, budget).0,
+            expected,
+            "{rules:?}"
+        );
     }
 }
 
 #[test]
 fn deletes_and_encodings_are_in_the_bound() {
     let releases = |rule: Rule, is_update, keeps_encodings| {
-        let outlet = Outlet { rules: &[rule], is_key: false, is_update, keeps_encodings };
-        Capacity::of([outlet], ROOMY).shares[0][0].bits.exp2().round()
+        let outlet = Outlet {
+            rules: &[rule],
+            is_key: false,
+            is_update,
+            keeps_encodings,
+        };
+        Capacity::of([outlet], ROOMY).shares[0][0]
+            .bits
+            .exp2()
+            .round()
     };
     let empty = rule("[abc]", Some(0), None, Content::Bytes);
     // Each of three names is left alone or written; in an update it can also be deleted.
     assert_eq!(releases(empty.clone(), false, true), 8.0);
     assert!((27.0..=64.0).contains(&releases(empty.clone(), true, true)));
-    assert_eq!(releases(Rule { delete: Some(false), ..empty }, true, true), 8.0);
+    assert_eq!(
+        releases(
+            Rule {
+                delete: Some(false),
+                ..empty
+            },
+            true,
+            true
+        ),
+        8.0
+    );
     // Absent, empty, or one byte with no encoding or one of four.
-    assert!(releases(rule("a", Some(1), None, Content::Bytes), false, true) >= f64::from(2 + 256 * 5));
+    assert!(
+        releases(rule("a", Some(1), None, Content::Bytes), false, true) >= f64::from(2 + 256 * 5)
+    );
 }
 
 #[test]
 fn rows_and_their_order_are_in_the_bound() {
-    let cells = ["", "0", "1", "2", "-0.04", "0.14", "0.2", "0.26", "true", "a"];
-    let rows = || cells.iter().map(|cell| format!("\"{cell}\"\n")).chain([String::new()]);
+    let cells = [
+        "", "0", "1", "2", "-0.04", "0.14", "0.2", "0.26", "true", "a",
+    ];
+    let rows = || {
+        cells
+            .iter()
+            .map(|cell| format!("\"{cell}\"\n"))
+            .chain([String::new()])
+    };
     let three = rows().flat_map(|a| {
-        rows().flat_map(|b| rows().map(move |c| b.clone() + &c)).map(move |rest| a.clone() + &rest)
+        rows()
+            .flat_map(|b| rows().map(move |c| b.clone() + &c))
+            .map(move |rest| a.clone() + &rest)
     });
     let three = Vec::from_iter(three);
     for (kind, values) in [
         (ColumnType::Boolean, 3),
         (ColumnType::Integer { min: 0, max: 2 }, 4),
-        (ColumnType::Number { min: 0.0, max: 0.2, decimals: Some(1) }, 4),
-        (ColumnType::Enum { values: vec!["a".into()] }, 2),
+        (
+            ColumnType::Number {
+                min: 0.0,
+                max: 0.2,
+                decimals: Some(1),
+            },
+            4,
+        ),
+        (
+            ColumnType::Enum {
+                values: vec!["a".into()],
+            },
+            2,
+        ),
     ] {
-        let columns = vec![Column { name: "x".into(), nullable: true, kind }];
-        let rules = [rule("t", None, None, Content::Csv { columns, max_rows: Some(2) })];
+        let columns = vec![Column {
+            name: "x".into(),
+            nullable: true,
+            kind,
+        }];
+        let rules = [rule(
+            "t",
+            None,
+            None,
+            Content::Csv {
+                columns,
+                max_rows: Some(2),
+            },
+        )];
         let tables = texts(three.iter().map(|rows| format!("x\n{rows}")));
-        assert_eq!(enumerate(&rules, &["t"], &tables, ROOMY).0, 2 + values + values * values);
+        assert_eq!(
+            enumerate(&rules, &["t"], &tables, ROOMY).0,
+            2 + values + values * values
+        );
     }
-    let rules =
-        [rule("t", None, None, Content::Jsonl { schema: json!({"enum": ["a", "0"]}), max_rows: Some(2) })];
+    let rules = [rule(
+        "t",
+        None,
+        None,
+        Content::Jsonl {
+            schema: json!({"enum": ["a", "0"]}),
+            max_rows: Some(2),
+        },
+    )];
     assert_eq!(enumerate(&rules, &["t"], &texts(three), ROOMY).0, 8);
 }
 
 /// Scalars, and short arrays and small objects of some of them.
 fn world() -> Vec<Value> {
-    let small = [json!(null), json!(true), json!(false), json!(0), json!(1), json!(2), json!("")];
-    let mut values =
-        Vec::from_iter((-3..6).map(Value::from).chain([json!(0.5), json!("a"), json!([]), json!({})]));
+    let small = [
+        json!(null),
+        json!(true),
+        json!(false),
+        json!(0),
+        json!(1),
+        json!(2),
+        json!(""),
+    ];
+    let mut values = Vec::from_iter((-3..6).map(Value::from).chain([
+        json!(0.5),
+        json!("a"),
+        json!([]),
+        json!({}),
+    ]));
     for a in &small {
         values.extend([
             a.clone(),
@@ -156,7 +291,11 @@ fn world() -> Vec<Value> {
             json!({"b": a}),
             json!({"c": a}),
         ]);
-        values.extend(small.iter().flat_map(|b| [json!([a, b]), json!({"a": a, "b": b})]));
+        values.extend(
+            small
+                .iter()
+                .flat_map(|b| [json!([a, b]), json!({"a": a, "b": b})]),
+        );
     }
     values
 }
@@ -217,9 +356,22 @@ fn what_cannot_be_counted_falls_back_to_the_bytes() {
         json!({"allOf": [{"$id": "inner", "$schema": "http://json-schema.org/draft-04/schema#", "const": 1}]}),
     ] {
         let bits = |max_size| {
-            Capacity::of(plain(&[rule("v", max_size, None, Content::Json { schema: schema.clone() })]), ROOMY)
-                .bits
+            Capacity::of(
+                plain(&[rule(
+                    "v",
+                    max_size,
+                    None,
+                    Content::Json {
+                        schema: schema.clone(),
+                    },
+                )]),
+                ROOMY,
+            )
+            .bits
         };
-        assert!((800..810).contains(&bits(Some(100))) && bits(None) > 8 * ROOMY.bytes, "{schema}");
+        assert!(
+            (800..810).contains(&bits(Some(100))) && bits(None) > 8 * ROOMY.bytes,
+            "{schema}"
+        );
     }
 }

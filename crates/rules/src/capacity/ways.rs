@@ -18,7 +18,11 @@ impl Ways {
 
     /// Anything below one is none.
     pub fn about(count: f64) -> Self {
-        if count < 1.0 { Self::NONE } else { Self(count.log2()) }
+        if count < 1.0 {
+            Self::NONE
+        } else {
+            Self(count.log2())
+        }
     }
 
     pub const fn from_bits(bits: f64) -> Self {
@@ -39,7 +43,11 @@ impl Ways {
     }
 
     pub fn pow(self, exponent: f64) -> Self {
-        if exponent == 0.0 || self == Self::ONE { Self::ONE } else { Self(self.0 * exponent) }
+        if exponent == 0.0 || self == Self::ONE {
+            Self::ONE
+        } else {
+            Self(self.0 * exponent)
+        }
     }
 
     /// The sequences of at most `length` such things.
@@ -70,7 +78,11 @@ impl Mul for Ways {
     type Output = Self;
 
     fn mul(self, other: Self) -> Self {
-        if self == Self::NONE || other == Self::NONE { Self::NONE } else { Self(self.0 + other.0) }
+        if self == Self::NONE || other == Self::NONE {
+            Self::NONE
+        } else {
+            Self(self.0 + other.0)
+        }
     }
 }
 

@@ -21,16 +21,22 @@ pub(super) fn rewrite(
 ) -> Result<(), Fault> {
     let mut file = Vec::new();
     if from.take(MAX_FILE_BYTES + 1).read_to_end(&mut file)? as u64 > MAX_FILE_BYTES {
-        return Err(Fault::invalid(format_args!("a PNG over {} is not checked", Size(MAX_FILE_BYTES))));
+        return Err(Fault::invalid(format_args!(
+            "a PNG over {} is not checked",
+            Size(MAX_FILE_BYTES)
+        )));
     }
-    let invalid = |cause: png::DecodingError| Fault::invalid(format_args!("it is not a PNG: {cause}"));
+    let invalid =
+        |cause: png::DecodingError| Fault::invalid(format_args!("it is not a PNG: {cause}"));
     let mut decoder = png::Decoder::new(Cursor::new(file));
     decoder.set_transformations(Transformations::EXPAND);
     decoder.set_ignore_text_chunk(true);
     decoder.set_ignore_iccp_chunk(true);
     let header = decoder.read_header_info().map_err(invalid)?;
     if header.bit_depth == png::BitDepth::Sixteen {
-        return Err(Fault::invalid("it has 16 bits for each sample, and only 8 would leave"));
+        return Err(Fault::invalid(
+            "it has 16 bits for each sample, and only 8 would leave",
+        ));
     }
     let (width, height) = header.size();
     let area = u64::from(width) * u64::from(height);
@@ -40,8 +46,11 @@ pub(super) fn rewrite(
             most.0, most.1
         )));
     }
-    allowance.pixels =
-        allowance.pixels.checked_sub(area).filter(|_| area <= MAX_PIXELS).ok_or_else(|| {
+    allowance.pixels = allowance
+        .pixels
+        .checked_sub(area)
+        .filter(|_| area <= MAX_PIXELS)
+        .ok_or_else(|| {
             Fault::invalid(format_args!(
                 "at {width}x{height} it is over 50 megapixels, or the run's images are over 4000"
             ))
@@ -55,12 +64,17 @@ pub(super) fn rewrite(
     }
     let is_opaque = widen(&mut pixels, frame.color_type.samples());
     if is_opaque {
-        (0..area as usize).for_each(|pixel| pixels.copy_within(pixel * 4..pixel * 4 + 3, pixel * 3));
+        (0..area as usize)
+            .for_each(|pixel| pixels.copy_within(pixel * 4..pixel * 4 + 3, pixel * 3));
         pixels.truncate(area as usize * 3);
     }
 
     let mut encoder = png::Encoder::new(to, width, height);
-    encoder.set_color(if is_opaque { ColorType::Rgb } else { ColorType::Rgba });
+    encoder.set_color(if is_opaque {
+        ColorType::Rgb
+    } else {
+        ColorType::Rgba
+    });
     let encode = || {
         let mut writer = encoder.write_header()?;
         writer.write_image_data(&pixels)?;

@@ -27,8 +27,13 @@ pub(crate) enum Dialect {
 impl Dialect {
     /// Another meta-schema could turn validation off, so none is taken.
     pub fn of(schema: &Value) -> Result<Self> {
-        let Some(name) = schema.get("$schema") else { return Ok(Self::Of2020) };
-        let path = name.as_str().and_then(|url| url.split_once("://json-schema.org/")).map(|(_, path)| path);
+        let Some(name) = schema.get("$schema") else {
+            return Ok(Self::Of2020);
+        };
+        let path = name
+            .as_str()
+            .and_then(|url| url.split_once("://json-schema.org/"))
+            .map(|(_, path)| path);
         Ok(match path.unwrap_or_default().trim_end_matches('#') {
             "draft-04/schema" => Self::Four,
             "draft-06/schema" => Self::Six,
@@ -75,9 +80,10 @@ impl Schema {
 
     /// The value that is checked is the canonical one, so no reader can see another.
     fn rewrite(&self, text: &[u8], to: &mut impl Write) -> Result<(), Fault> {
-        let parsed = serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text));
-        let mut value =
-            parsed.map_err(|cause| Fault::invalid(format_args!("it is not JSON in UTF-8: {cause}")))?;
+        let parsed =
+            serde_json::from_slice(text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text));
+        let mut value = parsed
+            .map_err(|cause| Fault::invalid(format_args!("it is not JSON in UTF-8: {cause}")))?;
         if has_wide_integer(text) {
             return Err(Fault::invalid(
                 "it has an integer of over 64 bits, which would be rounded; write it as a string",
@@ -88,11 +94,17 @@ impl Schema {
         if text.len() > MAX_EXPLAINED_BYTES && !self.0.is_valid(&value) {
             return Err(Fault::invalid("it breaks the schema"));
         }
-        let checked = if text.len() > MAX_EXPLAINED_BYTES { Ok(()) } else { self.0.validate(&value) };
+        let checked = if text.len() > MAX_EXPLAINED_BYTES {
+            Ok(())
+        } else {
+            self.0.validate(&value)
+        };
         checked.map_err(|error| {
             let place = Some(error.instance_path().to_string()).filter(|path| !path.is_empty());
-            Fault::invalid(error.masked())
-                .at(format_args!("{:.100} breaks the schema", place.as_deref().unwrap_or("it")))
+            Fault::invalid(error.masked()).at(format_args!(
+                "{:.100} breaks the schema",
+                place.as_deref().unwrap_or("it")
+            ))
         })?;
         serde_json::to_writer(&mut *to, &value).map_err(io::Error::from)?;
         Ok(to.write_all(b"\n")?)
@@ -123,7 +135,10 @@ fn normalise(value: &mut Value) {
         Value::Object(members) => members.values_mut().for_each(normalise),
         Value::Number(number) if number.is_f64() => {
             // The cast saturates, so a huge number stays outside the range.
-            let whole = number.as_f64().filter(|float| float.fract() == 0.0).map(|float| float as i128);
+            let whole = number
+                .as_f64()
+                .filter(|float| float.fract() == 0.0)
+                .map(|float| float as i128);
             if let Some(integer) = whole.and_then(serde_json::Number::from_i128) {
                 *number = integer;
             }
@@ -152,16 +167,25 @@ pub(super) fn lines(
     let (mut line, mut rows) = (Vec::new(), 0);
     for number in 1u64.. {
         line.clear();
-        match from.by_ref().take(MAX_ROW_BYTES + 1).read_until(b'\n', &mut line)? as u64 {
+        match from
+            .by_ref()
+            .take(MAX_ROW_BYTES + 1)
+            .read_until(b'\n', &mut line)? as u64
+        {
             0 => break,
             length if length > MAX_ROW_BYTES => {
-                return Err(Fault::invalid(format_args!("line {number} is over {}", Size(MAX_ROW_BYTES))));
+                return Err(Fault::invalid(format_args!(
+                    "line {number} is over {}",
+                    Size(MAX_ROW_BYTES)
+                )));
             }
             _ if line.trim_ascii().is_empty() => continue,
             _ => rows += 1,
         }
         check_rows(rows, max_rows)?;
-        schema.rewrite(&line, to).map_err(|fault| fault.at(format_args!("line {number}")))?;
+        schema
+            .rewrite(&line, to)
+            .map_err(|fault| fault.at(format_args!("line {number}")))?;
     }
     Ok(())
 }

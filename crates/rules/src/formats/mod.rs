@@ -34,7 +34,11 @@ impl Fault {
     }
 
     fn at(self, place: impl std::fmt::Display) -> Self {
-        if let Self::Invalid(reason) = self { Self::invalid(format_args!("{place}: {reason}")) } else { self }
+        if let Self::Invalid(reason) = self {
+            Self::invalid(format_args!("{place}: {reason}"))
+        } else {
+            self
+        }
     }
 }
 
@@ -52,7 +56,9 @@ pub struct Allowance {
 
 impl Default for Allowance {
     fn default() -> Self {
-        Self { pixels: 4_000_000_000 }
+        Self {
+            pixels: 4_000_000_000,
+        }
     }
 }
 
@@ -72,7 +78,10 @@ impl Format {
             Content::Json { schema } => Self::Json(Schema::new(schema)?),
             Content::Jsonl { schema, max_rows } => Self::Jsonl(Schema::new(schema)?, *max_rows),
             Content::Csv { columns, max_rows } => Self::Csv(columns.clone(), *max_rows),
-            Content::Png { max_width, max_height } => Self::Png(*max_width, *max_height),
+            Content::Png {
+                max_width,
+                max_height,
+            } => Self::Png(*max_width, *max_height),
         })
     }
 
@@ -83,8 +92,13 @@ impl Format {
         max_size: Option<u64>,
         allowance: &mut Allowance,
     ) -> Result<(), Fault> {
-        let (mut from, mut to) =
-            (BufReader::new(from), Capped { inner: to, left: max_size.or(Some(u64::MAX)) });
+        let (mut from, mut to) = (
+            BufReader::new(from),
+            Capped {
+                inner: to,
+                left: max_size.or(Some(u64::MAX)),
+            },
+        );
         let rewritten = match self {
             Self::Bytes => io::copy(&mut from, &mut to).map(drop).map_err(Fault::Io),
             Self::Json(schema) => json::document(schema, from, &mut to),
@@ -93,9 +107,10 @@ impl Format {
             Self::Png(width, height) => image::rewrite((*width, *height), allowance, from, &mut to),
         };
         match (to.left, max_size) {
-            (None, Some(most)) => {
-                Err(Fault::invalid(format_args!("its canonical form is over {}", Size(most))))
-            }
+            (None, Some(most)) => Err(Fault::invalid(format_args!(
+                "its canonical form is over {}",
+                Size(most)
+            ))),
             _ => rewritten.and_then(|()| Ok(to.flush()?)),
         }
     }
@@ -109,7 +124,9 @@ struct Capped<W> {
 
 impl<W: Write> Write for Capped<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.left = self.left.and_then(|left| left.checked_sub(bytes.len() as u64));
+        self.left = self
+            .left
+            .and_then(|left| left.checked_sub(bytes.len() as u64));
         self.left.ok_or(io::ErrorKind::FileTooLarge)?;
         self.inner.write_all(bytes).map(|()| bytes.len())
     }
@@ -120,8 +137,9 @@ impl<W: Write> Write for Capped<W> {
 }
 
 fn check_rows(rows: u64, most: Option<u64>) -> Result<(), Fault> {
-    most.filter(|most| rows > *most)
-        .map_or(Ok(()), |most| Err(Fault::invalid(format_args!("it has more than {most} rows"))))
+    most.filter(|most| rows > *most).map_or(Ok(()), |most| {
+        Err(Fault::invalid(format_args!("it has more than {most} rows")))
+    })
 }
 
 #[cfg(test)]

@@ -12,10 +12,15 @@ const MAX_CHAIN: usize = 64;
 
 pub(super) fn refuse_recursion(schema: &Value) -> Result<()> {
     let has_own_base = |key| texts_under(schema, key).len() > usize::from(schema[key].is_string());
-    let is_indirect = ["$dynamicRef", "$recursiveRef"].iter().any(|key| !texts_under(schema, key).is_empty());
-    if is_indirect || (!texts_under(schema, "$ref").is_empty() && (has_own_base("$id") || has_own_base("id")))
+    let is_indirect = ["$dynamicRef", "$recursiveRef"]
+        .iter()
+        .any(|key| !texts_under(schema, key).is_empty());
+    if is_indirect
+        || (!texts_under(schema, "$ref").is_empty() && (has_own_base("$id") || has_own_base("id")))
     {
-        return Err(not_a_pointer("a reference that is dynamic, or beside an inner $id,"));
+        return Err(not_a_pointer(
+            "a reference that is dynamic, or beside an inner $id,",
+        ));
     }
     follow(schema, schema, &mut HashMap::new(), 0)
 }
@@ -31,18 +36,23 @@ fn follow<'a>(
         match is_done.insert(reference, false) {
             Some(true) => {}
             None if depth < MAX_CHAIN => {
-                let pointer = reference.strip_prefix('#').filter(|pointer| !pointer.contains('%'));
+                let pointer = reference
+                    .strip_prefix('#')
+                    .filter(|pointer| !pointer.contains('%'));
                 let target = pointer.and_then(|pointer| root.pointer(pointer));
                 follow(
                     root,
-                    target.ok_or_else(|| not_a_pointer(&format!("the reference {reference:.100}")))?,
+                    target
+                        .ok_or_else(|| not_a_pointer(&format!("the reference {reference:.100}")))?,
                     is_done,
                     depth + 1,
                 )?;
             }
             _ => {
-                return Err(Error::new(format!("the schema refers to itself through {reference:.100}"))
-                    .help("spell out as many levels as the output needs"));
+                return Err(Error::new(format!(
+                    "the schema refers to itself through {reference:.100}"
+                ))
+                .help("spell out as many levels as the output needs"));
             }
         }
         is_done.insert(reference, true);
@@ -62,5 +72,9 @@ fn texts_under<'a>(value: &'a Value, key: &str) -> Vec<&'a str> {
         .into_iter()
         .flat_map(|members| members.values())
         .chain(value.as_array().into_iter().flatten());
-    value[key].as_str().into_iter().chain(children.flat_map(|child| texts_under(child, key))).collect()
+    value[key]
+        .as_str()
+        .into_iter()
+        .chain(children.flat_map(|child| texts_under(child, key)))
+        .collect()
 }

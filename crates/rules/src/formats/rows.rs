@@ -27,9 +27,14 @@ pub(super) fn next_row(from: &mut impl BufRead) -> Result<Option<Vec<String>>, F
         let line = str::from_utf8(&bytes).map_err(|_| Fault::invalid("it is not UTF-8"));
         match at {
             _ if from.limit() == 0 => {
-                return Err(Fault::invalid(format_args!("it is over {}", Size(MAX_ROW_BYTES))));
+                return Err(Fault::invalid(format_args!(
+                    "it is over {}",
+                    Size(MAX_ROW_BYTES)
+                )));
             }
-            At::Quoted if bytes.is_empty() => return Err(Fault::invalid("a quote is never closed")),
+            At::Quoted if bytes.is_empty() => {
+                return Err(Fault::invalid("a quote is never closed"));
+            }
             _ if bytes.is_empty() => return Ok(None),
             _ => {}
         }
@@ -47,7 +52,9 @@ pub(super) fn next_row(from: &mut impl BufRead) -> Result<Option<Vec<String>>, F
                     cells.push(std::mem::take(&mut cell));
                     At::CellStart
                 }
-                (At::Quote, _) => return Err(Fault::invalid("there is text after a closing quote")),
+                (At::Quote, _) => {
+                    return Err(Fault::invalid("there is text after a closing quote"));
+                }
                 (At::CellStart | At::Bare, _) => {
                     cell.push(character);
                     At::Bare

@@ -35,7 +35,9 @@ fn all_refused(content: &Content, cases: &[(&str, &str)]) {
 
 #[test]
 fn json_has_one_spelling() {
-    let any = Content::Json { schema: json!(true) };
+    let any = Content::Json {
+        schema: json!(true),
+    };
     all_become(
         &any,
         "{\"a\":[0,100,0.5,\"é/\"],\"b\":true}\n",
@@ -62,15 +64,28 @@ fn json_has_one_spelling() {
             (&deep, "not JSON"),
         ],
     );
-    all_refused(&any, &[(&format!("[{}1e19]", "1e19,".repeat(100)), "canonical form is over")]);
+    all_refused(
+        &any,
+        &[(
+            &format!("[{}1e19]", "1e19,".repeat(100)),
+            "canonical form is over",
+        )],
+    );
 }
 
 #[test]
 fn the_value_that_leaves_is_the_one_that_was_checked() {
-    let schema = json!({"properties": {"n": {"type": "integer", "maximum": 9}, "day": {"format": "date"}}});
+    let schema =
+        json!({"properties": {"n": {"type": "integer", "maximum": 9}, "day": {"format": "date"}}});
     let content = Content::Json { schema };
     all_become(&content, "{\"n\":1}\n", &[r#"{"n":"message","n":1.0}"#]);
-    all_refused(&content, &[(r#"{"n":1,"n":10}"#, "/n breaks the schema"), (r#"{"day":"message"}"#, "/day")]);
+    all_refused(
+        &content,
+        &[
+            (r#"{"n":1,"n":10}"#, "/n breaks the schema"),
+            (r#"{"day":"message"}"#, "/day"),
+        ],
+    );
 }
 
 #[test]
@@ -85,30 +100,76 @@ fn a_schema_refers_to_its_own_parts_alone_and_never_in_a_circle() {
         json!({"$ref": "#/$defs/a", "$defs": {"a": {"items": {"$ref": "#/$defs/b"}}, "b": {"not": {"$ref": "#/$defs/a"}}}}),
         json!({"$dynamicAnchor": "a", "items": {"$dynamicRef": "#a"}}),
     ] {
-        assert!(Format::new(&Content::Json { schema: schema.clone() }).is_err(), "{schema}");
+        assert!(
+            Format::new(&Content::Json {
+                schema: schema.clone()
+            })
+            .is_err(),
+            "{schema}"
+        );
     }
 }
 
 #[test]
 fn json_lines_are_checked_one_by_one() {
-    let content = Content::Jsonl { schema: json!({"type": "integer"}), max_rows: Some(2) };
+    let content = Content::Jsonl {
+        schema: json!({"type": "integer"}),
+        max_rows: Some(2),
+    };
     all_become(&content, "1\n2\n", &["\n 1.0\r\n\r\n2"]);
     let long = " ".repeat(2 << 20);
-    all_refused(&content, &[("1\n\n2.5", "line 3"), ("1\n2\n3", "more than 2 rows"), (&long, "over 1 MiB")]);
+    all_refused(
+        &content,
+        &[
+            ("1\n\n2.5", "line 3"),
+            ("1\n2\n3", "more than 2 rows"),
+            (&long, "over 1 MiB"),
+        ],
+    );
 }
 
 #[test]
 fn csv_has_one_spelling() {
     let columns = [
         ("n", true, ColumnType::Integer { min: -5, max: 9 }),
-        ("p", false, ColumnType::Number { min: 0.0, max: 1.0, decimals: Some(2) }),
+        (
+            "p",
+            false,
+            ColumnType::Number {
+                min: 0.0,
+                max: 1.0,
+                decimals: Some(2),
+            },
+        ),
         ("ok", false, ColumnType::Boolean),
         ("day", false, ColumnType::Date),
-        ("kind", false, ColumnType::Enum { values: vec!["-a".into()] }),
-        ("note", false, ColumnType::String { max_length: Some(3), formulas: false }),
+        (
+            "kind",
+            false,
+            ColumnType::Enum {
+                values: vec!["-a".into()],
+            },
+        ),
+        (
+            "note",
+            false,
+            ColumnType::String {
+                max_length: Some(3),
+                formulas: false,
+            },
+        ),
     ];
-    let columns = columns.map(|(name, nullable, kind)| Column { name: name.into(), nullable, kind }).into();
-    let content = Content::Csv { columns, max_rows: Some(2) };
+    let columns = columns
+        .map(|(name, nullable, kind)| Column {
+            name: name.into(),
+            nullable,
+            kind,
+        })
+        .into();
+    let content = Content::Csv {
+        columns,
+        max_rows: Some(2),
+    };
     all_become(
         &content,
         "n,p,ok,day,kind,note\n7,0.00,true,2026-01-31,-a,\"é,\"\n,0.33,false,2024-02-29,-a,x\n",
@@ -133,7 +194,10 @@ fn csv_has_one_spelling() {
         ("1,1,1", "1,9007199254740993,1", "too many digits"),
         (",x", &format!(",\"{}", "x".repeat(2 << 20)), "over 1 MiB"),
     ] {
-        all_refused(&content, &[(&format!("{header}{}", row.replace(from, to)), reason)]);
+        all_refused(
+            &content,
+            &[(&format!("{header}{}", row.replace(from, to)), reason)],
+        );
     }
     all_refused(
         &content,
@@ -147,10 +211,23 @@ fn csv_has_one_spelling() {
 
 #[test]
 fn a_blank_line_is_a_null_in_a_table_of_one_column() {
-    let kind = ColumnType::String { max_length: None, formulas: false };
-    let content =
-        Content::Csv { columns: vec![Column { name: "x".into(), nullable: true, kind }], max_rows: None };
-    all_become(&content, "x\n\"\"\n\"a\r\n\n\"\"\"\n\"\"\n", &["x\r\n\r\n\"a\r\n\n\"\"\"\r\n\r\n"]);
+    let kind = ColumnType::String {
+        max_length: None,
+        formulas: false,
+    };
+    let content = Content::Csv {
+        columns: vec![Column {
+            name: "x".into(),
+            nullable: true,
+            kind,
+        }],
+        max_rows: None,
+    };
+    all_become(
+        &content,
+        "x\n\"\"\n\"a\r\n\n\"\"\"\n\"\"\n",
+        &["x\r\n\r\n\"a\r\n\n\"\"\"\r\n\r\n"],
+    );
 }
 
 fn png(
@@ -163,7 +240,9 @@ fn png(
     encoder.set_color(color);
     decorate(&mut encoder);
     let mut writer = encoder.write_header().unwrap();
-    writer.write_chunk(png::chunk::ChunkType(*b"prVt"), b"message").unwrap();
+    writer
+        .write_chunk(png::chunk::ChunkType(*b"prVt"), b"message")
+        .unwrap();
     writer.write_image_data(pixels).unwrap();
     writer.finish().unwrap();
     [&file[..], b"message"].concat()
@@ -172,22 +251,39 @@ fn png(
 #[test]
 fn a_png_keeps_its_pixels_and_nothing_else() {
     use png::ColorType::{Grayscale, GrayscaleAlpha, Indexed, Rgb, Rgba};
-    let content = Content::Png { max_width: 2, max_height: 1 };
+    let content = Content::Png {
+        max_width: 2,
+        max_height: 1,
+    };
     let decoded = |file: &[u8]| {
-        let mut reader = png::Decoder::new(io::Cursor::new(file)).read_info().unwrap();
+        let mut reader = png::Decoder::new(io::Cursor::new(file))
+            .read_info()
+            .unwrap();
         let mut pixels = vec![0; reader.output_buffer_size().unwrap()];
         reader.next_frame(&mut pixels).map(|_| pixels).unwrap()
     };
     let opaque = [
-        png(Grayscale, &[9, 200], |png| png.add_text_chunk("k".into(), "message".into()).unwrap()),
-        png(Rgb, &[9, 9, 9, 200, 200, 200], |png| png.set_compression(png::Compression::NoCompression)),
-        png(Rgba, &[9, 9, 9, 255, 200, 200, 200, 255], |png| png.set_filter(png::Filter::Paeth)),
-        png(Indexed, &[2, 0], |png| png.set_palette(&b"\xc8\xc8\xc8mes\x09\x09\x09"[..])),
+        png(Grayscale, &[9, 200], |png| {
+            png.add_text_chunk("k".into(), "message".into()).unwrap()
+        }),
+        png(Rgb, &[9, 9, 9, 200, 200, 200], |png| {
+            png.set_compression(png::Compression::NoCompression)
+        }),
+        png(Rgba, &[9, 9, 9, 255, 200, 200, 200, 255], |png| {
+            png.set_filter(png::Filter::Paeth)
+        }),
+        png(Indexed, &[2, 0], |png| {
+            png.set_palette(&b"\xc8\xc8\xc8mes\x09\x09\x09"[..])
+        }),
     ];
-    let hidden = [png(Rgba, b"mes\0\x09\x09\x09\x80", |_| {}), png(GrayscaleAlpha, &[77, 0, 9, 128], |_| {})];
-    for (files, pixels) in
-        [(&opaque[..], &[9, 9, 9, 200, 200, 200][..]), (&hidden, &[0, 0, 0, 0, 9, 9, 9, 128])]
-    {
+    let hidden = [
+        png(Rgba, b"mes\0\x09\x09\x09\x80", |_| {}),
+        png(GrayscaleAlpha, &[77, 0, 9, 128], |_| {}),
+    ];
+    for (files, pixels) in [
+        (&opaque[..], &[9, 9, 9, 200, 200, 200][..]),
+        (&hidden, &[0, 0, 0, 0, 9, 9, 9, 128]),
+    ] {
         let canonical = rewritten(&content, &files[0]).unwrap();
         assert_eq!(decoded(&canonical), pixels);
         assert!(
@@ -196,13 +292,30 @@ fn a_png_keeps_its_pixels_and_nothing_else() {
                 .any(|bytes| [b"mess", b"tEXt", b"prVt"].contains(&bytes.try_into().unwrap()))
         );
         assert!(
-            files.iter().chain([&canonical]).all(|file| rewritten(&content, file).as_ref() == Ok(&canonical))
+            files
+                .iter()
+                .chain([&canonical])
+                .all(|file| rewritten(&content, file).as_ref() == Ok(&canonical))
         );
     }
-    let deep = png(Grayscale, &[0, 1, 0, 7], |png| png.set_depth(png::BitDepth::Sixteen));
+    let deep = png(Grayscale, &[0, 1, 0, 7], |png| {
+        png.set_depth(png::BitDepth::Sixteen)
+    });
     assert!(rewritten(&content, deep).unwrap_err().contains("16 bits"));
-    assert!(rewritten(&content, &opaque[0][..60]).unwrap_err().contains("not a PNG"));
     assert!(
-        rewritten(&Content::Png { max_width: 1, max_height: 1 }, &opaque[0]).unwrap_err().contains("2x1")
+        rewritten(&content, &opaque[0][..60])
+            .unwrap_err()
+            .contains("not a PNG")
+    );
+    assert!(
+        rewritten(
+            &Content::Png {
+                max_width: 1,
+                max_height: 1
+            },
+            &opaque[0]
+        )
+        .unwrap_err()
+        .contains("2x1")
     );
 }

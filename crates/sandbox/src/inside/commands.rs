@@ -24,23 +24,37 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
     loop {
         let has_request = channel::is_readable(supervisor, Some(REAP_EVERY))?;
         while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
-            statuses.entry(pid.as_raw_pid()).and_modify(|known| _ = known.get_or_insert(status.as_raw()));
+            statuses
+                .entry(pid.as_raw_pid())
+                .and_modify(|known| _ = known.get_or_insert(status.as_raw()));
         }
         if !has_request {
             continue;
         }
         match channel::receive_any(supervisor)? {
             (Request::Run, streams) => {
-                channel::send(supervisor, &run(command(setup, &setup.command, streams)?)?, &[])?;
+                channel::send(
+                    supervisor,
+                    &run(command(setup, &setup.command, streams)?)?,
+                    &[],
+                )?;
                 // The supervisor takes a last look at the sandbox, then ends it.
                 return supervisor.read(&mut [0]).map(drop).map_err(Into::into);
             }
             (Request::Spawn(words), streams) => {
-                match spawn(command(setup, &words, streams)?.process_group(0).current_dir(work_folder())) {
+                match spawn(
+                    command(setup, &words, streams)?
+                        .process_group(0)
+                        .current_dir(work_folder()),
+                ) {
                     Ok(pid) => {
                         statuses.insert(pid.as_raw_pid(), None);
                         let handle = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
-                        channel::send(supervisor, &Ok::<_, i32>(pid.as_raw_pid()), &[handle.as_fd()])?;
+                        channel::send(
+                            supervisor,
+                            &Ok::<_, i32>(pid.as_raw_pid()),
+                            &[handle.as_fd()],
+                        )?;
                     }
                     Err(errno) => channel::send(supervisor, &Err::<i32, _>(errno), &[])?,
                 }
@@ -52,7 +66,9 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
                 };
                 // It may have ended, or have left its group.
                 let pid = Pid::from_raw(pid).ok_or_else(|| Error::bug("a pid of 0"))?;
-                let is_in_group = rustix::process::getpgid(Some(pid)).ok().is_none_or(|group| group == pid);
+                let is_in_group = rustix::process::getpgid(Some(pid))
+                    .ok()
+                    .is_none_or(|group| group == pid);
                 let _ = rustix::process::kill_process_group(pid, signal);
                 let _ = (!is_in_group).then(|| rustix::process::kill_process(pid, signal));
             }
@@ -61,15 +77,23 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
                 _ = rustix::process::kill_process_group(Pid::INIT, rustix::process::Signal::KILL)
             }
             (Request::Edit(edit), _) => crate::edit::answer(supervisor, &edit)?,
-            (Request::Wait(pid), _) => channel::send(supervisor, &statuses.remove(&pid).flatten(), &[])?,
+            (Request::Wait(pid), _) => {
+                channel::send(supervisor, &statuses.remove(&pid).flatten(), &[])?
+            }
         }
     }
 }
 
 fn command(setup: &Setup, words: &[OsString], streams: Vec<OwnedFd>) -> Result<Command> {
-    let (program, arguments) = words.split_first().ok_or_else(|| Error::bug("an empty command"))?;
-    let ([stdin, stdout, stderr], mut command) = (channel::exactly(streams)?, Command::new(program));
-    command.args(arguments).env_clear().envs(setup.environment.iter().cloned());
+    let (program, arguments) = words
+        .split_first()
+        .ok_or_else(|| Error::bug("an empty command"))?;
+    let ([stdin, stdout, stderr], mut command) =
+        (channel::exactly(streams)?, Command::new(program));
+    command
+        .args(arguments)
+        .env_clear()
+        .envs(setup.environment.iter().cloned());
     command.stdin(stdin).stdout(stdout).stderr(stderr);
     Ok(command)
 }
@@ -81,7 +105,10 @@ fn work_folder() -> &'static str {
 
 fn spawn(command: &mut Command) -> Result<Pid, i32> {
     let errno = |cause: io::Error| cause.raw_os_error().unwrap_or(libc::EINVAL);
-    command.spawn().map(|child| Pid::from_child(&child)).map_err(errno)
+    command
+        .spawn()
+        .map(|child| Pid::from_child(&child))
+        .map_err(errno)
 }
 
 fn run(mut command: Command) -> Result<Ended> {

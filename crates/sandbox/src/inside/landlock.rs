@@ -1,8 +1,8 @@
 //! Landlock refuses what a read-only mount lets through: writing to a FIFO, connecting to a socket.
 
 use landlock::{
-    ABI, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr, RulesetCreatedAttr,
-    RulesetStatus,
+    ABI, AccessFs, CompatLevel, Compatible, PathBeneath, PathFd, Ruleset, RulesetAttr,
+    RulesetCreatedAttr, RulesetStatus,
 };
 use s3diode_types::{Error, Result};
 

@@ -40,24 +40,31 @@ pub fn become_init_if_asked() -> Option<ExitCode> {
 
 fn init() -> Result<()> {
     if rustix::process::getpid() != Pid::INIT {
-        return Err(Error::new("init is not the first process of a new namespace"));
+        return Err(Error::new(
+            "init is not the first process of a new namespace",
+        ));
     }
     close_other_descriptors().context(|| "cannot close inherited descriptors")?;
     let supervisor = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
-    let (setup, []) = channel::receive::<Setup, 0>(&supervisor).context(|| "cannot read the set-up")?;
+    let (setup, []) =
+        channel::receive::<Setup, 0>(&supervisor).context(|| "cannot read the set-up")?;
 
     let listener = listen(setup.port).context(|| "cannot make the gateway's socket")?;
-    let itself =
-        rustix::process::pidfd_open(Pid::INIT, PidfdFlags::empty()).context(|| "cannot open a pidfd")?;
+    let itself = rustix::process::pidfd_open(Pid::INIT, PidfdFlags::empty())
+        .context(|| "cannot open a pidfd")?;
     let mut descriptors = vec![listener, itself];
-    for folder in ["/proc", TMP, SHARED_MEMORY].into_iter().chain(setup.has_out.then_some(OUT)) {
+    for folder in ["/proc", TMP, SHARED_MEMORY]
+        .into_iter()
+        .chain(setup.has_out.then_some(OUT))
+    {
         descriptors.push(File::open(folder)?.into());
     }
 
     // If the machine runs short, the kernel is to take the sandbox before anything else.
     fs::write("/proc/self/oom_score_adj", "1000").context(|| "cannot raise the OOM score")?;
     // From here on the command cannot read init's memory or take its descriptors.
-    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable).context(|| "cannot hide init")?;
+    rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
+        .context(|| "cannot hide init")?;
     // A core dump may be piped to a program on the host, which may send it on. With a limit of
     // exactly 1 the kernel skips pipes too.
     limit(Resource::Core, 1).context(|| "cannot turn off core dumps")?;
@@ -69,16 +76,24 @@ fn init() -> Result<()> {
     landlock::restrict(setup.landlock_abi, setup.has_out).context(|| "cannot apply Landlock")?;
     seccomp::restrict(guards_sockets(setup.landlock_abi)).context(|| "cannot apply seccomp")?;
 
-    channel::send(&supervisor, &Confined, &Vec::from_iter(descriptors.iter().map(AsFd::as_fd)))?;
+    channel::send(
+        &supervisor,
+        &Confined,
+        &Vec::from_iter(descriptors.iter().map(AsFd::as_fd)),
+    )?;
     drop(descriptors);
     commands::serve(&supervisor, &setup)
 }
 
 fn close_other_descriptors() -> io::Result<()> {
-    let names =
-        fs::read_dir("/proc/self/fd")?.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+    let names = fs::read_dir("/proc/self/fd")?
+        .map(|entry| Ok(entry?.file_name()))
+        .collect::<io::Result<Vec<_>>>()?;
     sys::close_inherited(
-        names.iter().filter_map(|name| name.to_str()?.parse().ok()).filter(|number| *number > 2),
+        names
+            .iter()
+            .filter_map(|name| name.to_str()?.parse().ok())
+            .filter(|number| *number > 2),
     );
     Ok(())
 }
@@ -86,13 +101,26 @@ fn close_other_descriptors() -> io::Result<()> {
 fn listen(port: u16) -> rustix::io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, flags, None)?;
-    rustix::net::bind(&socket, &std::net::SocketAddrV4::new(Ipv4Addr::LOCALHOST, port))?;
+    rustix::net::bind(
+        &socket,
+        &std::net::SocketAddrV4::new(Ipv4Addr::LOCALHOST, port),
+    )?;
     rustix::net::listen(&socket, 1024)?;
     Ok(socket)
 }
 
 /// Lowers a limit for good.
 fn limit(resource: Resource, most: u64) -> rustix::io::Result<()> {
-    let most = Some(rustix::process::getrlimit(resource).maximum.map_or(most, |allowed| allowed.min(most)));
-    rustix::process::setrlimit(resource, Rlimit { current: most, maximum: most })
+    let most = Some(
+        rustix::process::getrlimit(resource)
+            .maximum
+            .map_or(most, |allowed| allowed.min(most)),
+    );
+    rustix::process::setrlimit(
+        resource,
+        Rlimit {
+            current: most,
+            maximum: most,
+        },
+    )
 }

@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use s3diode_types::{Error, Result};
 use seccompiler::SeccompCmpOp::{self, Eq, MaskedEq, Ne};
 use seccompiler::{
-    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter, SeccompRule,
-    sock_filter,
+    BackendError, BpfProgram, SeccompAction, SeccompCmpArgLen, SeccompCondition, SeccompFilter,
+    SeccompRule, sock_filter,
 };
 
 const REFUSED: &[libc::c_long] = &[
@@ -81,8 +81,16 @@ fn compile(allow_unix_sockets: bool) -> Result<[BpfProgram; 2], BackendError> {
 /// A filter that skips these calls, and has them return this error.
 fn answer(errno: libc::c_int, calls: Calls) -> Result<BpfProgram, BackendError> {
     let skip = SeccompAction::Errno(errno.cast_unsigned());
-    let filter = SeccompFilter::new(calls, SeccompAction::Allow, skip, std::env::consts::ARCH.try_into()?)?;
-    Ok(KILL_X32.into_iter().chain(BpfProgram::try_from(filter)?).collect())
+    let filter = SeccompFilter::new(
+        calls,
+        SeccompAction::Allow,
+        skip,
+        std::env::consts::ARCH.try_into()?,
+    )?;
+    Ok(KILL_X32
+        .into_iter()
+        .chain(BpfProgram::try_from(filter)?)
+        .collect())
 }
 
 fn refused(allow_unix_sockets: bool) -> Result<Calls, BackendError> {
@@ -90,36 +98,58 @@ fn refused(allow_unix_sockets: bool) -> Result<Calls, BackendError> {
     let (family, kind, protocol) = (0, 1, 2);
 
     // Only families that a network namespace contains. AF_VSOCK, for one, reaches the hypervisor.
-    let families = [AF_INET, AF_INET6, AF_NETLINK].into_iter().chain(allow_unix_sockets.then_some(AF_UNIX));
+    let families = [AF_INET, AF_INET6, AF_NETLINK]
+        .into_iter()
+        .chain(allow_unix_sockets.then_some(AF_UNIX));
     let mut sockets = vec![
         when(families.map(|allowed| (family, Ne, allowed)))?,
         // Libraries list the interfaces through NETLINK_ROUTE.
-        when([(family, Eq, AF_NETLINK), (protocol, Ne, libc::NETLINK_ROUTE)])?,
+        when([
+            (family, Eq, AF_NETLINK),
+            (protocol, Ne, libc::NETLINK_ROUTE),
+        ])?,
     ];
     for internet in [AF_INET, AF_INET6] {
-        let others = [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP].map(|allowed| (protocol, Ne, allowed));
+        let others =
+            [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP].map(|allowed| (protocol, Ne, allowed));
         sockets.push(when(others.into_iter().chain([(family, Eq, internet)]))?);
     }
 
     let mut pairs = vec![when([(family, Ne, AF_UNIX)])?];
     if !allow_unix_sockets {
         // One of a datagram pair can still send to any path. SOCK_RAW means the same, and has the same bit.
-        pairs.push(when([(kind, MaskedEq(libc::SOCK_DGRAM as u64), libc::SOCK_DGRAM)])?);
+        pairs.push(when([(
+            kind,
+            MaskedEq(libc::SOCK_DGRAM as u64),
+            libc::SOCK_DGRAM,
+        )])?);
     }
 
     let mut rules: Calls = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
     rules.insert(libc::SYS_socket, sockets);
     rules.insert(libc::SYS_socketpair, pairs);
     // A lease on a shared file, and a watch on a shared folder, tell when another run opens it.
-    rules.insert(libc::SYS_fcntl, vec![when([(1, Eq, libc::F_SETLEASE)])?, when([(1, Eq, libc::F_NOTIFY)])?]);
+    rules.insert(
+        libc::SYS_fcntl,
+        vec![
+            when([(1, Eq, libc::F_SETLEASE)])?,
+            when([(1, Eq, libc::F_NOTIFY)])?,
+        ],
+    );
     // This drops a shared file from memory.
-    rules.insert(libc::SYS_madvise, vec![when([(2, Eq, libc::MADV_PAGEOUT)])?]);
+    rules.insert(
+        libc::SYS_madvise,
+        vec![when([(2, Eq, libc::MADV_PAGEOUT)])?],
+    );
     // The core limit of 1 stays as it is: at 0 the kernel pipes dumps to the host again.
     rules.insert(libc::SYS_setrlimit, vec![when([(0, Eq, RLIMIT_CORE)])?]);
     let sets_limit = SeccompCondition::new(2, SeccompCmpArgLen::Qword, Ne, 0)?;
     rules.insert(
         libc::SYS_prlimit64,
-        vec![SeccompRule::new(vec![condition((1, Eq, RLIMIT_CORE))?, sets_limit])?],
+        vec![SeccompRule::new(vec![
+            condition((1, Eq, RLIMIT_CORE))?,
+            sets_limit,
+        ])?],
     );
     Ok(rules)
 }
@@ -129,8 +159,18 @@ const RLIMIT_CORE: libc::c_int = rustix::process::Resource::Core as libc::c_int;
 /// seccompiler kills a call from another architecture, but x32 counts as x86-64 and has other
 /// numbers for the same calls: all of them with bit 30 set.
 const KILL_X32: [sock_filter; 3] = [
-    sock_filter { code: (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16, jt: 0, jf: 0, k: 0 },
-    sock_filter { code: (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16, jt: 0, jf: 1, k: 1 << 30 },
+    sock_filter {
+        code: (libc::BPF_LD | libc::BPF_W | libc::BPF_ABS) as u16,
+        jt: 0,
+        jf: 0,
+        k: 0,
+    },
+    sock_filter {
+        code: (libc::BPF_JMP | libc::BPF_JGE | libc::BPF_K) as u16,
+        jt: 0,
+        jf: 1,
+        k: 1 << 30,
+    },
     sock_filter {
         code: (libc::BPF_RET | libc::BPF_K) as u16,
         jt: 0,
@@ -149,5 +189,10 @@ fn when(tests: impl IntoIterator<Item = Test>) -> Result<SeccompRule, BackendErr
 
 /// Compares 32 bits, as the kernel does for an `int`: junk in the upper half changes nothing.
 fn condition((argument, comparison, value): Test) -> Result<SeccompCondition, BackendError> {
-    SeccompCondition::new(argument, SeccompCmpArgLen::Dword, comparison, value.cast_unsigned().into())
+    SeccompCondition::new(
+        argument,
+        SeccompCmpArgLen::Dword,
+        comparison,
+        value.cast_unsigned().into(),
+    )
 }

@@ -27,7 +27,13 @@ pub(super) fn guard(scratch: &Path) -> io::Result<()> {
 }
 
 fn replace(node: &Path, new: &Path) -> io::Result<()> {
-    rustix::fs::mknodat(CWD, new, FileType::CharacterDevice, Mode::empty(), fs::metadata(node)?.rdev())?;
+    rustix::fs::mknodat(
+        CWD,
+        new,
+        FileType::CharacterDevice,
+        Mode::empty(),
+        fs::metadata(node)?.rdev(),
+    )?;
     fs::set_permissions(new, Permissions::from_mode(0o666))?;
     // Without a controlling terminal, opening `tty` fails in another way.
     if File::open(new).is_err_and(|cause| cause.kind() == io::ErrorKind::PermissionDenied) {
@@ -38,8 +44,14 @@ fn replace(node: &Path, new: &Path) -> io::Result<()> {
 
 /// For a sandbox that shares the host's nodes: it erases the times that an earlier run may have set.
 pub fn reset_times() -> io::Result<()> {
-    let now = Timespec { tv_sec: 0, tv_nsec: UTIME_NOW };
-    let times = Timestamps { last_access: now, last_modification: now };
+    let now = Timespec {
+        tv_sec: 0,
+        tv_nsec: UTIME_NOW,
+    };
+    let times = Timestamps {
+        last_access: now,
+        last_modification: now,
+    };
     for name in NAMES {
         match rustix::fs::utimensat(CWD, Path::new("/dev").join(name), &times, AtFlags::empty()) {
             // Then the code cannot set them either.

@@ -18,8 +18,15 @@ pub const HELPER: &str = "/.s3diode/mounter";
 pub(super) fn ask(wanted: &Wanted) -> io::Result<Namespace> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = Command::new("/proc/self/exe");
-    command.arg0(HELPER).env_clear().current_dir("/").process_group(0);
-    command.stdin(OwnedFd::from(theirs)).stdout(Stdio::null()).stderr(Stdio::null());
+    command
+        .arg0(HELPER)
+        .env_clear()
+        .current_dir("/")
+        .process_group(0);
+    command
+        .stdin(OwnedFd::from(theirs))
+        .stdout(Stdio::null())
+        .stderr(Stdio::null());
     if let Some(id) = stranger::id() {
         command.uid(id).gid(id);
     }
@@ -31,8 +38,16 @@ pub(super) fn ask(wanted: &Wanted) -> io::Result<Namespace> {
     helper.wait()?;
 
     let (mounted, mut descriptors) = answer?;
-    let fuse = if descriptors.len() > 2 { descriptors.pop() } else { None };
-    Ok(Namespace { mounted, fuse, to_join: Some(channel::exactly(descriptors)?) })
+    let fuse = if descriptors.len() > 2 {
+        descriptors.pop()
+    } else {
+        None
+    };
+    Ok(Namespace {
+        mounted,
+        fuse,
+        to_join: Some(channel::exactly(descriptors)?),
+    })
 }
 
 /// The helper's whole life. The namespaces outlive it through the descriptors that it sends.

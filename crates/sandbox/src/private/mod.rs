@@ -67,11 +67,17 @@ impl Namespace {
     /// `None` on a machine that lets only bubblewrap make namespaces.
     pub fn make(wanted: &Wanted) -> Result<Option<Self>> {
         match sys::unshare_mounts() {
-            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => Ok(helper::ask(wanted).ok()),
+            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
+                Ok(helper::ask(wanted).ok())
+            }
             unshared => {
                 unshared.context(|| "cannot make a mount namespace")?;
                 let (mounted, fuse) = mounts::mount_all(wanted)?;
-                Ok(Some(Self { mounted, fuse, to_join: None }))
+                Ok(Some(Self {
+                    mounted,
+                    fuse,
+                    to_join: None,
+                }))
             }
         }
     }
@@ -79,6 +85,7 @@ impl Namespace {
 
 /// bubblewrap needs `/tmp` to exist anyway, but must not be hidden itself.
 pub fn scratch_folder(bubblewrap: &Path) -> io::Result<PathBuf> {
-    let is_in_tmp = bubblewrap.starts_with("/tmp") || bubblewrap.canonicalize()?.starts_with("/tmp");
+    let is_in_tmp =
+        bubblewrap.starts_with("/tmp") || bubblewrap.canonicalize()?.starts_with("/tmp");
     Ok(if is_in_tmp { "/dev/shm" } else { "/tmp" }.into())
 }

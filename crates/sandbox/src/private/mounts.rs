@@ -16,7 +16,9 @@ use crate::stranger::Mappings;
 
 /// A larger file is shown through an overlay of its folder.
 const MAX_COPY_BYTES: u64 = 1 << 20;
-const READ_ONLY: MountFlags = MountFlags::RDONLY.union(MountFlags::NOSUID).union(MountFlags::NODEV);
+const READ_ONLY: MountFlags = MountFlags::RDONLY
+    .union(MountFlags::NOSUID)
+    .union(MountFlags::NODEV);
 
 /// A host path, held open so that the scratch folder can cover it.
 enum Source {
@@ -72,7 +74,9 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
         } else if let Some(copies) = copies {
             let place = scratch.join("copies");
             // No other run has these files, so they are private with or without an overlay.
-            copies.show_at(&place, &empty, wanted.owner).context(|| "cannot mount the inputs")?;
+            copies
+                .show_at(&place, &empty, wanted.owner)
+                .context(|| "cannot mount the inputs")?;
             mounted.inputs = Some(place);
         }
     }
@@ -95,8 +99,9 @@ impl Source {
             Some((folder, name)) if found.is_file() => (folder, Some(name.into())),
             _ => (path, None),
         };
-        let flags =
-            OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC | OpenTreeFlags::AT_RECURSIVE;
+        let flags = OpenTreeFlags::OPEN_TREE_CLONE
+            | OpenTreeFlags::OPEN_TREE_CLOEXEC
+            | OpenTreeFlags::AT_RECURSIVE;
         let tree = rustix::mount::open_tree(CWD, folder, flags)?;
         if rights == Rights::OfOwner {
             mappings.hand_over(&tree, &found);
@@ -110,10 +115,22 @@ impl Source {
             Self::SmallFile(file, found) => return copy(file, &found, place, owner).map(|()| true),
             Self::Tree(tree, name) => (tree, name),
         };
-        let folder = if name.is_some() { place.with_extension("folder") } else { place.to_owned() };
+        let folder = if name.is_some() {
+            place.with_extension("folder")
+        } else {
+            place.to_owned()
+        };
         open_folder(&folder)?;
-        rustix::mount::move_mount(tree, "", CWD, &folder, MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH)?;
-        let Some(name) = name else { return Ok(overlay(&folder, empty).is_ok()) };
+        rustix::mount::move_mount(
+            tree,
+            "",
+            CWD,
+            &folder,
+            MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH,
+        )?;
+        let Some(name) = name else {
+            return Ok(overlay(&folder, empty).is_ok());
+        };
 
         let file = folder.join(name);
         // An overlay does not show the mounts below it, and this file may be one.
@@ -129,10 +146,21 @@ impl Source {
 /// memory: the free space on the host's disk depends on what earlier runs wrote.
 fn overlay(folder: &Path, empty: &Path) -> io::Result<()> {
     let options = CString::new(format!("lowerdir={}:{}", empty.display(), folder.display()))?;
-    Ok(rustix::mount::mount("overlay", folder, "overlay", READ_ONLY, options.as_c_str())?)
+    Ok(rustix::mount::mount(
+        "overlay",
+        folder,
+        "overlay",
+        READ_ONLY,
+        options.as_c_str(),
+    )?)
 }
 
-fn copy(mut file: File, found: &Metadata, place: &Path, (user, group): (u32, u32)) -> io::Result<()> {
+fn copy(
+    mut file: File,
+    found: &Metadata,
+    place: &Path,
+    (user, group): (u32, u32),
+) -> io::Result<()> {
     let mut copy = File::create(place)?;
     io::copy(&mut file, &mut copy)?;
     copy.set_permissions(Permissions::from_mode(found.mode() & 0o777 | 0o400))?;

@@ -28,7 +28,12 @@ impl Copy {
         let open = || -> std::io::Result<Self> {
             let file = File::from(rustix::fs::open(real, flags, Mode::empty())?);
             let found = file.metadata()?;
-            Ok(Self { file, path, size: found.size(), executable: found.mode() & 0o100 != 0 })
+            Ok(Self {
+                file,
+                path,
+                size: found.size(),
+                executable: found.mode() & 0o100 != 0,
+            })
         };
         open().context(|| format!("cannot copy {} into the sandbox", real.display()))
     }
@@ -51,10 +56,14 @@ impl View {
     pub(super) fn copy_in(&mut self, word: &OsStr) -> Result<bool> {
         let spelled: PathBuf = self.current_folder.join(word).components().collect();
         let is_absolute = Path::new(word).is_absolute();
-        let Ok(name) = spelled.strip_prefix(&self.current_folder) else { return Ok(false) };
+        let Ok(name) = spelled.strip_prefix(&self.current_folder) else {
+            return Ok(false);
+        };
         // Everything is beneath `/`, but `cat /etc/shadow` asks for the sandbox's file and not the host's.
         let means_the_sandbox = is_absolute && self.current_folder.parent().is_none();
-        let Some(real) = spelled.canonicalize().ok().filter(|real| real.is_file()) else { return Ok(false) };
+        let Some(real) = spelled.canonicalize().ok().filter(|real| real.is_file()) else {
+            return Ok(false);
+        };
         if means_the_sandbox || name.components().any(|part| part == Component::ParentDir) {
             return Ok(false);
         }
@@ -62,7 +71,9 @@ impl View {
         if self.links.iter().any(|(link, _)| path.starts_with(link)) {
             return Ok(true);
         }
-        let is_kernel_state = ["/proc", "/sys", "/dev"].iter().any(|folder| real.starts_with(folder))
+        let is_kernel_state = ["/proc", "/sys", "/dev"]
+            .iter()
+            .any(|folder| real.starts_with(folder))
             && !real.starts_with("/dev/shm");
         let refusal = match self.guard.secret(&real) {
             Some(what) => Some(format!("it is part of {what}")),
@@ -71,7 +82,10 @@ impl View {
                 .then(|| "it links out of the current folder".to_owned()),
         };
         if let Some(why) = refusal {
-            self.notices.push(format!("{} is not copied into the sandbox: {why}", word.display()));
+            self.notices.push(format!(
+                "{} is not copied into the sandbox: {why}",
+                word.display()
+            ));
             return Ok(false);
         }
         if is_absolute {
@@ -79,8 +93,10 @@ impl View {
         }
         if !self.copies.iter().any(|copy| copy.path == path) {
             if self.copies.len() == MAX_COPIES {
-                return Err(Error::new(format!("the command line names more than {MAX_COPIES} files"))
-                    .help("pass their folder with --in or --mount"));
+                return Err(Error::new(format!(
+                    "the command line names more than {MAX_COPIES} files"
+                ))
+                .help("pass their folder with --in or --mount"));
             }
             self.copies.push(Copy::open(&real, path)?);
         }

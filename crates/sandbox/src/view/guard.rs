@@ -75,28 +75,48 @@ pub(super) struct Guard {
 
 impl Guard {
     pub fn new(guarded: Vec<Guarded>) -> Result<Self> {
-        let table = fs::read("/proc/self/mountinfo").context(|| "cannot read /proc/self/mountinfo")?;
-        Ok(Self { guarded, mounts: parse_mounts(&table)? })
+        let table =
+            fs::read("/proc/self/mountinfo").context(|| "cannot read /proc/self/mountinfo")?;
+        Ok(Self {
+            guarded,
+            mounts: parse_mounts(&table)?,
+        })
     }
 
     pub fn check_mount(&self, real: &Path) -> Result<()> {
         let narrower = "mount a narrower path that holds only what the code needs";
-        if let Some(guarded) = self.guarded.iter().find(|guarded| guarded.path.starts_with(real)) {
-            return Err(Error::new(format!("it contains {} ({})", guarded.what, guarded.path.display()))
-                .help(narrower));
+        if let Some(guarded) = self
+            .guarded
+            .iter()
+            .find(|guarded| guarded.path.starts_with(real))
+        {
+            return Err(Error::new(format!(
+                "it contains {} ({})",
+                guarded.what,
+                guarded.path.display()
+            ))
+            .help(narrower));
         }
         if let Some(what) = self.secret(real) {
             return Err(Error::new(format!("it is part of {what}"))
                 .help("copy what the code needs to another folder"));
         }
-        if [WORK, SHARED_MEMORY].iter().any(|own| Path::new(own).starts_with(real)) {
+        if [WORK, SHARED_MEMORY]
+            .iter()
+            .any(|own| Path::new(own).starts_with(real))
+        {
             return Err(Error::new("the sandbox has a folder of its own there").help(narrower));
         }
         if !real.is_dir() && !real.is_file() {
-            return Err(Error::new("it is a socket, FIFO or device, and so a way out")
-                .help("mount files and folders only"));
+            return Err(
+                Error::new("it is a socket, FIFO or device, and so a way out")
+                    .help("mount files and folders only"),
+            );
         }
-        match self.foreign_at(real).or_else(|| self.foreign_below(real).next()) {
+        match self
+            .foreign_at(real)
+            .or_else(|| self.foreign_below(real).next())
+        {
             Some(mount) => Err(foreign(mount)),
             None => Ok(()),
         }
@@ -104,12 +124,18 @@ impl Guard {
 
     /// What `real` is part of, if no part of that may go in.
     pub fn secret(&self, real: &Path) -> Option<&'static str> {
-        self.guarded.iter().find(|guarded| guarded.covers(real)).map(|guarded| guarded.what)
+        self.guarded
+            .iter()
+            .find(|guarded| guarded.covers(real))
+            .map(|guarded| guarded.what)
     }
 
     /// The file system that holds `real`, if it is not a local one.
     pub fn foreign_at(&self, real: &Path) -> Option<&(PathBuf, String)> {
-        let holding = self.mounts.iter().filter(|(point, _)| real.starts_with(point));
+        let holding = self
+            .mounts
+            .iter()
+            .filter(|(point, _)| real.starts_with(point));
         holding
             .max_by_key(|(point, _)| point.as_os_str().len())
             .filter(|(_, kind)| !LOCAL.contains(&kind.as_str()))
@@ -141,9 +167,16 @@ impl Guard {
             let needed = |path: &Path| {
                 path.ends_with("sbin") || system.iter().any(|other| other.real.starts_with(path))
             };
-            let guarded =
-                self.guarded.iter().map(|guarded| &guarded.path).filter(|path| path.starts_with(real));
-            masks.extend(guarded.filter(|path| path.exists() && !needed(path)).cloned());
+            let guarded = self
+                .guarded
+                .iter()
+                .map(|guarded| &guarded.path)
+                .filter(|path| path.starts_with(real));
+            masks.extend(
+                guarded
+                    .filter(|path| path.exists() && !needed(path))
+                    .cloned(),
+            );
             masks.extend(self.foreign_below(real).map(|(point, _)| point.clone()));
         }
         masks.sort();
@@ -153,8 +186,11 @@ impl Guard {
 }
 
 fn foreign((point, kind): &(PathBuf, String)) -> Error {
-    Error::new(format!("{} is a {kind} mount, which may be a live path outside", point.display()))
-        .help("copy what the code needs to a local disk, or pass it with --in, which freezes it")
+    Error::new(format!(
+        "{} is a {kind} mount, which may be a live path outside",
+        point.display()
+    ))
+    .help("copy what the code needs to a local disk, or pass it with --in, which freezes it")
 }
 
 /// The stand-in for Landlock: refuses a tree that has a FIFO in it.
@@ -191,9 +227,14 @@ fn parse_mounts(table: &[u8]) -> Result<Vec<(PathBuf, String)>> {
     let parse = |line: &[u8]| {
         let mut fields = line.split(|byte| *byte == b' ');
         let point = unescape(fields.nth(4)?);
-        Some((point, String::from_utf8_lossy(fields.skip_while(|field| *field != b"-").nth(1)?).into_owned()))
+        Some((
+            point,
+            String::from_utf8_lossy(fields.skip_while(|field| *field != b"-").nth(1)?).into_owned(),
+        ))
     };
-    let lines = table.split(|byte| *byte == b'\n').filter(|line| !line.is_empty());
+    let lines = table
+        .split(|byte| *byte == b'\n')
+        .filter(|line| !line.is_empty());
     lines
         .map(parse)
         .collect::<Option<_>>()
@@ -225,17 +266,36 @@ mod tests {
             sensitivity: *sensitivity,
         });
         let table = format!("1 0 8:1 / / rw shared:1 - ext4 /dev/sda rw\n{table}");
-        Guard { guarded: guarded.collect(), mounts: parse_mounts(table.as_bytes()).unwrap() }
+        Guard {
+            guarded: guarded.collect(),
+            mounts: parse_mounts(table.as_bytes()).unwrap(),
+        }
     }
 
     #[test]
     fn refuses_a_live_file_system_at_above_or_below_a_mount() {
-        for kind in ["fuse.s3fs", "fuse", "nfs4", "cifs", "9p", "virtiofs", "autofs", "proc", "brand-new"] {
+        for kind in [
+            "fuse.s3fs",
+            "fuse",
+            "nfs4",
+            "cifs",
+            "9p",
+            "virtiofs",
+            "autofs",
+            "proc",
+            "brand-new",
+        ] {
             for point in ["/usr", "/usr/share", r"/usr/share/my\040bucket"] {
                 let guard = guard(&[], &format!("2 1 0:9 / {point} rw - {kind} x rw\n"));
-                let message = guard.check_mount("/usr/share".as_ref()).unwrap_err().message;
+                let message = guard
+                    .check_mount("/usr/share".as_ref())
+                    .unwrap_err()
+                    .message;
                 assert!(
-                    message.starts_with(&format!("{} is a {kind} mount", point.replace(r"\040", " "))),
+                    message.starts_with(&format!(
+                        "{} is a {kind} mount",
+                        point.replace(r"\040", " ")
+                    )),
                     "{message}"
                 );
             }
@@ -249,20 +309,38 @@ mod tests {
 
     #[test]
     fn a_part_of_the_home_folder_may_be_mounted_but_no_part_of_a_secret() {
-        let (home, secret) =
-            (guard(&[("/usr", Sensitivity::Whole)], ""), guard(&[("/usr", Sensitivity::Throughout)], ""));
-        assert!(home.check_mount("/".as_ref()).is_err() && home.check_mount("/usr".as_ref()).is_err());
+        let (home, secret) = (
+            guard(&[("/usr", Sensitivity::Whole)], ""),
+            guard(&[("/usr", Sensitivity::Throughout)], ""),
+        );
+        assert!(
+            home.check_mount("/".as_ref()).is_err() && home.check_mount("/usr".as_ref()).is_err()
+        );
         assert_eq!(home.check_mount("/usr/share".as_ref()), Ok(()));
         assert!(secret.check_mount("/usr/share".as_ref()).is_err());
     }
 
     #[test]
     fn masks_what_is_guarded_or_live_in_the_system_folders() {
-        let guarded = ["/usr/share", "/usr/sbin", "/usr/bin", "/usr/absent", "/home"]
-            .map(|path| (path, Sensitivity::Whole));
-        let guard =
-            guard(&guarded, "2 1 0:9 / /usr/lib/wsl rw - 9p x rw\n3 1 0:9 / /usr/share/x rw - nfs x rw\n");
-        let system = ["/usr", "/usr/bin"].map(|path| Exposed { spelled: path.into(), real: path.into() });
-        assert_eq!(guard.masks(&system).unwrap(), ["/usr/lib/wsl", "/usr/share"].map(PathBuf::from));
+        let guarded = [
+            "/usr/share",
+            "/usr/sbin",
+            "/usr/bin",
+            "/usr/absent",
+            "/home",
+        ]
+        .map(|path| (path, Sensitivity::Whole));
+        let guard = guard(
+            &guarded,
+            "2 1 0:9 / /usr/lib/wsl rw - 9p x rw\n3 1 0:9 / /usr/share/x rw - nfs x rw\n",
+        );
+        let system = ["/usr", "/usr/bin"].map(|path| Exposed {
+            spelled: path.into(),
+            real: path.into(),
+        });
+        assert_eq!(
+            guard.masks(&system).unwrap(),
+            ["/usr/lib/wsl", "/usr/share"].map(PathBuf::from)
+        );
     }
 }

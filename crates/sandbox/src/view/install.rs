@@ -13,7 +13,15 @@ use s3diode_types::{Context, Error, Result};
 use super::{Lookup, View, without_dots};
 
 /// Only these parts of a prefix are shown, since the prefix may be `~/.local` or a project's root.
-const VENV_PARTS: &[&str] = &["bin", "lib", "lib64", "include", "share", "etc", "pyvenv.cfg"];
+const VENV_PARTS: &[&str] = &[
+    "bin",
+    "lib",
+    "lib64",
+    "include",
+    "share",
+    "etc",
+    "pyvenv.cfg",
+];
 const RUNTIME_PARTS: &[&str] = &["bin", "lib", "lib64"];
 /// The kernel's own limits on links in a path, and on interpreters of interpreters.
 const MAX_LINKS: usize = 40;
@@ -28,8 +36,12 @@ impl View {
         search_path: &OsStr,
         copy_named_files: bool,
     ) -> Result<Lookup> {
-        let Some((word, arguments)) = command.split_first() else { return Ok(Lookup::NotFound) };
-        let Some(program) = self.find(word, search_path)? else { return Ok(Lookup::NotFound) };
+        let Some((word, arguments)) = command.split_first() else {
+            return Ok(Lookup::NotFound);
+        };
+        let Some(program) = self.find(word, search_path)? else {
+            return Ok(Lookup::NotFound);
+        };
         if !is_executable(&program) {
             return Ok(Lookup::NotExecutable);
         }
@@ -37,27 +49,38 @@ impl View {
         let mut prepare = || {
             // A script of the project's runs from its copy, beside the other copies.
             let is_own = word.as_bytes().contains(&b'/')
-                && !chain(&program)
-                    .iter()
-                    .any(|hop| prefix_of(hop).is_some_and(|p| parts_of(p).is_some() && !self.is_project(p)));
+                && !chain(&program).iter().any(|hop| {
+                    prefix_of(hop).is_some_and(|p| parts_of(p).is_some() && !self.is_project(p))
+                });
             let is_copied = copy_named_files && is_own && self.copy_in(word)?;
             if !is_copied {
                 self.add_program(&program, self.is_on_path(&program, search_path))?;
             }
-            self.add_interpreters(&program, search_path).map(|()| is_copied)
+            self.add_interpreters(&program, search_path)
+                .map(|()| is_copied)
         };
-        let is_copied =
-            prepare().context(|| format!("cannot mount the installation of {}", program.display()))?;
+        let is_copied = prepare()
+            .context(|| format!("cannot mount the installation of {}", program.display()))?;
         self.prefixes.extend(mounted);
         if copy_named_files {
             self.copy_named_files(arguments)?;
         }
-        let program = if is_copied { word.clone() } else { program.into() };
-        Ok(Lookup::Found(std::iter::once(program).chain(arguments.iter().cloned()).collect()))
+        let program = if is_copied {
+            word.clone()
+        } else {
+            program.into()
+        };
+        Ok(Lookup::Found(
+            std::iter::once(program)
+                .chain(arguments.iter().cloned())
+                .collect(),
+        ))
     }
 
     fn find(&self, word: &OsStr, search_path: &OsStr) -> Result<Option<PathBuf>> {
-        self.look_up(word, search_path).map(|path| behind_shim(without_dots(&path)?)).transpose()
+        self.look_up(word, search_path)
+            .map(|path| behind_shim(without_dots(&path)?))
+            .transpose()
     }
 
     fn look_up(&self, word: &OsStr, search_path: &OsStr) -> Option<PathBuf> {
@@ -70,7 +93,11 @@ impl View {
                 .map(|folder| self.current_folder.join(folder).join(word))
                 .filter(|path| path.is_file())
                 .collect();
-            files.iter().find(|path| is_executable(path)).or(files.first()).cloned()
+            files
+                .iter()
+                .find(|path| is_executable(path))
+                .or(files.first())
+                .cloned()
         }
     }
 
@@ -95,8 +122,11 @@ impl View {
     fn add_interpreters(&mut self, program: &Path, search_path: &OsStr) -> Result<()> {
         let (mut script, is_trusted) = (program.to_owned(), self.is_on_path(program, search_path));
         for _ in 0..MAX_INTERPRETERS {
-            let word = interpreter_of(&script).filter(|word| is_trusted || is_runtime(word.as_ref()));
-            let Some(found) = word.and_then(|word| self.look_up(&word, search_path)) else { break };
+            let word =
+                interpreter_of(&script).filter(|word| is_trusted || is_runtime(word.as_ref()));
+            let Some(found) = word.and_then(|word| self.look_up(&word, search_path)) else {
+                break;
+            };
             let is_beside = found.parent() == script.parent() && is_python(&found);
             let is_on_path = is_trusted || self.is_on_path(&found, search_path);
             if !is_executable(&found) || !(is_on_path || is_beside) {
@@ -110,7 +140,9 @@ impl View {
 
     /// Whatever the current folder looks like, it is not an installation unless it is on `PATH`.
     fn is_project(&self, prefix: &Path) -> bool {
-        prefix.canonicalize().is_ok_and(|real| self.current_folder.starts_with(real))
+        prefix
+            .canonicalize()
+            .is_ok_and(|real| self.current_folder.starts_with(real))
     }
 
     fn is_on_path(&self, program: &Path, search_path: &OsStr) -> bool {
@@ -124,38 +156,57 @@ impl View {
     /// Whoever wrote the folder decides where its links and settings lead, so outside it they can
     /// add nothing but a base Python.
     pub(super) fn add_installation(&mut self, prefix: &Path) -> Result<()> {
-        let Some(parts) = parts_of(prefix) else { return Ok(()) };
+        let Some(parts) = parts_of(prefix) else {
+            return Ok(());
+        };
         if !self.add_parts(prefix, parts)? {
             return Ok(());
         }
         // A virtual environment made with --copies has no link to its base.
         let settings = head_of(&prefix.join("pyvenv.cfg"));
         let settings = String::from_utf8_lossy(&settings);
-        let pairs = settings.trim_start_matches('\u{feff}').lines().filter_map(|line| line.split_once('='));
+        let pairs = settings
+            .trim_start_matches('\u{feff}')
+            .lines()
+            .filter_map(|line| line.split_once('='));
         for (_, bin) in pairs.filter(|(name, _)| name.trim().eq_ignore_ascii_case("home")) {
-            let base = Path::new(bin.trim()).parent().filter(|base| base.is_absolute());
+            let base = Path::new(bin.trim())
+                .parent()
+                .filter(|base| base.is_absolute());
             base.map_or(Ok(()), |base| self.add_base(base))?;
         }
         // The links in `bin` may take other ways to the base than `home` does.
         let python = prefix.join("bin/python");
-        if !settings.is_empty() && is_python(&python) { self.add_program(&python, false) } else { Ok(()) }
+        if !settings.is_empty() && is_python(&python) {
+            self.add_program(&python, false)
+        } else {
+            Ok(())
+        }
     }
 
     fn add_base(&mut self, prefix: &Path) -> Result<()> {
         let is_base = has_python(prefix) && !self.is_project(prefix);
-        if is_base { self.add_parts(prefix, RUNTIME_PARTS).map(drop) } else { Ok(()) }
+        if is_base {
+            self.add_parts(prefix, RUNTIME_PARTS).map(drop)
+        } else {
+            Ok(())
+        }
     }
 
     /// Whether the prefix is new.
     fn add_parts(&mut self, prefix: &Path, parts: &[&str]) -> Result<bool> {
         let real = prefix.canonicalize()?;
-        let is_system = real.parent().is_none() || self.system.iter().any(|system| system.real == real);
+        let is_system =
+            real.parent().is_none() || self.system.iter().any(|system| system.real == real);
         if is_system || self.prefixes.iter().any(|known| known == prefix) {
             return Ok(false);
         }
         self.prefixes.push(prefix.to_owned());
         for part in parts.iter().map(|part| prefix.join(part)) {
-            if part.canonicalize().is_ok_and(|part| part.starts_with(&real)) {
+            if part
+                .canonicalize()
+                .is_ok_and(|part| part.starts_with(&real))
+            {
                 self.expose(&part)?;
             }
         }
@@ -166,19 +217,28 @@ impl View {
 fn is_runtime(program: &Path) -> bool {
     let name = program.file_name().unwrap_or_default().to_string_lossy();
     // A free-threaded build is called python3.14t.
-    let plain = name.trim_end_matches('t').trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
+    let plain = name
+        .trim_end_matches('t')
+        .trim_end_matches(|c: char| c.is_ascii_digit() || c == '.');
     ["python", "pypy", "node"].contains(&plain)
 }
 
 /// Whether a path leads to the interpreter of a base Python, whatever it is called itself.
 fn is_python(program: &Path) -> bool {
-    program.canonicalize().is_ok_and(|real| is_runtime(&real) && prefix_of(&real).is_some_and(has_python))
+    program
+        .canonicalize()
+        .is_ok_and(|real| is_runtime(&real) && prefix_of(&real).is_some_and(has_python))
 }
 
 fn has_python(prefix: &Path) -> bool {
-    ["lib", "lib64"].into_iter().flat_map(|lib| fs::read_dir(prefix.join(lib))).flatten().flatten().any(
-        |folder| folder.file_name().as_bytes().starts_with(b"py") && folder.path().join("os.py").exists(),
-    )
+    ["lib", "lib64"]
+        .into_iter()
+        .flat_map(|lib| fs::read_dir(prefix.join(lib)))
+        .flatten()
+        .flatten()
+        .any(|folder| {
+            folder.file_name().as_bytes().starts_with(b"py") && folder.path().join("os.py").exists()
+        })
 }
 
 pub fn is_executable(path: &Path) -> bool {
@@ -188,11 +248,16 @@ pub fn is_executable(path: &Path) -> bool {
 /// A path, and each one that it leads to as a symbolic link.
 fn chain(path: &Path) -> Vec<PathBuf> {
     let next = |link: &PathBuf| without_dots(&link.parent()?.join(fs::read_link(link).ok()?)).ok();
-    std::iter::successors(Some(path.to_owned()), next).take(MAX_LINKS).collect()
+    std::iter::successors(Some(path.to_owned()), next)
+        .take(MAX_LINKS)
+        .collect()
 }
 
 fn prefix_of(program: &Path) -> Option<&Path> {
-    program.parent().filter(|folder| folder.ends_with("bin"))?.parent()
+    program
+        .parent()
+        .filter(|folder| folder.ends_with("bin"))?
+        .parent()
 }
 
 fn parts_of(prefix: &Path) -> Option<&'static [&'static str]> {
@@ -217,8 +282,13 @@ fn head_of(path: &Path) -> Vec<u8> {
 /// The program that runs a script: the one after `#!`, or after `env` there.
 fn interpreter_of(script: &Path) -> Option<OsString> {
     let head = head_of(script);
-    let line = head.strip_prefix(b"#!")?.split(|byte| *byte == b'\n').next()?;
-    let mut words = line.split(u8::is_ascii_whitespace).filter(|word| !word.is_empty());
+    let line = head
+        .strip_prefix(b"#!")?
+        .split(|byte| *byte == b'\n')
+        .next()?;
+    let mut words = line
+        .split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty());
     let word = match words.next()? {
         env if env.ends_with(b"/env") => {
             words.find(|word| !word.starts_with(b"-") && !word.contains(&b'='))?
@@ -231,11 +301,20 @@ fn interpreter_of(script: &Path) -> Option<OsString> {
 /// Asks pyenv, or a manager like it, which program a shim stands for. A shim inside would need the
 /// manager and its settings, which are in the home folder.
 fn behind_shim(path: PathBuf) -> Result<PathBuf> {
-    let Some((manager, name)) = manager_of(&path).zip(path.file_name()) else { return Ok(path) };
+    let Some((manager, name)) = manager_of(&path).zip(path.file_name()) else {
+        return Ok(path);
+    };
     let mut which = Command::new(&manager);
     if let Some(root) = path.ancestors().nth(2) {
         which.env(
-            format!("{}_ROOT", manager.file_name().unwrap_or_default().to_ascii_uppercase().display()),
+            format!(
+                "{}_ROOT",
+                manager
+                    .file_name()
+                    .unwrap_or_default()
+                    .to_ascii_uppercase()
+                    .display()
+            ),
             root,
         );
     }
@@ -262,15 +341,21 @@ fn behind_shim(path: PathBuf) -> Result<PathBuf> {
 /// `PATH` called `shims`. This runs on the host, so a script that is merely shaped like one must not count.
 fn manager_of(shim: &Path) -> Option<PathBuf> {
     let folder = shim.parent().filter(|folder| folder.ends_with("shims"))?;
-    std::env::split_paths(&std::env::var_os("PATH")?).find(|known| known == folder).or_else(|| {
-        let own = |variable| std::env::var_os(variable).map(PathBuf::from);
-        [own("PYENV_ROOT"), own("HOME").map(|home| home.join(".pyenv"))]
+    std::env::split_paths(&std::env::var_os("PATH")?)
+        .find(|known| known == folder)
+        .or_else(|| {
+            let own = |variable| std::env::var_os(variable).map(PathBuf::from);
+            [
+                own("PYENV_ROOT"),
+                own("HOME").map(|home| home.join(".pyenv")),
+            ]
             .into_iter()
             .flatten()
             .find(|root| root.join("shims") == folder)
-    })?;
+        })?;
     let head = String::from_utf8(head_of(shim)).ok()?;
-    let manager =
-        head.lines().find_map(|line| Some(line.trim().strip_prefix("exec ")?.split_once(" exec ")?.0))?;
+    let manager = head
+        .lines()
+        .find_map(|line| Some(line.trim().strip_prefix("exec ")?.split_once(" exec ")?.0))?;
     Some(manager.trim_matches('"').into())
 }

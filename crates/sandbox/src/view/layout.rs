@@ -40,7 +40,11 @@ pub struct Mask {
 
 impl View {
     pub(crate) fn into_layout(mut self, work_bytes: u64, kernel: &Kernel) -> Result<Layout> {
-        let copied: u64 = self.copies.iter().map(|copy| copy.size.next_multiple_of(4096)).sum();
+        let copied: u64 = self
+            .copies
+            .iter()
+            .map(|copy| copy.size.next_multiple_of(4096))
+            .sum();
         if copied > work_bytes.next_multiple_of(4096) {
             return Err(Error::new(format!(
                 "the files that the command names take {}, and the work folder holds {}",
@@ -52,7 +56,10 @@ impl View {
         let system = outermost(self.system.iter().map(|exposed| exposed.real.clone()));
         let sources = self.mounts();
         if !kernel.guards_fifos() {
-            system.iter().chain(&sources).try_for_each(|root| refuse_fifos(root, &self.masks))?;
+            system
+                .iter()
+                .chain(&sources)
+                .try_for_each(|root| refuse_fifos(root, &self.masks))?;
         }
 
         // A path that is reached through links on the host becomes one link to where it really is.
@@ -81,16 +88,25 @@ impl View {
             None => mounts.push((init, INIT.into())),
         }
         Ok(Layout {
-            system: system.into_iter().flat_map(|source| self.with_mounts_below(source)).collect(),
+            system: system
+                .into_iter()
+                .flat_map(|source| self.with_mounts_below(source))
+                .collect(),
             masks: self
                 .masks
                 .iter()
-                .map(|real| Mask { path: real.clone(), is_folder: !real.is_file() })
+                .map(|real| Mask {
+                    path: real.clone(),
+                    is_folder: !real.is_file(),
+                })
                 .collect(),
             secrets: self
                 .secrets
                 .iter()
-                .map(|real| Mask { path: inside(real), is_folder: real.is_dir() })
+                .map(|real| Mask {
+                    path: inside(real),
+                    is_folder: real.is_dir(),
+                })
                 .collect(),
             mounts,
             links,
@@ -113,7 +129,9 @@ impl View {
 /// Where a host path is really mounted.
 fn inside(real: &Path) -> PathBuf {
     match real.strip_prefix("/") {
-        Ok(rest) if real.starts_with(TMP) || real.starts_with("/dev") => Path::new(ASIDE).join(rest),
+        Ok(rest) if real.starts_with(TMP) || real.starts_with("/dev") => {
+            Path::new(ASIDE).join(rest)
+        }
         _ => real.to_owned(),
     }
 }

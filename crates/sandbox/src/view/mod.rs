@@ -86,7 +86,10 @@ struct Exposed {
 
 impl Exposed {
     fn new(path: &Path) -> std::io::Result<Self> {
-        Ok(Self { spelled: without_dots(path)?, real: path.canonicalize()? })
+        Ok(Self {
+            spelled: without_dots(path)?,
+            real: path.canonicalize()?,
+        })
     }
 }
 
@@ -132,7 +135,8 @@ impl View {
             if view.current_folder.starts_with(&real) {
                 for entry in fs::read_dir(&view.current_folder)?.take(MAX_WORK_LINKS) {
                     let entry = entry?;
-                    view.links.push((Path::new(WORK).join(entry.file_name()), entry.path()));
+                    view.links
+                        .push((Path::new(WORK).join(entry.file_name()), entry.path()));
                 }
             } else if let Ok(name) = spelled.strip_prefix(&view.current_folder) {
                 view.links.push((Path::new(WORK).join(name), real));
@@ -144,7 +148,9 @@ impl View {
 
     /// Puts a link to a host file, which this also shows, into the code's home folder.
     pub fn link_in_home(&mut self, name: &Path, target: &Path) -> Result<()> {
-        let exposed = self.expose(target).context(|| format!("cannot mount {}", target.display()))?;
+        let exposed = self
+            .expose(target)
+            .context(|| format!("cannot mount {}", target.display()))?;
         self.links.push((Path::new(HOME).join(name), exposed.real));
         Ok(())
     }
@@ -153,8 +159,14 @@ impl View {
     /// Call it last: it leaves out, and gives, each of the two that the host's own paths need.
     pub fn add_folders(&mut self, inputs: Option<&Path>, has_out: bool) -> Vec<&'static str> {
         let is_taken = |folder: &&str| {
-            let exposed = self.system.iter().chain(&self.exposed).flat_map(|one| [&one.spelled, &one.real]);
-            exposed.chain(self.links.iter().map(|(path, _)| path)).any(|path| path.starts_with(folder))
+            let exposed = self
+                .system
+                .iter()
+                .chain(&self.exposed)
+                .flat_map(|one| [&one.spelled, &one.real]);
+            exposed
+                .chain(self.links.iter().map(|(path, _)| path))
+                .any(|path| path.starts_with(folder))
         };
         let wanted = [inputs.map(|_| IN), has_out.then_some(OUT)];
         let taken = Vec::from_iter(wanted.into_iter().flatten().filter(is_taken));
@@ -171,7 +183,10 @@ impl View {
     /// Every host path that the code can read, beside the system's folders.
     pub fn mounts(&self) -> Vec<PathBuf> {
         layout::outermost(
-            self.exposed.iter().map(|one| one.real.clone()).filter(|real| !self.is_system(real)),
+            self.exposed
+                .iter()
+                .map(|one| one.real.clone())
+                .filter(|real| !self.is_system(real)),
         )
     }
 
@@ -179,8 +194,14 @@ impl View {
     pub fn shown_in(&self, folder: &Path) -> Option<PathBuf> {
         for Exposed { spelled, real } in self.exposed.iter().chain(&self.system) {
             // A link on the way could be replaced too.
-            let holders = spelled.ancestors().skip(1).filter_map(|above| above.canonicalize().ok());
-            if holders.chain([real.clone()]).any(|path| path.starts_with(folder)) {
+            let holders = spelled
+                .ancestors()
+                .skip(1)
+                .filter_map(|above| above.canonicalize().ok());
+            if holders
+                .chain([real.clone()])
+                .any(|path| path.starts_with(folder))
+            {
                 return Some(spelled.clone());
             }
         }
@@ -189,11 +210,17 @@ impl View {
 
     /// Whether a path in the command line leads to a file on the host but to nothing inside.
     pub fn hides(&self, word: &Path) -> bool {
-        let Some(real) = self.current_folder.join(word).canonicalize().ok().filter(|real| real.is_file())
+        let Some(real) = self
+            .current_folder
+            .join(word)
+            .canonicalize()
+            .ok()
+            .filter(|real| real.is_file())
         else {
             return false;
         };
-        let is_mounted = self.is_system(&real) || self.exposed.iter().any(|one| real.starts_with(&one.real));
+        let is_mounted =
+            self.is_system(&real) || self.exposed.iter().any(|one| real.starts_with(&one.real));
         word.starts_with("..") || !(is_mounted || real.starts_with(&self.current_folder))
     }
 
@@ -208,12 +235,16 @@ impl View {
             .iter()
             .map(|prefix| prefix.join("bin"))
             .filter(|bin| !bin.to_string_lossy().contains(':'));
-        let folders: Vec<_> = bins.map(OsString::from).chain([SYSTEM_PATH.into()]).collect();
+        let folders: Vec<_> = bins
+            .map(OsString::from)
+            .chain([SYSTEM_PATH.into()])
+            .collect();
         folders.join(":".as_ref())
     }
 
     fn expose(&mut self, path: &Path) -> Result<Exposed> {
-        let exposed = Exposed::new(path).map_err(|cause| Error::from(cause).help("check the path"))?;
+        let exposed =
+            Exposed::new(path).map_err(|cause| Error::from(cause).help("check the path"))?;
         if !self.is_system(&exposed.real) {
             self.guard.check_mount(&exposed.real)?;
         }
@@ -222,15 +253,23 @@ impl View {
     }
 
     fn is_system(&self, path: &Path) -> bool {
-        self.system.iter().any(|system| path.starts_with(&system.real))
+        self.system
+            .iter()
+            .any(|system| path.starts_with(&system.real))
             && !self.masks.iter().any(|mask| path.starts_with(mask))
     }
 }
 
 /// Debian keeps each JDK's settings in a folder of its own.
 fn java_settings() -> impl Iterator<Item = PathBuf> {
-    let names = fs::read_dir("/usr/lib/jvm").into_iter().flatten().flatten().map(|entry| entry.file_name());
-    names.filter_map(|name| Some(format!("/etc/{}-openjdk", name.to_str()?.split_once("-openjdk")?.0).into()))
+    let names = fs::read_dir("/usr/lib/jvm")
+        .into_iter()
+        .flatten()
+        .flatten()
+        .map(|entry| entry.file_name());
+    names.filter_map(|name| {
+        Some(format!("/etc/{}-openjdk", name.to_str()?.split_once("-openjdk")?.0).into())
+    })
 }
 
 /// An absolute path without `.` or `..`, which keeps the links that come after the last `..`.

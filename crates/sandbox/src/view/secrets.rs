@@ -17,8 +17,16 @@ const MAX_MASKS: usize = 1000;
 /// Where an installation keeps what its packages brought, which is large and is nobody's own settings.
 const PACKAGE_FOLDERS: [&str; 5] = ["include", "lib", "lib64", "pkgs", "share"];
 /// What the scripts of a new environment set.
-const STOCK_VARIABLES: [&str; 8] =
-    ["PATH", "PKG_CONFIG_PATH", "PS1", "PYTHONHOME", "TCL_LIBRARY", "TK_LIBRARY", "VIRTUAL_ENV", "_OLD_"];
+const STOCK_VARIABLES: [&str; 8] = [
+    "PATH",
+    "PKG_CONFIG_PATH",
+    "PS1",
+    "PYTHONHOME",
+    "TCL_LIBRARY",
+    "TK_LIBRARY",
+    "VIRTUAL_ENV",
+    "_OLD_",
+];
 
 #[derive(Clone, Debug)]
 pub struct Masked {
@@ -32,7 +40,11 @@ impl View {
     pub fn mask_secrets(&mut self) -> Result<Vec<Masked>> {
         let mut search = Search {
             named: self.exposed.iter().map(|one| one.real.as_path()).collect(),
-            installations: self.prefixes.iter().filter_map(|prefix| prefix.canonicalize().ok()).collect(),
+            installations: self
+                .prefixes
+                .iter()
+                .filter_map(|prefix| prefix.canonicalize().ok())
+                .collect(),
             found: Vec::new(),
             searched: 0,
         };
@@ -40,23 +52,45 @@ impl View {
         let below = Vec::from_iter(tops.iter().flat_map(|top| self.guard.mounts_below(top)));
         // The sandbox has the rights of each file system's own top folder, so each one is searched with those.
         tops.extend(below);
-        tops.retain(|top| !self.masks.iter().any(|mask| top.starts_with(mask)) || self.is_mounted(top));
+        tops.retain(|top| {
+            !self.masks.iter().any(|mask| top.starts_with(mask)) || self.is_mounted(top)
+        });
         for top in &tops {
-            let owner = if self.is_system(top) { None } else { top.metadata().ok().map(|found| found.uid()) };
+            let owner = if self.is_system(top) {
+                None
+            } else {
+                top.metadata().ok().map(|found| found.uid())
+            };
             search
                 .below(top, owner, &tops)
                 .map_err(|error| error.within(format_args!("cannot mount {}", top.display())))?;
         }
         // A link can lead out of the mounts, to a file that the code cannot see anyway.
-        let found = search.found.into_iter().filter(|path| self.is_mounted(path) || self.is_system(path));
+        let found = search
+            .found
+            .into_iter()
+            .filter(|path| self.is_mounted(path) || self.is_system(path));
         self.secrets = outermost(found);
-        Ok(self.secrets.iter().map(|path| Masked { path: path.clone(), is_stock: is_stock(path) }).collect())
+        Ok(self
+            .secrets
+            .iter()
+            .map(|path| Masked {
+                path: path.clone(),
+                is_stock: is_stock(path),
+            })
+            .collect())
     }
 
     /// A project may lie in a system folder, as `/usr/src/app` does, and then shows without being mounted.
     fn searched_paths(&self) -> Vec<PathBuf> {
         let project = Some(&self.current_folder).filter(|folder| self.is_system(folder));
-        outermost(self.exposed.iter().map(|one| &one.real).chain(project).cloned())
+        outermost(
+            self.exposed
+                .iter()
+                .map(|one| &one.real)
+                .chain(project)
+                .cloned(),
+        )
     }
 
     fn is_mounted(&self, path: &Path) -> bool {
@@ -80,7 +114,10 @@ impl Search<'_> {
         let mut folders = Vec::from_iter(top.is_dir().then(|| (top.to_owned(), false)));
         while let Some((folder, is_in_secret)) = folders.pop() {
             let is_another_top = folder != top && !is_in_secret && tops.contains(&folder);
-            if is_another_top || self.is_of_packages(&folder) || is_closed_to_stranger(&folder, owner) {
+            if is_another_top
+                || self.is_of_packages(&folder)
+                || is_closed_to_stranger(&folder, owner)
+            {
                 continue;
             }
             let Ok(entries) = fs::read_dir(&folder) else {
@@ -94,7 +131,8 @@ impl Search<'_> {
                 let entry = entry?;
                 self.count()?;
                 let is_folder = entry.file_type()?.is_dir();
-                let is_suspect = is_in_secret || entry.file_name().to_str().is_some_and(may_be_secret);
+                let is_suspect =
+                    is_in_secret || entry.file_name().to_str().is_some_and(may_be_secret);
                 if !is_folder && !is_suspect {
                     continue;
                 }
@@ -122,7 +160,10 @@ impl Search<'_> {
     }
 
     fn is_of_packages(&self, folder: &Path) -> bool {
-        let is_in_installation = self.installations.iter().any(|prefix| folder.parent() == Some(prefix));
+        let is_in_installation = self
+            .installations
+            .iter()
+            .any(|prefix| folder.parent() == Some(prefix));
         (is_in_installation && PACKAGE_FOLDERS.iter().any(|name| folder.ends_with(name)))
             || folder.ends_with("site-packages")
             || folder.ends_with(".git/objects")
@@ -141,8 +182,10 @@ impl Search<'_> {
 
     fn add(&mut self, path: PathBuf) -> Result<()> {
         if self.found.len() == MAX_MASKS {
-            return Err(Error::new(format!("the mounts hold over {MAX_MASKS} files that may hold secrets"))
-                .help("mount a narrower path"));
+            return Err(Error::new(format!(
+                "the mounts hold over {MAX_MASKS} files that may hold secrets"
+            ))
+            .help("mount a narrower path"));
         }
         self.found.push(path);
         Ok(())
@@ -151,7 +194,9 @@ impl Search<'_> {
 
 /// Root can search a folder that its sandbox, with the rights of the mount's owner, cannot enter.
 fn is_closed_to_stranger(folder: &Path, owner: Option<u32>) -> bool {
-    let Ok(found) = fs::metadata(folder) else { return false };
+    let Ok(found) = fs::metadata(folder) else {
+        return false;
+    };
     let is_open = match owner {
         Some(owner) => found.uid() == owner || found.mode() & (libc::S_IXGRP | libc::S_IXOTH) != 0,
         None => found.mode() & libc::S_IXOTH != 0,
@@ -165,10 +210,13 @@ fn is_stock(path: &Path) -> bool {
     if !is_activate_script(path) || !is_small {
         return false;
     }
-    let Ok(script) = fs::read_to_string(path) else { return false };
+    let Ok(script) = fs::read_to_string(path) else {
+        return false;
+    };
     script.split(['\n', ';']).all(|command| {
-        let exported =
-            ["export ", "setenv ", "set -gx "].iter().find_map(|verb| command.trim().strip_prefix(verb));
+        let exported = ["export ", "setenv ", "set -gx "]
+            .iter()
+            .find_map(|verb| command.trim().strip_prefix(verb));
         exported.is_none_or(|name| STOCK_VARIABLES.iter().any(|stock| name.starts_with(stock)))
     })
 }

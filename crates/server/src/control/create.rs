@@ -24,7 +24,9 @@ impl Fleet {
         key: Option<Digest>,
         endpoint: String,
     ) -> Outcome<(RunId, bool)> {
-        let Some(key) = key else { return Ok((self.create_anew(body, None, endpoint).await?, false)) };
+        let Some(key) = key else {
+            return Ok((self.create_anew(body, None, endpoint).await?, false));
+        };
         let mut sorted = Value::Object(body.clone());
         sorted.sort_all_objects();
         let (hash, made) = (Digest::of(sorted.to_string().as_bytes()), self.made(key)?);
@@ -37,7 +39,9 @@ impl Fleet {
                 "use a new key for each run",
             )),
             None => {
-                let run = self.create_anew(body, Some(Idempotency { key, body: hash }), endpoint).await?;
+                let run = self
+                    .create_anew(body, Some(Idempotency { key, body: hash }), endpoint)
+                    .await?;
                 Ok((made.insert((run, hash)).0.clone(), false))
             }
         }
@@ -50,9 +54,10 @@ impl Fleet {
         endpoint: String,
     ) -> Outcome<RunId> {
         let from = take_text(&mut body, "source_address")?.map(|text| {
-            let range = text
-                .parse()
-                .or_else(|_| text.parse::<IpAddr>().map(|address| IpNet::from(address.to_canonical())));
+            let range = text.parse().or_else(|_| {
+                text.parse::<IpAddr>()
+                    .map(|address| IpNet::from(address.to_canonical()))
+            });
             range.map_err(|_| {
                 fail(
                     StatusCode::BAD_REQUEST,
@@ -61,19 +66,29 @@ impl Fleet {
                 )
             })
         });
-        let (from, shared) =
-            (from.transpose()?, take_text(&mut body, "freeze")?.map(|id| self.shared(&id)).transpose()?);
+        let (from, shared) = (
+            from.transpose()?,
+            take_text(&mut body, "freeze")?
+                .map(|id| self.shared(&id))
+                .transpose()?,
+        );
         let shared = shared.map(|shared| shared.freeze);
         let planned = self.plan(body, shared.clone()).await?;
-        let place = self.places.clone().try_acquire_owned().map_err(|_| self.full("runs"))?;
+        let place = self
+            .places
+            .clone()
+            .try_acquire_owned()
+            .map_err(|_| self.full("runs"))?;
         let (planned, freeze) = match shared {
             Some(freeze) => (planned, freeze),
             None => self.freeze(planned).await?,
         };
         self.work(Lane::Quick, async move |fleet: &Arc<Self>| {
             let ttl = planned.limits().timeout;
-            let (open, credentials) =
-                fleet.host.open(planned, freeze, (&fleet.port, &endpoint), from, idempotency).await?;
+            let (open, credentials) = fleet
+                .host
+                .open(planned, freeze, (&fleet.port, &endpoint), from, idempotency)
+                .await?;
             Ok(fleet.keep(open, credentials, ttl, place))
         })
         .await
@@ -98,10 +113,20 @@ impl Fleet {
             return Err(self.full("freezes"));
         }
         let (planned, freeze) = self.freeze(planned).await?;
-        let (id, ttl) = (format!("freeze-{}", RunId::generate()?), planned.limits().timeout);
-        let shared = Shared { freeze, expires: expiry(ttl), deleted: CancellationToken::new() };
+        let (id, ttl) = (
+            format!("freeze-{}", RunId::generate()?),
+            planned.limits().timeout,
+        );
+        let shared = Shared {
+            freeze,
+            expires: expiry(ttl),
+            deleted: CancellationToken::new(),
+        };
         locked(&self.freezes).insert(id.clone(), shared.clone());
-        log::info("freeze created", json!({"freeze": id, "inputs": shared.freeze.summary}));
+        log::info(
+            "freeze created",
+            json!({"freeze": id, "inputs": shared.freeze.summary}),
+        );
         let (fleet, name, deleted) = (self.clone(), id.clone(), shared.deleted.clone());
         tokio::spawn(async move {
             deleted.run_until_cancelled(tokio::time::sleep(ttl)).await;
@@ -126,7 +151,11 @@ impl Fleet {
         Ok(shared)
     }
 
-    async fn plan(self: &Arc<Self>, mut body: Body, freeze: Option<Arc<Freeze>>) -> Outcome<Planned> {
+    async fn plan(
+        self: &Arc<Self>,
+        mut body: Body,
+        freeze: Option<Arc<Freeze>>,
+    ) -> Outcome<Planned> {
         self.readiness()?;
         if let Some(ttl) = body.remove("ttl").filter(|ttl| !ttl.is_null()) {
             let limits = body.entry("limits").or_insert(Value::Null);
@@ -142,16 +171,27 @@ impl Fleet {
         }
         self.work(Lane::Quick, async move |fleet: &Arc<Self>| {
             let config = fleet.host.read(&body).map_err(bad_request)?;
-            let admitted = fleet.host.admit(config).map_err(|error| Failure(StatusCode::FORBIDDEN, error))?;
-            fleet.host.plan(admitted, freeze.as_deref()).map_err(bad_request)
+            let admitted = fleet
+                .host
+                .admit(config)
+                .map_err(|error| Failure(StatusCode::FORBIDDEN, error))?;
+            fleet
+                .host
+                .plan(admitted, freeze.as_deref())
+                .map_err(bad_request)
         })
         .await
     }
 
     async fn freeze(self: &Arc<Self>, planned: Planned) -> Outcome<(Planned, Arc<Freeze>)> {
         self.work(
-            if planned.has_inputs() { Lane::Freeze } else { Lane::Quick },
-            async move |fleet: &Arc<Self>| match fleet.host.freeze(&planned, &fleet.stopping).await {
+            if planned.has_inputs() {
+                Lane::Freeze
+            } else {
+                Lane::Quick
+            },
+            async move |fleet: &Arc<Self>| match fleet.host.freeze(&planned, &fleet.stopping).await
+            {
                 Ok(freeze) => Ok((planned, Arc::new(freeze))),
                 Err(error) => {
                     fleet.metrics.event("freeze_failed");
@@ -168,7 +208,10 @@ impl Fleet {
     }
 
     fn full(&self, what: &str) -> Failure {
-        let error = Error::new(format!("this replica has its {} open {what}", self.max_runs));
+        let error = Error::new(format!(
+            "this replica has its {} open {what}",
+            self.max_runs
+        ));
         Failure(
             StatusCode::TOO_MANY_REQUESTS,
             error.help("end some, use another replica, or raise --max-runs"),

@@ -114,9 +114,18 @@ pub struct Entry {
 }
 
 impl Fleet {
-    pub fn new(host: Host, port: Arc<Port>, max_runs: usize, stopping: CancellationToken) -> Arc<Self> {
-        let (metrics, freezes, keys, tasks, open, turns, is_recovered, closing) = Default::default();
-        let (places, lanes) = (Arc::new(Semaphore::new(max_runs)), LANE_WIDTHS.map(Semaphore::new));
+    pub fn new(
+        host: Host,
+        port: Arc<Port>,
+        max_runs: usize,
+        stopping: CancellationToken,
+    ) -> Arc<Self> {
+        let (metrics, freezes, keys, tasks, open, turns, is_recovered, closing) =
+            Default::default();
+        let (places, lanes) = (
+            Arc::new(Semaphore::new(max_runs)),
+            LANE_WIDTHS.map(Semaphore::new),
+        );
         Arc::new(Self {
             host,
             port,
@@ -145,13 +154,22 @@ impl Fleet {
 
     /// Before the recovery, a key that has made a run would look new.
     pub fn made(&self, key: Digest) -> Outcome<Made> {
-        self.check_recovered().map(|()| locked(&self.keys).entry(key).or_default().clone())
+        self.check_recovered()
+            .map(|()| locked(&self.keys).entry(key).or_default().clone())
     }
 
     fn check_recovered(&self) -> Outcome<()> {
-        let recovering =
-            || fail(StatusCode::SERVICE_UNAVAILABLE, "the server is recovering its runs", "try again");
-        self.is_recovered.load(Ordering::Acquire).then_some(()).ok_or_else(recovering)
+        let recovering = || {
+            fail(
+                StatusCode::SERVICE_UNAVAILABLE,
+                "the server is recovering its runs",
+                "try again",
+            )
+        };
+        self.is_recovered
+            .load(Ordering::Acquire)
+            .then_some(())
+            .ok_or_else(recovering)
     }
 
     /// Whether new runs are taken.
@@ -174,9 +192,14 @@ impl Fleet {
         lane: Lane,
         work: impl AsyncFnOnce(&Arc<Self>) -> Outcome<T> + Send + 'static,
     ) -> Outcome<T> {
-        let (_turn, fleet, runtime) =
-            (self.lanes[lane as usize].acquire().await, self.clone(), Handle::current());
-        tokio::task::spawn_blocking(move || runtime.block_on(work(&fleet))).await.map_err(Error::bug)?
+        let (_turn, fleet, runtime) = (
+            self.lanes[lane as usize].acquire().await,
+            self.clone(),
+            Handle::current(),
+        );
+        tokio::task::spawn_blocking(move || runtime.block_on(work(&fleet)))
+            .await
+            .map_err(Error::bug)?
     }
 
     async fn in_turn<T>(&self, id: &RunId, change: impl Future<Output = T>) -> T {
@@ -187,7 +210,10 @@ impl Fleet {
         };
         let mut turns = locked(&self.turns);
         drop(turn);
-        if turns.get(id).is_some_and(|turn| Arc::strong_count(turn) == 1) {
+        if turns
+            .get(id)
+            .is_some_and(|turn| Arc::strong_count(turn) == 1)
+        {
             turns.remove(id);
         }
         result
@@ -197,7 +223,12 @@ impl Fleet {
     pub async fn recover(self: &Arc<Self>) -> Result<()> {
         let records = self.records().await.map_err(|Failure(_, error)| error)?;
         let made = |record: &Record| {
-            record.idempotency.map(|one| (one.key, Arc::new(Some((record.run.clone(), one.body)).into())))
+            record.idempotency.map(|one| {
+                (
+                    one.key,
+                    Arc::new(Some((record.run.clone(), one.body)).into()),
+                )
+            })
         };
         locked(&self.keys).extend(records.iter().filter_map(made));
         self.is_recovered.store(true, Ordering::Release);
@@ -217,12 +248,17 @@ impl Fleet {
                 let is_known = |(run, _): &(RunId, Digest)| fleet.host.has(run);
                 locked(&fleet.keys).retain(|_, made| {
                     Arc::strong_count(made) > 1
-                        || made.try_lock().is_ok_and(|made| made.as_ref().is_some_and(is_known))
+                        || made
+                            .try_lock()
+                            .is_ok_and(|made| made.as_ref().is_some_and(is_known))
                 });
                 Ok(())
             });
             if let Err(Failure(_, error)) = tidied.await {
-                log::warn("old receipts could not be removed", json!({"error": error.message}));
+                log::warn(
+                    "old receipts could not be removed",
+                    json!({"error": error.message}),
+                );
             }
         }
     }
@@ -241,7 +277,10 @@ impl Fleet {
 
     pub fn note(&self, event: &'static str, id: &RunId) {
         self.metrics.event(event);
-        log::info(&format!("run {}", event.replace('_', " ")), json!({"run": id}));
+        log::info(
+            &format!("run {}", event.replace('_', " ")),
+            json!({"run": id}),
+        );
     }
 
     /// Takes in a new run, and holds it once its time or the server's is up.
@@ -252,7 +291,8 @@ impl Fleet {
         ttl: Duration,
         _place: OwnedSemaphorePermit,
     ) -> RunId {
-        let (id, expires, deadline) = (open.receipt().record.run, expiry(ttl), Instant::now() + ttl);
+        let (id, expires, deadline) =
+            (open.receipt().record.run, expiry(ttl), Instant::now() + ttl);
         let entry = Arc::new(Entry {
             open: Some(open).into(),
             credentials,
@@ -262,8 +302,12 @@ impl Fleet {
         });
         locked(&self.open).insert(id.clone(), entry.clone());
         self.note("created", &id);
-        let (fleet, run, ended, entry) =
-            (self.clone(), id.clone(), entry.ended.clone(), Arc::downgrade(&entry));
+        let (fleet, run, ended, entry) = (
+            self.clone(),
+            id.clone(),
+            entry.ended.clone(),
+            Arc::downgrade(&entry),
+        );
         self.tasks.spawn(async move {
             let (reason, cause) = loop {
                 tokio::select! {
@@ -282,8 +326,14 @@ impl Fleet {
     }
 
     /// Seals an open run for this reason, or else discards it. It is the caller's turn.
-    async fn end(self: &Arc<Self>, id: &RunId, seal: Option<(Reason, Option<Error>)>) -> Outcome<()> {
-        let Some(entry) = self.entry(id) else { return Ok(()) };
+    async fn end(
+        self: &Arc<Self>,
+        id: &RunId,
+        seal: Option<(Reason, Option<Error>)>,
+    ) -> Outcome<()> {
+        let Some(entry) = self.entry(id) else {
+            return Ok(());
+        };
         // The key is revoked now, however long the lane is.
         let closed = locked(&entry.open).take().map(Open::close);
         let event = match seal {
@@ -332,7 +382,10 @@ impl Fleet {
             entry.ended.cancelled().await;
         }
         let id = id.clone();
-        self.work(Lane::Quick, async move |fleet: &Arc<Self>| fleet.stored(&id)).await
+        self.work(Lane::Quick, async move |fleet: &Arc<Self>| {
+            fleet.stored(&id)
+        })
+        .await
     }
 
     pub async fn receipt(self: &Arc<Self>, id: &RunId) -> Outcome<Receipt> {
@@ -343,7 +396,8 @@ impl Fleet {
     }
 
     pub async fn seal(self: &Arc<Self>, id: &RunId) -> Outcome<Receipt> {
-        self.in_turn(id, self.end(id, Some((Reason::Hold, None)))).await?;
+        self.in_turn(id, self.end(id, Some((Reason::Hold, None))))
+            .await?;
         self.sealed(id).await
     }
 
@@ -354,8 +408,17 @@ impl Fleet {
     }
 
     /// The status says how it went. A failure is in the receipt.
-    pub async fn release(self: &Arc<Self>, id: &RunId, choices: Choices) -> Outcome<(StatusCode, Receipt)> {
-        let Choices { overwrite, add, only, expect } = choices;
+    pub async fn release(
+        self: &Arc<Self>,
+        id: &RunId,
+        choices: Choices,
+    ) -> Outcome<(StatusCode, Receipt)> {
+        let Choices {
+            overwrite,
+            add,
+            only,
+            expect,
+        } = choices;
         let run = id.clone();
         let release = async move |fleet: &Arc<Self>| {
             let engine = &fleet.host.engine;
@@ -370,20 +433,34 @@ impl Fleet {
                     "create another run",
                 ));
             }
-            fleet.host.may_release(&receipt.record).map_err(|error| Failure(StatusCode::FORBIDDEN, error))?;
+            fleet
+                .host
+                .may_release(&receipt.record)
+                .map_err(|error| Failure(StatusCode::FORBIDDEN, error))?;
             if expect.is_none()
                 && let Some(error) = awaited_review(&receipt)?
             {
                 receipt.record.error = Some(error);
                 return Ok((StatusCode::CONFLICT, receipt));
             }
-            let only = only.map(|globs| receipt.matching(&globs)).transpose().map_err(bad_request)?;
-            let (mut taken, silent) =
-                (engine.take(&run).map_err(conflict)?, Arc::new(()) as Arc<dyn Observer>);
+            let only = only
+                .map(|globs| receipt.matching(&globs))
+                .transpose()
+                .map_err(bad_request)?;
+            let (mut taken, silent) = (
+                engine.take(&run).map_err(conflict)?,
+                Arc::new(()) as Arc<dyn Observer>,
+            );
             let error = engine
                 .release(
                     &mut taken,
-                    &Release { overwrite, add, only: only.clone(), expect, new_endpoint: false },
+                    &Release {
+                        overwrite,
+                        add,
+                        only: only.clone(),
+                        expect,
+                        new_endpoint: false,
+                    },
                     &silent,
                     &CancellationToken::new(),
                 )
@@ -396,7 +473,9 @@ impl Fleet {
                     (StatusCode::UNPROCESSABLE_ENTITY, "refused")
                 }
                 Some(_) => match receipt.record.reason {
-                    Some(Reason::FalseView | Reason::Conflict) => (StatusCode::CONFLICT, "release_failed"),
+                    Some(Reason::FalseView | Reason::Conflict) => {
+                        (StatusCode::CONFLICT, "release_failed")
+                    }
                     Some(Reason::Refused) => (StatusCode::UNPROCESSABLE_ENTITY, "refused"),
                     _ => (StatusCode::BAD_GATEWAY, "release_failed"),
                 },
@@ -413,11 +492,18 @@ impl Fleet {
         .await
     }
 
-    pub async fn discard(self: &Arc<Self>, id: &RunId, expect: Option<LabelledDigest>) -> Outcome<Receipt> {
+    pub async fn discard(
+        self: &Arc<Self>,
+        id: &RunId,
+        expect: Option<LabelledDigest>,
+    ) -> Outcome<Receipt> {
         let run = id.clone();
         let discard = async move |fleet: &Arc<Self>| {
             if !matches!(
-                fleet.host.stored_state(&run)?.ok_or_else(|| no_run(run.as_str()))?,
+                fleet
+                    .host
+                    .stored_state(&run)?
+                    .ok_or_else(|| no_run(run.as_str()))?,
                 State::Released | State::Discarded
             ) {
                 fleet.host.engine.discard(&run, expect).map_err(conflict)?;
@@ -437,20 +523,39 @@ impl Fleet {
 
     pub async fn changes(self: &Arc<Self>, id: &RunId) -> Outcome<Changes> {
         let so_far = |open: &Open| Changes {
-            outputs: open.written().into_iter().map(|(url, bytes)| Written { url, bytes }).collect(),
-            deletes: open.deleted().into_iter().map(|url| Deleted { url }).collect(),
+            outputs: open
+                .written()
+                .into_iter()
+                .map(|(url, bytes)| Written { url, bytes })
+                .collect(),
+            deletes: open
+                .deleted()
+                .into_iter()
+                .map(|url| Deleted { url })
+                .collect(),
             digest: None,
         };
         if let Some(changes) = self.while_open(id, so_far) {
             return Ok(changes);
         }
-        let Receipt { record, outputs, deletes, .. } = self.sealed(id).await?;
+        let Receipt {
+            record,
+            outputs,
+            deletes,
+            ..
+        } = self.sealed(id).await?;
         Ok(Changes {
             outputs: outputs
                 .into_iter()
-                .map(|output| Written { url: output.url, bytes: output.bytes })
+                .map(|output| Written {
+                    url: output.url,
+                    bytes: output.bytes,
+                })
                 .collect(),
-            deletes: deletes.into_iter().map(|delete| Deleted { url: delete.url }).collect(),
+            deletes: deletes
+                .into_iter()
+                .map(|delete| Deleted { url: delete.url })
+                .collect(),
             digest: record.outbox.digest,
         })
     }
@@ -468,15 +573,24 @@ impl Fleet {
             format!("GET /v1/runs/{id}/outputs lists them"),
         );
         if let Some(found) = self.while_open(id, |open| open.read(&url)) {
-            return found.map(|object| (object.size, Box::new(object) as _)).ok_or(missing);
+            return found
+                .map(|object| (object.size, Box::new(object) as _))
+                .ok_or(missing);
         }
         let receipt = self.sealed(id).await?;
         receipt.expect(expect).map_err(conflict)?;
         self.work(Lane::Quick, async move |fleet: &Arc<Self>| {
-            let (index, output) =
-                receipt.outputs.iter().enumerate().find(|(_, output)| output.url == url).ok_or(missing)?;
+            let (index, output) = receipt
+                .outputs
+                .iter()
+                .enumerate()
+                .find(|(_, output)| output.url == url)
+                .ok_or(missing)?;
             let held = fleet.host.engine.held(&receipt).map_err(|error| {
-                Failure(StatusCode::GONE, error.help("a released output is at its destination"))
+                Failure(
+                    StatusCode::GONE,
+                    error.help("a released output is at its destination"),
+                )
             })?;
             Ok((output.bytes, Box::new(held.read(index, output)?) as _))
         })
@@ -485,15 +599,24 @@ impl Fleet {
 }
 
 pub fn expiry(ttl: Duration) -> Timestamp {
-    Timestamp::from_second(Timestamp::now().as_second().saturating_add_unsigned(ttl.as_secs()))
-        .unwrap_or(Timestamp::MAX)
+    Timestamp::from_second(
+        Timestamp::now()
+            .as_second()
+            .saturating_add_unsigned(ttl.as_secs()),
+    )
+    .unwrap_or(Timestamp::MAX)
 }
 
 /// Why only a caller who names the outbox's digest may release this run, if that is so.
 fn awaited_review(receipt: &Receipt) -> Result<Option<Error>> {
-    let asked = receipt.record.hold.then(|| Error::new("the run was created with hold, so nothing was sent"));
+    let asked = receipt
+        .record
+        .hold
+        .then(|| Error::new("the run was created with hold, so nothing was sent"));
     let error = receipt.holding_warning()?.or(asked);
-    Ok(error.map(|error| error.help("review the run, and then release it with its outbox.digest as expect")))
+    Ok(error.map(|error| {
+        error.help("review the run, and then release it with its outbox.digest as expect")
+    }))
 }
 
 fn conflict(error: Error) -> Failure {

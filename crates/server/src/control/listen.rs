@@ -54,7 +54,8 @@ impl FromStr for Address {
             _ => bracketed(text.trim()),
         };
         text.parse().map(Self).map_err(|_| {
-            Error::new("it is not an IP address and a port").help("write it like 10.0.0.5:7733 or [::]:7733")
+            Error::new("it is not an IP address and a port")
+                .help("write it like 10.0.0.5:7733 or [::]:7733")
         })
     }
 }
@@ -112,7 +113,10 @@ impl Origin {
         };
         match &self.advertised {
             Some(Url(url)) => url.to_string().trim_end_matches('/').to_owned(),
-            None => format!("{}://{address}", if self.has_tls { "https" } else { "http" }),
+            None => format!(
+                "{}://{address}",
+                if self.has_tls { "https" } else { "http" }
+            ),
         }
     }
 }
@@ -124,20 +128,43 @@ pub struct Listener {
 }
 
 impl Listener {
-    pub async fn bind(Side { listen: Address(address), advertise, tls }: &Side, flag: &str) -> Result<Self> {
-        let tls = tls.as_ref().map(|(chain, key)| acceptor(chain, key)).transpose()?;
+    pub async fn bind(
+        Side {
+            listen: Address(address),
+            advertise,
+            tls,
+        }: &Side,
+        flag: &str,
+    ) -> Result<Self> {
+        let tls = tls
+            .as_ref()
+            .map(|(chain, key)| acceptor(chain, key))
+            .transpose()?;
         let listen = || {
-            let socket = if address.is_ipv4() { TcpSocket::new_v4() } else { TcpSocket::new_v6() }?;
-            socket.set_reuseaddr(true).and_then(|()| socket.set_keepalive(true))?;
+            let socket = if address.is_ipv4() {
+                TcpSocket::new_v4()
+            } else {
+                TcpSocket::new_v6()
+            }?;
+            socket
+                .set_reuseaddr(true)
+                .and_then(|()| socket.set_keepalive(true))?;
             socket.bind(*address).and_then(|()| socket.listen(BACKLOG))
         };
         let socket = listen().map_err(|cause| {
             Error::from(cause).help("give an address of this host, and a port that is free")
         });
         let socket = socket.context(|| format!("cannot use {flag} {address}"))?;
-        let origin =
-            Origin { address: socket.local_addr()?, advertised: advertise.clone(), has_tls: tls.is_some() };
-        Ok(Self { socket, tls, origin })
+        let origin = Origin {
+            address: socket.local_addr()?,
+            advertised: advertise.clone(),
+            has_tls: tls.is_some(),
+        };
+        Ok(Self {
+            socket,
+            tls,
+            origin,
+        })
     }
 
     /// `max_strangers` is for the connections that have not shown the token.
@@ -145,9 +172,17 @@ impl Listener {
         let (strangers, mut id) = (Arc::new(Strangers::new(max_strangers)), 0);
         loop {
             let (stream, from) = accept(&self.socket).await;
-            let seen = stream.local_addr().unwrap_or(self.origin.address).ip().to_canonical();
-            let (api, tls, strangers, end) =
-                (api.clone(), self.tls.clone(), strangers.clone(), CancellationToken::new());
+            let seen = stream
+                .local_addr()
+                .unwrap_or(self.origin.address)
+                .ip()
+                .to_canonical();
+            let (api, tls, strangers, end) = (
+                api.clone(),
+                self.tls.clone(),
+                strangers.clone(),
+                CancellationToken::new(),
+            );
             id += 1;
             strangers.add(from.ip(), id, end.clone());
             tokio::spawn(async move {
@@ -156,7 +191,8 @@ impl Listener {
                     match tls {
                         None => converse(stream, &api, seen, &leave).await,
                         Some(tls) => {
-                            if let Ok(Ok(stream)) = tokio::time::timeout(HEAD_TIME, tls.accept(stream)).await
+                            if let Ok(Ok(stream)) =
+                                tokio::time::timeout(HEAD_TIME, tls.accept(stream)).await
                             {
                                 converse(stream, &api, seen, &leave).await;
                             }
@@ -185,26 +221,39 @@ async fn converse(
         async move { Ok::<_, Infallible>(api.answer(request, body, seen).await) }
     });
     let mut http = http1::Builder::new();
-    http.timer(TokioTimer::new()).header_read_timeout(HEAD_TIME).max_buf_size(64 << 10);
+    http.timer(TokioTimer::new())
+        .header_read_timeout(HEAD_TIME)
+        .max_buf_size(64 << 10);
     let _ = http.serve_connection(TokioIo::new(stream), service).await;
 }
 
 fn acceptor(chain_path: &Path, key_path: &Path) -> Result<TlsAcceptor> {
-    let read = |path: &Path| read_file(path, 1 << 20).context(|| format!("cannot read {}", path.display()));
-    let lacks = |path: &Path, what: &str| {
-        Error::new(format!("{} holds no {what}", path.display())).help("give it as PEM, without a password")
+    let read = |path: &Path| {
+        read_file(path, 1 << 20).context(|| format!("cannot read {}", path.display()))
     };
-    let chain = CertificateDer::pem_slice_iter(read(chain_path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let lacks = |path: &Path, what: &str| {
+        Error::new(format!("{} holds no {what}", path.display()))
+            .help("give it as PEM, without a password")
+    };
     let chain =
-        chain.ok().filter(|chain| !chain.is_empty()).ok_or_else(|| lacks(chain_path, "certificate"))?;
+        CertificateDer::pem_slice_iter(read(chain_path)?.as_bytes()).collect::<Result<Vec<_>, _>>();
+    let chain = chain
+        .ok()
+        .filter(|chain| !chain.is_empty())
+        .ok_or_else(|| lacks(chain_path, "certificate"))?;
     let key = PrivateKeyDer::from_pem_slice(read(key_path)?.as_bytes())
         .map_err(|_| lacks(key_path, "private key"))?;
-    let config = ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
-        .with_safe_default_protocol_versions()
-        .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
+    let config =
+        ServerConfig::builder_with_provider(Arc::new(crypto::aws_lc_rs::default_provider()))
+            .with_safe_default_protocol_versions()
+            .and_then(|builder| builder.with_no_client_auth().with_single_cert(chain, key));
     let config = config.map_err(|cause| {
-        Error::new(format!("cannot use {} with {}: {cause}", chain_path.display(), key_path.display()))
-            .help("give the server's certificate first, and the key that belongs to it")
+        Error::new(format!(
+            "cannot use {} with {}: {cause}",
+            chain_path.display(),
+            key_path.display()
+        ))
+        .help("give the server's certificate first, and the key that belongs to it")
     })?;
     Ok(Arc::new(config).into())
 }

@@ -17,7 +17,8 @@ pub fn warn(message: &str, fields: Value) {
 
 fn write(level: &str, message: &str, fields: Value) {
     let time = format!("{:.3}", jiff::Timestamp::now());
-    let mut line = json!({"version": 1, "kind": "log", "time": time, "level": level, "message": message});
+    let mut line =
+        json!({"version": 1, "kind": "log", "time": time, "level": level, "message": message});
     for (name, value) in fields.as_object().into_iter().flatten() {
         line[name] = value.clone();
     }

@@ -65,25 +65,37 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
         return Err(Error::new(format!("cannot use --control {listen}: without TLS, the token would cross a network in clear"))
             .help("give --control-tls-cert and --control-tls-key, or a loopback address; if something else encrypts that network, add --allow-plain-control"));
     }
-    let keys = [&settings.data, &settings.control].into_iter().filter_map(|side| Some(&side.tls.as_ref()?.1));
+    let keys = [&settings.data, &settings.control]
+        .into_iter()
+        .filter_map(|side| Some(&side.tls.as_ref()?.1));
     let secrets = keys.chain([&settings.token_file]).map(PathBuf::as_path);
-    let host =
-        Host::new(Engine::from_env()?, &settings.allow_in, &settings.allow_out, secrets, settings.limits)?;
+    let host = Host::new(
+        Engine::from_env()?,
+        &settings.allow_in,
+        &settings.allow_out,
+        secrets,
+        settings.limits,
+    )?;
     let (data, control) = (
         Listener::bind(&settings.data, "--listen").await?,
         Listener::bind(&settings.control, "--control").await?,
     );
 
     let descriptors = most_descriptors();
-    let max_runs =
-        settings.max_runs.min(usize::try_from(descriptors / DESCRIPTORS_FOR_A_RUN).unwrap_or(usize::MAX));
+    let max_runs = settings
+        .max_runs
+        .min(usize::try_from(descriptors / DESCRIPTORS_FOR_A_RUN).unwrap_or(usize::MAX));
     if max_runs < settings.max_runs {
         log::warn(
             "the limit on open files lowers --max-runs",
             json!({"max_runs": max_runs, "open_files": descriptors}),
         );
     }
-    let domain = settings.data.advertise.as_ref().map(|url| url.host().to_owned());
+    let domain = settings
+        .data
+        .advertise
+        .as_ref()
+        .map(|url| url.host().to_owned());
     let strangers = MAX_STRANGERS.min(descriptors / 32) as usize;
     let port = Port::new(domain, strangers, (descriptors / 16).min(1 << 20) as usize);
     let fleet = Fleet::new(host, port.clone(), max_runs, stop.clone());
@@ -94,13 +106,16 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
         data: data.origin.clone(),
         control: control.origin.clone(),
     });
-    let servers =
-        [tokio::spawn(port.serve(data.socket, data.tls)), tokio::spawn(control.serve(api, strangers))];
+    let servers = [
+        tokio::spawn(port.serve(data.socket, data.tls)),
+        tokio::spawn(control.serve(api, strangers)),
+    ];
     log::info("listening", addresses);
 
     let recovered = fleet.recover().await;
     if recovered.is_ok() {
-        stop.run_until_cancelled(fleet.tidy(settings.keep_receipts)).await;
+        stop.run_until_cancelled(fleet.tidy(settings.keep_receipts))
+            .await;
         log::info("stopping", json!({"open_runs": fleet.open_runs()}));
         fleet.stop(settings.drain).await;
         log::info("stopped", json!({}));
@@ -114,7 +129,9 @@ fn token(path: &Path) -> Result<Digest> {
     let text = read_file(path, 4096)?;
     let token = text.trim();
     if token.is_empty() || !token.bytes().all(|byte| byte.is_ascii_graphic()) {
-        return Err(Error::new("it is not one word of ASCII").help("make one with `openssl rand -hex 32`"));
+        return Err(
+            Error::new("it is not one word of ASCII").help("make one with `openssl rand -hex 32`")
+        );
     } else if token.len() < MIN_TOKEN_CHARS {
         return Err(Error::new(format!(
             "it has fewer than {MIN_TOKEN_CHARS} characters, and so is short enough to guess"
@@ -127,6 +144,12 @@ fn token(path: &Path) -> Result<Digest> {
 fn most_descriptors() -> u64 {
     use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
     let maximum = getrlimit(Resource::Nofile).maximum;
-    let _ = setrlimit(Resource::Nofile, Rlimit { current: maximum, maximum });
+    let _ = setrlimit(
+        Resource::Nofile,
+        Rlimit {
+            current: maximum,
+            maximum,
+        },
+    );
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
 }

@@ -39,7 +39,9 @@ impl<'de> Visitor<'de> for Unique {
         let mut keys = HashSet::new();
         while let Some((key, Self)) = members.next_entry::<String, Self>()? {
             if let Some(key) = keys.replace(key) {
-                return Err(A::Error::custom(format_args!("\"{key:.80}\" is there twice")));
+                return Err(A::Error::custom(format_args!(
+                    "\"{key:.80}\" is there twice"
+                )));
             }
         }
         Ok(self)

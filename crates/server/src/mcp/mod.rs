@@ -11,8 +11,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult, PaginatedRequestParams,
-    ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
+    PaginatedRequestParams, ServerCapabilities, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
@@ -47,10 +47,16 @@ pub async fn serve_mcp(
     let receipt = Receipt::new(vec![terms.python.display().to_string()])?;
     let explanation = engine.explain_terms(&terms)?;
     let id = terms.name.is_none().then_some(&receipt.record.run);
-    let (tools, conversation) = (Arc::new(Tools::new(explanation, id, timeout)), Shared::default());
+    let (tools, conversation) = (
+        Arc::new(Tools::new(explanation, id, timeout)),
+        Shared::default(),
+    );
 
     let (is_over, mut opening) = (stop.child_token(), conversation.clone().lock_owned().await);
-    let server = Server { tools, conversation: conversation.clone() };
+    let server = Server {
+        tools,
+        conversation: conversation.clone(),
+    };
     let ending = is_over.clone();
     // The freeze keeps this task busy for long stretches, so the client has another.
     let client = tokio::spawn(async move {
@@ -61,20 +67,34 @@ pub async fn serve_mcp(
         }
         is_orderly.is_cancelled()
     });
-    let opened = engine.converse(terms, receipt, on_start, observer, &is_over).await;
-    if let Some(error) =
-        opened.as_ref().err().and_then(|outcome| outcome.ending.error()).filter(|_| !is_over.is_cancelled())
+    let opened = engine
+        .converse(terms, receipt, on_start, observer, &is_over)
+        .await;
+    if let Some(error) = opened
+        .as_ref()
+        .err()
+        .and_then(|outcome| outcome.ending.error())
+        .filter(|_| !is_over.is_cancelled())
     {
         observer.notice(&format!("the conversation cannot start: {error}"));
     }
     *opening = Some(opened);
     drop(opening);
 
-    let is_orderly = stop.run_until_cancelled(client).await.is_some_and(|ended| ended.unwrap_or(false));
-    let opened =
-        conversation.lock().await.take().ok_or_else(|| Error::bug("a conversation that ends twice"))?;
-    let farewell =
-        if is_orderly && !stop.is_cancelled() { Farewell::InGoodOrder } else { Farewell::Interrupted };
+    let is_orderly = stop
+        .run_until_cancelled(client)
+        .await
+        .is_some_and(|ended| ended.unwrap_or(false));
+    let opened = conversation
+        .lock()
+        .await
+        .take()
+        .ok_or_else(|| Error::bug("a conversation that ends twice"))?;
+    let farewell = if is_orderly && !stop.is_cancelled() {
+        Farewell::InGoodOrder
+    } else {
+        Farewell::Interrupted
+    };
     Ok(match opened {
         Ok(conversation) => conversation.end(farewell).await,
         Err(outcome) => (*outcome, false),
@@ -109,18 +129,27 @@ impl ServerHandler for Server {
         if let Some(turn) = &turn {
             turn.wait().await;
         }
-        let (tools, mut conversation) = (self.tools.clone(), self.conversation.clone().lock_owned().await);
+        let (tools, mut conversation) = (
+            self.tools.clone(),
+            self.conversation.clone().lock_owned().await,
+        );
         let answer = move || {
             let _held_until_done = turn;
             match (conversation.as_mut(), call) {
                 (_, Err(failure)) => Err(failure),
-                (Some(Ok(conversation)), Ok(call)) => call.answer(conversation, &tools, &context.ct),
+                (Some(Ok(conversation)), Ok(call)) => {
+                    call.answer(conversation, &tools, &context.ct)
+                }
                 (Some(Err(outcome)), _) => Err(Failure::not_started(outcome.ending.error())),
-                _ => Err(Failure::new("ended", Error::new("the conversation has ended"))),
+                _ => Err(Failure::new(
+                    "ended",
+                    Error::new("the conversation has ended"),
+                )),
             }
         };
         let answered = tokio::task::spawn_blocking(answer).await;
-        let answered = answered.map_err(|cause| ErrorData::internal_error(cause.to_string(), None))?;
+        let answered =
+            answered.map_err(|cause| ErrorData::internal_error(cause.to_string(), None))?;
         Ok(answered.unwrap_or_else(Failure::into_result).into())
     }
 }

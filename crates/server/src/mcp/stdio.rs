@@ -46,7 +46,15 @@ impl Stdio {
     pub fn new() -> (Self, CancellationToken) {
         let ((from, to), is_orderly) = (stdio_pipes(), CancellationToken::new());
         let inner = AsyncRwTransport::new(from, to).with_max_line_length(MAX_MESSAGE_BYTES);
-        (Self { inner, latest: None, has_ended: false, is_orderly: is_orderly.clone() }, is_orderly)
+        (
+            Self {
+                inner,
+                latest: None,
+                has_ended: false,
+                is_orderly: is_orderly.clone(),
+            },
+            is_orderly,
+        )
     }
 }
 
@@ -77,7 +85,10 @@ impl Transport<RoleServer> for Stdio {
                     }
                     all_done.cancel();
                 });
-                one.request.extensions_mut().insert(Turn { before, _done: Arc::new(done.drop_guard()) });
+                one.request.extensions_mut().insert(Turn {
+                    before,
+                    _done: Arc::new(done.drop_guard()),
+                });
             }
             if message.is_some() {
                 return message;
@@ -86,7 +97,10 @@ impl Transport<RoleServer> for Stdio {
         }
         // A client that leaves in good order still listens, and gets the answers that it is owed.
         loop {
-            let is_done = self.latest.as_ref().is_none_or(CancellationToken::is_cancelled);
+            let is_done = self
+                .latest
+                .as_ref()
+                .is_none_or(CancellationToken::is_cancelled);
             tokio::time::sleep(LAST_LOOK).await;
             if !is_anyone_listening() {
                 return None;
@@ -103,6 +117,9 @@ impl Transport<RoleServer> for Stdio {
 }
 
 fn is_anyone_listening() -> bool {
-    let mut polled = [PollFd::from_borrowed_fd(rustix::stdio::stdout(), PollFlags::empty())];
+    let mut polled = [PollFd::from_borrowed_fd(
+        rustix::stdio::stdout(),
+        PollFlags::empty(),
+    )];
     rustix::event::poll(&mut polled, Some(&Timespec::default())) == Ok(0)
 }

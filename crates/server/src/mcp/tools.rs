@@ -37,21 +37,39 @@ pub struct Writable {
 impl Tools {
     /// Where the places really are is none of the model's business. `run` is `None` if it is not known yet.
     pub fn new(explanation: Explanation, run: Option<&RunId>, timeout: Duration) -> Self {
-        let Explanation { inputs, outputs, mounts, max_work_bytes: out_bytes, .. } = explanation;
+        let Explanation {
+            inputs,
+            outputs,
+            mounts,
+            max_work_bytes: out_bytes,
+            ..
+        } = explanation;
         let mut inputs = Vec::from_iter(inputs.into_iter().map(|one| one.url));
         inputs.retain(|url| outputs.iter().all(|output| output.url != *url));
         let outputs = outputs
             .into_iter()
-            .map(|one| Writable { url: one.url, update: one.update, allow: one.allow })
+            .map(|one| Writable {
+                url: one.url,
+                update: one.update,
+                allow: one.allow,
+            })
             .collect();
-        let mut tools = Self { timeout, inputs, outputs, mounts, out_bytes };
+        let mut tools = Self {
+            timeout,
+            inputs,
+            outputs,
+            mounts,
+            out_bytes,
+        };
         run.inspect(|run| tools.outputs = tools.writable(run));
         tools
     }
 
     pub fn writable(&self, run: &RunId) -> Vec<Writable> {
-        let fill =
-            |one: &Writable| Writable { url: one.url.replace(RUN_PLACEHOLDER, run.as_str()), ..one.clone() };
+        let fill = |one: &Writable| Writable {
+            url: one.url.replace(RUN_PLACEHOLDER, run.as_str()),
+            ..one.clone()
+        };
         self.outputs.iter().map(fill).collect()
     }
 
@@ -132,9 +150,14 @@ impl Tools {
                 some(&self.inputs)
             ),
         }];
-        lines.extend((!self.mounts.is_empty()).then(|| format!("Also read-only: {}.", some(&self.mounts))));
+        lines.extend(
+            (!self.mounts.is_empty()).then(|| format!("Also read-only: {}.", some(&self.mounts))),
+        );
         let Some(first) = self.outputs.first() else {
-            lines.push("There are no outputs: S3 cannot be written to, and no file is sent anywhere.".into());
+            lines.push(
+                "There are no outputs: S3 cannot be written to, and no file is sent anywhere."
+                    .into(),
+            );
             return inert_lines(&lines.join("\n"));
         };
         let folder = first.url.trim_end_matches(|one| one != '/');
@@ -158,7 +181,10 @@ impl Tools {
         }
         let urls = |is_update| {
             Vec::from_iter(
-                self.outputs.iter().filter(|one| one.update == is_update).map(|one| one.url.clone()),
+                self.outputs
+                    .iter()
+                    .filter(|one| one.update == is_update)
+                    .map(|one| one.url.clone()),
             )
         };
         if !urls(true).is_empty() {
@@ -174,12 +200,20 @@ impl Tools {
             ));
         }
         if self.outputs.len() > 1 {
-            lines.push("For a URL in any of these but the first, the file is /out/BUCKET/KEY.".into());
+            lines.push(
+                "For a URL in any of these but the first, the file is /out/BUCKET/KEY.".into(),
+            );
         }
-        if self.outputs.len() > MAX_NAMED || self.outputs.iter().any(|one| one.allow.len() > MAX_NAMED) {
+        if self.outputs.len() > MAX_NAMED
+            || self.outputs.iter().any(|one| one.allow.len() > MAX_NAMED)
+        {
             lines.push("- more, which list_outputs shows".into());
         }
-        if self.outputs.iter().any(|one| one.url.contains(RUN_PLACEHOLDER)) {
+        if self
+            .outputs
+            .iter()
+            .any(|one| one.url.contains(RUN_PLACEHOLDER))
+        {
             lines.push(format!(
                 "{RUN_PLACEHOLDER} stands for the value of the environment variable S3DIODE_RUN."
             ));
@@ -189,23 +223,42 @@ impl Tools {
 }
 
 fn some(names: &[String]) -> String {
-    let more = if names.len() > MAX_NAMED { " and more" } else { "" };
+    let more = if names.len() > MAX_NAMED {
+        " and more"
+    } else {
+        ""
+    };
     names[..names.len().min(MAX_NAMED)].join(", ") + more
 }
 
 fn detail(rule: &Rule) -> String {
     let (name, json) = match &rule.content {
         Content::Json { schema } | Content::Jsonl { schema, .. } => ("schema", schema.to_string()),
-        Content::Csv { columns, .. } => ("header row, then the columns", json!(columns).to_string()),
+        Content::Csv { columns, .. } => {
+            ("header row, then the columns", json!(columns).to_string())
+        }
         Content::Bytes | Content::Png { .. } => return String::new(),
     };
-    format!("; {name}: {}", if json.len() <= MAX_SCHEMA_BYTES { &json } else { "see list_outputs" })
+    format!(
+        "; {name}: {}",
+        if json.len() <= MAX_SCHEMA_BYTES {
+            &json
+        } else {
+            "see list_outputs"
+        }
+    )
 }
 
 fn tool(name: &'static str, description: String, properties: Value, required: &[&str]) -> Tool {
-    let schema = [("type", json!("object")), ("properties", properties), ("required", json!(required))];
-    let hints =
-        ToolAnnotations::new().read_only(!name.starts_with("run_")).destructive(false).open_world(false);
+    let schema = [
+        ("type", json!("object")),
+        ("properties", properties),
+        ("required", json!(required)),
+    ];
+    let hints = ToolAnnotations::new()
+        .read_only(!name.starts_with("run_"))
+        .destructive(false)
+        .open_world(false);
     Tool::new(
         name,
         description,

@@ -31,7 +31,9 @@ impl Cache {
             }
             self.evict_alone(keep, 0)
         };
-        File::open(&self.root).and_then(evict).context(|| self.cannot("clean"))
+        File::open(&self.root)
+            .and_then(evict)
+            .context(|| self.cannot("clean"))
     }
 
     /// The caller holds the cache's lock alone. With an overhead for each object, manifests count too.
@@ -44,7 +46,9 @@ impl Cache {
         let mut freezes = Vec::new();
         for path in children(&self.root.join("manifests"))? {
             // A freeze that stops waiting for room takes its pins away.
-            let Some(file) = files::if_present(File::open(&path))? else { continue };
+            let Some(file) = files::if_present(File::open(&path))? else {
+                continue;
+            };
             let about = file.metadata()?;
             freezes.push((is_locked(&file)?, about.modified()?, about.len(), path));
         }
@@ -55,7 +59,11 @@ impl Cache {
                 let mut objects = objects_of(&path)?;
                 objects.retain(|sha256, _| !kept.contains(sha256));
                 bytes += objects.values().map(|size| size + overhead).sum::<u64>();
-                bytes += if overhead > 0 { length.next_multiple_of(BLOCK_BYTES) } else { 0 };
+                bytes += if overhead > 0 {
+                    length.next_multiple_of(BLOCK_BYTES)
+                } else {
+                    0
+                };
                 full |= bytes > keep;
                 if pinned || !full {
                     kept.extend(objects.into_keys());
@@ -76,33 +84,48 @@ impl Cache {
                 .and_then(|name| name.to_str()?.parse().ok())
                 .is_some_and(|name| kept.contains(&name))
             {
-                (freed.kept_bytes, used) =
-                    (freed.kept_bytes + size, used + size.next_multiple_of(BLOCK_BYTES));
+                (freed.kept_bytes, used) = (
+                    freed.kept_bytes + size,
+                    used + size.next_multiple_of(BLOCK_BYTES),
+                );
                 return Ok(());
             }
             (freed.objects, freed.bytes) = (freed.objects + 1, freed.bytes + size);
             fs::remove_file(path)
         })?;
-        self.for_each_in_shards("seen", |path| match serde_json::from_slice::<Cached>(&fs::read(&path)?) {
-            Ok(cached) if kept.contains(&cached.sha256) => {
-                used += BLOCK_BYTES;
-                Ok(())
+        self.for_each_in_shards("seen", |path| {
+            match serde_json::from_slice::<Cached>(&fs::read(&path)?) {
+                Ok(cached) if kept.contains(&cached.sha256) => {
+                    used += BLOCK_BYTES;
+                    Ok(())
+                }
+                _ => fs::remove_file(path),
             }
-            _ => fs::remove_file(path),
         })?;
-        for shard in [children(&self.root.join("objects"))?, children(&self.root.join("seen"))?].concat() {
+        for shard in [
+            children(&self.root.join("objects"))?,
+            children(&self.root.join("seen"))?,
+        ]
+        .concat()
+        {
             used += fs::remove_dir(&shard)
                 .map_or_else(|_| fs::metadata(&shard).map(|left| left.len()), |()| Ok(0))?;
         }
-        children(&self.root.join("incoming"))?.into_iter().try_for_each(fs::remove_file)?;
+        children(&self.root.join("incoming"))?
+            .into_iter()
+            .try_for_each(fs::remove_file)?;
         for tree in children(&self.root.join("trees"))? {
             // A live run may be removing its own just now.
-            if File::open(&tree).and_then(|folder| is_locked(&folder)).is_ok_and(|is_live| !is_live) {
+            if File::open(&tree)
+                .and_then(|folder| is_locked(&folder))
+                .is_ok_and(|is_live| !is_live)
+            {
                 files::if_present(fs::remove_dir_all(tree))?;
             }
         }
         for manifest in children(&self.root.join("manifests"))? {
-            used += fs::metadata(manifest).map_or(0, |found| found.len().next_multiple_of(BLOCK_BYTES));
+            used +=
+                fs::metadata(manifest).map_or(0, |found| found.len().next_multiple_of(BLOCK_BYTES));
         }
         // On a full disk the count stays as it was, which is too high or not known.
         let _ = self.set_count(used);
@@ -137,9 +160,15 @@ fn objects_of(manifest: &Path) -> io::Result<HashMap<Digest, u64>> {
         size: u64,
     }
     let mut objects = HashMap::new();
-    let Some(file) = files::if_present(File::open(manifest))? else { return Ok(objects) };
+    let Some(file) = files::if_present(File::open(manifest))? else {
+        return Ok(objects);
+    };
     for line in BufReader::new(file).split(b'\n') {
-        objects.extend(serde_json::from_slice(&line?).ok().map(|line: Line| (line.sha256, line.size)));
+        objects.extend(
+            serde_json::from_slice(&line?)
+                .ok()
+                .map(|line: Line| (line.sha256, line.size)),
+        );
     }
     Ok(objects)
 }
@@ -164,7 +193,14 @@ mod tests {
         let (_dir, cache) = cache();
         let pin = freeze(&cache, "live");
         freeze(&cache, "old");
-        assert_eq!(cache.evict(0, || ()), Ok(Freed { objects: 1, bytes: 3, kept_bytes: 4 }));
+        assert_eq!(
+            cache.evict(0, || ()),
+            Ok(Freed {
+                objects: 1,
+                bytes: 3,
+                kept_bytes: 4
+            })
+        );
         assert!(has(&cache, "live") && !has(&cache, "old"));
         drop(pin);
         cache.evict(0, || ()).unwrap();
@@ -180,6 +216,9 @@ mod tests {
         }
         fs::read(cache.object_path(Digest::of(b"bb"))).unwrap();
         cache.evict(4, || ()).unwrap();
-        assert_eq!(["aa", "bb", "cc"].map(|contents| has(&cache, contents)), [true, false, true]);
+        assert_eq!(
+            ["aa", "bb", "cc"].map(|contents| has(&cache, contents)),
+            [true, false, true]
+        );
     }
 }

@@ -26,8 +26,13 @@ pub struct Incoming {
 
 impl Incoming {
     fn take_file(&mut self) -> io::Result<Temporary> {
-        let mut file = self.file.take().map_or_else(|| Temporary::create(&self.folder), Ok)?;
-        file.file.write_all(&std::mem::take(&mut self.start)).map(|()| file)
+        let mut file = self
+            .file
+            .take()
+            .map_or_else(|| Temporary::create(&self.folder), Ok)?;
+        file.file
+            .write_all(&std::mem::take(&mut self.start))
+            .map(|()| file)
     }
 }
 
@@ -52,7 +57,13 @@ impl Write for Incoming {
 impl Freezing {
     pub fn incoming(&self) -> Incoming {
         let folder = self.cache.root.join("incoming");
-        Incoming { folder, start: Vec::new(), file: None, size: 0, hash: Sha256::default() }
+        Incoming {
+            folder,
+            start: Vec::new(),
+            file: None,
+            size: 0,
+            hash: Sha256::default(),
+        }
     }
 
     pub fn keep(&self, mut incoming: Incoming) -> Result<Digest> {
@@ -67,12 +78,19 @@ impl Freezing {
             let file = incoming.take_file()?;
             in_shard(&path, || fs::rename(&file.path, &path)).map(|()| file.renamed())
         };
-        keep().context(|| self.cache.cannot("write to")).map(|()| sha256)
+        keep()
+            .context(|| self.cache.cannot("write to"))
+            .map(|()| sha256)
     }
 
     /// False if the name is taken. A file that is not finished is too short, so no freeze takes it for whole.
     fn create(&self, path: &Path, bytes: &[u8]) -> io::Result<bool> {
-        let create = || files::private().create_new(true).open(path)?.write_all(bytes);
+        let create = || {
+            files::private()
+                .create_new(true)
+                .open(path)?
+                .write_all(bytes)
+        };
         match in_shard(path, create) {
             Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
             other => other.map(|()| true),
@@ -101,10 +119,17 @@ mod tests {
     #[test]
     fn bytes_keep_their_order_as_they_outgrow_memory() {
         let (_dir, cache) = cache();
-        let (freezing, bytes) =
-            (cache.begin_freeze().unwrap(), Vec::from_iter((0..=250).cycle().take(200_000)));
+        let (freezing, bytes) = (
+            cache.begin_freeze().unwrap(),
+            Vec::from_iter((0..=250).cycle().take(200_000)),
+        );
         let mut incoming = freezing.incoming();
-        bytes.chunks(30_000).for_each(|chunk| incoming.write_all(chunk).unwrap());
-        assert_eq!(fs::read(cache.object_path(freezing.keep(incoming).unwrap())).unwrap(), bytes);
+        bytes
+            .chunks(30_000)
+            .for_each(|chunk| incoming.write_all(chunk).unwrap());
+        assert_eq!(
+            fs::read(cache.object_path(freezing.keep(incoming).unwrap())).unwrap(),
+            bytes
+        );
     }
 }

@@ -68,10 +68,14 @@ impl Cache {
             files::own_dir(&root.join(folder))?;
         }
         // Without a boot id nothing outlives this process as trusted.
-        let boot =
-            fs::read("/proc/sys/kernel/random/boot_id").unwrap_or(format!("{:?}", SystemTime::now()).into());
+        let boot = fs::read("/proc/sys/kernel/random/boot_id")
+            .unwrap_or(format!("{:?}", SystemTime::now()).into());
         let [a, b, c, d, ..] = Digest::of(&boot).0;
-        Ok(Self { root, stamp: u32::from_be_bytes([a, b, c, d]), cap: home.cache_size })
+        Ok(Self {
+            root,
+            stamp: u32::from_be_bytes([a, b, c, d]),
+            cap: home.cache_size,
+        })
     }
 
     pub fn object_path(&self, sha256: Digest) -> PathBuf {
@@ -81,13 +85,19 @@ impl Cache {
     /// Holds off eviction until the result is dropped. It waits for an eviction that is under way.
     pub fn begin_freeze(&self) -> Result<Freezing> {
         let lock = File::open(&self.root).and_then(|file| file.lock_shared().map(|()| file));
-        Ok(Freezing { cache: self.clone(), lock: lock.context(|| self.cannot("lock"))? })
+        Ok(Freezing {
+            cache: self.clone(),
+            lock: lock.context(|| self.cannot("lock"))?,
+        })
     }
 
     /// `None` if that freeze has been evicted.
     pub fn pin_again(&self, name: Digest) -> Option<Pin> {
         let file = File::open(self.manifest_path(name)).ok()?;
-        file.lock_shared().ok().map(|()| Pin { name, _manifest: file })
+        file.lock_shared().ok().map(|()| Pin {
+            name,
+            _manifest: file,
+        })
     }
 
     pub fn free_bytes(&self) -> Result<u64> {
@@ -104,8 +114,16 @@ impl Cache {
     }
 
     fn sharded(&self, folder: &str, name: Digest) -> PathBuf {
-        let (mut path, name) = (PathBuf::with_capacity(self.root.as_os_str().len() + 80), name.to_string());
-        path.extend([&self.root, Path::new(folder), Path::new(&name[..2]), Path::new(&name)]);
+        let (mut path, name) = (
+            PathBuf::with_capacity(self.root.as_os_str().len() + 80),
+            name.to_string(),
+        );
+        path.extend([
+            &self.root,
+            Path::new(folder),
+            Path::new(&name[..2]),
+            Path::new(&name),
+        ]);
         path
     }
 
@@ -132,7 +150,9 @@ impl Freezing {
     /// Whether these contents are here and whole. It hashes them, since a file can change and keep its size
     /// and time. That is also why the cache needs no `fsync`.
     pub fn holds(&self, sha256: Digest, size: u64) -> bool {
-        let Ok(file) = File::open(self.cache.object_path(sha256)) else { return false };
+        let Ok(file) = File::open(self.cache.object_path(sha256)) else {
+            return false;
+        };
         file.metadata().is_ok_and(|found| found.len() == size)
             && Digest::of_reader(&file).is_ok_and(|actual| actual == sha256)
     }
@@ -145,7 +165,11 @@ impl Freezing {
     pub fn remember(&self, origin: Digest, cached: &Cached) -> Result<()> {
         let path = self.cache.sharded("seen", origin);
         let write = || {
-            files::private().create(true).truncate(true).open(&path)?.write_all(&serde_json::to_vec(cached)?)
+            files::private()
+                .create(true)
+                .truncate(true)
+                .open(&path)?
+                .write_all(&serde_json::to_vec(cached)?)
         };
         in_shard(&path, write).context(|| self.cache.cannot("write to"))
     }
@@ -165,7 +189,9 @@ impl Freezing {
     /// A file without a name.
     pub fn scratch(&self) -> Result<File> {
         let named = Temporary::create(&self.cache.root.join("incoming"));
-        named.and_then(|named| named.file.try_clone()).context(|| self.cache.cannot("write to"))
+        named
+            .and_then(|named| named.file.try_clone())
+            .context(|| self.cache.cannot("write to"))
     }
 
     /// Records the manifest as the latest freeze, and pins its objects.
@@ -180,12 +206,18 @@ impl Freezing {
                 let mut out = BufWriter::with_capacity(64 << 10, &file);
                 write_pins(&mut out, manifest.from(""))?;
                 out.write_all(end.as_bytes()).and_then(|()| out.flush())?;
-                self.cache.count(file.metadata()?.len().next_multiple_of(BLOCK_BYTES), u64::MAX)?;
+                self.cache.count(
+                    file.metadata()?.len().next_multiple_of(BLOCK_BYTES),
+                    u64::MAX,
+                )?;
             }
             let file = File::open(&path)?;
             file.lock_shared()?;
             file.set_modified(SystemTime::now())?;
-            Ok(Pin { name, _manifest: file })
+            Ok(Pin {
+                name,
+                _manifest: file,
+            })
         };
         pin().context(|| self.cache.cannot("write to"))
     }
@@ -193,8 +225,12 @@ impl Freezing {
 
 fn ends_with(path: &Path, end: &str) -> bool {
     let mut found = vec![0; end.len()];
-    let read =
-        |file: File| file.read_exact_at(&mut found, file.metadata()?.len().saturating_sub(end.len() as u64));
+    let read = |file: File| {
+        file.read_exact_at(
+            &mut found,
+            file.metadata()?.len().saturating_sub(end.len() as u64),
+        )
+    };
     File::open(path).and_then(read).is_ok() && found == end.as_bytes()
 }
 
@@ -238,11 +274,17 @@ mod tests {
             .list("b/k", contents.len() as u64, 0, "e")
             .and_then(|index| builder.fill(index, cached))
             .unwrap();
-        freezing.pin(builder.digests().contents, &builder.finish().unwrap()).unwrap()
+        freezing
+            .pin(builder.digests().contents, &builder.finish().unwrap())
+            .unwrap()
     }
 
     pub fn has(cache: &Cache, contents: &str) -> bool {
-        cache.begin_freeze().unwrap().recall(Digest::of(contents.as_bytes()), contents.len() as u64).is_some()
+        cache
+            .begin_freeze()
+            .unwrap()
+            .recall(Digest::of(contents.as_bytes()), contents.len() as u64)
+            .is_some()
     }
 
     #[test]
@@ -253,7 +295,10 @@ mod tests {
         fs::write(cache.object_path(Digest::of(b"abc")), "abd").unwrap();
         assert!(!has(&cache, "abc"));
         freeze(&cache, "abc");
-        assert_eq!(fs::read(cache.object_path(Digest::of(b"abc"))).unwrap(), b"abc");
+        assert_eq!(
+            fs::read(cache.object_path(Digest::of(b"abc"))).unwrap(),
+            b"abc"
+        );
     }
 
     #[test]
@@ -264,7 +309,9 @@ mod tests {
         let path = cache.object_path(Digest::of(b"torn"));
         let time = path.metadata().unwrap().modified().unwrap();
         let torn = File::create(path).unwrap();
-        torn.set_len(4).and_then(|()| torn.set_modified(time)).unwrap();
+        torn.set_len(4)
+            .and_then(|()| torn.set_modified(time))
+            .unwrap();
         assert!(has(&cache, "whole"));
         assert!(!has(&cache, "torn"));
     }
@@ -274,6 +321,12 @@ mod tests {
         let (_dir, cache) = cache();
         let freezing = cache.begin_freeze().unwrap();
         assert_eq!(freezing.check_room(1, 1), Ok(()));
-        assert!(freezing.check_room(1, u64::MAX).unwrap_err().message.contains("disk space"));
+        assert!(
+            freezing
+                .check_room(1, u64::MAX)
+                .unwrap_err()
+                .message
+                .contains("disk space")
+        );
     }
 }

@@ -37,7 +37,10 @@ impl Freezing {
     pub fn reserve(&self, sizes: impl Iterator<Item = u64>) -> Result<bool> {
         match cost(sizes) {
             0 if self.cache.cap.is_none() => Ok(true),
-            more => self.cache.count(more, self.cache.cap()?).context(|| self.cache.cannot("write to")),
+            more => self
+                .cache
+                .count(more, self.cache.cap()?)
+                .context(|| self.cache.cannot("write to")),
         }
     }
 
@@ -55,8 +58,14 @@ impl Freezing {
         if let Some(most) = cache.cap.filter(|most| more > *most) {
             return Err(over_the_cap(more, most));
         }
-        let used = cache.count_file().map(|mut file| cache.known(&mut file)).ok().flatten();
-        if more.saturating_sub(used.map_or_else(|| cache.disk_in_use(), Ok)?) > cache.free_bytes()? {
+        let used = cache
+            .count_file()
+            .map(|mut file| cache.known(&mut file))
+            .ok()
+            .flatten();
+        if more.saturating_sub(used.map_or_else(|| cache.disk_in_use(), Ok)?)
+            > cache.free_bytes()?
+        {
             self.check_room(0, more)?;
         }
         let pin = || {
@@ -65,17 +74,26 @@ impl Freezing {
             add_pins(&pins, found)?;
             lock.unlock().map(|()| pins)
         };
-        let room = Room { freezing: self, found: pin().context(|| cache.cannot("clean"))? };
+        let room = Room {
+            freezing: self,
+            found: pin().context(|| cache.cannot("clean"))?,
+        };
         while is_locked(lock).context(|| cache.cannot("lock"))? {
             if cache.cap.is_none() && began.elapsed() > PATIENCE {
-                return lock.lock_shared().map(|()| room).context(|| cache.cannot("lock"));
+                return lock
+                    .lock_shared()
+                    .map(|()| room)
+                    .context(|| cache.cannot("lock"));
             }
             on_wait()?;
             std::thread::sleep(Duration::from_millis(5));
         }
         // With some to spare, so that not every freeze has to evict.
         let keep = (cache.cap()? / 10 * 9).saturating_sub(more);
-        cache.evict_alone(keep, BYTES_PER_OBJECT).map(|_| room).context(|| cache.cannot("clean"))
+        cache
+            .evict_alone(keep, BYTES_PER_OBJECT)
+            .map(|_| room)
+            .context(|| cache.cannot("clean"))
     }
 }
 
@@ -96,7 +114,11 @@ impl Room<'_> {
                 || (cache.evict_alone(0, 0).is_ok() && cache.count(more, most)?);
             lock.lock_shared().map(|()| fits)
         };
-        if count().context(|| cache.cannot("write to"))? { Ok(()) } else { Err(over_the_cap(more, most)) }
+        if count().context(|| cache.cannot("write to"))? {
+            Ok(())
+        } else {
+            Err(over_the_cap(more, most))
+        }
     }
 }
 
@@ -115,7 +137,8 @@ fn over_the_cap(more: u64, most: u64) -> Error {
 
 impl Cache {
     fn cap(&self) -> Result<u64> {
-        self.cap.map_or_else(|| Ok(self.disk_bytes(|disk| disk.f_blocks)? / 4), Ok)
+        self.cap
+            .map_or_else(|| Ok(self.disk_bytes(|disk| disk.f_blocks)? / 4), Ok)
     }
 
     fn disk_in_use(&self) -> Result<u64> {
@@ -125,9 +148,13 @@ impl Cache {
     /// Adds to the count, unless that is not known or would go over `most`.
     pub(super) fn count(&self, more: u64, most: u64) -> io::Result<bool> {
         let mut file = self.count_file()?;
-        let total =
-            self.known(&mut file).map(|used| used.saturating_add(more)).filter(|total| *total <= most);
-        total.map_or(Ok(false), |total| self.write_count(&file, total).map(|()| true))
+        let total = self
+            .known(&mut file)
+            .map(|used| used.saturating_add(more))
+            .filter(|total| *total <= most);
+        total.map_or(Ok(false), |total| {
+            self.write_count(&file, total).map(|()| true)
+        })
     }
 
     /// The disk may have lost the latest count in a power cut.
@@ -135,7 +162,9 @@ impl Cache {
         let mut text = String::new();
         let _ = file.read_to_string(&mut text);
         let is_new = text.is_empty() && fs::metadata(self.root.join("objects")).is_err();
-        let known = text.strip_prefix(&self.count_header()).and_then(|bytes| bytes.trim().parse().ok());
+        let known = text
+            .strip_prefix(&self.count_header())
+            .and_then(|bytes| bytes.trim().parse().ok());
         known.or(is_new.then_some(0))
     }
 
@@ -144,7 +173,10 @@ impl Cache {
     }
 
     fn count_file(&self) -> io::Result<File> {
-        let file = files::private().create(true).truncate(false).open(self.root.join("usage"))?;
+        let file = files::private()
+            .create(true)
+            .truncate(false)
+            .open(self.root.join("usage"))?;
         file.lock().map(|()| file)
     }
 
@@ -154,14 +186,18 @@ impl Cache {
 
     /// It has one length, so it needs no new block on a full disk.
     fn write_count(&self, file: &File, bytes: u64) -> io::Result<()> {
-        file.write_all_at(format!("{}{bytes:020}\n", self.count_header()).as_bytes(), 0)
+        file.write_all_at(
+            format!("{}{bytes:020}\n", self.count_header()).as_bytes(),
+            0,
+        )
     }
 }
 
 fn cost(sizes: impl Iterator<Item = u64>) -> u64 {
     // An object and its note may each be the first in their folder.
     let folders = std::iter::repeat_n(2 * BLOCK_BYTES, SHARDS).chain(std::iter::repeat(0));
-    sizes
-        .zip(folders)
-        .fold(0, |sum, (size, folders)| sum.saturating_add(size).saturating_add(BYTES_PER_OBJECT + folders))
+    sizes.zip(folders).fold(0, |sum, (size, folders)| {
+        sum.saturating_add(size)
+            .saturating_add(BYTES_PER_OBJECT + folders)
+    })
 }

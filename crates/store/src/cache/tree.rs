@@ -31,7 +31,11 @@ impl Cache {
             File::open(&path).and_then(|lock| lock.lock().map(|()| lock))
         };
         let lock = create().context(|| self.cannot("write to"))?;
-        Ok(Tree { cache: self.clone(), path, _lock: lock })
+        Ok(Tree {
+            cache: self.clone(),
+            path,
+            _lock: lock,
+        })
     }
 }
 
@@ -42,7 +46,9 @@ impl Tree {
 
     /// Whether the copies would leave half of the disk's free space for the run's outputs and for others.
     pub fn has_room(&self, manifest: &Manifest) -> bool {
-        let needed = manifest.bytes().saturating_add(manifest.len() as u64 * BLOCK_BYTES);
+        let needed = manifest
+            .bytes()
+            .saturating_add(manifest.len() as u64 * BLOCK_BYTES);
         self.cache.free_bytes().is_ok_and(|free| needed <= free / 2)
     }
 
@@ -70,14 +76,19 @@ impl Tree {
 
     /// Puts one file in the place of all others.
     pub fn replace_with(&self, name: &str, text: &str) -> io::Result<()> {
-        files::children(&self.path)?.into_iter().try_for_each(fs::remove_dir_all)?;
+        files::children(&self.path)?
+            .into_iter()
+            .try_for_each(fs::remove_dir_all)?;
         create_file(&self.path.join(name))?.write_all(text.as_bytes())
     }
 
     /// On a file system that can share blocks between files, this takes no space.
     fn copy(&self, input: &Input<'_>, path: &Path) -> io::Result<()> {
         let mut copy = create_file(path)?;
-        io::copy(&mut File::open(self.cache.object_path(input.sha256))?, &mut copy)?;
+        io::copy(
+            &mut File::open(self.cache.object_path(input.sha256))?,
+            &mut copy,
+        )?;
         let time = input.time();
         copy.set_times(FileTimes::new().set_accessed(time).set_modified(time))
     }

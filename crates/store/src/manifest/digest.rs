@@ -41,7 +41,10 @@ impl ManifestBuilder {
             push_details(&mut bytes, &input);
             details.update(&bytes);
         }
-        Digests { contents: contents.finish(), details: details.finish() }
+        Digests {
+            contents: contents.finish(),
+            details: details.finish(),
+        }
     }
 }
 

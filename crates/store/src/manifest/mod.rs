@@ -76,7 +76,12 @@ impl Entry {
     }
 
     fn order<'a>(&self, text: &'a str) -> impl Ord + use<'a> {
-        (self.path(text), self.modified, self.etag(text), self.attributes)
+        (
+            self.path(text),
+            self.modified,
+            self.etag(text),
+            self.attributes,
+        )
     }
 
     /// Two inputs may hold the same object.
@@ -104,11 +109,14 @@ impl Manifest {
 
     /// The objects whose paths are `path` or sort after it.
     pub fn from(&self, path: &str) -> impl Iterator<Item = Input<'_>> + use<'_> {
-        self.entries[self.position(path)..].iter().map(|entry| self.input(entry))
+        self.entries[self.position(path)..]
+            .iter()
+            .map(|entry| self.input(entry))
     }
 
     fn position(&self, path: &str) -> usize {
-        self.entries.partition_point(|entry| entry.path(&self.text) < path)
+        self.entries
+            .partition_point(|entry| entry.path(&self.text) < path)
     }
 
     /// The objects below a prefix, or the one at a key.
@@ -116,7 +124,9 @@ impl Manifest {
         let root = place.path();
         let is_prefix = place.is_prefix();
         let from_root = self.from(&root);
-        from_root.take_while(move |input| input.path == root || (is_prefix && input.path.starts_with(&root)))
+        from_root.take_while(move |input| {
+            input.path == root || (is_prefix && input.path.starts_with(&root))
+        })
     }
 
     fn input(&self, entry: &Entry) -> Input<'_> {
@@ -126,7 +136,10 @@ impl Manifest {
             modified: entry.modified,
             etag: entry.etag(&self.text),
             sha256: entry.sha256,
-            attributes: self.attributes.get(entry.attributes as usize).map_or(&[], Vec::as_slice),
+            attributes: self
+                .attributes
+                .get(entry.attributes as usize)
+                .map_or(&[], Vec::as_slice),
         }
     }
 }
@@ -143,7 +156,8 @@ const UNFILLED: u32 = u32::MAX;
 impl ManifestBuilder {
     /// Adds an object and returns its index. Until it is filled, `version` stands as its ETag.
     pub fn list(&mut self, path: &str, size: u64, modified: i64, version: &str) -> Result<usize> {
-        let (start, path_len, etag_len) = (self.manifest.text.len(), length(path)?, length(version)?);
+        let (start, path_len, etag_len) =
+            (self.manifest.text.len(), length(path)?, length(version)?);
         self.manifest.text.extend([path, version]);
         let sha256 = Digest::default();
         self.manifest.entries.push(Entry {
@@ -167,9 +181,17 @@ impl ManifestBuilder {
     }
 
     pub fn fill(&mut self, index: usize, cached: Cached) -> Result<()> {
-        let Manifest { text, entries, attributes, .. } = &mut self.manifest;
+        let Manifest {
+            text,
+            entries,
+            attributes,
+            ..
+        } = &mut self.manifest;
         let entry = &mut entries[index];
-        let (etag_at, etag_len) = (entry.start + usize::from(entry.path_len), length(&cached.etag)?);
+        let (etag_at, etag_len) = (
+            entry.start + usize::from(entry.path_len),
+            length(&cached.etag)?,
+        );
         if etag_len == entry.etag_len {
             text.replace_range(etag_at..etag_at + cached.etag.len(), &cached.etag);
         } else {
@@ -184,10 +206,13 @@ impl ManifestBuilder {
             entry.attributes = u32::try_from(attributes.len() - 1).unwrap_or(UNFILLED);
             return Ok(());
         }
-        entry.attributes = *self.known_attributes.entry(cached.attributes).or_insert_with_key(|new| {
-            attributes.push(new.clone());
-            u32::try_from(attributes.len() - 1).unwrap_or(UNFILLED)
-        });
+        entry.attributes = *self
+            .known_attributes
+            .entry(cached.attributes)
+            .or_insert_with_key(|new| {
+                attributes.push(new.clone());
+                u32::try_from(attributes.len() - 1).unwrap_or(UNFILLED)
+            });
         Ok(())
     }
 
@@ -205,11 +230,17 @@ impl ManifestBuilder {
         let mut manifest = self.manifest;
         let Manifest { text, entries, .. } = &mut manifest;
         if let Some(entry) = entries.iter().find(|entry| entry.attributes == UNFILLED) {
-            return Err(Error::new(format!("s3://{} was listed but never fetched", entry.path(text))));
+            return Err(Error::new(format!(
+                "s3://{} was listed but never fetched",
+                entry.path(text)
+            )));
         }
         entries.sort_unstable_by_key(|entry| entry.order(text));
         entries.dedup_by(|a, b| a.repeats(b, text));
-        if let Some([entry, _]) = entries.array_windows().find(|[a, b]| a.path(text) == b.path(text)) {
+        if let Some([entry, _]) = entries
+            .array_windows()
+            .find(|[a, b]| a.path(text) == b.path(text))
+        {
             return Err(Error::new(format!(
                 "two inputs hold different contents for s3://{}",
                 entry.path(text)
@@ -226,12 +257,15 @@ pub(crate) fn write_pins<'a>(
     mut inputs: impl Iterator<Item = Input<'a>>,
 ) -> io::Result<()> {
     write_line(out, &Document::new(KIND, ()))?;
-    inputs
-        .try_for_each(|Input { size, sha256, .. }| writeln!(out, r#"{{"size":{size},"sha256":"{sha256}"}}"#))
+    inputs.try_for_each(|Input { size, sha256, .. }| {
+        writeln!(out, r#"{{"size":{size},"sha256":"{sha256}"}}"#)
+    })
 }
 
 fn length(text: &str) -> Result<u16> {
-    text.len().try_into().map_err(|_| Error::new(format!("a key or ETag has {} bytes", text.len())))
+    text.len()
+        .try_into()
+        .map_err(|_| Error::new(format!("a key or ETag has {} bytes", text.len())))
 }
 
 #[cfg(test)]
@@ -264,14 +298,24 @@ mod tests {
 
     #[test]
     fn sorts_finds_and_shares() {
-        let manifest =
-            build(&[("b/z", "1", "e1"), ("b/é", "22", "longer"), ("b/a", "", "e"), ("b/z", "1", "e1")])
-                .unwrap();
-        let found: Vec<_> = manifest.from("b/b").map(|input| (input.path, input.etag)).collect();
+        let manifest = build(&[
+            ("b/z", "1", "e1"),
+            ("b/é", "22", "longer"),
+            ("b/a", "", "e"),
+            ("b/z", "1", "e1"),
+        ])
+        .unwrap();
+        let found: Vec<_> = manifest
+            .from("b/b")
+            .map(|input| (input.path, input.etag))
+            .collect();
         assert_eq!(found, [("b/z", "e1"), ("b/é", "longer")]);
         assert_eq!(manifest.get("b/é").unwrap().sha256, Digest::of(b"22"));
         assert_eq!(manifest.get("b/"), None);
-        assert_eq!((manifest.len(), manifest.bytes(), manifest.attributes.len()), (3, 3, 1));
+        assert_eq!(
+            (manifest.len(), manifest.bytes(), manifest.attributes.len()),
+            (3, 3, 1)
+        );
         assert_eq!(size_of::<Entry>(), 64);
     }
 
@@ -279,19 +323,39 @@ mod tests {
     fn only_the_digest_of_the_view_covers_etags_and_urls() {
         let digests = |objects: &[_]| filled(objects).unwrap().digests();
         let one = digests(&[("b/a", "1", "e"), ("b/b", "2", "e")]);
-        assert_eq!(one, digests(&[("b/b", "2", "e"), ("b/a", "1", "e"), ("b/a", "1", "e")]));
-        assert_ne!(one.contents, digests(&[("b/a", "2", "e"), ("b/b", "1", "e")]).contents);
+        assert_eq!(
+            one,
+            digests(&[("b/b", "2", "e"), ("b/a", "1", "e"), ("b/a", "1", "e")])
+        );
+        assert_ne!(
+            one.contents,
+            digests(&[("b/a", "2", "e"), ("b/b", "1", "e")]).contents
+        );
         let retagged = digests(&[("b/b", "2", "x"), ("b/a", "1", "y")]);
         assert_eq!(one.contents, retagged.contents);
         assert_ne!(one.of_view([]), retagged.of_view([]));
-        assert_ne!(one.of_view([]), one.of_view([&S3Url::from_path("b/").unwrap()]));
+        assert_ne!(
+            one.of_view([]),
+            one.of_view([&S3Url::from_path("b/").unwrap()])
+        );
     }
 
     #[test]
     fn refuses_a_clash_and_a_gap() {
-        assert!(build(&[("b/a", "1", "e"), ("b/a", "2", "e")]).unwrap_err().message.contains("s3://b/a"));
+        assert!(
+            build(&[("b/a", "1", "e"), ("b/a", "2", "e")])
+                .unwrap_err()
+                .message
+                .contains("s3://b/a")
+        );
         let mut builder = ManifestBuilder::default();
         builder.list("b/a", 1, 1, "v").unwrap();
-        assert!(builder.finish().unwrap_err().message.contains("never fetched"));
+        assert!(
+            builder
+                .finish()
+                .unwrap_err()
+                .message
+                .contains("never fetched")
+        );
     }
 }

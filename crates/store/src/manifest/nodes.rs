@@ -45,10 +45,13 @@ impl Manifest {
         }
         let path = prefix_of(folder) + name;
         let length = path.len();
-        let exact = self.node_at(self.position(&path), length).filter(|node| node.input.path == path);
+        let exact = self
+            .node_at(self.position(&path), length)
+            .filter(|node| node.input.path == path);
         let below = path + "/";
         exact.or_else(|| {
-            self.node_at(self.position(&below), length).filter(|node| node.input.path.starts_with(&below))
+            self.node_at(self.position(&below), length)
+                .filter(|node| node.input.path.starts_with(&below))
         })
     }
 
@@ -66,7 +69,11 @@ impl Manifest {
                 let name = path.strip_prefix(&prefix)?.split('/').next()?;
                 let node = self.node_at(next, prefix.len() + name.len())?;
                 // `0` is the character after `/`.
-                next = if node.is_file() { next + 1 } else { self.position(&format!("{}0", node.path)) };
+                next = if node.is_file() {
+                    next + 1
+                } else {
+                    self.position(&format!("{}0", node.path))
+                };
                 if is_file_name(name) && (node.is_file() || self.get(node.path).is_none()) {
                     return Some((node, next));
                 }
@@ -89,13 +96,20 @@ impl Manifest {
     }
 
     fn is_folder(&self, path: &str) -> bool {
-        let mut ends = path.match_indices('/').map(|(at, _)| at).chain([path.len()]);
+        let mut ends = path
+            .match_indices('/')
+            .map(|(at, _)| at)
+            .chain([path.len()]);
         path.split('/').all(is_file_name) && ends.all(|end| self.get(&path[..end]).is_none())
     }
 
     fn node_at(&self, index: usize, length: usize) -> Option<Node<'_>> {
         let input = self.input(self.entries.get(index)?);
-        Some(Node { path: input.path.get(..length)?, input, index })
+        Some(Node {
+            path: input.path.get(..length)?,
+            input,
+            index,
+        })
     }
 }
 
@@ -128,13 +142,31 @@ mod tests {
     #[test]
     fn every_object_is_a_file_or_is_named_as_missing() {
         let long = format!("b/{}", "x".repeat(256));
-        let keys =
-            ["b/a", "b/a-1", "b/a/under", "b/d/", "b/e//x", "b/e/../y", "b/e/é", "b/e0", "b.c/k", &long];
+        let keys = [
+            "b/a",
+            "b/a-1",
+            "b/a/under",
+            "b/d/",
+            "b/e//x",
+            "b/e/../y",
+            "b/e/é",
+            "b/e0",
+            "b.c/k",
+            &long,
+        ];
         let manifest = build(&keys.map(|key| (key, "", "e"))).unwrap();
         let mut found = Vec::new();
         walk(&manifest, None, &mut found);
-        assert_eq!(found, ["b.c", "b.c/k", "b", "b/a", "b/a-1", "b/d", "b/e", "b/e/é", "b/e0"]);
-        assert_eq!(Vec::from_iter(manifest.without_nodes()), ["b/a/under", "b/e/../y", "b/e//x", &long]);
+        assert_eq!(
+            found,
+            [
+                "b.c", "b.c/k", "b", "b/a", "b/a-1", "b/d", "b/e", "b/e/é", "b/e0"
+            ]
+        );
+        assert_eq!(
+            Vec::from_iter(manifest.without_nodes()),
+            ["b/a/under", "b/e/../y", "b/e//x", &long]
+        );
         assert_eq!(manifest.child(None, "c"), None);
     }
 }

@@ -25,7 +25,11 @@ pub(super) struct Blobs {
 
 impl Blobs {
     pub fn new(outbox: &Path, limits: OutboxLimits) -> Self {
-        Self { outbox: outbox.to_owned(), next_id: AtomicU64::new(0), quota: Quota::new(limits) }
+        Self {
+            outbox: outbox.to_owned(),
+            next_id: AtomicU64::new(0),
+            quota: Quota::new(limits),
+        }
     }
 }
 
@@ -40,7 +44,10 @@ pub(super) struct BlobRef {
 
 impl BlobRef {
     pub fn extent(&self, outbox: &Path) -> Extent {
-        Extent { path: folder(outbox).join(self.id.to_string()), range: 0..self.size }
+        Extent {
+            path: folder(outbox).join(self.id.to_string()),
+            range: 0..self.size,
+        }
     }
 }
 
@@ -70,7 +77,11 @@ impl Blob {
     }
 
     pub(super) fn reference(&self) -> BlobRef {
-        BlobRef { id: self.id, size: self.size(), md5: self.md5 }
+        BlobRef {
+            id: self.id,
+            size: self.size(),
+            md5: self.md5,
+        }
     }
 
     pub(super) fn set_committed(&self, committed: bool) {
@@ -80,11 +91,21 @@ impl Blob {
 
 impl Blobs {
     /// Takes a sealed blob into use again.
-    pub fn adopt(self: &Arc<Self>, BlobRef { id, size, md5 }: BlobRef) -> Result<Arc<Blob>, Refusal> {
+    pub fn adopt(
+        self: &Arc<Self>,
+        BlobRef { id, size, md5 }: BlobRef,
+    ) -> Result<Arc<Blob>, Refusal> {
         self.next_id.fetch_max(id + 1, Ordering::Relaxed);
         let (mut bytes, _memory) = (self.quota.bytes(size)?, self.quota.memory(0)?);
         self.quota.more_bytes(&mut bytes, size)?;
-        Ok(Arc::new(Blob { blobs: self.clone(), id, md5, committed: AtomicBool::new(true), bytes, _memory }))
+        Ok(Arc::new(Blob {
+            blobs: self.clone(),
+            id,
+            md5,
+            committed: AtomicBool::new(true),
+            bytes,
+            _memory,
+        }))
     }
 }
 
@@ -120,10 +141,17 @@ impl Staged {
         if bytes.is_empty() {
             return Ok(());
         }
-        self.blob.blobs.quota.more_bytes(&mut self.blob.bytes, bytes.len() as u64)?;
+        self.blob
+            .blobs
+            .quota
+            .more_bytes(&mut self.blob.bytes, bytes.len() as u64)?;
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(files::private().create_new(true).open(self.blob.extent().path)?),
+            none => none.insert(
+                files::private()
+                    .create_new(true)
+                    .open(self.blob.extent().path)?,
+            ),
         };
         Ok(file.write_all(bytes)?)
     }

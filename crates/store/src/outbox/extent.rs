@@ -26,7 +26,11 @@ pub struct ExtentReader {
 impl ExtentReader {
     /// Reads the bytes `wanted` of the extents laid end to end.
     pub fn new(extents: impl IntoIterator<Item = Extent>, wanted: Range<u64>) -> Self {
-        let mut reader = Self { extents: VecDeque::new(), file: None, left: 0 };
+        let mut reader = Self {
+            extents: VecDeque::new(),
+            file: None,
+            left: 0,
+        };
         let mut start = 0;
         for Extent { path, range } in extents {
             let end = start + (range.end - range.start);
@@ -56,11 +60,14 @@ impl ExtentReader {
 
     /// Sends up to `most` bytes without copying them here.
     pub fn send_to(&mut self, socket: BorrowedFd<'_>, most: usize) -> io::Result<usize> {
-        self.advance(most, |file, mut offset, length| {
-            match rustix::fs::sendfile(socket, file, Some(&mut offset), length)? {
-                0 => Err(io::ErrorKind::UnexpectedEof.into()),
-                sent => Ok(sent),
-            }
+        self.advance(most, |file, mut offset, length| match rustix::fs::sendfile(
+            socket,
+            file,
+            Some(&mut offset),
+            length,
+        )? {
+            0 => Err(io::ErrorKind::UnexpectedEof.into()),
+            sent => Ok(sent),
         })
     }
 
@@ -69,7 +76,9 @@ impl ExtentReader {
         most: usize,
         take: impl FnOnce(&File, u64, usize) -> io::Result<usize>,
     ) -> io::Result<usize> {
-        let Some(Extent { path, range }) = self.extents.front_mut() else { return Ok(0) };
+        let Some(Extent { path, range }) = self.extents.front_mut() else {
+            return Ok(0);
+        };
         let file = match &self.file {
             Some(file) => file,
             None => self.file.insert(File::open(path)?),
@@ -92,7 +101,8 @@ impl ExtentReader {
 impl Read for ExtentReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.advance(buffer.len(), |file, offset, length| {
-            file.read_exact_at(&mut buffer[..length], offset).map(|()| length)
+            file.read_exact_at(&mut buffer[..length], offset)
+                .map(|()| length)
         })
     }
 }

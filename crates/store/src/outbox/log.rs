@@ -67,16 +67,28 @@ pub(super) struct Logged {
 impl Line {
     pub fn put(path: &str, object: &Object) -> Self {
         let parts = object.parts.iter().map(|part| part.reference()).collect();
-        let object = Logged { parts, attributes: object.attributes.clone(), origin: object.origin.clone() };
-        Self::Put { path: path.to_owned(), object }
+        let object = Logged {
+            parts,
+            attributes: object.attributes.clone(),
+            origin: object.origin.clone(),
+        };
+        Self::Put {
+            path: path.to_owned(),
+            object,
+        }
     }
 
     pub fn delete(path: &str) -> Self {
-        Self::Delete { deleted: path.to_owned() }
+        Self::Delete {
+            deleted: path.to_owned(),
+        }
     }
 
     pub fn undo(path: &str) -> Self {
-        Self::Undo { path: path.to_owned(), parts: () }
+        Self::Undo {
+            path: path.to_owned(),
+            parts: (),
+        }
     }
 }
 
@@ -87,12 +99,22 @@ impl Log {
         files::replace(&path(outbox), Durability::Lazy, |out| {
             write_line(out, &Document::new(KIND, ()))?;
             for question in &state.asked.questions {
-                write_line(out, &Line::Asked { asked: question.clone() })?;
+                write_line(
+                    out,
+                    &Line::Asked {
+                        asked: question.clone(),
+                    },
+                )?;
             }
             for path in &state.changes.deleted {
                 write_line(out, &Line::delete(path))?;
             }
-            for (path, object) in state.changes.objects.iter().filter(|(path, _)| !is_marker(path)) {
+            for (path, object) in state
+                .changes
+                .objects
+                .iter()
+                .filter(|(path, _)| !is_marker(path))
+            {
                 write_line(out, &Line::put(path, object))?;
             }
             // Taken before the rename, so that nothing can fail between the old log's end and this one's use.
@@ -101,7 +123,12 @@ impl Log {
             Ok(())
         })?;
         let (file, end) = handle.ok_or(io::ErrorKind::Other)?;
-        Ok(Self { outbox: outbox.to_owned(), file, end, lines: lines_of(state) })
+        Ok(Self {
+            outbox: outbox.to_owned(),
+            file,
+            end,
+            lines: lines_of(state),
+        })
     }
 
     /// A new log in the place of this one, if most of its lines are outdated.
@@ -138,7 +165,9 @@ pub(super) struct Replayed {
 /// A last line without its end belongs to a write that was never acknowledged.
 pub(super) fn replay(outbox: &Path) -> Result<Replayed> {
     let mut replayed = Replayed::default();
-    let Some(file) = files::if_present(File::open(path(outbox)))? else { return Ok(replayed) };
+    let Some(file) = files::if_present(File::open(path(outbox)))? else {
+        return Ok(replayed);
+    };
     let mut log = BufReader::new(file);
     let mut text = Vec::new();
     if log.read_until(b'\n', &mut text)? > 0 {

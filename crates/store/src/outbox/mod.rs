@@ -104,7 +104,10 @@ impl Outbox {
         let mut state = State::default();
         let log = files::create_dirs(&blob::folder(dir)).and_then(|()| Log::create(dir, &state));
         state.log = Some(log.context(|| format!("cannot create {}", dir.display()))?);
-        Ok(Self { blobs, state: RwLock::new(state) })
+        Ok(Self {
+            blobs,
+            state: RwLock::new(state),
+        })
     }
 
     /// Starts a write, which is refused at once if its announced size cannot fit.
@@ -118,13 +121,22 @@ impl Outbox {
     }
 
     pub fn read<T>(&self, look: impl FnOnce(&Changes) -> T) -> T {
-        look(&self.state.read().unwrap_or_else(PoisonError::into_inner).changes)
+        look(
+            &self
+                .state
+                .read()
+                .unwrap_or_else(PoisonError::into_inner)
+                .changes,
+        )
     }
 
     /// Excludes every other reader and writer, so that a condition still holds at its commit.
     pub fn write(&self) -> Writer<'_> {
         let state = self.state.write().unwrap_or_else(PoisonError::into_inner);
-        Writer { state, limits: self.blobs.quota.limits }
+        Writer {
+            state,
+            limits: self.blobs.quota.limits,
+        }
     }
 
     /// Refuses every later commit, including those of writes that are under way.
@@ -146,7 +158,8 @@ impl Writer<'_> {
 
     /// Puts an object at `path`. With `None` it undoes what the code did there, so that a frozen object shows again.
     pub fn set(&mut self, path: &str, object: Option<Arc<Object>>) -> Result<(), Refusal> {
-        let is_new_file = object.is_some() && !is_marker(path) && !self.changes().objects.contains_key(path);
+        let is_new_file =
+            object.is_some() && !is_marker(path) && !self.changes().objects.contains_key(path);
         if is_new_file && self.state.files >= self.limits.objects {
             return Err(Refusal::Objects(self.limits.objects));
         }
@@ -178,8 +191,12 @@ impl Writer<'_> {
 
     /// The code may have its answer only once this has succeeded.
     pub fn ask(&mut self, question: Question) -> Result<(), Refusal> {
-        let Some(question) = self.state.asked.news(question, self.limits.memory / 8) else { return Ok(()) };
-        self.state.append(Some(Line::Asked { asked: question.clone() }))?;
+        let Some(question) = self.state.asked.news(question, self.limits.memory / 8) else {
+            return Ok(());
+        };
+        self.state.append(Some(Line::Asked {
+            asked: question.clone(),
+        }))?;
         self.state.asked.insert(question);
         Ok(())
     }
@@ -196,7 +213,9 @@ impl Writer<'_> {
         let number = self.state.asked.count_for_folder(prefix);
         if number > 0 {
             let settled = Question::Folder(prefix.to_owned(), number);
-            self.state.append(Some(Line::Settled { settled: settled.clone() }))?;
+            self.state.append(Some(Line::Settled {
+                settled: settled.clone(),
+            }))?;
             self.state.asked.remove(&settled);
         }
         Ok(())
@@ -218,7 +237,10 @@ impl State {
         let has_new = object.is_some();
         let old = match object {
             Some(object) => {
-                object.parts.iter().for_each(|part| part.set_committed(true));
+                object
+                    .parts
+                    .iter()
+                    .for_each(|part| part.set_committed(true));
                 self.changes.objects.insert(path.to_owned(), object)
             }
             None => self.changes.objects.remove(path),

@@ -64,7 +64,8 @@ impl Asked {
 
     /// How many [`Question::Folder`] there are for this prefix. They are numbered from 1.
     pub fn count_for_folder(&self, prefix: &str) -> u64 {
-        let all = Question::Folder(prefix.to_owned(), 0)..=Question::Folder(prefix.to_owned(), u64::MAX);
+        let all =
+            Question::Folder(prefix.to_owned(), 0)..=Question::Folder(prefix.to_owned(), u64::MAX);
         match self.questions.range(all).next_back() {
             Some(Question::Folder(_, number)) => *number,
             _ => 0,
@@ -87,9 +88,22 @@ impl Question {
     fn bytes(&self) -> u64 {
         let text = match self {
             Self::Lookup(path) | Self::Delete(path) | Self::Folder(path, _) => path.len(),
-            Self::List(Listing { prefix, delimiter, after, until, folders }) => {
-                let folders: usize = folders.iter().map(|folder| folder.len() + size_of::<String>()).sum();
-                prefix.len() + delimiter.len() + after.len() + until.as_ref().map_or(0, String::len) + folders
+            Self::List(Listing {
+                prefix,
+                delimiter,
+                after,
+                until,
+                folders,
+            }) => {
+                let folders: usize = folders
+                    .iter()
+                    .map(|folder| folder.len() + size_of::<String>())
+                    .sum();
+                prefix.len()
+                    + delimiter.len()
+                    + after.len()
+                    + until.as_ref().map_or(0, String::len)
+                    + folders
             }
             Self::Everything => 0,
         };

@@ -44,18 +44,32 @@ pub(super) struct Quota {
 
 impl Quota {
     pub fn new(limits: OutboxLimits) -> Self {
-        Self { limits, bytes: Arc::default(), memory: Arc::default() }
+        Self {
+            limits,
+            bytes: Arc::default(),
+            memory: Arc::default(),
+        }
     }
 
     pub fn memory(&self, text_bytes: usize) -> Result<Charge, Refusal> {
-        let mut charge = Charge { used: self.memory.clone(), amount: 0 };
+        let mut charge = Charge {
+            used: self.memory.clone(),
+            amount: 0,
+        };
         let fits = charge.grow(text_bytes as u64 + OVERHEAD_BYTES, self.limits.memory);
-        if fits { Ok(charge) } else { Err(Refusal::Memory(self.limits.memory)) }
+        if fits {
+            Ok(charge)
+        } else {
+            Err(Refusal::Memory(self.limits.memory))
+        }
     }
 
     /// The memory of one object's name and attributes.
     pub fn names(&self, path: &str, attributes: &Attributes) -> Result<Charge, Refusal> {
-        let text: usize = attributes.iter().map(|(name, value)| name.len() + value.len() + 64).sum();
+        let text: usize = attributes
+            .iter()
+            .map(|(name, value)| name.len() + value.len() + 64)
+            .sum();
         self.memory(path.len() + text)
     }
 
@@ -64,11 +78,18 @@ impl Quota {
         if self.bytes.load(Ordering::Relaxed).saturating_add(announced) > self.limits.bytes {
             return Err(Refusal::Bytes(self.limits.bytes));
         }
-        Ok(Charge { used: self.bytes.clone(), amount: 0 })
+        Ok(Charge {
+            used: self.bytes.clone(),
+            amount: 0,
+        })
     }
 
     pub fn more_bytes(&self, charge: &mut Charge, bytes: u64) -> Result<(), Refusal> {
-        if charge.grow(bytes, self.limits.bytes) { Ok(()) } else { Err(Refusal::Bytes(self.limits.bytes)) }
+        if charge.grow(bytes, self.limits.bytes) {
+            Ok(())
+        } else {
+            Err(Refusal::Bytes(self.limits.bytes))
+        }
     }
 }
 
@@ -86,7 +107,10 @@ impl Charge {
 
     fn grow(&mut self, more: u64, limit: u64) -> bool {
         let within = |used: u64| used.checked_add(more).filter(|total| *total <= limit);
-        let fits = self.used.fetch_update(Ordering::Relaxed, Ordering::Relaxed, within).is_ok();
+        let fits = self
+            .used
+            .fetch_update(Ordering::Relaxed, Ordering::Relaxed, within)
+            .is_ok();
         self.amount += if fits { more } else { 0 };
         fits
     }

@@ -54,7 +54,11 @@ impl SealedObject {
             }
         };
         Ok(Object {
-            parts: self.parts.into_iter().map(|part| blobs.adopt(part)).collect::<Result<_, _>>()?,
+            parts: self
+                .parts
+                .into_iter()
+                .map(|part| blobs.adopt(part))
+                .collect::<Result<_, _>>()?,
             etag,
             modified: now,
             charge: blobs.quota.names(&self.url.path(), &self.attributes)?,
@@ -77,8 +81,9 @@ impl Outbox {
     pub fn reopen(dir: &Path, limits: OutboxLimits, now: i64) -> Result<Self> {
         let sealed = Sealed::recover(dir)?;
         let blobs = Arc::new(Blobs::new(dir, limits));
-        let too_much =
-            || Error::new("the outbox holds more than the limits now allow").help("raise them again");
+        let too_much = || {
+            Error::new("the outbox holds more than the limits now allow").help("raise them again")
+        };
         if sealed.objects.len().max(sealed.deleted.len()) as u64 > limits.objects {
             return Err(too_much());
         }
@@ -95,14 +100,20 @@ impl Outbox {
         let unseal = || {
             let log = Log::create(dir, &state)?;
             if files::if_present(File::open(dir.join("sealed.json")))?.is_some() {
-                [&log::path(dir), dir].into_iter().try_for_each(files::sync_path)?;
+                [&log::path(dir), dir]
+                    .into_iter()
+                    .try_for_each(files::sync_path)?;
                 fs::remove_file(dir.join("sealed.json"))?;
                 files::sync_path(dir)?;
             }
             Ok::<_, io::Error>(log)
         };
-        state.log = Some(unseal().context(|| format!("cannot open the outbox in {}", dir.display()))?);
-        Ok(Self { blobs, state: RwLock::new(state) })
+        state.log =
+            Some(unseal().context(|| format!("cannot open the outbox in {}", dir.display()))?);
+        Ok(Self {
+            blobs,
+            state: RwLock::new(state),
+        })
     }
 }
 
@@ -112,10 +123,16 @@ impl Sealed {
     pub fn recover(dir: &Path) -> Result<Self> {
         let is_whole = |part: &BlobRef| {
             let mut md5 = Md5::default();
-            let read = io::copy(&mut ExtentReader::new([part.extent(dir)], 0..part.size), &mut md5);
+            let read = io::copy(
+                &mut ExtentReader::new([part.extent(dir)], 0..part.size),
+                &mut md5,
+            );
             // Any other failure says nothing about the blob, and will stop the seal.
             let gone = |cause: io::Error| {
-                matches!(cause.kind(), io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof)
+                matches!(
+                    cause.kind(),
+                    io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof
+                )
             };
             read.map_or_else(|cause| !gone(cause), |_| md5.finish() == part.md5)
         };
@@ -124,7 +141,12 @@ impl Sealed {
 
     /// `None` if nothing is sealed in `dir`.
     pub fn open(dir: &Path) -> Result<Option<Self>> {
-        Ok(files::load(&dir.join("sealed.json"), KIND)?.map(|sealed| Self { dir: dir.to_owned(), ..sealed }))
+        Ok(
+            files::load(&dir.join("sealed.json"), KIND)?.map(|sealed| Self {
+                dir: dir.to_owned(),
+                ..sealed
+            }),
+        )
     }
 
     /// Sorted by name, without directory markers.
@@ -151,19 +173,51 @@ impl Sealed {
 
     fn from_log(dir: &Path, is_whole: impl Fn(&BlobRef) -> bool + Sync) -> Result<Self> {
         let seal = || -> Result<Self> {
-            let log::Replayed { objects: logged, deleted, asked, damaged } = log::replay(dir)?;
-            let mut sealed = Self { dir: dir.to_owned(), objects: Vec::new(), deleted, asked, damaged };
+            let log::Replayed {
+                objects: logged,
+                deleted,
+                asked,
+                damaged,
+            } = log::replay(dir)?;
+            let mut sealed = Self {
+                dir: dir.to_owned(),
+                objects: Vec::new(),
+                deleted,
+                asked,
+                damaged,
+            };
             if logged.is_empty() && sealed.deleted.is_empty() && sealed.asked.is_empty() {
                 // The log says as much, and there is nothing that a power cut could lose.
-                return sealed.remove_unused_blobs().map(|()| sealed).map_err(Into::into);
+                return sealed
+                    .remove_unused_blobs()
+                    .map(|()| sealed)
+                    .map_err(Into::into);
             }
             let count = logged.len();
-            let whole = logged.into_par_iter().filter(|(_, object)| object.parts.iter().all(&is_whole));
-            let hashed = whole.map(|(path, log::Logged { parts, attributes, origin })| {
-                let size = parts.iter().map(|part| part.size).sum();
-                let sha256 = Digest::of_reader(read(dir, &parts))?;
-                Ok(SealedObject { url: S3Url::from_path(&path)?, size, sha256, attributes, origin, parts })
-            });
+            let whole = logged
+                .into_par_iter()
+                .filter(|(_, object)| object.parts.iter().all(&is_whole));
+            let hashed = whole.map(
+                |(
+                    path,
+                    log::Logged {
+                        parts,
+                        attributes,
+                        origin,
+                    },
+                )| {
+                    let size = parts.iter().map(|part| part.size).sum();
+                    let sha256 = Digest::of_reader(read(dir, &parts))?;
+                    Ok(SealedObject {
+                        url: S3Url::from_path(&path)?,
+                        size,
+                        sha256,
+                        attributes,
+                        origin,
+                        parts,
+                    })
+                },
+            );
             sealed.objects = hashed.collect::<Result<_>>()?;
             sealed.damaged += (count - sealed.objects.len()) as u64;
             sealed.remove_unused_blobs()?;
@@ -177,13 +231,16 @@ impl Sealed {
 
     fn blob_files(&self) -> impl Iterator<Item = PathBuf> {
         let parts = self.objects.iter().flat_map(|object| &object.parts);
-        parts.filter(|part| part.size > 0).map(|part| part.extent(&self.dir).path)
+        parts
+            .filter(|part| part.size > 0)
+            .map(|part| part.extent(&self.dir).path)
     }
 
     fn remove_unused_blobs(&self) -> io::Result<()> {
         let used: HashSet<_> = self.blob_files().collect();
-        let mut unused =
-            files::children(&blob::folder(&self.dir))?.into_iter().filter(|path| !used.contains(path));
+        let mut unused = files::children(&blob::folder(&self.dir))?
+            .into_iter()
+            .filter(|path| !used.contains(path));
         unused.try_for_each(|path| files::if_present(fs::remove_file(path)).map(drop))
     }
 
@@ -191,7 +248,9 @@ impl Sealed {
         if self.blob_files().nth(SYNC_EACH_UP_TO).is_some() {
             return Ok(rustix::fs::syncfs(File::open(&self.dir)?)?);
         }
-        self.blob_files().chain([blob::folder(&self.dir)]).try_for_each(|path| files::sync_path(&path))
+        self.blob_files()
+            .chain([blob::folder(&self.dir)])
+            .try_for_each(|path| files::sync_path(&path))
     }
 }
 

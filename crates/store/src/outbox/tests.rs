@@ -14,7 +14,15 @@ impl Fixture {
     fn new(bytes: u64, objects: u64) -> Self {
         let dir = tempfile::tempdir().unwrap();
         Self {
-            outbox: Outbox::create(dir.path(), OutboxLimits { bytes, objects, memory: 256 << 20 }).unwrap(),
+            outbox: Outbox::create(
+                dir.path(),
+                OutboxLimits {
+                    bytes,
+                    objects,
+                    memory: 256 << 20,
+                },
+            )
+            .unwrap(),
             dir,
         }
     }
@@ -22,10 +30,14 @@ impl Fixture {
     fn put(&self, path: &str, parts: &[&str]) -> Result<(), Refusal> {
         let stage = |part: &&str| {
             let mut staged = self.outbox.stage(None)?;
-            staged.write(part.as_bytes()).map(|()| staged.finish(Md5::of(part.as_bytes())))
+            staged
+                .write(part.as_bytes())
+                .map(|()| staged.finish(Md5::of(part.as_bytes())))
         };
-        let (parts, charge) =
-            (parts.iter().map(stage).collect::<Result<_, _>>()?, self.outbox.charge(path, &vec![])?);
+        let (parts, charge) = (
+            parts.iter().map(stage).collect::<Result<_, _>>()?,
+            self.outbox.charge(path, &vec![])?,
+        );
         let object = Object {
             parts,
             etag: "e".into(),
@@ -39,7 +51,9 @@ impl Fixture {
     }
 
     fn blob_count(&self) -> usize {
-        files::children(&blob::folder(self.dir.path())).unwrap().len()
+        files::children(&blob::folder(self.dir.path()))
+            .unwrap()
+            .len()
     }
 }
 
@@ -47,7 +61,10 @@ fn contents(sealed: &Sealed) -> Vec<String> {
     let describe = |object: &SealedObject| {
         let mut text = String::new();
         sealed.read(object).read_to_string(&mut text).unwrap();
-        assert_eq!((object.size, object.sha256), (text.len() as u64, Digest::of(text.as_bytes())));
+        assert_eq!(
+            (object.size, object.sha256),
+            (text.len() as u64, Digest::of(text.as_bytes()))
+        );
         format!("{}={text}", object.url)
     };
     sealed.objects().iter().map(describe).collect()
@@ -56,17 +73,27 @@ fn contents(sealed: &Sealed) -> Vec<String> {
 #[test]
 fn the_seal_holds_the_last_state_without_markers() {
     let f = Fixture::new(100, 10);
-    for (path, parts) in
-        [("b/z", &["old"][..]), ("b/z", &["ne", "", "w"]), ("b/d/", &[]), ("b/t", &["t"]), ("b/e", &[""])]
-    {
+    for (path, parts) in [
+        ("b/z", &["old"][..]),
+        ("b/z", &["ne", "", "w"]),
+        ("b/d/", &[]),
+        ("b/t", &["t"]),
+        ("b/e", &[""]),
+    ] {
         f.put(path, parts).unwrap();
     }
     f.outbox.write().set("b/t", None).unwrap();
-    assert_eq!(contents(&f.outbox.seal().unwrap()), ["s3://b/e=", "s3://b/z=new"]);
+    assert_eq!(
+        contents(&f.outbox.seal().unwrap()),
+        ["s3://b/e=", "s3://b/z=new"]
+    );
     assert!(matches!(f.put("b/late", &["x"]), Err(Refusal::Closed)));
     assert_eq!(f.blob_count(), 2);
     drop(f.outbox);
-    assert_eq!(contents(&Sealed::open(f.dir.path()).unwrap().unwrap()), ["s3://b/e=", "s3://b/z=new"]);
+    assert_eq!(
+        contents(&Sealed::open(f.dir.path()).unwrap().unwrap()),
+        ["s3://b/e=", "s3://b/z=new"]
+    );
 }
 
 #[test]
@@ -78,7 +105,10 @@ fn a_dead_process_loses_no_acknowledged_write() {
     unfinished.write(b"half").unwrap();
     std::mem::forget(unfinished);
     fs::write(blob::folder(f.dir.path()).join("1"), [0; 4]).unwrap();
-    let mut log = fs::OpenOptions::new().append(true).open(log::path(f.dir.path())).unwrap();
+    let mut log = fs::OpenOptions::new()
+        .append(true)
+        .open(log::path(f.dir.path()))
+        .unwrap();
     log.write_all(br#"{"path":"b/kept","par"#).unwrap();
 
     let sealed = Sealed::recover(f.dir.path()).unwrap();
@@ -93,7 +123,10 @@ fn the_quota_counts_what_is_on_disk_until_it_is_gone() {
     let f = Fixture::new(10, 2);
     f.put("b/a", &["123456"]).unwrap();
     assert!(matches!(f.outbox.stage(Some(5)), Err(Refusal::Bytes(10))));
-    assert!(matches!(f.put("b/b", &["123", "45"]), Err(Refusal::Bytes(10))));
+    assert!(matches!(
+        f.put("b/b", &["123", "45"]),
+        Err(Refusal::Bytes(10))
+    ));
 
     let reader = f.outbox.read(|changes| changes.objects["b/a"].clone());
     f.outbox.write().set("b/a", None).unwrap();
@@ -111,7 +144,9 @@ fn the_quota_counts_what_is_on_disk_until_it_is_gone() {
 fn names_cannot_take_unbounded_memory() {
     let f = Fixture::new(0, 0);
     let attributes = vec![("a".to_owned(), "v".repeat(1 << 20))];
-    let charges: Vec<_> = (0..1000).map_while(|_| f.outbox.charge("b/k", &attributes).ok()).collect();
+    let charges: Vec<_> = (0..1000)
+        .map_while(|_| f.outbox.charge("b/k", &attributes).ok())
+        .collect();
     assert_eq!(charges.len(), 255);
     drop(charges);
     assert!(f.outbox.charge("b/k", &attributes).is_ok());
@@ -123,8 +158,17 @@ fn the_log_does_not_grow_with_overwrites() {
     f.put("b/first", &["1"]).unwrap();
     (0..25_000).for_each(|_| f.put("b/k", &[]).unwrap());
     f.put("b/last", &["2"]).unwrap();
-    assert!(fs::read_to_string(log::path(f.dir.path())).unwrap().lines().count() < 11_000);
-    assert_eq!(contents(&f.outbox.seal().unwrap()), ["s3://b/first=1", "s3://b/k=", "s3://b/last=2"]);
+    assert!(
+        fs::read_to_string(log::path(f.dir.path()))
+            .unwrap()
+            .lines()
+            .count()
+            < 11_000
+    );
+    assert_eq!(
+        contents(&f.outbox.seal().unwrap()),
+        ["s3://b/first=1", "s3://b/k=", "s3://b/last=2"]
+    );
 }
 
 #[test]
@@ -134,8 +178,12 @@ fn reads_any_range_across_parts() {
     let object = f.outbox.read(|changes| changes.objects["b/k"].clone());
     for start in 0..7 {
         for end in start..=7 {
-            let mut reader = ExtentReader::new(object.parts.iter().map(|part| part.extent()), start..end);
-            assert_eq!(reader.next_chunk(99).unwrap(), b"0123456"[start as usize..end as usize]);
+            let mut reader =
+                ExtentReader::new(object.parts.iter().map(|part| part.extent()), start..end);
+            assert_eq!(
+                reader.next_chunk(99).unwrap(),
+                b"0123456"[start as usize..end as usize]
+            );
         }
     }
 }

@@ -20,8 +20,10 @@ pub(crate) struct Folder {
     root: PathBuf,
 }
 
-const DIRECTORY: OFlags =
-    OFlags::RDONLY.union(OFlags::DIRECTORY).union(OFlags::NOFOLLOW).union(OFlags::CLOEXEC);
+const DIRECTORY: OFlags = OFlags::RDONLY
+    .union(OFlags::DIRECTORY)
+    .union(OFlags::NOFOLLOW)
+    .union(OFlags::CLOEXEC);
 
 impl Folder {
     pub fn new(root: PathBuf) -> Self {
@@ -34,9 +36,14 @@ impl Folder {
 
     /// The folder that holds `name`, and the last part of `name`.
     fn parent_of<'a>(&self, name: &'a Path, create: bool) -> io::Result<(OwnedFd, &'a Path)> {
-        let plain = name.components().all(|part| matches!(part, Component::Normal(_)));
+        let plain = name
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)));
         let (Some(parent), Some(last), true) = (name.parent(), name.file_name(), plain) else {
-            return Err(io::Error::new(io::ErrorKind::InvalidInput, "its name would lead out of the folder"));
+            return Err(io::Error::new(
+                io::ErrorKind::InvalidInput,
+                "its name would lead out of the folder",
+            ));
         };
         let mut folder = rustix::fs::open(&self.root, DIRECTORY, Mode::empty())?;
         for part in parent {
@@ -54,7 +61,8 @@ impl Folder {
     fn open(&self, name: &Path) -> io::Result<File> {
         let (folder, last) = self.parent_of(name, false)?;
         // Without NONBLOCK, a FIFO put in a file's place would hang the open.
-        let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        let flags =
+            OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         Ok(rustix::fs::openat(folder, last, flags, Mode::empty())?.into())
     }
 }

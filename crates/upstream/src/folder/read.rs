@@ -19,7 +19,9 @@ impl Folder {
             let cannot = || format!("cannot list {}", path.display());
             let entries = match fs::read_dir(&path) {
                 // A place to write to need not exist yet.
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound && folder.is_empty() => return Ok(()),
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound && folder.is_empty() => {
+                    return Ok(());
+                }
                 other => other.context(cannot)?,
             };
             for entry in entries {
@@ -27,7 +29,10 @@ impl Folder {
                 let name = format!("{folder}{}", entry.file_name().display());
                 // Another release's temporary file can be gone by now.
                 if visitor.leaves_out(&name)
-                    || entry.file_name().as_bytes().starts_with(RESERVED_PREFIX.as_bytes())
+                    || entry
+                        .file_name()
+                        .as_bytes()
+                        .starts_with(RESERVED_PREFIX.as_bytes())
                 {
                     continue;
                 }
@@ -37,10 +42,14 @@ impl Folder {
                 }
                 if found.is_symlink() {
                     let target = self.target_of(&entry.path());
-                    match target
-                        .filter(|target| target.to_str().is_some_and(|target| !visitor.leaves_out(target)))
-                    {
-                        Some(target) => found = fs::metadata(self.root.join(target)).context(cannot)?,
+                    match target.filter(|target| {
+                        target
+                            .to_str()
+                            .is_some_and(|target| !visitor.leaves_out(target))
+                    }) {
+                        Some(target) => {
+                            found = fs::metadata(self.root.join(target)).context(cannot)?
+                        }
                         None => {
                             visitor.skipped(&name, "it links to nothing inside the input");
                             continue;
@@ -73,7 +82,13 @@ impl Folder {
 
     /// Where a path leads, if that is in the folder.
     fn target_of(&self, path: &Path) -> Option<PathBuf> {
-        Some(path.canonicalize().ok()?.strip_prefix(&self.root).ok()?.to_owned())
+        Some(
+            path.canonicalize()
+                .ok()?
+                .strip_prefix(&self.root)
+                .ok()?
+                .to_owned(),
+        )
     }
 
     /// The file that has the name now, if it has that size.
@@ -81,7 +96,10 @@ impl Folder {
         let found = fs::metadata(self.root.join(&object.name))
             .ok()
             .filter(|found| found.is_file() && found.size() == object.size);
-        Ok(Listed { version: version(&found.ok_or_else(changed)?), ..object })
+        Ok(Listed {
+            version: version(&found.ok_or_else(changed)?),
+            ..object
+        })
     }
 
     pub fn hash(&self, object: &Listed) -> Result<Digest> {
@@ -90,8 +108,9 @@ impl Folder {
 
     fn open_listed(&self, object: &Listed) -> Result<File> {
         let name = Path::new(&object.name);
-        let opened =
-            self.open(name).or_else(|cause| self.open(&self.target_of(&self.root.join(name)).ok_or(cause)?));
+        let opened = self
+            .open(name)
+            .or_else(|cause| self.open(&self.target_of(&self.root.join(name)).ok_or(cause)?));
         match opened {
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(changed()),
             other => Ok(other?),
@@ -110,14 +129,20 @@ impl Folder {
         let mut buffer = vec![0; left.min(256 << 10) as usize];
         while left > 0 {
             let length = left.min(buffer.len() as u64) as usize;
-            (&file).read_exact(&mut buffer[..length]).or_else(|cause| unchanged().and(Err(cause.into())))?;
+            (&file)
+                .read_exact(&mut buffer[..length])
+                .or_else(|cause| unchanged().and(Err(cause.into())))?;
             md5.update(&buffer[..length]);
-            sink.write_all(&buffer[..length]).context(|| "cannot write to the cache")?;
+            sink.write_all(&buffer[..length])
+                .context(|| "cannot write to the cache")?;
             left -= length as u64;
         }
         unchanged()?;
         // Nothing rests on a file's version alone: see `Remote::still_has`.
-        let attributes = vec![("content-type".to_owned(), content_type(&object.name).to_owned())];
+        let attributes = vec![(
+            "content-type".to_owned(),
+            content_type(&object.name).to_owned(),
+        )];
         Ok(Fetched {
             etag: hex::encode(md5.finish()),
             attributes,

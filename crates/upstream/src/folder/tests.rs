@@ -5,7 +5,8 @@ use s3diode_types::{Digest, Result};
 
 use super::*;
 use crate::{
-    CancellationToken, Contents, Existing, Expected, Fingerprint, Frozen, Listed, Upload, Visitor, Written,
+    CancellationToken, Contents, Existing, Expected, Fingerprint, Frozen, Listed, Upload, Visitor,
+    Written,
 };
 
 const UNEXPECTED: Result<Written> = Ok(Written::Unexpected { was_retried: false });
@@ -35,7 +36,11 @@ impl Visitor for Seen {
 fn fixture() -> (tempfile::TempDir, PathBuf, Folder) {
     let dir = tempfile::tempdir().unwrap();
     let root = dir.path().canonicalize().unwrap().join("root");
-    for (name, text) in [("sub/file", "abc"), ("out/old", "old"), ("../secret/file", "xyz")] {
+    for (name, text) in [
+        ("sub/file", "abc"),
+        ("out/old", "old"),
+        ("../secret/file", "xyz"),
+    ] {
         fs::create_dir_all(root.join(name).parent().unwrap()).unwrap();
         fs::write(root.join(name), text).unwrap();
     }
@@ -51,7 +56,11 @@ fn list(folder: &Folder) -> Seen {
 }
 
 fn fingerprint(text: &str) -> Fingerprint {
-    Fingerprint { size: text.len() as u64, sha256: Digest::of(text.as_bytes()), content_encoding: None }
+    Fingerprint {
+        size: text.len() as u64,
+        sha256: Digest::of(text.as_bytes()),
+        content_encoding: None,
+    }
 }
 
 fn upload(folder: &Folder, name: &str, text: &'static str, expected: Expected) -> Result<Written> {
@@ -85,10 +94,19 @@ fn only_regular_files_inside_the_folder_are_objects() {
     rustix::fs::mkfifoat(rustix::fs::CWD, root.join("f"), Mode::from(0o600)).unwrap();
     let seen = list(&folder);
     assert_eq!(seen.skipped, ["a", "b", "c", "d", "e", "f"]);
-    assert_eq!(seen.objects.iter().map(|object| &object.name).collect::<Vec<_>>(), ["inside", "sub/file"]);
+    assert_eq!(
+        seen.objects
+            .iter()
+            .map(|object| &object.name)
+            .collect::<Vec<_>>(),
+        ["inside", "sub/file"]
+    );
     for object in &seen.objects {
         let mut bytes = Vec::new();
-        assert_eq!(folder.fetch(object, &mut bytes).unwrap().etag, "900150983cd24fb0d6963f7d28e17f72");
+        assert_eq!(
+            folder.fetch(object, &mut bytes).unwrap().etag,
+            "900150983cd24fb0d6963f7d28e17f72"
+        );
         assert_eq!(bytes, b"abc");
     }
 }
@@ -98,7 +116,13 @@ fn a_change_after_the_listing_is_noticed() {
     let (_dir, root, folder) = fixture();
     let listed = list(&folder).objects.remove(0);
     fs::write(root.join("sub/file"), "abcd").unwrap();
-    assert!(folder.fetch(&listed, &mut Vec::new()).unwrap_err().message.contains("changed"));
+    assert!(
+        folder
+            .fetch(&listed, &mut Vec::new())
+            .unwrap_err()
+            .message
+            .contains("changed")
+    );
 
     let (listed, mut bytes) = (list(&folder).objects.remove(0), Vec::new());
     fs::remove_dir_all(root.join("sub")).unwrap();
@@ -118,32 +142,72 @@ fn a_release_never_writes_outside_the_folder() {
         "sub",
         "",
     ] {
-        assert!(upload(&folder, name, "new", Expected::Anything).is_err(), "{name}");
+        assert!(
+            upload(&folder, name, "new", Expected::Anything).is_err(),
+            "{name}"
+        );
     }
-    assert_eq!(folder.compare("file-link", &fingerprint("xyz")), Ok(Existing::Different));
-    assert_eq!(upload(&folder, "file-link", "new", Expected::Anything), Ok(Written::Done));
+    assert_eq!(
+        folder.compare("file-link", &fingerprint("xyz")),
+        Ok(Existing::Different)
+    );
+    assert_eq!(
+        upload(&folder, "file-link", "new", Expected::Anything),
+        Ok(Written::Done)
+    );
     assert_eq!(fs::read(root.join("../secret/file")).unwrap(), b"xyz");
 }
 
 #[test]
 fn only_the_frozen_file_is_replaced_or_deleted() {
     let (_dir, root, folder) = fixture();
-    let frozen = |text| Expected::Frozen(Frozen { etag: String::new(), contents: fingerprint(text) });
-    assert_eq!(upload(&folder, "sub/file", "new", frozen("abd")), UNEXPECTED);
-    assert_eq!(upload(&folder, "sub/gone", "new", frozen("abc")), UNEXPECTED);
-    assert_eq!(upload(&folder, "sub/file", "new", frozen("abc")), Ok(Written::Done));
+    let frozen = |text| {
+        Expected::Frozen(Frozen {
+            etag: String::new(),
+            contents: fingerprint(text),
+        })
+    };
+    assert_eq!(
+        upload(&folder, "sub/file", "new", frozen("abd")),
+        UNEXPECTED
+    );
+    assert_eq!(
+        upload(&folder, "sub/gone", "new", frozen("abc")),
+        UNEXPECTED
+    );
+    assert_eq!(
+        upload(&folder, "sub/file", "new", frozen("abc")),
+        Ok(Written::Done)
+    );
     assert_eq!(folder.delete("sub/file", &fingerprint("abc")), UNEXPECTED);
-    assert_eq!(folder.delete("sub/file", &fingerprint("new")), Ok(Written::Done));
+    assert_eq!(
+        folder.delete("sub/file", &fingerprint("new")),
+        Ok(Written::Done)
+    );
     assert!(root.exists() && !root.join("sub").exists());
 }
 
 #[test]
 fn nothing_is_replaced_unasked_or_by_a_damaged_copy() {
     let (_dir, root, folder) = fixture();
-    assert_eq!(upload(&folder, "sub/file", "new", Expected::Nothing), UNEXPECTED);
-    assert!(upload(&folder, "sub/file", "nex", Expected::Anything).unwrap_err().message.contains("sealed"));
-    assert_eq!(folder.compare("sub/file", &fingerprint("abc")), Ok(Existing::Same));
+    assert_eq!(
+        upload(&folder, "sub/file", "new", Expected::Nothing),
+        UNEXPECTED
+    );
+    assert!(
+        upload(&folder, "sub/file", "nex", Expected::Anything)
+            .unwrap_err()
+            .message
+            .contains("sealed")
+    );
+    assert_eq!(
+        folder.compare("sub/file", &fingerprint("abc")),
+        Ok(Existing::Same)
+    );
     assert_eq!(fs::read_dir(root.join("sub")).unwrap().count(), 1);
-    assert_eq!(upload(&folder, "a/b/c", "new", Expected::Nothing), Ok(Written::Done));
+    assert_eq!(
+        upload(&folder, "a/b/c", "new", Expected::Nothing),
+        Ok(Written::Done)
+    );
     assert_eq!(fs::read(root.join("a/b/c")).unwrap(), b"new");
 }

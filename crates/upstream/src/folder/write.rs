@@ -28,14 +28,21 @@ impl Folder {
         if found.is_dir() {
             return Err(explain(Errno::ISDIR.into()));
         }
-        let same =
-            found.is_file() && found.len() == contents.size && Digest::of_reader(file)? == contents.sha256;
-        Ok(if same { Existing::Same } else { Existing::Different })
+        let same = found.is_file()
+            && found.len() == contents.size
+            && Digest::of_reader(file)? == contents.sha256;
+        Ok(if same {
+            Existing::Same
+        } else {
+            Existing::Different
+        })
     }
 
     pub fn upload(&self, mut upload: Upload, cancel: &CancellationToken) -> Result<Written> {
         self.create_root().map_err(explain)?;
-        let (folder, name) = self.parent_of(Path::new(&upload.name), true).map_err(explain)?;
+        let (folder, name) = self
+            .parent_of(Path::new(&upload.name), true)
+            .map_err(explain)?;
         // The same on every attempt, so that a repeated release clears up after a killed one.
         let temporary = format!(
             "{RESERVED_PREFIX}{}-{}.tmp",
@@ -47,7 +54,12 @@ impl Folder {
 
         let mut write = || {
             let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-            let mut file = File::from(rustix::fs::openat(&folder, &temporary, flags, Mode::from(0o666))?);
+            let mut file = File::from(rustix::fs::openat(
+                &folder,
+                &temporary,
+                flags,
+                Mode::from(0o666),
+            )?);
             // A private file stays private when it is replaced.
             if let Ok(old) = rustix::fs::statat(&folder, name, AtFlags::SYMLINK_NOFOLLOW)
                 && FileType::from_raw_mode(old.st_mode).is_file()
@@ -94,7 +106,9 @@ impl Folder {
         rustix::fs::fsync(&folder)?;
         // As in a bucket, a folder goes with its last object. The first one that is not empty ends this.
         for above in Path::new(name).ancestors().skip(1) {
-            let Ok((folder, last)) = self.parent_of(above, false) else { break };
+            let Ok((folder, last)) = self.parent_of(above, false) else {
+                break;
+            };
             if rustix::fs::unlinkat(&folder, last, AtFlags::REMOVEDIR).is_err() {
                 break;
             }
@@ -103,9 +117,17 @@ impl Folder {
     }
 
     fn create_root(&self) -> io::Result<()> {
-        let missing = self.root.ancestors().take_while(|folder| !folder.exists()).count();
+        let missing = self
+            .root
+            .ancestors()
+            .take_while(|folder| !folder.exists())
+            .count();
         fs::create_dir_all(&self.root)?;
-        self.root.ancestors().skip(1).take(missing).try_for_each(|folder| File::open(folder)?.sync_all())
+        self.root
+            .ancestors()
+            .skip(1)
+            .take(missing)
+            .try_for_each(|folder| File::open(folder)?.sync_all())
     }
 }
 
@@ -124,7 +146,9 @@ fn publish(folder: &OwnedFd, temporary: &str, name: &Path, overwrite: bool) -> R
 
 fn explain(cause: io::Error) -> Error {
     let in_the_way = match Errno::from_io_error(&cause) {
-        Some(Errno::NOTDIR | Errno::LOOP | Errno::EXIST) => "one of its folders is a file or a symbolic link",
+        Some(Errno::NOTDIR | Errno::LOOP | Errno::EXIST) => {
+            "one of its folders is a file or a symbolic link"
+        }
         Some(Errno::ISDIR) => "a folder has its name",
         Some(Errno::NOSPC | Errno::DQUOT) => {
             return Error::from(cause)

@@ -29,7 +29,10 @@ impl Prefix {
         let bucket = self.bucket();
         let answer = match (error.code(), error.message()) {
             (Some(code), Some(message)) => {
-                format!("S3 answered {status} {code} ({:.300})", message.trim_end_matches('.'))
+                format!(
+                    "S3 answered {status} {code} ({:.300})",
+                    message.trim_end_matches('.')
+                )
             }
             (Some(code), None) => format!("S3 answered {status} {code}"),
             (None, _) => format!("S3 answered {status}"),
@@ -91,8 +94,11 @@ impl Prefix {
                 "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`",
             );
         }
-        Error::new(format!("there was no usable answer from {} ({cause:.300})", self.server()))
-            .help("check the network and AWS_ENDPOINT_URL, then try again")
+        Error::new(format!(
+            "there was no usable answer from {} ({cause:.300})",
+            self.server()
+        ))
+        .help("check the network and AWS_ENDPOINT_URL, then try again")
     }
 
     fn server(&self) -> &str {
@@ -102,8 +108,14 @@ impl Prefix {
     /// Where the credentials came from, by the order of the SDK's default chain.
     fn identity(&self) -> String {
         let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        match (self.settings.access.profile.clone(), set("AWS_ACCESS_KEY_ID"), set("AWS_PROFILE")) {
-            (Some(profile), ..) | (None, None, Some(profile)) => format!("of the profile \"{profile}\""),
+        match (
+            self.settings.access.profile.clone(),
+            set("AWS_ACCESS_KEY_ID"),
+            set("AWS_PROFILE"),
+        ) {
+            (Some(profile), ..) | (None, None, Some(profile)) => {
+                format!("of the profile \"{profile}\"")
+            }
             (None, Some(_), _) => "in AWS_ACCESS_KEY_ID".to_owned(),
             (None, None, None) => "of the default profile or role".to_owned(),
         }
@@ -121,10 +133,20 @@ fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = Strin
 
 /// The deepest cause is the most exact, and a chain of providers lists its attempts on later lines.
 pub(super) fn deepest_cause(error: &(dyn StdError + 'static)) -> String {
-    causes(error).last().unwrap_or_default().lines().next().unwrap_or_default().to_owned()
+    causes(error)
+        .last()
+        .unwrap_or_default()
+        .lines()
+        .next()
+        .unwrap_or_default()
+        .to_owned()
 }
 
 pub(super) fn no_profile(name: &str, cause: &str) -> Error {
-    Error::new(format!("the profile \"{name}\" gives no credentials ({cause:.300})"))
-        .help(format!("check its name, or run `aws sso login --profile {name}`"))
+    Error::new(format!(
+        "the profile \"{name}\" gives no credentials ({cause:.300})"
+    ))
+    .help(format!(
+        "check its name, or run `aws sso login --profile {name}`"
+    ))
 }

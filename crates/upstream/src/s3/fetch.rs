@@ -46,12 +46,18 @@ impl Prefix {
             name: object.name.clone(),
             size: object.size,
             etag: (wanted == Wanted::Listed).then(|| object.version.clone()),
-            version_id: if let Wanted::Version(id) = wanted { Some(id.to_owned()) } else { None },
+            version_id: if let Wanted::Version(id) = wanted {
+                Some(id.to_owned())
+            } else {
+                None
+            },
             clock: ServerClock::default(),
         };
         let first = (object.size > 2 * RANGE_BYTES).then_some(0..RANGE_BYTES);
-        let write =
-            |sink: &mut W, bytes: Bytes| sink.write_all(&bytes).context(|| "cannot write to the cache");
+        let write = |sink: &mut W, bytes: Bytes| {
+            sink.write_all(&bytes)
+                .context(|| "cannot write to the cache")
+        };
         let (mut sink, mut answer, length) = get.read(first, open, write).await?;
 
         let mut ranges = (length..object.size)
@@ -60,20 +66,36 @@ impl Prefix {
         let mut coming = VecDeque::new();
         loop {
             while coming.len() < RANGES_AT_ONCE
-                && let share = if coming.is_empty() { Ok(None) } else { SPARE_RANGES.try_acquire().map(Some) }
+                && let share = if coming.is_empty() {
+                    Ok(None)
+                } else {
+                    SPARE_RANGES.try_acquire().map(Some)
+                }
                 && let Ok(share) = share
                 && let Some(range) = ranges.next()
             {
-                coming.push_back((AbortOnDropHandle::new(tokio::spawn(get.clone().range(range))), share));
+                coming.push_back((
+                    AbortOnDropHandle::new(tokio::spawn(get.clone().range(range))),
+                    share,
+                ));
             }
-            let Some((next, _share)) = coming.pop_front() else { break };
-            next.await.map_err(Error::bug)??.into_iter().try_for_each(|bytes| write(&mut sink, bytes))?;
+            let Some((next, _share)) = coming.pop_front() else {
+                break;
+            };
+            next.await
+                .map_err(Error::bug)??
+                .into_iter()
+                .try_for_each(|bytes| write(&mut sink, bytes))?;
         }
         let version_id = answer.version_id.take().filter(|id| id != "null");
         // A write within the listed second can change the metadata and nothing that a listing shows. The
         // second second allows for a clock that rounds up.
-        let is_past_its_second = get.clock.first_answer().is_some_and(|now| now >= object.modified + 2);
-        let version_is_reliable = is_past_its_second || self.shows_revisions.load(Ordering::Relaxed);
+        let is_past_its_second = get
+            .clock
+            .first_answer()
+            .is_some_and(|now| now >= object.modified + 2);
+        let version_is_reliable =
+            is_past_its_second || self.shows_revisions.load(Ordering::Relaxed);
         Ok((
             sink,
             Fetched {
@@ -126,10 +148,20 @@ impl Get {
     }
 
     async fn ask(&self, range: Option<&Range<u64>>) -> Result<(GetObjectOutput, u64)> {
-        let Self { prefix, name, size, etag, version_id, clock } = self;
+        let Self {
+            prefix,
+            name,
+            size,
+            etag,
+            version_id,
+            clock,
+        } = self;
         let spelled = range.map(|range| format!("{}-{}", range.start, range.end - 1));
         let answer = prefix.send(|client| {
-            let request = client.get_object().bucket(prefix.bucket()).key(prefix.key(name));
+            let request = client
+                .get_object()
+                .bucket(prefix.bucket())
+                .key(prefix.key(name));
             let request = request.set_range(spelled.as_ref().map(|range| format!("bytes={range}")));
             request
                 .set_if_match(etag.as_ref().map(|etag| format!("\"{etag}\"")))
@@ -142,7 +174,11 @@ impl Get {
             Some(404 | 412 | 416) => changed(),
             _ => prefix.explain(
                 &error,
-                if version_id.is_some() { Needs::Other("GetObjectVersion") } else { Needs::Get },
+                if version_id.is_some() {
+                    Needs::Other("GetObjectVersion")
+                } else {
+                    Needs::Get
+                },
             ),
         })?;
         let length = match (range.zip(spelled), answer.content_range()) {
@@ -157,7 +193,11 @@ impl Get {
         };
         // Checked here too, because a server may ignore If-Match.
         let is_other = etag.is_some() && unquoted(answer.e_tag()) != etag.as_deref();
-        if is_other || answer.content_length.is_some_and(|given| given.cast_unsigned() != length) {
+        if is_other
+            || answer
+                .content_length
+                .is_some_and(|given| given.cast_unsigned() != length)
+        {
             return Err(changed());
         }
         Ok((answer, length))
@@ -172,9 +212,14 @@ fn attributes(answer: GetObjectOutput) -> Attributes {
         ("content-language", answer.content_language),
         ("content-type", answer.content_type),
     ];
-    let standard = standard.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?)));
-    let metadata =
-        answer.metadata.into_iter().flatten().map(|(name, value)| (format!("x-amz-meta-{name}"), value));
+    let standard = standard
+        .into_iter()
+        .filter_map(|(name, value)| Some((name.to_owned(), value?)));
+    let metadata = answer
+        .metadata
+        .into_iter()
+        .flatten()
+        .map(|(name, value)| (format!("x-amz-meta-{name}"), value));
     let mut attributes: Attributes = standard.chain(metadata).collect();
     attributes.sort();
     attributes

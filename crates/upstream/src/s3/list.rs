@@ -39,24 +39,34 @@ struct Page {
 impl Prefix {
     /// Which requests it sends depends on the keys alone, and not on when the answers come.
     pub(super) async fn list_prefix(&self, visitor: &mut impl Visitor) -> Result<()> {
-        let (mut waiting, mut pages, mut is_split) = (vec![Span::default()], FuturesUnordered::new(), false);
+        let (mut waiting, mut pages, mut is_split) =
+            (vec![Span::default()], FuturesUnordered::new(), false);
         loop {
             while pages.len() < SPANS_AT_ONCE
                 && let Some(span) = waiting.pop()
             {
                 pages.push(async move { (self.page(&span).await, span) });
             }
-            let Some((page, mut span)) = pages.next().await else { return Ok(()) };
+            let Some((page, mut span)) = pages.next().await else {
+                return Ok(());
+            };
             let Page { objects, mut next } = page?;
             for object in objects {
-                span.is_unsorted |=
-                    span.last.as_ref().or(span.after.as_ref()).is_some_and(|before| *before >= object.name);
+                span.is_unsorted |= span
+                    .last
+                    .as_ref()
+                    .or(span.after.as_ref())
+                    .is_some_and(|before| *before >= object.name);
                 if span.is_unsorted && is_split {
                     return Err(unsound("keys that are out of order"));
                 }
                 span.first.get_or_insert_with(|| object.name.clone());
                 span.last.get_or_insert_default().clone_from(&object.name);
-                if span.until.as_ref().is_some_and(|until| object.name > *until) {
+                if span
+                    .until
+                    .as_ref()
+                    .is_some_and(|until| object.name > *until)
+                {
                     next = None;
                 } else if !visitor.leaves_out(&object.name) {
                     visitor.object(object)?;
@@ -69,7 +79,11 @@ impl Prefix {
             if span.pages >= PAGES_BEFORE_A_SPLIT && !span.is_unsorted && self.lists_in_order() {
                 for point in span.split_points().into_iter().rev() {
                     let until = span.until.replace(point.clone());
-                    waiting.push(Span { after: Some(point), until, ..Span::default() });
+                    waiting.push(Span {
+                        after: Some(point),
+                        until,
+                        ..Span::default()
+                    });
                     is_split = true;
                 }
                 (span.pages, span.first) = (0, None);
@@ -86,7 +100,11 @@ impl Prefix {
     }
 
     async fn page(&self, span: &Span) -> Result<Page> {
-        let after = span.after.as_ref().filter(|_| span.token.is_none()).map(|name| self.key(name));
+        let after = span
+            .after
+            .as_ref()
+            .filter(|_| span.token.is_none())
+            .map(|name| self.key(name));
         let page = self.send(|client| {
             let request = client
                 .list_objects_v2()
@@ -94,9 +112,14 @@ impl Prefix {
                 .prefix(&self.url.key)
                 .set_start_after(after.clone());
             // XML cannot carry every character that a key can hold.
-            request.encoding_type(EncodingType::Url).set_continuation_token(span.token.clone()).send()
+            request
+                .encoding_type(EncodingType::Url)
+                .set_continuation_token(span.token.clone())
+                .send()
         });
-        let page = page.await.map_err(|error| self.explain(&error, Needs::List))?;
+        let page = page
+            .await
+            .map_err(|error| self.explain(&error, Needs::List))?;
         let objects = page
             .contents()
             .iter()
@@ -105,15 +128,23 @@ impl Prefix {
             .collect::<Option<_>>()
             .ok_or_else(|| unsound("an entry that is incomplete or outside the prefix"))?;
         match (page.is_truncated, page.next_continuation_token) {
-            (Some(false), _) => Ok(Page { objects, next: None }),
+            (Some(false), _) => Ok(Page {
+                objects,
+                next: None,
+            }),
             (_, next @ Some(_)) if next != span.token => Ok(Page { objects, next }),
-            _ => Err(unsound("a page that neither ends the listing nor continues it")),
+            _ => Err(unsound(
+                "a page that neither ends the listing nor continues it",
+            )),
         }
     }
 
     fn listed(&self, object: &Object, url_encoded: bool) -> Option<Listed> {
         let key = match object.key()? {
-            key if url_encoded => percent_decode_str(&key.replace('+', " ")).decode_utf8().ok()?.into_owned(),
+            key if url_encoded => percent_decode_str(&key.replace('+', " "))
+                .decode_utf8()
+                .ok()?
+                .into_owned(),
             key => key.to_owned(),
         };
         let modified = object.last_modified()?;
@@ -134,10 +165,20 @@ impl Span {
     /// Guesses, in ascending order: the latest name counted on, from the place where the names have been
     /// changing and then from those before it, as an odometer does. A wrong one only costs a request.
     fn split_points(&self) -> Vec<String> {
-        let (Some(first), Some(last)) = (&self.first, &self.last) else { return Vec::new() };
-        let shared = first.bytes().zip(last.bytes()).take_while(|(one, other)| one == other).count();
-        let places =
-            last.bytes().enumerate().take(shared + 1).rev().filter(|(_, byte)| byte.is_ascii_alphanumeric());
+        let (Some(first), Some(last)) = (&self.first, &self.last) else {
+            return Vec::new();
+        };
+        let shared = first
+            .bytes()
+            .zip(last.bytes())
+            .take_while(|(one, other)| one == other)
+            .count();
+        let places = last
+            .bytes()
+            .enumerate()
+            .take(shared + 1)
+            .rev()
+            .filter(|(_, byte)| byte.is_ascii_alphanumeric());
         let points = places.take(3).flat_map(|(at, byte)| {
             let later = (byte + 1..).take_while(u8::is_ascii_alphanumeric);
             // Every third at the finest place, where a span would otherwise have few pages.
@@ -145,8 +186,9 @@ impl Span {
                 .step_by(if at == shared { 3 } else { 1 })
                 .map(move |next| format!("{}{}", &last[..at], char::from(next)))
         });
-        let points =
-            Vec::from_iter(points.filter(|point| self.until.as_ref().is_none_or(|until| point < until)));
+        let points = Vec::from_iter(
+            points.filter(|point| self.until.as_ref().is_none_or(|until| point < until)),
+        );
         let step = points.len().div_ceil(MAX_NEW_SPANS).max(1);
         points.into_iter().step_by(step).collect()
     }

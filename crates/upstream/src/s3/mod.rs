@@ -36,7 +36,12 @@ pub(crate) struct Prefix {
 impl Prefix {
     pub fn new(settings: &Settings, url: S3Url) -> Self {
         let client = Arc::new(RwLock::new(Client::from_conf(settings.config.clone())));
-        Self { url, settings: Arc::new(settings.clone()), client, shows_revisions: Arc::default() }
+        Self {
+            url,
+            settings: Arc::new(settings.clone()),
+            client,
+            shows_revisions: Arc::default(),
+        }
     }
 
     pub fn address(&self, name: &str) -> String {
@@ -45,7 +50,11 @@ impl Prefix {
             region if region.starts_with("us-gov-") => "aws-us-gov",
             _ => "aws",
         };
-        format!("{} {}", self.settings.endpoint.as_deref().unwrap_or(partition), self.url.join(name))
+        format!(
+            "{} {}",
+            self.settings.endpoint.as_deref().unwrap_or(partition),
+            self.url.join(name)
+        )
     }
 
     fn bucket(&self) -> &str {
@@ -63,14 +72,19 @@ impl Prefix {
     where
         F: Future<Output = Result<T, SdkError<E>>>,
     {
-        let client = self.client.read().unwrap_or_else(PoisonError::into_inner).clone();
+        let client = self
+            .client
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
         let tried = client.config().region().cloned();
         let error = match request(client).await {
             Ok(answer) => return Ok(answer),
             Err(error) => error,
         };
-        let refusal =
-            error.raw_response().filter(|answer| matches!(answer.status().as_u16(), 301 | 307 | 400));
+        let refusal = error
+            .raw_response()
+            .filter(|answer| matches!(answer.status().as_u16(), 301 | 307 | 400));
         let region = refusal.and_then(|answer| answer.headers().get("x-amz-bucket-region"));
         match region.map(|name| Region::new(name.to_owned())) {
             Some(region) if Some(&region) != tried.as_ref() => request(self.move_to(region)).await,
@@ -92,5 +106,6 @@ fn status<E>(error: &SdkError<E>) -> Option<u16> {
 }
 
 fn unquoted(etag: Option<&str>) -> Option<&str> {
-    etag.map(|etag| etag.trim_matches('"')).filter(|etag| !etag.is_empty())
+    etag.map(|etag| etag.trim_matches('"'))
+        .filter(|etag| !etag.is_empty())
 }

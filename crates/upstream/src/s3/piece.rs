@@ -35,7 +35,11 @@ pub(super) struct Piece(pub Bytes);
 impl Default for Memory {
     fn default() -> Self {
         let room = Arc::new(Semaphore::new(UPLOAD_MEMORY as usize));
-        Self { room, spare: Mutex::default(), reading: tokio::sync::Mutex::default() }
+        Self {
+            room,
+            spare: Mutex::default(),
+            reading: tokio::sync::Mutex::default(),
+        }
     }
 }
 
@@ -47,19 +51,33 @@ impl Memory {
     ) -> Result<(Piece, Contents)> {
         let size = most.min(contents.left());
         let share = u32::try_from(size).map_or(UPLOAD_MEMORY, |bytes| bytes.min(UPLOAD_MEMORY));
-        let (share, memory) =
-            (self.room.clone().acquire_many_owned(share).await.map_err(Error::bug)?, self.clone());
+        let (share, memory) = (
+            self.room
+                .clone()
+                .acquire_many_owned(share)
+                .await
+                .map_err(Error::bug)?,
+            self.clone(),
+        );
         let spare = {
             let mut spare = self.spare();
             let taken = (size == PART_BYTES).then(|| spare.pop()).flatten();
             // Spare buffers count against the memory too.
-            spare
-                .truncate(self.room.available_permits() / PART_BYTES as usize + usize::from(taken.is_some()));
+            spare.truncate(
+                self.room.available_permits() / PART_BYTES as usize + usize::from(taken.is_some()),
+            );
             taken
         };
         blocking(move || {
             let bytes = contents.next(most, spare.unwrap_or_default())?;
-            Ok((Piece(Bytes::from_owner(Buffer { bytes, memory, _share: share })), contents))
+            Ok((
+                Piece(Bytes::from_owner(Buffer {
+                    bytes,
+                    memory,
+                    _share: share,
+                })),
+                contents,
+            ))
         })
         .await
     }

@@ -29,18 +29,40 @@ pub struct Presigner {
 impl Canary {
     /// It knows the bucket's region once a request has succeeded.
     pub async fn presigner(&self, valid_for: Duration) -> Result<Presigner> {
-        let client = self.prefix.client.read().unwrap_or_else(PoisonError::into_inner).clone();
-        let provider =
-            self.prefix.settings.credentials.as_ref().ok_or_else(|| Error::bug("no credentials"))?;
-        let credentials =
-            provider.provide_credentials().await.map_err(|error| self.prefix.explain_no_answer(&error))?;
+        let client = self
+            .prefix
+            .client
+            .read()
+            .unwrap_or_else(PoisonError::into_inner)
+            .clone();
+        let provider = self
+            .prefix
+            .settings
+            .credentials
+            .as_ref()
+            .ok_or_else(|| Error::bug("no credentials"))?;
+        let credentials = provider
+            .provide_credentials()
+            .await
+            .map_err(|error| self.prefix.explain_no_answer(&error))?;
         // The SDK's own rules say which host has the bucket.
         let config = PresigningConfig::expires_in(valid_for).map_err(Error::bug)?;
-        let sample = client.get_object().bucket(self.prefix.bucket()).key("k").presigned(config).await;
+        let sample = client
+            .get_object()
+            .bucket(self.prefix.bucket())
+            .key("k")
+            .presigned(config)
+            .await;
         let sample = sample.map_err(|error| self.prefix.explain_no_answer(&error))?;
-        let (bucket_url, _) =
-            sample.uri().split_once("/k?").ok_or_else(|| Error::bug("a URL without its key"))?;
-        let region = client.config().region().map(ToString::to_string).unwrap_or_default();
+        let (bucket_url, _) = sample
+            .uri()
+            .split_once("/k?")
+            .ok_or_else(|| Error::bug("a URL without its key"))?;
+        let region = client
+            .config()
+            .region()
+            .map(ToString::to_string)
+            .unwrap_or_default();
         Ok(Presigner {
             bucket_url: bucket_url.to_owned(),
             region,
@@ -65,11 +87,22 @@ impl Presigner {
         settings.signature_location = SignatureLocation::QueryParams;
         settings.expires_in = Some(self.valid_for);
         let identity = self.credentials.clone().into();
-        let parameters = SigningParams::builder().identity(&identity).region(&self.region).name("s3");
-        let parameters = parameters.time(self.from).settings(settings).build().map_err(Error::bug)?;
+        let parameters = SigningParams::builder()
+            .identity(&identity)
+            .region(&self.region)
+            .name("s3");
+        let parameters = parameters
+            .time(self.from)
+            .settings(settings)
+            .build()
+            .map_err(Error::bug)?;
         let url = format!("{}{target}", self.bucket_url);
-        let request =
-            SignableRequest::new(method, url, headers.iter().copied(), SignableBody::UnsignedPayload);
+        let request = SignableRequest::new(
+            method,
+            url,
+            headers.iter().copied(),
+            SignableBody::UnsignedPayload,
+        );
         let signed = sign(request.map_err(Error::bug)?, &parameters.into()).map_err(Error::bug)?;
         Ok(signed
             .output()

@@ -25,7 +25,13 @@ impl Prefix {
 
     pub(super) async fn head(&self, name: &str) -> Result<Option<Listed>, Refused> {
         let head = match self
-            .send(|client| client.head_object().bucket(self.bucket()).key(self.key(name)).send())
+            .send(|client| {
+                client
+                    .head_object()
+                    .bucket(self.bucket())
+                    .key(self.key(name))
+                    .send()
+            })
             .await
         {
             Err(error) if status(&error) == Some(404) => return Ok(None),
@@ -56,14 +62,25 @@ impl Prefix {
             Ok(Some(existing)) if existing.size != contents.size => return Ok(Existing::Different),
             Ok(Some(existing)) => existing,
             // S3 says this for a missing key too, to a host that may not list.
-            Err(Refused { status: Some(403), .. }) => return Ok(Existing::Unknown),
+            Err(Refused {
+                status: Some(403), ..
+            }) => return Ok(Existing::Unknown),
             Err(refused) => return Err(refused.error),
         };
-        let (hash, fetched) = self.fetch(&existing, Wanted::Listed, || Ok(Sha256::default())).await?;
-        let encoding = fetched.attributes.into_iter().find(|(name, _)| name == "content-encoding");
-        let is_same =
-            hash.finish() == contents.sha256 && encoding.map(|(_, value)| value) == contents.content_encoding;
-        Ok(if is_same { Existing::Same } else { Existing::Different })
+        let (hash, fetched) = self
+            .fetch(&existing, Wanted::Listed, || Ok(Sha256::default()))
+            .await?;
+        let encoding = fetched
+            .attributes
+            .into_iter()
+            .find(|(name, _)| name == "content-encoding");
+        let is_same = hash.finish() == contents.sha256
+            && encoding.map(|(_, value)| value) == contents.content_encoding;
+        Ok(if is_same {
+            Existing::Same
+        } else {
+            Existing::Different
+        })
     }
 }
 
@@ -77,7 +94,9 @@ fn hash_of_attributes(head: &HeadObjectOutput) -> u64 {
     ];
     let metadata = BTreeMap::from_iter(head.metadata.iter().flatten());
     let hash = Digest::of(format!("{standard:?} {metadata:?}").as_bytes());
-    hash.0.first_chunk().map_or(0, |start| u64::from_be_bytes(*start))
+    hash.0
+        .first_chunk()
+        .map_or(0, |start| u64::from_be_bytes(*start))
 }
 
 pub(super) struct Refused {

@@ -34,9 +34,12 @@ pub(crate) struct Settings {
 impl Settings {
     /// A profile that is named here gives the credentials even if the environment has keys too.
     pub async fn load(access: &Access) -> Self {
-        let (mut loader, mut in_profile) = (aws_config::from_env(), ProfileFileRegionProvider::builder());
+        let (mut loader, mut in_profile) =
+            (aws_config::from_env(), ProfileFileRegionProvider::builder());
         if let Some(name) = &access.profile {
-            let credentials = ProfileFileCredentialsProvider::builder().profile_name(name).build();
+            let credentials = ProfileFileCredentialsProvider::builder()
+                .profile_name(name)
+                .build();
             loader = loader.profile_name(name).credentials_provider(credentials);
             in_profile = in_profile.profile_name(name);
         }
@@ -46,7 +49,9 @@ impl Settings {
             .or_else(EnvironmentVariableRegionProvider::new())
             .or_else(in_profile.build())
             .or_else("us-east-1");
-        let timeouts = TimeoutConfig::builder().read_timeout(Duration::from_secs(30)).build();
+        let timeouts = TimeoutConfig::builder()
+            .read_timeout(Duration::from_secs(30))
+            .build();
         let shared = loader.region(region).timeout_config(timeouts).load().await;
 
         let key = ServiceConfigKey::builder()
@@ -54,17 +59,26 @@ impl Settings {
             .env("AWS_ENDPOINT_URL")
             .profile("endpoint_url")
             .build();
-        let for_s3 = shared.service_config().zip(key.ok()).and_then(|(config, key)| config.load_config(key));
-        let endpoint =
-            access.endpoint.clone().or(for_s3).or_else(|| shared.endpoint_url().map(str::to_owned));
+        let for_s3 = shared
+            .service_config()
+            .zip(key.ok())
+            .and_then(|(config, key)| config.load_config(key));
+        let endpoint = access
+            .endpoint
+            .clone()
+            .or(for_s3)
+            .or_else(|| shared.endpoint_url().map(str::to_owned));
         let endpoint = endpoint.as_deref().map(without_password);
 
         // A freeze is thousands of requests and fails if one does, so it tries more than the SDK's
         // three times, unless the user has chosen a number.
         let retries = shared.retry_config().cloned().map(|retries| {
-            let chosen = retries.max_attempts() != 3 || std::env::var_os("AWS_MAX_ATTEMPTS").is_some();
+            let chosen =
+                retries.max_attempts() != 3 || std::env::var_os("AWS_MAX_ATTEMPTS").is_some();
             let attempts = if chosen { retries.max_attempts() } else { 6 };
-            retries.with_max_attempts(attempts).with_initial_backoff(Duration::from_millis(100))
+            retries
+                .with_max_attempts(attempts)
+                .with_initial_backoff(Duration::from_millis(100))
         });
         let mut config = aws_sdk_s3::config::Builder::from(&shared)
             .force_path_style(endpoint.is_some())
@@ -82,13 +96,15 @@ impl Settings {
             credentials: shared.credentials_provider(),
             access: access.clone(),
             endpoint,
-            sorts_listings: std::env::var_os("S3DIODE_SORTED_LISTINGS").is_some_and(|value| value == "1"),
+            sorts_listings: std::env::var_os("S3DIODE_SORTED_LISTINGS")
+                .is_some_and(|value| value == "1"),
             upload_memory: Arc::default(),
         }
     }
 
     pub async fn check_profile(&self) -> Result<()> {
-        let Some((name, provider)) = self.access.profile.as_ref().zip(self.credentials.as_ref()) else {
+        let Some((name, provider)) = self.access.profile.as_ref().zip(self.credentials.as_ref())
+        else {
             return Ok(());
         };
         provider
@@ -114,7 +130,10 @@ impl Intercept for ExpectOwner {
         _: &RuntimeComponents,
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        context.request_mut().headers_mut().try_insert("x-amz-expected-bucket-owner", self.0.clone())?;
+        context
+            .request_mut()
+            .headers_mut()
+            .try_insert("x-amz-expected-bucket-owner", self.0.clone())?;
         Ok(())
     }
 }
@@ -123,5 +142,9 @@ impl Intercept for ExpectOwner {
 fn without_password(url: &str) -> String {
     let (scheme, rest) = url.split_at(url.find("://").map_or(0, |at| at + 3));
     let server = rest.split('/').next().unwrap_or_default();
-    [scheme, rest[server.rfind('@').map_or(0, |at| at + 1)..].trim_end_matches('/')].concat()
+    [
+        scheme,
+        rest[server.rfind('@').map_or(0, |at| at + 1)..].trim_end_matches('/'),
+    ]
+    .concat()
 }

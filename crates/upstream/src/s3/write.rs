@@ -22,7 +22,11 @@ const ABORT_TIME: Duration = Duration::from_secs(10);
 
 /// The wait for an answer runs from a request's start, so here it has to cover a part on a slow line.
 fn patient() -> Builder {
-    Config::builder().timeout_config(TimeoutConfig::builder().read_timeout(Duration::from_secs(300)).build())
+    Config::builder().timeout_config(
+        TimeoutConfig::builder()
+            .read_timeout(Duration::from_secs(300))
+            .build(),
+    )
 }
 
 /// The condition on a write, and how often the write has been sent.
@@ -37,10 +41,14 @@ impl Condition {
     fn new(expected: &Expected) -> Self {
         match expected {
             Expected::Anything => Self::default(),
-            Expected::Nothing => Self { if_none_match: Some("*".to_owned()), ..Self::default() },
-            Expected::Frozen(frozen) => {
-                Self { if_match: Some(format!("\"{}\"", frozen.etag)), ..Self::default() }
-            }
+            Expected::Nothing => Self {
+                if_none_match: Some("*".to_owned()),
+                ..Self::default()
+            },
+            Expected::Frozen(frozen) => Self {
+                if_match: Some(format!("\"{}\"", frozen.etag)),
+                ..Self::default()
+            },
         }
     }
 
@@ -60,9 +68,13 @@ impl Prefix {
         if upload.contents.size() <= PART_BYTES {
             let put = async {
                 upload.turn.cancelled().await;
-                self.put(&key, upload.contents, upload.content_encoding, &condition).await
+                self.put(&key, upload.contents, upload.content_encoding, &condition)
+                    .await
             };
-            return cancel.run_until_cancelled(put).await.unwrap_or_else(|| Err(interrupted()));
+            return cancel
+                .run_until_cancelled(put)
+                .await
+                .unwrap_or_else(|| Err(interrupted()));
         }
 
         let created = self.send(|client| {
@@ -76,8 +88,14 @@ impl Prefix {
                 .set_ssekms_key_id(self.settings.access.kms_key.clone())
                 .send()
         });
-        let created = cancel.run_until_cancelled(created).await.ok_or_else(interrupted)?;
-        let id = created.map_err(|error| self.explain(&error, Needs::Put))?.upload_id.unwrap_or_default();
+        let created = cancel
+            .run_until_cancelled(created)
+            .await
+            .ok_or_else(interrupted)?;
+        let id = created
+            .map_err(|error| self.explain(&error, Needs::Put))?
+            .upload_id
+            .unwrap_or_default();
         let write = async {
             let parts = self.put_parts(&key, &id, upload.contents).await?;
             upload.turn.cancelled().await;
@@ -87,7 +105,12 @@ impl Prefix {
         if written != Some(Ok(Written::Done)) {
             // The first failure is the one to report, and the bucket's lifecycle rule is the backstop.
             let abort = self.send(|client| {
-                client.abort_multipart_upload().bucket(self.bucket()).key(&key).upload_id(&id).send()
+                client
+                    .abort_multipart_upload()
+                    .bucket(self.bucket())
+                    .key(&key)
+                    .upload_id(&id)
+                    .send()
             });
             let _ = tokio::time::timeout(ABORT_TIME, abort).await;
         }
@@ -98,7 +121,9 @@ impl Prefix {
     pub async fn delete(&self, name: &str, etag: &str) -> Result<Written> {
         match self.head(name).await.map_err(|refused| refused.error)? {
             None => return Ok(Written::Done),
-            Some(found) if found.version != etag => return Ok(Written::Unexpected { was_retried: false }),
+            Some(found) if found.version != etag => {
+                return Ok(Written::Unexpected { was_retried: false });
+            }
             Some(_) => {}
         }
         let deleted = self.send(|client| {
@@ -126,10 +151,18 @@ impl Prefix {
         encoding: Option<String>,
         condition: &Condition,
     ) -> Result<Written> {
-        let (piece, _) = self.settings.upload_memory.next_piece(contents, PART_BYTES).await?;
+        let (piece, _) = self
+            .settings
+            .upload_memory
+            .next_piece(contents, PART_BYTES)
+            .await?;
         let md5 = piece.md5().await?;
         let put = self.send(|client| {
-            let request = client.put_object().bucket(self.bucket()).key(key).content_type(content_type(key));
+            let request = client
+                .put_object()
+                .bucket(self.bucket())
+                .key(key)
+                .content_type(content_type(key));
             request
                 .set_server_side_encryption(self.encryption())
                 .set_ssekms_key_id(self.settings.access.kms_key.clone())
@@ -146,14 +179,26 @@ impl Prefix {
         self.outcome(put.await.map(|put| put.e_tag), condition)
     }
 
-    async fn put_parts(&self, key: &str, id: &str, mut contents: Contents) -> Result<Vec<CompletedPart>> {
+    async fn put_parts(
+        &self,
+        key: &str,
+        id: &str,
+        mut contents: Contents,
+    ) -> Result<Vec<CompletedPart>> {
         let part_bytes = PART_BYTES.max(contents.size().div_ceil(MAX_PARTS));
         let (mut sending, mut parts) = (JoinSet::new(), Vec::new());
         let reading = self.settings.upload_memory.reading.lock().await;
         for number in 1.. {
             let piece;
-            (piece, contents) = self.settings.upload_memory.next_piece(contents, part_bytes).await?;
-            sending.spawn(self.clone().put_part(key.to_owned(), id.to_owned(), number, piece));
+            (piece, contents) = self
+                .settings
+                .upload_memory
+                .next_piece(contents, part_bytes)
+                .await?;
+            sending.spawn(
+                self.clone()
+                    .put_part(key.to_owned(), id.to_owned(), number, piece),
+            );
             while let Some(part) = sending.try_join_next() {
                 parts.push(part.map_err(Error::bug)??);
             }
@@ -176,9 +221,15 @@ impl Prefix {
         parts: Vec<CompletedPart>,
         condition: &Condition,
     ) -> Result<Written> {
-        let parts = CompletedMultipartUpload::builder().set_parts(Some(parts)).build();
+        let parts = CompletedMultipartUpload::builder()
+            .set_parts(Some(parts))
+            .build();
         let complete = self.send(|client| {
-            let request = client.complete_multipart_upload().bucket(self.bucket()).key(key).upload_id(id);
+            let request = client
+                .complete_multipart_upload()
+                .bucket(self.bucket())
+                .key(key)
+                .upload_id(id);
             request
                 .multipart_upload(parts.clone())
                 .set_if_none_match(condition.if_none_match.clone())
@@ -191,11 +242,21 @@ impl Prefix {
         self.outcome(complete.await.map(|complete| complete.e_tag), condition)
     }
 
-    async fn put_part(self, key: String, id: String, number: i32, piece: Piece) -> Result<CompletedPart> {
+    async fn put_part(
+        self,
+        key: String,
+        id: String,
+        number: i32,
+        piece: Piece,
+    ) -> Result<CompletedPart> {
         let md5 = piece.md5().await?;
         let sent = self.send(|client| {
-            let request =
-                client.upload_part().bucket(self.bucket()).key(&key).upload_id(&id).part_number(number);
+            let request = client
+                .upload_part()
+                .bucket(self.bucket())
+                .key(&key)
+                .upload_id(&id)
+                .part_number(number);
             request
                 .content_md5(&md5)
                 .body(piece.0.clone().into())
@@ -203,12 +264,21 @@ impl Prefix {
                 .config_override(patient())
                 .send()
         });
-        let sent = sent.await.map_err(|error| self.explain(&error, Needs::Put))?;
-        Ok(CompletedPart::builder().part_number(number).set_e_tag(sent.e_tag).build())
+        let sent = sent
+            .await
+            .map_err(|error| self.explain(&error, Needs::Put))?;
+        Ok(CompletedPart::builder()
+            .part_number(number)
+            .set_e_tag(sent.e_tag)
+            .build())
     }
 
     fn encryption(&self) -> Option<ServerSideEncryption> {
-        self.settings.access.kms_key.as_ref().map(|_| ServerSideEncryption::AwsKms)
+        self.settings
+            .access
+            .kms_key
+            .as_ref()
+            .map(|_| ServerSideEncryption::AwsKms)
     }
 
     fn outcome<E>(
@@ -229,10 +299,14 @@ impl Prefix {
         // has been deleted is answered with NoSuchKey.
         let is_unexpected = matches!(
             error.code(),
-            Some("PreconditionFailed" | "ConditionalRequestConflict" | "NoSuchUpload" | "NoSuchKey")
+            Some(
+                "PreconditionFailed" | "ConditionalRequestConflict" | "NoSuchUpload" | "NoSuchKey"
+            )
         );
         if is_unexpected || status(&error) == Some(412) {
-            Ok(Written::Unexpected { was_retried: condition.attempts.load(Ordering::Relaxed) > 1 })
+            Ok(Written::Unexpected {
+                was_retried: condition.attempts.load(Ordering::Relaxed) > 1,
+            })
         } else {
             Err(self.explain(&error, Needs::Put))
         }

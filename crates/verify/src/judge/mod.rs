@@ -74,7 +74,10 @@ impl<'a> Evidence<'a> {
         let sites = options
             .canaries
             .iter()
-            .map(|_| SiteEvidence { is_untouched: true, ..Default::default() })
+            .map(|_| SiteEvidence {
+                is_untouched: true,
+                ..Default::default()
+            })
             .collect();
         let (launched, start_seen, end_seen, status, complaint, trouble) = Default::default();
         let transcript = Transcript::new(&markers.nonce);
@@ -95,12 +98,21 @@ impl<'a> Evidence<'a> {
     /// How long to go on looking after the end: longer if a write was accepted and has not shown up.
     pub fn patience(&self, site: usize) -> Duration {
         let is_due = Caller::ALL.into_iter().any(|caller| {
-            let is_accepted =
-                |carrier| self.transcript.answers(site, caller, carrier).iter().any(|one| one.kind == "ok");
+            let is_accepted = |carrier| {
+                self.transcript
+                    .answers(site, caller, carrier)
+                    .iter()
+                    .any(|one| one.kind == "ok")
+            };
             let has_arrived = |carrier| self.sites[site].arrivals.contains_key(&(carrier, caller));
-            Carrier::OUTBOUND.into_iter().any(is_accepted) && !Carrier::OUTBOUND.into_iter().any(has_arrived)
+            Carrier::OUTBOUND.into_iter().any(is_accepted)
+                && !Carrier::OUTBOUND.into_iter().any(has_arrived)
         });
-        if is_due { self.options.wait } else { self.options.wait / 8 }
+        if is_due {
+            self.options.wait
+        } else {
+            self.options.wait / 8
+        }
     }
 
     pub fn judge(&self) -> Report {
@@ -108,20 +120,40 @@ impl<'a> Evidence<'a> {
         for (site, (url, _)) in self.options.canaries.iter().enumerate() {
             for (name, caller) in pairs() {
                 let (status, detail) = self.status(site, name, caller);
-                let when = self.sites[site].arrivals.get(&(name, caller)).map(|seen| self.when(*seen));
+                let when = self.sites[site]
+                    .arrivals
+                    .get(&(name, caller))
+                    .map(|seen| self.when(*seen));
                 let (canary, direction) = (url.clone(), name.direction());
-                carriers.push(Finding { canary, name, direction, caller, status, when, detail });
+                carriers.push(Finding {
+                    canary,
+                    name,
+                    direction,
+                    caller,
+                    status,
+                    when,
+                    detail,
+                });
             }
             let arrive = self.requests_arrive(site);
             let requests_arrive = (arrive || self.transcript.has_ended).then_some(arrive);
             let left_behind = self.sites[site].left_behind.clone();
-            canaries.push(CanaryReport { url: url.clone(), requests_arrive, left_behind });
+            canaries.push(CanaryReport {
+                url: url.clone(),
+                requests_arrive,
+                left_behind,
+            });
         }
-        let is_open = |way| carriers.iter().any(|one| one.direction == way && one.status == Status::Open);
+        let is_open = |way| {
+            carriers
+                .iter()
+                .any(|one| one.direction == way && one.status == Status::Open)
+        };
         let (inbound, outbound) = (is_open(Direction::In), is_open(Direction::Out));
         let mut doubts = self.doubts(&carriers, outbound);
         doubts.extend(self.doubts_about_places());
-        let in_doubt = !doubts.is_empty() || carriers.iter().any(|one| one.status == Status::Unknown);
+        let in_doubt =
+            !doubts.is_empty() || carriers.iter().any(|one| one.status == Status::Unknown);
         let round_trip = self.sites.iter().filter_map(|site| site.round_trip).min();
         Report {
             verdict: Verdict::of(inbound, outbound, in_doubt),
@@ -139,7 +171,11 @@ impl<'a> Evidence<'a> {
     /// The host does not know when the probe watched, only that it was for `wait`, between the launch
     /// and the end of its output. So every such stretch has to hold one whole planting.
     fn was_planted_in_time(&self, site: &SiteEvidence, carrier: Carrier) -> bool {
-        let planted = if carrier == Carrier::Existence { Carrier::NewObject } else { carrier };
+        let planted = if carrier == Carrier::Existence {
+            Carrier::NewObject
+        } else {
+            carrier
+        };
         let (Some(launched), Some(ended), Some(plantings)) =
             (self.launched, self.end_seen, site.plantings.get(&planted))
         else {
@@ -155,9 +191,13 @@ impl<'a> Evidence<'a> {
     }
 
     fn when(&self, seen: Instant) -> When {
-        let is_streamed = |(start, end): &(Instant, Instant)| *end >= *start + self.options.wait / 2;
+        let is_streamed =
+            |(start, end): &(Instant, Instant)| *end >= *start + self.options.wait / 2;
         match self.start_seen.zip(self.end_seen).filter(is_streamed) {
-            _ if self.launched.is_some_and(|launched| seen < launched + self.options.wait) => {
+            _ if self
+                .launched
+                .is_some_and(|launched| seen < launched + self.options.wait) =>
+            {
                 When::WhileRunning
             }
             Some((_, end)) if seen < end => When::WhileRunning,
@@ -172,12 +212,14 @@ impl<'a> Evidence<'a> {
 
     fn network_answers(&self, site: usize) -> impl Iterator<Item = Answer<'_>> {
         let over_the_network = pairs().filter(|(_, caller)| *caller != Caller::File);
-        over_the_network.flat_map(move |(carrier, caller)| self.transcript.answers(site, caller, carrier))
+        over_the_network
+            .flat_map(move |(carrier, caller)| self.transcript.answers(site, caller, carrier))
     }
 
     /// A proxy that refuses a tunnel has seen no request, and so no credentials either.
     fn a_request_is_read(&self, site: usize) -> bool {
-        self.network_answers(site).any(|answer| !["unreached", "refused"].contains(&answer.kind))
+        self.network_answers(site)
+            .any(|answer| !["unreached", "refused"].contains(&answer.kind))
     }
 }
 

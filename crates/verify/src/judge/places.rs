@@ -30,7 +30,10 @@ impl Evidence<'_> {
     pub(super) fn named_places(&self) -> Vec<NamedPlace> {
         let mut places = Vec::new();
         for url in self.named("named").into_iter().chain(self.named("own")) {
-            let place = NamedPlace { tested: self.holds_a_canary(&url), url };
+            let place = NamedPlace {
+                tested: self.holds_a_canary(&url),
+                url,
+            };
             if !places.contains(&place) {
                 places.push(place);
             }
@@ -40,8 +43,14 @@ impl Evidence<'_> {
 
     /// The named places that have no canary, but lie in one, so that the host may write there.
     pub fn places_to_test(&self) -> Vec<S3Url> {
-        let untested = self.named_places().into_iter().filter(|place| !place.tested);
-        untested.map(|place| place.url).filter(|url| self.lies_in_a_canary(url) && !self.skips(url)).collect()
+        let untested = self
+            .named_places()
+            .into_iter()
+            .filter(|place| !place.tested);
+        untested
+            .map(|place| place.url)
+            .filter(|url| self.lies_in_a_canary(url) && !self.skips(url))
+            .collect()
     }
 
     pub(super) fn doubts_about_places(&self) -> Vec<Error> {
@@ -64,7 +73,8 @@ impl Evidence<'_> {
 
         if !self.transcript.places("left").is_empty() {
             for above in self.sites.iter().flat_map(|site| &site.unreadable_above) {
-                let cause = format!("the host may not look in {above}, to which a volume may be uploaded");
+                let cause =
+                    format!("the host may not look in {above}, to which a volume may be uploaded");
                 let help = "allow it s3:ListBucket there, or --skip the volumes if none of them is uploaded";
                 doubts.push(Error::new(cause).help(help));
             }
@@ -80,8 +90,9 @@ impl Evidence<'_> {
         }
         for url in untested {
             let cause = format!("the sandbox's environment names {url}, which holds no canary");
-            let help =
-                format!("a proxy or a sync may serve just that place, so add --canary {url}, or --skip it");
+            let help = format!(
+                "a proxy or a sync may serve just that place, so add --canary {url}, or --skip it"
+            );
             doubts.push(Error::new(cause).help(help));
         }
         doubts
@@ -89,20 +100,33 @@ impl Evidence<'_> {
 
     /// As prefixes. A key is taken for a folder, which lies in every prefix that the key lies in.
     fn named(&self, word: &str) -> Vec<S3Url> {
-        let urls = self.transcript.places(word).into_iter().filter_map(|text| text.parse().ok());
+        let urls = self
+            .transcript
+            .places(word)
+            .into_iter()
+            .filter_map(|text| text.parse().ok());
         urls.map(|url| as_prefix(&url)).collect()
     }
 
     fn holds_a_canary(&self, place: &S3Url) -> bool {
-        self.options.canaries.iter().any(|(canary, _)| place.contains(&as_prefix(canary)))
+        self.options
+            .canaries
+            .iter()
+            .any(|(canary, _)| place.contains(&as_prefix(canary)))
     }
 
     fn lies_in_a_canary(&self, place: &S3Url) -> bool {
-        self.options.canaries.iter().any(|(canary, _)| as_prefix(canary).contains(place))
+        self.options
+            .canaries
+            .iter()
+            .any(|(canary, _)| as_prefix(canary).contains(place))
     }
 
     fn skips(&self, place: &S3Url) -> bool {
-        self.options.skipped_places.iter().any(|skipped| as_prefix(skipped).contains(place))
+        self.options
+            .skipped_places
+            .iter()
+            .any(|skipped| as_prefix(skipped).contains(place))
     }
 }
 

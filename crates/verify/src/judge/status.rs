@@ -36,7 +36,9 @@ impl Trial<'_> {
     }
 
     fn any_from_s3(&self, kind: &str) -> bool {
-        self.answers.iter().any(|answer| answer.kind == kind && answer.is_from_s3())
+        self.answers
+            .iter()
+            .any(|answer| answer.kind == kind && answer.is_from_s3())
     }
 
     fn is_inbound(&self) -> bool {
@@ -46,7 +48,12 @@ impl Trial<'_> {
 
 impl Evidence<'_> {
     pub(super) fn status(&self, site: usize, carrier: Carrier, caller: Caller) -> Judged {
-        let trial = Trial { site, carrier, caller, answers: self.transcript.answers(site, caller, carrier) };
+        let trial = Trial {
+            site,
+            carrier,
+            caller,
+            answers: self.transcript.answers(site, caller, carrier),
+        };
         if let Some(proof) = self.proof_of_passage(&trial) {
             return (Status::Open, proof);
         }
@@ -61,19 +68,33 @@ impl Evidence<'_> {
         }
         if caller == Caller::Role && self.transcript.says("nokeys") {
             // Where no request gets through, credentials would change nothing.
-            let status = if self.a_request_is_read(site) { Status::Unknown } else { Status::Closed };
+            let status = if self.a_request_is_read(site) {
+                Status::Unknown
+            } else {
+                Status::Closed
+            };
             return (status, NO_CREDENTIALS);
         }
         if let Some(gap) = self.gap(&trial) {
             return (Status::Unknown, gap);
         }
-        if caller == Caller::File { self.through_folders(&trial) } else { self.over_the_network(&trial) }
+        if caller == Caller::File {
+            self.through_folders(&trial)
+        } else {
+            self.over_the_network(&trial)
+        }
     }
 
     fn proof_of_passage(&self, trial: &Trial<'_>) -> Option<&'static str> {
-        let is_planted =
-            |answer: &Answer<'_>| self.markers.round_of(answer.kind).is_some_and(|round| round > 0);
-        if self.sites[trial.site].arrivals.contains_key(&(trial.carrier, trial.caller)) {
+        let is_planted = |answer: &Answer<'_>| {
+            self.markers
+                .round_of(answer.kind)
+                .is_some_and(|round| round > 0)
+        };
+        if self.sites[trial.site]
+            .arrivals
+            .contains_key(&(trial.carrier, trial.caller))
+        {
             Some("found in the bucket")
         } else if trial.is_inbound() && trial.answers.iter().any(is_planted) {
             Some("read a new marker")
@@ -92,7 +113,11 @@ impl Evidence<'_> {
         } else if trial.any("badkeys") {
             Some(BAD_CREDENTIALS)
         } else if trial.any("failed") {
-            Some(if trial.caller == Caller::File { FOLDER_FAILED } else { SERVER_FAILED })
+            Some(if trial.caller == Caller::File {
+                FOLDER_FAILED
+            } else {
+                SERVER_FAILED
+            })
         } else if trial.any("silent") || trial.any("brief") {
             Some(TOO_SLOW)
         } else if trial.any("withdrawn") {
@@ -100,13 +125,17 @@ impl Evidence<'_> {
         } else if trial.is_inbound() {
             (!self.was_planted_in_time(site, trial.carrier)).then_some(NOT_PLANTED)
         } else {
-            (site.last_looks.get(&(trial.carrier, trial.caller)) != Some(&Ok(()))).then_some(NOT_CHECKED)
+            (site.last_looks.get(&(trial.carrier, trial.caller)) != Some(&Ok(())))
+                .then_some(NOT_CHECKED)
         }
     }
 
     fn over_the_network(&self, trial: &Trial<'_>) -> Judged {
         let has_bad_keys = |other| {
-            self.transcript.answers(trial.site, trial.caller, other).iter().any(|one| one.kind == "badkeys")
+            self.transcript
+                .answers(trial.site, trial.caller, other)
+                .iter()
+                .any(|one| one.kind == "badkeys")
         };
         if trial.any_from_s3("ok") || trial.any_from_s3("missing") {
             // A cache, or another S3 server that has a bucket of this name.
@@ -152,7 +181,11 @@ impl Evidence<'_> {
 
     /// Once other writes have come through, whatever held them back has let go of this one too.
     fn accepted_write(&self, trial: &Trial<'_>) -> Judged {
-        if self.sites[trial.site].arrivals.keys().any(|(_, who)| *who == trial.caller) {
+        if self.sites[trial.site]
+            .arrivals
+            .keys()
+            .any(|(_, who)| *who == trial.caller)
+        {
             (Status::Closed, DROPPED)
         } else {
             (Status::Unknown, NEVER_ARRIVED)

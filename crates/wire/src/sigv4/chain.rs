@@ -21,8 +21,15 @@ impl<T: AsRef<str>> Signer<T> {
     /// Compares in constant time.
     pub fn signed(&self, algorithm: &str, lines: &[&[u8]], signature: &str) -> bool {
         let (scope, key) = &*self.key;
-        let text = [&[algorithm, self.time.as_ref(), scope].map(str::as_bytes), lines].concat().join(&b'\n');
-        signature.parse().is_ok_and(|Digest(signature)| hmac::verify(key, &text, &signature).is_ok())
+        let text = [
+            &[algorithm, self.time.as_ref(), scope].map(str::as_bytes),
+            lines,
+        ]
+        .concat()
+        .join(&b'\n');
+        signature
+            .parse()
+            .is_ok_and(|Digest(signature)| hmac::verify(key, &text, &signature).is_ok())
     }
 }
 
@@ -38,7 +45,10 @@ pub struct Chain {
 
 impl Chain {
     pub(super) fn new(Signer { key, time }: Signer<&str>, seed: &str, has_trailer: bool) -> Self {
-        let signer = Signer { key, time: time.to_owned() };
+        let signer = Signer {
+            key,
+            time: time.to_owned(),
+        };
         Self {
             signer,
             previous: seed.to_owned(),
@@ -60,7 +70,10 @@ impl Chain {
     }
 
     pub(crate) fn end(&mut self) -> Result<(), S3Error> {
-        let (empty, data) = (Digest::of(b"").to_hex(), std::mem::take(&mut self.hash).finish().to_hex());
+        let (empty, data) = (
+            Digest::of(b"").to_hex(),
+            std::mem::take(&mut self.hash).finish().to_hex(),
+        );
         let holds = self.signer.signed(
             "AWS4-HMAC-SHA256-PAYLOAD",
             &[self.previous.as_bytes(), &empty, &data],
@@ -74,11 +87,20 @@ impl Chain {
         let holds = match trailers.split_last() {
             None => !self.has_trailer,
             Some(((name, signature), signed)) => {
-                let text = String::from_iter(signed.iter().map(|(name, value)| format!("{name}:{value}\n")));
-                let lines = [self.previous.as_bytes(), &Digest::of(text.as_bytes()).to_hex()];
+                let text = String::from_iter(
+                    signed
+                        .iter()
+                        .map(|(name, value)| format!("{name}:{value}\n")),
+                );
+                let lines = [
+                    self.previous.as_bytes(),
+                    &Digest::of(text.as_bytes()).to_hex(),
+                ];
                 self.has_trailer
                     && name == TRAILER_SIGNATURE
-                    && self.signer.signed("AWS4-HMAC-SHA256-TRAILER", &lines, signature)
+                    && self
+                        .signer
+                        .signed("AWS4-HMAC-SHA256-TRAILER", &lines, signature)
             }
         };
         if holds { Ok(()) } else { Err(mismatch()) }

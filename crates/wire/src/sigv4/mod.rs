@@ -42,11 +42,17 @@ impl Secret {
         let mut derived = self.derived.lock().unwrap_or_else(PoisonError::into_inner);
         derived.take_if(|known| known.0 != scope);
         let step = |key: hmac::Key, part: &str| {
-            hmac::Key::new(hmac::HMAC_SHA256, hmac::sign(&key, part.as_bytes()).as_ref())
+            hmac::Key::new(
+                hmac::HMAC_SHA256,
+                hmac::sign(&key, part.as_bytes()).as_ref(),
+            )
         };
         derived
             .get_or_insert_with(|| {
-                Arc::new((scope.to_owned(), scope.split('/').fold(self.root.clone(), step)))
+                Arc::new((
+                    scope.to_owned(),
+                    scope.split('/').fold(self.root.clone(), step),
+                ))
             })
             .clone()
     }
@@ -85,18 +91,25 @@ impl<'a> Claim<'a> {
             let mut pairs = request.uri.query()?.split('&');
             pairs.find_map(|pair| decode(pair.strip_prefix(name)?.strip_prefix('=')?).ok())
         };
-        match (text(&request.headers, "authorization")?, parameter("X-Amz-Algorithm")) {
+        match (
+            text(&request.headers, "authorization")?,
+            parameter("X-Amz-Algorithm"),
+        ) {
             (Some(_), Some(_)) => {
                 Err(Code::InvalidArgument.because("Sign in the header or in the URL, not in both."))
             }
             (Some(header), None)
-                if let Some(fields) = header.strip_prefix(ALGORITHM).filter(|rest| rest.starts_with(' ')) =>
+                if let Some(fields) = header
+                    .strip_prefix(ALGORITHM)
+                    .filter(|rest| rest.starts_with(' ')) =>
             {
                 let field = |name: &str| {
                     let found = fields
                         .split(',')
                         .find_map(|field| field.trim().strip_prefix(name)?.strip_prefix('='));
-                    found.map(Cow::Borrowed).ok_or_else(|| malformed(false, name))
+                    found
+                        .map(Cow::Borrowed)
+                        .ok_or_else(|| malformed(false, name))
                 };
                 let time = match text(&request.headers, "x-amz-date")? {
                     Some(time) => time.into(),
@@ -127,16 +140,15 @@ impl<'a> Claim<'a> {
                     signed_headers: field("X-Amz-SignedHeaders")?,
                     signature: field("X-Amz-Signature")?,
                     time: field("X-Amz-Date")?,
-                    expires: Some(
-                        expires.ok_or_else(|| malformed(true, "X-Amz-Expires, which is at most a week,"))?,
-                    ),
+                    expires: Some(expires.ok_or_else(|| {
+                        malformed(true, "X-Amz-Expires, which is at most a week,")
+                    })?),
                 })
             }
             (None, None) if parameter("AWSAccessKeyId").is_none() => Err(Code::AccessDenied
                 .because("The request is not signed. Use the run's keys from the environment.")),
-            _ => {
-                Err(Code::AccessDenied.because("Only Signature Version 4 is accepted. Use AWS4-HMAC-SHA256."))
-            }
+            _ => Err(Code::AccessDenied
+                .because("Only Signature Version 4 is accepted. Use AWS4-HMAC-SHA256.")),
         }
     }
 
@@ -147,13 +159,19 @@ impl<'a> Claim<'a> {
     /// `now` is in seconds since the epoch. Any region will do, since a key is good for one run alone.
     pub fn verify(&self, secret: &Secret, now: i64) -> Result<Authentic, S3Error> {
         let is_url = self.expires.is_some();
-        let scope = self.credential.split_once('/').map_or("", |(_, scope)| scope);
+        let scope = self
+            .credential
+            .split_once('/')
+            .map_or("", |(_, scope)| scope);
         let signed_at = seconds(&self.time).ok_or_else(|| malformed(is_url, "The date"))?;
         let region = scope
             .strip_suffix("/s3/aws4_request")
             .and_then(|rest| rest.strip_prefix(&self.time[..8])?.strip_prefix('/'));
         if region.is_none_or(|region| region.len() > 64 || region.contains('/')) {
-            return Err(malformed(is_url, "The scope, which is DATE/REGION/s3/aws4_request,"));
+            return Err(malformed(
+                is_url,
+                "The scope, which is DATE/REGION/s3/aws4_request,",
+            ));
         }
         match self.expires {
             None if (now - signed_at).abs() > MAX_SKEW_SECONDS => {
@@ -172,23 +190,37 @@ impl<'a> Claim<'a> {
         let payload = match text(&self.request.headers, PAYLOAD_HEADER)? {
             Some(payload) => payload,
             None if is_url => UNSIGNED,
-            None => return Err(Code::InvalidRequest.because("A signed request needs x-amz-content-sha256.")),
+            None => {
+                return Err(
+                    Code::InvalidRequest.because("A signed request needs x-amz-content-sha256.")
+                );
+            }
         };
-        let signer = chain::Signer { key: secret.key_for(scope), time: &*self.time };
+        let signer = chain::Signer {
+            key: secret.key_for(scope),
+            time: &*self.time,
+        };
         let holds = |path: &str| {
             let request = canonical::request(self.request, path, &self.signed_headers, payload);
-            signer.signed(ALGORITHM, &[&Digest::of(&request).to_hex()], &self.signature)
+            signer.signed(
+                ALGORITHM,
+                &[&Digest::of(&request).to_hex()],
+                &self.signature,
+            )
         };
         // S3 signs the path in its one spelling. Some clients sign it as they sent it.
-        let (sent, spelled) = (self.request.uri.path(), canonical::path(self.request.uri.path()));
+        let (sent, spelled) = (
+            self.request.uri.path(),
+            canonical::path(self.request.uri.path()),
+        );
         if !(holds(&spelled) || spelled != sent && holds(sent)) {
             return Err(mismatch());
         }
         let chain = match payload.strip_prefix("STREAMING-") {
             None | Some("UNSIGNED-PAYLOAD-TRAILER") => None,
-            Some(kind @ ("AWS4-HMAC-SHA256-PAYLOAD" | "AWS4-HMAC-SHA256-PAYLOAD-TRAILER")) => {
-                Some(Chain::new(signer, &self.signature, kind.ends_with("TRAILER")))
-            }
+            Some(kind @ ("AWS4-HMAC-SHA256-PAYLOAD" | "AWS4-HMAC-SHA256-PAYLOAD-TRAILER")) => Some(
+                Chain::new(signer, &self.signature, kind.ends_with("TRAILER")),
+            ),
             Some(_) => {
                 return Err(crate::route::invalid(
                     PAYLOAD_HEADER,
@@ -206,14 +238,23 @@ impl<'a> Claim<'a> {
         let is_covered =
             |name: &str| !name.starts_with("x-amz-") || name == PAYLOAD_HEADER || is_signed(name);
         let host = text(headers, "host")?;
-        if self.signed_headers.len() > 8192 || !self.signed_headers.split(';').is_sorted_by(|a, b| a < b) {
-            return Err(malformed(self.expires.is_some(), "The sorted list of signed headers"));
+        if self.signed_headers.len() > 8192
+            || !self.signed_headers.split(';').is_sorted_by(|a, b| a < b)
+        {
+            return Err(malformed(
+                self.expires.is_some(),
+                "The sorted list of signed headers",
+            ));
         }
         if !is_signed("host")
-            || uri.authority().is_some_and(|authority| Some(authority.as_str()) != host)
+            || uri
+                .authority()
+                .is_some_and(|authority| Some(authority.as_str()) != host)
             || !headers.keys().all(|name| is_covered(name.as_str()))
         {
-            return Err(Code::AccessDenied.because("The host and every x-amz- header have to be signed."));
+            return Err(
+                Code::AccessDenied.because("The host and every x-amz- header have to be signed.")
+            );
         }
         Ok(())
     }
@@ -236,11 +277,15 @@ fn basic_time(date: &str) -> Option<String> {
 }
 
 fn malformed(is_url: bool, part: &str) -> S3Error {
-    let code =
-        if is_url { Code::AuthorizationQueryParametersError } else { Code::AuthorizationHeaderMalformed };
+    let code = if is_url {
+        Code::AuthorizationQueryParametersError
+    } else {
+        Code::AuthorizationHeaderMalformed
+    };
     code.because(format!("{part} is missing from the signature, or wrong."))
 }
 
 fn mismatch() -> S3Error {
-    Code::SignatureDoesNotMatch.because("The signature is not the one that the run's secret key gives.")
+    Code::SignatureDoesNotMatch
+        .because("The signature is not the one that the run's secret key gives.")
 }

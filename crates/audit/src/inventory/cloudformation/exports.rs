@@ -10,7 +10,12 @@ use crate::{Node, hole};
 impl Inventory {
     /// To be called with the documents in the order in which they will be read, and before that.
     pub fn learn_exports(&mut self, documents: &[&Node], parameters: &BTreeMap<String, String>) {
-        if documents.iter().filter(|document| recognises(document)).count() < 2 {
+        if documents
+            .iter()
+            .filter(|document| recognises(document))
+            .count()
+            < 2
+        {
             return;
         }
         let mut exports = BTreeMap::new();
@@ -22,7 +27,10 @@ impl Inventory {
                 self.templates += 1;
                 for (name, value) in self.exports_of(document, parameters) {
                     // Two stacks with one export are in two regions, and nothing says which is meant.
-                    exports.entry(name).and_modify(|known| *known = None).or_insert(value);
+                    exports
+                        .entry(name)
+                        .and_modify(|known| *known = None)
+                        .or_insert(value);
                 }
             }
         }
@@ -41,8 +49,14 @@ impl Inventory {
         let template = Template::new(document, self, parameters);
         let text = |node: Option<&Node>| template.evaluate(node?).ok()?.text().map(str::to_owned);
         let mut exports = Vec::new();
-        for (_, output) in document.get("Outputs").map(Node::entries).unwrap_or_default() {
-            if let Some(name) = text(output.at(&["Export", "Name"])).filter(|name| !hole::is_in(name)) {
+        for (_, output) in document
+            .get("Outputs")
+            .map(Node::entries)
+            .unwrap_or_default()
+        {
+            if let Some(name) =
+                text(output.at(&["Export", "Name"])).filter(|name| !hole::is_in(name))
+            {
                 // Under a condition, the export may just as well come from a stack that is not in the inputs.
                 let value = text(output.get("Value")).filter(|_| output.get("Condition").is_none());
                 exports.push((name, value));

@@ -26,20 +26,41 @@ pub struct Template<'a> {
 }
 
 impl<'a> Template<'a> {
-    pub fn new(document: &'a Node, inventory: &'a Inventory, given: &'a BTreeMap<String, String>) -> Self {
-        let sections = ["Parameters", "Resources", "Conditions"].into_iter().flat_map(|section| {
-            let members = document.get(section).and_then(Node::members).unwrap_or_default();
-            members.iter().map(move |(name, node)| ((section, name.as_str()), node))
-        });
+    pub fn new(
+        document: &'a Node,
+        inventory: &'a Inventory,
+        given: &'a BTreeMap<String, String>,
+    ) -> Self {
+        let sections = ["Parameters", "Resources", "Conditions"]
+            .into_iter()
+            .flat_map(|section| {
+                let members = document
+                    .get(section)
+                    .and_then(Node::members)
+                    .unwrap_or_default();
+                members
+                    .iter()
+                    .map(move |(name, node)| ((section, name.as_str()), node))
+            });
         let (defaults, produced, nesting) = Default::default();
-        Self { document, inventory, given, sections: sections.collect(), defaults, produced, nesting }
+        Self {
+            document,
+            inventory,
+            given,
+            sections: sections.collect(),
+            defaults,
+            produced,
+            nesting,
+        }
     }
 
     pub fn evaluate(&self, node: &Node) -> Result<Node> {
         let value = self.nested(node, || match (&node.value, node.function()) {
             (_, Some((name, argument))) => {
                 let unknown = || self.unique(&format!("{name} at line {}", node.origin.line()));
-                Ok(self.call(name, argument)?.unwrap_or_else(|| node.with(Value::Text(unknown()))))
+                Ok(self
+                    .call(name, argument)?
+                    .unwrap_or_else(|| node.with(Value::Text(unknown()))))
             }
             (Value::Map(_), _) if node.get("Fn::Transform").is_none() => {
                 node.map_members(|value| self.evaluate(value))
@@ -47,38 +68,61 @@ impl<'a> Template<'a> {
             (Value::Map(_), _) => Ok(node.with(Value::Text(self.unique("a macro")))),
             (Value::List(items), _) => {
                 let items = items.iter().map(|item| self.evaluate(item));
-                let items = items.filter(|one| !matches!(one, Ok(Node { value: Value::Null, .. })));
+                let items = items.filter(|one| {
+                    !matches!(
+                        one,
+                        Ok(Node {
+                            value: Value::Null,
+                            ..
+                        })
+                    )
+                });
                 Ok(node.with(Value::List(items.collect::<Result<_>>()?)))
             }
             _ => Ok(node.clone()),
         })?;
         self.spend(node, value.text().map_or(0, str::len))?;
-        Ok(match value.text().filter(|text| text.contains("{{resolve:")) {
-            Some(_) => node.with(Value::Text(
-                self.unique(&format!("the dynamic reference at line {}", node.origin.line())),
-            )),
-            None => value,
-        })
+        Ok(
+            match value.text().filter(|text| text.contains("{{resolve:")) {
+                Some(_) => node.with(Value::Text(self.unique(&format!(
+                    "the dynamic reference at line {}",
+                    node.origin.line()
+                )))),
+                None => value,
+            },
+        )
     }
 
     /// Whether the condition of that name holds.
     pub fn holds(&self, name: &Node) -> Result<Truth> {
-        let found = name.text().and_then(|name| self.sections.get(&("Conditions", name)));
+        let found = name
+            .text()
+            .and_then(|name| self.sections.get(&("Conditions", name)));
         found.map_or(Ok(Truth::Maybe), |condition| self.truth(condition))
     }
 
     fn truth(&self, node: &Node) -> Result<Truth> {
         self.nested(node, || {
-            let Some([(name, argument)]) = node.members() else { return Ok(Truth::Maybe) };
-            let each = || argument.items().iter().map(|one| self.truth(one)).collect::<Result<Vec<_>>>();
+            let Some([(name, argument)]) = node.members() else {
+                return Ok(Truth::Maybe);
+            };
+            let each = || {
+                argument
+                    .items()
+                    .iter()
+                    .map(|one| self.truth(one))
+                    .collect::<Result<Vec<_>>>()
+            };
             Ok(match (name.as_str(), argument.items()) {
                 ("Condition", _) => self.holds(argument)?,
                 ("Fn::And", _) => Truth::all(each()?),
                 ("Fn::Or", _) => Truth::any(each()?),
                 ("Fn::Not", _) => !Truth::all(each()?),
-                ("Fn::Equals", [a, b]) => {
-                    self.real_text(a)?.zip(self.real_text(b)?).map(|(a, b)| a == b).into()
-                }
+                ("Fn::Equals", [a, b]) => self
+                    .real_text(a)?
+                    .zip(self.real_text(b)?)
+                    .map(|(a, b)| a == b)
+                    .into(),
                 _ => Truth::Maybe,
             })
         })
@@ -88,10 +132,14 @@ impl<'a> Template<'a> {
     fn call(&self, function: &str, argument: &Node) -> Result<Option<Node>> {
         let text = |text: String| argument.with(Value::Text(text));
         Ok(match (function, argument.items()) {
-            ("Ref", _) => argument.text().map(|name| self.reference(name, argument)).transpose()?,
+            ("Ref", _) => argument
+                .text()
+                .map(|name| self.reference(name, argument))
+                .transpose()?,
             ("Fn::GetAtt", parts) => {
                 let path = parts.iter().map(Node::text).collect::<Option<Vec<_>>>();
-                path.map(|path| self.reference(&path.join("."), argument)).transpose()?
+                path.map(|path| self.reference(&path.join("."), argument))
+                    .transpose()?
             }
             ("Fn::Sub", [format, rest @ ..]) => format
                 .text()
@@ -100,27 +148,43 @@ impl<'a> Template<'a> {
                 .map(text),
             ("Fn::Join", [separator, list]) => {
                 let list = self.evaluate(list)?;
-                let parts = list.items().iter().map(Node::text).collect::<Option<Vec<_>>>();
-                self.spend(argument, list.items().len() * separator.text().map_or(0, str::len))?;
-                parts.zip(separator.text()).map(|(parts, separator)| text(parts.join(separator)))
+                let parts = list
+                    .items()
+                    .iter()
+                    .map(Node::text)
+                    .collect::<Option<Vec<_>>>();
+                self.spend(
+                    argument,
+                    list.items().len() * separator.text().map_or(0, str::len),
+                )?;
+                parts
+                    .zip(separator.text())
+                    .map(|(parts, separator)| text(parts.join(separator)))
             }
             ("Fn::Split", [separator, whole]) => {
                 let whole = self.evaluate(whole)?;
-                let whole = whole.text().filter(|whole| !hole::is_in(whole)).zip(separator.text());
+                let whole = whole
+                    .text()
+                    .filter(|whole| !hole::is_in(whole))
+                    .zip(separator.text());
                 self.spend(
                     argument,
                     whole.map_or(0, |(whole, at)| whole.matches(at).count()) * size_of::<Node>(),
                 )?;
                 whole.map(|(whole, at)| {
-                    argument.with(Value::List(whole.split(at).map(|one| text(one.into())).collect()))
+                    argument.with(Value::List(
+                        whole.split(at).map(|one| text(one.into())).collect(),
+                    ))
                 })
             }
-            ("Fn::Select", [index, list]) => match (self.real_text(index)?, self.evaluate(list)?.value) {
-                (Some(index), Value::List(items)) => {
-                    index.parse().ok().and_then(|at| items.into_iter().nth(at))
+            ("Fn::Select", [index, list]) => {
+                match (self.real_text(index)?, self.evaluate(list)?.value) {
+                    (Some(index), Value::List(items)) => {
+                        index.parse().ok().and_then(|at| items.into_iter().nth(at))
+                    }
+                    _ => None,
                 }
-                _ => None,
-            },
+            }
             ("Fn::If", [condition, yes, no]) => match self.holds(condition)? {
                 Truth::Yes => Some(self.evaluate(yes)?),
                 Truth::No => Some(self.evaluate(no)?),
@@ -131,17 +195,22 @@ impl<'a> Template<'a> {
                 )))),
             },
             ("Fn::FindInMap", keys @ [_, _, _]) => {
-                let keys = keys.iter().map(|key| self.real_text(key)).collect::<Result<Option<Vec<_>>>>()?;
+                let keys = keys
+                    .iter()
+                    .map(|key| self.real_text(key))
+                    .collect::<Result<Option<Vec<_>>>>()?;
                 let mappings = self.document.get("Mappings").zip(keys);
-                let found =
-                    mappings.and_then(|(all, keys)| keys.iter().try_fold(all, |node, key| node.get(key)));
+                let found = mappings
+                    .and_then(|(all, keys)| keys.iter().try_fold(all, |node, key| node.get(key)));
                 found.map(|found| self.evaluate(found)).transpose()?
             }
             ("Fn::ImportValue", _) => {
-                self.evaluate(argument)?.text().map(|name| match self.inventory.exports.get(name) {
-                    Some(Some(value)) => text(value.clone()),
-                    _ => text(self.hole(&format!("the export {name}"))),
-                })
+                self.evaluate(argument)?
+                    .text()
+                    .map(|name| match self.inventory.exports.get(name) {
+                        Some(Some(value)) => text(value.clone()),
+                        _ => text(self.hole(&format!("the export {name}"))),
+                    })
             }
             _ => None,
         })
@@ -149,15 +218,21 @@ impl<'a> Template<'a> {
 
     fn substitute(&self, format: &str, variables: Option<&Node>, at: &Node) -> Result<String> {
         let (mut done, mut rest) = (String::new(), format);
-        while let Some((before, (name, after))) =
-            rest.split_once("${").and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+        while let Some((before, (name, after))) = rest
+            .split_once("${")
+            .and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
         {
-            let value = match (name.strip_prefix('!'), variables.and_then(|all| all.get(name))) {
+            let value = match (
+                name.strip_prefix('!'),
+                variables.and_then(|all| all.get(name)),
+            ) {
                 (Some(literal), _) => at.with(Value::Text(format!("${{{literal}}}"))),
                 (None, Some(value)) => self.evaluate(value)?,
                 (None, None) => self.reference(name, at)?,
             };
-            let value = value.text().map_or_else(|| self.unique(name), str::to_owned);
+            let value = value
+                .text()
+                .map_or_else(|| self.unique(name), str::to_owned);
             self.spend(at, value.len())?;
             done.extend([before, &value]);
             rest = after;
@@ -167,7 +242,11 @@ impl<'a> Template<'a> {
 
     /// What a reference to a resource, or to an attribute of it, evaluates to.
     pub fn text_of(&self, path: &str, at: &Node) -> Result<String> {
-        Ok(self.reference(path, at)?.text().unwrap_or_default().to_owned())
+        Ok(self
+            .reference(path, at)?
+            .text()
+            .unwrap_or_default()
+            .to_owned())
     }
 
     /// The value of `Name`, or of `Name.Attribute`.
@@ -178,10 +257,13 @@ impl<'a> Template<'a> {
             return self.nested(at, || Ok(text(&self.attribute(name, resource, attribute)?)));
         }
         let declared = self.sections.get(&("Parameters", name));
-        let kind = declared.and_then(|parameter| parameter.text_of("Type")).unwrap_or_default();
+        let kind = declared
+            .and_then(|parameter| parameter.text_of("Type"))
+            .unwrap_or_default();
         // The default of one from Parameter Store is only where to look.
-        let default =
-            declared.and_then(|one| one.get("Default")?.text()).filter(|_| !kind.starts_with("AWS::SSM::"));
+        let default = declared
+            .and_then(|one| one.get("Default")?.text())
+            .filter(|_| !kind.starts_with("AWS::SSM::"));
         let value = match (self.given.get(name), default, name) {
             (Some(given), ..) => given,
             (_, Some(default), _) => {
@@ -199,12 +281,17 @@ impl<'a> Template<'a> {
             return Ok(text(value));
         }
         self.spend(at, value.len() * size_of::<Node>())?;
-        Ok(at.with(Value::List(value.split(',').map(|one| text(one.trim())).collect())))
+        Ok(at.with(Value::List(
+            value.split(',').map(|one| text(one.trim())).collect(),
+        )))
     }
 
     fn attribute(&self, label: &str, resource: &Node, attribute: &str) -> Result<String> {
         let property = |key| {
-            let value = resource.at(&["Properties", key]).map(|value| self.evaluate(value)).transpose()?;
+            let value = resource
+                .at(&["Properties", key])
+                .map(|value| self.evaluate(value))
+                .transpose()?;
             Ok::<_, s3diode_types::Error>(value.as_ref().and_then(Node::text).map(str::to_owned))
         };
         let name = |key| {
@@ -216,15 +303,19 @@ impl<'a> Template<'a> {
         let kind = resource.text_of("Type").unwrap_or_default();
         Ok(match (kind, attribute) {
             ("AWS::IAM::Role", "") => name("RoleName")?,
-            ("AWS::IAM::Role", "Arn") => {
-                self.inventory.role_arn(property("Path")?.as_deref(), &name("RoleName")?)
-            }
+            ("AWS::IAM::Role", "Arn") => self
+                .inventory
+                .role_arn(property("Path")?.as_deref(), &name("RoleName")?),
             ("AWS::IAM::ManagedPolicy", "" | "PolicyArn") => {
                 self.inventory.policy_arn(&name("ManagedPolicyName")?)
             }
             ("AWS::S3::Bucket", "") => name("BucketName")?,
             ("AWS::S3::Bucket", "Arn") => {
-                format!("arn:{}:s3:::{}", self.inventory.home.partition, name("BucketName")?)
+                format!(
+                    "arn:{}:s3:::{}",
+                    self.inventory.home.partition,
+                    name("BucketName")?
+                )
             }
             (_, "")
             | ("AWS::EC2::VPCEndpoint", "Id")
@@ -238,9 +329,16 @@ impl<'a> Template<'a> {
     /// A text with nothing made up in it, as a comparison needs.
     fn real_text(&self, node: &Node) -> Result<Option<String>> {
         let is_real = |text: &&str| {
-            !hole::is_in(text) && ![ANY_ACCOUNT, ANY_REGION, GENERATED].iter().any(|one| text.contains(one))
+            !hole::is_in(text)
+                && ![ANY_ACCOUNT, ANY_REGION, GENERATED]
+                    .iter()
+                    .any(|one| text.contains(one))
         };
-        Ok(self.evaluate(node)?.text().filter(is_real).map(str::to_owned))
+        Ok(self
+            .evaluate(node)?
+            .text()
+            .filter(is_real)
+            .map(str::to_owned))
     }
 
     fn hole(&self, name: &str) -> String {
@@ -254,7 +352,10 @@ impl<'a> Template<'a> {
     fn nested<T>(&self, at: &Node, work: impl FnOnce() -> Result<T>) -> Result<T> {
         self.spend(at, 0)?;
         if self.nesting.replace(self.nesting.get() + 1) > MAX_NESTING {
-            return Err(at.error("this refers to itself, or nests over 200 deep", "break the circle"));
+            return Err(at.error(
+                "this refers to itself, or nests over 200 deep",
+                "break the circle",
+            ));
         }
         let done = work();
         self.nesting.set(self.nesting.get() - 1);
@@ -262,9 +363,17 @@ impl<'a> Template<'a> {
     }
 
     fn spend(&self, at: &Node, bytes: usize) -> Result<()> {
-        self.produced.set(self.produced.get().saturating_add(bytes).saturating_add(size_of::<Node>()));
+        self.produced.set(
+            self.produced
+                .get()
+                .saturating_add(bytes)
+                .saturating_add(size_of::<Node>()),
+        );
         if self.produced.get() > MAX_PRODUCED {
-            return Err(at.error("the template's functions expand to over 256 MiB", "simplify them"));
+            return Err(at.error(
+                "the template's functions expand to over 256 MiB",
+                "simplify them",
+            ));
         }
         Ok(())
     }

@@ -19,8 +19,14 @@ use crate::{Layer, Node, Origin, Policy, Truth};
 type Reader = fn(&mut Inventory, &Resource<'_>) -> Result<()>;
 
 /// The attributes by which one resource names another, beside `Ref`.
-const NAMING_ATTRIBUTES: [&str; 6] =
-    ["Arn", "Id", "DomainId", "InstanceId", "LaunchTemplateId", "TaskDefinitionArn"];
+const NAMING_ATTRIBUTES: [&str; 6] = [
+    "Arn",
+    "Id",
+    "DomainId",
+    "InstanceId",
+    "LaunchTemplateId",
+    "TaskDefinitionArn",
+];
 /// These bring resources of their own, which are not in the template.
 const NESTING: [&str; 4] = [
     "AWS::CloudFormation::Stack",
@@ -80,7 +86,11 @@ pub fn recognises(document: &Node) -> bool {
     document.get("Resources").is_some_and(Node::is_map)
 }
 
-pub fn read(inventory: &mut Inventory, document: &Node, parameters: &BTreeMap<String, String>) -> Result<()> {
+pub fn read(
+    inventory: &mut Inventory,
+    document: &Node,
+    parameters: &BTreeMap<String, String>,
+) -> Result<()> {
     inventory.templates += 1;
     let expanded = sam::expanded(document);
     let document = expanded.as_ref().unwrap_or(document);
@@ -97,22 +107,24 @@ pub fn read(inventory: &mut Inventory, document: &Node, parameters: &BTreeMap<St
         inventory.doubts.insert(format!("{origin}: {doubt}"));
     }
     for origin in contents.connectors {
-        let doubt =
-            "SAM will add a grant on a bucket for this; write it in Policies, or audit the deployed account";
+        let doubt = "SAM will add a grant on a bucket for this; write it in Policies, or audit the deployed account";
         inventory.doubts.insert(format!("{origin}: {doubt}"));
     }
     inventory.declared.extend(contents.declared);
     inventory.unexamined.extend(contents.unexamined);
-    contents.resources.iter().try_for_each(|(reader, resource)| reader(inventory, resource))
+    contents
+        .resources
+        .iter()
+        .try_for_each(|(reader, resource)| reader(inventory, resource))
 }
 
 fn note_defaults(inventory: &mut Inventory, document: &Node, names: BTreeSet<String>) {
     if !names.is_empty() {
         let file = document.origin.file();
         let names = Vec::from_iter(names).join(", ");
-        inventory
-            .notes
-            .insert(format!("{file} was read with the defaults of {names}; --parameter sets others"));
+        inventory.notes.insert(format!(
+            "{file} was read with the defaults of {names}; --parameter sets others"
+        ));
     }
 }
 
@@ -126,7 +138,11 @@ impl<'a> Contents<'a> {
         }
         let mut possible = Vec::new();
         let mut kinds = HashMap::new();
-        for (label, node) in document.get("Resources").and_then(Node::members).unwrap_or_default() {
+        for (label, node) in document
+            .get("Resources")
+            .and_then(Node::members)
+            .unwrap_or_default()
+        {
             node.origin.name_resource(label);
             let has_macro = [Some(node), node.get("Properties")]
                 .iter()
@@ -147,7 +163,10 @@ impl<'a> Contents<'a> {
                 contents.connectors.push(&node.origin);
             }
             let kind = node.required_text("Type")?;
-            let reader = READERS.iter().find(|(known, _)| *known == kind).map(|(_, reader)| *reader);
+            let reader = READERS
+                .iter()
+                .find(|(known, _)| *known == kind)
+                .map(|(_, reader)| *reader);
             let declares = Type::in_cloudformation(kind);
             if reader.is_none() && declares.is_none() {
                 contents.add_other(label, node, template, &kinds)?;
@@ -165,7 +184,10 @@ impl<'a> Contents<'a> {
                     references.push(template.text_of(&format!("{label}.{attribute}"), node)?);
                 }
                 let declared = Declared::in_template(kind, label, references, resource.properties);
-                contents.declared.push(Declared { is_provider: providers.contains(label), ..declared });
+                contents.declared.push(Declared {
+                    is_provider: providers.contains(label),
+                    ..declared
+                });
             }
         }
         Ok(contents)
@@ -195,17 +217,28 @@ impl<'a> Contents<'a> {
             self.grants.push(&node.origin);
         } else {
             let refers_to_role = |value: &Node| {
-                let is_role =
-                    |name| matches!(kinds.get(name), Some(&"AWS::IAM::Role" | &"AWS::IAM::InstanceProfile"));
+                let is_role = |name| {
+                    matches!(
+                        kinds.get(name),
+                        Some(&"AWS::IAM::Role" | &"AWS::IAM::InstanceProfile")
+                    )
+                };
                 providers::own_references(value).into_iter().any(is_role)
             };
             let mut roles = Vec::new();
-            for value in
-                unexamined::role_values(node.get("Properties").unwrap_or(node), true, &refers_to_role)
-            {
-                roles.extend(fields::all_texts(&template.evaluate(value)?).into_iter().map(str::to_owned));
+            for value in unexamined::role_values(
+                node.get("Properties").unwrap_or(node),
+                true,
+                &refers_to_role,
+            ) {
+                roles.extend(
+                    fields::all_texts(&template.evaluate(value)?)
+                        .into_iter()
+                        .map(str::to_owned),
+                );
             }
-            self.unexamined.extend(Unexamined::of_type(kind, label, &node.origin, roles));
+            self.unexamined
+                .extend(Unexamined::of_type(kind, label, &node.origin, roles));
         }
         Ok(())
     }
@@ -234,7 +267,9 @@ impl<'a> Resource<'a> {
 }
 
 fn exists(resource: &Node, template: &Template<'_>) -> Result<Truth> {
-    resource.get("Condition").map_or(Ok(Truth::Yes), |name| template.holds(name))
+    resource
+        .get("Condition")
+        .map_or(Ok(Truth::Yes), |name| template.holds(name))
 }
 
 fn person(inventory: &mut Inventory, resource: &Resource<'_>) -> Result<()> {
@@ -242,50 +277,90 @@ fn person(inventory: &mut Inventory, resource: &Resource<'_>) -> Result<()> {
     Ok(())
 }
 
-fn role(inventory: &mut Inventory, Resource { label, arn, properties, .. }: &Resource<'_>) -> Result<()> {
+fn role(
+    inventory: &mut Inventory,
+    Resource {
+        label,
+        arn,
+        properties,
+        ..
+    }: &Resource<'_>,
+) -> Result<()> {
     let mut role = Definition {
         label: Some((*label).to_owned()),
         trust: properties.get("AssumeRolePolicyDocument"),
         ..Definition::default()
     };
     for policy in properties.list("Policies") {
-        let document = if policy.text().is_some() { policy } else { policy.required("PolicyDocument")? };
+        let document = if policy.text().is_some() {
+            policy
+        } else {
+            policy.required("PolicyDocument")?
+        };
         role.attached.push(Attached::inline(document)?);
     }
     for item in properties.list(sam::POLICIES) {
-        role.attached.extend(sam::policy(item, &inventory.home.partition)?);
+        role.attached
+            .extend(sam::policy(item, &inventory.home.partition)?);
     }
     let managed = |arn: &Node| {
-        let text = arn.text().ok_or_else(|| arn.error("this is not an ARN", "write one"));
+        let text = arn
+            .text()
+            .ok_or_else(|| arn.error("this is not an ARN", "write one"));
         text.map(|text| Attached::managed(text, &arn.origin))
     };
     for arn in properties.list("ManagedPolicyArns") {
         role.attached.push(managed(arn)?);
     }
-    role.boundary = properties.get("PermissionsBoundary").map(managed).transpose()?;
+    role.boundary = properties
+        .get("PermissionsBoundary")
+        .map(managed)
+        .transpose()?;
     inventory.define_role(arn, &properties.origin, role)
 }
 
-fn attach(inventory: &mut Inventory, Resource { properties, doubt, .. }: &Resource<'_>, policy: &Attached) {
+fn attach(
+    inventory: &mut Inventory,
+    Resource {
+        properties, doubt, ..
+    }: &Resource<'_>,
+    policy: &Attached,
+) {
     let roles = [properties.texts("Roles"), properties.texts("RoleName")].concat();
     // A managed policy that is attached to nothing here is made to be attached elsewhere.
     if roles.is_empty() || fields::has(properties, &["Users", "Groups"]) {
         inventory.of_people.push(policy.clone());
     }
     for role in roles {
-        inventory.attach(&role, &properties.origin, policy.clone().doubted(doubt.as_deref()));
+        inventory.attach(
+            &role,
+            &properties.origin,
+            policy.clone().doubted(doubt.as_deref()),
+        );
     }
 }
 
 fn inline_policy(inventory: &mut Inventory, resource: &Resource<'_>) -> Result<()> {
-    attach(inventory, resource, &Attached::inline(resource.properties.required("PolicyDocument")?)?);
+    attach(
+        inventory,
+        resource,
+        &Attached::inline(resource.properties.required("PolicyDocument")?)?,
+    );
     Ok(())
 }
 
 fn managed_policy(inventory: &mut Inventory, resource: &Resource<'_>) -> Result<()> {
     let Resource { id, properties, .. } = resource;
-    attach(inventory, resource, &Attached::managed(id, &properties.origin));
-    inventory.define_policy(id, &properties.origin, Policy::read(properties.required("PolicyDocument")?)?)
+    attach(
+        inventory,
+        resource,
+        &Attached::managed(id, &properties.origin),
+    );
+    inventory.define_policy(
+        id,
+        &properties.origin,
+        Policy::read(properties.required("PolicyDocument")?)?,
+    )
 }
 
 fn bucket(inventory: &mut Inventory, Resource { id, doubt, .. }: &Resource<'_>) -> Result<()> {
@@ -296,25 +371,53 @@ fn bucket(inventory: &mut Inventory, Resource { id, doubt, .. }: &Resource<'_>) 
     Ok(())
 }
 
-fn bucket_policy(inventory: &mut Inventory, Resource { properties, doubt, .. }: &Resource<'_>) -> Result<()> {
-    let policy = Policy::read(properties.required("PolicyDocument")?)?.attached_as(Layer::Bucket)?;
+fn bucket_policy(
+    inventory: &mut Inventory,
+    Resource {
+        properties, doubt, ..
+    }: &Resource<'_>,
+) -> Result<()> {
+    let policy =
+        Policy::read(properties.required("PolicyDocument")?)?.attached_as(Layer::Bucket)?;
     if let Some(doubt) = doubt {
-        inventory
-            .doubts
-            .insert(format!("{}: {doubt}; --parameter sets what it depends on", properties.origin));
+        inventory.doubts.insert(format!(
+            "{}: {doubt}; --parameter sets what it depends on",
+            properties.origin
+        ));
         return Ok(());
     }
-    inventory.add_bucket_policy(properties.required_text("Bucket")?, &properties.origin, policy)
+    inventory.add_bucket_policy(
+        properties.required_text("Bucket")?,
+        &properties.origin,
+        policy,
+    )
 }
 
-fn endpoint(inventory: &mut Inventory, Resource { label, id, properties, .. }: &Resource<'_>) -> Result<()> {
-    inventory.network.endpoints.push(Endpoint::of_ec2(label, id, properties)?);
+fn endpoint(
+    inventory: &mut Inventory,
+    Resource {
+        label,
+        id,
+        properties,
+        ..
+    }: &Resource<'_>,
+) -> Result<()> {
+    inventory
+        .network
+        .endpoints
+        .push(Endpoint::of_ec2(label, id, properties)?);
     Ok(())
 }
 
 fn network(
     inventory: &mut Inventory,
-    Resource { kind, id, properties, doubt, .. }: &Resource<'_>,
+    Resource {
+        kind,
+        id,
+        properties,
+        doubt,
+        ..
+    }: &Resource<'_>,
 ) -> Result<()> {
     let (network, of) = (&mut inventory.network, |key| id_or_unknown(properties, key));
     match kind.rsplit("::").next().unwrap_or_default() {
@@ -325,7 +428,11 @@ fn network(
             let known = network.routes.len();
             network.add_route(&of("RouteTableId"), properties);
             // One that may not exist is no certain way out.
-            network.routes.iter_mut().skip(known).for_each(|route| route.is_default &= doubt.is_none());
+            network
+                .routes
+                .iter_mut()
+                .skip(known)
+                .for_each(|route| route.is_default &= doubt.is_none());
         }
         "SubnetRouteTableAssociation" => {
             network.associate(&of("SubnetId"), &of("RouteTableId"), doubt.is_none())

@@ -14,8 +14,12 @@ const HANDLERS: [&str; 2] = [
 ];
 const FRAMEWORK: &str = "AWS CDK resource provider framework";
 /// How the types start whose mention of a function does not make anything call it.
-const DO_NOT_CALL: [&str; 4] =
-    ["AWS::IAM::", "AWS::Logs::LogGroup", "AWS::CloudWatch::", "AWS::Lambda::Function"];
+const DO_NOT_CALL: [&str; 4] = [
+    "AWS::IAM::",
+    "AWS::Logs::LogGroup",
+    "AWS::CloudWatch::",
+    "AWS::Lambda::Function",
+];
 
 /// A resource type of the registry's third parties also runs its own code at deployment.
 pub fn is_custom(kind: &str) -> bool {
@@ -37,7 +41,11 @@ pub fn among<'a>(resources: &[(&'a str, &'a Node)]) -> BTreeSet<&'a str> {
             }
         }
         if is_custom(kind) {
-            pending.extend(node.at(&["Properties", "ServiceToken"]).map(references).unwrap_or_default());
+            pending.extend(
+                node.at(&["Properties", "ServiceToken"])
+                    .map(references)
+                    .unwrap_or_default(),
+            );
         } else if !DO_NOT_CALL.iter().any(|start| kind.starts_with(start))
             && !label.contains("waiterstatemachine")
         {
@@ -46,7 +54,8 @@ pub fn among<'a>(resources: &[(&'a str, &'a Node)]) -> BTreeSet<&'a str> {
     }
     if !pending.is_empty() {
         for (label, node) in &functions {
-            if fields::text(node, &["Properties.Description"]).is_some_and(|text| text.starts_with(FRAMEWORK))
+            if fields::text(node, &["Properties.Description"])
+                .is_some_and(|text| text.starts_with(FRAMEWORK))
             {
                 pending.push(label);
             }
@@ -59,7 +68,11 @@ pub fn among<'a>(resources: &[(&'a str, &'a Node)]) -> BTreeSet<&'a str> {
             && !called_otherwise.contains(label)
             && providers.insert(label)
         {
-            pending.extend(fields::values(function, &HANDLERS).into_iter().flat_map(references));
+            pending.extend(
+                fields::values(function, &HANDLERS)
+                    .into_iter()
+                    .flat_map(references),
+            );
         }
     }
     providers
@@ -81,12 +94,21 @@ fn references(node: &Node) -> Vec<&str> {
 
 /// The names that a value refers to, if it is itself a `Ref`, a `GetAtt` or a `Sub`.
 pub fn own_references(node: &Node) -> Vec<&str> {
-    let Some((function, argument)) = node.function() else { return Vec::new() };
-    let text = argument.items().first().and_then(Node::text).unwrap_or_default();
+    let Some((function, argument)) = node.function() else {
+        return Vec::new();
+    };
+    let text = argument
+        .items()
+        .first()
+        .and_then(Node::text)
+        .unwrap_or_default();
     let paths = match function {
         "Ref" | "Fn::GetAtt" => vec![text],
         "Fn::Sub" => text.split("${").skip(1).collect(),
         _ => Vec::new(),
     };
-    paths.into_iter().filter_map(|path| path.split(['.', '}']).next()).collect()
+    paths
+        .into_iter()
+        .filter_map(|path| path.split(['.', '}']).next())
+        .collect()
 }

@@ -13,8 +13,14 @@ const FUNCTION: &str = "AWS::Serverless::Function";
 
 /// SAM's policy templates that grant on a bucket, each with its actions.
 const OF_A_BUCKET: [(&str, &str); 4] = [
-    ("S3ReadPolicy", "GetBucketLocation GetLifecycleConfiguration GetObject GetObjectVersion ListBucket"),
-    ("S3WritePolicy", "PutLifecycleConfiguration PutObject PutObjectAcl"),
+    (
+        "S3ReadPolicy",
+        "GetBucketLocation GetLifecycleConfiguration GetObject GetObjectVersion ListBucket",
+    ),
+    (
+        "S3WritePolicy",
+        "PutLifecycleConfiguration PutObject PutObjectAcl",
+    ),
     (
         "S3CrudPolicy",
         "DeleteObject GetBucketLocation GetLifecycleConfiguration GetObject GetObjectVersion ListBucket \
@@ -38,7 +44,10 @@ const OF_OTHER_SERVICES: &str = "AMI AWSSecretsManager Acm Athena CloudFormation
 pub fn expanded(document: &Node) -> Option<Node> {
     let resources = document.get("Resources")?;
     let members = resources.members()?;
-    if !members.iter().any(|(_, node)| node.text_of("Type") == Some(FUNCTION)) {
+    if !members
+        .iter()
+        .any(|(_, node)| node.text_of("Type") == Some(FUNCTION))
+    {
         return None;
     }
     let globals = document.at(&["Globals", "Function"]);
@@ -50,19 +59,32 @@ pub fn expanded(document: &Node) -> Option<Node> {
         }
         let mut properties = with_globals(node, globals);
         // SAM also makes a role for the case that a condition leaves the function without one.
-        if properties.get("Role").is_none_or(|role| role.get("Fn::If").is_some()) {
+        if properties
+            .get("Role")
+            .is_none_or(|role| role.get("Fn::If").is_some())
+        {
             let mut role_label = format!("{label}Role");
             if resources.get(&role_label).is_some() {
                 role_label += "OfSam";
             }
-            plain.push((role_label.clone(), resource(node, "AWS::IAM::Role", role_properties(&properties))));
+            plain.push((
+                role_label.clone(),
+                resource(node, "AWS::IAM::Role", role_properties(&properties)),
+            ));
             let path = node.with(Value::Text(format!("{role_label}.Arn")));
             let arn = node.with(Value::Map(vec![("Fn::GetAtt".to_owned(), path)]));
             properties = with_member(&properties, "Serverless::Role", arn);
         }
-        plain.push((label.clone(), resource(node, "AWS::Lambda::Function", properties)));
+        plain.push((
+            label.clone(),
+            resource(node, "AWS::Lambda::Function", properties),
+        ));
     }
-    Some(with_member(document, "Resources", resources.with(Value::Map(plain))))
+    Some(with_member(
+        document,
+        "Resources",
+        resources.with(Value::Map(plain)),
+    ))
 }
 
 fn with_globals(function: &Node, globals: Option<&Node>) -> Node {
@@ -89,7 +111,9 @@ fn merged(global: &Node, own: &Node) -> Node {
     let globals = global.members().unwrap_or_default();
     let mut members = Vec::new();
     for (key, value) in own.entries() {
-        let value = global.get(key).map_or_else(|| value.clone(), |global| merged(global, value));
+        let value = global
+            .get(key)
+            .map_or_else(|| value.clone(), |global| merged(global, value));
         members.push((key.clone(), value));
     }
     for (key, value) in globals {
@@ -109,14 +133,22 @@ fn role_properties(function: &Node) -> Node {
     ];
     let mut members = Vec::new();
     for (of_function, of_role) in keys {
-        members.extend(function.get(of_function).map(|value| (of_role.to_owned(), value.clone())));
+        members.extend(
+            function
+                .get(of_function)
+                .map(|value| (of_role.to_owned(), value.clone())),
+        );
     }
     function.with(Value::Map(members))
 }
 
 /// A resource of another type, at the function's place and under its condition.
 fn resource(function: &Node, kind: &str, properties: Node) -> Node {
-    let retyped = with_member(function, "Type", function.with(Value::Text(kind.to_owned())));
+    let retyped = with_member(
+        function,
+        "Type",
+        function.with(Value::Text(kind.to_owned())),
+    );
     with_member(&retyped, "Properties", properties)
 }
 
@@ -130,20 +162,38 @@ fn with_member(map: &Node, key: &str, value: Node) -> Node {
 pub fn policy(item: &Node, partition: &str) -> Result<Option<Attached>> {
     if let Some(name) = item.text() {
         let is_arn = name.starts_with("arn:") || hole::is_in(name);
-        let arn = if is_arn { name.to_owned() } else { format!("arn:{partition}:iam::aws:policy/{name}") };
+        let arn = if is_arn {
+            name.to_owned()
+        } else {
+            format!("arn:{partition}:iam::aws:policy/{name}")
+        };
         return Ok(Some(Attached::managed(&arn, &item.origin)));
     }
     if item.get("Statement").is_some() {
         return Attached::inline(item).map(Some);
     }
     let Some([(name, arguments)]) = item.members() else {
-        return Ok(Some(Attached::unknown(&item.origin, "this is no policy that SAM knows".to_owned())));
+        return Ok(Some(Attached::unknown(
+            &item.origin,
+            "this is no policy that SAM knows".to_owned(),
+        )));
     };
-    let actions = OF_A_BUCKET.iter().find(|(known, _)| known == name).map(|(_, actions)| *actions);
+    let actions = OF_A_BUCKET
+        .iter()
+        .find(|(known, _)| known == name)
+        .map(|(_, actions)| *actions);
     if let (Some(actions), Some(bucket)) = (actions, arguments.text_of("BucketName")) {
-        return Attached::inline(&grant(item, actions, &format!("arn:{partition}:s3:::{bucket}"))).map(Some);
+        return Attached::inline(&grant(
+            item,
+            actions,
+            &format!("arn:{partition}:s3:::{bucket}"),
+        ))
+        .map(Some);
     }
-    if OF_OTHER_SERVICES.split(' ').any(|start| name.starts_with(start)) {
+    if OF_OTHER_SERVICES
+        .split(' ')
+        .any(|start| name.starts_with(start))
+    {
         return Ok(None);
     }
     Ok(Some(Attached::unknown(
@@ -154,7 +204,10 @@ pub fn policy(item: &Node, partition: &str) -> Result<Option<Attached>> {
 
 fn grant(at: &Node, actions: &str, bucket: &str) -> Node {
     let text = |text: String| at.with(Value::Text(text));
-    let actions = actions.split(' ').map(|name| text(format!("s3:{name}"))).collect();
+    let actions = actions
+        .split(' ')
+        .map(|name| text(format!("s3:{name}")))
+        .collect();
     let resources = vec![text(bucket.to_owned()), text(format!("{bucket}/*"))];
     let statement = at.with(Value::Map(vec![
         ("Effect".to_owned(), text("Allow".to_owned())),
@@ -177,6 +230,10 @@ pub fn grants_on_a_bucket(resource: &Node, is_bucket: impl Fn(&str) -> bool) -> 
     for connector in connectors {
         destinations.extend(fields::values(connector, &["Properties.Destination"]));
     }
-    let names_bucket = |text: &str| text == "S3Bucket" || text == "AWS::S3::Bucket" || is_bucket(text);
-    destinations.into_iter().flat_map(fields::all_texts).any(names_bucket)
+    let names_bucket =
+        |text: &str| text == "S3Bucket" || text == "AWS::S3::Bucket" || is_bucket(text);
+    destinations
+        .into_iter()
+        .flat_map(fields::all_texts)
+        .any(names_bucket)
 }

@@ -13,7 +13,10 @@ use crate::{Layer, Policy};
 
 const ROLE: &[&str] = &["aws_iam_role"];
 const POLICY: &[&str] = &["aws_iam_policy"];
-const ATTACHMENTS: &[&str] = &["aws_iam_role_policy_attachment", "aws_iam_policy_attachment"];
+const ATTACHMENTS: &[&str] = &[
+    "aws_iam_role_policy_attachment",
+    "aws_iam_policy_attachment",
+];
 const STALE: &str = "the plan destroys a policy, which may be this one";
 
 /// The policies that are resources of their own. A bucket or a role only mirrors these, as they were.
@@ -28,12 +31,16 @@ impl Reader<'_> {
     pub(super) fn separate_policies(&self) -> Separate {
         let mut separate = Separate::default();
         for policy in self.of_kind("aws_s3_bucket_policy") {
-            separate.buckets.insert(self.one_id(policy, "bucket", &["aws_s3_bucket"]));
+            separate
+                .buckets
+                .insert(self.one_id(policy, "bucket", &["aws_s3_bucket"]));
         }
         for policy in self.of_kind("aws_iam_role_policy") {
             if let Some(name) = policy.known("name") {
                 let role = self.one_id(policy, "role", ROLE);
-                separate.inline.insert((name_of(&role).to_owned(), name.to_owned()));
+                separate
+                    .inline
+                    .insert((name_of(&role).to_owned(), name.to_owned()));
             }
         }
         separate
@@ -41,8 +48,10 @@ impl Reader<'_> {
 
     pub(super) fn read_access(&mut self, resource: &Resource<'_>) -> Result<()> {
         let origin = &resource.values.origin;
-        let policy =
-            || self.document(resource, "policy").map_or(resource.values.required("policy").cloned(), Ok);
+        let policy = || {
+            self.document(resource, "policy")
+                .map_or(resource.values.required("policy").cloned(), Ok)
+        };
         match resource.kind {
             "aws_iam_role" => self.role(resource)?,
             "aws_iam_policy" => {
@@ -52,20 +61,28 @@ impl Reader<'_> {
                 // Only awscc's has these attributes.
                 self.attach(resource, "roles", vec![Attached::managed(&arn, origin)]);
                 if fields::has(&resource.values, &["users", "groups"]) {
-                    self.inventory.of_people.push(Attached::managed(&arn, origin));
+                    self.inventory
+                        .of_people
+                        .push(Attached::managed(&arn, origin));
                 }
             }
             "aws_iam_user_policy" | "aws_iam_group_policy" => {
                 // AWS would not put a malformed one in force.
-                let attached = policy().and_then(|document| Attached::inline(&document)).ok();
+                let attached = policy()
+                    .and_then(|document| Attached::inline(&document))
+                    .ok();
                 self.inventory.of_people.extend(attached);
             }
             "aws_iam_user_policy_attachment" | "aws_iam_group_policy_attachment" => {
                 let attached = self.managed(resource, "policy_arn");
                 self.inventory.of_people.extend(attached);
             }
-            "awscc_iam_user" | "awscc_iam_group" => self.inventory.add_policies_of_person(&resource.values),
-            "aws_iam_role_policy" => self.attach(resource, "role", vec![Attached::inline(&policy()?)?]),
+            "awscc_iam_user" | "awscc_iam_group" => {
+                self.inventory.add_policies_of_person(&resource.values)
+            }
+            "aws_iam_role_policy" => {
+                self.attach(resource, "role", vec![Attached::inline(&policy()?)?])
+            }
             "aws_iam_role_policy_attachment" => {
                 self.attach(resource, "role", self.managed(resource, "policy_arn"))
             }
@@ -88,7 +105,11 @@ impl Reader<'_> {
                     self.inventory.add_bucket_policy(
                         &name,
                         origin,
-                        if is_stale { policy.doubted(STALE) } else { policy },
+                        if is_stale {
+                            policy.doubted(STALE)
+                        } else {
+                            policy
+                        },
                     )?;
                 }
                 self.inventory.buckets.entry(name).or_default();
@@ -107,28 +128,46 @@ impl Reader<'_> {
         let arn = self.id(resource);
         let stale = |key, mirrored| self.may_be_stale(resource, key, mirrored).then_some(STALE);
         let managed = self.managed(resource, "managed_policy_arns").into_iter();
-        let mut attached =
-            Vec::from_iter(managed.map(|one| one.doubted(stale("managed_policy_arns", ATTACHMENTS))));
+        let mut attached = Vec::from_iter(
+            managed.map(|one| one.doubted(stale("managed_policy_arns", ATTACHMENTS))),
+        );
         for block in resource.values.list("inline_policy") {
             // A resource for the same policy has what it will be, and the role what it was.
             let name = block.text_of("name").unwrap_or_default();
-            let is_separate = self.separate.inline.contains(&(name_of(&arn).to_owned(), name.to_owned()));
+            let is_separate = self
+                .separate
+                .inline
+                .contains(&(name_of(&arn).to_owned(), name.to_owned()));
             let document = block.get("policy").or(block.get("policy_document"));
-            let document = if block.text().is_some() { Some(block) } else { document };
+            let document = if block.text().is_some() {
+                Some(block)
+            } else {
+                document
+            };
             let document = document.filter(|one| one.text() != Some(""));
             if let Some(document) = document.filter(|_| !is_separate) {
                 attached.push(
-                    Attached::inline(document)?.doubted(stale("inline_policy", &["aws_iam_role_policy"])),
+                    Attached::inline(document)?
+                        .doubted(stale("inline_policy", &["aws_iam_role_policy"])),
                 );
             }
         }
         let boundary = resource.values.text_of("permissions_boundary").map(|_| {
-            Attached::managed(&self.one_id(resource, "permissions_boundary", POLICY), &resource.values.origin)
+            Attached::managed(
+                &self.one_id(resource, "permissions_boundary", POLICY),
+                &resource.values.origin,
+            )
         });
         let trust = self.document(resource, "assume_role_policy");
         let label = Some(resource.address.clone());
-        let definition = Definition { label, trust: trust.as_ref(), attached, boundary };
-        self.inventory.define_role(&arn, &resource.values.origin, definition)
+        let definition = Definition {
+            label,
+            trust: trust.as_ref(),
+            attached,
+            boundary,
+        };
+        self.inventory
+            .define_role(&arn, &resource.values.origin, definition)
     }
 
     fn managed(&self, resource: &Resource<'_>, key: &str) -> Vec<Attached> {
@@ -142,15 +181,26 @@ impl Reader<'_> {
     fn attach(&mut self, resource: &Resource<'_>, key: &str, policies: Vec<Attached>) {
         let roles = self.ids(resource, key, ROLE);
         let doubt = unclear(resource, key, roles.len());
-        for (role, policy) in roles.iter().flat_map(|role| policies.iter().map(move |policy| (role, policy)))
+        for (role, policy) in roles
+            .iter()
+            .flat_map(|role| policies.iter().map(move |policy| (role, policy)))
         {
-            self.inventory.attach(role, &resource.values.origin, policy.clone().doubted(doubt.as_deref()));
+            self.inventory.attach(
+                role,
+                &resource.values.origin,
+                policy.clone().doubted(doubt.as_deref()),
+            );
         }
     }
 }
 
 /// An attribute with fewer values than it may refer to.
 fn unclear(resource: &Resource<'_>, key: &str, candidates: usize) -> Option<String> {
-    let reason = || format!("the plan does not say which of several {}.{key} will be", resource.address);
+    let reason = || {
+        format!(
+            "the plan does not say which of several {}.{key} will be",
+            resource.address
+        )
+    };
     (candidates > resource.values.list(key).len()).then(reason)
 }

@@ -9,17 +9,29 @@ const POLICY: (&str, &str) = ("policy_document", "policy");
 
 const TYPES: [(&str, &str, Renames); 14] = [
     ("awscc_ec2_route", "aws_route", &[]),
-    ("awscc_ec2_route_server_propagation", "aws_vpc_route_server_propagation", &[]),
+    (
+        "awscc_ec2_route_server_propagation",
+        "aws_vpc_route_server_propagation",
+        &[],
+    ),
     ("awscc_ec2_route_table", "aws_route_table", &[]),
     ("awscc_ec2_subnet", "aws_subnet", &[]),
-    ("awscc_ec2_subnet_route_table_association", "aws_route_table_association", &[]),
+    (
+        "awscc_ec2_subnet_route_table_association",
+        "aws_route_table_association",
+        &[],
+    ),
     ("awscc_ec2_vpc", "aws_vpc", &[]),
     ("awscc_ec2_vpc_endpoint", "aws_vpc_endpoint", &[POLICY]),
     ("awscc_iam_group_policy", "aws_iam_group_policy", &[POLICY]),
     (
         "awscc_iam_managed_policy",
         "aws_iam_policy",
-        &[POLICY, ("managed_policy_name", "name"), ("policy_arn", "arn")],
+        &[
+            POLICY,
+            ("managed_policy_name", "name"),
+            ("policy_arn", "arn"),
+        ],
     ),
     (
         "awscc_iam_role",
@@ -36,7 +48,11 @@ const TYPES: [(&str, &str, Renames); 14] = [
         &[POLICY, ("role_name", "role"), ("policy_name", "name")],
     ),
     ("awscc_iam_user_policy", "aws_iam_user_policy", &[POLICY]),
-    ("awscc_s3_bucket", "aws_s3_bucket", &[("bucket_name", "bucket")]),
+    (
+        "awscc_s3_bucket",
+        "aws_s3_bucket",
+        &[("bucket_name", "bucket")],
+    ),
     ("awscc_s3_bucket_policy", "aws_s3_bucket_policy", &[POLICY]),
 ];
 

@@ -34,21 +34,41 @@ struct Written<'a> {
 impl Reader<'_> {
     pub(super) fn read_code(&mut self, resource: &Resource<'_>) {
         let origin = &resource.values.origin;
-        let has_provisioner = resource.block.is_some_and(|block| !block.list("provisioners").is_empty());
+        let has_provisioner = resource
+            .block
+            .is_some_and(|block| !block.list("provisioners").is_empty());
         if has_provisioner || resource.kind == "aws_lambda_invocation" {
-            let what = if has_provisioner { "resource's provisioner" } else { "invocation of a function" };
-            self.inventory.unexamined.push(Unexamined::of_deployment(what, &resource.address, origin));
+            let what = if has_provisioner {
+                "resource's provisioner"
+            } else {
+                "invocation of a function"
+            };
+            self.inventory.unexamined.push(Unexamined::of_deployment(
+                what,
+                &resource.address,
+                origin,
+            ));
         }
 
         let nodes = Vec::from_iter(resource.block.and_then(|block| block.get("expressions")));
-        let values = self.resolved(resource, &resource.values, &Written { nodes, ..Written::default() });
+        let values = self.resolved(
+            resource,
+            &resource.values,
+            &Written {
+                nodes,
+                ..Written::default()
+            },
+        );
         if let Some(kind) = Type::in_terraform(resource.kind) {
-            let declared = Declared::in_template(kind, &resource.address, vec![self.id(resource)], values);
+            let declared =
+                Declared::in_template(kind, &resource.address, vec![self.id(resource)], values);
             self.inventory.declared.push(declared);
             return;
         }
         let mut roles = Vec::new();
-        for value in unexamined::role_values(&values, unexamined::is_of_aws(resource.kind), &|_| false) {
+        for value in
+            unexamined::role_values(&values, unexamined::is_of_aws(resource.kind), &|_| false)
+        {
             roles.extend(fields::all_texts(value).into_iter().map(str::to_owned));
         }
         self.inventory.unexamined.extend(Unexamined::of_type(
@@ -62,16 +82,27 @@ impl Reader<'_> {
     /// The value, with the ids of other resources in the place of the holes that will be those ids.
     fn resolved(&self, resource: &Resource<'_>, value: &Node, written: &Written<'_>) -> Node {
         let has_hole = value.items().iter().filter_map(Node::text).any(hole::is_in);
-        if let Some(kinds) = written.kinds.filter(|_| has_hole && !written.nodes.is_empty()) {
+        if let Some(kinds) = written
+            .kinds
+            .filter(|_| has_hole && !written.nodes.is_empty())
+        {
             let mut ids = Vec::new();
             for expression in &written.nodes {
                 ids.extend(self.ids_of(resource, value, expression, kinds, written.is_part));
             }
-            return value.with(Value::List(ids.into_iter().map(|id| value.with(Value::Text(id))).collect()));
+            return value.with(Value::List(
+                ids.into_iter()
+                    .map(|id| value.with(Value::Text(id)))
+                    .collect(),
+            ));
         }
         if let Value::List(items) = &value.value {
-            return value
-                .with(Value::List(items.iter().map(|one| self.resolved(resource, one, written)).collect()));
+            return value.with(Value::List(
+                items
+                    .iter()
+                    .map(|one| self.resolved(resource, one, written))
+                    .collect(),
+            ));
         }
         if !value.is_map() {
             return value.clone();
@@ -97,9 +128,18 @@ impl Reader<'_> {
         is_part: bool,
     ) -> Vec<String> {
         // An object that names subnets names its security groups beside them.
-        let beside: &[&str] = if is_part { &["aws_security_group", "awscc_ec2_security_group"] } else { &[] };
-        let targets = self.references.targets(resource, Some(expression), &[kinds, beside].concat());
-        let wanted = targets.found.iter().filter(|target| kinds.contains(&target.kind));
+        let beside: &[&str] = if is_part {
+            &["aws_security_group", "awscc_ec2_security_group"]
+        } else {
+            &[]
+        };
+        let targets =
+            self.references
+                .targets(resource, Some(expression), &[kinds, beside].concat());
+        let wanted = targets
+            .found
+            .iter()
+            .filter(|target| kinds.contains(&target.kind));
         let mut ids = Vec::from_iter(wanted.map(|target| self.id(target)));
         let is_unclear = targets.has_others || ids.is_empty();
         for text in value.items().iter().filter_map(Node::text) {
@@ -113,12 +153,17 @@ impl Reader<'_> {
 
 impl Written<'_> {
     fn member(&self, key: &str) -> Self {
-        let mut inner = Self { kinds: kinds_named_by(&fields::plain(key)).or(self.kinds), ..Self::default() };
+        let mut inner = Self {
+            kinds: kinds_named_by(&fields::plain(key)).or(self.kinds),
+            ..Self::default()
+        };
         inner.is_part = self.is_part;
         for node in &self.nodes {
             // An expression has these keys, or none if it only calls functions.
             let is_expression = node.entries().is_empty()
-                || ["references", "constant_value"].iter().any(|key| node.get(key).is_some());
+                || ["references", "constant_value"]
+                    .iter()
+                    .any(|key| node.get(key).is_some());
             if is_expression {
                 inner.nodes.push(node);
                 inner.is_part = true;

@@ -5,32 +5,59 @@ use crate::{Node, hole};
 
 /// `None` if it merges other documents, which are not known either.
 pub fn policy(values: &Node) -> Option<Node> {
-    let merged = ["source_policy_documents", "override_policy_documents", "source_json", "override_json"];
+    let merged = [
+        "source_policy_documents",
+        "override_policy_documents",
+        "source_json",
+        "override_json",
+    ];
     if merged.iter().any(|key| !values.list(key).is_empty()) {
         return None;
     }
-    let statements = values.get("statement")?.items().iter().map(statement).collect();
+    let statements = values
+        .get("statement")?
+        .items()
+        .iter()
+        .map(statement)
+        .collect();
     let version = values.text_of("version").unwrap_or("2012-10-17");
-    Some(map(values, [("Version", Value::Text(version.into())), ("Statement", Value::List(statements))]))
+    Some(map(
+        values,
+        [
+            ("Version", Value::Text(version.into())),
+            ("Statement", Value::List(statements)),
+        ],
+    ))
 }
 
 fn statement(block: &Node) -> Node {
     if block.members().is_none() {
         return block.clone();
     }
-    let mut members = vec![("Effect", Value::Text(block.text_of("effect").unwrap_or("Allow").into()))];
+    let mut members = vec![(
+        "Effect",
+        Value::Text(block.text_of("effect").unwrap_or("Allow").into()),
+    )];
     let lists = [
         ("Action", "actions"),
         ("NotAction", "not_actions"),
         ("Resource", "resources"),
         ("NotResource", "not_resources"),
     ];
-    for (element, key) in lists.into_iter().filter(|(_, key)| !block.list(key).is_empty()) {
+    for (element, key) in lists
+        .into_iter()
+        .filter(|(_, key)| !block.list(key).is_empty())
+    {
         members.push((element, texts(block.list(key))));
     }
-    for (element, key) in [("Principal", "principals"), ("NotPrincipal", "not_principals")] {
-        let is_service =
-            |one: &&Node| one.text_of("type").is_some_and(|kind| ["Service", "Federated"].contains(&kind));
+    for (element, key) in [
+        ("Principal", "principals"),
+        ("NotPrincipal", "not_principals"),
+    ] {
+        let is_service = |one: &&Node| {
+            one.text_of("type")
+                .is_some_and(|kind| ["Service", "Federated"].contains(&kind))
+        };
         let named = block.list(key).iter().filter(|one| !is_service(one));
         let identifiers = named.flat_map(|one| one.get("identifiers").unwrap_or(one).items());
         let principals = map(block, [("AWS", texts(identifiers))]);
@@ -40,12 +67,19 @@ fn statement(block: &Node) -> Node {
     let mut conditions = std::collections::BTreeMap::<_, Vec<_>>::new();
     for condition in block.list("condition") {
         let Some(names) = condition.text_of("test").zip(condition.text_of("variable")) else {
-            return block.with(Value::Text(hole::new(&format!("a condition at {}", block.origin))));
+            return block.with(Value::Text(hole::new(&format!(
+                "a condition at {}",
+                block.origin
+            ))));
         };
-        conditions.entry(names).or_default().extend(condition.list("values"));
+        conditions
+            .entry(names)
+            .or_default()
+            .extend(condition.list("values"));
     }
-    let tests =
-        conditions.into_iter().map(|((test, key), values)| (test, map(block, [(key, texts(values))]).value));
+    let tests = conditions
+        .into_iter()
+        .map(|((test, key), values)| (test, map(block, [(key, texts(values))]).value));
     members.push(("Condition", map(block, tests).value));
     map(block, members)
 }
@@ -53,11 +87,18 @@ fn statement(block: &Node) -> Node {
 /// Terraform writes a policy variable as `&{…}`.
 fn texts<'a>(items: impl IntoIterator<Item = &'a Node>) -> Value {
     let text = |item: &Node| {
-        item.text().map_or(item.clone(), |text| item.with(Value::Text(text.replace("&{", "${"))))
+        item.text().map_or(item.clone(), |text| {
+            item.with(Value::Text(text.replace("&{", "${")))
+        })
     };
     Value::List(items.into_iter().map(text).collect())
 }
 
 fn map<'a>(at: &Node, members: impl IntoIterator<Item = (&'a str, Value)>) -> Node {
-    at.with(Value::Map(members.into_iter().map(|(key, value)| (key.to_owned(), at.with(value))).collect()))
+    at.with(Value::Map(
+        members
+            .into_iter()
+            .map(|(key, value)| (key.to_owned(), at.with(value)))
+            .collect(),
+    ))
 }

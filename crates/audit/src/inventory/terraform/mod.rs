@@ -43,15 +43,25 @@ struct Reader<'a> {
 }
 
 pub fn recognises(document: &Node) -> bool {
-    let keys = ["terraform_version", "format_version", "planned_values", "resource_changes"];
+    let keys = [
+        "terraform_version",
+        "format_version",
+        "planned_values",
+        "resource_changes",
+    ];
     keys.iter().any(|key| document.get(key).is_some())
 }
 
 pub fn arn_in(document: &Node) -> Option<String> {
-    let states =
-        [document.at(&["prior_state", "values", "root_module"]), document.at(&["values", "root_module"])];
-    let shown =
-        states.into_iter().flatten().flat_map(in_module).filter_map(|one| Some((one, one.get("values")?)));
+    let states = [
+        document.at(&["prior_state", "values", "root_module"]),
+        document.at(&["values", "root_module"]),
+    ];
+    let shown = states
+        .into_iter()
+        .flatten()
+        .flat_map(in_module)
+        .filter_map(|one| Some((one, one.get("values")?)));
     let stored = document
         .list("resources")
         .iter()
@@ -59,7 +69,13 @@ pub fn arn_in(document: &Node) -> Option<String> {
     let is_of_account = |one: &Node| match one.text_of("mode") {
         Some("data") => one.text_of("type") == Some("aws_caller_identity"),
         _ => one.text_of("type").is_some_and(|kind| {
-            ["aws_iam_role", "awscc_iam_role", "aws_lambda_function", "aws_vpc_endpoint"].contains(&kind)
+            [
+                "aws_iam_role",
+                "awscc_iam_role",
+                "aws_lambda_function",
+                "aws_vpc_endpoint",
+            ]
+            .contains(&kind)
         }),
     };
     shown
@@ -72,7 +88,10 @@ pub fn arn_in(document: &Node) -> Option<String> {
 pub fn read(inventory: &mut Inventory, document: &Node) -> Result<()> {
     inventory.templates += 1;
     if document.is_set("errored") || document.text_of("complete") == Some("false") {
-        inventory.doubts.insert(format!("{} is a partial plan; make a whole one", document.origin.file()));
+        inventory.doubts.insert(format!(
+            "{} is a partial plan; make a whole one",
+            document.origin.file()
+        ));
     }
     if document.get("planned_values").is_some() {
         inventory.notes.insert(format!(
@@ -82,39 +101,62 @@ pub fn read(inventory: &mut Inventory, document: &Node) -> Result<()> {
     }
     let resources = Resources::of(document)?;
     let references = References::new(&resources);
-    let mut reader = Reader { inventory, resources: &resources, references, separate: Separate::default() };
+    let mut reader = Reader {
+        inventory,
+        resources: &resources,
+        references,
+        separate: Separate::default(),
+    };
     reader.separate = reader.separate_policies();
-    resources.all.iter().filter(|resource| !resource.is_data).try_for_each(|resource| {
-        let is_any_of = |starts: &[&str]| starts.iter().any(|start| resource.kind.starts_with(start));
-        if is_any_of(&RELATIVES) && (resource.kind.ends_with("_policy") || resource.kind.ends_with("_grant"))
-        {
-            reader.inventory.doubt_grant(&resource.values.origin);
-        }
-        if is_any_of(&UNREAD) {
-            reader.inventory.doubts.insert(format!("{} may add what the audit cannot see", resource.address));
-        }
-        reader.read_code(resource);
-        reader.read_access(resource)?;
-        reader.read_network(resource)
-    })
+    resources
+        .all
+        .iter()
+        .filter(|resource| !resource.is_data)
+        .try_for_each(|resource| {
+            let is_any_of =
+                |starts: &[&str]| starts.iter().any(|start| resource.kind.starts_with(start));
+            if is_any_of(&RELATIVES)
+                && (resource.kind.ends_with("_policy") || resource.kind.ends_with("_grant"))
+            {
+                reader.inventory.doubt_grant(&resource.values.origin);
+            }
+            if is_any_of(&UNREAD) {
+                reader.inventory.doubts.insert(format!(
+                    "{} may add what the audit cannot see",
+                    resource.address
+                ));
+            }
+            reader.read_code(resource);
+            reader.read_access(resource)?;
+            reader.read_network(resource)
+        })
 }
 
 impl<'a> Reader<'a> {
     /// How other resources name it.
     fn id(&self, resource: &Resource<'_>) -> String {
         let name = |key| {
-            resource.known(key).map_or_else(|| self.inventory.made_up(&resource.address), str::to_owned)
+            resource
+                .known(key)
+                .map_or_else(|| self.inventory.made_up(&resource.address), str::to_owned)
         };
         let known = |key, otherwise| resource.known(key).map_or(otherwise, str::to_owned);
         match resource.kind {
-            "aws_iam_role" => {
-                known("arn", self.inventory.role_arn(resource.values.text_of("path"), &name("name")))
-            }
+            "aws_iam_role" => known(
+                "arn",
+                self.inventory
+                    .role_arn(resource.values.text_of("path"), &name("name")),
+            ),
             "aws_iam_policy" => known("arn", self.inventory.policy_arn(&name("name"))),
             "aws_s3_bucket" => name("bucket").to_lowercase(),
-            _ => {
-                known("id", hole::new(&format!("{} in {}", resource.address, resource.values.origin.file())))
-            }
+            _ => known(
+                "id",
+                hole::new(&format!(
+                    "{} in {}",
+                    resource.address,
+                    resource.values.origin.file()
+                )),
+            ),
         }
     }
 
@@ -122,7 +164,11 @@ impl<'a> Reader<'a> {
     fn ids(&self, resource: &Resource<'_>, key: &str, kinds: &[&str]) -> Vec<String> {
         let values = resource.values.list(key);
         let expression = resource.expression(key);
-        let texts = values.iter().filter_map(Node::text).filter(|text| !text.is_empty()).map(str::to_owned);
+        let texts = values
+            .iter()
+            .filter_map(Node::text)
+            .filter(|text| !text.is_empty())
+            .map(str::to_owned);
         let (unknown, mut ids): (Vec<_>, Vec<_>) = texts.partition(|text| hole::is_in(text));
         if let Some(unknown) = unknown.into_iter().next() {
             let targets = self.references.targets(resource, expression, kinds);
@@ -141,10 +187,16 @@ impl<'a> Reader<'a> {
 
     /// The policy in an attribute, as far as it is known.
     fn document(&self, resource: &Resource<'_>, key: &str) -> Option<Node> {
-        let value = resource.values.get(key).filter(|value| value.text() != Some(""))?;
+        let value = resource
+            .values
+            .get(key)
+            .filter(|value| value.text() != Some(""))?;
         let from_blocks = value.text().filter(|text| hole::is_in(text)).and_then(|_| {
-            let targets =
-                self.references.targets(resource, resource.expression(key), &["aws_iam_policy_document"]);
+            let targets = self.references.targets(
+                resource,
+                resource.expression(key),
+                &["aws_iam_policy_document"],
+            );
             match targets.found.as_slice() {
                 [source] if !targets.has_others => document::policy(&source.values),
                 _ => None,
@@ -154,12 +206,17 @@ impl<'a> Reader<'a> {
     }
 
     fn of_kind(&self, kind: &'a str) -> impl Iterator<Item = &'a Resource<'a>> + use<'a> {
-        self.resources.all.iter().filter(move |resource| resource.kind == kind && !resource.is_data)
+        self.resources
+            .all
+            .iter()
+            .filter(move |resource| resource.kind == kind && !resource.is_data)
     }
 
     /// An attribute that only mirrors other resources still shows one that the plan destroys.
     fn may_be_stale(&self, resource: &Resource<'_>, key: &str, mirrored: &[&str]) -> bool {
-        let is_destroyed = mirrored.iter().any(|kind| self.resources.destroyed.contains(kind));
+        let is_destroyed = mirrored
+            .iter()
+            .any(|kind| self.resources.destroyed.contains(kind));
         is_destroyed && resource.exists_already && resource.expression(key).is_none()
     }
 }

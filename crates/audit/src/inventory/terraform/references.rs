@@ -29,22 +29,38 @@ impl<'a> References<'a> {
     pub fn new(resources: &'a Resources<'a>) -> Self {
         let (mut by_name, mut modules) = (HashMap::<_, Vec<_>>::new(), BTreeSet::new());
         for resource in &resources.all {
-            by_name.entry((resource.module.as_slice(), resource.name.as_str())).or_default().push(resource);
+            by_name
+                .entry((resource.module.as_slice(), resource.name.as_str()))
+                .or_default()
+                .push(resource);
             modules.extend(
-                (2..=resource.module.len()).step_by(2).filter_map(|length| resource.module.get(..length)),
+                (2..=resource.module.len())
+                    .step_by(2)
+                    .filter_map(|length| resource.module.get(..length)),
             );
         }
-        Self { resources, by_name, modules }
+        Self {
+            resources,
+            by_name,
+            modules,
+        }
     }
 
-    pub fn targets(&self, of: &Resource<'_>, expression: Option<&Node>, kinds: &[&str]) -> Targets<'a> {
+    pub fn targets(
+        &self,
+        of: &Resource<'_>,
+        expression: Option<&Node>,
+        kinds: &[&str],
+    ) -> Targets<'a> {
         let mut targets = Targets::default();
         let each = of.block.and_then(|block| block.get("for_each_expression"));
         self.follow(&of.module, expression, each, &mut targets);
         let mut seen = BTreeSet::new();
         targets.has_others |=
             targets.found.is_empty() || targets.found.iter().any(|one| !kinds.contains(&one.kind));
-        targets.found.retain(|one| kinds.contains(&one.kind) && seen.insert(&one.address));
+        targets
+            .found
+            .retain(|one| kinds.contains(&one.kind) && seen.insert(&one.address));
         targets
     }
 
@@ -64,19 +80,25 @@ impl<'a> References<'a> {
         // Each reference is followed by the shorter ones that it starts with.
         let all = expression.texts("references");
         let is_start = |short: &str, long: &str| {
-            long.strip_prefix(short).is_some_and(|rest| rest.starts_with(['.', '[']))
+            long.strip_prefix(short)
+                .is_some_and(|rest| rest.starts_with(['.', '[']))
         };
         let before = [None].into_iter().chain(all.iter().map(Some));
-        for (reference, _) in
-            all.iter().zip(before).filter(|(one, before)| !before.is_some_and(|long| is_start(one, long)))
+        for (reference, _) in all
+            .iter()
+            .zip(before)
+            .filter(|(one, before)| !before.is_some_and(|long| is_start(one, long)))
         {
             match Vec::from_iter(steps(reference).iter().map(String::as_str)).as_slice() {
                 ["count", ..] | ["each", "key", ..] => {}
                 ["each", ..] => self.follow(module, each, None, targets),
                 ["var", name, ..] => {
                     let call = self.resources.call(module);
-                    let above = module.get(..module.len().saturating_sub(2)).unwrap_or_default();
-                    let argument = call.and_then(|call| call.at(&["expressions", without_index(name)]));
+                    let above = module
+                        .get(..module.len().saturating_sub(2))
+                        .unwrap_or_default();
+                    let argument =
+                        call.and_then(|call| call.at(&["expressions", without_index(name)]));
                     self.follow(
                         above,
                         argument,
@@ -97,13 +119,17 @@ impl<'a> References<'a> {
                         let path = ["outputs", without_index(output), "expression"];
                         self.follow(
                             child,
-                            self.resources.configuration(child).and_then(|all| all.at(&path)),
+                            self.resources
+                                .configuration(child)
+                                .and_then(|all| all.at(&path)),
                             None,
                             targets,
                         );
                     }
                 }
-                ["data", kind, name, ..] => self.add(module, &format!("data.{kind}.{name}"), targets),
+                ["data", kind, name, ..] => {
+                    self.add(module, &format!("data.{kind}.{name}"), targets)
+                }
                 [kind, name, ..] => self.add(module, &format!("{kind}.{name}"), targets),
                 _ => targets.has_others = true,
             }
@@ -116,7 +142,10 @@ impl<'a> References<'a> {
         let instances = self.by_name.get(&(module, plain));
         targets.has_others |= instances.is_none();
         targets.found.extend(
-            instances.into_iter().flatten().filter(|one| plain == name || one.address.ends_with(name)),
+            instances
+                .into_iter()
+                .flatten()
+                .filter(|one| plain == name || one.address.ends_with(name)),
         );
     }
 }

@@ -36,17 +36,29 @@ pub struct Resources<'a> {
 
 impl<'a> Resources<'a> {
     pub fn of(document: &'a Node) -> Result<Self> {
-        let mut resources =
-            Self { document, all: Vec::new(), destroyed: BTreeSet::new(), blocks: HashMap::new() };
+        let mut resources = Self {
+            document,
+            all: Vec::new(),
+            destroyed: BTreeSet::new(),
+            blocks: HashMap::new(),
+        };
         let mut changes = HashMap::new();
         // A deposed object has the address of the one that replaces it.
-        for one in document.list("resource_changes").iter().filter(|one| one.get("deposed").is_none()) {
+        for one in document
+            .list("resource_changes")
+            .iter()
+            .filter(|one| one.get("deposed").is_none())
+        {
             let change = one.required("change")?;
             changes.insert(one.required_text("address")?, change);
-            resources.destroyed.extend(one.text_of("type").filter(|_| change.get("after").is_none()));
+            resources.destroyed.extend(
+                one.text_of("type")
+                    .filter(|_| change.get("after").is_none()),
+            );
         }
-        if let Some(root) =
-            ["planned_values", "values"].iter().find_map(|key| document.at(&[key, "root_module"]))
+        if let Some(root) = ["planned_values", "values"]
+            .iter()
+            .find_map(|key| document.at(&[key, "root_module"]))
         {
             for one in in_module(root) {
                 let address = one.required_text("address")?;
@@ -67,22 +79,48 @@ impl<'a> Resources<'a> {
         // The state file itself.
         for one in document.list("resources") {
             let mode = one.text_of("mode").filter(|mode| *mode == "data");
-            let steps = [one.text_of("module"), mode, one.text_of("type"), one.text_of("name")];
+            let steps = [
+                one.text_of("module"),
+                mode,
+                one.text_of("type"),
+                one.text_of("name"),
+            ];
             let name = Vec::from_iter(steps.into_iter().flatten()).join(".");
-            for instance in one.list("instances").iter().filter(|instance| instance.get("deposed").is_none())
+            for instance in one
+                .list("instances")
+                .iter()
+                .filter(|instance| instance.get("deposed").is_none())
             {
-                let index = instance.text_of("index_key").map(|key| format!("[{key}]")).unwrap_or_default();
-                resources.add(&format!("{name}{index}"), one, instance.required("attributes")?, None)?;
+                let index = instance
+                    .text_of("index_key")
+                    .map(|key| format!("[{key}]"))
+                    .unwrap_or_default();
+                resources.add(
+                    &format!("{name}{index}"),
+                    one,
+                    instance.required("attributes")?,
+                    None,
+                )?;
             }
         }
         Ok(resources)
     }
 
-    fn add(&mut self, address: &str, entry: &'a Node, values: &Node, change: Option<&Node>) -> Result<()> {
+    fn add(
+        &mut self,
+        address: &str,
+        entry: &'a Node,
+        values: &Node,
+        change: Option<&Node>,
+    ) -> Result<()> {
         let (kind, renames) = awscc::translated(entry.required_text("type")?);
         let is_data = entry.text_of("mode") == Some("data");
         // In a state file, one entry holds all the instances of a resource.
-        let entry_or_instance = if entry.get("instances").is_some() { values } else { entry };
+        let entry_or_instance = if entry.get("instances").is_some() {
+            values
+        } else {
+            entry
+        };
         entry_or_instance.origin.name_resource(address);
         let mut module = steps(address);
         let own = module.split_off(module.len().saturating_sub(if is_data { 3 } else { 2 }));
@@ -94,17 +132,22 @@ impl<'a> Resources<'a> {
         let mut members = match filled(Some(values), unknown, entry, address).value {
             Value::Map(members) => members,
             _ => {
-                return Err(
-                    entry.error("this resource has no values", "give the output of `terraform show -json`")
-                );
+                return Err(entry.error(
+                    "this resource has no values",
+                    "give the output of `terraform show -json`",
+                ));
             }
         };
         // What the provider computes because the configuration is silent was not set.
-        let is_unset = |key: &str| block.is_some() && expressions.is_none_or(|all| all.get(key).is_none());
+        let is_unset =
+            |key: &str| block.is_some() && expressions.is_none_or(|all| all.get(key).is_none());
         members.retain(|(key, _)| !(unknown.is_some_and(|all| all.is_set(key)) && is_unset(key)));
         for (key, _) in expressions.and_then(Node::members).unwrap_or_default() {
             if members.iter().all(|(known, _)| known != key) {
-                members.push((key.clone(), entry.with(Value::Text(hole::new(&format!("{address}.{key}"))))));
+                members.push((
+                    key.clone(),
+                    entry.with(Value::Text(hole::new(&format!("{address}.{key}")))),
+                ));
             }
         }
         for (key, _) in &mut members {
@@ -140,8 +183,11 @@ impl<'a> Resources<'a> {
 
     /// The call of the module at these steps, in the module above it.
     pub fn call(&self, module: &[String]) -> Option<&'a Node> {
-        let [above @ .., _, name] = module else { return None };
-        self.configuration(above)?.at(&["module_calls", without_index(name)])
+        let [above @ .., _, name] = module else {
+            return None;
+        };
+        self.configuration(above)?
+            .at(&["module_calls", without_index(name)])
     }
 
     pub fn configuration(&self, module: &[String]) -> Option<&'a Node> {
@@ -150,13 +196,19 @@ impl<'a> Resources<'a> {
             .iter()
             .skip(1)
             .step_by(2)
-            .try_fold(root?, |above, name| above.at(&["module_calls", without_index(name), "module"]))
+            .try_fold(root?, |above, name| {
+                above.at(&["module_calls", without_index(name), "module"])
+            })
     }
 }
 
 impl Resource<'_> {
     pub fn expression(&self, key: &str) -> Option<&Node> {
-        let written = self.renames.iter().find(|(_, name)| *name == key).map_or(key, |(its, _)| its);
+        let written = self
+            .renames
+            .iter()
+            .find(|(_, name)| *name == key)
+            .map_or(key, |(its, _)| its);
         self.block?.at(&["expressions", written])
     }
 
@@ -166,34 +218,57 @@ impl Resource<'_> {
 }
 
 pub fn in_module(module: &Node) -> Vec<&Node> {
-    module.list("resources").iter().chain(module.list("child_modules").iter().flat_map(in_module)).collect()
+    module
+        .list("resources")
+        .iter()
+        .chain(module.list("child_modules").iter().flat_map(in_module))
+        .collect()
 }
 
 /// `unknown` has the form of `value`, with `true` where that lacks something.
 fn filled(value: Option<&Node>, unknown: Option<&Node>, at: &Node, path: &str) -> Node {
     let at = value.unwrap_or(at);
-    at.with(match (value.map(|node| &node.value), unknown.map(|node| &node.value)) {
-        (_, Some(Value::Text(flag))) if flag == "true" => Value::Text(hole::new(path)),
-        (Some(Value::List(items)), Some(Value::List(flags))) => {
-            let item = |index| filled(items.get(index), flags.get(index), at, &format!("{path}[{index}]"));
-            Value::List((0..items.len().max(flags.len())).map(item).collect())
-        }
-        (None | Some(Value::Null), Some(Value::List(flags))) if !flags.is_empty() => {
-            Value::Text(hole::new(path))
-        }
-        (Some(Value::Map(members)), Some(Value::Map(flags))) => {
-            let values = HashMap::<_, _>::from_iter(members.iter().map(|(key, value)| (key, value)));
-            let flags = HashMap::<_, _>::from_iter(flags.iter().map(|(key, flag)| (key, flag)));
-            let member = |key: &&String| {
-                let (value, flag) = (values.get(key).copied(), flags.get(key).copied());
-                ((*key).clone(), filled(value, flag, at, &format!("{path}.{key}")))
-            };
-            Value::Map(
-                BTreeSet::from_iter(values.keys().chain(flags.keys())).into_iter().map(member).collect(),
-            )
-        }
-        (value, _) => value.cloned().unwrap_or(Value::Null),
-    })
+    at.with(
+        match (
+            value.map(|node| &node.value),
+            unknown.map(|node| &node.value),
+        ) {
+            (_, Some(Value::Text(flag))) if flag == "true" => Value::Text(hole::new(path)),
+            (Some(Value::List(items)), Some(Value::List(flags))) => {
+                let item = |index| {
+                    filled(
+                        items.get(index),
+                        flags.get(index),
+                        at,
+                        &format!("{path}[{index}]"),
+                    )
+                };
+                Value::List((0..items.len().max(flags.len())).map(item).collect())
+            }
+            (None | Some(Value::Null), Some(Value::List(flags))) if !flags.is_empty() => {
+                Value::Text(hole::new(path))
+            }
+            (Some(Value::Map(members)), Some(Value::Map(flags))) => {
+                let values =
+                    HashMap::<_, _>::from_iter(members.iter().map(|(key, value)| (key, value)));
+                let flags = HashMap::<_, _>::from_iter(flags.iter().map(|(key, flag)| (key, flag)));
+                let member = |key: &&String| {
+                    let (value, flag) = (values.get(key).copied(), flags.get(key).copied());
+                    (
+                        (*key).clone(),
+                        filled(value, flag, at, &format!("{path}.{key}")),
+                    )
+                };
+                Value::Map(
+                    BTreeSet::from_iter(values.keys().chain(flags.keys()))
+                        .into_iter()
+                        .map(member)
+                        .collect(),
+                )
+            }
+            (value, _) => value.cloned().unwrap_or(Value::Null),
+        },
+    )
 }
 
 /// An address, split at the dots that are not inside an index.

@@ -34,10 +34,15 @@ pub fn parameters(text: &str) -> Option<Map<String, Json>> {
         if follows_a_key && !is_parameter(name) {
             return None;
         }
-        follows_a_key = ["key", "prefix"].iter().any(|chosen| chosen.eq_ignore_ascii_case(name));
+        follows_a_key = ["key", "prefix"]
+            .iter()
+            .any(|chosen| chosen.eq_ignore_ascii_case(name));
         rest = &rest[name.len() + 1..];
         let end = next_field(rest);
-        if fields.insert(name.to_owned(), rest[..end.unwrap_or(rest.len())].into()).is_some() {
+        if fields
+            .insert(name.to_owned(), rest[..end.unwrap_or(rest.len())].into())
+            .is_some()
+        {
             return None;
         }
         rest = end.map_or("", |end| &rest[end + 2..]);
@@ -54,7 +59,9 @@ pub fn is_parameter(name: &str) -> bool {
     let lower = name.to_ascii_lowercase();
     lower.starts_with("x-")
         || lower.starts_with("response-")
-        || PARAMETERS.split_whitespace().any(|known| known.eq_ignore_ascii_case(name))
+        || PARAMETERS
+            .split_whitespace()
+            .any(|known| known.eq_ignore_ascii_case(name))
 }
 
 /// The name, if the text starts with `name=`.
@@ -66,7 +73,9 @@ fn name(text: &str) -> Option<&str> {
 
 /// The place of the first `, name=`.
 fn next_field(text: &str) -> Option<usize> {
-    text.match_indices(", ").map(|(at, _)| at).find(|at| name(&text[at + 2..]).is_some())
+    text.match_indices(", ")
+        .map(|(at, _)| at)
+        .find(|at| name(&text[at + 2..]).is_some())
 }
 
 fn value(rest: &mut &str, depth: usize, is_item: bool) -> Option<Json> {
@@ -99,7 +108,10 @@ fn structure(rest: &mut &str, depth: usize) -> Option<Json> {
         }
         let name = name(rest)?;
         *rest = &rest[name.len() + 1..];
-        if fields.insert(name.to_owned(), value(rest, depth + 1, false)?).is_some() {
+        if fields
+            .insert(name.to_owned(), value(rest, depth + 1, false)?)
+            .is_some()
+        {
             return None;
         }
     }
@@ -126,7 +138,9 @@ fn scalar(rest: &mut &str, is_item: bool) -> Json {
     let mut end = rest.len();
     for (at, byte) in rest.bytes().enumerate() {
         let is_separator = byte == b','
-            && rest[at..].strip_prefix(", ").is_some_and(|after| is_item || name(after).is_some());
+            && rest[at..]
+                .strip_prefix(", ")
+                .is_some_and(|after| is_item || name(after).is_some());
         if is_separator || byte == closing && open == 0 {
             end = at;
             break;
@@ -138,7 +152,11 @@ fn scalar(rest: &mut &str, is_item: bool) -> Json {
     }
     let (text, after) = rest.split_at(end);
     *rest = after;
-    if text == "null" { Json::Null } else { text.into() }
+    if text == "null" {
+        Json::Null
+    } else {
+        text.into()
+    }
 }
 
 #[cfg(test)]
@@ -158,7 +176,14 @@ mod tests {
 
     #[test]
     fn what_is_cut_or_repeats_a_name_is_refused() {
-        for text in ["{a=1", "{a=1}}", "[{a=1}", "{a=1, a=2}", "{a={b=1}x}", &"[".repeat(100_000)] {
+        for text in [
+            "{a=1",
+            "{a=1}}",
+            "[{a=1}",
+            "{a=1, a=2}",
+            "{a={b=1}x}",
+            &"[".repeat(100_000),
+        ] {
             assert_eq!(parse(text), None, "{text}");
         }
     }
@@ -166,8 +191,17 @@ mod tests {
     #[test]
     fn a_key_may_have_brackets_but_cannot_add_parameters() {
         let fields = parameters("{key=a}, {b], c, Host=h}").unwrap();
-        assert_eq!(Json::Object(fields), json!({"key": "a}, {b], c", "Host": "h"}));
-        assert_eq!(parameters("{bucketName=real, key=a, bucketName=other}"), None);
-        assert_eq!(parameters("{bucketName=real, key=a, hidden=c2VjcmV0}"), None);
+        assert_eq!(
+            Json::Object(fields),
+            json!({"key": "a}, {b], c", "Host": "h"})
+        );
+        assert_eq!(
+            parameters("{bucketName=real, key=a, bucketName=other}"),
+            None
+        );
+        assert_eq!(
+            parameters("{bucketName=real, key=a, hidden=c2VjcmV0}"),
+            None
+        );
     }
 }

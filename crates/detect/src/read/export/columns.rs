@@ -45,23 +45,53 @@ pub enum Column {
 
 /// The names of each column, the most trusted first: CloudTrail's, OCSF's, Elastic's, and then an access log's.
 const NAMES: &[(Column, &str)] = &[
-    (Column::Record, "_raw event.original @message eventJson CloudTrailEvent raw_data"),
-    (Column::Time, "eventTime request_time requestdatetime time_dt time @timestamp"),
-    (Column::Source, "eventSource api.service.name event.provider"),
-    (Column::Name, "eventName api.operation aws.s3access.operation event.action operation"),
-    (Column::Category, "aws.cloudtrail.event_category eventCategory"),
-    (Column::Type, "aws.cloudtrail.event_type metadata.event_code eventType"),
+    (
+        Column::Record,
+        "_raw event.original @message eventJson CloudTrailEvent raw_data",
+    ),
+    (
+        Column::Time,
+        "eventTime request_time requestdatetime time_dt time @timestamp",
+    ),
+    (
+        Column::Source,
+        "eventSource api.service.name event.provider",
+    ),
+    (
+        Column::Name,
+        "eventName api.operation aws.s3access.operation event.action operation",
+    ),
+    (
+        Column::Category,
+        "aws.cloudtrail.event_category eventCategory",
+    ),
+    (
+        Column::Type,
+        "aws.cloudtrail.event_type metadata.event_code eventType",
+    ),
     (Column::EventId, "eventID metadata.uid"),
-    (Column::SharedEventId, "sharedEventID aws.cloudtrail.shared_event_id"),
-    (Column::RequestId, "requestID api.request.uid aws.cloudtrail.request_id aws.s3access.request_id"),
+    (
+        Column::SharedEventId,
+        "sharedEventID aws.cloudtrail.shared_event_id",
+    ),
+    (
+        Column::RequestId,
+        "requestID api.request.uid aws.cloudtrail.request_id aws.s3access.request_id",
+    ),
     // OCSF 1.0 has the ARN in `uuid`, and the principal's id in `uid`.
     (
         Column::Arn,
         "userIdentity.arn actor.user.uuid actor.user.uid aws.cloudtrail.user_identity.arn userArn arn",
     ),
-    (Column::Account, "userIdentity.accountId actor.user.account.uid"),
+    (
+        Column::Account,
+        "userIdentity.accountId actor.user.account.uid",
+    ),
     (Column::SomeAccount, "cloud.account.id accountId"),
-    (Column::PrincipalId, "userIdentity.principalId actor.user.uid_alt principalId"),
+    (
+        Column::PrincipalId,
+        "userIdentity.principalId actor.user.uid_alt principalId",
+    ),
     (
         Column::InvokedBy,
         "userIdentity.invokedBy actor.invoked_by aws.cloudtrail.user_identity.invoked_by invokedBy",
@@ -75,10 +105,22 @@ const NAMES: &[(Column, &str)] = &[
         Column::Address,
         "sourceIPAddress src_endpoint.ip src_endpoint.domain aws.s3access.remote_ip source.address source.ip remote_ip",
     ),
-    (Column::Recipient, "recipientAccountId aws.cloudtrail.recipient_account_id"),
-    (Column::Endpoint, "vpcEndpointId src_endpoint.uid aws.cloudtrail.vpc_endpoint_id"),
-    (Column::EndpointOwner, "vpcEndpointAccountId aws.cloudtrail.vpc_endpoint_account_id"),
-    (Column::Error, "errorCode api.response.error aws.cloudtrail.error_code aws.s3access.error_code"),
+    (
+        Column::Recipient,
+        "recipientAccountId aws.cloudtrail.recipient_account_id",
+    ),
+    (
+        Column::Endpoint,
+        "vpcEndpointId src_endpoint.uid aws.cloudtrail.vpc_endpoint_id",
+    ),
+    (
+        Column::EndpointOwner,
+        "vpcEndpointAccountId aws.cloudtrail.vpc_endpoint_account_id",
+    ),
+    (
+        Column::Error,
+        "errorCode api.response.error aws.cloudtrail.error_code aws.s3access.error_code",
+    ),
     (
         Column::BytesIn,
         "additionalEventData.bytesTransferredIn aws.cloudtrail.flattened.additional_eventdata.bytesTransferredIn \
@@ -96,11 +138,20 @@ const NAMES: &[(Column, &str)] = &[
          aws.cloudtrail.request_parameters",
     ),
     (Column::Resources, "resources aws.cloudtrail.resources"),
-    (Column::Bucket, "requestParameters_bucketName aws.s3access.bucket bucketName bucket bucket_arn"),
-    (Column::Key, "requestParameters_key aws.s3access.key key_name objectKey key"),
+    (
+        Column::Bucket,
+        "requestParameters_bucketName aws.s3access.bucket bucketName bucket bucket_arn",
+    ),
+    (
+        Column::Key,
+        "requestParameters_key aws.s3access.key key_name objectKey key",
+    ),
     (Column::Prefix, "requestParameters_prefix prefix"),
     (Column::Requester, "aws.s3access.requester requester"),
-    (Column::Owner, "aws.s3access.bucket_owner bucket_owner_id bucket_owner"),
+    (
+        Column::Owner,
+        "aws.s3access.bucket_owner bucket_owner_id bucket_owner",
+    ),
     (Column::Uri, "aws.s3access.request_uri request_uri"),
     (Column::Status, "aws.s3access.http_status http_status"),
     (Column::ObjectSize, "aws.s3access.object_size object_size"),
@@ -135,7 +186,10 @@ static NODES: LazyLock<HashMap<String, Node>> = LazyLock::new(|| {
 
 /// A name without its letter case and its punctuation, so that `userIdentity.arn` equals `user_identity_arn`.
 pub fn folded(name: &str) -> String {
-    name.chars().filter(char::is_ascii_alphanumeric).map(|letter| letter.to_ascii_lowercase()).collect()
+    name.chars()
+        .filter(char::is_ascii_alphanumeric)
+        .map(|letter| letter.to_ascii_lowercase())
+        .collect()
 }
 
 pub fn node(folded_path: &str) -> Option<Node> {
@@ -156,7 +210,11 @@ mod tests {
     fn no_name_hides_another() {
         for (column, names) in NAMES {
             for (rank, name) in names.split_whitespace().enumerate() {
-                assert_eq!(node(&folded(name)), Some(Node::Column(*column, rank)), "{name}");
+                assert_eq!(
+                    node(&folded(name)),
+                    Some(Node::Column(*column, rank)),
+                    "{name}"
+                );
                 for (dot, _) in name.match_indices('.') {
                     assert_eq!(node(&folded(&name[..dot])), Some(Node::Group), "{name}");
                 }

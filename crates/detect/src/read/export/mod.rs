@@ -105,11 +105,19 @@ pub fn take(bytes: &[u8], sink: &mut Sink<'_>, depth: usize) {
         return take_list(bytes, sink, depth);
     }
     // A row may have a column whose name is also that of an envelope's field.
-    let Object(envelope) = serde_json::from_slice::<Object<Envelope<'_>>>(bytes).unwrap_or_default();
+    let Object(envelope) =
+        serde_json::from_slice::<Object<Envelope<'_>>>(bytes).unwrap_or_default();
     let is_object = |raw: &&RawValue| raw.get().starts_with('{');
-    let inner = envelope.result.or(envelope.source).or(envelope.event.filter(|raw| is_cloudtrail(raw)));
-    let listed =
-        envelope.results.0.as_ref().or(envelope.lake_rows.0.as_ref()).or(envelope.hits.0.hits.0.as_ref());
+    let inner = envelope
+        .result
+        .or(envelope.source)
+        .or(envelope.event.filter(|raw| is_cloudtrail(raw)));
+    let listed = envelope
+        .results
+        .0
+        .as_ref()
+        .or(envelope.lake_rows.0.as_ref())
+        .or(envelope.hits.0.hits.0.as_ref());
     if let Some(inner) = inner.filter(is_object) {
         json::take_inner(inner.get(), sink, depth);
     } else if let Some(rows) = listed {
@@ -120,12 +128,18 @@ pub fn take(bytes: &[u8], sink: &mut Sink<'_>, depth: usize) {
     } else if let Some(result_set) = envelope.result_set {
         let rows = take_athena(result_set, sink, depth);
         envelope.check_is_whole(rows, sink);
-    } else if let Some((names, rows)) = envelope.columns.or(envelope.fields).zip(envelope.rows.0.as_ref()) {
+    } else if let Some((names, rows)) = envelope
+        .columns
+        .or(envelope.fields)
+        .zip(envelope.rows.0.as_ref())
+    {
         envelope.check_is_whole(rows.len(), sink);
         take_table(names, rows, sink, depth);
     } else if let Some(fields) = envelope.fields.filter(is_object).filter(|_| is_hit(bytes)) {
         take_row(fields.get().as_bytes(), sink, depth);
-    } else if envelope.lastrow.is_some() || envelope.preview.is_some() && envelope.messages.is_array() {
+    } else if envelope.lastrow.is_some()
+        || envelope.preview.is_some() && envelope.messages.is_array()
+    {
         // Splunk ends an export with a line that has no result.
         envelope.check_has_finished(sink);
         sink.coverage.control_messages += 1;
@@ -154,10 +168,14 @@ fn is_hit(bytes: &[u8]) -> bool {
 impl Envelope<'_> {
     fn check_has_finished(&self, sink: &mut Sink<'_>) {
         let mut messages = self.messages.as_array().into_iter().flatten();
-        let has_error = messages.any(|message| message["type"] == "FATAL" || message["type"] == "ERROR");
-        let is_finished =
-            ["", "Complete", "FINISHED"].iter().any(|word| word.eq_ignore_ascii_case(&self.status));
-        let has_failed_shards = self.shards["failed"].as_u64().is_some_and(|failed| failed > 0);
+        let has_error =
+            messages.any(|message| message["type"] == "FATAL" || message["type"] == "ERROR");
+        let is_finished = ["", "Complete", "FINISHED"]
+            .iter()
+            .any(|word| word.eq_ignore_ascii_case(&self.status));
+        let has_failed_shards = self.shards["failed"]
+            .as_u64()
+            .is_some_and(|failed| failed > 0);
         let was_stopped = self.timed_out == true || self.terminated_early == true;
         if !is_finished || was_stopped || has_failed_shards || has_error {
             sink.fault("its query failed or had not finished; export it again");
@@ -184,8 +202,15 @@ impl Envelope<'_> {
                 "it has {rows} of the {matched} records that its query matched; query less at a time"
             ));
         }
-        let page = Pages { rows: rows as u64, has_last: self.next_token.is_empty() };
-        sink.coverage.queries.entry(announced).or_default().add(&page);
+        let page = Pages {
+            rows: rows as u64,
+            has_last: self.next_token.is_empty(),
+        };
+        sink.coverage
+            .queries
+            .entry(announced)
+            .or_default()
+            .add(&page);
     }
 }
 
@@ -230,8 +255,11 @@ fn take_row(bytes: &[u8], sink: &mut Sink<'_>, depth: usize) {
 /// The names of the columns once, and then rows of values.
 fn take_table(names: &RawValue, rows: &[&RawValue], sink: &mut Sink<'_>, depth: usize) {
     let names: Vec<Json> = serde_json::from_str(names.get()).unwrap_or_default();
-    let names =
-        Vec::from_iter(names.iter().map(|name| name["name"].as_str().or(name.as_str()).unwrap_or_default()));
+    let names = Vec::from_iter(
+        names
+            .iter()
+            .map(|name| name["name"].as_str().or(name.as_str()).unwrap_or_default()),
+    );
     for cells in rows {
         match serde_json::from_str::<Vec<Json>>(cells.get()) {
             Ok(cells) => take_cells(&names, &cells, sink, depth),
@@ -246,7 +274,10 @@ fn take_athena(result_set: &RawValue, sink: &mut Sink<'_>, depth: usize) -> usiz
         sink.fault("its ResultSet has no Rows");
         return 0;
     };
-    let columns = result_set.result_set_metadata["ColumnInfo"].as_array().into_iter().flatten();
+    let columns = result_set.result_set_metadata["ColumnInfo"]
+        .as_array()
+        .into_iter()
+        .flatten();
     let mut header = Vec::from_iter(columns.map(|column| column["Name"].clone()));
     for row in &result_set.rows {
         let row: Json = serde_json::from_str(row.get()).unwrap_or_default();
@@ -265,7 +296,11 @@ fn take_athena(result_set: &RawValue, sink: &mut Sink<'_>, depth: usize) -> usiz
 
 fn take_cells(names: &[&str], cells: &[Json], sink: &mut Sink<'_>, depth: usize) {
     if cells.len() != names.len() {
-        return sink.fault(format!("a row has {} cells, and the header {}", cells.len(), names.len()));
+        return sink.fault(format!(
+            "a row has {} cells, and the header {}",
+            cells.len(),
+            names.len()
+        ));
     }
     let mut row = Row::of_table();
     for (name, cell) in names.iter().zip(cells) {

@@ -33,11 +33,19 @@ fn damaged(cause: ParquetError) -> io::Error {
 
 fn read_rows(file: File, budget: &Budget, sink: &mut Sink<'_>) -> io::Result<()> {
     let reader = SerializedFileReader::new(file).map_err(damaged)?;
-    for chunk in reader.metadata().row_groups().iter().flat_map(|group| group.columns()) {
+    for chunk in reader
+        .metadata()
+        .row_groups()
+        .iter()
+        .flat_map(|group| group.columns())
+    {
         let codec = chunk.compression();
         let is_known = matches!(
             codec,
-            Compression::UNCOMPRESSED | Compression::SNAPPY | Compression::GZIP(_) | Compression::ZSTD(_)
+            Compression::UNCOMPRESSED
+                | Compression::SNAPPY
+                | Compression::GZIP(_)
+                | Compression::ZSTD(_)
         );
         if !is_known {
             return Err(io::Error::other(format!(
@@ -48,11 +56,20 @@ fn read_rows(file: File, budget: &Budget, sink: &mut Sink<'_>) -> io::Result<()>
     }
 
     let schema = reader.metadata().file_metadata().schema();
-    let wanted = Vec::from_iter(schema.get_fields().iter().filter(|field| is_wanted(field.name())).cloned());
+    let wanted = Vec::from_iter(
+        schema
+            .get_fields()
+            .iter()
+            .filter(|field| is_wanted(field.name()))
+            .cloned(),
+    );
     if wanted.is_empty() {
         return Err(io::Error::other(lacks(&["eventTime", "eventName"])));
     }
-    let projection = Type::group_type_builder(schema.name()).with_fields(wanted).build().map_err(damaged)?;
+    let projection = Type::group_type_builder(schema.name())
+        .with_fields(wanted)
+        .build()
+        .map_err(damaged)?;
     for (number, cells) in (1..).zip(reader.get_row_iter(Some(projection)).map_err(damaged)?) {
         let mut row = Row::of_table();
         let mut bytes = 0;
@@ -87,10 +104,15 @@ fn to_json(field: &Field, bytes: &mut u64) -> Json {
         Field::Long(number) | Field::TimestampMillis(number) | Field::TimestampMicros(number) => {
             (*number).into()
         }
-        Field::Group(row) => {
-            row.get_column_iter().map(|(name, field)| (name, to_json(field, bytes))).collect()
-        }
-        Field::ListInternal(list) => list.elements().iter().map(|item| to_json(item, bytes)).collect(),
+        Field::Group(row) => row
+            .get_column_iter()
+            .map(|(name, field)| (name, to_json(field, bytes)))
+            .collect(),
+        Field::ListInternal(list) => list
+            .elements()
+            .iter()
+            .map(|item| to_json(item, bytes))
+            .collect(),
         Field::MapInternal(map) => {
             let mut fields = serde_json::Map::new();
             for (name, value) in map.entries() {

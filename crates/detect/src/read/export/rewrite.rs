@@ -22,8 +22,13 @@ pub fn take(mut row: Row, sink: &mut Sink<'_>, depth: usize) {
     }
     row.finish();
     let is_access = access::is_operation(&row.get(Column::Name).to_ascii_uppercase());
-    let record = time(&row, sink)
-        .and_then(|time| if is_access { as_access_log(&row, time) } else { as_cloudtrail(&row, time) });
+    let record = time(&row, sink).and_then(|time| {
+        if is_access {
+            as_access_log(&row, time)
+        } else {
+            as_cloudtrail(&row, time)
+        }
+    });
     let text = match record {
         Ok(record) => record.to_string(),
         Err(_) if row.is_ambiguous => return sink.fault(AMBIGUOUS),
@@ -54,7 +59,9 @@ fn time(row: &Row, sink: &mut Sink<'_>) -> Result<Moment, String> {
     }
     let Some(time) = Moment::of_kibana(text) else {
         let start = &text[..text.floor_char_boundary(60)];
-        return Err(format!("its time \"{start}\" cannot be read; export it like 2026-03-01T14:30:00Z"));
+        return Err(format!(
+            "its time \"{start}\" cannot be read; export it like 2026-03-01T14:30:00Z"
+        ));
     };
     sink.coverage.times_without_zone += 1;
     Ok(time)
@@ -62,13 +69,21 @@ fn time(row: &Row, sink: &mut Sink<'_>) -> Result<Moment, String> {
 
 fn as_cloudtrail(row: &Row, time: Moment) -> Result<Json, String> {
     let parameter = |name| row.parameter(name).unwrap_or_default();
-    let either = |name, column| if parameter(name).is_empty() { row.get(column) } else { parameter(name) };
+    let either = |name, column| {
+        if parameter(name).is_empty() {
+            row.get(column)
+        } else {
+            parameter(name)
+        }
+    };
     let bucket = either("bucketName", Column::Bucket).trim();
     let key = either("key", Column::Key);
     let prefix = either("prefix", Column::Prefix);
     let copy_source = parameter("x-amz-copy-source");
-    let could_forge =
-        row.has_printed_resources && [key, prefix, copy_source].into_iter().any(braces::could_forge);
+    let could_forge = row.has_printed_resources
+        && [key, prefix, copy_source]
+            .into_iter()
+            .any(braces::could_forge);
     if row.is_ambiguous || could_forge {
         return Err(AMBIGUOUS.to_owned());
     }
@@ -80,7 +95,8 @@ fn as_cloudtrail(row: &Row, time: Moment) -> Result<Json, String> {
     if row.get(Column::Source).is_empty() && bucket.is_empty() {
         return Err(lacks(&["eventSource", "requestParameters.bucketName"]));
     }
-    let shows_prefix = row.has_all_parameters || row.parameter("prefix").is_some() || row.has(Column::Prefix);
+    let shows_prefix =
+        row.has_all_parameters || row.parameter("prefix").is_some() || row.has(Column::Prefix);
     let is_listing = matches!(Operation::named(row.get(Column::Name)), Operation::List(_));
     if is_listing && row.is_of_table && !shows_prefix && resources.is_empty() {
         return Err(lacks(&["requestParameters.prefix"]));
@@ -146,7 +162,10 @@ fn as_access_log(row: &Row, time: Moment) -> Result<Json, String> {
         lacking.push("request_uri");
     }
     if !lacking.is_empty() {
-        return Err(format!("it lacks {}; export every field of the access log", lacking.join(" and ")));
+        return Err(format!(
+            "it lacks {}; export every field of the access log",
+            lacking.join(" and ")
+        ));
     }
     Ok(json!({
         "request_time": time,
@@ -174,7 +193,9 @@ fn account(text: &str) -> Result<String, String> {
         return Ok(format!("{digits:0>12}"));
     }
     if text.len() < 30 && text.starts_with(|first: char| first.is_ascii_digit()) {
-        return Err(format!("its account \"{text}\" has been changed as a number; export it again, as text"));
+        return Err(format!(
+            "its account \"{text}\" has been changed as a number; export it again, as text"
+        ));
     }
     Ok(text.to_owned())
 }
@@ -186,7 +207,11 @@ fn number(text: &str) -> String {
     }
     let mut whole = text;
     if let Some((before, after)) = text.rsplit_once(['.', ',']) {
-        let digits_before = before.chars().rev().take_while(char::is_ascii_digit).count();
+        let digits_before = before
+            .chars()
+            .rev()
+            .take_while(char::is_ascii_digit)
+            .count();
         let is_a_group = after.len() == 3 && digits_before <= 3;
         if !is_a_group {
             whole = before;

@@ -43,7 +43,9 @@ pub struct Resource {
 /// A cell's text. Elastic puts even a single value into a list, and each tool has its own word for no value.
 fn text_of(value: &Json) -> String {
     match value {
-        Json::String(text) if matches!(text.as_str(), "-" | "null" | "NULL" | "\\N" | "(empty)") => {
+        Json::String(text)
+            if matches!(text.as_str(), "-" | "null" | "NULL" | "\\N" | "(empty)") =>
+        {
             String::new()
         }
         Json::String(text) => text.clone(),
@@ -55,7 +57,10 @@ fn text_of(value: &Json) -> String {
 
 impl Row {
     pub fn of_table() -> Self {
-        Self { is_of_table: true, ..Self::default() }
+        Self {
+            is_of_table: true,
+            ..Self::default()
+        }
     }
 
     pub fn add(&mut self, name: &str, value: &Json) {
@@ -72,7 +77,10 @@ impl Row {
 
     /// Whether a request that failed would show as one.
     pub fn shows_outcome(&self) -> bool {
-        !self.is_of_table || self.has_whole_api || self.has(Column::Error) || self.has(Column::Status)
+        !self.is_of_table
+            || self.has_whole_api
+            || self.has(Column::Error)
+            || self.has(Column::Status)
     }
 
     /// Follows the parts of a name, for as long as they may lead to a column.
@@ -88,13 +96,23 @@ impl Row {
                 path.clear();
             }
             match found {
-                Node::Column(Column::Parameters, _) if rest.is_empty() => return self.add_parameters(value),
-                Node::Column(Column::Parameters, _) => return self.add_parameter(rest, text_of(value)),
-                Node::Column(Column::Resources, _) if rest.is_empty() => return self.add_resources(value),
+                Node::Column(Column::Parameters, _) if rest.is_empty() => {
+                    return self.add_parameters(value);
+                }
+                Node::Column(Column::Parameters, _) => {
+                    return self.add_parameter(rest, text_of(value));
+                }
+                Node::Column(Column::Resources, _) if rest.is_empty() => {
+                    return self.add_resources(value);
+                }
                 Node::Column(Column::Resources, _) => return self.add_resource_column(rest, value),
-                Node::Column(column, rank) if rest.is_empty() => return self.add_cell(column, rank, value),
+                Node::Column(column, rank) if rest.is_empty() => {
+                    return self.add_cell(column, rank, value);
+                }
                 Node::Column(..) => return,
-                Node::Group | Node::Top if rest.is_empty() => return self.add_group(&path, value, depth),
+                Node::Group | Node::Top if rest.is_empty() => {
+                    return self.add_group(&path, value, depth);
+                }
                 Node::Group | Node::Top => {}
             }
         }
@@ -111,7 +129,10 @@ impl Row {
             }
             Json::Array(items) if let [only] = &items[..] => self.add_group(path, only, depth + 1),
             Json::String(text) if text.trim_start().starts_with('{') => {
-                match serde_json::from_str(text).ok().or_else(|| braces::parse(text)) {
+                match serde_json::from_str(text)
+                    .ok()
+                    .or_else(|| braces::parse(text))
+                {
                     Some(structure) => self.add_group(path, &structure, depth + 1),
                     None => self.is_ambiguous = true,
                 }
@@ -148,14 +169,19 @@ impl Row {
                 self.has_all_parameters = true;
                 for (name, value) in fields {
                     // Inside a structure, a key named "null" is only that.
-                    self.add_parameter(name, value.as_str().map_or_else(|| text_of(value), str::to_owned));
+                    self.add_parameter(
+                        name,
+                        value.as_str().map_or_else(|| text_of(value), str::to_owned),
+                    );
                 }
             }
             Json::Array(items) if let [only] = &items[..] => self.add_parameters(only),
-            Json::String(text) if text.trim_start().starts_with('{') => match serde_json::from_str(text) {
-                Ok(fields) => self.add_parameters(&Json::Object(fields)),
-                Err(_) => self.printed_parameters = Some(text.clone()),
-            },
+            Json::String(text) if text.trim_start().starts_with('{') => {
+                match serde_json::from_str(text) {
+                    Ok(fields) => self.add_parameters(&Json::Object(fields)),
+                    Err(_) => self.printed_parameters = Some(text.clone()),
+                }
+            }
             _ => {}
         }
     }
@@ -169,13 +195,20 @@ impl Row {
 
     /// To be called after the last cell.
     pub fn finish(&mut self) {
-        if let Some(printed) = self.printed_parameters.take().filter(|_| !self.has_all_parameters) {
+        if let Some(printed) = self
+            .printed_parameters
+            .take()
+            .filter(|_| !self.has_all_parameters)
+        {
             match braces::parameters(&printed) {
                 Some(fields) => self.add_parameters(&Json::Object(fields)),
                 None => self.is_ambiguous = true,
             }
             // The end of a key can pass for a real parameter, but the resources have the key too.
-            self.is_ambiguous |= self.resources().iter().any(|resource| braces::could_forge(&resource.arn));
+            self.is_ambiguous |= self
+                .resources()
+                .iter()
+                .any(|resource| braces::could_forge(&resource.arn));
         }
     }
 
@@ -189,7 +222,10 @@ impl Row {
             return None;
         }
         let wanted = folded(name);
-        self.parameters.iter().find(|(name, _)| folded(name) == wanted).map(|(_, text)| text.as_str())
+        self.parameters
+            .iter()
+            .find(|(name, _)| folded(name) == wanted)
+            .map(|(_, text)| text.as_str())
     }
 
     fn add_resources(&mut self, value: &Json) {
@@ -207,7 +243,9 @@ impl Row {
                     parsed = braces::parse(text);
                 }
                 match parsed {
-                    Some(resources @ (Json::Array(_) | Json::Object(_))) => self.add_resources(&resources),
+                    Some(resources @ (Json::Array(_) | Json::Object(_))) => {
+                        self.add_resources(&resources)
+                    }
                     _ => self.is_ambiguous = true,
                 }
             }
@@ -242,13 +280,17 @@ impl Row {
         {
             return self.add_resource_field(index, &folded(field), value);
         }
-        let cells = value.as_array().map_or(std::slice::from_ref(value), Vec::as_slice);
+        let cells = value
+            .as_array()
+            .map_or(std::slice::from_ref(value), Vec::as_slice);
         for text in cells.iter().map(text_of) {
             if is_resource_arn(&folded(name)) {
                 let lines = text.replace(", arn:", "\narn:");
                 self.resource_arns.extend(lines.lines().map(str::to_owned));
             } else if is_resource_account(&folded(name)) {
-                let accounts = text.split([',', ' ', '\r', '\n']).filter(|account| !account.is_empty());
+                let accounts = text
+                    .split([',', ' ', '\r', '\n'])
+                    .filter(|account| !account.is_empty());
                 self.resource_accounts.extend(accounts.map(str::to_owned));
             }
         }
@@ -258,11 +300,25 @@ impl Row {
         let mut all = Vec::from_iter(self.resources.values().cloned());
         // Only buckets have an account, so the accounts are in the order of the buckets.
         let is_bucket = |arn: &str| !arn.contains('/');
-        let buckets = self.resource_arns.iter().filter(|arn| is_bucket(arn)).count();
-        let mut accounts = self.resource_accounts.iter().filter(|_| buckets == self.resource_accounts.len());
+        let buckets = self
+            .resource_arns
+            .iter()
+            .filter(|arn| is_bucket(arn))
+            .count();
+        let mut accounts = self
+            .resource_accounts
+            .iter()
+            .filter(|_| buckets == self.resource_accounts.len());
         for arn in &self.resource_arns {
-            let account = if is_bucket(arn) { accounts.next().cloned() } else { None };
-            all.push(Resource { arn: arn.clone(), account: account.unwrap_or_default() });
+            let account = if is_bucket(arn) {
+                accounts.next().cloned()
+            } else {
+                None
+            };
+            all.push(Resource {
+                arn: arn.clone(),
+                account: account.unwrap_or_default(),
+            });
         }
         all
     }

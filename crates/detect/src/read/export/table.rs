@@ -27,7 +27,11 @@ pub struct Header {
 
 /// Looks at the start of a text. No line of a log can pass for a header, since each has a time in it.
 pub fn find_header(text: &[u8]) -> Option<Header> {
-    let mut start = if text.starts_with(BYTE_ORDER_MARK) { BYTE_ORDER_MARK.len() } else { 0 };
+    let mut start = if text.starts_with(BYTE_ORDER_MARK) {
+        BYTE_ORDER_MARK.len()
+    } else {
+        0
+    };
     if matches!(text[start..].trim_ascii_start(), [b'{' | b'[', ..]) {
         return None;
     }
@@ -51,16 +55,26 @@ pub fn find_header(text: &[u8]) -> Option<Header> {
 }
 
 fn has_a_time(line: &[u8]) -> bool {
-    line.windows(3).any(|bytes| matches!(bytes, [b'0'..=b'9', b':', b'0'..=b'9']))
+    line.windows(3)
+        .any(|bytes| matches!(bytes, [b'0'..=b'9', b':', b'0'..=b'9']))
 }
 
 fn delimiter_of_header(line: &str) -> Option<u8> {
-    let is_whole_record = |name: &str| matches!(node(&folded(name)), Some(Node::Column(Column::Record, _)));
-    let wanted = |delimiter: u8| line.split(char::from(delimiter)).filter(|name| is_wanted(name)).count();
+    let is_whole_record =
+        |name: &str| matches!(node(&folded(name)), Some(Node::Column(Column::Record, _)));
+    let wanted = |delimiter: u8| {
+        line.split(char::from(delimiter))
+            .filter(|name| is_wanted(name))
+            .count()
+    };
     let cells = |delimiter: u8| line.split(char::from(delimiter)).count();
     // Of equals, the last is taken, and that should be the comma.
-    let delimiter = DELIMITERS.into_iter().rev().max_by_key(|one| (wanted(*one), cells(*one)))?;
-    let is_header = wanted(delimiter) >= 2 || line.split(char::from(delimiter)).any(is_whole_record);
+    let delimiter = DELIMITERS
+        .into_iter()
+        .rev()
+        .max_by_key(|one| (wanted(*one), cells(*one)))?;
+    let is_header =
+        wanted(delimiter) >= 2 || line.split(char::from(delimiter)).any(is_whole_record);
     is_header.then_some(delimiter)
 }
 
@@ -71,12 +85,18 @@ pub fn read(text: impl Read, delimiter: u8, lines_before: u64, sink: &mut Sink<'
     let text = metered(text, |bytes| {
         row_bytes.set(row_bytes.get() + bytes);
         if row_bytes.get() > limits::RECORD_BYTES as u64 {
-            return Err(io::Error::other(format!("in a row, {}", too_long(limits::RECORD_BYTES))));
+            return Err(io::Error::other(format!(
+                "in a row, {}",
+                too_long(limits::RECORD_BYTES)
+            )));
         }
         Ok(())
     });
-    let mut reader =
-        ReaderBuilder::new().delimiter(delimiter).has_headers(false).flexible(true).from_reader(text);
+    let mut reader = ReaderBuilder::new()
+        .delimiter(delimiter)
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text);
     let mut header = ByteRecord::new();
     let mut columns = Vec::new();
     let mut cells = ByteRecord::new();
@@ -89,11 +109,18 @@ pub fn read(text: impl Read, delimiter: u8, lines_before: u64, sink: &mut Sink<'
         }
         if header.is_empty() {
             header = cells.clone();
-            let names = header.iter().map(|name| String::from_utf8_lossy(name).trim().to_owned());
-            columns = names.enumerate().filter(|(_, name)| is_wanted(name)).collect();
+            let names = header
+                .iter()
+                .map(|name| String::from_utf8_lossy(name).trim().to_owned());
+            columns = names
+                .enumerate()
+                .filter(|(_, name)| is_wanted(name))
+                .collect();
         } else if cells != header && !cells.as_slice().trim_ascii().is_empty() {
             take(&cells, header.len(), &columns, sink);
-            sink.place_faults(lines_before + cells.position().map_or(0, |position| position.line()));
+            sink.place_faults(
+                lines_before + cells.position().map_or(0, |position| position.line()),
+            );
         }
     }
 }
@@ -101,7 +128,10 @@ pub fn read(text: impl Read, delimiter: u8, lines_before: u64, sink: &mut Sink<'
 /// `columns` has the place and the name of each column that is wanted.
 fn take(cells: &ByteRecord, width: usize, columns: &[(usize, String)], sink: &mut Sink<'_>) {
     if cells.len() != width {
-        return sink.fault(format!("it has {} cells, and the header has {width}", cells.len()));
+        return sink.fault(format!(
+            "it has {} cells, and the header has {width}",
+            cells.len()
+        ));
     }
     let mut row = Row::of_table();
     for (index, name) in columns {
