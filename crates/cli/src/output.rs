@@ -2,7 +2,7 @@
 
 use std::io::{self, Write};
 
-use s3diode_engine::Document;
+use s3diode_types::Document;
 use s3diode_types::text::{inert, inert_json};
 use s3diode_types::{Context, Error, Result, Verdict};
 use serde::Serialize;
@@ -91,7 +91,7 @@ impl Text {
 
 /// Streams a document, since the code decides how long a receipt is.
 pub fn write_json(out: impl Write, kind: &str, body: impl Serialize) -> io::Result<()> {
-    write_inert(out, Document::public(kind, body))
+    write_inert(out, Document::new(kind, body))
 }
 
 fn write_inert(out: impl Write, value: impl Serialize) -> io::Result<()> {

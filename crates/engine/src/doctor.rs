@@ -76,7 +76,7 @@ impl Check {
                 detail,
                 help: None,
             },
-            Err(Error { message, help }) => Self {
+            Err(Error { message, help, .. }) => Self {
                 name,
                 status: Status::Failed,
                 detail: message,

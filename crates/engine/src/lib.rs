@@ -38,7 +38,7 @@ mod run;
 pub mod served;
 
 pub use s3diode_gateway::{Denial, Denials, Opened};
-pub use s3diode_store::files::{Document, Durability, replace as replace_file};
+pub use s3diode_store::files::{Durability, replace as replace_file};
 use s3diode_store::{Cache, Home, Runs, WorkStore};
 use s3diode_types::Result;
 pub use s3diode_upstream::CancellationToken;

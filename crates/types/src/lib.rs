@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod digest;
+mod document;
 mod error;
 mod place;
 mod quantity;
@@ -13,7 +14,8 @@ mod url;
 mod verdict;
 
 pub use digest::{Digest, LabelledDigest, Md5, Sha256};
-pub use error::{Context, Error, Result};
+pub use document::{Document, PUBLIC_VERSION};
+pub use error::{Context, Error, ErrorKind, Result};
 pub use place::{
     Access, Location, Place, RESERVED_PREFIX, RUN_PLACEHOLDER, expand_tilde, is_account_id,
     resolve_path,

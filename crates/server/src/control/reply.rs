@@ -8,7 +8,7 @@ use http::{HeaderValue, StatusCode, header};
 use http_body_util::combinators::UnsyncBoxBody;
 use http_body_util::{BodyExt, Full, StreamBody};
 use hyper::body::Frame;
-use s3diode_engine::Document;
+use s3diode_types::Document;
 use s3diode_types::Error;
 use s3diode_types::text::inert_json;
 use serde::Serialize;
@@ -82,7 +82,7 @@ pub fn text(status: StatusCode, kind: &'static str, text: impl Into<Bytes>) -> R
 }
 
 pub fn document(status: StatusCode, kind: &str, body: impl Serialize) -> Response {
-    match serde_json::to_string(&Document::public(kind, body)) {
+    match serde_json::to_string(&Document::new(kind, body)) {
         Ok(json) => text(status, "application/json", inert_json(&json) + "\n"),
         Err(cause) => Failure::from(Error::bug(cause)).into(),
     }

@@ -76,7 +76,7 @@ impl Failure {
     }
 
     pub fn into_result(self) -> CallToolResult {
-        let Error { message, help } = &self.error;
+        let Error { message, help, .. } = &self.error;
         let json = json!({"failure": {"kind": self.kind, "message": message, "help": help}});
         result(
             vec![ContentBlock::text(inert(&format!(
