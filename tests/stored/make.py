@@ -1,4 +1,4 @@
-"""Captures what a released s3diode stores, as the fixtures of tests/test_stored.py.
+"""Captures what a released s3diode stores, as the fixtures of tests/run/test_stored.py.
 
     .tools/test-venv/bin/python tests/stored/make.py BINARY tests/stored/v1
 

@@ -19,7 +19,7 @@ from support.diode import Diode
 from support.network import Network
 from support.serve import TOKEN, control_tls, serve
 from support.verify import WAIT, box
-from test_clients import CASES, WORKLOADS, is_installed
+from support.workloads import CASES, WORKLOADS, is_installed
 
 pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make network namespaces with names")
 

@@ -3,22 +3,14 @@
 import hashlib
 import json
 import shutil
-import subprocess
 import sys
 import tempfile
 from pathlib import Path
 
 import pytest
-from support import CONDA, ROOT, TOOLS, s3
+from support import CONDA, TOOLS, s3
 from support.diode import Diode
-
-WORKLOADS = ROOT / "tests/workloads"
-CASES = subprocess.check_output([sys.executable, WORKLOADS, "list"], text=True).split()
-
-
-def is_installed(case):
-    program = case.split("_")[0]
-    return program not in ("s5cmd", "rclone") or (CONDA / "bin" / program).exists()
+from support.workloads import CASES, WORKLOADS, is_installed
 
 
 @pytest.fixture(scope="module")

@@ -17,7 +17,7 @@ RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
 def test_every_test_that_the_docs_name_exists():
     defined = {
         name
-        for path in ROOT.glob("tests/test_*.py")
+        for path in ROOT.glob("tests/*/test_*.py")
         for name in re.findall(r"def (test_\w+)", path.read_text())
     }
     named = {name for page in PAGES for name in re.findall(r"`(test_\w+)`", page.read_text())}
