@@ -6,7 +6,7 @@ use std::path::Path;
 use s3diode_gateway::{Gateway, unsafe_name};
 use s3diode_rules::{Allowance, Content, Fault, RuleSet};
 use s3diode_store::files::{self, Durability};
-use s3diode_store::{Baseline, Original, Sealed, SealedObject};
+use s3diode_store::{Baseline, Original, SealedOutbox, SealedObject};
 use s3diode_types::{Context, Digest, Error, Location, MAX_KEY_BYTES, Result, S3Url};
 
 use crate::held::canonical_path;
@@ -105,7 +105,7 @@ impl<'a> Checker<'a> {
     /// Describes each object as it would leave, and puts the canonical forms beside the outbox.
     pub fn outputs(
         &self,
-        sealed: &Sealed,
+        sealed: &SealedOutbox,
         baseline: &Baseline,
         outbox: &Path,
     ) -> Result<Vec<Output>> {
@@ -150,7 +150,7 @@ impl<'a> Checker<'a> {
         sealed.objects().iter().enumerate().map(describe).collect()
     }
 
-    pub fn deletes(&self, sealed: &Sealed, baseline: &Baseline) -> Result<Vec<Delete>> {
+    pub fn deletes(&self, sealed: &SealedOutbox, baseline: &Baseline) -> Result<Vec<Delete>> {
         let mut deletes = Vec::new();
         for path in sealed.deleted() {
             let url = S3Url::from_path(path)?;

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::{Path, PathBuf};
 
-use s3diode_store::{RunDir, Sealed};
+use s3diode_store::{RunDir, SealedOutbox};
 use s3diode_types::{Context, Digest, Error, Result, RunId, Sha256};
 
 use crate::Engine;
@@ -13,7 +13,7 @@ use crate::receipt::{Output, Receipt, State, WorkFile};
 #[derive(Debug)]
 pub struct Held {
     /// `None` if the code wrote nothing.
-    pub(crate) sealed: Option<Sealed>,
+    pub(crate) sealed: Option<SealedOutbox>,
     outbox: PathBuf,
 }
 
@@ -55,10 +55,10 @@ impl Engine {
 
 impl Held {
     pub(crate) fn open(dir: &RunDir, outputs: &[Output]) -> Result<Self> {
-        let sealed = Sealed::open(&dir.outbox())?;
+        let sealed = SealedOutbox::open(&dir.outbox())?;
         let urls = sealed
             .iter()
-            .flat_map(Sealed::objects)
+            .flat_map(SealedOutbox::objects)
             .map(|object| &object.url);
         if !urls.eq(outputs.iter().map(|output| &output.url)) {
             return Err(

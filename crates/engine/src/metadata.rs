@@ -3,7 +3,7 @@
 use std::collections::HashMap;
 
 use s3diode_rules::CONTENT_ENCODINGS;
-use s3diode_store::{Baseline, Manifest, Origin, Original, Sealed, SealedObject};
+use s3diode_store::{Baseline, Manifest, Origin, Original, SealedOutbox, SealedObject};
 use s3diode_types::Digest;
 use s3diode_upstream::content_type;
 
@@ -46,7 +46,7 @@ fn is_implied(name: &str, value: &str, output: &Output, to: &Destination) -> boo
 /// A file has no headers, so an object that the code has moved as a file loses those that it had.
 pub fn describe_moves(
     outputs: &mut [Output],
-    sealed: &Sealed,
+    sealed: &SealedOutbox,
     manifest: &Manifest,
     checker: &Checker<'_>,
 ) {

@@ -5,7 +5,7 @@ use std::io::{self, Read};
 
 use flate2::read::MultiGzDecoder;
 use s3diode_rules::advice::{self, COPY_OF_INPUT, CREDENTIAL, ENCODED_NAME, NOT_EXAMINED};
-use s3diode_store::{Manifest, Sealed};
+use s3diode_store::{Manifest, SealedOutbox};
 use s3diode_types::{Context, Error, LabelledDigest, Result, Sha256, Size};
 
 use crate::check::Checker;
@@ -96,7 +96,7 @@ impl Receipt {
 /// The warnings that need no reading. After a crash there is no manifest to compare with.
 pub fn names_and_copies(
     outputs: &mut [Output],
-    sealed: &Sealed,
+    sealed: &SealedOutbox,
     checker: &Checker<'_>,
     manifest: Option<&Manifest>,
 ) {

@@ -13,7 +13,7 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use s3diode_store::files::{self, Document, Durability};
-use s3diode_store::{Baseline, Manifest, Outbox, OutboxLimits, Question, RunDir, RunLock, Sealed};
+use s3diode_store::{Baseline, Manifest, Outbox, OutboxLimits, Question, RunDir, RunFlock, SealedOutbox};
 use s3diode_types::text::count;
 use s3diode_types::{Context, Error, LabelledDigest, Result, RunId};
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,7 @@ const OUTPUTS: &str = "run-outputs";
 /// A run that this process alone may change.
 #[derive(Debug)]
 pub struct Run {
-    pub(crate) lock: RunLock,
+    pub(crate) lock: RunFlock,
     pub(crate) receipt: Receipt,
 }
 
@@ -288,7 +288,7 @@ impl Run {
             return Ok(());
         }
         // Whether a delete in an output was to no effect is for the release to judge.
-        let sealed = Sealed::open(&self.lock.dir().outbox())?;
+        let sealed = SealedOutbox::open(&self.lock.dir().outbox())?;
         let mut asked = sealed.iter().flat_map(|sealed| sealed.asked());
         if asked.any(|question| matches!(question, Question::Delete(_) | Question::Everything)) {
             return Ok(());
@@ -334,7 +334,7 @@ impl Run {
     /// Takes in the sealed outbox, judges it by the rules, and holds the run.
     pub(crate) fn hold(
         &mut self,
-        sealed: &Sealed,
+        sealed: &SealedOutbox,
         manifest: Option<&Manifest>,
         reason: Option<Reason>,
         error: Option<Error>,
@@ -501,7 +501,7 @@ impl Run {
             }
             State::Running => {
                 unsaved::add_to(&mut record.lost_files, self.lock.dir());
-                let sealed = Sealed::recover(&self.lock.dir().outbox())?;
+                let sealed = SealedOutbox::recover(&self.lock.dir().outbox())?;
                 self.hold(
                     &sealed,
                     None,

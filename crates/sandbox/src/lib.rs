@@ -9,6 +9,8 @@
 //! hands it out. The kernel ends every process in the sandbox when init ends, and init when the
 //! supervisor does. This is the only crate with `unsafe`, which is all in `sys`.
 
+#![cfg(target_os = "linux")]
+
 mod channel;
 mod diagnose;
 mod edit;
@@ -34,9 +36,9 @@ pub use folder::{Entry, FileId, Folder, Stamp};
 pub use inside::become_init_if_asked;
 pub use launch::{Inputs, Shown};
 pub use session::{Process, Session};
-pub use streams::{Streams, standard_output};
-pub use supervise::{Ending, Finished, Sandbox, Stopper};
-pub use view::{Guarded, IN, Lookup, Masked, OUT, Sensitivity, View, WORK};
+pub use streams::Streams;
+pub use supervise::{Dead, Ending, Finished, Sandbox, Stopper};
+pub use view::{Lookup, Masked, View};
 
 /// What to run, and what it may see and use.
 #[derive(Debug)]
@@ -68,10 +70,4 @@ pub struct Limits {
     /// Threads count too.
     pub processes: u64,
     pub memory_bytes: u64,
-}
-
-/// The machine's memory in bytes.
-pub fn machine_memory() -> u64 {
-    let info = rustix::system::sysinfo();
-    info.totalram.saturating_mul(info.mem_unit.into())
 }

@@ -13,7 +13,7 @@ use std::time::{Duration, Instant};
 
 use crate::channel::{self, Request, Signal};
 use crate::supervise::{SAMPLE_EVERY, pause_after};
-use crate::{Edit, Editor, Ending, FileId, Sandbox, streams};
+use crate::{Dead, Edit, Editor, Ending, FileId, Sandbox, streams};
 
 /// Init answers at once, unless the code has found a way to starve it.
 const ANSWER_DUE: Duration = Duration::from_secs(60);
@@ -115,7 +115,7 @@ impl Session {
     }
 
     /// Blocks until every process is dead.
-    pub fn end(&self) -> io::Result<()> {
+    pub fn end(&self) -> io::Result<Dead> {
         self.lock().sandbox.end()
     }
 

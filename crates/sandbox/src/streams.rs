@@ -1,13 +1,11 @@
 //! The command's standard streams: fresh pipes, so that it never holds the caller's terminal or files.
 
 use std::fmt;
-use std::io::{self, IsTerminal, Read, Write};
+use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::thread::{self, JoinHandle};
 
-use rustix::event::{PollFd, PollFlags};
-use rustix::io::Errno;
-use s3diode_types::text::InertWriter;
+use s3diode_types::stdio;
 
 use crate::{stranger, sys};
 
@@ -29,10 +27,10 @@ impl Streams {
                 .ok()
         };
         let (stdout, stderr) = (rustix::stdio::stdout(), rustix::stdio::stderr());
-        let stderr = (identity(stdout) != identity(stderr)).then(|| writer(stderr));
+        let stderr = (identity(stdout) != identity(stderr)).then(stdio::standard_error);
         Self {
-            stdin: Box::new(Unbuffered(rustix::stdio::stdin())),
-            stdout: writer(stdout),
+            stdin: stdio::standard_input(),
+            stdout: stdio::standard_output(),
             stderr,
         }
     }
@@ -74,19 +72,6 @@ impl fmt::Debug for Streams {
     }
 }
 
-/// This process's standard output, for bytes that came out of a sandbox.
-pub fn standard_output() -> Box<dyn Write + Send> {
-    writer(rustix::stdio::stdout())
-}
-
-fn writer(stream: BorrowedFd<'static>) -> Box<dyn Write + Send> {
-    if stream.is_terminal() {
-        Box::new(InertWriter::new(Unbuffered(stream)))
-    } else {
-        Box::new(Unbuffered(stream))
-    }
-}
-
 /// Copies until either side ends, and then closes both, as a shell's pipeline would.
 ///
 /// `io::copy` would splice, which holds the pipe's lock while it waits for input.
@@ -101,41 +86,5 @@ fn pump(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
             },
             _ => return Ok(()),
         }
-    }
-}
-
-/// A standard stream that blocks, even if the caller left it non-blocking.
-struct Unbuffered(BorrowedFd<'static>);
-
-impl Unbuffered {
-    fn when_ready(
-        &self,
-        event: PollFlags,
-        mut transfer: impl FnMut() -> Result<usize, Errno>,
-    ) -> io::Result<usize> {
-        loop {
-            match transfer() {
-                Err(Errno::AGAIN) => rustix::event::poll(&mut [PollFd::new(&self.0, event)], None)?,
-                other => return Ok(other?),
-            };
-        }
-    }
-}
-
-impl Read for Unbuffered {
-    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.when_ready(PollFlags::IN, || {
-            rustix::io::read(self.0.as_fd(), &mut *buffer)
-        })
-    }
-}
-
-impl Write for Unbuffered {
-    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.when_ready(PollFlags::OUT, || rustix::io::write(self.0.as_fd(), bytes))
-    }
-
-    fn flush(&mut self) -> io::Result<()> {
-        Ok(())
     }
 }

@@ -62,9 +62,14 @@ pub enum Ending {
     TooMuchMemory,
 }
 
-/// Proof that no process of the sandbox is left.
+/// Proof that no process of a sandbox is left. Only the wait for the end of its init makes one.
+#[derive(Debug)]
+pub struct Dead(());
+
+/// A sandbox whose command has ended.
 #[derive(Debug)]
 pub struct Finished {
+    pub dead: Dead,
     pub ending: Ending,
     pub work_folder_was_full: bool,
     pumps: Vec<Pump>,
@@ -232,8 +237,9 @@ impl Sandbox {
             .map_or(Ok(Ending::Stopped), |()| self.watch())
             .context(|| "cannot watch the sandbox")?;
         let work_folder_was_full = self.meter.is_full();
-        self.end().context(|| "cannot end the sandbox")?;
+        let dead = self.end().context(|| "cannot end the sandbox")?;
         Ok(Finished {
+            dead,
             ending,
             work_folder_was_full,
             pumps,
@@ -271,14 +277,14 @@ impl Sandbox {
     }
 
     /// The kernel reports init's end only once every other process in its namespace is gone.
-    pub(crate) fn end(&mut self) -> io::Result<()> {
+    pub(crate) fn end(&mut self) -> io::Result<Dead> {
         self.init.stop();
         is_readable(&self.init.0, None)?;
         self.keeper
             .take()
             .into_iter()
             .for_each(|keeper| _ = keeper.join());
-        Ok(())
+        Ok(Dead(()))
     }
 }
 

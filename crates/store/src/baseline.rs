@@ -6,10 +6,14 @@ use std::path::{Path, PathBuf};
 use s3diode_types::{Digest, Error, Result, S3Url};
 use serde::{Deserialize, Serialize};
 
+use crate::Format;
 use crate::Manifest;
-use crate::files::{self, Document, Durability};
+use crate::files::Durability;
 
-const KIND: &str = "baseline";
+const FORMAT: Format = Format {
+    kind: "baseline",
+    version: 1,
+};
 /// Each takes about 300 bytes of memory during the release.
 const MAX_OBJECTS: usize = 2_000_000;
 
@@ -57,12 +61,12 @@ impl Baseline {
     }
 
     pub fn save(&self, outbox: &Path) -> Result<()> {
-        Document::new(KIND, self).save(&path(outbox), Durability::Synced)
+        FORMAT.save(&path(outbox), self, Durability::Synced)
     }
 
     pub fn load(outbox: &Path) -> Result<Self> {
         let path = path(outbox);
-        files::load(&path, KIND)?.ok_or_else(|| {
+        FORMAT.load(&path)?.ok_or_else(|| {
             Error::new(format!("{} is missing", path.display()))
                 .help("restore it from a backup, or discard the run and run the command again")
         })

@@ -1,116 +1,20 @@
-//! Files that only their owner can read, that are never seen half written, and that say their version.
+//! Files that only their owner can read, and that are never seen half written.
 
 use std::fs::{self, DirBuilder, File, OpenOptions, Permissions};
-use std::io::{self, BufReader, BufWriter, Read, Seek, Write};
+use std::io::{self, BufWriter, Write};
 use std::os::unix::fs::{DirBuilderExt, MetadataExt, OpenOptionsExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
 
 use rayon::prelude::*;
 use s3diode_types::{Context, Error, Result};
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
-
-/// The version in which a kind of document is written. Every earlier version of it is read too.
-pub fn version_of(kind: &str) -> u32 {
-    match kind {
-        // Version 2 adds updates, deletes and questions. A reader of version 1 would release without them.
-        "run" | "outbox-log" | "sealed-outbox" => 2,
-        // The digest of version 2 also covers ETags, times and metadata.
-        "lock" => 2,
-        _ => 1,
-    }
-}
+use serde::Serialize;
 
 /// Whether a write has to survive a power cut before it returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Durability {
     Synced,
     Lazy,
-}
-
-/// A JSON document: its version and kind, then the fields of `body`.
-#[derive(Debug, Serialize)]
-pub struct Document<'a, T> {
-    version: u32,
-    kind: &'a str,
-    #[serde(flatten)]
-    body: T,
-}
-
-impl<'a, T: Serialize> Document<'a, T> {
-    pub fn new(kind: &'a str, body: T) -> Self {
-        Self {
-            version: version_of(kind),
-            kind,
-            body,
-        }
-    }
-
-    /// A document of the public interface, whose version does not follow that of any stored format.
-    pub fn public(kind: &'a str, body: T) -> Self {
-        Self {
-            version: 1,
-            kind,
-            body,
-        }
-    }
-
-    pub fn save(&self, path: &Path, durability: Durability) -> Result<()> {
-        replace(path, durability, |out| write_line(out, self))
-            .context(|| format!("cannot write {}", path.display()))
-    }
-}
-
-/// Reads what [`Document::save`] wrote, if the file exists.
-pub fn load<T: DeserializeOwned>(path: &Path, kind: &str) -> Result<Option<T>> {
-    // Streamed, since escapes can make a file several times the size of what it holds.
-    let parse = |mut file: File| {
-        check_version(BufReader::new(&file), kind)?;
-        file.rewind()?;
-        serde_json::from_reader(BufReader::new(file)).map_err(damaged)
-    };
-    let loaded = if_present(File::open(path))
-        .map_err(Error::from)
-        .and_then(|file| file.map(parse).transpose());
-    loaded.context(|| format!("cannot read {}", path.display()))
-}
-
-/// Reads a document that the user keeps. `remedy` is the next step if it is damaged.
-pub fn parse<T: DeserializeOwned>(json: &str, kind: &str, remedy: &str) -> Result<T> {
-    let parsed = check_version(json.as_bytes(), kind)
-        .and_then(|()| serde_json::from_str(json).map_err(damaged));
-    parsed.map_err(|error| {
-        if error.help == damaged("").help {
-            error.help(remedy)
-        } else {
-            error
-        }
-    })
-}
-
-pub(crate) fn check_version(json: impl Read, kind: &str) -> Result<()> {
-    #[derive(Deserialize)]
-    struct Header {
-        version: u32,
-        kind: String,
-    }
-    let header: Header = serde_json::from_reader(json).map_err(damaged)?;
-    if header.version > version_of(&header.kind) {
-        return Err(
-            Error::new(format!("its format has version {}", header.version))
-                .help("a newer s3diode wrote it; upgrade this one"),
-        );
-    }
-    if header.kind != kind {
-        return Err(damaged(format_args!("its kind is not {kind}")));
-    }
-    Ok(())
-}
-
-pub(crate) fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::new(format!("it is damaged ({cause})"))
-        .help("restore it from a backup, or remove its folder")
 }
 
 pub(crate) fn write_line(out: &mut impl Write, value: &impl Serialize) -> io::Result<()> {
@@ -244,35 +148,6 @@ pub(crate) fn remove_many(folder: &Path) {
 #[cfg(test)]
 mod tests {
     use super::*;
-
-    #[derive(Debug, PartialEq, Serialize, Deserialize)]
-    struct Body {
-        n: u8,
-    }
-
-    #[test]
-    fn a_document_comes_back_and_a_newer_one_is_refused() {
-        let dir = tempfile::tempdir().unwrap();
-        let path = dir.path().join("d.json");
-        assert_eq!(load::<Body>(&path, "thing"), Ok(None));
-        Document::new("thing", Body { n: 7 })
-            .save(&path, Durability::Synced)
-            .unwrap();
-        assert_eq!(load(&path, "thing"), Ok(Some(Body { n: 7 })));
-        assert!(
-            load::<Body>(&path, "other")
-                .unwrap_err()
-                .message
-                .contains("damaged")
-        );
-        fs::write(&path, r#"{"version": 2, "kind": "thing", "n": 7}"#).unwrap();
-        assert!(
-            load::<Body>(&path, "thing")
-                .unwrap_err()
-                .to_string()
-                .contains("upgrade")
-        );
-    }
 
     #[test]
     fn a_failed_write_leaves_the_old_file_and_nothing_else() {

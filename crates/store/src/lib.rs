@@ -5,6 +5,7 @@
 mod baseline;
 mod cache;
 pub mod files;
+mod format;
 mod home;
 mod manifest;
 mod names;
@@ -14,12 +15,13 @@ mod work;
 
 pub use baseline::{Baseline, Original};
 pub use cache::{Cache, Cached, Freed, Freezing, Incoming, Pin, Room, Tree};
+pub use format::Format;
 pub use home::Home;
 pub use manifest::{Digests, Input, Manifest, ManifestBuilder, Node};
 pub use names::{Name, Named, Names};
 pub use outbox::{
     Blob, Changes, Charge, Extent, ExtentReader, Listing, Object, Objects, Origin, Outbox,
-    OutboxLimits, Question, Refusal, Sealed, SealedObject, Staged, Writer,
+    OutboxLimits, Question, Refusal, SealedObject, SealedOutbox, Staged, Writer,
 };
-pub use runs::{RunDir, RunLock, Runs};
+pub use runs::{RunDir, RunFlock, RunFolders};
 pub use work::{Archive, ArchivedFile, StoredArchive, WorkStore};

@@ -8,10 +8,14 @@ use std::str::FromStr;
 use s3diode_types::{Context, Digest, Error, Result, RunId};
 use serde::{Deserialize, Serialize};
 
+use crate::Format;
 use crate::Home;
-use crate::files::{self, Document, Durability};
+use crate::files::{self, Durability};
 
-const KIND: &str = "conversation";
+const FORMAT: Format = Format {
+    kind: "conversation",
+    version: 1,
+};
 
 /// It is safe as a file name. Letter case counts, as it does in the ids that clients make up.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -62,7 +66,7 @@ impl Names {
     }
 
     /// The sole right to use a name. `None` while another process has it.
-    pub fn try_lock(&self, name: &Name) -> Result<Option<File>> {
+    pub fn try_flock(&self, name: &Name) -> Result<Option<File>> {
         let folder = self.root.join(&name.0);
         let lock = || {
             let file = files::create_dirs(&folder).and_then(|()| File::open(&folder))?;
@@ -75,12 +79,12 @@ impl Names {
     }
 
     pub fn get(&self, name: &Name) -> Result<Option<Named>> {
-        files::load(&self.path(name), KIND)
+        FORMAT.load(&self.path(name))
     }
 
     /// The caller has the name's lock.
     pub fn set(&self, name: &Name, named: &Named) -> Result<()> {
-        Document::new(KIND, named).save(&self.path(name), Durability::Synced)
+        FORMAT.save(&self.path(name), named, Durability::Synced)
     }
 
     pub fn all(&self) -> Result<Vec<Name>> {

@@ -9,11 +9,11 @@ use s3diode_types::{Context, Result, RunId};
 use crate::{Home, files};
 
 #[derive(Clone, Debug)]
-pub struct Runs {
+pub struct RunFolders {
     root: PathBuf,
 }
 
-impl Runs {
+impl RunFolders {
     pub fn open(home: &Home) -> Result<Self> {
         let root = home.state.join("runs");
         files::own_dir(&home.state)?;
@@ -21,7 +21,7 @@ impl Runs {
         Ok(Self { root })
     }
 
-    pub fn create(&self, id: &RunId) -> Result<RunLock> {
+    pub fn create(&self, id: &RunId) -> Result<RunFlock> {
         let dir = self.get(id);
         let create = || {
             fs::DirBuilder::new().mode(0o700).create(&dir.path)?;
@@ -29,7 +29,7 @@ impl Runs {
             file.lock().map(|()| file)
         };
         let file = create().context(|| format!("cannot create {}", dir.path.display()))?;
-        Ok(RunLock { dir, _file: file })
+        Ok(RunFlock { dir, _file: file })
     }
 
     /// The folder that the run has, if there is such a run.
@@ -72,11 +72,11 @@ impl RunDir {
     }
 
     /// `None` while another process has the run. The kernel frees the lock when that process dies.
-    pub fn try_lock(&self) -> Result<Option<RunLock>> {
+    pub fn try_flock(&self) -> Result<Option<RunFlock>> {
         let lock = || {
             let file = File::open(&self.path)?;
             match file.try_lock() {
-                Ok(()) => Ok(Some(RunLock {
+                Ok(()) => Ok(Some(RunFlock {
                     dir: self.clone(),
                     _file: file,
                 })),
@@ -90,12 +90,12 @@ impl RunDir {
 
 /// The sole right to change a run.
 #[derive(Debug)]
-pub struct RunLock {
+pub struct RunFlock {
     dir: RunDir,
     _file: File,
 }
 
-impl RunLock {
+impl RunFlock {
     pub fn dir(&self) -> &RunDir {
         &self.dir
     }

@@ -11,10 +11,14 @@ use std::time::{Duration, SystemTime};
 use s3diode_types::{Context, Result, RunId};
 use serde::{Deserialize, Serialize};
 
+use crate::Format;
 use crate::Home;
-use crate::files::{self, Document, Durability, write_line};
+use crate::files::{self, Durability};
 
-const KIND: &str = "work-files";
+const FORMAT: Format = Format {
+    kind: "work-files",
+    version: 1,
+};
 const LONGEST_SAVE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
@@ -72,15 +76,10 @@ impl WorkStore {
         let save = || {
             files::create_dirs(&self.root)?;
             files::replace(&path, Durability::Synced, |out| {
-                write_line(
-                    out,
-                    &Document::new(
-                        KIND,
-                        Index {
-                            files: files.to_vec(),
-                        },
-                    ),
-                )?;
+                let index = Index {
+                    files: files.to_vec(),
+                };
+                FORMAT.write_line(out, index)?;
                 for file in files {
                     if io::copy(&mut open(&file.path)?.take(file.bytes), out)? != file.bytes {
                         return Err(io::ErrorKind::UnexpectedEof.into());
@@ -100,13 +99,13 @@ impl WorkStore {
             };
             let mut line = String::new();
             let start = BufReader::new(&file).read_line(&mut line)? as u64;
-            let Index { files } = files::parse(&line, KIND, "remove it")?;
+            let Index { files } = FORMAT.parse(&line, "remove it")?;
             let length = files
                 .iter()
                 .map(|file| file.bytes)
                 .fold(start, u64::saturating_add);
             if file.metadata()?.len() != length {
-                return Err(files::damaged("its length is wrong").help("remove it"));
+                return Err(crate::format::damaged("its length is wrong").help("remove it"));
             }
             Ok(Some(Archive { files, file, start }))
         };

@@ -5,10 +5,12 @@
 mod digest;
 mod document;
 mod error;
+mod paths;
 mod place;
 mod quantity;
 mod run_id;
 pub mod secret;
+pub mod stdio;
 pub mod text;
 mod url;
 mod verdict;
@@ -16,6 +18,7 @@ mod verdict;
 pub use digest::{Digest, LabelledDigest, Md5, Sha256};
 pub use document::{Document, PUBLIC_VERSION};
 pub use error::{Context, Error, ErrorKind, Result};
+pub use paths::{Guarded, IN, OUT, Sensitivity, WORK};
 pub use place::{
     Access, Location, Place, RESERVED_PREFIX, RUN_PLACEHOLDER, expand_tilde, is_account_id,
     resolve_path,

@@ -244,6 +244,18 @@ impl Remote {
         }
     }
 
+    /// The only way to change a place. Clippy refuses this call everywhere but in the approval of a
+    /// release.
+    pub fn open_writer(&self) -> Writer {
+        Writer(self.0.clone())
+    }
+}
+
+/// Changes the objects of one place.
+#[derive(Debug)]
+pub struct Writer(Arc<Kind>);
+
+impl Writer {
     pub async fn upload(&self, upload: Upload, cancel: &CancellationToken) -> Result<Written> {
         match &*self.0 {
             Kind::S3(prefix) => Box::pin(prefix.upload(upload, cancel)).await,
@@ -274,7 +286,7 @@ impl Remote {
 }
 
 pub fn interrupted() -> Error {
-    Error::new("it was interrupted")
+    Error::interrupted("it was interrupted")
 }
 
 pub fn changed() -> Error {

@@ -4,7 +4,7 @@
 use std::collections::{HashMap, HashSet};
 
 use s3diode_gateway::Gateway;
-use s3diode_store::{Input, Sealed};
+use s3diode_store::{Input, SealedOutbox};
 use s3diode_types::{Digest, Error};
 
 use super::Work;
@@ -97,7 +97,7 @@ fn by_contents<'a>(inputs: &[Input<'a>]) -> HashMap<Digest, &'a str> {
 
 impl Copies {
     /// Why the release would lose data, if it would.
-    pub fn loss(mut self, sealed: &Sealed) -> Option<Error> {
+    pub fn loss(mut self, sealed: &SealedOutbox) -> Option<Error> {
         for object in sealed.objects() {
             self.found.remove(&object.sha256);
         }

@@ -6,7 +6,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 
-use s3diode_types::{Context, Error, Result};
+use s3diode_types::{Context, Error, Guarded, Result};
 
 use super::{Exposed, SHARED_MEMORY, WORK};
 
@@ -41,30 +41,6 @@ const LOCAL: [&str; 26] = [
     "xfs",
     "zfs",
 ];
-
-/// A host path that the code must not see.
-#[derive(Clone, Debug)]
-pub struct Guarded {
-    /// Absolute and without links.
-    pub path: PathBuf,
-    /// As in "it contains the home folder".
-    pub what: &'static str,
-    pub sensitivity: Sensitivity,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sensitivity {
-    /// The operator may pick parts of it.
-    Whole,
-    /// No part of it goes in.
-    Throughout,
-}
-
-impl Guarded {
-    pub fn covers(&self, path: &Path) -> bool {
-        self.sensitivity == Sensitivity::Throughout && path.starts_with(&self.path)
-    }
-}
 
 #[derive(Debug)]
 pub(super) struct Guard {
@@ -257,6 +233,8 @@ fn unescape(mut field: &[u8]) -> PathBuf {
 
 #[cfg(test)]
 mod tests {
+    use s3diode_types::Sensitivity;
+
     use super::*;
 
     fn guard(guarded: &[(&str, Sensitivity)], table: &str) -> Guard {

@@ -14,17 +14,16 @@ use s3diode_types::{Context, Error, Result};
 
 use self::copy::Copy;
 use self::guard::Guard;
-pub use self::guard::{Guarded, Sensitivity};
 pub(crate) use self::install::is_executable;
 pub(crate) use self::layout::{Layout, Mask};
 pub use self::secrets::Masked;
+use s3diode_types::Guarded;
+pub(crate) use s3diode_types::{IN, OUT, WORK};
 
 pub(crate) const TMP: &str = "/tmp";
-pub const WORK: &str = "/tmp/sandbox/work";
 pub(crate) const HOME: &str = "/tmp/sandbox/home";
 pub(crate) const SHARED_MEMORY: &str = "/dev/shm";
-pub const IN: &str = "/in";
-pub const OUT: &str = "/out";
+
 pub(crate) const INIT: &str = "/.s3diode/init";
 
 /// Programs and libraries, and the settings that they cannot do without. None holds a secret.

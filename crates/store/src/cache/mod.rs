@@ -32,6 +32,8 @@ use crate::files::{self, Temporary};
 use crate::manifest::write_pins;
 use crate::{Home, Manifest};
 
+/// Names the cache's folder, so that a release with another layout has a folder of its own.
+const LAYOUT_VERSION: u32 = 1;
 const BLOCK_BYTES: u64 = 4096;
 
 #[derive(Clone, Debug)]
@@ -62,7 +64,7 @@ pub struct Pin {
 
 impl Cache {
     pub fn open(home: &Home) -> Result<Self> {
-        let root = home.cache.join(format!("v{}", files::version_of("cache")));
+        let root = home.cache.join(format!("v{LAYOUT_VERSION}"));
         files::own_dir(&home.cache)?;
         for folder in ["incoming", "manifests", "trees"] {
             files::own_dir(&root.join(folder))?;

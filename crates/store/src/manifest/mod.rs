@@ -15,9 +15,12 @@ use s3diode_types::{Attributes, Digest, Error, Result, S3Url};
 pub use self::digest::Digests;
 pub use self::nodes::Node;
 use crate::Cached;
-use crate::files::{Document, write_line};
+use crate::Format;
 
-pub(crate) const KIND: &str = "manifest";
+const FORMAT: Format = Format {
+    kind: "manifest",
+    version: 1,
+};
 
 /// The frozen inputs, sorted by path.
 #[derive(Debug, Default)]
@@ -256,7 +259,7 @@ pub(crate) fn write_pins<'a>(
     out: &mut impl Write,
     mut inputs: impl Iterator<Item = Input<'a>>,
 ) -> io::Result<()> {
-    write_line(out, &Document::new(KIND, ()))?;
+    FORMAT.write_line(out, ())?;
     inputs.try_for_each(|Input { size, sha256, .. }| {
         writeln!(out, r#"{{"size":{size},"sha256":"{sha256}"}}"#)
     })

@@ -11,9 +11,14 @@ use serde::{Deserialize, Serialize};
 
 use super::blob::BlobRef;
 use super::{Object, Origin, Question, State, is_marker};
-use crate::files::{self, Document, Durability, write_line};
+use crate::Format;
+use crate::files::{self, Durability, write_line};
 
-const KIND: &str = "outbox-log";
+/// Version 2 adds deletes and questions. A reader of version 1 would release without them.
+const FORMAT: Format = Format {
+    kind: "outbox-log",
+    version: 2,
+};
 /// How many outdated lines the log may hold beyond one for each line that still counts.
 const SLACK_LINES: usize = 10_000;
 
@@ -97,7 +102,7 @@ impl Log {
     pub fn create(outbox: &Path, state: &State) -> io::Result<Self> {
         let mut handle = None;
         files::replace(&path(outbox), Durability::Lazy, |out| {
-            write_line(out, &Document::new(KIND, ()))?;
+            FORMAT.write_line(out, ())?;
             for question in &state.asked.questions {
                 write_line(
                     out,
@@ -171,7 +176,7 @@ pub(super) fn replay(outbox: &Path) -> Result<Replayed> {
     let mut log = BufReader::new(file);
     let mut text = Vec::new();
     if log.read_until(b'\n', &mut text)? > 0 {
-        files::check_version(text.as_slice(), KIND)?;
+        FORMAT.check_header(text.as_slice())?;
     }
     loop {
         text.clear();

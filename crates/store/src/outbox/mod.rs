@@ -24,7 +24,7 @@ pub use extent::{Extent, ExtentReader};
 pub use question::{Listing, Question};
 pub use quota::{Charge, OutboxLimits, Refusal};
 use s3diode_types::{Attributes, Context, Result};
-pub use seal::{Sealed, SealedObject};
+pub use seal::{SealedObject, SealedOutbox};
 use serde::{Deserialize, Serialize};
 
 use self::blob::Blobs;

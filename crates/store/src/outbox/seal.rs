@@ -13,16 +13,28 @@ use serde::{Deserialize, Serialize};
 use super::blob::{self, BlobRef, Blobs};
 use super::log::{self, Log};
 use super::{ExtentReader, Object, Origin, Outbox, OutboxLimits, Question, Refusal, State};
-use crate::files::{self, Document, Durability};
+use crate::Format;
+use crate::files::{self, Durability};
 
-const KIND: &str = "sealed-outbox";
+/// Version 2 adds deletes and questions. A reader of version 1 would release without them.
+const FORMAT: Format = Format {
+    kind: "sealed-outbox",
+    version: 2,
+};
 /// Beyond this many files, one sync of the file system is cheaper than one of each.
 const SYNC_EACH_UP_TO: usize = 32;
 
-#[derive(Debug, Serialize, Deserialize)]
-pub struct Sealed {
-    #[serde(skip)]
+/// An outbox that can no longer change. Only [`Outbox::seal`] makes one, or reading back what that
+/// wrote: it is not `Deserialize`, so no other JSON can pass for one.
+#[derive(Debug)]
+pub struct SealedOutbox {
     dir: PathBuf,
+    index: Index,
+}
+
+/// The contents of `sealed.json`.
+#[derive(Debug, Serialize, Deserialize)]
+struct Index {
     objects: Vec<SealedObject>,
     #[serde(default)]
     deleted: BTreeSet<String>,
@@ -71,15 +83,15 @@ impl SealedObject {
 
 impl Outbox {
     /// Closes the outbox and seals what was committed until then.
-    pub fn seal(&self) -> Result<Sealed> {
+    pub fn seal(&self) -> Result<SealedOutbox> {
         self.close();
-        Sealed::from_log(&self.blobs.outbox, |_| true)
+        SealedOutbox::from_log(&self.blobs.outbox, |_| true)
     }
 
     /// Opens an outbox for writing again, with all that it had. At each step it is either still sealed or
     /// has its whole log.
     pub fn reopen(dir: &Path, limits: OutboxLimits, now: i64) -> Result<Self> {
-        let sealed = Sealed::recover(dir)?;
+        let sealed = SealedOutbox::recover(dir)?.index;
         let blobs = Arc::new(Blobs::new(dir, limits));
         let too_much = || {
             Error::new("the outbox holds more than the limits now allow").help("raise them again")
@@ -117,7 +129,7 @@ impl Outbox {
     }
 }
 
-impl Sealed {
+impl SealedOutbox {
     /// The sealed outbox in `dir`. The caller holds the run's lock, so one that is not sealed has
     /// lost its process, and is sealed now from what that process had acknowledged.
     pub fn recover(dir: &Path) -> Result<Self> {
@@ -141,30 +153,31 @@ impl Sealed {
 
     /// `None` if nothing is sealed in `dir`.
     pub fn open(dir: &Path) -> Result<Option<Self>> {
-        Ok(
-            files::load(&dir.join("sealed.json"), KIND)?.map(|sealed| Self {
-                dir: dir.to_owned(),
-                ..sealed
-            }),
-        )
+        let Some(index) = FORMAT.load(&dir.join("sealed.json"))? else {
+            return Ok(None);
+        };
+        Ok(Some(Self {
+            dir: dir.to_owned(),
+            index,
+        }))
     }
 
     /// Sorted by name, without directory markers.
     pub fn objects(&self) -> &[SealedObject] {
-        &self.objects
+        &self.index.objects
     }
 
     /// The frozen objects that the code deleted, as `bucket/key`.
     pub fn deleted(&self) -> &BTreeSet<String> {
-        &self.deleted
+        &self.index.deleted
     }
 
     pub fn asked(&self) -> &BTreeSet<Question> {
-        &self.asked
+        &self.index.asked
     }
 
     pub fn damaged(&self) -> u64 {
-        self.damaged
+        self.index.damaged
     }
 
     pub fn read(&self, object: &SealedObject) -> ExtentReader {
@@ -181,12 +194,14 @@ impl Sealed {
             } = log::replay(dir)?;
             let mut sealed = Self {
                 dir: dir.to_owned(),
-                objects: Vec::new(),
-                deleted,
-                asked,
-                damaged,
+                index: Index {
+                    objects: Vec::new(),
+                    deleted,
+                    asked,
+                    damaged,
+                },
             };
-            if logged.is_empty() && sealed.deleted.is_empty() && sealed.asked.is_empty() {
+            if logged.is_empty() && sealed.deleted().is_empty() && sealed.asked().is_empty() {
                 // The log says as much, and there is nothing that a power cut could lose.
                 return sealed
                     .remove_unused_blobs()
@@ -218,11 +233,11 @@ impl Sealed {
                     })
                 },
             );
-            sealed.objects = hashed.collect::<Result<_>>()?;
-            sealed.damaged += (count - sealed.objects.len()) as u64;
+            sealed.index.objects = hashed.collect::<Result<_>>()?;
+            sealed.index.damaged += (count - sealed.objects().len()) as u64;
             sealed.remove_unused_blobs()?;
             sealed.sync_blobs()?;
-            Document::new(KIND, &sealed).save(&dir.join("sealed.json"), Durability::Synced)?;
+            FORMAT.save(&dir.join("sealed.json"), &sealed.index, Durability::Synced)?;
             fs::remove_file(log::path(dir))?;
             Ok(sealed)
         };
@@ -230,7 +245,7 @@ impl Sealed {
     }
 
     fn blob_files(&self) -> impl Iterator<Item = PathBuf> {
-        let parts = self.objects.iter().flat_map(|object| &object.parts);
+        let parts = self.index.objects.iter().flat_map(|object| &object.parts);
         parts
             .filter(|part| part.size > 0)
             .map(|part| part.extent(&self.dir).path)

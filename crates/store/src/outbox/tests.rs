@@ -57,7 +57,7 @@ impl Fixture {
     }
 }
 
-fn contents(sealed: &Sealed) -> Vec<String> {
+fn contents(sealed: &SealedOutbox) -> Vec<String> {
     let describe = |object: &SealedObject| {
         let mut text = String::new();
         sealed.read(object).read_to_string(&mut text).unwrap();
@@ -91,7 +91,7 @@ fn the_seal_holds_the_last_state_without_markers() {
     assert_eq!(f.blob_count(), 2);
     drop(f.outbox);
     assert_eq!(
-        contents(&Sealed::open(f.dir.path()).unwrap().unwrap()),
+        contents(&SealedOutbox::open(f.dir.path()).unwrap().unwrap()),
         ["s3://b/e=", "s3://b/z=new"]
     );
 }
@@ -111,7 +111,7 @@ fn a_dead_process_loses_no_acknowledged_write() {
         .unwrap();
     log.write_all(br#"{"path":"b/kept","par"#).unwrap();
 
-    let sealed = Sealed::recover(f.dir.path()).unwrap();
+    let sealed = SealedOutbox::recover(f.dir.path()).unwrap();
     assert_eq!(
         (contents(&sealed), sealed.damaged(), f.blob_count()),
         (vec!["s3://b/kept=kept".into()], 1, 1)

@@ -4,25 +4,24 @@ use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 use std::path::{Path, PathBuf};
 
-use s3diode_store::files;
 use s3diode_types::Location;
 use s3diode_types::text::inert_json;
 use serde::Serialize;
 
 use super::objects::{LIST_START, LockedObject};
-use super::{KIND, LockedInput, folder_of, owner_only};
+use super::{FORMAT, LockedInput, folder_of, owner_only};
 use crate::plan::Source;
 
 /// Its digest comes first and is known last, so the rest waits in a file.
 #[derive(Debug)]
 pub struct NewLock {
-    pub(crate) digest: String,
+    pub digest: String,
     inputs: File,
 }
 
 impl NewLock {
     /// For a lock that will be at `path`. Each source's objects are sorted by name.
-    pub(crate) fn new<'a>(
+    pub fn new<'a>(
         scratch: File,
         path: &Path,
         inputs: impl Iterator<Item = (&'a Source, impl Iterator<Item = LockedObject<'a>>)>,
@@ -61,12 +60,13 @@ impl NewLock {
     }
 
     pub fn write(&self, out: &mut dyn Write) -> io::Result<()> {
-        let version = files::version_of(KIND);
+        let version = FORMAT.version;
+        let kind = FORMAT.kind;
         let digest = &self.digest;
         let mut inputs = &self.inputs;
         write!(
             out,
-            "{{\n  \"version\": {version},\n  \"kind\": \"{KIND}\",\n  \"digest\": \"{digest}\",\n  \"inputs\": ["
+            "{{\n  \"version\": {version},\n  \"kind\": \"{kind}\",\n  \"digest\": \"{digest}\",\n  \"inputs\": ["
         )?;
         inputs.rewind()?;
         io::copy(&mut inputs, out)?;

@@ -7,16 +7,16 @@ use std::path::{Path, PathBuf};
 
 use s3diode_gateway::{Scope, Writable};
 use s3diode_rules::Rule;
-use s3diode_sandbox::{Guarded, Sensitivity};
 use s3diode_types::{
     Access, Context, Error, Location, RUN_PLACEHOLDER, Result, RunId, S3Url, expand_tilde,
 };
+use s3diode_types::{Guarded, Sensitivity};
 use serde::{Deserialize, Serialize};
 
 pub use self::filter::{Filter, secret_above};
 pub use self::resolve::resolve;
-use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
 use crate::lock::{Claim, Lock, Objects};
+use crate::read::{Config, InputSpec, OutputSpec, OwnFile};
 
 #[derive(Debug)]
 pub struct Plan {

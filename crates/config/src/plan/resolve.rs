@@ -2,7 +2,7 @@
 
 use std::path::{Component, Path};
 
-use s3diode_sandbox::Guarded;
+use s3diode_types::Guarded;
 use s3diode_types::{
     Error, Location, Place, RUN_PLACEHOLDER, Result, S3Url, expand_tilde, resolve_path,
 };

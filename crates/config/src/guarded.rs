@@ -4,9 +4,9 @@ use std::env;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
-use s3diode_sandbox::{Guarded, Sensitivity};
 use s3diode_store::Home;
 use s3diode_types::resolve_path;
+use s3diode_types::{Guarded, Sensitivity};
 
 const CREDENTIALS_IN_HOME: [&str; 12] = [
     ".aws",

@@ -11,7 +11,7 @@ use std::fs::File;
 use std::io;
 use std::path::{Path, PathBuf};
 
-use s3diode_store::{Digests, ManifestBuilder, files};
+use s3diode_store::{Digests, Format, ManifestBuilder};
 use s3diode_types::text::read_file;
 use s3diode_types::{
     Access, Context, Error, LabelledDigest, Location, Place, Result, S3Url, resolve_path,
@@ -21,17 +21,21 @@ use serde::{Deserialize, Serialize};
 pub use self::claim::Claim;
 pub use self::objects::{LockedObject, Objects};
 pub use self::write::NewLock;
-use crate::config::InputSpec;
 use crate::plan::Source;
+use crate::read::InputSpec;
 
-const KIND: &str = "lock";
+/// The digest of version 2 also covers ETags, times and metadata.
+const FORMAT: Format = Format {
+    kind: "lock",
+    version: 2,
+};
 const MAX_FILE_BYTES: u64 = 4 << 30;
 
 #[derive(Clone, Debug, Deserialize)]
 pub struct Lock {
     version: u32,
     digest: String,
-    pub(crate) inputs: Vec<LockedInput>,
+    pub inputs: Vec<LockedInput>,
     /// The digest that the operator insists on.
     #[serde(skip)]
     pub expected: Option<LabelledDigest>,
@@ -40,7 +44,7 @@ pub struct Lock {
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub(crate) struct LockedInput {
+pub struct LockedInput {
     /// In the file, a folder is relative to the file.
     from: String,
     #[serde(rename = "as")]
@@ -55,9 +59,8 @@ impl Lock {
     pub fn read(path: &Path) -> Result<Self> {
         let read = || {
             let whole = || {
-                files::parse(
+                FORMAT.parse(
                     &read_file(path, MAX_FILE_BYTES)?,
-                    KIND,
                     "make it again with `s3diode freeze`",
                 )
             };
@@ -76,14 +79,14 @@ impl Lock {
     }
 
     /// For the lock in a run's own folder.
-    pub(crate) fn read_own(path: &Path) -> Result<Self> {
+    pub fn read_own(path: &Path) -> Result<Self> {
         Ok(Self {
             is_own: true,
             ..Self::read(path)?
         })
     }
 
-    pub(crate) fn claim(&self) -> Claim {
+    pub fn claim(&self) -> Claim {
         Claim {
             version: self.version,
             digest: self.digest.clone(),
@@ -94,7 +97,7 @@ impl Lock {
     }
 
     /// Checks its claim without a freeze.
-    pub(crate) fn verify(&self) -> Result<Digests> {
+    pub fn verify(&self) -> Result<Digests> {
         let mut builder = ManifestBuilder::default();
         for input in &self.inputs {
             input.objects.try_for_each(|object| {
@@ -117,7 +120,7 @@ impl Lock {
     }
 
     /// The inputs as the freeze was given them.
-    pub(crate) fn specs(&self) -> Result<Vec<InputSpec>> {
+    pub fn specs(&self) -> Result<Vec<InputSpec>> {
         let spec = |LockedInput {
                         from,
                         url,
@@ -140,7 +143,7 @@ impl Lock {
     }
 
     /// Gives each source its objects. The sources say where to look, and may not ask for anything else.
-    pub(crate) fn pin(mut self, sources: &mut [Source], notices: &mut Vec<String>) -> Result<()> {
+    pub fn pin(mut self, sources: &mut [Source], notices: &mut Vec<String>) -> Result<()> {
         let outdated = |cause: String| {
             Error::new(format!("the lock is not for these inputs: {cause}"))
                 .help("run `s3diode freeze` again, or leave the inputs out")
@@ -184,7 +187,7 @@ impl Lock {
 
 impl Source {
     /// Refuses an object that the run's outputs rule out as an input.
-    pub(crate) fn for_each_pinned(
+    pub fn for_each_pinned(
         &self,
         mut visit: impl FnMut(LockedObject<'_>) -> Result<()>,
     ) -> Result<()> {
@@ -218,7 +221,7 @@ fn by_lines(path: &Path) -> Option<Lock> {
         .ok()
         .filter(|found| found.is_file() && found.len() <= MAX_FILE_BYTES)?;
     let (rest, lists) = Objects::split(File::open(path).ok()?)?;
-    let mut lock: Lock = files::parse(rest.trim_start_matches('\u{feff}'), KIND, "").ok()?;
+    let mut lock: Lock = FORMAT.parse(rest.trim_start_matches('\u{feff}'), "").ok()?;
     let is_whole = lock.inputs.len() == lists.len()
         && lock.inputs.iter().all(|input| input.objects.count() == 0);
     lock.inputs

@@ -22,7 +22,7 @@ pub struct Limits {
 
 impl Default for Limits {
     fn default() -> Self {
-        let memory = s3diode_sandbox::machine_memory();
+        let memory = machine_memory();
         // Numerical libraries start a thread for each core, in every process.
         let cores = std::thread::available_parallelism().map_or(1, usize::from) as u64;
         Self {
@@ -39,28 +39,28 @@ impl Default for Limits {
     }
 }
 
+/// The machine's memory in bytes.
+#[cfg(target_os = "linux")]
+fn machine_memory() -> u64 {
+    let info = rustix::system::sysinfo();
+    info.totalram.saturating_mul(info.mem_unit.into())
+}
+
+/// Only a sandbox's limits follow from the memory, and only Linux has sandboxes. Elsewhere `explain`
+/// shows the defaults of a machine that is large enough for the largest work folder.
+#[cfg(not(target_os = "linux"))]
+fn machine_memory() -> u64 {
+    32 << 30
+}
+
 impl Limits {
     /// How long sealing and checking may take before a run is held and not released. The code could
     /// otherwise say more, by delaying its release with work that it leaves for the host.
-    pub(crate) fn check_time(&self) -> Duration {
+    pub fn check_time(&self) -> Duration {
         Duration::from_secs(600 + self.outbox_bytes / (10 << 20))
     }
 
-    pub(crate) fn of_sandbox(&self) -> s3diode_sandbox::Limits {
-        let Self {
-            work_bytes,
-            processes,
-            memory_bytes,
-            ..
-        } = *self;
-        s3diode_sandbox::Limits {
-            work_bytes,
-            processes,
-            memory_bytes,
-        }
-    }
-
-    pub(crate) fn of_outbox(&self) -> OutboxLimits {
+    pub fn of_outbox(&self) -> OutboxLimits {
         OutboxLimits {
             bytes: self.outbox_bytes,
             objects: self.outbox_objects,
@@ -69,7 +69,7 @@ impl Limits {
     }
 
     /// `always_waits` is for a run that has begun with a bound that counts whole seconds.
-    pub(crate) fn capacity(&self, destinations: &[Destination], always_waits: bool) -> Capacity {
+    pub fn capacity(&self, destinations: &[Destination], always_waits: bool) -> Capacity {
         // A stretch of time touches up to two more seconds than it has whole ones.
         let seconds = (self.timeout + self.check_time()).as_secs() + 2;
         let outputs = destinations.iter().map(|to| Outlet {

@@ -1,12 +1,13 @@
 //! What a run would be able to do, worked out before anything runs and without any request.
 
 use s3diode_rules::{Capacity, Rule};
+use s3diode_store::Home;
 use s3diode_types::{RUN_PLACEHOLDER, Result, RunId};
 use serde::Serialize;
 
 use crate::lock::Objects;
 use crate::plan::{Destination, Plan};
-use crate::{Config, Engine, Lock, guarded};
+use crate::{Config, Lock, guarded};
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
@@ -64,25 +65,25 @@ fn rights(to: &Destination) -> Vec<&'static str> {
     rights
 }
 
-impl Engine {
-    pub fn explain(&self, config: &Config, lock: Option<Lock>) -> Result<Explanation> {
+impl Explanation {
+    pub fn checked(home: &Home, config: &Config, lock: Option<Lock>) -> Result<Self> {
         let plan = Plan::new(
             config,
             lock.clone(),
             &RunId::generate()?,
-            &guarded::on_this_host(&self.home),
+            &guarded::on_this_host(home),
         )?;
         plan.sources
             .iter()
             .try_for_each(|source| source.for_each_pinned(|_| Ok(())))?;
         lock.as_ref().map(Lock::verify).transpose()?;
-        self.outline(config, lock)
+        Self::outline(home, config, lock)
     }
 
     /// The same without reading a lock's objects.
-    pub(crate) fn outline(&self, config: &Config, lock: Option<Lock>) -> Result<Explanation> {
+    pub fn outline(home: &Home, config: &Config, lock: Option<Lock>) -> Result<Self> {
         let (run, limits) = (RunId::generate()?, config.limits);
-        let plan = Plan::new(config, lock, &run, &guarded::on_this_host(&self.home))?;
+        let plan = Plan::new(config, lock, &run, &guarded::on_this_host(home))?;
         let shown = |place: &dyn ToString| place.to_string().replace(run.as_str(), RUN_PLACEHOLDER);
         let inputs = plan.sources.iter().map(|from| Readable {
             url: from.url.to_string(),

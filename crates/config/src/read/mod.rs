@@ -150,7 +150,7 @@ impl Config {
     }
 
     /// The same as JSON, without anything of the host's, and within these limits.
-    pub(crate) fn of_request(body: &Map<String, Value>, most: Limits) -> Result<Self> {
+    pub fn of_request(body: &Map<String, Value>, most: Limits) -> Result<Self> {
         request::check_keys(body)?;
         let json::Translated { text, lines } = json::Translated::of(body);
         if ["input", "output", "update"].iter().any(|key| {
