@@ -52,9 +52,9 @@ class Core:
         try:
             yield from self._call("list_inputs", limit=1)
         except errors.SandboxEnded:
-            said = self._end(in_good_order=False)[1].removeprefix("error: ").strip()
-            message, _, help = said.partition("\n  help: ")
-            raise errors.StartError(message.partition("\n")[0] or "s3diode has ended", help or None) from None
+            status = self._end(in_good_order=False)
+            cause = self._cause(status)
+            raise errors.StartError(cause["message"], cause.get("help")) from None
         except BaseException:
             self._end(in_good_order=False)
             raise
@@ -62,11 +62,11 @@ class Core:
     def _close(self, release: bool) -> None:
         if not self._server:
             return
-        status, said = self._end(release)
+        status = self._end(release)
         if status == 0 or not release:
             return
         receipt = self._receipt or Receipt()
-        cause = receipt.get("error") or {"message": said.strip() or f"s3diode exited with {status}"}
+        cause = self._cause(status)
         refused = "".join(f"; {one['url']}: {one['message']}" for one in receipt.get("violations", [])[:3])
         kind = errors.ReleaseRefused if receipt.get("reason") == "refused" else errors.ReleaseFailed
         # A run that has nothing in it is not kept.
@@ -75,11 +75,22 @@ class Core:
         error.receipt = receipt
         raise error
 
-    def _end(self, in_good_order: bool) -> tuple[int, str]:
-        server, self._server = self._open(), None
+    def _end(self, in_good_order: bool) -> int:
+        """Ends the process, keeps its last receipt, and returns its exit status."""
+        server = self._open()
+        self._server = None
         self._finalizer.detach()
-        status, self._receipt, said = server.end(in_good_order)
-        return status, said
+        status, self._receipt = server.end(in_good_order)
+        return status
+
+    def _cause(self, status: int) -> Json:
+        """The error in the last receipt. A process that was killed has left none."""
+        receipt = self._receipt or Receipt()
+        unexplained = {
+            "message": f"s3diode exited with {status}",
+            "help": "what it printed is in the log of the logger `s3diode`, at the level INFO",
+        }
+        return receipt.get("error") or unexplained
 
     def _open(self) -> Server:
         if not self._server:

@@ -62,8 +62,8 @@ class Server:
             return Receipt(json.load(file))
         return None
 
-    def end(self, in_good_order: bool) -> tuple[int, Receipt | None, str]:
-        """Gives the exit status, the receipt, and what the process had to say."""
+    def end(self, in_good_order: bool) -> tuple[int, Receipt | None]:
+        """Returns the exit status and the receipt. What the process has printed goes to the log."""
         if in_good_order:
             if self._has_cancelled:
                 # The server holds a run whose last command was cancelled, but this caller has gone on.
@@ -77,10 +77,9 @@ class Server:
             self._socket.shutdown(socket.SHUT_RDWR)
         self._reader.join()
         with self._socket, self._folder, open(self._log, encoding="utf-8", errors="replace") as log:
-            said = log.read()
-            for line in said.splitlines():
+            for line in log.read().splitlines():
                 logging.getLogger("s3diode").info("%s", line)
-            return status, self.receipt(), said
+            return status, self.receipt()
 
     def abandon(self) -> None:
         if os.getpid() == self._owner:

@@ -2,18 +2,28 @@
 
 use std::time::Duration;
 
+use clap::Args;
+use s3diode_config::explain::{Explanation, Readable, Writable};
 use s3diode_engine::Engine;
-use s3diode_engine::explain::{Explanation, Readable, Writable};
 use s3diode_rules::{Content, Rule, Share};
 use s3diode_types::text::count;
 use s3diode_types::{Result, Size, Span};
 
-use crate::args::{Explain, Format};
+use crate::args::{Format, Report};
 use crate::output::{self, Text};
+use crate::setup::Setup;
+
+#[derive(Debug, Args)]
+pub struct Explain {
+    #[command(flatten)]
+    pub report: Report,
+    #[command(flatten)]
+    pub setup: Setup,
+}
 
 pub fn explain(arguments: Explain) -> Result<u8> {
     let (config, lock) = arguments.setup.load()?;
-    let explanation = Engine::from_env()?.explain(&config, lock)?;
+    let explanation = Explanation::checked(Engine::from_env()?.home(), &config, lock)?;
     match arguments.report.format {
         Format::Json => output::json("explanation", &explanation)?,
         Format::Text => describe(&explanation).to_stdout()?,

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use clap::Args;
 use s3diode_audit::harden::{self, Hardened, Input, MARK, Output, TERRAFORM_FILE, Update};
 use s3diode_audit::{File, Report};
-use s3diode_engine::{Config, Durability, Lock, replace_file};
+use s3diode_config::{Config, Lock};
+use s3diode_engine::{Durability, replace_file};
 use s3diode_types::{Access, Context, Error, Location, Result, S3Url, expand_tilde};
 use serde::Serialize;
 

@@ -1,95 +1,92 @@
 //! `s3diode gc` and `s3diode doctor`: the commands about the machine and not about one run.
 
-use clap::CommandFactory;
-use s3diode_engine::{Check, Collected, Engine, Status};
+use clap::Args;
+use s3diode_engine::health::{self, Check, Status};
+use s3diode_engine::{Collected, Engine, Runs};
 use s3diode_types::text::count;
-use s3diode_types::{Result, Size};
+use s3diode_types::{Result, Size, Span};
 use serde::Serialize;
 
-use crate::args::{Format, Gc};
+use crate::args::{Format, Report};
 use crate::output::{self, Text};
 use crate::progress::Progress;
+use crate::sandboxed;
 
-pub fn gc(arguments: &Gc) -> Result<u8> {
-    let collected = Engine::from_env()?.collect(
-        arguments.keep.0,
-        arguments.keep_receipts.0,
-        &*Progress::observer(true),
-    )?;
-    if arguments.report.format == Format::Json {
-        return output::json("gc", collected).map(|()| 0);
-    }
-    let Collected {
-        cache,
-        receipts_removed,
-        held_runs,
-        held_bytes,
-        live_runs,
-        ..
-    } = collected;
-    let (objects, receipts) = (
-        count(cache.objects, "cached object"),
-        count(receipts_removed, "old receipt"),
-    );
-    let (held, live) = (count(held_runs, "held run"), count(live_runs, "live run"));
-    let mut text = Text::default();
-    text.line(format!(
-        "removed {objects} ({}) and {receipts}",
-        Size(cache.bytes)
-    ));
-    text.line(format!(
-        "kept {} of cache, {held} ({}) and {live}",
-        Size(cache.kept_bytes),
-        Size(held_bytes)
-    ));
-    text.to_stdout().map(|()| 0)
+#[derive(Debug, Args)]
+pub struct Gc {
+    /// Keep the latest freezes that fit in this much of the cache
+    #[arg(long, value_name = "SIZE", default_value = "0")]
+    pub keep: Size,
+    /// Keep the receipts of released and discarded runs for this long
+    #[arg(long, value_name = "TIME", default_value = "30d")]
+    pub keep_receipts: Span,
+    #[command(flatten)]
+    pub report: Report,
 }
 
-pub async fn doctor(format: Format) -> Result<u8> {
-    #[derive(Serialize)]
-    struct Report<'a> {
-        ok: bool,
-        checks: &'a [Check],
+/// The body of the `doctor` document.
+#[derive(Serialize)]
+struct Diagnosis {
+    ok: bool,
+    checks: Vec<Check>,
+}
+
+pub fn gc(flags: &Gc) -> Result<u8> {
+    let engine = Engine::from_env()?;
+    let observer = Progress::observer(true);
+    let collected = Runs::of(&engine).collect(flags.keep.0, flags.keep_receipts.0, &*observer)?;
+    match flags.report.format {
+        Format::Json => output::json("gc", collected)?,
+        Format::Text => describe_collected(&collected).to_stdout()?,
     }
-    let checks = Check::all().await;
-    let ok = checks.iter().all(|check| check.status != Status::Failed);
+    Ok(0)
+}
+
+fn describe_collected(collected: &Collected) -> Text {
     let mut text = Text::default();
-    for Check {
-        name,
-        status,
-        detail,
-        help,
-    } in &checks
-    {
-        let status = match status {
+    text.line(format!(
+        "removed {} ({}) and {}",
+        count(collected.cache.objects, "cached object"),
+        Size(collected.cache.bytes),
+        count(collected.receipts_removed, "old receipt")
+    ));
+    text.line(format!(
+        "kept {} of cache, {} ({}) and {}",
+        Size(collected.cache.kept_bytes),
+        count(collected.held_runs, "held run"),
+        Size(collected.held_bytes),
+        count(collected.live_runs, "live run")
+    ));
+    text
+}
+
+pub fn doctor(format: Format) -> Result<u8> {
+    let engine = Engine::from_env();
+    let mut checks = sandboxed::checks(engine.as_ref().ok());
+    match engine {
+        Ok(engine) => checks.extend(health::checks(&engine)),
+        Err(error) => checks.push(Check::of("storage", Err(error))),
+    }
+    let ok = checks.iter().all(|check| check.status != Status::Failed);
+    match format {
+        Format::Json => output::json("doctor", Diagnosis { ok, checks })?,
+        Format::Text => describe_checks(&checks).to_stdout()?,
+    }
+    Ok(if ok { 0 } else { 1 })
+}
+
+fn describe_checks(checks: &[Check]) -> Text {
+    let mut text = Text::default();
+    for check in checks {
+        let status = match check.status {
             Status::Ok => "ok",
             Status::Warning => "warning",
             Status::Failed => "FAILED",
         };
-        text.line(format!("{status:8} {name:11} {detail}"));
-        help.iter()
-            .for_each(|help| text.line(format!("{:20} help: {help}", "")));
+        text.line(format!("{status:8} {:11} {}", check.name, check.detail));
+        if let Some(help) = &check.help {
+            text.line(format!("{:20} help: {help}", ""));
+        }
     }
-    match format {
-        Format::Json => output::json(
-            "doctor",
-            Report {
-                ok,
-                checks: &checks,
-            },
-        )?,
-        Format::Text => text.to_stdout()?,
-    }
-    Ok(u8::from(!ok))
-}
-
-pub fn completions(shell: clap_complete::Shell) -> Result<u8> {
-    let mut script = Vec::new();
-    clap_complete::generate(
-        shell,
-        &mut crate::args::Arguments::command(),
-        "s3diode",
-        &mut script,
-    );
-    output::printed(std::io::Write::write_all(&mut std::io::stdout(), &script)).map(|()| 0)
+    text
 }

@@ -1,102 +1,76 @@
 //! The `s3diode` command: arguments in, text and an exit status out.
 
 #![forbid(unsafe_code)]
+#![cfg_attr(
+    not(target_os = "linux"),
+    allow(
+        dead_code,
+        reason = "only Linux has `run` and `mcp`, which use the rest"
+    )
+)]
 
 mod args;
 mod audit;
 mod baseline;
 mod collect;
+mod commands;
 mod detect;
+mod exit;
 mod explain;
 mod freeze;
 mod harden;
 mod machine;
-mod mcp;
 mod out_file;
 mod output;
 mod page;
 mod progress;
 mod receipt_file;
-mod run;
 mod runs;
+mod sandboxed;
 mod serve;
 mod setup;
 mod signals;
 mod summary;
 mod verify;
 
+use std::ffi::OsStr;
 use std::process::ExitCode;
 
 use clap::Parser;
-use s3diode_types::{Context, Result, Verdict};
 
-use crate::args::{Arguments, Command};
-
-/// The release was refused or failed.
-const NOT_RELEASED: u8 = 123;
-/// s3diode's own failure, or a usage error. Lower numbers belong to the command.
-const OWN_ERROR: u8 = 125;
-/// The same for the commands that answer a question, where 0, 1 and 3 are the answers.
-const BAD_INPUT: u8 = 2;
+use crate::commands::Arguments;
+use crate::receipt_file::ReceiptFile;
 
 fn main() -> ExitCode {
-    if let Some(code) = s3diode_sandbox::become_init_if_asked() {
-        return code;
+    // The first process of every sandbox is this same program.
+    #[cfg(target_os = "linux")]
+    if let Some(status) = s3diode_runner::become_init_if_asked() {
+        return status;
     }
-    let name = std::env::args_os().nth(1).unwrap_or_default();
-    let failure = if ["verify", "collect", "audit", "harden", "detect"]
-        .iter()
-        .any(|one| name == *one)
-    {
-        BAD_INPUT
-    } else {
-        OWN_ERROR
-    };
-    let command = match Arguments::try_parse() {
-        Ok(arguments) => arguments.command,
-        Err(refusal) => {
-            let _ = refusal.print();
-            if (name == "run" || name == "mcp") && refusal.use_stderr() {
-                let _ = receipt_file::ReceiptFile::note_usage_error(&refusal.kind().to_string());
+    let command_name = std::env::args_os().nth(1).unwrap_or_default();
+    let status = match Arguments::try_parse() {
+        Ok(arguments) => match commands::perform(arguments.command) {
+            Ok(status) => status,
+            Err(error) => {
+                output::error(&error);
+                exit::of_failure(&command_name)
             }
-            return ExitCode::from(if refusal.use_stderr() { failure } else { 0 });
-        }
+        },
+        Err(unparsed) => print_usage(&unparsed, &command_name),
     };
-    ExitCode::from(perform(command).unwrap_or_else(|error| {
-        output::error(&error);
-        failure
-    }))
+    ExitCode::from(status)
 }
 
-fn exit_status(verdict: Verdict) -> u8 {
-    match verdict {
-        Verdict::Contained => 0,
-        Verdict::TwoWay | Verdict::Inbound | Verdict::Outbound => 1,
-        Verdict::Unknown => 3,
+/// Prints the help, the version or a usage error, and returns the exit status.
+fn print_usage(unparsed: &clap::Error, command_name: &OsStr) -> u8 {
+    // There is nowhere to report that printing has failed.
+    let _ = unparsed.print();
+    if !unparsed.use_stderr() {
+        return 0;
     }
-}
-
-fn perform(command: Command) -> Result<u8> {
-    let runtime = tokio::runtime::Runtime::new().context(|| "cannot start threads")?;
-    let code = runtime.block_on(async {
-        match command {
-            Command::Run(arguments) => run::run(*arguments).await,
-            Command::Mcp(arguments) => mcp::mcp(*arguments).await,
-            Command::Serve(arguments) => serve::serve(*arguments).await,
-            Command::Freeze(arguments) => freeze::freeze(arguments).await,
-            Command::Explain(arguments) => explain::explain(*arguments),
-            Command::Runs(command) => runs::perform(command).await,
-            Command::Verify(arguments) => verify::verify(arguments).await,
-            Command::Collect(arguments) => collect::collect(arguments).await,
-            Command::Audit(arguments) => audit::audit(*arguments),
-            Command::Harden(arguments) => harden::harden(arguments),
-            Command::Detect(arguments) => detect::detect(*arguments).await,
-            Command::Gc(arguments) => machine::gc(&arguments),
-            Command::Doctor(report) => machine::doctor(report.format).await,
-            Command::Completions { shell } => machine::completions(shell),
-        }
-    });
-    // A thread may still be waiting on a caller that has stopped reading.
-    runtime.shutdown_background();
-    code
+    if command_name == "run" || command_name == "mcp" {
+        // The usage error has been printed, and matters more than a receipt that cannot be written.
+        let _ = ReceiptFile::note_usage_error(unparsed);
+    }
+    exit::of_failure(command_name)
 }

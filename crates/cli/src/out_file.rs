@@ -41,8 +41,10 @@ impl OutFile {
         {
             return Ok(());
         }
-        Err(Error::new(format!("a file is there that is not a {kind}"))
-            .help("remove it, or choose another name"))
+        Err(
+            Error::invalid(format!("a file is there that is not a {kind}"))
+                .help("remove it, or choose another name"),
+        )
     }
 
     pub fn write(&self, write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> Result<()> {

@@ -8,7 +8,7 @@ use std::io::{self, Read};
 use askama::Template;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use s3diode_engine::{Delete, Engine, Held, Output, Receipt, Record, State, WorkFile};
+use s3diode_engine::{Delete, HeldOutputs, Output, Receipt, Record, Review, Runs, State, WorkFile};
 use s3diode_rules::advice::sniff;
 use s3diode_types::text::{count, inert};
 use s3diode_types::{Context, Result, Size};
@@ -59,16 +59,17 @@ enum Body {
     Image(String),
 }
 
-pub fn print(engine: &Engine, receipt: &Receipt) -> Result<()> {
+pub fn print(runs: Runs<'_>, receipt: &Receipt) -> Result<()> {
     let Receipt {
         record,
         outputs,
         deletes,
         work_files,
     } = receipt;
-    let held = matches!(record.state, State::Held | State::Releasing)
-        .then(|| engine.held(receipt))
-        .transpose()?;
+    let held = match record.state() {
+        State::Held | State::Releasing => Some(runs.outputs(receipt)?),
+        State::Running | State::Released | State::Discarded => None,
+    };
     // What needs attention comes first, so that no number of harmless objects can push it off the page.
     let mut order = Vec::from_iter(outputs.iter().enumerate());
     order.sort_by_key(|(_, output)| {
@@ -92,7 +93,7 @@ pub fn print(engine: &Engine, receipt: &Receipt) -> Result<()> {
     let deletes = &deletes[..deletes.len().min(MAX_ROWS_LISTED)];
     let page = Page {
         record,
-        is_allowed: receipt.is_allowed(None),
+        is_allowed: Review::default().check(receipt).is_ok(),
         headline: summary::state(record),
         expect: summary::expect_flag(record),
         changes: summary::changes(outputs),
@@ -105,7 +106,12 @@ pub fn print(engine: &Engine, receipt: &Receipt) -> Result<()> {
     output::printed(page.write_into(&mut io::BufWriter::new(io::stdout().lock())))
 }
 
-fn preview(held: &Held, index: usize, output: &Output, image_bytes: &mut u64) -> Result<Preview> {
+fn preview(
+    held: &HeldOutputs,
+    index: usize,
+    output: &Output,
+    image_bytes: &mut u64,
+) -> Result<Preview> {
     let (mut reader, mut bytes) = (held.read(index, output)?, Vec::new());
     reader
         .by_ref()

@@ -5,24 +5,25 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::{ArgGroup, Args, Subcommand, ValueEnum};
-use s3diode_engine::{Engine, Reason, Receipt, Record, Release, State};
+use s3diode_engine::{Engine, Reason, Receipt, Record, Review, Runs, Selection, State};
 use s3diode_types::text::count;
-use s3diode_types::{Error, LabelledDigest, Result, Size, Span};
+use s3diode_types::{Error, LabelledDigest, Result, Size, Span, stdio};
 use serde::Serialize;
 
 use crate::args::{Format, Report};
+use crate::exit::{NOT_RELEASED, OWN_ERROR};
 use crate::output::{self, Text};
+use crate::page;
 use crate::progress::Progress;
 use crate::receipt_file::ReceiptFile;
 use crate::signals::Signals;
 use crate::summary::{self, Detail};
-use crate::{NOT_RELEASED, OWN_ERROR, page};
 
 /// How much of a command `runs list` shows.
 const COMMAND_CHARS: usize = 40;
 
 #[derive(Debug, Subcommand)]
-pub enum Runs {
+pub enum RunsCommand {
     /// List runs, oldest first
     #[command(after_help = "Example:\n  s3diode runs list --format json")]
     List(Report),
@@ -120,7 +121,7 @@ impl FromStr for HeldFor {
             return Ok(Self(None));
         }
         let reason = serde_json::from_value(word.into()).map_err(|_| {
-            Error::new("only held runs can be discarded, and this is no reason for holding one")
+            Error::invalid("only held runs can be discarded, and this is no reason for holding one")
                 .help("give `held`, or a receipt's reason, such as `closed`, `hold` or `command-failed`")
         })?;
         Ok(Self(Some(reason)))
@@ -135,109 +136,118 @@ pub enum ShowFormat {
 }
 
 impl Chosen {
-    fn receipt(&self, engine: &Engine) -> Result<Receipt> {
-        let receipt = engine.receipt(&engine.find(&self.run)?)?;
-        receipt.expect(self.expect).map(|()| receipt)
+    fn receipt(&self, runs: Runs<'_>) -> Result<Receipt> {
+        let receipt = runs.receipt(&runs.find(&self.run)?)?;
+        receipt.expect(self.expect)?;
+        Ok(receipt)
     }
 }
 
-pub async fn perform(command: Runs) -> Result<u8> {
+impl DiscardFlags {
+    /// Whether `--older-than` and `--state` choose this held run.
+    fn chooses(&self, record: &Record) -> bool {
+        if let Some(Span(least)) = self.older_than
+            && record.age() < least
+        {
+            return false;
+        }
+        match self.state {
+            Some(HeldFor(Some(reason))) => record.reason() == Some(reason),
+            Some(HeldFor(None)) | None => true,
+        }
+    }
+}
+
+pub fn perform(command: RunsCommand) -> Result<u8> {
     let engine = Engine::from_env()?;
+    let runs = Runs::of(&engine);
     match command {
-        Runs::List(report) => {
-            let (runs, errors) = engine.records()?;
-            return list(&runs, &errors, report.format, "there are no runs");
-        }
-        Runs::Show { chosen, format } => match (chosen.receipt(&engine)?, format) {
-            (receipt, ShowFormat::Text) => show(&receipt, Format::Text, Detail::Full)?,
-            (receipt, ShowFormat::Json) => show(&receipt, Format::Json, Detail::Full)?,
-            (receipt, ShowFormat::Html) => page::print(&engine, &receipt)?,
-        },
-        Runs::Cat { chosen, url } => {
-            let contents = open(&engine, &chosen.receipt(&engine)?, &url)?;
-            let mut contents = io::BufReader::with_capacity(256 << 10, contents);
-            output::printed(
-                io::copy(&mut contents, &mut s3diode_sandbox::standard_output()).map(drop),
-            )?;
-        }
-        Runs::Discard(DiscardFlags {
-            run: Some(run),
-            expect,
-            report,
-            ..
-        }) => {
-            show(
-                engine.discard(&engine.find(&run)?, expect)?.receipt(),
+        RunsCommand::List(report) => {
+            let records = runs.records()?;
+            list(
+                &records.readable,
+                &records.unreadable,
                 report.format,
-                Detail::Brief,
-            )?;
+                "there are no runs",
+            )
         }
-        Runs::Discard(flags) => return discard_many(&engine, &flags),
-        Runs::Release(flags) => return release(&engine, flags).await,
+        RunsCommand::Show { chosen, format } => {
+            let receipt = chosen.receipt(runs)?;
+            match format {
+                ShowFormat::Text => show(&receipt, Format::Text, Detail::Full)?,
+                ShowFormat::Json => show(&receipt, Format::Json, Detail::Full)?,
+                ShowFormat::Html => page::print(runs, &receipt)?,
+            }
+            Ok(0)
+        }
+        RunsCommand::Cat { chosen, url } => {
+            let contents = open(runs, &chosen.receipt(runs)?, &url)?;
+            let mut contents = io::BufReader::with_capacity(256 << 10, contents);
+            let copied = io::copy(&mut contents, &mut stdio::standard_output());
+            output::printed(copied.map(drop))?;
+            Ok(0)
+        }
+        RunsCommand::Discard(flags) => match &flags.run {
+            Some(run) => {
+                let receipt = runs.discard(&runs.find(run)?, flags.expect)?;
+                show(&receipt, flags.report.format, Detail::Brief)?;
+                Ok(0)
+            }
+            None => discard_many(runs, &flags),
+        },
+        RunsCommand::Release(flags) => release(runs, &flags),
     }
-    Ok(0)
 }
 
-async fn release(engine: &Engine, flags: ReleaseFlags) -> Result<u8> {
-    let ReleaseFlags {
-        chosen,
-        overwrite,
-        add,
-        only,
-        new_endpoint,
-        receipt,
-        report,
-    } = flags;
-    let file = receipt
-        .map(|path| ReceiptFile::open(&path, &[]))
-        .transpose()?;
-    let mut run = engine.take(&engine.find(&chosen.run)?)?;
+fn release(runs: Runs<'_>, flags: &ReleaseFlags) -> Result<u8> {
+    let file = ReceiptFile::open(flags.receipt.as_deref(), &[])?;
+    let taken = runs.take(&runs.find(&flags.chosen.run)?)?;
     let signals = Signals::listen()?;
-    let only = (!only.is_empty())
-        .then(|| run.receipt().matching(&only))
-        .transpose()?;
-    let release = Release {
-        overwrite,
-        add,
-        only,
-        expect: chosen.expect,
-        new_endpoint,
+    let mut review = Review {
+        overwrite: flags.overwrite,
+        add: flags.add,
+        only: None,
+        expect: flags.chosen.expect,
+        new_endpoint: flags.new_endpoint,
     };
-    let released = engine
-        .release(
-            &mut run,
-            &release,
-            &Progress::observer(false),
-            &signals.stop,
-        )
-        .await;
-    file.map_or(Ok(()), |file| file.write(run.receipt()))?;
-    let Err(error) = released else {
-        if run.receipt().record.state == State::Discarded {
-            name_newest_held_run(engine)?;
-        }
-        return show(run.receipt(), report.format, Detail::Brief).map(|()| 0);
-    };
-    if report.format == Format::Json {
-        show(run.receipt(), Format::Json, Detail::Brief)?;
+    if !flags.only.is_empty() {
+        review.only = Some(Selection::matching(taken.receipt(), &flags.only)?);
     }
-    match &run.receipt().record {
-        Record {
-            state: State::Held,
-            error: Some(noted),
-            ..
-        } if *noted == error => {
-            summary::of(run.receipt(), Detail::Brief).to_stderr();
+    let format = flags.report.format;
+    match taken.release(review, &Progress::observer(false), &signals.stop) {
+        Ok(released) => {
+            file.write(&released.receipt)?;
+            if released.receipt.record.state() == State::Discarded {
+                name_newest_held_run(runs)?;
+            }
+            show(&released.receipt, format, Detail::Brief)?;
+            Ok(0)
         }
-        _ => output::error(&error),
+        Err(failed) => {
+            file.write(&failed.receipt)?;
+            report_failed_release(&failed.receipt, &failed.error, format)?;
+            Ok(signals.exit_code().unwrap_or(NOT_RELEASED))
+        }
     }
-    Ok(signals.exit_code().unwrap_or(NOT_RELEASED))
 }
 
-/// `last` may be an empty run that came after the one that was meant.
-fn name_newest_held_run(engine: &Engine) -> Result<()> {
-    let (records, _) = engine.records()?;
-    if let Some(held) = records.iter().rfind(|record| record.state == State::Held) {
+fn report_failed_release(receipt: &Receipt, error: &Error, format: Format) -> Result<()> {
+    if format == Format::Json {
+        show(receipt, Format::Json, Detail::Brief)?;
+    }
+    // The summary of a held run ends with its error, and says what has left.
+    if receipt.record.state() == State::Held && receipt.record.error() == Some(error) {
+        summary::of(receipt, Detail::Brief).to_stderr();
+    } else {
+        output::error(error);
+    }
+    Ok(())
+}
+
+/// `last` may be an empty run that came after the one that the user meant.
+fn name_newest_held_run(runs: Runs<'_>) -> Result<()> {
+    let records = runs.records()?.readable;
+    if let Some(held) = records.iter().rfind(|record| record.state() == State::Held) {
         output::notice(&format!(
             "another run is still held: see `s3diode runs show {}`",
             held.run
@@ -246,62 +256,40 @@ fn name_newest_held_run(engine: &Engine) -> Result<()> {
     Ok(())
 }
 
-fn discard_many(engine: &Engine, flags: &DiscardFlags) -> Result<u8> {
-    let is_chosen = |record: &Record| {
-        let age = record.age();
-        let reason = flags.state.and_then(|HeldFor(reason)| reason);
-        flags.older_than.is_none_or(|Span(least)| age >= least)
-            && (reason.is_none() || record.reason == reason)
-    };
-    let (records, mut errors) = engine.records()?;
+fn discard_many(runs: Runs<'_>, flags: &DiscardFlags) -> Result<u8> {
+    let records = runs.records()?;
+    let mut errors = records.unreadable;
     let mut discarded = Vec::new();
-    for record in records
-        .iter()
-        .filter(|record| record.state == State::Held && is_chosen(record))
-    {
-        // It is judged again under its lock, since its conversation may have gone on meanwhile.
-        match engine.discard_if(&record.run, is_chosen) {
-            Ok(run) => discarded.extend(run.map(|run| run.receipt().record.clone())),
+    for record in &records.readable {
+        if record.state() != State::Held || !flags.chooses(record) {
+            continue;
+        }
+        // The run is judged again under its flock, since its conversation may have gone on meanwhile.
+        match runs.discard_if(&record.run, |record| flags.chooses(record)) {
+            Ok(Some(receipt)) => discarded.push(receipt.record),
+            Ok(None) => {}
             Err(error) => errors.push(error),
         }
     }
-    list(
-        &discarded,
-        &errors,
-        flags.report.format,
-        "no held run matches, so none was discarded",
-    )
+    let if_none = "no held run matches, so none was discarded";
+    list(&discarded, &errors, flags.report.format, if_none)
 }
 
-/// An output by its URL or its destination, or a work file by its path.
-fn open(engine: &Engine, receipt: &Receipt, name: &str) -> Result<Box<dyn io::Read>> {
+/// Opens a work file by its path, or an output by its URL or its destination.
+fn open(runs: Runs<'_>, receipt: &Receipt, name: &str) -> Result<Box<dyn io::Read>> {
     let run = &receipt.record.run;
-    if let Some(file) = receipt
-        .work_files
-        .iter()
-        .find(|file| file.path == name.trim_start_matches("./"))
-    {
-        return Ok(Box::new(engine.work_file(run, file)?));
+    let path = name.trim_start_matches("./");
+    if let Some(file) = receipt.work_files.iter().find(|file| file.path == path) {
+        return Ok(Box::new(runs.work_file(run, file)?));
     }
-    let outputs = &receipt.outputs;
-    let by_url = outputs
-        .iter()
-        .position(|output| output.url.to_string() == name);
-    let index = by_url.or_else(|| {
-        outputs
-            .iter()
-            .position(|output| output.destination.as_deref() == Some(name))
-    });
-    let Some(index) = index else {
-        return Err(
-            Error::new(format!("run {run} holds no {name}")).help(format!(
-                "`s3diode runs show {run}` lists its outputs and work files"
-            )),
-        );
+    let outputs = || receipt.outputs.iter().enumerate();
+    let by_url = outputs().find(|(_, output)| output.url.to_string() == name);
+    let by_destination = outputs().find(|(_, output)| output.destination.as_deref() == Some(name));
+    let Some((index, output)) = by_url.or(by_destination) else {
+        let help = format!("`s3diode runs show {run}` lists its outputs and work files");
+        return Err(Error::not_found(format!("run {run} holds no {name}")).help(help));
     };
-    Ok(Box::new(
-        engine.held(receipt)?.read(index, &outputs[index])?,
-    ))
+    Ok(Box::new(runs.outputs(receipt)?.read(index, output)?))
 }
 
 fn show(receipt: &Receipt, format: Format, detail: Detail) -> Result<()> {
@@ -311,6 +299,7 @@ fn show(receipt: &Receipt, format: Format, detail: Detail) -> Result<()> {
     }
 }
 
+/// Prints the runs and then the errors, and returns the exit status.
 fn list(runs: &[Record], errors: &[Error], format: Format, if_none: &str) -> Result<u8> {
     #[derive(Serialize)]
     struct List<'a> {
@@ -321,49 +310,48 @@ fn list(runs: &[Record], errors: &[Error], format: Format, if_none: &str) -> Res
         Format::Text if runs.is_empty() => output::notice(if_none),
         Format::Text => table(runs).to_stdout()?,
     }
-    errors.iter().for_each(output::error);
+    for error in errors {
+        output::error(error);
+    }
     Ok(if errors.is_empty() { 0 } else { OWN_ERROR })
 }
 
 fn table(runs: &[Record]) -> Text {
-    let (mut text, mut rows) = (Text::default(), Vec::new());
-    let mut row = |cells: [&str; 6]| rows.push(cells.map(String::from).into());
-    row(["RUN", "STATE", "EXIT", "OUTPUTS", "DENIED", "COMMAND"]);
-    for Record {
-        run,
-        state,
-        exit_code,
-        outbox,
-        denied_requests,
-        command,
-        conversation,
-        ..
-    } in runs
-    {
-        let mut command = conversation
-            .as_ref()
-            .map_or(command.join(" "), |name| format!("conversation {name}"));
-        if let Some((at, _)) = command.char_indices().nth(COMMAND_CHARS) {
-            command.replace_range(at.., "…");
-        }
-        let exit = exit_code.map_or("-".to_owned(), |code| code.to_string());
-        let mut outputs = format!(
-            "{}, {}",
-            count(outbox.objects, "object"),
-            Size(outbox.bytes)
-        );
-        if outbox.deletes > 0 {
-            outputs += &format!(", {}", count(outbox.deletes, "delete"));
-        }
-        row([
-            run.as_str(),
-            state.as_str(),
-            &exit,
-            &outputs,
-            &denied_requests.count.to_string(),
-            &command,
-        ]);
-    }
+    let headings = ["RUN", "STATE", "EXIT", "OUTPUTS", "DENIED", "COMMAND"];
+    let mut rows = vec![headings.map(String::from).to_vec()];
+    rows.extend(runs.iter().map(row));
+    let mut text = Text::default();
     text.table(&rows);
     text
+}
+
+fn row(record: &Record) -> Vec<String> {
+    let exit = match record.exit_code {
+        Some(code) => code.to_string(),
+        None => "-".to_owned(),
+    };
+    let outbox = &record.outbox;
+    let mut outputs = format!(
+        "{}, {}",
+        count(outbox.objects, "object"),
+        Size(outbox.bytes)
+    );
+    if outbox.deletes > 0 {
+        outputs += &format!(", {}", count(outbox.deletes, "delete"));
+    }
+    let mut command = match &record.conversation {
+        Some(name) => format!("conversation {name}"),
+        None => record.command.join(" "),
+    };
+    if let Some((end, _)) = command.char_indices().nth(COMMAND_CHARS) {
+        command.replace_range(end.., "…");
+    }
+    vec![
+        record.run.to_string(),
+        record.state().as_str().to_owned(),
+        exit,
+        outputs,
+        record.denied_requests.count.to_string(),
+        command,
+    ]
 }

@@ -4,7 +4,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::Args;
-use s3diode_engine::Limits;
+use s3diode_config::Limits;
 use s3diode_server::control::{self, Address, Settings, Side, Url};
 use s3diode_types::{Result, Size, Span, expand_tilde};
 

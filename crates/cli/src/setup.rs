@@ -1,13 +1,14 @@
 //! The flags that describe a run, which add to a configuration file.
 
 use std::ffi::OsString;
+use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use s3diode_engine::{Config, Lock};
-use s3diode_types::{LabelledDigest, Result};
+use s3diode_config::{Config, Limits, Lock};
+use s3diode_types::{LabelledDigest, Result, Size, Span};
 
-use crate::args::LimitFlags;
+use crate::args::positive;
 
 #[derive(Debug, Args)]
 pub struct Places {
@@ -96,5 +97,57 @@ impl Setup {
             lock.expected = self.lock_digest;
         }
         Ok((config, lock))
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Limits")]
+struct LimitFlags {
+    /// How long a command may run [default: 10m]
+    #[arg(long, value_name = "TIME", value_parser = positive::<Span>)]
+    timeout: Option<Span>,
+    /// The bytes that the code may have written at any one time [default: 16GiB]
+    #[arg(long, value_name = "SIZE")]
+    max_outbox_size: Option<Size>,
+    /// The objects that the code may have written at any one time [default: 200000]
+    #[arg(long, value_name = "N")]
+    max_outbox_objects: Option<u64>,
+    /// The size of the work folder and of /out, which are in memory [default: an eighth of memory, at most 4GiB]
+    #[arg(long, value_name = "SIZE", value_parser = positive::<Size>)]
+    max_work_size: Option<Size>,
+    /// Open connections to the gateway [default: 512]
+    #[arg(long, value_name = "N")]
+    max_connections: Option<NonZeroU32>,
+    /// Processes and threads [default: 16 for each core, at least 1024]
+    #[arg(long, value_name = "N")]
+    max_processes: Option<NonZeroU64>,
+    /// The memory of all processes together [default: half of memory]
+    #[arg(long, value_name = "SIZE", value_parser = positive::<Size>)]
+    max_memory: Option<Size>,
+    /// With more inputs than this, they are not also files in /in [default: no limit, or 100000 without FUSE]
+    #[arg(long, value_name = "N")]
+    max_in_files: Option<u64>,
+}
+
+impl LimitFlags {
+    fn over(&self, defaults: Limits) -> Limits {
+        Limits {
+            timeout: self.timeout.map_or(defaults.timeout, |span| span.0),
+            outbox_bytes: self
+                .max_outbox_size
+                .map_or(defaults.outbox_bytes, |size| size.0),
+            outbox_objects: self.max_outbox_objects.unwrap_or(defaults.outbox_objects),
+            work_bytes: self
+                .max_work_size
+                .map_or(defaults.work_bytes, |size| size.0),
+            connections: self
+                .max_connections
+                .map_or(defaults.connections, |most| most.get() as usize),
+            processes: self
+                .max_processes
+                .map_or(defaults.processes, NonZeroU64::get),
+            memory_bytes: self.max_memory.map_or(defaults.memory_bytes, |size| size.0),
+            in_files: self.max_in_files.or(defaults.in_files),
+        }
     }
 }

@@ -100,7 +100,7 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
             none,
         );
     }
-    if inputs.digest.is_some() && record.state != State::Running {
+    if inputs.digest.is_some() && record.state() != State::Running {
         let mut heading = format!(
             "{}, {}",
             count(outbox.objects, "object"),
@@ -110,7 +110,7 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
             heading += &format!(" ({changes})");
         }
         let released = outputs.iter().filter(|output| output.released).count();
-        if record.state != State::Released && !outputs.is_empty() {
+        if record.state() != State::Released && !outputs.is_empty() {
             heading += &if released == 0 {
                 ", none released".to_owned()
             } else {
@@ -122,12 +122,12 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
             heading,
             &mut outputs
                 .iter()
-                .map(|output| output_line(output, record.state, detail)),
+                .map(|output| output_line(output, record.state(), detail)),
         );
     }
     if !deletes.is_empty() {
         let mut heading = count(deletes.len(), "object");
-        if record.state != State::Released {
+        if record.state() != State::Released {
             let done = deletes.iter().filter(|delete| delete.released).count();
             heading += &if done == 0 {
                 ", none deleted yet".to_owned()
@@ -140,7 +140,7 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
             heading,
             &mut deletes
                 .iter()
-                .map(|delete| delete_line(delete, record.state)),
+                .map(|delete| delete_line(delete, record.state())),
         );
     }
     let dropped = dropped_lines(outputs);
@@ -200,7 +200,7 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
         section("refused", count(outbox.refused, "object"), lines);
     }
     // The other kinds are common in ordinary results, and are worth a line only while someone can act on them.
-    let shows_all = record.state == State::Held || detail == Detail::Full;
+    let shows_all = record.state() == State::Held || detail == Detail::Full;
     let mut warnings = Vec::new();
     for output in outputs {
         for warning in output
@@ -224,10 +224,10 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
     if let (Some(digest), Detail::Full) = (outbox.digest, detail) {
         section("digest", digest.to_string(), none);
     }
-    if record.state == State::Held && receipt.changes() > 0 {
+    if record.state() == State::Held && receipt.changes() > 0 {
         let mut steps = vec![format!("s3diode runs cat {run} URL{expect}")];
         // For these two, the error below says what can be done. The same release would only fail again.
-        if !matches!(record.reason, Some(Reason::FalseView | Reason::Conflict)) {
+        if !matches!(record.reason(), Some(Reason::FalseView | Reason::Conflict)) {
             let only = if receipt.is_allowed(None) {
                 ""
             } else {
@@ -242,9 +242,9 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
             &mut steps.into_iter(),
         );
     }
-    match &record.error {
+    match record.error() {
         // Nothing has gone wrong.
-        Some(note) if record.reason == Some(Reason::Closed) => {
+        Some(note) if record.reason() == Some(Reason::Closed) => {
             section("note", note.to_string(), none)
         }
         Some(error) => text.error(error),
@@ -255,23 +255,26 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
 
 /// For a printed command, so that it acts only on the outbox that is shown with it. Only a held run's can change.
 pub fn expect_flag(record: &Record) -> String {
-    let digest = record.outbox.digest.filter(|_| record.state == State::Held);
+    let digest = record
+        .outbox
+        .digest
+        .filter(|_| record.state() == State::Held);
     digest.map_or_else(String::new, |digest| format!(" --expect {digest}"))
 }
 
 /// Such as "held: the command timed out".
 pub fn state(record: &Record) -> String {
-    record.state.as_str().to_owned() + &why(record)
+    record.state().as_str().to_owned() + &why(record)
 }
 
 fn why(record: &Record) -> String {
-    let Some(reason) = record.reason else {
+    let Some(reason) = record.reason() else {
         return String::new();
     };
     let because = match reason {
         Reason::NotStarted => return ": the command never started".to_owned(),
         Reason::Hold | Reason::Closed if record.was_empty() => "it had nothing to release",
-        _ if record.state != State::Held && !record.was_empty() => return String::new(),
+        _ if record.state() != State::Held && !record.was_empty() => return String::new(),
         Reason::CommandFailed => &format!(
             "the command exited with {}",
             record.exit_code.unwrap_or_default()

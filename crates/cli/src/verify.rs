@@ -166,7 +166,7 @@ pub async fn verify(arguments: Verify) -> Result<u8> {
         .iter()
         .filter_map(|canary| canary.left_behind.as_ref())
         .for_each(output::error);
-    Ok(crate::exit_status(found.verdict))
+    Ok(crate::exit::of_verdict(found.verdict))
 }
 
 fn describe(report: &Report) -> Text {

@@ -1,85 +1,60 @@
-//! The life of a run: freeze, execute, release.
+//! The life of a run. This crate knows no sandbox: `runner` and `serve` bring their own.
 //!
 //! ```text
-//! running ──► held ──► releasing ──► released
-//!    │         │ ▲─────────┘
-//!    └─────────┴──► discarded
+//! Planned ─freeze─► Frozen ─open─► Open ─seal(Stopped)─► Sealed ─decide─► Due ────────────► Approved ─upload─► Released
+//!                                                                      └► Held ─operator─┘
 //! ```
 //!
-//! A named conversation also goes from held back to running, each time that a client connects.
+//! Each step consumes the state before it, and no other code can make the state after it. The folders
+//! `plan`, `freeze`, `execute`, `seal` and `release` follow that order, and `proofs.rs` shows that the
+//! shortcuts do not compile. `seal/decision.rs` is the only place that decides whether a run may leave
+//! without an operator.
+//!
+//! The other folders serve every stage. `receipt` is the public account of a run, `storage` keeps one run
+//! on disk, `runs` finds stored runs again, and `served` admits the runs that a network's callers ask for.
+//!
+//! Every public function blocks, on the disk or on S3. Call them on a thread that may block, and never
+//! from an asynchronous task.
 
 #![forbid(unsafe_code)]
 
-mod check;
-mod clients;
-mod config;
-pub mod conversation;
-mod doctor;
+mod engine;
 mod execute;
-pub mod explain;
-mod exposure;
-mod files;
 mod freeze;
-mod gc;
-mod guarded;
-mod held;
-mod job;
-mod limits;
-mod live;
-mod lock;
-mod marks;
-mod metadata;
+pub mod health;
 mod observer;
+mod outcome;
 mod plan;
+#[cfg(doctest)]
+mod proofs;
 mod receipt;
 mod release;
-mod review;
-mod run;
+mod runs;
+mod seal;
 pub mod served;
+mod storage;
+mod table_formats;
+mod wait;
 
 pub use s3diode_gateway::{Denial, Denials, Opened};
+pub use s3diode_store::Name;
 pub use s3diode_store::files::{Durability, replace as replace_file};
-use s3diode_store::{Cache, Home, Runs, WorkStore};
-use s3diode_types::Result;
-pub use s3diode_upstream::CancellationToken;
-use s3diode_upstream::Upstream;
+pub use s3diode_upstream::{CancellationToken, interrupted};
 
-pub use crate::config::Config;
-pub use crate::doctor::{Check, Status};
-pub use crate::execute::Ending;
-pub use crate::gc::Collected;
-pub use crate::held::Held;
-pub use crate::job::{Job, run_job};
-pub use crate::limits::Limits;
-pub use crate::live::Outcome;
-pub use crate::lock::{Lock, NewLock};
+pub use crate::engine::Engine;
+pub use crate::execute::{DUCKDB_ENDPOINT, Environment, Open, Reach, Stopped, client_environment};
+pub use crate::freeze::{Frozen, freeze_for_lock};
 pub use crate::observer::{Observer, Stage};
+pub use crate::outcome::{Ending, Outcome, ReleaseStatus, Revocation};
+pub use crate::plan::{NewRun, Planned, Step};
 pub use crate::receipt::{
     Change, Delete, Idempotency, Inputs, Output, Reason, Receipt, Record, State, Violation,
     Warning, WorkFile,
 };
-pub use crate::release::Release;
-pub use crate::run::Run;
-
-/// One user's runs and cache, and the way to S3.
-#[derive(Debug)]
-pub struct Engine {
-    home: Home,
-    runs: Runs,
-    work: WorkStore,
-    cache: Cache,
-    upstream: Upstream,
-}
-
-impl Engine {
-    pub fn from_env() -> Result<Self> {
-        let home = Home::from_env()?;
-        Ok(Self {
-            runs: Runs::open(&home)?,
-            work: WorkStore::of(&home),
-            cache: Cache::open(&home)?,
-            home,
-            upstream: Upstream::default(),
-        })
-    }
-}
+pub use crate::release::{
+    Approved, Attempt, Due, Ended, Handover, Held, NotReleased, Released, Review, Selection, Taken,
+    is_python_environment,
+};
+pub use crate::runs::{Collected, Records, Runs, TakenName};
+pub use crate::seal::{Decision, FileReport, MovedObject, MovedObjects, Sealed};
+pub use crate::storage::{HeldOutputs, UnsavedNote};

@@ -3,6 +3,8 @@
 #![forbid(unsafe_code)]
 
 pub mod control;
+#[cfg(target_os = "linux")]
 mod mcp;
 
+#[cfg(target_os = "linux")]
 pub use crate::mcp::serve_mcp;

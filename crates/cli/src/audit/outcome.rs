@@ -56,13 +56,13 @@ impl Outcome {
                 .map(|one| &one.subject),
         );
         if let Some(subject) = open.iter().find(|subject| subject.severity.is_some()) {
-            return crate::exit_status(subject.verdict);
+            return crate::exit::of_verdict(subject.verdict);
         }
         let is_in_doubt = open
             .iter()
             .any(|subject| subject.verdict != Verdict::Contained)
             || self.doubts_without_subject().next().is_some();
-        crate::exit_status(if is_in_doubt {
+        crate::exit::of_verdict(if is_in_doubt {
             Verdict::Unknown
         } else {
             Verdict::Contained

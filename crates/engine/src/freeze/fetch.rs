@@ -7,7 +7,7 @@ use s3diode_types::{Context, Digest, Error, Location, Result};
 use s3diode_upstream::{CancellationToken, Fetched, Listed, Remote, Wanted, changed, interrupted};
 use tokio::task::JoinSet;
 
-use super::Work;
+use super::work::Work;
 use crate::observer::{During, Metered, Observer, Stage};
 
 /// Each object counts by its size, within these bounds: 128 small ones are on their way at once, or 8 large.

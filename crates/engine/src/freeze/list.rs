@@ -9,10 +9,10 @@ use s3diode_types::text::count;
 use s3diode_types::{Error, Location, MAX_KEY_BYTES, Result};
 use s3diode_upstream::{CancellationToken, Listed, Remote, Visitor, interrupted};
 
-use super::{Listing, Work};
-use crate::Observer;
-use crate::lock::LockedObject;
-use crate::plan::Source;
+use super::work::{Listing, Work};
+use crate::observer::Observer;
+use s3diode_config::LockedObject;
+use s3diode_config::Source;
 
 const MAX_NOTICES: u64 = 5;
 /// The receipt names no more of an input's files of secrets.

@@ -3,8 +3,8 @@
 use s3diode_types::{Error, Location, Result, S3Url};
 use s3diode_upstream::{Listed, Upstream, Visitor};
 
-use super::formats::LogFile;
-use crate::plan::Destination;
+use crate::table_formats::LogFile;
+use s3diode_config::Destination;
 
 const LOG_FOLDERS: [&str; 2] = ["_delta_log/", "metadata/"];
 /// A log shows itself among its first names.

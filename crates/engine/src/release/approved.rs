@@ -1,255 +1,197 @@
-//! The part of a sealed outbox that the rules let leave, in the order in which it does.
+//! The approval of a release by the rules, and the upload that only an approval can start.
 
-use std::collections::BTreeSet;
-use std::io::Read;
+use std::sync::Arc;
 
-use s3diode_store::{Baseline, Origin, Original, Question};
-use s3diode_types::text::count;
-use s3diode_types::{Context, Error, Result};
-use s3diode_upstream::{Fingerprint, Frozen};
+use s3diode_config::Destination;
 
-use super::formats::{LogFile, Phase, SQLITE_MAGIC};
-use crate::check::Checker;
-use crate::receipt::{Change, Output, Progress, Receipt, Violation};
-use crate::run::{cut_short, damaged_input};
-use crate::{Held, Run};
+use s3diode_types::{Error, ErrorKind, Result};
+use s3diode_upstream::CancellationToken;
 
-/// Only [`Approved::new`] makes one, and every upload and delete comes from one.
+use super::changes::Changes;
+use super::review::Review;
+use super::stop::Stop;
+use super::target::Target;
+use super::transfer::Transfer;
+use super::{pace, turn};
+use crate::engine::Engine;
+use crate::observer::Observer;
+use crate::receipt::{Event, Hold, Reason, Receipt};
+use crate::storage::Run;
+use crate::storage::marks::Marks;
+
+/// A run, or a part of one, that the rules let leave.
+#[allow(
+    missing_debug_implementations,
+    reason = "it lists every change of the run"
+)]
 pub struct Approved {
-    pub held: Held,
-    pub baseline: Baseline,
-    /// Every change of the run, by phase and then by name.
-    items: Vec<Item>,
+    run: Run,
+    changes: Changes,
+    review: Review,
 }
 
-pub struct Item {
-    /// In the receipt.
-    pub index: usize,
-    pub destination: usize,
-    /// Below its destination.
-    pub name: String,
-    /// `bucket/key`, as the code sees it.
-    pub path: String,
-    /// Its URL or path at the destination.
-    pub real: String,
-    pub phase: Phase,
-    /// `None` for a delete.
-    pub output: Option<Output>,
-    /// What an updated place had under this name.
-    pub frozen: Option<Frozen>,
-    pub origin: Origin,
-    is_chosen: bool,
+/// How a release ended. It is safe to repeat one that has failed.
+pub type Attempt = Result<Released, Box<NotReleased>>;
+
+/// All that was approved has reached its destination. If that was only a part, the rest is still held.
+#[derive(Debug)]
+pub struct Released {
+    pub receipt: Receipt,
+}
+
+/// A release that was refused, or that failed on its way.
+#[derive(Debug)]
+pub struct NotReleased {
+    pub receipt: Receipt,
+    /// The cause for this attempt. The receipt's own error may be an older one.
+    pub error: Error,
+}
+
+impl NotReleased {
+    pub(crate) fn new(receipt: Receipt, error: Error) -> Box<Self> {
+        Box::new(Self { receipt, error })
+    }
+}
+
+/// Judges the chosen changes by the rules again, since a held run is a folder that could have changed.
+pub(super) fn approve(run: Run, review: Review) -> Result<Approved, Box<NotReleased>> {
+    let changes = review
+        .check(&run.receipt)
+        .and_then(|()| Changes::of(&run, &review));
+    match changes {
+        Ok(changes) => Ok(Approved {
+            run,
+            changes,
+            review,
+        }),
+        Err(error) => Err(NotReleased::new(run.receipt, error)),
+    }
 }
 
 impl Approved {
-    pub fn new(run: &Run, only: Option<&[usize]>) -> Result<Self> {
-        let receipt = &run.receipt;
-        let checker = Checker::new(&receipt.record.destinations)?;
-        let violations = receipt.violations(&checker, only);
-        if let Some(Violation { url, message }) = violations.first() {
-            let refused = count(violations.len(), "object");
-            return Err(Error::new(format!(
-                "the rules refuse {refused}, so nothing was sent; the first is {url}: {message}"
-            ))
-            .help("release a part that keeps to the rules with --only GLOB, or discard the run"));
+    /// Changes the destinations. The run stays held until all of it has left.
+    pub fn upload(self, observer: &Arc<dyn Observer>, stop: &CancellationToken) -> Attempt {
+        let mut run = self.run;
+        let held_for = run.record().reason();
+        let mut sent = send(&mut run, self.changes, &self.review, observer, stop);
+        if let Err(ended) = &mut sent
+            && stop.is_cancelled()
+        {
+            ended.reason = Reason::Interrupted;
         }
-        if let Some(error) = receipt.doubt().filter(|_| only.is_none()) {
-            return Err(error);
+        match store_result(&mut run, sent, held_for) {
+            Ok(()) => Ok(Released {
+                receipt: run.receipt,
+            }),
+            Err(error) => Err(NotReleased::new(run.receipt, error)),
         }
-
-        let held = Held::open(run.lock.dir(), &receipt.outputs)?;
-        let baseline = run.baseline()?;
-        let mut items = Vec::new();
-        for (index, url) in receipt.urls().enumerate() {
-            // Without a route it is a violation, and so it is not chosen.
-            let Some(route) = checker.route(url) else {
-                continue;
-            };
-            let real = receipt.record.destinations[route.destination]
-                .location
-                .describe(route.name);
-            let output = receipt.outputs.get(index);
-            let object = held
-                .sealed
-                .as_ref()
-                .and_then(|sealed| sealed.objects().get(index));
-            items.push(Item {
-                index,
-                destination: route.destination,
-                name: route.name.to_owned(),
-                path: url.path(),
-                phase: output.map_or(Ok(Phase::Deletes), |output| {
-                    phase(&held, index, output, &real)
-                })?,
-                real,
-                output: output.cloned(),
-                frozen: baseline.objects.get(&url.path()).map(frozen),
-                origin: object.map_or(Origin::Request, |object| object.origin.clone()),
-                is_chosen: is_chosen(only, index),
-            });
-        }
-        // By name, `v10` would come before `v9`.
-        items.sort_by_key(|item| (item.phase, item.commit().map(|commit| commit.version)));
-        Ok(Self {
-            held,
-            baseline,
-            items,
-        })
-    }
-
-    /// What this release may send.
-    pub fn chosen(&self) -> impl Iterator<Item = &Item> {
-        self.items.iter().filter(|item| item.is_chosen)
-    }
-
-    /// Also the changes that this release leaves out. They are for judging, and never for a request.
-    pub fn all(&self) -> &[Item] {
-        &self.items
-    }
-
-    pub fn asked(&self) -> impl Iterator<Item = &Question> {
-        self.held.sealed.iter().flat_map(|sealed| sealed.asked())
-    }
-
-    /// The paths that the code has written at one destination.
-    pub fn written(&self, destination: usize) -> BTreeSet<&str> {
-        let writes = self
-            .items
-            .iter()
-            .filter(|item| item.destination == destination && item.output.is_some());
-        writes.map(|item| item.path.as_str()).collect()
     }
 }
 
-impl Item {
-    /// `None` for a delete.
-    pub fn contents(&self) -> Option<Fingerprint> {
-        let output = self.output.as_ref()?;
-        Some(Fingerprint {
-            size: output.bytes,
-            sha256: output.sha256,
-            content_encoding: output.content_encoding.clone(),
-        })
+fn send(
+    run: &mut Run,
+    changes: Changes,
+    review: &Review,
+    observer: &Arc<dyn Observer>,
+    stop: &CancellationToken,
+) -> Result<(), Stop> {
+    if run.record().destinations.is_empty() {
+        return Ok(run.advance(Event::ReleaseBegan)?);
     }
-
-    pub fn commit(&self) -> Option<LogFile<'_>> {
-        LogFile::of(&self.real).filter(|_| self.phase == Phase::Commits)
+    let engine = run.engine.clone();
+    let mut targets = Vec::new();
+    for destination in &mut run.receipt.record.destinations {
+        check_endpoint(&engine, destination, review.new_endpoint)?;
+        targets.push(open_target(&engine, destination, review));
     }
+    let _turns = turn::take(&engine.home, &targets, &**observer, stop)?;
+    store_beginning(run, review)?;
 
-    pub fn cannot(&self) -> String {
-        format!(
-            "cannot {} {}",
-            if self.output.is_some() {
-                "release"
-            } else {
-                "delete"
-            },
-            self.real
-        )
-    }
-}
-
-fn is_chosen(only: Option<&[usize]>, index: usize) -> bool {
-    only.is_none_or(|only| only.binary_search(&index).is_ok())
-}
-
-fn frozen(original: &Original) -> Frozen {
-    let Original {
-        size,
-        sha256,
-        etag,
-        content_encoding,
-    } = original.clone();
-    Frozen {
-        etag,
-        contents: Fingerprint {
-            size,
-            sha256,
-            content_encoding,
-        },
-    }
-}
-
-fn phase(held: &Held, index: usize, output: &Output, real: &str) -> Result<Phase> {
-    let phase = match output.change {
-        None => return Ok(Phase::of(real, false)),
-        Some(Change::Unchanged) => return Ok(Phase::Unchanged),
-        Some(change) => Phase::of(real, change == Change::Replaced),
+    let transfer = Transfer {
+        run: run.id().clone(),
+        changes,
+        targets,
+        is_paced: pace::is_needed(run.record()),
+        upstream: &engine.upstream,
+        observer,
+        stop,
     };
-    // A SQLite file in an updated place may be the catalog of its tables. Its pages have 512 bytes or a multiple.
-    if phase <= Phase::ReplacedData && output.bytes > 0 && output.bytes.is_multiple_of(512) {
-        let mut magic = [0; SQLITE_MAGIC.len()];
-        held.read_unverified(index, output)?
-            .read_exact(&mut magic)
-            .context(|| format!("cannot read {}", output.url))?;
-        if magic == *SQLITE_MAGIC {
-            return Ok(Phase::Pointers);
-        }
-    }
-    Ok(phase)
+    let mut marks = Marks::create(run.flock.dir(), &mut run.receipt)?;
+    engine.block_on(transfer.carry_out(&mut marks))
 }
 
-impl Receipt {
-    /// What has left before, or has been tried, counts against the rules too.
-    fn violations(&self, checker: &Checker<'_>, only: Option<&[usize]>) -> Vec<Violation> {
-        let counts = |index| self.progress(index) != Progress::Waiting || is_chosen(only, index);
-        let mut outputs = Vec::new();
-        for (index, output) in self.outputs.iter().enumerate() {
-            if counts(index) || output.attempted {
-                outputs.push(output);
-            }
-        }
-        let mut deletes = Vec::new();
-        for (index, delete) in self.deletes.iter().enumerate() {
-            if counts(self.outputs.len() + index) || delete.attempted {
-                deletes.push(delete);
-            }
-        }
-        checker.violations(&outputs, &deletes)
-    }
+#[expect(
+    clippy::disallowed_methods,
+    reason = "this is the one place that opens a writer, and only an approved run gets here"
+)]
+fn open_target(engine: &Engine, destination: &Destination, review: &Review) -> Target {
+    let mut to = destination.clone();
+    to.overwrite = (review.overwrite || to.overwrite) && !to.update;
+    to.add = review.add || to.add;
+    let remote = engine.remote(&to.location, &to.access);
+    let writer = remote.open_writer();
+    Target { to, remote, writer }
+}
 
-    /// Why the results may be wrong. They then leave only by name.
-    fn doubt(&self) -> Option<Error> {
-        damaged_input(&self.record).or_else(|| cut_short(&self.outputs))
+/// Refuses a destination that would now be on another server than when the run started.
+fn check_endpoint(engine: &Engine, destination: &mut Destination, may_be_new: bool) -> Result<()> {
+    let now = engine.endpoint_of(destination);
+    if now == destination.endpoint || may_be_new {
+        destination.endpoint = now;
+        return Ok(());
     }
+    let remedy = match &destination.endpoint {
+        Some(then) => format!("set AWS_ENDPOINT_URL={then}"),
+        None => "unset AWS_ENDPOINT_URL".to_owned(),
+    };
+    let location = &destination.location;
+    let then = destination.endpoint.as_deref().unwrap_or("AWS");
+    let now = now.as_deref().unwrap_or("AWS");
+    let error = Error::conflict(format!(
+        "{location} was on {then}, and would now be on {now}"
+    ));
+    Err(error.help(format!("{remedy}, or release there with --new-endpoint")))
+}
 
-    /// Whether this part could leave, as far as the run itself decides that.
-    pub fn is_allowed(&self, only: Option<&[usize]>) -> bool {
-        let is_whole = only.is_some() || self.doubt().is_none();
-        is_whole
-            && Checker::new(&self.record.destinations)
-                .is_ok_and(|checker| self.violations(&checker, only).is_empty())
+/// Stores that the release has begun, before any request shows that to a destination.
+fn store_beginning(run: &mut Run, review: &Review) -> Result<()> {
+    run.advance(Event::ReleaseBegan)?;
+    run.receipt.record.release_attempted = true;
+    let Some(selection) = &review.only else {
+        return run.save_record();
+    };
+    // The parts of a run have to keep to the rules together, so later releases need to know this one.
+    for index in selection.indices() {
+        run.receipt.set_attempted(*index);
     }
+    run.save()
+}
 
-    /// The outputs and deletes whose name below their place, or whose URL, matches one of the globs.
-    pub fn matching(&self, globs: &[String]) -> Result<Vec<usize>> {
-        let checker = Checker::new(&self.record.destinations)?;
-        let mut found = Vec::new();
-        for pattern in globs {
-            let glob = s3diode_rules::glob(pattern)?.compile_matcher();
-            let before = found.len();
-            for (index, url) in self.urls().enumerate() {
-                let is_match = match pattern.starts_with("s3://") {
-                    true => glob.is_match(url.to_string()),
-                    false => checker
-                        .route(url)
-                        .is_some_and(|route| glob.is_match(route.rule_name)),
-                };
-                if is_match {
-                    found.push(index);
-                }
-            }
-            if found.len() == before {
-                return Err(Error::new(format!(
-                    "no output of run {} matches {pattern}",
-                    self.record.run
-                ))
-                .help(
-                    "a glob is matched against the name below the output, and only ** crosses a /",
-                ));
-            }
-        }
-        found.sort_unstable();
-        Ok(found)
+/// Stores how the release ended. `held_for` is the reason that the run had before it.
+fn store_result(run: &mut Run, sent: Result<(), Stop>, held_for: Option<Reason>) -> Result<()> {
+    if let Err(ended) = sent {
+        let error = ended.error.with_kind(kind_for(ended.reason));
+        run.advance(Event::Failed(Hold::new(ended.reason, error.clone())))?;
+        // If this fails too, the marks on disk still say how far the release came.
+        let _ = run.save();
+        return Err(error);
+    }
+    if !run.receipt.is_all_released() {
+        run.advance(Event::PartReleased(held_for))?;
+        return run.save();
+    }
+    run.advance(Event::AllReleased)?;
+    run.save()?;
+    run.flock.remove_outbox()
+}
+
+/// The kind of a failed release follows from its reason. A bucket that does not exist, for example,
+/// is a failure of the destination here, and does not mean that the caller has named no run.
+fn kind_for(reason: Reason) -> ErrorKind {
+    match reason {
+        Reason::FalseView | Reason::Conflict => ErrorKind::Conflict,
+        Reason::Refused => ErrorKind::Refused,
+        Reason::Interrupted => ErrorKind::Interrupted,
+        _ => ErrorKind::Upstream,
     }
 }

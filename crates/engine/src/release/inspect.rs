@@ -6,17 +6,19 @@ use futures_util::{StreamExt, stream};
 use s3diode_types::{Context, Error, Result};
 use s3diode_upstream::{Existing, interrupted};
 
-use super::approved::Item;
-use super::formats::Phase;
+use super::changes::Item;
+use super::environments::environment_with;
 use super::misled::{View, was_left_out};
 use super::pace::Pause;
+use super::stop::Stop;
 use super::survey::Survey;
+use super::target::Target;
 use super::transfer::{ONE_BY_ONE_UP_TO, REQUESTS_AT_ONCE, Transfer};
-use super::{Stop, Target, above, tables};
-use crate::exposure::environment_with;
-use crate::marks::Marks;
+use super::{above, tables};
 use crate::observer::{During, Stage};
 use crate::receipt::{Progress, Reason, Receipt};
+use crate::storage::marks::Marks;
+use crate::table_formats::Phase;
 
 /// What an item's name holds at the destination.
 enum Found {
@@ -43,7 +45,7 @@ impl Transfer<'_> {
     ) -> Result<Vec<&Item>, Stop> {
         let is_wanted = |target: &Target| pass == Pass::First || target.to.update;
         let items = Vec::from_iter(
-            self.approved
+            self.changes
                 .chosen()
                 .filter(|item| is_wanted(&self.targets[item.destination])),
         );
@@ -166,7 +168,7 @@ impl Transfer<'_> {
         let are_empty = surveys().all(|survey| survey.as_ref().is_ok_and(Survey::is_empty));
         let listed: usize = surveys().flatten().map(Survey::len).sum();
         let is_needed = self.is_paced && pass == Pass::First && !are_empty;
-        is_needed.then(|| Pause::begin(listed + self.approved.all().len()))
+        is_needed.then(|| Pause::begin(listed + self.changes.all().len()))
     }
 
     fn judge(
@@ -179,14 +181,14 @@ impl Transfer<'_> {
     ) -> Result<(), Stop> {
         let target = &self.targets[destination];
         let view = View::new(
-            &self.approved,
+            &self.changes,
             destination,
             target,
             pause.map(|pause| pause.deadline),
         );
         let mut commits = Vec::new();
         for item in self
-            .approved
+            .changes
             .chosen()
             .filter(|item| item.destination == destination && item.commit().is_some())
         {
@@ -227,7 +229,7 @@ impl Transfer<'_> {
         if target.to.update {
             self.check_still_there(destination, survey, receipt)?;
         }
-        tables::check(&self.approved, destination, target, survey, &commits)?;
+        tables::check(&self.changes, destination, target, survey, &commits)?;
         if target.to.add {
             Ok(())
         } else if pass == Pass::Second {
@@ -247,11 +249,11 @@ impl Transfer<'_> {
         receipt: &Receipt,
     ) -> Result<(), Stop> {
         let has_left = |item: &Item| receipt.progress(item.index) == Progress::Released;
-        if self.approved.chosen().all(has_left) {
+        if self.changes.chosen().all(has_left) {
             return Ok(());
         }
         for item in self
-            .approved
+            .changes
             .all()
             .iter()
             .filter(|item| item.destination == destination)
@@ -287,7 +289,7 @@ impl Transfer<'_> {
         if progress == Progress::Released {
             return Ok(Found::Done);
         }
-        let Target { to, remote } = &self.targets[item.destination];
+        let Target { to, remote, .. } = &self.targets[item.destination];
         if to.is_folder() && Path::new(&item.real).is_symlink() {
             let error = Error::new(
                 "it is a symbolic link, and a release never follows or changes one",

@@ -9,12 +9,13 @@ use s3diode_gateway::{common_prefix, past};
 use s3diode_store::{Listing, Origin, Question};
 use s3diode_types::{Error, Location};
 
-use super::approved::{Approved, Item};
-use super::formats::{is_of_a_data_set, split};
+use super::changes::{Changes, Item};
+use super::stop::Stop;
 use super::survey::Survey;
-use super::{Stop, Target};
-use crate::plan::{Destination, secret_above};
+use super::target::Target;
 use crate::receipt::{Progress, Reason, Receipt};
+use crate::table_formats::{is_of_a_data_set, split};
+use s3diode_config::{Destination, secret_above};
 
 const WAYS_OUT: &str = "to change what is there, run the command again with --update in the place of --out; for a new \
                         place each time, put {run} in the output; to release beside what is there, use --add";
@@ -32,7 +33,7 @@ pub fn was_left_out<'n>(to: &Destination, name: &'n str) -> Option<&'n Path> {
 
 /// One destination, and what the code did there.
 pub struct View<'a> {
-    approved: &'a Approved,
+    changes: &'a Changes,
     target: &'a Target,
     /// The destination's `bucket/key`, as the code sees it.
     root: String,
@@ -50,22 +51,22 @@ struct Unseen<'a> {
 
 impl<'a> View<'a> {
     pub fn new(
-        approved: &'a Approved,
+        changes: &'a Changes,
         destination: usize,
         target: &'a Target,
         deadline: Option<Instant>,
     ) -> Self {
-        let items = approved
+        let items = changes
             .all()
             .iter()
             .filter(|item| item.destination == destination)
             .collect();
         Self {
-            approved,
+            changes,
             target,
             root: target.to.url.path(),
             items,
-            written: approved.written(destination),
+            written: changes.written(destination),
             deadline,
         }
     }
@@ -74,7 +75,7 @@ impl<'a> View<'a> {
     fn asked(&self) -> impl Iterator<Item = &'a Question> {
         let is_late =
             |index| index >= ALWAYS_JUDGED && self.deadline.is_some_and(|end| Instant::now() > end);
-        let all = self.approved.asked().enumerate();
+        let all = self.changes.asked().enumerate();
         let in_time = all.map(move |(index, question)| {
             if is_late(index) {
                 &Question::Everything
@@ -173,14 +174,14 @@ impl<'a> View<'a> {
 
     fn added_by_others<'s>(&self, survey: &'s Survey, receipt: &Receipt) -> BTreeSet<&'s str> {
         let mut paths = self.not_from_this_run(survey, receipt);
-        paths.retain(|path| !self.approved.baseline.objects.contains_key(*path));
+        paths.retain(|path| !self.changes.baseline.objects.contains_key(*path));
         paths.retain(|path| was_left_out(&self.target.to, self.name_of(path)).is_none());
         paths
     }
 
     /// Code that deletes all that it sees in a folder would have deleted what the freeze left out too.
     fn check_emptied_folders(&self, survey: &Survey) -> Result<(), Stop> {
-        let frozen = &self.approved.baseline.objects;
+        let frozen = &self.changes.baseline.objects;
         let deletes = self.items.iter().filter(|item| item.output.is_none());
         let deleted = BTreeSet::from_iter(deletes.map(|item| item.path.as_str()));
         let mut checked = BTreeSet::new();

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 use s3diode_types::Result;
 use s3diode_upstream::{CancellationToken, interrupted};
 
-use crate::Record;
+use crate::receipt::Record;
 
 const TIME_TO_JUDGE: Duration = Duration::from_millis(200);
 const TIME_FOR_AN_OBJECT: Duration = Duration::from_micros(20);

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use s3diode_types::{Error, Result};
 use s3diode_upstream::{CancellationToken, Listed, Visitor, interrupted};
 
-use super::Target;
+use super::target::Target;
 
 /// A listing of so many objects takes 100 requests.
 const MAX_IN_AN_OUTPUT: usize = 100_000;

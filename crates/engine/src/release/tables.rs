@@ -1,21 +1,15 @@
 //! Keeping the history of Delta and Iceberg tables whole. No flag gets past these checks.
 
 use std::collections::BTreeMap;
-use std::io::{BufReader, Read};
-use std::path::Path;
 
-use s3diode_sandbox::{OUT, WORK};
-use s3diode_types::{Error, S3Url};
-use serde::Deserialize;
+use s3diode_types::Error;
 
-use super::approved::{Approved, Item};
-use super::formats::LogFile;
+use super::changes::{Changes, Item};
+use super::stop::Stop;
 use super::survey::Survey;
-use super::{Stop, Target};
+use super::target::Target;
 use crate::receipt::Reason;
-
-/// Bounds the memory for reading an Iceberg metadata file. A real one has a few megabytes at most.
-const MAX_METADATA_BYTES: u64 = 64 << 20;
+use crate::table_formats::LogFile;
 
 /// The log of one table at the destination, without the names that this run writes.
 struct Log {
@@ -28,7 +22,7 @@ struct Log {
 
 /// `commits` are those that have yet to leave for this destination.
 pub fn check(
-    approved: &Approved,
+    changes: &Changes,
     destination: usize,
     target: &Target,
     survey: &Survey,
@@ -37,7 +31,7 @@ pub fn check(
     if commits.is_empty() {
         return Ok(());
     }
-    let logs = logs(approved, destination, target, survey);
+    let logs = logs(changes, destination, target, survey);
     for item in commits {
         let Some(commit) = item.commit() else {
             continue;
@@ -135,12 +129,12 @@ fn refusal(target: &Target, item: &Item, why: &str) -> Stop {
 
 /// By the table's folder.
 fn logs(
-    approved: &Approved,
+    changes: &Changes,
     destination: usize,
     target: &Target,
     survey: &Survey,
 ) -> BTreeMap<String, Log> {
-    let written = approved.written(destination);
+    let written = changes.written(destination);
     let mut logs = BTreeMap::new();
     for path in survey.keys() {
         if path.ends_with('/') || written.contains(path.as_str()) {
@@ -157,28 +151,10 @@ fn logs(
         });
         log.has_catalog &= file.is_unique;
         if let Some(version) = file.version
-            && !approved.baseline.objects.contains_key(path)
+            && !changes.baseline.objects.contains_key(path)
         {
             log.latest_unseen = log.latest_unseen.take().max(Some((version, real.clone())));
         }
     }
     logs
-}
-
-/// Why an Iceberg table's metadata file may not leave, if it names the table's files by a path of the sandbox.
-pub fn misplaced_table(url: &S3Url, contents: impl Read) -> Option<String> {
-    #[derive(Deserialize)]
-    struct Metadata {
-        location: String,
-    }
-    if !url.key.ends_with(".metadata.json") {
-        return None;
-    }
-    let metadata: Metadata =
-        serde_json::from_reader(BufReader::new(contents.take(MAX_METADATA_BYTES))).ok()?;
-    let path = Path::new(metadata.location.trim_start_matches("file:"));
-    (path.starts_with(WORK) || path.starts_with(OUT)).then(|| {
-        "its table's location is a path that exists only in the sandbox; give the warehouse a relative path or an s3:// URL"
-            .to_owned()
-    })
 }

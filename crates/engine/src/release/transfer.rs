@@ -10,13 +10,15 @@ use s3diode_upstream::{
     CancellationToken, Contents, Existing, Expected, Frozen, Upload, Upstream, Written, interrupted,
 };
 
-use super::approved::{Approved, Item};
-use super::formats::Phase;
+use super::changes::{Changes, Item};
 use super::inspect::{Pass, occupied};
-use super::{Stop, Target};
-use crate::marks::Marks;
+use super::pace;
+use super::stop::Stop;
+use super::target::Target;
 use crate::observer::{During, Metered, Observer, Stage};
 use crate::receipt::{Output, Progress, Reason};
+use crate::storage::marks::Marks;
+use crate::table_formats::Phase;
 
 pub const REQUESTS_AT_ONCE: usize = 128;
 /// Up to this many objects of a phase appear one after another, in the order of their names.
@@ -26,7 +28,7 @@ const EARLY_AT_ONCE: usize = 3;
 
 pub struct Transfer<'a> {
     pub run: RunId,
-    pub approved: Approved,
+    pub changes: Changes,
     pub targets: Vec<Target>,
     /// The times of the requests must not depend on the code.
     pub is_paced: bool,
@@ -75,7 +77,22 @@ fn give_turns(turns: &[(usize, CancellationToken)], marks: &mut Marks<'_>) -> Re
 }
 
 impl Transfer<'_> {
-    pub async fn carry_out(&self, marks: &mut Marks<'_>) -> Result<(), Stop> {
+    /// Sends the chosen changes. In a paced release, the first request waits for a whole second.
+    pub async fn carry_out(mut self, marks: &mut Marks<'_>) -> Result<(), Stop> {
+        if self.is_paced {
+            pace::wait_for_a_whole_second(self.stop).await?;
+        }
+        let outcome = self.apply_or_withdraw(marks).await;
+        // This closes the connections, which S3 sees. It comes before the rest is freed, since the
+        // code has chosen how long that takes.
+        self.targets.clear();
+        if self.is_paced {
+            pace::wait_for_connections_to_close().await;
+        }
+        outcome
+    }
+
+    async fn apply_or_withdraw(&self, marks: &mut Marks<'_>) -> Result<(), Stop> {
         let mut sent = Vec::new();
         let applied = self.apply(marks, &mut sent).await;
         if applied
@@ -97,7 +114,7 @@ impl Transfer<'_> {
         sent: &mut Vec<&'s Item>,
     ) -> Result<(), Stop> {
         let due = self.inspect(marks, Pass::First).await?;
-        if due.is_empty() && self.approved.chosen().next().is_some() {
+        if due.is_empty() && self.changes.chosen().next().is_some() {
             self.observer
                 .notice("the destination has all of these results already, so nothing is sent");
         }
@@ -247,7 +264,7 @@ impl Transfer<'_> {
     ) -> Result<Written> {
         let target = &self.targets[item.destination];
         let reader = Metered {
-            inner: self.approved.held.read_unverified(item.index, output)?,
+            inner: self.changes.held.read_unverified(item.index, output)?,
             observer: self.observer.clone(),
         };
         let expected = match &item.frozen {
@@ -264,7 +281,7 @@ impl Transfer<'_> {
             expected,
             turn,
         };
-        target.remote.upload(upload, cut).await
+        target.writer.upload(upload, cut).await
     }
 
     async fn delete(
@@ -280,7 +297,7 @@ impl Transfer<'_> {
         let delete = async {
             turn.cancelled().await;
             self.targets[item.destination]
-                .remote
+                .writer
                 .delete(&item.name, frozen)
                 .await
         };
@@ -343,7 +360,7 @@ impl Transfer<'_> {
             item.phase == Phase::Data || item.commit().is_some_and(|commit| commit.is_unique)
         };
         if !self
-            .approved
+            .changes
             .all()
             .iter()
             .filter(has_left)
@@ -376,7 +393,7 @@ impl Transfer<'_> {
                     };
                     // If it has changed meanwhile, it is another writer's.
                     let _ = target
-                        .remote
+                        .writer
                         .delete(&item.name, &ours)
                         .await
                         .context(|| format!("cannot delete {}", item.real))?;

@@ -1,7 +1,7 @@
 //! Making the releases on this host take turns at an updated place.
 //!
-//! Conditional requests keep each object safe. Turns also keep two releases from each changing half of a place,
-//! and stand in for the conditional write that a folder lacks.
+//! Conditional requests keep each object safe. Turns also keep two releases from each changing half
+//! of a place, and they stand in for the conditional write that a folder lacks.
 
 use std::collections::BTreeSet;
 use std::fs::{File, TryLockError};
@@ -10,49 +10,51 @@ use std::time::{Duration, Instant};
 
 use s3diode_store::{Home, files};
 use s3diode_types::{Context, Digest, Error, Location, Result, Span};
-use s3diode_upstream::{CancellationToken, interrupted};
+use s3diode_upstream::CancellationToken;
 
-use super::Target;
-use crate::Observer;
+use super::target::Target;
+use crate::observer::Observer;
+use crate::wait;
 
-const TRY_EVERY: Duration = Duration::from_millis(20);
-const NOTICE_AFTER: Duration = Duration::from_secs(2);
-/// Any program can lock a folder, also the one that is waiting for this run.
+/// Any program can hold a flock on a folder, even the program that is waiting for this run.
 const MAX_WAIT_FOR_A_FOLDER: Duration = Duration::from_secs(60);
 
-/// The turn lasts as long as the files are open.
-pub async fn take(
+/// Waits for the turn at every updated place. The turns last as long as the returned files are open.
+pub fn take(
     home: &Home,
     targets: &[Target],
     observer: &dyn Observer,
     stop: &CancellationToken,
 ) -> Result<Vec<File>> {
-    // Sorted, so that no two releases wait for each other.
-    let mut own = BTreeSet::new();
-    let mut folders = BTreeSet::new();
-    for Target { to, .. } in targets.iter().filter(|target| target.to.update) {
-        // All places share 256 locks, so that none ever has to be removed.
+    // Every release takes its flocks in sorted order, so no two wait for each other.
+    let mut in_state_folder = BTreeSet::new();
+    let mut updated_folders = BTreeSet::new();
+    for Target { to, .. } in targets {
+        if !to.update {
+            continue;
+        }
+        // All places share 256 folders to flock, so that none ever has to be removed.
         let [first_byte, ..] = Digest::of(to.location.to_string().as_bytes()).0;
-        own.insert(home.state.join("turns").join(format!("{first_byte:02x}")));
-        // This one also holds between users.
+        in_state_folder.insert(home.state.join("turns").join(format!("{first_byte:02x}")));
+        // A flock on the updated folder itself also keeps out the releases of other users.
         if let Location::Folder(root) = &to.location
             && root.is_dir()
         {
-            folders.insert(root);
+            updated_folders.insert(root);
         }
     }
     let mut turns = Vec::new();
-    for path in own {
+    for path in in_state_folder {
         files::create_dirs(&path).context(|| format!("cannot create {}", path.display()))?;
-        turns.push(lock(&path, Duration::MAX, observer, stop).await?);
+        turns.push(flock(&path, Duration::MAX, observer, stop)?);
     }
-    for root in folders {
-        turns.push(lock(root, MAX_WAIT_FOR_A_FOLDER, observer, stop).await?);
+    for root in updated_folders {
+        turns.push(flock(root, MAX_WAIT_FOR_A_FOLDER, observer, stop)?);
     }
     Ok(turns)
 }
 
-async fn lock(
+fn flock(
     path: &Path,
     max_wait: Duration,
     observer: &dyn Observer,
@@ -69,20 +71,14 @@ async fn lock(
             Err(TryLockError::Error(cause)) => return Err(cause).context(cannot),
         }
         if began.elapsed() > max_wait {
-            let error = Error::new(format!(
-                "another process has had it locked for {}",
-                Span(max_wait)
-            ));
-            return Err(error
-                .help("release the run once that process has ended")
-                .within(cannot()));
+            let cause = format!("another process has had it locked for {}", Span(max_wait));
+            let error = Error::conflict(cause).help("release the run once that process has ended");
+            return Err(error.within(cannot()));
         }
-        if began.elapsed() > NOTICE_AFTER && !has_told {
+        if began.elapsed() > wait::NOTICE_AFTER && !has_told {
             observer.notice("waiting for another process that is changing an updated place");
             has_told = true;
         }
-        stop.run_until_cancelled(tokio::time::sleep(TRY_EVERY))
-            .await
-            .ok_or_else(interrupted)?;
+        wait::before_next_try(stop)?;
     }
 }

@@ -1,30 +1,40 @@
-//! The places that a request may name. It names them as the code sees them, and only the operator says where they are.
+//! The places that a request may name. A request names a place by the URL at which the code sees
+//! it, and only the operator says where that place really is.
 
-use std::path::Path;
+use std::cmp::Reverse;
+use std::path::{Path, PathBuf};
 
+use s3diode_config::resolve;
 use s3diode_gateway::unsafe_name;
-use s3diode_sandbox::Guarded;
-use s3diode_types::{Context, Error, Location, Place, Result, S3Url, resolve_path};
+use s3diode_types::{
+    Context, Error, Guarded, Location, Place, RUN_PLACEHOLDER, Result, RunId, S3Url, resolve_path,
+};
 
-use crate::plan::resolve;
-
+/// The places given with `--allow-in`, or those given with `--allow-out`.
 #[derive(Debug)]
 pub struct Allowed {
     flag: &'static str,
-    places: Vec<(Location, S3Url)>,
+    /// The longest URL comes first, so that the narrowest place decides.
+    roots: Vec<Root>,
+}
+
+#[derive(Debug)]
+struct Root {
+    location: Location,
+    url: S3Url,
 }
 
 impl Allowed {
     pub fn new(flag: &'static str, typed: &[String], guarded: &[Guarded]) -> Result<Self> {
-        let place = |text: &String| {
-            text.parse()
-                .and_then(|place| resolve(&place, guarded))
-                .context(|| format!("cannot use {flag} {text}"))
-        };
-        let mut places = typed.iter().map(place).collect::<Result<Vec<_>>>()?;
-        // The narrowest one decides.
-        places.sort_by_key(|(_, url)| std::cmp::Reverse(url.key.len()));
-        Ok(Self { flag, places })
+        let mut roots = Vec::new();
+        for text in typed {
+            let cannot = || format!("cannot use {flag} {text}");
+            let place: Place = text.parse().context(cannot)?;
+            let (location, url) = resolve(&place, guarded).context(cannot)?;
+            roots.push(Root { location, url });
+        }
+        roots.sort_by_key(|root| Reverse(root.url.key.len()));
+        Ok(Self { flag, roots })
     }
 
     /// The real place for one that a request names.
@@ -32,71 +42,82 @@ impl Allowed {
         let Location::S3(url) = &asked.location else {
             return Err(self.refusal("a request cannot name a local path"));
         };
-        let found = self
-            .places
-            .iter()
-            .find_map(|(location, root)| Some((location, root.relative(url)?)));
-        let (root, rest) =
-            found.ok_or_else(|| self.refusal(&format!("it is not under {}", self.flag)))?;
+        let Some((root, rest)) = self.root_of(url) else {
+            return Err(self.refusal(&format!("it is not under {}", self.flag)));
+        };
         // Some servers and proxies resolve `..`, as every folder does.
-        let why = unsafe_name(
-            rest.strip_suffix('/').unwrap_or(rest),
-            matches!(root, Location::Folder(_)),
-        );
-        if let Some(why) = why.filter(|_| !rest.is_empty()) {
+        let is_folder = matches!(root, Location::Folder(_));
+        let name = rest.strip_suffix('/').unwrap_or(rest);
+        if !rest.is_empty()
+            && let Some(why) = unsafe_name(name, is_folder)
+        {
             return Err(self.refusal(why));
         }
         let location = match root {
             Location::S3(root) => Location::S3(root.join(rest)),
             Location::Folder(_) if !url.is_prefix() => {
-                return Err(Error::new("it is one key of a local folder")
-                    .help("name a prefix, which ends with a slash"));
+                let error = Error::forbidden("it is one key of a local folder");
+                return Err(error.help("name a prefix, which ends with a slash"));
             }
-            Location::Folder(root) => Location::Folder(
-                below(root, rest).ok_or_else(|| self.refusal("a link leads out of its folder"))?,
-            ),
+            Location::Folder(root) => match below(root, rest) {
+                Some(path) => Location::Folder(path),
+                None => return Err(self.refusal("a link leads out of its folder")),
+            },
         };
+        let alias = asked.alias.as_ref().unwrap_or(url);
         Ok(Place {
             location,
-            alias: Some(asked.alias.clone().unwrap_or_else(|| url.clone())),
+            alias: Some(alias.clone()),
         })
     }
 
-    /// Again at the release, which may be by another server. `{run}` in an allowed place stands for its id.
-    pub fn check(&self, location: &Location, run: &str) -> Result<()> {
-        // A link may have appeared since.
-        let location = &match location {
-            Location::Folder(path) => Location::Folder(resolve_path(path)?),
-            bucket => bucket.clone(),
-        };
-        let is_under = |(root, _): &(Location, S3Url)| {
-            let filled = root
-                .to_string()
-                .replace(s3diode_types::RUN_PLACEHOLDER, run)
-                .parse::<Place>();
-            filled.is_ok_and(|root| root.location.contains(location))
-        };
-        match self.places.iter().any(is_under) {
-            true => Ok(()),
-            false => Err(self.refusal(&format!("{location} is no longer under {}", self.flag))),
+    /// The allowed location that holds the URL, and the rest of the URL below it.
+    fn root_of<'u>(&self, url: &'u S3Url) -> Option<(&Location, &'u str)> {
+        for root in &self.roots {
+            if let Some(rest) = root.url.relative(url) {
+                return Some((&root.location, rest));
+            }
         }
+        None
+    }
+
+    /// Checks a run's destination again at its release. `{run}` in an allowed place stands for the run's id.
+    pub fn check(&self, location: &Location, run: &RunId) -> Result<()> {
+        let location = match location {
+            // A link may have appeared in the path since the run was created.
+            Location::Folder(path) => Location::Folder(resolve_path(path)?),
+            Location::S3(_) => location.clone(),
+        };
+        for root in &self.roots {
+            let filled = root
+                .location
+                .to_string()
+                .replace(RUN_PLACEHOLDER, run.as_str());
+            if let Ok(allowed) = filled.parse::<Place>()
+                && allowed.location.contains(&location)
+            {
+                return Ok(());
+            }
+        }
+        Err(self.refusal(&format!("{location} is no longer under {}", self.flag)))
     }
 
     fn refusal(&self, cause: &str) -> Error {
-        Error::new(cause).help(
-            match Vec::from_iter(self.places.iter().map(|(_, url)| url.to_string()))
-                .join(", ")
-                .as_str()
-            {
-                "" => format!("start the server with {} PLACE", self.flag),
-                all => format!("name a place under one of: {all}"),
-            },
-        )
+        let urls: Vec<String> = self.roots.iter().map(|root| root.url.to_string()).collect();
+        let help = if urls.is_empty() {
+            format!("start the server with {} PLACE", self.flag)
+        } else {
+            format!("name a place under one of: {}", urls.join(", "))
+        };
+        Error::forbidden(cause).help(help)
     }
 }
 
-fn below(root: &Path, rest: &str) -> Option<std::path::PathBuf> {
-    resolve_path(&root.join(rest))
-        .ok()
-        .filter(|path| path.starts_with(root))
+/// The real path of `rest` in `root`, unless a link leads out of `root`.
+fn below(root: &Path, rest: &str) -> Option<PathBuf> {
+    let path = resolve_path(&root.join(rest)).ok()?;
+    if !path.starts_with(root) {
+        return None;
+    }
+    Some(path)
 }

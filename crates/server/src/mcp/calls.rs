@@ -8,7 +8,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use rmcp::model::{CallToolResult, ContentBlock, JsonObject};
 use s3diode_engine::CancellationToken;
-use s3diode_engine::conversation::{
+use s3diode_runner::conversation::{
     Command, Conversation, Language, MAX_IMAGE_BYTES, MAX_TEXT_BYTES, Reply,
 };
 use s3diode_types::Error;
@@ -70,7 +70,7 @@ impl Failure {
         Self::new(
             "not-started",
             cause
-                .unwrap_or_else(|| Error::new("it was interrupted"))
+                .unwrap_or_else(|| Error::interrupted("it was interrupted"))
                 .within("the sandbox could not start"),
         )
     }
@@ -96,7 +96,7 @@ impl Call {
         let refuse = |cause| {
             Failure::new(
                 "bad-request",
-                Error::new(format!("wrong arguments: {cause}")),
+                Error::invalid(format!("wrong arguments: {cause}")),
             )
         };
         let is_tool = [
@@ -374,7 +374,7 @@ fn read(conversation: &Conversation, name: &str, offset: u64, is_base64: bool) -
     let found =
         piece(conversation, name, offset).map_err(|cause| Failure::new("failed", cause.into()))?;
     let missing = || {
-        Error::new(format!("there is no output or work file {name:.1100}"))
+        Error::not_found(format!("there is no output or work file {name:.1100}"))
             .help("list_outputs shows them")
     };
     let Piece { bytes, size, etag } = found.ok_or_else(|| Failure::new("not-found", missing()))?;
@@ -406,7 +406,7 @@ fn read(conversation: &Conversation, name: &str, offset: u64, is_base64: bool) -
             ))),
         )
     } else {
-        let error = Error::new(format!(
+        let error = Error::invalid(format!(
             "its {} bytes are not UTF-8 text from here on, nor a small PNG",
             size
         ));

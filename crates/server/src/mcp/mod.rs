@@ -1,155 +1,96 @@
 //! A conversation as an MCP server on standard input and output.
 //!
-//! The model can run code and look at the run. It cannot change places, mounts or variables, and no tool
-//! releases: that is the caller's to do, once this has returned and nobody is listening.
+//! The model can run code and look at the run. It cannot change places, mounts or variables, and no
+//! tool releases. A release comes only after [`serve_mcp`] has returned, when nobody is listening.
 
 mod calls;
+mod handler;
 mod stdio;
 mod tools;
 
 use std::sync::Arc;
 use std::time::Duration;
 
-use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig,
-};
-use rmcp::service::RequestContext;
-use rmcp::{ErrorData, RoleServer, ServerHandler, ServiceExt};
-use s3diode_engine::conversation::{Conversation, Farewell, Terms};
-use s3diode_engine::{CancellationToken, Engine, Observer, Outcome, Receipt};
+use rmcp::ServiceExt;
+use s3diode_engine::{CancellationToken, Decision, Engine, Observer, Receipt};
+use s3diode_runner::conversation::{self, Farewell, Settings};
 use s3diode_types::{Error, Result};
 use tokio::sync::Mutex;
 
-use crate::mcp::calls::{Call, Failure};
-use crate::mcp::stdio::{Stdio, Turn};
-use crate::mcp::tools::Tools;
+use self::handler::{Handler, Phase};
+use self::stdio::Stdio;
+use self::tools::Tools;
 
-/// Locked from the start until the freeze is over, so that calls wait for it. `None` once it has ended.
-type Shared = Arc<Mutex<Option<Result<Conversation, Box<Outcome>>>>>;
-
-struct Server {
-    tools: Arc<Tools>,
-    conversation: Shared,
-}
-
-/// Serves until the client leaves or `stop` is cancelled. It says whether the run is due for release.
+/// Serves one conversation until its client leaves or `stop` is cancelled, and then seals it.
+/// It blocks, so it must not be called from an asynchronous task.
 ///
-/// `timeout` is for each command. `on_start` gets the first receipt.
-pub async fn serve_mcp(
+/// `command_timeout` limits each command. `on_start` gets the first receipt.
+pub fn serve_mcp(
     engine: &Engine,
-    terms: Terms,
-    timeout: Duration,
+    settings: Settings,
+    command_timeout: Duration,
     on_start: impl FnOnce(&Receipt) -> Result<()>,
     observer: &Arc<dyn Observer>,
     stop: &CancellationToken,
-) -> Result<(Outcome, bool)> {
-    let receipt = Receipt::new(vec![terms.python.display().to_string()])?;
-    let explanation = engine.explain_terms(&terms)?;
-    let id = terms.name.is_none().then_some(&receipt.record.run);
-    let (tools, conversation) = (
-        Arc::new(Tools::new(explanation, id, timeout)),
-        Shared::default(),
-    );
-
-    let (is_over, mut opening) = (stop.child_token(), conversation.clone().lock_owned().await);
-    let server = Server {
-        tools,
-        conversation: conversation.clone(),
+) -> Result<Decision> {
+    let new = settings.new_run()?;
+    let explanation = settings.explain(engine)?;
+    // A named conversation may turn out to have a run already, so its id is not known yet.
+    let id = match settings.name {
+        Some(_) => None,
+        None => Some(new.id()),
     };
-    let ending = is_over.clone();
-    // The freeze keeps this task busy for long stretches, so the client has another.
-    let client = tokio::spawn(async move {
-        let _ends_all_work = ending.clone().drop_guard();
-        let (transport, is_orderly) = Stdio::new();
-        if let Ok(running) = server.serve_with_ct(transport, ending.child_token()).await {
-            let _ = running.waiting().await;
-        }
-        is_orderly.is_cancelled()
-    });
-    let opened = engine
-        .converse(terms, receipt, on_start, observer, &is_over)
-        .await;
-    if let Some(error) = opened
-        .as_ref()
-        .err()
-        .and_then(|outcome| outcome.ending.error())
-        .filter(|_| !is_over.is_cancelled())
-    {
-        observer.notice(&format!("the conversation cannot start: {error}"));
-    }
-    *opening = Some(opened);
-    drop(opening);
+    let phase = Arc::new(Mutex::new(Phase::Ended));
+    let handler = Handler {
+        tools: Arc::new(Tools::new(explanation, id, command_timeout)),
+        phase: phase.clone(),
+    };
 
-    let is_orderly = stop
-        .run_until_cancelled(client)
-        .await
-        .is_some_and(|ended| ended.unwrap_or(false));
-    let opened = conversation
-        .lock()
-        .await
-        .take()
-        .ok_or_else(|| Error::bug("a conversation that ends twice"))?;
-    let farewell = if is_orderly && !stop.is_cancelled() {
+    // The client can list the tools during the freeze. Its calls wait for this guard.
+    let mut starting = phase.blocking_lock();
+    let connection_ended = stop.child_token();
+    let client = tokio::spawn(serve_client(handler, connection_ended.clone()));
+    let started = conversation::start(engine, settings, new, on_start, observer, &connection_ended);
+    *starting = match started {
+        Ok(conversation) => Phase::Open(Box::new(conversation)),
+        Err(outcome) => {
+            if !connection_ended.is_cancelled()
+                && let Some(error) = outcome.ending.error()
+            {
+                observer.notice(&format!("the conversation cannot start: {error}"));
+            }
+            Phase::NotStarted(outcome)
+        }
+    };
+    drop(starting);
+
+    let mut farewell = match engine.block_on(stop.run_until_cancelled(client)) {
+        Some(Ok(farewell)) => farewell,
+        Some(Err(_)) | None => Farewell::Interrupted,
+    };
+    // This waits for a call that is still being answered.
+    let last_phase = std::mem::replace(&mut *phase.blocking_lock(), Phase::Ended);
+    if stop.is_cancelled() {
+        farewell = Farewell::Interrupted;
+    }
+    match last_phase {
+        Phase::Open(conversation) => Ok(conversation.end(farewell)),
+        Phase::NotStarted(outcome) => Ok(Decision::Held(*outcome)),
+        Phase::Ended => Err(Error::bug("a conversation that ends twice")),
+    }
+}
+
+/// Answers the client until it leaves, and then cancels `ended`, which stops the work for it.
+async fn serve_client(handler: Handler, ended: CancellationToken) -> Farewell {
+    let _cancels_at_the_end = ended.clone().drop_guard();
+    let (transport, left_in_good_order) = Stdio::new();
+    if let Ok(running) = handler.serve_with_ct(transport, ended.child_token()).await {
+        // However the service has ended, the transport knows how the client left.
+        let _ = running.waiting().await;
+    }
+    if left_in_good_order.is_cancelled() {
         Farewell::InGoodOrder
     } else {
         Farewell::Interrupted
-    };
-    Ok(match opened {
-        Ok(conversation) => conversation.end(farewell).await,
-        Err(outcome) => (*outcome, false),
-    })
-}
-
-impl ServerHandler for Server {
-    fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("s3diode", env!("CARGO_PKG_VERSION")))
-            .with_instructions(self.tools.instructions())
-    }
-
-    async fn list_tools(
-        &self,
-        _: Option<PaginatedRequestParams>,
-        _: RequestContext<RoleServer>,
-    ) -> Result<ListToolsResult, ErrorData> {
-        Ok(ListToolsResult::with_all_items(self.tools.all()))
-    }
-
-    async fn call_tool(
-        &self,
-        request: CallToolRequestParams,
-        context: RequestContext<RoleServer>,
-    ) -> Result<CallToolResponse, ErrorData> {
-        let turn = context.extensions.get::<Turn>().cloned();
-        let call = match Call::parse(&request.name, request.arguments.unwrap_or_default()) {
-            None => return Err(ErrorData::invalid_params("there is no such tool", None)),
-            Some(call) => call,
-        };
-        if let Some(turn) = &turn {
-            turn.wait().await;
-        }
-        let (tools, mut conversation) = (
-            self.tools.clone(),
-            self.conversation.clone().lock_owned().await,
-        );
-        let answer = move || {
-            let _held_until_done = turn;
-            match (conversation.as_mut(), call) {
-                (_, Err(failure)) => Err(failure),
-                (Some(Ok(conversation)), Ok(call)) => {
-                    call.answer(conversation, &tools, &context.ct)
-                }
-                (Some(Err(outcome)), _) => Err(Failure::not_started(outcome.ending.error())),
-                _ => Err(Failure::new(
-                    "ended",
-                    Error::new("the conversation has ended"),
-                )),
-            }
-        };
-        let answered = tokio::task::spawn_blocking(answer).await;
-        let answered =
-            answered.map_err(|cause| ErrorData::internal_error(cause.to_string(), None))?;
-        Ok(answered.unwrap_or_else(Failure::into_result).into())
     }
 }

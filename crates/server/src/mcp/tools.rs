@@ -3,9 +3,9 @@
 use std::time::Duration;
 
 use rmcp::model::{Tool, ToolAnnotations};
-use s3diode_engine::conversation::MAX_TEXT_BYTES;
-use s3diode_engine::explain::Explanation;
+use s3diode_config::explain::Explanation;
 use s3diode_rules::{Content, Rule};
+use s3diode_runner::conversation::MAX_TEXT_BYTES;
 use s3diode_types::text::inert_lines;
 use s3diode_types::{RUN_PLACEHOLDER, RunId, Size, Span};
 use serde::Serialize;

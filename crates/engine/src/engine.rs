@@ -1,0 +1,73 @@
+//! What every stage of a run works with: the state folder, the cache, and the way to S3.
+
+use std::sync::Arc;
+
+use s3diode_config::{Destination, guarded};
+use s3diode_store::{Cache, Home, RunFolders, WorkStore};
+use s3diode_types::{Access, Error, Guarded, Location, Result};
+use s3diode_upstream::{Remote, Upstream};
+use tokio::runtime::Handle;
+
+/// One user's runs and cache, and the way to S3. Clones share all of it.
+#[derive(Clone, Debug)]
+pub struct Engine {
+    pub(crate) home: Home,
+    pub(crate) folders: RunFolders,
+    pub(crate) work_files: WorkStore,
+    pub(crate) cache: Cache,
+    pub(crate) upstream: Arc<Upstream>,
+    runtime: Handle,
+}
+
+impl Engine {
+    /// Opens the folders that the environment names. The calling thread must have entered a runtime,
+    /// whose threads then carry the requests to S3.
+    pub fn from_env() -> Result<Self> {
+        let home = Home::from_env()?;
+        Ok(Self {
+            folders: RunFolders::open(&home)?,
+            work_files: WorkStore::of(&home),
+            cache: Cache::open(&home)?,
+            home,
+            upstream: Arc::default(),
+            runtime: Handle::try_current().map_err(Error::bug)?,
+        })
+    }
+
+    pub fn home(&self) -> &Home {
+        &self.home
+    }
+
+    pub fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// Where the files that the code leaves in its work folder are kept.
+    pub fn work_files(&self) -> &WorkStore {
+        &self.work_files
+    }
+
+    /// The paths of this host that no sandbox and no input may hold.
+    pub fn guarded_paths(&self) -> Vec<Guarded> {
+        guarded::on_this_host(&self.home)
+    }
+
+    /// Runs a future on the calling thread, which is not one of the runtime's. Disk work inside the
+    /// future therefore holds up no other run.
+    pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
+        self.runtime.block_on(future)
+    }
+
+    /// Opens a place for reading. It sends no request.
+    pub(crate) fn remote(&self, location: &Location, access: &Access) -> Remote {
+        self.block_on(self.upstream.open(location, access))
+    }
+
+    /// The server that now stands in for AWS at a destination, if any does.
+    pub(crate) fn endpoint_of(&self, destination: &Destination) -> Option<String> {
+        if destination.is_folder() {
+            return None;
+        }
+        self.block_on(self.upstream.endpoint(&destination.access))
+    }
+}

@@ -1,0 +1,114 @@
+//! The stage in which the code runs. It can reach the gateway, which has no way to S3.
+
+mod environment;
+mod opening;
+mod stopped;
+
+use std::sync::Arc;
+
+use s3diode_config::Limits;
+use s3diode_gateway::Gateway;
+use s3diode_store::{Named, Names};
+use s3diode_types::{Result, RunId, S3Url};
+use s3diode_upstream::CancellationToken;
+
+pub use self::environment::{DUCKDB_ENDPOINT, Environment, Reach, client_environment};
+pub use self::stopped::Stopped;
+use crate::freeze::Snapshot;
+use crate::outcome::{Ending, Outcome};
+use crate::plan::{Pending, Terms};
+use crate::receipt::Receipt;
+use crate::seal::Checker;
+use crate::storage::{Run, UnsavedNote};
+
+/// A run whose code may be running. The gateway answers from the freeze, and writes to the outbox.
+#[derive(Debug)]
+pub struct Open {
+    pub(crate) run: Run,
+    pub(crate) terms: Terms,
+    pub(crate) gateway: Arc<Gateway>,
+    pub(crate) snapshot: Arc<Snapshot>,
+    is_resumed: bool,
+}
+
+impl Open {
+    pub fn id(&self) -> &RunId {
+        self.run.id()
+    }
+
+    /// The receipt so far. It lists no outputs until the seal.
+    pub fn receipt(&self) -> Receipt {
+        let mut receipt = self.run.receipt.clone();
+        receipt.record.denied_requests = self.gateway.denials();
+        receipt
+    }
+
+    pub fn gateway(&self) -> &Arc<Gateway> {
+        &self.gateway
+    }
+
+    pub fn limits(&self) -> Limits {
+        self.terms.config.limits
+    }
+
+    /// Whether this is a later connection to a named conversation.
+    pub fn is_resumed(&self) -> bool {
+        self.is_resumed
+    }
+
+    /// Where the files that a crash would lose are to be listed.
+    pub fn unsaved_note(&self) -> UnsavedNote {
+        UnsavedNote::of(self.run.dir())
+    }
+
+    /// Makes a new conversation's name lead to this run. Call it once the interpreter has started,
+    /// so that a start that fails does not use up the name.
+    pub fn register_name(&self) -> Result<()> {
+        let Some(flock) = &self.terms.name else {
+            return Ok(());
+        };
+        if self.is_resumed {
+            return Ok(());
+        }
+        let named = Named {
+            run: self.id().clone(),
+            manifest: self.snapshot.pin.name,
+        };
+        Names::of(&self.run.engine.home).set(&flock.name, &named)
+    }
+
+    /// Stores the denied requests if there are new ones, so that a crash loses few of them.
+    pub fn checkpoint(&mut self) {
+        let stored = self.run.record().denied_requests.count;
+        if self.gateway.denials().count == stored {
+            return;
+        }
+        self.note_what_the_gateway_saw();
+        // If the disk stays full, the save after the seal reports that.
+        let _ = self.run.save_record();
+    }
+
+    pub(crate) fn note_what_the_gateway_saw(&mut self) {
+        let record = &mut self.run.receipt.record;
+        record.denied_requests = self.gateway.denials();
+        if let Some(path) = self.gateway.damaged_input() {
+            record.damaged_input = Some(format!("s3://{path}"));
+        }
+    }
+
+    /// For each of these written objects and its size, why the rules would refuse it as it is now.
+    pub fn refusals_of_writes(&self, objects: &[(S3Url, u64)]) -> Result<Vec<Option<String>>> {
+        Checker::new(&self.run.record().destinations)?.preview(&self.gateway, objects)
+    }
+
+    /// For each of these deletes, why the rules would refuse it.
+    pub fn refusals_of_deletes(&self, urls: &[S3Url]) -> Result<Vec<Option<String>>> {
+        let checker = Checker::new(&self.run.record().destinations)?;
+        Ok(checker.refusals_of_deletes(urls.iter()))
+    }
+
+    /// Ends the run before its code has started.
+    pub fn abandon(self, ending: Ending, stop: &CancellationToken) -> Box<Outcome> {
+        Pending::of(self.run, self.is_resumed).abandon(ending, stop)
+    }
+}

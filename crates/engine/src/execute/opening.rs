@@ -1,0 +1,133 @@
+//! From a frozen run to an open one: the record gets its places, and the run its outbox and gateway.
+
+use std::sync::Arc;
+
+use s3diode_config::{Destination, Limits};
+use s3diode_gateway::Gateway;
+use s3diode_store::{Manifest, Outbox, OutboxLimits};
+use s3diode_types::Result;
+use s3diode_upstream::CancellationToken;
+
+use super::Open;
+use crate::freeze::{Frozen, Snapshot};
+use crate::plan::{Kind, Pending, Step, Terms};
+use crate::receipt::Record;
+use crate::storage::Run;
+
+/// The memory that a served run may use for names, metadata and open uploads.
+const SERVED_MEMORY_BYTES: u64 = 8 << 20;
+/// A served run may use this much more for each object that it may write.
+const SERVED_MEMORY_BYTES_PER_OBJECT: u64 = 2 << 10;
+
+impl Frozen {
+    /// Gives the run its outbox and its gateway.
+    pub fn open(self, stop: &CancellationToken) -> Step<Open> {
+        self.open_with(Arc::new, stop)
+    }
+
+    /// The same for a caller that hands the gateway to a port, which `install` does.
+    pub(crate) fn open_with(
+        self,
+        install: impl FnOnce(Gateway) -> Arc<Gateway>,
+        stop: &CancellationToken,
+    ) -> Step<Open> {
+        let Self {
+            mut pending,
+            plan,
+            terms,
+            snapshot,
+        } = self;
+        let scope = plan.scope();
+        let is_resumed = matches!(pending, Pending::Resumed(_));
+        if is_resumed {
+            describe_resumed_run(pending.record_mut(), &terms.config.limits);
+        } else {
+            describe_new_run(pending.record_mut(), plan.destinations, &snapshot, &terms);
+        }
+
+        let mut run = match pending {
+            Pending::New(run) | Pending::Resumed(run) => run,
+            Pending::Unrecorded { engine, record } => match Run::create(&engine, record.clone()) {
+                Ok(run) => run,
+                Err(error) => {
+                    let pending = Pending::Unrecorded { engine, record };
+                    return Err(pending.abandon(error.into(), stop));
+                }
+            },
+        };
+        let limits = outbox_limits(&terms);
+        let outbox = if is_resumed {
+            run.reopen_outbox(limits)
+        } else {
+            create_outbox(&run, &snapshot.manifest, limits)
+        };
+        let outbox = match outbox {
+            Ok(outbox) => outbox,
+            Err(error) => return Err(Pending::of(run, is_resumed).abandon(error.into(), stop)),
+        };
+
+        let manifest = snapshot.manifest.clone();
+        let cache = run.engine.cache.clone();
+        let gateway = Gateway::new(scope, manifest, cache, snapshot.checked_at, outbox)
+            .with_denials(run.record().denied_requests.clone());
+        Ok(Open {
+            run,
+            terms,
+            gateway: install(gateway),
+            snapshot,
+            is_resumed,
+        })
+    }
+}
+
+fn describe_new_run(
+    record: &mut Record,
+    destinations: Vec<Destination>,
+    snapshot: &Snapshot,
+    terms: &Terms,
+) {
+    record.inputs = snapshot.summary.clone();
+    record.destinations = destinations;
+    if terms.kind == Kind::Served {
+        // The caller of the control API chooses when to release, so a served run has no capacity.
+        record.hold = terms.config.hold;
+    } else {
+        note_capacity(record, &terms.config.limits, false);
+    }
+}
+
+fn describe_resumed_run(record: &mut Record, limits: &Limits) {
+    // A conversation of format version 1 kept no encodings. The new capacity counts them.
+    for destination in &mut record.destinations {
+        destination.content_encodings = !destination.is_folder();
+    }
+    let always_waits = !record.counts_exact_times;
+    note_capacity(record, limits, always_waits);
+}
+
+/// A conversation's capacity never falls, since it has to cover the earlier connections too.
+fn note_capacity(record: &mut Record, limits: &Limits, always_waits: bool) {
+    let capacity = limits.capacity(&record.destinations, always_waits);
+    record.capacity_bits = record.capacity_bits.max(Some(capacity.bits));
+    record.counts_exact_times = capacity.counts_exact_times;
+}
+
+fn outbox_limits(terms: &Terms) -> OutboxLimits {
+    let mut limits = terms.config.limits.of_outbox();
+    if terms.kind == Kind::Served {
+        // Many served runs share the memory of one process.
+        let for_objects = limits
+            .objects
+            .saturating_mul(SERVED_MEMORY_BYTES_PER_OBJECT);
+        let share = for_objects.saturating_add(SERVED_MEMORY_BYTES);
+        limits.memory = limits.memory.min(share);
+    }
+    limits
+}
+
+fn create_outbox(run: &Run, manifest: &Manifest, limits: OutboxLimits) -> Result<Outbox> {
+    let outbox = run.create_outbox(manifest, limits)?;
+    // Once the stored record has the inputs' digest, a crash leaves a run that is sealed and held.
+    run.save_record()?;
+    Ok(outbox)
+}

@@ -1,0 +1,190 @@
+//! The objects of a freeze that is under way, and which of them the cache has.
+
+use std::ops::Range;
+use std::path::Path;
+
+use jiff::Timestamp;
+use rayon::prelude::*;
+use s3diode_config::{LockedObject, NewLock, Source};
+use s3diode_store::{Cached, Digests, Freezing, ManifestBuilder};
+use s3diode_types::{Context, Digest, Result, Sha256};
+use s3diode_upstream::{CancellationToken, Listed, Remote, interrupted};
+
+/// How many objects are looked for in the cache together, on all cores.
+const LOOKUPS_AT_ONCE: usize = 16_384;
+
+/// A freeze under way. Each object is known by its index in the builder.
+#[derive(Default)]
+pub struct Work<'a> {
+    pub listings: Vec<Listing<'a>>,
+    pub builder: ManifestBuilder,
+    /// The version id of each object. To save memory, the list ends with the last object that has one.
+    version_ids: Vec<Option<Box<str>>>,
+    /// The [`Listed::revision`] of each object, which ends in the same way.
+    pub revisions: Vec<u64>,
+    /// Each object of the lock is known to have come from the place that the lock names.
+    pub is_lock_proven: bool,
+    /// The paths that were left out of local folders because they may hold secrets.
+    pub secrets: Vec<String>,
+}
+
+/// One input after its listing.
+pub struct Listing<'a> {
+    pub source: &'a Source,
+    pub remote: Remote,
+    /// The `bucket/prefix` with which the paths of its objects start in the manifest.
+    pub root: String,
+    pub indices: Range<usize>,
+}
+
+/// What the cache has of one object.
+enum Lookup {
+    Missing,
+    /// The cache has the bytes that a lock pins. The lock has already supplied the rest.
+    Pinned,
+    Found(Cached),
+}
+
+impl<'a> Work<'a> {
+    /// The freeze's name in the cache. A freeze of this name proves that these contents once came
+    /// from these places.
+    pub fn name(&self, digests: &Digests) -> Digest {
+        let mut places = Vec::new();
+        for listing in &self.listings {
+            places.push((&listing.root, listing.remote.address("")));
+        }
+        places.sort();
+        let mut name = Sha256::default();
+        name.field(digests.contents.0);
+        for (root, address) in places {
+            name.field(root);
+            name.field(address);
+        }
+        name.finish()
+    }
+
+    pub fn listing_of(&self, index: usize) -> &Listing<'a> {
+        let listings = &self.listings;
+        let position = listings.partition_point(|listing| listing.indices.end <= index);
+        &listings[position]
+    }
+
+    /// The object as it was listed. It is rebuilt from the manifest, since a copy would cost memory.
+    pub fn object(&self, index: usize) -> Listed {
+        let input = self.builder.listed(index);
+        let root = &self.listing_of(index).root;
+        Listed {
+            name: input.path[root.len()..].to_owned(),
+            size: input.size,
+            modified: input.modified,
+            version: input.etag.to_owned(),
+            revision: self.revisions.get(index).copied().unwrap_or(0),
+        }
+    }
+
+    pub fn version_id(&self, index: usize) -> Option<String> {
+        self.version_ids.get(index)?.as_deref().map(str::to_owned)
+    }
+
+    pub fn sizes(&self, indices: &[usize]) -> impl Iterator<Item = u64> {
+        indices.iter().map(|index| self.builder.listed(*index).size)
+    }
+
+    pub fn total_size(&self, indices: &[usize]) -> u64 {
+        self.sizes(indices).fold(0, u64::saturating_add)
+    }
+
+    /// Completes a listed object with its hash and its attributes.
+    pub fn fill(&mut self, index: usize, mut cached: Cached) -> Result<()> {
+        if let Some(id) = cached.version_id.take() {
+            if self.version_ids.len() <= index {
+                self.version_ids.resize(index + 1, None);
+            }
+            self.version_ids[index] = Some(id.into());
+        }
+        self.builder.fill(index, cached)
+    }
+
+    /// Fills in the objects that the cache has, and returns the indices of the others.
+    pub fn look_up(
+        &mut self,
+        cache: &Freezing,
+        mut indices: impl Iterator<Item = usize>,
+        stop: &CancellationToken,
+    ) -> Result<Vec<usize>> {
+        let mut missing = Vec::new();
+        loop {
+            let batch: Vec<usize> = indices.by_ref().take(LOOKUPS_AT_ONCE).collect();
+            let look = |index: &usize| self.look_up_one(cache, *index, stop);
+            let lookups: Vec<Lookup> = match batch.as_slice() {
+                [] => return Ok(missing),
+                // One object is not worth starting the threads.
+                [only] => vec![look(only)],
+                _ => batch.par_iter().map(look).collect(),
+            };
+            if stop.is_cancelled() {
+                return Err(interrupted());
+            }
+            for (index, lookup) in batch.into_iter().zip(lookups) {
+                match lookup {
+                    Lookup::Missing => missing.push(index),
+                    Lookup::Pinned => {}
+                    Lookup::Found(cached) => self.fill(index, cached)?,
+                }
+            }
+        }
+    }
+
+    fn look_up_one(&self, cache: &Freezing, index: usize, stop: &CancellationToken) -> Lookup {
+        if stop.is_cancelled() {
+            return Lookup::Missing;
+        }
+        let input = self.builder.listed(index);
+        if self.is_lock_proven {
+            if cache.holds(input.sha256, input.size) {
+                return Lookup::Pinned;
+            }
+            return Lookup::Missing;
+        }
+
+        // Other objects are found by where they came from. A hash alone would let a lock read what
+        // the cache has from any other place.
+        let listing = self.listing_of(index);
+        let object = self.object(index);
+        let Some(cached) = cache.recall(listing.remote.origin(&object), input.size) else {
+            return Lookup::Missing;
+        };
+        let is_pinned = listing.source.pinned.is_some();
+        if is_pinned && cached.sha256 == input.sha256 {
+            Lookup::Pinned
+        } else if !is_pinned && listing.remote.still_has(&object, cached.sha256) {
+            Lookup::Found(cached)
+        } else {
+            Lookup::Missing
+        }
+    }
+
+    /// A lock of all the objects, which is to be written at `path`.
+    pub fn lock(&self, cache: &Freezing, path: &Path) -> Result<NewLock> {
+        let inputs = self.listings.iter().map(|listing| {
+            let mut indices: Vec<usize> = listing.indices.clone().collect();
+            indices.sort_unstable_by_key(|index| self.builder.listed(*index).path);
+            let objects = indices.into_iter().map(|index| self.locked(listing, index));
+            (listing.source, objects)
+        });
+        NewLock::new(cache.scratch()?, path, inputs).context(|| "cannot write the lock")
+    }
+
+    fn locked(&self, listing: &Listing<'_>, index: usize) -> LockedObject<'_> {
+        let input = self.builder.listed(index);
+        LockedObject {
+            name: input.path[listing.root.len()..].into(),
+            size: input.size,
+            sha256: input.sha256,
+            version_id: self.version_id(index),
+            etag: input.etag.into(),
+            modified: Timestamp::from_second(input.modified).unwrap_or_default(),
+            attributes: input.attributes.iter().cloned().collect(),
+        }
+    }
+}

@@ -1,0 +1,136 @@
+//! The first stage: a run gets its id, its record and its places. Nothing here sends a request.
+
+mod new_run;
+mod pending;
+mod resume;
+mod terms;
+
+use std::sync::Arc;
+
+use s3diode_config::{Config, Lock, Plan};
+use s3diode_types::RunId;
+use s3diode_upstream::CancellationToken;
+
+pub use self::new_run::NewRun;
+pub(crate) use self::pending::Pending;
+pub(crate) use self::terms::{Kind, Terms};
+use crate::engine::Engine;
+use crate::freeze::Snapshot;
+use crate::outcome::{Ending, Outcome};
+use crate::runs::TakenName;
+use crate::storage::Run;
+
+/// The next state of a run, or the outcome of a run whose code will never start.
+pub type Step<T> = Result<T, Box<Outcome>>;
+
+/// A run whose places are known, and whose inputs have yet to be frozen.
+#[derive(Debug)]
+pub struct Planned {
+    pub(crate) pending: Pending,
+    pub(crate) plan: Plan,
+    pub(crate) terms: Terms,
+    /// A served run may read inputs that were frozen for many runs.
+    pub(crate) shared: Option<Arc<Snapshot>>,
+}
+
+impl Planned {
+    /// Stores the record of a new run, and plans it.
+    pub fn new(
+        engine: &Engine,
+        new: NewRun,
+        config: Config,
+        lock: Option<Lock>,
+        stop: &CancellationToken,
+    ) -> Step<Self> {
+        let terms = Terms {
+            kind: new.kind,
+            config,
+            name: None,
+        };
+        Self::begin(engine, new, terms, lock, stop)
+    }
+
+    /// Plans a connection to a named conversation. If the conversation is still open, its run goes
+    /// on with the same freeze and outbox. Otherwise `new` begins under the name.
+    pub fn named(
+        engine: &Engine,
+        new: NewRun,
+        taken: TakenName,
+        config: Config,
+        lock: Option<Lock>,
+        stop: &CancellationToken,
+    ) -> Step<Self> {
+        let terms = Terms {
+            kind: new.kind,
+            config,
+            name: Some(taken.flock),
+        };
+        let Some(run) = taken.open_run else {
+            return Self::begin(engine, new, terms, lock, stop);
+        };
+        let plan = resume::plan_again(&run, &terms.config, lock.as_ref());
+        Self::with_plan(Pending::Resumed(run), plan, terms, stop)
+    }
+
+    fn begin(
+        engine: &Engine,
+        new: NewRun,
+        terms: Terms,
+        lock: Option<Lock>,
+        stop: &CancellationToken,
+    ) -> Step<Self> {
+        let run = match Run::create(engine, new.record.clone()) {
+            Ok(run) => run,
+            Err(error) => return Err(new.abandon(error.into(), stop)),
+        };
+        let plan = Plan::new(&terms.config, lock, run.id(), &engine.guarded_paths());
+        Self::with_plan(Pending::New(run), plan, terms, stop)
+    }
+
+    fn with_plan(
+        pending: Pending,
+        plan: s3diode_types::Result<Plan>,
+        terms: Terms,
+        stop: &CancellationToken,
+    ) -> Step<Self> {
+        match plan {
+            Ok(plan) => Ok(Self {
+                pending,
+                plan,
+                terms,
+                shared: None,
+            }),
+            Err(error) => Err(pending.abandon(error.into(), stop)),
+        }
+    }
+
+    pub fn id(&self) -> &RunId {
+        &self.pending.record().run
+    }
+
+    pub fn plan(&self) -> &Plan {
+        &self.plan
+    }
+
+    pub fn config(&self) -> &Config {
+        &self.terms.config
+    }
+
+    /// Whether the freeze will have to list any place.
+    pub fn has_inputs_to_freeze(&self) -> bool {
+        self.shared.is_none() && !self.plan.sources.is_empty()
+    }
+
+    /// Notes on the receipt which paths of the host the code can read, and which of the files
+    /// there are hidden from it.
+    pub fn note_host_paths(&mut self, mounts: Vec<String>, masked: Vec<String>) {
+        let record = self.pending.record_mut();
+        record.mounts = mounts;
+        record.add_masked(masked);
+    }
+
+    /// Ends the run before its code has started.
+    pub fn abandon(self, ending: Ending, stop: &CancellationToken) -> Box<Outcome> {
+        self.pending.abandon(ending, stop)
+    }
+}

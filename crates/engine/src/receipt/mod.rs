@@ -1,0 +1,12 @@
+//! The public account of a run. These types serialise as the JSON that users read, and
+//! `storage/format.rs` has the form in which they are stored.
+
+mod changes;
+mod lists;
+mod record;
+mod status;
+
+pub use self::changes::{Change, Delete, Output, Progress, Violation, Warning, WorkFile};
+pub use self::lists::Receipt;
+pub use self::record::{Idempotency, Inputs, Isolation, Record, Totals};
+pub use self::status::{Event, Hold, Reason, State, Status};

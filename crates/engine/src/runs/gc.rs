@@ -1,0 +1,130 @@
+//! Freeing disk space without touching a held or live run.
+
+use std::time::{Duration, SystemTime};
+
+use s3diode_store::{Freed, RunDir};
+use s3diode_types::{Result, RunId};
+use serde::Serialize;
+
+use super::Runs;
+use crate::observer::Observer;
+use crate::receipt::State;
+use crate::storage::read;
+
+/// A run's folder lacks its record only for an instant, unless its process died just then.
+const MAX_TIME_WITHOUT_RECORD: Duration = Duration::from_secs(3600);
+
+/// The work files of released and discarded runs are kept for this long, and up to this size in all.
+const WORK_FILES_AGE: Duration = Duration::from_secs(7 * 24 * 3600);
+const WORK_FILES_BYTES: u64 = 2 << 30;
+
+/// What a clean-up has removed and kept.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Collected {
+    pub cache: Freed,
+    pub receipts_removed: u64,
+    pub held_runs: u64,
+    pub held_bytes: u64,
+    pub live_runs: u64,
+    /// These runs are left as they are.
+    pub unreadable_runs: u64,
+}
+
+impl Runs<'_> {
+    /// Keeps the latest freezes that fit in `cache_bytes`, and the receipts younger than `receipt_age`.
+    pub fn collect(
+        self,
+        cache_bytes: u64,
+        receipt_age: Duration,
+        observer: &dyn Observer,
+    ) -> Result<Collected> {
+        let mut collected = self.collect_receipts(receipt_age, observer)?;
+        let _pins = self.pin_conversations()?;
+        let while_waiting = || observer.notice("waiting for a freeze to finish");
+        collected.cache = self.engine.cache.evict(cache_bytes, while_waiting)?;
+        Ok(collected)
+    }
+
+    /// Removes old receipts and work files, and leaves the cache alone.
+    pub fn collect_receipts(
+        self,
+        receipt_age: Duration,
+        observer: &dyn Observer,
+    ) -> Result<Collected> {
+        let mut collected = Collected::default();
+        for id in self.engine.folders.ids()? {
+            if let Err(error) = self.collect_run(&id, receipt_age, &mut collected) {
+                observer.notice(&error.to_string());
+                collected.unreadable_runs += 1;
+            }
+        }
+        self.collect_work_files()?;
+        Ok(collected)
+    }
+
+    /// Removes the work files of ended runs, except the latest that fit.
+    pub fn collect_work_files(self) -> Result<()> {
+        let engine = self.engine;
+        let mut bytes = 0;
+        for archive in engine.work_files.all()? {
+            bytes += archive.bytes;
+            if !is_older_than(archive.saved, WORK_FILES_AGE) && bytes <= WORK_FILES_BYTES {
+                continue;
+            }
+            let record = read::record(engine, &archive.run);
+            let has_ended = record.is_ok_and(|record| record.state().is_final());
+            if has_ended || !engine.folders.get(&archive.run).path().exists() {
+                engine.work_files.remove(&archive.run)?;
+            }
+        }
+        Ok(())
+    }
+
+    fn collect_run(
+        self,
+        id: &RunId,
+        receipt_age: Duration,
+        collected: &mut Collected,
+    ) -> Result<()> {
+        let dir = self.engine.folders.get(id);
+        if !dir.record().exists() && !dir.outbox().exists() {
+            return remove_if_abandoned(&dir);
+        }
+        let record = self.record(id)?;
+        match record.state() {
+            State::Running | State::Releasing => collected.live_runs += 1,
+            State::Held => {
+                collected.held_runs += 1;
+                collected.held_bytes += record.outbox.bytes;
+            }
+            // No run ever leaves these states, so the record need not be read again under the flock.
+            State::Released | State::Discarded => {
+                let Some(flock) = dir.try_flock()? else {
+                    return Ok(());
+                };
+                flock.remove_outbox()?;
+                if record.age() >= receipt_age {
+                    self.engine.work_files.remove(id)?;
+                    flock.remove_run()?;
+                    collected.receipts_removed += 1;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Removes the folder of a run whose process died before it had stored anything.
+fn remove_if_abandoned(dir: &RunDir) -> Result<()> {
+    let modified = dir.path().metadata()?.modified()?;
+    if is_older_than(modified, MAX_TIME_WITHOUT_RECORD)
+        && let Some(flock) = dir.try_flock()?
+    {
+        flock.remove_run()?;
+    }
+    Ok(())
+}
+
+fn is_older_than(time: SystemTime, age: Duration) -> bool {
+    time.elapsed().is_ok_and(|elapsed| elapsed > age)
+}

@@ -1,0 +1,181 @@
+//! Finding stored runs again: to read, release or discard them, or to clean up after them.
+
+mod gc;
+mod names;
+mod recovery;
+
+use std::io::Read;
+
+use s3diode_types::{Context, Error, ErrorKind, LabelledDigest, Result, RunId};
+
+pub use self::gc::Collected;
+pub(crate) use self::names::NameFlock;
+pub use self::names::TakenName;
+use self::recovery::recover;
+use crate::engine::Engine;
+use crate::receipt::{Receipt, Record, State, WorkFile};
+use crate::release::Taken;
+use crate::storage::{HeldOutputs, Run, read};
+
+/// The runs in one user's state folder.
+///
+/// If a process died with a run open, the first look at that run seals it and marks it held. So no
+/// method here reports a run as running or releasing unless a live process has it.
+#[derive(Clone, Copy, Debug)]
+pub struct Runs<'a> {
+    engine: &'a Engine,
+}
+
+/// The records of all runs. A run that cannot be read does not hide the others.
+#[derive(Debug, Default)]
+pub struct Records {
+    /// Oldest first.
+    pub readable: Vec<Record>,
+    /// One error for each of the other runs.
+    pub unreadable: Vec<Error>,
+}
+
+impl<'a> Runs<'a> {
+    pub fn of(engine: &'a Engine) -> Self {
+        Self { engine }
+    }
+
+    pub fn exists(self, id: &RunId) -> bool {
+        read::exists(self.engine, id)
+    }
+
+    pub fn record(self, id: &RunId) -> Result<Record> {
+        let record = read::record(self.engine, id)?;
+        if record.state().is_live()
+            && let Some(recovered) = self.try_take(id)?
+        {
+            return Ok(recovered.receipt.record);
+        }
+        Ok(record)
+    }
+
+    pub fn receipt(self, id: &RunId) -> Result<Receipt> {
+        read::receipt(self.engine, self.record(id)?)
+    }
+
+    pub fn records(self) -> Result<Records> {
+        let mut records = Records::default();
+        for id in self.engine.folders.ids()? {
+            if !self.exists(&id) {
+                continue;
+            }
+            match self.record(&id) {
+                Ok(record) => records.readable.push(record),
+                Err(error) => records.unreadable.push(error),
+            }
+        }
+        records.readable.sort_by_key(|record| record.started);
+        Ok(records)
+    }
+
+    /// Takes a run for an operator. It fails while another process is working on the run.
+    pub fn take(self, id: &RunId) -> Result<Taken> {
+        let run = self.claim(id)?;
+        Ok(Taken::of(recovered(run)?))
+    }
+
+    /// Deletes a run's outbox and work files. Its receipt stays.
+    pub fn discard(self, id: &RunId, expected: Option<LabelledDigest>) -> Result<Receipt> {
+        let run = self.claim(id)?;
+        run.receipt.expect(expected)?;
+        self.discard_claimed(run)
+    }
+
+    /// Discards a run if it is held, no process has it, and `is_chosen` says so.
+    pub fn discard_if(
+        self,
+        id: &RunId,
+        is_chosen: impl Fn(&Record) -> bool,
+    ) -> Result<Option<Receipt>> {
+        let Some(run) = Run::try_claim(self.engine, id)? else {
+            return Ok(None);
+        };
+        if run.record().state() != State::Held || !is_chosen(run.record()) {
+            return Ok(None);
+        }
+        Ok(Some(self.discard_claimed(run)?))
+    }
+
+    /// The contents of a held run's outputs. Reading takes no flock, so it never holds up a release.
+    pub fn outputs(self, receipt: &Receipt) -> Result<HeldOutputs> {
+        let id = &receipt.record.run;
+        let state = receipt.record.state();
+        if matches!(state, State::Held | State::Releasing) {
+            return HeldOutputs::open(&self.engine.folders.get(id), &receipt.outputs);
+        }
+        let kind = if state.is_final() {
+            ErrorKind::Gone
+        } else {
+            ErrorKind::Conflict
+        };
+        let cause = format!(
+            "run {id} is {}, and only a held run can be read",
+            state.as_str()
+        );
+        Err(Error::of_kind(kind, cause).help(format!(
+            "`s3diode runs show {id}` lists its outputs and where they go"
+        )))
+    }
+
+    pub fn work_file(self, id: &RunId, file: &WorkFile) -> Result<impl Read + use<>> {
+        let path = &file.path;
+        if file.kept
+            && let Some(archive) = self.engine.work_files.open(id)?
+            && let Some(index) = archive.files.iter().position(|kept| kept.path == *path)
+        {
+            return archive
+                .read(index)
+                .context(|| format!("cannot read {path}"));
+        }
+        let cause =
+            format!("the work file {path} was too large to keep, or has been removed since");
+        Err(Error::of_kind(ErrorKind::Gone, cause)
+            .help("run the command again, and have it write the file to an output"))
+    }
+
+    /// Takes and recovers a run. `None` while another process is working on it.
+    fn try_take(self, id: &RunId) -> Result<Option<Run>> {
+        match Run::try_claim(self.engine, id)? {
+            Some(run) => Ok(Some(recovered(run)?)),
+            None => Ok(None),
+        }
+    }
+
+    /// Takes a run as it is stored, which may be as a crash has left it.
+    fn claim(self, id: &RunId) -> Result<Run> {
+        let state = read::record(self.engine, id)?.state();
+        if let Some(run) = Run::try_claim(self.engine, id)? {
+            return Ok(run);
+        }
+        let doing = if state.is_live() {
+            state.as_str()
+        } else {
+            "in use"
+        };
+        let error = Error::conflict(format!("run {id} is {doing} in another process"));
+        Err(error.help("wait for that to end, or stop it"))
+    }
+
+    fn discard_claimed(self, mut run: Run) -> Result<Receipt> {
+        // A run that cannot be sealed, as on a full disk, is the one that most needs discarding.
+        if recover(&mut run).is_err() {
+            run.flock.remove_outbox()?;
+        }
+        run.discard()?;
+        self.engine.work_files.remove(run.id())?;
+        for file in &mut run.receipt.work_files {
+            file.kept = false;
+        }
+        Ok(run.receipt)
+    }
+}
+
+fn recovered(mut run: Run) -> Result<Run> {
+    recover(&mut run).context(|| format!("cannot recover run {}", run.id()))?;
+    Ok(run)
+}

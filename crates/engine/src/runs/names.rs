@@ -1,0 +1,185 @@
+//! Runs by name. A named conversation outlives its connections, and between them it is a held run.
+
+use std::fs::File;
+use std::time::Instant;
+
+use s3diode_config::Lock;
+use s3diode_store::{Name, Names, Pin};
+use s3diode_types::{Error, Result, RunId};
+use s3diode_upstream::CancellationToken;
+
+use super::Runs;
+use crate::observer::Observer;
+use crate::receipt::{Reason, Receipt, Record, State};
+use crate::storage::{Run, inputs_lock_path, read};
+use crate::wait;
+
+/// The word for the run that started last.
+const LAST: &str = "last";
+
+/// The name of a conversation, which no other connection can use while this lives.
+#[derive(Debug)]
+pub struct NameFlock {
+    pub name: Name,
+    _file: File,
+}
+
+/// A conversation's name, and its run if the conversation is still open.
+#[derive(Debug)]
+pub struct TakenName {
+    pub(crate) flock: NameFlock,
+    pub(crate) open_run: Option<Run>,
+}
+
+impl TakenName {
+    /// The receipt of the earlier connections, if the conversation is still open.
+    pub fn receipt(&self) -> Option<&Receipt> {
+        self.open_run.as_ref().map(|run| &run.receipt)
+    }
+}
+
+impl Runs<'_> {
+    /// A run by its id, by the name of its conversation, or as `last`.
+    pub fn find(self, text: &str) -> Result<RunId> {
+        let id = text.parse::<RunId>();
+        if id.as_ref().is_ok_and(|id| self.exists(id)) {
+            return id;
+        }
+        if let Ok(name) = text.parse()
+            && let Some(named) = self.names().get(&name)?
+        {
+            return Ok(named.run);
+        }
+        if text.eq_ignore_ascii_case(LAST) {
+            return self.last();
+        }
+        id
+    }
+
+    /// An id starts with the second in which its run began, so only the latest second's records are read.
+    fn last(self) -> Result<RunId> {
+        let mut ids = self.engine.folders.ids()?;
+        ids.retain(|id| self.exists(id));
+        let latest_second = ids.last().and_then(second_of);
+        let mut records = Vec::new();
+        for id in &ids {
+            if second_of(id) == latest_second {
+                records.push(read::record(self.engine, id)?);
+            }
+        }
+        match records.into_iter().max_by_key(|record| record.started) {
+            Some(record) => Ok(record.run),
+            None => Err(Error::not_found("there are no runs").help("start one with `s3diode run`")),
+        }
+    }
+
+    /// Waits until no other process has the conversation, and takes it.
+    pub fn take_name(
+        self,
+        name: &Name,
+        observer: &dyn Observer,
+        stop: &CancellationToken,
+    ) -> Result<TakenName> {
+        let began = Instant::now();
+        let mut has_told = false;
+        loop {
+            if let Some(taken) = self.try_take_name(name)? {
+                return Ok(taken);
+            }
+            if began.elapsed() > wait::NOTICE_AFTER && !has_told {
+                observer.notice(&format!(
+                    "waiting for the other process that has the conversation {name}"
+                ));
+                has_told = true;
+            }
+            wait::before_next_try(stop)?;
+        }
+    }
+
+    fn try_take_name(self, name: &Name) -> Result<Option<TakenName>> {
+        let Some(file) = self.names().try_flock(name)? else {
+            return Ok(None);
+        };
+        let mut taken = TakenName {
+            flock: NameFlock {
+                name: name.clone(),
+                _file: file,
+            },
+            open_run: None,
+        };
+        let id = match self.names().get(name)? {
+            Some(named) if self.exists(&named.run) => named.run,
+            _ => return Ok(Some(taken)),
+        };
+        // The name is free, but an operator may be releasing its run.
+        let Some(run) = self.try_take(&id)? else {
+            return Ok(None);
+        };
+        if is_open(run.record()) {
+            if has_tried_to_leave(run.record()) {
+                return Err(runs_no_more_code(name));
+            }
+            taken.open_run = Some(run);
+        }
+        Ok(Some(taken))
+    }
+
+    /// The lock of a conversation's inputs, if the conversation is open and its lock can be read.
+    pub fn kept_lock(self, name: &Name) -> Option<Lock> {
+        let id = self.names().get(name).ok()??.run;
+        if !self.is_open_conversation(&id) {
+            return None;
+        }
+        Lock::read_own(&inputs_lock_path(&self.engine.folders.get(&id))).ok()
+    }
+
+    /// Keeps the inputs of open conversations in the cache while the pins live. If one had to be
+    /// fetched again, S3 could decide whether the conversation goes on.
+    pub(crate) fn pin_conversations(self) -> Result<Vec<Pin>> {
+        let names = self.names();
+        let mut pins = Vec::new();
+        for name in names.all()? {
+            if let Ok(Some(named)) = names.get(&name)
+                && self.is_open_conversation(&named.run)
+                && let Some(pin) = self.engine.cache.pin_again(named.manifest)
+            {
+                pins.push(pin);
+            }
+        }
+        Ok(pins)
+    }
+
+    fn is_open_conversation(self, id: &RunId) -> bool {
+        self.record(id).is_ok_and(|record| is_open(&record))
+    }
+
+    fn names(self) -> Names {
+        Names::of(&self.engine.home)
+    }
+}
+
+fn second_of(id: &RunId) -> Option<&str> {
+    let (second, _random) = id.as_str().rsplit_once('-')?;
+    Some(second)
+}
+
+/// Once anything has left, the name stands for a new conversation.
+fn is_open(record: &Record) -> bool {
+    let has_sent = record.outbox.released > 0 || record.outbox.deleted > 0;
+    matches!(record.state(), State::Held | State::Running) && !has_sent
+}
+
+/// A release that fails has still shown names and times to the destination. More code in the same
+/// conversation could get a second message out.
+fn has_tried_to_leave(record: &Record) -> bool {
+    // A record of format version 1 shows the attempt only by its reason.
+    record.release_attempted || record.reason() == Some(Reason::ReleaseFailed)
+}
+
+fn runs_no_more_code(name: &Name) -> Error {
+    let cause =
+        format!("the conversation {name} runs no more code, since its release has been tried");
+    Error::conflict(cause).help(format!(
+        "finish it with `s3diode runs release {name}` or `s3diode runs discard {name}`, or use another name"
+    ))
+}

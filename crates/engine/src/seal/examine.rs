@@ -1,0 +1,75 @@
+//! Describing a sealed outbox in the run's receipt, and storing the result.
+
+use s3diode_store::{Baseline, Manifest, SealedOutbox};
+use s3diode_types::{Error, Result};
+
+use super::check::Checker;
+use super::{metadata, warnings};
+use crate::receipt::{Delete, Event, Hold, Output, Reason, Totals};
+use crate::storage::{HeldOutputs, Run, unsaved};
+
+/// The record is read for every listing of runs, so it has to stay small.
+const MAX_VIOLATIONS: usize = 1000;
+
+/// Fills the receipt with the outputs, the deletes, their violations and warnings, and the digest.
+/// After a crash there is no manifest, so the outputs are not compared with the inputs.
+pub fn examine(run: &mut Run, outbox: &SealedOutbox, manifest: Option<&Manifest>) -> Result<()> {
+    let is_empty = outbox.objects().is_empty() && outbox.deleted().is_empty();
+    let baseline = if is_empty {
+        Baseline::default()
+    } else {
+        run.baseline()?
+    };
+    let checker = Checker::new(&run.record().destinations)?;
+    let mut outputs = checker.outputs(outbox, &baseline, &run.dir().outbox())?;
+    let deletes = checker.deletes(outbox, &baseline)?;
+    if let Some(manifest) = manifest {
+        metadata::describe_moves(&mut outputs, outbox, manifest, &checker);
+    }
+    warnings::names_and_copies(&mut outputs, outbox, &checker, manifest);
+    if !outputs.is_empty() {
+        let held = HeldOutputs::open(run.dir(), &outputs)?;
+        warnings::contents(&mut outputs, &held)?;
+    }
+
+    let all_outputs: Vec<&Output> = outputs.iter().collect();
+    let all_deletes: Vec<&Delete> = deletes.iter().collect();
+    let mut violations = checker.violations(&all_outputs, &all_deletes);
+    let totals = Totals {
+        objects: outputs.len() as u64,
+        bytes: outputs.iter().map(|output| output.bytes).sum(),
+        refused: violations.len() as u64,
+        damaged: outbox.damaged(),
+        deletes: deletes.len() as u64,
+        ..Totals::default()
+    };
+    violations.truncate(MAX_VIOLATIONS);
+
+    let receipt = &mut run.receipt;
+    receipt.outputs = outputs;
+    receipt.deletes = deletes;
+    receipt.record.violations = violations;
+    receipt.record.outbox = totals;
+    receipt.record.outbox.digest = Some(receipt.digest());
+    Ok(())
+}
+
+/// Stores an examined run as held. A run that is due is stored as held too, so that a crash before
+/// its release leaves it to an operator.
+pub fn store_sealed(run: &mut Run, hold: Option<Hold>) -> Result<()> {
+    run.advance(Event::Sealed(hold))?;
+    run.save()?;
+    unsaved::remove(run.dir())?;
+    if run.receipt.changes() > 0 {
+        run.flock.sync()?;
+    }
+    Ok(())
+}
+
+/// Seals a run from the log of its outbox, after the process that had it open has died.
+pub fn hold_after_crash(run: &mut Run, cause: Error) -> Result<()> {
+    unsaved::add_to(&mut run.receipt.record.lost_files, run.flock.dir());
+    let outbox = SealedOutbox::recover(&run.dir().outbox())?;
+    examine(run, &outbox, None)?;
+    store_sealed(run, Some(Hold::new(Reason::Crashed, cause)))
+}

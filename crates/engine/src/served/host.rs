@@ -1,0 +1,147 @@
+//! The operator's limits on what a request may ask for, and the way from a request to a plan.
+
+use std::path::Path;
+
+use s3diode_config::{Config, Limits, Plan};
+use s3diode_types::{Context, Error, Guarded, Result, RunId, Sensitivity, resolve_path};
+use serde_json::{Map, Value};
+
+use super::allowed::Allowed;
+use super::shared::SharedInputs;
+use crate::engine::Engine;
+use crate::plan::{NewRun, Pending, Planned, Terms};
+use crate::receipt::{Receipt, State};
+use crate::runs::Runs;
+use crate::storage::read;
+
+/// The engine as the callers of the control API may use it.
+#[derive(Debug)]
+pub struct Host {
+    engine: Engine,
+    guarded: Vec<Guarded>,
+    inputs: Allowed,
+    pub(super) outputs: Allowed,
+    /// A request may ask for lower limits than these, and never for higher ones.
+    max_limits: Limits,
+}
+
+impl Host {
+    /// `inputs` and `outputs` are the places that requests may name. `secrets` are files that no
+    /// input may show and no output replace.
+    pub fn new<'a>(
+        engine: Engine,
+        inputs: &[String],
+        outputs: &[String],
+        secrets: impl Iterator<Item = &'a Path>,
+        max_limits: Limits,
+    ) -> Result<Self> {
+        let mut guarded = engine.guarded_paths();
+        for path in secrets {
+            guarded.push(Guarded {
+                path: resolve_path(path)?,
+                what: "a secret of the server's",
+                sensitivity: Sensitivity::Throughout,
+            });
+        }
+        Ok(Self {
+            inputs: Allowed::new("--allow-in", inputs, &guarded)?,
+            outputs: Allowed::new("--allow-out", outputs, &guarded)?,
+            engine,
+            guarded,
+            max_limits,
+        })
+    }
+
+    /// Plans the run that a request asks for, if the operator allows its places. With `shared`, the
+    /// run reads those inputs and needs no freeze of its own. Nothing is stored or sent.
+    pub fn plan(
+        &self,
+        body: &Map<String, Value>,
+        shared: Option<&SharedInputs>,
+    ) -> Result<Planned> {
+        let mut config = Config::of_request(body, self.max_limits)?;
+        self.admit(&mut config)?;
+        if let Some(shared) = shared {
+            shared.add_to(&mut config)?;
+        }
+        let new = NewRun::served()?;
+        let plan = Plan::new(&config, None, new.id(), &self.guarded)?;
+        if let Some(shared) = shared {
+            shared.check_fits(&plan)?;
+        }
+        Ok(Planned {
+            pending: Pending::Unrecorded {
+                engine: self.engine.clone(),
+                record: new.record,
+            },
+            plan,
+            terms: Terms {
+                kind: new.kind,
+                config,
+                name: None,
+            },
+            shared: shared.map(SharedInputs::snapshot),
+        })
+    }
+
+    /// Replaces each place that the request names by the real place, or refuses it.
+    fn admit(&self, config: &mut Config) -> Result<()> {
+        for input in &mut config.inputs {
+            let cannot = || format!("cannot use the input {}", input.label);
+            input.place = self.inputs.place(&input.place).context(cannot)?;
+        }
+        for output in &mut config.outputs {
+            let cannot = || format!("cannot use the output {}", output.label);
+            output.place = self.outputs.place(&output.place).context(cannot)?;
+        }
+        for update in &mut config.updates {
+            let cannot = || format!("cannot update {}", update.label);
+            let readable = self.inputs.place(&update.place).context(cannot)?;
+            update.place = self.outputs.place(&update.place).context(cannot)?;
+            if readable.location != update.place.location {
+                let error = Error::forbidden(
+                    "--allow-in and --allow-out have different places at that URL",
+                )
+                .help("start the server with the same place for both");
+                return Err(error.within(cannot()));
+            }
+        }
+        Ok(())
+    }
+
+    /// All stored runs, including those of other commands. Check an id from a request with
+    /// [`Host::stored_state`] first.
+    pub fn runs(&self) -> Runs<'_> {
+        Runs::of(&self.engine)
+    }
+
+    /// The state of a served run as it was last stored. The runs of other commands count as absent,
+    /// since they may have places that no request could have named.
+    pub fn stored_state(&self, id: &RunId) -> Result<Option<State>> {
+        if !self.runs().exists(id) {
+            return Ok(None);
+        }
+        let record = read::record(&self.engine, id)?;
+        if !record.is_served() {
+            return Ok(None);
+        }
+        Ok(Some(record.state()))
+    }
+
+    /// The receipt of a served run.
+    pub fn receipt(&self, id: &RunId) -> Result<Option<Receipt>> {
+        if self.stored_state(id)?.is_none() {
+            return Ok(None);
+        }
+        Ok(Some(self.runs().receipt(id)?))
+    }
+
+    /// Whether the disk could take one more full outbox.
+    pub fn has_room(&self) -> bool {
+        let Ok(disk) = rustix::fs::statvfs(&self.engine.home.state) else {
+            return false;
+        };
+        let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
+        free_bytes > self.max_limits.outbox_bytes
+    }
+}

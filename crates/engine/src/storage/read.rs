@@ -1,0 +1,63 @@
+//! Reading a receipt as it was last stored. It takes no flock, and recovers nothing.
+
+use s3diode_rules::advice::NOT_EXAMINED;
+use s3diode_types::{Error, Result, RunId};
+
+use super::{format, marks};
+use crate::engine::Engine;
+use crate::receipt::{Output, Receipt, Record, State};
+
+/// Whether a run with this id has a record.
+pub fn exists(engine: &Engine, id: &RunId) -> bool {
+    engine.folders.get(id).record().exists()
+}
+
+pub fn record(engine: &Engine, id: &RunId) -> Result<Record> {
+    match format::load_record(&engine.folders.get(id))? {
+        Some(record) => Ok(record),
+        None => Err(Error::not_found(format!("there is no run {id}"))
+            .help("`s3diode runs list` shows the ids")),
+    }
+}
+
+/// Adds a record's stored lists to it, with the progress of a release that is under way or has died.
+pub fn receipt(engine: &Engine, record: Record) -> Result<Receipt> {
+    let dir = engine.folders.get(&record.run);
+    let has_changes = record.outbox.objects > 0 || record.outbox.deletes > 0;
+    let lists = format::load_lists(&dir)?;
+    if has_changes && lists.is_none() {
+        let error = Error::damaged(format!("{} is missing", format::lists_path(&dir).display()));
+        return Err(error.help("restore it from a backup"));
+    }
+    let lists = lists.unwrap_or_default();
+
+    let mut receipt = Receipt::of(record);
+    // If the record counts no changes, any in the file are from a conversation's earlier connection.
+    if has_changes {
+        receipt.outputs = lists.outputs;
+        receipt.deletes = lists.deletes;
+        warn_of_unexamined(&mut receipt.outputs);
+    }
+    receipt.work_files = lists.work_files;
+    if !engine.work_files.has(&receipt.record.run) {
+        for file in &mut receipt.work_files {
+            file.kept = false;
+        }
+    }
+    marks::apply(&dir, &mut receipt)?;
+
+    // The digest is worked out from the lists just read, so that it covers what a reviewer gets to see.
+    if receipt.record.state() != State::Running && receipt.record.inputs.digest.is_some() {
+        receipt.record.outbox.digest = Some(receipt.digest());
+    }
+    Ok(receipt)
+}
+
+/// A run of format version 1 may have outputs whose contents nobody has read.
+fn warn_of_unexamined(outputs: &mut [Output]) {
+    for output in outputs {
+        if output.kind.is_none() && !output.has_warning(NOT_EXAMINED) {
+            output.warn(NOT_EXAMINED, "it was not searched for credentials".into());
+        }
+    }
+}

@@ -1,0 +1,199 @@
+//! A run whose folder this process holds the flock on. Every state of the life cycle wraps one.
+
+use std::fs;
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use s3diode_store::files::{self, Durability};
+use s3diode_store::{
+    Baseline, Manifest, Outbox, OutboxLimits, Question, RunDir, RunFlock, SealedOutbox,
+};
+use s3diode_types::{Error, Result, RunId};
+
+use super::outputs::canonical_path;
+use super::{format, marks, read};
+use crate::engine::Engine;
+use crate::receipt::{Event, Reason, Receipt, Record, State, Totals};
+
+/// A run that this process alone may change. Other crates only ever see the states that wrap it.
+#[derive(Debug)]
+pub struct Run {
+    pub engine: Engine,
+    pub flock: RunFlock,
+    pub receipt: Receipt,
+}
+
+/// The lock that keeps the freeze of a named conversation.
+pub fn inputs_lock_path(dir: &RunDir) -> PathBuf {
+    dir.path().join("inputs.lock")
+}
+
+impl Run {
+    /// Makes the folder of a new run, and stores its record.
+    pub fn create(engine: &Engine, record: Record) -> Result<Self> {
+        let run = Self {
+            engine: engine.clone(),
+            flock: engine.folders.create(&record.run)?,
+            receipt: Receipt::of(record),
+        };
+        run.save_record()?;
+        Ok(run)
+    }
+
+    /// Takes a stored run as it is. `None` while another process has it.
+    pub fn try_claim(engine: &Engine, id: &RunId) -> Result<Option<Self>> {
+        let Some(flock) = engine.folders.get(id).try_flock()? else {
+            return Ok(None);
+        };
+        let record = read::record(engine, id)?;
+        Ok(Some(Self {
+            engine: engine.clone(),
+            flock,
+            receipt: read::receipt(engine, record)?,
+        }))
+    }
+
+    pub fn id(&self) -> &RunId {
+        &self.receipt.record.run
+    }
+
+    pub fn dir(&self) -> &RunDir {
+        self.flock.dir()
+    }
+
+    pub fn record(&self) -> &Record {
+        &self.receipt.record
+    }
+
+    /// Moves the run to its next state. The disk has that state only after a save.
+    pub fn advance(&mut self, event: Event) -> Result<()> {
+        self.receipt.record.advance(event)
+    }
+
+    /// Saves the lists, and then the record that counts them.
+    pub fn save(&mut self) -> Result<()> {
+        let receipt = &mut self.receipt;
+        let released = receipt.outputs.iter().filter(|output| output.released);
+        receipt.record.outbox.released = released.count() as u64;
+        let deleted = receipt.deletes.iter().filter(|delete| delete.released);
+        receipt.record.outbox.deleted = deleted.count() as u64;
+
+        format::save_lists(self.dir(), &self.receipt)?;
+        // The lists now say all that the marks did.
+        marks::remove(self.dir())?;
+        self.save_record()
+    }
+
+    pub fn save_record(&self) -> Result<()> {
+        // A run without changes has nothing that is worth waiting for the disk.
+        let durability = if self.receipt.changes() == 0 {
+            Durability::Lazy
+        } else {
+            Durability::Synced
+        };
+        format::save_record(self.dir(), self.record(), durability)
+    }
+
+    /// Makes the empty outbox. For updated places it also stores the baseline: the hashes and ETags
+    /// of the frozen objects, with which the release will compare the destination.
+    pub fn create_outbox(&self, manifest: &Manifest, limits: OutboxLimits) -> Result<Outbox> {
+        let folder = self.dir().outbox();
+        let outbox = Outbox::create(&folder, limits)?;
+        if self.has_updates() {
+            let destinations = self.record().destinations.iter();
+            let updated = destinations.filter(|destination| destination.update);
+            Baseline::of(manifest, updated.map(|place| &place.url))?.save(&folder)?;
+        }
+        Ok(outbox)
+    }
+
+    /// Opens the outbox of a held conversation for writing again.
+    pub fn reopen_outbox(&mut self, limits: OutboxLimits) -> Result<Outbox> {
+        // From here on, a failure or a crash leaves a running run, which its next reader seals again.
+        self.advance(Event::Reopened)?;
+        let record = &mut self.receipt.record;
+        record.outbox = Totals::default();
+        record.violations.clear();
+        record.exit_code = None;
+        self.receipt.deletes.clear();
+        format::save_record(self.dir(), self.record(), Durability::Synced)?;
+
+        let folder = self.dir().outbox();
+        let outputs = std::mem::take(&mut self.receipt.outputs);
+        for (index, output) in outputs.iter().enumerate() {
+            if output.format.is_some() {
+                files::if_present(fs::remove_file(canonical_path(&folder, index)))?;
+            }
+        }
+        marks::remove(self.dir())?;
+        Outbox::reopen(&folder, limits, Timestamp::now().as_second())
+    }
+
+    pub fn baseline(&self) -> Result<Baseline> {
+        if !self.has_updates() {
+            return Ok(Baseline::default());
+        }
+        Baseline::load(&self.dir().outbox())
+    }
+
+    fn has_updates(&self) -> bool {
+        let destinations = &self.record().destinations;
+        destinations.iter().any(|destination| destination.update)
+    }
+
+    /// Deletes the outbox. The receipt stays.
+    pub fn discard(&mut self) -> Result<()> {
+        if self.record().state() == State::Released {
+            let error = Error::conflict(format!("run {} is released already", self.id()));
+            return Err(error.help("remove its outputs at their destination"));
+        }
+        self.advance(Event::Discarded)?;
+        if self.save_record().is_err() {
+            // On a full disk, the outbox has to make room for the record.
+            self.flock.remove_outbox()?;
+            return self.save_record();
+        }
+        self.flock.remove_outbox()
+    }
+
+    /// Discards a held run in which an operator would find nothing to review or to release.
+    pub fn discard_if_empty(&mut self) -> Result<()> {
+        if !self.is_held_and_empty()? {
+            return Ok(());
+        }
+        if self.record().reason() == Some(Reason::Closed) {
+            // That error tells the operator to release the run.
+            self.receipt.record.status.explain(None);
+        }
+        self.discard()
+    }
+
+    fn is_held_and_empty(&self) -> Result<bool> {
+        let record = self.record();
+        if record.state() != State::Held {
+            return Ok(false);
+        }
+        // A named conversation still has its freeze, and a served run's caller may yet release it.
+        if record.conversation.is_some() || record.is_served() {
+            return Ok(false);
+        }
+        let has_contents = self.receipt.changes() > 0 || !self.receipt.work_files.is_empty();
+        let has_losses = !record.lost_files.is_empty() || record.outbox.damaged > 0;
+        if has_contents || has_losses {
+            return Ok(false);
+        }
+        // Without a digest the seal has failed, and the outbox's log may hold anything.
+        if record.outbox.digest.is_none() {
+            return Ok(false);
+        }
+        let Some(sealed) = SealedOutbox::open(&self.dir().outbox())? else {
+            return Ok(true);
+        };
+        // A delete in a plain output removes nothing. Only a release can tell whether the code meant it to.
+        let may_have_deleted = sealed
+            .asked()
+            .iter()
+            .any(|question| matches!(question, Question::Delete(_) | Question::Everything));
+        Ok(!may_have_deleted)
+    }
+}

@@ -1,0 +1,200 @@
+//! Setting up the sandbox of a planned run: what it shows of the host, and the command in it.
+
+use std::ffi::OsString;
+use std::io;
+use std::net::TcpListener;
+use std::path::Path;
+
+use s3diode_config::Limits;
+use s3diode_engine::{Ending, Engine, Observer, Planned};
+use s3diode_sandbox::{Lookup, Sandbox, Spec, View};
+use s3diode_types::{Context, Error, ErrorKind, IN, Result};
+
+use crate::environment::{self, PORT};
+use crate::files::{self, InputFolder};
+use crate::{duckdb, exposure};
+
+const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+const MAX_HINTS_OF_HIDDEN_PATHS: usize = 3;
+
+/// A sandbox that is set up, and whose command has not started.
+#[derive(Debug)]
+pub struct Confined {
+    pub sandbox: Sandbox,
+    /// The gateway's socket on the sandbox's loopback. It is the only way in or out.
+    pub listener: TcpListener,
+    /// The command as it is run inside.
+    pub command: Vec<OsString>,
+    /// What may explain a failure of the command, and is not worth saying otherwise.
+    pub hints: Vec<String>,
+}
+
+/// The state of `/in` and `/out` in a new sandbox.
+#[derive(Debug)]
+pub struct Folders {
+    /// `None` if the run has no inputs, or if a mount is in the way.
+    pub inputs: Option<InputFolder>,
+    /// Why `/in` or `/out` is not as usual.
+    pub hints: Vec<String>,
+}
+
+/// Sets up the sandbox, and notes on the receipt what it shows of the host.
+pub fn confine(
+    engine: &Engine,
+    planned: &mut Planned,
+    words: &[OsString],
+    observer: &dyn Observer,
+) -> Result<(Confined, Folders), Ending> {
+    let plan = planned.plan();
+    let config = planned.config();
+    files::refuse_update_of_current_folder(&plan.destinations)?;
+    for notice in &plan.notices {
+        observer.notice(notice);
+    }
+    let mut inputs = None;
+    if !plan.sources.is_empty() {
+        inputs = Some(InputFolder::new(engine.cache().tree(planned.id())?));
+    }
+    let environment = environment::of_sandbox(planned.id(), plan, &config.variables)?;
+
+    let mut view = view_with_mounts(engine, planned)?;
+    let command = find_command(&mut view, words)?;
+    let mut hints = Vec::new();
+    if let Some(hint) = duckdb::provide_httpfs(&mut view)? {
+        hints.push(hint);
+    }
+    hints.extend(hints_of_hidden_paths(&view, words));
+    exposure::refuse_outputs_around_programs(&view, &plan.destinations)?;
+    let masks = view.mask_secrets()?;
+    if let Some(notice) = exposure::notice_of_masks(&masks) {
+        observer.notice(&notice);
+    }
+    let masked = masks.iter().map(|mask| text_of(&mask.path)).collect();
+    let mounts = view.mounts().iter().map(|path| text_of(path)).collect();
+    let copies = inputs.as_ref().map(|folder| folder.copies.path());
+    let covered_by_mounts = view.add_folders(copies, !plan.destinations.is_empty());
+    for notice in view.notices() {
+        observer.notice(&notice);
+    }
+
+    let scope = plan.scope();
+    let host_names = scope.buckets().map(|bucket| format!("{bucket}.localhost"));
+    let spec = Spec {
+        view,
+        command: command.clone(),
+        environment,
+        port: PORT,
+        host_names: host_names.collect(),
+        limits: sandbox_limits(&config.limits),
+    };
+    let (sandbox, listener) = start_sandbox(spec, inputs.as_ref())
+        .context(|| "cannot set up the sandbox, so nothing was run")?;
+    planned.note_host_paths(mounts, masked);
+
+    let confined = Confined {
+        sandbox,
+        listener,
+        command,
+        hints,
+    };
+    Ok((confined, Folders::new(inputs, &covered_by_mounts)))
+}
+
+impl Folders {
+    fn new(mut inputs: Option<InputFolder>, covered_by_mounts: &[&str]) -> Self {
+        if covered_by_mounts.contains(&IN) {
+            inputs = None;
+        }
+        let mut hints = Vec::new();
+        for folder in covered_by_mounts {
+            hints.push(format!("{folder} holds a mount, and not the run's files"));
+        }
+        Self { inputs, hints }
+    }
+}
+
+pub fn sandbox_limits(limits: &Limits) -> s3diode_sandbox::Limits {
+    s3diode_sandbox::Limits {
+        work_bytes: limits.work_bytes,
+        processes: limits.processes,
+        memory_bytes: limits.memory_bytes,
+    }
+}
+
+/// Starts a sandbox whose `/in` shows `inputs`.
+pub fn start_sandbox(spec: Spec, inputs: Option<&InputFolder>) -> Result<(Sandbox, TcpListener)> {
+    Sandbox::new(spec, |mount| match inputs {
+        Some(folder) => folder.serve(mount),
+        None => Ok(()),
+    })
+}
+
+fn view_with_mounts(engine: &Engine, planned: &Planned) -> Result<View> {
+    let mut guarded = engine.guarded_paths();
+    guarded.extend(planned.plan().guarded());
+    let current = std::env::current_dir().context(|| "cannot find the current folder")?;
+    let mut view = View::new(guarded, current)?;
+    for path in &planned.config().mounts {
+        view.mount(path)?;
+    }
+    Ok(view)
+}
+
+/// Finds the program on the host, adds its installation to the view, and returns the command as it
+/// is run inside.
+fn find_command(view: &mut View, words: &[OsString]) -> Result<Vec<OsString>, Ending> {
+    let search_path = std::env::var_os("PATH").unwrap_or_else(|| DEFAULT_SEARCH_PATH.into());
+    let program = program_of(words);
+    match view.command(words, &search_path, true)? {
+        Lookup::Found(command) => Ok(command),
+        Lookup::NotFound => {
+            let error = Error::not_found(format!("cannot run {program}: command not found"));
+            Err(Ending::NotFound(
+                error.help("check the name and PATH, or give the full path"),
+            ))
+        }
+        Lookup::NotExecutable => Err(not_started(
+            &program,
+            &io::ErrorKind::PermissionDenied.into(),
+        )),
+    }
+}
+
+/// A hint for each argument that names a path of the host that the sandbox does not show.
+fn hints_of_hidden_paths(view: &View, words: &[OsString]) -> Vec<String> {
+    let arguments = words.iter().skip(1);
+    let hidden = arguments.filter(|word| view.hides(word.as_ref()));
+    let mut hints = Vec::new();
+    for word in hidden.take(MAX_HINTS_OF_HIDDEN_PATHS) {
+        hints.push(format!(
+            "{} is not in the sandbox: run from a folder above it, or --mount its full path",
+            word.display()
+        ));
+    }
+    hints
+}
+
+/// The program of a command, as the operator has typed it.
+pub fn program_of(words: &[OsString]) -> String {
+    match words.first() {
+        Some(word) => word.display().to_string(),
+        None => String::new(),
+    }
+}
+
+/// The ending of a program that was found on the host, and could not be started.
+pub fn not_started(program: &str, cause: &io::Error) -> Ending {
+    let error = Error::invalid(format!("cannot run {program}: {cause}"));
+    if cause.kind() != io::ErrorKind::NotFound {
+        return Ending::NotExecutable(
+            error.help("make it executable, or name its interpreter first"),
+        );
+    }
+    Ending::NotFound(error.with_kind(ErrorKind::NotFound).help(
+        "its interpreter or loader is not in the sandbox; check a script's #! line and line endings, or add --mount",
+    ))
+}
+
+fn text_of(path: &Path) -> String {
+    path.display().to_string()
+}

@@ -1,0 +1,17 @@
+//! A conversation: one freeze, many commands in one sandbox, and one release.
+
+mod capture;
+mod command;
+mod interpreter;
+mod notebook;
+mod outputs;
+mod running;
+mod start;
+
+pub use self::capture::MAX_TEXT_BYTES;
+pub use self::command::{Command, Exception, Language, Reply};
+pub use self::interpreter::MAX_IMAGE_BYTES;
+pub use self::outputs::{Deleted, Written};
+pub use self::running::{Conversation, Farewell};
+pub use self::start::{Settings, start};
+pub use crate::files::ChangedFile;

@@ -1,0 +1,238 @@
+//! A conversation while its client is connected: running commands, and ending.
+
+use std::collections::BTreeSet;
+use std::time::Instant;
+
+use s3diode_engine::{CancellationToken, Decision, Ending, interrupted};
+use s3diode_sandbox::{FileId, Stopper};
+use s3diode_store::Manifest;
+use s3diode_types::{Context, Error, ErrorKind, Result, RunId, S3Url, Span};
+use tokio::task::JoinHandle;
+
+use super::command::{Command, Reply};
+use super::notebook::Notebook;
+use crate::files::{Activity, LeftOut};
+use crate::live::Live;
+
+/// A reply has at most this many notices of each kind about files.
+pub(super) const MAX_NOTICES_OF_FILES: usize = 5;
+pub(super) const CUT_SHORT: &str = "may be cut short, since its writer was killed or ran out of space: write it again or remove it";
+
+#[derive(Debug)]
+pub struct Conversation {
+    pub(super) live: Live,
+    notebook: Notebook,
+    /// The task that kills the sandbox when the conversation's lifetime is over.
+    clock: JoinHandle<()>,
+    began: Instant,
+    /// What the next reply is to say.
+    notices: Vec<String>,
+    /// What the next reply that is a failure is to say.
+    hints: Vec<String>,
+    /// Python's variables are gone, and no reply has said so yet.
+    has_lost_variables: bool,
+    /// The latest command was cancelled or has not ended, so its outputs may be half written.
+    has_unfinished_command: bool,
+    /// The files in the outputs' folders that could not join the outbox at the last collection.
+    pub(super) left_out: BTreeSet<LeftOut>,
+    /// The objects that a reply has said are not there as files.
+    unshown: BTreeSet<S3Url>,
+    /// The files that were open for writing at the end of the last command.
+    pub(super) open_files: BTreeSet<FileId>,
+}
+
+/// How a conversation's client went away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Farewell {
+    InGoodOrder,
+    Interrupted,
+}
+
+impl Conversation {
+    /// Starts the clock of a conversation whose Python is running.
+    pub(super) fn new(
+        live: Live,
+        notebook: Notebook,
+        stopper: Stopper,
+        notices: Vec<String>,
+        hints: Vec<String>,
+    ) -> Self {
+        let lifetime = live.open.limits().timeout;
+        let began = Instant::now();
+        let clock = tokio::spawn(async move {
+            tokio::time::sleep(lifetime).await;
+            stopper.stop();
+        });
+        Self {
+            has_lost_variables: live.open.is_resumed(),
+            live,
+            notebook,
+            clock,
+            began,
+            notices,
+            hints,
+            has_unfinished_command: false,
+            left_out: BTreeSet::new(),
+            unshown: BTreeSet::new(),
+            open_files: BTreeSet::new(),
+        }
+    }
+
+    pub fn id(&self) -> &RunId {
+        self.live.open.id()
+    }
+
+    pub fn inputs(&self) -> &Manifest {
+        self.live.open.gateway().manifest()
+    }
+
+    /// Runs a command to its end. `cancel` interrupts it.
+    pub fn run(&mut self, command: &Command, cancel: &CancellationToken) -> Result<Reply> {
+        command.check()?;
+        self.has_unfinished_command = true;
+        if cancel.is_cancelled() {
+            return Err(interrupted());
+        }
+        let reply = self.run_in_sandbox(command, cancel);
+        self.live.open.checkpoint();
+        let Some(mut reply) = reply else {
+            // A sandbox that does not answer properly runs no more code. `end` reports a failure to kill it.
+            let _ = self.notebook.session.end();
+            let cause = self.early_ending().and_then(|ending| ending.error());
+            return Err(cause.unwrap_or_else(sandbox_died));
+        };
+        self.collect_after(&mut reply);
+        reply.notices.append(&mut self.notices);
+        if !reply.ok {
+            reply.notices.append(&mut self.hints);
+        }
+        reply.variables_lost |= self.has_lost_variables;
+        self.has_lost_variables = false;
+
+        self.has_unfinished_command = cancel.is_cancelled();
+        if self.has_unfinished_command {
+            // Nobody reads the reply to a cancelled command, so the next reply has to repeat its news.
+            self.has_lost_variables = reply.variables_lost;
+            self.notices = reply.notices.clone();
+            self.notices.dedup();
+        }
+        Ok(reply)
+    }
+
+    /// `None` if the sandbox has ended or failed, before the command or during it.
+    fn run_in_sandbox(&mut self, command: &Command, cancel: &CancellationToken) -> Option<Reply> {
+        if self.early_ending().is_some() {
+            return None;
+        }
+        let reply = self.notebook.run(command, cancel).ok()?;
+        if self.notebook.session.has_ended() {
+            return None;
+        }
+        Some(reply)
+    }
+
+    /// Collects what a command has done to the files, and adds that to its reply.
+    fn collect_after(&mut self, reply: &mut Reply) {
+        let open_before = std::mem::take(&mut self.open_files);
+        if self.live.watched.files().has_areas() {
+            self.open_files = self.notebook.session.files_open_for_writing();
+        }
+        let mut activity = Activity {
+            open: &open_before | &self.open_files,
+            was_cut: reply.may_have_cut_files_short(),
+            ..Activity::default()
+        };
+        if reply.has_deaths {
+            activity.orphaned = &open_before - &self.open_files;
+        }
+        let left_out_before = std::mem::take(&mut self.left_out);
+        self.collect(&activity);
+
+        let newly_left_out = self.left_out.difference(&left_out_before);
+        for LeftOut { path, why, .. } in newly_left_out.take(MAX_NOTICES_OF_FILES) {
+            reply
+                .notices
+                .push(format!("{path} is not an output: {why}"));
+        }
+        let mut files = self.live.watched.files();
+        for path in files.cut_short().iter().take(MAX_NOTICES_OF_FILES) {
+            reply.notices.push(format!("{path} {CUT_SHORT}"));
+        }
+        let unshown = files.unshown();
+        for url in unshown.difference(&self.unshown).take(MAX_NOTICES_OF_FILES) {
+            reply.notices.push(format!(
+                "use {url} by its URL: its file is still open, or would not fit in half of --max-work-size"
+            ));
+        }
+        self.unshown = unshown;
+        reply.work_files = files.work.news();
+    }
+
+    /// Brings the outbox into step with the folders, and then the folders with the outbox.
+    pub(super) fn collect(&mut self, activity: &Activity) {
+        let gateway = self.live.open.gateway();
+        let mut files = self.live.watched.files();
+        self.left_out = files.collect(gateway, activity).into_iter().collect();
+        files.refresh(gateway, &self.notebook.session, &self.open_files);
+        drop(files);
+        self.live.watched.look_now();
+    }
+
+    /// Kills the sandbox, seals the run, and decides whether it is due for release.
+    pub fn end(mut self, farewell: Farewell) -> Decision {
+        let is_orderly = farewell == Farewell::InGoodOrder && !self.has_unfinished_command;
+        // In good order, Python gets the chance to exit by itself, which flushes its open files.
+        let mut has_deaths = true;
+        if is_orderly && self.early_ending().is_none() {
+            has_deaths = self.notebook.finish();
+        }
+        // The processes that still have these files open are about to be killed.
+        let mut orphaned = self.notebook.session.files_open_for_writing();
+        if has_deaths {
+            orphaned.append(&mut self.open_files);
+        }
+        let activity = Activity {
+            was_cut: has_deaths,
+            orphaned,
+            ..Activity::default()
+        };
+        let ending = match self.early_ending() {
+            Some(ending) => ending,
+            None if is_orderly => Ending::Exited(0),
+            None => Ending::Interrupted,
+        };
+
+        let killed = self.notebook.session.end();
+        self.clock.abort();
+        match killed.context(|| "cannot end the sandbox") {
+            Ok(dead) => self.live.seal(&dead, ending, activity).decide(),
+            Err(error) => Decision::Held(self.live.seal_after_failure(error, activity)),
+        }
+    }
+
+    /// Why the conversation runs no more code although its client is still there, if that is so.
+    fn early_ending(&self) -> Option<Ending> {
+        let lifetime = self.live.open.limits().timeout;
+        if self.began.elapsed() >= lifetime {
+            let error = Error::limit(format!(
+                "the conversation has lasted {}, and runs no more code",
+                Span(lifetime)
+            ));
+            return Some(Ending::TimedOut(
+                error.help("the operator can raise --lifetime"),
+            ));
+        }
+        if self.notebook.session.has_ended() {
+            return Some(Ending::Failed(sandbox_died()));
+        }
+        None
+    }
+}
+
+fn sandbox_died() -> Error {
+    Error::of_kind(
+        ErrorKind::Gone,
+        "the sandbox has ended, and runs no more code",
+    )
+    .help("its outputs are kept; start another conversation")
+}

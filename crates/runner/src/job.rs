@@ -1,0 +1,221 @@
+//! One command from start to end: plan, confine, freeze, execute, seal, and release or hold.
+
+use std::ffi::OsString;
+use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use s3diode_config::{Config, Limits, Lock};
+use s3diode_engine::{
+    CancellationToken, Decision, Ending, Engine, NewRun, Observer, Outcome, Planned, Receipt, Step,
+};
+use s3diode_sandbox::{Finished, Sandbox, Streams};
+use s3diode_types::{Error, Result, Size, Span};
+use tokio::time::timeout;
+
+use crate::confine::{Confined, not_started, program_of};
+use crate::files::Activity;
+use crate::live::{Live, set_up};
+
+/// How often the denied requests are stored while the command runs.
+const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
+/// How long an interrupted run waits for its caller to take the last of what the command has printed.
+const LAST_OUTPUT: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct Job {
+    pub config: Config,
+    pub lock: Option<Lock>,
+    pub command: Vec<OsString>,
+    pub streams: Streams,
+}
+
+/// A command that has ended, with every process that it started.
+struct Ran {
+    finished: Finished,
+    has_timed_out: bool,
+}
+
+/// Runs a job. `on_start` gets the first receipt, and can stop the run before it does anything.
+pub fn run_job(
+    job: Job,
+    on_start: impl FnOnce(&Receipt) -> Result<()>,
+    observer: &Arc<dyn Observer>,
+    stop: &CancellationToken,
+) -> Result<Outcome> {
+    let words = job.command.iter().map(|word| word.display().to_string());
+    let new = NewRun::job(words.collect())?;
+    let engine = match on_start(&new.receipt()).and_then(|()| Engine::from_env()) {
+        Ok(engine) => engine,
+        Err(error) => return Ok(*new.abandon(error.into(), stop)),
+    };
+    match carry_out(&engine, new, job, observer, stop) {
+        Ok(outcome) => Ok(outcome),
+        Err(never_started) => Ok(*never_started),
+    }
+}
+
+fn carry_out(
+    engine: &Engine,
+    new: NewRun,
+    job: Job,
+    observer: &Arc<dyn Observer>,
+    stop: &CancellationToken,
+) -> Step<Outcome> {
+    let planned = Planned::new(engine, new, job.config, job.lock, stop)?;
+    let (confined, mut live) = set_up(engine, planned, &job.command, observer, stop)?;
+    let Confined {
+        sandbox,
+        listener,
+        mut hints,
+        ..
+    } = confined;
+    let limits = live.open.limits();
+    let ran = live
+        .serve(listener)
+        .and_then(|()| execute(engine, sandbox, &mut live, job.streams, stop));
+    if ran
+        .as_ref()
+        .is_ok_and(|ran| ran.finished.work_folder_was_full)
+    {
+        let size = Size(limits.work_bytes);
+        hints.push(format!(
+            "the work folder was full at {size}, or /out was; raise --max-work-size"
+        ));
+    }
+    hints.append(&mut live.hints);
+
+    let decision = match ran {
+        Ok(ran) => {
+            let ending = ending_of(&ran, &program_of(&job.command), &limits);
+            let ending = ending.unless_interrupted(stop);
+            let mut sealed = live.seal(&ran.finished.dead, ending, Activity::default());
+            if let Err(error) = drain(engine, ran.finished, stop) {
+                sealed.fail(error);
+            }
+            sealed.decide()
+        }
+        Err(error) => Decision::Held(live.seal_after_failure(error, Activity::default())),
+    };
+    match decision {
+        Decision::Due(due) => {
+            tell_if_nothing_was_written(due.receipt(), &**observer);
+            Ok(due.release(observer, stop))
+        }
+        Decision::Held(outcome) if outcome.ending == Ending::Exited(0) => {
+            tell_if_nothing_was_written(&outcome.receipt, &**observer);
+            Ok(outcome)
+        }
+        Decision::Held(outcome) => {
+            for hint in &hints {
+                observer.notice(hint);
+            }
+            Ok(outcome)
+        }
+    }
+}
+
+/// Runs the command, and returns once every process is dead.
+fn execute(
+    engine: &Engine,
+    sandbox: Sandbox,
+    live: &mut Live,
+    streams: Streams,
+    stop: &CancellationToken,
+) -> Result<Ran> {
+    // The clock has a task of its own, so that a slow disk cannot hold it up.
+    let has_timed_out = Arc::new(AtomicBool::new(false));
+    let clock = tokio::spawn({
+        let time_allowed = live.open.limits().timeout;
+        let has_timed_out = has_timed_out.clone();
+        let stopper = sandbox.stopper();
+        let stop = stop.clone();
+        async move {
+            if timeout(time_allowed, stop.cancelled()).await.is_err() {
+                has_timed_out.store(true, Ordering::SeqCst);
+            }
+            stopper.stop();
+        }
+    });
+
+    let mut running = tokio::task::spawn_blocking(move || sandbox.run(streams));
+    let joined = loop {
+        match engine.block_on(timeout(CHECKPOINT_EVERY, &mut running)) {
+            Ok(joined) => break joined,
+            Err(_still_running) => live.open.checkpoint(),
+        }
+    };
+    clock.abort();
+    Ok(Ran {
+        finished: joined.map_err(Error::bug)??,
+        has_timed_out: has_timed_out.load(Ordering::SeqCst),
+    })
+}
+
+fn ending_of(ran: &Ran, program: &str, limits: &Limits) -> Ending {
+    use s3diode_sandbox::Ending::{Exited, NotStarted, Stopped, TooManyProcesses, TooMuchMemory};
+
+    match &ran.finished.ending {
+        Exited(status) => Ending::Exited(shell_status(*status)),
+        NotStarted(cause) => not_started(program, cause),
+        Stopped if ran.has_timed_out => {
+            let cause = format!("it ran for {}", Span(limits.timeout));
+            Ending::TimedOut(over_limit(&cause, "--timeout"))
+        }
+        Stopped => {
+            let error = Error::interrupted("the sandbox was killed from outside");
+            Ending::Failed(error.help(
+                "if the kernel's log shows that memory ran out, lower --max-memory or free some",
+            ))
+        }
+        TooManyProcesses => {
+            let cause = format!(
+                "it had more than {} processes and threads",
+                limits.processes
+            );
+            Ending::OverLimit(over_limit(&cause, "--max-processes"))
+        }
+        TooMuchMemory => {
+            let cause = format!("it used more than {} of memory", Size(limits.memory_bytes));
+            Ending::OverLimit(over_limit(&cause, "--max-memory"))
+        }
+    }
+}
+
+/// The exit status as a shell reports it.
+fn shell_status(status: ExitStatus) -> u8 {
+    let code = match (status.code(), status.signal()) {
+        (Some(code), _) => code,
+        (None, Some(signal)) => 128 + signal,
+        (None, None) => return u8::MAX,
+    };
+    u8::try_from(code).unwrap_or(u8::MAX)
+}
+
+fn over_limit(cause: &str, flag: &str) -> Error {
+    Error::limit(format!("the command was stopped: {cause}"))
+        .help(format!("raise {flag} if it needs more"))
+}
+
+/// Waits until the caller has taken all that the command has printed.
+fn drain(engine: &Engine, finished: Finished, stop: &CancellationToken) -> Result<()> {
+    let mut draining = tokio::task::spawn_blocking(|| finished.drain());
+    if let Some(joined) = engine.block_on(stop.run_until_cancelled(&mut draining)) {
+        return joined.map_err(Error::bug)?;
+    }
+    match engine.block_on(timeout(LAST_OUTPUT, draining)) {
+        Ok(Ok(drained)) => drained,
+        // The run is interrupted anyway, so output that nobody takes is no further failure.
+        Ok(Err(_)) | Err(_) => Ok(()),
+    }
+}
+
+fn tell_if_nothing_was_written(receipt: &Receipt, observer: &dyn Observer) {
+    if receipt.changes() == 0
+        && let Some(first) = receipt.record.destinations.first()
+    {
+        observer.notice(&format!("the command wrote nothing to {}", first.url));
+    }
+}

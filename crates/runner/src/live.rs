@@ -1,0 +1,185 @@
+//! A run in s3diode's own sandbox from its set-up to its seal, whether it has one command or many.
+
+use std::convert::Infallible;
+use std::ffi::OsString;
+use std::net::TcpListener;
+use std::sync::Arc;
+
+use s3diode_engine::{
+    CancellationToken, Ending, Engine, FileReport, Frozen, Observer, Open, Outcome, Planned, Runs,
+    Sealed, Step, Stopped,
+};
+use s3diode_sandbox::{Dead, Sandbox};
+use s3diode_types::{Context, Error, Result};
+use tokio::task::JoinHandle;
+
+use crate::confine::{Confined, Folders, confine};
+use crate::files::{Activity, Files, InputFolder, Watched};
+
+/// An open run, with the folders of its sandbox.
+pub struct Live {
+    pub open: Open,
+    pub watched: Watched,
+    /// Why `/in` or `/out` is not as usual.
+    pub hints: Vec<String>,
+    /// Which updated places are not there as files. The observer has been told already.
+    pub unshown: Vec<String>,
+    inputs: Option<InputFolder>,
+    /// The task that answers the code's requests, once it has been started.
+    server: Option<JoinHandle<Infallible>>,
+    engine: Engine,
+    observer: Arc<dyn Observer>,
+}
+
+/// Takes a planned run to the point where its code can start. The sandbox comes before the freeze,
+/// so that nothing is fetched for a command that could not run.
+pub fn set_up(
+    engine: &Engine,
+    mut planned: Planned,
+    command: &[OsString],
+    observer: &Arc<dyn Observer>,
+    stop: &CancellationToken,
+) -> Step<(Confined, Live)> {
+    let (confined, folders) = match confine(engine, &mut planned, command, &**observer) {
+        Ok(both) => both,
+        Err(ending) => return Err(planned.abandon(ending, stop)),
+    };
+    let sandbox = &confined.sandbox;
+    let limits = planned.config().limits;
+    let frozen = planned.freeze(observer, stop)?;
+
+    // Old work files only take room, so a failure to remove them stops no run.
+    let _ = Runs::of(engine).collect_work_files();
+    let mut files = Files::new(sandbox, &frozen.plan().destinations, limits);
+    if let Err(error) = restore_work_files(engine, &frozen, &mut files, sandbox) {
+        return Err(frozen.abandon(error.into(), stop));
+    }
+    let open = frozen.open(stop)?;
+
+    let Folders { inputs, mut hints } = folders;
+    if let Some(inputs) = &inputs {
+        let mounted = sandbox.shown().inputs;
+        hints.extend(inputs.fill(mounted, open.gateway(), &limits, &**observer, stop));
+    }
+    let (watched, unshown) = match show_and_watch(files, &open, sandbox, &**observer) {
+        Ok(both) => both,
+        Err(error) => return Err(open.abandon(error.into(), stop)),
+    };
+    let live = Live {
+        open,
+        watched,
+        hints,
+        unshown,
+        inputs,
+        server: None,
+        engine: engine.clone(),
+        observer: observer.clone(),
+    };
+    Ok((confined, live))
+}
+
+/// Puts back the work files of a named conversation's earlier connections.
+fn restore_work_files(
+    engine: &Engine,
+    frozen: &Frozen,
+    files: &mut Files,
+    sandbox: &Sandbox,
+) -> Result<()> {
+    match engine.work_files().open(frozen.id())? {
+        Some(archive) => files.work.restore(&archive, sandbox),
+        None => Ok(()),
+    }
+}
+
+/// Fills the outputs' folders with the objects that the code is to see there, and starts watching
+/// the files. Also returns a notice for each updated place that did not fit.
+fn show_and_watch(
+    mut files: Files,
+    open: &Open,
+    sandbox: &Sandbox,
+    observer: &dyn Observer,
+) -> Result<(Watched, Vec<String>)> {
+    let unshown = files.show(open.gateway(), sandbox)?;
+    for notice in &unshown {
+        observer.notice(notice);
+    }
+    let watched = Watched::new(files, open.unsaved_note()).context(|| "cannot start a thread")?;
+    Ok((watched, unshown))
+}
+
+impl Live {
+    /// Starts answering the code's requests on the sandbox's socket.
+    pub fn serve(&mut self, listener: TcpListener) -> Result<()> {
+        let listener = tokio::net::TcpListener::from_std(listener)?;
+        let gateway = self.open.gateway().clone();
+        let max_connections = self.open.limits().connections;
+        self.server = Some(tokio::spawn(gateway.serve(listener, max_connections)));
+        Ok(())
+    }
+
+    /// Stops answering, and drops every connection.
+    fn stop_serving(&mut self) {
+        if let Some(server) = self.server.take() {
+            server.abort();
+            let _cancelled = self.engine.block_on(server);
+        }
+    }
+
+    /// Ends the run before its code has started.
+    pub fn abandon(mut self, ending: Ending, stop: &CancellationToken) -> Box<Outcome> {
+        self.stop_serving();
+        drop(self.watched);
+        self.open.abandon(ending, stop)
+    }
+
+    /// Collects the files of a dead sandbox, and seals the run.
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "this is the one caller, and it has the sandbox's proof"
+    )]
+    pub fn seal(self, _proof: &Dead, ending: Ending, activity: Activity) -> Sealed {
+        let stopped = Stopped::sandbox_is_dead(ending);
+        let (open, files) = self.collect_files(activity);
+        open.seal(stopped, files)
+    }
+
+    /// Keeps what can be kept of a sandbox that has failed. The run is held.
+    pub fn seal_after_failure(self, error: Error, activity: Activity) -> Outcome {
+        let (open, files) = self.collect_files(activity);
+        open.seal_after_failure(error, files)
+    }
+
+    /// Moves the outputs' files into the outbox, stores the work files, and lets go of the folders.
+    fn collect_files(mut self, mut activity: Activity) -> (Open, FileReport) {
+        self.stop_serving();
+        let gateway = self.open.gateway();
+        let mut report = FileReport::default();
+        let mut files = self.watched.files();
+
+        activity.is_last = true;
+        for left_out in files.collect(gateway, &activity) {
+            let why = format!("{} is left out: {}", left_out.path, left_out.why);
+            gateway.deny_file(&left_out.url, why);
+            if left_out.has_data {
+                report.left_out += 1;
+            }
+        }
+        let store = self.engine.work_files();
+        if let Err(error) = files.work.keep(store, self.open.id(), &mut report) {
+            let notice = format!("the work files are not kept: {error}");
+            self.observer.notice(&notice);
+        }
+        report.moved = files.work.find_moved_objects(gateway, &report.work_files);
+
+        drop(files);
+        drop(self.watched);
+        drop(self.inputs);
+        (self.open, report)
+    }
+}
+
+impl std::fmt::Debug for Live {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Live")
+    }
+}
