@@ -10,6 +10,7 @@ mod detect;
 mod explain;
 mod freeze;
 mod harden;
+mod log;
 mod machine;
 mod mcp;
 mod out_file;
@@ -77,6 +78,7 @@ fn exit_status(verdict: Verdict) -> u8 {
 }
 
 fn perform(command: Command) -> Result<u8> {
+    log::start(&command);
     let runtime = tokio::runtime::Runtime::new().context(|| "cannot start threads")?;
     let code = runtime.block_on(async {
         match command {

@@ -1,19 +1,21 @@
-//! `s3diode serve`.
+//! `s3diode serve`: turns the flags into the server's settings, and runs the server.
 
 use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::Args;
 use s3diode_engine::Limits;
-use s3diode_server::control::{self, Address, Settings, Side, Url};
+use s3diode_server::control::{self, Address, PortSettings, Settings, TlsFiles, Url};
 use s3diode_types::{Result, Size, Span, expand_tilde};
 
 use crate::args::positive;
 use crate::signals::Signals;
 
+/// The text that follows the flags in `s3diode serve --help`.
 pub const HELP: &str = "\
-It cannot take a sandbox's network away. The platform has to let sandboxes reach the data port and nothing else, and \
-`s3diode verify` tests that it does. The control port describes itself at /openapi.json. Logs go to standard error as JSON.
+It cannot take a sandbox's network away. The platform has to let sandboxes reach the data port and \
+nothing else, and `s3diode verify` tests that it does. The control port describes itself at \
+/openapi.json. Logs go to standard error as JSON.
 
 Example:
   s3diode serve --listen 10.0.0.5:7733 --control 127.0.0.1:7734 --token-file token \\
@@ -44,7 +46,7 @@ pub struct Serve {
     /// The control port of this replica as callers reach it [default: its own address]
     #[arg(long, value_name = "URL")]
     advertise_control: Option<Url>,
-    /// After a signal, wait so long for callers to end their open runs, and then hold the rest
+    /// After a signal, wait this long for callers to end their open runs, and then hold the rest
     #[arg(long, value_name = "TIME", default_value = "0s")]
     drain: Span,
     /// Keep the receipts and idempotency keys of released and discarded runs for this long
@@ -54,7 +56,7 @@ pub struct Serve {
     /// A PEM certificate chain for the data port
     #[arg(long, value_name = "FILE", requires = "tls_key", help_heading = "TLS")]
     tls_cert: Option<PathBuf>,
-    /// Its private key
+    /// The private key of --tls-cert
     #[arg(long, value_name = "FILE", requires = "tls_cert", help_heading = "TLS")]
     tls_key: Option<PathBuf>,
     /// A PEM certificate chain for the control port
@@ -65,7 +67,7 @@ pub struct Serve {
         help_heading = "TLS"
     )]
     control_tls_cert: Option<PathBuf>,
-    /// Its private key
+    /// The private key of --control-tls-cert
     #[arg(
         long,
         value_name = "FILE",
@@ -73,11 +75,12 @@ pub struct Serve {
         help_heading = "TLS"
     )]
     control_tls_key: Option<PathBuf>,
-    /// Serve the control port without TLS on an address other than loopback; the token then travels in clear
+    /// Serve the control port without TLS on an address other than loopback; the token then travels
+    /// in clear
     #[arg(long, help_heading = "TLS")]
     allow_plain_control: bool,
 
-    /// Open runs, and also freezes
+    /// The most open runs, and also the most shared freezes
     #[arg(
         long,
         value_name = "N",
@@ -86,7 +89,13 @@ pub struct Serve {
     )]
     max_runs: NonZeroU32,
     /// How long a run stays open or a freeze lasts; a request may ask for less
-    #[arg(long, value_name = "TIME", default_value = "24h", value_parser = positive::<Span>, help_heading = "Limits")]
+    #[arg(
+        long,
+        value_name = "TIME",
+        default_value = "24h",
+        value_parser = positive::<Span>,
+        help_heading = "Limits"
+    )]
     ttl: Span,
     /// The bytes that one run may have written
     #[arg(
@@ -104,27 +113,29 @@ pub struct Serve {
         help_heading = "Limits"
     )]
     max_outbox_objects: u64,
-    /// One run's connections
+    /// The connections that one run may have open
     #[arg(long, value_name = "N", default_value = "128", help_heading = "Limits")]
     max_connections: NonZeroUsize,
 }
 
+/// Serves until a signal, and returns the exit status.
 pub async fn serve(flags: Serve) -> Result<u8> {
-    let tls = |chain: Option<PathBuf>, key: Option<PathBuf>| {
-        chain
-            .zip(key)
-            .map(|(chain, key)| (expand_tilde(&chain), expand_tilde(&key)))
-    };
-    let settings = Settings {
-        data: Side {
+    let signals = Signals::listen()?;
+    control::serve(settings(flags), &signals.stop).await?;
+    Ok(0)
+}
+
+fn settings(flags: Serve) -> Settings {
+    Settings {
+        data: PortSettings {
             listen: flags.listen,
             advertise: flags.advertise,
-            tls: tls(flags.tls_cert, flags.tls_key),
+            tls: tls_files(flags.tls_cert, flags.tls_key),
         },
-        control: Side {
+        control: PortSettings {
             listen: flags.control,
             advertise: flags.advertise_control,
-            tls: tls(flags.control_tls_cert, flags.control_tls_key),
+            tls: tls_files(flags.control_tls_cert, flags.control_tls_key),
         },
         token_file: expand_tilde(&flags.token_file),
         allow_plain_control: flags.allow_plain_control,
@@ -140,8 +151,13 @@ pub async fn serve(flags: Serve) -> Result<u8> {
         max_runs: flags.max_runs.get() as usize,
         drain: flags.drain.0,
         keep_receipts: flags.keep_receipts.0,
-    };
-    control::serve(settings, &Signals::listen()?.stop)
-        .await
-        .map(|()| 0)
+    }
+}
+
+/// clap makes sure that a certificate chain and its key are given together.
+fn tls_files(chain: Option<PathBuf>, key: Option<PathBuf>) -> Option<TlsFiles> {
+    Some(TlsFiles {
+        certificate_chain: expand_tilde(&chain?),
+        private_key: expand_tilde(&key?),
+    })
 }

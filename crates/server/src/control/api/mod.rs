@@ -1,0 +1,12 @@
+//! The control API's HTTP: from a request to a call of the fleet, and back to an answer.
+
+mod extract;
+mod handlers;
+mod middleware;
+mod reply;
+mod routes;
+mod state;
+mod unique;
+
+pub use self::routes::router;
+pub use self::state::Api;

@@ -1,0 +1,77 @@
+//! The table of freezes that many runs can share. They are only in memory.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use jiff::Timestamp;
+use s3diode_engine::served::Freeze;
+use s3diode_types::{Error, Result, RunId};
+use serde_json::json;
+use tokio_util::sync::CancellationToken;
+use tracing::info;
+
+use super::expiry::expiry;
+use super::locked::locked;
+
+/// A freeze that requests can name by its id.
+#[derive(Clone, Debug)]
+pub struct SharedFreeze {
+    pub id: String,
+    pub freeze: Arc<Freeze>,
+    pub expires: Timestamp,
+    /// Ends the freeze's timer early.
+    deleted: CancellationToken,
+}
+
+/// The shared freezes by their ids. A run keeps its freeze after the freeze has left this table.
+#[derive(Debug, Default)]
+pub struct Freezes {
+    table: Mutex<HashMap<String, SharedFreeze>>,
+}
+
+impl Freezes {
+    pub fn count(&self) -> usize {
+        locked(&self.table).len()
+    }
+
+    /// Gives a freeze an id, which works until `ttl` has passed or the freeze is deleted.
+    pub fn share(self: &Arc<Self>, freeze: Arc<Freeze>, ttl: Duration) -> Result<SharedFreeze> {
+        let id = format!("freeze-{}", RunId::generate()?);
+        let deleted = CancellationToken::new();
+        let shared = SharedFreeze {
+            id: id.clone(),
+            freeze,
+            expires: expiry(ttl),
+            deleted: deleted.clone(),
+        };
+        locked(&self.table).insert(id.clone(), shared.clone());
+        let inputs = json!(shared.freeze.summary);
+        info!(freeze = id, inputs.json = %inputs, "freeze created");
+
+        let freezes = self.clone();
+        tokio::spawn(async move {
+            deleted.run_until_cancelled(tokio::time::sleep(ttl)).await;
+            locked(&freezes.table).remove(&id);
+        });
+        Ok(shared)
+    }
+
+    pub fn get(&self, id: &str) -> Result<SharedFreeze> {
+        let shared = locked(&self.table).get(id).cloned();
+        shared.ok_or_else(|| no_such_freeze(id))
+    }
+
+    pub fn delete(&self, id: &str) -> Result<SharedFreeze> {
+        let removed = locked(&self.table).remove(id);
+        let shared = removed.ok_or_else(|| no_such_freeze(id))?;
+        shared.deleted.cancel();
+        Ok(shared)
+    }
+}
+
+fn no_such_freeze(id: &str) -> Error {
+    Error::not_found(format!("this replica has no freeze {id:.80}")).help(
+        "a freeze is on one replica, until its time is up or that replica restarts; make another",
+    )
+}

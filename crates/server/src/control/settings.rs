@@ -1,0 +1,78 @@
+//! What the operator chooses when starting the server.
+
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use s3diode_engine::Limits;
+use s3diode_types::{Error, Result};
+
+use super::address::{Address, Url};
+
+/// The flags of `s3diode serve`.
+#[derive(Debug)]
+pub struct Settings {
+    /// The port that sandboxes use as S3.
+    pub data: PortSettings,
+    /// The port of the control API.
+    pub control: PortSettings,
+    pub token_file: PathBuf,
+    /// Whether the control port may be without TLS on an address other than loopback.
+    pub allow_plain_control: bool,
+    /// The places under which requests may name inputs.
+    pub allow_in: Vec<String>,
+    /// The places under which requests may name outputs.
+    pub allow_out: Vec<String>,
+    /// The limits of each run. The timeout is the run's time to live.
+    pub limits: Limits,
+    /// The limit on open runs, which is also the limit on shared freezes.
+    pub max_runs: usize,
+    /// How long a stop waits for open runs to be sealed by their callers.
+    pub drain: Duration,
+    /// How long the receipts of released and discarded runs are kept.
+    pub keep_receipts: Duration,
+}
+
+/// The settings of the data port or of the control port.
+#[derive(Debug)]
+pub struct PortSettings {
+    pub listen: Address,
+    /// The URL under which clients reach the port, if that is not its own address.
+    pub advertise: Option<Url>,
+    pub tls: Option<TlsFiles>,
+}
+
+/// The PEM files that a port needs for TLS.
+#[derive(Debug)]
+pub struct TlsFiles {
+    pub certificate_chain: PathBuf,
+    pub private_key: PathBuf,
+}
+
+impl Settings {
+    /// Fails if the token would cross a network in clear, unless the operator has allowed that.
+    pub(super) fn check_control_is_protected(&self) -> Result<()> {
+        let address = self.control.listen;
+        if self.control.tls.is_some() || address.is_loopback() || self.allow_plain_control {
+            return Ok(());
+        }
+        let message = format!(
+            "cannot use --control {address}: without TLS, the token would cross a network in clear"
+        );
+        Err(Error::invalid(message).help(
+            "give --control-tls-cert and --control-tls-key, or a loopback address; \
+             if something else encrypts that network, add --allow-plain-control",
+        ))
+    }
+
+    /// The server's own secrets, which no input may show and no output may replace.
+    pub(super) fn secret_files(&self) -> Vec<&Path> {
+        let mut files = Vec::new();
+        for port in [&self.data, &self.control] {
+            if let Some(tls) = &port.tls {
+                files.push(tls.private_key.as_path());
+            }
+        }
+        files.push(self.token_file.as_path());
+        files
+    }
+}
