@@ -8,7 +8,7 @@ use tokio::runtime::Runtime;
 
 use crate::args::Report;
 use crate::{
-    audit, collect, detect, explain, freeze, harden, machine, output, runs, sandboxed, serve,
+    audit, collect, detect, explain, freeze, harden, log, machine, output, runs, sandboxed, serve,
     verify,
 };
 
@@ -81,6 +81,7 @@ Examples:
 
 /// Carries out a command, and returns the exit status.
 pub fn perform(command: Command) -> Result<u8> {
+    log::start(matches!(command, Command::Serve(_)));
     let runtime = Runtime::new().context(|| "cannot start threads")?;
     let status = perform_with(&runtime, command);
     // A thread may still be writing to a caller that has stopped reading, so this does not wait for it.

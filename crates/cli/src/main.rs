@@ -19,6 +19,7 @@ mod exit;
 mod explain;
 mod freeze;
 mod harden;
+mod log;
 mod machine;
 mod out_file;
 mod output;

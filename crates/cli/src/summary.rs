@@ -2,7 +2,9 @@
 
 use std::collections::BTreeMap;
 
-use s3diode_engine::{Change, Delete, Denial, Output, Reason, Receipt, Record, State, WorkFile};
+use s3diode_engine::{
+    Change, Delete, Denial, Output, Reason, Receipt, Record, Review, State, WorkFile,
+};
 use s3diode_rules::advice::CREDENTIAL;
 use s3diode_types::Size;
 use s3diode_types::text::count;
@@ -228,7 +230,7 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
         let mut steps = vec![format!("s3diode runs cat {run} URL{expect}")];
         // For these two, the error below says what can be done. The same release would only fail again.
         if !matches!(record.reason(), Some(Reason::FalseView | Reason::Conflict)) {
-            let only = if receipt.is_allowed(None) {
+            let only = if Review::default().check(receipt).is_ok() {
                 ""
             } else {
                 " --only GLOB"

@@ -12,7 +12,7 @@
 //!     let open = planned.freeze(observer, &stop)?.open(&stop)?;
 //!     Ok(match open.seal(stopped, FileReport::default()).decide() {
 //!         Decision::Due(due) => due.release(observer, &stop),
-//!         Decision::Held(outcome) => outcome,
+//!         Decision::Held(outcome) => *outcome,
 //!     })
 //! }
 //! ```

@@ -74,7 +74,7 @@ pub fn confine(
     let copies = inputs.as_ref().map(|folder| folder.copies.path());
     let covered_by_mounts = view.add_folders(copies, !plan.destinations.is_empty());
     for notice in view.notices() {
-        observer.notice(&notice);
+        observer.notice(notice);
     }
 
     let scope = plan.scope();

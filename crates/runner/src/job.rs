@@ -106,13 +106,13 @@ fn carry_out(
         }
         Decision::Held(outcome) if outcome.ending == Ending::Exited(0) => {
             tell_if_nothing_was_written(&outcome.receipt, &**observer);
-            Ok(outcome)
+            Ok(*outcome)
         }
         Decision::Held(outcome) => {
             for hint in &hints {
                 observer.notice(hint);
             }
-            Ok(outcome)
+            Ok(*outcome)
         }
     }
 }

@@ -144,7 +144,7 @@ impl Live {
     }
 
     /// Keeps what can be kept of a sandbox that has failed. The run is held.
-    pub fn seal_after_failure(self, error: Error, activity: Activity) -> Outcome {
+    pub fn seal_after_failure(self, error: Error, activity: Activity) -> Box<Outcome> {
         let (open, files) = self.collect_files(activity);
         open.seal_after_failure(error, files)
     }

@@ -54,8 +54,8 @@ pub fn mcp(flags: Mcp) -> Result<u8> {
     );
 
     let outcome = match decision.inspect_err(note_failure)? {
-        Decision::Due(due) => release(due, &file, &observer, &signals)?,
-        Decision::Held(outcome) => outcome,
+        Decision::Due(due) => release(*due, &file, &observer, &signals)?,
+        Decision::Held(outcome) => *outcome,
     };
     if has_left_before_the_start(&outcome) && signals.exit_code().is_none() {
         file.write(&outcome.receipt)?;

@@ -40,9 +40,9 @@ pub struct Sealed {
 #[must_use]
 pub enum Decision {
     /// The run may be released without an operator.
-    Due(Due),
+    Due(Box<Due>),
     /// Only an operator can release the run. If it holds nothing at all, it has been discarded.
-    Held(Outcome),
+    Held(Box<Outcome>),
 }
 
 impl Open {
@@ -52,7 +52,7 @@ impl Open {
     }
 
     /// Seals a run whose sandbox has failed, and is not known to be dead. Such a run is never due.
-    pub fn seal_after_failure(self, error: Error, files: FileReport) -> Outcome {
+    pub fn seal_after_failure(self, error: Error, files: FileReport) -> Box<Outcome> {
         let sealed = self.seal_as(Ending::Failed(error), Instant::now(), files);
         sealed.into_outcome(ReleaseStatus::NotDue)
     }
@@ -148,7 +148,7 @@ impl Sealed {
         let taken = self.stopped_at.elapsed();
         let allowed = self.terms.config.limits.check_time();
         let release = match decision::verdict(reason, taken, allowed) {
-            Verdict::Due => return Decision::Due(Due::new(self.run, self.ending)),
+            Verdict::Due => return Decision::Due(Box::new(Due::new(self.run, self.ending))),
             Verdict::Held => ReleaseStatus::NotDue,
             Verdict::Refused => ReleaseStatus::Failed,
             Verdict::TooSlow => {
@@ -161,7 +161,7 @@ impl Sealed {
         Decision::Held(self.into_outcome(release))
     }
 
-    fn into_outcome(mut self, release: ReleaseStatus) -> Outcome {
+    fn into_outcome(mut self, release: ReleaseStatus) -> Box<Outcome> {
         // A run that cannot be discarded now is only held for longer.
         if self.run.record().reason() == Some(Reason::NotStarted) {
             self.run.receipt.record.exit_code = None;
@@ -169,10 +169,10 @@ impl Sealed {
         } else {
             let _ = self.run.discard_if_empty();
         }
-        Outcome {
+        Box::new(Outcome {
             receipt: self.run.receipt,
             ending: self.ending,
             release,
-        }
+        })
     }
 }

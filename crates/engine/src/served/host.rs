@@ -3,7 +3,7 @@
 use std::path::Path;
 
 use s3diode_config::{Config, Limits, Plan};
-use s3diode_types::{Context, Error, Guarded, Result, RunId, Sensitivity, resolve_path};
+use s3diode_types::{Context, Error, ErrorKind, Guarded, Result, RunId, Sensitivity, resolve_path};
 use serde_json::{Map, Value};
 
 use super::allowed::Allowed;
@@ -59,13 +59,13 @@ impl Host {
         body: &Map<String, Value>,
         shared: Option<&SharedInputs>,
     ) -> Result<Planned> {
-        let mut config = Config::of_request(body, self.max_limits)?;
+        let mut config = Config::of_request(body, self.max_limits).map_err(of_the_request)?;
         self.admit(&mut config)?;
         if let Some(shared) = shared {
             shared.add_to(&mut config)?;
         }
         let new = NewRun::served()?;
-        let plan = Plan::new(&config, None, new.id(), &self.guarded)?;
+        let plan = Plan::new(&config, None, new.id(), &self.guarded).map_err(of_the_request)?;
         if let Some(shared) = shared {
             shared.check_fits(&plan)?;
         }
@@ -144,4 +144,13 @@ impl Host {
         let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
         free_bytes > self.max_limits.outbox_bytes
     }
+}
+
+/// A request that cannot be read or planned is the caller's to correct, even where the cause is a
+/// limit, or a path that the system refuses.
+fn of_the_request(error: Error) -> Error {
+    if error.kind == ErrorKind::NotFound {
+        return error;
+    }
+    error.with_kind(ErrorKind::Invalid)
 }

@@ -75,7 +75,7 @@ pub fn serve_mcp(
     }
     match last_phase {
         Phase::Open(conversation) => Ok(conversation.end(farewell)),
-        Phase::NotStarted(outcome) => Ok(Decision::Held(*outcome)),
+        Phase::NotStarted(outcome) => Ok(Decision::Held(outcome)),
         Phase::Ended => Err(Error::bug("a conversation that ends twice")),
     }
 }

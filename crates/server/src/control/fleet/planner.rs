@@ -1,0 +1,60 @@
+//! The steps before a run exists: from a request to a plan, and from a plan to a freeze.
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use s3diode_engine::served::{Host, SharedInputs};
+use s3diode_engine::{Frozen, Observer, Planned};
+use s3diode_types::Result;
+use tokio_util::sync::CancellationToken;
+
+use super::lanes::{Lane, Lanes};
+use super::request::{self, Body};
+use crate::control::metrics::{Metrics, RunEvent};
+
+/// Plans requests, and freezes their inputs.
+#[derive(Debug)]
+pub struct Planner {
+    pub host: Arc<Host>,
+    pub lanes: Arc<Lanes>,
+    pub metrics: Arc<Metrics>,
+    /// Interrupts the freezes that are under way.
+    pub stopping: CancellationToken,
+}
+
+impl Planner {
+    /// Checks a request against what the operator allows. It sends nothing to S3.
+    pub async fn plan(&self, mut body: Body, shared: Option<Arc<SharedInputs>>) -> Result<Planned> {
+        request::move_ttl_to_limits(&mut body)?;
+        let host = self.host.clone();
+        let plan = move || host.plan(&body, shared.as_deref());
+        self.lanes.run(Lane::Quick, plan).await
+    }
+
+    pub async fn freeze(self: &Arc<Self>, planned: Planned) -> Result<Frozen> {
+        // A run that has nothing to list or fetch does not wait behind other freezes.
+        let lane = if planned.has_inputs_to_freeze() {
+            Lane::Freeze
+        } else {
+            Lane::Quick
+        };
+        let planner = self.clone();
+        self.lanes
+            .run(lane, move || planner.freeze_now(planned))
+            .await
+    }
+
+    fn freeze_now(&self, planned: Planned) -> Result<Frozen> {
+        let has_inputs = planned.has_inputs_to_freeze();
+        let silent: Arc<dyn Observer> = Arc::new(());
+        let started = Instant::now();
+        let result = planned.freeze(&silent, &self.stopping);
+        if has_inputs {
+            self.metrics.observe_freeze(started.elapsed());
+        }
+        if result.is_err() {
+            self.metrics.count(RunEvent::FreezeFailed);
+        }
+        result.map_err(|outcome| outcome.into_error())
+    }
+}

@@ -1,0 +1,350 @@
+//! The operations on a run. Every call of the engine that acts on a run is in this file.
+
+use std::io::Read;
+use std::sync::Arc;
+use std::time::Duration;
+
+use ipnet::IpNet;
+use s3diode_engine::served::{Clearance, Host, KeyTerms, OnPort, Port, ReleaseRequest};
+use s3diode_engine::{Attempt, Frozen, Idempotency, Receipt, Record, Released, Revocation};
+use s3diode_types::{Error, ErrorKind, LabelledDigest, Result, RunId, S3Url};
+use tokio::sync::OwnedSemaphorePermit;
+use tokio::time::{Instant, sleep, sleep_until};
+use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
+use tracing::{info, warn};
+
+use super::changes::Changes;
+use super::expiry::expiry;
+use super::lanes::{Lane, Lanes};
+use super::open_runs::{OpenRun, OpenRuns};
+use super::turns::Turns;
+use crate::control::metrics::{Metrics, RunEvent};
+
+/// How often an open run's denied requests are stored. A crash loses only those since then.
+const STORE_DENIALS_EVERY: Duration = Duration::from_secs(30);
+
+/// Opens, seals, releases, discards and reads runs.
+#[derive(Debug)]
+pub struct Runs {
+    pub(super) host: Arc<Host>,
+    pub(super) gateway: Arc<Port>,
+    pub(super) lanes: Arc<Lanes>,
+    pub(super) metrics: Arc<Metrics>,
+    pub(super) open_runs: Arc<OpenRuns>,
+    /// Every seal, release and discard happens in its run's turn.
+    pub(super) turns: Turns,
+    pub(super) tasks: TaskTracker,
+    /// Cancelled when a stop no longer waits for callers, which seals every open run.
+    pub(super) drain_ended: CancellationToken,
+}
+
+/// All that is needed to open a run.
+#[derive(Debug)]
+pub struct NewRun {
+    pub frozen: Frozen,
+    /// How long the run's key works.
+    pub ttl: Duration,
+    /// The data port's URL as the sandbox reaches it.
+    pub endpoint: String,
+    /// The addresses that may use the run's key, or `None` for any.
+    pub source_addresses: Option<IpNet>,
+    pub idempotency: Option<Idempotency>,
+    pub permit: OwnedSemaphorePermit,
+}
+
+/// The contents of one output.
+pub struct OutputContents {
+    pub bytes: u64,
+    pub reader: Box<dyn Read + Send>,
+}
+
+/// How an open run ends.
+#[derive(Clone, Copy)]
+enum End {
+    Seal(Revocation),
+    Discard,
+}
+
+impl Runs {
+    /// Makes the run's key work, until a caller ends the run or its time to live runs out.
+    pub async fn open(self: &Arc<Self>, new: NewRun) -> Result<RunId> {
+        let runs = self.clone();
+        let open = move || runs.open_now(new);
+        self.lanes.run(Lane::Quick, open).await
+    }
+
+    fn open_now(self: Arc<Self>, new: NewRun) -> Result<RunId> {
+        let ttl = new.ttl;
+        let terms = KeyTerms {
+            port: &self.gateway,
+            endpoint: &new.endpoint,
+            source_addresses: new.source_addresses,
+        };
+        let (open, credentials) = OnPort::open(new.frozen, &terms, new.idempotency)?;
+        let id = open.run().id().clone();
+        let deadline = Instant::now() + ttl;
+        let run = OpenRun::new(open, credentials, expiry(ttl), new.permit);
+        let ended = run.ended.clone();
+        self.open_runs.insert(id.clone(), run);
+        self.report(RunEvent::Created, &id);
+        let timer = self.clone().seal_when_due(id.clone(), deadline, ended);
+        self.tasks.spawn(timer);
+        Ok(id)
+    }
+
+    /// Seals the run at its deadline or at the server's stop, unless it has `ended` by then.
+    async fn seal_when_due(
+        self: Arc<Self>,
+        id: RunId,
+        deadline: Instant,
+        ended: CancellationToken,
+    ) {
+        let revocation = loop {
+            tokio::select! {
+                () = ended.cancelled() => return,
+                () = sleep_until(deadline) => break Revocation::Expired,
+                () = self.drain_ended.cancelled() => break Revocation::ServerStopped,
+                () = sleep(STORE_DENIALS_EVERY) => {
+                    self.open_runs.while_open(&id, OnPort::checkpoint);
+                }
+            }
+        };
+        let seal = self.end(&id, End::Seal(revocation));
+        let sealed = self.turns.in_turn(&id, seal).await;
+        if sealed.is_err() {
+            warn!(run = %id, "a run could not be sealed; the next request for it tries again");
+        }
+    }
+
+    /// Seals or discards the run if it is open. The caller has to hold the run's turn.
+    async fn end(&self, id: &RunId, end: End) -> Result<()> {
+        let Some(open) = self.open_runs.get(id).and_then(|run| run.take()) else {
+            // The run is in the table now only if an earlier attempt to end it panicked.
+            self.open_runs.remove(id);
+            return Ok(());
+        };
+        // The key is revoked now, however long the wait for the lane is.
+        let revoked = match end {
+            End::Seal(revocation) => open.revoke(revocation),
+            End::Discard => open.revoke(Revocation::Asked),
+        };
+        let event = match end {
+            End::Seal(Revocation::Asked | Revocation::ServerStopped) => RunEvent::Sealed,
+            End::Seal(Revocation::Expired) => RunEvent::Expired,
+            End::Discard => RunEvent::Discarded,
+        };
+        let metrics = self.metrics.clone();
+        let work = move || match end {
+            End::Discard => revoked.discard(),
+            End::Seal(_) => {
+                let started = Instant::now();
+                let sealed = revoked.seal();
+                metrics.observe_seal(started.elapsed());
+                sealed
+            }
+        };
+        let result = self.lanes.run(Lane::Seal, work).await;
+        self.open_runs.remove(id);
+        result?;
+        self.report(event, id);
+        Ok(())
+    }
+
+    pub async fn seal(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
+        let seal = self.end(id, End::Seal(Revocation::Asked));
+        self.turns.in_turn(id, seal).await?;
+        self.receipt_after_end(id).await
+    }
+
+    /// Seals the run if it is open, and releases it if it may leave.
+    pub async fn release(self: &Arc<Self>, id: &RunId, request: ReleaseRequest) -> Result<Attempt> {
+        let change = async {
+            self.refuse_expect_while_open(id, request.expect)?;
+            self.end(id, End::Seal(Revocation::Asked)).await?;
+            let runs = self.clone();
+            let id = id.clone();
+            let release = move || runs.release_sealed(&id, &request);
+            self.lanes.run(Lane::Release, release).await
+        };
+        self.turns.in_turn(id, change).await
+    }
+
+    fn release_sealed(&self, id: &RunId, request: &ReleaseRequest) -> Result<Attempt> {
+        let cleared = match self.host.clear_release(self.stored_receipt(id)?, request)? {
+            Clearance::Cleared(cleared) => cleared,
+            Clearance::AlreadyReleased(receipt) => return Ok(Ok(Released { receipt: *receipt })),
+            Clearance::AwaitsReview(refusal) => return Ok(Err(refusal)),
+        };
+        let started = Instant::now();
+        let attempt = cleared.release();
+        self.metrics.observe_release(started.elapsed());
+        let event = match &attempt {
+            Ok(_) => RunEvent::Released,
+            Err(failed) if failed.error.kind == ErrorKind::Refused => RunEvent::Refused,
+            Err(_) => RunEvent::ReleaseFailed,
+        };
+        self.report(event, id);
+        Ok(attempt)
+    }
+
+    /// Revokes the run's key, and deletes what has not been released.
+    pub async fn discard(
+        self: &Arc<Self>,
+        id: &RunId,
+        expect: Option<LabelledDigest>,
+    ) -> Result<Receipt> {
+        let change = async {
+            self.refuse_expect_while_open(id, expect)?;
+            self.end(id, End::Discard).await?;
+            let runs = self.clone();
+            let id = id.clone();
+            let discard = move || runs.discard_stored(&id, expect);
+            self.lanes.run(Lane::Seal, discard).await
+        };
+        self.turns.in_turn(id, change).await
+    }
+
+    fn discard_stored(&self, id: &RunId, expect: Option<LabelledDigest>) -> Result<Receipt> {
+        let Some(state) = self.host.stored_state(id)? else {
+            return Err(no_such_run(id.as_str()));
+        };
+        if !state.is_final() {
+            self.host.runs().discard(id, expect)?;
+            self.report(RunEvent::Discarded, id);
+        }
+        let receipt = self.stored_receipt(id)?;
+        receipt.expect(expect)?;
+        Ok(receipt)
+    }
+
+    pub async fn receipt(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
+        match self.open_runs.while_open(id, |open| open.run().receipt()) {
+            Some(receipt) => Ok(receipt),
+            None => self.receipt_after_end(id).await,
+        }
+    }
+
+    /// Waits for a seal that is under way, because the receipt has no outputs until it is done.
+    async fn receipt_after_end(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
+        if let Some(run) = self.open_runs.get(id) {
+            run.ended.cancelled().await;
+        }
+        let runs = self.clone();
+        let id = id.clone();
+        let read = move || runs.stored_receipt(&id);
+        self.lanes.run(Lane::Quick, read).await
+    }
+
+    fn stored_receipt(&self, id: &RunId) -> Result<Receipt> {
+        let receipt = self.host.receipt(id)?;
+        receipt.ok_or_else(|| no_such_run(id.as_str()))
+    }
+
+    /// What the code has written and deleted.
+    pub async fn changes(self: &Arc<Self>, id: &RunId) -> Result<Changes> {
+        let so_far = self.open_runs.while_open(id, |open| {
+            let gateway = open.run().gateway();
+            Changes::of_open_run(gateway.written(), gateway.deleted())
+        });
+        match so_far {
+            Some(changes) => Ok(changes),
+            None => Ok(Changes::of_sealed_run(self.receipt_after_end(id).await?)),
+        }
+    }
+
+    /// Opens one output of an open or held run.
+    pub async fn read(
+        self: &Arc<Self>,
+        id: &RunId,
+        url: S3Url,
+        expect: Option<LabelledDigest>,
+    ) -> Result<OutputContents> {
+        self.refuse_expect_while_open(id, expect)?;
+        let open_whole = |open: &mut OnPort| open.run().gateway().open(&url, 0..u64::MAX);
+        if let Some(found) = self.open_runs.while_open(id, open_whole) {
+            let object = found.ok_or_else(|| no_such_output(id, &url))?;
+            return Ok(OutputContents {
+                bytes: object.size,
+                reader: Box::new(object),
+            });
+        }
+        let receipt = self.receipt_after_end(id).await?;
+        receipt.expect(expect)?;
+        let runs = self.clone();
+        let read = move || runs.read_held(&receipt, &url);
+        self.lanes.run(Lane::Quick, read).await
+    }
+
+    fn read_held(&self, receipt: &Receipt, url: &S3Url) -> Result<OutputContents> {
+        let mut outputs = receipt.outputs.iter().enumerate();
+        let Some((index, output)) = outputs.find(|(_, output)| output.url == *url) else {
+            return Err(no_such_output(&receipt.record.run, url));
+        };
+        let held = match self.host.runs().outputs(receipt) {
+            Ok(held) => held,
+            // The engine's own help names a command, which a caller of this API does not have.
+            Err(error) if error.kind == ErrorKind::Gone => {
+                return Err(error.help("a released output is at its destination"));
+            }
+            Err(error) => return Err(error),
+        };
+        Ok(OutputContents {
+            bytes: output.bytes,
+            reader: Box::new(held.read(index, output)?),
+        })
+    }
+
+    /// The records of all served runs on the disk. The runs of other commands are left out.
+    pub async fn records(&self) -> Result<Vec<Record>> {
+        let host = self.host.clone();
+        let read = move || host.runs().records();
+        let mut records = self.lanes.run(Lane::Quick, read).await?;
+        if !records.unreadable.is_empty() {
+            let runs = records.unreadable.len();
+            warn!(
+                runs,
+                "some runs cannot be read; `s3diode runs list` names them"
+            );
+        }
+        records.readable.retain(Record::is_served);
+        Ok(records.readable)
+    }
+
+    /// Removes the receipts of released and discarded runs that are older than `age`. It blocks.
+    pub fn remove_old_receipts(&self, age: Duration) -> Result<()> {
+        self.host.runs().collect_receipts(age, &())?;
+        Ok(())
+    }
+
+    /// Whether the run has a record on the disk. It blocks.
+    pub fn is_stored(&self, id: &RunId) -> bool {
+        self.host.runs().exists(id)
+    }
+
+    /// An open run has no digest yet, so any expected digest is wrong, and the run stays open.
+    fn refuse_expect_while_open(&self, id: &RunId, expect: Option<LabelledDigest>) -> Result<()> {
+        if expect.is_some()
+            && let Some(receipt) = self.open_runs.while_open(id, |open| open.run().receipt())
+        {
+            return receipt.expect(expect);
+        }
+        Ok(())
+    }
+
+    /// Counts the event in the metrics, and logs it.
+    fn report(&self, event: RunEvent, id: &RunId) {
+        self.metrics.count(event);
+        info!(run = %id, "run {}", event.name().replace('_', " "));
+    }
+}
+
+pub fn no_such_run(id: &str) -> Error {
+    Error::not_found(format!("this replica has no run {id:.80}"))
+        .help("ask the replica whose `control` URL came with the run")
+}
+
+fn no_such_output(id: &RunId, url: &S3Url) -> Error {
+    Error::not_found(format!("run {id} has no output {url}"))
+        .help(format!("GET /v1/runs/{id}/outputs lists them"))
+}
