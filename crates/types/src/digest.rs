@@ -20,12 +20,14 @@ impl Digest {
         hash.finish()
     }
 
+    /// The lower-case hex digits, without an allocation.
     pub fn to_hex(self) -> [u8; 64] {
         let mut text = [0; 64];
         text.copy_from_slice(const_hex::Buffer::<32>::new().format(&self.0).as_bytes());
         text
     }
 
+    /// Hashes all that `reader` gives.
     pub fn of_reader(reader: impl Read) -> io::Result<Self> {
         let mut hash = Sha256::default();
         io::copy(&mut BufReader::with_capacity(128 << 10, reader), &mut hash)?;
@@ -49,19 +51,18 @@ impl FromStr for Digest {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        // The decoder would also take them after `0x`.
-        let bytes = const_hex::decode_to_array(text)
-            .ok()
-            .filter(|_| text.len() == 64);
-        bytes
-            .map(Self)
-            .ok_or_else(|| Error::new("a SHA-256 is 64 hex digits"))
+        match const_hex::decode_to_array(text) {
+            // The length is checked because the decoder also accepts the digits after `0x`.
+            Ok(bytes) if text.len() == 64 => Ok(Self(bytes)),
+            _ => Err(Error::invalid("a SHA-256 is 64 hex digits")),
+        }
     }
 }
 
 serde_as_text!(Digest);
 
-/// A digest that people compare and copy, written as `sha256:` and hex. It is read without the label too.
+/// A digest that people compare and copy, written as `sha256:` and hex. Parsing also accepts the
+/// hex digits alone.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LabelledDigest(pub Digest);
 
@@ -95,7 +96,8 @@ impl Sha256 {
         self.0.update(bytes);
     }
 
-    /// Adds one of several values, with its length, so that no two lists of values give the same bytes.
+    /// Adds one of several values, with its length, so that no two lists of values give the same
+    /// bytes.
     pub fn field(&mut self, bytes: impl AsRef<[u8]>) {
         let bytes = bytes.as_ref();
         self.update(&(bytes.len() as u64).to_be_bytes());

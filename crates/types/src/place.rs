@@ -12,7 +12,8 @@ use crate::{Error, Result, S3Url};
 /// Stands for the run's id in an output.
 pub const RUN_PLACEHOLDER: &str = "{run}";
 
-/// Starts the names of a release's temporary files in a local folder, which no output may take.
+/// The prefix of the temporary files that a release makes in a local folder. No output may have a
+/// name that starts with it.
 pub const RESERVED_PREFIX: &str = ".s3diode-";
 
 /// Somewhere the host can read or write.
@@ -24,7 +25,8 @@ pub enum Location {
 }
 
 impl Location {
-    /// Whether `other` is this location or below it. Folders must have been through [`resolve_path`].
+    /// Whether `other` is this location or below it. Folders must have been through
+    /// [`resolve_path`].
     pub fn contains(&self, other: &Location) -> bool {
         match (self, other) {
             (Self::S3(outer), Self::S3(inner)) => outer.contains(inner),
@@ -60,19 +62,22 @@ pub struct Access {
     /// The account that has to own the bucket.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub expected_owner: Option<String>,
-    /// For uploads.
+    /// The KMS key with which uploads are encrypted.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub kms_key: Option<String>,
 }
 
+/// Whether `text` has the form of an AWS account id.
 pub fn is_account_id(text: &str) -> bool {
     text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-/// `LOCATION` or `LOCATION::s3://name/prefix/`, as typed.
+/// An input, output or updated location as the user typed it: `LOCATION` or
+/// `LOCATION::s3://name/prefix/`.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Place {
     pub location: Location,
+    /// The URL under which the code sees the location, if the user chose one.
     pub alias: Option<S3Url>,
 }
 
@@ -85,11 +90,13 @@ impl FromStr for Place {
             Some(at) => (&text[..at], Some(text[at + 2..].parse()?)),
             None => (text, None),
         };
-        let location = if location.is_empty() {
-            return Err(
-                Error::new("a place is empty").help("name s3://bucket/prefix/ or a local folder")
-            );
-        } else if location.contains("://") || location.to_ascii_lowercase().starts_with("s3:") {
+        if location.is_empty() {
+            return Err(Error::invalid("a place is empty")
+                .help("name s3://bucket/prefix/ or a local folder"));
+        }
+        // A mistyped URL has to be an error, and not the name of a folder.
+        let is_url = location.contains("://") || location.to_ascii_lowercase().starts_with("s3:");
+        let location = if is_url {
             Location::S3(location.parse()?)
         } else {
             Location::Folder(location.into())
@@ -98,12 +105,15 @@ impl FromStr for Place {
     }
 }
 
-/// A shell does not expand the tilde in `--in=~/data`, and nothing does in a file.
+/// Replaces a leading `~` by the home folder. A shell does not do so in `--in=~/data`, and nothing
+/// does in a configuration file.
 pub fn expand_tilde(path: &Path) -> PathBuf {
-    match path.strip_prefix("~").ok().zip(std::env::home_dir()) {
-        Some((rest, home)) => home.join(rest),
-        None => path.to_owned(),
+    if let Ok(rest) = path.strip_prefix("~")
+        && let Some(home) = std::env::home_dir()
+    {
+        return home.join(rest);
     }
+    path.to_owned()
 }
 
 /// The absolute path without symbolic links, also where the last parts do not exist yet.

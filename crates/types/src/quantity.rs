@@ -14,22 +14,37 @@ impl FromStr for Size {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let bytes = scaled(text, |unit| {
-            let mut letters = unit.chars();
-            let power = match letters.next() {
-                None | Some('b') if unit.len() <= 1 => return Some(1),
-                letter => u32::try_from("kmgt".find(letter?)?).ok()? + 1,
-            };
-            match letters.as_str() {
-                "" | "i" | "ib" => Some(1024u64.pow(power)),
-                "b" => Some(1000u64.pow(power)),
-                _ => None,
-            }
-        });
-        bytes.map(Self).ok_or_else(|| {
-            Error::new(format!("\"{text}\" is not a size"))
-                .help("write it like 500KB, 64MiB or 1.5GiB")
-        })
+        match parse_size(text) {
+            Some(bytes) => Ok(Self(bytes)),
+            None => Err(Error::invalid(format!("\"{text}\" is not a size"))
+                .help("write it like 500KB, 64MiB or 1.5GiB")),
+        }
+    }
+}
+
+fn parse_size(text: &str) -> Option<u64> {
+    let text = text.trim().to_ascii_lowercase();
+    let (number, unit) = split_number(&text);
+    multiply(number, bytes_in(unit)?)
+}
+
+/// The bytes in one `unit`, which is in lower case. `kb` is 1000; `k`, `ki` and `kib` are 1024.
+fn bytes_in(unit: &str) -> Option<u64> {
+    if unit.is_empty() || unit == "b" {
+        return Some(1);
+    }
+    let (prefix, suffix) = unit.split_at_checked(1)?;
+    let power = match prefix {
+        "k" => 1,
+        "m" => 2,
+        "g" => 3,
+        "t" => 4,
+        _ => return None,
+    };
+    match suffix {
+        "" | "i" | "ib" => Some(1024u64.pow(power)),
+        "b" => Some(1000u64.pow(power)),
+        _ => None,
     }
 }
 
@@ -55,6 +70,8 @@ impl fmt::Display for Size {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Span(pub Duration);
 
+/// Each unit's milliseconds and its names, the largest unit first. The first name is the one that
+/// is printed.
 const TIME_UNITS: [(u64, &[&str]); 5] = [
     (86_400_000, &["d", "day", "days"]),
     (3_600_000, &["h", "hr", "hour", "hours"]),
@@ -63,40 +80,59 @@ const TIME_UNITS: [(u64, &[&str]); 5] = [
     (1, &["ms"]),
 ];
 
+const CENTURY_MS: u64 = 100 * 365 * 86_400_000;
+
 impl FromStr for Span {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        const CENTURY_MS: u64 = 100 * 365 * 86_400_000;
         let text = text.trim();
-        let mut total = Some(0u64).filter(|_| !text.is_empty());
-        let mut rest = text;
-        while !rest.is_empty() {
-            let unit_at = rest.find(char::is_alphabetic).unwrap_or(rest.len());
-            let end = rest[unit_at..]
-                .find(|c: char| c.is_ascii_digit())
-                .map_or(rest.len(), |at| unit_at + at);
-            let term = scaled(&rest[..end], |unit| match unit {
-                // `1h30` is not 30 seconds to anyone, so a bare number has to stand alone.
-                "" => (rest == text).then_some(1000),
-                _ => TIME_UNITS
-                    .iter()
-                    .find(|(_, names)| names.contains(&unit))
-                    .map(|(ms, _)| *ms),
-            });
-            total = total
-                .zip(term)
-                .and_then(|(total, term)| total.checked_add(term));
-            rest = &rest[end..];
+        match parse_milliseconds(text) {
+            Some(ms) if ms <= CENTURY_MS => Ok(Self(Duration::from_millis(ms))),
+            _ => Err(
+                Error::invalid(format!("\"{text}\" is not a length of time"))
+                    .help("write it like 30s, 10m or 1h30m"),
+            ),
         }
-        total
-            .filter(|ms| *ms <= CENTURY_MS)
-            .map(|ms| Self(Duration::from_millis(ms)))
-            .ok_or_else(|| {
-                Error::new(format!("\"{text}\" is not a length of time"))
-                    .help("write it like 30s, 10m or 1h30m")
-            })
     }
+}
+
+/// Adds up terms such as `1h` and `30m`.
+fn parse_milliseconds(text: &str) -> Option<u64> {
+    if text.is_empty() {
+        return None;
+    }
+    let text = text.to_ascii_lowercase();
+    let mut total = 0u64;
+    let mut rest = text.as_str();
+    while !rest.is_empty() {
+        let (term, later_terms) = split_term(rest);
+        let (number, unit) = split_number(term);
+        // `1h30` is not 30 seconds to anyone, so a bare number has to stand alone.
+        let is_bare_number = unit.is_empty() && term == text;
+        let scale = if is_bare_number {
+            1000
+        } else {
+            milliseconds_in(unit)?
+        };
+        total = total.checked_add(multiply(number, scale)?)?;
+        rest = later_terms;
+    }
+    Some(total)
+}
+
+/// Splits off the first term, which ends at the first digit after a letter.
+fn split_term(text: &str) -> (&str, &str) {
+    let unit_start = text.find(char::is_alphabetic).unwrap_or(text.len());
+    match text[unit_start..].find(|c: char| c.is_ascii_digit()) {
+        Some(unit_length) => text.split_at(unit_start + unit_length),
+        None => (text, ""),
+    }
+}
+
+fn milliseconds_in(unit: &str) -> Option<u64> {
+    let (ms, _) = TIME_UNITS.iter().find(|(_, names)| names.contains(&unit))?;
+    Some(*ms)
 }
 
 impl fmt::Display for Span {
@@ -112,17 +148,22 @@ impl fmt::Display for Span {
     }
 }
 
-/// A decimal number times the scale of the unit after it, in exact arithmetic.
-fn scaled(text: &str, scale_of: impl Fn(&str) -> Option<u64>) -> Option<u64> {
-    let text = text.trim().to_ascii_lowercase();
-    let (number, unit) = text.split_at(
-        text.find(|c: char| !c.is_ascii_digit() && c != '.')
-            .unwrap_or(text.len()),
-    );
+/// Splits `1.5 gb` into the number and the unit.
+fn split_number(text: &str) -> (&str, &str) {
+    let number_end = text
+        .find(|c: char| !c.is_ascii_digit() && c != '.')
+        .unwrap_or(text.len());
+    let (number, unit) = text.split_at(number_end);
+    (number, unit.trim())
+}
+
+/// A decimal number times `scale`, in exact arithmetic and rounded down.
+fn multiply(number: &str, scale: u64) -> Option<u64> {
     let (whole, fraction) = number.split_once('.').unwrap_or((number, ""));
     let digits: u128 = [whole, fraction].concat().parse().ok()?;
     let divisor = 10u128.checked_pow(u32::try_from(fraction.len()).ok()?)?;
-    u64::try_from(digits.checked_mul(scale_of(unit.trim())?.into())? / divisor).ok()
+    let product = digits.checked_mul(scale.into())?;
+    u64::try_from(product / divisor).ok()
 }
 
 #[cfg(test)]

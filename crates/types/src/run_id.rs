@@ -10,13 +10,12 @@ use crate::{Error, Result, serde_as_text};
 pub struct RunId(String);
 
 impl RunId {
+    /// A new id for a run that starts now.
     pub fn generate() -> Result<Self> {
-        let random =
-            getrandom::u32().map_err(|cause| Error::new(format!("no random numbers: {cause}")))?;
-        Ok(Self(format!(
-            "{}-{random:08x}",
-            jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S")
-        )))
+        let random = getrandom::u32()
+            .map_err(|cause| Error::io(format!("cannot get random numbers: {cause}")))?;
+        let start = jiff::Timestamp::now().strftime("%Y%m%d-%H%M%S");
+        Ok(Self(format!("{start}-{random:08x}")))
     }
 
     pub fn as_str(&self) -> &str {
@@ -33,7 +32,7 @@ impl FromStr for RunId {
         {
             return Ok(Self(text.to_ascii_lowercase()));
         }
-        Err(Error::new(format!("\"{text}\" is not a run's id"))
+        Err(Error::invalid(format!("\"{text}\" is not a run's id"))
             .help("`s3diode runs list` shows the ids"))
     }
 }

@@ -26,10 +26,11 @@ const NAMES: [&str; 20] = [
     "rclone.conf",
 ];
 
-/// Git keeps tokens in the URLs of remotes.
+/// Git's settings files, whose URLs of remotes may hold tokens.
 const GIT_SETTINGS: [&str; 2] = ["config", "config.worktree"];
 
-/// Each with the name of the folder in which it is secret. They set variables when an environment is activated.
+/// Pairs of a folder's name and a name that is secret only in that folder. These files hold an
+/// environment's variables and settings.
 const NAMES_IN_FOLDERS: [(&str, &str); 5] = [
     ("bin", "postactivate"),
     ("bin", "preactivate"),
@@ -41,7 +42,8 @@ const NAMES_IN_FOLDERS: [(&str, &str); 5] = [
 /// A file such as `.env.example` shows which variables there are, without their values.
 const TEMPLATE_ENDINGS: [&str; 3] = [".example", ".sample", ".template"];
 
-/// Whether [`is_secret`] can be true for a path that ends in this name. It does not look at the disk.
+/// Whether [`is_secret`] can be true for a path that ends in this name. It does not look at the
+/// disk.
 pub fn may_be_secret(name: &str) -> bool {
     NAMES.contains(&name)
         || GIT_SETTINGS.contains(&name)
@@ -52,16 +54,17 @@ pub fn may_be_secret(name: &str) -> bool {
 
 /// Whether the file or folder at this full path usually holds credentials.
 pub fn is_secret(path: &Path) -> bool {
-    let name = name_of(Some(path));
-    let folder = name_of(path.parent());
+    let name = name_of(path);
+    let folder = folder_name_of(path);
     if NAMES.contains(&name) || NAMES_IN_FOLDERS.contains(&(folder, name)) {
         return true;
     }
-    // Submodules and work trees have theirs further down, and a bare repository is called `NAME.git`.
+    // Submodules and work trees keep their settings further down in `.git`, and a bare repository
+    // is called `NAME.git`.
     let is_in_repository = path
         .ancestors()
         .skip(1)
-        .any(|above| name_of(Some(above)).ends_with(".git"));
+        .any(|above| name_of(above).ends_with(".git"));
     if GIT_SETTINGS.contains(&name) && is_in_repository {
         return folder.ends_with(".git") || path.with_file_name("HEAD").is_file();
     }
@@ -71,7 +74,7 @@ pub fn is_secret(path: &Path) -> bool {
 
 /// Whether a path is one of the scripts that activate an environment in a shell.
 pub fn is_activate_script(path: &Path) -> bool {
-    name_of(path.parent()) == "bin" && is_activate(name_of(Some(path)))
+    folder_name_of(path) == "bin" && is_activate(name_of(path))
 }
 
 fn is_dotenv(name: &str) -> bool {
@@ -86,10 +89,15 @@ fn is_activate(name: &str) -> bool {
     name == "activate" || is_a_variant || name == "Activate.ps1"
 }
 
-fn name_of(path: Option<&Path>) -> &str {
-    path.and_then(Path::file_name)
+/// The last part of a path, or `""` if there is none or it is not UTF-8.
+fn name_of(path: &Path) -> &str {
+    path.file_name()
         .and_then(|name| name.to_str())
         .unwrap_or_default()
+}
+
+fn folder_name_of(path: &Path) -> &str {
+    path.parent().map(name_of).unwrap_or_default()
 }
 
 #[cfg(test)]
@@ -107,7 +115,7 @@ mod tests {
             "/v/bin/activate.fish",
         ] {
             assert!(is_secret(path.as_ref()), "{path}");
-            assert!(may_be_secret(name_of(Some(path.as_ref()))), "{path}");
+            assert!(may_be_secret(name_of(path.as_ref())), "{path}");
         }
         for path in [
             "/p/.env.example",

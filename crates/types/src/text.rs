@@ -5,16 +5,28 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use crate::{Error, Result, Size};
+use crate::{Error, ErrorKind, Result, Size};
 
 /// Whether a terminal would act on the character, or reorder or hide text because of it.
 fn is_active(c: char) -> bool {
     c.is_control()
-        || matches!(c, '\u{ad}' | '\u{34f}' | '\u{61c}' | '\u{115f}' | '\u{1160}' | '\u{180b}'..='\u{180f}'
-            | '\u{200b}'..='\u{200f}' | '\u{2028}'..='\u{202e}' | '\u{2060}'..='\u{206f}' | '\u{3164}'
-            | '\u{fe00}'..='\u{fe0f}' | '\u{feff}' | '\u{ffa0}' | '\u{e0000}'..='\u{e0fff}')
+        || matches!(
+            c,
+            '\u{ad}' // Soft hyphen.
+            | '\u{34f}' // Combining grapheme joiner.
+            | '\u{61c}' // Arabic letter mark.
+            | '\u{115f}' | '\u{1160}' | '\u{3164}' | '\u{ffa0}' // Hangul fillers.
+            | '\u{180b}'..='\u{180f}' // Mongolian selectors and the vowel separator.
+            | '\u{200b}'..='\u{200f}' // Zero-width characters and direction marks.
+            | '\u{2028}'..='\u{202e}' // Line separators and direction overrides.
+            | '\u{2060}'..='\u{206f}' // Invisible operators and direction isolates.
+            | '\u{fe00}'..='\u{fe0f}' // Variation selectors.
+            | '\u{feff}' // Byte order mark.
+            | '\u{e0000}'..='\u{e0fff}' // Tags and more variation selectors.
+        )
 }
 
+/// Appends `text` to `out`, and spells out every active character but those in `keep`.
 fn push_inert(out: &mut String, text: &str, keep: &[char]) {
     for c in text.chars() {
         if is_active(c) && !keep.contains(&c) {
@@ -32,14 +44,15 @@ pub fn inert(text: &str) -> String {
     out
 }
 
-/// The same, but it keeps its lines and tabs.
+/// Like [`inert`], but line breaks and tabs stay.
 pub fn inert_lines(text: &str) -> String {
     let mut out = String::with_capacity(text.len());
     push_inert(&mut out, &text.replace("\r\n", "\n"), &['\n', '\t']);
     out
 }
 
-/// The same JSON value, with the active characters that JSON lets stand in strings escaped too.
+/// Escapes the active characters that JSON allows unescaped in strings. The value of the JSON does
+/// not change.
 pub fn inert_json(json: &str) -> String {
     let mut out = String::with_capacity(json.len());
     for c in json.chars() {
@@ -54,48 +67,54 @@ pub fn inert_json(json: &str) -> String {
     out
 }
 
-/// A text file of at most so many bytes.
-pub fn read_file(path: &Path, most: u64) -> Result<String> {
-    let (file, mut bytes) = (
-        File::open(path).map_err(|cause| Error::from(cause).help("check the path"))?,
-        Vec::new(),
-    );
-    if file.metadata()?.len() > most || file.take(most + 1).read_to_end(&mut bytes)? as u64 > most {
-        return Err(Error::new(format!("it is over {}", Size(most)))
-            .help("check that it is the right file"));
+/// Reads a text file of at most `max_bytes`, and decodes it as [`decode`] does. The errors do not
+/// name the file, so the caller has to.
+pub fn read_file(path: &Path, max_bytes: u64) -> Result<String> {
+    let file = File::open(path).map_err(cannot_open)?;
+    if file.metadata()?.len() > max_bytes {
+        return Err(too_large(max_bytes));
+    }
+    // A pipe has no length, and a file can grow, so the read is limited too.
+    let mut bytes = Vec::new();
+    file.take(max_bytes + 1).read_to_end(&mut bytes)?;
+    if bytes.len() as u64 > max_bytes {
+        return Err(too_large(max_bytes));
     }
     decode(bytes)
 }
 
-/// A text file as editors save it: UTF-8 or UTF-16, with or without a byte order mark.
-pub fn decode(bytes: Vec<u8>) -> Result<String> {
-    let wide = |unit: fn([u8; 2]) -> u16| {
-        let (units, rest) = bytes.as_chunks();
-        let text: Result<String, _> = char::decode_utf16(units.iter().copied().map(unit)).collect();
-        text.ok()
-            .filter(|_| rest.is_empty())
-            .ok_or_else(|| "it is not valid UTF-16".to_owned())
+fn cannot_open(cause: io::Error) -> Error {
+    let kind = match cause.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => ErrorKind::NotFound,
+        _ => ErrorKind::Io,
     };
-    let text = match bytes[..] {
-        [0xff, 0xfe, ..] | [1..=255, 0, ..] => wide(u16::from_le_bytes),
-        [0xfe, 0xff, ..] | [0, 1..=255, ..] => wide(u16::from_be_bytes),
-        _ => String::from_utf8(bytes).map_err(|cause| {
-            let before = &cause.as_bytes()[..cause.utf8_error().valid_up_to()];
-            format!(
-                "line {} is not UTF-8",
-                before.split(|byte| *byte == b'\n').count()
-            )
-        }),
-    };
-    let mut text = text.map_err(|cause| Error::new(cause).help("save it as UTF-8"))?;
-    text.drain(..text.len() - text.trim_start_matches('\u{feff}').len());
-    Ok(text)
+    Error::from(cause).with_kind(kind).help("check the path")
 }
 
-/// `1 object`, `2 objects`.
-pub fn count(n: impl TryInto<u64>, noun: &str) -> String {
-    let n = n.try_into().unwrap_or(u64::MAX);
-    format!("{n} {noun}{}", if n == 1 { "" } else { "s" })
+fn too_large(max_bytes: u64) -> Error {
+    Error::limit(format!("it is over {}", Size(max_bytes))).help("check that it is the right file")
+}
+
+/// Decodes text as UTF-8, or as UTF-16 if a byte order mark says so. The mark is removed.
+pub fn decode(bytes: Vec<u8>) -> Result<String> {
+    let (text, encoding, is_malformed) = encoding_rs::UTF_8.decode(&bytes);
+    if is_malformed {
+        // The decoder has put a replacement character where the bytes are malformed.
+        let well_formed = text
+            .chars()
+            .take_while(|c| *c != char::REPLACEMENT_CHARACTER);
+        let line = 1 + well_formed.filter(|c| *c == '\n').count();
+        let message = format!("line {line} is not {}", encoding.name());
+        return Err(Error::invalid(message).help("save it as UTF-8"));
+    }
+    Ok(text.into_owned())
+}
+
+/// A number with its noun: `1 object`, `2 objects`.
+pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
+    let number = number.try_into().unwrap_or(u64::MAX);
+    let plural = if number == 1 { "" } else { "s" };
+    format!("{number} {noun}{plural}")
 }
 
 /// Passes a byte stream on to a terminal as text: lines, tabs and carriage returns stay, while
@@ -122,14 +141,15 @@ impl<W: io::Write> io::Write for InertWriter<W> {
         let mut out = String::with_capacity(all.len());
         let mut chunks = all.utf8_chunks().peekable();
         while let Some(chunk) = chunks.next() {
-            // Emoji and several scripts need the joiners and that one variation selector.
+            // Emoji and several scripts need the two joiners and the emoji variation selector.
             push_inert(
                 &mut out,
                 chunk.valid(),
                 &['\n', '\r', '\t', '\u{200c}', '\u{200d}', '\u{fe0f}'],
             );
-            let cut = std::str::from_utf8(chunk.invalid()).is_err_and(|e| e.error_len().is_none());
-            if cut && chunks.peek().is_none() {
+            let is_incomplete =
+                str::from_utf8(chunk.invalid()).is_err_and(|cause| cause.error_len().is_none());
+            if is_incomplete && chunks.peek().is_none() {
                 self.partial = chunk.invalid().to_vec();
             } else {
                 let _ = write!(out, "{}", chunk.invalid().escape_ascii());
@@ -173,14 +193,52 @@ mod tests {
     }
 
     #[test]
+    fn a_byte_order_mark_chooses_the_encoding() {
+        for bytes in [
+            &b"\xc3\xa9\n"[..],
+            b"\xef\xbb\xbf\xc3\xa9\n",
+            b"\xff\xfe\xe9\0\n\0",
+            b"\xfe\xff\0\xe9\0\n",
+        ] {
+            assert_eq!(decode(bytes.to_vec()).unwrap(), "é\n", "{bytes:?}");
+        }
+        // Without a mark, nothing is guessed.
+        assert_eq!(decode(b"a\0b\0".to_vec()).unwrap(), "a\0b\0");
+    }
+
+    #[test]
+    fn malformed_text_is_refused() {
+        for (bytes, message) in [
+            (&b"a\n\xe9\n"[..], "line 2 is not UTF-8"),
+            (b"\xff\xfea\0b", "line 1 is not UTF-16LE"),
+            (b"\xfe\xff\0\n\xd8\0\0a", "line 2 is not UTF-16BE"),
+        ] {
+            let expected = Error::invalid(message).help("save it as UTF-8");
+            assert_eq!(decode(bytes.to_vec()), Err(expected));
+        }
+    }
+
+    #[test]
+    fn each_way_to_fail_to_read_a_file_has_its_kind() {
+        let folder = tempfile::tempdir().unwrap();
+        let path = folder.path().join("file");
+        assert_eq!(read_file(&path, 3).unwrap_err().kind, ErrorKind::NotFound);
+        std::fs::write(&path, b"abc").unwrap();
+        assert_eq!(read_file(&path, 3).unwrap(), "abc");
+        assert_eq!(read_file(&path, 2).unwrap_err().kind, ErrorKind::Limit);
+        std::fs::write(&path, b"\xe9").unwrap();
+        assert_eq!(read_file(&path, 3).unwrap_err().kind, ErrorKind::Invalid);
+    }
+
+    #[test]
     fn a_stream_reads_the_same_however_it_is_cut() {
         let bytes = b"a\xc3\xa9\x1b]52;c\x07\r\n\xc2\x9b\x9b\xff\t\xe2\x82";
         for size in 1..=bytes.len() {
             let mut out = Vec::new();
             let mut writer = InertWriter::new(&mut out);
-            bytes
-                .chunks(size)
-                .for_each(|piece| writer.write_all(piece).unwrap());
+            for piece in bytes.chunks(size) {
+                writer.write_all(piece).unwrap();
+            }
             drop(writer);
             assert_eq!(
                 String::from_utf8(out).unwrap(),

@@ -25,15 +25,16 @@ impl FromStr for Bucket {
     type Err = Error;
 
     fn from_str(name: &str) -> Result<Self> {
-        let plain = name
+        let has_allowed_bytes = name
             .bytes()
-            .all(|b| b.is_ascii_alphanumeric() || b"._-".contains(&b));
-        if plain && name.len() <= 255 && name.starts_with(|c: char| c.is_ascii_alphanumeric()) {
+            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+        let starts_well = name.starts_with(|c: char| c.is_ascii_alphanumeric());
+        if has_allowed_bytes && starts_well && name.len() <= 255 {
             return Ok(Self(name.to_owned()));
         }
-        Err(Error::new(format!("\"{name}\" is not a bucket name")).help(
-            "a bucket name starts with a letter or digit and holds only letters, digits, '.', '_' and '-'",
-        ))
+        let help = "a bucket name starts with a letter or digit \
+                    and holds only letters, digits, '.', '_' and '-'";
+        Err(Error::invalid(format!("\"{name}\" is not a bucket name")).help(help))
     }
 }
 
@@ -53,6 +54,7 @@ pub struct S3Url {
 }
 
 impl S3Url {
+    /// Whether the URL stands for everything below a prefix, and not for one key.
     pub fn is_prefix(&self) -> bool {
         self.key.is_empty() || self.key.ends_with('/')
     }
@@ -60,13 +62,16 @@ impl S3Url {
     /// The rest of `other` below this prefix, or `""` if both are the same key.
     pub fn relative<'a>(&self, other: &'a S3Url) -> Option<&'a str> {
         let rest = other.key.strip_prefix(&self.key)?;
-        (self.bucket == other.bucket && (rest.is_empty() || self.is_prefix())).then_some(rest)
+        let is_within = self.bucket == other.bucket && (rest.is_empty() || self.is_prefix());
+        is_within.then_some(rest)
     }
 
+    /// Whether `other` is this key, or is below this prefix.
     pub fn contains(&self, other: &S3Url) -> bool {
         self.relative(other).is_some()
     }
 
+    /// Appends `rest` to the key, without adding a `/`.
     #[must_use]
     pub fn join(&self, rest: &str) -> Self {
         Self {
@@ -84,7 +89,7 @@ impl S3Url {
     pub fn from_path(path: &str) -> Result<Self> {
         let (bucket, key) = path.split_once('/').unwrap_or((path, ""));
         if key.len() > MAX_KEY_BYTES {
-            return Err(Error::new(format!("a key has {} bytes", key.len()))
+            return Err(Error::invalid(format!("a key has {} bytes", key.len()))
                 .help(format!("S3 allows at most {MAX_KEY_BYTES}")));
         }
         Ok(Self {
@@ -100,7 +105,7 @@ impl FromStr for S3Url {
     fn from_str(text: &str) -> Result<Self> {
         match text.split_once("://") {
             Some((scheme, path)) if scheme.eq_ignore_ascii_case("s3") => Self::from_path(path),
-            _ => Err(Error::new(format!("\"{text}\" is not an S3 URL"))
+            _ => Err(Error::invalid(format!("\"{text}\" is not an S3 URL"))
                 .help("write s3://bucket/prefix/ or s3://bucket/key")),
         }
     }

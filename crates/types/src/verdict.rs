@@ -2,18 +2,25 @@
 
 use serde::{Deserialize, Serialize};
 
+/// What `verify` and `audit` say of a sandbox.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Verdict {
+    /// Messages can pass both into and out of the sandbox.
     TwoWay,
+    /// Messages can pass into the sandbox.
     Inbound,
+    /// Messages can pass out of the sandbox.
     Outbound,
+    /// No channel was found, and no evidence is missing.
     Contained,
+    /// No channel was found, but the evidence does not rule one out.
     Unknown,
 }
 
 impl Verdict {
-    /// A channel that was found stands whatever else is in doubt, and any doubt rules out `Contained`.
+    /// A channel that was found stands whatever else is in doubt, and any doubt rules out
+    /// `Contained`.
     pub fn of(inbound: bool, outbound: bool, in_doubt: bool) -> Self {
         match (inbound, outbound, in_doubt) {
             (true, true, _) => Self::TwoWay,
