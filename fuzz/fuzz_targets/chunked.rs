@@ -1,4 +1,5 @@
-//! The input is a size in which to deliver an aws-chunked body, and then the body.
+//! Fuzzes the aws-chunked decoder. The input's first byte chooses the size of the pieces in which
+//! the body arrives, and whether a trailer is announced. The rest is the body.
 
 #![no_main]
 
@@ -17,35 +18,33 @@ fn decode(body: &[u8], piece: usize, with_trailer: bool) -> Result<Vec<u8>, S3Er
     else {
         unreachable!()
     };
-    let (mut reader, mut contents) = (payload.reader(None), Vec::new());
+    let mut reader = payload.reader(None);
+    let mut contents = Vec::new();
     for piece in body.chunks(piece) {
         let mut piece = Bytes::copy_from_slice(piece);
         while let Some(data) = reader.next(&mut piece)? {
             contents.extend(data);
         }
     }
-    reader.finish().map(|_| contents)
+    reader.finish()?;
+    Ok(contents)
 }
 
 libfuzzer_sys::fuzz_target!(|input: &[u8]| {
     let Some((&choice, body)) = input.split_first() else {
         return;
     };
-    let (piece, with_trailer) = (usize::from(choice >> 1) + 1, choice & 1 == 1);
+    let piece = usize::from(choice >> 1) + 1;
+    let with_trailer = choice & 1 == 1;
     let whole = decode(body, usize::MAX, with_trailer).ok();
     assert_eq!(decode(body, piece, with_trailer).ok(), whole);
 
-    // Any bytes, framed properly, come back as they were, and not if the end is cut off.
+    // Properly framed bytes come back as they were, and are refused if the last chunk is missing.
     let mut framed = Vec::new();
     for chunk in body.chunks(piece) {
-        framed.extend(
-            [
-                format!("{:x};chunk-signature=0\r\n", chunk.len()).as_bytes(),
-                chunk,
-                b"\r\n",
-            ]
-            .concat(),
-        );
+        framed.extend(format!("{:x};chunk-signature=0\r\n", chunk.len()).bytes());
+        framed.extend(chunk);
+        framed.extend(b"\r\n");
     }
     assert!(decode(&framed, 7, false).is_err());
     framed.extend(b"0\r\n\r\n");

@@ -20,7 +20,8 @@ libfuzzer_sys::fuzz_target!(|head: &[u8]| {
     let mut request = http::Request::builder().method(lines.next().unwrap_or_default());
     request = request.uri(lines.next().unwrap_or_default());
     for line in lines {
-        let (name, value) = line.split_at(line.iter().position(|byte| *byte == b':').unwrap_or(0));
+        let colon = line.iter().position(|byte| *byte == b':').unwrap_or(0);
+        let (name, value) = line.split_at(colon);
         request = request.header(name, value.get(1..).unwrap_or_default());
     }
     let Ok((request, ())) = request.body(()).map(http::Request::into_parts) else {
@@ -48,6 +49,6 @@ libfuzzer_sys::fuzz_target!(|head: &[u8]| {
     if names.any(|name| SUB_RESOURCES.contains(&name)) {
         assert!(matches!(operation, Operation::Other(_)), "{operation:?}");
     }
-    // It goes into the journal.
+    // The name goes into the journal, so it has to be short.
     assert!(operation.name().len() <= 1024);
 });

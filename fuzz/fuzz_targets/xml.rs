@@ -16,17 +16,17 @@ libfuzzer_sys::fuzz_target!(|body: &[u8]| {
     }
 
     // Any key that is written properly is read as it was.
-    if let Some(key) = str::from_utf8(body)
-        .ok()
-        .filter(|key| !key.is_empty() && !key.contains(char::is_control))
+    if let Ok(key) = str::from_utf8(body)
+        && !key.is_empty()
+        && !key.contains(char::is_control)
     {
         let escaped = key
             .replace('&', "&amp;")
             .replace('<', "&lt;")
             .replace('>', "&gt;");
-        let deletes = xml::deletes(
-            format!("<Delete><Object><Key>{escaped}</Key></Object></Delete>").as_bytes(),
-        );
-        assert_eq!(deletes.unwrap().keys[0].0, key);
+        let document = format!("<Delete><Object><Key>{escaped}</Key></Object></Delete>");
+        let deletes = xml::deletes(document.as_bytes()).unwrap();
+        let (read_key, _) = &deletes.keys[0];
+        assert_eq!(read_key, key);
     }
 });

@@ -13,6 +13,7 @@ use crate::{Code, S3Error};
 
 pub(crate) const HEADER_PREFIX: &str = "x-amz-checksum-";
 
+/// An algorithm that a client can choose for `x-amz-checksum-*`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Algorithm {
     Crc32,
@@ -23,7 +24,8 @@ pub enum Algorithm {
 }
 
 impl Algorithm {
-    /// An algorithm that is not known is refused, since a checksum that is not checked would be a lie.
+    /// The algorithm of this name, in any letter case. An unknown name is refused, since the client
+    /// would otherwise believe that its checksum was checked.
     pub fn named(name: &str) -> Result<Self, S3Error> {
         let all = [
             Self::Crc32,
@@ -32,30 +34,44 @@ impl Algorithm {
             Self::Sha1,
             Self::Sha256,
         ];
-        all.into_iter()
-            .find(|algorithm| algorithm.name().eq_ignore_ascii_case(name))
-            .ok_or_else(|| {
-                Code::InvalidRequest.because(
-                    "The checksum algorithm must be CRC32, CRC32C, CRC64NVME, SHA1 or SHA256.",
-                )
-            })
+        for algorithm in all {
+            if algorithm.name().eq_ignore_ascii_case(name) {
+                return Ok(algorithm);
+            }
+        }
+        Err(Code::InvalidRequest
+            .because("The checksum algorithm must be CRC32, CRC32C, CRC64NVME, SHA1 or SHA256."))
     }
 
+    /// The name as S3 spells it.
     pub fn name(self) -> &'static str {
-        self.facts().0
-    }
-
-    pub fn header(self) -> &'static str {
-        self.facts().1
-    }
-
-    fn facts(self) -> (&'static str, &'static str, usize) {
         match self {
-            Self::Crc32 => ("CRC32", "x-amz-checksum-crc32", 4),
-            Self::Crc32c => ("CRC32C", "x-amz-checksum-crc32c", 4),
-            Self::Crc64Nvme => ("CRC64NVME", "x-amz-checksum-crc64nvme", 8),
-            Self::Sha1 => ("SHA1", "x-amz-checksum-sha1", 20),
-            Self::Sha256 => ("SHA256", "x-amz-checksum-sha256", 32),
+            Self::Crc32 => "CRC32",
+            Self::Crc32c => "CRC32C",
+            Self::Crc64Nvme => "CRC64NVME",
+            Self::Sha1 => "SHA1",
+            Self::Sha256 => "SHA256",
+        }
+    }
+
+    /// The header or trailer that carries a checksum of this algorithm.
+    pub fn header(self) -> &'static str {
+        match self {
+            Self::Crc32 => "x-amz-checksum-crc32",
+            Self::Crc32c => "x-amz-checksum-crc32c",
+            Self::Crc64Nvme => "x-amz-checksum-crc64nvme",
+            Self::Sha1 => "x-amz-checksum-sha1",
+            Self::Sha256 => "x-amz-checksum-sha256",
+        }
+    }
+
+    /// The number of bytes in a checksum.
+    fn length(self) -> usize {
+        match self {
+            Self::Crc32 | Self::Crc32c => 4,
+            Self::Crc64Nvme => 8,
+            Self::Sha1 => 20,
+            Self::Sha256 => 32,
         }
     }
 }
@@ -69,46 +85,51 @@ pub struct Checksum {
 }
 
 impl Checksum {
+    /// Parses base64, which for a composite checksum is followed by `-` and the number of parts.
     pub(crate) fn parse(algorithm: Algorithm, text: &str) -> Result<Self, S3Error> {
-        let bad = || {
+        let invalid = || {
             Code::InvalidRequest.because(format!("The value of {} is invalid.", algorithm.header()))
         };
         let (value, parts) = match text.split_once('-') {
-            Some((value, parts)) => (value, Some(parts.parse().map_err(|_| bad())?)),
+            Some((value, parts)) => (value, Some(parts.parse().map_err(|_| invalid())?)),
             None => (text, None),
         };
-        let value = BASE64_STANDARD
-            .decode(value)
-            .ok()
-            .filter(|value| value.len() == algorithm.facts().2);
+        let value = BASE64_STANDARD.decode(value).map_err(|_| invalid())?;
+        if value.len() != algorithm.length() {
+            return Err(invalid());
+        }
         Ok(Self {
             algorithm,
-            value: value.ok_or_else(bad)?,
+            value,
             parts,
         })
     }
 
+    /// The checksum that a request's headers claim, if any.
     pub(crate) fn of_headers(headers: &HeaderMap) -> Result<Option<Self>, S3Error> {
         let mut found = None;
         for header in headers.keys().map(http::HeaderName::as_str) {
-            let name = header
-                .strip_prefix(HEADER_PREFIX)
-                .filter(|n| !matches!(*n, "mode" | "type" | "algorithm"));
-            let (Some(name), Some(value)) = (name, text(headers, header)?) else {
+            let Some(value) = text(headers, header)? else {
                 continue;
             };
-            if found
-                .replace(Self::parse(Algorithm::named(name)?, value)?)
-                .is_some()
-            {
-                return Err(only_one());
+            let Some(name) = header.strip_prefix(HEADER_PREFIX) else {
+                continue;
+            };
+            // These three headers share the prefix, but carry no checksum.
+            if matches!(name, "mode" | "type" | "algorithm") {
+                continue;
             }
+            let checksum = Self::parse(Algorithm::named(name)?, value)?;
+            if found.is_some() {
+                return Err(more_than_one_checksum());
+            }
+            found = Some(checksum);
         }
         Ok(found)
     }
 
-    /// The checksum of an upload's parts, if they all have one of the same kind. S3 has no such
-    /// thing for CRC64NVME.
+    /// The checksum of the checksums of an upload's parts, if all parts have a checksum of one
+    /// algorithm. S3 has no composite checksum for CRC64NVME.
     pub fn composite<'a>(parts: impl IntoIterator<Item = Option<&'a Checksum>>) -> Option<Self> {
         let parts: Vec<_> = parts.into_iter().collect::<Option<_>>()?;
         let algorithm = parts.first()?.algorithm;
@@ -117,7 +138,9 @@ impl Checksum {
             return None;
         }
         let mut hasher = Hasher::new(algorithm);
-        parts.iter().for_each(|part| hasher.update(&part.value));
+        for part in &parts {
+            hasher.update(&part.value);
+        }
         Some(Self {
             parts: Some(parts.len()),
             ..hasher.finish()
@@ -133,6 +156,7 @@ impl Checksum {
         }
     }
 
+    /// The error for a client that claimed this checksum wrongly.
     pub fn mismatch(&self) -> S3Error {
         let name = self.algorithm.name();
         Code::BadDigest.because(format!(
@@ -141,16 +165,17 @@ impl Checksum {
     }
 }
 
-pub(crate) fn only_one() -> S3Error {
+pub(crate) fn more_than_one_checksum() -> S3Error {
     Code::InvalidRequest.because("A request has at most one x-amz-checksum- header or trailer.")
 }
 
 impl fmt::Display for Checksum {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&BASE64_STANDARD.encode(&self.value))?;
-        self.parts
-            .iter()
-            .try_for_each(|parts| write!(f, "-{parts}"))
+        if let Some(parts) = self.parts {
+            write!(f, "-{parts}")?;
+        }
+        Ok(())
     }
 }
 
@@ -193,7 +218,9 @@ impl Hasher {
     pub fn finish(self) -> Checksum {
         let value = match self.state {
             State::Crc(crc) => {
-                crc.finalize().to_be_bytes()[8 - self.algorithm.facts().2..].to_vec()
+                // Every CRC comes as 64 bits, of which a shorter one fills the low end.
+                let bytes = crc.finalize().to_be_bytes();
+                bytes[bytes.len() - self.algorithm.length()..].to_vec()
             }
             State::Sha(sha) => sha.finish().as_ref().to_vec(),
         };

@@ -10,26 +10,29 @@ use crate::{Code, S3Error};
 const MAX_LINE_BYTES: usize = 512;
 const MAX_TRAILER_LINES: usize = 16;
 
+/// Takes the framing off a body, however the body is cut into pieces on its way.
 #[derive(Debug, Default)]
 pub(crate) struct Decoder {
     state: State,
+    /// The part of the current line that has arrived.
     line: Vec<u8>,
     trailers: Vec<(String, String)>,
-    /// Without one, signatures are not looked at.
+    /// Checks the chunks' signatures. Without a chain, signatures are ignored.
     pub chain: Option<Chain>,
 }
 
+/// What the decoder expects next.
 #[derive(Clone, Copy, Debug, Default)]
 enum State {
+    /// The line that gives a chunk's size, and perhaps its signature.
     #[default]
     Size,
-    Data {
-        left: u64,
-    },
+    /// The rest of a chunk's data.
+    Data { left: u64 },
+    /// The line break after a chunk's data.
     DataEnd,
-    Trailers {
-        lines: usize,
-    },
+    /// The trailers after the last chunk, of which so many lines have been read.
+    Trailers { lines: usize },
 }
 
 impl Decoder {
@@ -37,30 +40,9 @@ impl Decoder {
     pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, S3Error> {
         while !input.is_empty() {
             if let State::Data { left } = self.state {
-                let data =
-                    input.split_to(input.len().min(usize::try_from(left).unwrap_or(usize::MAX)));
-                let left = left - data.len() as u64;
-                self.state = if left == 0 {
-                    State::DataEnd
-                } else {
-                    State::Data { left }
-                };
-                self.chain.iter_mut().for_each(|chain| chain.update(&data));
-                return Ok(Some(data));
+                return Ok(Some(self.take_data(input, left)));
             }
-            let end = input
-                .iter()
-                .take(MAX_LINE_BYTES + 1)
-                .position(|byte| *byte == b'\n');
-            let length = end.unwrap_or(input.len());
-            if self.line.len() + length > MAX_LINE_BYTES {
-                return Err(malformed());
-            }
-            self.line.extend_from_slice(&input.split_to(length));
-            if end.is_some() {
-                input.advance(1);
-                self.end_line()?;
-            }
+            self.take_line(input)?;
         }
         Ok(None)
     }
@@ -71,32 +53,72 @@ impl Decoder {
             return Err(Code::IncompleteBody.because("The body ended before its last chunk."));
         }
         self.end_line()?;
-        self.chain
-            .map_or(Ok(()), |chain| chain.finish(&self.trailers))?;
+        if let Some(chain) = self.chain {
+            chain.finish(&self.trailers)?;
+        }
         Ok(self.trailers)
     }
 
+    /// Takes from `input` as much as it has of a chunk that still lacks `left` bytes.
+    fn take_data(&mut self, input: &mut Bytes, left: u64) -> Bytes {
+        let length = left.min(input.len() as u64);
+        let data = input.split_to(length as usize);
+        self.state = if length == left {
+            State::DataEnd
+        } else {
+            State::Data {
+                left: left - length,
+            }
+        };
+        if let Some(chain) = &mut self.chain {
+            chain.update(&data);
+        }
+        data
+    }
+
+    /// Takes from `input` as much as it has of the current line, and acts on the line if it is
+    /// whole.
+    fn take_line(&mut self, input: &mut Bytes) -> Result<(), S3Error> {
+        let end = input
+            .iter()
+            .take(MAX_LINE_BYTES + 1)
+            .position(|byte| *byte == b'\n');
+        let length = end.unwrap_or(input.len());
+        if self.line.len() + length > MAX_LINE_BYTES {
+            return Err(malformed());
+        }
+        self.line.extend_from_slice(&input.split_to(length));
+        if end.is_some() {
+            input.advance(1);
+            self.end_line()?;
+        }
+        Ok(())
+    }
+
+    /// Acts on a whole line, and moves to the next state.
     fn end_line(&mut self) -> Result<(), S3Error> {
         let line = std::str::from_utf8(&self.line).map_err(|_| malformed())?;
         let line = line.strip_suffix('\r').unwrap_or(line);
-        let next = match self.state {
+        self.state = match self.state {
             State::Size => {
-                self.chain.iter_mut().for_each(|chain| chain.begin(line));
-                let size = line
-                    .split(';')
-                    .next()
-                    .filter(|size| size.bytes().all(|b| b.is_ascii_hexdigit()));
-                match size
-                    .and_then(|size| u64::from_str_radix(size, 16).ok())
-                    .ok_or_else(malformed)?
-                {
-                    0 => State::Trailers { lines: 0 },
-                    left => State::Data { left },
+                if let Some(chain) = &mut self.chain {
+                    chain.begin_chunk(line);
+                }
+                let size = chunk_size(line).ok_or_else(malformed)?;
+                if size > 0 {
+                    State::Data { left: size }
+                } else {
+                    // The last chunk has no data, but it is signed like the others.
+                    self.end_chunk()?;
+                    State::Trailers { lines: 0 }
                 }
             }
-            State::DataEnd if line.is_empty() => State::Size,
-            // Some clients put an empty line between the checksum and the trailer's signature.
+            State::DataEnd if line.is_empty() => {
+                self.end_chunk()?;
+                State::Size
+            }
             State::Trailers { lines } if lines < MAX_TRAILER_LINES => {
+                // Some clients put an empty line between the checksum and the trailer's signature.
                 if !line.is_empty() {
                     let (name, value) = line.split_once(':').ok_or_else(malformed)?;
                     self.trailers
@@ -106,16 +128,26 @@ impl Decoder {
             }
             _ => return Err(malformed()),
         };
-        if matches!(
-            (self.state, next),
-            (State::DataEnd, _) | (State::Size, State::Trailers { .. })
-        ) {
-            self.chain.as_mut().map_or(Ok(()), Chain::end)?;
-        }
-        self.state = next;
         self.line.clear();
         Ok(())
     }
+
+    fn end_chunk(&mut self) -> Result<(), S3Error> {
+        match &mut self.chain {
+            Some(chain) => chain.end_chunk(),
+            None => Ok(()),
+        }
+    }
+}
+
+/// The hex number at the start of a chunk's first line.
+fn chunk_size(line: &str) -> Option<u64> {
+    let digits = line.split(';').next()?;
+    // `from_str_radix` would also accept a sign.
+    if !digits.bytes().all(|byte| byte.is_ascii_hexdigit()) {
+        return None;
+    }
+    u64::from_str_radix(digits, 16).ok()
 }
 
 fn malformed() -> S3Error {
@@ -182,12 +214,18 @@ mod tests {
             signed: bool,
             piece in 1usize..700,
         ) {
-            let signature = if signed { format!(";chunk-signature={}", "a".repeat(64)) } else { String::new() };
+            let mut signature = String::new();
+            if signed {
+                signature = format!(";chunk-signature={}", "a".repeat(64));
+            }
             let mut body = Vec::new();
             for chunk in &chunks {
-                body.extend([format!("{:X}{signature}\r\n", chunk.len()).as_bytes(), chunk, b"\r\n"].concat());
+                body.extend(format!("{:X}{signature}\r\n", chunk.len()).bytes());
+                body.extend(chunk);
+                body.extend(b"\r\n");
             }
-            body.extend(format!("0{signature}\r\nX-Amz-Checksum-Crc32: AAAAAA==\n\r\n\r\n").bytes());
+            body.extend(format!("0{signature}\r\n").bytes());
+            body.extend(b"X-Amz-Checksum-Crc32: AAAAAA==\n\r\n\r\n");
             let trailers = vec![("x-amz-checksum-crc32".to_owned(), "AAAAAA==".to_owned())];
             prop_assert_eq!(decode(&body, piece), Ok((chunks.concat(), trailers)));
         }

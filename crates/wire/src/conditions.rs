@@ -7,6 +7,7 @@ use http::HeaderMap;
 use crate::headers::text;
 use crate::{Code, S3Error};
 
+/// The `If-*` headers of a read, or of a copy's source. Times are in seconds since the epoch.
 #[derive(Debug, Default)]
 pub struct ReadConditions {
     if_match: Option<String>,
@@ -17,67 +18,43 @@ pub struct ReadConditions {
 
 impl ReadConditions {
     pub(crate) fn of(headers: &HeaderMap) -> Result<Self, S3Error> {
-        Self::named(
-            headers,
-            [
-                "if-match",
-                "if-none-match",
-                "if-modified-since",
-                "if-unmodified-since",
-            ],
-        )
-    }
-
-    pub(crate) fn of_copy_source(headers: &HeaderMap) -> Result<Self, S3Error> {
-        let names = [
-            "x-amz-copy-source-if-match",
-            "x-amz-copy-source-if-none-match",
-            "x-amz-copy-source-if-modified-since",
-            "x-amz-copy-source-if-unmodified-since",
-        ];
-        Self::named(headers, names)
-    }
-
-    fn named(
-        headers: &HeaderMap,
-        [same, other, newer, not_newer]: [&str; 4],
-    ) -> Result<Self, S3Error> {
-        // A date that cannot be read is no condition.
-        let seconds = |date| {
-            i64::try_from(
-                httpdate::parse_http_date(date)
-                    .ok()?
-                    .duration_since(UNIX_EPOCH)
-                    .ok()?
-                    .as_secs(),
-            )
-            .ok()
-        };
         Ok(Self {
-            if_match: text(headers, same)?.map(str::to_owned),
-            if_none_match: text(headers, other)?.map(str::to_owned),
-            if_modified_since: text(headers, newer)?.and_then(seconds),
-            if_unmodified_since: text(headers, not_newer)?.and_then(seconds),
+            if_match: etags(headers, "if-match")?,
+            if_none_match: etags(headers, "if-none-match")?,
+            if_modified_since: date(headers, "if-modified-since")?,
+            if_unmodified_since: date(headers, "if-unmodified-since")?,
         })
     }
 
-    /// `etag` has no quotes, and `modified` is in seconds since the epoch.
+    pub(crate) fn of_copy_source(headers: &HeaderMap) -> Result<Self, S3Error> {
+        Ok(Self {
+            if_match: etags(headers, "x-amz-copy-source-if-match")?,
+            if_none_match: etags(headers, "x-amz-copy-source-if-none-match")?,
+            if_modified_since: date(headers, "x-amz-copy-source-if-modified-since")?,
+            if_unmodified_since: date(headers, "x-amz-copy-source-if-unmodified-since")?,
+        })
+    }
+
+    /// Checks the conditions against an object. `etag` has no quotes, and `modified` is in seconds
+    /// since the epoch.
     pub fn check(&self, etag: &str, modified: i64) -> Result<(), S3Error> {
         let holds = match &self.if_match {
-            Some(list) => names(list, etag),
+            Some(list) => includes(list, etag),
             None => self
                 .if_unmodified_since
                 .is_none_or(|since| modified <= since),
         };
         let changed = match &self.if_none_match {
-            Some(list) => !names(list, etag),
+            Some(list) => !includes(list, etag),
             None => self.if_modified_since.is_none_or(|since| modified > since),
         };
-        match (holds, changed) {
-            (false, _) => Err(precondition_failed()),
-            (true, false) => Err(Code::NotModified.because("Not Modified")),
-            (true, true) => Ok(()),
+        if !holds {
+            return Err(precondition_failed());
         }
+        if !changed {
+            return Err(Code::NotModified.because("Not Modified"));
+        }
+        Ok(())
     }
 
     /// A copy has no "not modified": every condition that fails is a failed precondition.
@@ -87,6 +64,7 @@ impl ReadConditions {
     }
 }
 
+/// The `If-Match` and `If-None-Match: *` of a write or a delete.
 #[derive(Clone, Debug, Default)]
 pub struct WriteConditions {
     pub(crate) if_match: Option<String>,
@@ -103,7 +81,7 @@ impl WriteConditions {
             }
         };
         Ok(Self {
-            if_match: text(headers, "if-match")?.map(str::to_owned),
+            if_match: etags(headers, "if-match")?,
             if_absent,
         })
     }
@@ -112,18 +90,35 @@ impl WriteConditions {
         self.if_absent || self.if_match.is_some()
     }
 
-    /// `current` is the ETag of the object that is there now.
+    /// Checks the conditions against the ETag of the object that is there now, if there is an
+    /// object.
     pub fn check(&self, current: Option<&str>) -> Result<(), S3Error> {
         match (current, &self.if_match) {
             (Some(_), _) if self.if_absent => Err(precondition_failed()),
-            (Some(etag), Some(list)) if !names(list, etag) => Err(precondition_failed()),
+            (Some(etag), Some(list)) if !includes(list, etag) => Err(precondition_failed()),
             (None, Some(_)) => Err(Code::NoSuchKey.because("The specified key does not exist.")),
             _ => Ok(()),
         }
     }
 }
 
-fn names(list: &str, etag: &str) -> bool {
+fn etags(headers: &HeaderMap, name: &str) -> Result<Option<String>, S3Error> {
+    Ok(text(headers, name)?.map(str::to_owned))
+}
+
+/// A date that cannot be read is no condition.
+fn date(headers: &HeaderMap, name: &str) -> Result<Option<i64>, S3Error> {
+    Ok(text(headers, name)?.and_then(seconds_since_epoch))
+}
+
+fn seconds_since_epoch(date: &str) -> Option<i64> {
+    let time = httpdate::parse_http_date(date).ok()?;
+    let elapsed = time.duration_since(UNIX_EPOCH).ok()?;
+    i64::try_from(elapsed.as_secs()).ok()
+}
+
+/// Whether a header's list of ETags includes `etag`. A `*` includes every ETag.
+fn includes(list: &str, etag: &str) -> bool {
     list.split(',')
         .map(str::trim)
         .any(|tag| tag == "*" || tag.trim_start_matches("W/").trim_matches('"') == etag)

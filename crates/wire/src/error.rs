@@ -6,6 +6,7 @@ use http::StatusCode;
 
 macro_rules! codes {
     ($($name:ident = $status:ident,)*) => {
+        /// The `Code` of an S3 error response.
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
         pub enum Code { $($name,)* }
 
@@ -65,7 +66,13 @@ pub struct S3Error {
     pub message: Cow<'static, str>,
 }
 
+/// The error for a header or a parameter whose value is not what is `wanted`.
+pub(crate) fn invalid(name: &str, wanted: &str) -> S3Error {
+    Code::InvalidArgument.because(format!("The value of {name} must be {wanted}."))
+}
+
 impl Code {
+    /// An error with this code and this message.
     pub fn because(self, message: impl Into<Cow<'static, str>>) -> S3Error {
         S3Error {
             code: self,

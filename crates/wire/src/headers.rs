@@ -1,11 +1,12 @@
-//! Reading single headers, and the ones that an object keeps.
+//! Reading single headers, and the headers that an object keeps.
 
 use http::{HeaderMap, HeaderValue};
 use s3diode_types::Attributes;
 
-use crate::route::invalid;
+use crate::error::invalid;
 use crate::{Code, S3Error};
 
+/// The standard HTTP headers that S3 stores with an object.
 pub(crate) const STANDARD_ATTRIBUTES: [&str; 6] = [
     "cache-control",
     "content-disposition",
@@ -15,7 +16,8 @@ pub(crate) const STANDARD_ATTRIBUTES: [&str; 6] = [
     "expires",
 ];
 
-/// What S3 would also apply to the object. They are kept only so that a release can say that it drops them.
+/// The headers with which S3 would configure an object. They are kept only so that a release can
+/// say that it drops them.
 pub const SETTINGS: [&str; 9] = [
     "x-amz-acl",
     "x-amz-object-lock-legal-hold",
@@ -32,7 +34,8 @@ const METADATA_PREFIX: &str = "x-amz-meta-";
 const MAX_METADATA_BYTES: usize = 2048;
 const MAX_ATTRIBUTE_BYTES: usize = 8192;
 
-/// The name is in lower case. Among a request's few headers, a scan is quicker than parsing and hashing it.
+/// The first value of a header, whose `name` is in lower case. Among a request's few headers, a
+/// scan is quicker than parsing and hashing the name.
 pub(crate) fn first<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a HeaderValue> {
     headers
         .iter()
@@ -40,21 +43,29 @@ pub(crate) fn first<'a>(headers: &'a HeaderMap, name: &str) -> Option<&'a Header
         .map(|(_, value)| value)
 }
 
+/// The first value of a header, which has to be UTF-8.
 pub(crate) fn text<'a>(headers: &'a HeaderMap, name: &str) -> Result<Option<&'a str>, S3Error> {
-    let value = first(headers, name).map(|value| std::str::from_utf8(value.as_bytes()));
-    value.transpose().map_err(|_| invalid(name, "UTF-8"))
+    let Some(value) = first(headers, name) else {
+        return Ok(None);
+    };
+    let text = str::from_utf8(value.as_bytes()).map_err(|_| invalid(name, "UTF-8"))?;
+    Ok(Some(text))
 }
 
+/// The first value of a header, which has to be a whole number.
 pub(crate) fn number(headers: &HeaderMap, name: &str) -> Result<Option<u64>, S3Error> {
-    text(headers, name)?
-        .map(|value| value.parse().map_err(|_| invalid(name, "a whole number")))
-        .transpose()
+    let Some(value) = text(headers, name)? else {
+        return Ok(None);
+    };
+    let number = value.parse().map_err(|_| invalid(name, "a whole number"))?;
+    Ok(Some(number))
 }
 
 /// The headers that S3 would store with the object, within S3's limits.
 pub(crate) fn attributes(headers: &HeaderMap) -> Result<Attributes, S3Error> {
     let mut attributes = Attributes::new();
-    let (mut metadata_bytes, mut all_bytes) = (0, 0);
+    let mut metadata_bytes = 0;
+    let mut all_bytes = 0;
     for name in headers.keys().map(http::HeaderName::as_str) {
         let metadata_name = name.strip_prefix(METADATA_PREFIX);
         if metadata_name.is_none()
@@ -66,7 +77,7 @@ pub(crate) fn attributes(headers: &HeaderMap) -> Result<Attributes, S3Error> {
         let values: Vec<_> = headers
             .get_all(name)
             .iter()
-            .map(|v| String::from_utf8_lossy(v.as_bytes()))
+            .map(|value| String::from_utf8_lossy(value.as_bytes()))
             .collect();
         let mut value = values.join(",");
         if name == "content-encoding" {
@@ -74,14 +85,16 @@ pub(crate) fn attributes(headers: &HeaderMap) -> Result<Attributes, S3Error> {
             let codings: Vec<_> = value
                 .split(',')
                 .map(str::trim)
-                .filter(|c| *c != "aws-chunked")
+                .filter(|coding| *coding != "aws-chunked")
                 .collect();
             value = codings.join(",");
             if value.is_empty() {
                 continue;
             }
         }
-        metadata_bytes += metadata_name.map_or(0, |name| name.len() + value.len());
+        if let Some(metadata_name) = metadata_name {
+            metadata_bytes += metadata_name.len() + value.len();
+        }
         all_bytes += name.len() + value.len();
         attributes.push((name.to_owned(), value));
     }

@@ -22,11 +22,13 @@ pub enum Operation {
         attributes: Attributes,
         conditions: WriteConditions,
     },
-    /// Without `attributes` the copy keeps those of its source.
+    /// A PUT with `x-amz-copy-source`.
     CopyObject {
-        /// Those of [`crate::SETTINGS`], which a copy takes from its request whatever the directive.
+        /// The headers of [`crate::SETTINGS`], which a copy takes from its request whatever the
+        /// metadata directive says.
         settings: Attributes,
         source: CopySource,
+        /// `None` if the copy keeps the attributes of its source.
         attributes: Option<Attributes>,
         conditions: WriteConditions,
     },
@@ -60,6 +62,7 @@ pub enum Operation {
 }
 
 impl Operation {
+    /// S3's name for the operation, or the description of an unknown one.
     pub fn name(&self) -> Cow<'static, str> {
         Cow::Borrowed(match self {
             Self::ListBuckets => "ListBuckets",
@@ -86,16 +89,19 @@ impl Operation {
     }
 }
 
+/// A GetObject or HeadObject request.
 #[derive(Debug, Default)]
 pub struct Get {
     pub range: Option<ByteRange>,
+    /// The number of the one part that is wanted.
     pub part: Option<u32>,
     pub conditions: ReadConditions,
     pub wants_checksum: bool,
-    /// From the `response-*` parameters.
+    /// The response headers that the `response-*` parameters ask for.
     pub overrides: Attributes,
 }
 
+/// A ListObjects request, of either version.
 #[derive(Debug)]
 pub struct List {
     pub prefix: String,
@@ -108,6 +114,7 @@ pub struct List {
     pub style: ListStyle,
 }
 
+/// The version of ListObjects, with the parameters that only its response needs.
 #[derive(Debug)]
 pub enum ListStyle {
     V1,
@@ -118,6 +125,7 @@ pub enum ListStyle {
     },
 }
 
+/// A ListMultipartUploads request.
 #[derive(Debug)]
 pub struct ListUploads {
     pub prefix: String,
@@ -128,25 +136,29 @@ pub struct ListUploads {
     pub url_encoded: bool,
 }
 
+/// The object that a copy reads, and the conditions on that object.
 #[derive(Debug)]
 pub struct CopySource {
     pub target: Target,
     pub conditions: ReadConditions,
 }
 
+/// One part of a multipart upload.
 #[derive(Debug)]
 pub struct PartOf {
     pub upload: String,
     pub number: u32,
 }
 
+/// A CompleteMultipartUpload request.
 #[derive(Debug)]
 pub struct Complete {
     pub upload: String,
-    /// The list of parts.
+    /// The body, which lists the parts.
     pub payload: Payload,
     pub conditions: WriteConditions,
-    /// What the client says of the whole object.
+    /// The checksum that the client claims for the whole object.
     pub checksum: Option<Checksum>,
+    /// The size that the client claims for the whole object.
     pub size: Option<u64>,
 }

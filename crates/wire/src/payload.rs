@@ -6,10 +6,10 @@ use bytes::Bytes;
 use http::HeaderMap;
 use s3diode_types::{Digest, Md5, Sha256};
 
-use crate::checksum::{HEADER_PREFIX, only_one};
+use crate::checksum::{HEADER_PREFIX, more_than_one_checksum};
 use crate::chunked::Decoder;
+use crate::error::invalid;
 use crate::headers::{number, text};
-use crate::route::invalid;
 use crate::sigv4::Chain;
 use crate::{Algorithm, Checksum, Code, Hasher, MAX_PUT_BYTES, S3Error};
 
@@ -21,22 +21,20 @@ pub struct Payload {
     md5: Option<[u8; 16]>,
     sha256: Option<Digest>,
     checksum: Option<Checksum>,
+    /// The algorithm of a checksum that is to follow the body as a trailer.
     trailer: Option<Algorithm>,
 }
 
 impl Payload {
     pub(crate) fn of(headers: &HeaderMap) -> Result<Self, S3Error> {
-        let trailer = text(headers, "x-amz-trailer")?.map(|name| {
-            Algorithm::named(
-                name.trim()
-                    .to_ascii_lowercase()
-                    .strip_prefix(HEADER_PREFIX)
-                    .unwrap_or_default(),
-            )
-        });
-        let (checksum, trailer) = (Checksum::of_headers(headers)?, trailer.transpose()?);
+        let trailer_name = text(headers, "x-amz-trailer")?;
+        let checksum = Checksum::of_headers(headers)?;
+        let trailer = match trailer_name {
+            Some(name) => Some(algorithm_of_trailer(name)?),
+            None => None,
+        };
         if checksum.is_some() && trailer.is_some() {
-            return Err(only_one());
+            return Err(more_than_one_checksum());
         }
         Ok(Self {
             checksum,
@@ -49,13 +47,13 @@ impl Payload {
     pub(crate) fn without_checksum(headers: &HeaderMap) -> Result<Self, S3Error> {
         let claimed = text(headers, "x-amz-content-sha256")?.unwrap_or("UNSIGNED-PAYLOAD");
         let streaming = claimed.starts_with("STREAMING-");
-        let sha256 = (!streaming && claimed != "UNSIGNED-PAYLOAD")
-            .then(|| {
-                claimed
-                    .parse()
-                    .map_err(|_| invalid("x-amz-content-sha256", "a SHA-256, or unsigned"))
-            })
-            .transpose()?;
+        let mut sha256 = None;
+        if !streaming && claimed != "UNSIGNED-PAYLOAD" {
+            let Ok(digest) = claimed.parse() else {
+                return Err(invalid("x-amz-content-sha256", "a SHA-256, or unsigned"));
+            };
+            sha256 = Some(digest);
+        }
         let decoded_length = number(headers, "x-amz-decoded-content-length")?;
         let announced = text(headers, "content-encoding")?
             .is_some_and(|codings| codings.contains("aws-chunked"));
@@ -66,22 +64,14 @@ impl Payload {
         } else {
             number(headers, "content-length")?
         };
-        if length > Some(MAX_PUT_BYTES) {
+        if length.is_some_and(|length| length > MAX_PUT_BYTES) {
             return Err(too_large());
         }
-        let md5 = text(headers, "content-md5")?.map(|value| {
-            let bytes = BASE64_STANDARD
-                .decode(value)
-                .ok()
-                .and_then(|bytes| bytes.try_into().ok());
-            bytes.ok_or_else(|| {
-                Code::InvalidDigest.because("The Content-MD5 you specified is not valid.")
-            })
-        });
+        let md5 = content_md5(headers)?;
         Ok(Self {
             chunked,
             length,
-            md5: md5.transpose()?,
+            md5,
             sha256,
             checksum: None,
             trailer: None,
@@ -93,7 +83,8 @@ impl Payload {
         self.length
     }
 
-    /// Starts reading. If the client claims no checksum, the one of `otherwise` is computed.
+    /// Starts reading the body. If the client claims no checksum, a checksum of the algorithm
+    /// `otherwise` is computed.
     pub fn reader(self, otherwise: Option<Algorithm>) -> PayloadReader {
         let algorithm = self
             .checksum
@@ -110,6 +101,23 @@ impl Payload {
             claims: self,
         }
     }
+}
+
+fn algorithm_of_trailer(name: &str) -> Result<Algorithm, S3Error> {
+    let name = name.trim().to_ascii_lowercase();
+    Algorithm::named(name.strip_prefix(HEADER_PREFIX).unwrap_or_default())
+}
+
+fn content_md5(headers: &HeaderMap) -> Result<Option<[u8; 16]>, S3Error> {
+    let Some(value) = text(headers, "content-md5")? else {
+        return Ok(None);
+    };
+    if let Ok(bytes) = BASE64_STANDARD.decode(value)
+        && let Ok(md5) = bytes.try_into()
+    {
+        return Ok(Some(md5));
+    }
+    Err(Code::InvalidDigest.because("The Content-MD5 you specified is not valid."))
 }
 
 /// Decodes and hashes a body as it streams.
@@ -132,7 +140,7 @@ pub struct Verified {
 }
 
 impl PayloadReader {
-    /// From here on the chunks have to be signed. Only a body in chunks has a chain.
+    /// Requires the body to come in chunks, each signed as `chain` expects.
     pub fn signed_by(&mut self, chain: Chain) {
         self.decoder.get_or_insert_default().chain = Some(chain);
     }
@@ -141,29 +149,32 @@ impl PayloadReader {
     pub fn next(&mut self, input: &mut Bytes) -> Result<Option<Bytes>, S3Error> {
         let data = match &mut self.decoder {
             Some(decoder) => decoder.next(input)?,
-            None => Some(std::mem::take(input)).filter(|data| !data.is_empty()),
+            None if input.is_empty() => None,
+            None => Some(std::mem::take(input)),
         };
         let Some(data) = data else { return Ok(None) };
         self.size += data.len() as u64;
-        if self.size > self.claims.length.unwrap_or(MAX_PUT_BYTES) {
-            return Err(if self.claims.length.is_some() {
-                wrong_length()
-            } else {
-                too_large()
-            });
+        match self.claims.length {
+            Some(length) if self.size > length => return Err(wrong_length()),
+            None if self.size > MAX_PUT_BYTES => return Err(too_large()),
+            _ => {}
         }
         self.md5.update(&data);
-        self.sha256.iter_mut().for_each(|hash| hash.update(&data));
-        self.hasher.iter_mut().for_each(|hash| hash.update(&data));
+        if let Some(sha256) = &mut self.sha256 {
+            sha256.update(&data);
+        }
+        if let Some(hasher) = &mut self.hasher {
+            hasher.update(&data);
+        }
         Ok(Some(data))
     }
 
+    /// Checks every claim about the body, once all of it has been read.
     pub fn finish(self) -> Result<Verified, S3Error> {
-        let trailers = self
-            .decoder
-            .map(Decoder::finish)
-            .transpose()?
-            .unwrap_or_default();
+        let trailers = match self.decoder {
+            Some(decoder) => decoder.finish()?,
+            None => Vec::new(),
+        };
         if self.claims.length.is_some_and(|length| length != self.size) {
             return Err(wrong_length());
         }
@@ -176,23 +187,35 @@ impl PayloadReader {
             return Err(Code::BadDigest
                 .because("The Content-MD5 you specified did not match what was received."));
         }
-        let mut sent = trailers
-            .iter()
-            .filter(|(name, _)| name.starts_with(HEADER_PREFIX));
-        let claimed = match (self.claims.trailer, sent.next(), sent.next()) {
-            (None, None, _) => self.claims.checksum,
-            (Some(kind), Some((name, value)), None) if name == kind.header() => {
-                Some(Checksum::parse(kind, value)?)
-            }
-            _ => {
-                return Err(Code::MalformedTrailerError
-                    .because("The trailer is not the one in x-amz-trailer."));
-            }
-        };
+        // A request claims a checksum in a header or in a trailer, never in both.
+        let claimed =
+            checksum_in_trailers(self.claims.trailer, &trailers)?.or(self.claims.checksum);
         let checksum = self.hasher.map(Hasher::finish);
         match claimed {
             Some(claimed) if Some(&claimed) != checksum.as_ref() => Err(claimed.mismatch()),
             _ => Ok(Verified { md5, checksum }),
+        }
+    }
+}
+
+/// The checksum that followed the body. The trailers have to hold the one that was `announced`, and
+/// no other checksum.
+fn checksum_in_trailers(
+    announced: Option<Algorithm>,
+    trailers: &[(String, String)],
+) -> Result<Option<Checksum>, S3Error> {
+    let mut checksums = trailers
+        .iter()
+        .filter(|(name, _)| name.starts_with(HEADER_PREFIX));
+    let first = checksums.next();
+    let is_alone = checksums.next().is_none();
+    match (announced, first) {
+        (None, None) => Ok(None),
+        (Some(algorithm), Some((name, value))) if is_alone && name == algorithm.header() => {
+            Ok(Some(Checksum::parse(algorithm, value)?))
+        }
+        _ => {
+            Err(Code::MalformedTrailerError.because("The trailer is not the one in x-amz-trailer."))
         }
     }
 }
@@ -216,14 +239,13 @@ mod tests {
             .map(|(n, v)| (n.parse().unwrap(), v.parse().unwrap()))
             .collect();
         let mut reader = Payload::of(&headers).map_err(|e| e.code)?.reader(None);
-        let (mut input, mut contents) = (Bytes::from(body), Vec::new());
+        let mut input = Bytes::from(body);
+        let mut contents = Vec::new();
         while let Some(data) = reader.next(&mut input).map_err(|e| e.code)? {
             contents.extend_from_slice(&data);
         }
-        reader
-            .finish()
-            .map(|_| String::from_utf8(contents).unwrap())
-            .map_err(|e| e.code)
+        reader.finish().map_err(|e| e.code)?;
+        Ok(String::from_utf8(contents).unwrap())
     }
 
     #[test]

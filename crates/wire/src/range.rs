@@ -4,30 +4,33 @@ use std::ops::Range;
 
 use crate::{Code, S3Error};
 
+/// The range in a `Range` header, before the object's size is known.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ByteRange {
     /// The first and the last byte.
     Between(u64, u64),
+    /// From this byte to the end.
     From(u64),
+    /// So many bytes at the end.
     Last(u64),
 }
 
 impl ByteRange {
+    /// `None` unless the header holds exactly one valid range of bytes.
     pub fn parse(header: &str) -> Option<Self> {
         let (first, last) = header.strip_prefix("bytes=")?.trim().split_once('-')?;
-        // Clients write "to the end" as any huge number, so too many digits is not an error.
-        let number = |text: &str| {
-            (!text.is_empty() && text.bytes().all(|b| b.is_ascii_digit()))
-                .then(|| text.parse().unwrap_or(u64::MAX))
-        };
-        match (first, last) {
-            ("", last) => Some(Self::Last(number(last)?)),
-            (first, "") => Some(Self::From(number(first)?)),
-            _ => number(first)
-                .zip(number(last))
-                .filter(|(a, b)| a <= b)
-                .map(|(a, b)| Self::Between(a, b)),
+        if first.is_empty() {
+            return Some(Self::Last(parse_number(last)?));
         }
+        let first = parse_number(first)?;
+        if last.is_empty() {
+            return Some(Self::From(first));
+        }
+        let last = parse_number(last)?;
+        if first > last {
+            return None;
+        }
+        Some(Self::Between(first, last))
     }
 
     /// The bytes that this means in an object of `size` bytes. The result is never empty.
@@ -42,6 +45,14 @@ impl ByteRange {
         }
         Ok(range)
     }
+}
+
+fn parse_number(text: &str) -> Option<u64> {
+    if text.is_empty() || !text.bytes().all(|byte| byte.is_ascii_digit()) {
+        return None;
+    }
+    // Clients write "to the end" as any huge number, so too many digits is not an error.
+    Some(text.parse().unwrap_or(u64::MAX))
 }
 
 #[cfg(test)]

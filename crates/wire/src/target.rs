@@ -36,6 +36,7 @@ impl Target {
         Self::new(&decode(bucket)?, &decode(key)?)
     }
 
+    /// A target from a bucket and a key that are already decoded.
     pub fn new(bucket: &str, key: &str) -> Result<Self, S3Error> {
         if bucket.contains('/') || bucket.len() > 255 || (bucket.is_empty() && !key.is_empty()) {
             return Err(invalid_uri());
@@ -65,13 +66,15 @@ impl Target {
     }
 }
 
-/// DuckDB can be made to send `bucket.localhost@ADDRESS`, which needs no DNS.
+/// The bucket in the host `bucket.localhost`. DuckDB can be made to send
+/// `bucket.localhost@ADDRESS`, which needs no DNS.
 fn virtual_bucket(host: &str) -> Option<&str> {
     let name = host.split([':', '@']).next()?;
     let (bucket, domain) = name.rsplit_once('.')?;
     domain.eq_ignore_ascii_case("localhost").then_some(bucket)
 }
 
+/// Decodes percent-encoded UTF-8.
 pub(crate) fn decode(text: &str) -> Result<Cow<'_, str>, S3Error> {
     percent_decode_str(text)
         .decode_utf8()

@@ -3,12 +3,13 @@
 use quick_xml::Reader;
 use quick_xml::events::Event;
 
-use crate::route::only_version;
+use crate::route::check_version;
 use crate::{Algorithm, Checksum, Code, MAX_PARTS, S3Error, WriteConditions};
 
 /// Room for 10,000 parts with checksums, or 1,000 long keys.
 pub const MAX_DOCUMENT_BYTES: usize = 4 << 20;
 const MAX_DELETES: usize = 1000;
+/// The most children that a `Part` or an `Object` may have.
 const MAX_FIELDS: usize = 16;
 
 /// One part in a CompleteMultipartUpload.
@@ -27,33 +28,18 @@ pub fn chosen_parts(body: &[u8]) -> Result<Vec<ChosenPart>, S3Error> {
         if child.name != "Part" || parts.len() == MAX_PARTS as usize {
             return Err(malformed());
         }
-        let number = child
-            .field("PartNumber")
-            .and_then(|n| n.trim().parse().ok())
-            .ok_or_else(malformed)?;
+        let number = child.field("PartNumber").ok_or_else(malformed)?;
+        let number = number.trim().parse().map_err(|_| malformed())?;
         if parts.last().is_some_and(|last| last.number >= number) {
             return Err(
                 Code::InvalidPartOrder.because("The list of parts was not in ascending order.")
             );
         }
-        let etag = child
-            .field("ETag")
-            .ok_or_else(malformed)?
-            .trim()
-            .trim_matches('"')
-            .to_owned();
-        let checksum = child
-            .fields
-            .iter()
-            .filter(|(_, value)| !value.is_empty())
-            .find_map(|(name, value)| {
-                let algorithm = Algorithm::named(name.strip_prefix("Checksum")?);
-                Some(algorithm.and_then(|algorithm| Checksum::parse(algorithm, value.trim())))
-            });
+        let etag = child.field("ETag").ok_or_else(malformed)?;
         parts.push(ChosenPart {
             number,
-            etag,
-            checksum: checksum.transpose()?,
+            etag: etag.trim().trim_matches('"').to_owned(),
+            checksum: checksum_of(&child)?,
         });
         Ok(())
     })?;
@@ -64,28 +50,37 @@ pub fn chosen_parts(body: &[u8]) -> Result<Vec<ChosenPart>, S3Error> {
     }
 }
 
+/// The first checksum among a part's fields, such as `ChecksumCRC32`. Empty fields do not count.
+fn checksum_of(part: &Child) -> Result<Option<Checksum>, S3Error> {
+    for (name, value) in &part.fields {
+        if let Some(algorithm) = name.strip_prefix("Checksum")
+            && !value.is_empty()
+        {
+            let algorithm = Algorithm::named(algorithm)?;
+            return Ok(Some(Checksum::parse(algorithm, value.trim())?));
+        }
+    }
+    Ok(None)
+}
+
+/// The body of a DeleteObjects request.
 #[derive(Debug, Default)]
 pub struct Deletes {
+    /// Whether the answer is to list only the errors.
     pub quiet: bool,
-    /// Each key with its conditions, or the error that its version id earns it.
+    /// Each key with its conditions, or with an error if it names a version that does not exist.
     pub keys: Vec<(String, Result<WriteConditions, S3Error>)>,
 }
 
+/// Parses the body of a DeleteObjects request, which names from 1 to 1,000 keys.
 pub fn deletes(body: &[u8]) -> Result<Deletes, S3Error> {
     let mut deletes = Deletes::default();
     for_each_child(body, "Delete", |child| {
         match child.name.as_str() {
             "Quiet" => deletes.quiet = child.text.trim().eq_ignore_ascii_case("true"),
             "Object" if deletes.keys.len() < MAX_DELETES => {
-                let conditions = WriteConditions {
-                    if_match: child.field("ETag").map(Into::into),
-                    if_absent: false,
-                };
-                let version = only_version(child.field("VersionId").filter(|id| !id.is_empty()));
-                deletes.keys.push((
-                    child.field("Key").ok_or_else(malformed)?.into(),
-                    version.map(|()| conditions),
-                ));
+                let key = child.field("Key").ok_or_else(malformed)?;
+                deletes.keys.push((key.to_owned(), conditions_of(&child)));
             }
             _ => return Err(malformed()),
         }
@@ -96,6 +91,14 @@ pub fn deletes(body: &[u8]) -> Result<Deletes, S3Error> {
     } else {
         Ok(deletes)
     }
+}
+
+fn conditions_of(object: &Child) -> Result<WriteConditions, S3Error> {
+    check_version(object.field("VersionId").filter(|id| !id.is_empty()))?;
+    Ok(WriteConditions {
+        if_match: object.field("ETag").map(str::to_owned),
+        if_absent: false,
+    })
 }
 
 /// An element directly under the root, with its own text and that of its children.
@@ -115,7 +118,8 @@ impl Child {
     }
 }
 
-/// Walks a document three levels deep at most. A DOCTYPE is refused, so no entity is ever defined.
+/// Calls `visit` with each child of the `root` element. A document may be three levels deep at
+/// most. A DOCTYPE is refused, so no entity is ever defined.
 fn for_each_child(
     body: &[u8],
     root: &str,
@@ -123,13 +127,16 @@ fn for_each_child(
 ) -> Result<(), S3Error> {
     let mut reader = Reader::from_str(std::str::from_utf8(body).map_err(|_| malformed())?);
     reader.config_mut().expand_empty_elements = true;
-    let (mut depth, mut closed, mut child) = (0, false, Child::default());
+    // The number of open elements: 1 in the root, 2 in a child, and 3 in a child's field.
+    let mut depth = 0;
+    let mut is_root_closed = false;
+    let mut child = Child::default();
     loop {
         let text = match reader.read_event().map_err(|_| malformed())? {
             Event::Start(start) => {
                 let name = start.local_name().into_inner().to_owned();
                 match depth {
-                    0 if name == root && !closed => {}
+                    0 if name == root && !is_root_closed => {}
                     1 => child.name = name,
                     2 if child.fields.len() < MAX_FIELDS => {
                         child.fields.push((name, String::new()))
@@ -141,7 +148,7 @@ fn for_each_child(
             }
             Event::End(_) => {
                 depth -= 1;
-                closed = depth == 0;
+                is_root_closed = depth == 0;
                 if depth == 1 {
                     visit(std::mem::take(&mut child))?;
                 }
@@ -153,7 +160,7 @@ fn for_each_child(
                 .map_err(|_| malformed())?
                 .into_owned(),
             Event::Decl(_) | Event::Comment(_) | Event::PI(_) => continue,
-            Event::Eof if closed => return Ok(()),
+            Event::Eof if is_root_closed => return Ok(()),
             Event::Eof | Event::DocType(_) | Event::Empty(_) => return Err(malformed()),
         };
         match (depth, child.fields.last_mut()) {
@@ -204,8 +211,11 @@ mod tests {
 
     #[test]
     fn a_key_keeps_its_spaces_and_entities() {
-        let body = r#"<?xml version="1.0"?><Delete xmlns="x"><Object><Key> a &amp; <![CDATA[<b>]]>&#10;</Key></Object>
-                      <Quiet>true</Quiet></Delete>"#;
+        let body = r#"<?xml version="1.0"?>
+            <Delete xmlns="x">
+                <Object><Key> a &amp; <![CDATA[<b>]]>&#10;</Key></Object>
+                <Quiet>true</Quiet>
+            </Delete>"#;
         let deletes = deletes(body.as_bytes()).unwrap();
         assert!(deletes.quiet);
         assert_eq!(

@@ -1,53 +1,55 @@
-//! Signed chunks and trailers. Each signature covers the one before, so none can be dropped, moved or repeated.
+//! Signed chunks and trailers. Each signature covers the one before, so none can be dropped, moved
+//! or repeated.
 
 use std::sync::Arc;
 
 use aws_lc_rs::hmac;
 use s3diode_types::{Digest, Sha256};
 
-use super::mismatch;
+use super::{SigningKey, mismatch};
 use crate::S3Error;
 
 const TRAILER_SIGNATURE: &str = "x-amz-trailer-signature";
 
+/// The key and the time with which a request was signed. The time is borrowed for the request's
+/// head, and owned for its chunks.
 #[derive(Clone, Debug)]
 pub(super) struct Signer<T> {
-    /// With its scope.
-    pub key: Arc<(String, hmac::Key)>,
+    pub key: Arc<SigningKey>,
     pub time: T,
 }
 
 impl<T: AsRef<str>> Signer<T> {
-    /// Compares in constant time.
+    /// Whether `signature` is right for the text that ends in `lines`. It compares in constant
+    /// time.
     pub fn signed(&self, algorithm: &str, lines: &[&[u8]], signature: &str) -> bool {
-        let (scope, key) = &*self.key;
-        let text = [
-            &[algorithm, self.time.as_ref(), scope].map(str::as_bytes),
-            lines,
-        ]
-        .concat()
-        .join(&b'\n');
-        signature
-            .parse()
-            .is_ok_and(|Digest(signature)| hmac::verify(key, &text, &signature).is_ok())
+        let Ok(Digest(signature)) = signature.parse() else {
+            return false;
+        };
+        let first_lines = [algorithm, self.time.as_ref(), &self.key.scope].map(str::as_bytes);
+        let text = [&first_lines, lines].concat().join(&b'\n');
+        hmac::verify(&self.key.hmac, &text, &signature).is_ok()
     }
 }
 
+/// Checks the signatures of one body's chunks and trailers, in their order.
 #[derive(Clone, Debug)]
 pub struct Chain {
     signer: Signer<String>,
+    /// The last signature that was checked. At first it is the signature of the request's head.
     previous: String,
     has_trailer: bool,
-    /// Of the chunk that is arriving.
+    /// The signature that the current chunk claims.
     claimed: String,
+    /// The hash of the current chunk's data so far.
     hash: Sha256,
 }
 
 impl Chain {
-    pub(super) fn new(Signer { key, time }: Signer<&str>, seed: &str, has_trailer: bool) -> Self {
+    pub(super) fn new(signer: Signer<&str>, seed: &str, has_trailer: bool) -> Self {
         let signer = Signer {
-            key,
-            time: time.to_owned(),
+            key: signer.key,
+            time: signer.time.to_owned(),
         };
         Self {
             signer,
@@ -58,22 +60,20 @@ impl Chain {
         }
     }
 
-    /// Takes the line that gives a chunk's size.
-    pub(crate) fn begin(&mut self, line: &str) {
-        line.split_once(";chunk-signature=")
-            .map_or("", |(_, signature)| signature)
-            .clone_into(&mut self.claimed);
+    /// Starts a chunk, from the line that gives its size and signature.
+    pub(crate) fn begin_chunk(&mut self, line: &str) {
+        let (_, signature) = line.split_once(";chunk-signature=").unwrap_or_default();
+        signature.clone_into(&mut self.claimed);
     }
 
     pub(crate) fn update(&mut self, data: &[u8]) {
         self.hash.update(data);
     }
 
-    pub(crate) fn end(&mut self) -> Result<(), S3Error> {
-        let (empty, data) = (
-            Digest::of(b"").to_hex(),
-            std::mem::take(&mut self.hash).finish().to_hex(),
-        );
+    /// Checks the signature of the chunk whose data has all arrived.
+    pub(crate) fn end_chunk(&mut self) -> Result<(), S3Error> {
+        let empty = Digest::of(b"").to_hex();
+        let data = std::mem::take(&mut self.hash).finish().to_hex();
         let holds = self.signer.signed(
             "AWS4-HMAC-SHA256-PAYLOAD",
             &[self.previous.as_bytes(), &empty, &data],
@@ -83,26 +83,31 @@ impl Chain {
         if holds { Ok(()) } else { Err(mismatch()) }
     }
 
+    /// Checks that there are trailers only if they were announced, and that the last of them signs
+    /// the others.
     pub(crate) fn finish(self, trailers: &[(String, String)]) -> Result<(), S3Error> {
-        let holds = match trailers.split_last() {
-            None => !self.has_trailer,
-            Some(((name, signature), signed)) => {
-                let text = String::from_iter(
-                    signed
-                        .iter()
-                        .map(|(name, value)| format!("{name}:{value}\n")),
-                );
-                let lines = [
-                    self.previous.as_bytes(),
-                    &Digest::of(text.as_bytes()).to_hex(),
-                ];
-                self.has_trailer
-                    && name == TRAILER_SIGNATURE
-                    && self
-                        .signer
-                        .signed("AWS4-HMAC-SHA256-TRAILER", &lines, signature)
-            }
+        let holds = if self.has_trailer {
+            self.signed_trailers(trailers)
+        } else {
+            trailers.is_empty()
         };
         if holds { Ok(()) } else { Err(mismatch()) }
+    }
+
+    fn signed_trailers(&self, trailers: &[(String, String)]) -> bool {
+        let Some(((last_name, signature), signed)) = trailers.split_last() else {
+            return false;
+        };
+        if last_name != TRAILER_SIGNATURE {
+            return false;
+        }
+        let text: String = signed
+            .iter()
+            .map(|(name, value)| format!("{name}:{value}\n"))
+            .collect();
+        let hash = Digest::of(text.as_bytes()).to_hex();
+        let lines = [self.previous.as_bytes(), &hash];
+        self.signer
+            .signed("AWS4-HMAC-SHA256-TRAILER", &lines, signature)
     }
 }

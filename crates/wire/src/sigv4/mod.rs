@@ -10,8 +10,11 @@ use std::sync::{Arc, Mutex, PoisonError};
 use aws_lc_rs::hmac;
 pub use chain::Chain;
 use http::request::Parts;
+use http::{HeaderMap, HeaderName};
 use s3diode_types::Digest;
 
+use self::chain::Signer;
+use crate::error::invalid;
 use crate::headers::text;
 use crate::target::decode;
 use crate::{Code, S3Error};
@@ -23,11 +26,19 @@ const PAYLOAD_HEADER: &str = "x-amz-content-sha256";
 const MAX_SKEW_SECONDS: i64 = 15 * 60;
 const MAX_EXPIRES_SECONDS: i64 = 7 * 86_400;
 
-/// A secret key. It never shows itself.
+/// A secret access key. Its `Debug` form does not show the key.
 pub struct Secret {
     root: hmac::Key,
-    /// The scope that was last signed for, and its key.
-    derived: Mutex<Option<Arc<(String, hmac::Key)>>>,
+    /// The key of the scope that was last signed for. Deriving a key takes four HMACs.
+    derived: Mutex<Option<Arc<SigningKey>>>,
+}
+
+/// The key that a secret gives for one scope.
+#[derive(Debug)]
+struct SigningKey {
+    /// `DATE/REGION/s3/aws4_request`.
+    scope: String,
+    hmac: hmac::Key,
 }
 
 impl Secret {
@@ -38,23 +49,28 @@ impl Secret {
         }
     }
 
-    fn key_for(&self, scope: &str) -> Arc<(String, hmac::Key)> {
+    fn key_for(&self, scope: &str) -> Arc<SigningKey> {
         let mut derived = self.derived.lock().unwrap_or_else(PoisonError::into_inner);
-        derived.take_if(|known| known.0 != scope);
-        let step = |key: hmac::Key, part: &str| {
-            hmac::Key::new(
-                hmac::HMAC_SHA256,
-                hmac::sign(&key, part.as_bytes()).as_ref(),
-            )
-        };
-        derived
-            .get_or_insert_with(|| {
-                Arc::new((
-                    scope.to_owned(),
-                    scope.split('/').fold(self.root.clone(), step),
-                ))
-            })
-            .clone()
+        if let Some(known) = &*derived
+            && known.scope == scope
+        {
+            return known.clone();
+        }
+        let key = Arc::new(self.derive(scope));
+        *derived = Some(key.clone());
+        key
+    }
+
+    fn derive(&self, scope: &str) -> SigningKey {
+        let mut key = self.root.clone();
+        for part in scope.split('/') {
+            let tag = hmac::sign(&key, part.as_bytes());
+            key = hmac::Key::new(hmac::HMAC_SHA256, tag.as_ref());
+        }
+        SigningKey {
+            scope: scope.to_owned(),
+            hmac: key,
+        }
     }
 }
 
@@ -69,7 +85,7 @@ impl fmt::Debug for Secret {
 #[non_exhaustive]
 #[must_use]
 pub struct Authentic {
-    /// The body counts only if its chunks are signed by this.
+    /// If there is a chain, the body is authentic only if its chunks pass the chain's checks.
     pub chain: Option<Chain>,
 }
 
@@ -81,148 +97,83 @@ pub struct Claim<'a> {
     signed_headers: Cow<'a, str>,
     signature: Cow<'a, str>,
     time: Cow<'a, str>,
-    /// Of a presigned URL.
+    /// For how many seconds a presigned URL is valid. `None` for a signature in a header.
     expires: Option<i64>,
 }
 
 impl<'a> Claim<'a> {
+    /// Reads the signature from the `Authorization` header or from the URL.
     pub fn of(request: &'a Parts) -> Result<Self, S3Error> {
-        let parameter = |name: &str| {
-            let mut pairs = request.uri.query()?.split('&');
-            pairs.find_map(|pair| decode(pair.strip_prefix(name)?.strip_prefix('=')?).ok())
-        };
-        match (
-            text(&request.headers, "authorization")?,
-            parameter("X-Amz-Algorithm"),
-        ) {
+        let header = text(&request.headers, "authorization")?;
+        let algorithm_in_url = parameter(request, "X-Amz-Algorithm");
+        match (header, algorithm_in_url) {
             (Some(_), Some(_)) => {
                 Err(Code::InvalidArgument.because("Sign in the header or in the URL, not in both."))
             }
-            (Some(header), None)
-                if let Some(fields) = header
-                    .strip_prefix(ALGORITHM)
-                    .filter(|rest| rest.starts_with(' ')) =>
-            {
-                let field = |name: &str| {
-                    let found = fields
-                        .split(',')
-                        .find_map(|field| field.trim().strip_prefix(name)?.strip_prefix('='));
-                    found
-                        .map(Cow::Borrowed)
-                        .ok_or_else(|| malformed(false, name))
-                };
-                let time = match text(&request.headers, "x-amz-date")? {
-                    Some(time) => time.into(),
-                    None => text(&request.headers, "date")?
-                        .and_then(basic_time)
-                        .ok_or_else(|| malformed(false, "x-amz-date"))?
-                        .into(),
-                };
-                let (credential, signed_headers) = (field("Credential")?, field("SignedHeaders")?);
-                Ok(Self {
-                    request,
-                    credential,
-                    signed_headers,
-                    signature: field("Signature")?,
-                    time,
-                    expires: None,
-                })
-            }
-            (None, Some(algorithm)) if algorithm == ALGORITHM => {
-                let field = |name: &str| parameter(name).ok_or_else(|| malformed(true, name));
-                let expires = field("X-Amz-Expires")?
-                    .parse()
-                    .ok()
-                    .filter(|seconds| (0..=MAX_EXPIRES_SECONDS).contains(seconds));
-                Ok(Self {
-                    request,
-                    credential: field("X-Amz-Credential")?,
-                    signed_headers: field("X-Amz-SignedHeaders")?,
-                    signature: field("X-Amz-Signature")?,
-                    time: field("X-Amz-Date")?,
-                    expires: Some(expires.ok_or_else(|| {
-                        malformed(true, "X-Amz-Expires, which is at most a week,")
-                    })?),
-                })
-            }
-            (None, None) if parameter("AWSAccessKeyId").is_none() => Err(Code::AccessDenied
+            (Some(header), None) => Self::in_header(request, header),
+            (None, Some(algorithm)) if algorithm == ALGORITHM => Self::in_url(request),
+            (None, Some(_)) => Err(not_version_4()),
+            // This parameter marks a URL of Signature Version 2.
+            (None, None) if parameter(request, "AWSAccessKeyId").is_some() => Err(not_version_4()),
+            (None, None) => Err(Code::AccessDenied
                 .because("The request is not signed. Use the run's keys from the environment.")),
-            _ => Err(Code::AccessDenied
-                .because("Only Signature Version 4 is accepted. Use AWS4-HMAC-SHA256.")),
         }
     }
 
+    fn in_header(request: &'a Parts, header: &'a str) -> Result<Self, S3Error> {
+        let fields = match header.strip_prefix(ALGORITHM) {
+            Some(fields) if fields.starts_with(' ') => fields,
+            _ => return Err(not_version_4()),
+        };
+        let time = time_in_headers(&request.headers)?;
+        Ok(Self {
+            request,
+            credential: header_field(fields, "Credential")?.into(),
+            signed_headers: header_field(fields, "SignedHeaders")?.into(),
+            signature: header_field(fields, "Signature")?.into(),
+            time,
+            expires: None,
+        })
+    }
+
+    fn in_url(request: &'a Parts) -> Result<Self, S3Error> {
+        let required = |name: &str| parameter(request, name).ok_or_else(|| malformed_url(name));
+        let expires = required("X-Amz-Expires")?;
+        Ok(Self {
+            request,
+            credential: required("X-Amz-Credential")?,
+            signed_headers: required("X-Amz-SignedHeaders")?,
+            signature: required("X-Amz-Signature")?,
+            time: required("X-Amz-Date")?,
+            expires: Some(parse_expiry(&expires)?),
+        })
+    }
+
+    /// The access key id that the request claims to be signed with.
     pub fn key_id(&self) -> &str {
         self.credential.split('/').next().unwrap_or_default()
     }
 
-    /// `now` is in seconds since the epoch. Any region will do, since a key is good for one run alone.
+    /// Checks the signature against `secret`. `now` is in seconds since the epoch.
     pub fn verify(&self, secret: &Secret, now: i64) -> Result<Authentic, S3Error> {
-        let is_url = self.expires.is_some();
-        let scope = self
-            .credential
-            .split_once('/')
-            .map_or("", |(_, scope)| scope);
-        let signed_at = seconds(&self.time).ok_or_else(|| malformed(is_url, "The date"))?;
-        let region = scope
-            .strip_suffix("/s3/aws4_request")
-            .and_then(|rest| rest.strip_prefix(&self.time[..8])?.strip_prefix('/'));
-        if region.is_none_or(|region| region.len() > 64 || region.contains('/')) {
-            return Err(malformed(
-                is_url,
-                "The scope, which is DATE/REGION/s3/aws4_request,",
-            ));
-        }
-        match self.expires {
-            None if (now - signed_at).abs() > MAX_SKEW_SECONDS => {
-                return Err(Code::RequestTimeTooSkewed
-                    .because("The request's time is over 15 minutes from the gateway's."));
-            }
-            Some(_) if signed_at > now + MAX_SKEW_SECONDS => {
-                return Err(Code::AccessDenied.because("Request is not valid yet"));
-            }
-            Some(expires) if now > signed_at + expires => {
-                return Err(Code::AccessDenied.because("Request has expired"));
-            }
-            _ => {}
-        }
+        let signed_at = parse_time(&self.time).ok_or_else(|| self.malformed("The date"))?;
+        let scope = self.checked_scope()?;
+        self.check_time(signed_at, now)?;
         self.check_coverage()?;
-        let payload = match text(&self.request.headers, PAYLOAD_HEADER)? {
-            Some(payload) => payload,
-            None if is_url => UNSIGNED,
-            None => {
-                return Err(
-                    Code::InvalidRequest.because("A signed request needs x-amz-content-sha256.")
-                );
-            }
-        };
-        let signer = chain::Signer {
+        let payload = self.payload()?;
+        let signer = Signer {
             key: secret.key_for(scope),
             time: &*self.time,
         };
-        let holds = |path: &str| {
-            let request = canonical::request(self.request, path, &self.signed_headers, payload);
-            signer.signed(
-                ALGORITHM,
-                &[&Digest::of(&request).to_hex()],
-                &self.signature,
-            )
-        };
-        // S3 signs the path in its one spelling. Some clients sign it as they sent it.
-        let (sent, spelled) = (
-            self.request.uri.path(),
-            canonical::path(self.request.uri.path()),
-        );
-        if !(holds(&spelled) || spelled != sent && holds(sent)) {
-            return Err(mismatch());
-        }
+        self.check_signature(&signer, payload)?;
         let chain = match payload.strip_prefix("STREAMING-") {
             None | Some("UNSIGNED-PAYLOAD-TRAILER") => None,
-            Some(kind @ ("AWS4-HMAC-SHA256-PAYLOAD" | "AWS4-HMAC-SHA256-PAYLOAD-TRAILER")) => Some(
-                Chain::new(signer, &self.signature, kind.ends_with("TRAILER")),
-            ),
+            Some(kind @ ("AWS4-HMAC-SHA256-PAYLOAD" | "AWS4-HMAC-SHA256-PAYLOAD-TRAILER")) => {
+                let has_trailer = kind.ends_with("TRAILER");
+                Some(Chain::new(signer, &self.signature, has_trailer))
+            }
             Some(_) => {
-                return Err(crate::route::invalid(
+                return Err(invalid(
                     PAYLOAD_HEADER,
                     "a SHA-256, unsigned, or chunks signed with HMAC",
                 ));
@@ -231,58 +182,182 @@ impl<'a> Claim<'a> {
         Ok(Authentic { chain })
     }
 
-    /// Whatever chooses the bucket or the operation has to be signed.
+    /// The credential's scope, if it is for S3 on the day of the signature. Any region will do,
+    /// since a key is good for one run alone.
+    fn checked_scope(&self) -> Result<&str, S3Error> {
+        let (_key_id, scope) = self.credential.split_once('/').unwrap_or_default();
+        if let Some(day) = self.time.get(..8)
+            && let Some(day_and_region) = scope.strip_suffix("/s3/aws4_request")
+            && let Some((scope_day, region)) = day_and_region.split_once('/')
+            && scope_day == day
+            && region.len() <= 64
+            && !region.contains('/')
+        {
+            return Ok(scope);
+        }
+        Err(self.malformed("The scope, which is DATE/REGION/s3/aws4_request,"))
+    }
+
+    fn check_time(&self, signed_at: i64, now: i64) -> Result<(), S3Error> {
+        match self.expires {
+            None if (now - signed_at).abs() > MAX_SKEW_SECONDS => Err(Code::RequestTimeTooSkewed
+                .because("The request's time is over 15 minutes from the gateway's.")),
+            Some(_) if signed_at > now + MAX_SKEW_SECONDS => {
+                Err(Code::AccessDenied.because("Request is not valid yet"))
+            }
+            Some(expires) if now > signed_at + expires => {
+                Err(Code::AccessDenied.because("Request has expired"))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    /// Checks that the signature covers every header that can choose the bucket or the operation.
     fn check_coverage(&self) -> Result<(), S3Error> {
         let Parts { headers, uri, .. } = self.request;
-        let is_signed = |name: &str| self.signed_headers.split(';').any(|signed| signed == name);
-        let is_covered =
-            |name: &str| !name.starts_with("x-amz-") || name == PAYLOAD_HEADER || is_signed(name);
         let host = text(headers, "host")?;
         if self.signed_headers.len() > 8192
             || !self.signed_headers.split(';').is_sorted_by(|a, b| a < b)
         {
-            return Err(malformed(
-                self.expires.is_some(),
-                "The sorted list of signed headers",
-            ));
+            return Err(self.malformed("The sorted list of signed headers"));
         }
-        if !is_signed("host")
-            || uri
-                .authority()
-                .is_some_and(|authority| Some(authority.as_str()) != host)
-            || !headers.keys().all(|name| is_covered(name.as_str()))
-        {
+        // A host in the URI outranks the header, but only the header is signed.
+        let has_other_host = uri
+            .authority()
+            .is_some_and(|authority| Some(authority.as_str()) != host);
+        // The payload header is part of the canonical request even if the list leaves it out.
+        let has_unsigned_header = headers
+            .keys()
+            .map(HeaderName::as_str)
+            .any(|name| name.starts_with("x-amz-") && name != PAYLOAD_HEADER && !self.signs(name));
+        if !self.signs("host") || has_other_host || has_unsigned_header {
             return Err(
                 Code::AccessDenied.because("The host and every x-amz- header have to be signed.")
             );
         }
         Ok(())
     }
+
+    fn signs(&self, header: &str) -> bool {
+        self.signed_headers
+            .split(';')
+            .any(|signed| signed == header)
+    }
+
+    /// What the signature says of the body: its hash, or how it is sent.
+    fn payload(&self) -> Result<&str, S3Error> {
+        match text(&self.request.headers, PAYLOAD_HEADER)? {
+            Some(payload) => Ok(payload),
+            None if self.is_in_url() => Ok(UNSIGNED),
+            None => {
+                Err(Code::InvalidRequest.because("A signed request needs x-amz-content-sha256."))
+            }
+        }
+    }
+
+    fn check_signature(&self, signer: &Signer<&str>, payload: &str) -> Result<(), S3Error> {
+        let holds_for = |path: &str| {
+            let request = canonical::request(self.request, path, &self.signed_headers, payload);
+            let hash = Digest::of(&request).to_hex();
+            signer.signed(ALGORITHM, &[&hash], &self.signature)
+        };
+        let sent_path = self.request.uri.path();
+        let canonical_path = canonical::path(sent_path);
+        if holds_for(&canonical_path) {
+            return Ok(());
+        }
+        // Some clients sign the path as they sent it, and not in its canonical form.
+        if canonical_path != sent_path && holds_for(sent_path) {
+            return Ok(());
+        }
+        Err(mismatch())
+    }
+
+    fn is_in_url(&self) -> bool {
+        self.expires.is_some()
+    }
+
+    fn malformed(&self, part: &str) -> S3Error {
+        if self.is_in_url() {
+            malformed_url(part)
+        } else {
+            malformed_header(part)
+        }
+    }
 }
 
-/// Of `20260301T120000Z`.
-fn seconds(time: &str) -> Option<i64> {
-    let fits = |(at, byte): (usize, u8)| match at {
-        8 => byte == b'T',
-        15 => byte == b'Z',
-        _ => byte.is_ascii_digit(),
-    };
-    let time = Some(time).filter(|time| time.len() == 16 && time.bytes().enumerate().all(fits))?;
-    Some(time.parse::<jiff::Timestamp>().ok()?.as_second())
+/// The decoded value of a query parameter.
+fn parameter<'a>(request: &'a Parts, name: &str) -> Option<Cow<'a, str>> {
+    let pairs = request.uri.query()?.split('&');
+    pairs
+        .filter_map(|pair| value_of(pair, name))
+        .find_map(|value| decode(value).ok())
 }
 
-fn basic_time(date: &str) -> Option<String> {
-    let time = jiff::Timestamp::try_from(httpdate::parse_http_date(date).ok()?).ok()?;
+/// One of the comma-separated fields of an `Authorization` header.
+fn header_field<'a>(fields: &'a str, name: &str) -> Result<&'a str, S3Error> {
+    fields
+        .split(',')
+        .find_map(|field| value_of(field.trim(), name))
+        .ok_or_else(|| malformed_header(name))
+}
+
+/// The value in `NAME=VALUE`, if the pair has this name.
+fn value_of<'a>(pair: &'a str, name: &str) -> Option<&'a str> {
+    pair.strip_prefix(name)?.strip_prefix('=')
+}
+
+/// The time of a signature in a header: `x-amz-date`, or else `Date` in the same format.
+fn time_in_headers(headers: &HeaderMap) -> Result<Cow<'_, str>, S3Error> {
+    if let Some(time) = text(headers, "x-amz-date")? {
+        return Ok(time.into());
+    }
+    match text(headers, "date")?.and_then(time_of_http_date) {
+        Some(time) => Ok(time.into()),
+        None => Err(malformed_header("x-amz-date")),
+    }
+}
+
+fn time_of_http_date(date: &str) -> Option<String> {
+    let time = httpdate::parse_http_date(date).ok()?;
+    let time = jiff::Timestamp::try_from(time).ok()?;
     Some(time.strftime("%Y%m%dT%H%M%SZ").to_string())
 }
 
-fn malformed(is_url: bool, part: &str) -> S3Error {
-    let code = if is_url {
-        Code::AuthorizationQueryParametersError
-    } else {
-        Code::AuthorizationHeaderMalformed
-    };
-    code.because(format!("{part} is missing from the signature, or wrong."))
+/// The seconds since the epoch of a time like `20260301T120000Z`. No other spelling is accepted.
+fn parse_time(time: &str) -> Option<i64> {
+    let has_format = time.bytes().enumerate().all(|(index, byte)| match index {
+        8 => byte == b'T',
+        15 => byte == b'Z',
+        _ => byte.is_ascii_digit(),
+    });
+    if time.len() != 16 || !has_format {
+        return None;
+    }
+    Some(time.parse::<jiff::Timestamp>().ok()?.as_second())
+}
+
+fn parse_expiry(text: &str) -> Result<i64, S3Error> {
+    match text.parse() {
+        Ok(seconds @ 0..=MAX_EXPIRES_SECONDS) => Ok(seconds),
+        _ => Err(malformed_url("X-Amz-Expires, which is at most a week,")),
+    }
+}
+
+fn malformed_header(part: &str) -> S3Error {
+    Code::AuthorizationHeaderMalformed.because(missing_or_wrong(part))
+}
+
+fn malformed_url(part: &str) -> S3Error {
+    Code::AuthorizationQueryParametersError.because(missing_or_wrong(part))
+}
+
+fn missing_or_wrong(part: &str) -> String {
+    format!("{part} is missing from the signature, or wrong.")
+}
+
+fn not_version_4() -> S3Error {
+    Code::AccessDenied.because("Only Signature Version 4 is accepted. Use AWS4-HMAC-SHA256.")
 }
 
 fn mismatch() -> S3Error {

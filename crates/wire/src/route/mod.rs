@@ -4,22 +4,21 @@
 //! parameters that it knows, and a request with any left over is [`Operation::Other`]: `PUT ?acl`
 //! can never be read as a PutObject.
 
-use std::str::FromStr;
+mod query;
 
 use http::request::Parts;
 use http::{HeaderMap, Method};
 
-use crate::headers::SETTINGS;
-use crate::headers::{self, text};
+use self::query::Query;
+use crate::error::invalid;
+use crate::headers::{self, SETTINGS, text};
 use crate::target::decode;
 use crate::{
     Algorithm, ByteRange, Checksum, Code, Complete, CopySource, Get, List, ListStyle, ListUploads,
-    MAX_PARTS, Operation, PartOf, Payload, ReadConditions, S3Error, Target, WriteConditions,
+    Operation, PartOf, Payload, ReadConditions, S3Error, Target, WriteConditions,
 };
 
-const PAGE: usize = 1000;
-
-/// These change what a request does, so ignoring them would lose data or feign encryption.
+/// These headers change what a request does, so ignoring them would lose data or feign encryption.
 const REFUSED_HEADERS: [&str; 3] = [
     "x-amz-write-offset-bytes",
     "x-amz-rename-source",
@@ -27,6 +26,7 @@ const REFUSED_HEADERS: [&str; 3] = [
 ];
 
 impl Operation {
+    /// The operation that a request's head asks for. The body is not read.
     pub fn of_request(request: &Parts, target: &Target) -> Result<Self, S3Error> {
         let Parts {
             method, headers, ..
@@ -48,7 +48,7 @@ impl Operation {
             _ => on_object(method, &mut query, headers)?,
         };
         Ok(match operation {
-            Some(operation) if query.0.is_empty() => operation,
+            Some(operation) if query.is_empty() => operation,
             _ => Self::Other(format!("{:.20}{names}", method.as_str())),
         })
     }
@@ -56,7 +56,10 @@ impl Operation {
 
 fn on_service(method: &Method, query: &mut Query) -> Option<Operation> {
     query.take("max-buckets");
-    (method == Method::GET).then_some(Operation::ListBuckets)
+    match *method {
+        Method::GET => Some(Operation::ListBuckets),
+        _ => None,
+    }
 }
 
 fn on_bucket(
@@ -74,7 +77,7 @@ fn on_bucket(
             delimiter: query.take("delimiter").unwrap_or_default(),
             after_key: query.take("key-marker").unwrap_or_default(),
             after_upload: query.take("upload-id-marker").filter(|id| !id.is_empty()),
-            max: query.page("max-uploads")?,
+            max: query.page_size("max-uploads")?,
             url_encoded: query.url_encoded()?,
         }),
         Method::GET => Operation::ListObjects(list(query)?),
@@ -91,7 +94,7 @@ fn on_object(
         return on_upload(method, upload, query, headers);
     }
     if matches!(*method, Method::GET | Method::HEAD | Method::DELETE) {
-        only_version(query.take("versionId").as_deref())?;
+        check_version(query.take("versionId").as_deref())?;
     }
     Ok(Some(match *method {
         Method::GET if query.flag("tagging") => Operation::GetObjectTagging,
@@ -104,35 +107,7 @@ fn on_object(
                 .map(Algorithm::named)
                 .transpose()?,
         },
-        Method::PUT => {
-            let (attributes, conditions) =
-                (headers::attributes(headers)?, WriteConditions::of(headers)?);
-            match copy_source(headers)? {
-                None => Operation::PutObject {
-                    payload: Payload::of(headers)?,
-                    attributes,
-                    conditions,
-                },
-                Some(source) => {
-                    let (settings, attributes) = attributes
-                        .into_iter()
-                        .partition(|(name, _)| SETTINGS.contains(&name.as_str()));
-                    let attributes = match text(headers, "x-amz-metadata-directive")? {
-                        None | Some("COPY") => None,
-                        Some("REPLACE") => Some(attributes),
-                        Some(_) => {
-                            return Err(invalid("x-amz-metadata-directive", "COPY or REPLACE"));
-                        }
-                    };
-                    Operation::CopyObject {
-                        source,
-                        attributes,
-                        settings,
-                        conditions,
-                    }
-                }
-            }
-        }
+        Method::PUT => put_object(headers)?,
         _ => return Ok(None),
     }))
 }
@@ -148,7 +123,7 @@ fn on_upload(
         Method::GET => Operation::ListParts {
             upload,
             after: query.number("part-number-marker")?.unwrap_or(0),
-            max: query.page("max-parts")?,
+            max: query.page_size("max-parts")?,
         },
         Method::POST => Operation::CompleteMultipartUpload(Complete {
             upload,
@@ -157,46 +132,73 @@ fn on_upload(
             checksum: Checksum::of_headers(headers)?,
             size: headers::number(headers, "x-amz-mp-object-size")?,
         }),
-        Method::PUT => {
-            let part = PartOf {
-                upload,
-                number: query.part_number()?.ok_or_else(bad_part_number)?,
-            };
-            match copy_source(headers)? {
-                None => Operation::UploadPart {
-                    part,
-                    payload: Payload::of(headers)?,
-                },
-                Some(source) => {
-                    let range =
-                        match text(headers, "x-amz-copy-source-range")?.map(ByteRange::parse) {
-                            None => None,
-                            Some(Some(range @ ByteRange::Between(..))) => Some(range),
-                            Some(_) => {
-                                return Err(invalid("x-amz-copy-source-range", "bytes=first-last"));
-                            }
-                        };
-                    Operation::UploadPartCopy {
-                        part,
-                        source,
-                        range,
-                    }
-                }
-            }
-        }
+        Method::PUT => put_part(upload, query, headers)?,
         _ => return Ok(None),
     }))
 }
 
+/// A PUT of a whole object, which is a copy if it names a source.
+fn put_object(headers: &HeaderMap) -> Result<Operation, S3Error> {
+    let attributes = headers::attributes(headers)?;
+    let conditions = WriteConditions::of(headers)?;
+    let Some(source) = copy_source(headers)? else {
+        return Ok(Operation::PutObject {
+            payload: Payload::of(headers)?,
+            attributes,
+            conditions,
+        });
+    };
+    let (settings, attributes) = attributes
+        .into_iter()
+        .partition(|(name, _)| SETTINGS.contains(&name.as_str()));
+    let attributes = match text(headers, "x-amz-metadata-directive")? {
+        None | Some("COPY") => None,
+        Some("REPLACE") => Some(attributes),
+        Some(_) => return Err(invalid("x-amz-metadata-directive", "COPY or REPLACE")),
+    };
+    Ok(Operation::CopyObject {
+        source,
+        attributes,
+        settings,
+        conditions,
+    })
+}
+
+/// A PUT of one part, which is a copy if it names a source.
+fn put_part(upload: String, query: &mut Query, headers: &HeaderMap) -> Result<Operation, S3Error> {
+    let number = query.part_number()?.ok_or_else(bad_part_number)?;
+    let part = PartOf { upload, number };
+    let Some(source) = copy_source(headers)? else {
+        return Ok(Operation::UploadPart {
+            part,
+            payload: Payload::of(headers)?,
+        });
+    };
+    Ok(Operation::UploadPartCopy {
+        part,
+        source,
+        range: copy_source_range(headers)?,
+    })
+}
+
+fn copy_source_range(headers: &HeaderMap) -> Result<Option<ByteRange>, S3Error> {
+    let Some(header) = text(headers, "x-amz-copy-source-range")? else {
+        return Ok(None);
+    };
+    match ByteRange::parse(header) {
+        Some(range @ ByteRange::Between(..)) => Ok(Some(range)),
+        _ => Err(invalid("x-amz-copy-source-range", "bytes=first-last")),
+    }
+}
+
 fn get(query: &mut Query, headers: &HeaderMap) -> Result<Get, S3Error> {
     let mut overrides = Vec::new();
-    if !query.0.is_empty() {
+    // Most reads have no parameters, and need not pay for spelling out these names.
+    if !query.is_empty() {
         for name in headers::STANDARD_ATTRIBUTES {
-            overrides.extend(
-                query
-                    .take(&format!("response-{name}"))
-                    .map(|value| (name.to_owned(), value)),
-            );
+            if let Some(value) = query.take(&format!("response-{name}")) {
+                overrides.push((name.to_owned(), value));
+            }
         }
     }
     let get = Get {
@@ -205,7 +207,7 @@ fn get(query: &mut Query, headers: &HeaderMap) -> Result<Get, S3Error> {
         part: query.part_number()?,
         conditions: ReadConditions::of(headers)?,
         wants_checksum: text(headers, "x-amz-checksum-mode")?
-            .is_some_and(|m| m.eq_ignore_ascii_case("enabled")),
+            .is_some_and(|mode| mode.eq_ignore_ascii_case("enabled")),
         overrides,
     };
     if get.range.is_some() && get.part.is_some() {
@@ -215,50 +217,55 @@ fn get(query: &mut Query, headers: &HeaderMap) -> Result<Get, S3Error> {
 }
 
 fn list(query: &mut Query) -> Result<List, S3Error> {
-    let (after, style) = match query.take("list-type").as_deref() {
-        None => (query.take("marker").unwrap_or_default(), ListStyle::V1),
-        Some("2") => {
-            let (token, start_after) =
-                (query.take("continuation-token"), query.take("start-after"));
-            let after = match token.as_deref().filter(|token| !token.is_empty()) {
-                Some(token) => hex::decode(token)
-                    .ok()
-                    .and_then(|key| String::from_utf8(key).ok())
-                    .ok_or_else(|| invalid("continuation-token", "one from an earlier page"))?,
-                None => start_after.clone().unwrap_or_default(),
-            };
-            let fetch_owner = query
+    let style = match query.take("list-type").as_deref() {
+        None => ListStyle::V1,
+        Some("2") => ListStyle::V2 {
+            token: query.take("continuation-token"),
+            start_after: query.take("start-after"),
+            fetch_owner: query
                 .take("fetch-owner")
-                .is_some_and(|value| value.eq_ignore_ascii_case("true"));
-            (
-                after,
-                ListStyle::V2 {
-                    token,
-                    start_after,
-                    fetch_owner,
-                },
-            )
-        }
+                .is_some_and(|value| value.eq_ignore_ascii_case("true")),
+        },
         Some(_) => return Err(invalid("list-type", "2")),
+    };
+    let after = match &style {
+        ListStyle::V1 => query.take("marker").unwrap_or_default(),
+        ListStyle::V2 {
+            token: Some(token), ..
+        } if !token.is_empty() => key_in_token(token)?,
+        ListStyle::V2 { start_after, .. } => start_after.clone().unwrap_or_default(),
     };
     Ok(List {
         prefix: query.take("prefix").unwrap_or_default(),
         delimiter: query.take("delimiter").unwrap_or_default(),
         after,
-        max: query.page("max-keys")?,
+        max: query.page_size("max-keys")?,
         url_encoded: query.url_encoded()?,
         style,
     })
+}
+
+/// A continuation token is the last key of the previous page, in hex.
+fn key_in_token(token: &str) -> Result<String, S3Error> {
+    if let Ok(bytes) = hex::decode(token)
+        && let Ok(key) = String::from_utf8(bytes)
+    {
+        return Ok(key);
+    }
+    Err(invalid("continuation-token", "one from an earlier page"))
 }
 
 fn copy_source(headers: &HeaderMap) -> Result<Option<CopySource>, S3Error> {
     let Some(source) = text(headers, "x-amz-copy-source")? else {
         return Ok(None);
     };
-    let (path, version) = source
-        .split_once("?versionId=")
-        .map_or((source, None), |(p, v)| (p, Some(v)));
-    only_version(version)?;
+    let path = match source.split_once("?versionId=") {
+        Some((path, version)) => {
+            check_version(Some(version))?;
+            path
+        }
+        None => source,
+    };
     let path = decode(path)?;
     match path.strip_prefix('/').unwrap_or(&path).split_once('/') {
         Some((bucket, key)) if !key.is_empty() => Ok(Some(CopySource {
@@ -269,8 +276,9 @@ fn copy_source(headers: &HeaderMap) -> Result<Option<CopySource>, S3Error> {
     }
 }
 
-/// A run's buckets have no versions, and S3 calls the one version of such a bucket `null`.
-pub(crate) fn only_version(version: Option<&str>) -> Result<(), S3Error> {
+/// Refuses every version id but `null`. A run's buckets have no versions, and that is what S3 calls
+/// the one version of an object in an unversioned bucket.
+pub(crate) fn check_version(version: Option<&str>) -> Result<(), S3Error> {
     match version {
         None | Some("null") => Ok(()),
         Some(_) => Err(Code::NoSuchVersion
@@ -278,94 +286,8 @@ pub(crate) fn only_version(version: Option<&str>) -> Result<(), S3Error> {
     }
 }
 
-pub(crate) fn invalid(name: &str, wanted: &str) -> S3Error {
-    Code::InvalidArgument.because(format!("The value of {name} must be {wanted}."))
-}
-
 fn bad_part_number() -> S3Error {
     invalid("partNumber", "from 1 to 10000")
-}
-
-/// The decoded parameters that no operation has taken yet.
-struct Query(Vec<(String, String)>);
-
-impl Query {
-    const MAX_PARAMETERS: usize = 64;
-
-    fn parse(query: &str) -> Result<Self, S3Error> {
-        let mut parameters = Vec::new();
-        for (index, pair) in query.split('&').filter(|pair| !pair.is_empty()).enumerate() {
-            if index == Self::MAX_PARAMETERS {
-                return Err(Code::InvalidURI.because("A request has at most 64 query parameters."));
-            }
-            let (name, value) = pair.split_once('=').unwrap_or((pair, ""));
-            let name = decode(name)?;
-            if !is_presigning(&name) {
-                parameters.push((
-                    name.into_owned(),
-                    decode(&value.replace('+', " "))?.into_owned(),
-                ));
-            }
-        }
-        Ok(Self(parameters))
-    }
-
-    fn names(&self) -> String {
-        let marks = std::iter::once(" ?").chain(std::iter::repeat("&"));
-        marks
-            .zip(&self.0)
-            .flat_map(|(mark, (name, _))| mark.chars().chain(name.chars()))
-            .take(80)
-            .collect()
-    }
-
-    fn take(&mut self, name: &str) -> Option<String> {
-        let at = self.0.iter().position(|(known, _)| known == name)?;
-        Some(self.0.swap_remove(at).1)
-    }
-
-    fn flag(&mut self, name: &str) -> bool {
-        self.take(name).is_some()
-    }
-
-    fn number<T: FromStr>(&mut self, name: &str) -> Result<Option<T>, S3Error> {
-        let value = self.take(name).filter(|value| !value.is_empty());
-        value
-            .map(|value| value.parse().map_err(|_| invalid(name, "a whole number")))
-            .transpose()
-    }
-
-    fn page(&mut self, name: &str) -> Result<usize, S3Error> {
-        Ok(self.number(name)?.map_or(PAGE, |max: usize| max.min(PAGE)))
-    }
-
-    fn part_number(&mut self) -> Result<Option<u32>, S3Error> {
-        match self.number("partNumber")? {
-            Some(number) if !(1..=MAX_PARTS).contains(&number) => Err(bad_part_number()),
-            number => Ok(number),
-        }
-    }
-
-    fn url_encoded(&mut self) -> Result<bool, S3Error> {
-        match self.take("encoding-type").as_deref() {
-            None | Some("") => Ok(false),
-            Some("url") => Ok(true),
-            Some(_) => Err(invalid("encoding-type", "url")),
-        }
-    }
-}
-
-/// Whether a parameter is a signature's, or a header that presigning moved into the URL and that
-/// does not select or guard the operation.
-fn is_presigning(name: &str) -> bool {
-    let name = name.to_ascii_lowercase();
-    if name.starts_with("x-amz-") {
-        return !name.starts_with("x-amz-copy-source") && !REFUSED_HEADERS.contains(&name.as_str());
-    }
-    matches!(
-        name.as_str(),
-        "x-id" | "awsaccesskeyid" | "signature" | "expires" | "content-type" | "content-md5"
-    )
 }
 
 #[cfg(test)]
@@ -376,10 +298,10 @@ mod tests {
 
     fn route(line: &str, headers: &[(&str, &str)]) -> Result<Operation, Code> {
         let (method, uri) = line.split_once(' ').unwrap();
-        let request = http::Request::builder().method(method).uri(uri);
-        let request = headers.iter().fold(request, |request, (name, value)| {
-            request.header(*name, *value)
-        });
+        let mut request = http::Request::builder().method(method).uri(uri);
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
         let (parts, ()) = request.body(()).unwrap().into_parts();
         Target::of_request(&parts)
             .and_then(|target| Operation::of_request(&parts, &target))
@@ -416,8 +338,9 @@ mod tests {
 
     #[test]
     fn a_sub_resource_never_falls_through() {
-        let others = "acl policy versions versioning attributes retention legal-hold torrent restore select \
-                      renameObject lifecycle cors website notification session ACL %61cl x-amz-copy-source";
+        let others = "acl policy versions versioning attributes retention legal-hold torrent \
+                      restore select renameObject lifecycle cors website notification session \
+                      ACL %61cl x-amz-copy-source";
         for name in others.split(' ') {
             for method in ["GET", "HEAD", "PUT", "POST", "DELETE"] {
                 for path in [
@@ -459,9 +382,10 @@ mod tests {
     fn reads_a_copy_source() {
         for spelling in ["/data/a%20b", "data/a%20b?versionId=null", "data%2Fa%20b"] {
             let copy = route("PUT /b/k", &[("x-amz-copy-source", spelling)]);
-            assert!(
-                matches!(copy, Ok(Operation::CopyObject { source, .. }) if source.target.path() == "data/a b")
-            );
+            let Ok(Operation::CopyObject { source, .. }) = copy else {
+                panic!("{spelling} gave {copy:?}");
+            };
+            assert_eq!(source.target.path(), "data/a b");
         }
     }
 
@@ -489,8 +413,12 @@ mod tests {
 
         #[test]
         fn an_unknown_parameter_is_never_served(
-            line in "(GET|HEAD|PUT|POST|DELETE) /[a-z/%0-9]{0,8}\\?((uploads|uploadId=u|partNumber=1|delete|tagging)&){0,2}zz[a-z]{0,4}",
+            method in "GET|HEAD|PUT|POST|DELETE",
+            path in "/[a-z/%0-9]{0,8}",
+            known in "((uploads|uploadId=u|partNumber=1|delete|tagging)&){0,2}",
+            unknown in "zz[a-z]{0,4}",
         ) {
+            let line = format!("{method} {path}?{known}{unknown}");
             prop_assert!(matches!(route(&line, &[]), Ok(Operation::Other(_)) | Err(_)));
         }
     }

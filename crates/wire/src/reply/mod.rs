@@ -1,13 +1,16 @@
 //! The XML documents that answer a request.
 
-use std::fmt::{Display, Write as _};
+mod writer;
+
 use std::time::{Duration, UNIX_EPOCH};
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
+use self::writer::Xml;
 use crate::{Checksum, List, ListStyle, ListUploads, S3Error, Target};
 
-/// What S3 leaves alone under `encoding-type=url`. A space becomes `%20`, which every decoder reads.
+/// What S3 leaves alone under `encoding-type=url`. A space becomes `%20`, which every decoder
+/// reads.
 const URL_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'/')
     .remove(b'-')
@@ -27,17 +30,19 @@ pub struct Summary<'a> {
     pub modified: i64,
 }
 
+/// Seconds since the epoch, as a header spells a date.
 pub fn http_date(seconds: i64) -> String {
     httpdate::fmt_http_date(
         UNIX_EPOCH + Duration::from_secs(within_calendar(seconds).unsigned_abs()),
     )
 }
 
-/// Both date formats end with the year 9999.
+/// Clamps a time to what both HTTP's and XML's date formats can spell, which ends in the year 9999.
 fn within_calendar(seconds: i64) -> i64 {
     seconds.clamp(0, 253_402_000_000)
 }
 
+/// The body of an error response.
 pub fn error(error: &S3Error, target: &Target) -> String {
     let mut xml = Xml::bare("Error");
     xml.text("Code", error.code.as_str())
@@ -47,6 +52,7 @@ pub fn error(error: &S3Error, target: &Target) -> String {
     xml.finish()
 }
 
+/// The answer to ListBuckets.
 pub fn buckets<'a>(names: impl Iterator<Item = &'a str>, created: i64) -> String {
     let mut xml = Xml::new("ListAllMyBucketsResult");
     xml.raw(OWNER).open("Buckets");
@@ -60,15 +66,17 @@ pub fn buckets<'a>(names: impl Iterator<Item = &'a str>, created: i64) -> String
     xml.finish()
 }
 
-/// An empty constraint is us-east-1.
+/// The answer to GetBucketLocation.
 pub fn location(region: &str) -> String {
-    // S3 has no name here for its first region.
-    let name = if region == "us-east-1" { "" } else { region };
-    Xml::new("LocationConstraint")
-        .finish()
-        .replace("></", &format!(">{name}</"))
+    let mut xml = Xml::new("LocationConstraint");
+    // S3 gives its first region as an empty constraint.
+    if region != "us-east-1" {
+        xml.raw(region);
+    }
+    xml.finish()
 }
 
+/// The answer to GetObjectTagging, since a run's objects have no tags.
 pub fn no_tags() -> String {
     let mut xml = Xml::new("Tagging");
     xml.open("TagSet").close("TagSet");
@@ -82,19 +90,16 @@ pub struct ListPage<'a> {
     contents: Xml,
     prefixes: Xml,
     count: usize,
+    /// The key or prefix that was added last, after which the next page starts.
     last: String,
 }
 
 impl<'a> ListPage<'a> {
     pub fn new(request: &'a List) -> Self {
-        let fragment = || Xml {
-            url_encoded: request.url_encoded,
-            ..Xml::default()
-        };
         Self {
             request,
-            contents: fragment(),
-            prefixes: fragment(),
+            contents: Xml::fragment(request.url_encoded),
+            prefixes: Xml::fragment(request.url_encoded),
             count: 0,
             last: String::new(),
         }
@@ -104,36 +109,37 @@ impl<'a> ListPage<'a> {
         self.count >= self.request.max
     }
 
+    /// Adds an object to the page.
     pub fn object(&mut self, key: &str, object: Summary<'_>) {
         self.contents
             .open("Contents")
             .key("Key", key)
             .summary(object);
-        if !matches!(
-            self.request.style,
-            ListStyle::V2 {
-                fetch_owner: false,
-                ..
-            }
-        ) {
+        let shows_owner = match self.request.style {
+            ListStyle::V1 => true,
+            ListStyle::V2 { fetch_owner, .. } => fetch_owner,
+        };
+        if shows_owner {
             self.contents.raw(OWNER);
         }
         self.contents
             .raw("<StorageClass>STANDARD</StorageClass>")
             .close("Contents");
-        self.count_in(key);
+        self.count_entry(key);
     }
 
+    /// Adds a common prefix to the page.
     pub fn prefix(&mut self, prefix: &str) {
         self.prefixes.common_prefix(prefix);
-        self.count_in(prefix);
+        self.count_entry(prefix);
     }
 
-    fn count_in(&mut self, name: &str) {
+    fn count_entry(&mut self, name: &str) {
         self.count += 1;
         name.clone_into(&mut self.last);
     }
 
+    /// The whole document. `truncated` says that more entries follow this page.
     pub fn finish(self, bucket: &str, truncated: bool) -> String {
         let request = self.request;
         let mut xml = Xml::new("ListBucketResult");
@@ -150,12 +156,12 @@ impl<'a> ListPage<'a> {
                 token, start_after, ..
             } => {
                 xml.plain("KeyCount", self.count);
-                token
-                    .iter()
-                    .for_each(|token| _ = xml.text("ContinuationToken", token));
-                start_after
-                    .iter()
-                    .for_each(|key| _ = xml.key("StartAfter", key));
+                if let Some(token) = token {
+                    xml.text("ContinuationToken", token);
+                }
+                if let Some(key) = start_after {
+                    xml.key("StartAfter", key);
+                }
                 if truncated {
                     xml.plain("NextContinuationToken", hex::encode(&self.last));
                 }
@@ -168,6 +174,7 @@ impl<'a> ListPage<'a> {
     }
 }
 
+/// The answer to CopyObject or, with `as_part`, to UploadPartCopy.
 pub fn copied(as_part: bool, etag: &str, modified: i64, checksum: Option<&Checksum>) -> String {
     let mut xml = Xml::new(if as_part {
         "CopyPartResult"
@@ -180,12 +187,15 @@ pub fn copied(as_part: bool, etag: &str, modified: i64, checksum: Option<&Checks
     xml.finish()
 }
 
+/// The answer to DeleteObjects, from each key's result. A `quiet` answer lists only the errors.
 pub fn deleted(results: &[(String, Result<(), S3Error>)], quiet: bool) -> String {
     let mut xml = Xml::new("DeleteResult");
     for (key, result) in results {
         match result {
             Ok(()) if quiet => {}
-            Ok(()) => _ = xml.open("Deleted").text("Key", key).close("Deleted"),
+            Ok(()) => {
+                xml.open("Deleted").text("Key", key).close("Deleted");
+            }
             Err(error) => {
                 xml.open("Error")
                     .text("Key", key)
@@ -197,31 +207,40 @@ pub fn deleted(results: &[(String, Result<(), S3Error>)], quiet: bool) -> String
     xml.finish()
 }
 
+/// The answer to CreateMultipartUpload.
 pub fn upload_created(target: &Target, upload: &str) -> String {
     let mut xml = Xml::new("InitiateMultipartUploadResult");
     xml.target(target).text("UploadId", upload);
     xml.finish()
 }
 
+/// The answer to CompleteMultipartUpload.
 pub fn upload_completed(target: &Target, etag: &str, checksum: Option<&Checksum>) -> String {
     let mut xml = Xml::new("CompleteMultipartUploadResult");
-    xml.plain(
-        "Location",
-        format_args!("/{}", utf8_percent_encode(target.path(), URL_ESCAPES)),
-    );
+    let path = utf8_percent_encode(target.path(), URL_ESCAPES);
+    xml.plain("Location", format_args!("/{path}"));
     xml.target(target).etag(etag).checksum(checksum);
-    checksum
-        .iter()
-        .for_each(|checksum| _ = xml.plain("ChecksumType", checksum.kind()));
+    if let Some(checksum) = checksum {
+        xml.plain("ChecksumType", checksum.kind());
+    }
     xml.finish()
+}
+
+/// One entry of ListParts.
+#[derive(Debug)]
+pub struct PartEntry<'a> {
+    pub number: u32,
+    pub summary: Summary<'a>,
+    pub checksum: Option<&'a Checksum>,
 }
 
 /// One page of ListParts, from all the parts after the marker.
 pub fn parts<'a>(
     target: &Target,
     upload: &str,
-    (after, max): (u32, usize),
-    mut parts: impl Iterator<Item = (u32, Summary<'a>, Option<&'a Checksum>)>,
+    after: u32,
+    max: usize,
+    mut parts: impl Iterator<Item = PartEntry<'a>>,
 ) -> String {
     let mut xml = Xml::new("ListPartsResult");
     xml.target(target)
@@ -229,13 +248,13 @@ pub fn parts<'a>(
         .raw(OWNER)
         .plain("StorageClass", "STANDARD");
     let mut last = after;
-    for (number, part, checksum) in parts.by_ref().take(max) {
+    for part in parts.by_ref().take(max) {
         xml.open("Part")
-            .plain("PartNumber", number)
-            .summary(part)
-            .checksum(checksum)
+            .plain("PartNumber", part.number)
+            .summary(part.summary)
+            .checksum(part.checksum)
             .close("Part");
-        last = number;
+        last = part.number;
     }
     xml.plain("PartNumberMarker", after)
         .plain("NextPartNumberMarker", last);
@@ -244,6 +263,7 @@ pub fn parts<'a>(
     xml.finish()
 }
 
+/// One entry of ListMultipartUploads: an upload, or a common prefix.
 #[derive(Debug, PartialEq, Eq)]
 pub enum UploadEntry<'a> {
     Upload {
@@ -267,16 +287,15 @@ pub fn uploads<'a>(
         "UploadIdMarker",
         request.after_upload.as_deref().unwrap_or(""),
     );
-    let mut prefixes = Xml {
-        url_encoded: request.url_encoded,
-        ..Xml::default()
-    };
-    let mut last = ("", "");
+    let mut prefixes = Xml::fragment(request.url_encoded);
+    let mut last_key = "";
+    let mut last_id = "";
     for entry in entries.by_ref().take(request.max) {
-        last = match entry {
+        match entry {
             UploadEntry::Prefix(prefix) => {
                 prefixes.common_prefix(prefix);
-                (prefix, "")
+                last_key = prefix;
+                last_id = "";
             }
             UploadEntry::Upload { key, id, started } => {
                 xml.open("Upload")
@@ -286,151 +305,17 @@ pub fn uploads<'a>(
                 xml.plain("StorageClass", "STANDARD")
                     .date("Initiated", started)
                     .close("Upload");
-                (key, id)
+                last_key = key;
+                last_id = id;
             }
-        };
+        }
     }
     xml.raw(&prefixes.out)
-        .key("NextKeyMarker", last.0)
-        .text("NextUploadIdMarker", last.1);
+        .key("NextKeyMarker", last_key)
+        .text("NextUploadIdMarker", last_id);
     xml.plain("MaxUploads", request.max)
         .plain("IsTruncated", entries.next().is_some());
     xml.finish()
-}
-
-#[derive(Debug, Default)]
-struct Xml {
-    out: String,
-    root: &'static str,
-    url_encoded: bool,
-}
-
-impl Xml {
-    const DECLARATION: &str = "<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n";
-
-    fn new(root: &'static str) -> Self {
-        let out = format!(
-            "{}<{root} xmlns=\"http://s3.amazonaws.com/doc/2006-03-01/\">",
-            Self::DECLARATION
-        );
-        Self {
-            out,
-            root,
-            url_encoded: false,
-        }
-    }
-
-    /// S3's errors have no namespace, and botocore depends on that.
-    fn bare(root: &'static str) -> Self {
-        Self {
-            out: format!("{}<{root}>", Self::DECLARATION),
-            root,
-            url_encoded: false,
-        }
-    }
-
-    fn finish(mut self) -> String {
-        self.close(self.root);
-        self.out
-    }
-
-    fn raw(&mut self, markup: &str) -> &mut Self {
-        self.out.push_str(markup);
-        self
-    }
-
-    fn open(&mut self, name: &str) -> &mut Self {
-        self.raw("<").raw(name).raw(">")
-    }
-
-    fn close(&mut self, name: &str) -> &mut Self {
-        self.raw("</").raw(name).raw(">")
-    }
-
-    /// For a value that cannot hold markup.
-    fn plain(&mut self, name: &str, value: impl Display) -> &mut Self {
-        let _ = write!(self.open(name).out, "{value}");
-        self.close(name)
-    }
-
-    fn escaped(&mut self, text: &str) -> &mut Self {
-        for c in text.chars() {
-            match c {
-                '&' => self.out.push_str("&amp;"),
-                '<' => self.out.push_str("&lt;"),
-                '>' => self.out.push_str("&gt;"),
-                '\0'..' ' => _ = write!(self.out, "&#x{:x};", u32::from(c)),
-                _ => self.out.push(c),
-            }
-        }
-        self
-    }
-
-    fn text(&mut self, name: &str, text: &str) -> &mut Self {
-        self.open(name).escaped(text).close(name)
-    }
-
-    fn optional(&mut self, name: &str, text: &str) -> &mut Self {
-        if text.is_empty() {
-            self
-        } else {
-            self.text(name, text)
-        }
-    }
-
-    fn key(&mut self, name: &str, key: &str) -> &mut Self {
-        if self.url_encoded {
-            self.plain(name, utf8_percent_encode(key, URL_ESCAPES))
-        } else {
-            self.text(name, key)
-        }
-    }
-
-    fn etag(&mut self, etag: &str) -> &mut Self {
-        self.raw("<ETag>&quot;").escaped(etag).raw("&quot;</ETag>")
-    }
-
-    fn date(&mut self, name: &str, seconds: i64) -> &mut Self {
-        let time = jiff::Timestamp::from_second(within_calendar(seconds)).unwrap_or_default();
-        self.plain(name, format_args!("{time:.3}"))
-    }
-
-    fn checksum(&mut self, checksum: Option<&Checksum>) -> &mut Self {
-        match checksum {
-            Some(checksum) => {
-                self.plain(&format!("Checksum{}", checksum.algorithm.name()), checksum)
-            }
-            None => self,
-        }
-    }
-
-    fn summary(&mut self, summary: Summary<'_>) -> &mut Self {
-        self.date("LastModified", summary.modified)
-            .etag(summary.etag)
-            .plain("Size", summary.size)
-    }
-
-    fn target(&mut self, target: &Target) -> &mut Self {
-        self.text("Bucket", target.bucket())
-            .text("Key", target.key())
-    }
-
-    fn common_prefix(&mut self, prefix: &str) {
-        self.open("CommonPrefixes")
-            .key("Prefix", prefix)
-            .close("CommonPrefixes");
-    }
-
-    fn listing(&mut self, prefix: &str, delimiter: &str, url_encoded: bool) {
-        self.url_encoded = url_encoded;
-        self.key("Prefix", prefix);
-        if !delimiter.is_empty() {
-            self.key("Delimiter", delimiter);
-        }
-        if url_encoded {
-            self.plain("EncodingType", "url");
-        }
-    }
 }
 
 #[cfg(test)]
