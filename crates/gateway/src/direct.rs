@@ -1,10 +1,10 @@
-//! The host's own way to the run's objects, under the same checks as the code's.
+//! The host's direct access to a run's objects, under the same checks as the code's requests.
 
 use std::io::{self, Read};
 use std::ops::Range;
 
-use s3diode_store::{Origin, Question};
-use s3diode_types::{Md5, S3Url};
+use s3diode_store::{Origin, Question, Refusal};
+use s3diode_types::{MAX_KEY_BYTES, Md5, S3Url};
 use s3diode_wire::{Code, Target, WriteConditions};
 
 use crate::read::Found;
@@ -15,7 +15,7 @@ use crate::{Gateway, now};
 /// Some bytes of an object as it was when it was opened.
 #[derive(Debug)]
 pub struct Opened {
-    /// Of the whole object.
+    /// The size of the whole object, whatever range was opened.
     pub size: u64,
     pub etag: String,
     /// In seconds since the epoch.
@@ -39,98 +39,102 @@ impl Read for Opened {
 }
 
 impl Gateway {
-    /// Puts an object as PutObject would. It gives the ETag, or else why not.
+    /// Writes an object as PutObject would. Returns its ETag, or the reason for a refusal.
     pub fn import(
         &self,
         url: &S3Url,
         size: u64,
-        from: impl Read,
+        source: impl Read,
         origin: Origin,
     ) -> Result<String, String> {
-        let import = || -> Outcome<String> {
-            let target = Target::new(url.bucket.as_str(), &url.key)?;
-            let (permit, mut staged) =
-                (self.scope.permit(&target)?, self.outbox.stage(Some(size))?);
-            let (mut from, mut md5) = (from.take(size), Md5::default());
-            let mut buffer =
-                vec![0; usize::try_from(size).map_or(CHUNK_BYTES, |size| size.min(CHUNK_BYTES))];
-            while let length @ 1.. = from.read(&mut buffer)? {
-                md5.update(&buffer[..length]);
-                staged.write(&buffer[..length])?;
-            }
-            let blob = staged.finish(md5.finish());
-            let etag = hex::encode(blob.md5());
-            let draft = Draft {
-                parts: vec![blob],
-                etag: &etag,
-                checksum: None,
-                at: now(),
-                origin,
-            };
-            self.commit(&permit, draft, Vec::new(), &WriteConditions::default())
-                .map(|()| etag)
-        };
-        import().map_err(|failure: Failure| failure.error.message.into_owned())
+        self.write_object(url, size, source, origin)
+            .map_err(Failure::into_reason)
     }
 
-    /// Takes back a write, unless the object has been written again since it had this ETag. A frozen object
-    /// of that name shows again.
+    fn write_object(
+        &self,
+        url: &S3Url,
+        size: u64,
+        source: impl Read,
+        origin: Origin,
+    ) -> Outcome<String> {
+        let target = Target::new(url.bucket.as_str(), &url.key)?;
+        let permit = self.scope.permit(&target)?;
+        let mut staged = self.outbox.stage(Some(size))?;
+        let mut source = source.take(size);
+        let mut md5 = Md5::default();
+        let mut buffer = vec![0; size.min(CHUNK_BYTES as u64) as usize];
+        loop {
+            let length = source.read(&mut buffer)?;
+            if length == 0 {
+                break;
+            }
+            md5.update(&buffer[..length]);
+            staged.write(&buffer[..length])?;
+        }
+        let blob = staged.finish(md5.finish());
+        let etag = hex::encode(blob.md5());
+        let draft = Draft {
+            parts: vec![blob],
+            etag: &etag,
+            checksum: None,
+            modified: now(),
+            origin,
+        };
+        self.commit(&permit, draft, Vec::new(), &WriteConditions::default())?;
+        Ok(etag)
+    }
+
+    /// Takes back a write, unless the object has been written again since it had this ETag. A
+    /// frozen object of that name becomes visible again.
     pub fn withdraw(&self, url: &S3Url, etag: &str) -> Result<(), String> {
         let path = url.path();
         let mut outbox = self.outbox.write();
-        if outbox
-            .changes()
-            .objects
-            .get(&path)
-            .is_none_or(|object| object.etag != etag)
-        {
+        let written = outbox.changes().objects.get(&path);
+        if written.is_none_or(|object| object.etag != etag) {
             return Ok(());
         }
-        outbox
-            .set(&path, None)
-            .map_err(|refusal| Failure::from(refusal).error.message.into_owned())
+        outbox.set(&path, None).map_err(reason_for)
     }
 
-    /// Deletes an object of an output, frozen or written, unless it has been written again since it had this ETag.
+    /// Deletes an object of an output, frozen or written, unless it has been written again since it
+    /// had this ETag.
     pub fn remove(&self, url: &S3Url, etag: &str) -> Result<(), String> {
         let path = url.path();
         let mut outbox = self.outbox.write();
-        if self
-            .current(&path, outbox.changes())
-            .is_none_or(|found| found.summary().etag != etag)
-        {
+        let current = self.current(&path, outbox.changes());
+        if current.is_none_or(|found| found.summary().etag != etag) {
             return Ok(());
         }
         let removed = match self.manifest.get(&path) {
             Some(_) => outbox.delete_frozen(&path),
             None => outbox.set(&path, None),
         };
-        removed.map_err(|refusal| Failure::from(refusal).error.message.into_owned())
+        removed.map_err(reason_for)
     }
 
-    /// Records that the code has removed a file for which an output has no object, as a DeleteObject would.
+    /// Records that the code has removed a file for which an output has no object, as a
+    /// DeleteObject would.
     pub fn note_delete(&self, url: &S3Url) -> Result<(), String> {
         let asked = self.outbox.write().ask(Question::Delete(url.path()));
-        asked.map_err(|refusal| Failure::from(refusal).error.message.into_owned())
+        asked.map_err(reason_for)
     }
 
+    /// Whether the outbox holds an object at `url`.
     pub fn is_written(&self, url: &S3Url) -> bool {
         self.outbox
             .read(|changes| changes.objects.contains_key(&url.path()))
     }
 
-    /// Journals a file that did not become an object.
-    pub fn deny_file(&self, url: &S3Url, why: String) {
-        let key = url
-            .key
-            .split_at(url.key.floor_char_boundary(s3diode_types::MAX_KEY_BYTES))
-            .0;
+    /// Records in the journal that a file did not become an object.
+    pub fn deny_file(&self, url: &S3Url, reason: String) {
+        let key = &url.key[..url.key.floor_char_boundary(MAX_KEY_BYTES)];
         let target = Target::new(url.bucket.as_str(), key).unwrap_or_default();
         self.journal
-            .record("File", &target, &Code::InvalidArgument.because(why));
+            .record("File", &target, &Code::InvalidArgument.because(reason));
     }
 
-    /// An object of an output as the code sees it now.
+    /// Opens a range of an output's object as the code sees it now.
     pub fn open(&self, url: &S3Url, range: Range<u64>) -> Option<Opened> {
         let target = Target::new(url.bucket.as_str(), &url.key).ok()?;
         if !self.scope.has_in_output(&target) {
@@ -148,15 +152,15 @@ impl Gateway {
         })
     }
 
-    /// The frozen objects in one output that the code has neither replaced nor deleted, without directory markers.
+    /// The frozen objects in one output that the code has neither replaced nor deleted, without
+    /// directory markers.
     pub fn frozen_in(&self, output: &S3Url) -> Vec<Visible> {
         let mut frozen = Vec::new();
         self.outbox.read(|changes| {
             for input in self.manifest.within(output) {
                 if let Some(Found::Input(_)) = self.current(input.path, changes)
-                    && let Some(url) = S3Url::from_path(input.path)
-                        .ok()
-                        .filter(|url| !url.is_prefix())
+                    && let Ok(url) = S3Url::from_path(input.path)
+                    && !url.is_prefix()
                 {
                     frozen.push(Visible {
                         url,
@@ -174,11 +178,10 @@ impl Gateway {
         let mut written = Vec::new();
         self.outbox.read(|changes| {
             for (path, object) in changes.objects.range(output.path()..) {
-                let Some(url) = S3Url::from_path(path)
-                    .ok()
-                    .filter(|url| output.contains(url))
-                else {
-                    break;
+                let url = match S3Url::from_path(path) {
+                    Ok(url) if output.contains(&url) => url,
+                    // The paths are sorted, so no later path is in the output either.
+                    _ => break,
                 };
                 if !url.is_prefix() {
                     written.push(Visible {
@@ -192,6 +195,8 @@ impl Gateway {
         written
     }
 
+    /// Whether the object at `url` was made from a file that the code may not have finished
+    /// writing.
     pub fn is_cut_short(&self, url: &S3Url) -> bool {
         self.outbox.read(|changes| {
             let object = changes.objects.get(&url.path());
@@ -207,7 +212,7 @@ impl Gateway {
         })
     }
 
-    /// The frozen objects that the code has deleted. Sorted, and without directory markers.
+    /// The frozen objects that the code has deleted, sorted and without directory markers.
     pub fn deleted(&self) -> Vec<S3Url> {
         self.outbox.read(|changes| {
             let files = changes.deleted.iter().filter(|path| !path.ends_with('/'));
@@ -217,7 +222,8 @@ impl Gateway {
         })
     }
 
-    /// Sorted, and without directory markers.
+    /// The URL and size of each object that the code has written, sorted and without directory
+    /// markers.
     pub fn written(&self) -> Vec<(S3Url, u64)> {
         self.outbox.read(|changes| {
             let files = changes
@@ -229,4 +235,8 @@ impl Gateway {
                 .collect()
         })
     }
+}
+
+fn reason_for(refusal: Refusal) -> String {
+    Failure::from(refusal).into_reason()
 }

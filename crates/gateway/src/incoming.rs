@@ -9,12 +9,15 @@ use s3diode_wire::{Code, MAX_PUT_BYTES, Payload, PayloadReader, Verified};
 
 use crate::response::Outcome;
 
+/// A request's body, which an operation may or may not read.
 #[derive(Debug)]
 pub(crate) struct Incoming<B> {
     body: B,
-    /// The client sends nothing until it is told to, and the first read tells it.
+    /// The client sends no body until it gets "100 Continue", which hyper sends on the first read.
     awaits_continue: bool,
-    cut: bool,
+    /// The connection failed before the body ended.
+    is_cut: bool,
+    /// Checks the signatures of the chunks, if the request announced any.
     chain: Option<Chain>,
 }
 
@@ -23,29 +26,29 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Incoming<B> {
         Self {
             body,
             awaits_continue: headers.contains_key(header::EXPECT),
-            cut: false,
+            is_cut: false,
             chain,
         }
     }
 
-    /// Hands the contents to `sink` as they arrive. They count for nothing unless this succeeds.
+    /// Hands the contents to `sink` as they arrive. They are unverified until this returns `Ok`.
     pub async fn stream(
         &mut self,
         mut reader: PayloadReader,
         mut sink: impl FnMut(&[u8]) -> Outcome<()>,
     ) -> Outcome<Verified> {
-        self.chain
-            .take()
-            .into_iter()
-            .for_each(|chain| reader.signed_by(chain));
-        // An empty body draws no "100 Continue", and old botocore then misreads the next response.
+        if let Some(chain) = self.chain.take() {
+            reader.signed_by(chain);
+        }
+        // The read below sends "100 Continue", unless the body is empty. Old botocore then misreads
+        // the next response, so in that case the flag stays set and the connection is closed.
         self.awaits_continue &= self.body.is_end_stream();
         while let Some(mut input) = self.next().await {
             while let Some(data) = reader.next(&mut input)? {
                 sink(&data)?;
             }
         }
-        if self.cut {
+        if self.is_cut {
             return Err(Code::IncompleteBody
                 .because("The connection ended before the body did.")
                 .into());
@@ -53,6 +56,7 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Incoming<B> {
         Ok(reader.finish()?)
     }
 
+    /// Reads a whole XML body into memory.
     pub async fn document(&mut self, payload: Payload) -> Outcome<Vec<u8>> {
         let mut document = Vec::new();
         let collect = |data: &[u8]| {
@@ -68,29 +72,38 @@ impl<B: http_body::Body<Data = Bytes> + Unpin> Incoming<B> {
         Ok(document)
     }
 
-    /// Whether the connection can take another request.
+    /// Drops what is left of the body, and returns whether the connection can take another request.
     ///
-    /// Most clients read no answer until they have sent everything, so what is left is read and
-    /// dropped: otherwise a refusal would reach them as a reset connection, which they retry.
+    /// Most clients read no answer until they have sent everything. If the rest were not read, a
+    /// refusal would reach them as a reset connection, which they retry.
     pub async fn finish(mut self) -> bool {
-        let mut dropped = 0;
-        while !self.awaits_continue
-            && dropped + self.body.size_hint().lower().min(u64::MAX / 2) <= MAX_PUT_BYTES
-        {
+        if self.awaits_continue {
+            return false;
+        }
+        let mut dropped = 0u64;
+        loop {
+            let announced = self.body.size_hint().lower();
+            if dropped.saturating_add(announced) > MAX_PUT_BYTES {
+                return false;
+            }
             match self.next().await {
                 Some(data) => dropped += data.len() as u64,
-                None => return !self.cut,
+                None => return !self.is_cut,
             }
         }
-        false
     }
 
     async fn next(&mut self) -> Option<Bytes> {
-        if self.cut {
+        if self.is_cut {
             return None;
         }
-        let frame = self.body.frame().await?.ok();
-        self.cut = frame.is_none();
-        Some(frame?.into_data().unwrap_or_default())
+        match self.body.frame().await? {
+            // A frame of HTTP trailers counts as no data.
+            Ok(frame) => Some(frame.into_data().unwrap_or_default()),
+            Err(_) => {
+                self.is_cut = true;
+                None
+            }
+        }
     }
 }

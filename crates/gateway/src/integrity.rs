@@ -1,47 +1,57 @@
 //! Checking that the cache still holds the bytes that the freeze saw.
 //!
-//! The freeze hashes every input. No program can change a file and keep its change time, so only a file whose
-//! change time is later than the start of the run has to be hashed again.
+//! The freeze hashes every input. No program can change a file and keep its change time, so only a
+//! file whose change time is later than the start of the run has to be hashed again.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::Path;
-use std::sync::{Arc, Mutex, OnceLock, PoisonError};
+use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use s3diode_store::Input;
 use s3diode_types::{Digest, S3Url};
 use s3diode_wire::Code;
 
-use crate::Gateway;
 use crate::read::Found;
 use crate::response::{Failure, Outcome};
+use crate::{Gateway, locked};
 
 /// A file system that counts whole seconds can be this far behind.
 const COARSE_CLOCK_TICK: Duration = Duration::from_secs(2);
 
-/// Whether a file is whole, once it has been hashed.
-type Verdict = Arc<OnceLock<bool>>;
+/// Whether a file still has its hash. The first request that needs the answer computes it.
+type HashCheck = Arc<OnceLock<bool>>;
 
+/// What is known of the cache's copies of one run's inputs.
 #[derive(Debug)]
 pub(crate) struct Integrity {
+    /// When the cache was last known to hold the manifest's bytes.
     checked_at: SystemTime,
-    /// The files that have been touched since then, each as it was last seen.
-    touched: Mutex<HashMap<Digest, (State, Verdict)>>,
-    /// The first input that was not whole.
+    /// The files that have changed since `checked_at`.
+    touched: Mutex<HashMap<Digest, Touched>>,
+    /// The path of the first input that failed its check.
     damaged: OnceLock<String>,
 }
 
+/// A file as it was last seen, with the check of that state.
+#[derive(Debug)]
+struct Touched {
+    state: FileState,
+    check: HashCheck,
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-struct State {
+struct FileState {
+    /// The latest time at which the last change can have happened.
     changed: SystemTime,
     inode: u64,
 }
 
-impl State {
-    /// `changed` is the latest that the change can have been.
+impl FileState {
+    /// Reads the state from a file's metadata.
     fn of(file: &Metadata) -> Self {
         let tick = if file.ctime_nsec() == 0 {
             COARSE_CLOCK_TICK
@@ -66,29 +76,32 @@ impl Integrity {
         }
     }
 
-    /// `None` if the file has not been touched. Requests for one state of a file share one hashing.
-    fn verdict_on(&self, file: &Path, sha256: Digest) -> Option<Verdict> {
-        let Ok(found) = fs::metadata(file) else {
-            return Some(Verdict::default());
+    /// The check that `file` has to pass, or `None` if the file has not been touched. Requests for
+    /// one state of a file share one check, so the file is hashed once.
+    fn check_for(&self, file: &Path, sha256: Digest) -> Option<HashCheck> {
+        let Ok(metadata) = fs::metadata(file) else {
+            return Some(HashCheck::default());
         };
-        let now = State::of(&found);
-        if now.changed <= self.checked_at {
+        let state = FileState::of(&metadata);
+        if state.changed <= self.checked_at {
             return None;
         }
-        let mut touched = self.touched.lock().unwrap_or_else(PoisonError::into_inner);
-        let (then, verdict) = touched
-            .entry(sha256)
-            .or_insert_with(|| (now, Verdict::default()));
-        if now != *then {
-            *verdict = Verdict::default();
+        let unchecked = || Touched {
+            state,
+            check: HashCheck::default(),
+        };
+        let mut touched = locked(&self.touched);
+        let known = touched.entry(sha256).or_insert_with(unchecked);
+        if known.state != state {
+            *known = unchecked();
         }
-        *then = now;
-        Some(verdict.clone())
+        Some(known.check.clone())
     }
 }
 
 impl Gateway {
-    /// Call it before the bytes of an object are served.
+    /// Fails if the cache's copy of an input has changed. Call it before an object's bytes are
+    /// served.
     pub(crate) async fn check_cached(&self, found: &Found<'_>) -> Outcome<()> {
         let Found::Input(input) = found else {
             return Ok(());
@@ -99,14 +112,14 @@ impl Gateway {
         }
         let sha256 = input.sha256;
         let file = self.cache.object_path(sha256);
-        let Some(verdict) = self.integrity.verdict_on(&file, sha256) else {
+        let Some(check) = self.integrity.check_for(&file, sha256) else {
             return Ok(());
         };
-        let is_whole = match verdict.get() {
+        let is_whole = match check.get() {
             Some(known) => *known,
             None => {
                 let hashing = tokio::task::spawn_blocking(move || {
-                    *verdict.get_or_init(|| has_hash(&file, sha256))
+                    *check.get_or_init(|| has_hash(&file, sha256))
                 });
                 hashing.await.unwrap_or(false)
             }
@@ -123,30 +136,40 @@ impl Gateway {
         })
     }
 
-    /// For a frozen object that the host has read through [`Gateway::open`]. It blocks.
+    /// Checks a frozen object that the host has read through [`Gateway::open`], and records any
+    /// damage. It blocks.
     pub fn check_opened(&self, url: &S3Url) {
         if let Some(input) = self.manifest.get(&url.path()) {
-            // The run is held for it, so the caller has nothing to add.
+            // The recorded damage holds the run, so the caller needs no error.
             let _ = self.check_input(&input);
         }
     }
 
-    /// Up to `most` bytes of an input, for the code to read as a file. It blocks.
-    pub fn read_input(&self, input: &Input<'_>, offset: u64, most: u32) -> io::Result<Vec<u8>> {
-        let mut bytes = vec![0; input.size.saturating_sub(offset).min(most.into()) as usize];
+    /// Reads up to `max_bytes` of an input, for the code's view of it as a file. It blocks.
+    pub fn read_input(
+        &self,
+        input: &Input<'_>,
+        offset: u64,
+        max_bytes: u32,
+    ) -> io::Result<Vec<u8>> {
+        let length = input.size.saturating_sub(offset).min(max_bytes.into());
+        let mut bytes = vec![0; length as usize];
         let file = File::open(self.cache.object_path(input.sha256));
         let read = file.and_then(|file| file.read_exact_at(&mut bytes, offset));
-        // After the read, so that it covers a change during the read.
-        self.check_input(input).and(read).map(|()| bytes)
+        // The check comes after the read, so that it covers a change during the read. It runs even
+        // if the read failed, since damage may be the cause.
+        self.check_input(input)?;
+        read?;
+        Ok(bytes)
     }
 
     /// Fails if the cache's copy of an input is no longer whole. It blocks.
     pub fn check_input(&self, input: &Input<'_>) -> io::Result<()> {
         let file = self.cache.object_path(input.sha256);
-        let Some(verdict) = self.integrity.verdict_on(&file, input.sha256) else {
+        let Some(check) = self.integrity.check_for(&file, input.sha256) else {
             return Ok(());
         };
-        if *verdict.get_or_init(|| has_hash(&file, input.sha256)) {
+        if *check.get_or_init(|| has_hash(&file, input.sha256)) {
             return Ok(());
         }
         self.note_damage(input);

@@ -1,20 +1,24 @@
 //! The requests that were denied: all counted, the first few kept.
 
-use std::sync::{Mutex, PoisonError};
+use std::sync::Mutex;
 
 use s3diode_wire::{S3Error, Target};
 use serde::{Deserialize, Serialize};
 
+use crate::locked;
+
 const MAX_KEPT: usize = 100;
 
+/// The requests of one run that the gateway denied.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Denials {
     pub count: u64,
-    /// The first 100 different ones.
+    /// The first 100 different denials.
     pub requests: Vec<Denial>,
 }
 
-/// The code chose `operation` and `url`, so both are hostile text.
+/// One denied request, and how often it was made. The code chose `operation` and `url`, so both are
+/// hostile text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Denial {
     pub operation: String,
@@ -38,30 +42,25 @@ impl Journal {
         } else {
             format!("s3://{}", target.path())
         };
-        let Denials { count, requests } =
-            &mut *self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        *count += 1;
-        let same = |known: &&mut Denial| {
+        let mut denials = locked(&self.0);
+        denials.count += 1;
+        let earlier = denials.requests.iter_mut().find(|known| {
             known.url == url && known.operation == operation && known.reason == error.message
-        };
-        if let Some(known) = requests.iter_mut().find(same) {
-            known.count += 1;
-        } else if requests.len() < MAX_KEPT {
-            let (code, reason) = (error.code.as_str().into(), error.message.to_string());
-            requests.push(Denial {
+        });
+        if let Some(earlier) = earlier {
+            earlier.count += 1;
+        } else if denials.requests.len() < MAX_KEPT {
+            denials.requests.push(Denial {
                 operation: operation.into(),
                 url,
-                code,
-                reason,
+                code: error.code.as_str().into(),
+                reason: error.message.to_string(),
                 count: 1,
             });
         }
     }
 
     pub fn snapshot(&self) -> Denials {
-        self.0
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone()
+        locked(&self.0).clone()
     }
 }

@@ -1,26 +1,33 @@
 //! Answers S3 requests from a manifest and an outbox.
 //!
 //! The gateway accepts connections and never makes one: it has no S3 client and no credentials, so
-//! no request can be forwarded and no answer can depend on what S3 holds now.
+//! no request can be forwarded and no answer can depend on what S3 holds now. This crate's
+//! `clippy.toml` bans the calls that connect, resolve a name or start a process.
 
 #![forbid(unsafe_code)]
+// Outside the tests, no `allow` can lift the bans of `clippy.toml`.
+#![cfg_attr(
+    not(test),
+    forbid(clippy::disallowed_methods, clippy::disallowed_types)
+)]
 
 mod direct;
 mod incoming;
 mod integrity;
 mod journal;
-mod line;
 mod list;
 mod multipart;
 mod port;
 mod read;
 mod response;
 mod scope;
+#[cfg(target_os = "linux")]
+mod sendfile;
 mod server;
 mod small;
 mod write;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
@@ -52,9 +59,11 @@ pub const REGION: &str = "us-east-1";
 /// How many XML bodies may be in memory at once.
 const DOCUMENTS_AT_ONCE: usize = 8;
 
-const ALLOWED: &str = "s3diode allows only Get, Head, List and GetObjectTagging on a run's objects, \
-                       and Put, Copy, Delete and multipart uploads on its outputs.";
+/// The reason given for every operation that the gateway does not have.
+const ALLOWED_OPERATIONS: &str = "s3diode allows only Get, Head, List and GetObjectTagging on a run's objects, \
+     and Put, Copy, Delete and multipart uploads on its outputs.";
 
+/// The S3 that one run's code sees: the frozen inputs, with the code's own writes over them.
 #[derive(Debug)]
 pub struct Gateway {
     scope: Scope,
@@ -66,12 +75,14 @@ pub struct Gateway {
     outbox: Outbox,
     uploads: Uploads,
     journal: Journal,
+    /// A request holds a permit while its XML body is in memory.
     documents: Semaphore,
+    /// In seconds since the epoch. It is reported as the creation date of every bucket.
     started: i64,
 }
 
 impl Gateway {
-    /// At `checked_at` the cache was known to hold the manifest's bytes.
+    /// `checked_at` is a time at which the cache was known to hold the manifest's bytes.
     pub fn new(
         scope: Scope,
         manifest: impl Into<Arc<Manifest>>,
@@ -94,7 +105,7 @@ impl Gateway {
         }
     }
 
-    /// For a run that is taken up again.
+    /// Continues the journal of a run that is being opened again.
     #[must_use]
     pub fn with_denials(self, earlier: Denials) -> Self {
         Self {
@@ -115,6 +126,7 @@ impl Gateway {
         self.journal.snapshot()
     }
 
+    /// Answers one request without looking at its signature.
     pub async fn answer<B>(&self, request: Request<B>) -> Response
     where
         B: http_body::Body<Data = Bytes> + Unpin,
@@ -123,30 +135,43 @@ impl Gateway {
         self.answer_signed(request, body, None).await
     }
 
+    /// Answers a request whose head has been accepted. With a `chain`, the chunks of its body have
+    /// to be signed too.
     async fn answer_signed<B>(&self, request: Parts, body: B, chain: Option<Chain>) -> Response
     where
         B: http_body::Body<Data = Bytes> + Unpin,
     {
         let mut body = Incoming::new(body, &request.headers, chain);
-        let mut response = match Target::of_request(&request) {
-            Err(error) => response::error(&error, &Target::default()),
-            Ok(target) => match Operation::of_request(&request, &target) {
-                Err(error) => response::error(&error, &target),
-                Ok(operation) => {
-                    let name = operation.name();
-                    let outcome = self.perform(operation, &target, &mut body).await;
-                    outcome.unwrap_or_else(|failure| {
-                        response::error(&self.note(&name, &target, failure), &target)
-                    })
-                }
-            },
-        };
+        let mut response = self.respond(&request, &mut body).await;
         if !body.finish().await {
             response
                 .headers_mut()
                 .insert(header::CONNECTION, HeaderValue::from_static("close"));
         }
         response
+    }
+
+    /// Parses and performs a request, and turns any failure into an error response.
+    async fn respond<B>(&self, request: &Parts, body: &mut Incoming<B>) -> Response
+    where
+        B: http_body::Body<Data = Bytes> + Unpin,
+    {
+        let target = match Target::of_request(request) {
+            Ok(target) => target,
+            Err(error) => return response::error(&error, &Target::default()),
+        };
+        let operation = match Operation::of_request(request, &target) {
+            Ok(operation) => operation,
+            Err(error) => return response::error(&error, &target),
+        };
+        let name = operation.name();
+        match self.perform(operation, &target, body).await {
+            Ok(response) => response,
+            Err(failure) => {
+                let error = self.record_failure(&name, &target, failure);
+                response::error(&error, &target)
+            }
+        }
     }
 
     async fn perform<B>(
@@ -162,7 +187,7 @@ impl Gateway {
             self.scope.check_bucket(target)?;
         }
         match operation {
-            Operation::Other(_) => Err(Failure::denied(ALLOWED)),
+            Operation::Other(_) => Err(Failure::denied(ALLOWED_OPERATIONS)),
             Operation::ListBuckets => Ok(response::xml(reply::buckets(
                 self.scope.buckets(),
                 self.started,
@@ -176,10 +201,11 @@ impl Gateway {
                 .because("You already own this bucket.")
                 .into()),
             Operation::ListObjects(list) => self.list(target.bucket(), &list).map(response::xml),
-            Operation::GetObject(get) => self.get(target, &get, true).await,
-            Operation::HeadObject(get) => self.get(target, &get, false).await,
+            Operation::GetObject(get) => self.get(target, &get).await,
+            Operation::HeadObject(get) => self.head(target, &get),
             Operation::GetObjectTagging => {
-                self.find(target).map(|_| response::xml(reply::no_tags()))
+                self.find(target)?;
+                Ok(response::xml(reply::no_tags()))
             }
             Operation::PutObject {
                 payload,
@@ -198,9 +224,10 @@ impl Gateway {
                 self.copy(target, &source, attributes, settings, &conditions)
                     .await
             }
-            Operation::DeleteObject(conditions) => self
-                .delete(target, &conditions)
-                .map(|()| response::empty(StatusCode::NO_CONTENT)),
+            Operation::DeleteObject(conditions) => {
+                self.delete(target, &conditions)?;
+                Ok(response::empty(StatusCode::NO_CONTENT))
+            }
             Operation::DeleteObjects(payload) => {
                 self.delete_many(target.bucket(), payload, body).await
             }
@@ -229,8 +256,8 @@ impl Gateway {
         }
     }
 
-    /// Journals a failure if it is a denial, and gives the error to send.
-    fn note(&self, operation: &str, target: &Target, failure: Failure) -> S3Error {
+    /// Records a failure in the journal if it is a denial, and returns the error to send.
+    fn record_failure(&self, operation: &str, target: &Target, failure: Failure) -> S3Error {
         if failure.denied {
             self.journal.record(operation, target, &failure.error);
         }
@@ -243,6 +270,11 @@ fn now() -> i64 {
     SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .map_or(0, |since| since.as_secs().cast_signed())
+}
+
+/// Locks a mutex even if it is poisoned, so that one request's panic does not fail all others.
+fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 #[cfg(test)]

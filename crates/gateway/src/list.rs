@@ -10,7 +10,8 @@ use crate::Gateway;
 use crate::response::Outcome;
 
 impl Gateway {
-    /// A page costs the same however many keys a common prefix hides, because each one is skipped.
+    /// Answers with one page. If the real destination could have added entries to the page, the
+    /// outbox records that the code asked.
     pub(crate) fn list(&self, bucket: &str, request: &List) -> Outcome<String> {
         let mut page = ListPage::new(request);
         if request.max == 0 {
@@ -30,7 +31,8 @@ impl Gateway {
         Ok(page.finish(bucket, is_truncated))
     }
 
-    /// Gives the stretch of keys that the page covers.
+    /// Fills the page, and returns the range of keys that it covers. The keys below a common prefix
+    /// are skipped in one step, so their number adds nothing to the cost.
     fn fill(
         &self,
         page: &mut ListPage<'_>,
@@ -48,10 +50,10 @@ impl Gateway {
         let key_start = bucket.len() + 1;
         let mut objects = self.objects_from(changes, listing.prefix.as_str().max(&listing.after));
         let mut last = "";
-        while let Some((path, object)) = objects
-            .next()
-            .filter(|(path, _)| path.starts_with(&listing.prefix))
-        {
+        while let Some((path, object)) = objects.next() {
+            if !path.starts_with(&listing.prefix) {
+                break;
+            }
             let folder = common_prefix(path, &listing.prefix, &listing.delimiter);
             let entry = folder.unwrap_or(path);
             if entry > listing.after.as_str() {
@@ -75,6 +77,8 @@ impl Gateway {
         listing
     }
 
+    /// The objects that the code can see, in order, from the path `from` on. It merges the frozen
+    /// objects with the written ones, which hide frozen objects of the same path.
     fn objects_from<'a>(
         &'a self,
         changes: &'a Changes,
@@ -86,11 +90,11 @@ impl Gateway {
             .range::<str, _>((Bound::Included(from), Bound::Unbounded))
             .peekable();
         std::iter::from_fn(move || {
-            let first = written.peek().map(|(path, _)| path.as_str());
-            while let Some(input) =
-                inputs.next_if(|input| first.is_none_or(|first| input.path <= first))
+            let next_written = written.peek().map(|(path, _)| path.as_str());
+            while let Some(input) = inputs
+                .next_if(|input| next_written.is_none_or(|next_written| input.path <= next_written))
             {
-                let is_replaced = first == Some(input.path);
+                let is_replaced = next_written == Some(input.path);
                 if !is_replaced && !changes.deleted.contains(input.path) {
                     let summary = Summary {
                         size: input.size,
@@ -113,7 +117,8 @@ impl Gateway {
     }
 }
 
-/// This is how pyarrow and s3fs ask whether a folder exists. More objects would not change a yes.
+/// Whether a listing is the one with which pyarrow and s3fs ask if a folder exists. Once the answer
+/// is yes, more objects would not change it.
 fn asks_for_folder(request: &List) -> bool {
     request.max == 1
         && request.delimiter == "/"
@@ -123,17 +128,22 @@ fn asks_for_folder(request: &List) -> bool {
 
 /// The start of `key` up to and including the first delimiter after `prefix`.
 pub fn common_prefix<'a>(key: &'a str, prefix: &str, delimiter: &str) -> Option<&'a str> {
-    let at = key
-        .strip_prefix(prefix)
-        .filter(|_| !delimiter.is_empty())?
-        .find(delimiter)?;
-    key.get(..prefix.len() + at + delimiter.len())
+    if delimiter.is_empty() {
+        return None;
+    }
+    let offset = key.strip_prefix(prefix)?.find(delimiter)?;
+    key.get(..prefix.len() + offset + delimiter.len())
 }
 
-/// The least string that sorts after everything that starts with `path`, which holds a `/`.
+/// The least string that sorts after everything that starts with `path`. The path has to hold a
+/// `/`, so that some character in it has a successor.
 pub fn past(path: &str) -> String {
-    let mut past = path.trim_end_matches(char::MAX).to_owned();
-    let next = past.pop().and_then(|last| (last..=char::MAX).nth(1));
-    past.extend(next);
-    past
+    let mut bound = path.trim_end_matches(char::MAX).to_owned();
+    // A range of characters skips the surrogates, which adding 1 would not.
+    if let Some(last) = bound.pop()
+        && let Some(successor) = (last..=char::MAX).nth(1)
+    {
+        bound.push(successor);
+    }
+    bound
 }

@@ -1,14 +1,14 @@
-//! Multipart uploads. One that is not completed is no object, and ends with the run.
+//! Multipart uploads. An upload that is not completed is no object, and ends with the run.
 
 use std::collections::BTreeMap;
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, MutexGuard};
 
 use bytes::Bytes;
 use http::StatusCode;
 use s3diode_store::{Charge, ExtentReader, Origin};
 use s3diode_types::{Attributes, Md5};
-use s3diode_wire::reply::{self, Summary, UploadEntry};
+use s3diode_wire::reply::{self, PartEntry, UploadEntry};
 use s3diode_wire::xml::{self, ChosenPart};
 use s3diode_wire::{
     Algorithm, ByteRange, Checksum, Code, Complete, CopySource, Hasher, ListUploads,
@@ -19,13 +19,30 @@ use crate::incoming::Incoming;
 use crate::list::common_prefix;
 use crate::response::{self, CHUNK_BYTES, Outcome};
 use crate::write::{Draft, Received};
-use crate::{Gateway, now};
+use crate::{Gateway, locked, now};
 
+/// The uploads that have been created, and neither completed nor aborted.
 #[derive(Debug, Default)]
 pub(crate) struct Uploads {
-    /// By path and id. Ids sort in the order in which they were made.
-    open: Mutex<BTreeMap<(String, String), Upload>>,
+    /// By path, so that a listing reads one range.
+    open: Mutex<BTreeMap<UploadKey, Upload>>,
     next_id: AtomicU64,
+}
+
+/// Sorts by path, and then by id. Ids sort in the order in which they were made.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct UploadKey {
+    path: String,
+    id: String,
+}
+
+impl UploadKey {
+    fn new(target: &Target, id: &str) -> Self {
+        Self {
+            path: target.path().to_owned(),
+            id: id.to_owned(),
+        }
+    }
 }
 
 #[derive(Debug)]
@@ -34,24 +51,26 @@ struct Upload {
     algorithm: Option<Algorithm>,
     parts: BTreeMap<u32, Received>,
     started: i64,
+    /// Counts the upload's name and metadata against the outbox's memory limit until it is dropped.
     _charge: Charge,
 }
 
 impl Uploads {
-    fn lock(&self) -> MutexGuard<'_, BTreeMap<(String, String), Upload>> {
-        self.open.lock().unwrap_or_else(PoisonError::into_inner)
+    fn lock(&self) -> MutexGuard<'_, BTreeMap<UploadKey, Upload>> {
+        locked(&self.open)
     }
 
+    /// Calls `visit` with an open upload, under the mutex.
     fn with<T>(
         &self,
         target: &Target,
         id: &str,
-        act: impl FnOnce(&mut Upload) -> T,
+        visit: impl FnOnce(&mut Upload) -> T,
     ) -> Result<T, S3Error> {
-        self.lock()
-            .get_mut(&name(target, id))
-            .map(act)
-            .ok_or_else(no_such_upload)
+        match self.lock().get_mut(&UploadKey::new(target, id)) {
+            Some(upload) => Ok(visit(upload)),
+            None => Err(no_such_upload()),
+        }
     }
 }
 
@@ -64,10 +83,8 @@ impl Gateway {
     ) -> Outcome {
         let permit = self.scope.permit(target)?;
         let charge = self.outbox.charge(permit.path(), &attributes)?;
-        let id = format!(
-            "{:016x}",
-            self.uploads.next_id.fetch_add(1, Ordering::Relaxed)
-        );
+        let number = self.uploads.next_id.fetch_add(1, Ordering::Relaxed);
+        let id = format!("{number:016x}");
         let upload = Upload {
             attributes,
             algorithm,
@@ -75,7 +92,9 @@ impl Gateway {
             started: now(),
             _charge: charge,
         };
-        self.uploads.lock().insert(name(target, &id), upload);
+        self.uploads
+            .lock()
+            .insert(UploadKey::new(target, &id), upload);
         let echo = algorithm.map(|algorithm| ("x-amz-checksum-algorithm", algorithm.name()));
         Ok(response::with(
             response::xml(reply::upload_created(target, &id)),
@@ -121,17 +140,15 @@ impl Gateway {
                 .because(format!("The range does not fit a source of {size} bytes."))
                 .into());
         }
-        let copy = self
-            .receive_copy(
-                &found,
-                range.map_or(Ok(0..size), |range| range.within(size))?,
-                algorithm,
-            )
-            .await?;
+        let range = match range {
+            Some(range) => range.within(size)?,
+            None => 0..size,
+        };
+        let copy = self.receive_copy(&found, range, algorithm).await?;
         let response = response::xml(reply::copied(
             true,
             &copy.etag,
-            copy.at,
+            copy.modified,
             copy.checksum.as_ref(),
         ));
         self.uploads.with(target, &part.upload, |upload| {
@@ -150,15 +167,13 @@ impl Gateway {
         B: http_body::Body<Data = Bytes> + Unpin,
     {
         let permit = self.scope.permit(target)?;
-        let _turn = self.documents.acquire().await;
+        let _memory_permit = self.documents.acquire().await;
         let chosen = xml::chosen_parts(&body.document(complete.payload).await?)?;
         let parts = self
             .uploads
             .with(target, &complete.upload, |upload| upload.pick(&chosen))??;
-        if complete
-            .size
-            .is_some_and(|size| size != parts.iter().map(|part| part.blob.size()).sum::<u64>())
-        {
+        let size: u64 = parts.iter().map(|part| part.blob.size()).sum();
+        if complete.size.is_some_and(|claimed| claimed != size) {
             return Err(Code::InvalidRequest
                 .because("x-amz-mp-object-size is not the size of the parts.")
                 .into());
@@ -168,22 +183,20 @@ impl Gateway {
         let etag = format!("{}-{}", hex::encode(Md5::of(&md5s)), parts.len());
         let parts = parts.into_iter().map(|part| part.blob).collect();
 
-        // Held across the commit, so that an upload's parts become one object at most.
-        let (mut open, name) = (self.uploads.lock(), name(target, &complete.upload));
-        let attributes = open
-            .get(&name)
-            .ok_or_else(no_such_upload)?
-            .attributes
-            .clone();
+        // The mutex is held across the commit, so that an upload's parts become one object at most.
+        let mut open = self.uploads.lock();
+        let key = UploadKey::new(target, &complete.upload);
+        let upload = open.get(&key).ok_or_else(no_such_upload)?;
+        let attributes = upload.attributes.clone();
         let draft = Draft {
             parts,
             etag: &etag,
             checksum: checksum.as_ref(),
-            at: now(),
+            modified: now(),
             origin: Origin::Request,
         };
         self.commit(&permit, draft, attributes, &complete.conditions)?;
-        open.remove(&name);
+        open.remove(&key);
         Ok(response::xml(reply::upload_completed(
             target,
             &etag,
@@ -194,51 +207,49 @@ impl Gateway {
     pub(crate) fn abort_upload(&self, target: &Target, id: &str) -> Outcome {
         self.uploads
             .lock()
-            .remove(&name(target, id))
+            .remove(&UploadKey::new(target, id))
             .ok_or_else(no_such_upload)?;
         Ok(response::empty(StatusCode::NO_CONTENT))
     }
 
     pub(crate) fn list_parts(&self, target: &Target, id: &str, after: u32, max: usize) -> Outcome {
         let page = self.uploads.with(target, id, |upload| {
-            let parts = upload
-                .parts
-                .range(after.saturating_add(1)..)
-                .map(|(number, part)| {
-                    (
-                        *number,
-                        Summary {
-                            size: part.blob.size(),
-                            etag: &part.etag,
-                            modified: part.at,
-                        },
-                        part.checksum.as_ref(),
-                    )
-                });
-            reply::parts(target, id, (after, max), parts)
+            let later_parts = upload.parts.range(after.saturating_add(1)..);
+            let entries = later_parts.map(|(number, part)| PartEntry {
+                number: *number,
+                summary: part.summary(),
+                checksum: part.checksum.as_ref(),
+            });
+            reply::parts(target, id, after, max, entries)
         });
         Ok(response::xml(page?))
     }
 
     pub(crate) fn list_uploads(&self, bucket: &str, request: &ListUploads) -> String {
-        let (open, prefix) = (self.uploads.lock(), format!("{bucket}/{}", request.prefix));
+        let open = self.uploads.lock();
+        let prefix = format!("{bucket}/{}", request.prefix);
+        let first = UploadKey {
+            path: prefix.clone(),
+            id: String::new(),
+        };
         let matching = open
-            .range((prefix.clone(), String::new())..)
-            .take_while(|((path, _), _)| path.starts_with(&prefix));
+            .range(first..)
+            .take_while(|(key, _)| key.path.starts_with(&prefix));
         let mut last_prefix = request.after_key.as_str();
-        let entries = matching.filter_map(|((path, id), upload)| {
+        // The entries are found lazily, since the reply takes only one page of them.
+        let entries = matching.filter_map(|(UploadKey { path, id }, upload)| {
             let key = &path[bucket.len() + 1..];
             if let Some(common) = common_prefix(key, &request.prefix, &request.delimiter) {
-                let is_new = common > last_prefix;
-                last_prefix = last_prefix.max(common);
-                return is_new.then_some(UploadEntry::Prefix(common));
+                if common <= last_prefix {
+                    return None;
+                }
+                last_prefix = common;
+                return Some(UploadEntry::Prefix(common));
             }
-            let resumed = key == request.after_key
-                && request
-                    .after_upload
-                    .as_ref()
-                    .is_some_and(|after| id > after);
-            (resumed || key > request.after_key.as_str()).then_some(UploadEntry::Upload {
+            if !is_after_markers(request, key, id) {
+                return None;
+            }
+            Some(UploadEntry::Upload {
                 key,
                 id,
                 started: upload.started,
@@ -248,28 +259,27 @@ impl Gateway {
     }
 }
 
+/// Whether an upload sorts after the last entry of the previous page.
+fn is_after_markers(request: &ListUploads, key: &str, id: &str) -> bool {
+    if key == request.after_key {
+        request
+            .after_upload
+            .as_deref()
+            .is_some_and(|after| id > after)
+    } else {
+        key > request.after_key.as_str()
+    }
+}
+
 impl Upload {
+    /// The parts that a CompleteMultipartUpload names, if they meet S3's rules.
     fn pick(&self, chosen: &[ChosenPart]) -> Result<Vec<Received>, S3Error> {
-        let find = |ChosenPart {
-                        number,
-                        etag,
-                        checksum,
-                    }: &ChosenPart| {
-            let part = self.parts.get(number).filter(|part| part.etag == *etag);
-            part.filter(|part| checksum.is_none() || part.checksum == *checksum)
-                .cloned()
-                .ok_or_else(|| {
-                    Code::InvalidPart.because(format!(
-                        "Part {number} was not uploaded, or has another ETag or checksum."
-                    ))
-                })
-        };
-        let parts: Vec<_> = chosen.iter().map(find).collect::<Result<_, _>>()?;
-        if parts
-            .iter()
-            .rev()
-            .skip(1)
-            .any(|part| part.blob.size() < MIN_PART_BYTES)
+        let mut parts = Vec::new();
+        for wanted in chosen {
+            parts.push(self.find_part(wanted)?.clone());
+        }
+        if let Some((_last, others)) = parts.split_last()
+            && others.iter().any(|part| part.blob.size() < MIN_PART_BYTES)
         {
             return Err(
                 Code::EntityTooSmall.because("Every part but the last has to have at least 5 MiB.")
@@ -277,9 +287,23 @@ impl Upload {
         }
         Ok(parts)
     }
+
+    fn find_part(&self, wanted: &ChosenPart) -> Result<&Received, S3Error> {
+        if let Some(part) = self.parts.get(&wanted.number)
+            && part.etag == wanted.etag
+            && (wanted.checksum.is_none() || part.checksum == wanted.checksum)
+        {
+            return Ok(part);
+        }
+        Err(Code::InvalidPart.because(format!(
+            "Part {} was not uploaded, or has another ETag or checksum.",
+            wanted.number
+        )))
+    }
 }
 
-/// The object's checksum, once the client's claim has held for the parts' checksums or their bytes.
+/// The checksum of the completed object. A checksum that the client claims has to match either the
+/// checksum of the parts' checksums or that of all their bytes.
 async fn whole_checksum(
     parts: &[Received],
     claimed: Option<Checksum>,
@@ -288,9 +312,9 @@ async fn whole_checksum(
     let Some(claimed) = claimed else {
         return Ok(composite);
     };
-    if composite
-        .as_ref()
-        .is_some_and(|known| (known.algorithm, &known.value) == (claimed.algorithm, &claimed.value))
+    if let Some(known) = &composite
+        && known.algorithm == claimed.algorithm
+        && known.value == claimed.value
     {
         return Ok(composite);
     }
@@ -305,10 +329,6 @@ async fn whole_checksum(
     } else {
         Err(claimed.mismatch().into())
     }
-}
-
-fn name(target: &Target, id: &str) -> (String, String) {
-    (target.path().to_owned(), id.to_owned())
 }
 
 fn no_such_upload() -> S3Error {

@@ -13,19 +13,24 @@ use s3diode_store::{ExtentReader, Object, Refusal};
 use s3diode_types::Size;
 use s3diode_wire::{Code, S3Error, Target, reply};
 
-use crate::line::{self, Files};
+#[cfg(target_os = "linux")]
+use crate::sendfile::{self, FileQueue};
 
 /// How much of an object is in memory at a time, for each request.
 pub(crate) const CHUNK_BYTES: usize = 256 << 10;
+/// How much of an object is read before the response's head is sent.
 const FIRST_CHUNK_BYTES: usize = 32 << 10;
 
+/// The gateway's answer to a request.
 pub type Response = http::Response<Body>;
 pub(crate) type Outcome<T = Response> = Result<T, Failure>;
 
+/// Why an operation did not succeed.
 #[derive(Debug)]
 pub(crate) struct Failure {
     pub error: S3Error,
-    /// Whether s3diode refuses something that S3 might have done. Those are journalled.
+    /// Whether s3diode refuses something that S3 might have done. The journal records those
+    /// failures.
     pub denied: bool,
 }
 
@@ -35,6 +40,11 @@ impl Failure {
             error: Code::AccessDenied.because(reason),
             denied: true,
         }
+    }
+
+    /// The message alone, for a caller that is not an HTTP client.
+    pub fn into_reason(self) -> String {
+        self.error.message.into_owned()
     }
 }
 
@@ -49,7 +59,7 @@ impl From<S3Error> for Failure {
 
 impl From<io::Error> for Failure {
     fn from(cause: io::Error) -> Self {
-        // The kind alone: the full error could name a path of the host.
+        // Only the kind is passed on, because the full error could name a path of the host.
         Self {
             error: Code::InternalError
                 .because(format!("The host's disk failed: {}.", cause.kind())),
@@ -113,10 +123,9 @@ pub(crate) fn with(
     headers: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
 ) -> Response {
     for (name, value) in headers {
-        if let (Ok(name), Ok(value)) = (
-            name.as_ref().parse::<HeaderName>(),
-            value.as_ref().parse::<HeaderValue>(),
-        ) {
+        if let Ok(name) = name.as_ref().parse::<HeaderName>()
+            && let Ok(value) = value.as_ref().parse::<HeaderValue>()
+        {
             let _ = response.headers_mut().try_insert(name, value);
         }
     }
@@ -131,15 +140,19 @@ pub(crate) fn quoted(etag: &str) -> String {
 #[derive(Debug)]
 pub(crate) struct Contents {
     pub reader: ExtentReader,
+    /// Keeps a written object's files from being removed.
     pub _object: Option<Arc<Object>>,
 }
 
 /// A response's body, read from disk as the client takes it.
 #[derive(Debug, Default)]
 pub struct Body {
+    /// The bytes to send next.
     ready: Bytes,
+    /// The bytes that have yet to be read from disk.
     rest: Option<Contents>,
-    /// What the connection sends by itself, in the place of `rest`.
+    /// The number of bytes that the connection sends from their files by itself. Always 0 without
+    /// `sendfile`.
     handed_over: u64,
 }
 
@@ -162,10 +175,29 @@ impl Body {
         })
     }
 
-    pub(crate) fn hand_over(&mut self, files: &Files) {
+    /// Leaves the bytes that are still on disk to the connection that owns `files`.
+    #[cfg(target_os = "linux")]
+    pub(crate) fn hand_over(&mut self, files: &FileQueue) {
         if let Some(rest) = self.rest.take_if(|rest| rest.reader.left() > 0) {
             self.handed_over = rest.reader.left();
             files.queue().push_back(rest);
+        }
+    }
+
+    /// The next bytes for hyper, which are empty at the end of the body.
+    fn next_chunk(&mut self) -> io::Result<Bytes> {
+        if !self.ready.is_empty() {
+            return Ok(std::mem::take(&mut self.ready));
+        }
+        #[cfg(target_os = "linux")]
+        if self.handed_over > 0 {
+            let placeholder = sendfile::placeholder(self.handed_over);
+            self.handed_over -= placeholder.len() as u64;
+            return Ok(placeholder);
+        }
+        match &mut self.rest {
+            Some(rest) => Ok(rest.reader.next_chunk(CHUNK_BYTES)?.into()),
+            None => Ok(Bytes::new()),
         }
     }
 
@@ -184,19 +216,11 @@ impl http_body::Body for Body {
         mut self: Pin<&mut Self>,
         _: &mut Context<'_>,
     ) -> Poll<Option<io::Result<Frame<Bytes>>>> {
-        let Self {
-            ready,
-            rest,
-            handed_over,
-        } = &mut *self;
-        if ready.is_empty() && *handed_over > 0 {
-            *ready = line::stand_in(*handed_over);
-            *handed_over -= ready.len() as u64;
+        let chunk = self.next_chunk()?;
+        if chunk.is_empty() {
+            return Poll::Ready(None);
         }
-        if let Some(rest) = rest.as_mut().filter(|_| ready.is_empty()) {
-            *ready = rest.reader.next_chunk(CHUNK_BYTES)?.into();
-        }
-        Poll::Ready((!ready.is_empty()).then(|| Ok(Frame::data(std::mem::take(ready)))))
+        Poll::Ready(Some(Ok(Frame::data(chunk))))
     }
 
     fn is_end_stream(&self) -> bool {

@@ -12,19 +12,21 @@ use crate::response::Failure;
 /// The longest file name that Linux file systems hold.
 const MAX_NAME_BYTES: usize = 255;
 
-/// pyarrow asks for this bucket to learn from the error what server it has. That is no cause for alarm.
-const PYARROW_PROBE: &str = "$extremelyunlikelytoexist$";
+/// pyarrow asks for this bucket to learn from the error what kind of server it has, so the request
+/// is not recorded as a denial.
+const PYARROW_TEST_BUCKET: &str = "$extremelyunlikelytoexist$";
 
 /// One output, as the code sees it.
 #[derive(Clone, Debug)]
 pub struct Writable {
     pub url: S3Url,
-    /// A local folder cannot hold everything that a bucket can.
+    /// Whether the destination is a local folder, which cannot hold every key that a bucket can.
     pub is_folder: bool,
-    /// Its frozen objects can be replaced and deleted.
+    /// Whether the code may replace and delete the frozen objects here.
     pub is_update: bool,
 }
 
+/// The buckets that a run's code can name, and the outputs that it can write to.
 #[derive(Debug)]
 pub struct Scope {
     buckets: BTreeSet<String>,
@@ -35,8 +37,8 @@ pub struct Scope {
 #[derive(Debug)]
 pub(crate) struct Permit<'a> {
     target: &'a Target,
-    /// Where the name starts in the path, if it goes to a local folder.
-    in_folder_from: Option<usize>,
+    /// For a key that goes to a local folder, where in the path the name below that folder starts.
+    file_name_start: Option<usize>,
     pub is_update: bool,
 }
 
@@ -54,19 +56,23 @@ impl Scope {
         self.buckets.iter().map(String::as_str)
     }
 
+    /// Refuses a bucket that is not part of the run.
     pub(crate) fn check_bucket(&self, target: &Target) -> Result<(), Failure> {
         if self.buckets.contains(target.bucket()) {
             return Ok(());
-        } else if target.bucket() == PYARROW_PROBE {
+        }
+        if target.bucket() == PYARROW_TEST_BUCKET {
             return Err(Code::NoSuchBucket
                 .because("The specified bucket does not exist.")
                 .into());
         }
+        if self.buckets.is_empty() {
+            return Err(Failure::denied("This run has no buckets."));
+        }
         let known = self.buckets().collect::<Vec<_>>().join(", ");
-        Err(Failure::denied(match known.as_str() {
-            "" => "This run has no buckets.".to_owned(),
-            _ => format!("This run has no such bucket, only: {known}."),
-        }))
+        Err(Failure::denied(format!(
+            "This run has no such bucket, only: {known}."
+        )))
     }
 
     /// Whether an output could hold this key.
@@ -90,67 +96,65 @@ impl Scope {
             .filter(move |output| output.url.bucket.as_str() == bucket)
     }
 
+    /// Decides whether the code may write or delete the key of `target`.
     pub(crate) fn permit<'a>(&self, target: &'a Target) -> Result<Permit<'a>, Failure> {
         let key = target.key();
-        for &Writable {
-            ref url,
-            is_folder,
-            is_update,
-        } in self.outputs_in(target.bucket())
-        {
-            match key.strip_prefix(&url.key) {
-                Some("") => {
-                    return Ok(Permit {
-                        target,
-                        in_folder_from: None,
-                        is_update,
-                    });
-                }
-                Some(name) if url.is_prefix() => {
-                    if let Some(reason) =
-                        unsafe_name(name.strip_suffix('/').unwrap_or(name), is_folder)
-                    {
-                        return Err(refused(reason));
-                    }
-                    let in_folder_from = is_folder.then(|| target.path().len() - name.len());
-                    return Ok(Permit {
-                        target,
-                        in_folder_from,
-                        is_update,
-                    });
-                }
-                _ => {}
+        for output in self.outputs_in(target.bucket()) {
+            let Some(name) = key.strip_prefix(&output.url.key) else {
+                continue;
+            };
+            let mut permit = Permit {
+                target,
+                file_name_start: None,
+                is_update: output.is_update,
+            };
+            if name.is_empty() {
+                return Ok(permit);
             }
+            if !output.url.is_prefix() {
+                continue;
+            }
+            let without_slash = name.strip_suffix('/').unwrap_or(name);
+            if let Some(reason) = unsafe_name(without_slash, output.is_folder) {
+                return Err(unfit_for_folder(reason));
+            }
+            if output.is_folder {
+                permit.file_name_start = Some(target.path().len() - name.len());
+            }
+            return Ok(permit);
         }
-        // pyarrow makes a marker for every folder above what it writes, and stops if it cannot.
-        if key.ends_with('/')
-            && self
-                .outputs_in(target.bucket())
-                .any(|output| output.url.key.starts_with(key))
-        {
+        // pyarrow makes a directory marker for every folder above what it writes, and stops if it
+        // cannot.
+        if self.is_folder_above_an_output(target) {
             return Ok(Permit {
                 target,
-                in_folder_from: None,
+                file_name_start: None,
                 is_update: false,
             });
         }
-        let describe = |Writable { url, .. }: &Writable| match url.is_prefix() {
-            true => format!("below {url}"),
-            false => format!("the one key {url}"),
-        };
-        Err(Failure::denied(
-            match self
-                .outputs
-                .iter()
-                .map(describe)
-                .collect::<Vec<_>>()
-                .join(" and ")
-                .as_str()
-            {
-                "" => "This run has no outputs, so nothing can be written.".to_owned(),
-                places => format!("This run can write only {places}."),
-            },
-        ))
+        Err(self.outside_the_outputs())
+    }
+
+    fn is_folder_above_an_output(&self, target: &Target) -> bool {
+        let key = target.key();
+        let mut outputs = self.outputs_in(target.bucket());
+        key.ends_with('/') && outputs.any(|output| output.url.key.starts_with(key))
+    }
+
+    /// The denial of a write, which tells the code where it can write instead.
+    fn outside_the_outputs(&self) -> Failure {
+        if self.outputs.is_empty() {
+            return Failure::denied("This run has no outputs, so nothing can be written.");
+        }
+        let mut places = Vec::new();
+        for Writable { url, .. } in &self.outputs {
+            if url.is_prefix() {
+                places.push(format!("below {url}"));
+            } else {
+                places.push(format!("the one key {url}"));
+            }
+        }
+        Failure::denied(format!("This run can write only {}.", places.join(" and ")))
     }
 }
 
@@ -159,8 +163,9 @@ impl Permit<'_> {
         self.target.path()
     }
 
-    /// Checks what depends on the object and on the run's other objects. It never looks at the real
-    /// folder, whose contents could otherwise be read off the answers.
+    /// Checks that a folder could hold an object of this size at this key, beside the run's other
+    /// objects. It never looks at the real folder, whose contents the code could otherwise learn
+    /// from the answers.
     ///
     /// A frozen object is in the way even once it is deleted, since a release deletes last.
     pub fn check_fits(
@@ -171,15 +176,15 @@ impl Permit<'_> {
     ) -> Result<(), Failure> {
         let path = self.path();
         if path.ends_with('/') && size > 0 {
-            return Err(refused("it ends in / but is not empty"));
+            return Err(unfit_for_folder("it ends in / but is not empty"));
         }
-        let Some(from) = self.in_folder_from else {
+        let Some(name_start) = self.file_name_start else {
             return Ok(());
         };
-        for (at, _) in path[from..].match_indices('/') {
-            let folder = &path[..from + at];
+        for (slash, _) in path[name_start..].match_indices('/') {
+            let folder = &path[..name_start + slash];
             if changes.objects.contains_key(folder) || frozen.get(folder).is_some() {
-                return Err(refused("one of its folders is a file"));
+                return Err(unfit_for_folder("one of its folders is a file"));
             }
         }
         let folder = format!("{path}/");
@@ -194,7 +199,7 @@ impl Permit<'_> {
             .next()
             .is_some_and(|other| other.path.starts_with(&folder));
         if has_written || has_frozen {
-            Err(refused("it is a folder"))
+            Err(unfit_for_folder("it is a folder"))
         } else {
             Ok(())
         }
@@ -220,7 +225,7 @@ pub fn unsafe_name(name: &str, is_folder: bool) -> Option<&'static str> {
     })
 }
 
-fn refused(reason: &str) -> Failure {
+fn unfit_for_folder(reason: &str) -> Failure {
     Failure {
         error: Code::InvalidArgument
             .because(format!("A folder could not hold this key: {reason}.")),

@@ -1,16 +1,19 @@
-//! Small inputs that have been read, kept in this process alone. The cache on disk learns nothing of it.
+//! Small inputs that have been read, kept in this process's memory. Nothing about those reads is
+//! written to the cache on disk.
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{PoisonError, RwLock};
+use std::sync::{PoisonError, RwLock, RwLockReadGuard};
 
 use bytes::Bytes;
 use s3diode_store::Input;
 use s3diode_types::Digest;
 
+/// The largest input that is kept in memory.
 pub(crate) const MAX_SMALL_BYTES: u64 = 32 << 10;
+/// Once more than this is kept, everything is dropped.
 const MAX_KEPT_BYTES: usize = 16 << 20;
-/// Its hash, its handle and the map's spare room.
+/// What a kept object costs beyond its contents: its hash, its handle and the map's spare room.
 const BYTES_PER_OBJECT: usize = 256;
 
 #[derive(Debug, Default)]
@@ -24,36 +27,29 @@ struct Kept {
 
 impl SmallInputs {
     pub fn has(&self, input: &Input<'_>) -> bool {
-        self.0
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .objects
-            .contains_key(&input.sha256)
+        self.kept().objects.contains_key(&input.sha256)
     }
 
-    pub fn get(
+    /// The input's bytes from memory, or else from `read`, whose result is then kept.
+    pub fn get_or_read(
         &self,
         input: &Input<'_>,
         read: impl FnOnce() -> io::Result<Vec<u8>>,
     ) -> io::Result<Bytes> {
-        if let Some(known) = self
-            .0
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .objects
-            .get(&input.sha256)
-        {
+        if let Some(known) = self.kept().objects.get(&input.sha256) {
             return Ok(known.clone());
         }
-        let (bytes, mut all) = (
-            Bytes::from(read()?),
-            self.0.write().unwrap_or_else(PoisonError::into_inner),
-        );
-        if all.bytes > MAX_KEPT_BYTES {
-            *all = Kept::default();
+        let bytes = Bytes::from(read()?);
+        let mut kept = self.0.write().unwrap_or_else(PoisonError::into_inner);
+        if kept.bytes > MAX_KEPT_BYTES {
+            *kept = Kept::default();
         }
-        all.bytes += bytes.len() + BYTES_PER_OBJECT;
-        all.objects.insert(input.sha256, bytes.clone());
+        kept.bytes += bytes.len() + BYTES_PER_OBJECT;
+        kept.objects.insert(input.sha256, bytes.clone());
         Ok(bytes)
+    }
+
+    fn kept(&self) -> RwLockReadGuard<'_, Kept> {
+        self.0.read().unwrap_or_else(PoisonError::into_inner)
     }
 }

@@ -40,7 +40,8 @@ impl Answer {
 }
 
 impl Fixture {
-    /// Each input holds its own key. `b/out/` goes to a bucket, `dir` to a folder, and `b/table/` is updated.
+    /// Each input holds its own key. `b/out/` goes to a bucket, `dir` to a folder, and `b/table/`
+    /// is updated.
     fn new<S: AsRef<str>>(inputs: impl IntoIterator<Item = S>) -> Self {
         let dir = tempfile::tempdir().unwrap();
         let cache = Cache::open(&Home {
@@ -49,9 +50,11 @@ impl Fixture {
             cache_size: None,
         })
         .unwrap();
-        let (freezing, mut manifest) = (cache.begin_freeze().unwrap(), ManifestBuilder::default());
+        let freezing = cache.begin_freeze().unwrap();
+        let mut manifest = ManifestBuilder::default();
         for key in inputs {
-            let (key, mut incoming) = (key.as_ref(), freezing.incoming());
+            let key = key.as_ref();
+            let mut incoming = freezing.incoming();
             incoming.write_all(key.as_bytes()).unwrap();
             let cached = Cached {
                 version_id: None,
@@ -116,11 +119,10 @@ impl Fixture {
         body: impl http_body::Body<Data = Bytes> + Unpin,
     ) -> Answer {
         let (method, uri) = line.split_once(' ').unwrap();
-        let request = headers
-            .iter()
-            .fold(Request::builder().method(method).uri(uri), |r, (n, v)| {
-                r.header(*n, *v)
-            });
+        let mut request = Request::builder().method(method).uri(uri);
+        for (name, value) in headers {
+            request = request.header(*name, *value);
+        }
         self.runtime.block_on(async {
             let (head, body) = self
                 .gateway
@@ -248,11 +250,8 @@ fn denies_and_journals_everything_outside_the_run() {
             .error(),
         (403, "AccessDenied")
     );
-    let both = f.send(
-        "POST /b?delete",
-        &[],
-        "<Delete><Object><Key>in/a</Key></Object><Object><Key>out/a</Key></Object></Delete>",
-    );
+    let keys = "<Object><Key>in/a</Key></Object><Object><Key>out/a</Key></Object>";
+    let both = f.send("POST /b?delete", &[], &format!("<Delete>{keys}</Delete>"));
     assert_eq!(
         (both.error(), both.body.matches("<Deleted>").count()),
         ((200, "AccessDenied"), 1)
@@ -267,7 +266,9 @@ fn denies_and_journals_everything_outside_the_run() {
 #[test]
 fn the_journal_is_bounded() {
     let f = Fixture::new(["in/a"]);
-    (0..300).for_each(|n| _ = f.ask(&format!("PUT /b/in/{}", n / 2)));
+    for number in 0..300 {
+        f.ask(&format!("PUT /b/in/{}", number / 2));
+    }
     let denials = f.gateway.denials();
     assert_eq!(
         (
@@ -471,6 +472,26 @@ fn encode(text: &str) -> String {
     text.bytes().map(|byte| format!("%{byte:02X}")).collect()
 }
 
+/// The plain definition of a listing: each key with the prefix, cut after the next delimiter.
+fn rolled_up<'a>(
+    keys: impl Iterator<Item = &'a String>,
+    prefix: &str,
+    delimiter: &str,
+) -> BTreeSet<String> {
+    let mut names = BTreeSet::new();
+    for key in keys {
+        let Some(rest) = key.strip_prefix(prefix) else {
+            continue;
+        };
+        let name = match rest.split_once(delimiter) {
+            Some((head, _)) if !delimiter.is_empty() => format!("{prefix}{head}{delimiter}"),
+            _ => key.clone(),
+        };
+        names.insert(name);
+    }
+    names
+}
+
 proptest! {
     #![proptest_config(ProptestConfig {
         cases: 128,
@@ -489,32 +510,38 @@ proptest! {
         max in 1usize..4,
         v2: bool,
     ) {
-        let inputs: BTreeSet<_> = inputs.into_iter().filter(|key| !key.starts_with("out/")).collect();
+        let mut inputs = inputs;
+        inputs.retain(|key| !key.starts_with("out/"));
         let f = Fixture::new(&inputs);
-        written.iter().for_each(|key| assert_eq!(f.ask(&format!("PUT /b/{key}")).status, 200));
-        let rolled_up = inputs.iter().chain(&written).filter_map(|key| {
-            let rest = key.strip_prefix(&prefix)?;
-            let common = rest.split_once(&delimiter).filter(|_| !delimiter.is_empty());
-            Some(common.map_or(key.clone(), |(head, _)| format!("{prefix}{head}{delimiter}")))
-        });
-        let want: BTreeSet<_> = rolled_up.filter(|name| *name > after).collect();
+        for key in &written {
+            assert_eq!(f.ask(&format!("PUT /b/{key}")).status, 200);
+        }
+        let mut expected = rolled_up(inputs.iter().chain(&written), &prefix, &delimiter);
+        expected.retain(|name| *name > after);
 
-        let mut resume = format!("{}={}", if v2 { "list-type=2&start-after" } else { "marker" }, encode(&after));
-        let mut got = Vec::new();
+        let query = format!("prefix={prefix}&delimiter={}&max-keys={max}", encode(&delimiter));
+        let start = if v2 { "list-type=2&start-after" } else { "marker" };
+        let mut resume = format!("{start}={}", encode(&after));
+        let mut listed = Vec::new();
         loop {
-            let page = f.ask(&format!("GET /b?prefix={prefix}&delimiter={}&max-keys={max}&{resume}", encode(&delimiter)));
-            let names: BTreeSet<_> = page.all("Key").into_iter().chain(page.all("Prefix").into_iter().skip(1)).collect();
-            got.extend(names.iter().map(|name| name.to_string()));
+            let page = f.ask(&format!("GET /b?{query}&{resume}"));
+            // The first `Prefix` repeats the request's own.
+            let prefixes = page.all("Prefix").into_iter().skip(1);
+            let names: BTreeSet<_> = page.all("Key").into_iter().chain(prefixes).collect();
+            listed.extend(names.iter().map(|name| name.to_string()));
             if page.all("IsTruncated") == ["false"] {
                 break;
             }
             prop_assert_eq!(names.len(), max);
-            resume = match v2 {
-                true => format!("list-type=2&continuation-token={}", page.all("NextContinuationToken")[0]),
-                false => format!("marker={}", encode(page.all("NextMarker").first().or(names.last()).unwrap())),
+            resume = if v2 {
+                let token = page.all("NextContinuationToken")[0];
+                format!("list-type=2&continuation-token={token}")
+            } else {
+                let markers = page.all("NextMarker");
+                format!("marker={}", encode(markers.first().or(names.last()).unwrap()))
             };
         }
-        prop_assert_eq!(got, Vec::from_iter(want));
+        prop_assert_eq!(listed, expected.into_iter().collect::<Vec<_>>());
     }
 }
 
@@ -549,7 +576,7 @@ fn an_updated_place_shows_the_frozen_objects_with_the_changes_over_them() {
     let sealed = f.gateway.outbox.seal().unwrap();
     assert!(sealed.objects().is_empty());
     assert_eq!(
-        Vec::from_iter(sealed.deleted()),
+        sealed.deleted().iter().collect::<Vec<_>>(),
         ["b/table/a", "b/table/d/c"]
     );
 }

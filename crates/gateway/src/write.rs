@@ -7,6 +7,7 @@ use bytes::Bytes;
 use http::StatusCode;
 use s3diode_store::{Blob, Object, Origin, Question, Writer};
 use s3diode_types::Attributes;
+use s3diode_wire::reply::Summary;
 use s3diode_wire::{
     Algorithm, Checksum, Code, CopySource, MAX_PUT_BYTES, Payload, Target, WriteConditions, reply,
     xml,
@@ -24,7 +25,7 @@ pub(crate) struct Received {
     pub blob: Arc<Blob>,
     pub etag: String,
     pub checksum: Option<Checksum>,
-    pub at: i64,
+    pub modified: i64,
 }
 
 impl Received {
@@ -33,19 +34,26 @@ impl Received {
             etag: hex::encode(blob.md5()),
             blob,
             checksum,
-            at: now(),
+            modified: now(),
         }
     }
 
+    pub fn summary(&self) -> Summary<'_> {
+        Summary {
+            size: self.blob.size(),
+            etag: &self.etag,
+            modified: self.modified,
+        }
+    }
+
+    /// The response to a PutObject or an UploadPart of these bytes.
     pub fn response(&self) -> Response {
-        let checksum = self
-            .checksum
-            .iter()
-            .map(|checksum| (checksum.algorithm.header(), checksum.to_string()));
-        response::with(
-            response::empty(StatusCode::OK),
-            checksum.chain([("etag", quoted(&self.etag))]),
-        )
+        let mut response = response::empty(StatusCode::OK);
+        if let Some(checksum) = &self.checksum {
+            let header = (checksum.algorithm.header(), checksum.to_string());
+            response = response::with(response, [header]);
+        }
+        response::with(response, [("etag", quoted(&self.etag))])
     }
 }
 
@@ -55,24 +63,17 @@ pub(crate) struct Draft<'a> {
     pub parts: Vec<Arc<Blob>>,
     pub etag: &'a str,
     pub checksum: Option<&'a Checksum>,
-    pub at: i64,
+    pub modified: i64,
     pub origin: Origin,
 }
 
 impl<'a> From<&'a Received> for Draft<'a> {
-    fn from(
-        Received {
-            blob,
-            etag,
-            checksum,
-            at,
-        }: &'a Received,
-    ) -> Self {
+    fn from(received: &'a Received) -> Self {
         Self {
-            parts: vec![blob.clone()],
-            etag,
-            checksum: checksum.as_ref(),
-            at: *at,
+            parts: vec![received.blob.clone()],
+            etag: &received.etag,
+            checksum: received.checksum.as_ref(),
+            modified: received.modified,
             origin: Origin::Request,
         }
     }
@@ -119,7 +120,10 @@ impl Gateway {
         attributes.extend(settings);
         self.commit(&permit, Draft::from(&copy), attributes, conditions)?;
         Ok(response::xml(reply::copied(
-            false, &copy.etag, copy.at, None,
+            false,
+            &copy.etag,
+            copy.modified,
+            None,
         )))
     }
 
@@ -139,7 +143,8 @@ impl Gateway {
         Ok(outbox.set(path, None)?)
     }
 
-    /// A condition on a missing object is a way to look for it.
+    /// Checks the conditions of a write or a delete. A condition tells the code whether an object
+    /// exists, so the outbox records a condition on a missing object as a lookup.
     fn check_conditions(
         &self,
         conditions: &WriteConditions,
@@ -162,24 +167,27 @@ impl Gateway {
     where
         B: http_body::Body<Data = Bytes> + Unpin,
     {
-        let _turn = self.documents.acquire().await;
+        let _memory_permit = self.documents.acquire().await;
         let deletes = xml::deletes(&body.document(payload).await?)?;
-        let mut results = Vec::new();
-        for (key, conditions) in deletes.keys {
-            let target = Target::new(bucket, &key)?;
-            results.push((key, conditions.map(|conditions| (target, conditions))));
+        // Every key is parsed first, so that a request with an invalid key deletes nothing.
+        let mut targets = Vec::new();
+        for (key, _) in &deletes.keys {
+            targets.push(Target::new(bucket, key)?);
         }
-        let delete = |(target, conditions)| {
-            self.delete(&target, &conditions)
-                .map_err(|failure| self.note("DeleteObjects", &target, failure))
-        };
-        let results: Vec<_> = results
-            .into_iter()
-            .map(|(key, request)| (key, request.and_then(delete)))
-            .collect();
+        let mut results = Vec::new();
+        for ((key, conditions), target) in deletes.keys.into_iter().zip(targets) {
+            let result = match conditions {
+                Ok(conditions) => self
+                    .delete(&target, &conditions)
+                    .map_err(|failure| self.record_failure("DeleteObjects", &target, failure)),
+                Err(error) => Err(error),
+            };
+            results.push((key, result));
+        }
         Ok(response::xml(reply::deleted(&results, deletes.quiet)))
     }
 
+    /// Streams a request's body into the outbox's files, and checks every claim about it.
     pub(crate) async fn receive<B>(
         &self,
         payload: Payload,
@@ -199,6 +207,7 @@ impl Gateway {
         ))
     }
 
+    /// The object that a copy reads, if the copy's conditions on it hold.
     pub(crate) fn find_source(&self, source: &CopySource) -> Outcome<Found<'_>> {
         self.scope.check_bucket(&source.target)?;
         let found = self.find(&source.target)?;
@@ -208,7 +217,8 @@ impl Gateway {
         Ok(found)
     }
 
-    /// A copy is a write like any other: it counts against the quota and owes nothing to the cache.
+    /// Copies a range of an object into the outbox's files. A copy is a write like any other: it
+    /// counts against the quota, and does not depend on the cache afterwards.
     pub(crate) async fn receive_copy(
         &self,
         found: &Found<'_>,
@@ -224,7 +234,11 @@ impl Gateway {
         }
         let mut staged = self.outbox.stage(Some(contents.reader.left()))?;
         let mut hashes = Payload::default().reader(algorithm);
-        while let Some(data) = hashes.next(&mut contents.reader.next_chunk(CHUNK_BYTES)?.into())? {
+        loop {
+            let mut chunk = Bytes::from(contents.reader.next_chunk(CHUNK_BYTES)?);
+            let Some(data) = hashes.next(&mut chunk)? else {
+                break;
+            };
             staged.write(&data)?;
             tokio::task::yield_now().await;
         }
@@ -235,7 +249,7 @@ impl Gateway {
         ))
     }
 
-    /// The one way for an object to appear.
+    /// Makes a draft the object at the permitted key. Every write ends here.
     pub(crate) fn commit(
         &self,
         permit: &Permit<'_>,
@@ -243,49 +257,44 @@ impl Gateway {
         attributes: Attributes,
         conditions: &WriteConditions,
     ) -> Outcome<()> {
-        let Draft {
-            parts,
-            etag,
-            checksum,
-            at,
-            origin,
-        } = draft;
-        let checksum = checksum.into_iter().flat_map(|checksum| {
-            [
-                (checksum.algorithm.header(), checksum.to_string()),
-                ("x-amz-checksum-type", checksum.kind().to_owned()),
-            ]
-        });
-        let checksum = checksum
-            .map(|(name, value)| (name.to_owned(), value))
-            .collect();
-        let charge = self.outbox.charge(permit.path(), &attributes)?;
+        let path = permit.path();
+        let charge = self.outbox.charge(path, &attributes)?;
         let object = Arc::new(Object {
-            parts,
-            etag: etag.to_owned(),
-            modified: at,
+            parts: draft.parts,
+            etag: draft.etag.to_owned(),
+            modified: draft.modified,
             attributes,
-            checksum,
-            origin,
+            checksum: draft.checksum.map(checksum_headers).unwrap_or_default(),
+            origin: draft.origin,
             charge,
         });
         let mut outbox = self.outbox.write();
         permit.check_fits(object.size(), outbox.changes(), &self.manifest)?;
-        if permit.path().ends_with('/') {
-            outbox.note_folder_made(permit.path())?;
+        let is_directory_marker = path.ends_with('/');
+        if is_directory_marker {
+            outbox.note_folder_made(path)?;
         }
-        if self.manifest.get(permit.path()).is_some() {
-            if permit.path().ends_with('/') {
-                // The marker is there already, or is there again.
-                return Ok(outbox.set(permit.path(), None)?);
+        if self.manifest.get(path).is_some() {
+            if is_directory_marker {
+                // The frozen directory marker serves. If the code had deleted it, this brings it
+                // back.
+                return Ok(outbox.set(path, None)?);
             }
             if !permit.is_update {
                 return Err(input_is_frozen());
             }
         }
-        self.check_conditions(conditions, permit.path(), &mut outbox)?;
-        Ok(outbox.set(permit.path(), Some(object))?)
+        self.check_conditions(conditions, path, &mut outbox)?;
+        Ok(outbox.set(path, Some(object))?)
     }
+}
+
+/// The headers with which a read returns an object's checksum.
+fn checksum_headers(checksum: &Checksum) -> Attributes {
+    vec![
+        (checksum.algorithm.header().to_owned(), checksum.to_string()),
+        ("x-amz-checksum-type".to_owned(), checksum.kind().to_owned()),
+    ]
 }
 
 fn input_is_frozen() -> Failure {
