@@ -1,4 +1,6 @@
-//! What a reviewer may want to look at twice. It holds a run only if a rule says so, and hostile code can evade all of it.
+//! Warnings about objects that a reviewer may want to look at twice.
+//!
+//! A warning holds a run only if a rule says so, and hostile code can evade every one of them.
 
 use std::collections::BTreeSet;
 use std::io::{self, Read};
@@ -13,7 +15,7 @@ pub const ENCODED_NAME: &str = "encoded-name";
 pub const NOT_EXAMINED: &str = "not-examined";
 
 const CHUNK_BYTES: u64 = 1 << 20;
-/// Longer than any shape below has to be in order to match.
+/// How much of one chunk is searched again with the next. Every pattern below matches in fewer bytes.
 const OVERLAP_BYTES: usize = 256;
 
 const CREDENTIALS: [(&str, &str); 8] = [
@@ -40,7 +42,8 @@ fn compile(pattern: &str) -> Option<Regex> {
     Regex::new(&format!("(?-u){pattern}")).ok()
 }
 
-/// The kinds of credential that some text in the contents is shaped like. The text itself is not kept.
+/// The kinds of credential that some text in the contents is shaped like. The text itself is not
+/// kept.
 pub fn credentials(mut from: impl Read) -> io::Result<BTreeSet<&'static str>> {
     static SHAPES: LazyLock<Vec<(&str, Regex)>> = LazyLock::new(|| {
         CREDENTIALS
@@ -48,41 +51,63 @@ pub fn credentials(mut from: impl Read) -> io::Result<BTreeSet<&'static str>> {
             .filter_map(|(kind, pattern)| Some((*kind, compile(pattern)?)))
             .collect()
     });
-    let (mut window, mut found) = (Vec::new(), BTreeSet::new());
+    let mut window = Vec::new();
+    let mut found = BTreeSet::new();
     while from.by_ref().take(CHUNK_BYTES).read_to_end(&mut window)? > 0 {
-        found.extend(
-            SHAPES
-                .iter()
-                .filter(|(_, shape)| shape.is_match(&window))
-                .map(|(kind, _)| *kind),
-        );
+        for (kind, shape) in SHAPES.iter() {
+            if shape.is_match(&window) {
+                found.insert(*kind);
+            }
+        }
         window.drain(..window.len().saturating_sub(OVERLAP_BYTES));
     }
     Ok(found)
 }
 
-/// Whether a name holds a long run of hex, base32 or base64, beyond the one UUID that table writers use.
+/// Whether a name holds a long run of hex, base32 or base64, beyond the one UUID that table writers
+/// use.
 pub fn looks_encoded(name: &str) -> bool {
     static UUID: LazyLock<Option<Regex>> = LazyLock::new(|| {
         compile(r"\b[0-9a-f]{8}-?[0-9a-f]{4}-?[47][0-9a-f]{3}-?[89ab][0-9a-f]{3}-?[0-9a-f]{12}\b")
     });
-    let rest = UUID.as_ref().map_or(name.as_bytes().into(), |uuid| {
-        uuid.replace(name.as_bytes(), b"")
-    });
+    let rest = match &*UUID {
+        Some(uuid) => uuid.replace(name.as_bytes(), b""),
+        None => name.as_bytes().into(),
+    };
     rest.split(|byte| !byte.is_ascii_alphanumeric() && *byte != b'+')
-        .any(|run| {
-            let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
-            // Words change class once or twice each, and encodings every other character.
-            let changes = run.array_windows().filter(|[a, b]| {
-                class(a) != class(b) && !(a.is_ascii_uppercase() && b.is_ascii_lowercase())
-            });
-            let is_hex = run.iter().all(u8::is_ascii_hexdigit) && !run.starts_with(b"00000000");
-            let is_base32 = run
-                .iter()
-                .all(|byte| matches!(byte, b'A'..=b'Z' | b'2'..=b'7'));
-            run.len() >= 64
-                || (run.len() >= 20 && (is_hex || is_base32 || changes.count() * 4 >= run.len()))
-        })
+        .any(is_encoded_word)
+}
+
+/// Judges a part of a name that has only letters, digits and `+`.
+fn is_encoded_word(word: &[u8]) -> bool {
+    if word.len() >= 64 {
+        return true;
+    }
+    if word.len() < 20 {
+        return false;
+    }
+    // Table writers pad their version numbers with zeros.
+    let is_hex = word.iter().all(u8::is_ascii_hexdigit) && !word.starts_with(b"00000000");
+    let is_base32 = word
+        .iter()
+        .all(|byte| matches!(byte, b'A'..=b'Z' | b'2'..=b'7'));
+    // Ordinary words seldom change between digits, capitals and small letters, while base64 does so
+    // at about every other character.
+    is_hex || is_base32 || class_changes(word) * 4 >= word.len()
+}
+
+/// How often digits, capitals and small letters follow each other. A small letter after a capital
+/// does not count.
+fn class_changes(word: &[u8]) -> usize {
+    let class = |byte: &u8| (byte.is_ascii_digit(), byte.is_ascii_uppercase());
+    let mut changes = 0;
+    for [first, second] in word.array_windows() {
+        let is_capitalised = first.is_ascii_uppercase() && second.is_ascii_lowercase();
+        if class(first) != class(second) && !is_capitalised {
+            changes += 1;
+        }
+    }
+    changes
 }
 
 /// What the first bytes say that the contents are, whatever the name says.
@@ -105,10 +130,12 @@ pub fn sniff(head: &[u8]) -> &'static str {
         (b"%PDF-", "pdf"),
         (b"\x7fELF", "executable"),
     ];
-    let is_text = !head.contains(&0)
-        && str::from_utf8(head)
-            .err()
-            .is_none_or(|cause| cause.error_len().is_none());
+    let is_utf8 = match str::from_utf8(head) {
+        Ok(_) => true,
+        // The head may end in the middle of a character.
+        Err(cause) => cause.error_len().is_none(),
+    };
+    let is_text = is_utf8 && !head.contains(&0);
     match magic.into_iter().find(|(start, _)| head.starts_with(start)) {
         // Of these formats only a PDF can start with nothing but text.
         Some((_, kind)) if !is_text || kind == "pdf" => kind,
@@ -118,7 +145,8 @@ pub fn sniff(head: &[u8]) -> &'static str {
     }
 }
 
-/// Whether what [`sniff`] has found usually holds its text compressed, where a search of the bytes misses it.
+/// Whether what [`sniff`] has found usually holds its text compressed, where a search of the bytes
+/// misses it.
 pub fn is_compressed(kind: &str) -> bool {
     [
         "7z", "arrow", "avro", "bzip2", "gzip", "lz4", "orc", "parquet", "pdf", "xz", "zip", "zstd",

@@ -1,4 +1,5 @@
-//! May this outbox leave, and how much could it say. Nothing here touches a network or a file.
+//! Decides whether an outbox may leave, and bounds how much it could say. Nothing here touches a
+//! network or a file.
 
 #![forbid(unsafe_code)]
 
@@ -9,6 +10,6 @@ mod rule;
 mod rule_set;
 
 pub use crate::capacity::{Budget, CONTENT_ENCODINGS, Capacity, Outlet, Share};
-pub use crate::formats::{Allowance, Column, ColumnType, Fault, MAX_PNG_SIDE};
-pub use crate::rule::{Content, Rule, glob};
+pub use crate::formats::{Allowance, Fault, MAX_PNG_SIDE};
+pub use crate::rule::{Column, ColumnType, Content, Rule, glob};
 pub use crate::rule_set::RuleSet;

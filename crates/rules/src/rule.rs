@@ -6,29 +6,30 @@ use s3diode_types::{Error, Result, Size};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
-use crate::Column;
 use crate::advice::{ENCODED_NAME, NOT_EXAMINED};
 
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Rule {
     /// An exact name below the output, or a glob.
     pub name: String,
-    /// Of each object, as it was written and as it leaves.
+    /// The most bytes of each object, both as it was written and as it leaves.
     pub max_size: Option<u64>,
     pub max_count: Option<u64>,
-    /// For an updated place. Only `false` forbids it.
+    /// Whether an object of an updated place may be replaced. Only `false` forbids it.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub replace: Option<bool>,
-    /// For an updated place. Only `false` forbids it. As many as `max_count` objects may be deleted.
+    /// Whether an object of an updated place may be deleted. Only `false` forbids it. As many as
+    /// `max_count` objects may be deleted.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub delete: Option<bool>,
-    /// The kinds of warning on one of its objects that hold the run for a review.
+    /// The kinds of warning that hold the run for a review, if an object of this rule has one.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub hold_on: Vec<String>,
     #[serde(flatten)]
     pub content: Content,
 }
 
+/// What an object's contents have to be.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "format", rename_all = "lowercase")]
 pub enum Content {
@@ -52,8 +53,51 @@ pub enum Content {
     },
 }
 
+/// One column of a CSV.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Column {
+    pub name: String,
+    /// Whether a cell may be empty.
+    pub nullable: bool,
+    #[serde(flatten)]
+    pub kind: ColumnType,
+}
+
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "lowercase")]
+pub enum ColumnType {
+    Boolean,
+    Integer {
+        min: i64,
+        max: i64,
+    },
+    /// With `decimals`, a value is first rounded and then compared with the bounds.
+    Number {
+        min: f64,
+        max: f64,
+        decimals: Option<u8>,
+    },
+    Date,
+    /// Without `formulas`, text that a spreadsheet would run is refused.
+    String {
+        max_length: Option<u64>,
+        formulas: bool,
+    },
+    Enum {
+        values: Vec<String>,
+    },
+}
+
+impl Column {
+    /// The columns' names with commas between them, for a message.
+    pub(crate) fn header(columns: &[Self]) -> String {
+        let names: Vec<_> = columns.iter().map(|column| column.name.as_str()).collect();
+        names.join(",")
+    }
+}
+
 impl Rule {
-    /// It allows what an output without rules does.
+    /// The rule that allows as much as an output without rules does.
     pub fn anything() -> Self {
         Self {
             name: "**".to_owned(),
@@ -61,12 +105,11 @@ impl Rule {
         }
     }
 
-    /// What it allows, in words.
+    /// What the rule allows, in words.
     pub fn describe(&self) -> String {
-        let rows = |most: &Option<u64>| {
-            most.map_or("any number of rows".to_owned(), |most| {
-                format!("up to {}", count(most, "row"))
-            })
+        let rows = |most: &Option<u64>| match *most {
+            Some(most) => format!("up to {}", count(most, "row")),
+            None => "any number of rows".to_owned(),
         };
         let mut words = match &self.content {
             Content::Bytes => "any bytes".to_owned(),
@@ -78,8 +121,7 @@ impl Rule {
                 )
             }
             Content::Csv { columns, max_rows } => {
-                let names =
-                    Vec::from_iter(columns.iter().map(|column| column.name.as_str())).join(",");
+                let names = Column::header(columns);
                 format!("CSV, {} of {names}, in canonical form", rows(max_rows))
             }
             Content::Png {
@@ -89,14 +131,12 @@ impl Rule {
                 format!("the pixels of a PNG of up to {max_width}x{max_height}")
             }
         };
-        words.extend(
-            self.max_size
-                .map(|most| format!("; at most {} each", Size(most))),
-        );
-        words.extend(
-            self.max_count
-                .map(|most| format!("; at most {}", count(most, "object"))),
-        );
+        if let Some(most) = self.max_size {
+            words += &format!("; at most {} each", Size(most));
+        }
+        if let Some(most) = self.max_count {
+            words += &format!("; at most {}", count(most, "object"));
+        }
         if !self.may_replace() {
             words += "; never replacing";
         }
@@ -109,7 +149,8 @@ impl Rule {
         words
     }
 
-    /// An object that was not examined might have had any warning about its contents.
+    /// Whether this kind of warning holds the run. An object that was not examined might have had any
+    /// warning about its contents, so it counts as having them all.
     pub fn holds_on(&self, warning: &str) -> bool {
         self.hold_on
             .iter()
@@ -124,32 +165,34 @@ impl Rule {
         self.delete != Some(false)
     }
 
+    /// Whether the rule's name is one exact name, and not a glob.
     pub fn is_exact(&self) -> bool {
         !self.name.contains(['*', '?', '[', '{', '\\'])
     }
 }
 
 impl Content {
-    /// `None` if objects leave as they were written.
+    /// The format's name, or `None` if objects leave as they were written.
     pub fn format(&self) -> Option<&'static str> {
-        Some(match self {
-            Self::Bytes => return None,
-            Self::Json { .. } => "json",
-            Self::Jsonl { .. } => "jsonl",
-            Self::Csv { .. } => "csv",
-            Self::Png { .. } => "png",
-        })
+        match self {
+            Self::Bytes => None,
+            Self::Json { .. } => Some("json"),
+            Self::Jsonl { .. } => Some("jsonl"),
+            Self::Csv { .. } => Some("csv"),
+            Self::Png { .. } => Some("png"),
+        }
     }
 }
 
-/// The one dialect of globs: the whole name is matched, only `**` crosses a `/`, and `a/` means `a/**`.
+/// The one dialect of globs: the whole name is matched, only `**` crosses a `/`, and `a/` means
+/// `a/**`.
 pub fn glob(pattern: &str) -> Result<Glob> {
     let below = if pattern.ends_with('/') { "**" } else { "" };
     let built = GlobBuilder::new(&[pattern.trim_start_matches("./"), below].concat())
         .literal_separator(true)
         .build();
     built.map_err(|cause| {
-        Error::new(format!("\"{pattern}\" is not a glob: {}", cause.kind()))
+        Error::invalid(format!("\"{pattern}\" is not a glob: {}", cause.kind()))
             .help("write it like '2026/**/*.parquet'")
     })
 }

@@ -9,31 +9,34 @@ use s3diode_types::{Error, Result, Size};
 use crate::formats::{Allowance, Fault, Format};
 use crate::{Content, Rule, glob};
 
+/// The rules of one output, with their globs and schemas compiled.
 #[derive(Debug)]
 pub struct RuleSet {
     rules: Vec<(Rule, Format)>,
+    /// The glob of each rule, at the same index as the rule.
     names: GlobSet,
 }
 
 impl RuleSet {
     /// With no rules, every object is allowed.
     pub fn new(rules: &[Rule]) -> Result<Self> {
-        let (mut names, mut compiled) = (GlobSetBuilder::new(), Vec::new());
+        let mut names = GlobSetBuilder::new();
+        let mut compiled = Vec::new();
         for rule in rules {
             names.add(glob(&rule.name)?);
             compiled.push((rule.clone(), Format::new(&rule.content)?));
         }
         let names = names
             .build()
-            .map_err(|cause| Error::new(cause.to_string()).help("use simpler globs"))?;
+            .map_err(|cause| Error::invalid(cause.to_string()).help("use simpler globs"))?;
         Ok(Self {
             rules: compiled,
             names,
         })
     }
 
-    /// An exact name outranks a glob, and an earlier glob a later one. An object that fails its rule
-    /// is never tried against another.
+    /// The index of the one rule that judges this name. An exact name outranks a glob, and an earlier
+    /// glob outranks a later one. An object that fails its rule is never tried against another.
     fn index_for(&self, name: &str) -> Option<usize> {
         self.names
             .matches(name)
@@ -43,18 +46,19 @@ impl RuleSet {
 
     /// What an object's contents have to be, or why its name or size is refused.
     pub fn admit(&self, name: &str, size: u64) -> Result<&Content, String> {
-        match self.rule_for(name)? {
-            None => Ok(&Content::Bytes),
-            Some(Rule {
-                name,
-                max_size: Some(most),
-                ..
-            }) if size > *most => Err(format!(
-                "it has {size} bytes, and {name} allows {}",
-                Size(*most)
-            )),
-            Some(rule) => Ok(&rule.content),
+        let Some(rule) = self.rule_for(name)? else {
+            return Ok(&Content::Bytes);
+        };
+        if let Some(most) = rule.max_size
+            && size > most
+        {
+            return Err(format!(
+                "it has {size} bytes, and {} allows {}",
+                rule.name,
+                Size(most)
+            ));
         }
+        Ok(&rule.content)
     }
 
     /// Why the frozen object of this name may not be replaced, if it may not.
@@ -83,7 +87,8 @@ impl RuleSet {
         matches!(self.rule_for(name), Ok(Some(rule)) if rule.holds_on(warning))
     }
 
-    /// `None` if there are no rules.
+    /// The rule that judges this name, or why the name is refused. It is `None` if there are no
+    /// rules.
     fn rule_for(&self, name: &str) -> Result<Option<&Rule>, String> {
         if self.rules.is_empty() {
             return Ok(None);
@@ -100,20 +105,29 @@ impl RuleSet {
         Err(format!("its name is not one of: {}", names.join(", ")))
     }
 
-    /// For each of these objects leaving together, why it is one too many, if it is.
+    /// For each of these objects that leave together, the reason to refuse it if it is past its
+    /// rule's `max_count`.
     pub fn surplus<'a>(&self, names: impl IntoIterator<Item = &'a str>) -> Vec<Option<String>> {
         let mut counts = vec![0; self.rules.len()];
-        let judge = |name| {
-            let index = self.index_for(name)?;
+        let mut reasons = Vec::new();
+        for name in names {
+            let Some(index) = self.index_for(name) else {
+                reasons.push(None);
+                continue;
+            };
             counts[index] += 1;
-            let Rule {
-                name, max_count, ..
-            } = &self.rules[index].0;
-            max_count
-                .filter(|most| counts[index] > *most)
-                .map(|most| format!("{name} allows only {}", count(most, "object")))
-        };
-        names.into_iter().map(judge).collect()
+            let (rule, _) = &self.rules[index];
+            let reason = match rule.max_count {
+                Some(most) if counts[index] > most => Some(format!(
+                    "{} allows only {}",
+                    rule.name,
+                    count(most, "object")
+                )),
+                _ => None,
+            };
+            reasons.push(reason);
+        }
+        reasons
     }
 
     /// Validates an admitted object and writes its canonical form, which is all that may leave.
@@ -124,10 +138,10 @@ impl RuleSet {
         to: impl Write,
         allowance: &mut Allowance,
     ) -> Result<(), Fault> {
-        let (rule, format) = self
-            .index_for(name)
-            .map(|index| &self.rules[index])
-            .ok_or(Fault::invalid("it has no rule"))?;
+        let Some(index) = self.index_for(name) else {
+            return Err(Fault::invalid("it has no rule"));
+        };
+        let (rule, format) = &self.rules[index];
         format.rewrite(from, to, rule.max_size, allowance)
     }
 }

@@ -1,10 +1,12 @@
 //! An upper bound on what any code could send in one release.
 //!
-//! A release is a moment, a set of names with contents, and a set of deleted names. Whoever watches S3
-//! can tell no more messages apart than there are releases, so the bound is the logarithm of their number.
+//! A release is a moment, a set of names with contents, and a set of deleted names. Whoever watches
+//! S3 can tell no more messages apart than there are releases, so the bound is the logarithm of
+//! their number.
 //!
-//! The moments are whole seconds, for which a release waits. Where the bound is so large that the exact time of
-//! every request hardly adds to it, that is counted instead, and the release does not wait.
+//! The moments are whole seconds, for which a release waits. Where the bound is so large that the
+//! exact time of every request hardly adds to it, that is counted instead, and the release does not
+//! wait.
 
 mod schema;
 mod ways;
@@ -28,16 +30,19 @@ const LEAST_PART_BYTES: u64 = 5 << 20;
 /// The most that exact times may add to a bound.
 const NEGLIGIBLE_SHARE: f64 = 0.01;
 
-/// The values of `Content-Encoding` that a release keeps. A reader could not decode the bytes without them.
+/// The values of `Content-Encoding` that a release keeps, because a reader could not decode the
+/// bytes without the header.
 pub const CONTENT_ENCODINGS: [&str; 4] = ["br", "deflate", "gzip", "zstd"];
 
 /// One output, as far as the bound depends on it.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Outlet<'a> {
     pub rules: &'a [Rule],
+    /// Whether the output is one key, and not a prefix.
     pub is_key: bool,
     pub is_update: bool,
-    /// An object that leaves as it was written, and is not empty, can have one of [`CONTENT_ENCODINGS`].
+    /// An object that leaves as it was written, and is not empty, can have one of
+    /// [`CONTENT_ENCODINGS`].
     pub keeps_encodings: bool,
 }
 
@@ -52,26 +57,30 @@ pub struct Budget {
     pub always_waits: bool,
 }
 
+/// The bound for one release, and the parts that it is made of.
 #[derive(Clone, Debug, Serialize)]
 pub struct Capacity {
     pub bits: u64,
-    /// For whether and when the release happens.
+    /// The bits in whether and when the release happens.
     pub timing_bits: f64,
-    /// `timing_bits` covers the time of each request, so the release does not wait for a whole second.
+    /// `timing_bits` covers the time of each request, so the release does not wait for a whole
+    /// second.
     pub counts_exact_times: bool,
-    /// For all contents that no rule bounds below the outbox's size.
+    /// The bits in all the contents that no rule bounds below the outbox's size. Those contents are
+    /// counted once together, and not in the share of each rule.
     pub uncounted_bits: f64,
-    /// For each output, one for each of its rules, or just one if it has none.
+    /// For each output, a share for each of its rules, or a single share if it has no rules.
     pub shares: Vec<Vec<Share>>,
 }
 
+/// What one rule adds to the bound.
 #[derive(Clone, Copy, Debug, Serialize)]
 pub struct Share {
     pub objects: u64,
     pub name_bits_each: f64,
-    /// `None` if they are among the uncounted.
+    /// `None` if the contents are counted in [`Capacity::uncounted_bits`].
     pub content_bits_each: Option<f64>,
-    /// For which objects are deleted. They are part of `bits`.
+    /// The bits in which objects are deleted. They are part of `bits`.
     pub delete_bits: f64,
     pub bits: f64,
 }
@@ -94,7 +103,8 @@ impl Capacity {
             .iter()
             .flatten()
             .any(|share| share.content_bits_each.is_none() && share.objects > 0);
-        // A canonical form follows from what was written, so the bound on that holds for it too.
+        // A canonical form follows from what was written, so the limit on the written bytes also
+        // bounds the canonical forms.
         let uncounted = if is_uncounted {
             BYTES.pow(budget.bytes as f64)
         } else {
@@ -126,7 +136,8 @@ impl Capacity {
     }
 }
 
-/// Those whose time the code could sway. The 2 are the first request and the closing of the connections.
+/// The most requests whose time the code could sway. The 2 stands for the first request and the
+/// closing of the connections.
 fn most_requests(shares: &[Vec<Share>], budget: Budget) -> f64 {
     let names: f64 = shares
         .iter()
@@ -149,7 +160,7 @@ fn share(rule: &Rule, outlet: Outlet<'_>, budget: Budget) -> Share {
         .min(names.log2().exp2().round() as u64);
     let contents = contents(&rule.content).min(BYTES.sequences(rule.max_size));
     let is_counted = contents.pow(objects as f64) < BYTES.pow(budget.bytes as f64);
-    // Uncounted objects share the outbox's bytes, and each says only where it ends in them.
+    // Uncounted objects share the outbox's bytes, and each object adds only where it ends in them.
     let each = if is_counted {
         contents
     } else {
@@ -179,42 +190,42 @@ fn share(rule: &Rule, outlet: Outlet<'_>, budget: Budget) -> Share {
 
 /// The sets of up to `most` different names, each of which comes in `each` forms.
 fn sets(names: Ways, most: u64, each: Ways) -> Ways {
-    // Each of the slots is empty or holds a name; or else each name is absent or present.
+    // Both counts are upper bounds. In the first, each of `most` slots is empty or holds a name. In
+    // the second, each name is absent or present.
     let by_slot = (Ways::ONE + names * each).pow(most as f64);
     let by_name = (Ways::ONE + each).pow(names.log2().exp2());
     by_slot.min(by_name)
 }
 
-/// Counted on the very expression that names are matched with.
+/// How many names a glob matches. They are counted on the same regular expression that matches them.
 fn names(pattern: &str) -> Ways {
-    fn strings(expression: &Hir) -> Ways {
-        match expression.kind() {
-            HirKind::Empty | HirKind::Literal(_) | HirKind::Look(_) => Ways::ONE,
-            HirKind::Class(Class::Bytes(class)) => {
-                class.iter().map(|range| Ways::of(range.len() as u64)).sum()
-            }
-            HirKind::Class(Class::Unicode(class)) => {
-                class.iter().map(|range| Ways::of(range.len() as u64)).sum()
-            }
-            HirKind::Repetition(repeated) => {
-                strings(&repeated.sub).sequences(repeated.max.map(u64::from))
-            }
-            HirKind::Capture(group) => strings(&group.sub),
-            HirKind::Concat(parts) => parts.iter().map(strings).product(),
-            HirKind::Alternation(choices) => choices.iter().map(strings).sum(),
-        }
-    }
-    let parse = |glob: globset::Glob| {
-        regex_syntax::ParserBuilder::new()
-            .utf8(false)
-            .build()
-            .parse(glob.regex())
-            .ok()
+    let Ok(glob) = glob(pattern) else {
+        return Ways::ENDLESS;
     };
-    glob(pattern)
-        .ok()
-        .and_then(parse)
-        .map_or(Ways::ENDLESS, |expression| strings(&expression))
+    let mut parser = regex_syntax::ParserBuilder::new().utf8(false).build();
+    match parser.parse(glob.regex()) {
+        Ok(expression) => strings(&expression),
+        Err(_) => Ways::ENDLESS,
+    }
+}
+
+/// How many strings a regular expression matches, at most.
+fn strings(expression: &Hir) -> Ways {
+    match expression.kind() {
+        HirKind::Empty | HirKind::Literal(_) | HirKind::Look(_) => Ways::ONE,
+        HirKind::Class(Class::Bytes(class)) => {
+            class.iter().map(|range| Ways::of(range.len() as u64)).sum()
+        }
+        HirKind::Class(Class::Unicode(class)) => {
+            class.iter().map(|range| Ways::of(range.len() as u64)).sum()
+        }
+        HirKind::Repetition(repeated) => {
+            strings(&repeated.sub).sequences(repeated.max.map(u64::from))
+        }
+        HirKind::Capture(group) => strings(&group.sub),
+        HirKind::Concat(parts) => parts.iter().map(strings).product(),
+        HirKind::Alternation(choices) => choices.iter().map(strings).sum(),
+    }
 }
 
 fn contents(content: &Content) -> Ways {
@@ -247,8 +258,9 @@ fn cells(column: &Column) -> Ways {
             max,
             decimals: Some(decimals),
         } => {
-            // Two more, for the bounds having been rounded to doubles.
-            Ways::about(((max - min) * 10f64.powi((*decimals).into())).ceil() + 2.0).min(doubles)
+            let steps = ((max - min) * 10f64.powi((*decimals).into())).ceil();
+            // The two more values allow for the rounding of the bounds to doubles.
+            Ways::about(steps + 2.0).min(doubles)
         }
         ColumnType::Number { .. } => doubles,
         ColumnType::Date => Ways::of(10_000 * 366),

@@ -1,15 +1,15 @@
 //! How many canonical values a JSON Schema accepts, at most.
 //!
-//! Every keyword can only narrow what the others accept, so one that is not understood is ignored.
+//! Every keyword can only narrow what the others accept, so an unknown keyword is ignored.
 //! The exceptions are the keywords that switch others off, and each is handled below.
 
 use std::array::from_fn;
 use std::collections::HashMap;
 
-use serde_json::{Map, Value};
+use serde_json::Value;
 
 use super::{CHARACTERS, Ways};
-use crate::formats::Dialect;
+use crate::formats::{Dialect, children, target_of};
 
 const TYPES: [&str; 7] = [
     "null", "boolean", "integer", "number", "string", "array", "object",
@@ -17,7 +17,7 @@ const TYPES: [&str; 7] = [
 /// Beyond this a schema counts as endless, which keeps the stack small.
 const MAX_DEPTH: usize = 64;
 
-/// For each of [`TYPES`], where `number` is only those that are not integers.
+/// A count for each of [`TYPES`], where `number` counts only the numbers that are not integers.
 type ByType = [Ways; 7];
 const ANYTHING: ByType = [Ways::ENDLESS; 7];
 
@@ -28,37 +28,47 @@ pub fn values(schema: &Value) -> Ways {
             .iter()
             .any(|key| value.get(key).is_some_and(Value::is_string))
     };
-    match Dialect::of(schema) {
-        Ok(dialect) if !has_below(schema, &is_resource) => Counter {
-            root: schema,
-            dialect,
-            known: HashMap::new(),
-            depth: 0,
-        }
-        .total(Some(schema)),
-        _ => Ways::ENDLESS,
+    let Ok(dialect) = Dialect::of(schema) else {
+        return Ways::ENDLESS;
+    };
+    if has_below(schema, &is_resource) {
+        return Ways::ENDLESS;
     }
+    let mut counter = Counter {
+        root: schema,
+        dialect,
+        known: HashMap::new(),
+        depth: 0,
+    };
+    counter.total(Some(schema))
 }
 
+/// Whether `test` is true for anything inside `value`, at any depth.
 fn has_below(value: &Value, test: &impl Fn(&Value) -> bool) -> bool {
-    let mut children = value
-        .as_object()
-        .into_iter()
-        .flat_map(Map::values)
-        .chain(value.as_array().into_iter().flatten());
-    children.any(|child| test(child) || has_below(child, test))
+    children(value).any(|child| test(child) || has_below(child, test))
+}
+
+/// Whether `list` is an array that has the string `name`.
+fn is_listed(name: &str, list: &Value) -> bool {
+    list.as_array()
+        .is_some_and(|items| items.iter().any(|item| item == name))
 }
 
 struct Counter<'a> {
     root: &'a Value,
     dialect: Dialect,
+    /// The counts for the references that have been followed.
     known: HashMap<&'a str, ByType>,
     depth: usize,
 }
 
 impl<'a> Counter<'a> {
+    /// The values of all types together. A missing schema accepts anything.
     fn total(&mut self, schema: Option<&'a Value>) -> Ways {
-        schema.map_or(Ways::ENDLESS, |schema| self.count(schema).into_iter().sum())
+        match schema {
+            Some(schema) => self.count(schema).into_iter().sum(),
+            None => Ways::ENDLESS,
+        }
     }
 
     fn count(&mut self, schema: &'a Value) -> ByType {
@@ -74,19 +84,18 @@ impl<'a> Counter<'a> {
         }
     }
 
+    /// Each keyword gives a bound for each type, and the lowest bound holds.
     fn count_keywords(&mut self, schema: &'a Value) -> ByType {
-        let mut bounds = Vec::from_iter(
-            schema["$ref"]
-                .as_str()
-                .map(|reference| self.follow(reference)),
-        );
+        let mut bounds = Vec::new();
+        if let Some(reference) = schema["$ref"].as_str() {
+            bounds.push(self.follow(reference));
+        }
+        // Up to draft 7, `$ref` switches off the keywords beside it.
         if self.dialect <= Dialect::Seven && schema.get("$ref").is_some() {
             return bounds.pop().unwrap_or(ANYTHING);
         }
-        let (doubles, strings) = (
-            Ways::from_bits(64.0),
-            CHARACTERS.sequences(schema["maxLength"].as_u64()),
-        );
+        let doubles = Ways::from_bits(64.0);
+        let strings = CHARACTERS.sequences(schema["maxLength"].as_u64());
         bounds.push([
             Ways::ONE,
             Ways::of(2),
@@ -97,42 +106,27 @@ impl<'a> Counter<'a> {
             self.objects(schema),
         ]);
         if let Some(types) = schema.get("type") {
-            let is_named = |name: &str| {
-                types == name
-                    || types
-                        .as_array()
-                        .is_some_and(|all| all.iter().any(|one| one == name))
-            };
-            let allowed =
-                TYPES.map(|name| is_named(name) || (name == "integer" && is_named("number")));
-            bounds.push(allowed.map(|is_allowed| {
-                if is_allowed {
-                    Ways::ENDLESS
-                } else {
-                    Ways::NONE
-                }
-            }));
+            bounds.push(of_types(types));
         }
-        bounds.extend(schema["enum"].as_array().map(|values| listed(values)));
-        bounds.extend(
-            schema
-                .get("const")
-                .filter(|_| self.dialect > Dialect::Four)
-                .map(|one| listed(std::slice::from_ref(one))),
-        );
-        bounds.extend(
-            schema["allOf"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .map(|part| self.count(part)),
-        );
-        for choices in [&schema["anyOf"], &schema["oneOf"]]
-            .into_iter()
-            .filter_map(Value::as_array)
+        if let Some(values) = schema["enum"].as_array() {
+            bounds.push(listed(values));
+        }
+        // Draft 4 has no `const`.
+        if self.dialect > Dialect::Four
+            && let Some(value) = schema.get("const")
         {
-            let each = Vec::from_iter(choices.iter().map(|choice| self.count(choice)));
-            bounds.push(from_fn(|kind| each.iter().map(|one| one[kind]).sum()));
+            bounds.push(listed(std::slice::from_ref(value)));
+        }
+        if let Some(parts) = schema["allOf"].as_array() {
+            for part in parts {
+                bounds.push(self.count(part));
+            }
+        }
+        for keyword in ["anyOf", "oneOf"] {
+            if let Some(choices) = schema[keyword].as_array() {
+                let counts: Vec<_> = choices.iter().map(|choice| self.count(choice)).collect();
+                bounds.push(from_fn(|kind| counts.iter().map(|count| count[kind]).sum()));
+            }
         }
         from_fn(|kind| {
             bounds
@@ -146,36 +140,37 @@ impl<'a> Counter<'a> {
         if let Some(known) = self.known.get(reference) {
             return *known;
         }
-        // This stands for the schema while it is being counted, so one that refers to itself is endless.
+        // While its target is being counted the reference stands for anything, so a schema that
+        // refers to itself counts as endless.
         self.known.insert(reference, ANYTHING);
-        let pointer = reference
-            .strip_prefix('#')
-            .filter(|pointer| !pointer.contains('%'));
-        let counted = pointer
-            .and_then(|pointer| self.root.pointer(pointer))
-            .map_or(ANYTHING, |target| self.count(target));
+        let counted = match target_of(reference, self.root) {
+            Some(target) => self.count(target),
+            None => ANYTHING,
+        };
         self.known.insert(reference, counted);
         counted
     }
 
     fn arrays(&mut self, schema: &'a Value) -> Ways {
+        // `first` has a schema for each of the leading items, and `rest` is for all later items.
         let (first, rest) = match schema.get("items") {
             items if self.dialect == Dialect::Of2020 => (schema["prefixItems"].as_array(), items),
             Some(Value::Array(first)) => (Some(first), schema.get("additionalItems")),
             items => (None, items),
         };
-        let (least, mut room) = (
-            schema["minItems"].as_u64().unwrap_or(0),
-            schema["maxItems"].as_u64(),
-        );
-        let (mut shorter, mut this_long) = (Ways::NONE, Ways::ONE);
-        for (length, item) in (0..room.unwrap_or(u64::MAX)).zip(first.into_iter().flatten()) {
-            shorter = shorter
-                + if length >= least {
-                    this_long
-                } else {
-                    Ways::NONE
-                };
+        let first = first.map(Vec::as_slice).unwrap_or_default();
+        let least = schema["minItems"].as_u64().unwrap_or(0);
+        let mut room = schema["maxItems"].as_u64();
+        // The arrays of exactly `length` items, and the allowed arrays of fewer.
+        let mut this_long = Ways::ONE;
+        let mut shorter = Ways::NONE;
+        for (length, item) in first.iter().enumerate() {
+            if room == Some(0) {
+                break;
+            }
+            if length as u64 >= least {
+                shorter = shorter + this_long;
+            }
             this_long = this_long * self.total(Some(item));
             room = room.map(|room| room - 1);
         }
@@ -186,39 +181,56 @@ impl<'a> Counter<'a> {
         if schema["additionalProperties"] != false || schema.get("patternProperties").is_some() {
             return Ways::ENDLESS;
         }
-        let is_required = |name: &str| {
-            schema["required"]
-                .as_array()
-                .is_some_and(|all| all.iter().any(|one| one == name))
+        let Some(properties) = schema["properties"].as_object() else {
+            return Ways::ONE;
         };
-        let properties = schema["properties"].as_object().into_iter().flatten();
-        properties
-            .map(|(name, value)| self.total(Some(value)) + Ways::of((!is_required(name)).into()))
-            .product()
+        let mut objects = Ways::ONE;
+        for (name, property) in properties {
+            let mut forms = self.total(Some(property));
+            if !is_listed(name, &schema["required"]) {
+                // The property can also be absent.
+                forms = forms + Ways::ONE;
+            }
+            objects = objects * forms;
+        }
+        objects
     }
 }
 
+/// The bound that the keyword `type` sets.
+fn of_types(types: &Value) -> ByType {
+    let is_named = |name: &str| types == name || is_listed(name, types);
+    TYPES.map(|name| {
+        if is_named(name) || (name == "integer" && is_named("number")) {
+            Ways::ENDLESS
+        } else {
+            Ways::NONE
+        }
+    })
+}
+
 fn integers(schema: &Value) -> Ways {
-    let number = |key: &str| schema[key].as_f64();
-    let lowest = [
-        number("minimum").map(f64::ceil),
-        number("exclusiveMinimum").map(|bound| bound.floor() + 1.0),
-    ];
-    let highest = [
-        number("maximum").map(f64::floor),
-        number("exclusiveMaximum").map(|bound| bound.ceil() - 1.0),
-    ];
-    let lowest = lowest
-        .into_iter()
-        .flatten()
-        .fold(f64::NEG_INFINITY, f64::max);
-    let highest = highest.into_iter().flatten().fold(f64::INFINITY, f64::min);
-    // Large bounds have been rounded on their way here.
+    let mut lowest = f64::NEG_INFINITY;
+    if let Some(bound) = schema["minimum"].as_f64() {
+        lowest = bound.ceil();
+    }
+    if let Some(bound) = schema["exclusiveMinimum"].as_f64() {
+        lowest = lowest.max(bound.floor() + 1.0);
+    }
+    let mut highest = f64::INFINITY;
+    if let Some(bound) = schema["maximum"].as_f64() {
+        highest = bound.floor();
+    }
+    if let Some(bound) = schema["exclusiveMaximum"].as_f64() {
+        highest = highest.min(bound.ceil() - 1.0);
+    }
+    // Large bounds were rounded when they became doubles, so the range is widened by that error.
     let rounding = (lowest.abs().max(highest.abs()) * 4.0 * f64::EPSILON).floor();
-    // Those of 64 bits with or without a sign, and the doubles beyond them.
+    // 66 bits cover the 64-bit integers with and without a sign, and the doubles beyond them.
     Ways::about(highest - lowest + 1.0 + rounding).min(Ways::from_bits(66.0))
 }
 
+/// The bound that the values of an `enum` or a `const` set.
 fn listed(values: &[Value]) -> ByType {
     let mut counts = [0; 7];
     for value in values {
@@ -231,7 +243,7 @@ fn listed(values: &[Value]) -> ByType {
         if is_large(value) || has_below(value, &is_large) {
             return ANYTHING;
         }
-        counts[match value {
+        let index_in_types = match value {
             Value::Null => 0,
             Value::Bool(_) => 1,
             Value::Number(number)
@@ -243,7 +255,8 @@ fn listed(values: &[Value]) -> ByType {
             Value::String(_) => 4,
             Value::Array(_) => 5,
             Value::Object(_) => 6,
-        }] += 1;
+        };
+        counts[index_in_types] += 1;
     }
     counts.map(Ways::of)
 }

@@ -44,7 +44,8 @@ fn leaving(rules: &RuleSet, name: &str, body: &[u8]) -> Option<Vec<u8>> {
     }
 }
 
-/// The number of different releases that outboxes of these names and bodies lead to, and the bound on it.
+/// The number of different releases that outboxes of these names and bodies lead to, and the bound
+/// on it.
 fn enumerate(rules: &[Rule], names: &[&str], bodies: &[Vec<u8>], budget: Budget) -> (usize, f64) {
     let set = RuleSet::new(rules).unwrap();
     let mut outboxes = vec![(0, Vec::new())];

@@ -16,7 +16,7 @@ impl Ways {
         Self::about(count as f64)
     }
 
-    /// Anything below one is none.
+    /// A count that need not be whole. Anything below one is [`Ways::NONE`].
     pub fn about(count: f64) -> Self {
         if count < 1.0 {
             Self::NONE
@@ -29,7 +29,7 @@ impl Ways {
         Self(bits)
     }
 
-    /// Rounded up, with a margin that is far above the error of the arithmetic.
+    /// The logarithm rounded up, with a margin that is far above the error of the arithmetic.
     pub fn bits(self) -> u64 {
         (self.0 * (1.0 + 1e-12)).ceil() as u64
     }
@@ -50,14 +50,23 @@ impl Ways {
         }
     }
 
-    /// The sequences of at most `length` such things.
+    /// How many sequences of at most `length` items there are, if each item has this many forms.
     pub fn sequences(self, length: Option<u64>) -> Self {
-        match length.map_or(f64::INFINITY, |length| length as f64) {
-            length if length == 0.0 || self == Self::NONE => Self::ONE,
-            length if self.0 < 1.0 => self.pow(length) * Self::about(length + 1.0),
-            // The geometric series: n^length * n / (n - 1).
-            length => self.pow(length) * Self(-(1.0 - (-self.0).exp2()).log2()),
+        let length = match length {
+            Some(length) => length as f64,
+            None => f64::INFINITY,
+        };
+        if length == 0.0 || self == Self::NONE {
+            return Self::ONE;
         }
+        let longest = self.pow(length);
+        if self.0 < 1.0 {
+            // With fewer than two forms, each length is counted as if it were the longest.
+            return longest * Self::about(length + 1.0);
+        }
+        // With n forms, the geometric series is below n^length * n / (n - 1).
+        let one_over_n = (-self.0).exp2();
+        longest * Self(-(1.0 - one_over_n).log2())
     }
 }
 
@@ -65,12 +74,13 @@ impl Add for Ways {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
-        let (high, low) = (self.0.max(other.0), self.0.min(other.0));
-        Self(if high.is_infinite() {
-            high
-        } else {
-            high + (low - high).exp2().ln_1p() / std::f64::consts::LN_2
-        })
+        let high = self.0.max(other.0);
+        let low = self.0.min(other.0);
+        if high.is_infinite() {
+            return Self(high);
+        }
+        // This is log2(2^high + 2^low), in a form that cannot overflow.
+        Self(high + (low - high).exp2().ln_1p() / std::f64::consts::LN_2)
     }
 }
 

@@ -9,18 +9,19 @@ use s3diode_types::Size;
 use super::{Allowance, Fault};
 
 pub const MAX_PNG_SIDE: u32 = 32_768;
-/// An image is held in memory, at four bytes for each.
+/// An image is held in memory, at four bytes for each pixel.
 const MAX_PIXELS: u64 = 50_000_000;
 const MAX_FILE_BYTES: u64 = 128 << 20;
 
 pub(super) fn rewrite(
-    most: (u32, u32),
+    (max_width, max_height): (u32, u32),
     allowance: &mut Allowance,
     from: impl Read,
     to: impl Write,
 ) -> Result<(), Fault> {
     let mut file = Vec::new();
-    if from.take(MAX_FILE_BYTES + 1).read_to_end(&mut file)? as u64 > MAX_FILE_BYTES {
+    from.take(MAX_FILE_BYTES + 1).read_to_end(&mut file)?;
+    if file.len() as u64 > MAX_FILE_BYTES {
         return Err(Fault::invalid(format_args!(
             "a PNG over {} is not checked",
             Size(MAX_FILE_BYTES)
@@ -40,21 +41,17 @@ pub(super) fn rewrite(
     }
     let (width, height) = header.size();
     let area = u64::from(width) * u64::from(height);
-    if width > most.0 || height > most.1 {
+    if width > max_width || height > max_height {
         return Err(Fault::invalid(format_args!(
-            "it is {width}x{height}, and at most {}x{} is allowed",
-            most.0, most.1
+            "it is {width}x{height}, and at most {max_width}x{max_height} is allowed"
         )));
     }
-    allowance.pixels = allowance
-        .pixels
-        .checked_sub(area)
-        .filter(|_| area <= MAX_PIXELS)
-        .ok_or_else(|| {
-            Fault::invalid(format_args!(
-                "at {width}x{height} it is over 50 megapixels, or the run's images are over 4000"
-            ))
-        })?;
+    if area > MAX_PIXELS || area > allowance.pixels {
+        return Err(Fault::invalid(format_args!(
+            "at {width}x{height} it is over 50 megapixels, or the run's images are over 4000"
+        )));
+    }
+    allowance.pixels -= area;
 
     let mut reader = decoder.read_info().map_err(invalid)?;
     let mut pixels = vec![0; area as usize * 4];
@@ -63,27 +60,30 @@ pub(super) fn rewrite(
         return Err(Fault::invalid("its first frame is not the whole image"));
     }
     let is_opaque = widen(&mut pixels, frame.color_type.samples());
-    if is_opaque {
-        (0..area as usize)
-            .for_each(|pixel| pixels.copy_within(pixel * 4..pixel * 4 + 3, pixel * 3));
-        pixels.truncate(area as usize * 3);
-    }
-
     let mut encoder = png::Encoder::new(to, width, height);
-    encoder.set_color(if is_opaque {
-        ColorType::Rgb
+    if is_opaque {
+        drop_alpha(&mut pixels);
+        encoder.set_color(ColorType::Rgb);
     } else {
-        ColorType::Rgba
-    });
-    let encode = || {
-        let mut writer = encoder.write_header()?;
-        writer.write_image_data(&pixels)?;
-        writer.finish()
-    };
-    Ok(encode().map_err(io::Error::from)?)
+        encoder.set_color(ColorType::Rgba);
+    }
+    let mut writer = encoder.write_header().map_err(io::Error::from)?;
+    writer.write_image_data(&pixels).map_err(io::Error::from)?;
+    writer.finish().map_err(io::Error::from)?;
+    Ok(())
 }
 
-/// Turns pixels of `samples` bytes at the start of the buffer into RGBA, and tells whether all are opaque.
+/// Turns RGBA pixels into RGB.
+fn drop_alpha(pixels: &mut Vec<u8>) {
+    let count = pixels.len() / 4;
+    for pixel in 0..count {
+        pixels.copy_within(pixel * 4..pixel * 4 + 3, pixel * 3);
+    }
+    pixels.truncate(count * 3);
+}
+
+/// Turns pixels of `samples` bytes at the start of the buffer into RGBA, and tells whether all are
+/// opaque. It goes from the last pixel to the first, so that none is overwritten before it is read.
 fn widen(pixels: &mut [u8], samples: usize) -> bool {
     let mut is_opaque = true;
     for pixel in (0..pixels.len() / 4).rev() {

@@ -12,17 +12,18 @@ use s3diode_types::{Result, Size};
 
 pub use self::image::MAX_PNG_SIDE;
 pub(crate) use self::json::{Dialect, Schema};
-pub use self::table::{Column, ColumnType};
-use crate::Content;
+pub(crate) use self::references::{children, target_of};
+use crate::{Column, Content};
 
 /// The most that one line of JSON Lines or one row of a CSV may take.
 const MAX_ROW_BYTES: u64 = 1 << 20;
-/// A reason may quote what the code wrote.
+/// A reason may quote what the code wrote, so its length is limited.
 const MAX_REASON_CHARS: usize = 300;
 
+/// Why an object has no canonical form.
 #[derive(Debug)]
 pub enum Fault {
-    /// The object breaks its rule. This is hostile text.
+    /// The object breaks its rule. The reason may quote hostile text.
     Invalid(String),
     /// The host could not read or write, which says nothing about the object.
     Io(io::Error),
@@ -33,9 +34,10 @@ impl Fault {
         Self::Invalid(reason.to_string().chars().take(MAX_REASON_CHARS).collect())
     }
 
-    fn at(self, place: impl std::fmt::Display) -> Self {
+    /// Puts the part of the object that is at fault in front of the reason.
+    fn at(self, part: impl std::fmt::Display) -> Self {
         if let Self::Invalid(reason) = self {
-            Self::invalid(format_args!("{place}: {reason}"))
+            Self::invalid(format_args!("{part}: {reason}"))
         } else {
             self
         }
@@ -48,7 +50,8 @@ impl From<io::Error> for Fault {
     }
 }
 
-/// The work that one outbox may still cause beyond its size. A small PNG can hold a huge image.
+/// The pixels that may still be decoded for one outbox. The outbox's size does not bound that work,
+/// because a small PNG can hold a huge image.
 #[derive(Debug)]
 pub struct Allowance {
     pixels: u64,
@@ -62,6 +65,7 @@ impl Default for Allowance {
     }
 }
 
+/// A [`Content`] with its schema compiled.
 #[derive(Debug)]
 pub(crate) enum Format {
     Bytes,
@@ -92,13 +96,12 @@ impl Format {
         max_size: Option<u64>,
         allowance: &mut Allowance,
     ) -> Result<(), Fault> {
-        let (mut from, mut to) = (
-            BufReader::new(from),
-            Capped {
-                inner: to,
-                left: max_size.or(Some(u64::MAX)),
-            },
-        );
+        let mut from = BufReader::new(from);
+        let mut to = Capped {
+            inner: to,
+            left: max_size.unwrap_or(u64::MAX),
+            is_overrun: false,
+        };
         let rewritten = match self {
             Self::Bytes => io::copy(&mut from, &mut to).map(drop).map_err(Fault::Io),
             Self::Json(schema) => json::document(schema, from, &mut to),
@@ -106,29 +109,37 @@ impl Format {
             Self::Csv(columns, max_rows) => table::rewrite(columns, *max_rows, from, &mut to),
             Self::Png(width, height) => image::rewrite((*width, *height), allowance, from, &mut to),
         };
-        match (to.left, max_size) {
-            (None, Some(most)) => Err(Fault::invalid(format_args!(
+        if to.is_overrun
+            && let Some(most) = max_size
+        {
+            return Err(Fault::invalid(format_args!(
                 "its canonical form is over {}",
                 Size(most)
-            ))),
-            _ => rewritten.and_then(|()| Ok(to.flush()?)),
+            )));
         }
+        rewritten?;
+        to.flush()?;
+        Ok(())
     }
 }
 
-/// `left` is `None` once it has been overrun.
+/// A writer that takes `left` more bytes. Once a write has gone past that, every write fails.
 struct Capped<W> {
     inner: W,
-    left: Option<u64>,
+    left: u64,
+    is_overrun: bool,
 }
 
 impl<W: Write> Write for Capped<W> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        self.left = self
-            .left
-            .and_then(|left| left.checked_sub(bytes.len() as u64));
-        self.left.ok_or(io::ErrorKind::FileTooLarge)?;
-        self.inner.write_all(bytes).map(|()| bytes.len())
+        let length = bytes.len() as u64;
+        if self.is_overrun || length > self.left {
+            self.is_overrun = true;
+            return Err(io::ErrorKind::FileTooLarge.into());
+        }
+        self.left -= length;
+        self.inner.write_all(bytes)?;
+        Ok(bytes.len())
     }
 
     fn flush(&mut self) -> io::Result<()> {
@@ -137,9 +148,12 @@ impl<W: Write> Write for Capped<W> {
 }
 
 fn check_rows(rows: u64, most: Option<u64>) -> Result<(), Fault> {
-    most.filter(|most| rows > *most).map_or(Ok(()), |most| {
-        Err(Fault::invalid(format_args!("it has more than {most} rows")))
-    })
+    match most {
+        Some(most) if rows > most => {
+            Err(Fault::invalid(format_args!("it has more than {most} rows")))
+        }
+        _ => Ok(()),
+    }
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use s3diode_types::Size;
 
 use super::{Fault, MAX_ROW_BYTES};
 
+/// Where in a row the parser is.
 #[derive(Clone, Copy)]
 enum At {
     CellStart,
@@ -17,28 +18,29 @@ enum At {
     Quote,
 }
 
-/// The next row's cells, of which a blank line has none.
+/// The next row's cells, or `None` at the end of the file. A blank line is a row without cells.
 pub(super) fn next_row(from: &mut impl BufRead) -> Result<Option<Vec<String>>, Fault> {
-    let (mut cells, mut cell, mut at) = (Vec::new(), String::new(), At::CellStart);
+    let mut cells = Vec::new();
+    let mut cell = String::new();
+    let mut at = At::CellStart;
     let mut from = from.take(MAX_ROW_BYTES);
+    // A quoted cell can hold line breaks, so a row may take several lines.
     loop {
         let mut bytes = Vec::new();
         from.read_until(b'\n', &mut bytes)?;
-        let line = str::from_utf8(&bytes).map_err(|_| Fault::invalid("it is not UTF-8"));
-        match at {
-            _ if from.limit() == 0 => {
-                return Err(Fault::invalid(format_args!(
-                    "it is over {}",
-                    Size(MAX_ROW_BYTES)
-                )));
-            }
-            At::Quoted if bytes.is_empty() => {
-                return Err(Fault::invalid("a quote is never closed"));
-            }
-            _ if bytes.is_empty() => return Ok(None),
-            _ => {}
+        if from.limit() == 0 {
+            return Err(Fault::invalid(format_args!(
+                "it is over {}",
+                Size(MAX_ROW_BYTES)
+            )));
         }
-        let line = line?;
+        if bytes.is_empty() {
+            return match at {
+                At::Quoted => Err(Fault::invalid("a quote is never closed")),
+                _ => Ok(None),
+            };
+        }
+        let line = str::from_utf8(&bytes).map_err(|_| Fault::invalid("it is not UTF-8"))?;
         let (text, end) = line.split_at(line.trim_end_matches(['\r', '\n']).len());
         for character in text.chars() {
             at = match (at, character) {
@@ -64,7 +66,9 @@ pub(super) fn next_row(from: &mut impl BufRead) -> Result<Option<Vec<String>>, F
         match at {
             At::Quoted => cell.push_str(end),
             _ => {
-                cells.extend((!text.is_empty()).then_some(cell));
+                if !text.is_empty() {
+                    cells.push(cell);
+                }
                 return Ok(Some(cells));
             }
         }

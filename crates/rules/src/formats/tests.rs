@@ -1,6 +1,7 @@
 use serde_json::json;
 
 use super::*;
+use crate::ColumnType;
 
 fn rewritten(content: &Content, bytes: impl AsRef<[u8]>) -> Result<Vec<u8>, String> {
     let mut out = Vec::new();
