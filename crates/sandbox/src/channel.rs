@@ -15,8 +15,6 @@ use rustix::net::{
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::Edit;
-
 const MAX_DESCRIPTORS: usize = 8;
 const MAX_MESSAGE_BYTES: u32 = 32 << 20;
 
@@ -27,28 +25,43 @@ pub struct Setup {
     pub environment: Vec<(OsString, OsString)>,
     pub port: u16,
     pub max_tasks: Option<u64>,
+    /// The Landlock ABI version that the supervisor found, which is 0 without Landlock.
     pub landlock_abi: i32,
     pub has_out: bool,
 }
 
-/// Init's first message. It comes with the listener, init's pidfd, `/proc`, `/tmp`, `/dev/shm`, and any `/out`.
+/// Init's first message. It comes with the listener, init's pidfd, `/proc`, `/tmp`, `/dev/shm`, and
+/// `/out` if the sandbox has that folder.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Confined;
 
-/// The supervisor's later messages. Those that start a command come with its three standard streams.
+/// The supervisor's later messages. Those that start a command come with its three standard
+/// streams.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
-    /// The one command of the set-up. Init answers with [`Ended`], and takes no more requests.
+    /// Runs the command of the [`Setup`]. Init answers with [`Ended`], and takes no more requests.
     Run,
-    /// One of several, in a process group of its own. Init answers with its pid and pidfd, or with an errno.
+    /// Starts one command of a session, in a process group of its own. Init answers with the
+    /// command's pid and pidfd, or with an errno.
     Spawn(Vec<OsString>),
-    /// To a process group.
+    /// Sends a signal to the process group with this id. Init does not answer.
     Signal(i32, Signal),
+    /// Kills every process but init. Init does not answer.
     KillAll,
-    /// For a process that has ended. Init answers with its status.
+    /// Asks for the status of a command that has ended. Init answers with the status, or with
+    /// `None` if the command is still running.
     Wait(i32),
-    /// Init answers with an errno, or with none and any new file.
+    /// Changes a file. Init answers with an errno, or with `None` and any file that it created.
     Edit(Edit),
+}
+
+/// A change to the sandbox's files. A relative path is in the work folder.
+#[derive(Debug, Serialize, Deserialize)]
+pub enum Edit {
+    CreateFolder(String),
+    /// Creates the file and the folders above it. It fails if the name is taken.
+    CreateFile(String),
+    RemoveFile(String),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
@@ -64,6 +77,7 @@ pub enum Ended {
     NotStarted { errno: i32 },
 }
 
+/// Sends the message's length together with the descriptors, and then the message as JSON.
 pub fn send(
     mut socket: &UnixStream,
     message: &impl Serialize,
@@ -87,11 +101,13 @@ pub fn send(
     socket.write_all(&json)
 }
 
-/// Fails with `UnexpectedEof` if the other side has gone.
+/// Receives a message that comes with exactly `N` descriptors. It fails with `UnexpectedEof` if the
+/// other side has gone.
 pub fn receive<T: DeserializeOwned, const N: usize>(
     socket: &UnixStream,
 ) -> io::Result<(T, [OwnedFd; N])> {
-    receive_any(socket).and_then(|(message, descriptors)| Ok((message, exactly(descriptors)?)))
+    let (message, descriptors) = receive_any(socket)?;
+    Ok((message, exactly(descriptors)?))
 }
 
 pub fn exactly<const N: usize>(descriptors: Vec<OwnedFd>) -> io::Result<[OwnedFd; N]> {
@@ -100,6 +116,7 @@ pub fn exactly<const N: usize>(descriptors: Vec<OwnedFd>) -> io::Result<[OwnedFd
         .map_err(|_| io::ErrorKind::InvalidData.into())
 }
 
+/// Receives a message with however many descriptors it brings.
 pub fn receive_any<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(T, Vec<OwnedFd>)> {
     let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_DESCRIPTORS))];
     let mut control = RecvAncillaryBuffer::new(&mut space);
@@ -122,16 +139,19 @@ pub fn receive_any<T: DeserializeOwned>(mut socket: &UnixStream) -> io::Result<(
             descriptors.extend(passed);
         }
     }
-    let mut json = vec![0; u32::from_ne_bytes(length).min(MAX_MESSAGE_BYTES) as usize];
+    let json_bytes = u32::from_ne_bytes(length).min(MAX_MESSAGE_BYTES);
+    let mut json = vec![0; json_bytes as usize];
     socket.read_exact(&mut json)?;
     Ok((serde_json::from_slice(&json)?, descriptors))
 }
 
+/// Waits until the descriptor is readable or the time is over. With `None` it waits for ever.
 pub fn is_readable(descriptor: impl AsFd, within: Option<Duration>) -> io::Result<bool> {
-    let timeout = within
-        .map(Timespec::try_from)
-        .transpose()
-        .map_err(io::Error::other)?;
+    let timeout = match within {
+        Some(duration) => Some(Timespec::try_from(duration).map_err(io::Error::other)?),
+        None => None,
+    };
     let mut polled = [PollFd::new(&descriptor, PollFlags::IN)];
-    Ok(rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, timeout.as_ref()))? > 0)
+    let ready = rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, timeout.as_ref()))?;
+    Ok(ready > 0)
 }

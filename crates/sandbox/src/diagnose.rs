@@ -6,11 +6,12 @@ use std::process::ExitStatus;
 
 use s3diode_types::{Error, Result};
 
-use crate::{inside, stranger, sys, view};
+use crate::{inside, sys, unused_id, view};
 
 const INSTALL: &str = "install bubblewrap 0.8 or later, as with `apt-get install bubblewrap` or `dnf install bubblewrap`";
 
-/// Where systems install it. It runs on the host, so it is never taken from `PATH`, which an activated environment leads.
+/// Where systems install bubblewrap. It runs on the host, so it is never taken from `PATH`, where
+/// an activated virtual environment comes first.
 const SYSTEM_BUBBLEWRAPS: [&str; 4] = [
     "/usr/bin/bwrap",
     "/bin/bwrap",
@@ -20,37 +21,37 @@ const SYSTEM_BUBBLEWRAPS: [&str; 4] = [
 
 /// The system's `bwrap`, or the one that `S3DIODE_BWRAP` names.
 pub fn bubblewrap() -> Result<PathBuf> {
-    if let Some(path) = std::env::var_os("S3DIODE_BWRAP")
-        .filter(|path| !path.is_empty())
-        .map(PathBuf::from)
+    if let Some(chosen) = std::env::var_os("S3DIODE_BWRAP")
+        && !chosen.is_empty()
     {
+        let path = PathBuf::from(chosen);
         if path.is_absolute() && view::is_executable(&path) {
             return Ok(path);
         }
-        return Err(Error::new(format!(
+        return Err(Error::invalid(format!(
             "S3DIODE_BWRAP is {}, and not a program's full path",
             path.display()
         ))
         .help("correct it, or unset it to use the system's bubblewrap (bwrap)"));
     }
-    match SYSTEM_BUBBLEWRAPS
-        .map(PathBuf::from)
-        .into_iter()
-        .find(|path| view::is_executable(path))
-    {
-        Some(path) => Ok(path),
-        None => Err(
-            Error::new("bubblewrap (bwrap) is not in /usr/bin or /usr/local/bin")
-                .help(format!("{INSTALL}, or set S3DIODE_BWRAP to its full path")),
-        ),
+    for path in SYSTEM_BUBBLEWRAPS {
+        if view::is_executable(Path::new(path)) {
+            return Ok(path.into());
+        }
     }
+    Err(
+        Error::unsupported("bubblewrap (bwrap) is not in /usr/bin or /usr/local/bin")
+            .help(format!("{INSTALL}, or set S3DIODE_BWRAP to its full path")),
+    )
 }
 
+/// The features of the running kernel on which the confinement depends.
 #[derive(Clone, Copy, Debug)]
 pub struct Kernel {
-    /// 0 without Landlock.
+    /// The Landlock ABI version, which is 0 without Landlock.
     pub landlock_abi: i32,
-    /// Before Linux 5.14 the limit on processes counted all of a user's, so it is not set there.
+    /// Before Linux 5.14 the limit on processes counted all the processes of a user, also those
+    /// outside the sandbox, so init does not set the limit there.
     pub counts_processes_by_namespace: bool,
 }
 
@@ -63,19 +64,22 @@ impl Kernel {
         let mut numbers = release
             .split(|c: char| !c.is_ascii_digit())
             .map(|number| number.parse().unwrap_or(0u32));
-        let version = (numbers.next(), numbers.next());
+        let major = numbers.next().unwrap_or(0);
+        let minor = numbers.next().unwrap_or(0);
         Self {
             landlock_abi: sys::landlock_abi(),
-            counts_processes_by_namespace: version >= (Some(5), Some(14)),
+            counts_processes_by_namespace: (major, minor) >= (5, 14),
         }
     }
 
-    /// If not, every mount is searched for FIFOs before a run.
+    /// Whether Landlock keeps the code from writing to the host's FIFOs. If not, every mount is
+    /// searched for FIFOs before a run.
     pub fn guards_fifos(&self) -> bool {
         inside::guards_fifos(self.landlock_abi)
     }
 
-    /// If not, the code cannot use Unix sockets even among its own processes, except as connected pairs.
+    /// Whether Landlock keeps the code from connecting to the host's Unix sockets. If not, the code
+    /// cannot use Unix sockets even among its own processes, except as connected pairs.
     pub fn guards_sockets(&self) -> bool {
         inside::guards_sockets(self.landlock_abi)
     }
@@ -88,18 +92,23 @@ pub(crate) fn explain(said: &str, status: ExitStatus) -> Error {
     } else {
         said.replace('\n', "; ")
     };
-    let read = |path: &str| {
-        fs::read_to_string(path)
-            .ok()
-            .map(|text| text.trim().to_owned())
-    };
-    let in_container = ["/.dockerenv", "/run/.containerenv"]
-        .iter()
-        .any(|path| Path::new(path).exists())
-        || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some();
-    Error::new(cause).help(remedy(said, read, in_container, stranger::id().is_some()))
+    let is_root = unused_id::id().is_some();
+    Error::unsupported(cause).help(remedy(said, read_setting, is_in_container(), is_root))
 }
 
+fn read_setting(path: &str) -> Option<String> {
+    let text = fs::read_to_string(path).ok()?;
+    Some(text.trim().to_owned())
+}
+
+fn is_in_container() -> bool {
+    Path::new("/.dockerenv").exists()
+        || Path::new("/run/.containerenv").exists()
+        || std::env::var_os("KUBERNETES_SERVICE_HOST").is_some()
+}
+
+/// The next step for the user. bubblewrap exits with 1 for every failure, so only its words and the
+/// kernel's settings tell the causes apart.
 fn remedy(
     said: &str,
     read: impl Fn(&str) -> Option<String>,

@@ -1,5 +1,7 @@
-//! Changing the sandbox's files for the host. Init does it, so a link that the code has left leads nowhere that
-//! the code could not write to itself.
+//! Changing the sandbox's files on behalf of the host.
+//!
+//! Init makes each change from inside the sandbox, so a link that the code has left cannot lead
+//! anywhere that the code could not write to itself.
 
 use std::fs::{self, File};
 use std::io;
@@ -7,25 +9,15 @@ use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
-use serde::{Deserialize, Serialize};
-
-use crate::channel::{self, Request};
+use crate::channel::{self, Edit, Request};
 use crate::view::WORK;
 
-/// A relative path is in the work folder.
-#[derive(Debug, Serialize, Deserialize)]
-pub enum Edit {
-    CreateFolder(String),
-    /// With the folders above it. It fails if the name is taken.
-    CreateFile(String),
-    RemoveFile(String),
-}
-
+/// A sandbox whose files the host can change.
 pub trait Editor {
-    /// Gives the new file for [`Edit::CreateFile`].
+    /// Makes the change. For [`Edit::CreateFile`] it returns the new file.
     fn edit(&self, edit: Edit) -> io::Result<Option<File>>;
 
-    /// It is also done if there is no such file.
+    /// Removes a file, and also succeeds if the file does not exist.
     fn remove_file(&self, path: &str) -> io::Result<()> {
         match self.edit(Edit::RemoveFile(path.to_owned())) {
             Err(cause) if cause.kind() != io::ErrorKind::NotFound => Err(cause),
@@ -34,12 +26,12 @@ pub trait Editor {
     }
 
     fn create_file(&self, path: &str) -> io::Result<File> {
-        self.edit(Edit::CreateFile(path.to_owned()))?
-            .ok_or(io::ErrorKind::InvalidData.into())
+        let file = self.edit(Edit::CreateFile(path.to_owned()))?;
+        file.ok_or(io::ErrorKind::InvalidData.into())
     }
 }
 
-/// The supervisor's side.
+/// The supervisor's side: asks init for the change, and waits for the answer.
 pub(crate) fn ask(init: &UnixStream, edit: Edit) -> io::Result<Option<File>> {
     channel::send(init, &Request::Edit(edit), &[])?;
     let (errno, mut descriptors) = channel::receive_any::<Option<i32>>(init)?;
@@ -49,27 +41,30 @@ pub(crate) fn ask(init: &UnixStream, edit: Edit) -> io::Result<Option<File>> {
     }
 }
 
-/// Init's side.
+/// Init's side: makes the change, and answers the supervisor.
 pub(crate) fn answer(supervisor: &UnixStream, edit: &Edit) -> io::Result<()> {
+    let no_errno: Option<i32> = None;
     match perform(edit) {
-        Ok(file) => channel::send(
-            supervisor,
-            &None::<i32>,
-            &Vec::from_iter(file.iter().map(AsFd::as_fd)),
-        ),
-        Err(cause) => channel::send(
-            supervisor,
-            &Some(cause.raw_os_error().unwrap_or(libc::EINVAL)),
-            &[],
-        ),
+        Ok(Some(file)) => channel::send(supervisor, &no_errno, &[file.as_fd()]),
+        Ok(None) => channel::send(supervisor, &no_errno, &[]),
+        Err(cause) => {
+            let errno = cause.raw_os_error().unwrap_or(libc::EINVAL);
+            channel::send(supervisor, &Some(errno), &[])
+        }
     }
 }
 
 fn perform(edit: &Edit) -> io::Result<Option<File>> {
     let work = Path::new(WORK);
     match edit {
-        Edit::CreateFolder(path) => fs::create_dir_all(work.join(path)).map(|()| None),
-        Edit::RemoveFile(path) => fs::remove_file(work.join(path)).map(|()| None),
+        Edit::CreateFolder(path) => {
+            fs::create_dir_all(work.join(path))?;
+            Ok(None)
+        }
+        Edit::RemoveFile(path) => {
+            fs::remove_file(work.join(path))?;
+            Ok(None)
+        }
         Edit::CreateFile(path) => {
             let path = work.join(path);
             fs::create_dir_all(path.parent().unwrap_or(work))?;

@@ -1,4 +1,6 @@
-//! Reading a folder of the sandbox from the host. The code may have made all that is in it, and may be changing it.
+//! Reading a folder of the sandbox from the host.
+//!
+//! The code may have made everything in the folder, and may be changing it during the read.
 
 use std::fs::File;
 use std::io;
@@ -8,36 +10,39 @@ use std::sync::Arc;
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, Stat};
 use s3diode_types::MAX_KEY_BYTES;
 
-/// It can still be read once the sandbox has ended.
+/// A folder of the sandbox. It holds its mount open, so it can be read after the sandbox has ended.
 #[derive(Clone, Debug)]
 pub struct Folder {
     mount: Arc<OwnedFd>,
-    /// Its path below the mount. Unless it is empty, it ends with a slash.
+    /// The folder's path below the mount. Unless the path is empty, it ends with a slash.
     base: String,
 }
 
+/// What a listing finds under one name.
 #[derive(Debug)]
 pub enum Entry {
     File(Stamp),
     /// A link, a FIFO or a socket, which holds no data.
     Special,
-    /// It may hold data, which cannot be had.
+    /// Something that may hold data but cannot be read, with the reason.
     Unreadable(String),
 }
 
-/// What changes when a file does, unless it does so within one tick of the clock, or through a mapping.
+/// The metadata that shows whether a file has changed. It misses a change within one tick of the
+/// clock, and a write through a memory mapping.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Stamp {
-    /// With its holes.
+    /// The length in bytes, holes included.
     pub size: u64,
-    /// In nanoseconds since the epoch.
+    /// When the contents or the metadata last changed, in nanoseconds since the epoch.
     pub changed: i128,
-    /// The same for its contents alone, which a move or a new mode leaves as it is.
+    /// When the contents last changed. A move or a new mode leaves this time as it is.
     pub modified: i128,
     pub is_executable: bool,
     pub file: FileId,
 }
 
+/// What identifies a file under any of its names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct FileId {
     device: u64,
@@ -69,6 +74,16 @@ impl Stamp {
     }
 }
 
+/// The state of one call of [`Folder::list`].
+struct Walk {
+    entries: Vec<(String, Entry)>,
+    /// The folders that are still to be read. Each name is empty or ends with a slash.
+    pending: Vec<String>,
+    /// How many entries have been met, folders included. It never passes `most`.
+    seen: u64,
+    most: u64,
+}
+
 impl Folder {
     pub(crate) fn new(mount: OwnedFd) -> Self {
         Self {
@@ -77,7 +92,8 @@ impl Folder {
         }
     }
 
-    /// It goes by its path, so the code can remove it and make it again.
+    /// A subfolder. It is looked up by its path at each use, so the code can remove it and make it
+    /// again.
     #[must_use]
     pub fn below(&self, name: &str) -> Self {
         Self {
@@ -90,72 +106,92 @@ impl Folder {
         rustix::fs::fstatvfs(&self.mount).is_ok_and(|disk| disk.f_bavail == 0)
     }
 
-    /// All but the folders, sorted by name. It stops after `most` entries, folders included, and says so.
+    /// Lists everything but the folders, at any depth and sorted by name. After `most` entries,
+    /// folders included, it adds an [`Entry::Unreadable`] that says so, and stops.
     ///
-    /// It does not enter the folders that `skips` picks by their names.
+    /// It does not enter a folder for whose name `skips` is true.
     pub fn list(&self, most: u64, skips: impl Fn(&str) -> bool) -> Vec<(String, Entry)> {
-        let mut entries = Vec::new();
-        let mut folders = vec![String::new()];
-        let mut left = most;
-        while let Some(folder) = folders.pop() {
-            let mut read = || {
-                let mut listing = match self.beneath(&folder) {
-                    Err(cause) if cause.kind() == io::ErrorKind::NotFound && folder.is_empty() => {
-                        return Ok(());
-                    }
-                    opened => Dir::new(opened?)?,
-                };
-                while let Some(found) = listing.read().transpose()? {
-                    let bytes = found.file_name().to_bytes();
-                    if bytes == b"." || bytes == b".." {
-                        continue;
-                    }
-                    left = left.checked_sub(1).ok_or_else(|| {
-                        io::Error::other(format!("the folder has over {most} entries"))
-                    })?;
-                    let name = folder.clone() + &String::from_utf8_lossy(bytes);
-                    let Ok(stat) = rustix::fs::statat(
-                        listing.fd()?,
-                        found.file_name(),
-                        AtFlags::SYMLINK_NOFOLLOW,
-                    ) else {
-                        entries.push((name, Entry::Unreadable("it cannot be examined".into())));
-                        continue;
-                    };
-                    let entry = match FileType::from_raw_mode(stat.st_mode) {
-                        kind if kind != FileType::Directory && kind != FileType::RegularFile => {
-                            Entry::Special
-                        }
-                        _ if str::from_utf8(bytes).is_err() => {
-                            Entry::Unreadable("its name is not UTF-8".into())
-                        }
-                        _ if name.len() > MAX_KEY_BYTES => {
-                            Entry::Unreadable(format!("its name has over {MAX_KEY_BYTES} bytes"))
-                        }
-                        FileType::Directory if skips(&name) => continue,
-                        FileType::Directory => {
-                            folders.push(name + "/");
-                            continue;
-                        }
-                        _ => Entry::File(Stamp::from_stat(&stat)),
-                    };
-                    entries.push((name, entry));
+        let mut walk = Walk {
+            entries: Vec::new(),
+            pending: vec![String::new()],
+            seen: 0,
+            most,
+        };
+        while let Some(folder) = walk.pending.pop() {
+            if let Err(cause) = self.list_one_folder(&folder, &skips, &mut walk) {
+                walk.entries
+                    .push((folder, Entry::Unreadable(cause.to_string())));
+                if walk.seen == most {
+                    break;
                 }
-                Ok::<_, io::Error>(())
-            };
-            if let Err(cause) = read() {
-                entries.push((folder, Entry::Unreadable(cause.to_string())));
-                folders.retain(|_| left > 0);
             }
         }
-        entries.sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
-        entries
+        walk.entries
+            .sort_unstable_by(|(one, _), (other, _)| one.cmp(other));
+        walk.entries
     }
 
+    /// Adds what is directly in `folder` to the walk.
+    fn list_one_folder(
+        &self,
+        folder: &str,
+        skips: impl Fn(&str) -> bool,
+        walk: &mut Walk,
+    ) -> io::Result<()> {
+        let mut listing = match self.beneath(folder) {
+            Ok(opened) => Dir::new(opened)?,
+            // The code may have removed the top folder, which then counts as empty.
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound && folder.is_empty() => {
+                return Ok(());
+            }
+            Err(cause) => return Err(cause),
+        };
+        while let Some(found) = listing.read() {
+            let found = found?;
+            let bytes = found.file_name().to_bytes();
+            if bytes == b"." || bytes == b".." {
+                continue;
+            }
+            if walk.seen == walk.most {
+                let message = format!("the folder has over {} entries", walk.most);
+                return Err(io::Error::other(message));
+            }
+            walk.seen += 1;
+
+            let name = folder.to_owned() + &String::from_utf8_lossy(bytes);
+            let examined =
+                rustix::fs::statat(listing.fd()?, found.file_name(), AtFlags::SYMLINK_NOFOLLOW);
+            let Ok(stat) = examined else {
+                walk.entries
+                    .push((name, Entry::Unreadable("it cannot be examined".into())));
+                continue;
+            };
+            let kind = FileType::from_raw_mode(stat.st_mode);
+            let entry = if kind != FileType::Directory && kind != FileType::RegularFile {
+                Entry::Special
+            } else if str::from_utf8(bytes).is_err() {
+                Entry::Unreadable("its name is not UTF-8".into())
+            } else if name.len() > MAX_KEY_BYTES {
+                Entry::Unreadable(format!("its name has over {MAX_KEY_BYTES} bytes"))
+            } else if kind == FileType::RegularFile {
+                Entry::File(Stamp::from_stat(&stat))
+            } else {
+                if !skips(&name) {
+                    walk.pending.push(name + "/");
+                }
+                continue;
+            };
+            walk.entries.push((name, entry));
+        }
+        Ok(())
+    }
+
+    /// Whether anything has this name, also something that cannot be opened.
     pub fn has(&self, name: &str) -> bool {
-        !self
-            .beneath(name)
-            .is_err_and(|cause| cause.kind() == io::ErrorKind::NotFound)
+        match self.beneath(name) {
+            Ok(_) => true,
+            Err(cause) => cause.kind() != io::ErrorKind::NotFound,
+        }
     }
 
     pub fn open(&self, name: &str) -> io::Result<File> {
@@ -167,14 +203,18 @@ impl Folder {
         }
     }
 
-    /// A link would lead to the host's files, and a FIFO or a lease would make it wait.
+    /// Opens a path in the folder. It follows no link, which could lead to the host's files, and it
+    /// does not block, because a FIFO or a lease would make the host wait.
     fn beneath(&self, name: &str) -> io::Result<OwnedFd> {
         let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
         let inside = ResolveFlags::BENEATH | ResolveFlags::NO_SYMLINKS | ResolveFlags::NO_XDEV;
-        Ok(match [&self.base, name].concat().as_str() {
-            // An empty `/out`, as most are, then needs no recent kernel.
-            "" => rustix::fs::openat(&self.mount, ".", flags, Mode::empty()),
-            path => rustix::fs::openat2(&self.mount, path, flags, Mode::empty(), inside),
-        }?)
+        let path = [&self.base, name].concat();
+        let opened = if path.is_empty() {
+            // Most runs leave `/out` empty, and then work on a kernel without `openat2`.
+            rustix::fs::openat(&self.mount, ".", flags, Mode::empty())?
+        } else {
+            rustix::fs::openat2(&self.mount, &path, flags, Mode::empty(), inside)?
+        };
+        Ok(opened)
     }
 }

@@ -1,8 +1,8 @@
 //! Starting bubblewrap.
 
 use std::ffi::OsStr;
-use std::fs;
-use std::io::{PipeWriter, Seek, Write};
+use std::fs::{self, File};
+use std::io::{self, PipeWriter, Seek, Write};
 use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::MetadataExt;
 use std::os::unix::net::UnixStream;
@@ -16,9 +16,10 @@ use s3diode_types::{Context, Error, Result};
 
 use crate::private::{self, Namespace, Rights, Wanted};
 use crate::view::{HOME, IN, INIT, Layout, Mask, OUT, SHARED_MEMORY, TMP, WORK};
-use crate::{Fuse, stranger, sys};
+use crate::{Fuse, sys, unused_id};
 
-/// These list what processes outside the sandbox have chosen: the ranges of their locks, their keys and their names.
+/// These files show values that processes outside the sandbox have chosen: the ranges of their
+/// `flock` and `fcntl` calls, their keys and their names. So the sandbox sees the files as empty.
 const LISTS_OF_THE_HOST: [&str; 5] = [
     "/proc/key-users",
     "/proc/keys",
@@ -31,14 +32,15 @@ const LISTS_OF_THE_HOST: [&str; 5] = [
 const ID: &str = "1000";
 pub const USER: &str = "sandbox";
 
+/// All that is needed to start bubblewrap.
 #[derive(Debug)]
 pub struct Launch {
     pub layout: Layout,
     pub work_bytes: u64,
     pub host_names: Vec<String>,
-    /// Becomes init's standard input.
+    /// Init's end of the channel to the supervisor, which becomes init's standard input.
     pub channel: UnixStream,
-    /// Gets what bubblewrap and init have to say. The command has other streams.
+    /// The standard error of bubblewrap and init. The command has other streams.
     pub complaints: PipeWriter,
 }
 
@@ -46,7 +48,8 @@ pub struct Launch {
 #[derive(Clone, Copy, Debug)]
 pub struct Shown {
     pub inputs: Inputs,
-    /// If not, some of the host's files have the same inodes here as in other sandboxes.
+    /// Whether every host path has inodes of its own in this sandbox. If not, some files have the
+    /// same inodes here as in other sandboxes.
     pub has_overlays: bool,
 }
 
@@ -55,14 +58,16 @@ pub struct Shown {
 pub enum Inputs {
     Nothing,
     Fuse,
-    /// The folder that the view was given for copies.
+    /// A folder that holds a copy of each input.
     Copies,
 }
 
 impl Launch {
-    /// The sandbox dies with the calling thread, which may also be left in another mount namespace.
+    /// Starts bubblewrap. Call it on a thread of its own: the sandbox dies when the calling thread
+    /// ends, and the thread may be left in another mount namespace.
     ///
-    /// `report` hears how the files are shown before bubblewrap starts, since that waits for a FUSE server.
+    /// `report` is told how the files are shown before bubblewrap starts, because bubblewrap blocks
+    /// until a server answers on the FUSE mount.
     pub fn spawn(
         mut self,
         bubblewrap: &Path,
@@ -74,51 +79,45 @@ impl Launch {
         };
         let shown = self.make_private(bubblewrap, &mut arguments.command)?;
         report.send(shown).map_err(Error::bug)?;
-        if let Some(id) = stranger::id() {
+        if let Some(id) = unused_id::id() {
             arguments.command.uid(id).gid(id);
         }
-        // No "try" forms: a namespace that cannot be had is an error.
+        // The `-try` forms of these options are not used: a missing namespace has to be an error.
         arguments.add([
             "--unshare-user",
             "--unshare-ipc",
             "--unshare-pid",
             "--unshare-net",
             "--unshare-uts",
-        ]);
-        arguments.add([
             "--unshare-cgroup",
-            "--disable-userns",
-            "--cap-drop",
-            "ALL",
-            "--uid",
-            ID,
-            "--gid",
-            ID,
         ]);
-        arguments.add([
-            "--hostname",
-            USER,
-            "--new-session",
-            "--die-with-parent",
-            "--as-pid-1",
-        ]);
+        arguments.add(["--disable-userns", "--cap-drop", "ALL"]);
+        arguments.add(["--uid", ID, "--gid", ID, "--hostname", USER]);
+        arguments.add(["--new-session", "--die-with-parent", "--as-pid-1"]);
         arguments.file_system(self.layout, self.work_bytes, &self.host_names)?;
         arguments.add(["--chdir", WORK, "--", INIT]);
 
         let Arguments { mut command, files } = arguments;
         sys::pass_to(&mut command, files);
         sys::default_action(libc::SIGCHLD);
-        // In a group of its own, so that Ctrl-C goes to the supervisor, which decides what happens.
+        // bubblewrap gets a process group of its own, so that Ctrl-C goes only to the supervisor,
+        // which decides what happens.
         command.env_clear().current_dir("/").process_group(0);
         command
             .stdin(OwnedFd::from(self.channel))
             .stdout(Stdio::null())
             .stderr(self.complaints);
         command.spawn().map_err(|cause| {
-            let error = Error::new(format!("cannot start {}: {cause}", bubblewrap.display()));
-            match stranger::id() {
-                Some(_) => error.help("root's sandbox runs as an unused user id, so root needs CAP_SETUID and CAP_SETGID and everyone must be able to run bwrap; or run s3diode as an ordinary user"),
-                None => error.help("install bubblewrap from your distribution"),
+            let error =
+                Error::unsupported(format!("cannot start {}: {cause}", bubblewrap.display()));
+            if unused_id::id().is_some() {
+                error.help(
+                    "root's sandbox runs as an unused user id, so root needs CAP_SETUID and \
+                     CAP_SETGID and everyone must be able to run bwrap; or run s3diode as an \
+                     ordinary user",
+                )
+            } else {
+                error.help("install bubblewrap from your distribution")
             }
         })
     }
@@ -146,18 +145,15 @@ impl Launch {
             sources: wanted_sources,
             copies: inputs.clone().map(Into::into),
             scratch: private::scratch_folder(bubblewrap)?,
-            owner: stranger::owner(),
+            owner: unused_id::owner(),
         };
         let mut has_overlays = false;
         let mut guards_devices = false;
         let mut fuse = None;
         if let Some(namespace) = Namespace::make(&wanted)? {
-            for ((source, _), own) in system
-                .iter_mut()
-                .chain(mounts)
-                .zip(namespace.mounted.sources)
-            {
-                *source = own;
+            let shown_paths = system.iter_mut().chain(mounts);
+            for ((source, _), private_source) in shown_paths.zip(namespace.mounted.sources) {
+                *source = private_source;
             }
             *inputs = namespace.mounted.inputs;
             has_overlays = namespace.mounted.is_private;
@@ -169,7 +165,7 @@ impl Launch {
             if let Some(namespaces) = namespace.to_join {
                 sys::start_in(command, namespaces);
             }
-        } else if stranger::id().is_some() {
+        } else if unused_id::id().is_some() {
             // The copies lie in a folder that only root can enter.
             *inputs = None;
         }
@@ -181,16 +177,15 @@ impl Launch {
             (Some(_), None) => Inputs::Copies,
             (Some(_), Some(_)) => Inputs::Fuse,
         };
-        Ok((
-            Shown {
-                inputs,
-                has_overlays,
-            },
-            fuse,
-        ))
+        let shown = Shown {
+            inputs,
+            has_overlays,
+        };
+        Ok((shown, fuse))
     }
 }
 
+/// bubblewrap's command line, and the descriptors that it names and has to inherit.
 struct Arguments {
     command: Command,
     files: Vec<OwnedFd>,
@@ -207,29 +202,20 @@ impl Arguments {
         // A tmpfs of size 0 would have no limit at all.
         let size = work_bytes.max(1).to_string();
         self.add(["--proc", "/proc", "--dev", "/dev"]);
-        self.add([
-            "--size",
-            &size,
-            "--tmpfs",
-            SHARED_MEMORY,
-            "--size",
-            &size,
-            "--tmpfs",
-            TMP,
-        ]);
+        self.add(["--size", &size, "--tmpfs", SHARED_MEMORY]);
+        self.add(["--size", &size, "--tmpfs", TMP]);
         self.add(["--dir", WORK, "--dir", HOME]);
-        layout
-            .inputs
-            .iter()
-            .for_each(|folder| self.paths("--ro-bind", &[folder, Path::new(IN)]));
+        if let Some(inputs) = &layout.inputs {
+            self.paths("--ro-bind", &[inputs, Path::new(IN)]);
+        }
         if layout.has_out {
             self.add(["--size", &size, "--tmpfs", OUT]);
         }
 
-        let hosts = format!("127.0.0.1 localhost {USER}\n");
-        let hosts = host_names
-            .iter()
-            .fold(hosts, |hosts, name| format!("{hosts}127.0.0.1 {name}\n"));
+        let mut hosts = format!("127.0.0.1 localhost {USER}\n");
+        for name in host_names {
+            hosts += &format!("127.0.0.1 {name}\n");
+        }
         self.text("/etc/hosts", &hosts)?;
         self.text(
             "/etc/passwd",
@@ -247,14 +233,12 @@ impl Arguments {
         for mask in &layout.masks {
             self.mask(mask)?;
         }
-        layout
-            .links
-            .iter()
-            .for_each(|(path, target)| self.paths("--symlink", &[target, path]));
-        layout
-            .mounts
-            .iter()
-            .for_each(|(source, path)| self.paths("--ro-bind", &[source, path]));
+        for (path, target) in &layout.links {
+            self.paths("--symlink", &[target, path]);
+        }
+        for (source, path) in &layout.mounts {
+            self.paths("--ro-bind", &[source, path]);
+        }
         for mask in &layout.secrets {
             self.mask(mask)?;
         }
@@ -267,20 +251,14 @@ impl Arguments {
             }
         }
         for copy in layout.copies {
-            self.file(
-                copy.file.into(),
-                &copy.path,
-                if copy.executable { "0755" } else { "0644" },
-            );
+            let mode = if copy.executable { "0755" } else { "0644" };
+            self.file(copy.file.into(), &copy.path, mode);
         }
 
-        for mask in layout
-            .masks
-            .iter()
-            .chain(&layout.secrets)
-            .filter(|mask| mask.is_folder)
-        {
-            self.paths("--remount-ro", &[&mask.path]);
+        for mask in layout.masks.iter().chain(&layout.secrets) {
+            if mask.is_folder {
+                self.paths("--remount-ro", &[&mask.path]);
+            }
         }
         self.add(["--remount-ro", "/dev", "--remount-ro", "/"]);
         Ok(())
@@ -315,17 +293,16 @@ impl Arguments {
     }
 
     fn text(&mut self, path: &str, text: &str) -> Result<()> {
-        let write = || -> std::io::Result<OwnedFd> {
-            let mut file =
-                std::fs::File::from(rustix::fs::memfd_create("s3diode", MemfdFlags::CLOEXEC)?);
-            file.write_all(text.as_bytes())?;
-            file.rewind().map(|()| file.into())
-        };
-        self.file(
-            write().context(|| format!("cannot prepare {path}"))?,
-            path,
-            "0644",
-        );
+        let file = memory_file(text).context(|| format!("cannot prepare {path}"))?;
+        self.file(file.into(), path, "0644");
         Ok(())
     }
+}
+
+/// A file without a name that holds `text`, ready to be read from its start.
+fn memory_file(text: &str) -> io::Result<File> {
+    let mut file = File::from(rustix::fs::memfd_create("s3diode", MemfdFlags::CLOEXEC)?);
+    file.write_all(text.as_bytes())?;
+    file.rewind()?;
+    Ok(file)
 }

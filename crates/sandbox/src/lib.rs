@@ -5,8 +5,8 @@
 //!      └────── socket pair ──────┘
 //! ```
 //!
-//! Init confines itself, makes the gateway's listening socket inside the empty network namespace and
-//! hands it out. The kernel ends every process in the sandbox when init ends, and init when the
+//! Init confines itself, makes the gateway's listening socket inside the empty network namespace
+//! and hands it out. The kernel ends every process in the sandbox when init ends, and init when the
 //! supervisor does. This is the only crate with `unsafe`, which is all in `sys`.
 
 mod channel;
@@ -17,19 +17,19 @@ mod inside;
 mod launch;
 mod private;
 mod session;
-mod stranger;
 mod streams;
 mod supervise;
 mod sys;
+mod unused_id;
 mod usage;
 mod view;
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 
-pub use channel::Signal;
+pub use channel::{Edit, Signal};
 pub use diagnose::{Kernel, bubblewrap};
-pub use edit::{Edit, Editor};
+pub use edit::Editor;
 pub use folder::{Entry, FileId, Folder, Stamp};
 pub use inside::become_init_if_asked;
 pub use launch::{Inputs, Shown};
@@ -42,9 +42,10 @@ pub use view::{Guarded, IN, Lookup, Masked, OUT, Sensitivity, View, WORK};
 #[derive(Debug)]
 pub struct Spec {
     pub view: View,
-    /// From [`View::command`].
+    /// The command line, as [`View::command`] returned it.
     pub command: Vec<OsString>,
-    /// Added to `PATH`, `HOME` and the like. Nothing else of the host's environment goes in.
+    /// Variables to set beside `PATH`, `HOME` and the like. Nothing else of the host's environment
+    /// goes in.
     pub environment: Vec<(OsString, OsString)>,
     /// The gateway's port on the sandbox's own loopback.
     pub port: u16,
@@ -53,7 +54,8 @@ pub struct Spec {
     pub limits: Limits,
 }
 
-/// The kernel's end of a FUSE mount at `/in`. The sandbox does not start before something answers on it.
+/// The kernel's end of a FUSE mount at `/in`. The sandbox does not start until a server answers on
+/// the connection.
 #[derive(Debug)]
 pub struct Fuse {
     pub connection: OwnedFd,
@@ -63,9 +65,10 @@ pub struct Fuse {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
-    /// For `/tmp`, which holds the work and home folders; `/dev/shm` and `/out` each have as much again.
+    /// The size of `/tmp`, which holds the work and home folders. `/dev/shm` and `/out` each have
+    /// the same size.
     pub work_bytes: u64,
-    /// Threads count too.
+    /// The most processes and threads, taken together.
     pub processes: u64,
     pub memory_bytes: u64,
 }

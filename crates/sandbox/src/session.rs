@@ -18,18 +18,18 @@ use crate::{Edit, Editor, Ending, FileId, Sandbox, streams};
 /// Init answers at once, unless the code has found a way to starve it.
 const ANSWER_DUE: Duration = Duration::from_secs(60);
 
-/// Any error means that the sandbox can no longer be used.
+/// A running sandbox. After an error from any of its methods, it can no longer be used.
 #[derive(Debug)]
 pub struct Session(Arc<Mutex<Watched>>);
 
 #[derive(Debug)]
 struct Watched {
     sandbox: Sandbox,
-    /// The limit for which every process was last killed.
+    /// The limit that the code last passed, for which every process was killed.
     excess: Option<Ending>,
 }
 
-/// Its descriptor is readable once it has ended.
+/// A command of a session. Its descriptor becomes readable when the command has ended.
 #[derive(Debug)]
 pub struct Process {
     pid: i32,
@@ -63,54 +63,59 @@ impl Session {
         Ok(session)
     }
 
-    /// The inner error says why this command did not start.
+    /// Starts a command. The outer error means that the sandbox is broken, and the inner error says
+    /// why only this command did not start.
     pub fn spawn(
         &self,
         command: Vec<OsString>,
         streams: [BorrowedFd<'_>; 3],
     ) -> io::Result<io::Result<Process>> {
-        streams.into_iter().for_each(streams::hand_over);
-        let channel = &self.lock().sandbox.channel;
+        for stream in streams {
+            streams::hand_over(stream);
+        }
+        let watched = self.lock();
+        let channel = &watched.sandbox.channel;
         channel::send(channel, &Request::Spawn(command), &streams)?;
-        Ok(match channel::receive_any(channel)? {
-            (Ok(pid), descriptors) => {
-                Ok(channel::exactly(descriptors).map(|[handle]| Process { pid, handle })?)
+        let (answer, descriptors) = channel::receive_any::<Result<i32, i32>>(channel)?;
+        match answer {
+            Ok(pid) => {
+                let [handle] = channel::exactly(descriptors)?;
+                Ok(Ok(Process { pid, handle }))
             }
-            (Err(errno), _) => Err(io::Error::from_raw_os_error(errno)),
-        })
+            Err(errno) => Ok(Err(io::Error::from_raw_os_error(errno))),
+        }
     }
 
-    /// To it and to the processes that it has started.
+    /// Sends a signal to a command and to the other processes of its group.
     pub fn signal(&self, process: &Process, signal: Signal) -> io::Result<()> {
-        channel::send(
-            &self.lock().sandbox.channel,
-            &Request::Signal(process.pid, signal),
-            &[],
-        )
+        let request = Request::Signal(process.pid, signal);
+        channel::send(&self.lock().sandbox.channel, &request, &[])
     }
 
-    /// Blocks until it has ended.
+    /// Blocks until the command has ended, for at most a minute.
     pub fn wait(&self, process: &Process) -> io::Result<ExitStatus> {
         channel::is_readable(process, Some(ANSWER_DUE))?;
-        let channel = &self.lock().sandbox.channel;
+        let watched = self.lock();
+        let channel = &watched.sandbox.channel;
         channel::send(channel, &Request::Wait(process.pid), &[])?;
         let (status, []) = channel::receive::<Option<i32>, 0>(channel)?;
-        status
-            .map(ExitStatus::from_raw)
-            .ok_or(io::ErrorKind::TimedOut.into())
+        match status {
+            Some(raw) => Ok(ExitStatus::from_raw(raw)),
+            None => Err(io::ErrorKind::TimedOut.into()),
+        }
     }
 
     pub fn files_open_for_writing(&self) -> BTreeSet<FileId> {
         self.lock().sandbox.meter.files_open_for_writing()
     }
 
-    /// Says once that every process was killed for a limit.
+    /// The limit for which every process was killed since the last call, if there is one.
     pub fn take_excess(&self) -> Option<Ending> {
         self.lock().excess.take()
     }
 
     pub fn has_ended(&self) -> bool {
-        // Init says nothing unasked, so this is the end of the stream.
+        // Init sends nothing unless it is asked, so a readable channel is a closed one.
         channel::is_readable(&self.lock().sandbox.channel, Some(Duration::ZERO)).unwrap_or(true)
     }
 
@@ -130,7 +135,18 @@ impl Editor for Session {
     }
 }
 
-/// The limits hold between commands too.
+impl Watched {
+    /// Kills every process but init if the code is past a limit.
+    fn enforce_limits(&mut self) -> io::Result<()> {
+        if let Some(excess) = self.sandbox.excess(0)? {
+            self.excess = Some(excess);
+            channel::send(&self.sandbox.channel, &Request::KillAll, &[])?;
+        }
+        Ok(())
+    }
+}
+
+/// Enforces the limits until the session is dropped, also between commands.
 fn watch(session: &Weak<Mutex<Watched>>) {
     let mut pause = SAMPLE_EVERY;
     loop {
@@ -138,14 +154,12 @@ fn watch(session: &Weak<Mutex<Watched>>) {
         let Some(session) = session.upgrade().map(Session) else {
             return;
         };
-        let (mut watched, began) = (session.lock(), Instant::now());
-        let checked = watched.sandbox.excess(0).and_then(|excess| {
-            let Some(excess) = excess else { return Ok(()) };
-            watched.excess = Some(excess);
-            channel::send(&watched.sandbox.channel, &Request::KillAll, &[])
-        });
-        if checked.is_err() {
-            return watched.sandbox.stopper().stop();
+        let mut watched = session.lock();
+        let began = Instant::now();
+        if watched.enforce_limits().is_err() {
+            // A sandbox that cannot be measured must not go on running.
+            watched.sandbox.stopper().stop();
+            return;
         }
         pause = pause_after(began);
     }

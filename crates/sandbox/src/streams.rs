@@ -1,4 +1,5 @@
-//! The command's standard streams: fresh pipes, so that it never holds the caller's terminal or files.
+//! The command's standard streams: fresh pipes, so that it never holds the caller's terminal or
+//! files.
 
 use std::fmt;
 use std::io::{self, IsTerminal, Read, Write};
@@ -9,19 +10,22 @@ use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 use s3diode_types::text::InertWriter;
 
-use crate::{stranger, sys};
+use crate::{sys, unused_id};
 
+/// A thread that copies one output stream of the command to the caller.
 pub(crate) type Pump = JoinHandle<io::Result<()>>;
 
+/// Where the command's input comes from, and where its output goes.
 pub struct Streams {
     pub stdin: Box<dyn Read + Send>,
     pub stdout: Box<dyn Write + Send>,
-    /// Without one, errors go to `stdout` through the same pipe, and so keep their order.
+    /// With `None`, errors go to `stdout` through the same pipe, and so keep their order.
     pub stderr: Option<Box<dyn Write + Send>>,
 }
 
 impl Streams {
-    /// This process's own streams. Bytes pass unchanged, except to a terminal, where they stay text.
+    /// This process's own streams. Bytes pass unchanged, except to a terminal, where they stay
+    /// text.
     pub fn inherited() -> Self {
         let identity = |stream: BorrowedFd<'_>| {
             rustix::fs::fstat(stream)
@@ -37,35 +41,44 @@ impl Streams {
         }
     }
 
-    /// Gives the command's ends of the pipes, and the threads that carry its output.
+    /// Returns the command's ends of the pipes, and the threads that carry its output.
     pub(crate) fn connect(self) -> io::Result<([OwnedFd; 3], Vec<Pump>)> {
         let (stdin, feed) = io::pipe()?;
-        // Never joined: it may wait for input that does not come.
+        // This thread is never joined, because it may wait for input that does not come.
         thread::Builder::new().name("stdin".into()).spawn(move || {
             sys::never_stop_for_input();
             pump(self.stdin, feed)
         })?;
         let mut pumps = Vec::new();
-        let mut output = |to| -> io::Result<OwnedFd> {
-            let (from, end) = io::pipe()?;
-            pumps.push(
-                thread::Builder::new()
-                    .name("output".into())
-                    .spawn(move || pump(from, to))?,
-            );
-            Ok(end.into())
+        let stdout = start_output(self.stdout, &mut pumps)?;
+        let stderr = match self.stderr {
+            Some(to) => start_output(to, &mut pumps)?,
+            None => stdout.try_clone()?,
         };
-        let stdout = output(self.stdout)?;
-        let stderr = self.stderr.map_or_else(|| stdout.try_clone(), output)?;
         let ends = [stdin.into(), stdout, stderr];
-        ends.iter().for_each(hand_over);
+        for end in &ends {
+            hand_over(end);
+        }
         Ok((ends, pumps))
     }
 }
 
-/// Opening /dev/stdout checks who owns the pipe. Without CAP_CHOWN only that is lost.
+/// Starts a thread that copies a new pipe to `to`, and returns the pipe's writing end.
+fn start_output(to: Box<dyn Write + Send>, pumps: &mut Vec<Pump>) -> io::Result<OwnedFd> {
+    let (from, end) = io::pipe()?;
+    let thread = thread::Builder::new()
+        .name("output".into())
+        .spawn(move || pump(from, to))?;
+    pumps.push(thread);
+    Ok(end.into())
+}
+
+/// Gives a pipe to the unused id as which root's sandbox runs, because only a pipe's owner can open
+/// it again as `/dev/stdout`. Without CAP_CHOWN this fails, and the pipe still works otherwise.
 pub(crate) fn hand_over(end: impl AsFd) {
-    stranger::id().inspect(|id| _ = std::os::unix::fs::fchown(end, Some(*id), Some(*id)));
+    if let Some(id) = unused_id::id() {
+        let _ = std::os::unix::fs::fchown(end, Some(id), Some(id));
+    }
 }
 
 impl fmt::Debug for Streams {
@@ -89,17 +102,20 @@ fn writer(stream: BorrowedFd<'static>) -> Box<dyn Write + Send> {
 
 /// Copies until either side ends, and then closes both, as a shell's pipeline would.
 ///
-/// `io::copy` would splice, which holds the pipe's lock while it waits for input.
+/// `io::copy` is not used because it would splice, which blocks the pipe's other end while it waits
+/// for input.
 fn pump(mut from: impl Read, mut to: impl Write) -> io::Result<()> {
     let mut buffer = vec![0; 64 << 10];
     loop {
-        match from.read(&mut buffer) {
-            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-            Ok(length @ 1..) => match to.write_all(&buffer[..length]) {
-                Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
-                written => written?,
-            },
-            _ => return Ok(()),
+        let length = match from.read(&mut buffer) {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
+            Ok(0) | Err(_) => return Ok(()),
+            Ok(length) => length,
+        };
+        match to.write_all(&buffer[..length]) {
+            Ok(()) => {}
+            Err(cause) if cause.kind() == io::ErrorKind::BrokenPipe => return Ok(()),
+            Err(cause) => return Err(cause),
         }
     }
 }

@@ -37,7 +37,7 @@ pub struct Sandbox {
     limits: Limits,
     /// The thread that started bubblewrap, and waits for it.
     keeper: Option<JoinHandle<Result<ExitStatus>>>,
-    /// Kept open so that a late complaint does not fail.
+    /// The pipe stays open so that a late write to standard error by bubblewrap or init succeeds.
     _complaints: PipeReader,
 }
 
@@ -52,11 +52,12 @@ impl Stopper {
     }
 }
 
+/// Why a command is no longer running.
 #[derive(Debug)]
 pub enum Ending {
     Exited(ExitStatus),
     NotStarted(io::Error),
-    /// By a [`Stopper`], or by something outside.
+    /// A [`Stopper`] or a process outside has killed the sandbox.
     Stopped,
     TooManyProcesses,
     TooMuchMemory,
@@ -73,13 +74,19 @@ pub struct Finished {
 impl Finished {
     /// Blocks until the caller has taken all that the command printed.
     pub fn drain(self) -> Result<()> {
-        let ends = Vec::from_iter(self.pumps.into_iter().flat_map(JoinHandle::join));
-        ends.into_iter()
-            .collect::<io::Result<()>>()
-            .map_err(|cause| {
-                Error::new(format!("cannot pass on the command's output: {cause}"))
-                    .help("check where it is redirected to")
-            })
+        let mut first_failure = None;
+        for pump in self.pumps {
+            if let Ok(Err(cause)) = pump.join() {
+                first_failure.get_or_insert(cause);
+            }
+        }
+        match first_failure {
+            None => Ok(()),
+            Some(cause) => Err(
+                Error::io(format!("cannot pass on the command's output: {cause}"))
+                    .help("check where it is redirected to"),
+            ),
+        }
     }
 }
 
@@ -91,46 +98,31 @@ impl Sandbox {
         spec: Spec,
         serve_inputs: impl FnOnce(Fuse) -> io::Result<()>,
     ) -> Result<(Self, TcpListener)> {
-        let (bubblewrap, kernel) = (diagnose::bubblewrap()?, Kernel::probe());
-        // Every connection and every file that is copied in takes a descriptor.
-        let most = rustix::process::getrlimit(Resource::Nofile).maximum;
-        let _ = rustix::process::setrlimit(
-            Resource::Nofile,
-            Rlimit {
-                current: most.map(|n| n.min(65_536)),
-                maximum: most,
-            },
-        );
+        let bubblewrap = diagnose::bubblewrap()?;
+        let kernel = Kernel::probe();
+        raise_descriptor_limit();
 
-        let basics = [
-            ("HOME", HOME),
-            ("PWD", WORK),
-            ("TMPDIR", TMP),
-            ("USER", USER),
-            ("LANG", "C.UTF-8"),
-        ];
-        let mut environment = vec![(OsString::from("PATH"), spec.view.search_path())];
-        environment.extend(
-            basics
-                .map(|(name, value)| (name.into(), value.into()))
-                .into_iter()
-                .chain(spec.environment),
-        );
-        // Room for init and for one too many, which is how the meter learns of it.
-        let max_tasks = kernel
-            .counts_processes_by_namespace
-            .then_some(spec.limits.processes.saturating_add(2));
-        let layout = spec.view.into_layout(spec.limits.work_bytes, &kernel)?;
+        let environment = environment(spec.view.search_path(), spec.environment);
+        // The kernel's limit leaves room for init and for one process too many, so that the meter
+        // can see that the code has passed its own limit.
+        let max_tasks = if kernel.counts_processes_by_namespace {
+            Some(spec.limits.processes.saturating_add(2))
+        } else {
+            None
+        };
+        let layout = spec
+            .view
+            .into_layout(spec.limits.work_bytes, kernel.guards_fifos())?;
         let has_out = layout.has_out;
 
-        let ((channel, theirs), (mut complaints, complain)) = (UnixStream::pair()?, io::pipe()?);
-        let (work_bytes, host_names) = (spec.limits.work_bytes, spec.host_names);
+        let (channel, channel_of_init) = UnixStream::pair()?;
+        let (mut complaints, complaints_writer) = io::pipe()?;
         let launch = Launch {
             layout,
-            work_bytes,
-            host_names,
-            channel: theirs,
-            complaints: complain,
+            work_bytes: spec.limits.work_bytes,
+            host_names: spec.host_names,
+            channel: channel_of_init,
+            complaints: complaints_writer,
         };
         let (report, reported) = mpsc::channel();
         let keeper = thread::Builder::new()
@@ -139,7 +131,8 @@ impl Sandbox {
 
         let confine = || -> io::Result<_> {
             let (shown, fuse) = reported.recv().map_err(io::Error::other)?;
-            // From this thread, since a thread of the keeper's would be in the sandbox's mount namespace.
+            // The server starts from this thread, because a thread that the keeper started would be
+            // in the sandbox's mount namespace.
             if let Some(fuse) = fuse {
                 serve_inputs(fuse)?;
             }
@@ -152,9 +145,10 @@ impl Sandbox {
                 landlock_abi: kernel.landlock_abi,
             };
             channel::send(&channel, &setup, &[])?;
-            let (Confined, mut own) = channel::receive_any(&channel)?;
-            let folders = own.split_off(own.len().min(3));
-            Ok((shown, channel::exactly(own)?, folders))
+            // The listener, init's pidfd and `/proc` come first, and the writable folders follow.
+            let (Confined, mut descriptors) = channel::receive_any(&channel)?;
+            let folders = descriptors.split_off(descriptors.len().min(3));
+            Ok((shown, channel::exactly(descriptors)?, folders))
         };
         let Ok((shown, [listener, init, proc], folders)) = confine() else {
             drop(channel);
@@ -164,41 +158,30 @@ impl Sandbox {
             let status = keeper
                 .join()
                 .map_err(|_| Error::bug("the sandbox's thread panicked"))??;
-            return Err(diagnose::explain(
-                String::from_utf8_lossy(&said).trim(),
-                status,
-            ));
+            let said = String::from_utf8_lossy(&said);
+            return Err(diagnose::explain(said.trim(), status));
         };
-        let out = folders
-            .last()
-            .filter(|_| has_out)
-            .map(OwnedFd::try_clone)
-            .transpose()?
-            .map(Folder::new);
-        let tmp = folders
-            .first()
-            .ok_or_else(|| Error::bug("a sandbox without /tmp"))?;
-        let work = Folder::new(tmp.try_clone()?)
-            .below(WORK.trim_start_matches(TMP).trim_start_matches('/'));
-        let (init, meter, keeper) = (
-            Stopper(Arc::new(init)),
-            Meter { proc, folders },
-            Some(keeper),
-        );
-        Ok((
-            Self {
-                channel,
-                shown,
-                out,
-                work,
-                init,
-                meter,
-                limits: spec.limits,
-                keeper,
-                _complaints: complaints,
-            },
-            listener.into(),
-        ))
+        let out = match folders.last() {
+            Some(out) if has_out => Some(Folder::new(out.try_clone()?)),
+            _ => None,
+        };
+        let Some(tmp) = folders.first() else {
+            return Err(Error::bug("a sandbox without /tmp"));
+        };
+        let work_in_tmp = WORK.trim_start_matches(TMP).trim_start_matches('/');
+        let work = Folder::new(tmp.try_clone()?).below(work_in_tmp);
+        let sandbox = Self {
+            channel,
+            shown,
+            out,
+            work,
+            init: Stopper(Arc::new(init)),
+            meter: Meter { proc, folders },
+            limits: spec.limits,
+            keeper: Some(keeper),
+            _complaints: complaints,
+        };
+        Ok((sandbox, listener.into()))
     }
 
     pub fn shown(&self) -> Shown {
@@ -228,9 +211,11 @@ impl Sandbox {
             &ends.each_ref().map(AsFd::as_fd),
         );
         drop(ends);
-        let ending = started
-            .map_or(Ok(Ending::Stopped), |()| self.watch())
-            .context(|| "cannot watch the sandbox")?;
+        let ending = match started {
+            Ok(()) => self.watch().context(|| "cannot watch the sandbox")?,
+            // Init has gone, so something has stopped the sandbox already.
+            Err(_) => Ending::Stopped,
+        };
         let work_folder_was_full = self.meter.is_full();
         self.end().context(|| "cannot end the sandbox")?;
         Ok(Finished {
@@ -240,6 +225,7 @@ impl Sandbox {
         })
     }
 
+    /// Waits until the command ends or passes a limit.
     fn watch(&self) -> io::Result<Ending> {
         let mut pause = SAMPLE_EVERY;
         while !is_readable(&self.channel, Some(pause))? {
@@ -249,35 +235,42 @@ impl Sandbox {
             }
             pause = pause_after(began);
         }
-        Ok(match channel::receive(&self.channel) {
-            Ok((Ended::Status(0), [])) => Ending::Exited(ExitStatus::default()),
+        let Ok((ended, [])) = channel::receive(&self.channel) else {
+            return Ok(Ending::Stopped);
+        };
+        match ended {
+            Ended::Status(0) => Ok(Ending::Exited(ExitStatus::default())),
             // A command that could not fork may have given up before the next sample.
-            Ok((Ended::Status(raw), [])) => self
-                .excess(1)?
-                .unwrap_or(Ending::Exited(ExitStatus::from_raw(raw))),
-            Ok((Ended::NotStarted { errno }, [])) => {
-                Ending::NotStarted(io::Error::from_raw_os_error(errno))
+            Ended::Status(raw) => match self.excess(1)? {
+                Some(excess) => Ok(excess),
+                None => Ok(Ending::Exited(ExitStatus::from_raw(raw))),
+            },
+            Ended::NotStarted { errno } => {
+                Ok(Ending::NotStarted(io::Error::from_raw_os_error(errno)))
             }
-            Err(_) => Ending::Stopped,
-        })
+        }
     }
 
+    /// The limit that the code is past, if there is one. `just_ended` is the number of processes
+    /// that still count although they have gone.
     pub(crate) fn excess(&self, just_ended: u64) -> io::Result<Option<Ending>> {
         let usage = self.meter.sample(self.limits.memory_bytes)?;
-        let processes =
-            (usage.tasks + just_ended > self.limits.processes).then_some(Ending::TooManyProcesses);
-        Ok(processes
-            .or((usage.memory_bytes > self.limits.memory_bytes).then_some(Ending::TooMuchMemory)))
+        if usage.tasks + just_ended > self.limits.processes {
+            return Ok(Some(Ending::TooManyProcesses));
+        }
+        if usage.memory_bytes > self.limits.memory_bytes {
+            return Ok(Some(Ending::TooMuchMemory));
+        }
+        Ok(None)
     }
 
     /// The kernel reports init's end only once every other process in its namespace is gone.
     pub(crate) fn end(&mut self) -> io::Result<()> {
         self.init.stop();
         is_readable(&self.init.0, None)?;
-        self.keeper
-            .take()
-            .into_iter()
-            .for_each(|keeper| _ = keeper.join());
+        if let Some(keeper) = self.keeper.take() {
+            let _ = keeper.join();
+        }
         Ok(())
     }
 }
@@ -294,7 +287,32 @@ impl Drop for Sandbox {
     }
 }
 
-/// Many large processes are slow to measure, and that must not take a whole core.
+/// Every connection and every file that is copied in takes one of this process's descriptors.
+fn raise_descriptor_limit() {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let current = maximum.map(|most| most.min(65_536));
+    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum });
+}
+
+/// The command's whole environment. A variable in `extra` comes last, and so overrides a basic one.
+fn environment(
+    search_path: OsString,
+    extra: Vec<(OsString, OsString)>,
+) -> Vec<(OsString, OsString)> {
+    let mut environment = vec![
+        ("PATH".into(), search_path),
+        ("HOME".into(), HOME.into()),
+        ("PWD".into(), WORK.into()),
+        ("TMPDIR".into(), TMP.into()),
+        ("USER".into(), USER.into()),
+        ("LANG".into(), "C.UTF-8".into()),
+    ];
+    environment.extend(extra);
+    environment
+}
+
+/// How long to wait before the next sample. Many large processes are slow to measure, and measuring
+/// must not take a whole core.
 pub(crate) fn pause_after(sample_began: Instant) -> Duration {
     (sample_began.elapsed() * 4).clamp(SAMPLE_EVERY, SAMPLE_EVERY * 10)
 }

@@ -37,31 +37,34 @@ pub fn landlock_abi() -> i32 {
 /// Lets the command inherit `files`, and only that command: they stay close-on-exec here.
 pub fn pass_to(command: &mut Command, files: Vec<OwnedFd>) {
     let inherit = move || {
-        Ok(files
-            .iter()
-            .try_for_each(|file| rustix::io::fcntl_setfd(file, FdFlags::empty()))?)
+        for file in &files {
+            rustix::io::fcntl_setfd(file, FdFlags::empty())?;
+        }
+        Ok(())
     };
     // SAFETY: between fork and exec the closure only calls fcntl, and neither allocates nor locks.
     unsafe { command.pre_exec(inherit) };
 }
 
 /// Closes descriptors that this process inherited. It must not have opened any of its own yet.
-pub fn close_inherited(descriptors: impl Iterator<Item = RawFd>) {
+pub fn close_inherited(descriptors: Vec<RawFd>) {
     for descriptor in descriptors {
         // SAFETY: no Rust value owns an inherited descriptor above 2.
         unsafe { libc::close(descriptor) };
     }
 }
 
-/// Undoes an inherited "ignore", which `exec` would pass on.
+/// Gives a signal its default action, because `exec` would pass an inherited "ignore" on.
 pub fn default_action(signal: libc::c_int) {
     // SAFETY: the default action runs none of our code.
     unsafe { libc::signal(signal, libc::SIG_DFL) };
 }
 
-/// Makes this thread's reads from a terminal fail in the background, where they would stop the process.
+/// Makes this thread's reads from a terminal fail while the process is in the background. Otherwise
+/// SIGTTIN would stop the whole process.
 pub fn never_stop_for_input() {
-    // SAFETY: the set is initialised by sigemptyset before use, and only this thread's mask changes.
+    // SAFETY: the set is initialised by sigemptyset before use, and only this thread's mask
+    // changes.
     unsafe {
         let mut set = std::mem::zeroed();
         libc::sigemptyset(&raw mut set);
@@ -76,7 +79,8 @@ pub fn unshare_mounts() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWNS) }?)
 }
 
-/// The same with a user namespace. The kernel refuses it to a process that has several threads.
+/// Gives this process a user namespace and a mount namespace of its own. The kernel refuses this to
+/// a process that has several threads.
 pub fn unshare_user_and_mounts() -> io::Result<()> {
     // SAFETY: the descriptor table is not among what is unshared.
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS) }?)
@@ -97,7 +101,8 @@ pub fn start_in(command: &mut Command, namespaces: [OwnedFd; 2]) {
 /// Calls `visit` with a process that is alone in a new user namespace.
 pub fn with_user_namespace<T>(visit: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<T> {
     // SAFETY: this is a fork, whose child exits at once and so touches nothing of the parent's.
-    // It keeps its namespace as a zombie, and with no exit signal nothing reaps it but the wait below.
+    // The child keeps its namespace as a zombie. It has no exit signal, so only the wait below
+    // reaps it.
     let child = unsafe {
         match libc::syscall(
             libc::SYS_clone,
@@ -141,10 +146,8 @@ fn set_mount_attribute(tree: BorrowedFd<'_>, attr_set: u64, userns_fd: u64) -> i
         propagation: 0,
         userns_fd,
     };
-    let (flags, size) = (
-        libc::AT_EMPTY_PATH | libc::AT_RECURSIVE,
-        size_of_val(&attributes),
-    );
+    let flags = libc::AT_EMPTY_PATH | libc::AT_RECURSIVE;
+    let size = size_of_val(&attributes);
     // SAFETY: the path and the attributes outlive the call, and `size` is that of the attributes.
     let result = unsafe {
         libc::syscall(

@@ -11,13 +11,14 @@ use crate::FileId;
 
 /// The kernel memory that a file in a tmpfs takes, however small it is.
 const BYTES_PER_INODE: u64 = 1024;
-/// Looking at so many takes about a second.
+/// The most descriptors that one search examines, which takes about a second.
 const MAX_DESCRIPTORS: usize = 200_000;
 
 #[derive(Debug)]
 pub struct Meter {
+    /// The sandbox's `/proc`.
     pub proc: OwnedFd,
-    /// Those that the code can write to, which are all in memory.
+    /// The folders that the code can write to, which are all in memory.
     pub folders: Vec<OwnedFd>,
 }
 
@@ -28,8 +29,10 @@ pub struct Usage {
 }
 
 impl Meter {
-    /// Pages that processes share are split between them only if the plain sum is over `memory_limit`,
-    /// because that takes a walk over every page.
+    /// Counts the code's threads and memory.
+    ///
+    /// A page that several processes share is first counted for each of them. Only if that sum is
+    /// over `memory_limit` is the page split between them, because that takes a walk over every page.
     pub fn sample(&self, memory_limit: u64) -> io::Result<Usage> {
         let mut usage = Usage::default();
         for folder in &self.folders {
@@ -37,20 +40,18 @@ impl Meter {
             usage.memory_bytes += files.f_files.saturating_sub(files.f_ffree) * BYTES_PER_INODE;
         }
         let mut resident = Vec::new();
-        for pid in self.numbers_in(".")?.into_iter().filter(|pid| pid != "1") {
+        for pid in self.pids_of_the_code()? {
             // A process that has just ended has nothing left to count.
             let Some((folder, status)) = self.live_status(&pid) else {
                 continue;
             };
             usage.tasks += sum(&status, &["Threads:"]);
             usage.memory_bytes += sum(&status, &["VmPTE:"]) << 10;
-            resident.push((
-                folder,
-                sum(&status, &["RssAnon:", "RssShmem:", "VmSwap:"]) << 10,
-            ));
+            let bytes = sum(&status, &["RssAnon:", "RssShmem:", "VmSwap:"]) << 10;
+            resident.push((folder, bytes));
         }
-        if usage.memory_bytes + resident.iter().map(|(_, bytes)| bytes).sum::<u64>() > memory_limit
-        {
+        let plain_sum: u64 = resident.iter().map(|(_, bytes)| bytes).sum();
+        if usage.memory_bytes + plain_sum > memory_limit {
             for (folder, bytes) in &mut resident {
                 // A process can hide this file, and then the larger figure stands.
                 if let Ok(shares) = self.read(&format!("{folder}/smaps_rollup")) {
@@ -62,57 +63,67 @@ impl Meter {
         Ok(usage)
     }
 
+    /// Whether any folder that the code can write to has no space left.
     pub fn is_full(&self) -> bool {
         self.folders
             .iter()
             .any(|folder| rustix::fs::fstatvfs(folder).is_ok_and(|disk| disk.f_bavail == 0))
     }
 
-    /// It finds what ordinary programs have open. A process can hide its descriptors, and harms only its own results.
+    /// The files that ordinary programs have open for writing. A process can hide its descriptors,
+    /// but that harms only its own results.
     pub fn files_open_for_writing(&self) -> BTreeSet<FileId> {
         let mut files = BTreeSet::new();
-        let processes = self
-            .numbers_in(".")
-            .unwrap_or_default()
-            .into_iter()
-            .filter(|pid| pid != "1");
-        let links = processes.flat_map(|pid| {
-            let numbers = self.numbers_in(&format!("{pid}/fd")).unwrap_or_default();
-            numbers
-                .into_iter()
-                .map(move |number| format!("{pid}/fd/{number}"))
-        });
-        for link in links.take(MAX_DESCRIPTORS) {
-            // The link's own mode says how the file was opened.
-            let opened = rustix::fs::statat(&self.proc, &link, AtFlags::SYMLINK_NOFOLLOW);
-            if opened.is_ok_and(|link| Mode::from_raw_mode(link.st_mode).contains(Mode::WUSR))
-                && let Ok(file) = rustix::fs::statat(&self.proc, &link, AtFlags::empty())
-            {
-                files.insert(FileId::of(&file));
+        let mut examined = 0;
+        for pid in self.pids_of_the_code().unwrap_or_default() {
+            for number in self.numbers_in(&format!("{pid}/fd")).unwrap_or_default() {
+                if examined == MAX_DESCRIPTORS {
+                    return files;
+                }
+                examined += 1;
+                if let Some(file) = self.written_file(&format!("{pid}/fd/{number}")) {
+                    files.insert(file);
+                }
             }
         }
         files
     }
 
-    /// A process whose first thread has ended shows its memory only through the others.
+    /// The file behind a descriptor's link in `/proc`, if the descriptor is open for writing.
+    fn written_file(&self, link: &str) -> Option<FileId> {
+        // The link's own mode says how the file was opened.
+        let opened = rustix::fs::statat(&self.proc, link, AtFlags::SYMLINK_NOFOLLOW).ok()?;
+        if !Mode::from_raw_mode(opened.st_mode).contains(Mode::WUSR) {
+            return None;
+        }
+        let file = rustix::fs::statat(&self.proc, link, AtFlags::empty()).ok()?;
+        Some(FileId::of(&file))
+    }
+
+    /// Every process but init.
+    fn pids_of_the_code(&self) -> io::Result<Vec<String>> {
+        let mut pids = self.numbers_in(".")?;
+        pids.retain(|pid| pid != "1");
+        Ok(pids)
+    }
+
+    /// A folder in `/proc` that shows the process's memory, and the `status` file in that folder.
+    /// A process whose first thread has ended shows its memory only through its other threads.
     fn live_status(&self, pid: &str) -> Option<(String, String)> {
+        let shows_memory = |status: &str| status.contains("\nRssAnon:");
         let status = self.read(&format!("{pid}/status")).ok()?;
-        let shows_memory = |status: &String| status.contains("\nRssAnon:");
         if shows_memory(&status) {
             return Some((pid.to_owned(), status));
         }
-        let threads = self
-            .numbers_in(&format!("{pid}/task"))
-            .ok()?
-            .into_iter()
-            .map(|id| format!("{pid}/task/{id}"));
-        let mut live = threads.filter_map(|folder| {
-            self.read(&format!("{folder}/status"))
-                .ok()
-                .map(|text| (folder, text))
-        });
-        live.find(|(_, status)| shows_memory(status))
-            .or(Some((pid.to_owned(), status)))
+        for thread in self.numbers_in(&format!("{pid}/task")).ok()? {
+            let folder = format!("{pid}/task/{thread}");
+            if let Ok(thread_status) = self.read(&format!("{folder}/status"))
+                && shows_memory(&thread_status)
+            {
+                return Some((folder, thread_status));
+            }
+        }
+        Some((pid.to_owned(), status))
     }
 
     fn open(&self, path: &str) -> io::Result<OwnedFd> {
@@ -124,35 +135,35 @@ impl Meter {
         )?)
     }
 
-    /// A process chooses its own name, which need not be UTF-8.
+    /// Reads a file of `/proc`. A process chooses its own name, so the file need not be UTF-8.
     fn read(&self, path: &str) -> io::Result<String> {
         let mut bytes = Vec::with_capacity(2048);
         File::from(self.open(path)?).read_to_end(&mut bytes)?;
         Ok(String::from_utf8_lossy(&bytes).into_owned())
     }
 
+    /// The names in a folder of `/proc` that are numbers.
     fn numbers_in(&self, folder: &str) -> io::Result<Vec<String>> {
-        let names = Dir::new(self.open(folder)?)?
-            .map(|entry| Ok(entry?.file_name().to_string_lossy().into_owned()));
-        names
-            .filter(|name: &io::Result<String>| {
-                name.as_ref()
-                    .map_or(true, |name| name.parse::<u32>().is_ok())
-            })
-            .collect()
+        let mut numbers = Vec::new();
+        for entry in Dir::new(self.open(folder)?)? {
+            let name = entry?.file_name().to_string_lossy().into_owned();
+            if name.parse::<u32>().is_ok() {
+                numbers.push(name);
+            }
+        }
+        Ok(numbers)
     }
 }
 
 /// Adds up the numbers of the lines that start with one of `fields`.
 fn sum(text: &str, fields: &[&str]) -> u64 {
-    let value = |line: &str| {
-        fields
-            .iter()
-            .find_map(|field| line.strip_prefix(field))?
-            .split_whitespace()
-            .next()?
-            .parse::<u64>()
-            .ok()
-    };
-    text.lines().filter_map(value).sum()
+    text.lines()
+        .filter_map(|line| number_in(line, fields))
+        .sum()
+}
+
+/// The number in a line such as `VmSwap: 12 kB`, if the line starts with one of `fields`.
+fn number_in(line: &str, fields: &[&str]) -> Option<u64> {
+    let value = fields.iter().find_map(|field| line.strip_prefix(field))?;
+    value.split_whitespace().next()?.parse().ok()
 }

@@ -7,7 +7,7 @@ mod seccomp;
 use std::fs::{self, File};
 use std::io;
 use std::net::Ipv4Addr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, OwnedFd, RawFd};
 use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
@@ -20,27 +20,27 @@ use crate::channel::{self, Confined, Setup};
 use crate::view::{INIT, OUT, SHARED_MEMORY, TMP};
 use crate::{private, sys};
 
-/// Call this first in `main`. In a sandbox's first process, or in the helper that makes its mounts, it does that
-/// job and gives the exit code.
+/// Call this first in `main`. In a sandbox's first process, or in the helper that makes its mounts,
+/// it does that job and returns the exit code. In any other process it returns `None`.
 pub fn become_init_if_asked() -> Option<ExitCode> {
     let done = match std::env::args_os().next()?.to_str()? {
         INIT => init(),
         private::HELPER => private::help(),
         _ => return None,
     };
-    Some(match done {
-        Ok(()) => ExitCode::SUCCESS,
+    match done {
+        Ok(()) => Some(ExitCode::SUCCESS),
         Err(error) => {
-            // The supervisor reads this stream, and the command never has it.
+            // Only the supervisor reads this stream, which the command never holds.
             eprintln!("{error}");
-            ExitCode::FAILURE
+            Some(ExitCode::FAILURE)
         }
-    })
+    }
 }
 
 fn init() -> Result<()> {
     if rustix::process::getpid() != Pid::INIT {
-        return Err(Error::new(
+        return Err(Error::invalid(
             "init is not the first process of a new namespace",
         ));
     }
@@ -53,14 +53,14 @@ fn init() -> Result<()> {
     let itself = rustix::process::pidfd_open(Pid::INIT, PidfdFlags::empty())
         .context(|| "cannot open a pidfd")?;
     let mut descriptors = vec![listener, itself];
-    for folder in ["/proc", TMP, SHARED_MEMORY]
-        .into_iter()
-        .chain(setup.has_out.then_some(OUT))
-    {
+    for folder in ["/proc", TMP, SHARED_MEMORY] {
         descriptors.push(File::open(folder)?.into());
     }
+    if setup.has_out {
+        descriptors.push(File::open(OUT)?.into());
+    }
 
-    // If the machine runs short, the kernel is to take the sandbox before anything else.
+    // If the machine runs out of memory, the kernel kills the sandbox before anything else.
     fs::write("/proc/self/oom_score_adj", "1000").context(|| "cannot raise the OOM score")?;
     // From here on the command cannot read init's memory or take its descriptors.
     rustix::process::set_dumpable_behavior(DumpableBehavior::NotDumpable)
@@ -68,33 +68,33 @@ fn init() -> Result<()> {
     // A core dump may be piped to a program on the host, which may send it on. With a limit of
     // exactly 1 the kernel skips pipes too.
     limit(Resource::Core, 1).context(|| "cannot turn off core dumps")?;
-    setup
-        .max_tasks
-        .map_or(Ok(()), |tasks| limit(Resource::Nproc, tasks))
-        .context(|| "cannot limit processes")?;
-    (1..libc::SIGRTMIN()).for_each(sys::default_action);
+    if let Some(tasks) = setup.max_tasks {
+        limit(Resource::Nproc, tasks).context(|| "cannot limit processes")?;
+    }
+    for signal in 1..libc::SIGRTMIN() {
+        sys::default_action(signal);
+    }
     landlock::restrict(setup.landlock_abi, setup.has_out).context(|| "cannot apply Landlock")?;
     seccomp::restrict(guards_sockets(setup.landlock_abi)).context(|| "cannot apply seccomp")?;
 
-    channel::send(
-        &supervisor,
-        &Confined,
-        &Vec::from_iter(descriptors.iter().map(AsFd::as_fd)),
-    )?;
+    let borrowed: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
+    channel::send(&supervisor, &Confined, &borrowed)?;
     drop(descriptors);
     commands::serve(&supervisor, &setup)
 }
 
+/// Closes every descriptor but the three standard streams.
 fn close_other_descriptors() -> io::Result<()> {
-    let names = fs::read_dir("/proc/self/fd")?
-        .map(|entry| Ok(entry?.file_name()))
-        .collect::<io::Result<Vec<_>>>()?;
-    sys::close_inherited(
-        names
-            .iter()
-            .filter_map(|name| name.to_str()?.parse().ok())
-            .filter(|number| *number > 2),
-    );
+    // The listing has a descriptor of its own, so nothing is closed until the listing has ended.
+    let mut inherited = Vec::new();
+    for entry in fs::read_dir("/proc/self/fd")? {
+        if let Ok(number) = entry?.file_name().to_string_lossy().parse::<RawFd>()
+            && number > 2
+        {
+            inherited.push(number);
+        }
+    }
+    sys::close_inherited(inherited);
     Ok(())
 }
 
@@ -109,18 +109,15 @@ fn listen(port: u16) -> rustix::io::Result<OwnedFd> {
     Ok(socket)
 }
 
-/// Lowers a limit for good.
-fn limit(resource: Resource, most: u64) -> rustix::io::Result<()> {
-    let most = Some(
-        rustix::process::getrlimit(resource)
-            .maximum
-            .map_or(most, |allowed| allowed.min(most)),
-    );
-    rustix::process::setrlimit(
-        resource,
-        Rlimit {
-            current: most,
-            maximum: most,
-        },
-    )
+/// Lowers both the soft and the hard limit, so that the code cannot raise them again.
+fn limit(resource: Resource, wanted: u64) -> rustix::io::Result<()> {
+    let most = match rustix::process::getrlimit(resource).maximum {
+        Some(allowed) => allowed.min(wanted),
+        None => wanted,
+    };
+    let limit = Rlimit {
+        current: Some(most),
+        maximum: Some(most),
+    };
+    rustix::process::setrlimit(resource, limit)
 }

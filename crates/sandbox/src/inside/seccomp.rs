@@ -24,7 +24,7 @@ const REFUSED: &[libc::c_long] = &[
     libc::SYS_shmget,
     libc::SYS_msgget,
     libc::SYS_semget,
-    // Namespaces and mounts need capabilities that the sandbox lacks; this is the second lock.
+    // Namespaces and mounts need capabilities that the sandbox lacks; this is a second defence.
     libc::SYS_unshare,
     libc::SYS_setns,
     libc::SYS_mount,
@@ -40,12 +40,13 @@ const REFUSED: &[libc::c_long] = &[
     libc::SYS_syslog,
     libc::SYS_perf_event_open,
     libc::SYS_fanotify_init,
-    // These show what other runs do with the files that they share with this one: opening, and reading into memory.
+    // These show when other runs open the files that they share with this run, or read those files
+    // into memory.
     libc::SYS_inotify_init1,
     libc::SYS_inotify_add_watch,
     libc::SYS_mincore,
     SYS_CACHESTAT,
-    // It can drop a shared file from memory, which a later run could notice.
+    // This call can drop a shared file from memory, which a later run could notice.
     libc::SYS_process_madvise,
     // The usual tools of kernel exploits, and of no use to an analysis.
     libc::SYS_bpf,
@@ -54,26 +55,30 @@ const REFUSED: &[libc::c_long] = &[
     libc::SYS_pidfd_getfd,
 ];
 
-/// It has this number on every architecture, and no name in libc yet.
+/// `cachestat` has this number on every architecture, and no name in libc yet.
 const SYS_CACHESTAT: libc::c_long = 451;
 
-/// Each call with the cases in which it matches. A call without cases always does.
+/// Each system call with the cases in which it matches. A call without cases always matches.
 type Calls = BTreeMap<libc::c_long, Vec<SeccompRule>>;
 
 pub fn restrict(allow_unix_sockets: bool) -> Result<()> {
     for program in compile(allow_unix_sockets).map_err(Error::bug)? {
-        seccompiler::apply_filter(&program).map_err(|cause| Error::new(cause.to_string()))?;
+        seccompiler::apply_filter(&program)
+            .map_err(|cause| Error::unsupported(cause.to_string()))?;
     }
     Ok(())
 }
 
-/// A filter has one answer, so there is one filter for each.
+/// A filter gives the same result for all the calls that it matches, so there is one filter for the
+/// calls that fail, and one for the calls that succeed without effect.
 ///
-/// File locks are not filtered. A filter cannot tell a shared inode from a private one, and SQLite needs them.
+/// `flock` and its `fcntl` forms are not filtered. A filter cannot tell a shared inode from a
+/// private one, and SQLite needs those calls.
 fn compile(allow_unix_sockets: bool) -> Result<[BpfProgram; 2], BackendError> {
     Ok([
         answer(libc::EPERM, refused(allow_unix_sockets)?)?,
-        // Advice can drop a shared file from memory. It is only advice, so it succeeds and does nothing.
+        // `fadvise` can drop a shared file from memory. The kernel is free to ignore advice, so the
+        // call succeeds and does nothing.
         answer(0, Calls::from([(libc::SYS_fadvise64, Vec::new())]))?,
     ])
 }
@@ -87,42 +92,47 @@ fn answer(errno: libc::c_int, calls: Calls) -> Result<BpfProgram, BackendError> 
         skip,
         std::env::consts::ARCH.try_into()?,
     )?;
-    Ok(KILL_X32
-        .into_iter()
-        .chain(BpfProgram::try_from(filter)?)
-        .collect())
+    let mut program = KILL_X32.to_vec();
+    program.extend(BpfProgram::try_from(filter)?);
+    Ok(program)
 }
 
 fn refused(allow_unix_sockets: bool) -> Result<Calls, BackendError> {
     use libc::{AF_INET, AF_INET6, AF_NETLINK, AF_UNIX};
-    let (family, kind, protocol) = (0, 1, 2);
+    // The positions of the arguments of `socket` and `socketpair`.
+    const FAMILY: u8 = 0;
+    const KIND: u8 = 1;
+    const PROTOCOL: u8 = 2;
 
-    // Only families that a network namespace contains. AF_VSOCK, for one, reaches the hypervisor.
-    let families = [AF_INET, AF_INET6, AF_NETLINK]
-        .into_iter()
-        .chain(allow_unix_sockets.then_some(AF_UNIX));
+    // Only families that a network namespace contains are allowed. AF_VSOCK, for example, reaches
+    // the hypervisor.
+    let mut families = vec![AF_INET, AF_INET6, AF_NETLINK];
+    if allow_unix_sockets {
+        families.push(AF_UNIX);
+    }
     let mut sockets = vec![
-        when(families.map(|allowed| (family, Ne, allowed)))?,
+        when(families.into_iter().map(|allowed| (FAMILY, Ne, allowed)))?,
         // Libraries list the interfaces through NETLINK_ROUTE.
         when([
-            (family, Eq, AF_NETLINK),
-            (protocol, Ne, libc::NETLINK_ROUTE),
+            (FAMILY, Eq, AF_NETLINK),
+            (PROTOCOL, Ne, libc::NETLINK_ROUTE),
         ])?,
     ];
     for internet in [AF_INET, AF_INET6] {
-        let others =
-            [0, libc::IPPROTO_TCP, libc::IPPROTO_UDP].map(|allowed| (protocol, Ne, allowed));
-        sockets.push(when(others.into_iter().chain([(family, Eq, internet)]))?);
+        sockets.push(when([
+            (PROTOCOL, Ne, 0),
+            (PROTOCOL, Ne, libc::IPPROTO_TCP),
+            (PROTOCOL, Ne, libc::IPPROTO_UDP),
+            (FAMILY, Eq, internet),
+        ])?);
     }
 
-    let mut pairs = vec![when([(family, Ne, AF_UNIX)])?];
+    let mut pairs = vec![when([(FAMILY, Ne, AF_UNIX)])?];
     if !allow_unix_sockets {
-        // One of a datagram pair can still send to any path. SOCK_RAW means the same, and has the same bit.
-        pairs.push(when([(
-            kind,
-            MaskedEq(libc::SOCK_DGRAM as u64),
-            libc::SOCK_DGRAM,
-        )])?);
+        // A socket of a datagram pair can still send to any path. For Unix sockets SOCK_RAW means
+        // the same as SOCK_DGRAM, and the mask matches both.
+        let is_datagram = (KIND, MaskedEq(libc::SOCK_DGRAM as u64), libc::SOCK_DGRAM);
+        pairs.push(when([is_datagram])?);
     }
 
     let mut rules: Calls = REFUSED.iter().map(|call| (*call, Vec::new())).collect();
@@ -136,7 +146,7 @@ fn refused(allow_unix_sockets: bool) -> Result<Calls, BackendError> {
             when([(1, Eq, libc::F_NOTIFY)])?,
         ],
     );
-    // This drops a shared file from memory.
+    // MADV_PAGEOUT drops a shared file from memory.
     rules.insert(
         libc::SYS_madvise,
         vec![when([(2, Eq, libc::MADV_PAGEOUT)])?],
@@ -182,7 +192,7 @@ const KILL_X32: [sock_filter; 3] = [
 /// An argument's position, a comparison and a value.
 type Test = (u8, SeccompCmpOp, libc::c_int);
 
-/// Matches if every test does.
+/// A rule that matches if every test does.
 fn when(tests: impl IntoIterator<Item = Test>) -> Result<SeccompRule, BackendError> {
     SeccompRule::new(tests.into_iter().map(condition).collect::<Result<_, _>>()?)
 }

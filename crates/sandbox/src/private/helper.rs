@@ -10,11 +10,12 @@ use std::process::{Command, Stdio};
 use s3diode_types::Result;
 
 use super::{Namespace, Wanted, mounts};
-use crate::{channel, stranger, sys};
+use crate::{channel, sys, unused_id};
 
 /// The name under which this binary is started as the helper.
 pub const HELPER: &str = "/.s3diode/mounter";
 
+/// Starts the helper, and waits for the namespaces that it makes.
 pub(super) fn ask(wanted: &Wanted) -> io::Result<Namespace> {
     let (ours, theirs) = UnixStream::pair()?;
     let mut command = Command::new("/proc/self/exe");
@@ -27,16 +28,17 @@ pub(super) fn ask(wanted: &Wanted) -> io::Result<Namespace> {
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())
         .stderr(Stdio::null());
-    if let Some(id) = stranger::id() {
+    if let Some(id) = unused_id::id() {
         command.uid(id).gid(id);
     }
     let mut helper = command.spawn()?;
-    // Its copy of the socket would hide the helper's end.
+    // The command's copy of the socket would keep the channel open if the helper died.
     drop(command);
     let answer = channel::send(&ours, wanted, &[]).and_then(|()| channel::receive_any(&ours));
     drop(ours);
     helper.wait()?;
 
+    // The two namespaces come first, and the FUSE connection follows if there is one.
     let (mounted, mut descriptors) = answer?;
     let fuse = if descriptors.len() > 2 {
         descriptors.pop()
@@ -50,7 +52,7 @@ pub(super) fn ask(wanted: &Wanted) -> io::Result<Namespace> {
     })
 }
 
-/// The helper's whole life. The namespaces outlive it through the descriptors that it sends.
+/// The helper's `main`. The namespaces outlive the helper through the descriptors that it sends.
 pub fn help() -> Result<()> {
     let supervisor = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (wanted, []) = channel::receive::<Wanted, 0>(&supervisor)?;
@@ -64,6 +66,8 @@ pub fn help() -> Result<()> {
     let users = File::open("/proc/self/ns/user")?;
     let mounts = File::open("/proc/self/ns/mnt")?;
     let mut descriptors = vec![users.as_fd(), mounts.as_fd()];
-    descriptors.extend(fuse.as_ref().map(AsFd::as_fd));
+    if let Some(fuse) = &fuse {
+        descriptors.push(fuse.as_fd());
+    }
     Ok(channel::send(&supervisor, &mounted, &descriptors)?)
 }

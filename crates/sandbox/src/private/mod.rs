@@ -1,10 +1,12 @@
 //! Mounts of the run's own, made in a new mount namespace in which bubblewrap then starts.
 //!
-//! A read-only bind mount still shares each file's inode, and with it locks, with every other run. So each host
-//! folder is shown through an overlay, which has inodes of its own.
+//! A read-only bind mount still shares each file's inode with every other run, and runs could signal
+//! through `flock` on that inode. So each host folder is shown through an overlay, which has inodes
+//! of its own.
 //!
-//! Root makes the namespace in the calling thread. Anyone else needs a user namespace for it, which only a process
-//! with one thread can make, so a helper process does the same work and hands both namespaces over.
+//! Root makes the namespace in the calling thread. Anyone else needs a user namespace for it, which
+//! only a process with one thread can make, so a helper process does the same work and hands both
+//! namespaces over.
 
 mod devices;
 mod helper;
@@ -22,13 +24,14 @@ pub use self::devices::reset_times;
 pub use self::helper::{HELPER, help};
 use crate::sys;
 
-/// The host paths that a sandbox is to show. They are not all UTF-8.
+/// The host paths that a sandbox is to show. They are `OsString`s because JSON cannot hold a
+/// `PathBuf` that is not UTF-8.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Wanted {
     pub sources: Vec<(OsString, Rights)>,
     /// The folder to show at `/in` if there is no FUSE.
     pub copies: Option<OsString>,
-    /// A folder that the new namespace can do without.
+    /// A folder that a tmpfs may cover in the new namespace, to hold the new mounts.
     pub scratch: PathBuf,
     /// The user and group id of the sandbox's processes on the host.
     pub owner: (u32, u32),
@@ -37,9 +40,10 @@ pub struct Wanted {
 /// What root's sandbox may read in a source. Any other user's sandbox has that user's rights.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Rights {
-    /// For the system's folders, which may hold files that are for root alone.
+    /// What every user may read. This is for the system's folders, which may hold files that are for
+    /// root alone.
     OfEveryone,
-    /// For what the operator has chosen to show.
+    /// What the source's owner may read. This is for the paths that the operator has chosen to show.
     OfOwner,
 }
 
@@ -59,7 +63,8 @@ pub struct Namespace {
     pub mounted: Mounted,
     /// The connection of the FUSE mount that `mounted.inputs` is.
     pub fuse: Option<OwnedFd>,
-    /// A user and a mount namespace. `None` if the calling thread is in the namespace already.
+    /// The user namespace and the mount namespace that bubblewrap has to join. `None` if the calling
+    /// thread is in the mount namespace already.
     pub to_join: Option<[OwnedFd; 2]>,
 }
 
@@ -67,11 +72,7 @@ impl Namespace {
     /// `None` on a machine that lets only bubblewrap make namespaces.
     pub fn make(wanted: &Wanted) -> Result<Option<Self>> {
         match sys::unshare_mounts() {
-            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
-                Ok(helper::ask(wanted).ok())
-            }
-            unshared => {
-                unshared.context(|| "cannot make a mount namespace")?;
+            Ok(()) => {
                 let (mounted, fuse) = mounts::mount_all(wanted)?;
                 Ok(Some(Self {
                     mounted,
@@ -79,13 +80,19 @@ impl Namespace {
                     to_join: None,
                 }))
             }
+            Err(cause) if cause.kind() == io::ErrorKind::PermissionDenied => {
+                Ok(helper::ask(wanted).ok())
+            }
+            Err(cause) => Err(cause).context(|| "cannot make a mount namespace"),
         }
     }
 }
 
-/// bubblewrap needs `/tmp` to exist anyway, but must not be hidden itself.
+/// The folder for [`Wanted::scratch`]. It is `/tmp`, which bubblewrap needs to exist anyway, unless
+/// covering `/tmp` would hide bubblewrap's own file.
 pub fn scratch_folder(bubblewrap: &Path) -> io::Result<PathBuf> {
     let is_in_tmp =
         bubblewrap.starts_with("/tmp") || bubblewrap.canonicalize()?.starts_with("/tmp");
-    Ok(if is_in_tmp { "/dev/shm" } else { "/tmp" }.into())
+    let folder = if is_in_tmp { "/dev/shm" } else { "/tmp" };
+    Ok(folder.into())
 }

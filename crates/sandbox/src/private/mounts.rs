@@ -1,4 +1,5 @@
-//! Filling a new mount namespace: an overlay or a copy for each host path, and a FUSE mount for `/in`.
+//! Filling a new mount namespace: an overlay or a copy for each host path, and a FUSE mount for
+//! `/in`.
 
 use std::ffi::CString;
 use std::fs::{self, File, Metadata, Permissions};
@@ -12,7 +13,7 @@ use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeF
 use s3diode_types::{Context, Result};
 
 use super::{Mounted, Rights, Wanted, devices};
-use crate::stranger::Mappings;
+use crate::unused_id::Mappings;
 
 /// A larger file is shown through an overlay of its folder.
 const MAX_COPY_BYTES: u64 = 1 << 20;
@@ -23,11 +24,12 @@ const READ_ONLY: MountFlags = MountFlags::RDONLY
 /// A host path, held open so that the scratch folder can cover it.
 enum Source {
     SmallFile(File, Metadata),
-    /// The mounts at a folder, and the name of the one file in it that is wanted.
+    /// The mounts at a folder and, if only one file in the folder is wanted, that file's name.
     Tree(OwnedFd, Option<PathBuf>),
 }
 
-/// The calling thread has a new mount namespace, and may mount in it. Also gives the FUSE connection.
+/// Mounts all that is wanted, and returns the FUSE connection too. The calling thread must have a
+/// new mount namespace, and the right to mount in it.
 pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
     // Nothing mounted below may show on the host, and nothing mounted there later may show here.
     let private = MountPropagationFlags::PRIVATE | MountPropagationFlags::REC;
@@ -41,11 +43,11 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
             .context(|| format!("cannot mount {}", path.display()))?;
         sources.push((path, source));
     }
-    // Root's helper has given up its rights, and cannot reach the cache.
-    let copies = wanted
-        .copies
-        .as_ref()
-        .and_then(|path| Source::open(path.as_ref(), Rights::OfOwner, &mut mappings).ok());
+    // A failure is no error here: root's helper has given up its rights, and cannot reach the cache.
+    let copies = match &wanted.copies {
+        Some(path) => Source::open(path.as_ref(), Rights::OfOwner, &mut mappings).ok(),
+        None => None,
+    };
 
     let scratch = &wanted.scratch;
     rustix::mount::mount("tmpfs", scratch, "tmpfs", MountFlags::NOSUID, c"mode=755")
@@ -59,10 +61,12 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
         guards_devices: devices::guard(scratch).is_ok(),
     };
     for (index, (path, source)) in sources.into_iter().enumerate() {
-        let place = scratch.join(index.to_string());
-        let is_private = source.show_at(&place, &empty, wanted.owner);
-        mounted.is_private &= is_private.context(|| format!("cannot mount {}", path.display()))?;
-        mounted.sources.push(place);
+        let target = scratch.join(index.to_string());
+        let is_private = source
+            .show_at(&target, &empty, wanted.owner)
+            .context(|| format!("cannot mount {}", path.display()))?;
+        mounted.is_private &= is_private;
+        mounted.sources.push(target);
     }
 
     let mut fuse = None;
@@ -72,12 +76,12 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
         if fuse.is_some() {
             mounted.inputs = Some(view);
         } else if let Some(copies) = copies {
-            let place = scratch.join("copies");
+            let target = scratch.join("copies");
             // No other run has these files, so they are private with or without an overlay.
             copies
-                .show_at(&place, &empty, wanted.owner)
+                .show_at(&target, &empty, wanted.owner)
                 .context(|| "cannot mount the inputs")?;
-            mounted.inputs = Some(place);
+            mounted.inputs = Some(target);
         }
     }
     Ok((mounted, fuse))
@@ -86,7 +90,7 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
 impl Source {
     fn open(path: &Path, rights: Rights, mappings: &mut Mappings) -> io::Result<Self> {
         let found = fs::metadata(path)?;
-        // A copy belongs to the sandbox's user.
+        // A copy belongs to the sandbox's user, so a file is copied only if that user may read it.
         let may_copy = rights == Rights::OfOwner || found.mode() & libc::S_IROTH != 0;
         if may_copy
             && found.is_file()
@@ -109,16 +113,19 @@ impl Source {
         Ok(Self::Tree(tree, name))
     }
 
-    /// Whether what is at `place` now has inodes of its own.
-    fn show_at(self, place: &Path, empty: &Path, owner: (u32, u32)) -> io::Result<bool> {
+    /// Shows the source at `target`, and returns whether it has inodes of its own there.
+    fn show_at(self, target: &Path, empty: &Path, owner: (u32, u32)) -> io::Result<bool> {
         let (tree, name) = match self {
-            Self::SmallFile(file, found) => return copy(file, &found, place, owner).map(|()| true),
+            Self::SmallFile(file, found) => {
+                copy(file, &found, target, owner)?;
+                return Ok(true);
+            }
             Self::Tree(tree, name) => (tree, name),
         };
         let folder = if name.is_some() {
-            place.with_extension("folder")
+            target.with_extension("folder")
         } else {
-            place.to_owned()
+            target.to_owned()
         };
         open_folder(&folder)?;
         rustix::mount::move_mount(
@@ -133,17 +140,19 @@ impl Source {
         };
 
         let file = folder.join(name);
-        // An overlay does not show the mounts below it, and this file may be one.
+        // An overlay does not show the mounts below it, and this file may be a mount.
         let is_a_mount = fs::metadata(&file)?.dev() != fs::metadata(&folder)?.dev();
         let is_private = !is_a_mount && overlay(&folder, empty).is_ok();
-        File::create(place)?;
-        rustix::mount::mount_bind(file, place)?;
+        File::create(target)?;
+        rustix::mount::mount_bind(file, target)?;
         Ok(is_private)
     }
 }
 
-/// Covers a folder with an overlay of itself. `statfs` answers for the top layer, so that is an empty folder in
-/// memory: the free space on the host's disk depends on what earlier runs wrote.
+/// Covers a folder with an overlay of itself.
+///
+/// The top layer is an empty folder in memory, because `statfs` reports on the top layer, and the
+/// free space on the host's disk depends on what earlier runs wrote.
 fn overlay(folder: &Path, empty: &Path) -> io::Result<()> {
     let options = CString::new(format!("lowerdir={}:{}", empty.display(), folder.display()))?;
     Ok(rustix::mount::mount(
@@ -158,29 +167,29 @@ fn overlay(folder: &Path, empty: &Path) -> io::Result<()> {
 fn copy(
     mut file: File,
     found: &Metadata,
-    place: &Path,
+    target: &Path,
     (user, group): (u32, u32),
 ) -> io::Result<()> {
-    let mut copy = File::create(place)?;
+    let mut copy = File::create(target)?;
     io::copy(&mut file, &mut copy)?;
     copy.set_permissions(Permissions::from_mode(found.mode() & 0o777 | 0o400))?;
     copy.set_modified(found.modified()?)?;
     std::os::unix::fs::fchown(&copy, Some(user), Some(group))
 }
 
-fn mount_fuse(place: &Path, (user, group): (u32, u32)) -> io::Result<OwnedFd> {
+fn mount_fuse(target: &Path, (user, group): (u32, u32)) -> io::Result<OwnedFd> {
     let device = File::options().read(true).write(true).open("/dev/fuse")?;
     let descriptor = device.as_raw_fd();
     // `allow_other` lets in the sandbox's user namespace. Nobody outside can reach this mount.
     let options = CString::new(format!(
         "fd={descriptor},rootmode=40000,user_id={user},group_id={group},allow_other,default_permissions"
     ))?;
-    open_folder(place)?;
-    rustix::mount::mount("s3diode", place, "fuse", READ_ONLY, options.as_c_str())?;
+    open_folder(target)?;
+    rustix::mount::mount("s3diode", target, "fuse", READ_ONLY, options.as_c_str())?;
     Ok(device.into())
 }
 
-/// A new folder that the sandbox's user can read, whatever the umask is.
+/// Makes a folder that the sandbox's user can read, whatever the umask is.
 fn open_folder(path: &Path) -> io::Result<()> {
     fs::create_dir(path)?;
     fs::set_permissions(path, Permissions::from_mode(0o755))

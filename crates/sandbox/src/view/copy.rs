@@ -11,9 +11,10 @@ use s3diode_types::{Context, Error, Result};
 
 use super::{View, WORK};
 
-/// Each takes five or more of the 9,000 arguments that bubblewrap accepts.
+/// Each copy takes five or more of the 9,000 arguments that bubblewrap accepts.
 const MAX_COPIES: usize = 1000;
 
+/// An open host file, which bubblewrap copies to `path` in the sandbox.
 #[derive(Debug)]
 pub struct Copy {
     pub file: File,
@@ -25,63 +26,51 @@ pub struct Copy {
 impl Copy {
     pub(super) fn open(real: &Path, path: PathBuf) -> Result<Self> {
         let flags = OFlags::RDONLY | OFlags::NOFOLLOW | OFlags::NONBLOCK | OFlags::CLOEXEC;
-        let open = || -> std::io::Result<Self> {
-            let file = File::from(rustix::fs::open(real, flags, Mode::empty())?);
-            let found = file.metadata()?;
-            Ok(Self {
-                file,
-                path,
-                size: found.size(),
-                executable: found.mode() & 0o100 != 0,
-            })
-        };
-        open().context(|| format!("cannot copy {} into the sandbox", real.display()))
+        let cannot = || format!("cannot copy {} into the sandbox", real.display());
+        let file = File::from(rustix::fs::open(real, flags, Mode::empty()).context(cannot)?);
+        let found = file.metadata().context(cannot)?;
+        Ok(Self {
+            file,
+            path,
+            size: found.size(),
+            executable: found.mode() & 0o100 != 0,
+        })
     }
 }
 
 impl View {
-    /// An argument names a file by itself, or as the value in `--option=FILE`.
+    /// Copies in each file that an argument names, by itself or as the value in `--option=FILE`.
     pub(super) fn copy_named_files(&mut self, arguments: &[OsString]) -> Result<()> {
         for argument in arguments {
-            let value = argument
-                .as_bytes()
-                .strip_prefix(b"-")
-                .and_then(|option| option.splitn(2, |byte| *byte == b'=').nth(1));
-            self.copy_in(value.map_or(argument, OsStr::from_bytes))?;
+            let word = option_value(argument).unwrap_or(argument);
+            self.copy_in(word)?;
         }
         Ok(())
     }
 
-    /// Whether `word` names a file that is now in the work folder.
+    /// Copies in the file that `word` names, if that is allowed. It returns whether the file is now
+    /// in the work folder.
     pub(super) fn copy_in(&mut self, word: &OsStr) -> Result<bool> {
         let spelled: PathBuf = self.current_folder.join(word).components().collect();
         let is_absolute = Path::new(word).is_absolute();
         let Ok(name) = spelled.strip_prefix(&self.current_folder) else {
             return Ok(false);
         };
-        // Everything is beneath `/`, but `cat /etc/shadow` asks for the sandbox's file and not the host's.
+        // Everything is beneath `/`, but `cat /etc/shadow` asks for the sandbox's file and not the
+        // host's.
         let means_the_sandbox = is_absolute && self.current_folder.parent().is_none();
-        let Some(real) = spelled.canonicalize().ok().filter(|real| real.is_file()) else {
+        let Ok(real) = spelled.canonicalize() else {
             return Ok(false);
         };
-        if means_the_sandbox || name.components().any(|part| part == Component::ParentDir) {
+        let goes_up = name.components().any(|part| part == Component::ParentDir);
+        if !real.is_file() || means_the_sandbox || goes_up {
             return Ok(false);
         }
         let path = Path::new(WORK).join(name);
         if self.links.iter().any(|(link, _)| path.starts_with(link)) {
             return Ok(true);
         }
-        let is_kernel_state = ["/proc", "/sys", "/dev"]
-            .iter()
-            .any(|folder| real.starts_with(folder))
-            && !real.starts_with("/dev/shm");
-        let refusal = match self.guard.secret(&real) {
-            Some(what) => Some(format!("it is part of {what}")),
-            None if is_kernel_state => Some("it shows the host's kernel".to_owned()),
-            None => (!real.starts_with(&self.current_folder))
-                .then(|| "it links out of the current folder".to_owned()),
-        };
-        if let Some(why) = refusal {
+        if let Some(why) = self.refusal_to_copy(&real) {
             self.notices.push(format!(
                 "{} is not copied into the sandbox: {why}",
                 word.display()
@@ -93,7 +82,7 @@ impl View {
         }
         if !self.copies.iter().any(|copy| copy.path == path) {
             if self.copies.len() == MAX_COPIES {
-                return Err(Error::new(format!(
+                return Err(Error::limit(format!(
                     "the command line names more than {MAX_COPIES} files"
                 ))
                 .help("pass their folder with --in or --mount"));
@@ -102,4 +91,28 @@ impl View {
         }
         Ok(true)
     }
+
+    /// Why the file at this path without links may not be copied in, if it may not.
+    fn refusal_to_copy(&self, real: &Path) -> Option<String> {
+        if let Some(what) = self.guard.secret(real) {
+            return Some(format!("it is part of {what}"));
+        }
+        let is_in_kernel_folder = ["/proc", "/sys", "/dev"]
+            .iter()
+            .any(|folder| real.starts_with(folder));
+        if is_in_kernel_folder && !real.starts_with("/dev/shm") {
+            return Some("it shows the host's kernel".to_owned());
+        }
+        if !real.starts_with(&self.current_folder) {
+            return Some("it links out of the current folder".to_owned());
+        }
+        None
+    }
+}
+
+/// The `VALUE` of an argument of the form `--option=VALUE`.
+fn option_value(argument: &OsStr) -> Option<&OsStr> {
+    let option = argument.as_bytes().strip_prefix(b"-")?;
+    let value = option.splitn(2, |byte| *byte == b'=').nth(1)?;
+    Some(OsStr::from_bytes(value))
 }

@@ -11,7 +11,7 @@ use s3diode_types::{Context, Error, Result};
 use super::{Exposed, SHARED_MEMORY, WORK};
 
 /// File systems that live on this machine's disks or in its memory. Any other may be a live path
-/// outside, so an unknown one is refused.
+/// outside, so a type that is not listed here is called foreign, and is refused.
 const LOCAL: [&str; 26] = [
     "bcachefs",
     "btrfs",
@@ -83,46 +83,38 @@ impl Guard {
         })
     }
 
+    /// Refuses a path that may not be mounted. `real` has no links in it.
     pub fn check_mount(&self, real: &Path) -> Result<()> {
         let narrower = "mount a narrower path that holds only what the code needs";
-        if let Some(guarded) = self
-            .guarded
-            .iter()
-            .find(|guarded| guarded.path.starts_with(real))
-        {
-            return Err(Error::new(format!(
-                "it contains {} ({})",
-                guarded.what,
-                guarded.path.display()
-            ))
-            .help(narrower));
+        for guarded in &self.guarded {
+            if guarded.path.starts_with(real) {
+                let message = format!("it contains {} ({})", guarded.what, guarded.path.display());
+                return Err(Error::invalid(message).help(narrower));
+            }
         }
         if let Some(what) = self.secret(real) {
-            return Err(Error::new(format!("it is part of {what}"))
+            return Err(Error::invalid(format!("it is part of {what}"))
                 .help("copy what the code needs to another folder"));
         }
-        if [WORK, SHARED_MEMORY]
-            .iter()
-            .any(|own| Path::new(own).starts_with(real))
-        {
-            return Err(Error::new("the sandbox has a folder of its own there").help(narrower));
+        if Path::new(WORK).starts_with(real) || Path::new(SHARED_MEMORY).starts_with(real) {
+            return Err(Error::invalid("the sandbox has a folder of its own there").help(narrower));
         }
         if !real.is_dir() && !real.is_file() {
             return Err(
-                Error::new("it is a socket, FIFO or device, and so a way out")
+                Error::invalid("it is a socket, FIFO or device, and so a way out")
                     .help("mount files and folders only"),
             );
         }
-        match self
-            .foreign_at(real)
-            .or_else(|| self.foreign_below(real).next())
-        {
-            Some(mount) => Err(foreign(mount)),
-            None => Ok(()),
+        if let Some(mount) = self.foreign_at(real) {
+            return Err(foreign(mount));
         }
+        if let Some(mount) = self.foreign_below(real).next() {
+            return Err(foreign(mount));
+        }
+        Ok(())
     }
 
-    /// What `real` is part of, if no part of that may go in.
+    /// The description of the guarded path that `real` is in, if no part of that path may be shown.
     pub fn secret(&self, real: &Path) -> Option<&'static str> {
         self.guarded
             .iter()
@@ -130,15 +122,19 @@ impl Guard {
             .map(|guarded| guarded.what)
     }
 
-    /// The file system that holds `real`, if it is not a local one.
+    /// The mount that holds `real`, if its file system is not a local one.
     pub fn foreign_at(&self, real: &Path) -> Option<&(PathBuf, String)> {
         let holding = self
             .mounts
             .iter()
             .filter(|(point, _)| real.starts_with(point));
-        holding
-            .max_by_key(|(point, _)| point.as_os_str().len())
-            .filter(|(_, kind)| !LOCAL.contains(&kind.as_str()))
+        // The innermost mount holds the path. Of several at one point, this takes the last.
+        let mount = holding.max_by_key(|(point, _)| point.as_os_str().len())?;
+        let (_, kind) = mount;
+        if LOCAL.contains(&kind.as_str()) {
+            return None;
+        }
+        Some(mount)
     }
 
     fn foreign_below(&self, real: &Path) -> impl Iterator<Item = &(PathBuf, String)> {
@@ -149,14 +145,19 @@ impl Guard {
 
     /// The points below `real` where something else is mounted, outer ones first.
     pub fn mounts_below(&self, real: &Path) -> Vec<PathBuf> {
-        let mut points = Vec::from_iter(self.mounts.iter().map(|(point, _)| point.clone()));
-        points.retain(|point| point != real && point.starts_with(real));
+        let mut points = Vec::new();
+        for (point, _) in &self.mounts {
+            if point != real && point.starts_with(real) {
+                points.push(point.clone());
+            }
+        }
         points.sort();
         points.dedup();
         points
     }
 
-    /// The system's folders cannot be refused, so what is guarded or foreign in them is covered up.
+    /// The paths in the system's folders that have to be covered up. Those folders cannot be refused
+    /// as a mount can, so what is guarded or foreign in them is shown as empty.
     pub fn masks(&self, system: &[Exposed]) -> Result<Vec<PathBuf>> {
         let mut masks = Vec::new();
         for Exposed { real, .. } in system {
@@ -164,19 +165,14 @@ impl Guard {
                 return Err(foreign(mount).within(format_args!("cannot mount {}", real.display())));
             }
             // Daemon accounts have /bin or /usr/sbin as their home, which holds nothing of theirs.
-            let needed = |path: &Path| {
+            let is_needed = |path: &Path| {
                 path.ends_with("sbin") || system.iter().any(|other| other.real.starts_with(path))
             };
-            let guarded = self
-                .guarded
-                .iter()
-                .map(|guarded| &guarded.path)
-                .filter(|path| path.starts_with(real));
-            masks.extend(
-                guarded
-                    .filter(|path| path.exists() && !needed(path))
-                    .cloned(),
-            );
+            for Guarded { path, .. } in &self.guarded {
+                if path.starts_with(real) && path.exists() && !is_needed(path) {
+                    masks.push(path.clone());
+                }
+            }
             masks.extend(self.foreign_below(real).map(|(point, _)| point.clone()));
         }
         masks.sort();
@@ -186,20 +182,24 @@ impl Guard {
 }
 
 fn foreign((point, kind): &(PathBuf, String)) -> Error {
-    Error::new(format!(
+    Error::invalid(format!(
         "{} is a {kind} mount, which may be a live path outside",
         point.display()
     ))
     .help("copy what the code needs to a local disk, or pass it with --in, which freezes it")
 }
 
-/// The stand-in for Landlock: refuses a tree that has a FIFO in it.
+/// Refuses a tree that has a FIFO in it, for a kernel on which Landlock cannot close FIFOs.
 pub(super) fn refuse_fifos(root: &Path, masks: &[PathBuf]) -> Result<()> {
-    let mut folders = Vec::from_iter(root.is_dir().then(|| root.to_owned()));
+    if !root.is_dir() {
+        return Ok(());
+    }
+    let mut folders = vec![root.to_owned()];
     while let Some(folder) = folders.pop() {
-        // A folder that cannot be entered is closed to the code too; one that only cannot be listed is not.
         let cannot = || format!("cannot search {} for FIFOs", folder.display());
         let entries = match fs::read_dir(&folder) {
+            // A folder that cannot be entered is closed to the code too. A folder that only cannot
+            // be listed is an error, because the code could still open a FIFO in it by name.
             Err(_) if !folder.join(".").exists() => continue,
             other => other.context(cannot)?,
         };
@@ -207,7 +207,7 @@ pub(super) fn refuse_fifos(root: &Path, masks: &[PathBuf]) -> Result<()> {
             let entry = entry.context(cannot)?;
             let kind = entry.file_type().context(cannot)?;
             if kind.is_fifo() {
-                return Err(Error::new(format!(
+                return Err(Error::unsupported(format!(
                     "{} is a FIFO, and this kernel has no Landlock to close it",
                     entry.path().display()
                 ))
@@ -222,35 +222,44 @@ pub(super) fn refuse_fifos(root: &Path, masks: &[PathBuf]) -> Result<()> {
     Ok(())
 }
 
-/// See proc_pid_mountinfo(5).
+/// Each mount point and its type. The format is in proc_pid_mountinfo(5).
 fn parse_mounts(table: &[u8]) -> Result<Vec<(PathBuf, String)>> {
-    let parse = |line: &[u8]| {
-        let mut fields = line.split(|byte| *byte == b' ');
-        let point = unescape(fields.nth(4)?);
-        Some((
-            point,
-            String::from_utf8_lossy(fields.skip_while(|field| *field != b"-").nth(1)?).into_owned(),
-        ))
-    };
-    let lines = table
-        .split(|byte| *byte == b'\n')
-        .filter(|line| !line.is_empty());
-    lines
-        .map(parse)
-        .collect::<Option<_>>()
-        .ok_or_else(|| Error::bug("a line of /proc/self/mountinfo has no type"))
+    let mut mounts = Vec::new();
+    for line in table.split(|byte| *byte == b'\n') {
+        if line.is_empty() {
+            continue;
+        }
+        let Some(mount) = parse_mount(line) else {
+            return Err(Error::bug("a line of /proc/self/mountinfo has no type"));
+        };
+        mounts.push(mount);
+    }
+    Ok(mounts)
+}
+
+/// The mount point is the fifth field, and the type follows the field `-`.
+fn parse_mount(line: &[u8]) -> Option<(PathBuf, String)> {
+    let mut fields = line.split(|byte| *byte == b' ');
+    let point = unescape(fields.nth(4)?);
+    let kind = fields.skip_while(|field| *field != b"-").nth(1)?;
+    Some((point, String::from_utf8_lossy(kind).into_owned()))
 }
 
 /// Undoes the octal escapes, such as `\040` for a space.
 fn unescape(mut field: &[u8]) -> PathBuf {
     let mut bytes = Vec::with_capacity(field.len());
     while let [first, rest @ ..] = field {
-        let octal = rest
-            .get(..3)
-            .filter(|_| *first == b'\\')
-            .and_then(|digits| u8::from_str_radix(str::from_utf8(digits).ok()?, 8).ok());
-        bytes.push(octal.unwrap_or(*first));
-        field = &rest[if octal.is_some() { 3 } else { 0 }..];
+        if *first == b'\\'
+            && let Some((digits, after_escape)) = rest.split_at_checked(3)
+            && let Ok(digits) = str::from_utf8(digits)
+            && let Ok(byte) = u8::from_str_radix(digits, 8)
+        {
+            bytes.push(byte);
+            field = after_escape;
+        } else {
+            bytes.push(*first);
+            field = rest;
+        }
     }
     OsString::from_vec(bytes).into()
 }
@@ -309,13 +318,10 @@ mod tests {
 
     #[test]
     fn a_part_of_the_home_folder_may_be_mounted_but_no_part_of_a_secret() {
-        let (home, secret) = (
-            guard(&[("/usr", Sensitivity::Whole)], ""),
-            guard(&[("/usr", Sensitivity::Throughout)], ""),
-        );
-        assert!(
-            home.check_mount("/".as_ref()).is_err() && home.check_mount("/usr".as_ref()).is_err()
-        );
+        let home = guard(&[("/usr", Sensitivity::Whole)], "");
+        let secret = guard(&[("/usr", Sensitivity::Throughout)], "");
+        assert!(home.check_mount("/".as_ref()).is_err());
+        assert!(home.check_mount("/usr".as_ref()).is_err());
         assert_eq!(home.check_mount("/usr/share".as_ref()), Ok(()));
         assert!(secret.check_mount("/usr/share".as_ref()).is_err());
     }

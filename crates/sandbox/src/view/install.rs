@@ -29,7 +29,8 @@ const MAX_INTERPRETERS: usize = 4;
 
 impl View {
     /// Looks the command up in `search_path` and shows its installation. With `copy_named_files`,
-    /// the regular files beneath the current folder that it names are copied to the work folder.
+    /// the regular files beneath the current folder that the command names are copied to the work
+    /// folder.
     pub fn command(
         &mut self,
         command: &[OsString],
@@ -45,21 +46,11 @@ impl View {
         if !is_executable(&program) {
             return Ok(Lookup::NotExecutable);
         }
+        // The command's own installation has to come first on the sandbox's `PATH`, so those of the
+        // mounts are put back after it.
         let mounted = std::mem::take(&mut self.prefixes);
-        let mut prepare = || {
-            // A script of the project's runs from its copy, beside the other copies.
-            let is_own = word.as_bytes().contains(&b'/')
-                && !chain(&program).iter().any(|hop| {
-                    prefix_of(hop).is_some_and(|p| parts_of(p).is_some() && !self.is_project(p))
-                });
-            let is_copied = copy_named_files && is_own && self.copy_in(word)?;
-            if !is_copied {
-                self.add_program(&program, self.is_on_path(&program, search_path))?;
-            }
-            self.add_interpreters(&program, search_path)
-                .map(|()| is_copied)
-        };
-        let is_copied = prepare()
+        let is_copied = self
+            .show_program(word, &program, search_path, copy_named_files)
             .context(|| format!("cannot mount the installation of {}", program.display()))?;
         self.prefixes.extend(mounted);
         if copy_named_files {
@@ -70,38 +61,77 @@ impl View {
         } else {
             program.into()
         };
-        Ok(Lookup::Found(
-            std::iter::once(program)
-                .chain(arguments.iter().cloned())
-                .collect(),
-        ))
+        let mut words = vec![program];
+        words.extend_from_slice(arguments);
+        Ok(Lookup::Found(words))
     }
 
+    /// Shows the program that `word` stands for, and its interpreters. It returns whether the
+    /// program was copied to the work folder, and not mounted.
+    fn show_program(
+        &mut self,
+        word: &OsStr,
+        program: &Path,
+        search_path: &OsStr,
+        may_copy: bool,
+    ) -> Result<bool> {
+        // A script of the project runs from its copy, beside the other copies.
+        let is_project_script = word.as_bytes().contains(&b'/') && !self.is_installed(program);
+        let mut is_copied = false;
+        if may_copy && is_project_script {
+            is_copied = self.copy_in(word)?;
+        }
+        if !is_copied {
+            self.add_program(program, self.is_on_path(program, search_path))?;
+        }
+        self.add_interpreters(program, search_path)?;
+        Ok(is_copied)
+    }
+
+    /// Whether the program, or a link on the way to its file, is in the `bin` of an installation.
+    fn is_installed(&self, program: &Path) -> bool {
+        for hop in chain(program) {
+            if let Some(prefix) = prefix_of(&hop)
+                && parts_of(prefix).is_some()
+                && !self.is_project(prefix)
+            {
+                return true;
+            }
+        }
+        false
+    }
+
+    /// The program that `word` stands for, also if a version manager's shim is in between.
     fn find(&self, word: &OsStr, search_path: &OsStr) -> Result<Option<PathBuf>> {
-        self.look_up(word, search_path)
-            .map(|path| behind_shim(without_dots(&path)?))
-            .transpose()
+        let Some(path) = self.look_up(word, search_path) else {
+            return Ok(None);
+        };
+        let program = behind_shim(without_dots(&path)?)?;
+        Ok(Some(program))
     }
 
+    /// Finds a word as a shell does: the first executable file, or else the first file of that name.
     fn look_up(&self, word: &OsStr, search_path: &OsStr) -> Option<PathBuf> {
         if word.as_bytes().contains(&b'/') {
-            Some(self.current_folder.join(word)).filter(|path| path.exists())
-        } else {
-            let folders = std::env::split_paths(search_path)
-                .chain(self.prefixes.iter().map(|prefix| prefix.join("bin")));
-            let files: Vec<_> = folders
-                .map(|folder| self.current_folder.join(folder).join(word))
-                .filter(|path| path.is_file())
-                .collect();
-            files
-                .iter()
-                .find(|path| is_executable(path))
-                .or(files.first())
-                .cloned()
+            let path = self.current_folder.join(word);
+            return path.exists().then_some(path);
         }
+        let mounted_bins = self.prefixes.iter().map(|prefix| prefix.join("bin"));
+        let mut first_file = None;
+        for folder in std::env::split_paths(search_path).chain(mounted_bins) {
+            let path = self.current_folder.join(folder).join(word);
+            if is_executable(&path) {
+                return Some(path);
+            }
+            if first_file.is_none() && path.is_file() {
+                first_file = Some(path);
+            }
+        }
+        first_file
     }
 
-    /// Only a program on `PATH` is trusted to link into another environment, as pipx's do.
+    /// Shows a program, each link on the way to its file, and their installations. Only a program
+    /// on `PATH` is trusted to link into another environment, as the programs of pipx do.
     fn add_program(&mut self, program: &Path, is_on_path: bool) -> Result<()> {
         for (index, hop) in chain(program).into_iter().enumerate() {
             match prefix_of(&hop) {
@@ -116,15 +146,22 @@ impl View {
         Ok(())
     }
 
-    /// A script that is not on `PATH` may be the untrusted code, which must not choose its own mounts.
-    /// So its `#!` line counts only if it leads to the Python or node on `PATH`, or to a real Python
-    /// beside it.
+    /// Shows the interpreter that a script's `#!` line names, and that interpreter's own.
+    ///
+    /// A script that is not on `PATH` may be the untrusted code, which must not choose its own
+    /// mounts. So its `#!` line is ignored unless it leads to the Python or node on `PATH`, or to a
+    /// real Python in the script's folder.
     fn add_interpreters(&mut self, program: &Path, search_path: &OsStr) -> Result<()> {
-        let (mut script, is_trusted) = (program.to_owned(), self.is_on_path(program, search_path));
+        let is_trusted = self.is_on_path(program, search_path);
+        let mut script = program.to_owned();
         for _ in 0..MAX_INTERPRETERS {
-            let word =
-                interpreter_of(&script).filter(|word| is_trusted || is_runtime(word.as_ref()));
-            let Some(found) = word.and_then(|word| self.look_up(&word, search_path)) else {
+            let Some(word) = interpreter_of(&script) else {
+                break;
+            };
+            if !is_trusted && !is_runtime(word.as_ref()) {
+                break;
+            }
+            let Some(found) = self.look_up(&word, search_path) else {
                 break;
             };
             let is_beside = found.parent() == script.parent() && is_python(&found);
@@ -138,23 +175,26 @@ impl View {
         Ok(())
     }
 
-    /// Whatever the current folder looks like, it is not an installation unless it is on `PATH`.
+    /// Whether `prefix` is the current folder or above it. Whatever such a folder looks like, it is
+    /// not taken for an installation unless it is on `PATH`.
     fn is_project(&self, prefix: &Path) -> bool {
         prefix
             .canonicalize()
             .is_ok_and(|real| self.current_folder.starts_with(real))
     }
 
+    /// Whether the program is in a folder of `search_path` other than the current folder.
     fn is_on_path(&self, program: &Path, search_path: &OsStr) -> bool {
         let is_project = |folder: &PathBuf| folder.is_relative() || *folder == self.current_folder;
         std::env::split_paths(search_path)
             .any(|folder| !is_project(&folder) && program.parent() == Some(&folder))
     }
 
-    /// Does nothing unless `prefix` is a virtual environment, or a conda, Python or node prefix.
+    /// Shows an installation. It does nothing unless `prefix` is a virtual environment, or a conda,
+    /// Python or node prefix.
     ///
-    /// Whoever wrote the folder decides where its links and settings lead, so outside it they can
-    /// add nothing but a base Python.
+    /// Whoever wrote the folder decides where its links and settings lead, so outside the folder
+    /// they can add nothing but a base Python.
     pub(super) fn add_installation(&mut self, prefix: &Path) -> Result<()> {
         let Some(parts) = parts_of(prefix) else {
             return Ok(());
@@ -165,35 +205,33 @@ impl View {
         // A virtual environment made with --copies has no link to its base.
         let settings = head_of(&prefix.join("pyvenv.cfg"));
         let settings = String::from_utf8_lossy(&settings);
-        let pairs = settings
-            .trim_start_matches('\u{feff}')
-            .lines()
-            .filter_map(|line| line.split_once('='));
-        for (_, bin) in pairs.filter(|(name, _)| name.trim().eq_ignore_ascii_case("home")) {
-            let base = Path::new(bin.trim())
-                .parent()
-                .filter(|base| base.is_absolute());
-            base.map_or(Ok(()), |base| self.add_base(base))?;
+        for line in settings.trim_start_matches('\u{feff}').lines() {
+            if let Some((name, bin)) = line.split_once('=')
+                && name.trim().eq_ignore_ascii_case("home")
+                && let Some(base) = Path::new(bin.trim()).parent()
+                && base.is_absolute()
+            {
+                self.add_base(base)?;
+            }
         }
         // The links in `bin` may take other ways to the base than `home` does.
         let python = prefix.join("bin/python");
         if !settings.is_empty() && is_python(&python) {
-            self.add_program(&python, false)
-        } else {
-            Ok(())
+            self.add_program(&python, false)?;
         }
+        Ok(())
     }
 
+    /// Shows the Python from which a virtual environment was made, if `prefix` holds a Python.
     fn add_base(&mut self, prefix: &Path) -> Result<()> {
-        let is_base = has_python(prefix) && !self.is_project(prefix);
-        if is_base {
-            self.add_parts(prefix, RUNTIME_PARTS).map(drop)
-        } else {
-            Ok(())
+        if has_python(prefix) && !self.is_project(prefix) {
+            self.add_parts(prefix, RUNTIME_PARTS)?;
         }
+        Ok(())
     }
 
-    /// Whether the prefix is new.
+    /// Shows those of `parts` that do not link out of the prefix. It returns false if the prefix was
+    /// shown already.
     fn add_parts(&mut self, prefix: &Path, parts: &[&str]) -> Result<bool> {
         let real = prefix.canonicalize()?;
         let is_system =
@@ -202,10 +240,10 @@ impl View {
             return Ok(false);
         }
         self.prefixes.push(prefix.to_owned());
-        for part in parts.iter().map(|part| prefix.join(part)) {
-            if part
-                .canonicalize()
-                .is_ok_and(|part| part.starts_with(&real))
+        for part in parts {
+            let part = prefix.join(part);
+            if let Ok(real_part) = part.canonicalize()
+                && real_part.starts_with(&real)
             {
                 self.expose(&part)?;
             }
@@ -214,6 +252,7 @@ impl View {
     }
 }
 
+/// Whether a program is named like Python or node, with or without a version.
 fn is_runtime(program: &Path) -> bool {
     let name = program.file_name().unwrap_or_default().to_string_lossy();
     // A free-threaded build is called python3.14t.
@@ -230,51 +269,70 @@ fn is_python(program: &Path) -> bool {
         .is_ok_and(|real| is_runtime(&real) && prefix_of(&real).is_some_and(has_python))
 }
 
+/// Whether the prefix holds Python's standard library.
 fn has_python(prefix: &Path) -> bool {
-    ["lib", "lib64"]
-        .into_iter()
-        .flat_map(|lib| fs::read_dir(prefix.join(lib)))
-        .flatten()
-        .flatten()
-        .any(|folder| {
-            folder.file_name().as_bytes().starts_with(b"py") && folder.path().join("os.py").exists()
-        })
+    for lib in ["lib", "lib64"] {
+        let Ok(folders) = fs::read_dir(prefix.join(lib)) else {
+            continue;
+        };
+        for folder in folders.flatten() {
+            if folder.file_name().as_bytes().starts_with(b"py")
+                && folder.path().join("os.py").exists()
+            {
+                return true;
+            }
+        }
+    }
+    false
 }
 
 pub fn is_executable(path: &Path) -> bool {
     path.is_file() && rustix::fs::access(path, Access::EXEC_OK).is_ok()
 }
 
-/// A path, and each one that it leads to as a symbolic link.
+/// A path, followed by each path that it leads to through symbolic links.
 fn chain(path: &Path) -> Vec<PathBuf> {
-    let next = |link: &PathBuf| without_dots(&link.parent()?.join(fs::read_link(link).ok()?)).ok();
-    std::iter::successors(Some(path.to_owned()), next)
+    std::iter::successors(Some(path.to_owned()), |link| target_of(link))
         .take(MAX_LINKS)
         .collect()
 }
 
-fn prefix_of(program: &Path) -> Option<&Path> {
-    program
-        .parent()
-        .filter(|folder| folder.ends_with("bin"))?
-        .parent()
+/// The absolute path that a symbolic link names.
+fn target_of(link: &Path) -> Option<PathBuf> {
+    let target = fs::read_link(link).ok()?;
+    without_dots(&link.parent()?.join(target)).ok()
 }
 
+/// The `PREFIX` of a program at `PREFIX/bin/NAME`.
+fn prefix_of(program: &Path) -> Option<&Path> {
+    let folder = program.parent()?;
+    if !folder.ends_with("bin") {
+        return None;
+    }
+    folder.parent()
+}
+
+/// The parts of a prefix to show, or `None` if the prefix is no installation.
 fn parts_of(prefix: &Path) -> Option<&'static [&'static str]> {
     if prefix.join("pyvenv.cfg").is_file() {
         Some(VENV_PARTS)
     } else if prefix.join("conda-meta").is_dir() {
+        // A conda environment is shown whole.
         Some(&[""])
+    } else if prefix.join("bin/node").is_file() || has_python(prefix) {
+        Some(RUNTIME_PARTS)
     } else {
-        (prefix.join("bin/node").is_file() || has_python(prefix)).then_some(RUNTIME_PARTS)
+        None
     }
 }
 
 /// The start of a regular file, or nothing.
 fn head_of(path: &Path) -> Vec<u8> {
     let mut head = Vec::new();
-    if path.is_file() {
-        let _ = File::open(path).and_then(|file| file.take(4096).read_to_end(&mut head));
+    if path.is_file()
+        && let Ok(file) = File::open(path)
+    {
+        let _ = file.take(4096).read_to_end(&mut head);
     }
     head
 }
@@ -301,22 +359,17 @@ fn interpreter_of(script: &Path) -> Option<OsString> {
 /// Asks pyenv, or a manager like it, which program a shim stands for. A shim inside would need the
 /// manager and its settings, which are in the home folder.
 fn behind_shim(path: PathBuf) -> Result<PathBuf> {
-    let Some((manager, name)) = manager_of(&path).zip(path.file_name()) else {
+    let Some(manager) = manager_of(&path) else {
+        return Ok(path);
+    };
+    let Some(name) = path.file_name() else {
         return Ok(path);
     };
     let mut which = Command::new(&manager);
+    // The shim is at `ROOT/shims/NAME`, and pyenv reads `ROOT` from `PYENV_ROOT`.
     if let Some(root) = path.ancestors().nth(2) {
-        which.env(
-            format!(
-                "{}_ROOT",
-                manager
-                    .file_name()
-                    .unwrap_or_default()
-                    .to_ascii_uppercase()
-                    .display()
-            ),
-            root,
-        );
+        let manager_name = manager.file_name().unwrap_or_default().to_ascii_uppercase();
+        which.env(format!("{}_ROOT", manager_name.display()), root);
     }
     let answer = which
         .arg("which")
@@ -329,7 +382,7 @@ fn behind_shim(path: PathBuf) -> Result<PathBuf> {
         return Ok(program.to_owned());
     }
     let said = String::from_utf8_lossy(&answer.stderr);
-    Err(Error::new(format!(
+    Err(Error::not_found(format!(
         "{} stands for no program: {}",
         path.display(),
         said.lines().next().unwrap_or_default()
@@ -337,25 +390,39 @@ fn behind_shim(path: PathBuf) -> Result<PathBuf> {
     .help("select a version that has it, or give the program's full path"))
 }
 
-/// The manager that a shim hands over to with `exec MANAGER exec`, if the shim is in a folder on
-/// `PATH` called `shims`. This runs on the host, so a script that is merely shaped like one must not count.
+/// The manager that a shim hands over to with `exec MANAGER exec`.
+///
+/// The manager runs on the host, so a script that is merely shaped like a shim must not count: the
+/// shim has to be in one of the user's own folders of shims.
 fn manager_of(shim: &Path) -> Option<PathBuf> {
-    let folder = shim.parent().filter(|folder| folder.ends_with("shims"))?;
-    std::env::split_paths(&std::env::var_os("PATH")?)
-        .find(|known| known == folder)
-        .or_else(|| {
-            let own = |variable| std::env::var_os(variable).map(PathBuf::from);
-            [
-                own("PYENV_ROOT"),
-                own("HOME").map(|home| home.join(".pyenv")),
-            ]
-            .into_iter()
-            .flatten()
-            .find(|root| root.join("shims") == folder)
-        })?;
+    if !is_users_shim_folder(shim.parent()?) {
+        return None;
+    }
     let head = String::from_utf8(head_of(shim)).ok()?;
-    let manager = head
-        .lines()
-        .find_map(|line| Some(line.trim().strip_prefix("exec ")?.split_once(" exec ")?.0))?;
-    Some(manager.trim_matches('"').into())
+    for line in head.lines() {
+        if let Some(command) = line.trim().strip_prefix("exec ")
+            && let Some((manager, _)) = command.split_once(" exec ")
+        {
+            return Some(manager.trim_matches('"').into());
+        }
+    }
+    None
+}
+
+/// Whether a folder is called `shims`, and is either on the host's `PATH` or belongs to pyenv.
+fn is_users_shim_folder(folder: &Path) -> bool {
+    if !folder.ends_with("shims") {
+        return false;
+    }
+    let Some(search_path) = std::env::var_os("PATH") else {
+        return false;
+    };
+    let mut known: Vec<PathBuf> = std::env::split_paths(&search_path).collect();
+    if let Some(root) = std::env::var_os("PYENV_ROOT") {
+        known.push(Path::new(&root).join("shims"));
+    }
+    if let Some(home) = std::env::var_os("HOME") {
+        known.push(Path::new(&home).join(".pyenv/shims"));
+    }
+    known.iter().any(|known| known == folder)
 }

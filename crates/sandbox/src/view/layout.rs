@@ -7,22 +7,22 @@ use s3diode_types::{Context, Error, Result, Size};
 use super::copy::Copy;
 use super::guard::refuse_fifos;
 use super::{Exposed, INIT, TMP, View};
-use crate::Kernel;
 
 /// Where host paths below `/tmp` and `/dev` are really mounted. Landlock lets the code write in
-/// those two, which would let it write to a FIFO in any mount beneath them.
+/// those two folders, which would let it write to a FIFO in any mount beneath them.
 const ASIDE: &str = "/.s3diode/host";
 
-/// No link or copy lies in a mount, and no mount behind a link.
+/// What bubblewrap is told to mount, link and copy. No link or copy lies in a mount, and no mount
+/// lies behind a link.
 #[derive(Debug)]
 pub struct Layout {
-    /// Each source and its path inside.
+    /// The system's folders: each source and its path inside.
     pub system: Vec<(PathBuf, PathBuf)>,
-    /// In the system's folders.
+    /// The paths in the system's folders that show as empty.
     pub masks: Vec<Mask>,
-    /// Each source and its path inside.
+    /// The other host paths: each source and its path inside.
     pub mounts: Vec<(PathBuf, PathBuf)>,
-    /// In the mounts.
+    /// The paths that show as empty because they usually hold credentials.
     pub secrets: Vec<Mask>,
     /// Each link's path and target.
     pub links: Vec<(PathBuf, PathBuf)>,
@@ -39,14 +39,15 @@ pub struct Mask {
 }
 
 impl View {
-    pub(crate) fn into_layout(mut self, work_bytes: u64, kernel: &Kernel) -> Result<Layout> {
+    /// Fixes the view. Unless Landlock `guards_fifos`, it refuses a view that has a FIFO in it.
+    pub(crate) fn into_layout(mut self, work_bytes: u64, guards_fifos: bool) -> Result<Layout> {
         let copied: u64 = self
             .copies
             .iter()
             .map(|copy| copy.size.next_multiple_of(4096))
             .sum();
         if copied > work_bytes.next_multiple_of(4096) {
-            return Err(Error::new(format!(
+            return Err(Error::limit(format!(
                 "the files that the command names take {}, and the work folder holds {}",
                 Size(copied),
                 Size(work_bytes)
@@ -55,20 +56,18 @@ impl View {
         }
         let system = outermost(self.system.iter().map(|exposed| exposed.real.clone()));
         let sources = self.mounts();
-        if !kernel.guards_fifos() {
-            system
-                .iter()
-                .chain(&sources)
-                .try_for_each(|root| refuse_fifos(root, &self.masks))?;
+        if !guards_fifos {
+            for root in system.iter().chain(&sources) {
+                refuse_fifos(root, &self.masks)?;
+            }
         }
 
         // A path that is reached through links on the host becomes one link to where it really is.
-        let spellings = self
-            .system
-            .iter()
-            .chain(&self.exposed)
-            .map(|Exposed { spelled, real }| (spelled.clone(), real.clone()));
-        let mut links: Vec<_> = spellings.chain(self.links.iter().cloned()).collect();
+        let mut links = Vec::new();
+        for Exposed { spelled, real } in self.system.iter().chain(&self.exposed) {
+            links.push((spelled.clone(), real.clone()));
+        }
+        links.extend_from_slice(&self.links);
         links.retain(|(path, _)| {
             !self.is_system(path) && !sources.iter().any(|source| path.starts_with(source))
         });
@@ -83,31 +82,35 @@ impl View {
         links.dedup_by(|(inner, _), (outer, _)| inner.starts_with(outer));
 
         let init = std::env::current_exe().context(|| "cannot find s3diode's own file")?;
-        match self.guard.foreign_at(&init) {
-            Some(_) => self.copies.push(Copy::open(&init, INIT.into())?),
-            None => mounts.push((init, INIT.into())),
+        if self.guard.foreign_at(&init).is_some() {
+            // A mount of the file would be a live path outside.
+            self.copies.push(Copy::open(&init, INIT.into())?);
+        } else {
+            mounts.push((init, INIT.into()));
+        }
+
+        let mut system_mounts = Vec::new();
+        for source in system {
+            system_mounts.extend(self.with_mounts_below(source));
+        }
+        let mut masks = Vec::new();
+        for real in &self.masks {
+            masks.push(Mask {
+                path: real.clone(),
+                is_folder: !real.is_file(),
+            });
+        }
+        let mut secrets = Vec::new();
+        for real in &self.secrets {
+            secrets.push(Mask {
+                path: inside(real),
+                is_folder: real.is_dir(),
+            });
         }
         Ok(Layout {
-            system: system
-                .into_iter()
-                .flat_map(|source| self.with_mounts_below(source))
-                .collect(),
-            masks: self
-                .masks
-                .iter()
-                .map(|real| Mask {
-                    path: real.clone(),
-                    is_folder: !real.is_file(),
-                })
-                .collect(),
-            secrets: self
-                .secrets
-                .iter()
-                .map(|real| Mask {
-                    path: inside(real),
-                    is_folder: real.is_dir(),
-                })
-                .collect(),
+            system: system_mounts,
+            masks,
+            secrets,
             mounts,
             links,
             copies: self.copies,
@@ -116,7 +119,8 @@ impl View {
         })
     }
 
-    /// An overlay shows one file system, so each one that is mounted in a source is a source too.
+    /// A source and the mounts below it, each with its path inside. An overlay shows only one file
+    /// system, so each file system that is mounted in a source has to be a source too.
     fn with_mounts_below(&self, source: PathBuf) -> Vec<(PathBuf, PathBuf)> {
         let mut below = self.guard.mounts_below(&source);
         below.retain(|point| self.masks.iter().all(|mask| !point.starts_with(mask)));
@@ -136,6 +140,7 @@ fn inside(real: &Path) -> PathBuf {
     }
 }
 
+/// The paths that are not below another of the paths, sorted.
 pub(super) fn outermost(paths: impl Iterator<Item = PathBuf>) -> Vec<PathBuf> {
     let mut paths: Vec<_> = paths.collect();
     paths.sort();

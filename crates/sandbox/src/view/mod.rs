@@ -8,9 +8,10 @@ mod secrets;
 
 use std::ffi::OsString;
 use std::fs;
+use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use s3diode_types::{Context, Error, Result};
+use s3diode_types::{Context, Error, ErrorKind, Result};
 
 use self::copy::Copy;
 use self::guard::Guard;
@@ -56,6 +57,7 @@ const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sb
 /// The most entries of the current folder that a mount of it shows in the work folder.
 const MAX_WORK_LINKS: usize = 1000;
 
+/// The host paths that a sandbox shows.
 #[derive(Debug)]
 pub struct View {
     guard: Guard,
@@ -64,15 +66,15 @@ pub struct View {
     /// Parts of the system folders that are hidden again.
     masks: Vec<PathBuf>,
     exposed: Vec<Exposed>,
-    /// Parts of those that are hidden again.
+    /// Parts of the shown paths that are hidden again, because they usually hold credentials.
     secrets: Vec<PathBuf>,
-    /// Installations, the command's own first.
+    /// The installations that are shown, the command's own first.
     prefixes: Vec<PathBuf>,
     /// Each link's path and target.
     links: Vec<(PathBuf, PathBuf)>,
     copies: Vec<Copy>,
     notices: Vec<String>,
-    /// What is mounted at `/in` if there is no FUSE.
+    /// The folder that is mounted at `/in` if there is no FUSE.
     inputs: Option<PathBuf>,
     has_out: bool,
 }
@@ -85,7 +87,7 @@ struct Exposed {
 }
 
 impl Exposed {
-    fn new(path: &Path) -> std::io::Result<Self> {
+    fn new(path: &Path) -> io::Result<Self> {
         Ok(Self {
             spelled: without_dots(path)?,
             real: path.canonicalize()?,
@@ -103,7 +105,8 @@ pub enum Lookup {
 }
 
 impl View {
-    /// The system's folders and nothing else. `current_folder` is absolute and without links.
+    /// A view of the system's folders and nothing else. `current_folder` is absolute and without
+    /// links.
     pub fn new(guarded: Vec<Guarded>, current_folder: PathBuf) -> Result<Self> {
         let guard = Guard::new(guarded)?;
         let paths = SYSTEM.iter().map(PathBuf::from).chain(java_settings());
@@ -126,27 +129,29 @@ impl View {
     }
 
     /// Shows a file or folder read-only at its own path and, if it is beneath the current folder,
-    /// at the same place beneath the work folder.
+    /// at the same relative path beneath the work folder.
     pub fn mount(&mut self, path: &Path) -> Result<()> {
         let path = self.current_folder.join(path);
-        let mount = |view: &mut Self| -> Result<()> {
-            let Exposed { spelled, real } = view.expose(&path)?;
-            view.add_installation(&spelled)?;
-            if view.current_folder.starts_with(&real) {
-                for entry in fs::read_dir(&view.current_folder)?.take(MAX_WORK_LINKS) {
-                    let entry = entry?;
-                    view.links
-                        .push((Path::new(WORK).join(entry.file_name()), entry.path()));
-                }
-            } else if let Ok(name) = spelled.strip_prefix(&view.current_folder) {
-                view.links.push((Path::new(WORK).join(name), real));
-            }
-            Ok(())
-        };
-        mount(self).context(|| format!("cannot mount {}", path.display()))
+        self.mount_absolute(&path)
+            .context(|| format!("cannot mount {}", path.display()))
     }
 
-    /// Puts a link to a host file, which this also shows, into the code's home folder.
+    fn mount_absolute(&mut self, path: &Path) -> Result<()> {
+        let Exposed { spelled, real } = self.expose(path)?;
+        self.add_installation(&spelled)?;
+        if self.current_folder.starts_with(&real) {
+            for entry in fs::read_dir(&self.current_folder)?.take(MAX_WORK_LINKS) {
+                let entry = entry?;
+                let link = Path::new(WORK).join(entry.file_name());
+                self.links.push((link, entry.path()));
+            }
+        } else if let Ok(name) = spelled.strip_prefix(&self.current_folder) {
+            self.links.push((Path::new(WORK).join(name), real));
+        }
+        Ok(())
+    }
+
+    /// Shows a host file, and puts a link to it into the code's home folder.
     pub fn link_in_home(&mut self, name: &Path, target: &Path) -> Result<()> {
         let exposed = self
             .expose(target)
@@ -155,24 +160,34 @@ impl View {
         Ok(())
     }
 
-    /// Shows a FUSE mount or else the folder `inputs` at `/in`, and an empty folder that can be written to at `/out`.
-    /// Call it last: it leaves out, and gives, each of the two that the host's own paths need.
+    /// Shows a FUSE mount or else the folder `inputs` at `/in`, and an empty folder that can be
+    /// written to at `/out`.
+    ///
+    /// Call it last. If a host path is shown at or below `/in` or `/out`, that folder is left out,
+    /// and its name is returned.
     pub fn add_folders(&mut self, inputs: Option<&Path>, has_out: bool) -> Vec<&'static str> {
-        let is_taken = |folder: &&str| {
-            let exposed = self
-                .system
-                .iter()
-                .chain(&self.exposed)
-                .flat_map(|one| [&one.spelled, &one.real]);
-            exposed
-                .chain(self.links.iter().map(|(path, _)| path))
-                .any(|path| path.starts_with(folder))
-        };
-        let wanted = [inputs.map(|_| IN), has_out.then_some(OUT)];
-        let taken = Vec::from_iter(wanted.into_iter().flatten().filter(is_taken));
-        self.inputs = inputs.filter(|_| !taken.contains(&IN)).map(Path::to_owned);
-        self.has_out = has_out && !taken.contains(&OUT);
+        let mut taken = Vec::new();
+        self.inputs = inputs.map(Path::to_owned);
+        if inputs.is_some() && self.is_taken(IN) {
+            self.inputs = None;
+            taken.push(IN);
+        }
+        self.has_out = has_out;
+        if has_out && self.is_taken(OUT) {
+            self.has_out = false;
+            taken.push(OUT);
+        }
         taken
+    }
+
+    /// Whether a host path or a link is shown at or below `folder`.
+    fn is_taken(&self, folder: &str) -> bool {
+        for Exposed { spelled, real } in self.system.iter().chain(&self.exposed) {
+            if spelled.starts_with(folder) || real.starts_with(folder) {
+                return true;
+            }
+        }
+        self.links.iter().any(|(path, _)| path.starts_with(folder))
     }
 
     /// The folders, each with a `bin`, that the command and the mounts were installed into.
@@ -182,27 +197,24 @@ impl View {
 
     /// Every host path that the code can read, beside the system's folders.
     pub fn mounts(&self) -> Vec<PathBuf> {
-        layout::outermost(
-            self.exposed
-                .iter()
-                .map(|one| one.real.clone())
-                .filter(|real| !self.is_system(real)),
-        )
+        let paths = self.exposed.iter().map(|exposed| exposed.real.clone());
+        layout::outermost(paths.filter(|real| !self.is_system(real)))
     }
 
-    /// A path at or below `folder` that the code can read, or through which it reaches one.
+    /// A shown path that lies in `folder`, or that is reached through a link in `folder`.
     pub fn shown_in(&self, folder: &Path) -> Option<PathBuf> {
         for Exposed { spelled, real } in self.exposed.iter().chain(&self.system) {
-            // A link on the way could be replaced too.
-            let holders = spelled
-                .ancestors()
-                .skip(1)
-                .filter_map(|above| above.canonicalize().ok());
-            if holders
-                .chain([real.clone()])
-                .any(|path| path.starts_with(folder))
-            {
+            if real.starts_with(folder) {
                 return Some(spelled.clone());
+            }
+            // Whoever writes to `folder` could also replace a link on the way to the path.
+            for above in spelled.ancestors().skip(1) {
+                if above
+                    .canonicalize()
+                    .is_ok_and(|above| above.starts_with(folder))
+                {
+                    return Some(spelled.clone());
+                }
             }
         }
         None
@@ -210,15 +222,12 @@ impl View {
 
     /// Whether a path in the command line leads to a file on the host but to nothing inside.
     pub fn hides(&self, word: &Path) -> bool {
-        let Some(real) = self
-            .current_folder
-            .join(word)
-            .canonicalize()
-            .ok()
-            .filter(|real| real.is_file())
-        else {
+        let Ok(real) = self.current_folder.join(word).canonicalize() else {
             return false;
         };
+        if !real.is_file() {
+            return false;
+        }
         let is_mounted =
             self.is_system(&real) || self.exposed.iter().any(|one| real.starts_with(&one.real));
         word.starts_with("..") || !(is_mounted || real.starts_with(&self.current_folder))
@@ -229,22 +238,24 @@ impl View {
         &self.notices
     }
 
+    /// The sandbox's `PATH`: the `bin` of each installation, and then the system's folders.
     pub(crate) fn search_path(&self) -> OsString {
-        let bins = self
-            .prefixes
-            .iter()
-            .map(|prefix| prefix.join("bin"))
-            .filter(|bin| !bin.to_string_lossy().contains(':'));
-        let folders: Vec<_> = bins
-            .map(OsString::from)
-            .chain([SYSTEM_PATH.into()])
-            .collect();
-        folders.join(":".as_ref())
+        let mut search_path = OsString::new();
+        for prefix in &self.prefixes {
+            let bin = prefix.join("bin");
+            // `PATH` has no way to spell a colon in a folder's name.
+            if !bin.to_string_lossy().contains(':') {
+                search_path.push(bin);
+                search_path.push(":");
+            }
+        }
+        search_path.push(SYSTEM_PATH);
+        search_path
     }
 
+    /// Shows a host path, unless the guard refuses it. Every mount is added here.
     fn expose(&mut self, path: &Path) -> Result<Exposed> {
-        let exposed =
-            Exposed::new(path).map_err(|cause| Error::from(cause).help("check the path"))?;
+        let exposed = Exposed::new(path).map_err(cannot_resolve)?;
         if !self.is_system(&exposed.real) {
             self.guard.check_mount(&exposed.real)?;
         }
@@ -252,28 +263,42 @@ impl View {
         Ok(exposed)
     }
 
+    /// Whether the system's folders show this path already.
     fn is_system(&self, path: &Path) -> bool {
-        self.system
+        let is_in_system = self
+            .system
             .iter()
-            .any(|system| path.starts_with(&system.real))
-            && !self.masks.iter().any(|mask| path.starts_with(mask))
+            .any(|system| path.starts_with(&system.real));
+        is_in_system && !self.masks.iter().any(|mask| path.starts_with(mask))
     }
 }
 
+fn cannot_resolve(cause: io::Error) -> Error {
+    let kind = match cause.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => ErrorKind::NotFound,
+        _ => ErrorKind::Io,
+    };
+    Error::from(cause).with_kind(kind).help("check the path")
+}
+
 /// Debian keeps each JDK's settings in a folder of its own.
-fn java_settings() -> impl Iterator<Item = PathBuf> {
-    let names = fs::read_dir("/usr/lib/jvm")
-        .into_iter()
-        .flatten()
-        .flatten()
-        .map(|entry| entry.file_name());
-    names.filter_map(|name| {
-        Some(format!("/etc/{}-openjdk", name.to_str()?.split_once("-openjdk")?.0).into())
-    })
+fn java_settings() -> Vec<PathBuf> {
+    let Ok(jdks) = fs::read_dir("/usr/lib/jvm") else {
+        return Vec::new();
+    };
+    let mut folders = Vec::new();
+    for jdk in jdks.flatten() {
+        if let Some(name) = jdk.file_name().to_str()
+            && let Some((version, _)) = name.split_once("-openjdk")
+        {
+            folders.push(format!("/etc/{version}-openjdk").into());
+        }
+    }
+    folders
 }
 
 /// An absolute path without `.` or `..`, which keeps the links that come after the last `..`.
-fn without_dots(path: &Path) -> std::io::Result<PathBuf> {
+fn without_dots(path: &Path) -> io::Result<PathBuf> {
     let mut plain = PathBuf::new();
     for part in path.components() {
         plain.push(part);

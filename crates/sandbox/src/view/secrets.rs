@@ -9,14 +9,15 @@ use s3diode_types::{Error, Result};
 
 use super::View;
 use super::layout::outermost;
-use crate::stranger;
+use crate::unused_id;
 
 const MAX_SEARCHED: u64 = 2_000_000;
-/// Each takes up to four of the 9,000 arguments that bubblewrap accepts.
+/// Each mask takes up to four of the 9,000 arguments that bubblewrap accepts.
 const MAX_MASKS: usize = 1000;
-/// Where an installation keeps what its packages brought, which is large and is nobody's own settings.
+/// The folders in which an installation keeps the files of its packages. They are large and hold
+/// none of the user's settings, so they are not searched.
 const PACKAGE_FOLDERS: [&str; 5] = ["include", "lib", "lib64", "pkgs", "share"];
-/// What the scripts of a new environment set.
+/// The variables that the activation scripts of a new environment set, or how their names start.
 const STOCK_VARIABLES: [&str; 8] = [
     "PATH",
     "PKG_CONFIG_PATH",
@@ -28,15 +29,18 @@ const STOCK_VARIABLES: [&str; 8] = [
     "_OLD_",
 ];
 
+/// A file or folder that the sandbox shows as empty.
 #[derive(Clone, Debug)]
 pub struct Masked {
     pub path: PathBuf,
-    /// Every environment has such a script, so it is not worth a notice.
+    /// Whether the file is an activation script with nothing of the user's in it. Every environment
+    /// has those scripts, so they are not worth a notice.
     pub is_stock: bool,
 }
 
 impl View {
-    /// Call it once everything is mounted.
+    /// Hides the files that usually hold credentials, and returns them. Call it once everything is
+    /// mounted.
     pub fn mask_secrets(&mut self) -> Result<Vec<Masked>> {
         let mut search = Search {
             named: self.exposed.iter().map(|one| one.real.as_path()).collect(),
@@ -50,7 +54,8 @@ impl View {
         };
         let mut tops = self.searched_paths();
         let below = Vec::from_iter(tops.iter().flat_map(|top| self.guard.mounts_below(top)));
-        // The sandbox has the rights of each file system's own top folder, so each one is searched with those.
+        // The sandbox has the rights of each file system's own top folder, so each one is searched
+        // with those.
         tops.extend(below);
         tops.retain(|top| {
             !self.masks.iter().any(|mask| top.starts_with(mask)) || self.is_mounted(top)
@@ -71,26 +76,24 @@ impl View {
             .into_iter()
             .filter(|path| self.is_mounted(path) || self.is_system(path));
         self.secrets = outermost(found);
-        Ok(self
-            .secrets
-            .iter()
-            .map(|path| Masked {
+        let mut masked = Vec::new();
+        for path in &self.secrets {
+            masked.push(Masked {
                 path: path.clone(),
                 is_stock: is_stock(path),
-            })
-            .collect())
+            });
+        }
+        Ok(masked)
     }
 
-    /// A project may lie in a system folder, as `/usr/src/app` does, and then shows without being mounted.
     fn searched_paths(&self) -> Vec<PathBuf> {
-        let project = Some(&self.current_folder).filter(|folder| self.is_system(folder));
-        outermost(
-            self.exposed
-                .iter()
-                .map(|one| &one.real)
-                .chain(project)
-                .cloned(),
-        )
+        let mut paths: Vec<_> = self.exposed.iter().map(|one| one.real.clone()).collect();
+        // A project may lie in a system folder, as `/usr/src/app` does, and then shows without being
+        // mounted.
+        if self.is_system(&self.current_folder) {
+            paths.push(self.current_folder.clone());
+        }
+        outermost(paths.into_iter())
     }
 
     fn is_mounted(&self, path: &Path) -> bool {
@@ -100,7 +103,7 @@ impl View {
 }
 
 struct Search<'a> {
-    /// The paths that were mounted one by one.
+    /// The paths that were mounted by name. They are shown even if they look like secrets.
     named: Vec<&'a Path>,
     installations: Vec<PathBuf>,
     found: Vec<PathBuf>,
@@ -108,20 +111,26 @@ struct Search<'a> {
 }
 
 impl Search<'_> {
-    /// `owner` is the user whose rights root's sandbox has there. The other `tops` are searched by themselves.
+    /// Searches the tree at `top`, but for the other `tops` in it, which get searches of their own.
+    /// `owner` is the user whose rights root's sandbox has in the tree.
     fn below(&mut self, top: &Path, owner: Option<u32>, tops: &[PathBuf]) -> Result<()> {
-        // Each folder comes with whether it is part of a secret, of which some other part was named.
-        let mut folders = Vec::from_iter(top.is_dir().then(|| (top.to_owned(), false)));
+        if !top.is_dir() {
+            return Ok(());
+        }
+        // Each folder comes with whether it is a secret. A secret folder is entered only if
+        // something in it was mounted by name, and everything else in it is then masked.
+        let mut folders = vec![(top.to_owned(), false)];
         while let Some((folder, is_in_secret)) = folders.pop() {
             let is_another_top = folder != top && !is_in_secret && tops.contains(&folder);
             if is_another_top
                 || self.is_of_packages(&folder)
-                || is_closed_to_stranger(&folder, owner)
+                || is_closed_to_unused_id(&folder, owner)
             {
                 continue;
             }
             let Ok(entries) = fs::read_dir(&folder) else {
-                // The code could still open a file in it by name.
+                // A folder that can be entered but not listed is masked whole, because the code could
+                // still open a file in it by name.
                 if folder.join(".").exists() {
                     self.add(folder)?;
                 }
@@ -138,7 +147,9 @@ impl Search<'_> {
                 }
                 let path = entry.path();
                 let Some(real) = self.secret_at(&path, is_suspect, is_in_secret) else {
-                    folders.extend(is_folder.then_some((path, false)));
+                    if is_folder {
+                        folders.push((path, false));
+                    }
                     continue;
                 };
                 if self.named.iter().any(|named| named.starts_with(&real)) {
@@ -154,9 +165,15 @@ impl Search<'_> {
     /// What has to be masked for this path, which for a link is its target.
     fn secret_at(&self, path: &Path, is_suspect: bool, is_in_secret: bool) -> Option<PathBuf> {
         let is_secret = is_in_secret || (is_suspect && is_secret(path));
-        let real = is_secret.then(|| path.canonicalize().ok()).flatten()?;
+        if !is_secret {
+            return None;
+        }
+        let real = path.canonicalize().ok()?;
         let is_named = self.named.contains(&real.as_path());
-        (!is_named && (real.is_file() || real.is_dir())).then_some(real)
+        if is_named || !(real.is_file() || real.is_dir()) {
+            return None;
+        }
+        Some(real)
     }
 
     fn is_of_packages(&self, folder: &Path) -> bool {
@@ -172,7 +189,7 @@ impl Search<'_> {
     fn count(&mut self) -> Result<()> {
         self.searched += 1;
         if self.searched > MAX_SEARCHED {
-            return Err(Error::new(format!(
+            return Err(Error::limit(format!(
                 "the mounts hold over {MAX_SEARCHED} files to search for secrets"
             ))
             .help("mount a narrower path, or pass data with --in"));
@@ -182,7 +199,7 @@ impl Search<'_> {
 
     fn add(&mut self, path: PathBuf) -> Result<()> {
         if self.found.len() == MAX_MASKS {
-            return Err(Error::new(format!(
+            return Err(Error::limit(format!(
                 "the mounts hold over {MAX_MASKS} files that may hold secrets"
             ))
             .help("mount a narrower path"));
@@ -192,8 +209,9 @@ impl Search<'_> {
     }
 }
 
-/// Root can search a folder that its sandbox, with the rights of the mount's owner, cannot enter.
-fn is_closed_to_stranger(folder: &Path, owner: Option<u32>) -> bool {
+/// Whether root can search a folder that its sandbox, with the rights of the mount's owner, cannot
+/// enter. Nothing in that folder needs a mask.
+fn is_closed_to_unused_id(folder: &Path, owner: Option<u32>) -> bool {
     let Ok(found) = fs::metadata(folder) else {
         return false;
     };
@@ -201,7 +219,7 @@ fn is_closed_to_stranger(folder: &Path, owner: Option<u32>) -> bool {
         Some(owner) => found.uid() == owner || found.mode() & (libc::S_IXGRP | libc::S_IXOTH) != 0,
         None => found.mode() & libc::S_IXOTH != 0,
     };
-    !is_open && stranger::id().is_some()
+    !is_open && unused_id::id().is_some()
 }
 
 /// Whether a path is an activation script that exports nothing of the user's.
@@ -213,10 +231,14 @@ fn is_stock(path: &Path) -> bool {
     let Ok(script) = fs::read_to_string(path) else {
         return false;
     };
-    script.split(['\n', ';']).all(|command| {
-        let exported = ["export ", "setenv ", "set -gx "]
-            .iter()
-            .find_map(|verb| command.trim().strip_prefix(verb));
-        exported.is_none_or(|name| STOCK_VARIABLES.iter().any(|stock| name.starts_with(stock)))
-    })
+    for command in script.split(['\n', ';']) {
+        for verb in ["export ", "setenv ", "set -gx "] {
+            if let Some(name) = command.trim().strip_prefix(verb)
+                && !STOCK_VARIABLES.iter().any(|stock| name.starts_with(stock))
+            {
+                return false;
+            }
+        }
+    }
+    true
 }

@@ -12,16 +12,21 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::sys;
 
-/// The start of a range that systemd's list of id ranges leaves unused. A pid fits above it.
+/// The start of a range that systemd's list of id ranges leaves unused. The range has room to add
+/// any pid.
 const FIRST_ID: u32 = 0x7000_0000;
 
-/// The user and group id to run as, if this process is the machine's root.
+/// The unused user and group id to run the sandbox as, if this process is the machine's root.
 ///
 /// Root in a container's user namespace is an ordinary user to the kernel, and owns no device.
 pub fn id() -> Option<u32> {
-    let is_root = rustix::process::geteuid().is_root()
-        && fs::metadata("/dev/null").map_or(true, |null| null.uid() == 0);
-    is_root.then(|| FIRST_ID + std::process::id())
+    if !rustix::process::geteuid().is_root() {
+        return None;
+    }
+    if fs::metadata("/dev/null").is_ok_and(|null| null.uid() != 0) {
+        return None;
+    }
+    Some(FIRST_ID + std::process::id())
 }
 
 /// The user and group id that the sandbox's processes have on the host.
@@ -35,10 +40,11 @@ pub fn owner() -> (u32, u32) {
     }
 }
 
-/// One user namespace for each owner of a mount, in which that owner is the stranger.
+/// One user namespace for each owner of a mount, which maps that owner to the unused id.
 pub struct Mappings {
     /// `None` if the sandbox runs as this process's own user.
-    stranger: Option<u32>,
+    unused_id: Option<u32>,
+    /// The namespaces that have been made, by the user and group id that each maps.
     namespaces: HashMap<(u32, u32), File>,
 }
 
@@ -46,37 +52,41 @@ impl Mappings {
     pub fn new((user, _): (u32, u32)) -> Self {
         let is_another = user != rustix::process::geteuid().as_raw();
         Self {
-            stranger: is_another.then_some(user),
+            unused_id: is_another.then_some(user),
             namespaces: HashMap::new(),
         }
     }
 
-    /// Makes the stranger own, in a detached mount tree, what the owner of `found` does.
+    /// Shows the files of `found`'s owner, in a detached mount tree, as those of the unused id.
     ///
-    /// Not every file system can do this. The stranger then has fewer rights, never more.
+    /// Not every file system can do this. A failure is ignored, because the sandbox then has fewer
+    /// rights and never more.
     pub fn hand_over(&mut self, tree: &OwnedFd, found: &Metadata) {
-        let Some(stranger) = self.stranger else {
+        let Some(unused_id) = self.unused_id else {
             return;
         };
-        let namespace = match self.namespaces.entry((found.uid(), found.gid())) {
-            Entry::Occupied(known) => Ok(&*known.into_mut()),
-            Entry::Vacant(new) => {
-                mapping(*new.key(), stranger).map(|namespace| &*new.insert(namespace))
-            }
+        let owner = (found.uid(), found.gid());
+        let namespace = match self.namespaces.entry(owner) {
+            Entry::Occupied(known) => known.into_mut(),
+            Entry::Vacant(vacant) => match mapping(owner, unused_id) {
+                Ok(namespace) => vacant.insert(namespace),
+                Err(_) => return,
+            },
         };
-        let _ = namespace.and_then(|namespace| sys::map_owners(tree.as_fd(), namespace.as_fd()));
+        let _ = sys::map_owners(tree.as_fd(), namespace.as_fd());
     }
 }
 
-fn mapping((user, group): (u32, u32), stranger: u32) -> io::Result<File> {
+/// A new user namespace that maps this user and group to `unused_id`.
+fn mapping((user, group): (u32, u32), unused_id: u32) -> io::Result<File> {
     sys::with_user_namespace(|pid| {
         fs::write(
             format!("/proc/{pid}/uid_map"),
-            format!("{user} {stranger} 1"),
+            format!("{user} {unused_id} 1"),
         )?;
         fs::write(
             format!("/proc/{pid}/gid_map"),
-            format!("{group} {stranger} 1"),
+            format!("{group} {unused_id} 1"),
         )?;
         File::open(format!("/proc/{pid}/ns/user"))
     })
