@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use s3diode_types::stdio;
 
-use crate::{sys, unused_id};
+use crate::{FileId, sys, unused_id};
 
 /// A thread that copies one output stream of the command to the caller.
 pub(crate) type Pump = JoinHandle<io::Result<()>>;
@@ -25,13 +25,12 @@ impl Streams {
     /// This process's own streams. Bytes pass unchanged, except to a terminal, where they stay
     /// text.
     pub fn inherited() -> Self {
-        let identity = |stream: BorrowedFd<'_>| {
-            rustix::fs::fstat(stream)
-                .map(|file| (file.st_dev, file.st_ino))
-                .ok()
+        let is_one_file = file_id(rustix::stdio::stdout()) == file_id(rustix::stdio::stderr());
+        let stderr = if is_one_file {
+            None
+        } else {
+            Some(stdio::standard_error())
         };
-        let (stdout, stderr) = (rustix::stdio::stdout(), rustix::stdio::stderr());
-        let stderr = (identity(stdout) != identity(stderr)).then(stdio::standard_error);
         Self {
             stdin: stdio::standard_input(),
             stdout: stdio::standard_output(),
@@ -59,6 +58,11 @@ impl Streams {
         }
         Ok((ends, pumps))
     }
+}
+
+fn file_id(stream: BorrowedFd<'_>) -> Option<FileId> {
+    let stat = rustix::fs::fstat(stream).ok()?;
+    Some(FileId::of(&stat))
 }
 
 /// Starts a thread that copies a new pipe to `to`, and returns the pipe's writing end.

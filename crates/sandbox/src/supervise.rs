@@ -63,7 +63,7 @@ pub enum Ending {
     TooMuchMemory,
 }
 
-/// Proof that no process of a sandbox is left. Only the wait for the end of its init makes one.
+/// Proof that no process of a sandbox is left. Only the wait for init's end makes this value.
 #[derive(Debug)]
 pub struct Dead(());
 
@@ -270,7 +270,8 @@ impl Sandbox {
         Ok(None)
     }
 
-    /// The kernel reports init's end only once every other process in its namespace is gone.
+    /// Kills init and waits for its end, which the kernel reports only once every other process in
+    /// its namespace is gone.
     pub(crate) fn end(&mut self) -> io::Result<Dead> {
         self.init.stop();
         is_readable(&self.init.0, None)?;

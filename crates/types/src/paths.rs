@@ -12,7 +12,7 @@ pub const OUT: &str = "/out";
 /// A host path that the code must not see.
 #[derive(Clone, Debug)]
 pub struct Guarded {
-    /// Absolute and without links.
+    /// The path is absolute and has no links in it.
     pub path: PathBuf,
     /// What a message calls the path, as in "it contains the home folder".
     pub what: &'static str,
@@ -29,7 +29,7 @@ pub enum Sensitivity {
 }
 
 impl Guarded {
-    /// Whether `path` is a part of this one that may never be shown.
+    /// Whether `path` is at or below this guarded path, and no part of the guarded path may be shown.
     pub fn covers(&self, path: &Path) -> bool {
         self.sensitivity == Sensitivity::Throughout && path.starts_with(&self.path)
     }

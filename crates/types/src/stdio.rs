@@ -8,16 +8,17 @@ use rustix::io::Errno;
 
 use crate::text::InertWriter;
 
+/// Standard input, without a buffer.
 pub fn standard_input() -> Box<dyn Read + Send> {
     Box::new(Unbuffered(rustix::stdio::stdin()))
 }
 
-/// Bytes pass unchanged, except to a terminal, where they stay text.
+/// Standard output. Bytes pass unchanged, but for a terminal escape sequences are spelled out.
 pub fn standard_output() -> Box<dyn Write + Send> {
     writer(rustix::stdio::stdout())
 }
 
-/// Bytes pass unchanged, except to a terminal, where they stay text.
+/// Standard error. Bytes pass unchanged, but for a terminal escape sequences are spelled out.
 pub fn standard_error() -> Box<dyn Write + Send> {
     writer(rustix::stdio::stderr())
 }

@@ -11,20 +11,18 @@ use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
 
-use s3diode_types::{Context, Error, ErrorKind, Result};
+use s3diode_types::{Context, Error, ErrorKind, Guarded, Result};
+pub(crate) use s3diode_types::{IN, OUT, WORK};
 
 use self::copy::Copy;
 use self::guard::Guard;
 pub(crate) use self::install::is_executable;
 pub(crate) use self::layout::{Layout, Mask};
 pub use self::secrets::Masked;
-use s3diode_types::Guarded;
-pub(crate) use s3diode_types::{IN, OUT, WORK};
 
 pub(crate) const TMP: &str = "/tmp";
 pub(crate) const HOME: &str = "/tmp/sandbox/home";
 pub(crate) const SHARED_MEMORY: &str = "/dev/shm";
-
 pub(crate) const INIT: &str = "/.s3diode/init";
 
 /// Programs and libraries, and the settings that they cannot do without. None holds a secret.
