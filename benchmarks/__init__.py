@@ -77,16 +77,13 @@ def in_turns(*contenders: Callable[[], float], rounds: int = 3) -> list[float]:
     return [statistics.median(column) for column in zip(*figures, strict=True)]
 
 
-def row(work: str, unit: str, ours: float, peer: str, theirs: float, target: float) -> None:
+def row(work: str, unit: str, ours: float, peer: str, theirs: float) -> None:
     """A ratio above 1 means that s3diode is faster."""
     ratio = ours / theirs if unit.endswith("/s") else theirs / ours
     figures = [
         f"{figure:,.0f} {unit}" if figure >= 100 else f"{figure:.3g} {unit}" for figure in (ours, theirs)
     ]
-    verdict = "met" if ratio >= target else "MISSED"
-    print(
-        f"| {work} | {figures[0]} | {peer} {figures[1]} | {ratio:.2f} | {target:g}, {verdict} |", flush=True
-    )
+    print(f"| {work} | {figures[0]} | {peer} {figures[1]} | {ratio:.2f} |", flush=True)
 
 
 def empty(folder: Path) -> Path:

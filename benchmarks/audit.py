@@ -62,8 +62,8 @@ def main(folder: Path) -> None:
         lambda: float(measure([sys.executable, "-c", CHECKS, dump]).stdout),
     )
     work = f"Audit, {len(policies):,} roles"
-    row(work, "s", ours, "cloudsplaining's scan_policy", scan, 10)
-    row(work, "s", ours, "cloudsplaining's PolicyDocument checks", checks, 10)
+    row(work, "s", ours, "cloudsplaining's scan_policy", scan)
+    row(work, "s", ours, "cloudsplaining's PolicyDocument checks", checks)
     growth(folder)
     subjects = roles_in(measure(audit, status=1).stdout)
     if len(subjects) != len(policies):

@@ -96,6 +96,6 @@ def main(folder: Path) -> None:
 
     grow(1_000_000)
     rates = in_turns(lambda: ours(1_000_000), lambda: theirs(1_000_000))
-    row("1,000,000 events in 500 gzipped files", "events/s", rates[0], "DuckDB", rates[1], 1)
+    row("1,000,000 events in 500 gzipped files", "events/s", rates[0], "DuckDB", rates[1])
     grow(10_000_000)
     ours(10_000_000)

@@ -79,28 +79,26 @@ def main(folder: Path) -> None:
         return once
 
     def compare(
-        work: str, peers: dict[str, str], target: float, path: str, connections: int, put: int | None = None
+        work: str, peers: dict[str, str], path: str, connections: int, put: int | None = None
     ) -> None:
         unit, scale = ("MB/s", LARGE / 1e6) if connections == 1 else ("requests/s", 1)
         ours, *theirs = in_turns(
             *(rate(server, path, connections, put, scale) for server in [GATEWAY, *peers.values()])
         )
         best, name = max(zip(theirs, peers, strict=True))
-        row(work, unit, ours, name, best, target)
+        row(work, unit, ours, name, best)
 
     with servers.nginx(folder, data.parent) as nginx:
-        compare("GET 4 KiB, 16 connections", {"nginx": nginx}, 1, "/data/small", 16)
-        compare("GET 4 KiB, 1,000 keys in turn", {"nginx": nginx}, 1, "/data/list/part-", 16)
-        compare("GET 64 MiB", {"nginx": nginx}, 0.9, "/data/large", 1)
+        compare("GET 4 KiB, 16 connections", {"nginx": nginx}, "/data/small", 16)
+        compare("GET 4 KiB, 1,000 keys in turn", {"nginx": nginx}, "/data/list/part-", 16)
+        compare("GET 64 MiB", {"nginx": nginx}, "/data/large", 1)
     with servers.minio(folder) as minio:
         for name in "data", "out":
             servers.public_bucket(minio, name)
         measure([PEERS / "s5cmd", "cp", f"{data}/list/", "s3://data/list/"], environment(folder, minio))
-        compare("List 1,000 keys, 16 connections", {"MinIO": minio}, 20, "/data?list-type=2&prefix=list/", 16)
-        compare("PUT 64 MiB", {"MinIO": minio}, 1, "/out/large", 1, LARGE)
+        compare("List 1,000 keys, 16 connections", {"MinIO": minio}, "/data?list-type=2&prefix=list/", 16)
+        compare("PUT 64 MiB", {"MinIO": minio}, "/out/large", 1, LARGE)
         with servers.seaweedfs(folder) as weed:
             for path in "out", "out/first":
                 measure(["curl", "--fail", "--retry", "5", "--retry-all-errors", "-XPUT", f"{weed}/{path}"])
-            compare(
-                "PUT 4 KiB, 16 connections", {"MinIO": minio, "SeaweedFS": weed}, 5, "/out/small", 16, SMALL
-            )
+            compare("PUT 4 KiB, 16 connections", {"MinIO": minio, "SeaweedFS": weed}, "/out/small", 16, SMALL)

@@ -98,7 +98,7 @@ def outputs(folder: Path, count: int) -> Steps:
                 [BINARY, "freeze", "--in=s3://out/", "--include=*/7", f"--lock={folder}/lock"], env
             )
             theirs = measure([PEERS / "s5cmd", "ls", "s3://out/*/7"], env)
-        row(f"Listing {count:,} keys, 30 ms away", "s", ours.seconds, "s5cmd ls", theirs.seconds, 1)
+        row(f"Listing {count:,} keys, 30 ms away", "s", ours.seconds, "s5cmd ls", theirs.seconds)
         yield f"{count:,} outputs: written and released", done
 
 

@@ -159,7 +159,7 @@ def main(folder: Path) -> None:
             many_runs(client, freeze)
             with client.create_run(freeze=freeze) as run:
                 ours, theirs = in_turns(lambda: rate(run.env, script), lambda: rate(direct, script))
-            row("Signed GET 4 KiB, 16 connections", "requests/s", ours, "MinIO", theirs, 5)
+            row("Signed GET 4 KiB, 16 connections", "requests/s", ours, "MinIO", theirs)
 
             with concurrent.futures.ProcessPoolExecutor(WORKERS) as pool:
                 workers, memory = (

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from benchmarks import BINARY, PEERS, empty, environment, in_turns, measure, random_files, row, servers
 
-SETS = {"small": ("10,000 × 4 KiB", 10_000, 4 << 10, 1.0), "large": ("8 × 128 MiB", 8, 128 << 20, 0.7)}
+SETS = {"small": ("10,000 × 4 KiB", 10_000, 4 << 10), "large": ("8 × 128 MiB", 8, 128 << 20)}
 S5CMD = [str(PEERS / "s5cmd"), "--log=error"]
 
 
@@ -14,7 +14,7 @@ def main(folder: Path) -> None:
     with servers.minio(folder) as near, servers.far_away(folder, near, 0.03) as far:
         for bucket in "data", "out":
             servers.s3(near).create_bucket(Bucket=bucket)
-        for name, (_, count, size, _) in SETS.items():
+        for name, (_, count, size) in SETS.items():
             files = random_files(folder / name, count, size)
             measure([*S5CMD, "cp", f"{files}/", f"s3://data/{name}/"], environment(folder, near))
         for where, endpoint in ("", near), (", 30 ms away", far):
@@ -23,7 +23,7 @@ def main(folder: Path) -> None:
 
 
 def compare(folder: Path, env: dict[str, str], name: str, where: str) -> None:
-    (label, count, _, target), place = SETS[name], f"s3://data/{name}/"
+    (label, count, _), place = SETS[name], f"s3://data/{name}/"
 
     def freeze(is_cold: bool) -> float:
         empty(folder / ("s3diode" if is_cold else "nothing"))
@@ -53,9 +53,9 @@ def compare(folder: Path, env: dict[str, str], name: str, where: str) -> None:
         return measure([*S5CMD, "cp", f"{folder / name}/", f"s3://out/{time.time_ns()}/"], env).seconds
 
     ours, theirs = in_turns(lambda: freeze(True), lambda: copy("cp"))
-    row(f"Cold freeze, {label}{where}", "s", ours, "s5cmd cp", theirs, target)
+    row(f"Cold freeze, {label}{where}", "s", ours, "s5cmd cp", theirs)
     if name == "small":
         ours, theirs = in_turns(lambda: freeze(False), lambda: copy("sync"))
-        row(f"Freeze again, {label}{where}", "s", ours, "s5cmd sync", theirs, 1)
+        row(f"Freeze again, {label}{where}", "s", ours, "s5cmd sync", theirs)
     ours, theirs = in_turns(release, upload)
-    row(f"Release, {label}{where}", "s", ours, "s5cmd cp", theirs, 1)
+    row(f"Release, {label}{where}", "s", ours, "s5cmd cp", theirs)

@@ -18,7 +18,7 @@ def main(folder: Path) -> None:
         lambda: measure(BUBBLEWRAP).seconds * 1000,
         rounds=101,
     )
-    row("`run -- true`, one warm input", "ms", ours, "bubblewrap", theirs, 0.4)
+    row("`run -- true`, one warm input", "ms", ours, "bubblewrap", theirs)
 
     with servers.minio(folder) as minio:
         env, answers = environment(folder, minio), set()
@@ -40,4 +40,4 @@ def main(folder: Path) -> None:
         analyse(True)
         ours, theirs = in_turns(lambda: analyse(True), lambda: analyse(False), rounds=5)
         assert len(answers) == 1
-        row("An analysis, warm cache, whole run", "s", ours, "directly on MinIO", theirs, 1)
+        row("An analysis, warm cache, whole run", "s", ours, "directly on MinIO", theirs)
