@@ -46,7 +46,7 @@ use crate::journal::Journal;
 pub use crate::journal::{Denial, Denials};
 pub use crate::list::{common_prefix, past};
 use crate::multipart::Uploads;
-pub use crate::port::{Admission, Counts, Lease, PORT_REGION, Port, Strangers};
+pub use crate::port::{Admission, Counts, Lease, PORT_REGION, Port, Unauthenticated};
 pub use crate::response::{Body, Response};
 use crate::response::{Failure, Outcome};
 pub use crate::scope::{Scope, Writable, unsafe_name};

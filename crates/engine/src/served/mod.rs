@@ -10,7 +10,7 @@ mod on_port;
 mod release;
 mod shared;
 
-pub use s3diode_gateway::{Counts, Port, Strangers, accept};
+pub use s3diode_gateway::{Counts, Port, Unauthenticated, accept};
 
 pub use self::host::Host;
 pub use self::on_port::{Credentials, KeyTerms, OnPort, Revoked};

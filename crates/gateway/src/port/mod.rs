@@ -20,7 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use self::connection::Connection;
-pub use self::unauthenticated::Strangers;
+pub use self::unauthenticated::Unauthenticated;
 use crate::server::accept;
 use crate::small::SmallInputs;
 use crate::{Gateway, locked, now};
@@ -34,7 +34,7 @@ pub const PORT_REGION: &str = "us-east-2";
 pub struct Port {
     /// The open runs, by key id.
     runs: RwLock<HashMap<String, Arc<OpenRun>>>,
-    unauthenticated: Strangers,
+    unauthenticated: Unauthenticated,
     /// One permit for each connection that a run has beyond its guaranteed ones.
     spare_connections: Arc<Semaphore>,
     small: Arc<SmallInputs>,
@@ -98,7 +98,7 @@ impl Port {
     ) -> Arc<Self> {
         Arc::new(Self {
             runs: RwLock::default(),
-            unauthenticated: Strangers::new(max_unauthenticated),
+            unauthenticated: Unauthenticated::new(max_unauthenticated),
             spare_connections: Arc::new(Semaphore::new(spare_connections)),
             small: Arc::default(),
             domain,

@@ -14,7 +14,7 @@ use crate::locked;
 
 /// A bounded set of unauthenticated connections.
 #[derive(Debug)]
-pub struct Strangers {
+pub struct Unauthenticated {
     limit: usize,
     connections: Mutex<Connections>,
 }
@@ -26,7 +26,7 @@ struct Connections {
     count: usize,
 }
 
-impl Strangers {
+impl Unauthenticated {
     pub fn new(limit: usize) -> Self {
         Self {
             limit,
@@ -91,7 +91,7 @@ mod tests {
 
     #[test]
     fn a_flood_pushes_out_only_itself() {
-        let connections = Strangers::new(3);
+        let connections = Unauthenticated::new(3);
         let ends: Vec<_> = (0..6).map(|_| CancellationToken::new()).collect();
         for (id, end) in (0..).zip(&ends) {
             connections.add([10, 0, 0, u8::from(id > 0)].into(), id, end.clone());
