@@ -1,20 +1,23 @@
 //! What a run would be able to do, worked out before anything runs and without any request.
 
+use std::ffi::OsStr;
+
 use s3diode_rules::{Capacity, Rule};
 use s3diode_store::Home;
 use s3diode_types::{RUN_PLACEHOLDER, Result, RunId};
 use serde::Serialize;
 
-use crate::lock::Objects;
-use crate::plan::{Destination, Plan};
-use crate::{Config, Lock, guarded};
+use crate::config::Config;
+use crate::guarded;
+use crate::lock::{Lock, Objects};
+use crate::plan::{Destination, Plan, Source};
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
     pub inputs: Vec<Readable>,
     pub outputs: Vec<Writable>,
     pub mounts: Vec<String>,
-    /// Their names alone.
+    /// The names of the variables. Their values may be secret.
     pub variables: Vec<String>,
     pub hold: bool,
     pub timeout_seconds: u64,
@@ -40,17 +43,44 @@ pub struct Readable {
 pub struct Writable {
     pub url: String,
     pub to: String,
-    /// The code also reads it, so it is among the inputs too.
+    /// The code also reads an updated place, so the place is among the inputs too.
     pub update: bool,
     pub overwrite: bool,
     pub add: bool,
-    /// What the host needs there, as IAM actions. None for a folder.
+    /// What the host needs there, as IAM actions. A folder needs none.
     pub rights: Vec<&'static str>,
     pub allow: Vec<Rule>,
 }
 
-fn rights(to: &Destination) -> Vec<&'static str> {
-    if to.is_folder() {
+impl Readable {
+    fn of(source: &Source) -> Self {
+        Self {
+            url: source.url.to_string(),
+            from: source.location.to_string(),
+            include: source.include.clone(),
+            locked_objects: source.pinned.as_ref().map(Objects::count),
+        }
+    }
+}
+
+impl Writable {
+    /// `run` is the id that the plan was made with. It is shown as `{run}` again.
+    fn of(destination: &Destination, run: &RunId) -> Self {
+        let without_id = |text: String| text.replace(run.as_str(), RUN_PLACEHOLDER);
+        Self {
+            url: without_id(destination.url.to_string()),
+            to: without_id(destination.location.to_string()),
+            update: destination.update,
+            overwrite: destination.overwrite,
+            add: destination.add,
+            rights: rights(destination),
+            allow: destination.rules.clone(),
+        }
+    }
+}
+
+fn rights(destination: &Destination) -> Vec<&'static str> {
+    if destination.is_folder() {
         return Vec::new();
     }
     let mut rights = vec![
@@ -59,64 +89,43 @@ fn rights(to: &Destination) -> Vec<&'static str> {
         "s3:PutObject",
         "s3:AbortMultipartUpload",
     ];
-    if to.update {
+    if destination.update {
         rights.push("s3:DeleteObject");
     }
     rights
 }
 
 impl Explanation {
+    /// Also checks every object of the lock, as a run would.
     pub fn checked(home: &Home, config: &Config, lock: Option<Lock>) -> Result<Self> {
-        let plan = Plan::new(
-            config,
-            lock.clone(),
-            &RunId::generate()?,
-            &guarded::on_this_host(home),
-        )?;
-        plan.sources
-            .iter()
-            .try_for_each(|source| source.for_each_pinned(|_| Ok(())))?;
-        lock.as_ref().map(Lock::verify).transpose()?;
+        let run = RunId::generate()?;
+        let plan = Plan::new(config, lock.clone(), &run, &guarded::on_this_host(home))?;
+        for source in &plan.sources {
+            source.for_each_pinned(|_| Ok(()))?;
+        }
+        if let Some(lock) = &lock {
+            lock.verify()?;
+        }
         Self::outline(home, config, lock)
     }
 
-    /// The same without reading a lock's objects.
+    /// Explains a run without reading the objects of its lock.
     pub fn outline(home: &Home, config: &Config, lock: Option<Lock>) -> Result<Self> {
-        let (run, limits) = (RunId::generate()?, config.limits);
+        let run = RunId::generate()?;
         let plan = Plan::new(config, lock, &run, &guarded::on_this_host(home))?;
-        let shown = |place: &dyn ToString| place.to_string().replace(run.as_str(), RUN_PLACEHOLDER);
-        let inputs = plan.sources.iter().map(|from| Readable {
-            url: from.url.to_string(),
-            from: from.location.to_string(),
-            include: from.include.clone(),
-            locked_objects: from.pinned.as_ref().map(Objects::count),
-        });
-        let outputs = plan.destinations.iter().map(|to| Writable {
-            url: shown(&to.url),
-            to: shown(&to.location),
-            update: to.update,
-            overwrite: to.overwrite,
-            add: to.add,
-            rights: rights(to),
-            allow: to.rules.clone(),
-        });
-        let name = |variable: &std::ffi::OsString| {
-            variable
-                .to_string_lossy()
-                .split('=')
-                .next()
-                .map(str::to_owned)
-        };
+        let limits = config.limits;
         let capacity = limits.capacity(&plan.destinations, false);
+        let outputs = plan
+            .destinations
+            .iter()
+            .map(|destination| Writable::of(destination, &run));
+        let mounts = config.mounts.iter().map(|path| path.display().to_string());
+        let variables = config.variables.iter().map(|variable| name_of(variable));
         Ok(Explanation {
-            inputs: inputs.collect(),
+            inputs: plan.sources.iter().map(Readable::of).collect(),
             outputs: outputs.collect(),
-            mounts: config
-                .mounts
-                .iter()
-                .map(|path| path.display().to_string())
-                .collect(),
-            variables: config.variables.iter().filter_map(name).collect(),
+            mounts: mounts.collect(),
+            variables: variables.collect(),
             hold: config.hold,
             timeout_seconds: limits.timeout.as_millis().div_ceil(1000) as u64,
             check_seconds: limits.check_time().as_secs(),
@@ -126,5 +135,14 @@ impl Explanation {
             capacity_bits: capacity.bits,
             capacity,
         })
+    }
+}
+
+/// `variable` is `NAME` or `NAME=VALUE`.
+fn name_of(variable: &OsStr) -> String {
+    let text = variable.to_string_lossy();
+    match text.split_once('=') {
+        Some((name, _value)) => name.to_owned(),
+        None => text.into_owned(),
     }
 }

@@ -1,12 +1,12 @@
 //! The host paths that no sandbox and no input may hold.
 
 use std::env;
+use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use s3diode_store::Home;
-use s3diode_types::resolve_path;
-use s3diode_types::{Guarded, Sensitivity};
+use s3diode_types::{Guarded, Sensitivity, resolve_path};
 
 const CREDENTIALS_IN_HOME: [&str; 12] = [
     ".aws",
@@ -33,58 +33,66 @@ const CREDENTIALS_IN_CONTAINERS: [&str; 2] = ["/run/secrets", "/var/run/secrets"
 
 /// The home folder, credentials, and s3diode's own state and cache.
 pub fn on_this_host(own: &Home) -> Vec<Guarded> {
-    let homes: Vec<_> = env::home_dir().into_iter().chain(account_home()).collect();
-    let in_homes = homes
-        .iter()
-        .flat_map(|home| CREDENTIALS_IN_HOME.map(|name| home.join(name)));
-    let named = CREDENTIALS_BY_VARIABLE
-        .into_iter()
-        .filter_map(env::var_os)
-        .map(|path| {
-            // The AWS SDKs expand a tilde themselves.
-            let path = PathBuf::from(path);
-            path.strip_prefix("~")
-                .ok()
-                .zip(homes.first())
-                .map(|(rest, home)| home.join(rest))
-                .unwrap_or(path)
-        });
-    let credentials = in_homes
-        .chain(named)
-        .chain(CREDENTIALS_IN_CONTAINERS.map(PathBuf::from));
+    let mut homes = Vec::new();
+    homes.extend(env::home_dir());
+    homes.extend(account_home());
 
-    let guard = |path: &Path, what, sensitivity| {
-        Some(Guarded {
-            path: resolve_path(path).ok()?,
-            what,
-            sensitivity,
-        })
+    let mut guarded = Vec::new();
+    let mut guard = |path: &Path, what, sensitivity| {
+        if let Ok(path) = resolve_path(path) {
+            guarded.push(Guarded {
+                path,
+                what,
+                sensitivity,
+            });
+        }
     };
-    let own = [
-        (&own.state, "s3diode's state"),
-        (&own.cache, "s3diode's cache"),
-    ];
-    (homes
-        .iter()
-        .map(|home| guard(home, "the home folder", Sensitivity::Whole)))
-    .chain(credentials.map(|path| guard(&path, "the host's credentials", Sensitivity::Throughout)))
-    .chain(own.map(|(path, what)| guard(path, what, Sensitivity::Throughout)))
-    .flatten()
-    .collect()
+    for home in &homes {
+        guard(home, "the home folder", Sensitivity::Whole);
+    }
+    for path in credential_paths(&homes) {
+        guard(&path, "the host's credentials", Sensitivity::Throughout);
+    }
+    guard(&own.state, "s3diode's state", Sensitivity::Throughout);
+    guard(&own.cache, "s3diode's cache", Sensitivity::Throughout);
+    guarded
 }
 
-/// Changing `HOME` does not make the account's own home folder any less private.
-fn account_home() -> Option<PathBuf> {
-    let (accounts, id) = (
-        std::fs::read("/etc/passwd").ok()?,
-        rustix::process::geteuid().as_raw().to_string(),
-    );
-    accounts.split(|byte| *byte == b'\n').find_map(|line| {
-        match line.split(|byte| *byte == b':').collect::<Vec<_>>()[..] {
-            [_, _, user, _, _, home, ..] if user == id.as_bytes() => {
-                Some(std::ffi::OsStr::from_bytes(home).into())
-            }
-            _ => None,
+fn credential_paths(homes: &[PathBuf]) -> Vec<PathBuf> {
+    let mut paths = Vec::new();
+    for home in homes {
+        for name in CREDENTIALS_IN_HOME {
+            paths.push(home.join(name));
         }
-    })
+    }
+    for variable in CREDENTIALS_BY_VARIABLE {
+        let Some(value) = env::var_os(variable) else {
+            continue;
+        };
+        let mut path = PathBuf::from(value);
+        // The AWS SDKs expand a tilde themselves.
+        if let Ok(below_home) = path.strip_prefix("~")
+            && let Some(home) = homes.first()
+        {
+            path = home.join(below_home);
+        }
+        paths.push(path);
+    }
+    paths.extend(CREDENTIALS_IN_CONTAINERS.map(PathBuf::from));
+    paths
+}
+
+/// The home folder that `/etc/passwd` gives the user, which stays private when `HOME` is changed.
+fn account_home() -> Option<PathBuf> {
+    let accounts = std::fs::read("/etc/passwd").ok()?;
+    let own_id = rustix::process::geteuid().as_raw().to_string();
+    for line in accounts.split(|byte| *byte == b'\n') {
+        let fields: Vec<&[u8]> = line.split(|byte| *byte == b':').collect();
+        if let [_name, _password, user_id, _group_id, _comment, home, ..] = fields[..]
+            && user_id == own_id.as_bytes()
+        {
+            return Some(OsStr::from_bytes(home).into());
+        }
+    }
+    None
 }

@@ -3,14 +3,19 @@
 
 #![forbid(unsafe_code)]
 
+mod capacity;
+mod config;
 pub mod explain;
 pub mod guarded;
 mod limits;
 mod lock;
+mod named_file;
+mod new_lock;
 mod plan;
 mod read;
 
+pub use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
 pub use crate::limits::Limits;
-pub use crate::lock::{Claim, Lock, LockedObject, NewLock, Objects};
+pub use crate::lock::{Claim, Lock, LockedObject, Objects};
+pub use crate::new_lock::NewLock;
 pub use crate::plan::{Destination, Filter, Plan, Source, resolve, secret_above};
-pub use crate::read::{Config, InputSpec, OutputSpec, OwnFile};

@@ -1,11 +1,8 @@
-//! How much one run may use, and so how much it could send.
+//! How much one run may use.
 
 use std::time::Duration;
 
-use s3diode_rules::{Budget, Capacity, Outlet};
 use s3diode_store::OutboxLimits;
-
-use crate::plan::Destination;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
@@ -16,7 +13,8 @@ pub struct Limits {
     pub connections: usize,
     pub processes: u64,
     pub memory_bytes: u64,
-    /// With more inputs than this, `/in` has none. Without it, only copies are limited.
+    /// With more input objects than this, `/in` shows none of them. If it is not set, there is a
+    /// limit only where `/in` has to be filled with copies.
     pub in_files: Option<u64>,
 }
 
@@ -30,13 +28,18 @@ impl Default for Limits {
             outbox_bytes: 16 << 30,
             outbox_objects: 200_000,
             // The work folder, /dev/shm and /out are in memory too.
-            work_bytes: (memory / 8).min(4 << 30) >> 20 << 20,
+            work_bytes: whole_mebibytes((memory / 8).min(4 << 30)),
             connections: 512,
             processes: (16 * cores).max(1024),
-            memory_bytes: (memory / 2) >> 20 << 20,
+            memory_bytes: whole_mebibytes(memory / 2),
             in_files: None,
         }
     }
+}
+
+/// Rounds a number of bytes down.
+fn whole_mebibytes(bytes: u64) -> u64 {
+    bytes - bytes % (1 << 20)
 }
 
 /// The machine's memory in bytes.
@@ -66,26 +69,5 @@ impl Limits {
             objects: self.outbox_objects,
             memory: 256 << 20,
         }
-    }
-
-    /// `always_waits` is for a run that has begun with a bound that counts whole seconds.
-    pub fn capacity(&self, destinations: &[Destination], always_waits: bool) -> Capacity {
-        // A stretch of time touches up to two more seconds than it has whole ones.
-        let seconds = (self.timeout + self.check_time()).as_secs() + 2;
-        let outputs = destinations.iter().map(|to| Outlet {
-            rules: &to.rules,
-            is_key: !to.url.is_prefix(),
-            is_update: to.update,
-            keeps_encodings: to.content_encodings,
-        });
-        Capacity::of(
-            outputs,
-            Budget {
-                bytes: self.outbox_bytes,
-                objects: self.outbox_objects,
-                seconds,
-                always_waits,
-            },
-        )
     }
 }

@@ -1,4 +1,4 @@
-//! What a lock says that its objects come to, and the check that they do.
+//! The digest that a lock claims for its objects, and the check that the claim is true.
 
 use s3diode_store::Digests;
 use s3diode_types::{Error, LabelledDigest, Result, S3Url};
@@ -7,39 +7,42 @@ use s3diode_types::{Error, LabelledDigest, Result, S3Url};
 pub struct Claim {
     pub(super) version: u32,
     pub(super) digest: String,
-    /// Of the inputs, in the lock's order.
+    /// The URLs of the inputs, in the lock's order.
     pub(super) urls: Vec<S3Url>,
-    /// The operator's own word on the digest.
+    /// The digest that the operator insists on.
     pub(super) expected: Option<LabelledDigest>,
-    /// s3diode wrote the lock into its own state, so each object is known to be from the place that it names.
+    /// s3diode wrote the lock into its own state, so each object is known to come from the place
+    /// that the lock names.
     pub is_own: bool,
 }
 
 impl Claim {
-    /// Gives the digest of all that the code can see.
+    /// Checks the claim against the objects' digests, and returns the digest of all that the code can see.
     pub fn check(&self, digests: &Digests) -> Result<LabelledDigest> {
-        let whole = LabelledDigest(digests.of_view(&self.urls));
-        let own = if self.version == 1 {
+        let view_digest = LabelledDigest(digests.of_view(&self.urls));
+        let lock_digest = if self.version == 1 {
             LabelledDigest(digests.contents)
         } else {
-            whole
+            view_digest
         };
-        if self.digest.parse() != Ok(own) {
-            return Err(Error::new(
-                "the lock's objects do not add up to its digest, so it has been edited or merged",
-            )
-            .help("make it again with `s3diode freeze`"));
+        if self.digest.parse() != Ok(lock_digest) {
+            let message =
+                "the lock's objects do not add up to its digest, so it has been edited or merged";
+            return Err(Error::damaged(message).help("make it again with `s3diode freeze`"));
         }
-        match self.expected {
-            Some(expected) if expected != whole && expected == own => Err(Error::new(
-                "--lock-digest names the digest of a version 1 lock, which leaves out times and metadata",
-            )
-            .help(format!("if you trust the lock as it is now, pin {whole}"))),
-            Some(expected) if expected != whole => Err(Error::new(format!(
-                "the lock has the digest {whole}, and --lock-digest asks for {expected}"
-            ))
-            .help("use the lock that has that digest")),
-            _ => Ok(whole),
+        let Some(expected) = self.expected else {
+            return Ok(view_digest);
+        };
+        if expected == view_digest {
+            return Ok(view_digest);
         }
+        if expected == lock_digest {
+            let message = "--lock-digest names the digest of a version 1 lock, which leaves out times and metadata";
+            let help = format!("if you trust the lock as it is now, pin {view_digest}");
+            return Err(Error::invalid(message).help(help));
+        }
+        let message =
+            format!("the lock has the digest {view_digest}, and --lock-digest asks for {expected}");
+        Err(Error::invalid(message).help("use the lock that has that digest"))
     }
 }

@@ -1,5 +1,7 @@
-//! The objects of a lock. Those on lines of their own stay in the file until they are needed, so that a
-//! million of them are never in memory twice.
+//! The objects of a lock.
+//!
+//! Objects that are on lines of their own stay in the file until they are needed, so that a million
+//! of them are never in memory twice.
 
 use std::borrow::Cow;
 use std::collections::BTreeMap;
@@ -15,9 +17,13 @@ use s3diode_store::{Cached, ManifestBuilder};
 use s3diode_types::{Digest, Error, Result};
 use serde::{Deserialize, Serialize};
 
-/// How a freeze starts an object's line, and ends the line before an input's first.
-pub const OBJECT_START: &str = "      {\"name\":";
+/// How a freeze starts the line of an object.
+const OBJECT_START: &str = "      {\"name\":";
+/// How a freeze ends the line before an input's first object.
 pub const LIST_START: &str = ",\"objects\":[";
+/// How a freeze starts the line after an input's last object.
+const LIST_END: &str = "    ]}";
+/// About this much of the file is parsed at once.
 const BLOCK_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -35,35 +41,32 @@ pub struct LockedObject<'a> {
 }
 
 impl LockedObject<'_> {
-    /// Adds it to a manifest. Gives its index there, and what to fill that with.
+    /// Adds the object to a manifest under `path`. Returns the object's index there, and what
+    /// [`ManifestBuilder::fill`] needs for that index.
     pub fn list_as(self, path: &str, builder: &mut ManifestBuilder) -> Result<(usize, Cached)> {
-        let Self {
-            size,
-            sha256,
-            version_id,
-            etag,
-            modified,
-            attributes,
-            ..
-        } = self;
-        let index = builder.list(path, size, modified.as_second(), &etag)?;
-        let attributes = attributes.into_iter().collect();
-        Ok((
-            index,
-            Cached {
-                sha256,
-                etag: etag.into_owned(),
-                attributes,
-                version_id,
-            },
-        ))
+        let index = builder.list(path, self.size, self.modified.as_second(), &self.etag)?;
+        let cached = Cached {
+            sha256: self.sha256,
+            etag: self.etag.into_owned(),
+            attributes: self.attributes.into_iter().collect(),
+            version_id: self.version_id,
+        };
+        Ok((index, cached))
+    }
+
+    fn into_owned(self) -> LockedObject<'static> {
+        LockedObject {
+            name: self.name.into_owned().into(),
+            etag: self.etag.into_owned().into(),
+            ..self
+        }
     }
 }
 
 #[derive(Clone, Debug)]
 pub enum Objects {
     InMemory(Arc<[LockedObject<'static>]>),
-    /// Each block is of whole lines.
+    /// Each block is a range of the file that holds whole lines.
     InFile {
         file: Arc<File>,
         blocks: Vec<Range<u64>>,
@@ -79,56 +82,72 @@ impl Default for Objects {
 
 impl<'de> Deserialize<'de> for Objects {
     fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        let owned = |one: LockedObject<'_>| LockedObject {
-            name: one.name.into_owned().into(),
-            etag: one.etag.into_owned().into(),
-            ..one
-        };
-        Ok(Self::InMemory(
-            Vec::deserialize(from)?.into_iter().map(owned).collect(),
-        ))
+        let borrowed = Vec::<LockedObject<'de>>::deserialize(from)?;
+        let owned = borrowed.into_iter().map(LockedObject::into_owned).collect();
+        Ok(Self::InMemory(owned))
+    }
+}
+
+/// Where the lines of one input's objects are in the file.
+#[derive(Default)]
+struct ObjectLines {
+    blocks: Vec<Range<u64>>,
+    count: usize,
+}
+
+impl ObjectLines {
+    /// `line` must start where the line before it ended.
+    fn push(&mut self, line: Range<u64>) {
+        match self.blocks.last_mut() {
+            Some(block) if block.end - block.start < BLOCK_BYTES => block.end = line.end,
+            _ => self.blocks.push(line),
+        }
+        self.count += 1;
     }
 }
 
 impl Objects {
-    /// The file without its objects' lines, and the objects of each input. `None` if it is laid out in
-    /// another way than a freeze does it.
+    /// Splits a lock into its outline, which is the text without the objects' lines, and the objects
+    /// of each input. Returns `None` if the file is not laid out as a freeze writes it.
     pub fn split(file: File) -> Option<(String, Vec<Self>)> {
         let file = Arc::new(file);
-        let (mut reader, mut line) = (BufReader::with_capacity(256 << 10, &*file), Vec::new());
-        let (mut rest, mut lists, mut end) =
-            (String::new(), Vec::<(Vec<Range<u64>>, usize)>::new(), 0);
+        let mut reader = BufReader::with_capacity(256 << 10, &*file);
+        let mut outline = String::new();
+        let mut lists: Vec<ObjectLines> = Vec::new();
         let mut is_in_list = false;
-        while let length @ 1.. = reader.read_until(b'\n', &mut line).ok()? {
+        let mut line = Vec::new();
+        let mut end = 0;
+        loop {
+            line.clear();
+            let length = reader.read_until(b'\n', &mut line).ok()?;
+            if length == 0 {
+                break;
+            }
             let start = end;
             end += length as u64;
             if is_in_list && line.starts_with(OBJECT_START.as_bytes()) {
-                let (blocks, count) = lists.last_mut()?;
-                match blocks
-                    .last_mut()
-                    .filter(|block| block.end - block.start < BLOCK_BYTES)
-                {
-                    Some(block) => block.end = end,
-                    None => blocks.push(start..end),
-                }
-                *count += 1;
-            } else {
-                let text = str::from_utf8(&line).ok()?;
-                if is_in_list && !text.starts_with("    ]}") || rest.len() as u64 > BLOCK_BYTES {
-                    return None;
-                }
-                is_in_list = text.trim_end().ends_with(LIST_START);
-                lists.extend(is_in_list.then(Default::default));
-                rest += text;
+                lists.last_mut()?.push(start..end);
+                continue;
             }
-            line.clear();
+            let text = str::from_utf8(&line).ok()?;
+            if is_in_list && !text.starts_with(LIST_END) {
+                return None;
+            }
+            if outline.len() as u64 > BLOCK_BYTES {
+                return None;
+            }
+            is_in_list = text.trim_end().ends_with(LIST_START);
+            if is_in_list {
+                lists.push(ObjectLines::default());
+            }
+            outline += text;
         }
-        let objects = lists.into_iter().map(|(blocks, count)| Self::InFile {
+        let objects = lists.into_iter().map(|list| Self::InFile {
             file: file.clone(),
-            blocks,
-            count,
+            blocks: list.blocks,
+            count: list.count,
         });
-        Some((rest, objects.collect()))
+        Some((outline, objects.collect()))
     }
 
     pub fn count(&self) -> usize {
@@ -146,12 +165,19 @@ impl Objects {
             Self::InMemory(objects) => return objects.iter().cloned().try_for_each(visit),
             Self::InFile { file, blocks, .. } => (file, blocks),
         };
-        // Each block is parsed on the other cores while the one before it is visited.
-        let (mut even, mut odd) = (Vec::new(), Vec::new());
-        let (mut blocks, mut ready) = (blocks.iter(), Vec::new());
-        while blocks.len() > 0 || !ready.is_empty() {
-            let between = overlap(ready, &mut visit, || parse(file, blocks.next(), &mut even))?;
-            ready = overlap(between, &mut visit, || parse(file, blocks.next(), &mut odd))?;
+        // Each block is parsed on the other cores while the block before it is visited. The parsed
+        // objects borrow their text, so two buffers take turns.
+        let mut first_buffer = Vec::new();
+        let mut second_buffer = Vec::new();
+        let mut blocks = blocks.iter();
+        let mut in_second = Vec::new();
+        while blocks.len() > 0 || !in_second.is_empty() {
+            let in_first = visit_while_parsing(in_second, &mut visit, || {
+                parse(file, blocks.next(), &mut first_buffer)
+            })?;
+            in_second = visit_while_parsing(in_first, &mut visit, || {
+                parse(file, blocks.next(), &mut second_buffer)
+            })?;
         }
         Ok(())
     }
@@ -159,7 +185,8 @@ impl Objects {
 
 type Parsed<'a> = Vec<LockedObject<'a>>;
 
-fn overlap<'a>(
+/// Visits the `ready` objects on this thread, and returns what `parse` made meanwhile on another.
+fn visit_while_parsing<'a>(
     ready: Parsed<'_>,
     visit: impl FnMut(LockedObject<'_>) -> Result<()>,
     parse: impl FnOnce() -> Result<Parsed<'a>> + Send,
@@ -180,20 +207,21 @@ fn parse<'a>(
     let Some(block) = block else {
         return Ok(Vec::new());
     };
-    bytes.resize(
-        usize::try_from(block.end - block.start).map_err(Error::bug)?,
-        0,
-    );
+    let length = usize::try_from(block.end - block.start).map_err(Error::bug)?;
+    bytes.resize(length, 0);
     file.read_exact_at(bytes, block.start).map_err(damaged)?;
-    let lines = Vec::from_iter(str::from_utf8(bytes).map_err(damaged)?.lines());
-    let parse = |line| {
-        serde_json::from_str(str::trim_end(line).trim_end_matches(','))
-            .map_err(|cause| (line, cause))
-    };
-    let objects: Result<Parsed<'a>, _> = lines.into_par_iter().map(parse).collect();
-    objects.map_err(|(line, cause)| damaged(format_args!("{cause}, of {:.100}", line.trim())))
+    let text = str::from_utf8(bytes).map_err(damaged)?;
+    let lines: Vec<&str> = text.lines().collect();
+    lines.into_par_iter().map(parse_line).collect()
+}
+
+fn parse_line(line: &str) -> Result<LockedObject<'_>> {
+    let json = line.trim_end().trim_end_matches(',');
+    serde_json::from_str(json)
+        .map_err(|cause| damaged(format_args!("{cause}, of {:.100}", line.trim())))
 }
 
 fn damaged(cause: impl std::fmt::Display) -> Error {
-    Error::new(format!("the lock is damaged ({cause})")).help("make it again with `s3diode freeze`")
+    Error::damaged(format!("the lock is damaged ({cause})"))
+        .help("make it again with `s3diode freeze`")
 }

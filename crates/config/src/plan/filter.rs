@@ -8,9 +8,9 @@ use s3diode_types::{Error, Result};
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// Empty to take everything.
+    /// An empty set takes everything.
     include: GlobSet,
-    /// The globs as names, which is what those without wildcards are.
+    /// Each glob read as a plain path. A file of secrets is taken only if one of these names it.
     named: Vec<String>,
     left_out_names: Vec<String>,
     left_out_prefixes: Vec<String>,
@@ -24,14 +24,14 @@ impl Filter {
         }
         let include = globs
             .build()
-            .map_err(|cause| Error::new(cause.to_string()).help("use simpler globs"))?;
+            .map_err(|cause| Error::invalid(cause.to_string()).help("use simpler globs"))?;
         Ok(Self {
             include,
             ..Self::naming(patterns)
         })
     }
 
-    /// Takes everything, and of the files of secrets those that the patterns spell out.
+    /// Takes every ordinary file, and the files of secrets that the patterns name without wildcards.
     pub fn naming(patterns: &[String]) -> Self {
         let name = |glob: &String| {
             glob.trim_start_matches("./")
@@ -45,31 +45,36 @@ impl Filter {
         }
     }
 
-    /// The secret file or folder for which a name below a local input is left out, unless a glob spells it out.
+    /// If `name` has to be left out of the local input at `root`, returns the secret file or folder
+    /// that is the reason. A name that a glob spells out is not left out.
     pub fn secret<'a>(&self, root: &Path, name: &'a str) -> Option<&'a Path> {
         let secret = secret_above(root, name)?;
         let name = Path::new(name);
-        let is_named = |named: &Path| {
-            named.starts_with(name) || (named.starts_with(secret) && name.starts_with(named))
-        };
-        (!self.named.iter().any(|named| is_named(named.as_ref()))).then_some(secret)
-    }
-
-    pub(super) fn leave_out(&mut self, name: &str, and_longer_names: bool) {
-        if and_longer_names {
-            &mut self.left_out_prefixes
-        } else {
-            &mut self.left_out_names
+        for named in &self.named {
+            let named = Path::new(named);
+            // The name is the named path, or a folder that the listing has to enter to reach it.
+            let leads_to_named = named.starts_with(name);
+            let is_below_named_secret = named.starts_with(secret) && name.starts_with(named);
+            if leads_to_named || is_below_named_secret {
+                return None;
+            }
         }
-        .push(name.into());
+        Some(secret)
     }
 
-    /// Leaves out a file or a folder, and tells whether that is new.
-    pub(super) fn leave_out_tree(&mut self, name: &str) -> bool {
-        let is_new = !self.leaves_out(name);
-        self.leave_out(name, false);
-        self.leave_out(&format!("{name}/"), true);
-        is_new
+    pub(super) fn leave_out_name(&mut self, name: &str) {
+        self.left_out_names.push(name.to_owned());
+    }
+
+    /// Leaves out every name that starts with `prefix`.
+    pub(super) fn leave_out_prefix(&mut self, prefix: &str) {
+        self.left_out_prefixes.push(prefix.to_owned());
+    }
+
+    /// Leaves out a file, or a folder with everything in it.
+    pub(super) fn leave_out_tree(&mut self, name: &str) {
+        self.leave_out_name(name);
+        self.leave_out_prefix(&format!("{name}/"));
     }
 
     /// Whether the name is to be treated as absent, even as the target of a link.
@@ -81,7 +86,8 @@ impl Filter {
                 .any(|prefix| name.starts_with(prefix))
     }
 
-    /// An input that is one key has the empty name, and was already picked by name.
+    /// Whether the globs take this name. An input that is one key has the empty name, and is always
+    /// taken.
     pub fn includes(&self, name: &str) -> bool {
         self.include.is_empty() || name.is_empty() || self.include.is_match(name)
     }
@@ -91,7 +97,7 @@ impl Filter {
     }
 }
 
-/// The name itself, or a folder of it below `root`, if that usually holds credentials.
+/// Returns `name`, or a folder between `root` and `name`, if that path usually holds credentials.
 pub fn secret_above<'a>(root: &Path, name: &'a str) -> Option<&'a Path> {
     if !name.split('/').any(may_be_secret) {
         return None;

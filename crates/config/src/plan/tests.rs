@@ -1,11 +1,16 @@
+use s3diode_types::{ErrorKind, Guarded, Result, Sensitivity};
+
 use super::*;
+use crate::Config;
 
 fn plan_with(inputs: &[&str], outputs: &[&str], guarded: &[Guarded]) -> Result<Plan> {
     let mut config = Config::default();
-    inputs.iter().try_for_each(|text| config.add_input(text))?;
-    outputs
-        .iter()
-        .try_for_each(|text| config.add_output(text))?;
+    for input in inputs {
+        config.add_input(input)?;
+    }
+    for output in outputs {
+        config.add_output(output)?;
+    }
     Plan::new(&config, None, &"r1".parse().unwrap(), guarded)
 }
 
@@ -117,11 +122,16 @@ fn refuses_every_other_overlap() {
             "would see it as",
         ),
     ] {
-        assert!(
-            plan(inputs, outputs).unwrap_err().message.contains(cause),
-            "{inputs:?} {outputs:?}"
-        );
+        let error = plan(inputs, outputs).unwrap_err();
+        assert!(error.message.contains(cause), "{inputs:?} {outputs:?}");
+        assert_eq!(error.kind, ErrorKind::Invalid);
     }
+}
+
+#[test]
+fn a_missing_local_input_is_not_found() {
+    let error = plan(&["/nowhere/data"], &[]).unwrap_err();
+    assert_eq!(error.kind, ErrorKind::NotFound);
 }
 
 #[test]

@@ -1,150 +1,120 @@
-//! The keys that a request from the network may have. A key of the configuration file is not one until it is added here.
+//! A request to the control API, whose caller is not trusted with anything of the host's.
+//!
+//! Two things keep a request from setting what only the operator may. `allow_list` refuses every
+//! key that it does not name, and nothing that this file calls reads such a setting or opens a file.
 
-use s3diode_types::{Error, Result};
-use serde_json::{Map, Value};
+use std::fmt::Display;
+use std::path::{Path, PathBuf};
 
-use super::TABLES;
-use super::table::suggest;
+use s3diode_types::{Access, Error, Location, Result, Size, Span};
+use serde_json::{Map, Value as Json};
 
-/// One kind of object in a request.
-struct Shape {
-    keys: &'static [&'static str],
-    /// Those of the keys that hold objects, or lists of them.
-    nested: &'static [(&'static str, &'static Shape)],
-}
+use super::author::Author;
+use super::document::Value;
+use super::table::{Item, Table};
+use super::{access, allow_list, keys, limits, places};
+use crate::config::Config;
+use crate::limits::Limits;
 
-const REQUEST: Shape = Shape {
-    keys: &["version", "hold", "limits", "input", "output", "update"],
-    nested: &[
-        ("limits", &LIMITS),
-        ("input", &INPUT),
-        ("output", &OUTPUT),
-        ("update", &UPDATE),
-    ],
-};
-const LIMITS: Shape = Shape {
-    keys: &[
-        "timeout",
-        "max_outbox_size",
-        "max_outbox_objects",
-        "max_connections",
-    ],
-    nested: &[],
-};
-const INPUT: Shape = Shape {
-    keys: &["from", "as", "include", "region", "expected_owner"],
-    nested: &[],
-};
-const OUTPUT: Shape = Shape {
-    keys: &[
-        "to",
-        "as",
-        "overwrite",
-        "add",
-        "hold_on",
-        "allow",
-        "region",
-        "expected_owner",
-        "kms_key",
-    ],
-    nested: &[("allow", &RULE)],
-};
-const UPDATE: Shape = Shape {
-    keys: &[
-        "to",
-        "as",
-        "overwrite",
-        "add",
-        "replace",
-        "delete",
-        "hold_on",
-        "allow",
-        "region",
-        "expected_owner",
-        "kms_key",
-    ],
-    nested: &[("allow", &RULE)],
-};
-const RULE: Shape = Shape {
-    keys: &[
-        "name",
-        "max_size",
-        "max_count",
-        "hold_on",
-        "format",
-        "schema",
-        "columns",
-        "max_rows",
-        "max_width",
-        "max_height",
-        "replace",
-        "delete",
-    ],
-    nested: &[("columns", &COLUMN)],
-};
-const COLUMN: Shape = Shape {
-    keys: &[
-        "name",
-        "type",
-        "nullable",
-        "min",
-        "max",
-        "decimals",
-        "max_length",
-        "formulas",
-        "values",
-    ],
-    nested: &[],
-};
+const MAX_PLACES: usize = 1000;
 
-pub fn check_keys(body: &Map<String, Value>) -> Result<()> {
-    check(body, &REQUEST, "")
-}
-
-/// `path` is like `output[0].allow[1]`, and empty at the top.
-fn check(object: &Map<String, Value>, shape: &Shape, path: &str) -> Result<()> {
-    for (key, value) in object {
-        // At the top, a null stands for a key that is left out.
-        let is_left_out = path.is_empty() && value.is_null();
-        if !shape.keys.contains(&key.as_str()) && !is_left_out {
-            return Err(refusal(
-                key,
-                shape,
-                if path.is_empty() { "the request" } else { path },
-            ));
-        }
-    }
-    for (key, inner) in shape.nested {
-        let path = if path.is_empty() {
-            (*key).to_owned()
-        } else {
-            format!("{path}.{key}")
+impl Config {
+    /// Reads a request's body, which may lower the server's limits `most` and may not raise them.
+    ///
+    /// The caller still has to check that the server allows each place.
+    pub fn of_request(body: &Map<String, Json>, most: Limits) -> Result<Self> {
+        let document = allow_list::document_of(body)?;
+        let top = Table::top(&document)?;
+        check_place_count(&top)?;
+        // Every field is named, so that a new field of `Config` needs a decision here.
+        let config = Self {
+            hold: top.flag("hold")?,
+            limits: read_limits(&top, most)?,
+            inputs: places::read_inputs(&top, &Caller)?,
+            outputs: places::read_outputs(&top, &mut Caller)?,
+            updates: places::read_updates(&top, &mut Caller)?,
+            release_on_close: false,
+            mounts: Vec::new(),
+            variables: Vec::new(),
+            named_secrets: Vec::new(),
+            own_files: Vec::new(),
         };
-        match object.get(*key) {
-            Some(Value::Object(one)) => check(one, inner, &path)?,
-            Some(Value::Array(list)) => {
-                for (index, item) in list.iter().enumerate() {
-                    if let Value::Object(one) = item {
-                        check(one, inner, &format!("{path}[{index}]"))?;
-                    }
-                }
-            }
-            // The reader refuses any other value.
-            _ => {}
+        check_within(&config.limits, &most)?;
+        Ok(config)
+    }
+}
+
+struct Caller;
+
+impl Author for Caller {
+    fn access(&self, table: &Table<'_>, location: &Location) -> Result<Access> {
+        access::read_shared(table, location, is_region)
+    }
+
+    /// The path stays as it was typed. The server refuses every local path when it checks the places.
+    fn path(&self, typed: &Path) -> PathBuf {
+        typed.to_owned()
+    }
+
+    fn schema(&mut self, item: &Item<'_>) -> Result<Json> {
+        if let Value::Schema(schema @ (Json::Object(_) | Json::Bool(_))) = item.value() {
+            return Ok(schema.clone());
+        }
+        let error = Error::invalid("it is no schema, and a request cannot name a file")
+            .help("give the schema itself, as an object");
+        Err(item.locate(error))
+    }
+}
+
+/// A region becomes part of a host name, so a dot or a slash in it could choose another server.
+fn is_region(text: &str) -> bool {
+    !text.is_empty()
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+fn check_place_count(top: &Table<'_>) -> Result<()> {
+    for key in ["input", "output", "update"] {
+        if top.list(key).len() > MAX_PLACES {
+            let message = format!(
+                "a request has at most {MAX_PLACES} inputs, and as many outputs and updates"
+            );
+            return Err(Error::limit(message).help("name prefixes, and narrow them with include"));
         }
     }
     Ok(())
 }
 
-fn refusal(key: &str, shape: &Shape, position: &str) -> Error {
-    let is_of_the_file = TABLES.iter().any(|(_, keys)| keys.contains(&key));
-    if is_of_the_file {
-        let help = format!(
-            "leave it out: here a request takes only {}",
-            shape.keys.join(", ")
-        );
-        return Error::new(format!("{position}: {key} cannot be part of a request")).help(help);
+fn read_limits(top: &Table<'_>, most: Limits) -> Result<Limits> {
+    let mut limits = most;
+    if let Some(item) = top.get("limits") {
+        limits::read_run_limits(&item.table(&keys::LIMITS)?, &mut limits)?;
     }
-    Error::new(format!("{position}: unknown key \"{key:.80}\""))
-        .help(suggest(&key.to_lowercase().replace('-', "_"), shape.keys))
+    Ok(limits)
+}
+
+/// Checks each limit that `read_run_limits` can set.
+fn check_within(asked: &Limits, most: &Limits) -> Result<()> {
+    if asked.timeout > most.timeout {
+        return Err(above_limit("ttl", Span(most.timeout)));
+    }
+    if asked.outbox_bytes > most.outbox_bytes {
+        return Err(above_limit("max_outbox_size", Size(most.outbox_bytes)));
+    }
+    if asked.outbox_objects > most.outbox_objects {
+        return Err(above_limit("max_outbox_objects", most.outbox_objects));
+    }
+    if asked.connections > most.connections {
+        return Err(above_limit("max_connections", most.connections));
+    }
+    Ok(())
+}
+
+/// The kind is not `Limit`, because no data is too large: the request has a value that is not allowed.
+fn above_limit(key: &str, most: impl Display) -> Error {
+    let flag = key.replace('_', "-");
+    Error::invalid(format!("{key} is above this server's limit of {most}")).help(format!(
+        "ask for less, or start the server with a larger --{flag}"
+    ))
 }

@@ -5,136 +5,130 @@ use std::slice;
 use globset::GlobMatcher;
 use s3diode_gateway::unsafe_name;
 use s3diode_rules::advice::{COPY_OF_INPUT, CREDENTIAL, ENCODED_NAME};
-use s3diode_rules::{Column, ColumnType, Content, MAX_PNG_SIDE, Rule, RuleSet};
+use s3diode_rules::{Content, MAX_PNG_SIDE, Rule, RuleSet};
 use s3diode_types::{Context, Error, RUN_PLACEHOLDER, Result, Size};
 use serde_json::Value;
 
-use super::Config;
+use super::author::Author;
+use super::columns;
+use super::keys::TableKind;
 use super::table::{Item, Table};
 
-pub const RULE: &[&str] = &[
-    "name",
-    "max_size",
-    "max_count",
-    "format",
-    "hold_on",
-    "schema",
-    "columns",
-    "max_rows",
-    "max_width",
-    "max_height",
-];
-pub const UPDATE_RULE: &[&str] = &[
-    "name",
-    "max_size",
-    "max_count",
-    "format",
-    "hold_on",
-    "schema",
-    "columns",
-    "max_rows",
-    "max_width",
-    "max_height",
-    "replace",
-    "delete",
-];
-pub const COLUMN: &[&str] = &[
-    "name",
-    "type",
-    "nullable",
-    "min",
-    "max",
-    "decimals",
-    "max_length",
-    "formulas",
-    "values",
-];
 const MAX_RULES: usize = 1000;
+const FORMATS: [&str; 5] = ["bytes", "json", "jsonl", "csv", "png"];
+/// The keys that a rule takes whatever its format.
+const COMMON_KEYS: [&str; 5] = ["name", "max_size", "max_count", "format", "hold_on"];
 
-/// `key` is the last part of an output that is one key.
+/// Reads the rules of one output. If the output is one key, `only_name` is the last part of that key.
 pub fn read(
     output: &Table<'_>,
-    rule_keys: &[&str],
-    key: Option<&str>,
-    config: &mut Config,
+    rule_kind: &'static TableKind,
+    only_name: Option<&str>,
+    author: &mut dyn Author,
 ) -> Result<Vec<Rule>> {
-    let (mut names, mut globs) = (Vec::new(), Vec::<(String, GlobMatcher)>::new());
-    let rules = output.list("allow", |item| {
-        let table = item.table(rule_keys)?;
+    let mut rules: Vec<Rule> = Vec::new();
+    let Some(allow) = output.get("allow") else {
+        return Ok(rules);
+    };
+    let mut wildcard_rules = WildcardRules::default();
+    for item in allow.list() {
+        let table = item.table(rule_kind)?;
         let name = table.required("name")?;
-        let pattern = name.checked(pattern)?;
-        if names.contains(&pattern) {
+        let pattern = name.parsed(parse_pattern)?;
+        if rules.iter().any(|earlier| earlier.name == pattern) {
             return Err(name.error("has a rule already", "merge the two rules"));
-        } else if names.len() == MAX_RULES {
+        }
+        if rules.len() == MAX_RULES {
             return Err(item.error(format_args!("has more than {MAX_RULES} rules"), "use globs"));
         }
-        names.push(pattern.clone());
-        let max_size = table
-            .optional("max_size", Item::quantity)?
-            .map(|Size(bytes)| bytes);
-        let rule = Rule {
-            max_size,
-            max_count: table.optional("max_count", Item::integer)?,
-            replace: table.optional("replace", Item::boolean)?,
-            delete: table.optional("delete", Item::boolean)?,
-            hold_on: warnings(&table)?,
-            content: content(&table, &pattern, config)?,
-            name: pattern,
-        };
-        RuleSet::new(slice::from_ref(&rule))
-            .context(|| table.get("schema").unwrap_or(name).position())?;
+        let rule = read_rule(&table, pattern, author)?;
+        // Compiling the rule now finds a wrong glob or schema while its position is known.
+        let suspect = table.get("schema").unwrap_or(name);
+        RuleSet::new(slice::from_ref(&rule)).context(|| suspect.position())?;
+
         let glob = s3diode_rules::glob(&rule.name)?.compile_matcher();
-        if key.is_some_and(|key| !key.contains(RUN_PLACEHOLDER) && !glob.is_match(key)) {
+        if let Some(only_name) = only_name
+            && !only_name.contains(RUN_PLACEHOLDER)
+            && !glob.is_match(only_name)
+        {
             return Err(name.error(
                 "cannot match the output, which is one key",
                 "end the output with a slash, or use the key's last part",
             ));
-        } else if !rule.is_exact() {
-            // A name that only this rule's own wildcards explain.
-            let typical = rule
-                .name
-                .replace("**", "*/*")
-                .replace('*', "\u{1}any name at all\u{1}");
-            if let Some((earlier, _)) = globs.iter().find(|(_, earlier)| earlier.is_match(&typical))
-            {
+        }
+        if !rule.is_exact() {
+            wildcard_rules.add(&name, &rule.name, glob)?;
+        }
+        rules.push(rule);
+    }
+    if rules.is_empty() {
+        return Err(allow.error("is empty", "add a rule; to allow any name, leave it out"));
+    }
+    Ok(rules)
+}
+
+/// The patterns of an output's rules that have wildcards. The first pattern that matches a name wins.
+#[derive(Default)]
+struct WildcardRules(Vec<(String, GlobMatcher)>);
+
+impl WildcardRules {
+    /// Refuses a pattern that an earlier pattern hides. `name` is where the pattern was written.
+    fn add(&mut self, name: &Item<'_>, pattern: &str, glob: GlobMatcher) -> Result<()> {
+        // Only a wildcard can match the text that replaces each `*`. So an earlier glob that matches
+        // this sample is at least as wide as the new one.
+        let sample = pattern
+            .replace("**", "*/*")
+            .replace('*', "\u{1}any name at all\u{1}");
+        for (earlier_pattern, earlier_glob) in &self.0 {
+            if earlier_glob.is_match(&sample) {
                 return Err(name.error(
-                    format_args!("would never apply, since {earlier} matches first"),
+                    format_args!("would never apply, since {earlier_pattern} matches first"),
                     "put the narrower rule first",
                 ));
             }
-            globs.push((rule.name.clone(), glob));
         }
-        Ok(rule)
-    })?;
-    match output.get("allow").filter(|_| rules.is_empty()) {
-        Some(empty) => Err(empty.error("is empty", "add a rule; to allow any name, leave it out")),
-        None => Ok(rules),
+        self.0.push((pattern.to_owned(), glob));
+        Ok(())
     }
 }
 
-fn warnings(table: &Table<'_>) -> Result<Vec<String>> {
-    table.list("hold_on", |kind| {
-        Ok(kind
-            .choice(&[CREDENTIAL, COPY_OF_INPUT, ENCODED_NAME])?
-            .to_owned())
+fn read_rule(table: &Table<'_>, pattern: String, author: &mut dyn Author) -> Result<Rule> {
+    let max_size = table.optional("max_size", Item::quantity)?;
+    Ok(Rule {
+        max_size: max_size.map(|Size(bytes)| bytes),
+        max_count: table.optional("max_count", Item::integer)?,
+        replace: table.optional("replace", Item::boolean)?,
+        delete: table.optional("delete", Item::boolean)?,
+        hold_on: read_hold_on(table)?,
+        content: read_content(table, &pattern, author)?,
+        name: pattern,
     })
 }
 
-/// An output's own `hold_on` adds to that of each rule.
+fn read_hold_on(table: &Table<'_>) -> Result<Vec<String>> {
+    let mut warnings = Vec::new();
+    for item in table.list("hold_on") {
+        let warning = item.choice(&[CREDENTIAL, COPY_OF_INPUT, ENCODED_NAME])?;
+        warnings.push(warning.to_owned());
+    }
+    Ok(warnings)
+}
+
+/// Adds an output's own `hold_on` to that of each of its rules.
 pub fn inherit_warnings(output: &Table<'_>, rules: &mut Vec<Rule>) -> Result<()> {
-    let kinds = warnings(output)?;
-    if rules.is_empty() && !kinds.is_empty() {
+    let warnings = read_hold_on(output)?;
+    if rules.is_empty() && !warnings.is_empty() {
         rules.push(Rule::anything());
     }
     for rule in rules {
-        rule.hold_on.extend_from_slice(&kinds);
+        rule.hold_on.extend_from_slice(&warnings);
         rule.hold_on.sort();
         rule.hold_on.dedup();
     }
     Ok(())
 }
 
-/// An update's own `replace` and `delete` hold for each rule that does not say otherwise.
+/// Gives an update's own `replace` and `delete` to each of its rules that does not say otherwise.
 pub fn inherit_rights(update: &Table<'_>, rules: &mut Vec<Rule>) -> Result<()> {
     let replace = update.optional("replace", Item::boolean)?;
     let delete = update.optional("delete", Item::boolean)?;
@@ -148,193 +142,86 @@ pub fn inherit_rights(update: &Table<'_>, rules: &mut Vec<Rule>) -> Result<()> {
     Ok(())
 }
 
-fn pattern(text: &str) -> Result<String> {
+/// Turns a rule's `name` into a glob. A folder stands for everything below it.
+fn parse_pattern(text: &str) -> Result<String> {
     let name = text.trim_start_matches("./");
-    if name.contains(RUN_PLACEHOLDER)
-        || unsafe_name(name.strip_suffix('/').unwrap_or(name), false).is_some()
-    {
-        return Err(Error::new(format!("no object could be called \"{text}\""))
-            .help("give the name below the output, like verdict.json or charts/*.png"));
+    let without_slash = name.strip_suffix('/').unwrap_or(name);
+    if name.contains(RUN_PLACEHOLDER) || unsafe_name(without_slash, false).is_some() {
+        return Err(
+            Error::invalid(format!("no object could be called \"{text}\""))
+                .help("give the name below the output, like verdict.json or charts/*.png"),
+        );
     }
-    Ok(if name.ends_with('/') {
-        format!("{name}**")
+    if name.ends_with('/') {
+        Ok(format!("{name}**"))
     } else {
-        name.to_owned()
-    })
+        Ok(name.to_owned())
+    }
 }
 
-fn content(table: &Table<'_>, name: &str, config: &mut Config) -> Result<Content> {
-    let is_lines = [".jsonl", ".ndjson"]
-        .iter()
-        .any(|extension| name.to_ascii_lowercase().ends_with(extension));
-    let implied = match (
-        table.get("schema"),
-        table.get("columns"),
-        table.get("max_width").or(table.get("max_height")),
-    ) {
-        (Some(_), ..) if is_lines => "jsonl",
-        (Some(_), ..) => "json",
-        (_, Some(_), _) => "csv",
-        (.., Some(_)) => "png",
-        _ => "bytes",
+fn read_content(rule: &Table<'_>, pattern: &str, author: &mut dyn Author) -> Result<Content> {
+    let format = match rule.get("format") {
+        Some(item) => item.choice(&FORMATS)?,
+        None => implied_format(rule, pattern),
     };
-    let format = table
-        .optional("format", |item| {
-            item.choice(&["bytes", "json", "jsonl", "csv", "png"])
-        })?
-        .unwrap_or(implied);
-    let mut schema = || {
-        Ok::<_, Error>(
-            table
-                .optional("schema", |item| schema(item, table, config))?
-                .unwrap_or(Value::Bool(true)),
-        )
-    };
-    let max_rows = table.optional("max_rows", Item::integer)?;
-    let side = |key| Ok::<_, Error>(table.optional(key, Item::integer)?.unwrap_or(MAX_PNG_SIDE));
-    let (keys, content): (&[&str], _) = match format {
-        "json" => (&["schema"], Content::Json { schema: schema()? }),
-        "jsonl" => (
-            &["schema", "max_rows"],
-            Content::Jsonl {
-                schema: schema()?,
-                max_rows,
-            },
-        ),
-        "csv" => (
-            &["columns", "max_rows"],
-            Content::Csv {
-                columns: columns(&table.required("columns")?)?,
-                max_rows,
-            },
-        ),
-        "png" => (
-            &["max_width", "max_height"],
+    let max_rows = rule.optional("max_rows", Item::integer)?;
+    let mut allowed_keys = COMMON_KEYS.to_vec();
+    // Only a rule of an update gets this far with either of these keys.
+    for key in ["replace", "delete"] {
+        if rule.has(key) {
+            allowed_keys.push(key);
+        }
+    }
+    let content = match format {
+        "json" => {
+            allowed_keys.push("schema");
+            let schema = read_schema(rule, author)?;
+            Content::Json { schema }
+        }
+        "jsonl" => {
+            allowed_keys.extend(["schema", "max_rows"]);
+            let schema = read_schema(rule, author)?;
+            Content::Jsonl { schema, max_rows }
+        }
+        "csv" => {
+            allowed_keys.extend(["columns", "max_rows"]);
+            let columns = columns::read(&rule.required("columns")?)?;
+            Content::Csv { columns, max_rows }
+        }
+        "png" => {
+            allowed_keys.extend(["max_width", "max_height"]);
+            let max_width = rule.optional("max_width", Item::integer)?;
+            let max_height = rule.optional("max_height", Item::integer)?;
             Content::Png {
-                max_width: side("max_width")?,
-                max_height: side("max_height")?,
-            },
-        ),
-        _ => (&[], Content::Bytes),
+                max_width: max_width.unwrap_or(MAX_PNG_SIDE),
+                max_height: max_height.unwrap_or(MAX_PNG_SIDE),
+            }
+        }
+        _ => Content::Bytes,
     };
-    let rights = Vec::from_iter(
-        ["replace", "delete"]
-            .into_iter()
-            .filter(|key| table.get(key).is_some()),
-    );
-    table
-        .refuse_all_but(
-            &[&RULE[..5], &rights, keys],
-            &format!("the format {format}"),
-        )
-        .map(|()| content)
+    rule.refuse_all_but(&allowed_keys, &format!("the format {format}"))?;
+    Ok(content)
 }
 
-fn schema(item: &Item<'_>, table: &Table<'_>, config: &mut Config) -> Result<Value> {
-    item.checked(|path| {
-        if table.source.request.is_some() {
-            let inline = serde_json::from_str(path)
-                .ok()
-                .filter(|schema: &Value| schema.is_object() || schema.is_boolean());
-            return inline.ok_or_else(|| {
-                Error::new("it is no schema, and a request cannot name a file")
-                    .help("give the schema itself, as an object")
-            });
-        }
-        let path = table.source.beside(path.as_ref());
-        serde_json::from_str(&config.read(&path, "the schema")?).map_err(|cause| {
-            Error::new(format!("{} is not JSON: {cause}", path.display()))
-                .help("correct it; JSON has no comments or trailing commas")
-        })
-    })
-}
-
-fn columns(list: &Item<'_>) -> Result<Vec<Column>> {
-    let mut names = std::collections::HashSet::new();
-    let columns = list.each(|item| {
-        let table = item.table(COLUMN)?;
-        let name = table.required("name")?;
-        if name.string()?.trim().is_empty()
-            || !names.insert(name.string()?.trim().to_ascii_lowercase())
-        {
-            return Err(name.error("is empty or repeated", "give each column a name of its own"));
-        }
-        let nullable = table.optional("nullable", Item::boolean)?.unwrap_or(false);
-        Ok(Column {
-            name: name.string()?.trim().to_owned(),
-            nullable,
-            kind: column_type(&table)?,
-        })
-    })?;
-    if columns.is_empty() {
-        Err(list.error("is empty", "declare each column"))
+/// The format of a rule that has no `format` key.
+fn implied_format(rule: &Table<'_>, pattern: &str) -> &'static str {
+    let pattern = pattern.to_ascii_lowercase();
+    let is_lines = pattern.ends_with(".jsonl") || pattern.ends_with(".ndjson");
+    if rule.has("schema") {
+        if is_lines { "jsonl" } else { "json" }
+    } else if rule.has("columns") {
+        "csv"
+    } else if rule.has("max_width") || rule.has("max_height") {
+        "png"
     } else {
-        Ok(columns)
+        "bytes"
     }
 }
 
-fn column_type(table: &Table<'_>) -> Result<ColumnType> {
-    let kind = table
-        .required("type")?
-        .choice(&["boolean", "integer", "number", "date", "string"])?;
-    let (keys, column): (&[&str], _) = match (kind, table.get("values")) {
-        ("boolean", _) => (&[], ColumnType::Boolean),
-        ("date", _) => (&[], ColumnType::Date),
-        ("integer", _) => {
-            let (min, max) = bounds(table, Item::integer, (i64::MIN, i64::MAX))?;
-            (&["min", "max"], ColumnType::Integer { min, max })
-        }
-        ("number", _) => {
-            let (min, max) = bounds(table, Item::number, (f64::MIN, f64::MAX))?;
-            (
-                &["min", "max", "decimals"],
-                ColumnType::Number {
-                    min,
-                    max,
-                    decimals: table.optional("decimals", Item::integer)?,
-                },
-            )
-        }
-        (_, Some(values)) => (
-            &["values"],
-            ColumnType::Enum {
-                values: values.each(|value| Ok(value.string()?.trim().to_owned()))?,
-            },
-        ),
-        (_, None) => {
-            let (max_length, formulas) = (
-                table.optional("max_length", Item::integer)?,
-                table.optional("formulas", Item::boolean)?,
-            );
-            (
-                &["max_length", "formulas"],
-                ColumnType::String {
-                    max_length,
-                    formulas: formulas.unwrap_or(false),
-                },
-            )
-        }
-    };
-    if matches!(&column, ColumnType::Enum { values } if values.is_empty()) {
-        return Err(table
-            .required("values")?
-            .error("is empty", "list the strings that are allowed"));
-    }
-    table
-        .refuse_all_but(&[&COLUMN[..3], keys], &format!("this {kind} column"))
-        .map(|()| column)
-}
-
-fn bounds<'a, T: PartialOrd>(
-    table: &Table<'a>,
-    read: fn(&Item<'a>) -> Result<T>,
-    widest: (T, T),
-) -> Result<(T, T)> {
-    match (
-        table.optional("min", read)?.unwrap_or(widest.0),
-        table.optional("max", read)?.unwrap_or(widest.1),
-    ) {
-        (min, max) if min > max => Err(table.required("min")?.error("is above max", "swap them")),
-        bounds => Ok(bounds),
+fn read_schema(rule: &Table<'_>, author: &mut dyn Author) -> Result<Value> {
+    match rule.get("schema") {
+        Some(item) => author.schema(&item),
+        // This schema allows every JSON value.
+        None => Ok(Value::Bool(true)),
     }
 }

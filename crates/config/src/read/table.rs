@@ -1,147 +1,62 @@
-//! Reading TOML so that every error has a line and a fix.
+//! Taking typed values out of a document, so that every error has a position and a fix.
 
 use std::fmt::Display;
-use std::path::{Path, PathBuf};
+use std::slice;
 use std::str::FromStr;
 
-use s3diode_types::{Error, Result, expand_tilde};
-use toml::Spanned;
-use toml::de::{DeTable, DeValue};
+use s3diode_types::{Error, Result};
 
-use super::{TABLES, TOP};
-
-pub struct Source<'a> {
-    pub path: &'a Path,
-    pub text: &'a str,
-    /// For a request, the name of each line.
-    pub request: Option<&'a [String]>,
-}
-
-impl<'a> Source<'a> {
-    pub fn parse(&self) -> Result<DeTable<'a>> {
-        DeTable::parse(self.text)
-            .map(Spanned::into_inner)
-            .map_err(|cause| {
-                let at = cause.span().map_or(0, |span| span.start);
-                let help = match self.line(at) {
-                    _ if self.request.is_some() => "see /openapi.json".to_owned(),
-                    line if line.contains(['“', '”', '‘', '’']) => {
-                        "use straight quotes".to_owned()
-                    }
-                    line if line.contains('\\') => {
-                        "write paths with /, and other backslashes inside 'single quotes'"
-                            .to_owned()
-                    }
-                    line => format!("correct the TOML in: {:.100}", line.trim()),
-                };
-                Error::new(format!("{}: {}", self.position(at), cause.message())).help(help)
-            })
-    }
-
-    /// A path in the file is relative to the file.
-    pub fn beside(&self, path: &Path) -> PathBuf {
-        self.path
-            .parent()
-            .unwrap_or(self.path)
-            .join(expand_tilde(path))
-    }
-
-    fn before(&self, at: usize) -> &str {
-        &self.text[..self.text.floor_char_boundary(at)]
-    }
-
-    fn line(&self, at: usize) -> &str {
-        self.text[self.before(at).rfind('\n').map_or(0, |end| end + 1)..]
-            .lines()
-            .next()
-            .unwrap_or_default()
-    }
-
-    fn position(&self, at: usize) -> String {
-        let line = self
-            .before(at)
-            .bytes()
-            .filter(|byte| *byte == b'\n')
-            .count();
-        match self
-            .request
-            .map(|names| names.get(line).map_or("", String::as_str))
-        {
-            None => format!("{}:{}", self.path.display(), line + 1),
-            Some("") => "the request".to_owned(),
-            Some(name) => name.to_owned(),
-        }
-    }
-}
+use super::document::{Entry, Node, Value};
+use super::keys::{self, TableKind, suggest};
 
 /// A table in which every key is known.
 pub struct Table<'a> {
-    pub source: &'a Source<'a>,
-    entries: &'a DeTable<'a>,
-    at: usize,
-    name: &'static str,
+    entries: &'a [Entry],
+    position: &'a str,
+    kind: &'static TableKind,
+}
+
+/// A value, with the key under which it stands.
+#[derive(Clone, Copy)]
+pub struct Item<'a> {
+    key: &'a str,
+    node: &'a Node,
 }
 
 impl<'a> Table<'a> {
-    pub fn top(source: &'a Source<'a>, entries: &'a DeTable<'a>) -> Result<Self> {
-        Self::new(source, entries, 0, TOP)
-    }
-
-    fn new(
-        source: &'a Source<'a>,
-        entries: &'a DeTable<'a>,
-        at: usize,
-        keys: &[&str],
-    ) -> Result<Self> {
-        let name = TABLES
-            .iter()
-            .find(|(_, known)| *known == keys)
-            .map_or("", |(name, _)| name);
-        let unknown = entries
-            .keys()
-            .filter(|key| !keys.contains(&key.get_ref().as_ref()))
-            .min_by_key(|key| key.span().start);
-        let Some(key) = unknown else {
-            return Ok(Self {
-                source,
-                entries,
-                at,
-                name,
-            });
+    /// The outermost table of a document. It refuses a version that this s3diode does not know.
+    pub fn top(document: &'a Node) -> Result<Self> {
+        let item = Item {
+            key: "the document",
+            node: document,
         };
-        let typed = key.get_ref().to_lowercase().replace('-', "_");
-        let help = match TABLES
-            .iter()
-            .find(|(_, known)| known.contains(&typed.as_str()) && !keys.contains(&typed.as_str()))
+        let top = item.table(&keys::TOP)?;
+        if let Some(version) = top.get("version")
+            && !matches!(version.value(), Value::Integer(1))
         {
-            Some((other, _)) => format!("it belongs in {other}"),
-            None => suggest(&typed, keys),
-        };
-        Err(Error::new(format!(
-            "{}: unknown key \"{:.80}\" in {name}",
-            source.position(key.span().start),
-            key.get_ref()
-        ))
-        .help(help))
+            return Err(version.error(
+                "is not 1",
+                "a newer s3diode may read this file; upgrade this one",
+            ));
+        }
+        Ok(top)
     }
 
     pub fn get(&self, key: &str) -> Option<Item<'a>> {
-        self.entries.get_key_value(key).map(|(key, value)| Item {
-            source: self.source,
-            key: key.get_ref(),
-            value,
-        })
+        let entry = self.entries.iter().find(|entry| entry.key == key)?;
+        Some(Item::of(entry))
+    }
+
+    pub fn has(&self, key: &str) -> bool {
+        self.get(key).is_some()
     }
 
     pub fn required(&self, key: &str) -> Result<Item<'a>> {
-        self.get(key).ok_or_else(|| {
-            Error::new(format!(
-                "{}: {} has no {key}",
-                self.source.position(self.at),
-                self.name
-            ))
-            .help(format!("add {key} = …"))
-        })
+        let Some(item) = self.get(key) else {
+            let message = format!("{}: {} has no {key}", self.position, self.kind.name);
+            return Err(Error::invalid(message).help(format!("add {key} = …")));
+        };
+        Ok(item)
     }
 
     pub fn optional<T>(
@@ -149,179 +64,167 @@ impl<'a> Table<'a> {
         key: &str,
         read: impl FnOnce(&Item<'a>) -> Result<T>,
     ) -> Result<Option<T>> {
-        self.get(key).as_ref().map(read).transpose()
-    }
-
-    pub fn list<T>(&self, key: &str, read: impl FnMut(&Item<'a>) -> Result<T>) -> Result<Vec<T>> {
-        self.get(key).map_or(Ok(Vec::new()), |item| item.each(read))
-    }
-
-    /// A key that would be ignored is a restriction that the operator believes in and does not have.
-    pub fn refuse_all_but(&self, keys: &[&[&str]], what: &str) -> Result<()> {
-        let stray = self
-            .entries
-            .keys()
-            .find(|key| !keys.concat().contains(&key.get_ref().as_ref()));
-        match stray.and_then(|key| self.get(key.get_ref())) {
-            Some(item) => Err(item.error(
-                format!("does not apply to {what}"),
-                format!("that takes {}", keys.concat().join(", ")),
-            )),
-            None => Ok(()),
+        match self.get(key) {
+            Some(item) => Ok(Some(read(&item)?)),
+            None => Ok(None),
         }
     }
-}
 
-pub fn suggest(typed: &str, choices: &[&str]) -> String {
-    let closest = choices
-        .iter()
-        .map(|choice| {
-            (
-                strsim::damerau_levenshtein(&typed[..typed.floor_char_boundary(80)], choice),
-                choice,
-            )
-        })
-        .min();
-    let containing = choices
-        .iter()
-        .find(|choice| typed.len() > 3 && (choice.contains(typed) || typed.starts_with(**choice)));
-    match closest
-        .filter(|(distance, choice)| *distance <= 1 + choice.len() / 5)
-        .map(|(_, choice)| choice)
-        .or(containing)
-    {
-        Some(choice) => format!("did you mean \"{choice}\"?"),
-        None => format!("use one of: {}", choices.join(", ")),
+    /// A boolean that is false if the key is left out.
+    pub fn flag(&self, key: &str) -> Result<bool> {
+        Ok(self.optional(key, Item::boolean)?.unwrap_or(false))
     }
-}
 
-#[derive(Clone, Copy)]
-pub struct Item<'a> {
-    source: &'a Source<'a>,
-    key: &'a str,
-    value: &'a Spanned<DeValue<'a>>,
+    /// The items of a list, which is empty if the key is left out.
+    pub fn list(&self, key: &str) -> Vec<Item<'a>> {
+        match self.get(key) {
+            Some(item) => item.list(),
+            None => Vec::new(),
+        }
+    }
+
+    /// Refuses every other key, because a key that is ignored would be a restriction that the
+    /// operator believes in and does not have. `what` names the thing that takes only `allowed`.
+    pub fn refuse_all_but(&self, allowed: &[&str], what: &str) -> Result<()> {
+        for entry in self.entries {
+            if !allowed.contains(&entry.key.as_str()) {
+                return Err(Item::of(entry).error(
+                    format!("does not apply to {what}"),
+                    format!("that takes {}", allowed.join(", ")),
+                ));
+            }
+        }
+        Ok(())
+    }
 }
 
 impl<'a> Item<'a> {
-    pub fn key(&self) -> &'a str {
-        self.key
+    pub fn of(entry: &'a Entry) -> Self {
+        Self {
+            key: &entry.key,
+            node: &entry.node,
+        }
     }
 
-    pub fn position(&self) -> String {
-        self.source.position(self.value.span().start)
+    pub fn value(&self) -> &'a Value {
+        &self.node.value
     }
 
+    pub fn position(&self) -> &'a str {
+        &self.node.position
+    }
+
+    /// `problem` continues a sentence that starts with the key, as "is empty" does.
     pub fn error(&self, problem: impl Display, help: impl Into<String>) -> Error {
-        Error::new(format!("{}: {} {problem}", self.position(), self.key)).help(help)
+        Error::invalid(format!("{}: {} {problem}", self.position(), self.key)).help(help)
+    }
+
+    /// Puts the position and the key in front of an error about this value.
+    pub fn locate(&self, error: Error) -> Error {
+        error.within(format_args!("{}: {}", self.position(), self.key))
     }
 
     pub fn string(&self) -> Result<&'a str> {
-        self.value
-            .get_ref()
-            .as_str()
-            .ok_or_else(|| self.error("is not a string", "put it in quotes"))
+        match self.value() {
+            Value::String(text) => Ok(text),
+            _ => Err(self.error("is not a string", "put it in quotes")),
+        }
     }
 
-    pub fn checked<T>(&self, check: impl FnOnce(&str) -> Result<T>) -> Result<T> {
-        check(self.string()?)
-            .map_err(|error| error.within(format_args!("{}: {}", self.position(), self.key)))
+    /// Reads a string with `parse`.
+    pub fn parsed<T>(&self, parse: impl FnOnce(&str) -> Result<T>) -> Result<T> {
+        parse(self.string()?).map_err(|error| self.locate(error))
     }
 
-    /// In any letter case.
+    /// One of the choices, in any letter case.
     pub fn choice(&self, choices: &[&'static str]) -> Result<&'static str> {
         let typed = self.string()?.to_lowercase();
-        let found = choices.iter().find(|choice| **choice == typed);
-        found.copied().ok_or_else(|| {
-            self.error(
+        match choices.iter().find(|choice| **choice == typed) {
+            Some(choice) => Ok(choice),
+            None => Err(self.error(
                 format_args!("cannot be \"{typed:.80}\""),
                 suggest(&typed, choices),
-            )
-        })
+            )),
+        }
     }
 
     pub fn boolean(&self) -> Result<bool> {
-        self.value
-            .get_ref()
-            .as_bool()
-            .ok_or_else(|| self.error("is not a boolean", "write true or false, without quotes"))
+        match self.value() {
+            Value::Boolean(boolean) => Ok(*boolean),
+            _ => Err(self.error("is not a boolean", "write true or false, without quotes")),
+        }
     }
 
     pub fn integer<T: TryFrom<i64>>(&self) -> Result<T> {
-        let integer = self
-            .value
-            .get_ref()
-            .as_integer()
-            .and_then(|digits| i64::from_str_radix(digits.as_str(), digits.radix()).ok());
-        let integer = integer
-            .ok_or_else(|| self.error("is not a whole number", "write digits, without quotes"))?;
-        integer.try_into().map_err(|_| {
-            self.error(
-                "is out of range",
-                if integer < 0 {
-                    "give 0 or more"
-                } else {
-                    "give less"
-                },
-            )
-        })
+        let Value::Integer(integer) = *self.value() else {
+            return Err(self.error("is not a whole number", "write digits, without quotes"));
+        };
+        match T::try_from(integer) {
+            Ok(integer) => Ok(integer),
+            Err(_) if integer < 0 => Err(self.error("is out of range", "give 0 or more")),
+            Err(_) => Err(self.error("is out of range", "give less")),
+        }
     }
 
     pub fn number(&self) -> Result<f64> {
-        let float = self
-            .value
-            .get_ref()
-            .as_float()
-            .and_then(|float| float.as_str().parse().ok());
-        let number = float.or(self.integer::<i64>().ok().map(|integer| integer as f64));
-        number
-            .filter(|number| number.is_finite())
-            .ok_or_else(|| self.error("is not a number", "write it like 0.5, without quotes"))
+        match *self.value() {
+            Value::Float(float) if float.is_finite() => Ok(float),
+            Value::Integer(integer) => Ok(integer as f64),
+            _ => Err(self.error("is not a number", "write it like 0.5, without quotes")),
+        }
     }
 
     /// A size or a time, where a bare number is bytes or seconds.
     pub fn quantity<T: FromStr<Err = Error>>(&self) -> Result<T> {
-        let parsed = self
-            .integer::<u64>()
-            .ok()
-            .and_then(|number| number.to_string().parse().ok());
-        parsed.map_or_else(|| self.checked(str::parse), Ok)
+        if let Value::Integer(number @ 0..) = self.value()
+            && let Ok(quantity) = number.to_string().parse()
+        {
+            return Ok(quantity);
+        }
+        self.parsed(str::parse)
     }
 
-    /// One value stands for a list of it.
-    pub fn each<T>(&self, mut read: impl FnMut(&Self) -> Result<T>) -> Result<Vec<T>> {
-        let values = self
-            .value
-            .get_ref()
-            .as_array()
-            .map_or(std::slice::from_ref(self.value), |array| array);
-        values
+    /// The items of a list. A value that is not a list stands for a list of that one value.
+    pub fn list(&self) -> Vec<Self> {
+        let nodes = match self.value() {
+            Value::List(nodes) => nodes,
+            _ => slice::from_ref(self.node),
+        };
+        let key = self.key;
+        nodes.iter().map(|node| Self { key, node }).collect()
+    }
+
+    /// Refuses a key that this kind of table does not take.
+    pub fn table(&self, kind: &'static TableKind) -> Result<Table<'a>> {
+        let Value::Table(entries) = self.value() else {
+            let help = format!("make it one with the keys {}", kind.keys.join(", "));
+            return Err(self.error("is not a table", help));
+        };
+        let first_unknown = entries
             .iter()
-            .map(|value| read(&Self { value, ..*self }))
-            .collect()
+            .filter(|entry| !kind.keys.contains(&entry.key.as_str()))
+            .min_by_key(|entry| entry.order);
+        if let Some(entry) = first_unknown {
+            return Err(unknown_key(entry, kind));
+        }
+        Ok(Table {
+            entries,
+            position: self.position(),
+            kind,
+        })
     }
+}
 
-    pub fn table(&self, keys: &[&str]) -> Result<Table<'a>> {
-        let entries = self.value.get_ref().as_table();
-        let entries = entries.ok_or_else(|| {
-            self.error(
-                "is not a table",
-                format!("make it one with the keys {}", keys.join(", ")),
-            )
-        })?;
-        Table::new(self.source, entries, self.value.span().start, keys)
+fn unknown_key(entry: &Entry, kind: &TableKind) -> Error {
+    let error = Error::invalid(format!(
+        "{}: unknown key \"{:.80}\" in {}",
+        entry.key_position, entry.key, kind.name
+    ));
+    let typed = keys::normalized(&entry.key);
+    if !kind.keys.contains(&typed.as_str())
+        && let Some(other) = keys::table_with(&typed)
+    {
+        return error.help(format!("it belongs in {}", other.name));
     }
-
-    /// The entries of a table with any keys.
-    pub fn members(&self) -> Option<Vec<Self>> {
-        let entries = self.value.get_ref().as_table()?.iter();
-        Some(
-            entries
-                .map(|(key, value)| Self {
-                    source: self.source,
-                    key: key.get_ref(),
-                    value,
-                })
-                .collect(),
-        )
-    }
+    error.help(suggest(&typed, kind.keys))
 }

@@ -1,6 +1,17 @@
+use s3diode_rules::{ColumnType, Content};
+use s3diode_types::{ErrorKind, Result};
 use serde_json::{Value, json};
 
-use super::*;
+use super::keys::ALL_TABLES;
+use crate::{Config, Limits};
+
+fn request(body: &Value) -> Result<Config> {
+    Config::of_request(body.as_object().unwrap(), Limits::default())
+}
+
+fn request_with_rule(rule: Value) -> Value {
+    json!({"output": [{"to": "s3://b/", "allow": [rule]}]})
+}
 
 fn load(text: impl AsRef<[u8]>) -> Result<Config> {
     let dir = tempfile::tempdir().unwrap();
@@ -160,7 +171,6 @@ fn a_file_saved_on_windows_reads_the_same() {
         windows.clone().into_bytes(),
         windows.encode_utf16().flat_map(u16::to_le_bytes).collect(),
         windows.encode_utf16().flat_map(u16::to_be_bytes).collect(),
-        text.encode_utf16().flat_map(u16::to_le_bytes).collect(),
     ] {
         assert_eq!(read(bytes), (true, vec!["A=é".into()], 90, "a".into()));
     }
@@ -180,8 +190,9 @@ fn the_schema_for_editors_has_exactly_the_keys_that_are_read() {
         "/$defs/update",
         "/$defs/update_rule",
     ];
-    for (pointer, (_, keys)) in tables.into_iter().zip(TABLES) {
-        let (table, mut keys) = (schema.pointer(pointer).unwrap(), keys.to_vec());
+    for (pointer, kind) in tables.into_iter().zip(ALL_TABLES) {
+        let table = schema.pointer(pointer).unwrap();
+        let mut keys = kind.keys.to_vec();
         keys.sort_unstable();
         assert_eq!(
             Vec::from_iter(table["properties"].as_object().unwrap().keys()),
@@ -189,13 +200,138 @@ fn the_schema_for_editors_has_exactly_the_keys_that_are_read() {
         );
         assert_eq!(table["additionalProperties"], false);
     }
-    let output = |rule| json!({"output": [{"to": "s3://b/", "allow": [rule]}]});
-    assert!(jsonschema::is_valid(
-        &schema,
-        &output(json!({"name": "*.png", "max_size": "2 MiB", "format": "png"}))
+    let right = request_with_rule(json!({"name": "*.png", "max_size": "2 MiB", "format": "png"}));
+    assert!(jsonschema::is_valid(&schema, &right));
+    let wrong = request_with_rule(json!({"name": "a", "max_count": "5"}));
+    assert!(!jsonschema::is_valid(&schema, &wrong));
+}
+
+#[test]
+fn a_missing_file_is_not_found() {
+    let dir = tempfile::tempdir().unwrap();
+    let error = Config::load(&dir.path().join("missing.toml")).unwrap_err();
+    assert_eq!(error.kind, ErrorKind::NotFound);
+}
+
+#[test]
+fn a_request_is_read_from_its_json() {
+    let schema = json!({"properties": {"mounts": {"const": null}}});
+    let column = json!({"name": "n", "type": "number", "min": -1, "max": 2.5});
+    let config = request(&json!({
+        "hold": true,
+        "update": null,
+        "limits": {"timeout": 90, "max_outbox_size": "1KiB"},
+        "input": {"from": "s3://b/in/", "include": "*.csv", "region": "EU-west-1"},
+        "output": [{"to": "s3://b/out/", "allow": [
+            {"name": "a.json", "schema": schema},
+            {"name": "a.csv", "columns": [column]},
+        ]}],
+    }))
+    .unwrap();
+    assert!(config.hold);
+    assert_eq!(config.limits.timeout.as_secs(), 90);
+    assert_eq!(config.limits.outbox_bytes, 1024);
+    let input = &config.inputs[0];
+    assert_eq!(input.label, "s3://b/in/ (input)");
+    assert_eq!(input.include, ["*.csv"]);
+    assert_eq!(input.access.region.as_deref(), Some("eu-west-1"));
+    let rules = &config.outputs[0].rules;
+    assert!(matches!(&rules[0].content, Content::Json { schema: read } if *read == schema));
+    let Content::Csv { columns, .. } = &rules[1].content else {
+        panic!("the second rule is not for CSV");
+    };
+    assert!(matches!(
+        columns[0].kind,
+        ColumnType::Number {
+            min: -1.0,
+            max: 2.5,
+            ..
+        }
     ));
-    assert!(!jsonschema::is_valid(
-        &schema,
-        &output(json!({"name": "a", "max_count": "5"}))
-    ));
+}
+
+#[test]
+fn each_mistake_in_a_request_has_its_position() {
+    let with_input = |key: &str, value: Value| json!({"input": [{"from": "s3://b/", key: value}]});
+    let with_rule = |key: &str, value: Value| request_with_rule(json!({"name": "a", key: value}));
+    let cases = [
+        (
+            json!({"mounts": ["/"]}),
+            "the request: mounts cannot be part",
+        ),
+        (json!({"env": ["HOME"]}), "the request: env cannot be part"),
+        (
+            json!({"release_on_close": true}),
+            "the request: release_on_close cannot be part",
+        ),
+        (
+            json!({"limits": {"max_memory": 1}}),
+            "limits: max_memory cannot be part",
+        ),
+        (json!({"inputs": []}), "the request: unknown key \"inputs\""),
+        (json!({"version": 2}), "the request: version is not 1"),
+        (json!({"hold": "yes"}), "the request: hold is not a boolean"),
+        (
+            json!({"input": [[{"from": "s3://b/", "profile": "p"}]]}),
+            "the request: input is not a table",
+        ),
+        (
+            json!({"input": {"from": "s3://b/", "profile": "p"}}),
+            "input: profile cannot be part",
+        ),
+        (
+            with_input("endpoint", json!(null)),
+            "input[0]: endpoint cannot be part",
+        ),
+        (
+            with_input("region", json!("a.example/")),
+            "input[0]: region is not valid",
+        ),
+        (
+            with_input("include", json!(null)),
+            "input[0]: include is empty",
+        ),
+        (
+            with_rule("schema", json!("schema.json")),
+            "output[0].allow[0]: schema: it is no schema",
+        ),
+        (
+            with_rule("max_size", json!(null)),
+            "output[0].allow[0]: max_size is not a string",
+        ),
+        (
+            with_rule("max_count", json!(1.0)),
+            "output[0].allow[0]: max_count is not a whole number",
+        ),
+        (
+            with_rule("max_count", json!(u64::MAX)),
+            "output[0].allow[0]: max_count is not a whole number",
+        ),
+        (
+            with_rule("delete", json!(true)),
+            "output[0].allow[0]: unknown key \"delete\"",
+        ),
+    ];
+    for (body, start) in cases {
+        let error = request(&body).unwrap_err();
+        assert!(error.message.starts_with(start), "{body}: {error}");
+        assert_eq!(error.kind, ErrorKind::Invalid, "{body}");
+    }
+}
+
+#[test]
+fn a_request_cannot_raise_a_limit() {
+    for limits in [
+        json!({"timeout": "1d"}),
+        json!({"max_outbox_size": "1TiB"}),
+        json!({"max_outbox_objects": 1_000_000}),
+        json!({"max_connections": 1_000_000}),
+    ] {
+        let error = request(&json!({"limits": limits})).unwrap_err();
+        assert!(
+            error.message.contains("above this server's limit"),
+            "{error}"
+        );
+        assert_eq!(error.kind, ErrorKind::Invalid);
+    }
 }

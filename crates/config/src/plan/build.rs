@@ -1,0 +1,235 @@
+//! Making a plan from a configuration, and refusing places that overlap.
+
+use std::path::Path;
+
+use s3diode_gateway::{Scope, Writable};
+use s3diode_types::{
+    Context, Error, Guarded, Location, RUN_PLACEHOLDER, Result, RunId, S3Url, Sensitivity,
+};
+
+use super::destination::Destination;
+use super::resolve::resolve;
+use super::source::Source;
+use crate::config::{Config, InputSpec, OutputSpec};
+use crate::lock::{Claim, Lock};
+
+#[derive(Debug)]
+pub struct Plan {
+    /// The inputs, and then the updated places.
+    pub sources: Vec<Source>,
+    /// The outputs, and then the updated places.
+    pub destinations: Vec<Destination>,
+    pub notices: Vec<String>,
+    /// The digest that the inputs must have, if they are from a lock.
+    pub claim: Option<Claim>,
+}
+
+/// What every place of one plan is resolved and checked with.
+struct Surroundings<'a> {
+    config: &'a Config,
+    run: &'a RunId,
+    guarded: &'a [Guarded],
+}
+
+impl Plan {
+    /// Looks at local paths, and sends no request.
+    pub fn new(
+        config: &Config,
+        lock: Option<Lock>,
+        run: &RunId,
+        guarded: &[Guarded],
+    ) -> Result<Self> {
+        let around = Surroundings {
+            config,
+            run,
+            guarded,
+        };
+        let mut plan = Self {
+            sources: Vec::new(),
+            destinations: Vec::new(),
+            notices: Vec::new(),
+            claim: lock.as_ref().map(Lock::claim),
+        };
+        let inputs = match &lock {
+            Some(lock) if config.inputs.is_empty() => inputs_of_lock(lock, &around)?,
+            _ => config.inputs.clone(),
+        };
+        for input in &inputs {
+            plan.add_input(input, &around)
+                .context(|| format!("cannot use the input {}", input.label))?;
+        }
+        for output in &config.outputs {
+            plan.add_output(output, &around)
+                .context(|| format!("cannot use the output {}", output.label))?;
+        }
+        for update in &config.updates {
+            plan.add_update(update, &around)
+                .context(|| format!("cannot update {}", update.label))?;
+        }
+        if let Some(lock) = lock {
+            lock.pin(&mut plan.sources, &mut plan.notices)?;
+        }
+        Ok(plan)
+    }
+
+    /// The buckets that the gateway shows, and the places in them that the code may write to.
+    pub fn scope(&self) -> Scope {
+        let buckets = self.sources.iter().map(|source| &source.url.bucket);
+        let outputs = self.destinations.iter().map(|destination| Writable {
+            url: destination.url.clone(),
+            is_folder: destination.is_folder(),
+            is_update: destination.update,
+        });
+        Scope::new(buckets, outputs.collect())
+    }
+
+    /// The local outputs, which the code must not see because they hold what earlier runs released.
+    pub fn guarded(&self) -> impl Iterator<Item = Guarded> {
+        let mut guarded = Vec::new();
+        for destination in &self.destinations {
+            if let Location::Folder(path) = &destination.location {
+                guarded.push(Guarded {
+                    path: path.clone(),
+                    what: "an output",
+                    sensitivity: Sensitivity::Whole,
+                });
+            }
+        }
+        guarded.into_iter()
+    }
+
+    fn add_input(&mut self, input: &InputSpec, around: &Surroundings<'_>) -> Result<()> {
+        let own_files = &around.config.own_files;
+        let source = Source::of_input(input, own_files, around.guarded, &mut self.notices)?;
+        // The objects of a lock may all be in the cache, and then their folder need not exist.
+        let is_locked = self.claim.is_some();
+        if !is_locked {
+            source.check_exists()?;
+        }
+        self.sources.push(source);
+        Ok(())
+    }
+
+    fn add_output(&mut self, output: &OutputSpec, around: &Surroundings<'_>) -> Result<()> {
+        let (template, url) = resolve(&output.place, around.guarded)?;
+        let destination = Destination::new(output, &template, &url, around.run)?;
+        self.add_destination(destination, &template, around)
+    }
+
+    fn add_update(&mut self, update: &OutputSpec, around: &Surroundings<'_>) -> Result<()> {
+        let (location, url) = resolve(&update.place, around.guarded)?;
+        if location.to_string().contains(RUN_PLACEHOLDER) || url.key.contains(RUN_PLACEHOLDER) {
+            let message =
+                format!("a place with {RUN_PLACEHOLDER} is new, and holds nothing to update");
+            return Err(Error::invalid(message).help("give it as an output"));
+        }
+        let mut destination = Destination::new(update, &location, &url, around.run)?;
+        destination.update = true;
+        // An update replaces what was frozen anyway, and must never replace what another writer has
+        // put there since.
+        destination.overwrite = false;
+        self.add_destination(destination, &location, around)?;
+        let named_secrets = &around.config.named_secrets;
+        self.sources.push(Source::of_update(
+            location,
+            url,
+            &update.access,
+            named_secrets,
+        ));
+        Ok(())
+    }
+
+    /// `template` is the destination's location before `{run}` was filled in.
+    fn add_destination(
+        &mut self,
+        new: Destination,
+        template: &Location,
+        around: &Surroundings<'_>,
+    ) -> Result<()> {
+        for guarded in around.guarded {
+            check_does_not_contain(&new, &guarded.path, guarded.what)?;
+        }
+        for file in &around.config.own_files {
+            check_does_not_contain(&new, &file.path, file.what)?;
+        }
+        for other in &self.destinations {
+            check_apart_from_output(&new, other)?;
+        }
+        for source in &mut self.sources {
+            check_does_not_contain_input(&new, source)?;
+            if let Some(place) = source.leave_out_output(template, &new.url)? {
+                let notice = if new.update {
+                    format!(
+                        "{place} is updated, so all of it is frozen apart from the input around it"
+                    )
+                } else {
+                    format!("{place} belongs to an output, so it is left out of the inputs")
+                };
+                self.notices.push(notice);
+            }
+        }
+        self.destinations.push(new);
+        Ok(())
+    }
+}
+
+/// The inputs of a run that names none of its own.
+fn inputs_of_lock(lock: &Lock, around: &Surroundings<'_>) -> Result<Vec<InputSpec>> {
+    let mut inputs = lock.specs()?;
+    // A lock lists an updated place among its inputs, but `add_update` makes that source. It also
+    // reports an update that cannot be resolved.
+    for update in &around.config.updates {
+        if let Ok((_, url)) = resolve(&update.place, around.guarded) {
+            inputs.retain(|input| input.place.alias.as_ref() != Some(&url));
+        }
+    }
+    Ok(inputs)
+}
+
+/// A release could replace any file below its destination.
+fn check_does_not_contain(new: &Destination, path: &Path, what: &str) -> Result<()> {
+    if new.location.contains(&Location::Folder(path.to_owned())) {
+        return Err(
+            Error::invalid(format!("it contains {what} ({})", path.display()))
+                .help("give the results a folder of their own"),
+        );
+    }
+    Ok(())
+}
+
+fn check_apart_from_output(new: &Destination, other: &Destination) -> Result<()> {
+    if other.location.contains(&new.location) || new.location.contains(&other.location) {
+        return Err(
+            Error::invalid(format!("it overlaps the output {}", other.location))
+                .help("keep the outer one only"),
+        );
+    }
+    if other.url.contains(&new.url) || new.url.contains(&other.url) {
+        return Err(same_url(&new.url, "output", &other.location));
+    }
+    Ok(())
+}
+
+fn check_does_not_contain_input(new: &Destination, source: &Source) -> Result<()> {
+    if new.location.contains(&source.location) {
+        let help = if new.update {
+            "leave that input out, since the code can read all of an updated place"
+        } else {
+            "write beside the input or below it; to change the data in place, give it with --update alone"
+        };
+        return Err(
+            Error::invalid(format!("the input {} is inside it", source.location)).help(help),
+        );
+    }
+    if new.url.contains(&source.url) {
+        return Err(same_url(&new.url, "input", &source.location));
+    }
+    Ok(())
+}
+
+fn same_url(url: &S3Url, role: &str, other: &Location) -> Error {
+    Error::invalid(format!(
+        "the code would see it as {url}, where the {role} {other} is too"
+    ))
+    .help("give one of them another URL with PLACE::s3://name/")
+}

@@ -1,0 +1,211 @@
+//! A place that a freeze reads, and what is left out of it.
+
+use std::io;
+use std::path::Path;
+
+use s3diode_types::{
+    Access, Error, ErrorKind, Guarded, Location, RUN_PLACEHOLDER, Result, S3Url, Sensitivity,
+};
+
+use super::filter::Filter;
+use super::resolve::resolve;
+use crate::config::{InputSpec, OwnFile};
+use crate::lock::{LockedObject, Objects};
+
+/// An input or an updated place.
+#[derive(Debug)]
+pub struct Source {
+    /// A folder's path is absolute and without links.
+    pub location: Location,
+    /// Where the code sees the place.
+    pub url: S3Url,
+    pub include: Vec<String>,
+    pub access: Access,
+    pub filter: Filter,
+    /// An updated place is also a destination, and may be empty.
+    pub is_update: bool,
+    /// The objects that a lock pins. The freeze takes them in place of a listing.
+    pub pinned: Option<Objects>,
+}
+
+impl Source {
+    pub(super) fn of_input(
+        input: &InputSpec,
+        own_files: &[OwnFile],
+        guarded: &[Guarded],
+        notices: &mut Vec<String>,
+    ) -> Result<Self> {
+        let (location, url) = resolve(&input.place, guarded)?;
+        let mut filter = Filter::new(&input.include)?;
+        if let Location::Folder(root) = &location {
+            leave_out_written_files(&mut filter, root, own_files);
+            leave_out_guarded_paths(&mut filter, root, guarded, notices);
+        }
+        Ok(Self {
+            location,
+            url,
+            include: input.include.clone(),
+            access: input.access.clone(),
+            filter,
+            is_update: false,
+            pinned: None,
+        })
+    }
+
+    pub(super) fn of_update(
+        location: Location,
+        url: S3Url,
+        access: &Access,
+        named_secrets: &[String],
+    ) -> Self {
+        Self {
+            location,
+            url,
+            include: Vec::new(),
+            // Only uploads name a KMS key.
+            access: Access {
+                kms_key: None,
+                ..access.clone()
+            },
+            filter: Filter::naming(named_secrets),
+            is_update: true,
+            pinned: None,
+        }
+    }
+
+    /// Checks a local folder. Only the freeze finds out whether a bucket exists.
+    pub(super) fn check_exists(&self) -> Result<()> {
+        let Location::Folder(root) = &self.location else {
+            return Ok(());
+        };
+        match root.metadata() {
+            Ok(metadata) if metadata.is_dir() => Ok(()),
+            Ok(_) => Err(Error::invalid("it is not a folder")
+                .help("name its folder, and pick the file with --include NAME")),
+            Err(cause) => {
+                let kind = match cause.kind() {
+                    io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => ErrorKind::NotFound,
+                    _ => ErrorKind::Io,
+                };
+                Err(Error::from(cause)
+                    .with_kind(kind)
+                    .help("name a local folder that exists, or s3://bucket/prefix/"))
+            }
+        }
+    }
+
+    /// Leaves out an output that lies below this source, either really or as the code sees them.
+    /// Returns the part of the source that is left out, if there is any.
+    ///
+    /// `template` is the output's location with its `{run}`, and `url` is where the code sees it.
+    pub(super) fn leave_out_output(
+        &mut self,
+        template: &Location,
+        url: &S3Url,
+    ) -> Result<Option<String>> {
+        let is_prefix = match template {
+            Location::S3(real) => real.is_prefix(),
+            Location::Folder(_) => true,
+        };
+        let real_root = self.location.to_string();
+        let real_name = self.leave_out_below(&real_root, &template.to_string(), is_prefix)?;
+        let seen_root = self.url.to_string();
+        let seen_name = self.leave_out_below(&seen_root, &url.to_string(), url.is_prefix())?;
+        let name = real_name.or(seen_name);
+        Ok(name.map(|name| self.location.describe(&name)))
+    }
+
+    /// If `output` is below `root`, leaves it out and returns its name there. Only the part before a
+    /// `{run}` counts, so that the results of earlier runs are left out too.
+    fn leave_out_below(
+        &mut self,
+        root: &str,
+        output: &str,
+        is_prefix: bool,
+    ) -> Result<Option<String>> {
+        if !self.url.is_prefix() {
+            return Ok(None);
+        }
+        let fixed_part = match output.split_once(RUN_PLACEHOLDER) {
+            Some((before, _)) => before,
+            None => output,
+        };
+        let Some(name) = fixed_part.strip_prefix(root) else {
+            return Ok(None);
+        };
+        if name.is_empty() {
+            let message = format!("earlier runs' results could be anywhere in the input {root}");
+            let help =
+                format!("give them a folder of their own, as in {root}out/{RUN_PLACEHOLDER}/");
+            return Err(Error::invalid(message).help(help));
+        }
+        if is_prefix || output.contains(RUN_PLACEHOLDER) {
+            self.filter.leave_out_prefix(name);
+        } else {
+            self.filter.leave_out_name(name);
+        }
+        Ok(Some(name.to_owned()))
+    }
+
+    /// Visits the objects that a lock pins. It refuses an object that this run leaves out of its
+    /// inputs, such as an object below one of its outputs.
+    pub fn for_each_pinned(
+        &self,
+        mut visit: impl FnMut(LockedObject<'_>) -> Result<()>,
+    ) -> Result<()> {
+        let Some(objects) = &self.pinned else {
+            return Ok(());
+        };
+        objects.try_for_each(|object| {
+            if self.filter.leaves_out(&object.name) {
+                let place = self.location.describe(&object.name);
+                let message =
+                    format!("the lock holds {place}, which may not be an input of this run");
+                return Err(
+                    Error::invalid(message).help("freeze again, with the same outputs as the run")
+                );
+            }
+            visit(object)
+        })
+    }
+}
+
+fn leave_out_written_files(filter: &mut Filter, root: &Path, own_files: &[OwnFile]) {
+    for file in own_files {
+        if file.is_written
+            && let Ok(name) = file.path.strip_prefix(root)
+        {
+            filter.leave_out_name(&name.to_string_lossy());
+        }
+    }
+}
+
+fn leave_out_guarded_paths(
+    filter: &mut Filter,
+    root: &Path,
+    guarded: &[Guarded],
+    notices: &mut Vec<String>,
+) {
+    for Guarded {
+        path,
+        what,
+        sensitivity,
+    } in guarded
+    {
+        if *sensitivity != Sensitivity::Throughout {
+            continue;
+        }
+        let Ok(name) = path.strip_prefix(root) else {
+            continue;
+        };
+        let name = name.to_string_lossy();
+        let was_left_out = filter.leaves_out(&name);
+        filter.leave_out_tree(&name);
+        if !was_left_out && path.exists() {
+            notices.push(format!(
+                "{} holds {what}, so it is left out of the inputs",
+                path.display()
+            ));
+        }
+    }
+}

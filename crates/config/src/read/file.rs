@@ -1,0 +1,149 @@
+//! The operator's file. Only this reader sets what reaches into the host.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+
+use s3diode_types::{Access, Context, Error, Location, Result, expand_tilde};
+
+use super::access::{self, Setting};
+use super::author::Author;
+use super::document::Value;
+use super::table::{Item, Table};
+use super::{keys, limits, places, toml_text};
+use crate::config::Config;
+use crate::limits::Limits;
+use crate::named_file;
+
+const MAX_FILE_BYTES: u64 = 1 << 20;
+const CONFIGURATION: &str = "the configuration";
+const SCHEMA: &str = "the schema";
+
+const PROFILE: Setting = Setting {
+    key: "profile",
+    example: "dev",
+    is_valid: |name| !name.is_empty(),
+};
+const ENDPOINT: Setting = Setting {
+    key: "endpoint",
+    example: "https://s3.example.com",
+    is_valid: is_server_url,
+};
+
+impl Config {
+    pub fn load(path: &Path) -> Result<Self> {
+        let text = read_text(path, CONFIGURATION)?;
+        let document = toml_text::parse(path, &text)?;
+        let top = Table::top(&document)?;
+        let mut operator = Operator {
+            file: path,
+            schema_files: Vec::new(),
+        };
+        let mut config = Self {
+            hold: top.flag("hold")?,
+            release_on_close: top.flag("release_on_close")?,
+            mounts: read_mounts(&top, &operator)?,
+            variables: read_variables(&top)?,
+            limits: read_limits(&top)?,
+            inputs: places::read_inputs(&top, &operator)?,
+            outputs: places::read_outputs(&top, &mut operator)?,
+            updates: places::read_updates(&top, &mut operator)?,
+            named_secrets: Vec::new(),
+            own_files: Vec::new(),
+        };
+        // A release that replaced one of these files would change the rules of the next run.
+        config.protect(path, CONFIGURATION, false);
+        for schema_file in &operator.schema_files {
+            config.protect(schema_file, SCHEMA, false);
+        }
+        Ok(config)
+    }
+}
+
+struct Operator<'a> {
+    file: &'a Path,
+    /// The schemas that have been read so far.
+    schema_files: Vec<PathBuf>,
+}
+
+impl Author for Operator<'_> {
+    fn access(&self, table: &Table<'_>, location: &Location) -> Result<Access> {
+        let profile = PROFILE.read(table, location)?;
+        let endpoint = ENDPOINT.read(table, location)?;
+        let shared = access::read_shared(table, location, access::is_word)?;
+        Ok(Access {
+            profile,
+            endpoint,
+            ..shared
+        })
+    }
+
+    /// A path in the file is relative to the file.
+    fn path(&self, typed: &Path) -> PathBuf {
+        let folder = self.file.parent().unwrap_or(self.file);
+        folder.join(expand_tilde(typed))
+    }
+
+    fn schema(&mut self, item: &Item<'_>) -> Result<serde_json::Value> {
+        let path = self.path(Path::new(item.string()?));
+        let schema = read_schema(&path).map_err(|error| item.locate(error))?;
+        self.schema_files.push(path);
+        Ok(schema)
+    }
+}
+
+fn read_text(path: &Path, what: &str) -> Result<String> {
+    named_file::read(path, MAX_FILE_BYTES)
+        .context(|| format!("cannot read {what} {}", path.display()))
+}
+
+fn read_schema(path: &Path) -> Result<serde_json::Value> {
+    let text = read_text(path, SCHEMA)?;
+    serde_json::from_str(&text).map_err(|cause| {
+        Error::invalid(format!("{} is not JSON: {cause}", path.display()))
+            .help("correct it; JSON has no comments or trailing commas")
+    })
+}
+
+fn read_mounts(top: &Table<'_>, operator: &Operator<'_>) -> Result<Vec<PathBuf>> {
+    let mut mounts = Vec::new();
+    for item in top.list("mounts") {
+        mounts.push(operator.path(Path::new(item.string()?)));
+    }
+    Ok(mounts)
+}
+
+/// `env` is a table of values, or a list like that of `--env`.
+fn read_variables(top: &Table<'_>) -> Result<Vec<OsString>> {
+    let mut variables = Vec::new();
+    let Some(env) = top.get("env") else {
+        return Ok(variables);
+    };
+    if let Value::Table(entries) = env.value() {
+        for entry in entries {
+            let value = Item::of(entry).string()?;
+            variables.push(format!("{}={value}", entry.key).into());
+        }
+    } else {
+        for item in env.list() {
+            variables.push(item.string()?.into());
+        }
+    }
+    Ok(variables)
+}
+
+fn read_limits(top: &Table<'_>) -> Result<Limits> {
+    let mut limits = Limits::default();
+    if let Some(item) = top.get("limits") {
+        let table = item.table(&keys::LIMITS)?;
+        limits::read_run_limits(&table, &mut limits)?;
+        limits::read_sandbox_limits(&table, &mut limits)?;
+    }
+    Ok(limits)
+}
+
+fn is_server_url(text: &str) -> bool {
+    let after_scheme = text
+        .strip_prefix("https://")
+        .or(text.strip_prefix("http://"));
+    after_scheme.is_some_and(|rest| !rest.is_empty() && !rest.contains(['@', ' ', '?']))
+}
