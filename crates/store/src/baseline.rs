@@ -6,15 +6,15 @@ use std::path::{Path, PathBuf};
 use s3diode_types::{Digest, Error, Result, S3Url};
 use serde::{Deserialize, Serialize};
 
-use crate::Format;
-use crate::Manifest;
 use crate::files::Durability;
+use crate::format::Format;
+use crate::manifest::Manifest;
 
 const FORMAT: Format = Format {
     kind: "baseline",
     version: 1,
 };
-/// Each takes about 300 bytes of memory during the release.
+/// Each object takes about 300 bytes of memory during the release.
 const MAX_OBJECTS: usize = 2_000_000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
@@ -39,7 +39,7 @@ impl Baseline {
         for place in places {
             for input in manifest.within(place) {
                 if objects.len() == MAX_OBJECTS {
-                    return Err(Error::new(format!(
+                    return Err(Error::limit(format!(
                         "the places to update hold over {MAX_OBJECTS} objects"
                     ))
                     .help("give --update the prefix that changes, and --in the rest"));
@@ -67,7 +67,7 @@ impl Baseline {
     pub fn load(outbox: &Path) -> Result<Self> {
         let path = path(outbox);
         FORMAT.load(&path)?.ok_or_else(|| {
-            Error::new(format!("{} is missing", path.display()))
+            Error::damaged(format!("{} is missing", path.display()))
                 .help("restore it from a backup, or discard the run and run the command again")
         })
     }

@@ -14,10 +14,10 @@ mod runs;
 mod work;
 
 pub use baseline::{Baseline, Original};
-pub use cache::{Cache, Cached, Freed, Freezing, Incoming, Pin, Room, Tree};
+pub use cache::{Cache, Freed, Freezing, Incoming, Pin, Room, Tree};
 pub use format::Format;
 pub use home::Home;
-pub use manifest::{Digests, Input, Manifest, ManifestBuilder, Node};
+pub use manifest::{Cached, Digests, Input, Manifest, ManifestBuilder, Node};
 pub use names::{Name, Named, Names};
 pub use outbox::{
     Blob, Changes, Charge, Extent, ExtentReader, Listing, Object, Objects, Origin, Outbox,

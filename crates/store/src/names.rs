@@ -1,30 +1,32 @@
 //! The names of conversations, each with the run that it now stands for.
 
 use std::fmt;
-use std::fs::{File, TryLockError};
+use std::fs::File;
 use std::path::PathBuf;
 use std::str::FromStr;
 
 use s3diode_types::{Context, Digest, Error, Result, RunId};
 use serde::{Deserialize, Serialize};
 
-use crate::Format;
-use crate::Home;
 use crate::files::{self, Durability};
+use crate::format::Format;
+use crate::home::Home;
 
 const FORMAT: Format = Format {
     kind: "conversation",
     version: 1,
 };
 
-/// It is safe as a file name. Letter case counts, as it does in the ids that clients make up.
+/// A conversation's name, which is safe as a file name.
+/// Letter case counts, as it does in the ids that clients make up.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Name(String);
 
+/// What a name stands for.
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Named {
     pub run: RunId,
-    /// The name of its freeze in the cache.
+    /// The name of the run's freeze in the cache.
     pub manifest: Digest,
 }
 
@@ -40,13 +42,11 @@ impl FromStr for Name {
         let is_plain = text
             .bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-        if is_plain
-            && text.len() <= 128
-            && text.starts_with(|first: char| first.is_ascii_alphanumeric())
-        {
+        let starts_plainly = text.starts_with(|first: char| first.is_ascii_alphanumeric());
+        if is_plain && starts_plainly && text.len() <= 128 {
             return Ok(Self(text.to_owned()));
         }
-        Err(Error::new("that is not a name for a conversation").help(
+        Err(Error::invalid("that is not a name for a conversation").help(
             "use up to 128 letters, digits, dots, dashes and underscores, and start with a letter or a digit",
         ))
     }
@@ -65,24 +65,24 @@ impl Names {
         }
     }
 
-    /// The sole right to use a name. `None` while another process has it.
+    /// Takes the sole right to use a name, which lasts until the file is closed. Returns `None`
+    /// while another process has the name.
     pub fn try_flock(&self, name: &Name) -> Result<Option<File>> {
         let folder = self.root.join(&name.0);
-        let lock = || {
-            let file = files::create_dirs(&folder).and_then(|()| File::open(&folder))?;
-            match file.try_lock() {
-                Err(TryLockError::WouldBlock) => Ok(None),
-                other => other.map(|()| Some(file)).map_err(std::io::Error::from),
-            }
-        };
-        lock().context(|| format!("cannot lock {}", folder.display()))
+        let cannot = || format!("cannot lock {}", folder.display());
+        files::create_dirs(&folder).context(cannot)?;
+        let file = File::open(&folder).context(cannot)?;
+        if !files::try_flock(&file).context(cannot)? {
+            return Ok(None);
+        }
+        Ok(Some(file))
     }
 
     pub fn get(&self, name: &Name) -> Result<Option<Named>> {
         FORMAT.load(&self.path(name))
     }
 
-    /// The caller has the name's lock.
+    /// The caller must hold the name's flock.
     pub fn set(&self, name: &Name, named: &Named) -> Result<()> {
         FORMAT.save(&self.path(name), named, Durability::Synced)
     }
@@ -92,7 +92,7 @@ impl Names {
             .context(|| format!("cannot list {}", self.root.display()))?;
         Ok(folders
             .iter()
-            .filter_map(|folder| folder.file_name()?.to_str()?.parse().ok())
+            .filter_map(|folder| files::parse_name(folder))
             .collect())
     }
 

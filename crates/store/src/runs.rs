@@ -1,12 +1,14 @@
-//! One folder for each run, and the lock that says a process is working on it.
+//! One folder for each run, and the flock that says a process is working on it.
 
-use std::fs::{self, File, TryLockError};
+use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::DirBuilderExt;
 use std::path::{Path, PathBuf};
 
 use s3diode_types::{Context, Result, RunId};
 
-use crate::{Home, files};
+use crate::home::Home;
+use crate::{files, outbox};
 
 #[derive(Clone, Debug)]
 pub struct RunFolders {
@@ -23,16 +25,17 @@ impl RunFolders {
 
     pub fn create(&self, id: &RunId) -> Result<RunFlock> {
         let dir = self.get(id);
-        let create = || {
+        let create = || -> io::Result<File> {
             fs::DirBuilder::new().mode(0o700).create(&dir.path)?;
             let file = File::open(&dir.path)?;
-            file.lock().map(|()| file)
+            file.lock()?;
+            Ok(file)
         };
         let file = create().context(|| format!("cannot create {}", dir.path.display()))?;
         Ok(RunFlock { dir, _file: file })
     }
 
-    /// The folder that the run has, if there is such a run.
+    /// The run's folder, which exists only if the run does.
     pub fn get(&self, id: &RunId) -> RunDir {
         RunDir {
             path: self.root.join(id.as_str()),
@@ -45,7 +48,7 @@ impl RunFolders {
             .context(|| format!("cannot list {}", self.root.display()))?;
         let mut ids: Vec<RunId> = paths
             .iter()
-            .filter_map(|path| path.file_name()?.to_str()?.parse().ok())
+            .filter_map(|path| files::parse_name(path))
             .collect();
         ids.sort();
         Ok(ids)
@@ -71,20 +74,18 @@ impl RunDir {
         self.path.join("outbox")
     }
 
-    /// `None` while another process has the run. The kernel frees the lock when that process dies.
+    /// Returns `None` while another process has the run. The kernel frees the flock when that
+    /// process dies.
     pub fn try_flock(&self) -> Result<Option<RunFlock>> {
-        let lock = || {
-            let file = File::open(&self.path)?;
-            match file.try_lock() {
-                Ok(()) => Ok(Some(RunFlock {
-                    dir: self.clone(),
-                    _file: file,
-                })),
-                Err(TryLockError::WouldBlock) => Ok(None),
-                Err(TryLockError::Error(cause)) => Err(cause),
-            }
-        };
-        lock().context(|| format!("cannot lock {}", self.path.display()))
+        let cannot = || format!("cannot lock {}", self.path.display());
+        let file = File::open(&self.path).context(cannot)?;
+        if !files::try_flock(&file).context(cannot)? {
+            return Ok(None);
+        }
+        Ok(Some(RunFlock {
+            dir: self.clone(),
+            _file: file,
+        }))
     }
 }
 
@@ -102,12 +103,14 @@ impl RunFlock {
 
     /// Makes the folder itself survive a power cut.
     pub fn sync(&self) -> Result<()> {
-        let synced = self.dir.path.parent().map_or(Ok(()), files::sync_path);
-        synced.context(|| format!("cannot sync {}", self.dir.path.display()))
+        let Some(parent) = self.dir.path.parent() else {
+            return Ok(());
+        };
+        files::sync_path(parent).context(|| format!("cannot sync {}", self.dir.path.display()))
     }
 
     pub fn remove_outbox(&self) -> Result<()> {
-        files::remove_many(&crate::outbox::blobs_folder(&self.dir.outbox()));
+        files::remove_many(&outbox::blobs_folder(&self.dir.outbox()));
         remove(&self.dir.outbox())
     }
 
@@ -118,6 +121,6 @@ impl RunFlock {
 
 fn remove(path: &Path) -> Result<()> {
     files::if_present(fs::remove_dir_all(path))
-        .map(drop)
-        .context(|| format!("cannot remove {}", path.display()))
+        .context(|| format!("cannot remove {}", path.display()))?;
+    Ok(())
 }

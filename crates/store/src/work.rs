@@ -5,20 +5,21 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
 use s3diode_types::{Context, Result, RunId};
 use serde::{Deserialize, Serialize};
 
-use crate::Format;
-use crate::Home;
 use crate::files::{self, Durability};
+use crate::format::{Format, damaged};
+use crate::home::Home;
 
 const FORMAT: Format = Format {
     kind: "work-files",
     version: 1,
 };
+/// A temporary file that is older than this was left by a process that died.
 const LONGEST_SAVE: Duration = Duration::from_secs(3600);
 
 #[derive(Clone, Debug)]
@@ -31,7 +32,7 @@ pub struct WorkStore {
 pub struct Archive {
     pub files: Vec<ArchivedFile>,
     file: File,
-    /// Where the bytes begin.
+    /// Where the bytes of the first file begin.
     start: u64,
 }
 
@@ -42,7 +43,7 @@ pub struct ArchivedFile {
     pub is_executable: bool,
 }
 
-/// What an archive's age and size are, without opening it.
+/// An archive's age and size, which are known without opening it.
 #[derive(Debug)]
 pub struct StoredArchive {
     pub run: RunId,
@@ -81,7 +82,9 @@ impl WorkStore {
                 };
                 FORMAT.write_line(out, index)?;
                 for file in files {
-                    if io::copy(&mut open(&file.path)?.take(file.bytes), out)? != file.bytes {
+                    let mut contents = open(&file.path)?.take(file.bytes);
+                    let copied = io::copy(&mut contents, out)?;
+                    if copied != file.bytes {
                         return Err(io::ErrorKind::UnexpectedEof.into());
                     }
                 }
@@ -93,23 +96,7 @@ impl WorkStore {
 
     pub fn open(&self, run: &RunId) -> Result<Option<Archive>> {
         let path = self.path(run);
-        let open = || -> Result<Option<Archive>> {
-            let Some(file) = files::if_present(File::open(&path))? else {
-                return Ok(None);
-            };
-            let mut line = String::new();
-            let start = BufReader::new(&file).read_line(&mut line)? as u64;
-            let Index { files } = FORMAT.parse(&line, "remove it")?;
-            let length = files
-                .iter()
-                .map(|file| file.bytes)
-                .fold(start, u64::saturating_add);
-            if file.metadata()?.len() != length {
-                return Err(crate::format::damaged("its length is wrong").help("remove it"));
-            }
-            Ok(Some(Archive { files, file, start }))
-        };
-        open().context(|| format!("cannot read {}", path.display()))
+        Archive::open(&path).context(|| format!("cannot read {}", path.display()))
     }
 
     pub fn has(&self, run: &RunId) -> bool {
@@ -123,19 +110,17 @@ impl WorkStore {
         Ok(())
     }
 
-    /// The latest first. It removes what a process left when it died while saving.
+    /// Lists the archives, the latest first. It also removes the temporary files of processes that
+    /// died while saving.
     pub fn all(&self) -> Result<Vec<StoredArchive>> {
+        let paths = files::children(&self.root)
+            .context(|| format!("cannot list {}", self.root.display()))?;
         let mut all = Vec::new();
-        for path in files::children(&self.root)
-            .context(|| format!("cannot list {}", self.root.display()))?
-        {
-            // Another process may have removed it.
+        for path in paths {
+            // Another process may have removed the file since the listing.
             let Ok(found) = path.metadata() else { continue };
             let saved = found.modified()?;
-            if let Some(run) = path
-                .file_name()
-                .and_then(|name| name.to_str()?.parse().ok())
-            {
+            if let Some(run) = files::parse_name(&path) {
                 all.push(StoredArchive {
                     run,
                     saved,
@@ -155,7 +140,25 @@ impl WorkStore {
 }
 
 impl Archive {
-    /// The bytes of `files[index]`. Finish with one reader before taking the next.
+    fn open(path: &Path) -> Result<Option<Self>> {
+        let Some(file) = files::if_present(File::open(path))? else {
+            return Ok(None);
+        };
+        let mut line = String::new();
+        let start = BufReader::new(&file).read_line(&mut line)? as u64;
+        let Index { files } = FORMAT.parse(&line, "remove it")?;
+        let mut length = start;
+        for archived in &files {
+            length = length.saturating_add(archived.bytes);
+        }
+        if file.metadata()?.len() != length {
+            return Err(damaged("its length is wrong").help("remove it"));
+        }
+        Ok(Some(Self { files, file, start }))
+    }
+
+    /// The bytes of `files[index]`. All readers share one offset, so finish with a reader before
+    /// taking the next.
     pub fn read(&self, index: usize) -> io::Result<impl Read + use<>> {
         let bytes = self.files.get(index).ok_or(io::ErrorKind::NotFound)?.bytes;
         let before: u64 = self.files.iter().take(index).map(|file| file.bytes).sum();

@@ -1,16 +1,19 @@
-//! Removing objects from the cache, those of the oldest freezes first.
+//! Removing objects from the cache, starting with the objects of the oldest freezes.
 
 use std::cmp::Reverse;
-use std::collections::{HashMap, HashSet};
-use std::fs::{self, File, TryLockError};
-use std::io::{self, BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::collections::HashSet;
+use std::fs::{self, File};
+use std::io;
+use std::path::PathBuf;
+use std::time::SystemTime;
 
 use s3diode_types::{Context, Digest, Result};
-use serde::{Deserialize, Serialize};
+use serde::Serialize;
 
-use super::{BLOCK_BYTES, Cache, Cached};
+use super::folder::{BLOCK_BYTES, Cache};
+use super::pins::read_pins;
 use crate::files::{self, children};
+use crate::manifest::Cached;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Freed {
@@ -19,163 +22,170 @@ pub struct Freed {
     pub kept_bytes: u64,
 }
 
+/// A file in `manifests`.
+struct Freeze {
+    path: PathBuf,
+    is_pinned: bool,
+    last_frozen: SystemTime,
+    file_bytes: u64,
+}
+
 impl Cache {
-    /// Keeps what live runs have pinned, then the latest freezes while all fits in `keep` bytes.
+    /// Keeps what live runs have pinned, and then the latest freezes as long as everything fits in
+    /// `keep` bytes.
     ///
     /// It waits for freezes that are under way, and calls `on_wait` first if there are any.
     pub fn evict(&self, keep: u64, on_wait: impl FnOnce()) -> Result<Freed> {
-        let evict = |lock: File| {
-            if is_locked(&lock)? {
-                on_wait();
-                lock.lock()?;
-            }
-            self.evict_alone(keep, 0)
-        };
-        File::open(&self.root)
-            .and_then(evict)
-            .context(|| self.cannot("clean"))
-    }
-
-    /// The caller holds the cache's lock alone. With an overhead for each object, manifests count too.
-    pub(super) fn evict_alone(&self, keep: u64, overhead: u64) -> io::Result<Freed> {
-        self.sweep(&self.choose(keep, overhead)?)
-    }
-
-    /// Removes the manifests that do not stay, and returns the objects of those that do.
-    fn choose(&self, keep: u64, overhead: u64) -> io::Result<HashSet<Digest>> {
-        let mut freezes = Vec::new();
-        for path in children(&self.root.join("manifests"))? {
-            // A freeze that stops waiting for room takes its pins away.
-            let Some(file) = files::if_present(File::open(&path))? else {
-                continue;
-            };
-            let about = file.metadata()?;
-            freezes.push((is_locked(&file)?, about.modified()?, about.len(), path));
+        let cannot = || self.cannot("clean");
+        let flock = File::open(&self.root).context(cannot)?;
+        if !files::try_flock(&flock).context(cannot)? {
+            on_wait();
+            flock.lock().context(cannot)?;
         }
-        freezes.sort_by_key(|(pinned, frozen, ..)| Reverse((*pinned, *frozen)));
-        let (mut kept, mut bytes, mut full) = (HashSet::new(), 0, keep == 0);
-        for (pinned, _, length, path) in freezes {
-            if pinned || !full {
-                let mut objects = objects_of(&path)?;
+        self.evict_alone(keep, 0).context(cannot)
+    }
+
+    /// The caller must hold the cache's exclusive flock. Each object counts as its size plus
+    /// `overhead`. Unless that is 0, the files in `manifests` count too.
+    pub(super) fn evict_alone(&self, keep: u64, overhead: u64) -> io::Result<Freed> {
+        let kept = self.choose(keep, overhead)?;
+        self.sweep(&kept)
+    }
+
+    /// Removes the manifests of the freezes that have to go, and returns the objects of the others.
+    fn choose(&self, keep: u64, overhead: u64) -> io::Result<HashSet<Digest>> {
+        let mut kept = HashSet::new();
+        let mut bytes = 0;
+        let mut is_full = keep == 0;
+        for freeze in self.freezes_by_priority()? {
+            if freeze.is_pinned || !is_full {
+                let mut objects = read_pins(&freeze.path)?;
                 objects.retain(|sha256, _| !kept.contains(sha256));
-                bytes += objects.values().map(|size| size + overhead).sum::<u64>();
-                bytes += if overhead > 0 {
-                    length.next_multiple_of(BLOCK_BYTES)
-                } else {
-                    0
-                };
-                full |= bytes > keep;
-                if pinned || !full {
+                for size in objects.values() {
+                    bytes += size + overhead;
+                }
+                if overhead > 0 {
+                    bytes += freeze.file_bytes.next_multiple_of(BLOCK_BYTES);
+                }
+                if bytes > keep {
+                    is_full = true;
+                }
+                if freeze.is_pinned || !is_full {
                     kept.extend(objects.into_keys());
                     continue;
                 }
             }
-            files::if_present(fs::remove_file(path))?;
+            files::if_present(fs::remove_file(freeze.path))?;
         }
         Ok(kept)
     }
 
+    /// The pinned freezes come first, and then the latest.
+    fn freezes_by_priority(&self) -> io::Result<Vec<Freeze>> {
+        let mut freezes = Vec::new();
+        for path in children(&self.root.join("manifests"))? {
+            // A freeze that stops waiting for room removes its file, which may be just now.
+            let Some(file) = files::if_present(File::open(&path))? else {
+                continue;
+            };
+            let metadata = file.metadata()?;
+            freezes.push(Freeze {
+                path,
+                is_pinned: !files::try_flock(&file)?,
+                last_frozen: metadata.modified()?,
+                file_bytes: metadata.len(),
+            });
+        }
+        freezes.sort_by_key(|freeze| Reverse((freeze.is_pinned, freeze.last_frozen)));
+        Ok(freezes)
+    }
+
+    /// Removes everything that does not belong to the `kept` objects, and counts what is left.
     fn sweep(&self, kept: &HashSet<Digest>) -> io::Result<Freed> {
-        let (mut freed, mut used) = (Freed::default(), 0);
-        self.for_each_in_shards("objects", |path| {
-            let size = fs::metadata(&path)?.len();
-            if path
-                .file_name()
-                .and_then(|name| name.to_str()?.parse().ok())
-                .is_some_and(|name| kept.contains(&name))
-            {
-                (freed.kept_bytes, used) = (
-                    freed.kept_bytes + size,
-                    used + size.next_multiple_of(BLOCK_BYTES),
-                );
-                return Ok(());
-            }
-            (freed.objects, freed.bytes) = (freed.objects + 1, freed.bytes + size);
-            fs::remove_file(path)
-        })?;
-        self.for_each_in_shards("seen", |path| {
-            match serde_json::from_slice::<Cached>(&fs::read(&path)?) {
-                Ok(cached) if kept.contains(&cached.sha256) => {
-                    used += BLOCK_BYTES;
-                    Ok(())
-                }
-                _ => fs::remove_file(path),
-            }
-        })?;
-        for shard in [
-            children(&self.root.join("objects"))?,
-            children(&self.root.join("seen"))?,
-        ]
-        .concat()
-        {
-            used += fs::remove_dir(&shard)
-                .map_or_else(|_| fs::metadata(&shard).map(|left| left.len()), |()| Ok(0))?;
+        let mut freed = Freed::default();
+        let mut used = self.sweep_objects(kept, &mut freed)?;
+        used += self.sweep_notes(kept)?;
+        used += self.sweep_shards("objects")?;
+        used += self.sweep_shards("seen")?;
+        for unfinished in children(&self.root.join("incoming"))? {
+            fs::remove_file(unfinished)?;
         }
-        children(&self.root.join("incoming"))?
-            .into_iter()
-            .try_for_each(fs::remove_file)?;
-        for tree in children(&self.root.join("trees"))? {
-            // A live run may be removing its own just now.
-            if File::open(&tree)
-                .and_then(|folder| is_locked(&folder))
-                .is_ok_and(|is_live| !is_live)
-            {
-                files::if_present(fs::remove_dir_all(tree))?;
-            }
-        }
+        self.sweep_trees()?;
         for manifest in children(&self.root.join("manifests"))? {
-            used +=
-                fs::metadata(manifest).map_or(0, |found| found.len().next_multiple_of(BLOCK_BYTES));
+            if let Ok(metadata) = fs::metadata(manifest) {
+                used += metadata.len().next_multiple_of(BLOCK_BYTES);
+            }
         }
         // On a full disk the count stays as it was, which is too high or not known.
-        let _ = self.set_count(used);
+        let _ = self.set_usage(used);
         Ok(freed)
     }
 
-    fn for_each_in_shards(
-        &self,
-        folder: &str,
-        mut visit: impl FnMut(PathBuf) -> io::Result<()>,
-    ) -> io::Result<()> {
-        children(&self.root.join(folder))?
-            .iter()
-            .try_for_each(|shard| children(shard)?.into_iter().try_for_each(&mut visit))
+    /// Returns the disk space that the remaining objects take.
+    fn sweep_objects(&self, kept: &HashSet<Digest>, freed: &mut Freed) -> io::Result<u64> {
+        let mut used = 0;
+        for shard in children(&self.root.join("objects"))? {
+            for path in children(&shard)? {
+                let size = fs::metadata(&path)?.len();
+                let is_kept =
+                    files::parse_name(&path).is_some_and(|sha256: Digest| kept.contains(&sha256));
+                if is_kept {
+                    freed.kept_bytes += size;
+                    used += size.next_multiple_of(BLOCK_BYTES);
+                } else {
+                    fs::remove_file(path)?;
+                    freed.objects += 1;
+                    freed.bytes += size;
+                }
+            }
+        }
+        Ok(used)
     }
-}
 
-/// Takes the lock if it is free.
-pub(super) fn is_locked(file: &File) -> io::Result<bool> {
-    match file.try_lock() {
-        Ok(()) => Ok(false),
-        Err(TryLockError::WouldBlock) => Ok(true),
-        Err(TryLockError::Error(cause)) => Err(cause),
+    /// Returns the disk space that the remaining notes in `seen` take.
+    fn sweep_notes(&self, kept: &HashSet<Digest>) -> io::Result<u64> {
+        let mut used = 0;
+        for shard in children(&self.root.join("seen"))? {
+            for path in children(&shard)? {
+                match serde_json::from_slice::<Cached>(&fs::read(&path)?) {
+                    Ok(cached) if kept.contains(&cached.sha256) => used += BLOCK_BYTES,
+                    _ => fs::remove_file(path)?,
+                }
+            }
+        }
+        Ok(used)
     }
-}
 
-/// The size of each object in a manifest. Only one that nobody has pinned can have torn lines.
-fn objects_of(manifest: &Path) -> io::Result<HashMap<Digest, u64>> {
-    #[derive(Deserialize)]
-    struct Line {
-        sha256: Digest,
-        size: u64,
+    /// Removes the empty folders in `folder`, and returns the disk space that the others take.
+    fn sweep_shards(&self, folder: &str) -> io::Result<u64> {
+        let mut used = 0;
+        for shard in children(&self.root.join(folder))? {
+            if fs::remove_dir(&shard).is_err() {
+                used += fs::metadata(&shard)?.len();
+            }
+        }
+        Ok(used)
     }
-    let mut objects = HashMap::new();
-    let Some(file) = files::if_present(File::open(manifest))? else {
-        return Ok(objects);
-    };
-    for line in BufReader::new(file).split(b'\n') {
-        objects.extend(
-            serde_json::from_slice(&line?)
-                .ok()
-                .map(|line: Line| (line.sha256, line.size)),
-        );
+
+    /// Removes the trees of runs whose process has died.
+    fn sweep_trees(&self) -> io::Result<()> {
+        for tree in children(&self.root.join("trees"))? {
+            // A live run may be removing its own tree just now.
+            let Ok(folder) = File::open(&tree) else {
+                continue;
+            };
+            let is_abandoned = files::try_flock(&folder).unwrap_or(false);
+            if is_abandoned {
+                files::if_present(fs::remove_dir_all(tree))?;
+            }
+        }
+        Ok(())
     }
-    Ok(objects)
 }
 
 #[cfg(test)]
 mod tests {
-    use std::time::{Duration, SystemTime};
+    use std::time::Duration;
 
     use super::super::tests::{cache, freeze, has};
     use super::*;

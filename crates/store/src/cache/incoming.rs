@@ -6,7 +6,8 @@ use std::path::{Path, PathBuf};
 
 use s3diode_types::{Context, Digest, Result, Sha256};
 
-use super::{Freezing, in_shard};
+use super::folder::in_shard;
+use super::freezing::Freezing;
 use crate::files::{self, Temporary};
 
 /// An object up to this size waits in memory until its name is known. The kernel renames between folders
@@ -17,32 +18,34 @@ const IN_MEMORY_BYTES: usize = 64 << 10;
 #[derive(Debug)]
 pub struct Incoming {
     folder: PathBuf,
-    /// Empty once there is a file.
-    start: Vec<u8>,
+    /// The bytes so far. It is empty once there is a file.
+    in_memory: Vec<u8>,
     file: Option<Temporary>,
     size: u64,
     hash: Sha256,
 }
 
 impl Incoming {
+    /// Returns a file with all the bytes so far.
     fn take_file(&mut self) -> io::Result<Temporary> {
-        let mut file = self
-            .file
-            .take()
-            .map_or_else(|| Temporary::create(&self.folder), Ok)?;
-        file.file
-            .write_all(&std::mem::take(&mut self.start))
-            .map(|()| file)
+        let mut temporary = match self.file.take() {
+            Some(temporary) => temporary,
+            None => Temporary::create(&self.folder)?,
+        };
+        let in_memory = std::mem::take(&mut self.in_memory);
+        temporary.file.write_all(&in_memory)?;
+        Ok(temporary)
     }
 }
 
 impl Write for Incoming {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        if self.file.is_none() && self.start.len() + bytes.len() <= IN_MEMORY_BYTES {
-            self.start.extend_from_slice(bytes);
+        if self.file.is_none() && self.in_memory.len() + bytes.len() <= IN_MEMORY_BYTES {
+            self.in_memory.extend_from_slice(bytes);
         } else {
-            let file = self.take_file()?;
-            self.file.insert(file).file.write_all(bytes)?;
+            let temporary = self.take_file()?;
+            let temporary = self.file.insert(temporary);
+            temporary.file.write_all(bytes)?;
         }
         self.hash.update(bytes);
         self.size += bytes.len() as u64;
@@ -59,42 +62,51 @@ impl Freezing {
         let folder = self.cache.root.join("incoming");
         Incoming {
             folder,
-            start: Vec::new(),
+            in_memory: Vec::new(),
             file: None,
             size: 0,
             hash: Sha256::default(),
         }
     }
 
+    /// Stores the object under its hash, and returns that hash.
     pub fn keep(&self, mut incoming: Incoming) -> Result<Digest> {
         let sha256 = std::mem::take(&mut incoming.hash).finish();
-        let path = self.cache.object_path(sha256);
-        let mut keep = || {
-            let is_kept = incoming.file.is_none() && self.create(&path, &incoming.start)?;
-            // Replacing the copy that is there would make every live run hash it again.
-            if is_kept || self.holds(sha256, incoming.size) {
-                return Ok(());
-            }
-            let file = incoming.take_file()?;
-            in_shard(&path, || fs::rename(&file.path, &path)).map(|()| file.renamed())
-        };
-        keep()
-            .context(|| self.cache.cannot("write to"))
-            .map(|()| sha256)
+        self.store(incoming, sha256)
+            .context(|| self.cache.cannot("write to"))?;
+        Ok(sha256)
     }
 
-    /// False if the name is taken. A file that is not finished is too short, so no freeze takes it for whole.
-    fn create(&self, path: &Path, bytes: &[u8]) -> io::Result<bool> {
-        let create = || {
-            files::private()
-                .create_new(true)
-                .open(path)?
-                .write_all(bytes)
-        };
-        match in_shard(path, create) {
-            Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
-            other => other.map(|()| true),
+    fn store(&self, mut incoming: Incoming, sha256: Digest) -> io::Result<()> {
+        let path = self.cache.object_path(sha256);
+        if incoming.file.is_none() {
+            let is_created = create_if_absent(&path, &incoming.in_memory)?;
+            if is_created {
+                return Ok(());
+            }
         }
+        // Replacing a whole copy would make every live run hash it again.
+        if self.holds(sha256, incoming.size) {
+            return Ok(());
+        }
+        let temporary = incoming.take_file()?;
+        in_shard(&path, || fs::rename(&temporary.path, &path))?;
+        temporary.renamed();
+        Ok(())
+    }
+}
+
+/// Returns false if the name is taken. Writing in place is safe, because an unfinished file is too
+/// short for any freeze to trust it.
+fn create_if_absent(path: &Path, bytes: &[u8]) -> io::Result<bool> {
+    let create = || {
+        let mut file = files::private().create_new(true).open(path)?;
+        file.write_all(bytes)
+    };
+    match in_shard(path, create) {
+        Ok(()) => Ok(true),
+        Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => Ok(false),
+        Err(cause) => Err(cause),
     }
 }
 
@@ -119,14 +131,12 @@ mod tests {
     #[test]
     fn bytes_keep_their_order_as_they_outgrow_memory() {
         let (_dir, cache) = cache();
-        let (freezing, bytes) = (
-            cache.begin_freeze().unwrap(),
-            Vec::from_iter((0..=250).cycle().take(200_000)),
-        );
+        let freezing = cache.begin_freeze().unwrap();
+        let bytes = Vec::from_iter((0..=250).cycle().take(200_000));
         let mut incoming = freezing.incoming();
-        bytes
-            .chunks(30_000)
-            .for_each(|chunk| incoming.write_all(chunk).unwrap());
+        for chunk in bytes.chunks(30_000) {
+            incoming.write_all(chunk).unwrap();
+        }
         assert_eq!(
             fs::read(cache.object_path(freezing.keep(incoming).unwrap())).unwrap(),
             bytes

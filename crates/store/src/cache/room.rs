@@ -1,203 +1,179 @@
-//! Keeping the cache within its cap.
-//!
-//! A file counts all that has been fetched, before it is fetched. The count is never too low, and each
-//! eviction sets it right. It leaves out the trees of live runs.
+//! Making room for a freeze within the cache's cap.
 
-use std::fs::{self, File};
-use std::io::{self, BufWriter, Read, Write};
-use std::os::unix::fs::FileExt;
+use std::io::{self, BufWriter, Write};
 use std::time::{Duration, Instant};
 
 use s3diode_types::{Context, Error, Result, Size};
 
-use super::evict::is_locked;
-use super::{BLOCK_BYTES, Cache, Freezing};
-use crate::Input;
+use super::folder::{BLOCK_BYTES, BYTES_PER_OBJECT};
+use super::freezing::Freezing;
+use super::pins::write_pins;
 use crate::files::{self, Temporary};
-use crate::manifest::write_pins;
+use crate::manifest::Input;
 
-/// An object's last block is partly empty, and its note in `seen` takes another.
-pub(super) const BYTES_PER_OBJECT: u64 = 2 * BLOCK_BYTES;
+/// How many folders `objects` and `seen` can each have.
 const SHARDS: usize = 256;
-const COUNT_HEADER: &str = "s3diode usage 1 ";
-
-/// A cap that the user has not set is not worth a longer wait.
+/// How long a freeze waits for other freezes to end, if the user has set no cap. It then goes on
+/// without evicting.
 const PATIENCE: Duration = Duration::from_secs(2);
 
-/// Under a cap that the user has set, the cache with no other freeze under way.
+/// A freeze that has made room and has yet to reserve it. If the user has set a cap, no other freeze
+/// is under way meanwhile.
 #[derive(Debug)]
 pub struct Room<'a> {
     freezing: &'a Freezing,
-    /// Pins what this freeze has found in the cache.
-    found: Temporary,
+    /// Pins the objects that this freeze has found in the cache.
+    pins: Temporary,
 }
 
 impl Freezing {
-    /// Counts objects of these sizes. It is false, and counts nothing, if they do not fit.
+    /// Counts objects of these sizes as part of the cache. It returns false, and counts nothing, if
+    /// they do not fit.
     pub fn reserve(&self, sizes: impl Iterator<Item = u64>) -> Result<bool> {
-        match cost(sizes) {
-            0 if self.cache.cap.is_none() => Ok(true),
-            more => self
-                .cache
-                .count(more, self.cache.cap()?)
-                .context(|| self.cache.cannot("write to")),
+        let cache = &self.cache;
+        let needed = cost(sizes);
+        if needed == 0 && cache.user_cap.is_none() {
+            return Ok(true);
         }
+        cache
+            .add_usage(needed, cache.cap()?)
+            .context(|| cache.cannot("write to"))
     }
 
-    /// Waits for the other freezes, and evicts all but the latest ones that leave room for these sizes.
+    /// Waits for the other freezes to end, and evicts the oldest freezes until objects of these sizes
+    /// fit. `found` are the objects that this freeze has found in the cache, which stay.
     ///
-    /// `on_wait` is called again and again until they end, and its error ends the wait.
+    /// `on_wait` is called again and again during the wait, and its error ends the wait.
     pub fn make_room<'a>(
         &self,
         found: impl Iterator<Item = Input<'a>>,
         sizes: impl Iterator<Item = u64>,
         mut on_wait: impl FnMut() -> Result<()>,
     ) -> Result<Room<'_>> {
-        let (Self { cache, lock }, more, began) = (self, cost(sizes), Instant::now());
-        // Nothing is evicted for a freeze that an empty cache could not hold.
-        if let Some(most) = cache.cap.filter(|most| more > *most) {
-            return Err(over_the_cap(more, most));
-        }
-        let used = cache
-            .count_file()
-            .map(|mut file| cache.known(&mut file))
-            .ok()
-            .flatten();
-        if more.saturating_sub(used.map_or_else(|| cache.disk_in_use(), Ok)?)
-            > cache.free_bytes()?
-        {
-            self.check_room(0, more)?;
-        }
-        let pin = || {
-            let pins = Temporary::create(&cache.root.join("manifests"))?;
-            pins.file.lock_shared()?;
-            add_pins(&pins, found)?;
-            lock.unlock().map(|()| pins)
-        };
-        let room = Room {
-            freezing: self,
-            found: pin().context(|| cache.cannot("clean"))?,
-        };
-        while is_locked(lock).context(|| cache.cannot("lock"))? {
-            if cache.cap.is_none() && began.elapsed() > PATIENCE {
-                return lock
-                    .lock_shared()
-                    .map(|()| room)
-                    .context(|| cache.cannot("lock"));
+        let cache = &self.cache;
+        let needed = cost(sizes);
+        let began = Instant::now();
+        self.check_could_fit(needed)?;
+        let room = self
+            .pin_and_unlock(found)
+            .context(|| cache.cannot("clean"))?;
+        while !files::try_flock(&self.flock).context(|| cache.cannot("lock"))? {
+            if cache.user_cap.is_none() && began.elapsed() > PATIENCE {
+                self.flock.lock_shared().context(|| cache.cannot("lock"))?;
+                return Ok(room);
             }
             on_wait()?;
             std::thread::sleep(Duration::from_millis(5));
         }
-        // With some to spare, so that not every freeze has to evict.
-        let keep = (cache.cap()? / 10 * 9).saturating_sub(more);
+        // A tenth of the cap stays free, so that not every freeze has to evict.
+        let keep = (cache.cap()? / 10 * 9).saturating_sub(needed);
         cache
             .evict_alone(keep, BYTES_PER_OBJECT)
-            .map(|_| room)
-            .context(|| cache.cannot("clean"))
+            .context(|| cache.cannot("clean"))?;
+        Ok(room)
+    }
+
+    /// Refuses a freeze that even an empty cache could not hold, so that nothing is evicted for it.
+    fn check_could_fit(&self, needed: u64) -> Result<()> {
+        let cache = &self.cache;
+        if let Some(cap) = cache.user_cap
+            && needed > cap
+        {
+            let message = format!(
+                "the inputs need {} in the cache, whose cap is {}",
+                Size(needed),
+                Size(cap)
+            );
+            return Err(Error::limit(message)
+                .help("raise S3DIODE_CACHE_SIZE, or narrow the inputs with --include"));
+        }
+        let evictable = match cache.usage() {
+            Some(used) => used,
+            None => cache.disk_in_use()?,
+        };
+        if needed.saturating_sub(evictable) > cache.free_bytes()? {
+            self.check_room(0, needed)?;
+        }
+        Ok(())
+    }
+
+    /// Gives up the shared flock on the cache, since two freezes that both kept theirs would wait
+    /// for each other. The objects are pinned first, because another process may evict from then on.
+    fn pin_and_unlock<'a>(&self, found: impl Iterator<Item = Input<'a>>) -> io::Result<Room<'_>> {
+        let pins = Temporary::create(&self.cache.root.join("manifests"))?;
+        pins.file.lock_shared()?;
+        let room = Room {
+            freezing: self,
+            pins,
+        };
+        room.pin(found)?;
+        self.flock.unlock()?;
+        Ok(room)
     }
 }
 
 impl Room<'_> {
-    /// It may evict again, so it needs what was `found` since. Only a cap that the user has set refuses a freeze.
+    /// Counts objects of these sizes as part of the cache, and lets other freezes begin again. Only a
+    /// cap that the user has set refuses a freeze.
+    ///
+    /// This may evict once more, so `found` must have the objects found since the room was made.
     pub fn reserve<'a>(
         self,
         found: impl Iterator<Item = Input<'a>>,
         sizes: impl Iterator<Item = u64>,
     ) -> Result<()> {
-        let (Freezing { cache, lock }, more) = (self.freezing, cost(sizes));
-        let most = cache.cap.unwrap_or(u64::MAX);
-        let count = || {
-            add_pins(&self.found, found)?;
-            let fits = more == 0
-                || cache.count(more, most)?
-                || cache.cap.is_none()
-                || (cache.evict_alone(0, 0).is_ok() && cache.count(more, most)?);
-            lock.lock_shared().map(|()| fits)
-        };
-        if count().context(|| cache.cannot("write to"))? {
-            Ok(())
-        } else {
-            Err(over_the_cap(more, most))
+        let cache = &self.freezing.cache;
+        let cannot = || cache.cannot("write to");
+        let needed = cost(sizes);
+        let cap = cache.user_cap.unwrap_or(u64::MAX);
+        self.pin(found).context(cannot)?;
+        let fits = self.count_or_evict(needed, cap).context(cannot)?;
+        self.freezing.flock.lock_shared().context(cannot)?;
+        if fits {
+            return Ok(());
+        }
+        let message = format!(
+            "the inputs need {} more in the cache, but runs in progress use too much of its {}",
+            Size(needed),
+            Size(cap)
+        );
+        let help = "raise S3DIODE_CACHE_SIZE, narrow the inputs with --include, or end other runs";
+        Err(Error::limit(message).help(help))
+    }
+
+    /// Returns whether the freeze may go on.
+    fn count_or_evict(&self, needed: u64, cap: u64) -> io::Result<bool> {
+        let cache = &self.freezing.cache;
+        if needed == 0 {
+            return Ok(true);
+        }
+        let is_counted = cache.add_usage(needed, cap)?;
+        if is_counted || cache.user_cap.is_none() {
+            return Ok(true);
+        }
+        // The last resort is to evict everything that is not pinned.
+        if cache.evict_alone(0, 0).is_err() {
+            return Ok(false);
+        }
+        cache.add_usage(needed, cap)
+    }
+
+    fn pin<'a>(&self, inputs: impl Iterator<Item = Input<'a>>) -> io::Result<()> {
+        let mut out = BufWriter::new(&self.pins.file);
+        write_pins(&mut out, inputs)?;
+        out.flush()
+    }
+}
+
+/// The most that objects of these sizes can add to the cache.
+fn cost(sizes: impl Iterator<Item = u64>) -> u64 {
+    let mut total: u64 = 0;
+    for (index, size) in sizes.enumerate() {
+        total = total.saturating_add(size).saturating_add(BYTES_PER_OBJECT);
+        if index < SHARDS {
+            // The object and its note may each be the first file in their folder.
+            total = total.saturating_add(2 * BLOCK_BYTES);
         }
     }
-}
-
-fn add_pins<'a>(pins: &Temporary, inputs: impl Iterator<Item = Input<'a>>) -> io::Result<()> {
-    let mut out = BufWriter::new(&pins.file);
-    write_pins(&mut out, inputs).and_then(|()| out.flush())
-}
-
-fn over_the_cap(more: u64, most: u64) -> Error {
-    let (more, most) = (Size(more), Size(most));
-    Error::new(format!(
-        "the inputs need {more} more, and beside those in use the cache's {most} cannot hold that"
-    ))
-    .help("raise S3DIODE_CACHE_SIZE, narrow the inputs with --include, or end other runs")
-}
-
-impl Cache {
-    fn cap(&self) -> Result<u64> {
-        self.cap
-            .map_or_else(|| Ok(self.disk_bytes(|disk| disk.f_blocks)? / 4), Ok)
-    }
-
-    fn disk_in_use(&self) -> Result<u64> {
-        self.disk_bytes(|disk| disk.f_blocks.saturating_sub(disk.f_bfree))
-    }
-
-    /// Adds to the count, unless that is not known or would go over `most`.
-    pub(super) fn count(&self, more: u64, most: u64) -> io::Result<bool> {
-        let mut file = self.count_file()?;
-        let total = self
-            .known(&mut file)
-            .map(|used| used.saturating_add(more))
-            .filter(|total| *total <= most);
-        total.map_or(Ok(false), |total| {
-            self.write_count(&file, total).map(|()| true)
-        })
-    }
-
-    /// The disk may have lost the latest count in a power cut.
-    fn known(&self, file: &mut File) -> Option<u64> {
-        let mut text = String::new();
-        let _ = file.read_to_string(&mut text);
-        let is_new = text.is_empty() && fs::metadata(self.root.join("objects")).is_err();
-        let known = text
-            .strip_prefix(&self.count_header())
-            .and_then(|bytes| bytes.trim().parse().ok());
-        known.or(is_new.then_some(0))
-    }
-
-    pub(super) fn set_count(&self, bytes: u64) -> io::Result<()> {
-        self.write_count(&self.count_file()?, bytes)
-    }
-
-    fn count_file(&self) -> io::Result<File> {
-        let file = files::private()
-            .create(true)
-            .truncate(false)
-            .open(self.root.join("usage"))?;
-        file.lock().map(|()| file)
-    }
-
-    fn count_header(&self) -> String {
-        format!("{COUNT_HEADER}{:010} ", self.stamp)
-    }
-
-    /// It has one length, so it needs no new block on a full disk.
-    fn write_count(&self, file: &File, bytes: u64) -> io::Result<()> {
-        file.write_all_at(
-            format!("{}{bytes:020}\n", self.count_header()).as_bytes(),
-            0,
-        )
-    }
-}
-
-fn cost(sizes: impl Iterator<Item = u64>) -> u64 {
-    // An object and its note may each be the first in their folder.
-    let folders = std::iter::repeat_n(2 * BLOCK_BYTES, SHARDS).chain(std::iter::repeat(0));
-    sizes.zip(folders).fold(0, |sum, (size, folders)| {
-        sum.saturating_add(size)
-            .saturating_add(BYTES_PER_OBJECT + folders)
-    })
+    total
 }

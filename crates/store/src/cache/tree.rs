@@ -7,34 +7,39 @@ use std::path::{Path, PathBuf};
 
 use s3diode_types::{Context, Result, RunId};
 
-use super::{BLOCK_BYTES, Cache};
-use crate::{Input, Manifest, files};
+use super::folder::{BLOCK_BYTES, Cache};
+use crate::files;
+use crate::manifest::{Input, Manifest};
 
-/// It is removed on drop, and by the next eviction if its process dies.
+/// A tree is removed on drop, or by the next eviction if its process dies.
 ///
-/// It lies in a folder that only the owner can enter, so its open modes let in the sandbox alone.
+/// Its files are readable by all, so that the sandbox's user can read them. No other user can, because
+/// the tree lies in a folder that only the owner can enter.
 #[derive(Debug)]
 pub struct Tree {
     cache: Cache,
     path: PathBuf,
-    _lock: File,
+    /// Tells an eviction that the run is alive.
+    _flock: File,
 }
 
 impl Cache {
-    /// An empty one.
+    /// Makes an empty tree for a run.
     pub fn tree(&self, run: &RunId) -> Result<Tree> {
         let _no_eviction = self.begin_freeze()?;
         let path = self.root.join("trees").join(run.as_str());
-        let create = || {
+        let create = || -> io::Result<File> {
             files::if_present(fs::remove_dir_all(&path))?;
             create_folder(&path)?;
-            File::open(&path).and_then(|lock| lock.lock().map(|()| lock))
+            let flock = File::open(&path)?;
+            flock.lock()?;
+            Ok(flock)
         };
-        let lock = create().context(|| self.cannot("write to"))?;
+        let flock = create().context(|| self.cannot("write to"))?;
         Ok(Tree {
             cache: self.clone(),
             path,
-            _lock: lock,
+            _flock: flock,
         })
     }
 }
@@ -52,7 +57,8 @@ impl Tree {
         self.cache.free_bytes().is_ok_and(|free| needed <= free / 2)
     }
 
-    /// Copies what the manifest shows as files. `on_copy` is called after each, and its error ends the work.
+    /// Copies what the manifest shows as files. `on_copy` is called after each file, and
+    /// its error ends the work.
     pub fn fill(
         &self,
         manifest: &Manifest,
@@ -74,21 +80,19 @@ impl Tree {
         Ok(())
     }
 
-    /// Puts one file in the place of all others.
+    /// Empties the tree, and puts one text file in it.
     pub fn replace_with(&self, name: &str, text: &str) -> io::Result<()> {
-        files::children(&self.path)?
-            .into_iter()
-            .try_for_each(fs::remove_dir_all)?;
+        for bucket in files::children(&self.path)? {
+            fs::remove_dir_all(bucket)?;
+        }
         create_file(&self.path.join(name))?.write_all(text.as_bytes())
     }
 
     /// On a file system that can share blocks between files, this takes no space.
     fn copy(&self, input: &Input<'_>, path: &Path) -> io::Result<()> {
         let mut copy = create_file(path)?;
-        io::copy(
-            &mut File::open(self.cache.object_path(input.sha256))?,
-            &mut copy,
-        )?;
+        let mut original = File::open(self.cache.object_path(input.sha256))?;
+        io::copy(&mut original, &mut copy)?;
         let time = input.time();
         copy.set_times(FileTimes::new().set_accessed(time).set_modified(time))
     }

@@ -6,14 +6,14 @@ use super::{Input, ManifestBuilder};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Digests {
-    /// Of the names and contents, whatever their ETags, times and metadata.
+    /// Covers the objects' names and contents.
     pub contents: Digest,
-    /// Of those other fields.
+    /// Covers their sizes, times, ETags and metadata.
     details: Digest,
 }
 
 impl Digests {
-    /// Of all that the code can see. `urls` are the inputs as it sees them, in their order.
+    /// The digest of all that the code can see. `urls` are the inputs as the code sees them, in order.
     pub fn of_view<'a>(&self, urls: impl IntoIterator<Item = &'a S3Url>) -> Digest {
         let mut view = Sha256::default();
         view.field(self.contents.0);
@@ -26,7 +26,7 @@ impl Digests {
 }
 
 impl ManifestBuilder {
-    /// Those of the manifest that this will be.
+    /// The digests of the manifest that [`Self::finish`] will return.
     pub fn digests(&self) -> Digests {
         let mut contents = Sha256::default();
         let mut details = Sha256::default();
@@ -61,6 +61,7 @@ fn push_details(bytes: &mut Vec<u8>, input: &Input<'_>) {
     }
 }
 
+/// The length comes first, so that no two lists of fields give the same bytes.
 fn push(bytes: &mut Vec<u8>, text: &str) {
     bytes.extend_from_slice(&(text.len() as u64).to_be_bytes());
     bytes.extend_from_slice(text.as_bytes());

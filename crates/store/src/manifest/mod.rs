@@ -7,20 +7,14 @@ mod digest;
 mod nodes;
 
 use std::collections::HashMap;
-use std::io::{self, Write};
+
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
 use s3diode_types::{Attributes, Digest, Error, Result, S3Url};
+use serde::{Deserialize, Serialize};
 
 pub use self::digest::Digests;
 pub use self::nodes::Node;
-use crate::Cached;
-use crate::Format;
-
-const FORMAT: Format = Format {
-    kind: "manifest",
-    version: 1,
-};
 
 /// The frozen inputs, sorted by path.
 #[derive(Debug, Default)]
@@ -44,6 +38,15 @@ pub struct Input<'a> {
     pub attributes: &'a [(String, String)],
 }
 
+/// What fetching an object found out about it.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Cached {
+    pub sha256: Digest,
+    pub etag: String,
+    pub attributes: Attributes,
+    pub version_id: Option<String>,
+}
+
 impl Input<'_> {
     /// `modified` as a file's time.
     pub fn time(&self) -> SystemTime {
@@ -64,6 +67,7 @@ struct Entry {
     modified: i64,
     /// Where the path starts in `text`; the ETag follows it.
     start: usize,
+    /// An index into `Manifest::attributes`, or `UNFILLED`.
     attributes: u32,
     path_len: u16,
     etag_len: u16,
@@ -78,6 +82,7 @@ impl Entry {
         &text[self.start + usize::from(self.path_len)..][..self.etag_len.into()]
     }
 
+    /// Sorts by path. The other fields decide which entry stays if two inputs hold the same object.
     fn order<'a>(&self, text: &'a str) -> impl Ord + use<'a> {
         (
             self.path(text),
@@ -87,7 +92,7 @@ impl Entry {
         )
     }
 
-    /// Two inputs may hold the same object.
+    /// Whether both entries are the same object, which two inputs may hold.
     fn repeats(&self, other: &Self, text: &str) -> bool {
         self.path(text) == other.path(text) && self.sha256 == other.sha256
     }
@@ -154,13 +159,15 @@ pub struct ManifestBuilder {
     known_attributes: HashMap<Attributes, u32>,
 }
 
+/// Marks an object that has been listed and not yet fetched.
 const UNFILLED: u32 = u32::MAX;
 
 impl ManifestBuilder {
-    /// Adds an object and returns its index. Until it is filled, `version` stands as its ETag.
+    /// Adds an object and returns its index. Until the object is filled, `version` stands as its ETag.
     pub fn list(&mut self, path: &str, size: u64, modified: i64, version: &str) -> Result<usize> {
-        let (start, path_len, etag_len) =
-            (self.manifest.text.len(), length(path)?, length(version)?);
+        let start = self.manifest.text.len();
+        let path_len = length(path)?;
+        let etag_len = length(version)?;
         self.manifest.text.extend([path, version]);
         let sha256 = Digest::default();
         self.manifest.entries.push(Entry {
@@ -183,40 +190,42 @@ impl ManifestBuilder {
         self.manifest.input(&self.manifest.entries[index])
     }
 
+    /// Completes a listed object with what its fetch found out.
     pub fn fill(&mut self, index: usize, cached: Cached) -> Result<()> {
-        let Manifest {
-            text,
-            entries,
-            attributes,
-            ..
-        } = &mut self.manifest;
-        let entry = &mut entries[index];
-        let (etag_at, etag_len) = (
-            entry.start + usize::from(entry.path_len),
-            length(&cached.etag)?,
-        );
+        let etag_len = length(&cached.etag)?;
+        let attributes = self.index_of(cached.attributes);
+        let text = &mut self.manifest.text;
+        let entry = &mut self.manifest.entries[index];
+        let etag_at = entry.start + usize::from(entry.path_len);
         if etag_len == entry.etag_len {
             text.replace_range(etag_at..etag_at + cached.etag.len(), &cached.etag);
         } else {
+            // The ETag does not fit where the version is, so it goes to the end, after a copy of the path.
             let start = text.len();
             text.extend_from_within(entry.start..etag_at);
             text.push_str(&cached.etag);
-            (entry.start, entry.etag_len) = (start, etag_len);
+            entry.start = start;
+            entry.etag_len = etag_len;
         }
         entry.sha256 = cached.sha256;
-        // Most objects have the attributes of the one before, and comparing is quicker than hashing.
-        if attributes.last() == Some(&cached.attributes) {
-            entry.attributes = u32::try_from(attributes.len() - 1).unwrap_or(UNFILLED);
-            return Ok(());
-        }
-        entry.attributes = *self
-            .known_attributes
-            .entry(cached.attributes)
-            .or_insert_with_key(|new| {
-                attributes.push(new.clone());
-                u32::try_from(attributes.len() - 1).unwrap_or(UNFILLED)
-            });
+        entry.attributes = attributes;
         Ok(())
+    }
+
+    /// The index of these attributes in the manifest, to which they are added if they are new.
+    fn index_of(&mut self, attributes: Attributes) -> u32 {
+        let all = &mut self.manifest.attributes;
+        // Most objects have the attributes that were added last, and comparing is quicker than hashing.
+        if all.last() == Some(&attributes) {
+            return u32::try_from(all.len() - 1).unwrap_or(UNFILLED);
+        }
+        if let Some(index) = self.known_attributes.get(&attributes) {
+            return *index;
+        }
+        let index = u32::try_from(all.len()).unwrap_or(UNFILLED);
+        all.push(attributes.clone());
+        self.known_attributes.insert(attributes, index);
+        index
     }
 
     /// The objects as [`Self::finish`] will have them.
@@ -233,7 +242,7 @@ impl ManifestBuilder {
         let mut manifest = self.manifest;
         let Manifest { text, entries, .. } = &mut manifest;
         if let Some(entry) = entries.iter().find(|entry| entry.attributes == UNFILLED) {
-            return Err(Error::new(format!(
+            return Err(Error::bug(format_args!(
                 "s3://{} was listed but never fetched",
                 entry.path(text)
             )));
@@ -244,7 +253,7 @@ impl ManifestBuilder {
             .array_windows()
             .find(|[a, b]| a.path(text) == b.path(text))
         {
-            return Err(Error::new(format!(
+            return Err(Error::invalid(format!(
                 "two inputs hold different contents for s3://{}",
                 entry.path(text)
             ))
@@ -254,21 +263,13 @@ impl ManifestBuilder {
     }
 }
 
-/// JSON Lines: a header, then what an eviction needs to know of each object.
-pub(crate) fn write_pins<'a>(
-    out: &mut impl Write,
-    mut inputs: impl Iterator<Item = Input<'a>>,
-) -> io::Result<()> {
-    FORMAT.write_line(out, ())?;
-    inputs.try_for_each(|Input { size, sha256, .. }| {
-        writeln!(out, r#"{{"size":{size},"sha256":"{sha256}"}}"#)
-    })
-}
-
 fn length(text: &str) -> Result<u16> {
-    text.len()
-        .try_into()
-        .map_err(|_| Error::new(format!("a key or ETag has {} bytes", text.len())))
+    text.len().try_into().map_err(|_| {
+        Error::limit(format!(
+            "a key or ETag has {} bytes, which is too long",
+            text.len()
+        ))
+    })
 }
 
 #[cfg(test)]
@@ -315,10 +316,9 @@ mod tests {
         assert_eq!(found, [("b/z", "e1"), ("b/é", "longer")]);
         assert_eq!(manifest.get("b/é").unwrap().sha256, Digest::of(b"22"));
         assert_eq!(manifest.get("b/"), None);
-        assert_eq!(
-            (manifest.len(), manifest.bytes(), manifest.attributes.len()),
-            (3, 3, 1)
-        );
+        assert_eq!(manifest.len(), 3);
+        assert_eq!(manifest.bytes(), 3);
+        assert_eq!(manifest.attributes.len(), 1);
         assert_eq!(size_of::<Entry>(), 64);
     }
 

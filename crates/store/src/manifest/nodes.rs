@@ -1,11 +1,12 @@
 //! A manifest as files and folders, without any memory of its own.
 //!
-//! A key that is no file's name has no node: `a//b`, `a/../b`, one with a part that is too long, or `a/b` beside `a`.
+//! A key that cannot be a file's name has no node: `a//b`, `a/../b`, a key with a part that is too
+//! long, or `a/b` beside the object `a`.
 
 use super::{Input, Manifest};
 
 const MAX_NAME_BYTES: usize = 255;
-/// A bucket and a key are shorter than 2 to this power.
+/// The length of `bucket/key` always fits in this many bits.
 const LENGTH_BITS: u32 = 11;
 
 /// A file or a folder. Where a folder is asked for, `None` is the root, whose children are the buckets.
@@ -27,7 +28,8 @@ impl<'a> Node<'a> {
         self.path.rsplit('/').next().unwrap_or_default()
     }
 
-    /// For [`Manifest::node`]. It depends on the manifest alone, and is above 1.
+    /// The number by which [`Manifest::node`] finds this node again. It is made of the object's index
+    /// and the path's length, so it depends on the manifest alone. It is always above 1.
     pub fn number(&self) -> u64 {
         ((self.index as u64) << LENGTH_BITS | self.path.len() as u64) + 1
     }
@@ -36,7 +38,9 @@ impl<'a> Node<'a> {
 impl Manifest {
     pub fn node(&self, number: u64) -> Option<Node<'_>> {
         let number = usize::try_from(number.checked_sub(1)?).ok()?;
-        self.node_at(number >> LENGTH_BITS, number & ((1 << LENGTH_BITS) - 1))
+        let index = number >> LENGTH_BITS;
+        let length = number & ((1 << LENGTH_BITS) - 1);
+        self.node_at(index, length)
     }
 
     pub fn child(&self, folder: Option<Node<'_>>, name: &str) -> Option<Node<'_>> {
@@ -45,17 +49,21 @@ impl Manifest {
         }
         let path = prefix_of(folder) + name;
         let length = path.len();
-        let exact = self
-            .node_at(self.position(&path), length)
-            .filter(|node| node.input.path == path);
-        let below = path + "/";
-        exact.or_else(|| {
-            self.node_at(self.position(&below), length)
-                .filter(|node| node.input.path.starts_with(&below))
-        })
+        if let Some(file) = self.node_at(self.position(&path), length)
+            && file.input.path == path
+        {
+            return Some(file);
+        }
+        let prefix = path + "/";
+        let subfolder = self.node_at(self.position(&prefix), length)?;
+        if subfolder.input.path.starts_with(&prefix) {
+            return Some(subfolder);
+        }
+        None
     }
 
-    /// Each comes with the `from` that gives those after it. The first `from` is 0.
+    /// The children of a folder. Each child comes with the value of `from` that continues the
+    /// listing after that child. A listing starts with a `from` of 0.
     pub fn children(
         &self,
         folder: Option<Node<'_>>,
@@ -68,13 +76,14 @@ impl Manifest {
                 let path = self.entries.get(next)?.path(&self.text);
                 let name = path.strip_prefix(&prefix)?.split('/').next()?;
                 let node = self.node_at(next, prefix.len() + name.len())?;
-                // `0` is the character after `/`.
+                // `0` is the character after `/`, so this skips everything in a subfolder.
                 next = if node.is_file() {
                     next + 1
                 } else {
                     self.position(&format!("{}0", node.path))
                 };
-                if is_file_name(name) && (node.is_file() || self.get(node.path).is_none()) {
+                let is_hidden_by_file = !node.is_file() && self.get(node.path).is_some();
+                if is_file_name(name) && !is_hidden_by_file {
                     return Some((node, next));
                 }
             }
@@ -83,24 +92,36 @@ impl Manifest {
 
     /// The objects that have no node, apart from empty directory markers.
     pub fn without_nodes(&self) -> impl Iterator<Item = &str> {
-        let mut last_folder = ("", true);
+        // Neighbours mostly share their folder, so the answer for the last folder is kept.
+        let mut last_folder = "";
+        let mut folder_has_node = true;
         self.from("").filter_map(move |input| {
             let (folder, name) = input.path.rsplit_once('/')?;
-            if last_folder.0 != folder {
-                last_folder = (folder, self.is_folder(folder));
+            if folder != last_folder {
+                last_folder = folder;
+                folder_has_node = self.is_folder(folder);
             }
             let is_marker = name.is_empty() && input.size == 0;
-            let has_node = last_folder.1 && is_file_name(name);
-            (!is_marker && !has_node).then_some(input.path)
+            let has_node = folder_has_node && is_file_name(name);
+            if is_marker || has_node {
+                None
+            } else {
+                Some(input.path)
+            }
         })
     }
 
+    /// Whether each part of the path is a file name, and no object has the path or a start of it.
     fn is_folder(&self, path: &str) -> bool {
-        let mut ends = path
-            .match_indices('/')
-            .map(|(at, _)| at)
-            .chain([path.len()]);
-        path.split('/').all(is_file_name) && ends.all(|end| self.get(&path[..end]).is_none())
+        if !path.split('/').all(is_file_name) {
+            return false;
+        }
+        for (end, _) in path.match_indices('/') {
+            if self.get(&path[..end]).is_some() {
+                return false;
+            }
+        }
+        self.get(path).is_none()
     }
 
     fn node_at(&self, index: usize, length: usize) -> Option<Node<'_>> {
@@ -114,7 +135,10 @@ impl Manifest {
 }
 
 fn prefix_of(folder: Option<Node<'_>>) -> String {
-    folder.map_or_else(String::new, |folder| format!("{}/", folder.path))
+    match folder {
+        Some(folder) => format!("{}/", folder.path),
+        None => String::new(),
+    }
 }
 
 fn is_file_name(name: &str) -> bool {

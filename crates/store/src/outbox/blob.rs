@@ -8,8 +8,8 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 
 use serde::{Deserialize, Serialize};
 
-use super::quota::Quota;
-use super::{Charge, Extent, OutboxLimits, Refusal};
+use super::extent::Extent;
+use super::quota::{Charge, OutboxLimits, Quota, Refusal};
 use crate::files;
 
 pub(crate) fn folder(outbox: &Path) -> PathBuf {
@@ -33,7 +33,7 @@ impl Blobs {
     }
 }
 
-/// A blob as the log and the seal name it. An empty one has no file.
+/// A blob as the log and the seal name it. An empty blob has no file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) struct BlobRef {
     pub id: u64,
@@ -96,7 +96,8 @@ impl Blobs {
         BlobRef { id, size, md5 }: BlobRef,
     ) -> Result<Arc<Blob>, Refusal> {
         self.next_id.fetch_max(id + 1, Ordering::Relaxed);
-        let (mut bytes, _memory) = (self.quota.bytes(size)?, self.quota.memory(0)?);
+        let mut bytes = self.quota.bytes(size)?;
+        let memory = self.quota.memory(0)?;
         self.quota.more_bytes(&mut bytes, size)?;
         Ok(Arc::new(Blob {
             blobs: self.clone(),
@@ -104,7 +105,7 @@ impl Blobs {
             md5,
             committed: AtomicBool::new(true),
             bytes,
-            _memory,
+            _memory: memory,
         }))
     }
 }
@@ -141,17 +142,15 @@ impl Staged {
         if bytes.is_empty() {
             return Ok(());
         }
-        self.blob
-            .blobs
-            .quota
-            .more_bytes(&mut self.blob.bytes, bytes.len() as u64)?;
+        let quota = &self.blob.blobs.quota;
+        quota.more_bytes(&mut self.blob.bytes, bytes.len() as u64)?;
         let file = match &mut self.file {
             Some(file) => file,
-            none => none.insert(
-                files::private()
-                    .create_new(true)
-                    .open(self.blob.extent().path)?,
-            ),
+            None => {
+                let path = self.blob.extent().path;
+                let file = files::private().create_new(true).open(path)?;
+                self.file.insert(file)
+            }
         };
         Ok(file.write_all(bytes)?)
     }

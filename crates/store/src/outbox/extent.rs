@@ -15,7 +15,8 @@ pub struct Extent {
     pub range: Range<u64>,
 }
 
-/// Has one file open at a time. A file that is shorter than its extent is an error, not an end.
+/// Reads extents with one file open at a time. A file that is shorter than its extent is an error,
+/// and does not pass for the end of the stream.
 #[derive(Debug)]
 pub struct ExtentReader {
     extents: VecDeque<Extent>,
@@ -34,7 +35,8 @@ impl ExtentReader {
         let mut start = 0;
         for Extent { path, range } in extents {
             let end = start + (range.end - range.start);
-            let (first, last) = (wanted.start.max(start), wanted.end.min(end));
+            let first = wanted.start.max(start);
+            let last = wanted.end.min(end);
             if first < last {
                 reader.extents.push_back(Extent {
                     path,
@@ -53,24 +55,23 @@ impl ExtentReader {
 
     /// The next `most` bytes, or all that are left if they are fewer.
     pub fn next_chunk(&mut self, most: usize) -> io::Result<Vec<u8>> {
-        let mut chunk = vec![0; usize::try_from(self.left).map_or(most, |left| left.min(most))];
+        let mut chunk = vec![0; at_most(self.left, most)];
         self.read_exact(&mut chunk)?;
         Ok(chunk)
     }
 
-    /// Sends up to `most` bytes without copying them here.
+    /// Sends up to `most` bytes, and returns how many the socket took.
     pub fn send_to(&mut self, socket: BorrowedFd<'_>, most: usize) -> io::Result<usize> {
-        self.advance(most, |file, mut offset, length| match rustix::fs::sendfile(
-            socket,
-            file,
-            Some(&mut offset),
-            length,
-        )? {
-            0 => Err(io::ErrorKind::UnexpectedEof.into()),
-            sent => Ok(sent),
+        self.advance(most, |file, offset, length| {
+            let sent = send_file(socket, file, offset, length)?;
+            if sent == 0 {
+                return Err(io::ErrorKind::UnexpectedEof.into());
+            }
+            Ok(sent)
         })
     }
 
+    /// Offers `take` a file, an offset and a length, and moves on by as many bytes as it returns.
     fn advance(
         &mut self,
         most: usize,
@@ -83,11 +84,8 @@ impl ExtentReader {
             Some(file) => file,
             None => self.file.insert(File::open(path)?),
         };
-        let length = take(
-            file,
-            range.start,
-            usize::try_from(range.end - range.start).map_or(most, |left| left.min(most)),
-        )?;
+        let offered = at_most(range.end - range.start, most);
+        let length = take(file, range.start, offered)?;
         range.start += length as u64;
         self.left -= length as u64;
         if range.is_empty() {
@@ -101,8 +99,36 @@ impl ExtentReader {
 impl Read for ExtentReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         self.advance(buffer.len(), |file, offset, length| {
-            file.read_exact_at(&mut buffer[..length], offset)
-                .map(|()| length)
+            file.read_exact_at(&mut buffer[..length], offset)?;
+            Ok(length)
         })
     }
+}
+
+fn at_most(bytes: u64, most: usize) -> usize {
+    usize::try_from(bytes).unwrap_or(usize::MAX).min(most)
+}
+
+/// The kernel sends the bytes, without a copy in this process.
+#[cfg(target_os = "linux")]
+fn send_file(
+    socket: BorrowedFd<'_>,
+    file: &File,
+    mut offset: u64,
+    length: usize,
+) -> io::Result<usize> {
+    Ok(rustix::fs::sendfile(
+        socket,
+        file,
+        Some(&mut offset),
+        length,
+    )?)
+}
+
+/// Bytes that the socket does not take are read again by the next call.
+#[cfg(not(target_os = "linux"))]
+fn send_file(socket: BorrowedFd<'_>, file: &File, offset: u64, length: usize) -> io::Result<usize> {
+    let mut buffer = vec![0; length.min(256 << 10)];
+    file.read_exact_at(&mut buffer, offset)?;
+    Ok(rustix::io::write(socket, &buffer)?)
 }

@@ -10,9 +10,10 @@ use s3diode_types::{Attributes, Result};
 use serde::{Deserialize, Serialize};
 
 use super::blob::BlobRef;
-use super::{Object, Origin, Question, State, is_marker};
-use crate::Format;
+use super::object::{Changes, Object, Origin, is_marker};
+use super::question::{Asked, Question};
 use crate::files::{self, Durability, write_line};
+use crate::format::Format;
 
 /// Version 2 adds deletes and questions. A reader of version 1 would release without them.
 const FORMAT: Format = Format {
@@ -30,7 +31,8 @@ pub(super) fn path(outbox: &Path) -> PathBuf {
 pub(super) struct Log {
     outbox: PathBuf,
     file: File,
-    /// Each line is written here, so one that a full disk tore is overwritten by the next.
+    /// Where the last whole line ends. The next line is written there, so it overwrites a line that
+    /// a full disk tore.
     end: u64,
     lines: usize,
 }
@@ -98,33 +100,31 @@ impl Line {
 }
 
 impl Log {
-    /// Starts the log afresh, with the fewest lines that come to `state`.
-    pub fn create(outbox: &Path, state: &State) -> io::Result<Self> {
+    /// Starts the log afresh, with the fewest lines that come to these changes and questions.
+    pub fn create(outbox: &Path, changes: &Changes, asked: &Asked) -> io::Result<Self> {
         let mut handle = None;
         files::replace(&path(outbox), Durability::Lazy, |out| {
             FORMAT.write_line(out, ())?;
-            for question in &state.asked.questions {
-                write_line(
-                    out,
-                    &Line::Asked {
-                        asked: question.clone(),
-                    },
-                )?;
+            for question in &asked.questions {
+                let line = Line::Asked {
+                    asked: question.clone(),
+                };
+                write_line(out, &line)?;
             }
-            for path in &state.changes.deleted {
+            for path in &changes.deleted {
                 write_line(out, &Line::delete(path))?;
             }
-            for (path, object) in state
-                .changes
-                .objects
-                .iter()
-                .filter(|(path, _)| !is_marker(path))
-            {
-                write_line(out, &Line::put(path, object))?;
+            for (path, object) in &changes.objects {
+                if !is_marker(path) {
+                    write_line(out, &Line::put(path, object))?;
+                }
             }
-            // Taken before the rename, so that nothing can fail between the old log's end and this one's use.
+            // The handle is taken before the rename, so that nothing can fail between the end of the
+            // old log and the first use of the new log.
             io::Write::flush(out)?;
-            handle = Some((out.get_ref().try_clone()?, out.get_ref().metadata()?.len()));
+            let file = out.get_ref().try_clone()?;
+            let end = file.metadata()?.len();
+            handle = Some((file, end));
             Ok(())
         })?;
         let (file, end) = handle.ok_or(io::ErrorKind::Other)?;
@@ -132,16 +132,16 @@ impl Log {
             outbox: outbox.to_owned(),
             file,
             end,
-            lines: lines_of(state),
+            lines: lines_of(changes, asked),
         })
     }
 
     /// A new log in the place of this one, if most of its lines are outdated.
-    pub fn compacted(&self, state: &State) -> io::Result<Option<Self>> {
-        if self.lines <= 2 * lines_of(state) + SLACK_LINES {
+    pub fn compacted(&self, changes: &Changes, asked: &Asked) -> io::Result<Option<Self>> {
+        if self.lines <= 2 * lines_of(changes, asked) + SLACK_LINES {
             return Ok(None);
         }
-        Self::create(&self.outbox, state).map(Some)
+        Self::create(&self.outbox, changes, asked).map(Some)
     }
 
     pub fn append(&mut self, line: &Line) -> io::Result<()> {
@@ -154,8 +154,8 @@ impl Log {
     }
 }
 
-fn lines_of(state: &State) -> usize {
-    state.changes.objects.len() + state.changes.deleted.len() + state.asked.questions.len()
+fn lines_of(changes: &Changes, asked: &Asked) -> usize {
+    changes.objects.len() + changes.deleted.len() + asked.questions.len()
 }
 
 #[derive(Debug, Default)]
@@ -167,7 +167,8 @@ pub(super) struct Replayed {
     pub damaged: u64,
 }
 
-/// A last line without its end belongs to a write that was never acknowledged.
+/// Reads the log. A last line without its newline is ignored, because that write was never
+/// acknowledged.
 pub(super) fn replay(outbox: &Path) -> Result<Replayed> {
     let mut replayed = Replayed::default();
     let Some(file) = files::if_present(File::open(path(outbox)))? else {

@@ -33,7 +33,8 @@ pub struct Listing {
     pub after: String,
     /// The last entry of a page that did not end the listing.
     pub until: Option<String>,
-    /// The common prefixes on the page, sorted. More objects below one of them would not have shown.
+    /// The common prefixes on the page, sorted. Further objects below any of them would not have
+    /// changed the page.
     pub folders: Vec<String>,
 }
 
@@ -45,8 +46,9 @@ pub(super) struct Asked {
 }
 
 impl Asked {
-    /// What has to be kept for this question, if anything does.
-    pub fn news(&self, question: Question, max_bytes: u64) -> Option<Question> {
+    /// The question that has to be recorded for this one. That is `None` if the recorded questions
+    /// cover it, and [`Question::Everything`] if it would take them over `max_bytes`.
+    pub fn to_record(&self, question: Question, max_bytes: u64) -> Option<Question> {
         if self.questions.contains(&question) || self.questions.contains(&Question::Everything) {
             return None;
         }
@@ -84,27 +86,24 @@ impl Asked {
     }
 }
 
+impl Listing {
+    fn bytes(&self) -> usize {
+        let mut bytes = self.prefix.len() + self.delimiter.len() + self.after.len();
+        if let Some(until) = &self.until {
+            bytes += until.len();
+        }
+        for folder in &self.folders {
+            bytes += folder.len() + size_of::<String>();
+        }
+        bytes
+    }
+}
+
 impl Question {
     fn bytes(&self) -> u64 {
         let text = match self {
             Self::Lookup(path) | Self::Delete(path) | Self::Folder(path, _) => path.len(),
-            Self::List(Listing {
-                prefix,
-                delimiter,
-                after,
-                until,
-                folders,
-            }) => {
-                let folders: usize = folders
-                    .iter()
-                    .map(|folder| folder.len() + size_of::<String>())
-                    .sum();
-                prefix.len()
-                    + delimiter.len()
-                    + after.len()
-                    + until.as_ref().map_or(0, String::len)
-                    + folders
-            }
+            Self::List(listing) => listing.bytes(),
             Self::Everything => 0,
         };
         text as u64 + OVERHEAD_BYTES

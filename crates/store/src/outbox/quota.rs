@@ -13,7 +13,7 @@ const OVERHEAD_BYTES: u64 = 320;
 pub struct OutboxLimits {
     /// Counts objects, parts and writes under way.
     pub bytes: u64,
-    /// Does not count directory markers. As many frozen objects may be deleted.
+    /// Does not count directory markers. The code may also delete this many frozen objects.
     pub objects: u64,
     /// For names, attributes, parts and open uploads together.
     pub memory: u64,
@@ -51,6 +51,7 @@ impl Quota {
         }
     }
 
+    /// Charges for the memory of one thing that has this much text.
     pub fn memory(&self, text_bytes: usize) -> Result<Charge, Refusal> {
         let mut charge = Charge {
             used: self.memory.clone(),
@@ -105,13 +106,16 @@ impl Charge {
         self.amount
     }
 
+    /// Returns false, and takes nothing, if `more` would take the total over `limit`.
     fn grow(&mut self, more: u64, limit: u64) -> bool {
         let within = |used: u64| used.checked_add(more).filter(|total| *total <= limit);
         let fits = self
             .used
             .fetch_update(Ordering::Relaxed, Ordering::Relaxed, within)
             .is_ok();
-        self.amount += if fits { more } else { 0 };
+        if fits {
+            self.amount += more;
+        }
         fits
     }
 }

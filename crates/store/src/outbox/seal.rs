@@ -1,27 +1,32 @@
 //! An outbox that can no longer change, hashed and safe on disk.
 
-use std::collections::{BTreeSet, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, RwLock};
 
 use rayon::prelude::*;
-use s3diode_types::{Attributes, Context, Digest, Error, Md5, Result, S3Url};
+use s3diode_types::{Attributes, Context, Digest, Error, ErrorKind, Md5, Result, S3Url};
 use serde::{Deserialize, Serialize};
 
 use super::blob::{self, BlobRef, Blobs};
-use super::log::{self, Log};
-use super::{ExtentReader, Object, Origin, Outbox, OutboxLimits, Question, Refusal, State};
-use crate::Format;
+use super::extent::ExtentReader;
+use super::log::{self, Log, Logged};
+use super::object::{Object, Origin};
+use super::open::{Outbox, State};
+use super::question::Question;
+use super::quota::{OutboxLimits, Refusal};
 use crate::files::{self, Durability};
+use crate::format::Format;
 
 /// Version 2 adds deletes and questions. A reader of version 1 would release without them.
 const FORMAT: Format = Format {
     kind: "sealed-outbox",
     version: 2,
 };
-/// Beyond this many files, one sync of the file system is cheaper than one of each.
+/// Beyond this many files, one sync of the whole file system is cheaper than a sync of each file.
+#[cfg(target_os = "linux")]
 const SYNC_EACH_UP_TO: usize = 32;
 
 /// An outbox that can no longer change. Only [`Outbox::seal`] makes one, or reading back what that
@@ -57,6 +62,20 @@ pub struct SealedObject {
 }
 
 impl SealedObject {
+    /// Hashes the object that the log has at `path`.
+    fn of_logged(dir: &Path, path: &str, logged: Logged) -> Result<Self> {
+        let sha256 = Digest::of_reader(read(dir, &logged.parts))?;
+        Ok(Self {
+            url: S3Url::from_path(path).map_err(|error| error.with_kind(ErrorKind::Damaged))?,
+            size: logged.parts.iter().map(|part| part.size).sum(),
+            sha256,
+            attributes: logged.attributes,
+            origin: logged.origin,
+            parts: logged.parts,
+        })
+    }
+
+    /// Makes the object part of an open outbox again.
     fn adopt(self, blobs: &Arc<Blobs>, now: i64) -> Result<Object, Refusal> {
         let etag = match self.parts.as_slice() {
             [only] => hex::encode(only.md5),
@@ -65,12 +84,12 @@ impl SealedObject {
                 format!("{}-{}", hex::encode(Md5::of(&md5s)), parts.len())
             }
         };
+        let mut parts = Vec::new();
+        for part in self.parts {
+            parts.push(blobs.adopt(part)?);
+        }
         Ok(Object {
-            parts: self
-                .parts
-                .into_iter()
-                .map(|part| blobs.adopt(part))
-                .collect::<Result<_, _>>()?,
+            parts,
             etag,
             modified: now,
             charge: blobs.quota.names(&self.url.path(), &self.attributes)?,
@@ -81,20 +100,29 @@ impl SealedObject {
     }
 }
 
+/// What a seal checks before it trusts the log.
+#[derive(Clone, Copy)]
+enum Check {
+    /// The process that wrote the blobs is still alive, so no power cut has damaged them.
+    Nothing,
+    /// An object is left out unless each of its blobs still has its logged MD5.
+    Blobs,
+}
+
 impl Outbox {
     /// Closes the outbox and seals what was committed until then.
     pub fn seal(&self) -> Result<SealedOutbox> {
         self.close();
-        SealedOutbox::from_log(&self.blobs.outbox, |_| true)
+        SealedOutbox::from_log(&self.blobs.outbox, Check::Nothing)
     }
 
-    /// Opens an outbox for writing again, with all that it had. At each step it is either still sealed or
-    /// has its whole log.
+    /// Opens an outbox for writing again, with all that it had. If the process dies at any step,
+    /// the outbox is either still sealed or has its whole log.
     pub fn reopen(dir: &Path, limits: OutboxLimits, now: i64) -> Result<Self> {
         let sealed = SealedOutbox::recover(dir)?.index;
         let blobs = Arc::new(Blobs::new(dir, limits));
         let too_much = || {
-            Error::new("the outbox holds more than the limits now allow").help("raise them again")
+            Error::limit("the outbox holds more than the limits now allow").help("raise them again")
         };
         if sealed.objects.len().max(sealed.deleted.len()) as u64 > limits.objects {
             return Err(too_much());
@@ -109,19 +137,10 @@ impl Outbox {
         for question in sealed.asked {
             state.asked.insert(question);
         }
-        let unseal = || {
-            let log = Log::create(dir, &state)?;
-            if files::if_present(File::open(dir.join("sealed.json")))?.is_some() {
-                [&log::path(dir), dir]
-                    .into_iter()
-                    .try_for_each(files::sync_path)?;
-                fs::remove_file(dir.join("sealed.json"))?;
-                files::sync_path(dir)?;
-            }
-            Ok::<_, io::Error>(log)
-        };
-        state.log =
-            Some(unseal().context(|| format!("cannot open the outbox in {}", dir.display()))?);
+        let cannot = || format!("cannot open the outbox in {}", dir.display());
+        let log = Log::create(dir, &state.changes, &state.asked).context(cannot)?;
+        remove_seal(dir).context(cannot)?;
+        state.log = Some(log);
         Ok(Self {
             blobs,
             state: RwLock::new(state),
@@ -130,25 +149,13 @@ impl Outbox {
 }
 
 impl SealedOutbox {
-    /// The sealed outbox in `dir`. The caller holds the run's lock, so one that is not sealed has
-    /// lost its process, and is sealed now from what that process had acknowledged.
+    /// The sealed outbox in `dir`. The caller must hold the run's flock. An outbox that is not sealed
+    /// has therefore lost its process, and is sealed now from the writes that were acknowledged.
     pub fn recover(dir: &Path) -> Result<Self> {
-        let is_whole = |part: &BlobRef| {
-            let mut md5 = Md5::default();
-            let read = io::copy(
-                &mut ExtentReader::new([part.extent(dir)], 0..part.size),
-                &mut md5,
-            );
-            // Any other failure says nothing about the blob, and will stop the seal.
-            let gone = |cause: io::Error| {
-                matches!(
-                    cause.kind(),
-                    io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof
-                )
-            };
-            read.map_or_else(|cause| !gone(cause), |_| md5.finish() == part.md5)
-        };
-        Self::open(dir)?.map_or_else(|| Self::from_log(dir, is_whole), Ok)
+        match Self::open(dir)? {
+            Some(sealed) => Ok(sealed),
+            None => Self::from_log(dir, Check::Blobs),
+        }
     }
 
     /// `None` if nothing is sealed in `dir`.
@@ -184,64 +191,35 @@ impl SealedOutbox {
         read(&self.dir, &object.parts)
     }
 
-    fn from_log(dir: &Path, is_whole: impl Fn(&BlobRef) -> bool + Sync) -> Result<Self> {
-        let seal = || -> Result<Self> {
-            let log::Replayed {
-                objects: logged,
-                deleted,
-                asked,
-                damaged,
-            } = log::replay(dir)?;
-            let mut sealed = Self {
-                dir: dir.to_owned(),
-                index: Index {
-                    objects: Vec::new(),
-                    deleted,
-                    asked,
-                    damaged,
-                },
-            };
-            if logged.is_empty() && sealed.deleted().is_empty() && sealed.asked().is_empty() {
-                // The log says as much, and there is nothing that a power cut could lose.
-                return sealed
-                    .remove_unused_blobs()
-                    .map(|()| sealed)
-                    .map_err(Into::into);
-            }
-            let count = logged.len();
-            let whole = logged
-                .into_par_iter()
-                .filter(|(_, object)| object.parts.iter().all(&is_whole));
-            let hashed = whole.map(
-                |(
-                    path,
-                    log::Logged {
-                        parts,
-                        attributes,
-                        origin,
-                    },
-                )| {
-                    let size = parts.iter().map(|part| part.size).sum();
-                    let sha256 = Digest::of_reader(read(dir, &parts))?;
-                    Ok(SealedObject {
-                        url: S3Url::from_path(&path)?,
-                        size,
-                        sha256,
-                        attributes,
-                        origin,
-                        parts,
-                    })
-                },
-            );
-            sealed.index.objects = hashed.collect::<Result<_>>()?;
-            sealed.index.damaged += (count - sealed.objects().len()) as u64;
-            sealed.remove_unused_blobs()?;
-            sealed.sync_blobs()?;
-            FORMAT.save(&dir.join("sealed.json"), &sealed.index, Durability::Synced)?;
-            fs::remove_file(log::path(dir))?;
-            Ok(sealed)
+    fn from_log(dir: &Path, check: Check) -> Result<Self> {
+        Self::seal_log(dir, check)
+            .context(|| format!("cannot seal the outbox in {}", dir.display()))
+    }
+
+    fn seal_log(dir: &Path, check: Check) -> Result<Self> {
+        let replayed = log::replay(dir)?;
+        let logged_count = replayed.objects.len();
+        let objects = hash_objects(dir, replayed.objects, check)?;
+        let left_out = (logged_count - objects.len()) as u64;
+        let sealed = Self {
+            dir: dir.to_owned(),
+            index: Index {
+                objects,
+                deleted: replayed.deleted,
+                asked: replayed.asked,
+                damaged: replayed.damaged + left_out,
+            },
         };
-        seal().context(|| format!("cannot seal the outbox in {}", dir.display()))
+        sealed.remove_unused_blobs()?;
+        if logged_count == 0 && sealed.deleted().is_empty() && sealed.asked().is_empty() {
+            // The log already says that the outbox is empty, and a power cut has nothing to lose.
+            return Ok(sealed);
+        }
+        // The blobs must be on disk before the index that names them, and the index before the log goes.
+        sealed.sync_blobs()?;
+        FORMAT.save(&dir.join("sealed.json"), &sealed.index, Durability::Synced)?;
+        fs::remove_file(log::path(dir))?;
+        Ok(sealed)
     }
 
     fn blob_files(&self) -> impl Iterator<Item = PathBuf> {
@@ -253,20 +231,72 @@ impl SealedOutbox {
 
     fn remove_unused_blobs(&self) -> io::Result<()> {
         let used: HashSet<_> = self.blob_files().collect();
-        let mut unused = files::children(&blob::folder(&self.dir))?
-            .into_iter()
-            .filter(|path| !used.contains(path));
-        unused.try_for_each(|path| files::if_present(fs::remove_file(path)).map(drop))
+        for path in files::children(&blob::folder(&self.dir))? {
+            if !used.contains(&path) {
+                files::if_present(fs::remove_file(path))?;
+            }
+        }
+        Ok(())
     }
 
     fn sync_blobs(&self) -> io::Result<()> {
+        // Only Linux can sync one file system and wait until that is done.
+        #[cfg(target_os = "linux")]
         if self.blob_files().nth(SYNC_EACH_UP_TO).is_some() {
             return Ok(rustix::fs::syncfs(File::open(&self.dir)?)?);
         }
-        self.blob_files()
-            .chain([blob::folder(&self.dir)])
-            .try_for_each(|path| files::sync_path(&path))
+        for path in self.blob_files() {
+            files::sync_path(&path)?;
+        }
+        files::sync_path(&blob::folder(&self.dir))
     }
+}
+
+/// Hashes the logged objects that pass the check, on all cores. They keep their order.
+fn hash_objects(
+    dir: &Path,
+    logged: BTreeMap<String, Logged>,
+    check: Check,
+) -> Result<Vec<SealedObject>> {
+    // An empty outbox does not start the threads.
+    if logged.is_empty() {
+        return Ok(Vec::new());
+    }
+    let passes = |object: &Logged| match check {
+        Check::Nothing => true,
+        Check::Blobs => !object.parts.iter().any(|part| is_damaged(dir, part)),
+    };
+    logged
+        .into_par_iter()
+        .filter(|(_, object)| passes(object))
+        .map(|(path, object)| SealedObject::of_logged(dir, &path, object))
+        .collect()
+}
+
+/// Whether the blob's file is missing, too short, or has other bytes than were logged.
+fn is_damaged(dir: &Path, part: &BlobRef) -> bool {
+    let mut md5 = Md5::default();
+    let mut reader = ExtentReader::new([part.extent(dir)], 0..part.size);
+    match io::copy(&mut reader, &mut md5) {
+        Ok(_) => md5.finish() != part.md5,
+        // Any other failure says nothing about the blob, and stops the seal when the blob is hashed.
+        Err(cause) => matches!(
+            cause.kind(),
+            io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof
+        ),
+    }
+}
+
+/// Removes `sealed.json`, but only once the new log would survive a power cut.
+fn remove_seal(dir: &Path) -> io::Result<()> {
+    let seal = dir.join("sealed.json");
+    if files::if_present(File::open(&seal))?.is_none() {
+        return Ok(());
+    }
+    files::sync_path(&log::path(dir))?;
+    files::sync_path(dir)?;
+    fs::remove_file(seal)?;
+    files::sync_path(dir)
 }
 
 fn read(dir: &Path, parts: &[BlobRef]) -> ExtentReader {

@@ -1,9 +1,11 @@
 use std::fs;
 use std::io::{Read, Write};
+use std::sync::Arc;
 
 use s3diode_types::{Digest, Md5};
 
 use super::*;
+use crate::files;
 
 struct Fixture {
     dir: tempfile::TempDir,
@@ -28,18 +30,15 @@ impl Fixture {
     }
 
     fn put(&self, path: &str, parts: &[&str]) -> Result<(), Refusal> {
-        let stage = |part: &&str| {
+        let mut blobs = Vec::new();
+        for part in parts {
             let mut staged = self.outbox.stage(None)?;
-            staged
-                .write(part.as_bytes())
-                .map(|()| staged.finish(Md5::of(part.as_bytes())))
-        };
-        let (parts, charge) = (
-            parts.iter().map(stage).collect::<Result<_, _>>()?,
-            self.outbox.charge(path, &vec![])?,
-        );
+            staged.write(part.as_bytes())?;
+            blobs.push(staged.finish(Md5::of(part.as_bytes())));
+        }
+        let charge = self.outbox.charge(path, &vec![])?;
         let object = Object {
-            parts,
+            parts: blobs,
             etag: "e".into(),
             modified: 0,
             attributes: vec![],
@@ -88,6 +87,7 @@ fn the_seal_holds_the_last_state_without_markers() {
         ["s3://b/e=", "s3://b/z=new"]
     );
     assert!(matches!(f.put("b/late", &["x"]), Err(Refusal::Closed)));
+    assert!(matches!(f.put("b/late/", &[]), Err(Refusal::Closed)));
     assert_eq!(f.blob_count(), 2);
     drop(f.outbox);
     assert_eq!(
@@ -112,10 +112,9 @@ fn a_dead_process_loses_no_acknowledged_write() {
     log.write_all(br#"{"path":"b/kept","par"#).unwrap();
 
     let sealed = SealedOutbox::recover(f.dir.path()).unwrap();
-    assert_eq!(
-        (contents(&sealed), sealed.damaged(), f.blob_count()),
-        (vec!["s3://b/kept=kept".into()], 1, 1)
-    );
+    assert_eq!(contents(&sealed), ["s3://b/kept=kept"]);
+    assert_eq!(sealed.damaged(), 1);
+    assert_eq!(f.blob_count(), 1);
 }
 
 #[test]
@@ -156,7 +155,9 @@ fn names_cannot_take_unbounded_memory() {
 fn the_log_does_not_grow_with_overwrites() {
     let f = Fixture::new(100, 10);
     f.put("b/first", &["1"]).unwrap();
-    (0..25_000).for_each(|_| f.put("b/k", &[]).unwrap());
+    for _ in 0..25_000 {
+        f.put("b/k", &[]).unwrap();
+    }
     f.put("b/last", &["2"]).unwrap();
     assert!(
         fs::read_to_string(log::path(f.dir.path()))

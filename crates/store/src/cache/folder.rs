@@ -1,0 +1,119 @@
+//! The cache's folder: its paths, and the disk that it is on.
+
+use std::fs;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use rustix::fs::StatVfs;
+use s3diode_types::{Context, Digest, Result};
+
+use crate::files;
+use crate::home::Home;
+
+/// Names the cache's folder, so that an s3diode with another layout has a folder of its own.
+const LAYOUT_VERSION: u32 = 1;
+pub(super) const BLOCK_BYTES: u64 = 4096;
+/// What an object takes beyond its size: its last block is partly empty, and its note in `seen`
+/// takes another block.
+pub(super) const BYTES_PER_OBJECT: u64 = 2 * BLOCK_BYTES;
+
+#[derive(Clone, Debug)]
+pub struct Cache {
+    pub(super) root: PathBuf,
+    /// Stays the same until the machine restarts, so a file that holds this stamp has not been
+    /// through a power cut.
+    pub(super) stamp: u32,
+    /// The cap in bytes, if the user has set one.
+    pub(super) user_cap: Option<u64>,
+}
+
+impl Cache {
+    pub fn open(home: &Home) -> Result<Self> {
+        let root = home.cache.join(format!("v{LAYOUT_VERSION}"));
+        files::own_dir(&home.cache)?;
+        for folder in ["incoming", "manifests", "trees"] {
+            files::own_dir(&root.join(folder))?;
+        }
+        Ok(Self {
+            root,
+            stamp: boot_stamp(),
+            user_cap: home.cache_size,
+        })
+    }
+
+    pub fn object_path(&self, sha256: Digest) -> PathBuf {
+        self.sharded("objects", sha256)
+    }
+
+    pub(super) fn seen_path(&self, origin: Digest) -> PathBuf {
+        self.sharded("seen", origin)
+    }
+
+    pub(super) fn manifest_path(&self, name: Digest) -> PathBuf {
+        self.root.join("manifests").join(name.to_string())
+    }
+
+    fn sharded(&self, folder: &str, name: Digest) -> PathBuf {
+        let name = name.to_string();
+        // Every read of an input comes here, so the path is allocated only once.
+        let mut path = PathBuf::with_capacity(self.root.as_os_str().len() + 80);
+        path.push(&self.root);
+        path.push(folder);
+        path.push(&name[..2]);
+        path.push(&name);
+        path
+    }
+
+    pub fn free_bytes(&self) -> Result<u64> {
+        let disk = self.disk()?;
+        Ok(disk.f_bavail.saturating_mul(disk.f_frsize))
+    }
+
+    /// The bytes that anything, in the cache or not, takes on the cache's disk.
+    pub(super) fn disk_in_use(&self) -> Result<u64> {
+        let disk = self.disk()?;
+        let blocks = disk.f_blocks.saturating_sub(disk.f_bfree);
+        Ok(blocks.saturating_mul(disk.f_frsize))
+    }
+
+    /// The user's cap, or else a quarter of the disk.
+    pub(super) fn cap(&self) -> Result<u64> {
+        if let Some(cap) = self.user_cap {
+            return Ok(cap);
+        }
+        let disk = self.disk()?;
+        Ok(disk.f_blocks.saturating_mul(disk.f_frsize) / 4)
+    }
+
+    fn disk(&self) -> Result<StatVfs> {
+        rustix::fs::statvfs(&self.root).context(|| self.cannot("measure"))
+    }
+
+    /// The start of an error's message.
+    pub(super) fn cannot(&self, verb: &str) -> String {
+        format!("cannot {verb} the cache in {}", self.root.display())
+    }
+}
+
+/// Only Linux has this boot id. Without one the stamp is new in each process, which then trusts no
+/// stamped file that another process wrote.
+fn boot_stamp() -> u32 {
+    let boot_id = match fs::read("/proc/sys/kernel/random/boot_id") {
+        Ok(boot_id) => boot_id,
+        Err(_) => format!("{:?}", SystemTime::now()).into_bytes(),
+    };
+    let [a, b, c, d, ..] = Digest::of(&boot_id).0;
+    u32::from_be_bytes([a, b, c, d])
+}
+
+/// Calls `create`, which makes the file at `path`. If the file's folder is missing, it makes that
+/// folder and calls `create` again.
+pub(super) fn in_shard(path: &Path, create: impl Fn() -> io::Result<()>) -> io::Result<()> {
+    let is_shard_missing = files::if_present(create())?.is_none();
+    if is_shard_missing && let Some(shard) = path.parent() {
+        files::create_dirs(shard)?;
+        create()?;
+    }
+    Ok(())
+}
