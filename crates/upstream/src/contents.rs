@@ -1,7 +1,7 @@
 //! The bytes of an upload, checked against their seal on the way out.
 
 use std::fmt;
-use std::io::Read;
+use std::io::{self, Read};
 
 use s3diode_types::{Context, Digest, Error, Result, Sha256};
 
@@ -36,23 +36,34 @@ impl Contents {
         self.left
     }
 
-    /// Makes `piece` the next `most` bytes or fewer. The last ones come only if all had the sealed hash,
-    /// so a damaged copy never becomes an object.
+    /// Returns the next `most` bytes or fewer, in the buffer `piece`. The last piece is returned only
+    /// if the whole has the sealed hash, so a damaged copy never becomes an object.
     pub(crate) fn next(&mut self, most: u64, mut piece: Vec<u8>) -> Result<Vec<u8>> {
-        piece.resize(usize::try_from(most.min(self.left)).map_err(Error::bug)?, 0);
-        // Each is hashed while it is still in the processor's cache.
+        let length = usize::try_from(most.min(self.left)).map_err(Error::bug)?;
+        piece.resize(length, 0);
+        // Each chunk is hashed while it is still in the processor's cache.
         for chunk in piece.chunks_mut(128 << 10) {
             self.reader
                 .read_exact(chunk)
+                .map_err(explain_read)
                 .context(|| "cannot read the held copy")?;
             self.hash.update(chunk);
         }
         self.left -= piece.len() as u64;
         if self.left == 0 && self.hash.clone().finish() != self.sha256 {
-            return Err(Error::new("the held copy has changed since it was sealed")
-                .help("discard this run and run the command again"));
+            return Err(
+                Error::damaged("the held copy has changed since it was sealed")
+                    .help("discard this run and run the command again"),
+            );
         }
         Ok(piece)
+    }
+}
+
+fn explain_read(cause: io::Error) -> Error {
+    match cause.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::UnexpectedEof => Error::damaged(cause.to_string()),
+        _ => cause.into(),
     }
 }
 

@@ -34,23 +34,30 @@ impl Folder {
         format!("{:?}", self.root.join(name))
     }
 
-    /// The folder that holds `name`, and the last part of `name`.
+    /// Opens the folder that holds `name`, and returns it with the last part of `name`. With `create`,
+    /// it makes the folders that are missing.
     fn parent_of<'a>(&self, name: &'a Path, create: bool) -> io::Result<(OwnedFd, &'a Path)> {
-        let plain = name
-            .components()
-            .all(|part| matches!(part, Component::Normal(_)));
-        let (Some(parent), Some(last), true) = (name.parent(), name.file_name(), plain) else {
-            return Err(io::Error::new(
+        let leads_out = || {
+            io::Error::new(
                 io::ErrorKind::InvalidInput,
                 "its name would lead out of the folder",
-            ));
+            )
         };
+        let is_plain = name
+            .components()
+            .all(|part| matches!(part, Component::Normal(_)));
+        if !is_plain {
+            return Err(leads_out());
+        }
+        let parent = name.parent().ok_or_else(leads_out)?;
+        let last = name.file_name().ok_or_else(leads_out)?;
         let mut folder = rustix::fs::open(&self.root, DIRECTORY, Mode::empty())?;
         for part in parent {
             if create {
                 match rustix::fs::mkdirat(&folder, part, Mode::from(0o777)) {
+                    Ok(()) => rustix::fs::fsync(&folder)?,
                     Err(Errno::EXIST) => {}
-                    made => made.and_then(|()| rustix::fs::fsync(&folder))?,
+                    Err(cause) => return Err(cause.into()),
                 }
             }
             folder = rustix::fs::openat(&folder, part, DIRECTORY, Mode::empty())?;

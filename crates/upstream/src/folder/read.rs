@@ -1,6 +1,6 @@
 //! Listing and copying the regular files of a folder.
 
-use std::fs::{self, File, Metadata};
+use std::fs::{self, DirEntry, File, Metadata};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
@@ -9,10 +9,22 @@ use std::path::{Path, PathBuf};
 use s3diode_types::{Context, Digest, Md5, RESERVED_PREFIX, Result};
 
 use super::Folder;
-use crate::{Fetched, Listed, Visitor, changed, content_type};
+use crate::errors::changed;
+use crate::object::{Fetched, Listed, Visitor, content_type};
+
+/// What one entry of a folder is to a listing.
+enum Found {
+    File(Metadata),
+    Folder,
+    /// The entry cannot be an object, and the visitor is told why.
+    Skipped(&'static str),
+    /// The entry is treated as absent.
+    LeftOut,
+}
 
 impl Folder {
     pub fn list(&self, visitor: &mut impl Visitor) -> Result<()> {
+        // Each folder's name ends in a slash, but for the root's, which is empty.
         let mut folders = vec![String::new()];
         while let Some(folder) = folders.pop() {
             let path = self.root.join(&folder);
@@ -27,79 +39,73 @@ impl Folder {
             for entry in entries {
                 let entry = entry.context(cannot)?;
                 let name = format!("{folder}{}", entry.file_name().display());
-                // Another release's temporary file can be gone by now.
-                if visitor.leaves_out(&name)
-                    || entry
-                        .file_name()
-                        .as_bytes()
-                        .starts_with(RESERVED_PREFIX.as_bytes())
-                {
-                    continue;
-                }
-                let mut found = entry.metadata().context(cannot)?;
-                if found.is_dir() && visitor.leaves_out(&format!("{name}/")) {
-                    continue;
-                }
-                if found.is_symlink() {
-                    let target = self.target_of(&entry.path());
-                    match target.filter(|target| {
-                        target
-                            .to_str()
-                            .is_some_and(|target| !visitor.leaves_out(target))
-                    }) {
-                        Some(target) => {
-                            found = fs::metadata(self.root.join(target)).context(cannot)?
-                        }
-                        None => {
-                            visitor.skipped(&name, "it links to nothing inside the input");
-                            continue;
-                        }
-                    }
-                    if found.is_dir() {
-                        visitor.skipped(&name, "it links to a folder");
-                        continue;
-                    }
-                }
-                if entry.file_name().to_str().is_none() {
-                    visitor.skipped(&name, "its name is not UTF-8");
-                } else if found.is_dir() {
-                    folders.push(name + "/");
-                } else if found.is_file() {
-                    visitor.object(Listed {
+                match self.classify(&entry, &name, visitor).context(cannot)? {
+                    Found::File(metadata) => visitor.object(Listed {
                         name,
-                        size: found.size(),
-                        modified: found.mtime(),
-                        version: version(&found),
+                        size: metadata.size(),
+                        modified: metadata.mtime(),
+                        version: version(&metadata),
                         revision: 0,
-                    })?;
-                } else {
-                    visitor.skipped(&name, "it is not a regular file");
+                    })?,
+                    Found::Folder => folders.push(name + "/"),
+                    Found::Skipped(why) => visitor.skipped(&name, why),
+                    Found::LeftOut => {}
                 }
             }
         }
         Ok(())
     }
 
-    /// Where a path leads, if that is in the folder.
-    fn target_of(&self, path: &Path) -> Option<PathBuf> {
-        Some(
-            path.canonicalize()
-                .ok()?
-                .strip_prefix(&self.root)
-                .ok()?
-                .to_owned(),
-        )
+    fn classify(&self, entry: &DirEntry, name: &str, visitor: &impl Visitor) -> io::Result<Found> {
+        let file_name = entry.file_name();
+        // This comes before any look at the file, since another release's temporary file can be gone by now.
+        let is_temporary = file_name.as_bytes().starts_with(RESERVED_PREFIX.as_bytes());
+        if visitor.leaves_out(name) || is_temporary {
+            return Ok(Found::LeftOut);
+        }
+        let mut metadata = entry.metadata()?;
+        if metadata.is_dir() && visitor.leaves_out(&format!("{name}/")) {
+            return Ok(Found::LeftOut);
+        }
+        if metadata.is_symlink() {
+            let target = self.target_of(&entry.path());
+            match target.as_deref().and_then(Path::to_str) {
+                Some(target) if !visitor.leaves_out(target) => {
+                    metadata = fs::metadata(self.root.join(target))?;
+                }
+                _ => return Ok(Found::Skipped("it links to nothing inside the input")),
+            }
+            if metadata.is_dir() {
+                return Ok(Found::Skipped("it links to a folder"));
+            }
+        }
+        if file_name.to_str().is_none() {
+            Ok(Found::Skipped("its name is not UTF-8"))
+        } else if metadata.is_dir() {
+            Ok(Found::Folder)
+        } else if metadata.is_file() {
+            Ok(Found::File(metadata))
+        } else {
+            Ok(Found::Skipped("it is not a regular file"))
+        }
     }
 
-    /// The file that has the name now, if it has that size.
+    /// The name that a path leads to once its links are followed, if that name is below the root.
+    fn target_of(&self, path: &Path) -> Option<PathBuf> {
+        let target = path.canonicalize().ok()?;
+        let name = target.strip_prefix(&self.root).ok()?;
+        Some(name.to_owned())
+    }
+
+    /// The file that has the object's name now. It must have the object's size.
     pub fn current(&self, object: Listed) -> Result<Listed> {
-        let found = fs::metadata(self.root.join(&object.name))
-            .ok()
-            .filter(|found| found.is_file() && found.size() == object.size);
-        Ok(Listed {
-            version: version(&found.ok_or_else(changed)?),
-            ..object
-        })
+        match fs::metadata(self.root.join(&object.name)) {
+            Ok(metadata) if metadata.is_file() && metadata.size() == object.size => Ok(Listed {
+                version: version(&metadata),
+                ..object
+            }),
+            _ => Err(changed()),
+        }
     }
 
     pub fn hash(&self, object: &Listed) -> Result<Digest> {
@@ -108,51 +114,60 @@ impl Folder {
 
     fn open_listed(&self, object: &Listed) -> Result<File> {
         let name = Path::new(&object.name);
-        let opened = self
-            .open(name)
-            .or_else(|cause| self.open(&self.target_of(&self.root.join(name)).ok_or(cause)?));
+        let mut opened = self.open(name);
+        // `open` follows no link, so a link to a file in the folder is opened by its target's name.
+        if opened.is_err()
+            && let Some(target) = self.target_of(&self.root.join(name))
+        {
+            opened = self.open(&target);
+        }
         match opened {
+            Ok(file) => Ok(file),
             Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(changed()),
-            other => Ok(other?),
+            Err(cause) => Err(cause.into()),
         }
     }
 
     pub fn fetch(&self, object: &Listed, sink: &mut impl Write) -> Result<Fetched> {
-        let file = self.open_listed(object)?;
-        // The version names the very file that was listed, so no swap of a path goes unnoticed.
-        let unchanged = || match file.metadata()? {
-            found if version(&found) == object.version => Ok(found),
-            _ => Err(changed()),
-        };
-        unchanged()?;
-        let (mut md5, mut left) = (Md5::default(), object.size);
+        let mut file = self.open_listed(object)?;
+        check_unchanged(&file, object)?;
+        let mut md5 = Md5::default();
+        let mut left = object.size;
         let mut buffer = vec![0; left.min(256 << 10) as usize];
         while left > 0 {
             let length = left.min(buffer.len() as u64) as usize;
-            (&file)
-                .read_exact(&mut buffer[..length])
-                .or_else(|cause| unchanged().and(Err(cause.into())))?;
-            md5.update(&buffer[..length]);
-            sink.write_all(&buffer[..length])
+            let chunk = &mut buffer[..length];
+            if let Err(cause) = file.read_exact(chunk) {
+                // If the file has shrunk, that is the better explanation.
+                check_unchanged(&file, object)?;
+                return Err(cause.into());
+            }
+            md5.update(&*chunk);
+            sink.write_all(chunk)
                 .context(|| "cannot write to the cache")?;
             left -= length as u64;
         }
-        unchanged()?;
-        // Nothing rests on a file's version alone: see `Remote::still_has`.
-        let attributes = vec![(
-            "content-type".to_owned(),
-            content_type(&object.name).to_owned(),
-        )];
+        check_unchanged(&file, object)?;
+        let content_type = content_type(&object.name).to_owned();
         Ok(Fetched {
             etag: hex::encode(md5.finish()),
-            attributes,
+            attributes: vec![("content-type".to_owned(), content_type)],
             version_id: None,
+            // Nothing rests on a file's version alone, because `Remote::still_has` hashes the file.
             version_is_reliable: true,
         })
     }
 }
 
-/// The change time is in it because, unlike the modification time, no program can set it back.
+/// The version names the very file that was listed, so this also notices a swapped path.
+fn check_unchanged(file: &File, object: &Listed) -> Result<()> {
+    if version(&file.metadata()?) != object.version {
+        return Err(changed());
+    }
+    Ok(())
+}
+
+/// The version covers the change time because, unlike the modification time, no program can set it back.
 fn version(file: &Metadata) -> String {
     let facts = (
         file.dev(),

@@ -1,7 +1,7 @@
 use std::fs;
 use std::os::unix::fs::symlink;
 
-use s3diode_types::{Digest, Result};
+use s3diode_types::{Digest, ErrorKind, Result};
 
 use super::*;
 use crate::{
@@ -116,15 +116,12 @@ fn a_change_after_the_listing_is_noticed() {
     let (_dir, root, folder) = fixture();
     let listed = list(&folder).objects.remove(0);
     fs::write(root.join("sub/file"), "abcd").unwrap();
-    assert!(
-        folder
-            .fetch(&listed, &mut Vec::new())
-            .unwrap_err()
-            .message
-            .contains("changed")
-    );
+    let error = folder.fetch(&listed, &mut Vec::new()).unwrap_err();
+    assert!(error.message.contains("changed"));
+    assert_eq!(error.kind, ErrorKind::Conflict);
 
-    let (listed, mut bytes) = (list(&folder).objects.remove(0), Vec::new());
+    let listed = list(&folder).objects.remove(0);
+    let mut bytes = Vec::new();
     fs::remove_dir_all(root.join("sub")).unwrap();
     symlink("../secret", root.join("sub")).unwrap();
     assert!(folder.fetch(&listed, &mut bytes).is_err() && bytes.is_empty());
@@ -194,12 +191,9 @@ fn nothing_is_replaced_unasked_or_by_a_damaged_copy() {
         upload(&folder, "sub/file", "new", Expected::Nothing),
         UNEXPECTED
     );
-    assert!(
-        upload(&folder, "sub/file", "nex", Expected::Anything)
-            .unwrap_err()
-            .message
-            .contains("sealed")
-    );
+    let error = upload(&folder, "sub/file", "nex", Expected::Anything).unwrap_err();
+    assert!(error.message.contains("sealed"));
+    assert_eq!(error.kind, ErrorKind::Damaged);
     assert_eq!(
         folder.compare("sub/file", &fingerprint("abc")),
         Ok(Existing::Same)

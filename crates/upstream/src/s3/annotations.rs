@@ -5,8 +5,9 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use s3diode_types::{Md5, Result};
 
+use super::canary::Canary;
 use super::explain::Needs;
-use super::{Canary, status};
+use super::prefix::status;
 
 const GET: Needs = Needs::Other("GetObjectAnnotation");
 
@@ -58,11 +59,9 @@ impl Canary {
                 .key(self.key(name))
                 .send()
         });
-        Ok(page
-            .await?
-            .annotations
+        let entries = page.await?.annotations.unwrap_or_default();
+        Ok(entries
             .into_iter()
-            .flatten()
             .map(|entry| entry.annotation_name)
             .collect())
     }
@@ -80,7 +79,8 @@ impl Canary {
                 .annotation_payload(payload.as_bytes().to_vec().into())
                 .send()
         });
-        put.await.map(drop)
+        put.await?;
+        Ok(())
     }
 
     pub async fn delete_annotation(&self, name: &str, annotation: &str) -> Result<()> {
@@ -91,6 +91,7 @@ impl Canary {
                 .key(self.key(name));
             request.annotation_name(annotation).send()
         });
-        delete.await.map(drop)
+        delete.await?;
+        Ok(())
     }
 }

@@ -14,19 +14,21 @@ use base64::prelude::BASE64_STANDARD;
 use s3diode_types::{Access, Error, Md5, Result, S3Url};
 
 use super::explain::Needs;
-use super::{Prefix, Settings, status};
+use super::prefix::{Prefix, status};
+use super::settings::Settings;
 
 /// The name of the one piece of metadata, and of the one tag.
 const LABEL: &str = "marker";
 const REQUEST_TIME: Duration = Duration::from_secs(20);
-/// A sandbox can write anything where a marker belongs.
+/// Only about this much of an object is read, since a sandbox can write anything where a marker belongs.
 const MAX_BODY_BYTES: usize = 1024;
 const MAX_PAGES: usize = 100;
 
-/// A prefix that the user has named for tests. Objects in it go by their name below it.
+/// A prefix that the user has named for tests. An object goes by its name below the prefix.
 #[derive(Clone, Debug)]
 pub struct Canary {
     pub(super) prefix: Prefix,
+    /// Whether any put has been given a version id.
     has_versions: Arc<AtomicBool>,
 }
 
@@ -40,11 +42,11 @@ pub struct Leftover {
 impl Canary {
     /// Sends no request to S3.
     pub async fn open(url: S3Url, profile: Option<String>) -> Result<Self> {
-        let mut settings = Settings::load(&Access {
+        let access = Access {
             profile,
             ..Access::default()
-        })
-        .await;
+        };
+        let mut settings = Settings::load(&access).await;
         settings.check_profile().await?;
         let timeouts = TimeoutConfig::builder()
             .operation_timeout(REQUEST_TIME)
@@ -74,12 +76,13 @@ impl Canary {
 
     pub async fn put(&self, name: &str, body: &str, metadata: Option<&str>) -> Result<()> {
         let put = self.ask(Needs::Put, |client| {
-            let request = client
+            let mut request = client
                 .put_object()
                 .bucket(self.bucket())
                 .key(self.key(name));
-            let request =
-                request.set_metadata(metadata.map(|value| [(LABEL.into(), value.into())].into()));
+            if let Some(value) = metadata {
+                request = request.metadata(LABEL, value);
+            }
             let md5 = BASE64_STANDARD.encode(Md5::of(body.as_bytes()));
             request
                 .content_md5(md5)
@@ -107,23 +110,18 @@ impl Canary {
             other => other.map_err(|error| self.prefix.explain(&error, Needs::Get))?,
         };
         let body = self.start_of(object.body).await?;
-        Ok(Some((
-            body,
-            object
-                .metadata
-                .and_then(|mut metadata| metadata.remove(LABEL)),
-        )))
+        let marker = object.metadata.unwrap_or_default().remove(LABEL);
+        Ok(Some((body, marker)))
     }
 
     pub(super) async fn start_of(&self, mut stream: ByteStream) -> Result<Vec<u8>> {
         let mut body = Vec::new();
-        while body.len() < MAX_BODY_BYTES
-            && let Some(bytes) = stream
-                .try_next()
-                .await
-                .map_err(|error| self.prefix.explain_no_answer(&error))?
-        {
-            body.extend(bytes);
+        while body.len() < MAX_BODY_BYTES {
+            match stream.try_next().await {
+                Ok(Some(bytes)) => body.extend(bytes),
+                Ok(None) => break,
+                Err(error) => return Err(self.prefix.explain_no_answer(&error)),
+            }
         }
         Ok(body)
     }
@@ -146,7 +144,8 @@ impl Canary {
                 .tagging(tags.clone())
                 .send()
         });
-        put.await.map(drop)
+        put.await?;
+        Ok(())
     }
 
     pub async fn tag(&self, name: &str) -> Result<Option<String>> {
@@ -157,12 +156,9 @@ impl Canary {
                 .key(self.key(name))
                 .send()
         });
-        Ok(tags
-            .await?
-            .tag_set
-            .into_iter()
-            .find(|tag| tag.key == LABEL)
-            .map(|tag| tag.value))
+        let tags = tags.await?.tag_set;
+        let marker = tags.into_iter().find(|tag| tag.key == LABEL);
+        Ok(marker.map(|tag| tag.value))
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
@@ -170,24 +166,21 @@ impl Canary {
     }
 
     pub async fn remove(&self, leftover: &Leftover) -> Result<()> {
-        match self
+        let removed = self
             .delete_version(&leftover.name, leftover.version.as_deref())
-            .await
-        {
-            // Where there are no versions, the right to delete one is not needed.
-            Err(_) if !self.has_versions.load(Ordering::Relaxed) => {
-                self.delete(&leftover.name).await
-            }
-            removed => removed,
+            .await;
+        // In a bucket without versions, the host does not need the right to delete a version.
+        if removed.is_err() && !self.has_versions.load(Ordering::Relaxed) {
+            return self.delete(&leftover.name).await;
         }
+        removed
     }
 
     async fn delete_version(&self, name: &str, version: Option<&str>) -> Result<()> {
-        let needs = Needs::Other(if version.is_some() {
-            "DeleteObjectVersion"
-        } else {
-            "DeleteObject"
-        });
+        let needs = match version {
+            Some(_) => Needs::Other("DeleteObjectVersion"),
+            None => Needs::Other("DeleteObject"),
+        };
         let delete = self.ask(needs, |client| {
             let request = client
                 .delete_object()
@@ -195,7 +188,8 @@ impl Canary {
                 .key(self.key(name));
             request.set_version_id(version.map(str::to_owned)).send()
         });
-        delete.await.map(drop)
+        delete.await?;
+        Ok(())
     }
 
     /// The first thousand names that start with `start`.
@@ -207,33 +201,33 @@ impl Canary {
                 .prefix(self.key(start))
                 .send()
         });
-        Ok(page
-            .await?
-            .contents()
-            .iter()
-            .filter_map(|object| self.name_of(object.key()))
-            .collect())
+        let page = page.await?;
+        let keys = page.contents().iter().map(|object| object.key());
+        Ok(keys.filter_map(|key| self.name_of(key)).collect())
     }
 
     /// Everything that is stored here: in a bucket with versions, each version and delete marker.
     pub async fn leftovers(&self) -> Result<Vec<Leftover>> {
-        // A bucket whose versioning is suspended gives no sign of it, and still keeps delete markers.
-        match self.versions().await {
-            Err(_) if !self.has_versions.load(Ordering::Relaxed) => Ok(self
-                .names("")
-                .await?
-                .into_iter()
-                .map(|name| Leftover {
-                    name,
-                    version: None,
-                })
-                .collect()),
-            listed => listed,
+        // Versions are always tried first. A bucket whose versioning is suspended gives a put no
+        // version id, and still keeps delete markers.
+        let versions = self.versions().await;
+        if versions.is_ok() || self.has_versions.load(Ordering::Relaxed) {
+            return versions;
         }
+        let mut leftovers = Vec::new();
+        for name in self.names("").await? {
+            leftovers.push(Leftover {
+                name,
+                version: None,
+            });
+        }
+        Ok(leftovers)
     }
 
     async fn versions(&self) -> Result<Vec<Leftover>> {
-        let (mut found, mut after) = (Vec::new(), (None, None));
+        let mut found = Vec::new();
+        let mut after_key = None;
+        let mut after_version = None;
         for _ in 0..MAX_PAGES {
             let page = self.ask(Needs::OnBucket("ListBucketVersions"), |client| {
                 let request = client
@@ -241,31 +235,31 @@ impl Canary {
                     .bucket(self.bucket())
                     .prefix(self.key(""));
                 request
-                    .set_key_marker(after.0.clone())
-                    .set_version_id_marker(after.1.clone())
+                    .set_key_marker(after_key.clone())
+                    .set_version_id_marker(after_version.clone())
                     .send()
             });
             let page = page.await?;
-            let versions = page
-                .versions()
-                .iter()
-                .map(|one| (one.key(), one.version_id()));
-            let markers = page
-                .delete_markers()
-                .iter()
-                .map(|one| (one.key(), one.version_id()));
-            found.extend(versions.chain(markers).filter_map(|(key, version)| {
-                Some(Leftover {
-                    name: self.name_of(key)?,
-                    version: version.map(str::to_owned),
-                })
-            }));
+            for version in page.versions() {
+                found.extend(self.leftover(version.key(), version.version_id()));
+            }
+            for marker in page.delete_markers() {
+                found.extend(self.leftover(marker.key(), marker.version_id()));
+            }
             if page.is_truncated != Some(true) {
                 break;
             }
-            after = (page.next_key_marker, page.next_version_id_marker);
+            after_key = page.next_key_marker;
+            after_version = page.next_version_id_marker;
         }
         Ok(found)
+    }
+
+    fn leftover(&self, key: Option<&str>, version: Option<&str>) -> Option<Leftover> {
+        Some(Leftover {
+            name: self.name_of(key)?,
+            version: version.map(str::to_owned),
+        })
     }
 
     pub async fn start_upload(&self, name: &str) -> Result<()> {
@@ -276,7 +270,8 @@ impl Canary {
                 .key(self.key(name))
                 .send()
         });
-        start.await.map(drop)
+        start.await?;
+        Ok(())
     }
 
     /// The ids of the unfinished uploads of one name. Some servers cannot list them by a shorter prefix.
@@ -288,11 +283,13 @@ impl Canary {
                 .prefix(self.key(name))
                 .send()
         });
-        let uploads = page.await?.uploads.into_iter().flatten();
-        Ok(uploads
-            .filter(|one| one.key == Some(self.key(name)))
-            .filter_map(|one| one.upload_id)
-            .collect())
+        let mut ids = Vec::new();
+        for upload in page.await?.uploads.unwrap_or_default() {
+            if upload.key == Some(self.key(name)) {
+                ids.extend(upload.upload_id);
+            }
+        }
+        Ok(ids)
     }
 
     pub async fn abort_upload(&self, name: &str, id: &str) -> Result<()> {
@@ -304,9 +301,11 @@ impl Canary {
                 .upload_id(id)
                 .send()
         });
-        abort.await.map(drop)
+        abort.await?;
+        Ok(())
     }
 
+    /// Sends a request, and explains a failure with the right that the request `needs`.
     pub(super) async fn ask<T, E, F>(
         &self,
         needs: Needs,

@@ -5,7 +5,8 @@ use std::error::Error as StdError;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use s3diode_types::Error;
 
-use super::{Prefix, status};
+use super::cause::{deepest_cause, lacks_credentials, profile_error};
+use super::prefix::{Prefix, status};
 
 /// The right that a request needs.
 #[derive(Clone, Copy, Debug)]
@@ -18,135 +19,158 @@ pub(super) enum Needs {
     Other(&'static str),
 }
 
+/// The codes with which S3 rejects the credentials themselves.
+const CREDENTIAL_CODES: [&str; 5] = [
+    "ExpiredToken",
+    "InvalidToken",
+    "TokenRefreshRequired",
+    "InvalidAccessKeyId",
+    "SignatureDoesNotMatch",
+];
+const REGION_CODES: [&str; 2] = [
+    "AuthorizationHeaderMalformed",
+    "IllegalLocationConstraintException",
+];
+
 impl Prefix {
+    /// A missing bucket has the kind `NotFound`, and every other failure has the kind `Upstream`.
     pub(super) fn explain<E>(&self, error: &SdkError<E>, needs: Needs) -> Error
     where
         E: ProvideErrorMetadata + StdError + 'static,
     {
-        let Some(status) = status(error).filter(|_| error.as_service_error().is_some()) else {
-            return self.explain_no_answer(error);
+        let status = match status(error) {
+            Some(status) if error.as_service_error().is_some() => status,
+            _ => return self.explain_no_answer(error),
         };
-        let bucket = self.bucket();
         let answer = match (error.code(), error.message()) {
             (Some(code), Some(message)) => {
-                format!(
-                    "S3 answered {status} {code} ({:.300})",
-                    message.trim_end_matches('.')
-                )
+                let message = message.trim_end_matches('.');
+                format!("S3 answered {status} {code} ({message:.300})")
             }
             (Some(code), None) => format!("S3 answered {status} {code}"),
             (None, _) => format!("S3 answered {status}"),
         };
-        match (status, error.code().unwrap_or_default()) {
-            (_, "NoSuchBucket") => {
-                Error::new(format!("the bucket {bucket} does not exist at {}", self.server()))
-                    .help("check its name and AWS_ENDPOINT_URL, or create it")
-            }
-            (
-                _,
-                "ExpiredToken"
-                | "InvalidToken"
-                | "TokenRefreshRequired"
-                | "InvalidAccessKeyId"
-                | "SignatureDoesNotMatch",
-            ) => Error::new(answer).help(format!("renew or correct the credentials {}", self.identity())),
-            // The answer to a HEAD has no body to say more in, and this is its usual cause.
-            (400, "") => Error::new(answer)
-                .help(format!("check that the credentials {} have not expired", self.identity())),
-            (_, "RequestTimeTooSkewed") => Error::new(answer).help("set this machine's clock"),
-            (_, "InvalidObjectState") => {
-                Error::new(answer).help("restore it from its archive tier, or leave it out with --include")
-            }
-            (403, _) if self.settings.access.expected_owner.is_some() => Error::new(answer).help(format!(
-                "check that the expected_owner owns {bucket}, and the rights of the credentials {}",
+        let code = error.code().unwrap_or_default();
+        if code == "NoSuchBucket" {
+            let message = format!(
+                "the bucket {} does not exist at {}",
+                self.bucket(),
+                self.server()
+            );
+            return Error::not_found(message)
+                .help("check its name and AWS_ENDPOINT_URL, or create it");
+        }
+        // Several of the codes come with the status 403, which otherwise means a missing right.
+        if let Some(help) = self.help_for_code(code) {
+            return Error::upstream(answer).help(help);
+        }
+        if status == 403 {
+            return self.explain_denial(answer, needs);
+        }
+        Error::upstream(answer).help(self.help_for_status(status, code))
+    }
+
+    fn help_for_code(&self, code: &str) -> Option<String> {
+        if CREDENTIAL_CODES.contains(&code) {
+            Some(format!(
+                "renew or correct the credentials {}",
                 self.identity()
-            )),
-            (403, _) => {
-                let (key, wildcard) = (&self.url.key, if self.url.is_prefix() { "*" } else { "" });
-                let on_objects =
-                    |action| format!("the host needs s3:{action} on arn:aws:s3:::{bucket}/{key}{wildcard}");
-                Error::new(format!("{answer} to the credentials {}", self.identity())).help(match needs {
-                    Needs::List => format!(
-                        "the host needs s3:ListBucket on arn:aws:s3:::{bucket} with the prefix \"{key}\""
-                    ),
-                    Needs::OnBucket(action) => format!("the host needs s3:{action} on arn:aws:s3:::{bucket}"),
-                    Needs::Get => on_objects("GetObject"),
-                    Needs::Put => on_objects("PutObject"),
-                    Needs::Other(action) => on_objects(action),
-                })
-            }
-            (301 | 307, _) | (_, "AuthorizationHeaderMalformed" | "IllegalLocationConstraintException") => {
-                Error::new(answer).help("set AWS_REGION to the bucket's region")
-            }
-            (429 | 500 | 502.., _) => Error::new(answer).help("try again later, or raise AWS_MAX_ATTEMPTS"),
-            _ => Error::new(answer)
-                .help(format!("check that {} is an S3 server that takes this request", self.server())),
+            ))
+        } else if code == "RequestTimeTooSkewed" {
+            Some("set this machine's clock".to_owned())
+        } else if code == "InvalidObjectState" {
+            Some("restore it from its archive tier, or leave it out with --include".to_owned())
+        } else {
+            None
         }
     }
 
+    fn help_for_status(&self, status: u16, code: &str) -> String {
+        if status == 400 && code.is_empty() {
+            // The answer to a HEAD has no body with a code, and this is its usual cause.
+            format!(
+                "check that the credentials {} have not expired",
+                self.identity()
+            )
+        } else if matches!(status, 301 | 307) || REGION_CODES.contains(&code) {
+            "set AWS_REGION to the bucket's region".to_owned()
+        } else if matches!(status, 429 | 500 | 502..) {
+            "try again later, or raise AWS_MAX_ATTEMPTS".to_owned()
+        } else {
+            format!(
+                "check that {} is an S3 server that takes this request",
+                self.server()
+            )
+        }
+    }
+
+    fn explain_denial(&self, answer: String, needs: Needs) -> Error {
+        let bucket = self.bucket();
+        let identity = self.identity();
+        // S3 gives the same answer for a bucket that has another owner as for a missing right.
+        if self.settings.access.expected_owner.is_some() {
+            let help = format!(
+                "check that the expected_owner owns {bucket}, and the rights of the credentials {identity}"
+            );
+            return Error::upstream(answer).help(help);
+        }
+        let key = &self.url.key;
+        let wildcard = if self.url.is_prefix() { "*" } else { "" };
+        let bucket_arn = format!("arn:aws:s3:::{bucket}");
+        let objects_arn = format!("{bucket_arn}/{key}{wildcard}");
+        let right = match needs {
+            Needs::List => format!("s3:ListBucket on {bucket_arn} with the prefix \"{key}\""),
+            Needs::OnBucket(action) => format!("s3:{action} on {bucket_arn}"),
+            Needs::Get => format!("s3:GetObject on {objects_arn}"),
+            Needs::Put => format!("s3:PutObject on {objects_arn}"),
+            Needs::Other(action) => format!("s3:{action} on {objects_arn}"),
+        };
+        Error::upstream(format!("{answer} to the credentials {identity}"))
+            .help(format!("the host needs {right}"))
+    }
+
+    /// Explains a request that was never sent, or whose answer could not be read.
     pub(super) fn explain_no_answer(&self, error: &(dyn StdError + 'static)) -> Error {
         let cause = deepest_cause(error);
-        if causes(error).any(|cause| cause.contains("credential")) {
-            if let Some(name) = &self.settings.access.profile {
-                return no_profile(name, &cause);
-            }
-            return Error::new(format!("no AWS credentials could be loaded ({cause:.300})")).help(
-                "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`",
+        if !lacks_credentials(error) {
+            let message = format!(
+                "there was no usable answer from {} ({cause:.300})",
+                self.server()
             );
+            return Error::upstream(message)
+                .help("check the network and AWS_ENDPOINT_URL, then try again");
         }
-        Error::new(format!(
-            "there was no usable answer from {} ({cause:.300})",
-            self.server()
-        ))
-        .help("check the network and AWS_ENDPOINT_URL, then try again")
+        if let Some(name) = &self.settings.access.profile {
+            return profile_error(name, &cause);
+        }
+        let help = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`";
+        Error::upstream(format!("no AWS credentials could be loaded ({cause:.300})")).help(help)
     }
 
     fn server(&self) -> &str {
         self.settings.endpoint.as_deref().unwrap_or("AWS")
     }
 
-    /// Where the credentials came from, by the order of the SDK's default chain.
+    /// Where the credentials came from, by the order of the SDK's default chain. The text follows the
+    /// words "the credentials".
     fn identity(&self) -> String {
-        let set = |name| std::env::var(name).ok().filter(|value| !value.is_empty());
-        match (
-            self.settings.access.profile.clone(),
-            set("AWS_ACCESS_KEY_ID"),
-            set("AWS_PROFILE"),
-        ) {
-            (Some(profile), ..) | (None, None, Some(profile)) => {
-                format!("of the profile \"{profile}\"")
-            }
-            (None, Some(_), _) => "in AWS_ACCESS_KEY_ID".to_owned(),
-            (None, None, None) => "of the default profile or role".to_owned(),
+        let variable = |name| std::env::var(name).unwrap_or_default();
+        if let Some(profile) = &self.settings.access.profile {
+            return format!("of the profile \"{profile}\"");
         }
+        if !variable("AWS_ACCESS_KEY_ID").is_empty() {
+            return "in AWS_ACCESS_KEY_ID".to_owned();
+        }
+        let profile = variable("AWS_PROFILE");
+        if !profile.is_empty() {
+            return format!("of the profile \"{profile}\"");
+        }
+        "of the default profile or role".to_owned()
     }
 }
 
+/// The error for an answer that S3 itself would never give.
 pub(super) fn unsound(what: &str) -> Error {
-    Error::new(format!("the server sent {what}"))
+    Error::upstream(format!("the server sent {what}"))
         .help("check that AWS_ENDPOINT_URL names an S3 server, then try again")
-}
-
-fn causes<'a>(error: &'a (dyn StdError + 'static)) -> impl Iterator<Item = String> + 'a {
-    std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string)
-}
-
-/// The deepest cause is the most exact, and a chain of providers lists its attempts on later lines.
-pub(super) fn deepest_cause(error: &(dyn StdError + 'static)) -> String {
-    causes(error)
-        .last()
-        .unwrap_or_default()
-        .lines()
-        .next()
-        .unwrap_or_default()
-        .to_owned()
-}
-
-pub(super) fn no_profile(name: &str, cause: &str) -> Error {
-    Error::new(format!(
-        "the profile \"{name}\" gives no credentials ({cause:.300})"
-    ))
-    .help(format!(
-        "check its name, or run `aws sso login --profile {name}`"
-    ))
 }

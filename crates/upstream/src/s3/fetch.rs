@@ -1,4 +1,4 @@
-//! Fetching an object. A large one comes in ranges, since S3 is far away and slow for each connection.
+//! Fetching an object. A large object comes in several ranges at once, since one connection to S3 is slow.
 
 use std::collections::VecDeque;
 use std::io::Write;
@@ -13,17 +13,20 @@ use tokio_util::task::AbortOnDropHandle;
 
 use super::clock::ServerClock;
 use super::explain::{Needs, unsound};
-use super::{Prefix, status, unquoted};
-use crate::{Fetched, Listed, Wanted, changed};
+use super::prefix::{Prefix, status, unquoted};
+use crate::errors::changed;
+use crate::object::{Fetched, Listed, Wanted};
 
 /// The SDK retries a request, but not a body that breaks off.
 const BODY_ATTEMPTS: u32 = 4;
 const RANGE_BYTES: u64 = 8 << 20;
-/// Of one object. They wait in memory for their turn, since a hash takes its bytes in order.
+/// How many ranges of one object may be under way. They wait in memory for their turn, since a hash
+/// takes its bytes in order.
 const RANGES_AT_ONCE: usize = 4;
-/// Of all objects, beyond the one range that each can always have.
+/// Each object may always have one range under way. All objects share these permits for further ranges.
 static SPARE_RANGES: Semaphore = Semaphore::const_new(6);
 
+/// What every request for one object has in common.
 #[derive(Clone)]
 struct Get {
     prefix: Prefix,
@@ -41,83 +44,93 @@ impl Prefix {
         wanted: Wanted<'_>,
         open: impl Fn() -> Result<W>,
     ) -> Result<(W, Fetched)> {
-        let get = Get {
-            prefix: self.clone(),
-            name: object.name.clone(),
-            size: object.size,
-            etag: (wanted == Wanted::Listed).then(|| object.version.clone()),
-            version_id: if let Wanted::Version(id) = wanted {
-                Some(id.to_owned())
-            } else {
-                None
-            },
-            clock: ServerClock::default(),
+        let get = Get::new(self, object, wanted);
+        let first_range = if object.size > 2 * RANGE_BYTES {
+            Some(0..RANGE_BYTES)
+        } else {
+            None
         };
-        let first = (object.size > 2 * RANGE_BYTES).then_some(0..RANGE_BYTES);
-        let write = |sink: &mut W, bytes: Bytes| {
-            sink.write_all(&bytes)
-                .context(|| "cannot write to the cache")
-        };
-        let (mut sink, mut answer, length) = get.read(first, open, write).await?;
+        let (mut sink, mut answer, length) = get.read(first_range, open, write_to_cache).await?;
+        get.read_rest(length, &mut sink).await?;
 
-        let mut ranges = (length..object.size)
-            .step_by(RANGE_BYTES as usize)
-            .map(|start| start..object.size.min(start + RANGE_BYTES));
-        let mut coming = VecDeque::new();
-        loop {
-            while coming.len() < RANGES_AT_ONCE
-                && let share = if coming.is_empty() {
-                    Ok(None)
-                } else {
-                    SPARE_RANGES.try_acquire().map(Some)
-                }
-                && let Ok(share) = share
-                && let Some(range) = ranges.next()
-            {
-                coming.push_back((
-                    AbortOnDropHandle::new(tokio::spawn(get.clone().range(range))),
-                    share,
-                ));
-            }
-            let Some((next, _share)) = coming.pop_front() else {
-                break;
-            };
-            next.await
-                .map_err(Error::bug)??
-                .into_iter()
-                .try_for_each(|bytes| write(&mut sink, bytes))?;
-        }
+        // S3 gives the id "null" to an object that was written while its bucket had no versions.
         let version_id = answer.version_id.take().filter(|id| id != "null");
-        // A write within the listed second can change the metadata and nothing that a listing shows. The
-        // second second allows for a clock that rounds up.
+        // A write within the listed second can change the metadata and nothing that a listing shows.
+        // So that second must be over, and one more for a clock that rounds up.
         let is_past_its_second = get
             .clock
             .first_answer()
             .is_some_and(|now| now >= object.modified + 2);
-        let version_is_reliable =
-            is_past_its_second || self.shows_revisions.load(Ordering::Relaxed);
-        Ok((
-            sink,
-            Fetched {
-                etag: object.version.clone(),
-                attributes: attributes(answer),
-                version_id,
-                version_is_reliable,
-            },
-        ))
+        let fetched = Fetched {
+            etag: object.version.clone(),
+            attributes: attributes(answer),
+            version_id,
+            version_is_reliable: is_past_its_second || self.shows_revisions.load(Ordering::Relaxed),
+        };
+        Ok((sink, fetched))
     }
 }
 
+fn write_to_cache<W: Write>(sink: &mut W, bytes: Bytes) -> Result<()> {
+    sink.write_all(&bytes)
+        .context(|| "cannot write to the cache")
+}
+
 impl Get {
+    fn new(prefix: &Prefix, object: &Listed, wanted: Wanted<'_>) -> Self {
+        let mut get = Self {
+            prefix: prefix.clone(),
+            name: object.name.clone(),
+            size: object.size,
+            etag: None,
+            version_id: None,
+            clock: ServerClock::default(),
+        };
+        match wanted {
+            Wanted::Listed => get.etag = Some(object.version.clone()),
+            Wanted::Version(id) => get.version_id = Some(id.to_owned()),
+            Wanted::Current => {}
+        }
+        get
+    }
+
+    /// Fetches the bytes from `start` on in ranges, and writes them in order.
+    async fn read_rest(&self, mut start: u64, sink: &mut impl Write) -> Result<()> {
+        let mut under_way = VecDeque::new();
+        loop {
+            while start < self.size && under_way.len() < RANGES_AT_ONCE {
+                let mut permit = None;
+                if !under_way.is_empty() {
+                    let Ok(spare) = SPARE_RANGES.try_acquire() else {
+                        break;
+                    };
+                    permit = Some(spare);
+                }
+                let end = self.size.min(start + RANGE_BYTES);
+                let task = tokio::spawn(self.clone().range(start..end));
+                under_way.push_back((AbortOnDropHandle::new(task), permit));
+                start = end;
+            }
+            let Some((task, _permit)) = under_way.pop_front() else {
+                return Ok(());
+            };
+            for bytes in task.await.map_err(Error::bug)?? {
+                write_to_cache(sink, bytes)?;
+            }
+        }
+    }
+
     async fn range(self, range: Range<u64>) -> Result<Vec<Bytes>> {
         let keep = |pieces: &mut Vec<Bytes>, bytes| {
             pieces.push(bytes);
             Ok(())
         };
-        Ok(self.read(Some(range), || Ok(Vec::new()), keep).await?.0)
+        let (pieces, _, _) = self.read(Some(range), || Ok(Vec::new()), keep).await?;
+        Ok(pieces)
     }
 
-    /// Also gives how many bytes came, which is all of the object from a server that ignores a first range.
+    /// Reads a range, or the whole object, into a new sink for each attempt. Returns the sink, the
+    /// answer and how many bytes came. A server that ignores the first range sends the whole object.
     async fn read<S>(
         &self,
         range: Option<Range<u64>>,
@@ -126,7 +139,8 @@ impl Get {
     ) -> Result<(S, GetObjectOutput, u64)> {
         let mut attempt = 1;
         loop {
-            let ((mut answer, length), mut size) = (self.ask(range.as_ref()).await?, 0);
+            let (mut answer, length) = self.ask(range.as_ref()).await?;
+            let mut size = 0;
             let mut sink = open()?;
             let broken = loop {
                 match answer.body.try_next().await {
@@ -147,6 +161,7 @@ impl Get {
         }
     }
 
+    /// Sends the request, and returns the answer with the length that its body must have.
     async fn ask(&self, range: Option<&Range<u64>>) -> Result<(GetObjectOutput, u64)> {
         let Self {
             prefix,
@@ -156,51 +171,57 @@ impl Get {
             version_id,
             clock,
         } = self;
-        let spelled = range.map(|range| format!("{}-{}", range.start, range.end - 1));
+        let range_header = range.map(|range| format!("bytes={}-{}", range.start, range.end - 1));
         let answer = prefix.send(|client| {
             let request = client
                 .get_object()
                 .bucket(prefix.bucket())
                 .key(prefix.key(name));
-            let request = request.set_range(spelled.as_ref().map(|range| format!("bytes={range}")));
             request
+                .set_range(range_header.clone())
                 .set_if_match(etag.as_ref().map(|etag| format!("\"{etag}\"")))
                 .set_version_id(version_id.clone())
                 .customize()
                 .interceptor(clock.clone())
                 .send()
         });
-        let answer = answer.await.map_err(|error| match status(&error) {
-            Some(404 | 412 | 416) => changed(),
-            _ => prefix.explain(
-                &error,
-                if version_id.is_some() {
-                    Needs::Other("GetObjectVersion")
-                } else {
-                    Needs::Get
-                },
-            ),
-        })?;
-        let length = match (range.zip(spelled), answer.content_range()) {
-            (Some((range, spelled)), Some(given)) if given == format!("bytes {spelled}/{size}") => {
-                range.end - range.start
-            }
-            (Some(_), Some(_)) => return Err(changed()),
-            (Some((range, _)), None) if range.start > 0 => {
-                return Err(unsound("a whole object for a range of it"));
-            }
-            _ => *size,
+        let needs = match version_id {
+            Some(_) => Needs::Other("GetObjectVersion"),
+            None => Needs::Get,
         };
-        // Checked here too, because a server may ignore If-Match.
-        let is_other = etag.is_some() && unquoted(answer.e_tag()) != etag.as_deref();
-        if is_other
-            || answer
-                .content_length
-                .is_some_and(|given| given.cast_unsigned() != length)
+        let answer = match answer.await {
+            Ok(answer) => answer,
+            Err(error) if matches!(status(&error), Some(404 | 412 | 416)) => return Err(changed()),
+            Err(error) => return Err(prefix.explain(&error, needs)),
+        };
+        let length = match range {
+            Some(range) => self.length_for(range, answer.content_range())?,
+            None => *size,
+        };
+        // The ETag is checked here too, because a server may ignore If-Match.
+        if etag.is_some() && unquoted(answer.e_tag()) != etag.as_deref() {
+            return Err(changed());
+        }
+        if let Some(announced) = answer.content_length
+            && announced.cast_unsigned() != length
         {
             return Err(changed());
         }
         Ok((answer, length))
+    }
+
+    /// The length of the body that answers a request for `range` with this `Content-Range`.
+    fn length_for(&self, range: &Range<u64>, content_range: Option<&str>) -> Result<u64> {
+        let Some(content_range) = content_range else {
+            if range.start > 0 {
+                return Err(unsound("a whole object for a range of it"));
+            }
+            return Ok(self.size);
+        };
+        if content_range != format!("bytes {}-{}/{}", range.start, range.end - 1, self.size) {
+            return Err(changed());
+        }
+        Ok(range.end - range.start)
     }
 }
 
@@ -212,15 +233,15 @@ fn attributes(answer: GetObjectOutput) -> Attributes {
         ("content-language", answer.content_language),
         ("content-type", answer.content_type),
     ];
-    let standard = standard
-        .into_iter()
-        .filter_map(|(name, value)| Some((name.to_owned(), value?)));
-    let metadata = answer
-        .metadata
-        .into_iter()
-        .flatten()
-        .map(|(name, value)| (format!("x-amz-meta-{name}"), value));
-    let mut attributes: Attributes = standard.chain(metadata).collect();
+    let mut attributes = Attributes::new();
+    for (name, value) in standard {
+        if let Some(value) = value {
+            attributes.push((name.to_owned(), value));
+        }
+    }
+    for (name, value) in answer.metadata.unwrap_or_default() {
+        attributes.push((format!("x-amz-meta-{name}"), value));
+    }
     attributes.sort();
     attributes
 }

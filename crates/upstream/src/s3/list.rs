@@ -1,4 +1,7 @@
-//! Listing a prefix. Each page needs the one before it, so a long listing is split into spans of keys.
+//! Listing a prefix.
+//!
+//! A page can only be requested once the page before it has come. So a long listing is split into
+//! spans of keys, which are listed at the same time.
 
 use std::sync::atomic::Ordering;
 
@@ -9,10 +12,11 @@ use percent_encoding::percent_decode_str;
 use s3diode_types::Result;
 
 use super::explain::{Needs, unsound};
-use super::{Prefix, unquoted};
-use crate::{Listed, Visitor};
+use super::prefix::{Prefix, unquoted};
+use crate::object::{Listed, Visitor};
 
-/// A span's last page is mostly the next span's, so only one that has had this many is split.
+/// Each split wastes about a page, because a span's last page runs on into the next span. So a span
+/// is split only once it has had this many pages.
 const PAGES_BEFORE_A_SPLIT: usize = 12;
 const MAX_NEW_SPANS: usize = 8;
 const SPANS_AT_ONCE: usize = 16;
@@ -22,12 +26,16 @@ const SPANS_AT_ONCE: usize = 16;
 struct Span {
     after: Option<String>,
     until: Option<String>,
+    /// The continuation token for the span's next page.
     token: Option<String>,
-    /// Since it began or was last split.
+    /// How many pages have come since the span began or was last split.
     pages: usize,
+    /// The first name on those pages.
     first: Option<String>,
+    /// The latest name that has come.
     last: Option<String>,
-    /// As in a directory bucket. It can then only be listed from one end to the other.
+    /// Names have come out of order, as they do from a directory bucket. The prefix can then only be
+    /// listed from one end to the other.
     is_unsorted: bool,
 }
 
@@ -37,10 +45,11 @@ struct Page {
 }
 
 impl Prefix {
-    /// Which requests it sends depends on the keys alone, and not on when the answers come.
+    /// Which requests are sent depends on the keys alone, and not on when the answers come.
     pub(super) async fn list_prefix(&self, visitor: &mut impl Visitor) -> Result<()> {
-        let (mut waiting, mut pages, mut is_split) =
-            (vec![Span::default()], FuturesUnordered::new(), false);
+        let mut waiting = vec![Span::default()];
+        let mut pages = FuturesUnordered::new();
+        let mut is_split = false;
         loop {
             while pages.len() < SPANS_AT_ONCE
                 && let Some(span) = waiting.pop()
@@ -52,21 +61,12 @@ impl Prefix {
             };
             let Page { objects, mut next } = page?;
             for object in objects {
-                span.is_unsorted |= span
-                    .last
-                    .as_ref()
-                    .or(span.after.as_ref())
-                    .is_some_and(|before| *before >= object.name);
+                span.note(&object.name);
+                // Spans rely on the order, so keys may have been lost between them.
                 if span.is_unsorted && is_split {
                     return Err(unsound("keys that are out of order"));
                 }
-                span.first.get_or_insert_with(|| object.name.clone());
-                span.last.get_or_insert_default().clone_from(&object.name);
-                if span
-                    .until
-                    .as_ref()
-                    .is_some_and(|until| object.name > *until)
-                {
+                if span.ends_before(&object.name) {
                     next = None;
                 } else if !visitor.leaves_out(&object.name) {
                     visitor.object(object)?;
@@ -75,36 +75,32 @@ impl Prefix {
             if next.is_none() {
                 continue;
             }
-            (span.token, span.pages) = (next, span.pages + 1);
+            span.token = next;
+            span.pages += 1;
             if span.pages >= PAGES_BEFORE_A_SPLIT && !span.is_unsorted && self.lists_in_order() {
-                for point in span.split_points().into_iter().rev() {
-                    let until = span.until.replace(point.clone());
-                    waiting.push(Span {
-                        after: Some(point),
-                        until,
-                        ..Span::default()
-                    });
+                for new_span in span.split() {
+                    waiting.push(new_span);
                     is_split = true;
                 }
-                (span.pages, span.first) = (0, None);
             }
             waiting.push(span);
         }
     }
 
-    /// AWS promises it, except for directory buckets. A server that sorts folder by folder can seem to, and
-    /// would then lose keys between spans.
+    /// Whether the server is known to list in the order of the keys' bytes. AWS promises that, except
+    /// for directory buckets. Another server may sort folder by folder, which can look the same for
+    /// many pages and would lose keys between spans.
     fn lists_in_order(&self) -> bool {
         !self.bucket().ends_with("--x-s3")
             && (self.settings.endpoint.is_none() || self.settings.sorts_listings)
     }
 
     async fn page(&self, span: &Span) -> Result<Page> {
-        let after = span
-            .after
-            .as_ref()
-            .filter(|_| span.token.is_none())
-            .map(|name| self.key(name));
+        // The span's start is only for its first page. The token takes over from there.
+        let after = match &span.after {
+            Some(name) if span.token.is_none() => Some(self.key(name)),
+            _ => None,
+        };
         let page = self.send(|client| {
             let request = client
                 .list_objects_v2()
@@ -120,32 +116,38 @@ impl Prefix {
         let page = page
             .await
             .map_err(|error| self.explain(&error, Needs::List))?;
-        let objects = page
-            .contents()
-            .iter()
-            .map(|object| self.listed(object, page.encoding_type() == Some(&EncodingType::Url)));
-        let objects = objects
-            .collect::<Option<_>>()
-            .ok_or_else(|| unsound("an entry that is incomplete or outside the prefix"))?;
-        match (page.is_truncated, page.next_continuation_token) {
-            (Some(false), _) => Ok(Page {
+        let url_encoded = page.encoding_type() == Some(&EncodingType::Url);
+        let mut objects = Vec::new();
+        for entry in page.contents() {
+            let Some(object) = self.listed(entry, url_encoded) else {
+                return Err(unsound("an entry that is incomplete or outside the prefix"));
+            };
+            objects.push(object);
+        }
+        if page.is_truncated == Some(false) {
+            return Ok(Page {
                 objects,
                 next: None,
-            }),
-            (_, next @ Some(_)) if next != span.token => Ok(Page { objects, next }),
-            _ => Err(unsound(
-                "a page that neither ends the listing nor continues it",
-            )),
+            });
         }
+        let next = page.next_continuation_token;
+        if next.is_none() || next == span.token {
+            return Err(unsound(
+                "a page that neither ends the listing nor continues it",
+            ));
+        }
+        Ok(Page { objects, next })
     }
 
     fn listed(&self, object: &Object, url_encoded: bool) -> Option<Listed> {
-        let key = match object.key()? {
-            key if url_encoded => percent_decode_str(&key.replace('+', " "))
+        let key = if url_encoded {
+            let with_spaces = object.key()?.replace('+', " ");
+            percent_decode_str(&with_spaces)
                 .decode_utf8()
                 .ok()?
-                .into_owned(),
-            key => key.to_owned(),
+                .into_owned()
+        } else {
+            object.key()?.to_owned()
         };
         let modified = object.last_modified()?;
         if modified.has_subsec_nanos() {
@@ -162,8 +164,44 @@ impl Prefix {
 }
 
 impl Span {
-    /// Guesses, in ascending order: the latest name counted on, from the place where the names have been
-    /// changing and then from those before it, as an odometer does. A wrong one only costs a request.
+    /// Takes note of the next name that the server has sent for this span.
+    fn note(&mut self, name: &str) {
+        let previous = self.last.as_deref().or(self.after.as_deref());
+        if previous.is_some_and(|previous| previous >= name) {
+            self.is_unsorted = true;
+        }
+        if self.first.is_none() {
+            self.first = Some(name.to_owned());
+        }
+        // This uses the same string again for each name.
+        name.clone_into(self.last.get_or_insert_default());
+    }
+
+    fn ends_before(&self, name: &str) -> bool {
+        self.until.as_deref().is_some_and(|until| name > until)
+    }
+
+    /// Shortens this span, and returns new spans for the rest of it, the last span first.
+    fn split(&mut self) -> Vec<Span> {
+        let mut new_spans = Vec::new();
+        for point in self.split_points().into_iter().rev() {
+            let until = self.until.replace(point.clone());
+            new_spans.push(Span {
+                after: Some(point),
+                until,
+                ..Span::default()
+            });
+        }
+        self.pages = 0;
+        self.first = None;
+        new_spans
+    }
+
+    /// Guesses names that are still to come, in ascending order. A wrong guess only costs a request.
+    ///
+    /// It counts up from the latest name as an odometer does: first at the position where the names
+    /// have been changing, and then at the two positions before that. After the names `part-1204` to
+    /// `part-1371`, the guesses are `part-14`, `part-17`, `part-2`, `part-3` and so on.
     fn split_points(&self) -> Vec<String> {
         let (Some(first), Some(last)) = (&self.first, &self.last) else {
             return Vec::new();
@@ -173,22 +211,24 @@ impl Span {
             .zip(last.bytes())
             .take_while(|(one, other)| one == other)
             .count();
-        let places = last
+        let positions = last
             .bytes()
             .enumerate()
             .take(shared + 1)
             .rev()
             .filter(|(_, byte)| byte.is_ascii_alphanumeric());
-        let points = places.take(3).flat_map(|(at, byte)| {
-            let later = (byte + 1..).take_while(u8::is_ascii_alphanumeric);
-            // Every third at the finest place, where a span would otherwise have few pages.
-            later
-                .step_by(if at == shared { 3 } else { 1 })
-                .map(move |next| format!("{}{}", &last[..at], char::from(next)))
-        });
-        let points = Vec::from_iter(
-            points.filter(|point| self.until.as_ref().is_none_or(|until| point < until)),
-        );
+        let mut points = Vec::new();
+        for (position, byte) in positions.take(3) {
+            // At the finest position only every third character is taken, or the spans would have few pages.
+            let step = if position == shared { 3 } else { 1 };
+            let later_bytes = (byte + 1..).take_while(u8::is_ascii_alphanumeric);
+            for later in later_bytes.step_by(step) {
+                let point = format!("{}{}", &last[..position], char::from(later));
+                if self.until.as_ref().is_none_or(|until| point < *until) {
+                    points.push(point);
+                }
+            }
+        }
         let step = points.len().div_ceil(MAX_NEW_SPANS).max(1);
         points.into_iter().step_by(step).collect()
     }

@@ -8,7 +8,8 @@ use bytes::Bytes;
 use s3diode_types::{Error, Md5, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use crate::{Contents, blocking};
+use crate::blocking::blocking;
+use crate::contents::Contents;
 
 pub(super) const PART_BYTES: u64 = 8 << 20;
 /// How many bytes of uploads may be in memory at once.
@@ -16,18 +17,20 @@ const UPLOAD_MEMORY: u32 = 64 << 20;
 
 #[derive(Debug)]
 pub(super) struct Memory {
+    /// Has one permit for each byte.
     room: Arc<Semaphore>,
-    /// Of [`PART_BYTES`] each. New ones would cost a page fault for every 4 KiB, and pile up in the allocator.
+    /// Used buffers of [`PART_BYTES`] each.
+    /// New buffers would cost a page fault for every 4 KiB, and pile up in the allocator.
     spare: Mutex<Vec<Vec<u8>>>,
     /// Held while an object in parts is read, so that objects end one after another and not all together.
     pub reading: tokio::sync::Mutex<()>,
 }
 
-/// Its share of the memory is free again once the last request has let go of it.
+/// The bytes of a piece. Their permits are free again once the last request has dropped them.
 struct Buffer {
     bytes: Vec<u8>,
     memory: Arc<Memory>,
-    _share: OwnedSemaphorePermit,
+    _permits: OwnedSemaphorePermit,
 }
 
 pub(super) struct Piece(pub Bytes);
@@ -44,42 +47,46 @@ impl Default for Memory {
 }
 
 impl Memory {
+    /// Waits for memory, and reads up to `most` bytes. Returns them with the rest of the contents.
     pub async fn next_piece(
         self: &Arc<Self>,
         mut contents: Contents,
         most: u64,
     ) -> Result<(Piece, Contents)> {
         let size = most.min(contents.left());
-        let share = u32::try_from(size).map_or(UPLOAD_MEMORY, |bytes| bytes.min(UPLOAD_MEMORY));
-        let (share, memory) = (
-            self.room
-                .clone()
-                .acquire_many_owned(share)
-                .await
-                .map_err(Error::bug)?,
-            self.clone(),
-        );
-        let spare = {
-            let mut spare = self.spare();
-            let taken = (size == PART_BYTES).then(|| spare.pop()).flatten();
-            // Spare buffers count against the memory too.
-            spare.truncate(
-                self.room.available_permits() / PART_BYTES as usize + usize::from(taken.is_some()),
-            );
-            taken
-        };
+        // A piece that is larger than all the memory takes all of it.
+        let count = u32::try_from(size).unwrap_or(u32::MAX).min(UPLOAD_MEMORY);
+        let permits = self
+            .room
+            .clone()
+            .acquire_many_owned(count)
+            .await
+            .map_err(Error::bug)?;
+        let empty = self.take_buffer(size);
+        let memory = self.clone();
         blocking(move || {
-            let bytes = contents.next(most, spare.unwrap_or_default())?;
-            Ok((
-                Piece(Bytes::from_owner(Buffer {
-                    bytes,
-                    memory,
-                    _share: share,
-                })),
-                contents,
-            ))
+            let buffer = Buffer {
+                bytes: contents.next(most, empty)?,
+                memory,
+                _permits: permits,
+            };
+            Ok((Piece(Bytes::from_owner(buffer)), contents))
         })
         .await
+    }
+
+    /// A spare buffer if `size` is a whole part and there is a spare buffer, or else a new buffer.
+    fn take_buffer(&self, size: u64) -> Vec<u8> {
+        let mut spare = self.spare();
+        let taken = if size == PART_BYTES {
+            spare.pop()
+        } else {
+            None
+        };
+        // Spare buffers count against the memory too.
+        let free_parts = self.room.available_permits() / PART_BYTES as usize;
+        spare.truncate(free_parts + usize::from(taken.is_some()));
+        taken.unwrap_or_default()
     }
 
     fn spare(&self) -> MutexGuard<'_, Vec<Vec<u8>>> {
@@ -102,7 +109,8 @@ impl Drop for Buffer {
 }
 
 impl Piece {
-    /// It is slower than reading, so the next piece does not wait for it.
+    /// The value of `Content-MD5`. Hashing is slower than reading, so it is a step of its own, and the
+    /// next piece is read meanwhile.
     pub async fn md5(&self) -> Result<String> {
         let bytes = self.0.clone();
         let is_small = bytes.len() <= 64 << 10;

@@ -1,6 +1,5 @@
 //! Presigned URLs for a canary. The SDK presigns only a few operations, and no listing among them.
 
-use std::sync::PoisonError;
 use std::time::{Duration, SystemTime};
 
 use aws_credential_types::Credentials;
@@ -13,9 +12,9 @@ use aws_sigv4::http_request::{
 use aws_sigv4::sign::v4::SigningParams;
 use s3diode_types::{Error, Result};
 
-use super::Canary;
+use super::canary::Canary;
 
-/// Signs every request with one time, so that all but the signature can be written once.
+/// Signs every request with the same time, so that the URLs share all their parameters but the signature.
 #[derive(Debug)]
 pub struct Presigner {
     /// The URL that `/KEY` follows.
@@ -27,25 +26,17 @@ pub struct Presigner {
 }
 
 impl Canary {
-    /// It knows the bucket's region once a request has succeeded.
+    /// Call this after a request has succeeded, because only then is the bucket's region known.
     pub async fn presigner(&self, valid_for: Duration) -> Result<Presigner> {
-        let client = self
-            .prefix
-            .client
-            .read()
-            .unwrap_or_else(PoisonError::into_inner)
-            .clone();
-        let provider = self
-            .prefix
-            .settings
-            .credentials
-            .as_ref()
-            .ok_or_else(|| Error::bug("no credentials"))?;
+        let client = self.prefix.client();
+        let Some(provider) = &self.prefix.settings.credentials else {
+            return Err(Error::bug("no credentials"));
+        };
         let credentials = provider
             .provide_credentials()
             .await
             .map_err(|error| self.prefix.explain_no_answer(&error))?;
-        // The SDK's own rules say which host has the bucket.
+        // A sample URL from the SDK shows which host has the bucket.
         let config = PresigningConfig::expires_in(valid_for).map_err(Error::bug)?;
         let sample = client
             .get_object()
@@ -102,8 +93,9 @@ impl Presigner {
             url,
             headers.iter().copied(),
             SignableBody::UnsignedPayload,
-        );
-        let signed = sign(request.map_err(Error::bug)?, &parameters.into()).map_err(Error::bug)?;
+        )
+        .map_err(Error::bug)?;
+        let signed = sign(request, &parameters.into()).map_err(Error::bug)?;
         Ok(signed
             .output()
             .params()

@@ -7,52 +7,54 @@ use aws_sdk_s3::operation::head_object::HeadObjectOutput;
 use s3diode_types::{Digest, Error, Result, Sha256};
 
 use super::explain::{Needs, unsound};
-use super::{Prefix, status, unquoted};
-use crate::{Existing, Fingerprint, Listed, Visitor, Wanted};
+use super::prefix::{Prefix, status, unquoted};
+use crate::object::{Existing, Fingerprint, Listed, Visitor, Wanted};
+
+/// Why a HEAD failed.
+pub(super) struct Refused {
+    status: Option<u16>,
+    pub error: Error,
+}
 
 impl Prefix {
     pub async fn list(&self, visitor: &mut impl Visitor) -> Result<()> {
-        if !self.url.is_prefix() {
-            self.shows_revisions.store(true, Ordering::Relaxed);
-            return self
-                .head("")
-                .await
-                .map_err(|refused| refused.error)?
-                .map_or(Ok(()), |object| visitor.object(object));
+        if self.url.is_prefix() {
+            return self.list_prefix(visitor).await;
         }
-        self.list_prefix(visitor).await
+        // A single key is listed by a HEAD, which shows its metadata and so every change of it.
+        self.shows_revisions.store(true, Ordering::Relaxed);
+        match self.head("").await {
+            Ok(Some(object)) => visitor.object(object),
+            Ok(None) => Ok(()),
+            Err(refused) => Err(refused.error),
+        }
     }
 
     pub(super) async fn head(&self, name: &str) -> Result<Option<Listed>, Refused> {
-        let head = match self
-            .send(|client| {
-                client
-                    .head_object()
-                    .bucket(self.bucket())
-                    .key(self.key(name))
-                    .send()
-            })
-            .await
-        {
+        let answer = self.send(|client| {
+            client
+                .head_object()
+                .bucket(self.bucket())
+                .key(self.key(name))
+                .send()
+        });
+        let head = match answer.await {
+            Ok(head) => head,
             Err(error) if status(&error) == Some(404) => return Ok(None),
-            other => other.map_err(|error| Refused {
-                status: status(&error),
-                error: self.explain(&error, Needs::Get),
-            })?,
+            Err(error) => {
+                return Err(Refused {
+                    status: status(&error),
+                    error: self.explain(&error, Needs::Get),
+                });
+            }
         };
-        let listed = || {
-            Some(Listed {
-                name: name.to_owned(),
-                size: head.content_length()?.try_into().ok()?,
-                modified: head.last_modified()?.secs(),
-                version: unquoted(head.e_tag())?.to_owned(),
-                revision: hash_of_attributes(&head),
-            })
-        };
-        listed().map(Some).ok_or_else(|| Refused {
-            status: None,
-            error: unsound("an object without its size, time or ETag"),
-        })
+        match listed(name, &head) {
+            Some(object) => Ok(Some(object)),
+            None => Err(Refused {
+                status: None,
+                error: unsound("an object without its size, time or ETag"),
+            }),
+        }
     }
 
     /// Compares the bytes themselves: an ETag is no hash under KMS, and MD5 can be made to collide.
@@ -61,7 +63,7 @@ impl Prefix {
             Ok(None) => return Ok(Existing::Absent),
             Ok(Some(existing)) if existing.size != contents.size => return Ok(Existing::Different),
             Ok(Some(existing)) => existing,
-            // S3 says this for a missing key too, to a host that may not list.
+            // A host that may not list gets a 403 for a missing key too.
             Err(Refused {
                 status: Some(403), ..
             }) => return Ok(Existing::Unknown),
@@ -84,6 +86,16 @@ impl Prefix {
     }
 }
 
+fn listed(name: &str, head: &HeadObjectOutput) -> Option<Listed> {
+    Some(Listed {
+        name: name.to_owned(),
+        size: head.content_length()?.try_into().ok()?,
+        modified: head.last_modified()?.secs(),
+        version: unquoted(head.e_tag())?.to_owned(),
+        revision: hash_of_attributes(head),
+    })
+}
+
 fn hash_of_attributes(head: &HeadObjectOutput) -> u64 {
     let standard = [
         &head.cache_control,
@@ -94,12 +106,6 @@ fn hash_of_attributes(head: &HeadObjectOutput) -> u64 {
     ];
     let metadata = BTreeMap::from_iter(head.metadata.iter().flatten());
     let hash = Digest::of(format!("{standard:?} {metadata:?}").as_bytes());
-    hash.0
-        .first_chunk()
-        .map_or(0, |start| u64::from_be_bytes(*start))
-}
-
-pub(super) struct Refused {
-    status: Option<u16>,
-    pub error: Error,
+    let [a, b, c, d, e, f, g, h, ..] = hash.0;
+    u64::from_be_bytes([a, b, c, d, e, f, g, h])
 }

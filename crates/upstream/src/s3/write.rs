@@ -11,11 +11,14 @@ use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, ServerSideEncryption};
 use s3diode_types::{Error, Result};
 use tokio::task::JoinSet;
+use tokio_util::sync::CancellationToken;
 
 use super::explain::{Needs, unsound};
 use super::piece::{PART_BYTES, Piece};
-use super::{Prefix, status};
-use crate::{CancellationToken, Contents, Expected, Upload, Written, content_type, interrupted};
+use super::prefix::{Prefix, status};
+use crate::contents::Contents;
+use crate::errors::interrupted;
+use crate::object::{Expected, Upload, Written, content_type};
 
 const MAX_PARTS: u64 = 10_000;
 const ABORT_TIME: Duration = Duration::from_secs(10);
@@ -65,24 +68,33 @@ impl Prefix {
     pub async fn upload(&self, upload: Upload, cancel: &CancellationToken) -> Result<Written> {
         let key = self.key(&upload.name);
         let condition = Condition::new(&upload.expected);
-        if upload.contents.size() <= PART_BYTES {
-            let put = async {
-                upload.turn.cancelled().await;
-                self.put(&key, upload.contents, upload.content_encoding, &condition)
-                    .await
-            };
-            return cancel
-                .run_until_cancelled(put)
-                .await
-                .unwrap_or_else(|| Err(interrupted()));
+        if upload.contents.size() > PART_BYTES {
+            return self.upload_in_parts(&key, upload, &condition, cancel).await;
         }
+        let put = async {
+            upload.turn.cancelled().await;
+            self.put(&key, upload.contents, upload.content_encoding, &condition)
+                .await
+        };
+        cancel
+            .run_until_cancelled(put)
+            .await
+            .ok_or_else(interrupted)?
+    }
 
+    async fn upload_in_parts(
+        &self,
+        key: &str,
+        upload: Upload,
+        condition: &Condition,
+        cancel: &CancellationToken,
+    ) -> Result<Written> {
         let created = self.send(|client| {
             client
                 .create_multipart_upload()
                 .bucket(self.bucket())
-                .key(&key)
-                .content_type(content_type(&key))
+                .key(key)
+                .content_type(content_type(key))
                 .set_content_encoding(upload.content_encoding.clone())
                 .set_server_side_encryption(self.encryption())
                 .set_ssekms_key_id(self.settings.access.kms_key.clone())
@@ -92,32 +104,38 @@ impl Prefix {
             .run_until_cancelled(created)
             .await
             .ok_or_else(interrupted)?;
-        let id = created
-            .map_err(|error| self.explain(&error, Needs::Put))?
-            .upload_id
-            .unwrap_or_default();
+        let created = created.map_err(|error| self.explain(&error, Needs::Put))?;
+        let id = created.upload_id.unwrap_or_default();
         let write = async {
-            let parts = self.put_parts(&key, &id, upload.contents).await?;
+            let parts = self.put_parts(key, &id, upload.contents).await?;
             upload.turn.cancelled().await;
-            self.complete(&key, &id, parts, &condition).await
+            self.complete(key, &id, parts, condition).await
         };
-        let written = cancel.run_until_cancelled(write).await;
-        if written != Some(Ok(Written::Done)) {
-            // The first failure is the one to report, and the bucket's lifecycle rule is the backstop.
-            let abort = self.send(|client| {
-                client
-                    .abort_multipart_upload()
-                    .bucket(self.bucket())
-                    .key(&key)
-                    .upload_id(&id)
-                    .send()
-            });
-            let _ = tokio::time::timeout(ABORT_TIME, abort).await;
+        let written = match cancel.run_until_cancelled(write).await {
+            Some(written) => written,
+            None => Err(interrupted()),
+        };
+        if !matches!(written, Ok(Written::Done)) {
+            self.abort(key, &id).await;
         }
-        written.unwrap_or_else(|| Err(interrupted()))
+        written
     }
 
-    /// It looks first, since many servers ignore `If-Match` on a delete.
+    /// A failure is ignored. The upload's own failure is the error to report, and the bucket's
+    /// lifecycle rule removes the parts that are left.
+    async fn abort(&self, key: &str, id: &str) {
+        let abort = self.send(|client| {
+            client
+                .abort_multipart_upload()
+                .bucket(self.bucket())
+                .key(key)
+                .upload_id(id)
+                .send()
+        });
+        let _ = tokio::time::timeout(ABORT_TIME, abort).await;
+    }
+
+    /// Checks the ETag with a HEAD first, since many servers ignore `If-Match` on a delete.
     pub async fn delete(&self, name: &str, etag: &str) -> Result<Written> {
         match self.head(name).await.map_err(|refused| refused.error)? {
             None => return Ok(Written::Done),
@@ -151,11 +169,8 @@ impl Prefix {
         encoding: Option<String>,
         condition: &Condition,
     ) -> Result<Written> {
-        let (piece, _) = self
-            .settings
-            .upload_memory
-            .next_piece(contents, PART_BYTES)
-            .await?;
+        let memory = &self.settings.upload_memory;
+        let (piece, _) = memory.next_piece(contents, PART_BYTES).await?;
         let md5 = piece.md5().await?;
         let put = self.send(|client| {
             let request = client
@@ -186,19 +201,18 @@ impl Prefix {
         mut contents: Contents,
     ) -> Result<Vec<CompletedPart>> {
         let part_bytes = PART_BYTES.max(contents.size().div_ceil(MAX_PARTS));
-        let (mut sending, mut parts) = (JoinSet::new(), Vec::new());
-        let reading = self.settings.upload_memory.reading.lock().await;
+        let memory = &self.settings.upload_memory;
+        let mut sending = JoinSet::new();
+        let mut parts = Vec::new();
+        let reading = memory.reading.lock().await;
         for number in 1.. {
-            let piece;
-            (piece, contents) = self
-                .settings
-                .upload_memory
-                .next_piece(contents, part_bytes)
-                .await?;
-            sending.spawn(
-                self.clone()
-                    .put_part(key.to_owned(), id.to_owned(), number, piece),
-            );
+            let (piece, rest) = memory.next_piece(contents, part_bytes).await?;
+            contents = rest;
+            let put_part = self
+                .clone()
+                .put_part(key.to_owned(), id.to_owned(), number, piece);
+            sending.spawn(put_part);
+            // A part that has failed ends the upload before more is read.
             while let Some(part) = sending.try_join_next() {
                 parts.push(part.map_err(Error::bug)??);
             }
@@ -274,13 +288,14 @@ impl Prefix {
     }
 
     fn encryption(&self) -> Option<ServerSideEncryption> {
-        self.settings
-            .access
-            .kms_key
-            .as_ref()
-            .map(|_| ServerSideEncryption::AwsKms)
+        if self.settings.access.kms_key.is_some() {
+            Some(ServerSideEncryption::AwsKms)
+        } else {
+            None
+        }
     }
 
+    /// Interprets the answer to the request that makes an object appear. A success holds its ETag.
     fn outcome<E>(
         &self,
         answer: Result<Option<String>, SdkError<E>>,
@@ -291,7 +306,8 @@ impl Prefix {
     {
         let error = match answer {
             Ok(Some(_)) => return Ok(Written::Done),
-            // Any web server says 200, and the held copy is deleted on this word.
+            // Any web server can answer 200. The held copy is deleted after a success, so only an ETag
+            // counts as one.
             Ok(None) => return Err(unsound("no ETag for an upload")),
             Err(error) => error,
         };

@@ -1,0 +1,110 @@
+//! What is said about objects when they are listed, fetched, compared and written, in any kind of place.
+
+use s3diode_types::{Attributes, Digest, Result, RunId};
+use tokio_util::sync::CancellationToken;
+
+use crate::contents::Contents;
+
+/// An object as a listing shows it.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Listed {
+    pub name: String,
+    pub size: u64,
+    /// Seconds since the epoch.
+    pub modified: i64,
+    /// Changes whenever the object does.
+    pub version: String,
+    /// Differs after a change that keeps `version` and `modified`, such as new metadata within one
+    /// second. It is 0 if the place does not show such changes.
+    pub revision: u64,
+}
+
+/// Receives a listing.
+pub trait Visitor {
+    /// Whether a name, or a folder's name with its `/`, is to be treated as absent.
+    fn leaves_out(&self, name: &str) -> bool;
+    fn object(&mut self, object: Listed) -> Result<()>;
+    /// Reports something in a folder that cannot be an object, such as a socket.
+    fn skipped(&mut self, name: &str, why: &'static str);
+}
+
+/// Which version of an object to fetch. Unless it is `Listed`, the caller has to check the contents.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Wanted<'a> {
+    Listed,
+    Version(&'a str),
+    Current,
+}
+
+#[derive(Debug)]
+pub struct Fetched {
+    pub etag: String,
+    pub attributes: Attributes,
+    /// Only a bucket that has versions gives this.
+    pub version_id: Option<String>,
+    /// False for an object so new that another write could leave its listing the same.
+    pub version_is_reliable: bool,
+}
+
+/// What a destination holds under a name, compared with what is to go there.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Existing {
+    Absent,
+    Same,
+    Different,
+    /// The host may not look.
+    Unknown,
+}
+
+/// What identifies the contents of an object.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Fingerprint {
+    pub size: u64,
+    pub sha256: Digest,
+    /// It is always `None` in a folder.
+    pub content_encoding: Option<String>,
+}
+
+/// An object as it was frozen. A bucket knows it again by its ETag, and a folder by its contents.
+#[derive(Clone, Debug)]
+pub struct Frozen {
+    pub etag: String,
+    pub contents: Fingerprint,
+}
+
+/// What a name has to hold for an upload to go through.
+#[derive(Clone, Debug)]
+pub enum Expected {
+    Nothing,
+    Anything,
+    Frozen(Frozen),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub enum Written {
+    Done,
+    /// The name did not hold what was expected. After a retry, the first attempt may be the reason.
+    Unexpected {
+        was_retried: bool,
+    },
+}
+
+#[derive(Debug)]
+pub struct Upload {
+    pub run: RunId,
+    pub name: String,
+    pub contents: Contents,
+    pub content_encoding: Option<String>,
+    pub expected: Expected,
+    /// The caller cancels this token when it is the object's turn to appear. The parts of a large
+    /// object may be sent before then.
+    pub turn: CancellationToken,
+}
+
+/// The `Content-Type` that a release gives an object.
+pub fn content_type(name: &str) -> &'static str {
+    mime_guess::from_path(name)
+        .first_raw()
+        .unwrap_or("application/octet-stream")
+}

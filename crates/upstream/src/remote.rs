@@ -1,0 +1,191 @@
+//! A place of either kind. Each call is passed on to a bucket or to a folder.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::io::Write;
+use std::sync::Arc;
+
+use s3diode_types::{Access, Digest, Location, Result};
+use tokio::sync::Mutex;
+use tokio_util::sync::CancellationToken;
+
+use crate::blocking::blocking;
+use crate::errors::interrupted;
+use crate::folder::Folder;
+use crate::object::{
+    Existing, Fetched, Fingerprint, Frozen, Listed, Upload, Visitor, Wanted, Written,
+};
+use crate::s3::{Prefix, Settings};
+
+/// Opens places. AWS settings are read when the first bucket is opened, and never for folders.
+#[derive(Debug, Default)]
+pub struct Upstream {
+    settings: Mutex<HashMap<Access, Settings>>,
+}
+
+impl Upstream {
+    /// Sends no request.
+    pub async fn open(&self, location: &Location, access: &Access) -> Remote {
+        let kind = match location {
+            Location::S3(url) => {
+                let settings = self.settings(access).await;
+                Kind::S3(Prefix::new(&settings, url.clone()))
+            }
+            Location::Folder(path) => Kind::Folder(Folder::new(path.clone())),
+        };
+        Remote(Arc::new(kind))
+    }
+
+    /// The server that stands in for AWS, if any.
+    pub async fn endpoint(&self, access: &Access) -> Option<String> {
+        self.settings(access).await.endpoint
+    }
+
+    async fn settings(&self, access: &Access) -> Settings {
+        match self.settings.lock().await.entry(access.clone()) {
+            Entry::Occupied(known) => known.get().clone(),
+            Entry::Vacant(new) => new.insert(Settings::load(access).await).clone(),
+        }
+    }
+}
+
+/// A prefix, a key or a folder. An object goes by its name below the place. If the place is one key,
+/// that name is empty.
+#[derive(Clone, Debug)]
+pub struct Remote(Arc<Kind>);
+
+#[derive(Debug)]
+enum Kind {
+    S3(Prefix),
+    Folder(Folder),
+}
+
+// The SDK's futures are boxed, since they nest deeper than the compiler will lay out.
+impl Remote {
+    pub async fn list(&self, visitor: &mut impl Visitor) -> Result<()> {
+        match &*self.0 {
+            Kind::S3(prefix) => Box::pin(prefix.list(visitor)).await,
+            Kind::Folder(folder) => folder.list(visitor),
+        }
+    }
+
+    /// Identifies a name in this place on this server. The empty name stands for the place.
+    pub fn address(&self, name: &str) -> String {
+        match &*self.0 {
+            Kind::S3(prefix) => prefix.address(name),
+            Kind::Folder(folder) => folder.address(name),
+        }
+    }
+
+    /// Identifies this version of this object on this server, whichever place it was listed through.
+    pub fn origin(&self, object: &Listed) -> Digest {
+        let address = self.address(&object.name);
+        let Listed {
+            size,
+            modified,
+            version,
+            revision,
+            ..
+        } = object;
+        Digest::of(format!("{size} {modified} {version:?} {revision} {address:?}").as_bytes())
+    }
+
+    /// Whether an object whose listing is as before still has the contents that it had. It blocks.
+    ///
+    /// A file has to be read, since a write through a mapping need not change its times.
+    pub fn still_has(&self, object: &Listed, sha256: Digest) -> bool {
+        match &*self.0 {
+            Kind::S3(_) => true,
+            Kind::Folder(folder) => folder.hash(object).is_ok_and(|actual| actual == sha256),
+        }
+    }
+
+    /// Streams an object of the listed size into a sink, and opens a new sink for each attempt.
+    pub async fn fetch<W: Write + Send + 'static>(
+        &self,
+        object: Listed,
+        wanted: Wanted<'_>,
+        open: impl Fn() -> Result<W> + Send,
+    ) -> Result<(W, Fetched)> {
+        match &*self.0 {
+            Kind::S3(prefix) => Box::pin(prefix.fetch(&object, wanted, open)).await,
+            Kind::Folder(folder) => {
+                let object = if wanted == Wanted::Listed {
+                    object
+                } else {
+                    folder.current(object)?
+                };
+                let folder = folder.clone();
+                let mut sink = open()?;
+                blocking(move || {
+                    let fetched = folder.fetch(&object, &mut sink)?;
+                    Ok((sink, fetched))
+                })
+                .await
+            }
+        }
+    }
+
+    pub async fn compare(&self, name: &str, contents: &Fingerprint) -> Result<Existing> {
+        match &*self.0 {
+            Kind::S3(prefix) => Box::pin(prefix.compare(name, contents)).await,
+            Kind::Folder(folder) => {
+                let folder = folder.clone();
+                let name = name.to_owned();
+                let contents = contents.clone();
+                blocking(move || folder.compare(&name, &contents)).await
+            }
+        }
+    }
+
+    /// Whether a listed object is still as it was frozen.
+    pub async fn is_unchanged(&self, object: &Listed, frozen: &Frozen) -> Result<bool> {
+        match &*self.0 {
+            Kind::S3(_) => Ok(object.version == frozen.etag),
+            Kind::Folder(_) => {
+                Ok(self.compare(&object.name, &frozen.contents).await? == Existing::Same)
+            }
+        }
+    }
+
+    /// The only way to change a place. Clippy refuses this call everywhere but in the approval of a
+    /// release.
+    pub fn open_writer(&self) -> Writer {
+        Writer(self.0.clone())
+    }
+}
+
+/// Changes the objects of one place.
+#[derive(Debug)]
+pub struct Writer(Arc<Kind>);
+
+impl Writer {
+    pub async fn upload(&self, upload: Upload, cancel: &CancellationToken) -> Result<Written> {
+        match &*self.0 {
+            Kind::S3(prefix) => Box::pin(prefix.upload(upload, cancel)).await,
+            Kind::Folder(folder) => {
+                cancel
+                    .run_until_cancelled(upload.turn.cancelled())
+                    .await
+                    .ok_or_else(interrupted)?;
+                let folder = folder.clone();
+                let cancel = cancel.clone();
+                blocking(move || folder.upload(upload, &cancel)).await
+            }
+        }
+    }
+
+    /// Deletes an object if it is still as it was frozen. An object that is already gone counts as
+    /// deleted.
+    pub async fn delete(&self, name: &str, frozen: &Frozen) -> Result<Written> {
+        match &*self.0 {
+            Kind::S3(prefix) => Box::pin(prefix.delete(name, &frozen.etag)).await,
+            Kind::Folder(folder) => {
+                let folder = folder.clone();
+                let name = name.to_owned();
+                let contents = frozen.contents.clone();
+                blocking(move || folder.delete(&name, &contents)).await
+            }
+        }
+    }
+}

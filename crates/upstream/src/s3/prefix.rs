@@ -1,0 +1,108 @@
+//! One prefix or key in a real bucket, and the client that reaches the bucket's region.
+
+use std::sync::atomic::AtomicBool;
+use std::sync::{Arc, PoisonError, RwLock};
+
+use aws_sdk_s3::Client;
+use aws_sdk_s3::config::Region;
+use aws_sdk_s3::error::SdkError;
+use s3diode_types::S3Url;
+
+use super::settings::Settings;
+
+#[derive(Clone, Debug)]
+pub(crate) struct Prefix {
+    pub(super) url: S3Url,
+    pub(super) settings: Arc<Settings>,
+    /// It is replaced when an answer names the bucket's real region.
+    client: Arc<RwLock<Client>>,
+    /// Whether the listing shows a change of metadata within one second. A listing from AWS has whole
+    /// seconds, and does not.
+    pub(super) shows_revisions: Arc<AtomicBool>,
+}
+
+impl Prefix {
+    pub fn new(settings: &Settings, url: S3Url) -> Self {
+        let client = Arc::new(RwLock::new(Client::from_conf(settings.config.clone())));
+        Self {
+            url,
+            settings: Arc::new(settings.clone()),
+            client,
+            shows_revisions: Arc::default(),
+        }
+    }
+
+    pub fn address(&self, name: &str) -> String {
+        let partition = match self.settings.config.region().map_or("", Region::as_ref) {
+            region if region.starts_with("cn-") => "aws-cn",
+            region if region.starts_with("us-gov-") => "aws-us-gov",
+            _ => "aws",
+        };
+        let server = self.settings.endpoint.as_deref().unwrap_or(partition);
+        format!("{server} {}", self.url.join(name))
+    }
+
+    pub(super) fn client(&self) -> Client {
+        let client = self.client.read().unwrap_or_else(PoisonError::into_inner);
+        client.clone()
+    }
+
+    pub(super) fn bucket(&self) -> &str {
+        self.url.bucket.as_str()
+    }
+
+    pub(super) fn key(&self, name: &str) -> String {
+        [&self.url.key, name].concat()
+    }
+
+    /// Sends a request, and once more if the answer says that the bucket is in another region.
+    ///
+    /// Learning the region from the refusal needs no right beyond the rights of the request itself.
+    pub(super) async fn send<T, E, F>(
+        &self,
+        request: impl Fn(Client) -> F,
+    ) -> Result<T, SdkError<E>>
+    where
+        F: Future<Output = Result<T, SdkError<E>>>,
+    {
+        let client = self.client();
+        let tried = client.config().region().cloned();
+        let error = match request(client).await {
+            Ok(answer) => return Ok(answer),
+            Err(error) => error,
+        };
+        match region_named_by(&error) {
+            Some(region) if Some(&region) != tried.as_ref() => request(self.move_to(region)).await,
+            _ => Err(error),
+        }
+    }
+
+    fn move_to(&self, region: Region) -> Client {
+        let mut client = self.client.write().unwrap_or_else(PoisonError::into_inner);
+        if client.config().region() != Some(&region) {
+            *client = Client::from_conf(self.settings.config.to_builder().region(region).build());
+        }
+        client.clone()
+    }
+}
+
+/// The bucket's region, if the request may have failed for going to another region.
+fn region_named_by<E>(error: &SdkError<E>) -> Option<Region> {
+    let answer = error.raw_response()?;
+    if !matches!(answer.status().as_u16(), 301 | 307 | 400) {
+        return None;
+    }
+    let name = answer.headers().get("x-amz-bucket-region")?;
+    Some(Region::new(name.to_owned()))
+}
+
+/// The HTTP status, if the server answered.
+pub(super) fn status<E>(error: &SdkError<E>) -> Option<u16> {
+    error.raw_response().map(|answer| answer.status().as_u16())
+}
+
+/// An ETag without its quotes. An empty ETag counts as missing.
+pub(super) fn unquoted(etag: Option<&str>) -> Option<&str> {
+    let etag = etag?.trim_matches('"');
+    if etag.is_empty() { None } else { Some(etag) }
+}
