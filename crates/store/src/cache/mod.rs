@@ -3,7 +3,7 @@
 //! ```text
 //! objects/ab/HASH    the contents of an object
 //! seen/ab/HASH       what fetching one version of one upstream object found out
-//! manifests/HASH     the objects of one freeze; a shared flock on the file pins them, and its age orders eviction
+//! manifests/HASH     the objects of one freeze; its flock pins them, and its age orders eviction
 //! incoming/          objects that are being fetched
 //! trees/RUN          a live run's inputs as files, where there is no FUSE
 //! usage              an upper bound on the size of everything but the trees

@@ -83,7 +83,8 @@ impl Writer<'_> {
         &self.state.changes
     }
 
-    /// Puts an object at `path`. With `None` it undoes what the code did there, so that a frozen object shows again.
+    /// Puts an object at `path`. With `None` it undoes what the code did there, so that a frozen
+    /// object shows again.
     pub fn set(&mut self, path: &str, object: Option<Arc<Object>>) -> Result<(), Refusal> {
         let is_new_file =
             object.is_some() && !is_marker(path) && !self.changes().objects.contains_key(path);

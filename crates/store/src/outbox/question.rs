@@ -1,4 +1,6 @@
-//! What the code asked about the places that it writes to. The release checks each answer against the real place.
+//! What the code asked about the places that it writes to.
+//!
+//! The release checks each answer against the real place.
 
 use std::collections::BTreeSet;
 

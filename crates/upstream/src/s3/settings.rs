@@ -35,7 +35,7 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub async fn load(access: &Access) -> Self {
-        let shared = load_shared(access).await;
+        let shared = Box::pin(load_shared(access)).await;
         let endpoint = endpoint_of(access, &shared).map(|url| without_password(&url));
         let mut config = aws_sdk_s3::config::Builder::from(&shared)
             .force_path_style(endpoint.is_some())

@@ -69,7 +69,7 @@ impl Prefix {
         let key = self.key(&upload.name);
         let condition = Condition::new(&upload.expected);
         if upload.contents.size() > PART_BYTES {
-            return self.upload_in_parts(&key, upload, &condition, cancel).await;
+            return Box::pin(self.upload_in_parts(&key, upload, &condition, cancel)).await;
         }
         let put = async {
             upload.turn.cancelled().await;
@@ -311,8 +311,8 @@ impl Prefix {
             Ok(None) => return Err(unsound("no ETag for an upload")),
             Err(error) => error,
         };
-        // A retried Complete finds its upload gone if the first attempt got through. `If-Match` on an object that
-        // has been deleted is answered with NoSuchKey.
+        // A retried Complete finds its upload gone if the first attempt got through. `If-Match` on an
+        // object that has been deleted is answered with NoSuchKey.
         let is_unexpected = matches!(
             error.code(),
             Some(
