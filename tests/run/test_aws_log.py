@@ -1,12 +1,12 @@
 """`S3DIODE_LOG=aws`, the log of what the AWS SDK did."""
 
 import json
+import socket
 import urllib.parse
 
 import pytest
 from support import KEY, SECRET, marker
 from support import proxy as proxies
-from support.s3 import free_port
 from support.serve import TOKEN, Signed, serve
 
 HOSTILE = "a@b\x1b[2J\u202e\x9b"
@@ -20,6 +20,10 @@ ONE_OBJECT = (
 def diode(diode):
     diode.env["S3DIODE_LOG"] = "aws"
     return diode
+
+
+def freeze(diode, place, status=0):
+    return diode("freeze", f"--in={place}", "--lock=inputs.lock", status=status)
 
 
 def aws_lines(done):
@@ -41,7 +45,7 @@ def test_each_attempt_is_one_line(diode, bucket, proxy):
     bucket.put("in/a", b"input")
     failures = [proxies.error(503, "SlowDown")]
     proxy.tamper = lambda request: failures.pop() if request.key == "in/a" and failures else None
-    lines = aws_lines(diode("freeze", f"--in={bucket}/in/"))
+    lines = aws_lines(freeze(diode, f"{bucket}/in/"))
     url = f"{proxy.endpoint}/{bucket.name}/"
     assert len(lines) == len(proxy.requests)
     assert f"aws: S3.ListObjectsV2 {url} attempt=1 status=200 credentials=EnvironmentVariable" in lines
@@ -52,12 +56,17 @@ def test_each_attempt_is_one_line(diode, bucket, proxy):
 
 
 def test_attempts_without_an_answer_are_logged(diode, bucket):
-    endpoint = f"http://127.0.0.1:{free_port()}"
-    diode.env |= {"AWS_ENDPOINT_URL": endpoint, "AWS_MAX_ATTEMPTS": "1"}
-    [line] = aws_lines(diode("freeze", f"--in={bucket}/in/", status=125))
+    with socket.socket() as not_listening:
+        not_listening.bind(("127.0.0.1", 0))
+        endpoint = f"http://127.0.0.1:{not_listening.getsockname()[1]}"
+        diode.env |= {"AWS_ENDPOINT_URL": endpoint, "AWS_MAX_ATTEMPTS": "1"}
+        [line] = aws_lines(freeze(diode, f"{bucket}/in/", status=125))
     assert endpoint in line and line.endswith("status=no-answer credentials=EnvironmentVariable")
+
+
+def test_attempts_without_credentials_are_logged(diode, bucket):
     del diode.env["AWS_ACCESS_KEY_ID"], diode.env["AWS_SECRET_ACCESS_KEY"]
-    lines = aws_lines(diode("freeze", f"--in={bucket}/in/", status=125))
+    lines = aws_lines(freeze(diode, f"{bucket}/in/", status=125))
     assert lines == ["aws: S3.ListObjectsV2 attempt=1 status=not-sent credentials=none"]
 
 
@@ -65,7 +74,7 @@ def test_attempts_without_an_answer_are_logged(diode, bucket):
 def test_no_other_value_turns_on_a_log(diode, bucket, value):
     bucket.put("in/a", b"input")
     diode.env |= {"S3DIODE_LOG": value, "RUST_LOG": "trace"}
-    stderr = diode("freeze", f"--in={bucket}/in/").stderr
+    stderr = freeze(diode, f"{bucket}/in/").stderr
     assert ("S3DIODE_LOG is ignored" in stderr) == bool(value)
     assert "ListObjectsV2" not in stderr and KEY not in stderr
 
@@ -76,6 +85,7 @@ def test_no_secret_is_logged_wherever_the_credentials_come_from(diode, proxy, so
     issued = {"AccessKeyId": KEY, "SecretAccessKey": secret, "Expiration": "2099-01-01T00:00:00Z"}
     del diode.env["AWS_ACCESS_KEY_ID"], diode.env["AWS_SECRET_ACCESS_KEY"]
     diode.env["AWS_ENDPOINT_URL"] = proxy.endpoint.replace("//", f"//user:{password}@")
+    diode.env["AWS_ENDPOINT_URL_STS"] = proxy.endpoint
     if source == "environment":
         diode.env |= {
             "AWS_ACCESS_KEY_ID": KEY,
@@ -86,9 +96,12 @@ def test_no_secret_is_logged_wherever_the_credentials_come_from(diode, proxy, so
         diode.env["AWS_CONTAINER_CREDENTIALS_FULL_URI"] = f"{proxy.endpoint}/{container_path}"
         diode.env["AWS_CONTAINER_AUTHORIZATION_TOKEN"] = container_token
     else:
-        printed = diode.write("issued.json", json.dumps(issued | {"Version": 1, "SessionToken": session_token}))
+        printed = diode.write(
+            "issued.json", json.dumps(issued | {"Version": 1, "SessionToken": session_token})
+        )
         profiles = {
-            "file": f"aws_access_key_id={KEY}\naws_secret_access_key={secret}\naws_session_token={session_token}",
+            "file": f"aws_access_key_id={KEY}\naws_secret_access_key={secret}\n"
+            f"aws_session_token={session_token}",
             "process": f"credential_process=cat {printed}",
             "role": "role_arn=arn:aws:iam::111122223333:role/host\nsource_profile=base\n"
             f"[profile base]\naws_access_key_id={KEY}\naws_secret_access_key={SECRET}",
@@ -108,10 +121,12 @@ def test_no_secret_is_logged_wherever_the_credentials_come_from(diode, proxy, so
         echo = f"{request.headers['authorization']} {session_token}"
         if request.is_listing:
             return answer(200, ONE_OBJECT, **{"x-amz-request-id": echo})
-        return answer(403, f"<Error><Code>AccessDenied</Code><CanonicalRequest>{echo}</CanonicalRequest></Error>")
+        return answer(
+            403, f"<Error><Code>AccessDenied</Code><CanonicalRequest>{echo}</CanonicalRequest></Error>"
+        )
 
     proxy.tamper = stand_in
-    done = diode("freeze", "--in=s3://data/in/", status=125)
+    done = freeze(diode, "s3://data/in/", status=125)
     lines = aws_lines(done)
     assert len(lines) == len(proxy.requests)
     assert f"S3.GetObject {proxy.endpoint}/data/in/a attempt=1 status=403" in lines[-1]
@@ -123,7 +138,9 @@ def test_no_secret_is_logged_wherever_the_credentials_come_from(diode, proxy, so
 
 def test_hostile_names_stay_inert_in_the_log_of_a_release(diode, bucket, proxy):
     name = "a@b\u202e"
-    diode.run(f"--out={bucket}/out/::s3://results/", "--hold", code=f"put('results/{urllib.parse.quote(name)}')")
+    diode.run(
+        f"--out={bucket}/out/::s3://results/", "--hold", code=f"put('results/{urllib.parse.quote(name)}')"
+    )
     done = diode("runs", "release", diode.receipt["run"])
     [upload] = [line for line in aws_lines(done) if "PutObject" in line]
     assert f" {proxy.endpoint}/{bucket.name}/out/{urllib.parse.quote(name)} " in upload
@@ -132,7 +149,7 @@ def test_hostile_names_stay_inert_in_the_log_of_a_release(diode, bucket, proxy):
 
 def test_hostile_names_stay_inert_in_the_log_of_a_freeze(diode, proxy):
     proxy.tamper = lambda request: proxies.error(403, "AccessDenied")
-    done = diode("freeze", f"--in=s3://data/{HOSTILE}", status=125)
+    done = freeze(diode, f"s3://data/{HOSTILE}", status=125)
     lines = aws_lines(done)
     assert any(f"/data/{urllib.parse.quote(HOSTILE)} " in line for line in lines), done.stderr
     assert all(line.isascii() and line.isprintable() for line in lines)
