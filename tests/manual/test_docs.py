@@ -1,14 +1,14 @@
-"""The docs point only at what exists, and their examples of updates print what they show."""
+"""The docs point only at what exists, and the README and the page on updates print what they show."""
 
 import re
+import shutil
 import subprocess
-import sys
-from pathlib import Path
 
 import pytest
 from support import ROOT
+from test_checking_guides import put_commands_on_the_path
 
-PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/*.md")]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *ROOT.glob("docs/**/*.md")]
 # A block of shell commands, directly followed by a block with their output.
 EXAMPLE = re.compile(r"```sh\n([^`]*)```\n\n```text\n([^`]*)```")
 RUN_ID = re.compile(r"\d{8}-\d{6}-[0-9a-f]{8}")
@@ -39,10 +39,7 @@ def test_every_link_leads_to_a_file_and_a_heading():
 @pytest.fixture
 def check_examples(diode, bucket):
     """Runs a page's examples in order, and gives their exit statuses. A last line of `...` matches any."""
-    commands = diode.cwd.parent / "bin"
-    commands.mkdir()
-    (commands / "s3diode").symlink_to(diode.binary)
-    diode.env["PATH"] = f"{commands}:{Path(sys.executable).parent}:{diode.env['PATH']}"
+    put_commands_on_the_path(diode)
 
     def check(page):
         statuses = []
@@ -62,9 +59,11 @@ def check_examples(diode, bucket):
     return check
 
 
-def test_the_update_in_the_readme(check_examples, bucket):
+def test_the_runs_in_the_readme(check_examples, diode, bucket):
+    shutil.copytree(ROOT / "examples/sales", diode.cwd / "examples/sales")
     bucket.put("sales/all.csv", b"region,total\nnorth,3\nsouth,4\nnorth,3\n")
-    assert check_examples("README.md") == [0]
+    assert check_examples("README.md") == [0, 0]
+    assert list(diode.files("examples/results")) == ["units.csv"]
     assert bucket.contents() == {"sales/all.csv": b"region,total\nnorth,3\nsouth,4\n"}
 
 
