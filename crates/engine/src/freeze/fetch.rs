@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use s3diode_store::{Cached, Freezing};
-use s3diode_types::{Context, Digest, Error, Location, Result};
-use s3diode_upstream::{CancellationToken, Fetched, Listed, Remote, Wanted, changed, interrupted};
+use s3diode_types::{Context, Digest, Error, ErrorKind, Location, Result};
+use s3diode_upstream::{CancellationToken, Fetched, Listed, Remote, Wanted, interrupted};
 use tokio::task::JoinSet;
 
 use super::work::Work;
@@ -134,12 +134,16 @@ impl Fetch {
 
     /// The hash is what counts, so the current version will do if it has the same bytes.
     async fn pinned(&self, pinned: Digest, version_id: Option<String>) -> Result<()> {
-        let (mut cause, version) = (changed(), version_id.as_deref().map(Wanted::Version));
+        // The first failure that is not just another version in the place of the pinned one.
+        let mut failure = None;
+        let version = version_id.as_deref().map(Wanted::Version);
         for wanted in version.into_iter().chain([Wanted::Current]) {
             match self.download(wanted).await {
                 Ok((sha256, _)) if sha256 == pinned => return Ok(()),
-                Err(error) if cause == changed() => cause = error,
-                _ => {}
+                Err(error) if error.kind != ErrorKind::Conflict && failure.is_none() => {
+                    failure = Some(error);
+                }
+                Ok(_) | Err(_) => {}
             }
         }
         // An object from before its bucket had versions has no id to pin, and lives on under this one.
@@ -151,8 +155,8 @@ impl Fetch {
         {
             return Ok(());
         }
-        let gone = Error::new("it no longer has the bytes that the lock pins")
+        let gone = Error::conflict("it no longer has the bytes that the lock pins")
             .help("restore them, or run `s3diode freeze` again");
-        Err(if cause == changed() { gone } else { cause })
+        Err(failure.unwrap_or(gone))
     }
 }

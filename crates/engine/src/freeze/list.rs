@@ -131,17 +131,17 @@ impl Listing<'_> {
         }
         Err(match location {
             _ if passed_over > 0 => {
-                Error::new(format!("--include matches none of its {}", count(passed_over, "object"))).help(
+                Error::not_found(format!("--include matches none of its {}", count(passed_over, "object"))).help(
                     "a glob is matched against the whole name below the input, and only ** crosses a /, as in '**/*.csv'",
                 )
             }
             Location::S3(url) if url.key.contains('*') => {
-                Error::new("a place is not a glob").help("name a prefix, and pick from it with --include")
+                Error::invalid("a place is not a glob").help("name a prefix, and pick from it with --include")
             }
-            Location::S3(url) if !url.is_prefix() => Error::new("there is no such object, or no such bucket")
+            Location::S3(url) if !url.is_prefix() => Error::not_found("there is no such object, or no such bucket")
                 .help(format!("for everything below a prefix, end it with a slash: {url}/")),
-            Location::S3(_) => Error::new("it holds no objects").help("check the prefix, letter case included"),
-            Location::Folder(_) => Error::new("it holds no regular files").help("check the path"),
+            Location::S3(_) => Error::not_found("it holds no objects").help("check the prefix, letter case included"),
+            Location::Folder(_) => Error::not_found("it holds no regular files").help("check the path"),
         })
     }
 }
@@ -197,14 +197,14 @@ impl Visitor for Collector<'_, '_> {
             self.passed_over += u64::from(!is_marker);
             return Ok(());
         } else if source.url.key.len() + object.name.len() > MAX_KEY_BYTES {
-            return Err(Error::new(format!(
+            return Err(Error::limit(format!(
                 "the key of {} would be over {MAX_KEY_BYTES} bytes",
                 object.name
             ))
             .help("shorten it, leave it out with --include, or give the input a shorter URL"));
         } else if indices.end == MAX_OBJECTS {
             return Err(
-                Error::new(format!("the inputs hold more than {MAX_OBJECTS} objects"))
+                Error::limit(format!("the inputs hold more than {MAX_OBJECTS} objects"))
                     .help("narrow them with a longer prefix or --include"),
             );
         }

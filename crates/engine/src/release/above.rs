@@ -81,7 +81,7 @@ impl Visitor for Finder<'_> {
         }
         self.names += 1;
         if self.found.is_some() || self.names == MAX_NAMES {
-            Err(Error::new("enough"))
+            Err(Error::limit("enough"))
         } else {
             Ok(())
         }

@@ -151,7 +151,7 @@ impl Transfer<'_> {
                     "it is a part of the Python environment {}",
                     environment.display()
                 );
-                let error = Error::new(cause)
+                let error = Error::refused(cause)
                     .help("give the results a folder of their own, such as ./results");
                 return Err(Stop {
                     reason: Reason::Refused,
@@ -291,7 +291,7 @@ impl Transfer<'_> {
         }
         let Target { to, remote, .. } = &self.targets[item.destination];
         if to.is_folder() && Path::new(&item.real).is_symlink() {
-            let error = Error::new(
+            let error = Error::conflict(
                 "it is a symbolic link, and a release never follows or changes one",
             )
             .help(
@@ -300,7 +300,7 @@ impl Transfer<'_> {
             return Err(error.within(item.cannot()).into());
         }
         if to.is_folder() && item.frozen.is_none() && Path::new(&item.real).is_dir() {
-            let error = Error::new("a folder has that name")
+            let error = Error::conflict("a folder has that name")
                 .help("remove the folder, and release the run again");
             return Err(error.within(item.cannot()).into());
         }
@@ -310,7 +310,7 @@ impl Transfer<'_> {
                 (None, Some(_))
                     if progress == Progress::Waiting && was_left_out(to, &item.name).is_some() =>
                 {
-                    let error = Error::new(
+                    let error = Error::refused(
                     "it exists, and the code was not shown it, since such files often hold secrets",
                 )
                 .help(format!("to let the code see and change it, add --include {}", item.name));
@@ -371,7 +371,7 @@ pub fn occupied(target: &Target, item: &Item) -> Stop {
     }
     let help = "to build on what is there, run the command again with --update in the place of --out; for a new place \
                 each time, put {run} in the output; to replace it and lose its contents, use --overwrite";
-    Error::new("it exists already with other contents")
+    Error::conflict("it exists already with other contents")
         .help(help)
         .within(item.cannot())
         .into()

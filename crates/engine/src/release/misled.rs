@@ -233,7 +233,7 @@ impl<'a> View<'a> {
         });
         Err(Stop {
             reason: Reason::FalseView,
-            error: Error::new(message).help(help),
+            error: Error::conflict(message).help(help),
         })
     }
 
@@ -395,6 +395,6 @@ impl<'a> Unseen<'a> {
 fn false_view(cause: String) -> Stop {
     Stop {
         reason: Reason::FalseView,
-        error: Error::new(format!("nothing was sent: {cause}")).help(WAYS_OUT),
+        error: Error::conflict(format!("nothing was sent: {cause}")).help(WAYS_OUT),
     }
 }

@@ -59,7 +59,7 @@ impl Visitor for Collector<'_> {
             return Err(interrupted());
         }
         if self.survey.len() == self.most {
-            return Err(Error::new(format!("it holds over {} objects", self.most))
+            return Err(Error::limit(format!("it holds over {} objects", self.most))
                 .help("name the narrower prefix that the code writes to"));
         }
         self.survey

@@ -112,7 +112,7 @@ pub fn unlisted(target: &Target, item: &Item, cause: &Error) -> Stop {
 }
 
 fn refusal(target: &Target, item: &Item, why: &str) -> Stop {
-    let error = Error::new(why).within(item.cannot());
+    let error = Error::conflict(why).within(item.cannot());
     if target.to.update {
         let error = error.help("change the table with its library's own modes, such as overwrite, or write a new table elsewhere");
         return Stop {

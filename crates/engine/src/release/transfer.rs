@@ -337,10 +337,10 @@ impl Transfer<'_> {
                 });
             }
             Existing::Absent => {
-                Error::new("another writer is changing it").help("release the run again")
+                Error::conflict("another writer is changing it").help("release the run again")
             }
             Existing::Unknown => {
-                Error::new("it exists already, and the host may not read it to compare")
+                Error::conflict("it exists already, and the host may not read it to compare")
                     .help("grant s3:GetObject on it, or replace it with --overwrite")
             }
         };

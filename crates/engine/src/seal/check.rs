@@ -155,7 +155,7 @@ impl<'a> Checker<'a> {
         for path in sealed.deleted() {
             let url = S3Url::from_path(path)?;
             let lost = || {
-                Error::new(format!("the run deletes {url}, which it did not freeze"))
+                Error::damaged(format!("the run deletes {url}, which it did not freeze"))
                     .help("discard the run")
             };
             let original = baseline.objects.get(path).ok_or_else(lost)?;
