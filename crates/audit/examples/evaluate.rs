@@ -1,49 +1,49 @@
-//! Decides requests for the comparison with iam-simulate: a case on each line in, an answer on each line out.
+//! Decides requests for the comparison with iam-simulate.
+//!
+//! It reads a case from each line of standard input, and prints the answer on a line.
 
 use std::error::Error;
 
 use s3diode_audit::{Caller, Context, Node, Policies, Policy, Request, Truth};
 
-fn decide(case: &Node) -> Result<Truth, Box<dyn Error>> {
-    let text = |key| case.get(key).and_then(Node::text).map(str::to_owned);
-    let read = |list: &Node| {
-        list.items()
-            .iter()
-            .map(Policy::read)
-            .collect::<Result<Vec<_>, _>>()
-    };
-    let layer = |key| case.get(key).map_or(Ok(Vec::new()), read);
-    let (identity, boundary, rcps) = (layer("identity")?, layer("boundary")?, layer("rcps")?);
-    let (bucket, endpoint) = (layer("bucket")?, layer("endpoint")?);
-    let scps = case
-        .get("scps")
-        .into_iter()
-        .flat_map(Node::items)
-        .map(read)
-        .collect::<Result<Vec<_>, _>>()?;
+type Outcome<T> = Result<T, Box<dyn Error>>;
 
-    let mut context = Context::default();
-    for (key, values) in case
-        .get("context")
-        .and_then(Node::members)
-        .unwrap_or_default()
-    {
-        context.set(
-            key,
-            values
-                .items()
-                .iter()
-                .filter_map(Node::text)
-                .map(str::to_owned)
-                .collect(),
-        );
+fn policies_in(list: Option<&Node>) -> Outcome<Vec<Policy>> {
+    let mut policies = Vec::new();
+    for document in list.map(Node::items).unwrap_or_default() {
+        policies.push(Policy::read(document)?);
     }
+    Ok(policies)
+}
+
+fn context_of(case: &Node) -> Context {
+    let mut context = Context::default();
+    let keys = case.get("context").and_then(Node::members);
+    for (key, values) in keys.unwrap_or_default() {
+        let texts = values.items().iter().filter_map(Node::text);
+        context.set(key, texts.map(str::to_owned).collect());
+    }
+    context
+}
+
+fn decide(case: &Node) -> Outcome<Truth> {
+    let identity = policies_in(case.get("identity"))?;
+    let boundary = policies_in(case.get("boundary"))?;
+    let rcps = policies_in(case.get("rcps"))?;
+    let bucket = policies_in(case.get("bucket"))?;
+    let endpoint = policies_in(case.get("endpoint"))?;
+    let mut scps = Vec::new();
+    for level in case.get("scps").map(Node::items).unwrap_or_default() {
+        scps.push(policies_in(Some(level))?);
+    }
+
+    let text = |key| case.get(key).and_then(Node::text).map(str::to_owned);
     let request = Request {
         caller: text("caller").map_or(Caller::Anonymous, Caller::Signed),
         action: text("action").ok_or("no action")?,
         resource: text("resource").ok_or("no resource")?,
         owner: text("owner").ok_or("no owner")?,
-        context,
+        context: context_of(case),
     };
     let policies = Policies {
         identity: identity.iter().collect(),
@@ -56,12 +56,10 @@ fn decide(case: &Node) -> Result<Truth, Box<dyn Error>> {
     Ok(policies.decide(&request).is_allowed)
 }
 
-fn main() -> Result<(), Box<dyn Error>> {
+fn main() -> Outcome<()> {
     for line in std::io::stdin().lines() {
-        println!(
-            "{}",
-            serde_json::to_string(&decide(&Node::from_json("case", &line?)?)?)?
-        );
+        let case = Node::from_json("case", line?)?;
+        println!("{}", serde_json::to_string(&decide(&case)?)?);
     }
     Ok(())
 }

@@ -1,16 +1,18 @@
 //! AgentCore's built-in interpreter and browser.
 //!
-//! Every account has them and no template declares them, so the only sign of their use is the right to start them.
+//! Every account has these tools and no template declares them, so the only sign that they are used
+//! is the right to start them.
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
 
 use s3diode_types::is_account_id;
 
-use crate::inputs::World;
+use crate::inputs::AccountModel;
 use crate::inventory::{ANY_REGION, Attached, Role};
 use crate::report::SubjectKind;
 use crate::request::{account_of, name_of};
+use crate::wording::comma_separated;
 use crate::workloads::{Placement, Workload};
 use crate::{Caller, Context, Effect, Origin, Policies, Policy, Request, Statement, Truth};
 
@@ -46,61 +48,100 @@ struct Principal<'a> {
     boundary: Option<Arc<Policy>>,
 }
 
-/// The tools that one of `roles` may start, or with `with_people` a user or a group.
+/// A principal's right to use a tool.
+struct Grant {
+    holder: String,
+    /// Where the statement that allows it is written.
+    origin: Origin,
+}
+
+/// A workload for each tool that one of `roles` may start. With `with_people`, users and groups
+/// count too.
 pub fn usable<'a>(
-    world: &'a World,
+    model: &'a AccountModel,
     roles: impl Iterator<Item = &'a Role>,
     with_people: bool,
 ) -> Vec<Workload> {
-    let inventory = &world.inventory;
-    let resolve = |attached: &Attached| inventory.resolve(attached).0;
-    let mut principals = Vec::new();
-    for role in roles {
-        principals.push(Principal {
-            role: Some(role),
-            identity: role
-                .attached
-                .iter()
-                .chain(&world.identity)
-                .map(resolve)
-                .collect(),
-            boundary: world
-                .boundary
-                .as_ref()
-                .or(role.boundary.as_ref())
-                .map(resolve),
-        });
-    }
-    for attached in inventory.of_people.iter().filter(|_| with_people) {
-        principals.push(Principal {
-            role: None,
-            identity: vec![resolve(attached)],
-            boundary: None,
-        });
-    }
+    let mut principals = principals(model, roles, with_people);
 
-    // An administrator may do anything, which is no sign that anyone does. But an endpoint for AgentCore is one.
-    let mut services = inventory
-        .network
-        .endpoints
+    // An administrator may start the tools like anything else, which is no sign that anyone does.
+    // So a policy has to name AgentCore, unless the account has an endpoint for AgentCore.
+    let endpoints = &model.inventory.network.endpoints;
+    let has_endpoint = endpoints
         .iter()
-        .filter_map(|endpoint| endpoint.service.as_deref());
-    let has_endpoint = services.any(|service| service.starts_with("bedrock-agentcore"));
-    principals.retain(|principal| has_endpoint || principal.statements().any(names_agentcore));
+        .filter_map(|endpoint| endpoint.service.as_deref())
+        .any(|service| service.starts_with("bedrock-agentcore"));
+    if !has_endpoint {
+        principals.retain(|principal| principal.statements().any(names_agentcore));
+    }
 
     let mut workloads = Vec::new();
     for tool in &TOOLS {
         let mut grants = Vec::new();
         for principal in &principals {
-            grants.extend(
-                principal
-                    .grant(tool, world)
-                    .map(|origin| (principal.name(), origin)),
-            );
+            if let Some(origin) = principal.allowing_statement(tool, model) {
+                grants.push(Grant {
+                    holder: principal.name(),
+                    origin,
+                });
+            }
         }
         workloads.extend(tool.workload(&grants));
     }
     workloads
+}
+
+fn principals<'a>(
+    model: &'a AccountModel,
+    roles: impl Iterator<Item = &'a Role>,
+    with_people: bool,
+) -> Vec<Principal<'a>> {
+    let resolve = |attached: &Attached| model.inventory.resolve(attached).policy;
+    let mut principals = Vec::new();
+    for role in roles {
+        let identity = role.attached.iter().chain(&model.identity);
+        let boundary = model.boundary.as_ref().or(role.boundary.as_ref());
+        principals.push(Principal {
+            role: Some(role),
+            identity: identity.map(resolve).collect(),
+            boundary: boundary.map(resolve),
+        });
+    }
+    if with_people {
+        for attached in &model.inventory.of_people {
+            principals.push(Principal {
+                role: None,
+                identity: vec![resolve(attached)],
+                boundary: None,
+            });
+        }
+    }
+    principals
+}
+
+/// A context in which every key that the policies use may have any value.
+fn unknown_context(policies: &Policies<'_>) -> Context {
+    let mut context = Context::default();
+    for statement in policies.statements() {
+        for condition in &statement.conditions {
+            context.set_unknown(&condition.key);
+        }
+        for key in statement.variables() {
+            context.set_unknown(key);
+        }
+    }
+    context
+}
+
+/// A region for each region pattern in the policies' ARNs, and one that no policy names.
+fn regions_to_try(policies: &Policies<'_>) -> BTreeSet<String> {
+    let mut regions = BTreeSet::from([ANY_REGION.to_owned()]);
+    for template in policies.statements().flat_map(Statement::templates) {
+        if let Some(region) = template.text.split(':').nth(3) {
+            regions.insert(region.replace(['*', '?'], "x"));
+        }
+    }
+    regions
 }
 
 fn names_agentcore(statement: &Statement) -> bool {
@@ -129,45 +170,20 @@ impl Principal<'_> {
         self.identity.iter().flat_map(|policy| &policy.statements)
     }
 
-    /// The place of a statement that may let it use the tool.
-    fn grant(&self, tool: &Tool, world: &World) -> Option<Origin> {
-        let home = &world.inventory.home;
+    /// Where a statement is written that may let this principal use the tool.
+    fn allowing_statement(&self, tool: &Tool, model: &AccountModel) -> Option<Origin> {
+        let home = &model.inventory.home;
         let someone = format!("arn:{}:iam::{}:user/someone", home.partition, home.account);
         let caller = self.role.map_or(someone, |role| role.arn.clone());
         let owner = account_of(&caller).unwrap_or(&home.account).to_owned();
         let policies = Policies {
             identity: self.identity.iter().map(Arc::as_ref).collect(),
             boundary: self.boundary.as_deref(),
-            scps: world
-                .scps
-                .iter()
-                .map(|level| level.iter().collect())
-                .collect(),
+            scps: model.scp_levels(),
             ..Policies::default()
         };
-        let mut context = Context::default();
-        let mut regions = BTreeSet::from([ANY_REGION.to_owned()]);
-        for statement in policies
-            .layers()
-            .flat_map(|(.., policy)| &policy.statements)
-        {
-            for condition in &statement.conditions {
-                context.set_unknown(&condition.key);
-            }
-            for template in statement.templates() {
-                template
-                    .variables()
-                    .for_each(|key| context.set_unknown(key));
-                regions.extend(
-                    template
-                        .text
-                        .split(':')
-                        .nth(3)
-                        .map(|region| region.replace(['*', '?'], "x")),
-                );
-            }
-        }
-
+        let context = unknown_context(&policies);
+        let regions = regions_to_try(&policies);
         let mut request = Request {
             caller: Caller::Signed(caller),
             action: String::new(),
@@ -190,7 +206,7 @@ impl Principal<'_> {
                         let allowing = decision
                             .statements
                             .iter()
-                            .find(|one| one.effect == Effect::Allow);
+                            .find(|statement| statement.effect == Effect::Allow);
                         return allowing.and_then(|statement| statement.origin.clone());
                     }
                     // A Deny on the documented ARN holds, whatever else is allowed.
@@ -203,19 +219,18 @@ impl Principal<'_> {
         None
     }
 
-    /// The tools belong to the account `aws`, which comes first. Many policies put their own account in its
-    /// place. Only a built-in tool has that type of resource, so such a policy is a sign of its use too.
+    /// The accounts to try in the tool's ARN. The tools belong to the account `aws`, which comes
+    /// first. Many policies write their own account instead. Only a built-in tool has this type of
+    /// resource, so such a policy is a sign of the tool's use too.
     fn accounts_given_for(&self, tool: &Tool) -> Vec<&str> {
-        let marker = format!(":{}/", tool.resource_type);
+        let resource_type = format!(":{}/", tool.resource_type);
         let mut accounts = BTreeSet::new();
         for template in self.statements().flat_map(Statement::templates) {
-            if let Some((start, _)) = template.text.split_once(&marker) {
-                accounts.extend(
-                    start
-                        .rsplit(':')
-                        .next()
-                        .filter(|account| is_account_id(account)),
-                );
+            if let Some((start, _)) = template.text.split_once(&resource_type)
+                && let Some(account) = start.rsplit(':').next()
+                && is_account_id(account)
+            {
+                accounts.insert(account);
             }
         }
         ["aws"].into_iter().chain(accounts).collect()
@@ -223,14 +238,14 @@ impl Principal<'_> {
 }
 
 impl Tool {
-    /// `grants` are who may use it, each with where that is allowed.
-    fn workload(&self, grants: &[(String, Origin)]) -> Option<Workload> {
-        let (_, origin) = grants.first()?;
+    /// `None` if nobody may use the tool.
+    fn workload(&self, grants: &[Grant]) -> Option<Workload> {
+        let origin = &grants.first()?.origin;
         let named = grants
             .iter()
             .take(MAX_HOLDERS_NAMED)
-            .map(|(name, origin)| format!("{name} at {origin}"));
-        let mut holders = Vec::from_iter(named).join(", ");
+            .map(|grant| format!("{} at {}", grant.holder, grant.origin));
+        let mut holders = comma_separated(named);
         if grants.len() > MAX_HOLDERS_NAMED {
             holders += &format!(" and {} more", grants.len() - MAX_HOLDERS_NAMED);
         }

@@ -1,5 +1,8 @@
-//! The actions of S3 and its relatives, by what each can carry. `scripts/update-aws-data` writes the table.
+//! The actions of S3 and of related services, by what each action can carry.
+//!
+//! `scripts/update-aws-data` writes the table.
 
+use std::collections::HashSet;
 use std::sync::LazyLock;
 
 use serde::Serialize;
@@ -7,10 +10,11 @@ use serde::Serialize;
 const TABLE: &str = include_str!("../data/actions.tsv");
 const BUCKET: &str = "arn:${Partition}:s3:::${BucketName}";
 const OBJECT: &str = "arn:${Partition}:s3:::${BucketName}/${ObjectName}";
-/// Stands for the actions that AWS has added since, where a policy allows all or all but some.
+/// A placeholder for the actions that AWS has added since the table was written. A policy allows
+/// them if it allows all actions, or all but some.
 const UNLISTED: &str = "s3:UnlistedAction";
-/// These describe how a request is sent. AWS's reference leaves them out for some actions, which need not
-/// mean that their requests lack them.
+/// The condition keys that describe how a request is sent. AWS's reference omits them for some
+/// actions, which need not mean that those actions' requests lack them.
 const OF_ANY_REQUEST: [&str; 5] = [
     "s3:authtype",
     "s3:signatureage",
@@ -18,7 +22,7 @@ const OF_ANY_REQUEST: [&str; 5] = [
     "s3:tlsversion",
     "s3:x-amz-content-sha256",
 ];
-/// These make the plainest witnesses, so they come first.
+/// The actions that make the plainest witnesses, and so are tried first.
 const BEST_KNOWN: [&str; 4] = [
     "s3:GetObject",
     "s3:PutObject",
@@ -26,38 +30,44 @@ const BEST_KNOWN: [&str; 4] = [
     "s3:GetObjectVersion",
 ];
 
+/// The services beside S3 whose grants a report names by the service.
+const FAMILIES: [&str; 5] = [
+    "s3-outposts",
+    "s3express",
+    "s3files",
+    "s3tables",
+    "s3vectors",
+];
+
 static CATALOGUE: LazyLock<Vec<Action<'static>>> = LazyLock::new(|| {
-    let rows = TABLE
+    let mut actions: Vec<_> = TABLE
         .lines()
         .filter(|line| !line.starts_with('#'))
-        .map(|line| {
-            let mut cells = line.split('\t');
-            let [name, carries, arn, keys] = [(); 4].map(|()| cells.next().unwrap_or_default());
-            let (primitive, holds) = match carries {
-                "read" => (Primitive::Read, Holds::Anything),
-                "read-version" => (Primitive::Read, Holds::Version),
-                "read-location" => (Primitive::Read, Holds::Location),
-                "list" => (Primitive::List, Holds::Anything),
-                _ => (Primitive::Write, Holds::Anything),
-            };
-            Action::new(name, primitive, holds, arn, Some(keys))
-        });
-    let unlisted = [OBJECT, BUCKET]
-        .map(|arn| Action::new(UNLISTED, Primitive::Write, Holds::Anything, arn, None));
-    let mut all = Vec::from_iter(rows.chain(unlisted));
-    all.sort_by_key(|action| {
+        .map(Action::from_row)
+        .collect();
+    for arn in [OBJECT, BUCKET] {
+        actions.push(Action::new(
+            UNLISTED,
+            Primitive::Write,
+            Holds::Anything,
+            arn,
+            None,
+        ));
+    }
+    // The first action that fits becomes the witness, so the most familiar actions come first.
+    actions.sort_by_key(|action| {
         let rank = BEST_KNOWN
             .iter()
             .position(|name| *name == action.name)
             .unwrap_or(BEST_KNOWN.len());
         (
-            action.keys.is_none(),
+            !action.is_known(),
             action.family.is_some(),
             rank,
             action.target,
         )
     });
-    all
+    actions
 });
 
 /// One action on one type of resource.
@@ -68,15 +78,17 @@ pub struct Action<'a> {
     pub primitive: Primitive,
     pub holds: Holds,
     pub target: Target,
-    /// With `${Names}` for its parts, or `*`.
+    /// The form of the resource's ARN, with `${Name}` for each variable part, or else `*`.
     pub arn: &'static str,
-    /// For what is not a plain bucket of S3.
+    /// The service or feature, if the action is not about a plain S3 bucket.
     pub family: Option<&'static str>,
-    /// The keys of its own that a request can have. `None` for an action that is not in the catalogue.
+    /// The action's own condition keys, with spaces between them. `None` for an action that is not
+    /// in the catalogue.
     keys: Option<&'static str>,
     passes_the_endpoint: bool,
 }
 
+/// What an action does with data.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Primitive {
@@ -95,6 +107,7 @@ pub enum Holds {
     Location,
 }
 
+/// The kind of resource that an action names.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Target {
     Object,
@@ -106,6 +119,25 @@ pub enum Target {
 }
 
 impl<'a> Action<'a> {
+    /// Reads a line of the table.
+    fn from_row(line: &'static str) -> Self {
+        let mut cells = line.split('\t');
+        let name = cells.next().unwrap_or_default();
+        let carries = cells.next().unwrap_or_default();
+        let arn = cells.next().unwrap_or_default();
+        let keys = cells.next().unwrap_or_default();
+        let primitive = match carries {
+            "read" | "read-version" | "read-location" => Primitive::Read,
+            "list" => Primitive::List,
+            _ => Primitive::Write,
+        };
+        let holds = match carries {
+            "read-version" => Holds::Version,
+            "read-location" => Holds::Location,
+            _ => Holds::Anything,
+        };
+        Self::new(name, primitive, holds, arn, Some(keys))
+    }
     fn new(
         name: &'a str,
         primitive: Primitive,
@@ -148,7 +180,8 @@ impl<'a> Action<'a> {
         }
     }
 
-    /// An action that a policy names and the catalogue lacks. It may do anything.
+    /// The forms of an action that a policy names and the catalogue lacks. Such an action may both
+    /// read and write.
     pub fn unknown(name: &'a str) -> impl Iterator<Item = Self> {
         let arns = if name.to_lowercase().starts_with("s3:") {
             &[OBJECT, BUCKET][..]
@@ -161,6 +194,7 @@ impl<'a> Action<'a> {
         })
     }
 
+    /// Whether the action is in AWS's reference.
     pub fn is_known(&self) -> bool {
         self.keys.is_some()
     }
@@ -173,6 +207,7 @@ impl<'a> Action<'a> {
         self.name == UNLISTED
     }
 
+    /// Whether the resource is a plain bucket, or an object in a plain bucket.
     pub fn names_bucket(&self) -> bool {
         [OBJECT, BUCKET].contains(&self.arn)
     }
@@ -182,12 +217,14 @@ impl<'a> Action<'a> {
         self.passes_the_endpoint
     }
 
-    /// Whether every request for it names a version. The others that can have `s3:VersionId` need not.
+    /// Whether every request for the action names a version. Other actions can have `s3:VersionId`
+    /// too, but need not.
     pub fn needs_version(&self) -> bool {
         self.name.contains("ObjectVersion")
     }
 
-    /// Whether a request for it can have a key, which is in lower case. `None` if that is not known.
+    /// Whether a request for the action can have the lower-case condition key. `None` if that is
+    /// not known.
     pub fn has_key(&self, key: &str) -> Option<bool> {
         let keys = if self.is_placeholder() {
             ""
@@ -198,24 +235,20 @@ impl<'a> Action<'a> {
             return None;
         }
         let stem = stem(key);
-        let is_listed = keys.split(' ').any(|own| own == stem);
-        (is_listed || !OF_ANY_REQUEST.contains(&key)).then_some(is_listed)
+        let is_listed = keys.split(' ').any(|listed| listed == stem);
+        if !is_listed && OF_ANY_REQUEST.contains(&key) {
+            return None;
+        }
+        Some(is_listed)
     }
 }
 
-const FAMILIES: [&str; 5] = [
-    "s3-outposts",
-    "s3express",
-    "s3files",
-    "s3tables",
-    "s3vectors",
-];
-
+/// Every action of the catalogue, in the order in which to try them.
 pub fn all() -> &'static [Action<'static>] {
     &CATALOGUE
 }
 
-/// The actions whose names start with this text, which is in lower case, with their places in [`all`].
+/// The actions whose names start with the lower-case text, each with its index in [`all`].
 pub fn starting_with(
     start: &str,
 ) -> impl Iterator<Item = (usize, &'static Action<'static>)> + use<> {
@@ -224,18 +257,20 @@ pub fn starting_with(
         actions.sort_by_key(|(_, action)| &action.lower_case);
         actions
     });
-    let (_, later) =
-        BY_NAME.split_at(BY_NAME.partition_point(|(_, action)| action.lower_case.as_str() < start));
+    let first = BY_NAME.partition_point(|(_, action)| action.lower_case.as_str() < start);
+    let (_, later) = BY_NAME.split_at(first);
     let count = later.partition_point(|(_, action)| action.lower_case.starts_with(start));
     later.iter().take(count).copied()
 }
 
-/// Whether a pattern for actions could match any that matters here. It is quick, and errs towards yes.
+/// Whether an action pattern could match an action of the catalogue. The test is quick, and errs
+/// towards yes.
 pub fn may_matter(pattern: &str) -> bool {
     may_start_with(pattern, "s3") || may_start_with(pattern, "sts:assumerole")
 }
 
-/// Whether a policy keeps this pattern for actions. AgentCore's show who may use its built-in sandboxes.
+/// Whether an action pattern is kept when a policy is read. AgentCore's actions are kept because
+/// they show who may use its built-in sandboxes.
 pub fn is_kept(pattern: &str) -> bool {
     may_matter(pattern) || may_start_with(pattern, "bedrock-agentcore:")
 }
@@ -247,12 +282,12 @@ fn may_start_with(pattern: &str, wanted: &str) -> bool {
         .take_while(|byte| byte.is_ascii() && !b"*?<".contains(byte));
     start
         .zip(wanted.bytes())
-        .all(|(one, other)| one.eq_ignore_ascii_case(&other))
+        .all(|(byte, expected)| byte.eq_ignore_ascii_case(&expected))
 }
 
-/// Whether it depends on the action if a request has this key.
+/// Whether the condition key is one that only some of S3's actions have.
 pub fn is_key_of_s3(key: &str) -> bool {
-    static KEYS: LazyLock<std::collections::HashSet<&str>> = LazyLock::new(|| {
+    static KEYS: LazyLock<HashSet<&str>> = LazyLock::new(|| {
         all()
             .iter()
             .filter_map(|action| action.keys)

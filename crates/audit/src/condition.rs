@@ -7,18 +7,19 @@ use ipnet::IpNet;
 
 use crate::automaton::Tests;
 use crate::pattern::{Pattern, Syntax, Template};
-use crate::reason::is_party_key;
+use crate::request::is_party_key;
 use crate::{Context, Truth, hole};
 
+/// One test of a statement: an operator, a key and the values to compare the key with.
 #[derive(Clone, Debug)]
 pub struct Condition {
-    /// Or else why the condition cannot be decided, whatever the request is.
+    /// The parsed operator, or else the reason why the condition cannot be decided for any request.
     operator: Result<Operator, String>,
     /// The operator as it is spelled.
     pub operator_name: String,
     /// The key as it is spelled.
     pub name: String,
-    /// In lower case.
+    /// The key in lower case.
     pub key: String,
     pub values: Vec<Template>,
 }
@@ -40,12 +41,14 @@ struct Operator {
     if_exists: bool,
 }
 
+/// `ForAllValues` or `ForAnyValue`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Quantifier {
     All,
     Any,
 }
 
+/// The comparison that an operator makes between one value of the request and one of the policy.
 #[derive(Clone, Copy, Debug)]
 enum Test {
     Text(Syntax),
@@ -73,7 +76,7 @@ impl Condition {
         condition
     }
 
-    /// From now on it cannot be decided.
+    /// Makes the condition undecidable. `reason` completes the sentence "the condition on KEY ...".
     pub fn doubt(&mut self, reason: &str) {
         if self.operator.is_ok() {
             self.operator = Err(format!(
@@ -83,7 +86,7 @@ impl Condition {
         }
     }
 
-    /// What it does that AWS's guide forbids or leaves open.
+    /// What the condition does that AWS's guide forbids or leaves open, if anything.
     fn undocumented(&self) -> Option<&'static str> {
         let Operator {
             test, quantifier, ..
@@ -115,7 +118,8 @@ impl Condition {
         }
     }
 
-    /// Whether it holds only if the key is there and matches one of the values, in the same letter case.
+    /// Whether the condition holds only if the key is present and matches one of the values, in the
+    /// same letter case.
     pub fn demands_a_match(&self) -> bool {
         self.operator.as_ref().is_ok_and(|operator| {
             matches!(
@@ -127,81 +131,83 @@ impl Condition {
         })
     }
 
-    /// Whether one of its values is a pattern with a wildcard.
+    /// Whether one of the values is a pattern with a wildcard.
     pub fn has_wildcards(&self) -> bool {
-        matches!(
-            self.operator,
-            Ok(Operator {
-                test: Test::Text(Syntax::Wildcards | Syntax::Arn),
-                ..
-            })
-        ) && self
-            .values
-            .iter()
-            .any(|value| hole::unnamed(&value.text).contains(['*', '?']))
+        let Ok(operator) = &self.operator else {
+            return false;
+        };
+        let has_wildcard = |value: &Template| hole::unnamed(&value.text).contains(['*', '?']);
+        matches!(operator.test, Test::Text(Syntax::Wildcards | Syntax::Arn))
+            && self.values.iter().any(has_wildcard)
     }
 
+    /// Whether a request with these keys meets the condition.
     pub fn holds(&self, context: &Context) -> Truth {
-        let (
-            Ok(Operator {
-                test,
-                is_negated,
-                quantifier,
-                if_exists,
-            }),
-            Some(found),
-        ) = (self.operator.as_ref().copied(), context.get(&self.key))
-        else {
+        let Ok(operator) = self.operator else {
             return Truth::Maybe;
         };
-        let accepts = |found: &str| {
-            let matches = |value: &Template| match value.fill(context, is_negated) {
-                _ if hole::is_in(found) => Truth::from(value.text == found).or(Truth::Maybe),
-                Ok(wanted) => test.apply(&wanted, found),
-                Err(always) => always,
-            };
-            Truth::any(self.values.iter().map(matches)).negated_if(is_negated)
+        let Some(found) = context.get(&self.key) else {
+            return Truth::Maybe;
         };
-        match (found, quantifier) {
-            (found, _) if matches!(test, Test::Null) => {
-                accepts(if found.is_empty() { "true" } else { "false" })
-            }
-            // For an absent key, one is documented to be false and the other true.
-            ([], Some(Quantifier::Any)) if if_exists => Truth::Maybe,
-            ([], _) if if_exists => Truth::Yes,
-            (found, Some(Quantifier::All)) => Truth::all(found.iter().map(|one| accepts(one))),
-            (found, Some(Quantifier::Any)) => Truth::any(found.iter().map(|one| accepts(one))),
-            ([], None) => is_negated.into(),
-            ([found], None) => accepts(found),
+        let accepts = |found: &str| self.accepts(operator, found, context);
+        if matches!(operator.test, Test::Null) {
+            return accepts(if found.is_empty() { "true" } else { "false" });
+        }
+        match (found, operator.quantifier) {
+            // For an absent key, AWS documents `ForAnyValue` to be false and `IfExists` to be true.
+            ([], Some(Quantifier::Any)) if operator.if_exists => Truth::Maybe,
+            ([], _) if operator.if_exists => Truth::Yes,
+            (_, Some(Quantifier::All)) => Truth::all(found.iter().map(|value| accepts(value))),
+            (_, Some(Quantifier::Any)) => Truth::any(found.iter().map(|value| accepts(value))),
+            ([], None) => operator.is_negated.into(),
+            ([value], None) => accepts(value),
             // AWS asks for a set operator here, and does not say what happens without one.
             (_, None) => Truth::Maybe,
         }
     }
 
-    /// Why it may be undecided although its key and its values are known.
+    /// Whether one value of the request passes the operator.
+    fn accepts(&self, operator: Operator, found: &str, context: &Context) -> Truth {
+        let mut matches_any = Truth::No;
+        for value in &self.values {
+            let matches = if hole::is_in(found) {
+                // Two holes with one name have one value. Any other comparison is undecided.
+                Truth::from(value.text == found).or(Truth::Maybe)
+            } else {
+                match value.fill(context, operator.is_negated) {
+                    Ok(wanted) => operator.test.apply(&wanted, found),
+                    Err(always) => always,
+                }
+            };
+            matches_any = matches_any.or(matches);
+        }
+        matches_any.negated_if(operator.is_negated)
+    }
+
+    /// Why the condition may be undecided although its key and its values are known.
     pub fn why_unclear(&self) -> Option<String> {
         let operator = match &self.operator {
             Ok(operator) => operator,
             Err(reason) => return Some(reason.clone()),
         };
+        if !matches!(operator.test, Test::Text(Syntax::Arn)) {
+            return None;
+        }
         let is_short = |value: &&Template| value.is_fixed() && Pattern::of(&value.text).is_short();
-        let short = self.values.iter().find(is_short)?;
-        matches!(operator.test, Test::Text(Syntax::Arn)).then(|| {
-            format!(
-                "AWS does not document what the ARN pattern \"{}\" matches; write all six parts, \
-                 or use StringLike",
-                short.text
-            )
-        })
+        let pattern = &self.values.iter().find(is_short)?.text;
+        Some(format!(
+            "AWS does not document what the ARN pattern \"{pattern}\" matches; write all six parts, or use StringLike"
+        ))
     }
 
+    /// Whether the operator has `ForAllValues` or `ForAnyValue`.
     pub fn takes_list(&self) -> bool {
         self.operator
             .as_ref()
             .is_ok_and(|operator| operator.quantifier.is_some())
     }
 
-    /// `None` if the key's value makes no difference.
+    /// The type of value that the operator compares. `None` if the key's value makes no difference.
     pub fn compares(&self) -> Option<Type> {
         match self.operator.as_ref().ok()?.test {
             Test::Text(_) | Test::Bool | Test::Binary => Some(Type::Text),
@@ -212,6 +218,7 @@ impl Condition {
         }
     }
 
+    /// The values with their variables filled in. A value that gives no pattern is left out.
     pub fn patterns(&self, context: &Context) -> Vec<Pattern> {
         let is_negated = self
             .operator
@@ -223,7 +230,7 @@ impl Condition {
             .collect()
     }
 
-    /// Adds what tells apart the texts for which it holds from those for which it does not.
+    /// Adds the tests that tell the texts which meet the condition from the texts which do not.
     pub fn add_to(&self, tests: &mut Tests, context: &Context) {
         let syntax = match self.operator.as_ref().map(|operator| operator.test) {
             Ok(Test::Text(syntax)) => syntax,
@@ -236,26 +243,16 @@ impl Condition {
 }
 
 impl Operator {
-    /// AWS documents each name in one letter case only, so another is not known to be that operator.
+    /// AWS documents each name in one letter case only, so any other spelling is an unknown
+    /// operator.
     fn parse(name: &str) -> Option<Self> {
         let (quantifier, name) = match name.split_once(':') {
             Some(("ForAllValues", name)) => (Some(Quantifier::All), name),
             Some(("ForAnyValue", name)) => (Some(Quantifier::Any), name),
             _ => (None, name),
         };
-        let (name, if_exists) = name
-            .strip_suffix("IfExists")
-            .map_or((name, false), |name| (name, true));
-        let order = |words: &str| -> Option<fn(Ordering) -> bool> {
-            Some(match words {
-                "Equals" | "NotEquals" => Ordering::is_eq,
-                "LessThan" => Ordering::is_lt,
-                "LessThanEquals" => Ordering::is_le,
-                "GreaterThan" => Ordering::is_gt,
-                "GreaterThanEquals" => Ordering::is_ge,
-                _ => return None,
-            })
-        };
+        let if_exists = name.ends_with("IfExists");
+        let name = name.strip_suffix("IfExists").unwrap_or(name);
         let test = match name {
             "StringEquals" | "StringNotEquals" => Test::Text(Syntax::Exact),
             "StringEqualsIgnoreCase" | "StringNotEqualsIgnoreCase" => {
@@ -268,8 +265,8 @@ impl Operator {
             "IpAddress" | "NotIpAddress" => Test::Address,
             "Null" if quantifier.is_none() && !if_exists => Test::Null,
             _ => match name.strip_prefix("Numeric") {
-                Some(words) => Test::Number(order(words)?),
-                None => Test::Date(order(name.strip_prefix("Date")?)?),
+                Some(words) => Test::Number(ordering_test(words)?),
+                None => Test::Date(ordering_test(name.strip_prefix("Date")?)?),
             },
         };
         Some(Self {
@@ -289,15 +286,29 @@ impl Test {
         match self {
             Self::Text(syntax) => wanted.matches(syntax, found),
             Self::Bool | Self::Null => wanted.matches(Syntax::IgnoringCase, found),
-            // The value is in base64, and it is not documented how a key that is text compares with that.
+            // The value is in base64, and it is not documented how a key that is text compares with
+            // that.
             Self::Binary => wanted.matches(Syntax::Exact, found).or(Truth::Maybe),
             Self::Number(is_wanted) => compare(number).map(is_wanted).into(),
             Self::Date(is_wanted) => compare(seconds).map(is_wanted).into(),
-            Self::Address => network(&wanted.spelled())
-                .zip(found.parse::<IpAddr>().ok())
-                .map(|(all, one)| all.contains(&one))
-                .into(),
+            Self::Address => match (network(&wanted.spelled()), found.parse::<IpAddr>()) {
+                (Some(block), Ok(address)) => block.contains(&address).into(),
+                _ => Truth::Maybe,
+            },
         }
+    }
+}
+
+/// The test for what follows `Numeric` or `Date` in an operator's name. The caller negates
+/// `NotEquals`.
+fn ordering_test(words: &str) -> Option<fn(Ordering) -> bool> {
+    match words {
+        "Equals" | "NotEquals" => Some(Ordering::is_eq),
+        "LessThan" => Some(Ordering::is_lt),
+        "LessThanEquals" => Some(Ordering::is_le),
+        "GreaterThan" => Some(Ordering::is_gt),
+        "GreaterThanEquals" => Some(Ordering::is_ge),
+        _ => None,
     }
 }
 
@@ -305,21 +316,22 @@ impl Test {
 fn number(text: &str) -> Option<f64> {
     let is_plain = text
         .bytes()
-        .all(|one| one.is_ascii_digit() || b"-.".contains(&one));
-    text.parse().ok().filter(|_| is_plain)
+        .all(|byte| byte.is_ascii_digit() || b"-.".contains(&byte));
+    if is_plain { text.parse().ok() } else { None }
 }
 
-/// Since the epoch, from that number itself or from ISO 8601.
+/// The seconds since the epoch, from that number itself or from a date in ISO 8601.
 pub fn seconds(text: &str) -> Option<f64> {
     let moment = text
         .parse::<jiff::Timestamp>()
         .or_else(|_| format!("{text}T00:00Z").parse());
-    moment
-        .map(|moment| moment.as_duration().as_secs_f64())
-        .ok()
-        .or(number(text))
+    match moment {
+        Ok(moment) => Some(moment.as_duration().as_secs_f64()),
+        Err(_) => number(text),
+    }
 }
 
+/// A CIDR block, or a single address as the block that holds only that address.
 pub fn network(text: &str) -> Option<IpNet> {
     text.parse()
         .ok()

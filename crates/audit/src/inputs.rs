@@ -7,74 +7,94 @@ use s3diode_types::{Error, Result};
 use crate::accounts::{self, Account, Part};
 use crate::inventory::{ANY_ACCOUNT, Attached, Endpoint, Inventory, Repeats, policy_in};
 use crate::reason::Home;
+use crate::wording::comma_separated;
 use crate::workloads::{self, Workload};
 use crate::{Layer, Node, Policy};
 
 const PARTITIONS: [&str; 4] = ["aws", "aws-cn", "aws-us-gov", "aws-eusc"];
 
+/// The contents of a file, with the name by which a report refers to it.
 #[derive(Clone, Debug)]
 pub struct File {
     pub name: String,
     pub text: String,
 }
 
+/// The files and the options of one audit.
 #[derive(Debug, Default)]
 pub struct Inputs {
-    /// Each is recognised by its content.
+    /// The format of each file is recognised by its content.
     pub files: Vec<File>,
-    /// ARNs, names, or what a template calls them.
+    /// The only roles to audit, each by its ARN, its name or its label in a template.
     pub roles: Vec<String>,
     pub all_roles: bool,
     pub identity: Vec<File>,
     pub boundary: Option<File>,
     pub scps: Vec<File>,
     pub rcps: Vec<File>,
+    /// Each policy with the name of its bucket.
     pub bucket_policies: Vec<(String, File)>,
     pub endpoint_policy: Option<File>,
-    /// The id of that endpoint.
+    /// The id of the endpoint that has `endpoint_policy`.
     pub endpoint_id: Option<String>,
+    /// The user vouches that the inputs show every way to S3.
     pub only_route: bool,
     pub account: Option<String>,
     pub org: Option<String>,
     pub own_buckets: Vec<String>,
+    /// The values of CloudFormation parameters, by name.
     pub parameters: BTreeMap<String, String>,
-    /// From finding the files, for the report.
+    /// Notes for the report about how the files were found.
     pub notes: Vec<String>,
-    /// The same, where something may have been missed.
+    /// Why the search for the files may have missed something.
     pub doubts: Vec<String>,
 }
 
 /// What the inputs say about one account.
 #[derive(Debug)]
-pub struct World {
+pub struct AccountModel {
     pub inventory: Inventory,
-    /// Choosing the subjects takes them.
+    /// [`crate::subjects::choose`] takes these, and leaves the list empty.
     pub workloads: Vec<Workload>,
-    /// For every audited role.
+    /// The policies of `--identity`, which every audited role has.
     pub identity: Vec<Attached>,
     pub boundary: Option<Attached>,
-    /// For each level of the organisation. At each, one of the policies has to allow.
+    /// The SCPs of each level of the organisation. At each level, some policy has to allow.
     pub scps: Vec<Vec<Policy>>,
     pub rcps: Vec<Policy>,
+    /// The RCPs as they apply to the organisation's other accounts, where they may not be in force.
     pub sibling_rcps: Vec<Policy>,
     pub only_route: bool,
 }
 
+impl AccountModel {
+    /// The SCPs in the form that [`crate::Policies`] takes.
+    pub fn scp_levels(&self) -> Vec<Vec<&Policy>> {
+        self.scps
+            .iter()
+            .map(|level| level.iter().collect())
+            .collect()
+    }
+}
+
 impl Inputs {
-    /// A world for each account. There is at least one.
-    pub(crate) fn read(mut self) -> Result<Vec<World>> {
+    /// Builds a model of each account in the inputs. There is at least one account.
+    pub(crate) fn read(mut self) -> Result<Vec<AccountModel>> {
         let partitions = self.partitions();
         let mut documents = Vec::new();
         for file in std::mem::take(&mut self.files) {
             documents.extend(documents_in(file)?);
         }
-        let mut endpoint_policy = self
-            .endpoint_policy
-            .take()
-            .map(only_document_in)
-            .transpose()?;
-        documents
-            .extend(endpoint_policy.take_if(|document| document.get("VpcEndpoints").is_some()));
+        let mut endpoint_policy = None;
+        if let Some(file) = self.endpoint_policy.take() {
+            let document = only_document_in(file)?;
+            // The output of describe-vpc-endpoints describes whole endpoints, as other inputs do.
+            if document.get("VpcEndpoints").is_some() {
+                documents.push(document);
+            } else {
+                endpoint_policy = Some(document);
+            }
+        }
 
         let role = self
             .roles
@@ -88,7 +108,11 @@ impl Inputs {
         self.check_parameters(&documents)?;
         self.add_buckets(&mut inventories)?;
 
-        let workloads = Vec::from_iter(inventories.iter().map(|one| workloads::all(&one.declared)));
+        let workloads = Vec::from_iter(
+            inventories
+                .iter()
+                .map(|inventory| workloads::all(&inventory.declared)),
+        );
 
         // Only now is it known which repeated keys were read.
         let repeats = Vec::from_iter(documents.iter().flat_map(Node::repeats_that_matter));
@@ -96,7 +120,7 @@ impl Inputs {
         for inventory in &inventories {
             organization_policies.extend(inventory.organization.policies().clone());
         }
-        let mut worlds = Vec::new();
+        let mut models = Vec::new();
         for (mut inventory, workloads) in inventories.into_iter().zip(workloads) {
             inventory
                 .doubts
@@ -105,18 +129,17 @@ impl Inputs {
             inventory
                 .organization
                 .learn_policies_from(&organization_policies);
-            worlds.push(self.world_of(inventory, workloads)?);
+            models.push(self.model_of(inventory, workloads)?);
         }
-        Ok(worlds)
+        Ok(models)
     }
 
-    /// Those whose buckets the files name.
+    /// The partitions whose buckets the files name.
     fn partitions(&self) -> Vec<&'static str> {
-        let mut files = Vec::from_iter(
-            [&self.files, &self.identity, &self.scps, &self.rcps]
-                .into_iter()
-                .flatten(),
-        );
+        let mut files = Vec::new();
+        for list in [&self.files, &self.identity, &self.scps, &self.rcps] {
+            files.extend(list);
+        }
         files.extend(&self.endpoint_policy);
         files.extend(self.bucket_policies.iter().map(|(_, file)| file));
         let is_named = |partition: &&str| {
@@ -153,29 +176,14 @@ impl Inputs {
                 ..endpoint
             });
         }
-        let mut documents = Vec::new();
-        for part in &account.parts {
-            if let Part::Document(document) = part {
-                documents.push(*document);
-            }
-        }
-        inventory.learn_exports(&documents, &self.parameters);
-        let mut repeats = Repeats::default();
-        for part in account.parts {
-            match part {
-                Part::Document(document) => {
-                    inventory.read(document, &self.parameters, &mut repeats)?
-                }
-                Part::Answer(answer) => inventory.read_answer(answer, &mut repeats)?,
-            }
-        }
+        self.read_parts(account.parts, &mut inventory)?;
         if let Some(id) = &inventory.organization.id {
             inventory.home.org = Some(id.clone());
         }
         if !inventory.collected_regions.is_empty() {
-            let regions = Vec::from_iter(inventory.collected_regions.iter().cloned()).join(", ");
+            let regions = comma_separated(&inventory.collected_regions);
             inventory.notes.insert(format!(
-                "the collection covers {} in {regions}; of other places where code runs, such as EKS, Batch and \
+                "the collection covers {} in {regions}; of other workloads, such as EKS, Batch and \
                  Glue, it shows only the roles",
                 inventory.home.account
             ));
@@ -183,38 +191,51 @@ impl Inputs {
         Ok(inventory)
     }
 
-    fn check_parameters(&self, documents: &[Node]) -> Result<()> {
-        for name in self
-            .parameters
-            .keys()
-            .filter(|name| !name.starts_with("AWS::"))
-        {
-            if documents
-                .iter()
-                .all(|document| document.at(&["Parameters", name]).is_none())
-            {
-                return Err(Error::new(format!("no template has the parameter {name}"))
-                    .help("check its spelling"));
+    /// Adds the documents and the collected answers of one account to its inventory.
+    fn read_parts(&self, parts: Vec<Part<'_>>, inventory: &mut Inventory) -> Result<()> {
+        let mut documents = Vec::new();
+        for part in &parts {
+            if let Part::Document(document) = part {
+                documents.push(*document);
+            }
+        }
+        inventory.learn_exports(&documents, &self.parameters);
+        let mut repeats = Repeats::default();
+        for part in parts {
+            match part {
+                Part::Document(document) => {
+                    inventory.read(document, &self.parameters, &mut repeats)?
+                }
+                Part::Answer(answer) => inventory.read_answer(answer, &mut repeats)?,
             }
         }
         Ok(())
     }
 
+    /// Refuses a `--parameter` that no template declares, since it is probably misspelt.
+    fn check_parameters(&self, documents: &[Node]) -> Result<()> {
+        for name in self.parameters.keys() {
+            let is_pseudo_parameter = name.starts_with("AWS::");
+            let declares = |document: &Node| document.at(&["Parameters", name]).is_some();
+            if !is_pseudo_parameter && !documents.iter().any(declares) {
+                let message = format!("no template has the parameter {name}");
+                return Err(Error::invalid(message).help("check its spelling"));
+            }
+        }
+        Ok(())
+    }
+
+    /// Adds the buckets of `--bucket-policy` and `--own-bucket`.
     fn add_buckets(&self, inventories: &mut [Inventory]) -> Result<()> {
         for (bucket, file) in &self.bucket_policies {
             let document = only_document_in(file.clone())?;
             let policy = Policy::read(policy_in(&document)?)?.attached_as(Layer::Bucket)?;
-            self.owner_of(bucket, inventories)?.add_bucket_policy(
-                bucket,
-                &document.origin,
-                policy,
-            )?;
+            let owner = self.owner_of(bucket, inventories)?;
+            owner.add_bucket_policy(bucket, &document.origin, policy)?;
         }
         for bucket in &self.own_buckets {
-            self.owner_of(bucket, inventories)?
-                .buckets
-                .entry(bucket.clone())
-                .or_default();
+            let owner = self.owner_of(bucket, inventories)?;
+            owner.buckets.entry(bucket.clone()).or_default();
         }
         Ok(())
     }
@@ -227,25 +248,24 @@ impl Inputs {
     ) -> Result<&'a mut Inventory> {
         let listing = inventories
             .iter()
-            .position(|one| one.buckets.contains_key(bucket));
+            .position(|inventory| inventory.buckets.contains_key(bucket));
         let given = inventories
             .iter()
-            .position(|one| self.account.as_ref() == Some(&one.home.account));
-        let only = (inventories.len() == 1).then_some(0);
-        listing
-            .or(given)
-            .or(only)
-            .and_then(|index| inventories.get_mut(index))
-            .ok_or_else(|| {
-                Error::new(format!(
-                    "the inputs are of several accounts, and do not show which owns {bucket}"
-                ))
-                .help("name it with --account")
-            })
+            .position(|inventory| self.account.as_ref() == Some(&inventory.home.account));
+        let index = if inventories.len() == 1 {
+            Some(0)
+        } else {
+            listing.or(given)
+        };
+        let Some(owner) = index.and_then(|index| inventories.get_mut(index)) else {
+            let message =
+                format!("the inputs are of several accounts, and do not show which owns {bucket}");
+            return Err(Error::invalid(message).help("name it with --account"));
+        };
+        Ok(owner)
     }
 
-    fn world_of(&self, mut inventory: Inventory, workloads: Vec<Workload>) -> Result<World> {
-        let attached = |file: &File| Attached::inline(policy_in(&only_document_in(file.clone())?)?);
+    fn model_of(&self, mut inventory: Inventory, workloads: Vec<Workload>) -> Result<AccountModel> {
         let mut scps = inventory.organization.scps()?;
         let mut rcps = inventory.organization.rcps()?;
         if inventory.organization.is_management_account() {
@@ -255,7 +275,7 @@ impl Inputs {
             ));
         } else {
             let mut level = policies_in(&self.scps, Layer::Scp)?;
-            // Those that only deny stand beside FullAWSAccess.
+            // SCPs that only deny are taken to be attached beside FullAWSAccess.
             if !level.iter().any(|policy| policy.has_allow) {
                 level.push(Policy::open(None));
             }
@@ -263,11 +283,15 @@ impl Inputs {
             rcps.extend(policies_in(&self.rcps, Layer::Rcp)?);
         }
         let elsewhere = "an RCP need not be attached above every account, and never binds the management account";
-        Ok(World {
+        Ok(AccountModel {
             inventory,
             workloads,
-            identity: self.identity.iter().map(attached).collect::<Result<_>>()?,
-            boundary: self.boundary.as_ref().map(attached).transpose()?,
+            identity: self
+                .identity
+                .iter()
+                .map(identity_policy_in)
+                .collect::<Result<_>>()?,
+            boundary: self.boundary.as_ref().map(identity_policy_in).transpose()?,
             scps,
             sibling_rcps: rcps
                 .iter()
@@ -282,17 +306,22 @@ impl Inputs {
 fn policies_in(files: &[File], layer: Layer) -> Result<Vec<Policy>> {
     let mut policies = Vec::new();
     for file in files {
-        policies
-            .push(Policy::read(policy_in(&only_document_in(file.clone())?)?)?.attached_as(layer)?);
+        let document = only_document_in(file.clone())?;
+        policies.push(Policy::read(policy_in(&document)?)?.attached_as(layer)?);
     }
     Ok(policies)
 }
 
-/// There is at least one.
+fn identity_policy_in(file: &File) -> Result<Attached> {
+    let document = only_document_in(file.clone())?;
+    Attached::inline(policy_in(&document)?)
+}
+
+/// Returns at least one document.
 fn documents_in(File { name, text }: File) -> Result<Vec<Node>> {
     let documents = Node::all_in(&name, text)?;
     if documents.is_empty() {
-        return Err(Error::new(format!("{name}:1: the file is empty"))
+        return Err(Error::invalid(format!("{name}:1: the file is empty"))
             .help("check the command that wrote it"));
     }
     Ok(documents)

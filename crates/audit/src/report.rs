@@ -1,20 +1,17 @@
 //! What an audit found. The fields are those of the JSON document.
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::fmt;
 use std::sync::Arc;
 
 use s3diode_types::Verdict;
 use serde::Serialize;
 
-use crate::{Effect, Layer, Origin, Primitive, catalogue, hole};
+use crate::{Effect, Excerpt, Layer, Origin, Primitive, SourcePosition};
 
-const MAX_SNIPPET_LINES: usize = 30;
-const MAX_SNIPPET_CHARACTERS: usize = 1200;
-
+/// The result of one audit.
 #[derive(Debug, Serialize)]
 pub struct Report {
-    /// Over all subjects.
+    /// The worst verdict of any subject.
     pub verdict: Verdict,
     pub subjects: Vec<Subject>,
     /// What keeps the whole report from being `contained`.
@@ -24,21 +21,23 @@ pub struct Report {
     pub not_examined: Vec<String>,
 }
 
+/// One thing that the audit judges: a workload with its role, a role, or an endpoint.
 #[derive(Debug, Serialize)]
 pub struct Subject {
-    /// For a baseline. It changes with what was found, but not with files and lines.
+    /// The id by which a baseline accepts the subject. It changes with what was found, but not with
+    /// files and lines.
     pub id: String,
     pub name: String,
     pub kind: SubjectKind,
-    /// `None` if the inputs do not show it.
+    /// `None` if the inputs do not show the account.
     pub account: Option<String>,
-    /// The role that its code has.
+    /// The ARN of the role that the subject's code has.
     pub role: Option<String>,
-    pub defined_at: Option<Place>,
+    pub defined_at: Option<SourcePosition>,
     pub verdict: Verdict,
     /// `None` if no channel was found.
     pub severity: Option<Severity>,
-    /// What to change, with what helps most first. Only a contained subject has none.
+    /// What to change, with the most helpful fix first. Only a contained subject has none.
     pub fixes: Vec<String>,
     pub read_scope: ReadScope,
     /// The ways to S3 that were examined.
@@ -48,11 +47,12 @@ pub struct Subject {
     pub read_write_prefixes: Vec<ReadWritePrefix>,
     /// `None` without a role.
     pub credentials_work_outside_vpc: Option<bool>,
-    /// Each rules out `contained`.
+    /// Each doubt rules out `contained`.
     pub doubts: Vec<String>,
     pub notes: Vec<String>,
 }
 
+/// What kind of thing a subject is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum SubjectKind {
@@ -69,9 +69,9 @@ pub enum SubjectKind {
     Job,
     Instance,
     Build,
-    /// It runs only to deploy a stack.
+    /// Code that runs only to deploy a stack.
     Helper,
-    /// Of a type that the audit does not follow.
+    /// A resource of a type that the audit does not follow.
     Resource,
 }
 
@@ -79,20 +79,12 @@ pub enum SubjectKind {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Severity {
-    /// Any stranger.
+    /// Any outside account.
     High,
     /// Certain other accounts.
     Medium,
     /// Only those who can use the account's own buckets.
     Low,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Place {
-    pub file: String,
-    pub line: usize,
-    /// Its address in Terraform, or its logical id in CloudFormation.
-    pub resource: Option<String>,
 }
 
 /// Which objects the role can read.
@@ -118,14 +110,19 @@ pub enum Who {
     Neighbour,
 }
 
+/// Who owns a bucket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Owner {
+    /// The audited account.
     Account,
+    /// Another account of the same organisation.
     Org,
+    /// An outside account: any other.
     Outside,
 }
 
+/// A finding: one kind of caller can read, list or write the buckets of one kind of owner.
 #[derive(Clone, Debug, Serialize)]
 pub struct Capability {
     pub caller: Who,
@@ -137,6 +134,13 @@ pub struct Capability {
     pub evidence: Evidence,
 }
 
+impl Capability {
+    /// Whether a message can pass in either direction.
+    pub fn is_channel(&self) -> bool {
+        self.inbound || self.outbound
+    }
+}
+
 /// A grant that leads beyond plain buckets, where the audit does not follow.
 #[derive(Clone, Debug, Serialize)]
 pub struct OtherGrant {
@@ -146,27 +150,30 @@ pub struct OtherGrant {
     pub evidence: Evidence,
 }
 
+/// Why the audit holds that something is allowed, or may be.
 #[derive(Clone, Debug, Serialize)]
 pub struct Evidence {
     pub actions: BTreeSet<String>,
-    /// Those of `actions` that are only possible.
+    /// The `actions` that are possibly allowed, but not certainly.
     pub uncertain_actions: BTreeSet<String>,
     pub certain: bool,
-    /// Why it is not certain.
+    /// Why the finding is not certain.
     pub reasons: BTreeSet<String>,
     pub route: Option<String>,
     pub witness: Witness,
     pub statements: Vec<Cited>,
 }
 
+/// An example of an allowed request.
 #[derive(Clone, Debug, Serialize)]
 pub struct Witness {
     pub action: String,
     pub resource: String,
-    /// A key that is not here is absent.
+    /// The request's condition keys. A key that is not here is absent.
     pub context: BTreeMap<String, Values>,
 }
 
+/// The value of a condition key in a witness.
 #[derive(Clone, Debug, Serialize)]
 #[serde(untagged)]
 pub enum Values {
@@ -174,6 +181,7 @@ pub enum Values {
     Several(Vec<String>),
 }
 
+/// A statement, or a network setting, that decides a finding.
 #[derive(Clone, Debug, Serialize)]
 pub struct Cited {
     pub layer: Layer,
@@ -182,27 +190,18 @@ pub struct Cited {
     pub excerpt: Arc<Excerpt>,
 }
 
-#[derive(Debug, Serialize)]
-pub struct Excerpt {
-    #[serde(flatten)]
-    pub place: Place,
-    pub snippet: String,
-    /// The number in the file of each line of the snippet.
-    #[serde(skip)]
-    pub numbers: Vec<usize>,
-}
-
+/// Objects that one caller can both read and write.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct ReadWritePrefix {
     pub caller: Who,
-    /// As `s3://bucket/prefix/*`. A Deny may take parts out of it.
+    /// A pattern such as `s3://bucket/prefix/*`. A Deny may take parts out of it.
     pub prefix: String,
     /// An object that can be both read and written.
     pub example: String,
 }
 
 impl SubjectKind {
-    /// For people.
+    /// The kind's name in a report for people. It is also part of a subject's id.
     pub fn noun(self) -> &'static str {
         match self {
             Self::Role => "role",
@@ -234,80 +233,13 @@ impl Severity {
     }
 }
 
-impl Place {
-    pub(crate) fn of(origin: &Origin) -> Self {
-        Self {
-            file: origin.file().to_owned(),
-            line: origin.line(),
-            resource: origin.resource(),
-        }
-    }
-}
-
-impl fmt::Display for Place {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{}:{}", self.file, self.line)?;
-        self.resource
-            .as_ref()
-            .map_or(Ok(()), |name| write!(f, " ({name})"))
-    }
-}
-
 impl Cited {
+    /// Cites the route or the setting that leads past every endpoint.
     pub(crate) fn route(origin: &Origin) -> Self {
         Self {
             layer: Layer::Network,
             effect: Effect::Allow,
             excerpt: Arc::new(Excerpt::of(origin)),
-        }
-    }
-}
-
-impl Excerpt {
-    /// Of a long statement, it leaves out the lines that only name another service's action, and then the end.
-    pub(crate) fn of(origin: &Origin) -> Self {
-        let is_long = origin.lines().nth(MAX_SNIPPET_LINES).is_some();
-        let is_other_action = |line: &str| {
-            let word = line.trim_matches([' ', '\t', '-', '"', '\'', ',']);
-            let is_name = |part: &str| {
-                !part.is_empty()
-                    && part
-                        .chars()
-                        .all(|c| c.is_alphanumeric() || "-*".contains(c))
-            };
-            word.split_once(':')
-                .is_some_and(|(service, name)| is_name(service) && is_name(name))
-                && !catalogue::may_matter(word)
-        };
-        let mut lines = origin
-            .lines()
-            .filter(|(_, line)| !(is_long && is_other_action(line)));
-        let (numbers, shown): (Vec<_>, Vec<_>) = lines.by_ref().take(MAX_SNIPPET_LINES).unzip();
-        let indent = |line: &String| {
-            line.bytes()
-                .take_while(|byte| b" \t".contains(byte))
-                .count()
-        };
-        let common = shown
-            .iter()
-            .filter(|line| !line.trim().is_empty())
-            .map(indent)
-            .min()
-            .unwrap_or_default();
-        let whole = Vec::from_iter(
-            shown
-                .iter()
-                .map(|line| line.get(common..).unwrap_or_default()),
-        )
-        .join("\n");
-        let mut snippet = String::from_iter(whole.chars().take(MAX_SNIPPET_CHARACTERS));
-        if snippet.len() < whole.len() || lines.next().is_some() {
-            snippet += " …";
-        }
-        Self {
-            place: Place::of(origin),
-            snippet: hole::shown(&snippet),
-            numbers,
         }
     }
 }

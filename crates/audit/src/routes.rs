@@ -1,4 +1,7 @@
-//! The ways by which code in some subnets can get to S3.
+//! Traces the ways by which code in some subnets can get to S3.
+//!
+//! A way is either an S3 endpoint, or an open way: a route or a network that no endpoint policy
+//! binds.
 
 use std::collections::BTreeSet;
 
@@ -7,29 +10,34 @@ use crate::{Origin, hole};
 
 const NEEDS_PUBLIC_ADDRESS: &str = "an internet gateway serves only a public address";
 
+/// What the inputs show about how one subject can reach S3.
 #[derive(Clone, Debug, Default)]
 pub struct Ways {
-    /// By their places in the inventory.
+    /// The S3 endpoints on the way, by their indexes in [`Network::endpoints`].
     pub endpoints: BTreeSet<usize>,
     /// A way that no endpoint policy binds.
     pub open: Option<OpenWay>,
-    /// Why there may be other ways. `--only-route` vouches for these.
+    /// Why there may be other ways. `--only-route` vouches that there are none.
     pub gaps: BTreeSet<String>,
-    /// Ways that the inputs show, and that cannot be followed.
+    /// Ways that the inputs show, and that the audit cannot follow.
     pub doubts: BTreeSet<String>,
+    /// The services other than S3 whose endpoints can be reached.
     pub other_services: BTreeSet<String>,
     /// What would close every open way.
     pub fixes: BTreeSet<String>,
     /// What would settle the doubts and the gaps.
     pub fixes_for_doubts: BTreeSet<String>,
-    /// The inputs show every route table on the way. If there is then no way to S3, there is none.
+    /// Whether the inputs show every route table on the way. Only then does finding no way to S3
+    /// prove that there is none.
     pub is_traced: bool,
 }
 
+/// A way to S3 that no endpoint policy binds.
 #[derive(Clone, Debug)]
 pub struct OpenWay {
     pub name: String,
     pub origin: Origin,
+    /// Why the way may not lead to S3 after all.
     pub doubt: Option<&'static str>,
 }
 
@@ -42,56 +50,58 @@ impl Network {
         if subnets.is_empty() {
             self.lose_track(&mut ways, "the inputs do not name its subnets".to_owned());
         }
-        subnets
-            .iter()
-            .for_each(|subnet| self.follow_subnet(subnet, &mut ways));
+        for subnet in subnets {
+            self.follow_subnet(subnet, &mut ways);
+        }
         ways
     }
 
-    /// For code whose subnets are not known. `gap` says why.
+    /// The ways of code whose subnets are not known. `gap` says why they are not.
     pub fn ways_from_nowhere_known(&self, gap: &str) -> Ways {
         let mut ways = Ways::default();
         self.lose_track(&mut ways, gap.to_owned());
         ways
     }
 
-    /// From wherever the endpoint can be reached.
+    /// The ways from all the subnets that can reach the endpoint with this index.
     pub fn ways_beside(&self, index: usize, endpoint: &Endpoint) -> Ways {
         let mut ways = Ways {
             endpoints: [index].into(),
             ..Ways::default()
         };
         let vpc = endpoint.vpc.as_deref();
-        let of_vpc = || {
-            self.tables
+        let tables: Vec<&String> = match &endpoint.tables {
+            Some(tables) => tables.iter().collect(),
+            // Every table of the VPC reaches an interface endpoint.
+            None => self
+                .tables
                 .iter()
-                .filter(|(_, its)| Some(its.as_str()) == vpc)
-                .map(|(id, _)| id.clone())
+                .filter(|(_, table_vpc)| Some(table_vpc.as_str()) == vpc)
+                .map(|(id, _)| id)
+                .collect(),
         };
-        let tables = endpoint
-            .tables
-            .clone()
-            .unwrap_or_else(|| of_vpc().collect());
-        let (known, unknown): (Vec<_>, Vec<_>) = tables
-            .iter()
-            .partition(|table| self.tables.contains_key(*table));
-        known
-            .iter()
-            .for_each(|table| self.follow_table(table, &mut ways));
-        match vpc.filter(|vpc| self.new_vpcs.contains(*vpc) && endpoint.tables.is_none()) {
-            Some(vpc) => self.follow_main_table(vpc, &mut ways),
-            None if known.is_empty() || !unknown.is_empty() => {
-                ways.gaps.insert(format!(
-                    "nothing shows that {} is the only route to S3",
-                    endpoint.name
-                ));
+        let mut knows_every_table = !tables.is_empty();
+        for table in tables {
+            if self.tables.contains_key(table) {
+                self.follow_table(table, &mut ways);
+            } else {
+                knows_every_table = false;
             }
-            None => {}
+        }
+        if let Some(vpc) = vpc
+            && self.new_vpcs.contains(vpc)
+            && endpoint.tables.is_none()
+        {
+            self.follow_main_table(vpc, &mut ways);
+        } else if !knows_every_table {
+            let name = &endpoint.name;
+            ways.gaps
+                .insert(format!("nothing shows that {name} is the only route to S3"));
         }
         ways
     }
 
-    /// For a role, which may be used in any subnet.
+    /// The ways of a role by itself, which may be used in any subnet.
     pub fn ways_from_anywhere(&self) -> Ways {
         let mut ways = Ways::default();
         for (index, endpoint) in self.s3_endpoints() {
@@ -119,6 +129,7 @@ impl Network {
         ways
     }
 
+    /// The endpoints that may be for S3, each with its index.
     pub fn s3_endpoints(&self) -> impl Iterator<Item = (usize, &Endpoint)> {
         self.endpoints
             .iter()
@@ -127,31 +138,31 @@ impl Network {
     }
 
     fn follow_subnet(&self, subnet: &str, ways: &mut Ways) {
-        let is_known = |id: &str| !hole::is_in(id) || self.subnets.contains_key(id);
         let mut is_associated = false;
-        for one in self
-            .associations
-            .iter()
-            .filter(|one| one.subnet == subnet || !is_known(&one.subnet))
-        {
-            is_associated |= one.is_certain && one.subnet == subnet;
-            self.follow_table(&one.table, ways);
-        }
-        match self.subnets.get(subnet) {
-            _ if is_associated => {}
-            Some(vpc) => self.follow_main_table(vpc, ways),
-            None => {
-                self.lose_track(
-                    ways,
-                    format!(
-                        "the inputs do not show the routes of {}",
-                        hole::shown(subnet)
-                    ),
-                );
-                if let [(_, only)] = self.main_tables.as_slice() {
-                    self.follow_table(only, ways);
-                }
+        for association in &self.associations {
+            let is_of_subnet = association.subnet == subnet;
+            let may_be_of_any_subnet =
+                hole::is_in(&association.subnet) && !self.subnets.contains_key(&association.subnet);
+            if is_of_subnet || may_be_of_any_subnet {
+                is_associated |= is_of_subnet && association.is_certain;
+                self.follow_table(&association.table, ways);
             }
+        }
+        if is_associated {
+            return;
+        }
+        // A subnet without a table of its own uses the main table of its VPC.
+        if let Some(vpc) = self.subnets.get(subnet) {
+            self.follow_main_table(vpc, ways);
+            return;
+        }
+        let subnet = hole::shown(subnet);
+        self.lose_track(
+            ways,
+            format!("the inputs do not show the routes of {subnet}"),
+        );
+        if let [only] = self.main_tables.as_slice() {
+            self.follow_table(&only.table, ways);
         }
     }
 
@@ -159,7 +170,7 @@ impl Network {
         let mut tables = self
             .main_tables
             .iter()
-            .filter(|(its, _)| self.may_be_one_vpc(its, vpc))
+            .filter(|main| self.may_be_same_vpc(&main.vpc, vpc))
             .peekable();
         if tables.peek().is_none() && !self.new_vpcs.contains(vpc) {
             self.lose_track(
@@ -170,7 +181,9 @@ impl Network {
                 ),
             );
         }
-        tables.for_each(|(_, table)| self.follow_table(table, ways));
+        for main in tables {
+            self.follow_table(&main.table, ways);
+        }
         // A template can add to a main table without defining it.
         self.follow(None, vpc, ways);
     }
@@ -188,9 +201,10 @@ impl Network {
         }
     }
 
-    /// `None` is for a table that is not defined, and so may be any of the others that are not.
+    /// Follows the endpoints and routes of one table. `None` stands for a table that the inputs do
+    /// not define, which may therefore be any undefined table that a route names.
     fn follow(&self, table: Option<&str>, vpc: &str, ways: &mut Ways) {
-        let may_be_it = |id: &str| {
+        let may_be_this_table = |id: &str| {
             Some(id) == table
                 || (!self.tables.contains_key(id) && (table.is_none() || hole::is_in(id)))
         };
@@ -201,47 +215,34 @@ impl Network {
             ));
         }
         for (index, endpoint) in self.endpoints.iter().enumerate() {
-            let is_in_vpc = endpoint
-                .vpc
-                .as_ref()
-                .is_none_or(|its| self.may_be_one_vpc(its, vpc));
-            if endpoint
-                .tables
-                .as_ref()
-                .map_or(is_in_vpc, |tables| tables.iter().any(|id| may_be_it(id)))
-            {
+            let is_reached = match (&endpoint.tables, &endpoint.vpc) {
+                (Some(tables), _) => tables.iter().any(|id| may_be_this_table(id)),
+                (None, Some(endpoint_vpc)) => self.may_be_same_vpc(endpoint_vpc, vpc),
+                (None, None) => true,
+            };
+            if is_reached {
                 ways.add_endpoint(index, endpoint);
             }
         }
-        for route in self.routes.iter().filter(|route| may_be_it(&route.table)) {
+        for route in self
+            .routes
+            .iter()
+            .filter(|route| may_be_this_table(&route.table))
+        {
             self.follow_route(route, Some(route.table.as_str()) == table, ways);
         }
     }
 
-    /// `is_in_table` is false for a route that only may be in the table.
+    /// `is_in_table` is false for a route that may be in the table, but is not known to be.
     fn follow_route(&self, route: &Route, is_in_table: bool, ways: &mut Ways) {
         let origin = &route.origin;
         let is_default = route.is_default && is_in_table;
         let (name, doubt) = match &route.exit {
             Exit::Endpoint(id) => {
-                match self
-                    .endpoints
-                    .iter()
-                    .enumerate()
-                    .find(|(_, one)| one.id.as_ref() == Some(id))
-                {
-                    // A Gateway Load Balancer's endpoint, such as a firewall's, passes traffic on.
-                    Some((_, endpoint)) if endpoint.tables.is_none() => ways.doubt_route(origin),
-                    Some((index, endpoint)) => ways.add_endpoint(index, endpoint),
-                    None => {
-                        ways.is_traced = false;
-                        ways.gaps
-                            .insert(format!("{origin}: the endpoint {id} is not in the inputs"));
-                    }
-                }
+                self.follow_route_to_endpoint(id, origin, ways);
                 return;
             }
-            // Even beside an endpoint, this leads to the buckets of other regions.
+            // Even beside an S3 endpoint, a NAT route leads to the buckets of other regions.
             Exit::Nat if is_default => ("the NAT route", None),
             Exit::InternetGateway if is_default => {
                 ("the internet route", Some(NEEDS_PUBLIC_ADDRESS))
@@ -271,50 +272,61 @@ impl Network {
         });
     }
 
-    /// Any endpoint may then be on the way.
+    fn follow_route_to_endpoint(&self, id: &str, origin: &Origin, ways: &mut Ways) {
+        let mut endpoints = self.endpoints.iter().enumerate();
+        match endpoints.find(|(_, endpoint)| endpoint.id.as_deref() == Some(id)) {
+            // A Gateway Load Balancer's endpoint, such as a firewall's, passes traffic on.
+            Some((_, endpoint)) if endpoint.tables.is_none() => ways.doubt_route(origin),
+            Some((index, endpoint)) => ways.add_endpoint(index, endpoint),
+            None => {
+                ways.is_traced = false;
+                ways.gaps
+                    .insert(format!("{origin}: the endpoint {id} is not in the inputs"));
+            }
+        }
+    }
+
+    /// Records that the routes cannot be traced any further. Any endpoint may then be on the way.
     fn lose_track(&self, ways: &mut Ways, gap: String) {
         ways.is_traced = false;
         ways.gaps.insert(gap);
-        self.endpoints
-            .iter()
-            .enumerate()
-            .for_each(|(index, endpoint)| ways.add_endpoint(index, endpoint));
+        for (index, endpoint) in self.endpoints.iter().enumerate() {
+            ways.add_endpoint(index, endpoint);
+        }
     }
 
-    fn may_be_one_vpc(&self, one: &str, other: &str) -> bool {
-        one == other
-            || [one, other]
-                .iter()
-                .any(|id| hole::is_in(id) && !self.new_vpcs.contains(*id))
+    /// An id that is not known may be that of any VPC, unless a template creates the VPC.
+    fn may_be_same_vpc(&self, left: &str, right: &str) -> bool {
+        let may_be_any = |id: &str| hole::is_in(id) && !self.new_vpcs.contains(id);
+        left == right || may_be_any(left) || may_be_any(right)
     }
 }
 
 impl Ways {
-    /// An internet gateway is then a certain way out.
+    /// Records that the subject has a public address, which makes an internet gateway a certain way
+    /// out.
     pub fn give_public_address(&mut self) {
-        if let Some(open) = &mut self.open {
-            open.doubt.take_if(|doubt| *doubt == NEEDS_PUBLIC_ADDRESS);
+        if let Some(open) = &mut self.open
+            && open.doubt == Some(NEEDS_PUBLIC_ADDRESS)
+        {
+            open.doubt = None;
         }
     }
 
     fn add_endpoint(&mut self, index: usize, endpoint: &Endpoint) {
-        match endpoint
-            .service
-            .as_deref()
-            .filter(|_| !endpoint.may_be_s3())
-        {
-            None => self.endpoints.extend([index]),
-            Some(service) if service.starts_with("s3") => {
-                self.doubts.insert(format!(
-                    "{} leads to {service}, which is not examined",
-                    endpoint.name
-                ));
-                self.fixes_for_doubts.insert(format!(
-                    "remove the endpoint {} at {}",
-                    endpoint.name, endpoint.origin
-                ));
-            }
-            Some(service) => self.other_services.extend([service.to_owned()]),
+        if endpoint.may_be_s3() {
+            self.endpoints.insert(index);
+            return;
+        }
+        let service = endpoint.service.as_deref().unwrap_or_default();
+        if service.starts_with("s3") {
+            let Endpoint { name, origin, .. } = endpoint;
+            self.doubts
+                .insert(format!("{name} leads to {service}, which is not examined"));
+            self.fixes_for_doubts
+                .insert(format!("remove the endpoint {name} at {origin}"));
+        } else {
+            self.other_services.insert(service.to_owned());
         }
     }
 
@@ -325,6 +337,7 @@ impl Ways {
             .insert(format!("remove the route at {origin}"));
     }
 
+    /// Only one open way is kept, and a certain way is never replaced.
     fn add_open(&mut self, way: OpenWay) {
         if self.open.as_ref().is_none_or(|known| known.doubt.is_some()) {
             self.open = Some(way);

@@ -1,19 +1,51 @@
-//! A made-up account or name is safe only while no policy names one that could be the real one.
+//! Finds the cases in which a made-up name could change the verdict.
+//!
+//! Where the inputs lack an account, a region or a name, the audit makes up a stand-in. That is
+//! safe only while no policy names something that could be the real value.
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use crate::inventory::{ANY_ACCOUNT, ANY_REGION, GENERATED, Role};
-use crate::reason::{Survey, names_in};
-use crate::request::{account_of, name_of};
+use crate::inventory::{ANY_ACCOUNT, ANY_REGION, GENERATED, Role, has_stand_in};
+use crate::reason::{PartyName, Survey, names_in};
+use crate::request::name_of;
 use crate::{Effect, Layer, Policy, Statement, hole};
 
-pub const NEEDS_ACCOUNT: &str =
-    "the policies name accounts, and the inputs do not say which is yours; give --account";
-const NEEDS_NAME: &str =
-    "the policies name roles, and the inputs do not say what this one is called";
-const NEEDS_PATH: &str = "the policies name a role by its path; give this one's ARN with --role";
-const NEEDS_VALUES: &str = "a name that is not known yet may be one that another policy allows; give --parameter and \
-    --account, or audit the deployed account";
+/// What the inputs lack, and a policy may be naming.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Lack {
+    Account,
+    RoleName,
+    RolePath,
+    /// The name of a bucket or a prefix.
+    ResourceName,
+}
+
+impl Lack {
+    /// The doubt for the report.
+    pub fn doubt(self) -> &'static str {
+        match self {
+            Self::Account => {
+                "the policies name accounts, and the inputs do not say which is yours; give --account"
+            }
+            Self::RoleName => {
+                "the policies name roles, and the inputs do not say what this one is called"
+            }
+            Self::RolePath => {
+                "the policies name a role by its path; give this one's ARN with --role"
+            }
+            Self::ResourceName => {
+                "a name that is not known yet may be one that another policy allows; give --parameter and --account, or audit the deployed account"
+            }
+        }
+    }
+}
+
+/// The fixed start of a resource or a prefix that a policy of some layer names.
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct Start<'a> {
+    layer: Layer,
+    text: &'a str,
+}
 
 /// What some policies name.
 #[derive(Debug, Default)]
@@ -22,26 +54,25 @@ pub struct Names<'a> {
     has_real_role: bool,
     /// The principals that are roles with a path.
     with_path: BTreeSet<&'a str>,
-    /// How the resources and prefixes start that have something made up in them, each with its layer.
-    made_up: BTreeSet<(u8, &'a str)>,
-    /// The same for the others.
-    real: BTreeSet<(u8, &'a str)>,
+    /// The resources and prefixes that contain a stand-in.
+    made_up: BTreeSet<Start<'a>>,
+    /// The resources and prefixes that contain no stand-in.
+    real: BTreeSet<Start<'a>>,
 }
 
 impl<'a> Names<'a> {
-    /// This part is the same for every subject of an account.
+    /// What the buckets' policies name, which is the same for every subject of an account.
     pub fn in_buckets(buckets: &'a BTreeMap<String, Option<Policy>>) -> Self {
         let mut names = Self::default();
         for (bucket, policy) in buckets {
             let Some(policy) = policy else { continue };
             names.add(Layer::Bucket, policy);
             // A policy that is not known names no resource, and is still about its bucket.
-            if policy.has_allow
-                && [ANY_ACCOUNT, ANY_REGION, GENERATED]
-                    .iter()
-                    .any(|one| bucket.contains(one))
-            {
-                names.made_up.insert((Layer::Bucket as u8, "arn:"));
+            if policy.has_allow && has_stand_in(bucket) {
+                names.made_up.insert(Start {
+                    layer: Layer::Bucket,
+                    text: "arn:",
+                });
             }
         }
         names
@@ -49,25 +80,24 @@ impl<'a> Names<'a> {
 
     fn add(&mut self, layer: Layer, policy: &'a Policy) {
         for statement in &policy.statements {
-            for (text, is_arn) in names_in(statement).filter(|(text, _)| !hole::is_in(text)) {
-                self.add_principal(text, is_arn);
+            for name in names_in(statement) {
+                if !hole::is_in(name.text) {
+                    self.add_principal(name);
+                }
             }
             self.add_resources(layer, statement);
         }
     }
 
-    fn add_principal(&mut self, text: &'a str, is_arn: bool) {
-        let account = if is_arn {
-            account_of(text).unwrap_or(text)
-        } else {
-            text
-        };
+    fn add_principal(&mut self, name: PartyName<'a>) {
+        let PartyName { text, is_arn } = name;
+        let account = name.account();
         let is_of_anyone = text == "*"
             || [":root", ":*", ":role/*"]
                 .iter()
                 .any(|end| text.ends_with(end));
-        self.has_real_account |=
-            account != ANY_ACCOUNT && account.contains(|c: char| c.is_ascii_digit());
+        self.has_real_account |= account != ANY_ACCOUNT
+            && account.contains(|character: char| character.is_ascii_digit());
         self.has_real_role |= is_arn && !is_of_anyone && !text.contains(GENERATED);
         if text
             .split_once(":role/")
@@ -78,72 +108,85 @@ impl<'a> Names<'a> {
     }
 
     fn add_resources(&mut self, layer: Layer, statement: &'a Statement) {
-        // A Deny counts by what it spares.
+        // A Deny lets through only the resources that it exempts with `NotResource`.
         let is_deny = statement.effect == Effect::Deny;
-        let resources = statement
-            .resources
-            .iter()
-            .filter(|all| all.is_negated == is_deny)
-            .flat_map(|all| &all.listed);
-        let prefixes = statement
-            .conditions
-            .iter()
-            .filter(|one| one.key == "s3:prefix")
-            .flat_map(|one| &one.values);
-        let of_s3 = resources.filter(|one| one.text.contains(":::"));
-        for text in of_s3.chain(prefixes).map(|one| one.text.as_str()) {
-            let bucket = text.find(":::").map_or(0, |at| at + 3);
-            let stand_in = [ANY_ACCOUNT, ANY_REGION]
-                .iter()
-                .filter_map(|one| text.find(one))
-                .min();
-            if let Some(at) = text.contains(GENERATED).then_some(bucket).or(stand_in) {
-                self.made_up
-                    .insert((layer as u8, hole::fixed_start(text.split_at(at).0)));
-            } else if !["*", "*/*"].contains(&text.split_at(bucket).1) {
-                self.real.insert((layer as u8, hole::fixed_start(text)));
+        if let Some(resources) = &statement.resources
+            && resources.is_negated == is_deny
+        {
+            for resource in &resources.listed {
+                if resource.text.contains(":::") {
+                    self.add_resource(layer, &resource.text);
+                }
             }
+        }
+        for condition in &statement.conditions {
+            if condition.key == "s3:prefix" {
+                for prefix in &condition.values {
+                    self.add_resource(layer, &prefix.text);
+                }
+            }
+        }
+    }
+
+    /// `text` is an S3 ARN or a prefix.
+    fn add_resource(&mut self, layer: Layer, text: &'a str) {
+        let bucket_offset = text.find(":::").map_or(0, |offset| offset + 3);
+        let stand_in_offset = if text.contains(GENERATED) {
+            // `GENERATED` ends a made-up name, so all that follows the ARN's colons may be made up.
+            Some(bucket_offset)
+        } else {
+            [ANY_ACCOUNT, ANY_REGION]
+                .iter()
+                .filter_map(|stand_in| text.find(stand_in))
+                .min()
+        };
+        let (_, path) = text.split_at(bucket_offset);
+        if let Some(offset) = stand_in_offset {
+            let (before, _) = text.split_at(offset);
+            self.made_up.insert(Start {
+                layer,
+                text: hole::fixed_start(before),
+            });
+        } else if !["*", "*/*"].contains(&path) {
+            self.real.insert(Start {
+                layer,
+                text: hole::fixed_start(text),
+            });
         }
     }
 }
 
-/// Why the survey may be about other names than the real ones.
-pub fn doubt(
-    survey: &Survey<'_>,
-    role: Option<&Role>,
-    in_buckets: &Names<'_>,
-) -> Option<&'static str> {
+/// What the inputs lack, if the survey may therefore be about other names than the real ones.
+pub fn lack(survey: &Survey<'_>, role: Option<&Role>, in_buckets: &Names<'_>) -> Option<Lack> {
     let mut in_layers = Names::default();
-    for (layer, _, policy) in survey.policies.layers() {
-        in_layers.add(layer, policy);
+    for layered in survey.policies.layers() {
+        in_layers.add(layered.layer, layered.policy);
     }
     let both = [&in_layers, in_buckets];
     if survey.home.account == ANY_ACCOUNT && both.iter().any(|names| names.has_real_account) {
-        return Some(NEEDS_ACCOUNT);
+        return Some(Lack::Account);
     }
-    if survey.roles.iter().any(|arn| arn.contains(GENERATED))
-        && both.iter().any(|names| names.has_real_role)
+    let has_made_up_role = survey.roles.iter().any(|arn| arn.contains(GENERATED));
+    if has_made_up_role && both.iter().any(|names| names.has_real_role) {
+        return Some(Lack::RoleName);
+    }
+    if let Some(role) = role
+        && !role.is_path_known
     {
-        return Some(NEEDS_NAME);
-    }
-    if let Some(role) = role.filter(|role| !role.is_path_known) {
-        let may_be_it =
-            |text: &&str| text.contains(['*', '?']) || name_of(&role.arn) == name_of(text);
-        if both
-            .iter()
-            .flat_map(|names| &names.with_path)
-            .any(may_be_it)
-        {
-            return Some(NEEDS_PATH);
+        for principal in both.iter().flat_map(|names| &names.with_path) {
+            if principal.contains(['*', '?']) || name_of(&role.arn) == name_of(principal) {
+                return Some(Lack::RolePath);
+            }
         }
     }
-    // One layer may allow a made-up name, and another the real one.
-    for (layer, start) in both.iter().flat_map(|names| &names.made_up) {
-        let may_meet = |(other, its): &(u8, &str)| {
-            other != layer && (its.starts_with(start) || start.starts_with(its))
-        };
-        if both.iter().flat_map(|names| &names.real).any(may_meet) {
-            return Some(NEEDS_VALUES);
+    // One layer may allow a resource by its made-up name, and another by its real name.
+    for made_up in both.iter().flat_map(|names| &names.made_up) {
+        for real in both.iter().flat_map(|names| &names.real) {
+            if real.layer != made_up.layer
+                && (real.text.starts_with(made_up.text) || made_up.text.starts_with(real.text))
+            {
+                return Some(Lack::ResourceName);
+            }
         }
     }
     None

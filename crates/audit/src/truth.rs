@@ -2,7 +2,8 @@
 
 use std::ops::Not;
 
-/// `Maybe` makes an Allow possible and a Deny ineffective.
+/// A truth value. An Allow that is `Maybe` possibly grants, and a Deny that is `Maybe` is not
+/// relied on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Truth {
@@ -22,12 +23,17 @@ impl Truth {
         self.max(other)
     }
 
-    pub fn all(each: impl IntoIterator<Item = Self>) -> Self {
-        each.into_iter().fold(Self::Yes, Self::and)
+    /// `Maybe` if something is possible, and `No` otherwise.
+    pub fn maybe_if(is_possible: bool) -> Self {
+        if is_possible { Self::Maybe } else { Self::No }
     }
 
-    pub fn any(each: impl IntoIterator<Item = Self>) -> Self {
-        each.into_iter().fold(Self::No, Self::or)
+    pub fn all(values: impl IntoIterator<Item = Self>) -> Self {
+        values.into_iter().fold(Self::Yes, Self::and)
+    }
+
+    pub fn any(values: impl IntoIterator<Item = Self>) -> Self {
+        values.into_iter().fold(Self::No, Self::or)
     }
 
     #[must_use]

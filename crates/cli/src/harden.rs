@@ -1,4 +1,4 @@
-//! `s3diode harden`.
+//! `s3diode harden`: turns the named places into policies, and writes those to a folder.
 
 use std::collections::BTreeMap;
 use std::fs;
@@ -52,7 +52,8 @@ pub struct Harden {
 struct Summary {
     files: Vec<String>,
     still_open: Vec<String>,
-    /// The updated places. The role gets no right on them, so the audit says nothing about updating them.
+    /// The updated places. The role gets no right on them, so the audit says nothing about updating
+    /// them.
     host_only: Vec<String>,
     notes: Vec<String>,
     audit: Report,
@@ -73,7 +74,7 @@ pub fn harden(arguments: Harden) -> Result<u8> {
     let mut left_out = Vec::new();
     let places = places_on_aws(config, lock, &mut left_out)?;
     if places.inputs.is_empty() && places.outputs.is_empty() && places.updates.is_empty() {
-        return Err(Error::new("no place on AWS is named")
+        return Err(Error::invalid("no place on AWS is named")
             .help("give --lock, --config, or s3:// places with --in, --out and --update"));
     }
 
@@ -136,7 +137,7 @@ fn places_on_aws(
     for spec in config.updates {
         let location = spec.place.location;
         let mut access = spec.access;
-        // A lock has an updated place among its inputs, and the role may not read that one.
+        // A lock lists an updated place among its inputs, but the role may not read that place.
         if let Some(index) = sources
             .iter()
             .position(|source| source.location == location)
@@ -148,7 +149,7 @@ fn places_on_aws(
                 access.expected_owner = locked.expected_owner;
             }
         } else if is_locked && matches!(location, Location::S3(_)) {
-            return Err(Error::new(format!(
+            return Err(Error::invalid(format!(
                 "the lock is not for these places: it lacks {location}"
             ))
             .help("run `s3diode freeze` again, with the same --update"));
@@ -179,7 +180,7 @@ fn places_on_aws(
                 objects: None,
             });
         } else if matches!(location, Location::S3(_)) {
-            return Err(Error::new(format!(
+            return Err(Error::invalid(format!(
                 "the lock is not for these inputs: it lacks {location}"
             ))
             .help("run `s3diode freeze` again, or leave the inputs out"));
@@ -256,7 +257,7 @@ fn write(folder: &Path, files: &[File]) -> Result<()> {
         |file: &&File| folder.join(&file.name).symlink_metadata().is_ok() && !is_ours(&file.name);
     if let Some(file) = files.iter().find(is_taken) {
         return Err(
-            Error::new(format!("it has a {} that harden did not write", file.name))
+            Error::conflict(format!("it has a {} that harden did not write", file.name))
                 .help("choose another --dir"),
         );
     }
@@ -281,10 +282,9 @@ fn write(folder: &Path, files: &[File]) -> Result<()> {
 
 fn describe(summary: &Summary) -> Text {
     let mut text = Text::default();
-    summary
-        .files
-        .iter()
-        .for_each(|file| text.line(format!("wrote {file}")));
+    for file in &summary.files {
+        text.line(format!("wrote {file}"));
+    }
     text.line("");
     text.line(
         "Audited, with the endpoint as the only route to S3 and no other policy on the role:",

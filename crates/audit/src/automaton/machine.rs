@@ -6,26 +6,31 @@ use foldhash::HashSet;
 
 use super::{Glob, Kinds, Shape, Step, Tests, TooLarge};
 
-/// The size of all the states that one question may visit, which bounds its time and memory.
+/// The total size of the states that one question may visit. This bounds its time and memory.
 const MAX_WORK: usize = 4_000_000;
 
-/// All globs in one row of steps. A state is the sorted positions that are reached.
+/// All the globs, laid end to end in one row of steps. A state is the sorted list of the positions
+/// in that row which a text has reached.
 pub(super) struct Machine {
     steps: Vec<Position>,
+    /// The position at which each glob starts.
     starts: Vec<usize>,
-    /// The tests with lower numbers are the shape's. The test with this number is its exclusions.
+    /// How many tests the shape requires. They have the lowest numbers. The test with this number
+    /// holds the shape's exclusions, and the caller's tests follow.
     required: usize,
 }
 
+/// One step in the machine's row.
 #[derive(Clone, Copy)]
 struct Position {
     step: Step,
+    /// The number of the test that the step belongs to.
     test: usize,
-    /// Where its glob starts.
+    /// The position at which the step's glob starts.
     start: usize,
-    /// Where its test starts.
-    first: usize,
-    /// Whether its glob accepts the text from here on, whatever follows.
+    /// The position at which the step's test starts.
+    test_start: usize,
+    /// Whether the glob accepts every text that has come this far, whatever follows.
     has_passed: bool,
 }
 
@@ -34,9 +39,26 @@ const NOWHERE: Position = Position {
     step: Step::Accept,
     test: 0,
     start: 0,
-    first: 0,
+    test_start: 0,
     has_passed: false,
 };
+
+/// How the search reached a state.
+struct Move {
+    /// The index in the trail of the move before this one.
+    previous: usize,
+    character: char,
+}
+
+/// The text that the moves spell, up to the move at `index`.
+fn text_along(trail: &[Move], mut index: usize) -> String {
+    let mut backwards = Vec::new();
+    while let Some(last) = trail.get(index) {
+        backwards.push(last.character);
+        index = last.previous;
+    }
+    backwards.iter().rev().collect()
+}
 
 impl Machine {
     /// `more_excluded` is added to the shape's exclusions.
@@ -58,16 +80,17 @@ impl Machine {
     }
 
     fn add_test<'a>(&mut self, test: usize, globs: impl Iterator<Item = &'a Glob>) {
-        let first = self.steps.len();
-        // Each test begins with a glob that accepts everything, for states in which it has been passed.
-        self.add_glob(test, first, &[Step::Many(Kinds::ANY)]);
+        let test_start = self.steps.len();
+        // Each test begins with a glob that accepts everything. A state moves there once the test
+        // is passed, so that all such states are equal.
+        self.add_glob(test, test_start, &[Step::Many(Kinds::ANY)]);
         for glob in globs {
             self.starts.push(self.steps.len());
-            self.add_glob(test, first, &glob.0);
+            self.add_glob(test, test_start, &glob.0);
         }
     }
 
-    fn add_glob(&mut self, test: usize, first: usize, steps: &[Step]) {
+    fn add_glob(&mut self, test: usize, test_start: usize, steps: &[Step]) {
         let start = self.steps.len();
         for (index, step) in steps.iter().enumerate() {
             let has_passed = index + 1 == steps.len() && *step == Step::Many(Kinds::ANY);
@@ -75,7 +98,7 @@ impl Machine {
                 step: *step,
                 test,
                 start,
-                first,
+                test_start,
                 has_passed,
             });
         }
@@ -83,12 +106,13 @@ impl Machine {
             step: Step::Accept,
             test,
             start,
-            first,
+            test_start,
             has_passed: false,
         });
     }
 
-    /// A text for each combination of tests that can be passed: one of the samples, or else a shortest one.
+    /// A text for each combination of tests that can be passed: one of the samples, or else a
+    /// shortest one.
     pub fn classes(&self, samples: &[&String]) -> Result<Vec<String>, TooLarge> {
         let mut start = Vec::new();
         self.settle(self.starts.iter().copied(), &mut start);
@@ -101,34 +125,26 @@ impl Machine {
                 self.step(&state, character, &mut next);
                 std::mem::swap(&mut state, &mut next);
             }
-            if self
-                .outcome(&state)
-                .is_some_and(|outcome| outcomes.insert(outcome))
+            if let Some(outcome) = self.outcome(&state)
+                && outcomes.insert(outcome)
             {
                 classes.push((*sample).clone());
             }
         }
 
-        // Each state that was reached, by the one before it and the character between them.
-        let mut trail: Vec<(usize, char)> = Vec::new();
-        let mut seen = HashSet::from_iter([start.clone()]);
+        // A breadth-first search follows. The trail says how each state was first reached.
+        let mut trail: Vec<Move> = Vec::new();
+        let mut seen = HashSet::default();
+        seen.insert(start.clone());
+        // The start has no entry in the trail.
         let mut queue = VecDeque::from([(start, usize::MAX)]);
         let mut alphabet = Vec::new();
         let mut work = 0;
         while let Some((state, index)) = queue.pop_front() {
-            if self
-                .outcome(&state)
-                .is_some_and(|outcome| outcomes.insert(outcome))
+            if let Some(outcome) = self.outcome(&state)
+                && outcomes.insert(outcome)
             {
-                let back =
-                    std::iter::successors(trail.get(index), |(before, _)| trail.get(*before));
-                classes.push(
-                    Vec::from_iter(back)
-                        .iter()
-                        .rev()
-                        .map(|(_, character)| character)
-                        .collect(),
-                );
+                classes.push(text_along(&trail, index));
             }
             self.alphabet(&state, &mut alphabet);
             for character in &alphabet {
@@ -137,7 +153,10 @@ impl Machine {
                 if self.is_alive(&next) && !seen.contains(&next) {
                     seen.insert(next.clone());
                     queue.push_back((next.clone(), trail.len()));
-                    trail.push((index, *character));
+                    trail.push(Move {
+                        previous: index,
+                        character: *character,
+                    });
                 }
             }
             if work > MAX_WORK {
@@ -151,7 +170,8 @@ impl Machine {
         self.steps.get(position).unwrap_or(&NOWHERE)
     }
 
-    /// Adds the positions after an empty `*`, and drops those that can no longer make a difference.
+    /// Makes a state of sorted positions. It adds the position after each `*`, which may match
+    /// nothing, and drops the positions that can no longer make a difference.
     fn settle(&self, positions: impl Iterator<Item = usize>, state: &mut Vec<usize>) {
         state.clear();
         let mut passed = None;
@@ -162,8 +182,8 @@ impl Machine {
                     break;
                 }
                 if here.has_passed {
-                    state.truncate(state.partition_point(|earlier| *earlier < here.first));
-                    state.extend([here.first, here.first + 1]);
+                    state.truncate(state.partition_point(|earlier| *earlier < here.test_start));
+                    state.extend([here.test_start, here.test_start + 1]);
                     passed = Some(here.test);
                     break;
                 }
@@ -171,6 +191,7 @@ impl Machine {
                     state.push(position);
                     break;
                 };
+                // This `*` can take whatever the earlier positions of its glob could.
                 if kinds == Kinds::ANY {
                     state.truncate(state.partition_point(|earlier| *earlier < here.start));
                 }
@@ -180,11 +201,17 @@ impl Machine {
         }
     }
 
+    /// Writes to `next` the state that follows `state` after one character.
     fn step(&self, state: &[usize], character: char, next: &mut Vec<usize>) {
         let moved = state.iter().filter_map(|&position| {
             let step = self.at(position).step;
-            step.takes(character)
-                .then_some(position + usize::from(!matches!(step, Step::Many(_))))
+            if !step.takes(character) {
+                None
+            } else if matches!(step, Step::Many(_)) {
+                Some(position)
+            } else {
+                Some(position + 1)
+            }
         });
         self.settle(moved, next);
     }
@@ -222,29 +249,37 @@ impl Machine {
             }
             passed.push(here.test);
         }
-        (passed.len() >= self.required).then_some(passed)
+        if passed.len() < self.required {
+            return None;
+        }
+        Some(passed)
     }
 
-    /// One character of each class that the state's steps tell apart, but for those that end every text.
+    /// Writes to `alphabet` one character of each class that the state's steps tell apart. It may
+    /// leave out the characters after which no text has the shape.
     fn alphabet(&self, state: &[usize], alphabet: &mut Vec<char>) {
-        // Mostly a required test is in the middle of literal text, and then only its characters go on.
-        for positions in state.chunk_by(|one, other| self.at(*one).test == self.at(*other).test) {
+        // Usually some required test is in the middle of literal text, and then only that test's
+        // characters can follow.
+        for positions in state.chunk_by(|left, right| self.at(*left).test == self.at(*right).test) {
             let is_required = positions
                 .first()
-                .is_some_and(|first| self.at(*first).test < self.required);
+                .is_some_and(|test_start| self.at(*test_start).test < self.required);
             if !is_required {
                 break;
             }
             if positions
                 .iter()
-                .all(|one| matches!(self.at(*one).step, Step::Char(_) | Step::Accept))
+                .all(|position| matches!(self.at(*position).step, Step::Char(_) | Step::Accept))
             {
-                return self.named_characters(positions, alphabet);
+                self.named_characters(positions, alphabet);
+                return;
             }
         }
 
         self.named_characters(state, alphabet);
-        let is_unnamed = |one: &char| alphabet.binary_search(one).is_err();
+        // Add one character of each kind that no step names, unless the steps treat an earlier one
+        // alike.
+        let is_unnamed = |character: &char| alphabet.binary_search(character).is_err();
         let of_kinds = Kinds::MEMBERS.map(|kind| kind.chars().find(is_unnamed));
         let of_the_rest = "/+=@".chars().chain('\u{4e00}'..).find(is_unnamed);
         let mut count = 0;
@@ -252,7 +287,7 @@ impl Machine {
             let is_alike = |earlier: &char| {
                 state
                     .iter()
-                    .map(|one| self.at(*one).step)
+                    .map(|position| self.at(*position).step)
                     .all(|step| step.takes(*earlier) == step.takes(unnamed))
             };
             if !alphabet.iter().take(count).any(is_alike) {
@@ -262,13 +297,16 @@ impl Machine {
         }
     }
 
-    /// Sorted.
+    /// Writes to `named`, in sorted order, the characters that the steps at these positions name.
     fn named_characters(&self, positions: &[usize], named: &mut Vec<char>) {
         named.clear();
         for position in positions {
             match self.at(*position).step {
-                Step::Char(one) => named.push(one),
-                Step::Folded(one) => named.extend([one].into_iter().chain(one.to_uppercase())),
+                Step::Char(character) => named.push(character),
+                Step::Folded(character) => {
+                    named.push(character);
+                    named.extend(character.to_uppercase());
+                }
                 _ => {}
             }
         }

@@ -1,13 +1,12 @@
 //! Sets of texts as automata, and one text for each way in which those sets overlap.
 //!
-//! Two texts that pass the same tests get the same answer from a policy. So one text of each class stands
-//! for all of them, and a question about infinitely many names has a finite, exact answer.
+//! Two texts that pass the same tests get the same answer from a policy. So one text of each class
+//! stands for all of them, and a question about infinitely many names has a finite, exact answer.
 
 mod machine;
 mod shape;
 
 pub use self::shape::{Names, Shape};
-use crate::pattern::{Pattern, Syntax};
 
 /// A question was too large to be answered exactly.
 #[derive(Clone, Copy, Debug)]
@@ -25,7 +24,8 @@ impl Kinds {
     pub const BUCKET: Self = Self(0b1111);
     pub const NOT_COLON: Self = Self(0b10_1111);
     pub const ANY: Self = Self(0b11_1111);
-    /// Of each kind but the last, which is everything else.
+    /// The characters of each kind, in the order of the bits. The last kind, which is every other
+    /// character, has no entry.
     const MEMBERS: [&str; 5] = [
         "xyzabcdefghijklmnopqrstuvw",
         "9876543210",
@@ -44,23 +44,26 @@ impl Kinds {
             ':' => 4,
             _ => 5,
         };
-        self.0 >> kind & 1 == 1
+        (self.0 >> kind) & 1 == 1
     }
 }
 
+/// What one element of a glob accepts.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Step {
     Char(char),
-    /// In lower case, for either case.
+    /// A character in either letter case. It is stored in lower case.
     Folded(char),
+    /// One character of these kinds.
     One(Kinds),
+    /// Any number of characters of these kinds.
     Many(Kinds),
     /// Ends a glob in a machine.
     Accept,
 }
 
 impl Step {
-    /// It is rare, and would keep `takes` from being inlined.
+    /// Folding is rare, and inlining it would keep [`Self::takes`] from being inlined.
     #[inline(never)]
     pub fn folded(character: char) -> Self {
         Self::Folded(character.to_lowercase().next().unwrap_or(character))
@@ -77,6 +80,7 @@ impl Step {
     }
 }
 
+/// A set of texts: those that pass the steps in order.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Glob(pub Vec<Step>);
 
@@ -85,19 +89,13 @@ impl Glob {
         Self(text.chars().map(Step::Char).collect())
     }
 
-    /// `*` stands for anything.
+    /// A glob in which `*` stands for any text.
     pub fn of(text: &str) -> Self {
-        Self(
-            text.chars()
-                .map(|one| {
-                    if one == '*' {
-                        Step::Many(Kinds::ANY)
-                    } else {
-                        Step::Char(one)
-                    }
-                })
-                .collect(),
-        )
+        let step = |character| match character {
+            '*' => Step::Many(Kinds::ANY),
+            _ => Step::Char(character),
+        };
+        Self(text.chars().map(step).collect())
     }
 
     pub fn exactly(count: usize, kinds: Kinds) -> Self {
@@ -114,21 +112,19 @@ impl Glob {
         self
     }
 
-    /// The characters that every text which it accepts starts with.
+    /// The characters with which every accepted text starts.
     fn fixed_start(&self) -> String {
         self.0
             .iter()
-            .map_while(|step| {
-                if let Step::Char(one) = step {
-                    Some(*one)
-                } else {
-                    None
-                }
+            .map_while(|step| match step {
+                Step::Char(character) => Some(*character),
+                _ => None,
             })
             .collect()
     }
 
-    /// Whether it plainly accepts all that the other does: they are equal, or equal up to its final `*`.
+    /// Whether this glob plainly accepts all that `other` does: the two are equal, or equal up to
+    /// this glob's final `*`.
     fn covers(&self, other: &Self) -> bool {
         match self.0.split_last() {
             Some((Step::Many(Kinds::ANY), start)) => other.0.starts_with(start),
@@ -145,15 +141,19 @@ impl Glob {
             .take_while(|step| !matches!(step, Step::Many(_)))
             .count();
         let (start, rest) = self.0.split_at(fixed);
-        if !start
-            .iter()
-            .all(|step| characters.next().is_some_and(|one| step.takes(one)))
-        {
-            return false;
+        for step in start {
+            if !characters
+                .next()
+                .is_some_and(|character| step.takes(character))
+            {
+                return false;
+            }
         }
         if let [Step::Many(kinds)] = rest {
-            return characters.all(|one| kinds.contains(one));
+            return characters.all(|character| kinds.contains(character));
         }
+        // Track every position in `rest` that the text can have reached. The first round reads no
+        // character, and only enters the positions at the start.
         let mut reached = vec![false; rest.len() + 1];
         let takes_any_end = rest.last() == Some(&Step::Many(Kinds::ANY));
         let mut next = None;
@@ -161,7 +161,7 @@ impl Glob {
             // Whether the position before this one leads here.
             let mut is_entered = next.is_none();
             for (is_here, step) in reached.iter_mut().zip(rest.iter().chain([&Step::Accept])) {
-                let is_taken = *is_here && next.is_some_and(|one| step.takes(one));
+                let is_taken = *is_here && next.is_some_and(|character| step.takes(character));
                 let repeats = matches!(step, Step::Many(_));
                 *is_here = is_entered || (repeats && is_taken);
                 is_entered = if repeats { *is_here } else { is_taken };
@@ -175,25 +175,16 @@ impl Glob {
     }
 }
 
-/// Each test is passed by the texts that any of its globs accepts.
+/// A list of tests. A text passes a test if any of the test's globs accepts it.
 #[derive(Clone, Debug, Default)]
 pub struct Tests(pub Vec<Vec<Glob>>);
 
 impl Tests {
-    /// Whether any of the patterns matches for certain, and whether any may.
-    pub fn add(&mut self, patterns: &[Pattern], syntax: Syntax) {
-        let mut sure = Vec::new();
-        let mut possible = Vec::new();
-        for pattern in patterns {
-            let globs = pattern.globs(syntax);
-            sure.extend(globs.sure);
-            possible.extend(globs.possible);
+    /// Adds one test, unless it has no globs and so tells nothing apart.
+    pub fn add_globs(&mut self, globs: Vec<Glob>) {
+        if !globs.is_empty() {
+            self.0.push(globs);
         }
-        self.0.extend(
-            [sure, possible]
-                .into_iter()
-                .filter(|globs| !globs.is_empty()),
-        );
     }
 }
 

@@ -11,12 +11,14 @@ const MAX_ROUNDS: usize = 4;
 /// Looking for covered globs takes the product of the numbers of required and excluded ones.
 const MAX_EXCLUDED_TO_COMPARE: usize = 64;
 
+/// A set of texts, given by the tests that a text has to pass and the globs that it must not match.
 #[derive(Clone, Debug)]
 pub struct Shape {
-    /// A text has to pass each.
+    /// A text has to pass each of these tests.
     pub required: Tests,
     pub excluded: Vec<Glob>,
-    /// These are excluded too. There may be thousands, of which a question usually meets a few.
+    /// More texts that are excluded. There may be thousands, of which a question usually meets a
+    /// few.
     pub taken: Option<Names>,
     /// Texts that read well, to try first.
     pub samples: Vec<String>,
@@ -32,6 +34,7 @@ pub struct Names {
 }
 
 impl Shape {
+    /// The texts that any of the globs accepts.
     pub fn new(any_of: impl Into<Vec<Glob>>, sample: impl Into<String>) -> Self {
         let required = Tests(vec![any_of.into()]);
         Self {
@@ -42,6 +45,7 @@ impl Shape {
         }
     }
 
+    /// The same shape, less the texts that any of the globs accepts.
     #[must_use]
     pub fn without(mut self, excluded: impl IntoIterator<Item = Glob>) -> Self {
         self.excluded.extend(excluded);
@@ -64,7 +68,9 @@ impl Shape {
             return Ok(Vec::new());
         }
         let samples = Vec::from_iter(self.samples.iter().filter(|sample| self.contains(sample)));
-        if let Some(sample) = samples.first().filter(|_| tests.0.is_empty()) {
+        if tests.0.is_empty()
+            && let Some(sample) = samples.first()
+        {
             return Ok(vec![(*sample).clone()]);
         }
         let explore = |more: &[Glob]| Machine::new(self, more, tests).classes(&samples);
@@ -72,7 +78,8 @@ impl Shape {
             return explore(&[]);
         };
 
-        // Leaving out too few names can only add classes, and those show by a text that has a taken name.
+        // Excluding every taken name is slow. Excluding too few can only add classes, and an added
+        // class shows by its text having a taken name. So exclude the names as they come up.
         let mut left_out = BTreeSet::new();
         for glob in self.required.0.iter().chain(&tests.0).flatten() {
             left_out.extend(taken.name_in(&glob.fixed_start()));
@@ -88,13 +95,14 @@ impl Shape {
         explore(&taken.globs(taken.names.iter()))
     }
 
-    /// Whether the exclusions cover every glob of some required test. Finding that by exploring is slow.
+    /// Whether the exclusions cover every glob of some required test. Finding that by exploring is
+    /// slow.
     fn is_plainly_empty(&self) -> bool {
         let is_covered = |glob: &Glob| {
             self.excluded
                 .iter()
                 .take(MAX_EXCLUDED_TO_COMPARE)
-                .any(|one| one.covers(glob))
+                .any(|excluded| excluded.covers(glob))
         };
         self.required
             .0
@@ -104,6 +112,7 @@ impl Shape {
 }
 
 impl Names {
+    /// The name that makes the text one of these, if any does.
     fn name_in(&self, text: &str) -> Option<&String> {
         let rest = text.strip_prefix(&self.start)?;
         match rest.split_once('/') {

@@ -7,6 +7,7 @@ use proptest::test_runner::RngSeed;
 
 use super::*;
 use crate::Truth;
+use crate::pattern::{Pattern, Syntax};
 
 const SYNTAXES: [Syntax; 5] = [
     Syntax::Exact,
@@ -16,21 +17,27 @@ const SYNTAXES: [Syntax; 5] = [
     Syntax::Resource,
 ];
 
+/// `start` followed by every text of up to five characters from a small alphabet.
 fn texts(start: &str) -> Vec<String> {
-    let longer = |texts: &Vec<String>| {
-        Some(Vec::from_iter(texts.iter().flat_map(|text| {
-            "aAb:".chars().map(move |one| format!("{text}{one}"))
-        })))
-    };
-    std::iter::successors(Some(vec![start.to_owned()]), longer)
-        .take(6)
-        .flatten()
-        .collect()
+    let mut texts = vec![start.to_owned()];
+    let mut longest = texts.clone();
+    for _ in 0..5 {
+        let mut longer = Vec::new();
+        for text in &longest {
+            longer.extend("aAb:".chars().map(|character| format!("{text}{character}")));
+        }
+        texts.extend(longer.iter().cloned());
+        longest = longer;
+    }
+    texts
 }
 
 proptest! {
     #![proptest_config(ProptestConfig {
-        cases: 64, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default()
+        cases: 64,
+        rng_seed: RngSeed::Fixed(1),
+        failure_persistence: None,
+        ..ProptestConfig::default()
     })]
 
     #[test]
@@ -41,12 +48,18 @@ proptest! {
     ) {
         // Two more colons make an ARN.
         let start = "a:::";
-        let patterns = Vec::from_iter(tails.iter().map(|tail| Pattern::of(&format!("{start}{tail}"))));
+        let patterns: Vec<_> =
+            tails.iter().map(|tail| Pattern::of(&format!("{start}{tail}"))).collect();
         let mut tests = Tests::default();
-        patterns.chunks(1).for_each(|one| tests.add(one, syntax));
+        for pattern in patterns.chunks(1) {
+            tests.add(pattern, syntax);
+        }
         let whole = if syntax == Syntax::Resource { "a:::*:*:*" } else { "a:::*" };
-        let shape = Shape::new([Glob::of(whole)], "").without([Glob::of(&format!("{start}{excluded}"))]);
-        let outcome = |text: &String| Vec::<Truth>::from_iter(patterns.iter().map(|one| one.matches(syntax, text)));
+        let excluded = Glob::of(&format!("{start}{excluded}"));
+        let shape = Shape::new([Glob::of(whole)], "").without([excluded]);
+        let outcome = |text: &String| -> Vec<Truth> {
+            patterns.iter().map(|pattern| pattern.matches(syntax, text)).collect()
+        };
 
         let classes = shape.classes(&tests).unwrap();
         prop_assert!(classes.iter().all(|text| shape.contains(text)));
@@ -61,15 +74,18 @@ proptest! {
         spelled in prop::collection::vec("[xy/*]{1,4}", 1..4),
         names in prop::collection::btree_set("[xyz]{1,2}", 0..12),
     ) {
-        let tests = Tests(spelled.iter().map(|one| vec![Glob::of(&format!("s:{one}"))]).collect());
+        let test = |tail: &String| vec![Glob::of(&format!("s:{tail}"))];
+        let tests = Tests(spelled.iter().map(test).collect());
         let whole = Shape::new([Glob::literal("s:").then(Glob::at_least(1, Kinds::ANY))], "s:x");
         let globs = names.iter().flat_map(|name| [format!("s:{name}"), format!("s:{name}/*")]);
-        let plain = whole.clone().without(globs.map(|one| Glob::of(&one)));
+        let plain = whole.clone().without(globs.map(|text| Glob::of(&text)));
         let taken = Names { start: "s:".into(), names: names.clone().into(), has_keys: true };
         let lazy = Shape { taken: Some(taken), ..whole };
         let outcomes = |shape: &Shape| {
-            let outcome = |text: &String| Vec::from_iter(tests.0.iter().map(|one| one[0].accepts(text)));
-            BTreeSet::from_iter(shape.classes(&tests).unwrap().iter().map(outcome))
+            let outcome = |text: &String| -> Vec<bool> {
+                tests.0.iter().map(|test| test[0].accepts(text)).collect()
+            };
+            shape.classes(&tests).unwrap().iter().map(outcome).collect::<BTreeSet<_>>()
         };
         prop_assert!(lazy.classes(&tests).unwrap().iter().all(|text| plain.contains(text)));
         prop_assert_eq!(outcomes(&lazy), outcomes(&plain));
@@ -96,7 +112,9 @@ proptest! {
         required in prop::collection::vec("[ab*]{0,3}", 1..3),
         excluded in prop::collection::vec("[ab*]{0,3}", 1..3),
     ) {
-        let globs = |spelled: &[String]| Vec::from_iter(spelled.iter().map(|one| Glob::of(one)));
+        let globs = |spelled: &[String]| -> Vec<Glob> {
+            spelled.iter().map(|text| Glob::of(text)).collect()
+        };
         let shape = Shape::new(globs(&required), "").without(globs(&excluded));
         let has_text = texts("").iter().any(|text| shape.contains(text));
         prop_assert_eq!(shape.classes(&Tests::default()).unwrap().is_empty(), !has_text);
@@ -104,30 +122,34 @@ proptest! {
 
     #[test]
     fn a_glob_accepts_what_its_pattern_matches(spelled in "[ab*]{0,5}") {
-        let (glob, pattern) = (Glob::of(&spelled), Pattern::of(&spelled));
+        let glob = Glob::of(&spelled);
+        let pattern = Pattern::of(&spelled);
         for text in texts("") {
-            prop_assert_eq!(Truth::from(glob.accepts(&text)), pattern.matches(Syntax::Wildcards, &text));
+            let matches = pattern.matches(Syntax::Wildcards, &text);
+            prop_assert_eq!(Truth::from(glob.accepts(&text)), matches);
         }
     }
 }
 
 #[test]
 fn a_glob_covers_another_only_if_it_accepts_all_of_its_texts() {
-    let all = texts("");
+    let short_texts = texts("");
     let spelled = Vec::from_iter(
-        all.iter()
+        short_texts
+            .iter()
             .filter(|text| text.len() <= 3)
             .map(|text| text.replace(':', "*")),
     );
     let mut covered = 0;
-    for wide in spelled.iter().map(|one| Glob::of(one)) {
+    for wide in spelled.iter().map(|text| Glob::of(text)) {
         for narrow in spelled
             .iter()
-            .map(|one| Glob::of(one))
+            .map(|text| Glob::of(text))
             .filter(|narrow| wide.covers(narrow))
         {
             assert!(
-                all.iter()
+                short_texts
+                    .iter()
                     .all(|text| wide.accepts(text) || !narrow.accepts(text)),
                 "{wide:?} {narrow:?}"
             );
@@ -141,7 +163,7 @@ fn a_glob_covers_another_only_if_it_accepts_all_of_its_texts() {
 fn patterns_that_overlap_in_too_many_ways_are_refused() {
     let tests = Tests(
         ('a'..='z')
-            .map(|one| vec![Glob::of(&format!("*{one}*"))])
+            .map(|letter| vec![Glob::of(&format!("*{letter}*"))])
             .collect(),
     );
     assert!(Shape::new([Glob::of("*")], "x").classes(&tests).is_err());

@@ -1,27 +1,26 @@
 //! Whether one request is allowed, by AWS's documented logic, and which statements say so.
 
-use serde::Serialize;
-
 use s3diode_types::is_account_id;
 
 use crate::pattern::Syntax;
 use crate::request::account_of;
-use crate::{Caller, Context, Effect, Policy, Request, Statement, Truth, hole};
+use crate::{Caller, Context, Effect, Layer, Policy, Request, Statement, Truth, hole};
 
-/// The policies that bear on one request. A layer that is `None` or empty restricts nothing, except
-/// that something has to grant.
+/// The policies that bear on one request. A layer that is `None` or empty restricts nothing, but
+/// some identity policy or bucket policy has to grant.
 #[derive(Clone, Debug, Default)]
 pub struct Policies<'a> {
     pub identity: Vec<&'a Policy>,
     pub boundary: Option<&'a Policy>,
-    /// For each level of the organisation, from its root down to the account.
+    /// The SCPs of each level of the organisation, from its root down to the account.
     pub scps: Vec<Vec<&'a Policy>>,
-    /// These only deny: AWS attaches one that allows everything at every level.
+    /// RCPs only deny, because AWS attaches an RCP that allows everything at every level.
     pub rcps: Vec<&'a Policy>,
     pub bucket: Option<&'a Policy>,
     pub endpoint: Option<&'a Policy>,
 }
 
+/// The answer to one request.
 #[derive(Debug)]
 #[must_use]
 pub struct Decision<'a> {
@@ -35,29 +34,33 @@ pub struct Decision<'a> {
 /// How closely a statement names the caller, which decides what else has to agree.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 enum Naming {
-    /// The account then decides, by its identity policies.
+    /// The caller's account is named, and then decides by its identity policies.
     Account,
-    /// The role's boundary still holds.
+    /// The caller's role is named. The role's boundary still holds.
     Role,
-    /// A user, a session or `*`.
+    /// The user or the session is named, or everyone is by `*`.
     Itself,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Layer {
-    Identity,
-    Boundary,
-    Scp,
-    Rcp,
-    Bucket,
-    Endpoint,
-    /// No policy, but the route or the setting that leads past the endpoint.
-    Network,
+/// A policy with what it is attached to.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Layered<'a> {
+    pub layer: Layer,
+    /// For an SCP, its level in the organisation. Otherwise 0.
+    level: usize,
+    pub policy: &'a Policy,
 }
 
-/// The decision for one caller and one owner, as a function of which statements fit the rest of a request.
-/// More Allows, or fewer Denies, never make it less.
+/// Whether a statement names the caller at least as closely as each [`Naming`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Named {
+    as_account: Truth,
+    as_role: Truth,
+    as_itself: Truth,
+}
+
+/// The decision for one caller and one owner, as a function of which statements fit the rest of a
+/// request. The formula is monotonic: more Allows, or fewer Denies, never lower its value.
 #[derive(Clone, Debug)]
 pub(crate) struct Formula<'a> {
     pub terms: Vec<Term<'a>>,
@@ -74,93 +77,123 @@ pub(crate) struct Term<'a> {
     pub statement: &'a Statement,
     pub layer: Layer,
     level: usize,
-    /// Whether it names the caller at least as an account, as a role, and as itself.
-    names: [Truth; 3],
+    named: Named,
 }
 
 impl<'a> Policies<'a> {
+    /// Decides one request by AWS's documented logic.
     pub fn decide(&self, request: &Request) -> Decision<'a> {
         let formula = self.formula(&request.caller, &request.owner);
         let action = request.action.to_lowercase();
-        let fit = |term: &Term<'_>| {
-            term.statement
-                .covers(&action)
-                .and(term.statement.fits(&request.resource, &request.context))
-        };
-        let fits = Vec::from_iter(formula.terms.iter().map(fit));
-        let applying = || {
-            formula
-                .terms
-                .iter()
-                .zip(&fits)
-                .map(|(term, fits)| (term, term.applies(*fits)))
-        };
-        let denies =
-            |(term, applies): &(&Term<'_>, Truth)| term.is_deny() && *applies == Truth::Yes;
-        let is_denied = applying().any(|one| denies(&one));
-        let deciding = applying().filter(|one| {
-            if is_denied {
-                denies(one)
-            } else {
-                one.1 != Truth::No
+        let mut fitting = Vec::new();
+        let mut denying = Vec::new();
+        let mut applying = Vec::new();
+        for term in &formula.terms {
+            let statement = term.statement;
+            let covers = statement.covers(&action);
+            let fits = covers.and(statement.fits(&request.resource, &request.context));
+            fitting.push((term, fits));
+            let applies = term.applies(fits);
+            if applies != Truth::No {
+                applying.push(statement);
             }
-        });
-        let statements = deciding.map(|(term, _)| term.statement).collect();
-        let is_allowed = formula.value(formula.terms.iter().zip(fits.iter().copied()));
+            if applies == Truth::Yes && term.is_deny() {
+                denying.push(statement);
+            }
+        }
+        let is_denied = !denying.is_empty();
         Decision {
-            is_allowed,
+            is_allowed: formula.value(fitting.into_iter()),
             is_denied,
-            statements,
+            statements: if is_denied { denying } else { applying },
         }
     }
 
-    pub(crate) fn layers(&self) -> impl Iterator<Item = (Layer, usize, &'a Policy)> {
+    /// Every policy, in the order in which a report cites their statements.
+    pub(crate) fn layers(&self) -> impl Iterator<Item = Layered<'a>> {
+        let in_layer = |layer, level| {
+            move |policy| Layered {
+                layer,
+                level,
+                policy,
+            }
+        };
+        let identity = self
+            .identity
+            .iter()
+            .copied()
+            .map(in_layer(Layer::Identity, 0));
+        let boundary = self.boundary.map(in_layer(Layer::Boundary, 0));
         let scps = self
             .scps
             .iter()
             .enumerate()
-            .flat_map(|(level, all)| all.iter().map(move |one| (level, *one)));
-        (self
-            .identity
-            .iter()
-            .map(|policy| (Layer::Identity, 0, *policy)))
-        .chain(self.boundary.map(|policy| (Layer::Boundary, 0, policy)))
-        .chain(scps.map(|(level, policy)| (Layer::Scp, level, policy)))
-        .chain(self.rcps.iter().map(|policy| (Layer::Rcp, 0, *policy)))
-        .chain(self.bucket.map(|policy| (Layer::Bucket, 0, policy)))
-        .chain(self.endpoint.map(|policy| (Layer::Endpoint, 0, policy)))
+            .flat_map(move |(level, policies)| {
+                policies.iter().copied().map(in_layer(Layer::Scp, level))
+            });
+        let rcps = self.rcps.iter().copied().map(in_layer(Layer::Rcp, 0));
+        let bucket = self.bucket.map(in_layer(Layer::Bucket, 0));
+        let endpoint = self.endpoint.map(in_layer(Layer::Endpoint, 0));
+        identity
+            .chain(boundary)
+            .chain(scps)
+            .chain(rcps)
+            .chain(bucket)
+            .chain(endpoint)
     }
 
+    /// The statements of every policy.
+    pub(crate) fn statements(&self) -> impl Iterator<Item = &'a Statement> {
+        self.layers().flat_map(|layered| &layered.policy.statements)
+    }
+
+    /// The formula for one caller's requests on the resources of the account `owner`.
     pub(crate) fn formula(&self, caller: &Caller, owner: &str) -> Formula<'a> {
         let is_anonymous = *caller == Caller::Anonymous;
         let has_boundary = self.boundary.is_some() && !is_anonymous;
         // As AWS documents, the organisation's policies do not bind a service-linked role.
         let is_service_linked =
             matches!(caller, Caller::Signed(arn) if arn.contains(":role/aws-service-role/"));
-        let layers = self.layers().filter(|(layer, ..)| match layer {
-            Layer::Identity | Layer::Boundary => !is_anonymous,
-            Layer::Scp => !is_anonymous && !is_service_linked,
-            Layer::Rcp => !is_service_linked,
-            Layer::Bucket | Layer::Endpoint | Layer::Network => true,
-        });
-        let terms = layers.flat_map(|(layer, level, policy)| {
-            policy.statements.iter().map(move |statement| {
-                let names = [Naming::Account, Naming::Role, Naming::Itself]
-                    .map(|least| statement.names(caller, has_boundary, least));
-                Term {
-                    statement,
-                    layer,
-                    level,
-                    names,
+        let is_same_account = match caller {
+            Caller::Signed(arn) => account_of(arn) == Some(owner),
+            Caller::Anonymous => false,
+        };
+        let mut terms = Vec::new();
+        for Layered {
+            layer,
+            level,
+            policy,
+        } in self.layers()
+        {
+            let binds_caller = match layer {
+                Layer::Identity | Layer::Boundary => !is_anonymous,
+                Layer::Scp => !is_anonymous && !is_service_linked,
+                Layer::Rcp => !is_service_linked,
+                Layer::Bucket | Layer::Endpoint | Layer::Network => true,
+            };
+            if !binds_caller {
+                continue;
+            }
+            for statement in &policy.statements {
+                let named = Named {
+                    as_account: statement.names(caller, has_boundary, Naming::Account),
+                    as_role: statement.names(caller, has_boundary, Naming::Role),
+                    as_itself: statement.names(caller, has_boundary, Naming::Itself),
+                };
+                if named.as_account != Truth::No {
+                    terms.push(Term {
+                        statement,
+                        layer,
+                        level,
+                        named,
+                    });
                 }
-            })
-        });
+            }
+        }
         Formula {
-            terms: terms
-                .filter(|term| term.applies(Truth::Yes) != Truth::No)
-                .collect(),
+            terms,
             is_anonymous,
-            is_same_account: matches!(caller, Caller::Signed(arn) if account_of(arn) == Some(owner)),
+            is_same_account,
             has_boundary,
             has_endpoint: self.endpoint.is_some(),
             scp_levels: if is_service_linked {
@@ -173,51 +206,66 @@ impl<'a> Policies<'a> {
 }
 
 impl Formula<'_> {
-    /// `fitting` says how far each term fits. One that is left out does not.
+    /// Whether a request is allowed. `fitting` says how far each term fits the request, and a term
+    /// that is left out does not fit.
     pub fn value<'t>(&self, fitting: impl Iterator<Item = (&'t Term<'t>, Truth)>) -> Truth {
-        let [mut denied, mut identity, mut boundary, mut endpoint] = [Truth::No; 4];
-        let mut bucket = [Truth::No; 3];
-        // This runs for every request that is tried, and AWS allows an organisation seven levels.
+        let mut denied = Truth::No;
+        // Whether each layer allows. A layer that has no policy restricts nothing.
+        let mut identity = Truth::No;
+        let mut boundary = Truth::from(!self.has_boundary);
+        let mut endpoint = Truth::from(!self.has_endpoint);
+        // Whether the bucket's policy allows, by how closely it names the caller.
+        let mut to_account = Truth::No;
+        let mut to_role = Truth::No;
+        let mut to_itself = Truth::No;
+        // This runs for every request that is tried, so the usual case must not allocate. AWS
+        // allows an organisation seven levels.
         let mut few_levels = [Truth::No; 8];
         let mut many_levels = Vec::new();
-        let scps = few_levels.get_mut(..self.scp_levels).unwrap_or_else(|| {
-            many_levels.resize(self.scp_levels, Truth::No);
-            &mut many_levels
-        });
-        for (term, fits) in fitting {
-            let sum = match term.layer {
-                _ if term.is_deny() => Some(&mut denied),
-                Layer::Identity => Some(&mut identity),
-                Layer::Boundary => Some(&mut boundary),
-                Layer::Endpoint => Some(&mut endpoint),
-                Layer::Scp => scps.get_mut(term.level),
-                Layer::Rcp | Layer::Network => None,
-                Layer::Bucket => {
-                    bucket
-                        .iter_mut()
-                        .zip(term.names)
-                        .for_each(|(sum, names)| *sum = sum.or(fits.and(names)));
-                    None
-                }
-            };
-            sum.into_iter()
-                .for_each(|sum| *sum = sum.or(term.applies(fits)));
-        }
-        let [to_account, to_role, to_itself] = bucket;
-        let boundary = boundary.or((!self.has_boundary).into());
-        let scps = scps.iter().copied();
-        let granted = match (self.is_anonymous, self.is_same_account) {
-            (true, _) => to_itself,
-            (false, true) => identity
-                .or(to_role)
-                .and(boundary)
-                .or(to_itself)
-                .and(Truth::all(scps)),
-            (false, false) => identity.and(boundary).and(to_account).and(Truth::all(scps)),
+        let scps = match few_levels.get_mut(..self.scp_levels) {
+            Some(levels) => levels,
+            None => {
+                many_levels.resize(self.scp_levels, Truth::No);
+                many_levels.as_mut_slice()
+            }
         };
-        granted
-            .and(endpoint.or((!self.has_endpoint).into()))
-            .and(!denied)
+
+        for (term, fits) in fitting {
+            let applies = term.applies(fits);
+            if term.is_deny() {
+                denied = denied.or(applies);
+                continue;
+            }
+            match term.layer {
+                Layer::Identity => identity = identity.or(applies),
+                Layer::Boundary => boundary = boundary.or(applies),
+                Layer::Endpoint => endpoint = endpoint.or(applies),
+                Layer::Scp => {
+                    if let Some(level) = scps.get_mut(term.level) {
+                        *level = level.or(applies);
+                    }
+                }
+                Layer::Bucket => {
+                    to_account = to_account.or(fits.and(term.named.as_account));
+                    to_role = to_role.or(fits.and(term.named.as_role));
+                    to_itself = to_itself.or(fits.and(term.named.as_itself));
+                }
+                Layer::Rcp | Layer::Network => {}
+            }
+        }
+
+        let every_scp_level = Truth::all(scps.iter().copied());
+        let granted = if self.is_anonymous {
+            to_itself
+        } else if self.is_same_account {
+            // Either side may grant, and a grant to the caller itself gets past the boundary.
+            let within_boundary = identity.or(to_role).and(boundary);
+            within_boundary.or(to_itself).and(every_scp_level)
+        } else {
+            // Across accounts, both sides have to grant.
+            identity.and(boundary).and(to_account).and(every_scp_level)
+        };
+        granted.and(endpoint).and(!denied)
     }
 }
 
@@ -226,61 +274,73 @@ impl Term<'_> {
         self.statement.effect == Effect::Deny
     }
 
-    /// Whether the formula has the same value whichever of the two fits.
+    /// Whether the formula has the same value whichever of the two terms fits.
     pub fn counts_as(&self, other: &Self) -> bool {
-        let part = |term: &Self| (term.is_deny(), term.layer, term.level, term.names);
-        part(self) == part(other)
+        self.is_deny() == other.is_deny()
+            && self.layer == other.layer
+            && self.level == other.level
+            && self.named == other.named
     }
 
+    /// Whether the statement applies to the caller, given how far it fits the rest of the request.
     pub fn applies(&self, fits: Truth) -> Truth {
-        let [at_all, ..] = self.names;
-        fits.and(at_all)
+        fits.and(self.named.as_account)
     }
 }
 
 impl Statement {
-    fn names(&self, caller: &Caller, is_bounded: bool, least: Naming) -> Truth {
-        match &self.principals {
-            None => Truth::Yes,
-            Some(listed) if !listed.is_negated => listed.test(|one| names(one, caller, least)),
-            // As AWS documents, no exception from a Deny holds for a principal that has a boundary.
-            Some(_) if is_bounded && self.effect == Effect::Deny => Truth::Yes,
-            Some(unlisted) => {
-                // It is not documented whether a grant to all but some gets past a boundary.
-                let is_unclear = least == Naming::Itself && *caller != Caller::Anonymous;
-                let most = if is_unclear { Truth::Maybe } else { Truth::Yes };
-                // AWS checks the account, the role and the session in turn, and one of them may be unlisted.
-                let may_slip_past = self.effect == Effect::Allow
-                    && *caller != Caller::Anonymous
-                    && !unlisted.listed.iter().any(|one| one == "*");
-                let fewest = if may_slip_past {
-                    Truth::Maybe
-                } else {
-                    Truth::No
-                };
-                unlisted
-                    .test(|one| names(one, caller, Naming::Account))
-                    .and(most)
-                    .or(fewest)
-            }
+    /// Whether the statement names the caller at least as closely as `least`.
+    fn names(&self, caller: &Caller, has_boundary: bool, least: Naming) -> Truth {
+        let Some(principals) = &self.principals else {
+            return Truth::Yes;
+        };
+        if !principals.is_negated {
+            return principals.test(|principal| principal_names(principal, caller, least));
         }
+
+        // The rest is about `NotPrincipal`. As AWS documents, no exception from a Deny holds for a
+        // principal that has a boundary.
+        if has_boundary && self.effect == Effect::Deny {
+            return Truth::Yes;
+        }
+        let is_signed = *caller != Caller::Anonymous;
+        let mut is_named =
+            principals.test(|principal| principal_names(principal, caller, Naming::Account));
+        // It is not documented whether a grant to all but some gets past a boundary.
+        if is_signed && least == Naming::Itself {
+            is_named = is_named.and(Truth::Maybe);
+        }
+        // AWS checks the account, the role and the session in turn, and one of them may be
+        // unlisted.
+        let excepts_everyone = principals.listed.iter().any(|principal| principal == "*");
+        if is_signed && self.effect == Effect::Allow && !excepts_everyone {
+            is_named = is_named.or(Truth::Maybe);
+        }
+        is_named
     }
 
-    /// Whether it is in force, and fits a request apart from its caller and its action.
+    /// Whether the statement is in force, and fits a request apart from its caller and its action.
     pub(crate) fn fits(&self, resource: &str, context: &Context) -> Truth {
-        let conditions = Truth::all(self.conditions.iter().map(|one| one.holds(context)));
+        let conditions = Truth::all(
+            self.conditions
+                .iter()
+                .map(|condition| condition.holds(context)),
+        );
         self.in_force()
             .and(self.fits_resource(resource, context))
             .and(conditions)
     }
 
     pub(crate) fn fits_resource(&self, resource: &str, context: &Context) -> Truth {
-        self.resources.as_ref().map_or(Truth::Yes, |resources| {
-            resources.test(|one| match one.fill(context, resources.is_negated) {
+        let Some(resources) = &self.resources else {
+            return Truth::Yes;
+        };
+        resources.test(
+            |template| match template.fill(context, resources.is_negated) {
                 Ok(pattern) => pattern.matches(Syntax::Resource, resource),
                 Err(always) => always,
-            })
-        })
+            },
+        )
     }
 
     pub(crate) fn in_force(&self) -> Truth {
@@ -292,47 +352,46 @@ impl Statement {
     }
 }
 
-fn names(principal: &str, caller: &Caller, least: Naming) -> Truth {
-    let Caller::Signed(arn) = caller else {
-        return if hole::after(principal).is_some() {
-            Truth::Maybe
-        } else {
-            (principal == "*").into()
-        };
-    };
+/// Whether one listed principal names the caller at least as closely as `least`.
+fn principal_names(principal: &str, caller: &Caller, least: Naming) -> Truth {
     if principal == "*" {
         return Truth::Yes;
     }
-    let role = role_named_by(arn);
-    let is_in_account = account_of(principal).or(Some(principal)) == account_of(arn);
-    let has_same_name = role_named_by(principal)
-        .zip(role)
-        .is_some_and(|(its, own)| its.eq_ignore_ascii_case(own));
-    let (naming, is_caller) = match principal {
-        // AWS refuses a wildcard inside a principal, so what is in force is something else.
-        _ if hole::is_in(principal) || principal.contains('*') => (Naming::Itself, Truth::Maybe),
-        _ if is_account_id(principal) || principal.ends_with(":root") => {
-            (Naming::Account, is_in_account.into())
-        }
-        _ if principal == arn => (
-            if role.is_some() {
-                Naming::Role
-            } else {
-                Naming::Itself
-            },
-            Truth::Yes,
-        ),
-        // The name of the caller's session is not known. And an account has one role of a name, whatever the
-        // path and the letter case, which AWS may find when it turns the principal into an id.
-        _ if is_in_account && has_same_name => (Naming::Itself, Truth::Maybe),
-        _ if principal.starts_with("arn:") => (Naming::Itself, Truth::No),
-        // A canonical id or a unique id.
-        _ => (Naming::Itself, Truth::Maybe),
+    let Caller::Signed(arn) = caller else {
+        // Only `*` names an anonymous caller, and a principal that starts with a hole may be `*`.
+        return Truth::maybe_if(hole::after(principal).is_some());
     };
-    is_caller.and((naming >= least).into())
+    // AWS refuses a wildcard inside a principal, so the policy in force must say something else.
+    if hole::is_in(principal) || principal.contains('*') {
+        return Truth::Maybe;
+    }
+    let is_in_account = account_of(principal).or(Some(principal)) == account_of(arn);
+    if is_account_id(principal) || principal.ends_with(":root") {
+        return (is_in_account && least == Naming::Account).into();
+    }
+    let role = role_named_by(arn);
+    if principal == arn {
+        let naming = if role.is_some() {
+            Naming::Role
+        } else {
+            Naming::Itself
+        };
+        return (naming >= least).into();
+    }
+    // The name of the caller's session is not known. An account also has only one role of a name,
+    // whatever the path and the letter case, and AWS may find that role when it turns the principal
+    // into an id.
+    if is_in_account
+        && let Some(role) = role
+        && role_named_by(principal).is_some_and(|named| named.eq_ignore_ascii_case(role))
+    {
+        return Truth::Maybe;
+    }
+    // Any other ARN is someone else's. A canonical id or a unique id may be the caller's.
+    Truth::maybe_if(!principal.starts_with("arn:"))
 }
 
-/// The name of the role that an ARN is of, or is a session of.
+/// The name of the role, if the ARN is that of a role or of a role's session.
 pub(crate) fn role_named_by(arn: &str) -> Option<&str> {
     let (kind, path) = arn.splitn(6, ':').nth(5)?.split_once('/')?;
     match kind {

@@ -1,4 +1,4 @@
-//! What the comparison with iam-simulate cannot cover: errors, places, and the undecidable.
+//! What the comparison with iam-simulate cannot cover: errors, positions, and the undecidable.
 
 use serde_json::{Value, json};
 
@@ -17,10 +17,9 @@ fn request(key: &str) -> Request {
     context.set("aws:SourceIp", vec!["192.0.2.7".into()]);
     context.set("aws:EpochTime", vec!["86400".into()]);
     context.set("aws:TagKeys", vec!["a".into(), "b".into()]);
-    let (caller, action) = (Caller::Signed(ROLE.into()), "s3:GetObject".into());
     Request {
-        caller,
-        action,
+        caller: Caller::Signed(ROLE.into()),
+        action: "s3:GetObject".into(),
         resource: format!("arn:aws:s3:::b/{key}"),
         owner: "111122223333".into(),
         context,
@@ -142,7 +141,7 @@ fn a_decision_names_its_statements_by_line() {
     let text = "{\"Statement\": [\n{\"Effect\": \"Allow\", \"Action\": \"s3:Get*\"},\r\n\n\
                 {\"Effect\": \"Deny\", \"Action\": \"*\", \"Resource\": \"arn:aws:s3:::b/secret\"}]}";
     let policy = read(text).unwrap();
-    for (key, is_allowed, place) in [
+    for (key, is_allowed, position) in [
         ("open", Truth::Yes, "p.json:2"),
         ("secret", Truth::No, "p.json:4"),
     ] {
@@ -151,16 +150,14 @@ fn a_decision_names_its_statements_by_line() {
             ..Policies::default()
         }
         .decide(&request(key));
-        let places = Vec::from_iter(
+        let positions = Vec::from_iter(
             decision
                 .statements
                 .iter()
-                .map(|one| one.origin.as_ref().unwrap().to_string()),
+                .map(|statement| statement.origin.as_ref().unwrap().to_string()),
         );
-        assert_eq!(
-            (decision.is_allowed, places),
-            (is_allowed, vec![place.to_owned()])
-        );
+        assert_eq!(decision.is_allowed, is_allowed);
+        assert_eq!(positions, [position]);
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::collections::HashSet;
 
-use super::{Policies, Setting};
+use super::{Policies, Sandbox};
 use crate::request::name_of;
 
 /// CloudFormation takes a larger template only from S3.
@@ -30,7 +30,7 @@ const BUCKET_CONDITION: &str =
     r#""HasBucketPolicies": {"Fn::Equals": [{"Ref": "CreateBucketPolicies"}, "true"]}"#;
 
 /// The names of roles and buckets have no character that JSON would have to escape.
-pub fn template(setting: &Setting<'_>, policies: &Policies) -> String {
+pub fn template(sandbox: &Sandbox<'_>, policies: &Policies) -> String {
     let mut parameters = Vec::new();
     let mut conditions = Vec::new();
     let mut resources = Vec::new();
@@ -38,7 +38,7 @@ pub fn template(setting: &Setting<'_>, policies: &Policies) -> String {
 
     for (document, number) in policies.role.iter().zip(1..) {
         let properties = [
-            format!(r#""Roles": ["{}"]"#, name_of(setting.role)),
+            format!(r#""Roles": ["{}"]"#, name_of(sandbox.role)),
             policy_property(document),
         ];
         resources.push(resource(
@@ -58,7 +58,7 @@ pub fn template(setting: &Setting<'_>, policies: &Policies) -> String {
     }
 
     // CloudFormation can set the policy only of an endpoint that it has made.
-    if setting.endpoint.is_none() {
+    if sandbox.endpoint.is_none() {
         parameters.extend(ENDPOINT_PARAMETERS.map(str::to_owned));
         let properties = [
             r#""VpcId": {"Ref": "VpcId"}"#.to_owned(),
@@ -129,8 +129,9 @@ fn resource(id: &str, kind: &str, condition: Option<&str>, properties: &[String]
     format!(r#""{id}": {}"#, object(&members))
 }
 
-/// CloudFormation would fill in a key such as `{{resolve:secretsmanager:name}}`, and may not keep characters
-/// beyond ASCII. So a policy with either goes in as a string of JSON, whose escapes only IAM or S3 reads.
+/// CloudFormation would fill in a key such as `{{resolve:secretsmanager:name}}`, and may not keep
+/// characters beyond ASCII. So a policy with either goes in as a string of JSON, whose escapes only
+/// IAM or S3 reads.
 fn policy_property(document: &str) -> String {
     if !document.contains("{{") && !document.contains("\\u") {
         return format!(r#""PolicyDocument": {}"#, document.trim_end());
@@ -152,9 +153,11 @@ fn on_one_line(json: &str) -> String {
 /// A logical id has only letters and digits.
 fn camel_case(name: &str) -> String {
     let mut id = String::new();
-    for word in name.split(|one: char| !one.is_ascii_alphanumeric()) {
+    for word in name.split(|character: char| !character.is_ascii_alphanumeric()) {
         let mut characters = word.chars();
-        id.extend(characters.next().map(|first| first.to_ascii_uppercase()));
+        if let Some(first) = characters.next() {
+            id.push(first.to_ascii_uppercase());
+        }
         id.extend(characters);
     }
     id

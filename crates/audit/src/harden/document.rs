@@ -1,12 +1,12 @@
 //! Policies as they are written, and measured against AWS's limits.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
-/// Of a managed policy, without white space.
+/// AWS's limit on the size of a managed policy, which does not count white space.
 pub const MAX_MANAGED: usize = 6144;
-/// Of an endpoint's policy or a bucket's, with white space.
+/// AWS's limit on the size of an endpoint's or a bucket's policy, which counts white space.
 pub const MAX_ATTACHED: usize = 20_480;
 
 #[derive(Clone, Debug, Serialize)]
@@ -24,13 +24,12 @@ pub struct Statement {
 
 impl Statement {
     pub fn allow(purpose: &str) -> Self {
-        let (lists, condition) = Default::default();
         Self {
             sid: purpose.to_owned(),
             effect: "Allow",
             principal: None,
-            lists,
-            condition,
+            lists: BTreeMap::new(),
+            condition: BTreeMap::new(),
         }
     }
 
@@ -52,7 +51,7 @@ impl Statement {
         self
     }
 
-    /// No values make no condition.
+    /// Adds a condition, unless there are no values.
     #[must_use]
     pub fn when(
         mut self,
@@ -70,7 +69,8 @@ impl Statement {
         self
     }
 
-    /// A gateway endpoint takes no principal but `*`, and a Deny that names one lapses when it is made anew.
+    /// Limits the statement to one role by a condition. A gateway endpoint takes no principal but
+    /// `*`, and a Deny that names a role as its principal lapses when that role is created anew.
     #[must_use]
     pub fn only_for(self, role: &str) -> Self {
         Self {
@@ -81,35 +81,39 @@ impl Statement {
 }
 
 fn sorted(values: impl IntoIterator<Item: ToString>) -> Vec<String> {
-    Vec::from_iter(std::collections::BTreeSet::from_iter(
-        values.into_iter().map(|value| value.to_string()),
-    ))
+    let set: BTreeSet<_> = values.into_iter().map(|value| value.to_string()).collect();
+    set.into_iter().collect()
 }
 
-/// Text that a policy takes as it is, and not as a wildcard or a variable.
+/// Escapes text so that a policy does not take any of it for a wildcard or a variable.
 pub fn literal(text: &str) -> String {
-    text.chars()
-        .map(|one| {
-            if "*?$".contains(one) {
-                format!("${{{one}}}")
-            } else {
-                one.into()
-            }
-        })
-        .collect()
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if "*?$".contains(character) {
+            escaped += &format!("${{{character}}}");
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
 }
 
-/// Indented if that fits too. `None` if it does not fit at all.
+/// The policy in at most `most` bytes, and indented if that fits. `None` if it does not fit at all.
 pub fn within(most: usize, statements: &[Statement]) -> Option<String> {
-    [true, false]
-        .into_iter()
-        .map(|is_indented| write(statements, is_indented))
-        .find(|text| text.len() <= most)
+    for is_indented in [true, false] {
+        let text = write(statements, is_indented);
+        if text.len() <= most {
+            return Some(text);
+        }
+    }
+    None
 }
 
-/// As few managed policies as hold the statements in their order. `None` if one is too large by itself.
+/// As few managed policies as hold the statements in their order. `None` if one is too large by
+/// itself.
 pub fn managed(statements: &[Statement]) -> Option<Vec<String>> {
-    let (mut policies, mut rest) = (Vec::new(), statements);
+    let mut policies = Vec::new();
+    let mut rest = statements;
     while !rest.is_empty() {
         let starts = (1..=rest.len()).filter_map(|count| rest.split_at_checked(count));
         let (start, after) = starts.take_while(|(start, _)| fits_managed(start)).last()?;
@@ -131,9 +135,9 @@ fn write(statements: &[Statement], is_indented: bool) -> String {
         statement: Vec<Statement>,
     }
     // A Sid has to be unique, also among those of a policy that this one is merged into.
-    let named = |(one, number): (&Statement, usize)| Statement {
-        sid: format!("S3diode{number}{}", one.sid),
-        ..one.clone()
+    let named = |(statement, number): (&Statement, usize)| Statement {
+        sid: format!("S3diode{number}{}", statement.sid),
+        ..statement.clone()
     };
     let policy = Policy {
         version: "2012-10-17",
@@ -145,17 +149,16 @@ fn write(statements: &[Statement], is_indented: bool) -> String {
         serde_json::to_string(&policy)
     };
 
-    // IAM takes few characters beyond ASCII. Terraform would lengthen `<>&`, and take `%{` for a directive.
+    // IAM takes few characters beyond ASCII. Terraform would lengthen `<>&`, and take `%{` for a
+    // directive.
     let mut text = String::new();
-    for one in json.unwrap_or_default().chars() {
-        if one < '\u{7f}' && !"<>&%".contains(one) {
-            text.push(one);
+    for character in json.unwrap_or_default().chars() {
+        if character < '\u{7f}' && !"<>&%".contains(character) {
+            text.push(character);
         } else {
-            text.extend(
-                one.encode_utf16(&mut [0; 2])
-                    .iter()
-                    .map(|unit| format!("\\u{unit:04x}")),
-            );
+            for unit in character.encode_utf16(&mut [0; 2]) {
+                text += &format!("\\u{unit:04x}");
+            }
         }
     }
     text + "\n"

@@ -5,12 +5,14 @@ use std::collections::BTreeMap;
 use s3diode_types::{RUN_PLACEHOLDER, S3Url};
 
 use super::document::{Statement, fits_managed, literal};
-use super::{Input, Output, Setting, Update};
+use super::{Input, Output, Sandbox, Update};
 
 pub const READS: [&str; 2] = ["s3:GetObject", "s3:GetObjectVersion"];
 pub const WRITES: [&str; 2] = ["s3:PutObject", "s3:AbortMultipartUpload"];
 /// An endpoint refuses a condition that has a wildcard with fewer characters beside it.
 const LEAST_BESIDE_A_WILDCARD: usize = 6;
+/// No managed policy has room for more objects than this.
+const MAX_OBJECTS_IN_STATEMENT: usize = 1000;
 
 /// How much of a lock a policy spells out.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -24,15 +26,23 @@ pub enum Detail {
 pub const NARROWEST_FIRST: [Detail; 3] =
     [Detail::KeysAndVersions, Detail::Versions, Detail::Places];
 
+/// An object of a lock.
+struct LockedObject<'a> {
+    name: &'a str,
+    /// `None` if the lock does not pin the object.
+    version: Option<&'a str>,
+}
+
+/// What a policy is written for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
-    /// It has several small policies.
+    /// A role has several small policies.
     Role,
     Endpoint,
     Bucket,
 }
 
-impl Setting<'_> {
+impl Sandbox<'_> {
     pub fn grants(&self, holder: Holder, detail: Detail, bucket: Option<&str>) -> Vec<Statement> {
         let is_wanted = |url: &S3Url| bucket.is_none_or(|name| name == url.bucket.as_str());
         let mut statements = Vec::new();
@@ -59,7 +69,8 @@ impl Setting<'_> {
         statements
     }
 
-    /// The Denies that keep the role from both reading and writing a place, which would be a mailbox.
+    /// The Denies that keep the role from both reading and writing a place, which would be a
+    /// mailbox.
     pub fn separation(&self, bucket: Option<&str>) -> Vec<Statement> {
         let is_wanted = |url: &S3Url| bucket.is_none_or(|name| name == url.bucket.as_str());
         let mut denies = Vec::new();
@@ -83,7 +94,8 @@ impl Setting<'_> {
             );
         }
 
-        // An input around an updated place would let the role read it, and an output's `{run}` could match it.
+        // An input around an updated place would let the role read it, and an output's `{run}`
+        // could match it.
         let mut updated = Vec::new();
         for Update { url, .. } in self.updates {
             if is_wanted(url) {
@@ -100,6 +112,7 @@ impl Setting<'_> {
         denies
     }
 
+    /// The Allows for the objects that a lock has for one input.
     fn locked(
         &self,
         input: &Input,
@@ -107,74 +120,102 @@ impl Setting<'_> {
         holder: Holder,
         detail: Detail,
     ) -> Vec<Statement> {
-        // The version "null" is replaced by the next write, so it pins nothing.
-        let objects = objects
-            .iter()
-            .map(|(name, version)| (name, version.as_ref().filter(|id| *id != "null")));
-        let (pinned, loose): (Vec<_>, Vec<_>) = objects.partition(|(_, version)| version.is_some());
-        let statement = |some: &[(&String, Option<&String>)]| {
-            let is_pinned = some.iter().all(|(_, version)| version.is_some());
-            let resources = match detail {
-                Detail::Versions if is_pinned => vec![self.read_pattern(&input.url)],
-                Detail::Places => vec![self.read_pattern(&input.url)],
-                _ => some
-                    .iter()
-                    .map(|(name, _)| self.arn(&input.url.join(name)))
-                    .collect(),
-            };
-            let versions = some
-                .iter()
-                .filter_map(|(_, version)| *version)
-                .filter(|_| detail != Detail::Places);
-            let read = match is_pinned {
-                true => Statement::allow("ReadVersions").with("Action", ["s3:GetObjectVersion"]),
-                false => Statement::allow("ReadKeys").with("Action", ["s3:GetObject"]),
-            };
-            let read = read.with("Resource", resources).when(
-                "StringEquals",
-                "s3:VersionId",
-                versions.map(|id| literal(id)),
-            );
-            self.owned(read, input.owner.as_deref())
-        };
+        let mut pinned = Vec::new();
+        let mut unpinned = Vec::new();
+        for (name, version) in objects {
+            match version.as_deref() {
+                // The version "null" is replaced by the next write, so it pins nothing.
+                None | Some("null") => unpinned.push(LockedObject {
+                    name,
+                    version: None,
+                }),
+                version => pinned.push(LockedObject { name, version }),
+            }
+        }
         let mut statements = Vec::new();
-        for mut rest in [pinned.as_slice(), loose.as_slice()] {
+        for mut rest in [pinned.as_slice(), unpinned.as_slice()] {
             while !rest.is_empty() {
-                let counts = Vec::from_iter(1..=rest.len().min(1000));
-                let fits = |count: &usize| fits_managed(&[statement(rest.split_at(*count).0)]);
-                let is_split = holder == Holder::Role && detail != Detail::Places;
-                let (some, after) = rest.split_at(if is_split {
-                    counts.partition_point(fits).max(1)
+                let count = if holder == Holder::Role && detail != Detail::Places {
+                    self.most_in_managed_policy(input, rest, detail)
                 } else {
                     rest.len()
-                });
-                statements.push(statement(some));
-                // No role has room for so many, and the caller goes on to less detail.
-                rest = if statements.len() > 2 * super::MAX_ROLE_POLICIES {
-                    &[]
-                } else {
-                    after
                 };
+                let (objects, after) = rest.split_at(count);
+                statements.push(self.read_objects(input, objects, detail));
+                // No role has room for so many statements, so the caller will try less detail.
+                if statements.len() > 2 * super::MAX_ROLE_POLICIES {
+                    break;
+                }
+                rest = after;
             }
         }
         statements
     }
 
+    /// How many of the first objects fit in one managed policy. The answer is at least 1.
+    fn most_in_managed_policy(
+        &self,
+        input: &Input,
+        objects: &[LockedObject<'_>],
+        detail: Detail,
+    ) -> usize {
+        let counts: Vec<_> = (1..=objects.len().min(MAX_OBJECTS_IN_STATEMENT)).collect();
+        let fits = |count: &usize| {
+            let (first, _) = objects.split_at(*count);
+            fits_managed(&[self.read_objects(input, first, detail)])
+        };
+        counts.partition_point(fits).max(1)
+    }
+
+    /// Either all of the objects are pinned, or none is.
+    fn read_objects(
+        &self,
+        input: &Input,
+        objects: &[LockedObject<'_>],
+        detail: Detail,
+    ) -> Statement {
+        let is_pinned = objects.iter().all(|object| object.version.is_some());
+        let mut read = if is_pinned {
+            Statement::allow("ReadVersions").with("Action", ["s3:GetObjectVersion"])
+        } else {
+            Statement::allow("ReadKeys").with("Action", ["s3:GetObject"])
+        };
+        if detail == Detail::Places || (detail == Detail::Versions && is_pinned) {
+            read = read.with("Resource", [self.read_pattern(&input.url)]);
+        } else {
+            let arns = objects
+                .iter()
+                .map(|object| self.arn(&input.url.join(object.name)));
+            read = read.with("Resource", arns);
+        }
+        if detail != Detail::Places {
+            let versions = objects.iter().filter_map(|object| object.version);
+            read = read.when("StringEquals", "s3:VersionId", versions.map(literal));
+        }
+        self.owned(read, input.owner.as_deref())
+    }
+
+    /// The Allow to list an input. `None` for an input that is a single key.
     pub fn listing(&self, url: &S3Url, holder: Holder) -> Option<Statement> {
+        if !url.is_prefix() {
+            return None;
+        }
+        let list = Statement::allow("ListInputs")
+            .with("Action", ["s3:ListBucket"])
+            .with("Resource", [self.bucket_arn(url.bucket.as_str())]);
         let least = if holder == Holder::Endpoint {
             LEAST_BESIDE_A_WILDCARD
         } else {
             1
         };
-        let prefix = (url.key.chars().count() >= least).then(|| literal(&url.key) + "*");
-        let list = Statement::allow("ListInputs").with("Action", ["s3:ListBucket"]);
-        let list = list
-            .with("Resource", [self.bucket_arn(url.bucket.as_str())])
-            .when("StringLike", "s3:prefix", prefix);
-        url.is_prefix().then_some(list)
+        if url.key.chars().count() < least {
+            return Some(list);
+        }
+        Some(list.when("StringLike", "s3:prefix", [literal(&url.key) + "*"]))
     }
 
-    /// Whoever registers the name of a deleted bucket gets nothing.
+    /// Limits the statement to the bucket's owner, so that whoever registers the name of a deleted
+    /// bucket gets nothing.
     pub fn owned(&self, statement: Statement, owner: Option<&str>) -> Statement {
         statement.when(
             "StringEquals",
@@ -183,7 +224,7 @@ impl Setting<'_> {
         )
     }
 
-    /// What SSE-KMS asks of a writer. An upload in parts needs to decrypt.
+    /// The Allow that a writer needs under SSE-KMS. An upload in parts also needs to decrypt.
     pub fn key_grant(&self, key: &str) -> Statement {
         let any_key =
             |region, account| format!("arn:{}:kms:{region}:{account}:key/", self.partition);
@@ -191,20 +232,20 @@ impl Setting<'_> {
             ["arn", _, _, region, account, name] => (any_key(*region, *account), *name),
             _ => (any_key("*", self.account), key),
         };
-        let alias = name.starts_with("alias/").then(|| literal(name));
-        let resource = keys
-            + &if alias.is_some() {
-                "*".to_owned()
-            } else {
-                literal(name.trim_start_matches("key/"))
-            };
         let grant = Statement::allow("EncryptOutputs")
-            .with("Action", ["kms:Decrypt", "kms:GenerateDataKey"]);
-        let grant =
-            grant
-                .with("Resource", [resource])
-                .when("StringLike", "kms:ViaService", ["s3.*"]);
-        grant.when("ForAnyValue:StringEquals", "kms:ResourceAliases", alias)
+            .with("Action", ["kms:Decrypt", "kms:GenerateDataKey"])
+            .when("StringLike", "kms:ViaService", ["s3.*"]);
+        if name.starts_with("alias/") {
+            let grant = grant.with("Resource", [keys + "*"]);
+            grant.when(
+                "ForAnyValue:StringEquals",
+                "kms:ResourceAliases",
+                [literal(name)],
+            )
+        } else {
+            let id = literal(name.trim_start_matches("key/"));
+            grant.with("Resource", [keys + &id])
+        }
     }
 
     pub fn bucket_arn(&self, name: &str) -> String {

@@ -4,9 +4,9 @@ use s3diode_types::S3Url;
 
 use super::document::Statement;
 use super::grants::{Holder, READS, WRITES, with_any_run};
-use super::{Input, Output, Setting, Update};
+use super::{Input, Output, Sandbox, Update};
 
-impl Setting<'_> {
+impl Sandbox<'_> {
     pub fn host(&self) -> Vec<Statement> {
         let mut statements = Vec::new();
         for Input { url, owner, .. } in self.inputs {
@@ -51,7 +51,8 @@ impl Setting<'_> {
             let mut actions = Vec::from(WRITES);
             // Beside the freeze, S3 asks for it on a write or a delete with `If-Match`.
             actions.push("s3:GetObject");
-            // Even if the rules forbid deletes: after a conflict, a release takes back the objects that it added.
+            // Even if the rules forbid deletes: after a conflict, a release takes back the objects
+            // that it added.
             actions.push("s3:DeleteObject");
             if *is_locked {
                 actions.push("s3:GetObjectVersion");

@@ -14,7 +14,7 @@ use s3diode_types::{Error, RUN_PLACEHOLDER, Result, S3Url, is_account_id};
 use self::document::{MAX_ATTACHED, Statement};
 use self::grants::{Detail, Holder, NARROWEST_FIRST, READS, WRITES, fixed_part};
 pub use self::terraform::MARK;
-use crate::request::account_of;
+
 use crate::{File, Inputs, Report};
 
 /// AWS's default quota of managed policies for one role.
@@ -25,7 +25,7 @@ const TEMPLATE_FILE: &str = "s3diode.template";
 #[derive(Debug)]
 pub struct Input {
     pub url: S3Url,
-    /// By default, the role's account.
+    /// The account that owns the bucket. The default is the role's account.
     pub owner: Option<String>,
     /// From a lock: the names below the URL, each with its version.
     pub objects: Option<BTreeMap<String, Option<String>>>,
@@ -58,14 +58,15 @@ pub struct Places {
 #[derive(Debug)]
 pub struct Hardened {
     pub files: Vec<File>,
-    /// Of those files, if the endpoint is the only route and the role has no other policy.
+    /// The audit of those files, on the terms that the endpoint is the only route and the role has
+    /// no other policy.
     pub audit: Report,
     /// The channels that no policy can close.
     pub still_open: Vec<String>,
     pub notes: Vec<String>,
 }
 
-struct Setting<'a> {
+struct Sandbox<'a> {
     role: &'a str,
     partition: &'a str,
     account: &'a str,
@@ -90,40 +91,26 @@ struct BucketPolicy {
     document: String,
 }
 
-/// `endpoint` is the id of the sandbox's S3 endpoint.
+/// Writes the policies for a role and audits them. `endpoint` is the id of the sandbox's S3
+/// endpoint.
 pub fn harden(role: &str, endpoint: Option<&str>, places: &Places) -> Result<Hardened> {
-    let setting = Setting::new(role, endpoint, places)?;
-    let policies = setting.policies()?;
-    let numbered = |stem: &str, documents: &[String]| {
-        let suffix = |number| {
-            if number == 1 {
-                String::new()
-            } else {
-                format!("-{number}")
-            }
-        };
-        let file = |(text, number): (&String, usize)| File {
-            name: format!("{stem}{}.json", suffix(number)),
-            text: text.clone(),
-        };
-        Vec::from_iter(documents.iter().zip(1..).map(file))
-    };
+    let sandbox = Sandbox::new(role, endpoint, places)?;
+    let policies = sandbox.policies()?;
     let identity = numbered("role", &policies.role);
     let endpoint_policy = File {
         name: "endpoint.json".to_owned(),
         text: policies.endpoint.clone(),
     };
-    let of_bucket = |one: &BucketPolicy| File {
-        name: format!("bucket-{}.json", one.name),
-        text: one.document.clone(),
-    };
-    let own_buckets = policies.buckets.iter().filter(|one| one.is_own);
+    let mut bucket_policies = Vec::new();
+    for bucket in &policies.buckets {
+        if bucket.is_own {
+            bucket_policies.push((bucket.name.clone(), bucket.file()));
+        }
+    }
     let audit = crate::audit(Inputs {
         roles: vec![role.to_owned()],
         identity: identity.clone(),
-        bucket_policies: own_buckets
-            .map(|one| (one.name.clone(), of_bucket(one)))
-            .collect(),
+        bucket_policies,
         endpoint_policy: Some(endpoint_policy.clone()),
         endpoint_id: endpoint.map(str::to_owned),
         only_route: true,
@@ -132,22 +119,17 @@ pub fn harden(role: &str, endpoint: Option<&str>, places: &Places) -> Result<Har
 
     let mut files = identity;
     files.push(endpoint_policy);
-    files.extend(
-        policies
-            .buckets
-            .iter()
-            .map(of_bucket)
-            .chain(numbered("host", &policies.host)),
-    );
-    let template = cloudformation::template(&setting, &policies);
-    let notes = notes::notes(&setting, &policies, &template);
+    files.extend(policies.buckets.iter().map(BucketPolicy::file));
+    files.extend(numbered("host", &policies.host));
+    let template = cloudformation::template(&sandbox, &policies);
+    let notes = notes::notes(&sandbox, &policies, &template);
     files.push(File {
         name: TEMPLATE_FILE.to_owned(),
         text: template,
     });
     files.push(File {
         name: TERRAFORM_FILE.to_owned(),
-        text: terraform::module(&setting, &policies),
+        text: terraform::module(&sandbox, &policies),
     });
     Ok(Hardened {
         files,
@@ -157,34 +139,59 @@ pub fn harden(role: &str, endpoint: Option<&str>, places: &Places) -> Result<Har
     })
 }
 
+/// The files `STEM.json`, `STEM-2.json` and so on.
+fn numbered(stem: &str, documents: &[String]) -> Vec<File> {
+    let mut files = Vec::new();
+    for (text, number) in documents.iter().zip(1..) {
+        let name = if number == 1 {
+            format!("{stem}.json")
+        } else {
+            format!("{stem}-{number}.json")
+        };
+        files.push(File {
+            name,
+            text: text.clone(),
+        });
+    }
+    files
+}
+
+impl BucketPolicy {
+    fn file(&self) -> File {
+        File {
+            name: format!("bucket-{}.json", self.name),
+            text: self.document.clone(),
+        }
+    }
+}
+
 impl Places {
     /// Refuses the overlaps that a run refuses too.
     fn check(&self) -> Result<()> {
         for Output { url: output, .. } in &self.outputs {
             if let Some(input) = self.input_inside(output) {
-                return Err(
-                    Error::new(format!("the input {input} is inside the output {output}")).help(
-                        "a path that is both read and written is a mailbox; choose another output",
-                    ),
-                );
+                return Err(Error::invalid(format!(
+                    "the input {input} is inside the output {output}"
+                ))
+                .help("a path that is both read and written is a mailbox; choose another output"));
             }
         }
         for Update { url: update, .. } in &self.updates {
             if update.key.contains(RUN_PLACEHOLDER) {
-                return Err(Error::new(format!(
+                return Err(Error::invalid(format!(
                     "the updated place {update} has {RUN_PLACEHOLDER} in it"
                 ))
                 .help("a place that is new for each run has nothing to update; use --out"));
             }
             if let Some(input) = self.input_inside(update) {
-                return Err(Error::new(format!(
+                return Err(Error::invalid(format!(
                     "the input {input} is inside the updated place {update}"
                 ))
                 .help("leave that input out, or freeze again with the same --update"));
             }
             for Output { url: output, .. } in &self.outputs {
                 if update.contains(output) || output.contains(update) {
-                    return Err(Error::new(format!(
+                    return Err(Error::invalid(format!(
                         "the updated place {update} overlaps the output {output}"
                     ))
                     .help("keep one of them only"));
@@ -219,23 +226,23 @@ impl Places {
     }
 }
 
-impl<'a> Setting<'a> {
+impl<'a> Sandbox<'a> {
     fn new(role: &'a str, endpoint: Option<&'a str>, places: &'a Places) -> Result<Self> {
         let is_plain = role
             .bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || b":/+=,.@_-".contains(&byte));
         let parts = Vec::from_iter(role.split(':'));
-        let (partition, account) = match (
-            parts.as_slice(),
-            account_of(role).filter(|id| is_account_id(id)),
-        ) {
-            (["arn", partition, "iam", "", _, name], Some(account))
-                if is_plain && name.starts_with("role/") && !name.ends_with('/') =>
+        let (partition, account) = match parts.as_slice() {
+            ["arn", partition, "iam", "", account, name]
+                if is_plain
+                    && is_account_id(account)
+                    && name.starts_with("role/")
+                    && !name.ends_with('/') =>
             {
-                (*partition, account)
+                (*partition, *account)
             }
             _ => {
-                return Err(Error::new(format!("{role} is not the ARN of a role"))
+                return Err(Error::invalid(format!("{role} is not the ARN of a role"))
                     .help("write arn:aws:iam::ACCOUNT:role/NAME"));
             }
         };
@@ -265,77 +272,90 @@ impl<'a> Setting<'a> {
                 }
             }
             statements.extend(self.separation(None));
-            statements.extend(
-                self.only_through_the_endpoint()
-                    .map(|deny| deny.with("Resource", ["*"])),
-            );
+            if let Some(deny) = self.only_through_the_endpoint() {
+                statements.push(deny.with("Resource", ["*"]));
+            }
             document::managed(&or_nothing(statements)).filter(|all| all.len() <= MAX_ROLE_POLICIES)
         })?;
         let (endpoint, endpoint_detail) = narrowest("the endpoint's policy", |detail| {
-            let statements = or_nothing(self.grants(Holder::Endpoint, detail, None))
+            let mut statements = or_nothing(self.grants(Holder::Endpoint, detail, None));
+            statements.extend(self.separation(None));
+            let statements: Vec<_> = statements
                 .into_iter()
-                .chain(self.separation(None));
-            document::within(
-                MAX_ATTACHED,
-                &Vec::from_iter(statements.map(|one| one.only_for(self.role))),
-            )
+                .map(|statement| statement.only_for(self.role))
+                .collect();
+            document::within(MAX_ATTACHED, &statements)
         })?;
-
-        let inputs = self.inputs.iter().map(|one| (&one.url, &one.owner));
-        let outputs = self.outputs.iter().map(|one| (&one.url, &one.owner));
-        let updates = self.updates.iter().map(|one| (&one.url, &one.owner));
-        let places = inputs.chain(outputs).chain(updates);
-        let mut owners = BTreeMap::new();
-        for (url, owner) in
-            places.map(|(url, owner)| (url, owner.as_deref().unwrap_or(self.account)))
-        {
-            if let Some(other) = owners
-                .insert(url.bucket.as_str(), owner)
-                .filter(|other| *other != owner)
-            {
-                return Err(Error::new(format!(
-                    "{} is said to belong to both {other} and {owner}",
-                    url.bucket
-                ))
-                .help("give all of its places the same expected_owner"));
-            }
-        }
-        let buckets = owners
-            .into_iter()
-            .map(|(name, owner)| self.bucket_policy(name, owner == self.account));
+        let owners = self.bucket_owners()?;
         let (host, _) = narrowest("the host's policies", |_| document::managed(&self.host()))?;
+        let mut buckets = Vec::new();
+        for (name, owner) in owners {
+            buckets.push(self.bucket_policy(name, owner == self.account)?);
+        }
         Ok(Policies {
             role,
             role_detail,
             endpoint,
             endpoint_detail,
-            buckets: buckets.collect::<Result<_>>()?,
+            buckets,
             host,
         })
     }
 
-    /// It binds the role whatever other policies that gets, and leaves everyone else as they were, the host too.
+    /// The account that owns each bucket, by the bucket's name.
+    fn bucket_owners(&self) -> Result<BTreeMap<&str, &str>> {
+        let inputs = self.inputs.iter().map(|input| (&input.url, &input.owner));
+        let outputs = self
+            .outputs
+            .iter()
+            .map(|output| (&output.url, &output.owner));
+        let updates = self
+            .updates
+            .iter()
+            .map(|update| (&update.url, &update.owner));
+        let mut owners = BTreeMap::new();
+        for (url, owner) in inputs.chain(outputs).chain(updates) {
+            let bucket = url.bucket.as_str();
+            let owner = owner.as_deref().unwrap_or(self.account);
+            if let Some(other) = owners.insert(bucket, owner)
+                && other != owner
+            {
+                let message = format!("{bucket} is said to belong to both {other} and {owner}");
+                return Err(
+                    Error::invalid(message).help("give all of its places the same expected_owner")
+                );
+            }
+        }
+        Ok(owners)
+    }
+
+    /// A bucket's policy binds the role whatever other policies the role gets. It changes nothing
+    /// for anyone else, including the host.
     fn bucket_policy(&self, name: &str, is_own: bool) -> Result<BucketPolicy> {
         let whole = [self.bucket_arn(name), self.bucket_arn(name) + "/*"];
         let inputs = Vec::from_iter(
             self.inputs
                 .iter()
-                .filter(|one| one.url.bucket.as_str() == name),
+                .filter(|place| place.url.bucket.as_str() == name),
         );
         let outputs = self
             .outputs
             .iter()
-            .filter(|one| one.url.bucket.as_str() == name);
-        let reads = Vec::from_iter(inputs.iter().map(|one| self.read_pattern(&one.url)));
-        let writes = Vec::from_iter(outputs.map(|one| self.write_pattern(&one.url)));
+            .filter(|place| place.url.bucket.as_str() == name);
+        let reads = Vec::from_iter(inputs.iter().map(|place| self.read_pattern(&place.url)));
+        let writes = Vec::from_iter(outputs.map(|place| self.write_pattern(&place.url)));
 
-        let (mut actions, mut denies) = (Vec::new(), Vec::new());
+        // The actions that the role needs on this bucket.
+        let mut actions = Vec::new();
+        let mut denies = Vec::new();
         let listed = inputs
             .iter()
-            .filter(|one| one.objects.is_none() && one.url.is_prefix());
-        let prefixes = Vec::from_iter(listed.map(|one| document::literal(&one.url.key) + "*"));
-        actions.extend((!prefixes.is_empty()).then_some("s3:ListBucket"));
-        if !prefixes.is_empty() && prefixes.iter().all(|one| one != "*") {
+            .filter(|place| place.objects.is_none() && place.url.is_prefix());
+        let prefixes = Vec::from_iter(listed.map(|place| document::literal(&place.url.key) + "*"));
+        if !prefixes.is_empty() {
+            actions.push("s3:ListBucket");
+        }
+        if !prefixes.is_empty() && prefixes.iter().all(|prefix| prefix != "*") {
             let deny = Statement::deny("ListOnlyInputs")
                 .with("Action", &actions)
                 .with("Resource", &whole);
@@ -369,10 +389,9 @@ impl<'a> Setting<'a> {
             );
         }
         denies.extend(self.separation(Some(name)));
-        denies.extend(
-            self.only_through_the_endpoint()
-                .map(|deny| deny.with("Resource", &whole)),
-        );
+        if let Some(deny) = self.only_through_the_endpoint() {
+            denies.push(deny.with("Resource", &whole));
+        }
 
         let (document, _) = narrowest(&format!("the policy of {name}"), |detail| {
             // Within one account, the role's own policies grant enough.
@@ -381,9 +400,9 @@ impl<'a> Setting<'a> {
             } else {
                 self.grants(Holder::Bucket, detail, Some(name))
             };
-            statements
-                .iter_mut()
-                .for_each(|one| one.principal = Some(serde_json::json!({"AWS": self.role})));
+            for statement in &mut statements {
+                statement.principal = Some(serde_json::json!({"AWS": self.role}));
+            }
             statements.extend(denies.iter().map(|deny| deny.clone().only_for(self.role)));
             document::within(MAX_ATTACHED, &statements)
         })?;
@@ -401,23 +420,23 @@ impl<'a> Setting<'a> {
     }
 }
 
+/// Writes a policy in the most detail that fits. `write` gives `None` for a policy that is too
+/// large.
 fn narrowest<T>(what: &str, write: impl Fn(Detail) -> Option<T>) -> Result<(T, Detail)> {
-    NARROWEST_FIRST
-        .into_iter()
-        .find_map(|detail| Some((write(detail)?, detail)))
-        .ok_or_else(|| {
-            Error::new(format!("{what} would be over AWS's limit of size"))
-                .help("name fewer places, by their common prefixes")
-        })
+    for detail in NARROWEST_FIRST {
+        if let Some(written) = write(detail) {
+            return Ok((written, detail));
+        }
+    }
+    let message = format!("{what} would be over AWS's limit of size");
+    Err(Error::limit(message).help("name fewer places, by their common prefixes"))
 }
 
 /// A policy needs a statement, and a lock may be empty.
 fn or_nothing(mut statements: Vec<Statement>) -> Vec<Statement> {
-    let nothing = || {
-        Statement::deny("Nothing")
-            .with("Action", ["s3:*"])
-            .with("Resource", ["*"])
-    };
-    statements.extend(statements.is_empty().then(nothing));
+    if statements.is_empty() {
+        let deny = Statement::deny("Nothing").with("Action", ["s3:*"]);
+        statements.push(deny.with("Resource", ["*"]));
+    }
     statements
 }

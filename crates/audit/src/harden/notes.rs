@@ -4,12 +4,12 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::cloudformation::MAX_DIRECT_BYTES;
 use super::grants::Detail;
-use super::{Policies, Setting, TEMPLATE_FILE, TERRAFORM_FILE, Update};
+use super::{Policies, Sandbox, TEMPLATE_FILE, TERRAFORM_FILE, Update};
 use crate::{Owner, Primitive, ReadScope, Report};
 
-pub fn notes(setting: &Setting<'_>, policies: &Policies, template: &str) -> Vec<String> {
+pub fn notes(sandbox: &Sandbox<'_>, policies: &Policies, template: &str) -> Vec<String> {
     let mut notes = Vec::new();
-    for Update { url, .. } in setting.updates {
+    for Update { url, .. } in sandbox.updates {
         notes.push(format!(
             "only `s3diode run` can update {url} safely, so only the host gets rights on it: \
              a place that a sandbox both reads and writes is a two-way channel"
@@ -20,8 +20,8 @@ pub fn notes(setting: &Setting<'_>, policies: &Policies, template: &str) -> Vec<
             .into(),
     );
     notes.push("a bucket has one policy: add these statements to the one that it has".into());
-    notes.extend(about_the_lock(setting, policies));
-    match setting.endpoint {
+    notes.extend(about_the_lock(sandbox, policies));
+    match sandbox.endpoint {
         None => notes
             .push("the role's credentials also work from outside the VPC; --vpc-endpoint stops that".into()),
         Some(id) => notes.push(format!(
@@ -38,8 +38,8 @@ pub fn notes(setting: &Setting<'_>, policies: &Policies, template: &str) -> Vec<
         policies
             .buckets
             .iter()
-            .filter(|one| !one.is_own)
-            .map(|one| one.name.as_str()),
+            .filter(|bucket| !bucket.is_own)
+            .map(|bucket| bucket.name.as_str()),
     );
     if !others.is_empty() {
         notes.push(format!(
@@ -47,10 +47,10 @@ pub fn notes(setting: &Setting<'_>, policies: &Policies, template: &str) -> Vec<
             others.join(", ")
         ));
     }
-    if !setting.inputs.is_empty() {
+    if !sandbox.inputs.is_empty() {
         notes.push("an input under SSE-KMS also needs kms:Decrypt on its key".into());
     }
-    if !setting.updates.is_empty() {
+    if !sandbox.updates.is_empty() {
         notes.push(
             "for an updated place under SSE-KMS, the host also needs kms:Decrypt on the keys of its objects"
                 .into(),
@@ -59,28 +59,28 @@ pub fn notes(setting: &Setting<'_>, policies: &Policies, template: &str) -> Vec<
     notes
 }
 
-fn about_the_lock(setting: &Setting<'_>, policies: &Policies) -> Vec<String> {
+fn about_the_lock(sandbox: &Sandbox<'_>, policies: &Policies) -> Vec<String> {
     let versions = Vec::from_iter(
-        setting
+        sandbox
             .inputs
             .iter()
             .flat_map(|input| &input.objects)
             .flat_map(BTreeMap::values),
     );
-    let loose = versions
+    let unpinned = versions
         .iter()
         .filter(|version| version.as_deref().is_none_or(|id| id == "null"))
         .count();
     let mut notes = Vec::new();
-    if versions.len() > loose {
+    if versions.len() > unpinned {
         notes.push(
             "the code has to ask for each object by the version in the lock; a plain GetObject is denied"
                 .into(),
         );
     }
-    if loose > 0 {
+    if unpinned > 0 {
         notes.push(format!(
-            "the lock has no version for {loose} of its objects; turn versioning on, write them again, \
+            "the lock has no version for {unpinned} of its objects; turn versioning on, write them again, \
              and freeze again"
         ));
     }
@@ -105,7 +105,7 @@ pub fn still_open(audit: &Report) -> Vec<String> {
         for capability in subject
             .capabilities
             .iter()
-            .filter(|one| one.inbound || one.outbound)
+            .filter(|capability| capability.is_channel())
         {
             channels.insert(if capability.owner != Owner::Account {
                 "both ways: the owner of another account's bucket reads each request in its log, \

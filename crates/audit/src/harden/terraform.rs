@@ -1,18 +1,18 @@
 //! The same policies as Terraform resources.
 
-use super::{Policies, Setting};
+use super::{Policies, Sandbox};
 use crate::request::name_of;
 
 /// The first line of the file, by which a later run knows its own work.
 pub const MARK: &str =
     "# Written by `s3diode harden`, which replaces this file and the policies beside it.";
 
-pub fn module(setting: &Setting<'_>, policies: &Policies) -> String {
-    let role = name_of(setting.role);
-    let default = setting
-        .endpoint
-        .map(|id| format!("  default     = \"{id}\"\n"))
-        .unwrap_or_default();
+pub fn module(sandbox: &Sandbox<'_>, policies: &Policies) -> String {
+    let role = name_of(sandbox.role);
+    let default = match sandbox.endpoint {
+        Some(id) => format!("  default     = \"{id}\"\n"),
+        None => String::new(),
+    };
     let mut blocks = vec![
         MARK.to_owned(),
         format!(
@@ -29,7 +29,8 @@ resource "aws_vpc_endpoint_policy" "s3diode" {{
         ),
     ];
     let managed = |label: &str, document: &str| {
-        let (name, document) = (label.replace('_', "-"), heredoc(document));
+        let name = label.replace('_', "-");
+        let document = heredoc(document);
         format!(
             "resource \"aws_iam_policy\" \"{label}\" {{\n  name   = \"{role}-{name}\"\n  policy = {document}\n}}"
         )
@@ -51,27 +52,22 @@ resource "aws_vpc_endpoint_policy" "s3diode" {{
         ));
     }
 
-    let mut own = policies
+    let own: Vec<_> = policies
         .buckets
         .iter()
         .filter(|bucket| bucket.is_own)
-        .peekable();
-    blocks.extend(own.peek().map(|_| {
-        r#"variable "s3diode_existing_bucket_policies" {
+        .collect();
+    if !own.is_empty() {
+        let variable = r#"variable "s3diode_existing_bucket_policies" {
   description = "The policy that each bucket has apart from these statements, by its name, or {} if none has one."
   type        = map(string)
-}"#
-        .to_owned()
-    }));
+}"#;
+        blocks.push(variable.to_owned());
+    }
     for bucket in own {
+        let name = &bucket.name;
         // A label has no dots, and starts with a letter.
-        let (name, label) = (
-            &bucket.name,
-            format!(
-                "s3diode_{}",
-                bucket.name.replace('_', "__").replace('.', "_d")
-            ),
-        );
+        let label = format!("s3diode_{}", name.replace('_', "__").replace('.', "_d"));
         blocks.push(format!(
             r#"data "aws_iam_policy_document" "{label}" {{
   source_policy_documents = compact([
@@ -90,7 +86,7 @@ resource "aws_s3_bucket_policy" "{label}" {{
     blocks.join("\n\n") + "\n"
 }
 
-/// No line of JSON can be the one that ends it.
+/// The document as a heredoc. No line of JSON can be `POLICY`, which would end the heredoc early.
 fn heredoc(document: &str) -> String {
     let lines = document
         .lines()

@@ -1,16 +1,30 @@
-//! What the AWS CLI prints.
+//! Reads what the AWS CLI prints.
 
-use s3diode_types::Result;
+use s3diode_types::{Error, Result};
 
 use super::network::id_or_unknown;
 use super::roles::Definition;
-use super::{ANY_ACCOUNT, Answer, Attached, Declared, Endpoint, Inventory, Repeats, Type};
+use super::{ANY_ACCOUNT, Attached, Declared, Endpoint, Inventory, Repeats, Type};
 use super::{fields, only_bucket_in};
 use crate::tree::Value;
 use crate::{Layer, Node, Policy};
 
 const KNOWN: &str = "give a policy, a CloudFormation template, `terraform show -json`, the file from \
-    `s3diode collect`, or the AWS CLI's description of roles, buckets, VPCs or the places where code runs";
+    `s3diode collect`, or the AWS CLI's description of roles, buckets, VPCs or workloads";
+
+/// What a collection records about the call that gave an output. For an output by itself, nothing
+/// is known.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Call<'a> {
+    pub region: Option<&'a str>,
+    pub parameters: Option<&'a Node>,
+}
+
+impl<'a> Call<'a> {
+    fn parameter(self, name: &str) -> Option<&'a str> {
+        self.parameters?.text_of(name)
+    }
+}
 
 #[derive(Clone, Copy)]
 enum Format {
@@ -114,7 +128,7 @@ fn format_of(output: &Node) -> Option<Format> {
         ("projects", _) => all_have(output, key, &["arn", "serviceRole"]),
         _ => true,
     };
-    is_whole.then_some(format)
+    if is_whole { Some(format) } else { None }
 }
 
 fn all_have(output: &Node, list: &str, any_of: &[&str]) -> bool {
@@ -128,23 +142,15 @@ pub fn recognises(output: &Node) -> bool {
     format_of(output).is_some()
 }
 
-/// `answer` is the call that gave it, if it is in a collection.
+/// Adds one output to the inventory.
 pub fn read<'a>(
     inventory: &mut Inventory,
     output: &'a Node,
-    answer: Option<Answer<'_>>,
+    call: Call<'_>,
     repeats: &mut Repeats<'a>,
 ) -> Result<()> {
     let Some(format) = format_of(output) else {
-        return Err(
-            match SUMMARIES.iter().find(|(key, _)| output.get(key).is_some()) {
-                Some((_, command)) => output.error(
-                    "this list does not say how each item is set up",
-                    format!("run {command} for each, or run `s3diode collect`"),
-                ),
-                None => output.error("this is not an input that the audit knows", KNOWN),
-            },
-        );
+        return Err(refusal(output));
     };
     let tokens = ["NextToken", "nextToken", "Marker", "NextMarker"];
     if output.is_set("IsTruncated") || tokens.iter().any(|key| output.text_of(key).is_some()) {
@@ -154,7 +160,7 @@ pub fn read<'a>(
         );
         inventory.doubts.insert(doubt);
     }
-    let region = answer.and_then(|answer| answer.region);
+    let region = call.region;
     match format {
         Format::AuthorizationDetails => authorization_details(inventory, output, repeats)?,
         Format::RolePolicy => {
@@ -163,11 +169,11 @@ pub fn read<'a>(
                 .push(Attached::inline(output.required("PolicyDocument")?)?);
             role.is_whole = true;
         }
-        Format::PolicyVersion => inventory.loose.push(Attached::inline(policy_in(output)?)?),
+        Format::PolicyVersion => inventory
+            .unattributed
+            .push(Attached::inline(policy_in(output)?)?),
         Format::BucketPolicy => {
-            let bucket = answer
-                .and_then(|answer| answer.parameter("Bucket"))
-                .or(output.text_of("Bucket"));
+            let bucket = call.parameter("Bucket").or(output.text_of("Bucket"));
             bucket_policy(inventory, output, bucket, repeats)?;
         }
         Format::Buckets => {
@@ -180,8 +186,8 @@ pub fn read<'a>(
         }
         Format::Endpoints => {
             inventory.network.listings.add(region);
-            for one in output.list("VpcEndpoints") {
-                endpoint(inventory, one, repeats)?;
+            for node in output.list("VpcEndpoints") {
+                endpoint(inventory, node, repeats)?;
             }
         }
         Format::RouteTables => {
@@ -203,7 +209,7 @@ pub fn read<'a>(
             }
         }
         Format::Declares(kind, path) => {
-            let version = answer.and_then(|answer| answer.parameter("agentRuntimeVersion"));
+            let version = call.parameter("agentRuntimeVersion");
             for item in items_at(output, path) {
                 declare(inventory, kind, item, version, repeats)?;
             }
@@ -218,6 +224,17 @@ pub fn read<'a>(
         }
     }
     Ok(())
+}
+
+/// The error for an output whose format is not known.
+fn refusal(output: &Node) -> Error {
+    for (key, command) in SUMMARIES {
+        if output.get(key).is_some() {
+            let help = format!("run {command} for each, or run `s3diode collect`");
+            return output.error("this list does not say how each item is set up", help);
+        }
+    }
+    output.error("this is not an input that the audit knows", KNOWN)
 }
 
 fn items_at<'a>(output: &'a Node, path: &str) -> Vec<&'a Node> {
@@ -254,7 +271,8 @@ pub fn arn_in(output: &Node) -> Option<String> {
     Some(arn.to_owned())
 }
 
-/// The account that owns the first thing in an output of EC2. A shared VPC's owner is not the caller.
+/// The account that owns the first thing in an output of EC2. A shared VPC's owner is not the
+/// caller.
 pub fn owner_in(output: &Node) -> Option<&str> {
     let lists = ["VpcEndpoints", "RouteTables", "Subnets", "Reservations"];
     lists
@@ -264,22 +282,21 @@ pub fn owner_in(output: &Node) -> Option<&str> {
 
 /// The policy in a file that holds just one: bare, or as a command prints it.
 pub fn policy_in(output: &Node) -> Result<&Node> {
-    if let Some(flag) = output
-        .at(&["PolicyVersion", "IsDefaultVersion"])
-        .filter(|flag| flag.text() == Some("false"))
+    if let Some(flag) = output.at(&["PolicyVersion", "IsDefaultVersion"])
+        && flag.text() == Some("false")
     {
         return Err(flag.error(
             "this version is not in force",
             "get the one that get-policy names as the default",
         ));
     }
-    let places: [&[&str]; 4] = [
+    let paths: [&[&str]; 4] = [
         &["PolicyVersion", "Document"],
         &["PolicyDocument"],
         &["Policy", "Content"],
         &["Policy"],
     ];
-    Ok(places
+    Ok(paths
         .into_iter()
         .find_map(|path| output.at(path))
         .unwrap_or(output))
@@ -292,7 +309,7 @@ fn authorization_details<'a>(
 ) -> Result<()> {
     for policy in output.list("Policies") {
         let versions = policy.list("PolicyVersionList");
-        // Without its document it stays unknown to the roles that have it.
+        // A policy without its document stays unknown, and may allow anything.
         let Some(version) = versions
             .iter()
             .find(|version| version.is_set("IsDefaultVersion"))
@@ -344,11 +361,9 @@ fn role(inventory: &mut Inventory, arn: &str, detail: &Node) -> Result<()> {
     for profile in detail.list("InstanceProfileList") {
         let mut members = vec![("Role".to_owned(), profile.with(Value::Text(arn.to_owned())))];
         for key in ["Arn", "InstanceProfileName"] {
-            members.extend(
-                profile
-                    .get(key)
-                    .map(|value| (key.to_owned(), value.clone())),
-            );
+            if let Some(value) = profile.get(key) {
+                members.push((key.to_owned(), value.clone()));
+            }
         }
         inventory.declared.push(Declared::in_output(
             Type::InstanceProfile,
@@ -433,7 +448,7 @@ fn route_table(inventory: &mut Inventory, table: &Node) -> Result<()> {
                 .and_then(Node::text);
             network.associate(subnet, id, state.is_none_or(|state| state == "associated"));
         } else if association.is_set("Main") {
-            network.main_tables.push((vpc.clone(), id.to_owned()));
+            network.set_main_table(&vpc, id);
         }
     }
     network.tables.insert(id.to_owned(), vpc);

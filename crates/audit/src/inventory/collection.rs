@@ -9,6 +9,7 @@ use crate::{Layer, Node, Policy};
 
 const COLLECT_AGAIN: &str = "run `s3diode collect` again";
 
+/// The answer to one call.
 #[derive(Clone, Copy, Debug)]
 pub struct Answer<'a> {
     pub account: &'a str,
@@ -30,7 +31,7 @@ pub struct Organization {
     /// The ids of the SCPs of each level, by the id of the level.
     levels: BTreeMap<String, Vec<String>>,
     rcps: Vec<String>,
-    /// By their ids.
+    /// The documents of the SCPs and RCPs, by their ids.
     policies: HashMap<String, Policy>,
 }
 
@@ -73,29 +74,28 @@ impl<'a> Answer<'a> {
         aws_cli::arn_in(self.node.get("output")?)
     }
 
-    pub(super) fn parameter(&self, name: &str) -> Option<&'a str> {
+    fn parameter(&self, name: &str) -> Option<&'a str> {
         self.node.get("parameters")?.text_of(name)
     }
 
+    /// The call in words, for a message.
     fn call(&self) -> String {
-        let region = self
-            .region
-            .map(|region| format!(" in {region}"))
-            .unwrap_or_default();
-        let bucket = self
-            .parameter("Bucket")
-            .map(|name| format!(" of {name}"))
-            .unwrap_or_default();
-        format!(
-            "{} {}{bucket} for {}{region}",
-            self.service, self.command, self.account
-        )
+        let mut call = format!("{} {}", self.service, self.command);
+        if let Some(bucket) = self.parameter("Bucket") {
+            call += &format!(" of {bucket}");
+        }
+        call += &format!(" for {}", self.account);
+        if let Some(region) = self.region {
+            call += &format!(" in {region}");
+        }
+        call
     }
 }
 
 impl Inventory {
     pub fn read_answer<'a>(&mut self, answer: Answer<'a>, repeats: &mut Repeats<'a>) -> Result<()> {
-        // A Deny that only the older of two has would still count.
+        // With two collections of one account, a Deny that has since been removed would still
+        // count.
         if let Some(time) = answer.collected_at
             && self.collected_at.get_or_insert_with(|| time.to_owned()) != time
         {
@@ -115,7 +115,8 @@ impl Inventory {
                 error.text().unwrap_or_default()
             );
             if answer.service == "organizations" {
-                // Most accounts may not read these. They only restrict, so an audit without them errs safely.
+                // Most accounts may not read the organisation's policies. Those policies only
+                // restrict, so an audit without them errs on the safe side.
                 self.organization.is_incomplete = true;
                 self.notes.insert(format!(
                     "no SCP or RCP of the collection was applied, since {failure}"
@@ -133,7 +134,11 @@ impl Inventory {
             return self.organization.read(answer, output);
         }
         if aws_cli::recognises(output) {
-            return aws_cli::read(self, output, Some(answer), repeats);
+            let call = aws_cli::Call {
+                region: answer.region,
+                parameters: answer.node.get("parameters"),
+            };
+            return aws_cli::read(self, output, call, repeats);
         }
         let is_empty = output.is_map() && output.entries().is_empty();
         let describes_nothing =
@@ -197,7 +202,7 @@ impl Organization {
         &self.policies
     }
 
-    /// For each level. A policy that is not in the inputs may allow anything.
+    /// The SCPs of each level. A policy that is not in the inputs may allow anything.
     pub fn scps(&self) -> Result<Vec<Vec<Policy>>> {
         let mut levels = Vec::new();
         if !self.binds() {

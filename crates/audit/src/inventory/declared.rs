@@ -1,9 +1,10 @@
-//! The resources that run code, and those that say where and with which role, as the inputs declare them.
+//! The resources that run code, and those that say where and with which role, as the inputs declare
+//! them.
 //!
 //! They may name each other across files, so [`crate::workloads`] joins them once all are read.
 
-use super::{ANY_ACCOUNT, ANY_REGION, GENERATED, fields};
-use crate::{Node, hole};
+use super::{fields, is_real};
+use crate::Node;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Type {
@@ -31,19 +32,19 @@ pub enum Type {
 #[derive(Debug)]
 pub struct Declared {
     pub kind: Type,
-    /// For the report.
+    /// The name in the report.
     pub name: String,
-    /// What a template calls it.
+    /// What a template calls the resource.
     pub label: Option<String>,
     /// The texts by which other resources name it.
     pub aliases: Vec<String>,
-    /// With references resolved, and at the place of the whole resource.
+    /// The fields, with references resolved and with the origin of the whole resource.
     pub values: Node,
-    /// It is a function that only backs the custom resources of its template.
+    /// The resource is a function that only backs the custom resources of its template.
     pub is_provider: bool,
 }
 
-/// Each with its type in CloudFormation and in Terraform.
+/// Each type with its name in CloudFormation and its name in Terraform.
 const TYPES: [(Type, &str, &str); 24] = [
     (
         Type::Interpreter,
@@ -156,28 +157,30 @@ impl Type {
     pub fn in_cloudformation(name: &str) -> Option<Self> {
         TYPES
             .iter()
-            .find(|(_, its, _)| *its == name)
+            .find(|(_, in_cloudformation, _)| *in_cloudformation == name)
             .map(|(kind, ..)| *kind)
     }
 
     pub fn in_terraform(name: &str) -> Option<Self> {
         TYPES
             .iter()
-            .find(|(.., its)| *its == name)
+            .find(|(.., in_terraform)| *in_terraform == name)
             .map(|(kind, ..)| *kind)
     }
 
-    /// The `aws` provider's name for a type of `awscc`, which is CloudFormation's name in another spelling.
+    /// The `aws` provider's name for a type of `awscc`, which is CloudFormation's name in another
+    /// spelling.
     pub fn name_for_awscc(name: &str) -> Option<&'static str> {
         let wanted = fields::plain(name.strip_prefix("awscc_")?);
-        let is_it = |its: &str| {
-            its.trim_start_matches("AWS::")
+        let is_wanted = |known: &str| {
+            known
+                .trim_start_matches("AWS::")
                 .replace("::", "")
                 .eq_ignore_ascii_case(&wanted)
         };
         TYPES
             .iter()
-            .find(|(_, its, _)| is_it(its))
+            .find(|(_, known, _)| is_wanted(known))
             .map(|(.., name)| *name)
     }
 
@@ -222,14 +225,8 @@ impl Declared {
     /// `references` are what a template's references to it evaluate to.
     pub fn in_template(kind: Type, label: &str, references: Vec<String>, values: Node) -> Self {
         let (_, names) = kind.naming_fields();
-        let is_real = |name: &&str| {
-            !hole::is_in(name)
-                && ![ANY_ACCOUNT, ANY_REGION, GENERATED]
-                    .iter()
-                    .any(|one| name.contains(one))
-        };
         let name = fields::text(&values, names)
-            .filter(is_real)
+            .filter(|name| is_real(name))
             .unwrap_or(label)
             .to_owned();
         let mut declared = Self {
@@ -241,7 +238,7 @@ impl Declared {
         declared
     }
 
-    /// From the AWS CLI.
+    /// A resource in the AWS CLI's output.
     pub fn in_output(kind: Type, values: Node) -> Self {
         let (ids, names) = kind.naming_fields();
         let mut aliases = fields::texts(&values, ids);

@@ -5,25 +5,18 @@
 
 use crate::{Node, hole};
 
-impl Node {
-    /// The members of a map, for a scan that does not depend on which value of a repeated key counts.
-    pub(crate) fn entries(&self) -> &[(String, Node)] {
-        self.members_as_written().unwrap_or_default()
-    }
-}
-
-/// In lower case, and without underscores.
+/// The key in lower case and without underscores.
 pub fn plain(key: &str) -> String {
     key.replace('_', "").to_ascii_lowercase()
 }
 
-fn is_same_key(one: &str, other: &str) -> bool {
+fn is_same_key(left: &str, right: &str) -> bool {
     fn letters(key: &str) -> impl Iterator<Item = u8> {
         key.bytes()
             .filter(|byte| *byte != b'_')
             .map(|byte| byte.to_ascii_lowercase())
     }
-    letters(one).eq(letters(other))
+    letters(left).eq(letters(right))
 }
 
 /// The values at any of the paths, whose steps have dots between them. A list counts as its items.

@@ -1,4 +1,5 @@
-//! AWS's managed policies, as far as they matter for S3. `scripts/update-aws-data` writes the table.
+//! AWS's managed policies, as far as they matter for S3. `scripts/update-aws-data` writes the
+//! table.
 
 use std::collections::HashMap;
 use std::sync::LazyLock;
@@ -40,21 +41,18 @@ pub fn key(arn: &str) -> String {
     )
 }
 
+/// The bundled copy of a policy that AWS manages.
 pub fn find(arn: &str, partition: &str) -> Option<Policy> {
-    match *DOCUMENTS
-        .get(&name_of(arn).to_lowercase())
-        .filter(|_| is_of_aws(arn))?
-    {
-        "" => Some(Policy::default()),
-        document => Policy::read(
-            &Node::from_json(
-                arn,
-                document.replace("arn:aws:", &format!("arn:{partition}:")),
-            )
-            .ok()?,
-        )
-        .ok(),
+    if !is_of_aws(arn) {
+        return None;
     }
+    let document = DOCUMENTS.get(&name_of(arn).to_lowercase())?;
+    if document.is_empty() {
+        return Some(Policy::default());
+    }
+    let text = document.replace("arn:aws:", &format!("arn:{partition}:"));
+    let node = Node::from_json(arn, text).ok()?;
+    Policy::read(&node).ok()
 }
 
 #[cfg(test)]

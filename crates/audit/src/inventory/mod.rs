@@ -27,22 +27,36 @@ pub use self::roles::{Attached, Holder, Role};
 pub use self::unexamined::Unexamined;
 use crate::reason::Home;
 use crate::request::account_of;
-use crate::{Layer, Node, Origin, Policy, hole};
+use crate::{Layer, Node, Origin, Policy, Statement, hole};
 
-/// What stands in for an account and a region that the inputs do not give, and ends a name that AWS will choose.
+/// What stands in for an account and a region that the inputs do not give, and ends a name that AWS
+/// will choose.
 pub const ANY_ACCOUNT: &str = "000000000000";
 pub const ANY_REGION: &str = "any-region-1";
 pub const GENERATED: &str = "-generated";
 
+/// Whether the text contains a stand-in for an account, a region or a name.
+pub fn has_stand_in(text: &str) -> bool {
+    [ANY_ACCOUNT, ANY_REGION, GENERATED]
+        .iter()
+        .any(|stand_in| text.contains(stand_in))
+}
+
+/// Whether the text is its real value: it has no hole and no stand-in.
+fn is_real(text: &str) -> bool {
+    !hole::is_in(text) && !has_stand_in(text)
+}
+
+/// What exists in one account.
 #[derive(Debug)]
 pub struct Inventory {
     pub home: Home,
-    /// By their lower-case names.
+    /// The roles, by their lower-case names.
     pub roles: BTreeMap<String, Role>,
     /// Policies for a role that is not known, which may be any.
-    pub strays: Vec<Attached>,
+    pub of_unknown_role: Vec<Attached>,
     /// Identity policies that do not say whose they are.
-    pub loose: Vec<Attached>,
+    pub unattributed: Vec<Attached>,
     /// The policies of users and groups.
     pub of_people: Vec<Attached>,
     managed: HashMap<String, (Origin, Arc<Policy>)>,
@@ -51,7 +65,7 @@ pub struct Inventory {
     pub declared: Vec<Declared>,
     pub unexamined: Vec<Unexamined>,
     pub organization: Organization,
-    /// The regions in which `s3diode collect` has looked for the places where code runs.
+    /// The regions in which `s3diode collect` has looked for workloads.
     pub collected_regions: BTreeSet<String>,
     /// When the first collection of this account was made.
     collected_at: Option<String>,
@@ -78,8 +92,8 @@ impl Inventory {
         Self {
             home,
             roles: BTreeMap::new(),
-            strays: Vec::new(),
-            loose: Vec::new(),
+            of_unknown_role: Vec::new(),
+            unattributed: Vec::new(),
             of_people: Vec::new(),
             managed: HashMap::new(),
             buckets: BTreeMap::new(),
@@ -110,7 +124,7 @@ impl Inventory {
         } else if document.get("Statement").is_some() {
             self.add_bare_policy(document)
         } else {
-            aws_cli::read(self, document, None, repeats)
+            aws_cli::read(self, document, aws_cli::Call::default(), repeats)
         }
     }
 
@@ -124,7 +138,8 @@ impl Inventory {
         arn.filter(|arn| account_of(arn).is_some_and(is_account_id))
     }
 
-    /// A document does not say what it is attached to, but its form mostly does.
+    /// Adds a policy by itself. A policy does not say what it is attached to, but its form usually
+    /// shows that.
     fn add_bare_policy(&mut self, document: &Node) -> Result<()> {
         let statements = document.list("Statement");
         let has = |element| {
@@ -134,7 +149,7 @@ impl Inventory {
         };
         let policy = Policy::read(document)?;
         if !has("Principal") && !has("NotPrincipal") {
-            self.loose.push(Attached::inline(document)?);
+            self.unattributed.push(Attached::inline(document)?);
         } else if !policy.has_allow || !(has("Resource") || has("NotResource")) {
             let help = "give it with --endpoint-policy, --bucket-policy or --rcp; a trust policy is not needed";
             return Err(document.error("it is not clear what this policy is attached to", help));
@@ -186,14 +201,11 @@ impl Inventory {
         }
         let elsewhere = buckets_in(&policy).flatten().find(|name| *name != bucket);
         if hole::is_in(bucket) || elsewhere.is_some() {
-            let (bucket, other) = (
-                hole::shown(bucket),
-                elsewhere.map(|name| format!(", and names {name}")),
-            );
-            self.doubts.insert(format!(
-                "{origin}: this is the policy of {bucket}{}, so it is not known which bucket it opens",
-                other.unwrap_or_default()
-            ));
+            let mut subject = hole::shown(bucket);
+            if let Some(other) = elsewhere {
+                subject += &format!(", and names {other}");
+            }
+            self.doubts.insert(format!("{origin}: this is the policy of {subject}, so it is not known which bucket it opens"));
         }
         if hole::is_in(bucket) {
             return Ok(());
@@ -214,24 +226,25 @@ impl Inventory {
     }
 }
 
-/// For each resource, the bucket, if it names just one.
+/// For each resource of the policy, its bucket, or `None` if it may match several buckets.
 fn buckets_in(policy: &Policy) -> impl Iterator<Item = Option<&str>> {
     let resources = policy
         .statements
         .iter()
-        .flat_map(|one| &one.resources)
-        .flat_map(|all| &all.listed);
-    resources.map(|one| {
-        let name = one.text.split_once(":s3:::")?.1.split('/').next()?;
-        (!name.contains(['*', '?', '$']) && !hole::is_in(name)).then_some(name)
+        .flat_map(Statement::listed_resources);
+    resources.map(|resource| {
+        let (_, path) = resource.text.split_once(":s3:::")?;
+        let name = path.split('/').next()?;
+        let is_pattern = name.contains(['*', '?', '$']) || hole::is_in(name);
+        if is_pattern { None } else { Some(name) }
     })
 }
 
 /// S3 takes a bucket policy only if every resource in it is of that bucket.
 fn only_bucket_in(policy: &Policy) -> Option<String> {
-    let mut names = buckets_in(policy).collect::<Option<BTreeSet<_>>>()?;
-    names
-        .pop_first()
-        .filter(|_| names.is_empty())
-        .map(str::to_owned)
+    let names: BTreeSet<_> = buckets_in(policy).collect::<Option<_>>()?;
+    if names.len() != 1 {
+        return None;
+    }
+    names.first().map(|name| (*name).to_owned())
 }

@@ -11,16 +11,22 @@ use crate::{Layer, Node, Origin, Policy, hole};
 pub struct Network {
     pub endpoints: Vec<Endpoint>,
     pub listings: Listings,
-    /// Those that a template creates, so that their main tables start out empty.
+    /// The VPCs that a template creates, whose main tables therefore start out empty.
     pub new_vpcs: BTreeSet<String>,
-    /// Each with its VPC.
+    /// The VPC of each subnet.
     pub subnets: BTreeMap<String, String>,
-    /// Each with its VPC.
+    /// The VPC of each route table.
     pub tables: BTreeMap<String, String>,
-    /// Pairs of a VPC and a table.
-    pub main_tables: Vec<(String, String)>,
+    pub main_tables: Vec<MainTable>,
     pub associations: Vec<Association>,
     pub routes: Vec<Route>,
+}
+
+/// The route table of the subnets in a VPC that have no table of their own.
+#[derive(Debug)]
+pub struct MainTable {
+    pub vpc: String,
+    pub table: String,
 }
 
 /// For which VPCs the inputs list all endpoints, and not just those that a template adds.
@@ -30,13 +36,13 @@ pub struct Network {
 pub struct Listings {
     /// The region of each listing. `None` is for an output that is not in a collection.
     listed: BTreeSet<Option<String>>,
-    /// Those with an endpoint in a listing.
+    /// The VPCs that have an endpoint in a listing.
     named_vpcs: BTreeSet<String>,
-    /// Those of another account.
+    /// The VPCs that another account owns.
     shared_vpcs: BTreeSet<String>,
-    /// By the VPC, where a collection shows it.
+    /// The region of each VPC, where a collection shows it.
     region_of: BTreeMap<String, String>,
-    /// All that the AWS CLI's outputs mention.
+    /// Every region that the AWS CLI's outputs mention.
     regions: BTreeSet<String>,
 }
 
@@ -49,10 +55,10 @@ pub struct Endpoint {
     pub vpc: Option<String>,
     /// What follows the region in the service's name, such as `s3`. `None` if that is not known.
     pub service: Option<String>,
-    /// `None` for an interface, which the whole VPC reaches.
+    /// The route tables of a gateway. `None` for an interface, which the whole VPC reaches.
     pub tables: Option<Vec<String>>,
     pub policy: Policy,
-    /// Otherwise `policy` is the default, which allows everything.
+    /// If this is false, `policy` is the default, which allows everything.
     pub has_policy: bool,
 }
 
@@ -70,7 +76,7 @@ pub struct Route {
     pub origin: Origin,
     pub exit: Exit,
     pub is_default: bool,
-    /// It is known to lead to addresses that are not private, as S3's are not.
+    /// The destination is not known to be a private range, so it may include S3's addresses.
     pub is_public: bool,
 }
 
@@ -111,13 +117,15 @@ impl Listings {
     }
 
     pub(super) fn add_region_of(&mut self, arn: &str) {
-        let region = arn
-            .split(':')
-            .nth(3)
-            .filter(|region| arn.starts_with("arn:") && !region.is_empty());
-        self.regions.extend(region.map(str::to_owned));
+        if arn.starts_with("arn:")
+            && let Some(region) = arn.split(':').nth(3)
+            && !region.is_empty()
+        {
+            self.regions.insert(region.to_owned());
+        }
     }
 
+    /// Whether the listings have every endpoint of the VPC.
     pub fn cover(&self, vpc: &str) -> bool {
         if self.named_vpcs.contains(vpc) {
             return true;
@@ -141,32 +149,24 @@ impl Endpoint {
         })
     }
 
-    /// The AWS CLI and CloudFormation give it the same fields.
+    /// Reads an endpoint of the AWS CLI or of CloudFormation, which give it the same fields.
     pub fn of_ec2(name: &str, id: &str, node: &Node) -> Result<Self> {
         let service = node.text_of("ServiceName").unwrap_or("a private resource");
         let is_gateway = node
             .text_of("VpcEndpointType")
             .is_none_or(|kind| kind.eq_ignore_ascii_case("gateway"));
-        Ok(Self {
-            id: Some(id.to_owned()),
-            vpc: Some(id_or_unknown(node, "VpcId")),
-            tables: is_gateway.then(|| node.texts("RouteTableIds")),
-            ..Self::new(name, node, service, node.get("PolicyDocument"))?
-        })
+        let mut endpoint = Self::new(name, node, service, node.get("PolicyDocument"))?;
+        endpoint.id = Some(id.to_owned());
+        endpoint.vpc = Some(id_or_unknown(node, "VpcId"));
+        if is_gateway {
+            endpoint.tables = Some(node.texts("RouteTableIds"));
+        }
+        Ok(endpoint)
     }
 
     /// An endpoint without a policy allows everything.
     pub fn new(name: &str, node: &Node, service: &str, policy: Option<&Node>) -> Result<Self> {
-        let service = &hole::unnamed(service);
-        let after_region = service.split_once("com.amazonaws.").and_then(|(_, rest)| {
-            match rest.split_once('.')? {
-                ("s3-global", _) => Some(rest),
-                (_, name) => Some(name),
-            }
-        });
-        let service = Some(after_region.unwrap_or(service))
-            .filter(|name| !name.is_empty() && !hole::is_in(name));
-        let service = service.map(str::to_lowercase);
+        let service = short_service_name(service);
         let document = policy.filter(|policy| policy.text() != Some(""));
         let policy = match document {
             Some(policy) if service.as_deref().is_none_or(is_s3) => {
@@ -186,7 +186,7 @@ impl Endpoint {
         })
     }
 
-    /// Whether it is only a policy, which stands for the route of the other subjects.
+    /// Whether the endpoint is only a policy, which stands for the route of the other subjects.
     pub fn is_bare(&self) -> bool {
         self.vpc.is_none() && self.service.is_some()
     }
@@ -194,6 +194,21 @@ impl Endpoint {
     pub fn may_be_s3(&self) -> bool {
         self.service.as_deref().is_none_or(is_s3)
     }
+}
+
+/// The lower-case name that follows the region, such as `s3`. `None` if the name is not known.
+fn short_service_name(full_name: &str) -> Option<String> {
+    let full_name = hole::unnamed(full_name);
+    let mut name = full_name.as_str();
+    if let Some((_, rest)) = name.split_once("com.amazonaws.")
+        && let Some((region, service)) = rest.split_once('.')
+    {
+        name = if region == "s3-global" { rest } else { service };
+    }
+    if name.is_empty() || hole::is_in(name) {
+        return None;
+    }
+    Some(name.to_lowercase())
 }
 
 fn is_s3(service: &str) -> bool {
@@ -237,30 +252,29 @@ impl Network {
             "cidrblock",
             "ipv6cidrblock",
         ]);
-        let exit = match field(&["gatewayid"]) {
-            _ if field(&["state"]) == Some("blackhole") => return,
-            Some("local") => return,
-            // A gateway endpoint's route has a prefix list. One with addresses leads to a firewall's endpoint.
+        let gateway = field(&["gatewayid"]);
+        if field(&["state"]) == Some("blackhole") || gateway == Some("local") {
+            return;
+        }
+        let nat_gateway = field(&[
+            "natgatewayid",
+            "egressonlyinternetgatewayid",
+            "egressonlygatewayid",
+        ]);
+        let exit = match gateway {
+            // A gateway endpoint's route has a prefix list. One with addresses leads to a
+            // firewall's endpoint.
             Some(id) if id.starts_with("vpce-") && destination.is_some() => Exit::Elsewhere,
             Some(id) if id.starts_with("vpce-") => Exit::Endpoint(id.to_owned()),
             Some(id) if !id.starts_with("vgw-") => Exit::InternetGateway,
-            _ if field(&[
-                "natgatewayid",
-                "egressonlyinternetgatewayid",
-                "egressonlygatewayid",
-            ])
-            .is_some() =>
-            {
-                Exit::Nat
-            }
+            _ if nat_gateway.is_some() => Exit::Nat,
             _ => Exit::Elsewhere,
         };
         let is_default = destination.is_some_and(|block| block.ends_with("/0"));
         let is_public = !destination.is_some_and(is_private);
-        let (table, origin) = (table.to_owned(), route.origin.clone());
         self.routes.push(Route {
-            table,
-            origin,
+            table: table.to_owned(),
+            origin: route.origin.clone(),
             exit,
             is_default,
             is_public,
@@ -278,6 +292,13 @@ impl Network {
         });
     }
 
+    pub fn set_main_table(&mut self, vpc: &str, table: &str) {
+        self.main_tables.push(MainTable {
+            vpc: vpc.to_owned(),
+            table: table.to_owned(),
+        });
+    }
+
     pub fn associate(&mut self, subnet: &str, table: &str, is_certain: bool) {
         self.associations.push(Association {
             subnet: subnet.to_owned(),
@@ -287,10 +308,10 @@ impl Network {
     }
 }
 
-/// An id that the input lacks.
+/// The id under `key`. An id that the input lacks becomes a hole of its own.
 pub fn id_or_unknown(node: &Node, key: &str) -> String {
-    node.text_of(key).map_or_else(
-        || hole::unique(&format!("{key} at {}", node.origin)),
-        str::to_owned,
-    )
+    match node.text_of(key) {
+        Some(id) => id.to_owned(),
+        None => hole::unique(&format!("{key} at {}", node.origin)),
+    }
 }

@@ -6,10 +6,11 @@ use s3diode_types::Result;
 
 use super::{GENERATED, Inventory, fields, managed};
 use crate::request::name_of;
+use crate::wording::{missing_policy, unknown_value};
 use crate::{Layer, Node, Origin, Policy, hole};
 
-/// How the names start of the services that give a role's credentials to no code of their customers.
-/// Any other service may, such as one that AWS adds later.
+/// How the names start of the services that give a role's credentials to no code of their
+/// customers. Any other service may, such as one that AWS adds later.
 const RUN_NO_CODE: &str = "access-analyzer apigateway application-autoscaling autoscaling backup \
     batchoperations.s3 cloudformation cloudtrail cloudwatch codedeploy cognito-identity cognito-idp config \
     datasync delivery.logs dlm dms ecs events firehose guardduty logging.s3 logs macie \
@@ -19,12 +20,12 @@ const DEFINED_TWICE: &str = "the inputs define this twice, in different ways";
 #[derive(Clone, Debug)]
 pub struct Role {
     pub arn: String,
-    /// What a template calls it.
+    /// What a template calls the role.
     pub label: Option<String>,
     pub origin: Option<Origin>,
-    /// Whether its policies are all here, as they are where it is defined.
+    /// Whether the inputs have all of the role's policies, as they do if they define the role.
     pub is_whole: bool,
-    /// Otherwise only its name was given, and the ARN has none.
+    /// If this is false, only the role's name was given, and `arn` has no path.
     pub is_path_known: bool,
     is_defined: bool,
     pub attached: Vec<Attached>,
@@ -36,7 +37,7 @@ pub struct Role {
 /// Who may assume a role, by its trust policy.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Holder {
-    /// A service that may run code. So it is, too, if the trust policy is not known.
+    /// A service that may run code. This is also assumed if the trust policy is not known.
     Code,
     /// An account, a role or an identity provider.
     Principal,
@@ -63,10 +64,21 @@ pub enum Attached {
     },
 }
 
+/// The document of an attached policy.
+pub struct Resolved {
+    pub policy: Arc<Policy>,
+    /// The document is s3diode's own copy of a policy that AWS manages.
+    pub is_bundled: bool,
+}
+
 impl Inventory {
     pub(super) fn role_arn(&self, path: Option<&str>, name: &str) -> String {
         let made_up = format!("/path{GENERATED}/");
-        let path = path.map_or("/", |path| if hole::is_in(path) { &made_up } else { path });
+        let path = match path {
+            Some(path) if hole::is_in(path) => &made_up,
+            Some(path) => path,
+            None => "/",
+        };
         format!(
             "arn:{}:iam::{}:role{path}{name}",
             self.home.partition, self.home.account
@@ -82,8 +94,10 @@ impl Inventory {
 
     /// The role of a name or an ARN, which need not be defined anywhere.
     pub fn role(&mut self, name: &str, origin: Option<&Origin>) -> &mut Role {
-        let plain =
-            hole::name_in(name).map_or(name_of(name).to_owned(), |label| self.made_up(label));
+        let plain = match hole::name_in(name) {
+            Some(label) => self.made_up(label),
+            None => name_of(name).to_owned(),
+        };
         let is_arn = name.starts_with("arn:") && !hole::is_in(name);
         let arn = if is_arn {
             name.to_owned()
@@ -112,7 +126,8 @@ impl Inventory {
         role
     }
 
-    /// If there are two definitions, either may be in force: the Allows of both are possible, and no Deny counts.
+    /// If there are two definitions, either may be in force: the Allows of both are possible, and
+    /// no Deny counts.
     pub(super) fn define_role(
         &mut self,
         arn: &str,
@@ -123,18 +138,20 @@ impl Inventory {
         let holder = Holder::of(definition.trust, trust.as_ref());
         let role = self.role(arn, None);
         role.attached.extend(definition.attached);
-        if let Some(first) = role.origin.clone().filter(|_| role.is_defined) {
+        if let Some(first) = role.origin.clone()
+            && role.is_defined
+        {
             let attached = std::mem::take(&mut role.attached);
             role.attached = attached
                 .into_iter()
-                .map(|one| one.doubted(Some(DEFINED_TWICE)))
+                .map(|policy| policy.doubted(Some(DEFINED_TWICE)))
                 .collect();
             role.boundary = None;
             role.holder = Holder::Code;
-            role.trust = [role.trust.take(), trust]
-                .into_iter()
-                .flatten()
-                .reduce(either);
+            role.trust = match (role.trust.take(), trust) {
+                (Some(first), Some(second)) => Some(either(first, second)),
+                (first, second) => first.or(second),
+            };
             self.note_twice(&format!("the role {}", name_of(arn)), &first, origin);
             return Ok(());
         }
@@ -150,8 +167,8 @@ impl Inventory {
 
     pub(super) fn attach(&mut self, role: &str, origin: &Origin, attached: Attached) {
         if let Some(name) = hole::name_in(role) {
-            self.strays
-                .push(attached.clone().doubted(Some(&hole::reason(name))));
+            self.of_unknown_role
+                .push(attached.clone().doubted(Some(&unknown_value(name))));
         }
         self.role(role, Some(origin)).attached.push(attached);
     }
@@ -165,8 +182,10 @@ impl Inventory {
             "GroupPolicyList.PolicyDocument",
         ];
         for document in fields::values(node, &inline) {
-            // AWS would not put a malformed one in force.
-            self.of_people.extend(Attached::inline(document).ok());
+            // AWS would not put a malformed policy in force.
+            if let Ok(attached) = Attached::inline(document) {
+                self.of_people.push(attached);
+            }
         }
         for arn in fields::texts(
             node,
@@ -184,10 +203,8 @@ impl Inventory {
     ) -> Result<()> {
         let mut policy = policy.attached_as(Layer::Identity)?;
         let key = managed::key(arn);
-        if let Some((first, earlier)) = self
-            .managed
-            .remove(&key)
-            .filter(|_| !managed::is_of_aws(arn))
+        if let Some((first, earlier)) = self.managed.remove(&key)
+            && !managed::is_of_aws(arn)
         {
             policy = either(Arc::unwrap_or_clone(earlier), policy);
             self.note_twice(&format!("the policy {arn}"), &first, origin);
@@ -196,29 +213,32 @@ impl Inventory {
         Ok(())
     }
 
-    /// The policy, and whether it is the copy that this program carries.
-    pub fn resolve(&self, attached: &Attached) -> (Arc<Policy>, bool) {
+    /// Finds the document of an attached policy. A managed policy that cannot be found may allow
+    /// anything.
+    pub fn resolve(&self, attached: &Attached) -> Resolved {
+        let mut is_bundled = false;
         let (arn, origin, doubt) = match attached {
-            Attached::Inline(policy) => return (policy.clone(), false),
+            Attached::Inline(policy) => {
+                return Resolved {
+                    policy: policy.clone(),
+                    is_bundled,
+                };
+            }
             Attached::Managed { arn, origin, doubt } => (arn, origin, doubt),
         };
-        let given = self
-            .managed
-            .get(&managed::key(arn))
-            .map(|(_, policy)| (policy.clone(), false));
-        let found =
-            given.or_else(|| Some((Arc::new(managed::find(arn, &self.home.partition)?), true)));
-        let (policy, is_carried) = found.unwrap_or_else(|| {
-            let reason = hole::name_in(arn).map_or(
-                format!("the policy {arn} is not in the inputs"),
-                hole::reason,
-            );
-            (Arc::new(Policy::unknown(origin, reason)), false)
-        });
-        match doubt {
-            Some(doubt) => (Arc::new(Policy::clone(&policy).doubted(doubt)), is_carried),
-            None => (policy, is_carried),
+        let mut policy = if let Some((_, given)) = self.managed.get(&managed::key(arn)) {
+            given.clone()
+        } else if let Some(bundled) = managed::find(arn, &self.home.partition) {
+            is_bundled = true;
+            Arc::new(bundled)
+        } else {
+            let reason = hole::reason_in(arn).unwrap_or_else(|| missing_policy(arn));
+            Arc::new(Policy::unknown(origin, reason))
+        };
+        if let Some(doubt) = doubt {
+            policy = Arc::new(Policy::clone(&policy).doubted(doubt));
         }
+        Resolved { policy, is_bundled }
     }
 
     pub(super) fn note_twice(
@@ -271,13 +291,15 @@ fn names_service_for_code(text: &str) -> bool {
     let text = percent_encoding::percent_decode_str(text)
         .decode_utf8_lossy()
         .to_ascii_lowercase();
-    for word in text.split(|one: char| !one.is_ascii_alphanumeric() && !".-".contains(one)) {
+    for word in text
+        .split(|character: char| !character.is_ascii_alphanumeric() && !".-".contains(character))
+    {
         let is_service = word.contains(".amazonaws.") || word.ends_with(".aws.internal");
-        let is_it = |name: &str| {
+        let is_named = |name: &str| {
             word.strip_prefix(name)
                 .is_some_and(|rest| rest.starts_with('.'))
         };
-        if is_service && !RUN_NO_CODE.split(' ').any(is_it) {
+        if is_service && !RUN_NO_CODE.split(' ').any(is_named) {
             return true;
         }
     }

@@ -7,7 +7,7 @@ use crate::{Node, Origin};
 pub struct Unexamined {
     pub label: String,
     pub origin: Origin,
-    /// It runs only while a stack is deployed.
+    /// The resource runs only while a stack is deployed.
     pub is_helper: bool,
     pub doubt: String,
     /// The texts that name its roles. Without any, it may use every role.
@@ -70,7 +70,7 @@ const RUN_CODE: [&str; 31] = [
     "workspacesworkspace",
 ];
 
-/// The same among the types of Terraform's other providers.
+/// The types of Terraform's other providers that run code.
 const RUN_CODE_ELSEWHERE: [&str; 10] = [
     "helm_release",
     "kubectl_manifest",
@@ -85,7 +85,8 @@ const RUN_CODE_ELSEWHERE: [&str; 10] = [
 ];
 
 impl Unexamined {
-    /// For a resource of a type that the audit does not read. `None` if nothing shows that it runs code.
+    /// For a resource of a type that the audit does not read. `None` if nothing shows that it runs
+    /// code.
     pub fn of_type(kind: &str, label: &str, origin: &Origin, roles: Vec<String>) -> Option<Self> {
         let stem = stem(kind).unwrap_or_default();
         let starts_as = |starts: &[&str]| starts.iter().any(|start| stem.starts_with(start));
@@ -111,7 +112,7 @@ impl Unexamined {
         })
     }
 
-    /// `what` is such as "custom resource".
+    /// For code that runs at deployment. `what` is a noun such as "custom resource".
     pub fn of_deployment(what: &str, label: &str, origin: &Origin) -> Self {
         Self {
             label: label.to_owned(),
@@ -125,7 +126,8 @@ impl Unexamined {
     }
 }
 
-/// `AWS::EC2::FlowLog` and `awscc_ec2_flow_log` are both `ec2flowlog`. `None` for a type that is not AWS's.
+/// `AWS::EC2::FlowLog` and `awscc_ec2_flow_log` are both `ec2flowlog`. `None` for a type that is
+/// not AWS's.
 fn stem(kind: &str) -> Option<String> {
     let rest = ["AWS::", "aws_", "awscc_"]
         .iter()
@@ -144,9 +146,11 @@ pub fn is_role_key(key: &str) -> bool {
         .any(|end| key.ends_with(end))
 }
 
-/// The values in a resource that give it a role: those of a field named so, and those that `is_role` picks.
+/// The values in a resource that give it a role: those of a field named so, and those that
+/// `is_role` picks.
 ///
-/// Policies, principals and tags are passed over, since a role in them is not one that the resource uses.
+/// Policies, principals and tags are passed over, since a role in them is not one that the resource
+/// uses.
 pub fn role_values<'a>(
     node: &'a Node,
     by_key: bool,

@@ -5,12 +5,13 @@ use std::collections::{BTreeMap, BTreeSet};
 use s3diode_types::text::count;
 
 use crate::inventory::{ANY_ACCOUNT, Endpoint};
+use crate::wording::{comma_separated, is_about_missing_input};
 use crate::{Capability, Effect, Evidence, Layer, OtherGrant, Owner, Primitive, Who};
 
 pub const SHOW_THE_NETWORK: &str = "add its subnets, their route tables and the VPC's endpoints to the inputs, or vouch with --only-route";
 pub const SHOW_THE_ENDPOINT: &str =
-    "add the place where its code runs, with that VPC and its S3 endpoint, to the inputs";
-pub const SHOW_THE_PLACE: &str = "add the place where its code runs to the inputs, deny it S3 unless aws:SourceVpce \
+    "add the workload that runs its code, with that VPC and its S3 endpoint, to the inputs";
+pub const SHOW_THE_WORKLOAD: &str = "add the workload that runs its code to the inputs, deny it S3 unless aws:SourceVpce \
     is your endpoint, or vouch with --only-route";
 
 const MAX_ACTIONS_NAMED: usize = 3;
@@ -29,7 +30,7 @@ pub enum Step {
     Evidence,
 }
 
-/// Each with the earliest step that needs it.
+/// The fixes of one subject, each with the earliest step that needs it.
 #[derive(Debug, Default)]
 pub struct Fixes(BTreeMap<String, Step>);
 
@@ -39,7 +40,8 @@ impl Fixes {
         *earliest = step.min(*earliest);
     }
 
-    /// While a way is open, only the fixes to the network count. The next audit has the rest.
+    /// While a way is open, only the fixes to the network are listed. An audit after those fixes
+    /// lists the rest.
     pub fn in_order(self, is_open: bool) -> Vec<String> {
         let mut fixes = Vec::from_iter(self.0);
         fixes.retain(|(_, step)| !is_open || *step <= Step::Endpoint);
@@ -47,87 +49,83 @@ impl Fixes {
         fixes.into_iter().map(|(fix, _)| fix).collect()
     }
 
-    /// For what is possible through one endpoint, or where no route is known.
+    /// Adds the fixes for what is possible through one endpoint, or where no route is known.
     pub fn add_for(
         &mut self,
         capabilities: &[Capability],
         endpoint: Option<&Endpoint>,
         account: &str,
     ) {
-        let channels = capabilities
-            .iter()
-            .filter(|one| one.inbound || one.outbound);
-        let (own, wider): (Vec<_>, Vec<_>) =
-            channels.partition(|one| one.caller == Who::Role && one.owner == Owner::Account);
-        let (wider_unknown, wider_known): (Vec<_>, Vec<_>) = wider
-            .iter()
-            .map(|one| &one.evidence)
-            .partition(|evidence| missing(evidence).is_some());
-        match endpoint {
-            Some(endpoint) if !wider.is_empty() => {
-                self.add(Step::Endpoint, of_endpoint(endpoint, account))
+        // A channel is wider if it is not just the role using the account's own buckets.
+        let mut has_wider = false;
+        let mut wider = Vec::new();
+        let mut own_reads = Vec::new();
+        let mut own_writes = Vec::new();
+        for capability in capabilities {
+            if !capability.is_channel() {
+                continue;
             }
-            None if !wider_known.is_empty() => {
+            let evidence = &capability.evidence;
+            let is_wider = capability.caller != Who::Role || capability.owner != Owner::Account;
+            has_wider |= is_wider;
+            if let Some(reason) = missing_input(evidence) {
+                self.add_missing_input(reason);
+            } else if is_wider {
+                wider.push(evidence);
+            } else if capability.primitive == Primitive::Write {
+                own_writes.push(evidence);
+            } else {
+                own_reads.push(evidence);
+            }
+        }
+
+        match endpoint {
+            Some(endpoint) if has_wider => self.add(Step::Endpoint, of_endpoint(endpoint, account)),
+            None if !wider.is_empty() => {
                 let fix = format!(
                     "require aws:ResourceAccount to be {} in {}, or name your buckets with --own-bucket",
                     shown(account),
-                    statements(&wider_known)
+                    statements(&wider)
                 );
                 self.add(Step::ForeignRights, fix);
             }
             _ => {}
         }
+        self.take_away(
+            &own_reads,
+            "allow only pinned versions, as s3diode harden does",
+        );
+        self.take_away(&own_writes, "let s3diode run release its results");
+    }
 
-        let mut by_direction = BTreeMap::<bool, Vec<&Evidence>>::new();
-        for capability in &own {
-            if missing(&capability.evidence).is_none() {
-                by_direction
-                    .entry(capability.primitive == Primitive::Write)
-                    .or_default()
-                    .push(&capability.evidence);
-            }
+    fn take_away(&mut self, evidence: &[&Evidence], alternative: &str) {
+        if evidence.is_empty() {
+            return;
         }
-        for (is_write, evidence) in by_direction {
-            let otherwise = match is_write {
-                true => "let s3diode run release its results",
-                false => "allow only pinned versions, as s3diode harden does",
-            };
-            let fix = format!(
-                "take {} away from the role, in {}, or {otherwise}",
-                actions(&evidence),
-                statements(&evidence)
-            );
-            self.add(Step::OwnRights, fix);
-        }
-        for reason in own
-            .iter()
-            .map(|one| &one.evidence)
-            .chain(wider_unknown)
-            .filter_map(missing)
-        {
-            self.add(
-                Step::OwnRights,
-                format!("add what is missing to the inputs: {reason}"),
-            );
-        }
+        let actions = actions(evidence);
+        let statements = statements(evidence);
+        let fix = format!("take {actions} away from the role, in {statements}, or {alternative}");
+        self.add(Step::OwnRights, fix);
+    }
+
+    fn add_missing_input(&mut self, reason: &str) {
+        let fix = format!("add what is missing to the inputs: {reason}");
+        self.add(Step::OwnRights, fix);
     }
 
     pub fn add_for_grants(&mut self, grants: &[OtherGrant]) {
         let mut families = BTreeSet::new();
         let mut evidence = Vec::new();
         for grant in grants.iter().filter(|grant| grant.caller == Who::Role) {
-            if let Some(reason) = missing(&grant.evidence) {
-                self.add(
-                    Step::OwnRights,
-                    format!("add what is missing to the inputs: {reason}"),
-                );
+            if let Some(reason) = missing_input(&grant.evidence) {
+                self.add_missing_input(reason);
             } else {
                 families.insert(grant.family);
                 evidence.push(&grant.evidence);
             }
         }
         if !families.is_empty() {
-            let families = Vec::from_iter(families).join(", ");
+            let families = comma_separated(families);
             self.add(
                 Step::OtherWay,
                 format!(
@@ -147,27 +145,21 @@ impl Fixes {
     }
 }
 
+/// The fix that limits an endpoint to the account's own principals and buckets.
 pub fn of_endpoint(endpoint: &Endpoint, account: &str) -> String {
     let only = only_own(account);
-    match (endpoint.is_bare(), endpoint.has_policy) {
-        (true, _) => format!(
-            "make the endpoint policy in {} allow only {only}",
-            endpoint.origin.file()
-        ),
-        (false, true) => format!(
-            "make the policy of the endpoint at {} allow only {only}",
-            endpoint.origin
-        ),
-        (false, false) => {
-            format!(
-                "give the endpoint at {} a policy that allows only {only}",
-                endpoint.origin
-            )
-        }
+    let origin = &endpoint.origin;
+    if endpoint.is_bare() {
+        let file = origin.file();
+        format!("make the endpoint policy in {file} allow only {only}")
+    } else if endpoint.has_policy {
+        format!("make the policy of the endpoint at {origin} allow only {only}")
+    } else {
+        format!("give the endpoint at {origin} a policy that allows only {only}")
     }
 }
 
-/// For a subject that has no endpoint yet.
+/// The fix for a subject that has no endpoint yet.
 pub fn new_endpoint(account: &str) -> String {
     format!(
         "if its code needs S3, give those subnets an S3 endpoint that allows only {}",
@@ -190,23 +182,21 @@ fn shown(account: &str) -> &str {
     }
 }
 
-/// Why a finding may only come from a policy or a value that the inputs lack.
-fn missing(evidence: &Evidence) -> Option<&String> {
-    let is_missing = |reason: &&String| {
-        reason.ends_with("not in the inputs") || reason.starts_with("the value of")
-    };
-    evidence.reasons.iter().find(is_missing)
+/// The reason for a finding, if the finding may only come from a policy or a value that the inputs
+/// lack.
+fn missing_input(evidence: &Evidence) -> Option<&String> {
+    evidence
+        .reasons
+        .iter()
+        .find(|reason| is_about_missing_input(reason))
 }
 
-/// The witnesses' own come first, since they are the best known.
+/// Names some of the actions. The witnesses' actions come first, since they are the best known.
 fn actions(evidence: &[&Evidence]) -> String {
-    let all = BTreeSet::from_iter(evidence.iter().flat_map(|one| &one.actions));
+    let all = BTreeSet::from_iter(evidence.iter().flat_map(|evidence| &evidence.actions));
     let mut named = Vec::new();
-    for action in evidence
-        .iter()
-        .map(|one| &one.witness.action)
-        .chain(all.iter().copied())
-    {
+    let of_witnesses = evidence.iter().map(|evidence| &evidence.witness.action);
+    for action in of_witnesses.chain(all.iter().copied()) {
         if named.len() < MAX_ACTIONS_NAMED && !named.contains(&action.as_str()) {
             named.push(action.as_str());
         }
@@ -219,18 +209,20 @@ fn actions(evidence: &[&Evidence]) -> String {
 
 /// The statements that grant, in the role's policies or in a bucket's.
 fn statements(evidence: &[&Evidence]) -> String {
-    let mut places = BTreeSet::new();
-    for cited in evidence.iter().flat_map(|one| &one.statements) {
+    let mut positions = BTreeSet::new();
+    for cited in evidence.iter().flat_map(|evidence| &evidence.statements) {
         if cited.effect == Effect::Allow && matches!(cited.layer, Layer::Identity | Layer::Bucket) {
-            let place = &cited.excerpt.place;
-            places.insert(match place.file.starts_with("arn:") {
-                true => format!("a copy of AWS's policy {} that replaces it", place.file),
-                false => format!("the statement at {place}"),
-            });
+            let position = &cited.excerpt.position;
+            let file = &position.file;
+            if file.starts_with("arn:") {
+                positions.insert(format!("a copy of AWS's policy {file} that replaces it"));
+            } else {
+                positions.insert(format!("the statement at {position}"));
+            }
         }
     }
-    let more = places.len().saturating_sub(MAX_STATEMENTS_NAMED);
-    let mut named = Vec::from_iter(places.into_iter().take(MAX_STATEMENTS_NAMED));
+    let more = positions.len().saturating_sub(MAX_STATEMENTS_NAMED);
+    let mut named = Vec::from_iter(positions.into_iter().take(MAX_STATEMENTS_NAMED));
     if more > 0 {
         named.push(count(more, "other statement"));
     }

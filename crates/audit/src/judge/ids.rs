@@ -1,7 +1,9 @@
 //! The ids by which a baseline accepts subjects.
 //!
-//! An id covers what a subject is and what was found, so a new subject, or a worse one, has a new id.
-//! It leaves out files and lines, so that moving things around does not.
+//! An id covers what a subject is and what was found, so a new subject, or a worse one, has a new
+//! id. The id leaves out files and lines, so moving a definition does not change it. It does
+//! include the words of each doubt, so rewording a doubt ends the baseline entries of the subjects
+//! that have that doubt.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -11,9 +13,10 @@ use crate::inventory::GENERATED;
 use crate::report::Subject;
 use crate::request::name_of;
 use crate::subjects::Candidate;
-use crate::{Layer, Policy, Statement, hole};
+use crate::{Capability, Layer, Policy, Statement, hole};
 
-/// Of hex digits. At 96 bits, nobody can make a new finding that has the id of an accepted one.
+/// The number of hex digits in an id. At 96 bits, nobody can make a new finding that has the id of
+/// an accepted one.
 const LENGTH: usize = 24;
 
 /// `statements` are those that bear on the subject, as [`describe`] gives them.
@@ -24,8 +27,9 @@ pub fn of(subject: &Subject, candidate: &Candidate, statements: &BTreeSet<String
     hash.field(subject.account.as_deref().unwrap_or_default());
     if let Some(role) = &candidate.role {
         // A made-up name may have a file's name in it.
-        let name = Some(name_of(&role.arn)).filter(|name| !name.contains(GENERATED));
-        hash.field(role.label.as_deref().or(name).unwrap_or_default());
+        let name = name_of(&role.arn);
+        let real_name = if name.contains(GENERATED) { "" } else { name };
+        hash.field(role.label.as_deref().unwrap_or(real_name));
     }
     hash.field(format!(
         "{} {:?} {:?}",
@@ -33,20 +37,26 @@ pub fn of(subject: &Subject, candidate: &Candidate, statements: &BTreeSet<String
         subject.severity,
         subject.read_scope
     ));
-    for one in &subject.capabilities {
-        let certain = one.evidence.certain;
+    for capability in &subject.capabilities {
+        let Capability {
+            caller,
+            owner,
+            primitive,
+            inbound,
+            ..
+        } = capability;
+        let certain = capability.evidence.certain;
         hash.field(format!(
-            "{:?} {:?} {:?} {} {certain}",
-            one.caller, one.owner, one.primitive, one.inbound
+            "{caller:?} {owner:?} {primitive:?} {inbound} {certain}"
         ));
     }
-    for one in &subject.other_grants {
-        hash.field(format!("{:?} {}", one.caller, one.family));
+    for grant in &subject.other_grants {
+        hash.field(format!("{:?} {}", grant.caller, grant.family));
     }
     for statement in statements {
         hash.field(statement);
     }
-    for doubt in BTreeSet::from_iter(subject.doubts.iter().map(|doubt| without_places(doubt))) {
+    for doubt in BTreeSet::from_iter(subject.doubts.iter().map(|doubt| without_positions(doubt))) {
         hash.field(doubt);
     }
     hash.field(subject.doubts.len().to_string());
@@ -74,7 +84,7 @@ pub fn describe(layer: Layer, statement: &Statement) -> String {
         ));
     }
     if let Some(resources) = &statement.resources {
-        let texts = resources.listed.iter().map(|one| &one.text);
+        let texts = resources.listed.iter().map(|template| &template.text);
         parts.push(format!(
             "resources {} {}",
             resources.is_negated,
@@ -82,7 +92,7 @@ pub fn describe(layer: Layer, statement: &Statement) -> String {
         ));
     }
     for condition in &statement.conditions {
-        let values = sorted(condition.values.iter().map(|one| &one.text));
+        let values = sorted(condition.values.iter().map(|template| &template.text));
         parts.push(format!(
             "condition {} {} {values}",
             condition.operator_name, condition.key
@@ -96,13 +106,15 @@ pub fn describe(layer: Layer, statement: &Statement) -> String {
 pub fn digest<'a>(policies: impl Iterator<Item = &'a Policy>) -> String {
     let statements = policies.flat_map(|policy| &policy.statements);
     let mut hash = Sha256::default();
-    for statement in BTreeSet::from_iter(statements.map(|one| describe(Layer::Bucket, one))) {
+    for statement in
+        BTreeSet::from_iter(statements.map(|statement| describe(Layer::Bucket, statement)))
+    {
         hash.field(statement);
     }
     shortened(hash)
 }
 
-/// Each text follows its length, so that no two lists read alike.
+/// Joins the texts in sorted order. Each text follows its length, so that no two lists read alike.
 fn sorted<'a>(texts: impl Iterator<Item = &'a String>) -> String {
     let mut joined = String::new();
     for text in BTreeSet::from_iter(texts.map(|text| without_numbering(&hole::unnamed(text)))) {
@@ -111,22 +123,22 @@ fn sorted<'a>(texts: impl Iterator<Item = &'a String>) -> String {
     joined
 }
 
-/// Two templates may each have a subject of the same name. Accepting one must not accept the other.
+/// Gives different ids to subjects that have the same id. Two templates may each have a subject of
+/// the same name, and accepting one must not accept the other.
 pub fn tell_apart(subjects: &mut [Subject]) {
     let mut counts = HashMap::<String, usize>::new();
     for subject in subjects.iter() {
         *counts.entry(subject.id.clone()).or_default() += 1;
     }
     let mut earlier = HashMap::<(String, String), usize>::new();
-    for subject in subjects
-        .iter_mut()
-        .filter(|one| counts.get(&one.id) > Some(&1))
-    {
-        let file = subject
-            .defined_at
-            .as_ref()
-            .map(|place| place.file.clone())
-            .unwrap_or_default();
+    for subject in subjects {
+        if counts.get(&subject.id) == Some(&1) {
+            continue;
+        }
+        let file = match &subject.defined_at {
+            Some(position) => position.file.clone(),
+            None => String::new(),
+        };
         let mut hash = Sha256::default();
         hash.field(&subject.id);
         hash.field(&file);
@@ -146,18 +158,19 @@ fn shortened(hash: Sha256) -> String {
         .collect()
 }
 
-/// Without the number that keeps the made-up names of several templates apart.
+/// The text without the number that keeps the made-up names of several templates apart.
 fn without_numbering(text: &str) -> String {
     let mut parts = text.split(GENERATED);
     let mut done = parts.next().unwrap_or_default().to_owned();
     for part in parts {
-        done += part.trim_start_matches(|one: char| one.is_ascii_digit());
+        done += part.trim_start_matches(|digit: char| digit.is_ascii_digit());
     }
     done
 }
 
-/// Without `FILE:LINE`, and without the `line 12` and `in FILE` of an unknown value's name.
-fn without_places(doubt: &str) -> String {
+/// The doubt without `FILE:LINE`, and without the `line 12` and `in FILE` of an unknown value's
+/// name.
+fn without_positions(doubt: &str) -> String {
     let doubt = without_numbering(doubt);
     let mut kept = Vec::new();
     let mut previous = "";
@@ -167,11 +180,11 @@ fn without_places(doubt: &str) -> String {
             .rsplit_once(':')
             .is_some_and(|(_, line)| line.parse::<u32>().is_ok());
         let is_file = previous == "in" && bare.contains(['.', '/']);
-        let is_place = (has_line && !bare.starts_with("arn:"))
+        let is_position = (has_line && !bare.starts_with("arn:"))
             || is_file
             || previous == "line"
             || bare.starts_with("(#");
-        if !is_place {
+        if !is_position {
             kept.push(word);
         }
         previous = word;
@@ -186,14 +199,16 @@ mod tests {
     #[test]
     fn a_doubt_is_the_same_wherever_its_cause_is_written() {
         let doubt = |file: &str, line: usize| {
-            without_places(&format!(
+            without_positions(&format!(
                 "{file}:{line} (Out): no routes of <Fn::Select at line {line} in {file} (#{line})>"
             ))
         };
         assert_eq!(doubt("a.yaml", 3), doubt("stacks/b.json", 41));
         assert_ne!(
             doubt("a.yaml", 3),
-            without_places("a.yaml:3 (Other): no routes of <Fn::Select at line 3 in a.yaml (#3)>")
+            without_positions(
+                "a.yaml:3 (Other): no routes of <Fn::Select at line 3 in a.yaml (#3)>"
+            )
         );
     }
 }

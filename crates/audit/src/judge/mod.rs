@@ -1,15 +1,15 @@
-//! From what each caller can do on each route, to a verdict.
+//! Turns what each caller can do on each way into a subject's verdict.
 
-mod case;
+mod assessment;
 mod fixes;
 pub mod ids;
-mod strangers;
+mod openness;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
-use self::case::Case;
-use crate::inputs::World;
+use self::assessment::Assessment;
+use crate::inputs::AccountModel;
 use crate::inventory::{Endpoint, MANAGED_POLICIES, Role};
 use crate::reason::{Buckets, Findings, Home, Network, Survey};
 use crate::report::{Cited, Subject, SubjectKind};
@@ -17,58 +17,69 @@ use crate::request::{account_of, name_of};
 use crate::routes::{OpenWay, Ways};
 use crate::stand_ins::{self, Names};
 use crate::subjects::Candidate;
-use crate::{Caller, Effect, Layer, Owner, Policies, Policy, Who, hole};
+use crate::{Caller, Layer, Owner, Policies, Policy, Who, hole};
 
 const EVERY_OWNER: [Owner; 3] = [Owner::Account, Owner::Org, Owner::Outside];
 
+/// Judges the subjects of one account. Several threads share a judge.
 pub struct Judge<'a> {
-    world: &'a World,
-    /// All that are audited.
+    model: &'a AccountModel,
+    /// The ARNs of all the roles that are audited.
     roles: Vec<&'a str>,
     buckets: Buckets<'a>,
     no_buckets: Buckets<'a>,
     names_in_buckets: Names<'a>,
-    /// Those of all the accounts in the inputs.
+    /// The names of the buckets of all the accounts in the inputs.
     known_buckets: &'a BTreeSet<&'a str>,
     /// The roles that trust each principal, by the lower-case name of its role or by `*`.
     trusting: HashMap<String, Vec<(&'a str, &'a Policy)>>,
     /// A bucket whose policy grants whatever an access point's does.
     delegating: Option<&'a String>,
-    /// Their digest.
+    /// The digest of the policies of all the account's buckets.
     all_bucket_policies: OnceLock<String>,
-    /// These are the same for every role of an account. The key is that account and the endpoint's index.
-    of_others: Mutex<HashMap<(String, Option<usize>), Once>>,
+    /// What other callers can do is the same for every role of an account, so it is cached. The key
+    /// is that account and the endpoint's index.
+    of_others: Mutex<HashMap<(String, Option<usize>), SharedOthers>>,
 }
 
 #[derive(Clone, Copy)]
 enum Way<'a> {
-    /// With its place in the inventory.
+    /// An endpoint, with its index in the inventory.
     Endpoint(usize, &'a Endpoint),
     Open(&'a OpenWay),
-    /// The inputs show none, so only the role can be examined.
+    /// The inputs show no way, so only the role can be examined.
     Unknown,
 }
 
-/// Worked out by the first thread that needs it.
-type Once = Arc<OnceLock<Others>>;
+/// The first thread that needs the value works it out.
+type SharedOthers = Arc<OnceLock<Others>>;
 
 /// What callers other than the role can do.
 struct Others {
-    strangers: Findings,
-    /// Anyone can set up what `strangers` found, and not just certain accounts.
+    /// What unsigned requests and other accounts' credentials can do.
+    outsiders: Findings,
+    /// Anyone can set up what `outsiders` found, and not just certain accounts.
     is_open_to_anyone: bool,
+    /// What the account's other principals can do.
     neighbours: Findings,
-    /// To a bucket of the account.
-    passes_strangers: bool,
+    /// The endpoint passes another account's credentials to a bucket of this account.
+    passes_foreign_credentials: bool,
+}
+
+/// The policies that are attached to a role.
+#[derive(Default)]
+struct RolePolicies {
+    identity: Vec<Arc<Policy>>,
+    boundary: Option<Arc<Policy>>,
 }
 
 impl<'a> Judge<'a> {
     pub fn new(
-        world: &'a World,
+        model: &'a AccountModel,
         candidates: &'a [Candidate],
         known_buckets: &'a BTreeSet<&'a str>,
     ) -> Self {
-        let inventory = &world.inventory;
+        let inventory = &model.inventory;
         let mut trusting = HashMap::<_, Vec<_>>::new();
         for role in inventory.roles.values() {
             let Some(trust) = &role.trust else { continue };
@@ -79,29 +90,22 @@ impl<'a> Judge<'a> {
                     .push((role.arn.as_str(), trust));
             }
         }
-        let delegates = |policy: &Policy| {
-            let allows = policy
-                .statements
-                .iter()
-                .filter(|one| one.effect == Effect::Allow);
-            allows
-                .flat_map(|one| &one.conditions)
-                .any(|one| one.key.contains("accesspoint"))
-        };
-        let mut buckets = inventory.buckets.iter();
+        let delegating = inventory
+            .buckets
+            .iter()
+            .find(|(_, policy)| policy.as_ref().is_some_and(delegates_to_access_points));
+        let roles = candidates
+            .iter()
+            .filter_map(|candidate| candidate.role.as_ref());
         Self {
-            world,
-            roles: candidates
-                .iter()
-                .filter_map(|one| Some(one.role.as_ref()?.arn.as_str()))
-                .collect(),
+            model,
+            roles: roles.map(|role| role.arn.as_str()).collect(),
             buckets: Buckets::new(&inventory.buckets),
             no_buckets: Buckets::default(),
             names_in_buckets: Names::in_buckets(&inventory.buckets),
             known_buckets,
             trusting,
-            delegating: buckets
-                .find_map(|(name, policy)| policy.as_ref().is_some_and(delegates).then_some(name)),
+            delegating: delegating.map(|(name, _)| name),
             all_bucket_policies: OnceLock::new(),
             of_others: Mutex::default(),
         }
@@ -109,14 +113,14 @@ impl<'a> Judge<'a> {
 
     /// `None` for a role that was not asked for, and that has no right on S3.
     pub fn subject(&self, candidate: &Candidate) -> Option<Subject> {
-        let inventory = &self.world.inventory;
+        let inventory = &self.model.inventory;
         let role = candidate.role.as_ref();
         let account = role
             .and_then(|role| account_of(&role.arn))
             .unwrap_or(&inventory.home.account);
-        let mut case = Case::new(candidate, account);
+        let mut assessment = Assessment::new(candidate, account);
         let Some(ways) = &candidate.ways else {
-            let subject = case.conclude(&inventory.doubts);
+            let subject = assessment.conclude(&inventory.doubts);
             return Some(Subject {
                 id: ids::of(&subject, candidate, &BTreeSet::new()),
                 ..subject
@@ -125,16 +129,19 @@ impl<'a> Judge<'a> {
 
         let is_of_home = account == inventory.home.account;
         if !is_of_home {
-            case.doubt(
+            assessment.doubt(
                 format!("its role is not of the account {}", inventory.home.account),
                 format!("add the roles and buckets of {account} to the inputs, or give --account"),
             );
         }
-        let (identity, boundary) = role
-            .map(|role| self.policies_of(role, &mut case))
-            .unwrap_or_default();
-        let arn = Vec::from_iter(role.map(|role| role.arn.as_str()));
-        let trusting = role.map(|role| self.trusting(role)).unwrap_or_default();
+        let mut policies = RolePolicies::default();
+        let mut arn = Vec::new();
+        let mut trusting = Vec::new();
+        if let Some(role) = role {
+            policies = self.policies_of(role, &mut assessment);
+            arn.push(role.arn.as_str());
+            trusting = self.trusting(role);
+        }
         let survey = Survey {
             home: &Home {
                 account: account.to_owned(),
@@ -143,18 +150,13 @@ impl<'a> Judge<'a> {
             who: Who::Role,
             roles: &arn,
             policies: Policies {
-                identity: identity.iter().map(Arc::as_ref).collect(),
-                boundary: boundary.as_deref(),
-                scps: self
-                    .world
-                    .scps
-                    .iter()
-                    .map(|level| level.iter().collect())
-                    .collect(),
-                rcps: self.world.rcps.iter().collect(),
+                identity: policies.identity.iter().map(Arc::as_ref).collect(),
+                boundary: policies.boundary.as_deref(),
+                scps: self.model.scp_levels(),
+                rcps: self.model.rcps.iter().collect(),
                 ..Policies::default()
             },
-            sibling_rcps: &self.world.sibling_rcps,
+            sibling_rcps: &self.model.sibling_rcps,
             own_buckets: if is_of_home {
                 &self.buckets
             } else {
@@ -165,13 +167,14 @@ impl<'a> Judge<'a> {
         };
         if role.is_some() {
             let found = survey.anything(&EVERY_OWNER);
-            case.works_outside = Some(found.first_witness().is_some() || !found.doubts.is_empty());
+            assessment.works_outside =
+                Some(found.first_witness().is_some() || !found.doubts.is_empty());
         }
-        self.follow_all(ways, &survey, &mut case);
-        if candidate.is_incidental && !case.has_rights() {
+        self.follow_all(ways, &survey, &mut assessment);
+        if candidate.is_incidental && !assessment.has_rights() {
             return None;
         }
-        let subject = case.conclude(&inventory.doubts);
+        let subject = assessment.conclude(&inventory.doubts);
         let statements = self.statements_behind(&subject, ways, &survey);
         Some(Subject {
             id: ids::of(&subject, candidate, &statements),
@@ -191,27 +194,16 @@ impl<'a> Judge<'a> {
         if ways.open.is_some() {
             return described;
         }
-        let inventory = &self.world.inventory;
-        let mut layers = Vec::from_iter(
-            survey
-                .policies
-                .layers()
-                .map(|(layer, _, policy)| (layer, policy)),
-        );
-        for endpoint in ways
-            .endpoints
-            .iter()
-            .filter_map(|index| inventory.network.endpoints.get(*index))
-        {
-            layers.push((Layer::Endpoint, &endpoint.policy));
+        let inventory = &self.model.inventory;
+        for layered in survey.policies.layers() {
+            for statement in &layered.policy.statements {
+                described.insert(ids::describe(layered.layer, statement));
+            }
         }
-        for (layer, policy) in layers {
-            described.extend(
-                policy
-                    .statements
-                    .iter()
-                    .map(|statement| ids::describe(layer, statement)),
-            );
+        for (_, endpoint) in self.endpoints_on(ways) {
+            for statement in &endpoint.policy.statements {
+                described.insert(ids::describe(Layer::Endpoint, statement));
+            }
         }
         if let Some(role) = &subject.role {
             let caller = Caller::Signed(role.clone());
@@ -229,7 +221,7 @@ impl<'a> Judge<'a> {
         if subject
             .capabilities
             .iter()
-            .any(|one| one.caller != Who::Role && one.owner == Owner::Account)
+            .any(|capability| capability.caller != Who::Role && capability.owner == Owner::Account)
         {
             let all = self
                 .all_bucket_policies
@@ -239,46 +231,48 @@ impl<'a> Judge<'a> {
         described
     }
 
-    fn policies_of(
-        &self,
-        role: &Role,
-        case: &mut Case<'_>,
-    ) -> (Vec<Arc<Policy>>, Option<Arc<Policy>>) {
-        let World {
-            inventory,
-            identity,
-            boundary,
-            ..
-        } = self.world;
+    /// The endpoints on the way, each with its index in the inventory.
+    fn endpoints_on(&self, ways: &Ways) -> Vec<(usize, &'a Endpoint)> {
+        let mut endpoints = Vec::new();
+        for &index in &ways.endpoints {
+            if let Some(endpoint) = self.model.inventory.network.endpoints.get(index) {
+                endpoints.push((index, endpoint));
+            }
+        }
+        endpoints
+    }
+
+    fn policies_of(&self, role: &Role, assessment: &mut Assessment<'_>) -> RolePolicies {
+        let inventory = &self.model.inventory;
         if !role.is_whole {
-            case.doubt(
+            assessment.doubt(
                 "the role is not defined in the inputs, so it may have other policies".to_owned(),
                 "add the role's definition to the inputs".to_owned(),
             );
         }
         let mut resolve = |attached| {
-            let (policy, is_carried) = inventory.resolve(attached);
-            if is_carried {
-                case.notes.insert(format!(
+            let resolved = inventory.resolve(attached);
+            if resolved.is_bundled {
+                assessment.notes.insert(format!(
                     "AWS's managed policies are from a copy: {}",
                     *MANAGED_POLICIES
                 ));
             }
-            policy
+            resolved.policy
         };
-        let mut policies = Vec::from_iter(
-            role.attached
-                .iter()
-                .chain(identity)
-                .chain(&inventory.strays)
-                .map(&mut resolve),
-        );
+        let attached = role
+            .attached
+            .iter()
+            .chain(&self.model.identity)
+            .chain(&inventory.of_unknown_role);
+        let mut identity: Vec<_> = attached.map(&mut resolve).collect();
         let mut seen = BTreeSet::new();
-        policies.retain(|policy| seen.insert(Arc::as_ptr(policy)));
-        (
-            policies,
-            boundary.as_ref().or(role.boundary.as_ref()).map(resolve),
-        )
+        identity.retain(|policy| seen.insert(Arc::as_ptr(policy)));
+        let boundary = self.model.boundary.as_ref().or(role.boundary.as_ref());
+        RolePolicies {
+            identity,
+            boundary: boundary.map(resolve),
+        }
     }
 
     /// The other roles whose trust policies may name this one.
@@ -290,44 +284,38 @@ impl<'a> Judge<'a> {
             .collect()
     }
 
-    fn follow_all(&self, ways: &Ways, survey: &Survey<'_>, case: &mut Case<'_>) {
-        case.add_ways(ways);
+    fn follow_all(&self, ways: &Ways, survey: &Survey<'_>, assessment: &mut Assessment<'_>) {
+        assessment.add_ways(ways);
         let mut all = Vec::from_iter(ways.open.as_ref().map(Way::Open));
-        for &index in &ways.endpoints {
-            all.extend(
-                self.world
-                    .inventory
-                    .network
-                    .endpoints
-                    .get(index)
-                    .map(|one| Way::Endpoint(index, one)),
-            );
+        for (index, endpoint) in self.endpoints_on(ways) {
+            all.push(Way::Endpoint(index, endpoint));
         }
         // With an open way, it does not matter whether there are more.
-        let needs_vouching = !self.world.only_route && ways.open.is_none();
-        for gap in ways.gaps.iter().filter(|_| needs_vouching) {
-            case.doubt(
-                format!("{gap}; show more, or vouch with --only-route"),
-                fixes::SHOW_THE_NETWORK.to_owned(),
-            );
+        let needs_vouching = !self.model.only_route && ways.open.is_none();
+        if needs_vouching {
+            for gap in &ways.gaps {
+                let doubt = format!("{gap}; show more, or vouch with --only-route");
+                assessment.doubt(doubt, fixes::SHOW_THE_NETWORK.to_owned());
+            }
         }
         if needs_vouching
-            && case.candidate.kind == SubjectKind::Role
-            && case.works_outside == Some(true)
+            && assessment.candidate.kind == SubjectKind::Role
+            && assessment.works_outside == Some(true)
         {
-            case.doubt(
+            assessment.doubt(
                 "its credentials work outside the VPC, and nothing shows where its code runs"
                     .to_owned(),
-                fixes::SHOW_THE_PLACE.to_owned(),
+                fixes::SHOW_THE_WORKLOAD.to_owned(),
             );
         }
         if all.is_empty() && ways.is_traced {
             if ways.doubts.is_empty() && ways.gaps.is_empty() {
-                case.notes
+                assessment
+                    .notes
                     .insert("the inputs show that it has no route to S3".to_owned());
             }
         } else if all.is_empty() {
-            case.doubt(
+            assessment.doubt(
                 "no S3 endpoint is on its way, so nothing shows what other credentials, or none, can do"
                     .to_owned(),
                 fixes::SHOW_THE_ENDPOINT.to_owned(),
@@ -335,28 +323,16 @@ impl<'a> Judge<'a> {
             all.push(Way::Unknown);
         }
         for way in all {
-            self.follow(way, survey, case);
+            self.follow(way, survey, assessment);
         }
     }
 
-    fn follow(&self, way: Way<'_>, of_role: &Survey<'_>, case: &mut Case<'_>) {
-        let (endpoint, network, route) = match way {
-            Way::Endpoint(_, endpoint) => {
-                let network = Network::Endpoint {
-                    id: endpoint.id.clone(),
-                    vpc: endpoint.vpc.clone(),
-                };
-                (
-                    Some(endpoint),
-                    network,
-                    Some(format!("the endpoint {}", endpoint.name)),
-                )
-            }
-            Way::Open(open) => (None, Network::Internet, Some(open.name.clone())),
-            Way::Unknown => (None, Network::Unknown, None),
-        };
+    fn follow(&self, way: Way<'_>, of_role: &Survey<'_>, assessment: &mut Assessment<'_>) {
+        let endpoint = way.endpoint();
+        let network = way.network();
+        let route = way.name();
         let policies = Policies {
-            endpoint: endpoint.map(|one| &one.policy),
+            endpoint: endpoint.map(|endpoint| &endpoint.policy),
             ..of_role.policies.clone()
         };
         let survey = Survey {
@@ -365,52 +341,56 @@ impl<'a> Judge<'a> {
             ..of_role.clone()
         };
 
-        let role = case.candidate.role.as_ref();
+        let role = assessment.candidate.role.as_ref();
         let mut findings = if role.is_some() {
             survey.everything()
         } else {
             Findings::default()
         };
-        if findings.reaches_strangers() {
-            case.is_open_to_anyone =
-                case.is_open_to_anyone || strangers::is_anyone(&survey, self.known_buckets);
+        if findings.reaches_outside_buckets() {
+            assessment.is_open_to_anyone =
+                assessment.is_open_to_anyone || openness::is_anyone(&survey, self.known_buckets);
         }
         if let Some(endpoint) = endpoint {
-            self.examine_endpoint(endpoint, &survey, &findings, case);
+            self.examine_endpoint(endpoint, &survey, &findings, assessment);
         }
         if !matches!(way, Way::Unknown) {
             let others = self.others(way, &survey);
             let Some(others) = others.get() else { return };
-            findings.absorb(others.strangers.clone());
-            case.is_open_to_anyone |= others.is_open_to_anyone;
+            findings.absorb(others.outsiders.clone());
+            assessment.is_open_to_anyone |= others.is_open_to_anyone;
             if let Some(endpoint) = endpoint {
-                doubt_other_callers(endpoint, others, case);
+                doubt_other_callers(endpoint, others, assessment);
             }
         }
 
-        if let Some(unclear) = stand_ins::doubt(&survey, role, &self.names_in_buckets) {
-            findings.doubt(unclear);
-            case.doubt_names(unclear);
+        if let Some(lack) = stand_ins::lack(&survey, role, &self.names_in_buckets) {
+            findings.doubt(lack.doubt());
+            assessment.doubt_names(lack);
         }
-        if let Some(endpoint) = endpoint.filter(|one| one.service.is_none()) {
+        if let Some(endpoint) = endpoint
+            && endpoint.service.is_none()
+        {
             let unclear = "it is not known which service the endpoint is for";
             findings.doubt(unclear);
-            case.doubt(
+            assessment.doubt(
                 unclear.to_owned(),
                 format!("give the parameters of the endpoint at {}", endpoint.origin),
             );
         }
         let mut source = None;
         if let Way::Open(open) = way {
-            open.doubt.inspect(|reason| findings.doubt(reason));
+            if let Some(reason) = open.doubt {
+                findings.doubt(reason);
+            }
             source = Some(Cited::route(&open.origin));
         }
         findings.set_route(route.as_deref(), source.as_ref());
         if let Some(endpoint) = endpoint {
-            case.add_fixes(&findings.clone().into_report().0, Some(endpoint));
+            assessment.add_fixes(&findings.capabilities(), Some(endpoint));
         }
-        case.findings.absorb(findings);
-        case.routes.extend(route);
+        assessment.findings.absorb(findings);
+        assessment.routes.extend(route);
     }
 
     /// What an endpoint passes for the role, even where S3 then denies it.
@@ -419,19 +399,19 @@ impl<'a> Judge<'a> {
         endpoint: &Endpoint,
         survey: &Survey<'_>,
         found: &Findings,
-        case: &mut Case<'_>,
+        assessment: &mut Assessment<'_>,
     ) {
-        if case.candidate.role.is_some() && !found.reaches_strangers() {
+        if assessment.candidate.role.is_some() && !found.reaches_outside_buckets() {
             let passing = survey.clone().at_the_endpoint().anything(&[Owner::Outside]);
             if let Some(evidence) = passing.first_witness() {
                 let doubt = format!(
-                    "the endpoint passes the role's {} on a stranger's {}; S3 denies it, but the stranger reads the \
+                    "the endpoint passes the role's {} on an outside account's {}; S3 denies it, but that account reads the \
                      request in a log. Pin aws:ResourceAccount in the endpoint policy",
                     evidence.witness.action, evidence.witness.resource
                 );
-                case.doubt(doubt, fixes::of_endpoint(endpoint, case.account));
+                assessment.doubt(doubt, fixes::of_endpoint(endpoint, assessment.account));
             }
-            case.findings.doubts.extend(passing.doubts);
+            assessment.findings.doubts.extend(passing.doubts);
         }
         if let Some(bucket) = self.delegating
             && survey
@@ -440,7 +420,7 @@ impl<'a> Judge<'a> {
                 .on_a_public_bucket()
                 .has_grant("access-points")
         {
-            case.doubt(
+            assessment.doubt(
                 format!("{bucket} leaves it to access points, whose policies are not examined"),
                 format!(
                     "in the policy of the endpoint {}, name buckets as the only resources",
@@ -450,7 +430,8 @@ impl<'a> Judge<'a> {
         }
     }
 
-    fn others(&self, way: Way<'_>, of_role: &Survey<'_>) -> Once {
+    /// What callers other than the role can do on this way. The returned cell is filled.
+    fn others(&self, way: Way<'_>, of_role: &Survey<'_>) -> SharedOthers {
         let endpoint = if let Way::Endpoint(index, _) = way {
             Some(index)
         } else {
@@ -471,52 +452,90 @@ impl<'a> Judge<'a> {
                 trusting: &[],
                 ..of_role.clone()
             };
-            let mut strangers = Findings::default();
+            let mut outsiders = Findings::default();
             let mut is_open_to_anyone = false;
             for who in [Who::Anonymous, Who::Foreign] {
                 let found = survey(who).everything();
                 if found.first_witness().is_some() && !is_open_to_anyone {
-                    is_open_to_anyone = strangers::is_anyone(&survey(who), self.known_buckets);
+                    is_open_to_anyone = openness::is_anyone(&survey(who), self.known_buckets);
                 }
-                strangers.absorb(found);
+                outsiders.absorb(found);
             }
-            let neighbours = endpoint
-                .map(|_| survey(Who::Neighbour).anything(&EVERY_OWNER))
-                .unwrap_or_default();
-            let passes_strangers = !strangers.reaches_strangers()
+            let mut neighbours = Findings::default();
+            if endpoint.is_some() {
+                neighbours = survey(Who::Neighbour).anything(&EVERY_OWNER);
+            }
+            let passes_foreign_credentials = !outsiders.reaches_outside_buckets()
                 && survey(Who::Foreign)
                     .at_the_endpoint()
                     .on_a_public_bucket()
                     .first_witness()
                     .is_some();
             Others {
-                strangers,
+                outsiders,
                 is_open_to_anyone,
                 neighbours,
-                passes_strangers,
+                passes_foreign_credentials,
             }
         });
         cell
     }
 }
 
-fn doubt_other_callers(endpoint: &Endpoint, others: &Others, case: &mut Case<'_>) {
-    if others.passes_strangers {
+impl<'a> Way<'a> {
+    fn endpoint(self) -> Option<&'a Endpoint> {
+        match self {
+            Self::Endpoint(_, endpoint) => Some(endpoint),
+            Self::Open(_) | Self::Unknown => None,
+        }
+    }
+
+    fn network(self) -> Network {
+        match self {
+            Self::Endpoint(_, endpoint) => Network::Endpoint {
+                id: endpoint.id.clone(),
+                vpc: endpoint.vpc.clone(),
+            },
+            Self::Open(_) => Network::Internet,
+            Self::Unknown => Network::Unknown,
+        }
+    }
+
+    fn name(self) -> Option<String> {
+        match self {
+            Self::Endpoint(_, endpoint) => Some(format!("the endpoint {}", endpoint.name)),
+            Self::Open(open) => Some(open.name.clone()),
+            Self::Unknown => None,
+        }
+    }
+}
+
+/// Whether a bucket's policy leaves some decisions to the policies of access points.
+fn delegates_to_access_points(policy: &Policy) -> bool {
+    let mut conditions = policy.allows().flat_map(|statement| &statement.conditions);
+    conditions.any(|condition| condition.key.contains("accesspoint"))
+}
+
+fn doubt_other_callers(endpoint: &Endpoint, others: &Others, assessment: &mut Assessment<'_>) {
+    if others.passes_foreign_credentials {
         let doubt = "the endpoint passes another account's credentials; even if S3 denies them, that account may \
                      read the request in its CloudTrail. Pin aws:PrincipalAccount in the endpoint policy";
-        case.doubt(doubt.to_owned(), fixes::of_endpoint(endpoint, case.account));
+        assessment.doubt(
+            doubt.to_owned(),
+            fixes::of_endpoint(endpoint, assessment.account),
+        );
     }
     if others.neighbours.first_witness().is_none() && others.neighbours.doubts.is_empty() {
         return;
     }
     let passes = "the endpoint passes other principals of the account";
-    if case.candidate.is_alone {
-        case.doubt(
+    if assessment.candidate.is_alone {
+        assessment.doubt(
             format!("{passes}, and the inputs have no role to examine"),
-            "add the places that use this endpoint, and their roles, to the inputs".to_owned(),
+            "add the workloads that use this endpoint, and their roles, to the inputs".to_owned(),
         );
     } else {
-        case.notes.insert(format!(
+        assessment.notes.insert(format!(
             "{passes}, so a URL that one of them presigns would work"
         ));
     }
@@ -525,32 +544,32 @@ fn doubt_other_callers(endpoint: &Endpoint, others: &Others, case: &mut Case<'_>
 /// The lower-case names of the roles that a trust policy allows, with `*` for any.
 fn trusted_by(trust: &Policy) -> BTreeSet<String> {
     let mut names = BTreeSet::new();
-    for statement in trust
-        .statements
-        .iter()
-        .filter(|statement| statement.effect == Effect::Allow)
-    {
-        match &statement.principals {
-            Some(named) if !named.is_negated => {
-                names.extend(
-                    named
-                        .listed
-                        .iter()
-                        .filter_map(|one| role_name(one))
-                        .map(str::to_lowercase),
-                );
-            }
-            _ => names.extend(["*".to_owned()]),
+    for statement in trust.allows() {
+        if let Some(principals) = &statement.principals
+            && !principals.is_negated
+        {
+            let roles = principals
+                .listed
+                .iter()
+                .filter_map(|principal| role_name(principal));
+            names.extend(roles.map(str::to_lowercase));
+        } else {
+            names.insert("*".to_owned());
         }
     }
     names
 }
 
-/// The role that a principal is, or is a session of. `*` for one that may be any.
+/// The name of the role that a principal is, or is a session of. `*` if the principal may be any
+/// role.
 fn role_name(principal: &str) -> Option<&str> {
-    match principal.split_once(":assumed-role/") {
-        _ if hole::is_in(principal) || principal.contains('*') => Some("*"),
-        Some((_, session)) => session.split('/').next(),
-        None => principal.contains(":role/").then(|| name_of(principal)),
+    if hole::is_in(principal) || principal.contains('*') {
+        Some("*")
+    } else if let Some((_, session)) = principal.split_once(":assumed-role/") {
+        session.split('/').next()
+    } else if principal.contains(":role/") {
+        Some(name_of(principal))
+    } else {
+        None
     }
 }

@@ -8,9 +8,9 @@ use s3diode_types::{Error, Result};
 
 use crate::condition::Condition;
 use crate::pattern::{Pattern, Syntax, Template};
-use crate::report::Excerpt;
 use crate::tree::Value;
-use crate::{Context, Layer, Node, Origin, Truth, catalogue, hole};
+use crate::wording::unknown_value;
+use crate::{Context, Excerpt, Node, Origin, Truth, catalogue, hole};
 
 const ELEMENTS: [&str; 9] = [
     "Sid",
@@ -26,24 +26,24 @@ const ELEMENTS: [&str; 9] = [
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    /// Without those that are only about other services.
+    /// The statements that are only about other services are left out.
     pub statements: Vec<Statement>,
-    /// Of any service.
+    /// Whether any statement allows, even one that is left out.
     pub(crate) has_allow: bool,
 }
 
 #[derive(Clone, Debug)]
 pub struct Statement {
-    /// `None` for one that stands for an assumption.
+    /// `None` for a statement that stands for an assumption of the audit.
     pub origin: Option<Origin>,
     pub effect: Effect,
-    /// Those of the kind `AWS`. A policy that is attached to its principal has none.
+    /// The principals of the kind `AWS`. A policy that is attached to its principal has none.
     pub(crate) principals: Option<Choice<String>>,
-    /// Without those of other services.
+    /// The actions of other services are left out.
     pub(crate) actions: Choice<String>,
     pub(crate) resources: Option<Choice<Template>>,
     pub(crate) conditions: Vec<Condition>,
-    /// Why it may not be in force as it stands.
+    /// Why the statement may not be in force as it stands.
     pub(crate) doubt: Option<String>,
     in_catalogue: OnceLock<Vec<Truth>>,
     unknown_actions: OnceLock<Vec<String>>,
@@ -57,6 +57,20 @@ pub enum Effect {
     Deny,
 }
 
+/// What a policy is attached to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, serde::Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Layer {
+    Identity,
+    Boundary,
+    Scp,
+    Rcp,
+    Bucket,
+    Endpoint,
+    /// Not a policy, but the route or the setting that leads past the endpoint.
+    Network,
+}
+
 /// An element, or its `Not` form.
 #[derive(Clone, Debug)]
 pub(crate) struct Choice<T> {
@@ -65,37 +79,24 @@ pub(crate) struct Choice<T> {
 }
 
 impl Policy {
-    /// From a document, or from a string that holds one, which IAM's API also URL-encodes.
+    /// Reads a document, or a string that holds a document.
     pub fn read(document: &Node) -> Result<Self> {
-        if let Some(text) = document.text().map(str::trim) {
-            return match text.get(..3).map(str::to_ascii_uppercase).as_deref() {
-                Some("%7B") => {
-                    let text = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
-                    Self::read(&document.embedded(text.into_owned())?)
-                }
-                _ => match (document.embedded(text.to_owned()), hole::name_in(text)) {
-                    (Ok(inner), _) if inner.text().is_none() => Self::read(&inner),
-                    (_, Some(name)) => Ok(Self::unknown(&document.origin, hole::reason(name))),
-                    (inner, None) => inner.and(Err(
-                        document.error("this is not a policy", "write one in { }")
-                    )),
-                },
-            };
+        if let Some(text) = document.text() {
+            return Self::read_string(document, text.trim());
         }
         only(document, &["Version", "Id", "Statement"])?;
-        let has_variables = match document
-            .get("Version")
-            .map(|version| (version, version.text()))
-        {
-            Some((_, Some("2012-10-17"))) => true,
-            Some((_, Some("2008-10-17"))) | None => false,
-            Some((version, text)) => {
-                let unknown = |name| Self::unknown(&document.origin, hole::reason(name));
-                return (text.and_then(hole::name_in).map(unknown)).ok_or_else(|| {
-                    version.error("this is no policy version", "write \"2012-10-17\"")
-                });
+        let mut has_variables = false;
+        if let Some(version) = document.get("Version") {
+            let text = version.text().unwrap_or_default();
+            if let Some(reason) = hole::reason_in(text) {
+                return Ok(Self::unknown(&document.origin, reason));
             }
-        };
+            has_variables = match text {
+                "2012-10-17" => true,
+                "2008-10-17" => false,
+                _ => return Err(version.error("this is no policy version", "write \"2012-10-17\"")),
+            };
+        }
         let statements = document
             .get("Statement")
             .ok_or_else(|| document.error("the policy has no Statement", "add one"))?;
@@ -110,14 +111,37 @@ impl Policy {
         Ok(policy)
     }
 
-    /// Checks that it has the form of its layer. AWS would not put a policy of another form in force.
+    fn read_string(node: &Node, text: &str) -> Result<Self> {
+        // IAM's API URL-encodes a document, whose opening brace is then `%7B`.
+        if text
+            .get(..3)
+            .is_some_and(|start| start.eq_ignore_ascii_case("%7B"))
+        {
+            let decoded = percent_encoding::percent_decode_str(text).decode_utf8_lossy();
+            return Self::read(&node.embedded(decoded.into_owned())?);
+        }
+        match (node.embedded(text.to_owned()), hole::name_in(text)) {
+            (Ok(inner), _) if inner.text().is_none() => Self::read(&inner),
+            (_, Some(name)) => Ok(Self::unknown(&node.origin, unknown_value(name))),
+            (Ok(_), None) => Err(node.error("this is not a policy", "write one in { }")),
+            (Err(error), None) => Err(error),
+        }
+    }
+
+    pub(crate) fn allows(&self) -> impl Iterator<Item = &Statement> {
+        self.statements
+            .iter()
+            .filter(|statement| statement.effect == Effect::Allow)
+    }
+
+    /// Checks that the policy has the form that its layer requires. AWS would not put a policy of
+    /// another form in force.
     pub(crate) fn attached_as(mut self, layer: Layer) -> Result<Self> {
         let names_principals = matches!(layer, Layer::Bucket | Layer::Endpoint | Layer::Rcp);
-        for statement in self
-            .statements
-            .iter_mut()
-            .filter(|statement| statement.doubt.is_none())
-        {
+        for statement in &mut self.statements {
+            if statement.doubt.is_some() {
+                continue;
+            }
             let lacking = match (
                 &statement.principals,
                 &statement.resources,
@@ -125,7 +149,7 @@ impl Policy {
             ) {
                 (Some(_), _, Some(origin)) if !names_principals => {
                     let help = "give it with --endpoint-policy, --bucket-policy or --rcp";
-                    return Err(Error::new(format!(
+                    return Err(Error::invalid(format!(
                         "{origin}: a policy of a role has no Principal"
                     ))
                     .help(help));
@@ -142,7 +166,7 @@ impl Policy {
         Ok(self)
     }
 
-    /// One that allows everything to everyone.
+    /// A policy that allows everything to everyone.
     pub(crate) fn open(origin: Option<&Origin>) -> Self {
         Self {
             statements: vec![Statement::open(origin)],
@@ -150,12 +174,12 @@ impl Policy {
         }
     }
 
-    /// One that may allow everything.
+    /// A policy that may allow everything.
     pub(crate) fn unknown(origin: &Origin, reason: String) -> Self {
         Self::open(Some(origin)).doubted(&reason)
     }
 
-    /// The same, for when it may not be in force.
+    /// The same policy, marked as perhaps not in force.
     pub(crate) fn doubted(mut self, reason: &str) -> Self {
         for statement in &mut self.statements {
             statement.doubt.get_or_insert_with(|| reason.to_owned());
@@ -185,7 +209,7 @@ impl Statement {
 
     fn read(node: &Node, has_variables: bool) -> Result<Self> {
         let mut statement = Self::open(Some(&node.origin));
-        let reason_if_unknown = |node: &Node| node.text().and_then(hole::name_in).map(hole::reason);
+        let reason_if_unknown = |node: &Node| node.text().and_then(hole::reason_in);
         statement.doubt = reason_if_unknown(node);
         if statement.doubt.is_some() {
             return Ok(statement);
@@ -207,7 +231,13 @@ impl Statement {
             statement.actions.listed.clear();
             return Ok(statement);
         }
-        let action = |text: &str| catalogue::is_kept(text).then(|| unclear::action(text));
+        let action = |text: &str| {
+            if catalogue::is_kept(text) {
+                Some(unclear::action(text))
+            } else {
+                None
+            }
+        };
         statement.actions = choice(node, "Action", |list| texts(list, action))?
             .ok_or_else(|| node.error("the statement has no Action", "add Action or NotAction"))?;
 
@@ -215,52 +245,56 @@ impl Statement {
         let resource = |text: &str| Some(Template::new(unclear::resource(text), has_variables));
         statement.resources = choice(node, "Resource", |list| texts(list, resource))?;
 
-        let value = |text: &str| Some(Template::new(hole::for_placeholders(text), has_variables));
-        let mut known_members = |node| match reason_if_unknown(node) {
-            None => members(node),
-            unknown => {
-                statement.doubt = unknown;
-                Ok(&[][..])
-            }
-        };
-        for (operator, keys) in node
-            .get("Condition")
-            .map(&mut known_members)
-            .transpose()?
-            .unwrap_or_default()
-        {
-            let mut conditions = Vec::new();
-            for (key, values) in known_members(keys)? {
-                conditions.push(Condition::new(operator, key, texts(values, value)?));
-            }
-            unclear::doubt_repeated_keys(&mut conditions);
-            statement.conditions.append(&mut conditions);
+        if let Some(block) = node.get("Condition") {
+            statement.read_conditions(block, has_variables)?;
         }
         unclear::doubt_malformed_deny(&mut statement, node);
         Ok(statement)
     }
 
-    /// Otherwise it is only about other services.
+    fn read_conditions(&mut self, block: &Node, has_variables: bool) -> Result<()> {
+        let value = |text: &str| Some(Template::new(hole::for_placeholders(text), has_variables));
+        for (operator, keys) in self.members_or_doubt(block)? {
+            let mut conditions = Vec::new();
+            for (key, values) in self.members_or_doubt(keys)? {
+                conditions.push(Condition::new(operator, key, texts(values, value)?));
+            }
+            unclear::doubt_repeated_keys(&mut conditions);
+            self.conditions.append(&mut conditions);
+        }
+        Ok(())
+    }
+
+    /// The members of an object. If the whole object is unknown, it has none and the statement is
+    /// in doubt.
+    fn members_or_doubt<'n>(&mut self, node: &'n Node) -> Result<&'n [(String, Node)]> {
+        if let Some(reason) = node.text().and_then(hole::reason_in) {
+            self.doubt = Some(reason);
+            return Ok(&[]);
+        }
+        node.members().ok_or_else(|| not_an_object(node))
+    }
+
+    /// False if the statement is only about other services.
     fn matters(&self) -> bool {
         self.actions.is_negated || !self.actions.listed.is_empty()
     }
 
-    /// Whether it is about an action, which is in lower case.
+    /// Whether the statement is about the lower-case action.
     pub(crate) fn covers(&self, action: &str) -> Truth {
         self.actions
             .test(|pattern| action_pattern(pattern).matches(Syntax::Wildcards, action))
     }
 
-    /// The same for each action of the catalogue.
+    /// What [`Self::covers`] says for each action of the catalogue.
     pub(crate) fn in_catalogue(&self) -> &[Truth] {
         self.in_catalogue.get_or_init(|| {
             let mut covered = vec![Truth::No; catalogue::all().len()];
             for text in &self.actions.listed {
                 for (index, matches) in catalogued(text) {
-                    covered
-                        .get_mut(index)
-                        .into_iter()
-                        .for_each(|truth| *truth = truth.or(matches));
+                    if let Some(truth) = covered.get_mut(index) {
+                        *truth = truth.or(matches);
+                    }
                 }
             }
             covered
@@ -270,7 +304,7 @@ impl Statement {
         })
     }
 
-    /// The actions of S3 that it allows by name, and that the catalogue lacks.
+    /// The actions of S3 that the statement allows by name, and that the catalogue lacks.
     pub(crate) fn unknown_actions(&self) -> &[String] {
         self.unknown_actions.get_or_init(|| {
             if self.effect == Effect::Deny || self.actions.is_negated {
@@ -294,23 +328,32 @@ impl Statement {
         })
     }
 
-    /// Whether it may be about an action on a plain bucket or on its objects.
+    /// Whether the statement may be about an action on a plain bucket or on its objects.
     pub(crate) fn is_about_buckets(&self) -> bool {
         let mut actions = catalogue::all().iter().zip(self.in_catalogue());
         actions.any(|(action, covers)| *covers != Truth::No && action.names_bucket())
             || !self.unknown_actions().is_empty()
     }
 
+    /// The statement's resources and the values of its conditions.
     pub(crate) fn templates(&self) -> impl Iterator<Item = &Template> {
-        let resources = self
-            .resources
+        let values = self
+            .conditions
             .iter()
-            .flat_map(|resources| &resources.listed);
-        resources.chain(
-            self.conditions
-                .iter()
-                .flat_map(|condition| &condition.values),
-        )
+            .flat_map(|condition| &condition.values);
+        self.listed_resources().chain(values)
+    }
+
+    /// The items of `Resource` or of `NotResource`.
+    pub(crate) fn listed_resources(&self) -> impl Iterator<Item = &Template> {
+        self.resources
+            .iter()
+            .flat_map(|resources| &resources.listed)
+    }
+
+    /// The condition keys that the statement uses as variables, as they are spelled.
+    pub(crate) fn variables(&self) -> impl Iterator<Item = &str> {
+        self.templates().flat_map(Template::variables)
     }
 
     pub(crate) fn excerpt(&self) -> Option<Arc<Excerpt>> {
@@ -324,7 +367,8 @@ impl Statement {
     }
 }
 
-/// The rest of such a statement is not read, so a mistake or a repeated key in it does not matter.
+/// Whether every action of the statement is another service's. The rest of the statement is then
+/// not read, so a mistake or a repeated key there does not matter.
 fn is_about_other_services(statement: &Node) -> bool {
     let is_of_another = |action: &Node| action.text().is_some_and(|text| !catalogue::is_kept(text));
     let mut has_action = false;
@@ -343,7 +387,7 @@ fn action_pattern(text: &str) -> Pattern {
         .unwrap_or(Pattern::of("*"))
 }
 
-/// The actions of the catalogue that a pattern may match, by their places in it.
+/// The actions of the catalogue that a pattern may match, by their indexes in it.
 fn catalogued(text: &str) -> impl Iterator<Item = (usize, Truth)> {
     let pattern = action_pattern(text);
     let start = pattern
@@ -378,15 +422,16 @@ fn principals(node: &Node) -> Result<Vec<String>> {
     }
     only(node, &["AWS", "Service", "Federated", "CanonicalUser"])?;
     // A canonical id names an account, but nothing here can tell which.
-    let kinds = ["AWS", "CanonicalUser"]
-        .into_iter()
-        .filter_map(|kind| node.get(kind));
-    Ok(kinds
-        .map(|list| texts(list, principal))
-        .collect::<Result<Vec<_>>>()?
-        .concat())
+    let mut principals = Vec::new();
+    for kind in ["AWS", "CanonicalUser"] {
+        if let Some(list) = node.get(kind) {
+            principals.extend(texts(list, principal)?);
+        }
+    }
+    Ok(principals)
 }
 
+/// Reads the element `name` or its `Not` form. `None` if the statement has neither.
 fn choice<T>(
     statement: &Node,
     name: &str,
@@ -397,55 +442,52 @@ fn choice<T>(
             format_args!("the statement has both {name} and Not{name}"),
             "keep one",
         )),
-        (plain, not) => plain
-            .or(not)
-            .map(|list| {
-                Ok(Choice {
-                    listed: read(list)?,
-                    is_negated: not.is_some(),
-                })
-            })
-            .transpose(),
+        (Some(list), None) => Ok(Some(Choice {
+            listed: read(list)?,
+            is_negated: false,
+        })),
+        (None, Some(list)) => Ok(Some(Choice {
+            listed: read(list)?,
+            is_negated: true,
+        })),
+        (None, None) => Ok(None),
     }
 }
 
+/// Converts a string, or each string of a list. A string is left out if `convert` gives `None`.
 fn texts<T>(list: &Node, convert: impl Fn(&str) -> Option<T>) -> Result<Vec<T>> {
-    let read = |item: &Node| {
-        item.text()
-            .map(&convert)
-            .ok_or_else(|| item.error("this is not a string", "write a string or a list of them"))
-    };
-    list.items()
-        .iter()
-        .filter_map(|item| read(item).transpose())
-        .collect()
-}
-
-fn members(node: &Node) -> Result<&[(String, Node)]> {
-    node.members().ok_or_else(|| not_an_object(node))
+    let mut converted = Vec::new();
+    for item in list.items() {
+        let Some(text) = item.text() else {
+            return Err(item.error("this is not a string", "write a string or a list of them"));
+        };
+        converted.extend(convert(text));
+    }
+    Ok(converted)
 }
 
 fn not_an_object(node: &Node) -> Error {
     node.error("this is not an object", "write it in { }")
 }
 
+/// Checks that the node is an object with no other keys than these, and with a value for each key
+/// that it has.
 fn only(node: &Node, keys: &[&str]) -> Result<()> {
     // A repeated key matters only once it is looked up.
     let members = node
         .members_as_written()
         .ok_or_else(|| not_an_object(node))?;
-    match members
-        .iter()
-        .find(|(key, value)| !keys.contains(&key.as_str()) || matches!(value.value, Value::Null))
-    {
-        Some((key, value)) if keys.contains(&key.as_str()) => Err(value.error(
-            format_args!("{key} has no value"),
-            "give it one, or leave it out",
-        )),
-        Some((key, value)) => Err(value.error(
-            format_args!("\"{key:.80}\" is unknown here"),
-            format!("use {}, in that letter case", keys.join(", ")),
-        )),
-        None => Ok(()),
+    for (key, value) in members {
+        if !keys.contains(&key.as_str()) {
+            let help = format!("use {}, in that letter case", keys.join(", "));
+            return Err(value.error(format_args!("\"{key:.80}\" is unknown here"), help));
+        }
+        if matches!(value.value, Value::Null) {
+            return Err(value.error(
+                format_args!("{key} has no value"),
+                "give it one, or leave it out",
+            ));
+        }
     }
+    Ok(())
 }

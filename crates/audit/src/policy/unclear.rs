@@ -1,4 +1,5 @@
-//! Forms that AWS's guide forbids or leaves open. AWS may refuse, ignore or repair them, so each is a doubt.
+//! Forms that AWS's guide forbids or leaves open. AWS may refuse, ignore or repair them, so each is
+//! a doubt.
 
 use std::collections::HashMap;
 
@@ -34,7 +35,7 @@ pub fn resource(text: &str) -> String {
     let bucket = hole::for_placeholders(bucket);
     if let Some((start, name)) = bucket.split_once(":::")
         && hole::fixed_start(start) == start
-        && start.contains(|one: char| one.is_ascii_uppercase() || one.is_whitespace())
+        && start.contains(|letter: char| letter.is_ascii_uppercase() || letter.is_whitespace())
     {
         let unclear = hole::new(&format!("the spelling \"{start}\""));
         return format!(
@@ -45,7 +46,8 @@ pub fn resource(text: &str) -> String {
     bucket + key
 }
 
-/// `conditions` are those of one operator. Keys ignore case, so AWS may keep only one of two spellings.
+/// `conditions` are those of one operator. Keys ignore case, so AWS may keep only one of two
+/// spellings.
 pub fn doubt_repeated_keys(conditions: &mut [Condition]) {
     if conditions.len() < 2 {
         return;
@@ -61,7 +63,8 @@ pub fn doubt_repeated_keys(conditions: &mut [Condition]) {
     }
 }
 
-/// A Deny that spares an empty list, or a resource that is no ARN, would deny everything if it were in force.
+/// A Deny that spares an empty list, or a resource that is no ARN, would deny everything if it were
+/// in force.
 pub fn doubt_malformed_deny(statement: &mut Statement, node: &Node) {
     if statement.effect != Effect::Deny || statement.doubt.is_some() {
         return;
@@ -97,9 +100,11 @@ pub fn doubt_in_layer(statement: &mut Statement, layer: Layer) {
     if !matches!(layer, Layer::Endpoint | Layer::Rcp) {
         return;
     }
-    // At a gateway endpoint an account stands for its root user alone, and other principals are not supported.
-    let names_some =
-        |all: &super::Choice<String>| all.is_negated || !all.listed.iter().any(|one| one == "*");
+    // At a gateway endpoint an account stands for its root user alone, and other principals are not
+    // supported.
+    let names_some = |all: &super::Choice<String>| {
+        all.is_negated || !all.listed.iter().any(|principal| principal == "*")
+    };
     if statement.effect == Effect::Deny && statement.principals.as_ref().is_some_and(names_some) {
         let reason = "a gateway endpoint's policy or an RCP takes only \"*\" as the Principal of a Deny; \
                       name the caller by aws:PrincipalArn";

@@ -9,11 +9,12 @@ use crate::catalogue::Action;
 use crate::evaluate::Term;
 use crate::pattern::Template;
 use crate::report::{Cited, Evidence, Values, Witness};
-use crate::{Context, Statement, Truth, hole};
+use crate::wording::unknown_value;
+use crate::{Context, Truth, hole};
 
 pub const TOO_LARGE: &str =
     "the policies overlap in too many ways to be decided; see the limits in the manual";
-/// Every witness has these, so that it says who calls and who owns.
+/// Every witness has these keys, so that it says who calls and who owns the resource.
 const PARTY_KEYS: [&str; 5] = [
     "aws:PrincipalAccount",
     "aws:PrincipalArn",
@@ -22,7 +23,7 @@ const PARTY_KEYS: [&str; 5] = [
     "aws:ResourceOrgID",
 ];
 
-/// That an action is allowed, or may be.
+/// The finding that an action is allowed, or may be.
 #[derive(Debug)]
 pub struct Answer<'a> {
     pub question: Question<'a>,
@@ -37,7 +38,7 @@ impl<'a> Answer<'a> {
         Self::within(question, |_| shape.clone())
     }
 
-    /// The same for the resources that no statement names in full.
+    /// As [`Self::to`], for the resources that no statement names in full.
     pub fn to_unnamed(question: Question<'a>, shape: &Shape) -> Option<Self> {
         Self::within(question, |search| {
             shape.clone().without(search.named_resources())
@@ -48,8 +49,10 @@ impl<'a> Answer<'a> {
         let search = Search::new(&question, Mode::Possible)?;
         let shape = shape(&search);
         let mut solution = search.find(&shape).transpose()?;
-        if solution.as_ref().is_ok_and(|one| !one.is_certain) {
-            solution = find(&question, Mode::Certain, &shape).map_or(solution, Ok);
+        if solution.as_ref().is_ok_and(|found| !found.is_certain)
+            && let Some(certain) = find(&question, Mode::Certain, &shape)
+        {
+            solution = Ok(certain);
         }
         Some(Self {
             question,
@@ -66,7 +69,8 @@ impl<'a> Answer<'a> {
             && self.question.action.is_known()
     }
 
-    /// With one action of the question's class as the witness. The actions and the route are left empty.
+    /// The evidence, with one action of the question's class as the witness. The actions and the
+    /// route are left empty.
     pub fn evidence(&self, action: &Action<'_>) -> Evidence {
         let mut reasons = BTreeSet::new();
         let solution = match &self.solution {
@@ -86,10 +90,11 @@ impl<'a> Answer<'a> {
         };
         let mut keys = self.question.keys();
         keys.extend(PARTY_KEYS.map(|name| (name.to_lowercase(), name)));
-        // What is known, without the values that were made up for the witness.
-        let (mut known, mut shown) = (solution.context.clone(), BTreeMap::new());
+        // `known` lacks the values that were made up for the witness, and `shown` has them.
+        let mut known = solution.context.clone();
+        let mut shown = BTreeMap::new();
         for (key, name) in keys {
-            match self.question.scene.key(&key, action) {
+            match self.question.scenario.key(&key, action) {
                 Key::Fixed(values) => known.set(&key, values),
                 Key::Open(open) if !open.is_chosen => known.set_unknown(&key),
                 Key::Open(_) => {}
@@ -100,7 +105,7 @@ impl<'a> Answer<'a> {
                 .unwrap_or_default();
             let values = match values {
                 [] => continue,
-                [one] if !self.is_list(&key) => Values::One(hole::shown(one)),
+                [value] if !self.is_list(&key) => Values::One(hole::shown(value)),
                 several => Values::Several(several.to_vec()),
             };
             shown.insert(hole::shown(name), values);
@@ -112,14 +117,15 @@ impl<'a> Answer<'a> {
             if applies == Truth::Maybe && !self.is_certain() {
                 reasons.extend(why_undecided(term, *covers, &solution.resource, &known));
             }
-            let excerpt = (applies != Truth::No)
-                .then(|| term.statement.excerpt())
-                .flatten();
-            statements.extend(excerpt.map(|excerpt| Cited {
-                layer: term.layer,
-                effect: term.statement.effect,
-                excerpt,
-            }));
+            if applies != Truth::No
+                && let Some(excerpt) = term.statement.excerpt()
+            {
+                statements.push(Cited {
+                    layer: term.layer,
+                    effect: term.statement.effect,
+                    excerpt,
+                });
+            }
         }
         if !action.is_known() {
             reasons.insert(format!(
@@ -147,21 +153,23 @@ impl<'a> Answer<'a> {
         }
     }
 
+    /// Whether a witness shows the key's value as a list, even if there is only one value.
     fn is_list(&self, key: &str) -> bool {
-        let mut conditions = self
-            .question
-            .terms
-            .iter()
-            .flat_map(|(term, _)| &term.statement.conditions);
-        key.ends_with("orgpaths")
-            || key.ends_with("tagkeys")
-            || {
-                let is_open_list = matches!(self.question.scene.key(key, self.question.action), Key::Open(open) if open.is_list);
-                is_open_list && conditions.any(|one| one.key == key && one.takes_list())
-            }
+        if key.ends_with("orgpaths") || key.ends_with("tagkeys") {
+            return true;
+        }
+        let Key::Open(open) = self.question.scenario.key(key, self.question.action) else {
+            return false;
+        };
+        open.is_list
+            && self
+                .question
+                .conditions()
+                .any(|condition| condition.key == key && condition.takes_list())
     }
 }
 
+/// A solution that a report can show, with an example for each opaque value.
 fn find(question: &Question<'_>, mode: Mode, shape: &Shape) -> Option<Solution> {
     let search = Search::new(question, mode)?;
     let Solution {
@@ -185,40 +193,18 @@ fn find(question: &Question<'_>, mode: Mode, shape: &Shape) -> Option<Solution> 
     })
 }
 
+/// The reasons why a term may or may not apply. `covers` says whether the term is about the action.
 fn why_undecided(term: &Term<'_>, covers: Truth, resource: &str, known: &Context) -> Vec<String> {
-    let statement: &Statement = term.statement;
-    let of_key = |name: &str| {
-        let key = name.to_lowercase();
-        let help = if key.ends_with("orgid") {
-            "; give --org"
-        } else {
-            ""
-        };
-        let is_known = known
-            .get(&key)
-            .is_some_and(|values| !values.iter().any(|one| hole::is_in(one)));
-        (!is_known).then(|| hole::reason(&hole::shown(name)) + help)
-    };
-    let of_text = |text: &str| hole::name_in(text).map(hole::reason);
-    let of_template =
-        |one: &Template| of_text(&one.text).or_else(|| one.variables().find_map(of_key));
-
+    let statement = term.statement;
     let mut reasons = Vec::from_iter(statement.doubt.clone());
     if covers == Truth::Maybe {
-        reasons.extend(
-            statement
-                .actions
-                .listed
-                .iter()
-                .filter_map(|text| of_text(text)),
-        );
+        for action in &statement.actions.listed {
+            reasons.extend(hole::reason_in(action));
+        }
     }
     if term.applies(Truth::Yes) == Truth::Maybe {
-        let named = statement
-            .principals
-            .iter()
-            .flat_map(|all| &all.listed)
-            .find_map(|text| of_text(text));
+        let mut principals = statement.principals.iter().flat_map(|all| &all.listed);
+        let unknown = principals.find_map(|principal| hole::reason_in(principal));
         let unclear = match &statement.principals {
             Some(all) if all.is_negated => {
                 "AWS does not document which sessions a NotPrincipal leaves out"
@@ -227,30 +213,54 @@ fn why_undecided(term: &Term<'_>, covers: Truth, resource: &str, known: &Context
                 "a principal is named by a session, by an id or in another spelling, and may be the caller"
             }
         };
-        reasons.push(named.unwrap_or(unclear.to_owned()));
+        reasons.push(unknown.unwrap_or(unclear.to_owned()));
     }
     if statement.fits_resource(resource, known) == Truth::Maybe {
-        let named = statement
-            .resources
-            .iter()
-            .flat_map(|all| &all.listed)
-            .find_map(of_template);
-        reasons.push(named.unwrap_or(format!(
-            "AWS does not document whether a resource matches {resource}"
-        )));
+        let unknown = statement
+            .listed_resources()
+            .find_map(|template| unknown_in(template, known));
+        let unclear = format!("AWS does not document whether a resource matches {resource}");
+        reasons.push(unknown.unwrap_or(unclear));
     }
-    for condition in statement
-        .conditions
-        .iter()
-        .filter(|one| one.holds(known) == Truth::Maybe)
-    {
-        let reason = (condition.why_unclear())
-            .or_else(|| condition.values.iter().find_map(of_template))
-            .or_else(|| of_key(&condition.name));
-        reasons.push(reason.unwrap_or(format!(
-            "a condition on {} cannot be decided",
-            condition.name
-        )));
+    for condition in &statement.conditions {
+        if condition.holds(known) != Truth::Maybe {
+            continue;
+        }
+        let reason = condition
+            .why_unclear()
+            .or_else(|| {
+                condition
+                    .values
+                    .iter()
+                    .find_map(|value| unknown_in(value, known))
+            })
+            .or_else(|| unknown_key(&condition.name, known));
+        let unclear = format!("a condition on {} cannot be decided", condition.name);
+        reasons.push(reason.unwrap_or(unclear));
     }
     reasons
+}
+
+/// The reason to report if the template has a hole, or a variable whose value is not known.
+fn unknown_in(template: &Template, known: &Context) -> Option<String> {
+    hole::reason_in(&template.text).or_else(|| {
+        template
+            .variables()
+            .find_map(|name| unknown_key(name, known))
+    })
+}
+
+/// The reason to report if the value of the condition key is not known.
+fn unknown_key(name: &str, known: &Context) -> Option<String> {
+    let key = name.to_lowercase();
+    if let Some(values) = known.get(&key)
+        && !values.iter().any(|value| hole::is_in(value))
+    {
+        return None;
+    }
+    let mut reason = unknown_value(&hole::shown(name));
+    if key.ends_with("orgid") {
+        reason += "; give --org";
+    }
+    Some(reason)
 }

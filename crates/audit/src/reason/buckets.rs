@@ -8,7 +8,7 @@ use s3diode_types::is_account_id;
 
 use crate::evaluate::role_named_by;
 use crate::request::name_of;
-use crate::{Effect, Policy, Statement, hole};
+use crate::{Policy, Statement, hole};
 
 type Policies = BTreeMap<String, Option<Policy>>;
 
@@ -37,11 +37,7 @@ impl<'a> Buckets<'a> {
                 continue;
             };
             names_with_policy.insert(name.clone());
-            for statement in policy
-                .statements
-                .iter()
-                .filter(|one| one.effect == Effect::Allow)
-            {
+            for statement in policy.allows() {
                 let Some(roles) = grantees(statement) else {
                     granting_to_any_role.push(name.as_str());
                     break;
@@ -71,7 +67,8 @@ impl<'a> Buckets<'a> {
             .collect()
     }
 
-    /// Those with a policy on which the role may be allowed something. It errs towards naming a bucket.
+    /// The buckets that have a policy, and on which the role may be allowed something. When in
+    /// doubt, a bucket is included.
     pub(super) fn in_reach(
         &self,
         role: &str,
@@ -82,19 +79,15 @@ impl<'a> Buckets<'a> {
             return Vec::new();
         }
         let mut names = BTreeSet::from_iter(self.granting_to_any_role.iter().copied());
-        names.extend(
-            self.granting_to
-                .get(&name_of(role).to_lowercase())
-                .into_iter()
-                .flatten()
-                .copied(),
-        );
+        if let Some(granting) = self.granting_to.get(&name_of(role).to_lowercase()) {
+            names.extend(granting);
+        }
 
         let any_bucket = format!("arn:{partition}:s3:::");
-        let statements = identity.iter().flat_map(|policy| &policy.statements);
-        for statement in
-            statements.filter(|one| one.effect == Effect::Allow && one.is_about_buckets())
-        {
+        for statement in identity.iter().flat_map(|policy| policy.allows()) {
+            if !statement.is_about_buckets() {
+                continue;
+            }
             let Some(resources) = statement.resources.as_ref().filter(|all| !all.is_negated) else {
                 return self.with_policy();
             };
@@ -106,10 +99,12 @@ impl<'a> Buckets<'a> {
                 let Some(path) = start.strip_prefix(&any_bucket) else {
                     continue;
                 };
-                match path.split_once('/') {
-                    Some((name, _)) => _ = names.insert(name),
-                    None if start == resource.text => _ = names.insert(path),
-                    None => names.extend(self.starting_with(path)),
+                if let Some((name, _)) = path.split_once('/') {
+                    names.insert(name);
+                } else if start == resource.text {
+                    names.insert(path);
+                } else {
+                    names.extend(self.starting_with(path));
                 }
             }
         }
@@ -144,7 +139,8 @@ impl Deref for Buckets<'_> {
     }
 }
 
-/// The names of the roles that an Allow may grant to without their identity policies. `None` for any role.
+/// The names of the roles that an Allow may grant to without their identity policies. `None` for
+/// any role.
 fn grantees(statement: &Statement) -> Option<Vec<&str>> {
     for condition in &statement.conditions {
         if condition.key == "aws:principalarn" && condition.demands_a_match() {
@@ -177,5 +173,5 @@ fn grantees(statement: &Statement) -> Option<Vec<&str>> {
 fn last_segment(pattern: &str) -> Option<&str> {
     let (_, name) = pattern.rsplit_once('/')?;
     let is_plain = !hole::is_in(pattern) && !pattern.contains('$') && !name.contains(['*', '?']);
-    is_plain.then_some(name)
+    if is_plain { Some(name) } else { None }
 }

@@ -1,10 +1,11 @@
-//! Sorts the actions into classes that no statement tells apart, so that one question answers for each class.
+//! Sorts the actions into classes that no statement tells apart, so that one question answers for
+//! each class.
 
 use std::collections::BTreeSet;
 
 use foldhash::HashMap;
 
-use super::keys::Scene;
+use super::keys::Scenario;
 use super::search::Question;
 use crate::Truth;
 use crate::catalogue::{self, Action};
@@ -16,11 +17,12 @@ pub struct Class<'a> {
     pub actions: Vec<&'a Action<'a>>,
 }
 
-/// Leaves out the actions that nothing allows. `unknown` are those that policies name and the catalogue lacks.
+/// Sorts the actions into classes, and leaves out the actions that nothing allows. `unknown` are
+/// the actions that policies name and the catalogue lacks.
 pub fn group<'a>(
     formula: &'a Formula<'a>,
     unknown: &'a [Action<'a>],
-    scene: Scene<'a>,
+    scenario: Scenario<'a>,
     is_asked: impl Fn(&Action<'_>) -> bool,
 ) -> Vec<Class<'a>> {
     let mut covers = vec![Truth::Yes; formula.terms.len()];
@@ -37,7 +39,8 @@ pub fn group<'a>(
 
     let mut classes = Vec::<Class<'a>>::new();
     let mut numbers = HashMap::default();
-    // The number of each combination of statements that has come up, or `None` if it allows nothing.
+    // The number of each combination of statements that has come up, or `None` if it allows
+    // nothing.
     let mut combinations = HashMap::<Vec<Truth>, Option<usize>>::default();
     for (index, action) in catalogue::all().iter().chain(unknown).enumerate() {
         if !is_asked(action) {
@@ -49,11 +52,18 @@ pub fn group<'a>(
                 .copied()
                 .unwrap_or_else(|| statement.covers(&action.lower_case));
         }
-        let combination = combinations.get(&covers).copied().unwrap_or_else(|| {
-            let number = can_be_allowed(formula, &covers).then_some(combinations.len());
-            combinations.insert(covers.clone(), number);
-            number
-        });
+        let combination = match combinations.get(&covers) {
+            Some(known) => *known,
+            None => {
+                let number = if can_be_allowed(formula, &covers) {
+                    Some(combinations.len())
+                } else {
+                    None
+                };
+                combinations.insert(covers.clone(), number);
+                number
+            }
+        };
         let Some(combination) = combination else {
             continue;
         };
@@ -70,7 +80,7 @@ pub fn group<'a>(
         let mut terms = Vec::from_iter(formula.terms.iter().zip(covers.iter().copied()));
         terms.retain(|(_, covers)| *covers != Truth::No);
         let question = Question {
-            scene,
+            scenario,
             action,
             formula,
             terms,
@@ -97,13 +107,10 @@ fn can_be_allowed(formula: &Formula<'_>, covers: &[Truth]) -> bool {
 fn keys_of_s3(formula: &Formula<'_>) -> BTreeSet<String> {
     let mut keys = BTreeSet::new();
     for term in &formula.terms {
-        keys.extend(term.statement.conditions.iter().map(|one| one.key.clone()));
-        keys.extend(
-            term.statement
-                .templates()
-                .flat_map(|one| one.variables())
-                .map(str::to_lowercase),
-        );
+        for condition in &term.statement.conditions {
+            keys.insert(condition.key.clone());
+        }
+        keys.extend(term.statement.variables().map(str::to_lowercase));
     }
     keys.retain(|key| catalogue::is_key_of_s3(key));
     keys

@@ -9,6 +9,7 @@ use crate::{Capability, OtherGrant, Owner, Primitive, ReadWritePrefix, Who};
 pub struct Findings {
     capabilities: BTreeMap<(Who, Owner, Primitive), Finding>,
     other_grants: BTreeMap<(Who, &'static str), Finding>,
+    /// An example object for each caller and each prefix that the caller can both read and write.
     pub(super) prefixes: BTreeMap<(Who, String), String>,
     pub read_scope: ReadScope,
     /// What could not be surveyed.
@@ -24,7 +25,7 @@ pub(super) enum Topic {
 /// Which witness to prefer, by the order of the fields.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Rank {
-    /// It is not a read of something fixed.
+    /// The action can carry a message, which a read of something fixed cannot.
     pub carries: bool,
     pub is_certain: bool,
     pub is_known: bool,
@@ -35,12 +36,12 @@ pub(super) struct Rank {
 struct Finding {
     rank: Rank,
     evidence: Evidence,
-    /// With whether each is certain.
+    /// The allowed actions, each with whether it is allowed for certain.
     actions: BTreeMap<String, bool>,
 }
 
 impl Findings {
-    /// The evidence is only made if it is the best so far.
+    /// Records an allowed action. Evidence is costly, so it is made only if it ranks best so far.
     pub(super) fn add(
         &mut self,
         topic: Topic,
@@ -63,7 +64,8 @@ impl Findings {
             }
         };
         if rank > finding.rank {
-            (finding.rank, finding.evidence) = (rank, evidence());
+            finding.rank = rank;
+            finding.evidence = evidence();
         }
         if let Some(action) = action {
             *finding.actions.entry(action.to_owned()).or_default() |= rank.is_certain;
@@ -77,10 +79,9 @@ impl Findings {
                     if other.rank >= finding.rank {
                         std::mem::swap(&mut finding, &mut other);
                     }
-                    other
-                        .actions
-                        .into_iter()
-                        .for_each(|(name, is)| *finding.actions.entry(name).or_default() |= is);
+                    for (name, is_certain) in other.actions {
+                        *finding.actions.entry(name).or_default() |= is_certain;
+                    }
                 }
                 ours.insert(key, finding);
             }
@@ -92,28 +93,20 @@ impl Findings {
         self.doubts.extend(other.doubts);
     }
 
-    /// Nothing of it is certain any more.
+    /// Makes every finding uncertain, for this reason.
     pub fn doubt(&mut self, reason: &str) {
-        for finding in self
-            .capabilities
-            .values_mut()
-            .chain(self.other_grants.values_mut())
-        {
-            (finding.rank.is_certain, finding.evidence.certain) = (false, false);
+        for finding in self.all_mut() {
+            finding.rank.is_certain = false;
+            finding.evidence.certain = false;
             finding.evidence.reasons.insert(reason.to_owned());
-            finding
-                .actions
-                .values_mut()
-                .for_each(|is_certain| *is_certain = false);
+            for is_certain in finding.actions.values_mut() {
+                *is_certain = false;
+            }
         }
     }
 
     pub fn set_route(&mut self, route: Option<&str>, source: Option<&Cited>) {
-        for finding in self
-            .capabilities
-            .values_mut()
-            .chain(self.other_grants.values_mut())
-        {
+        for finding in self.all_mut() {
             finding.evidence.route = route.map(str::to_owned);
             finding.evidence.statements.extend(source.cloned());
         }
@@ -127,66 +120,85 @@ impl Findings {
     }
 
     pub fn has_grant(&self, family: &str) -> bool {
-        self.other_grants.keys().any(|(_, its)| *its == family)
+        self.other_grants
+            .keys()
+            .any(|(_, granted)| *granted == family)
     }
 
-    pub fn reaches_strangers(&self) -> bool {
+    pub fn reaches_outside_buckets(&self) -> bool {
         self.capabilities
             .keys()
             .any(|(_, owner, _)| *owner == Owner::Outside)
     }
 
-    pub fn into_report(self) -> (Vec<Capability>, Vec<OtherGrant>, Vec<ReadWritePrefix>) {
-        let capabilities =
-            self.capabilities
-                .into_iter()
-                .map(|((caller, owner, primitive), finding)| {
-                    // A stranger reads the log of every request, and decides every response.
-                    let is_strangers = owner == Owner::Outside;
-                    let inbound =
-                        is_strangers || (primitive != Primitive::Write && finding.rank.carries);
-                    let outbound = is_strangers || primitive == Primitive::Write;
-                    Capability {
-                        caller,
-                        owner,
-                        primitive,
-                        inbound,
-                        outbound,
-                        evidence: finding.into_evidence(),
-                    }
-                });
-        let grants =
-            (self.other_grants.into_iter()).map(|((caller, family), finding)| OtherGrant {
+    /// Whether the caller has any capability or any other grant.
+    pub fn has_any_of(&self, who: Who) -> bool {
+        self.capabilities.keys().any(|(caller, ..)| *caller == who)
+            || self.other_grants.keys().any(|(caller, _)| *caller == who)
+    }
+
+    pub fn capabilities(&self) -> Vec<Capability> {
+        let mut capabilities = Vec::new();
+        for (&(caller, owner, primitive), finding) in &self.capabilities {
+            // An outside account reads the log of every request to its bucket, and decides every
+            // response.
+            let is_outside = owner == Owner::Outside;
+            let is_write = primitive == Primitive::Write;
+            capabilities.push(Capability {
+                caller,
+                owner,
+                primitive,
+                inbound: is_outside || (!is_write && finding.rank.carries),
+                outbound: is_outside || is_write,
+                evidence: finding.to_evidence(),
+            });
+        }
+        capabilities
+    }
+
+    pub fn other_grants(&self) -> Vec<OtherGrant> {
+        let mut grants = Vec::new();
+        for (&(caller, family), finding) in &self.other_grants {
+            grants.push(OtherGrant {
                 caller,
                 family,
-                evidence: finding.into_evidence(),
+                evidence: finding.to_evidence(),
             });
-        let prefixes = self
-            .prefixes
-            .into_iter()
-            .map(|((caller, prefix), example)| ReadWritePrefix {
-                caller,
-                prefix,
-                example,
+        }
+        grants
+    }
+
+    pub fn read_write_prefixes(&self) -> Vec<ReadWritePrefix> {
+        let mut prefixes = Vec::new();
+        for ((caller, prefix), example) in &self.prefixes {
+            prefixes.push(ReadWritePrefix {
+                caller: *caller,
+                prefix: prefix.clone(),
+                example: example.clone(),
             });
-        (capabilities.collect(), grants.collect(), prefixes.collect())
+        }
+        prefixes
+    }
+
+    fn all_mut(&mut self) -> impl Iterator<Item = &mut Finding> {
+        self.capabilities
+            .values_mut()
+            .chain(self.other_grants.values_mut())
     }
 }
 
 impl Finding {
-    fn into_evidence(mut self) -> Evidence {
-        self.actions
-            .entry(self.evidence.witness.action.clone())
-            .or_default();
-        let uncertain = self
-            .actions
-            .iter()
-            .filter(|(_, is_certain)| !**is_certain)
-            .map(|(name, _)| name.clone());
-        Evidence {
-            uncertain_actions: uncertain.collect(),
-            actions: self.actions.into_keys().collect(),
-            ..self.evidence
+    /// The evidence with its lists of actions filled in.
+    fn to_evidence(&self) -> Evidence {
+        let mut evidence = self.evidence.clone();
+        let mut actions = self.actions.clone();
+        actions.entry(evidence.witness.action.clone()).or_default();
+        for (name, is_certain) in actions {
+            if !is_certain {
+                evidence.uncertain_actions.insert(name.clone());
+            }
+            evidence.actions.insert(name);
         }
+        evidence
     }
 }

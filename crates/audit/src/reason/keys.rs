@@ -1,8 +1,9 @@
 //! Which values each condition key can have in a request from the sandbox, and who decides that.
 
-use super::parties::{Actor, Home, Party, is_party_key, org_shape};
+use super::parties::{Actor, Home, Party, org_shape};
 use crate::automaton::{Glob, Kinds, Shape};
 use crate::catalogue::Action;
+use crate::request::is_party_key;
 use crate::{Caller, Owner, Who};
 
 pub const VERSION: &str = "s3:versionid";
@@ -18,9 +19,9 @@ pub enum Network {
     Unknown,
 }
 
-/// All of a request but its action, its resource, and the keys that are open.
+/// The parts of a request other than its action, its resource, and the keys that are open.
 #[derive(Clone, Copy, Debug)]
-pub struct Scene<'a> {
+pub struct Scenario<'a> {
     pub home: &'a Home,
     pub network: &'a Network,
     pub actor: &'a Actor,
@@ -28,6 +29,7 @@ pub struct Scene<'a> {
     pub owner_kind: Owner,
 }
 
+/// The values that a condition key can have in one scenario.
 #[derive(Debug)]
 pub enum Key {
     /// An absent key has no values.
@@ -35,9 +37,11 @@ pub enum Key {
     Open(Open),
 }
 
+/// A key whose value the scenario does not decide.
 #[derive(Debug)]
 pub struct Open {
-    /// By the code or by its accomplice. Otherwise the key has a value, which the inputs do not show.
+    /// The code or its accomplice chooses the value. Otherwise the key has a value that the inputs
+    /// do not show.
     pub is_chosen: bool,
     pub may_be_absent: bool,
     pub is_list: bool,
@@ -45,7 +49,8 @@ pub struct Open {
 }
 
 impl Open {
-    /// Whether every request has one value for it, which neither the code nor the inputs decide.
+    /// Whether every request has one value for the key, which neither the code nor the inputs
+    /// decide.
     pub fn is_given(&self) -> bool {
         !self.is_chosen && !self.may_be_absent && !self.is_list
     }
@@ -60,7 +65,7 @@ impl Open {
     }
 }
 
-impl Scene<'_> {
+impl Scenario<'_> {
     /// `key` is in lower case.
     pub fn key(&self, key: &str, action: &Action<'_>) -> Key {
         let Actor { who, caller, party } = self.actor;
@@ -71,7 +76,7 @@ impl Scene<'_> {
         };
         let is_role = arn.is_some_and(|arn| arn.contains(":role/"));
         let is_admin = matches!(who, Who::Foreign | Who::Neighbour);
-        let is_strangers = self.owner_kind != Owner::Account;
+        let is_of_other_account = self.owner_kind != Owner::Account;
         let fixed = |value: Option<&str>| Key::Fixed(Vec::from_iter(value.map(str::to_owned)));
         let open = |is_chosen| Open {
             is_chosen,
@@ -166,7 +171,7 @@ impl Scene<'_> {
                 Some(false) => fixed(None),
                 Some(true) if name.contains("accesspoint") && action.names_bucket() => fixed(None),
                 Some(true) if key == VERSION && action.needs_version() => present(true, anything()),
-                Some(true) if OF_A_RESOURCE.contains(&name) => Key::Open(open(is_strangers)),
+                Some(true) if OF_A_RESOURCE.contains(&name) => Key::Open(open(is_of_other_account)),
                 // These come with credentials from S3 Access Grants.
                 Some(true) if name.starts_with("s3:accessgrant") => Key::Open(open(is_admin)),
                 Some(true) => Key::Open(Open {
@@ -177,16 +182,16 @@ impl Scene<'_> {
         }
     }
 
-    /// Whether the key's value is only one of its class, which says nothing about where else it could fit.
+    /// Whether the key's value merely stands for its class of accounts or callers. Such a value
+    /// says nothing about which other texts the real value could match.
     pub fn is_representative(&self, key: &str) -> bool {
-        let is_callers = key.starts_with("aws:principal");
-        let is_admin = matches!(self.actor.who, Who::Foreign | Who::Neighbour);
-        is_party_key(key)
-            && if is_callers {
-                is_admin
-            } else {
-                self.owner_kind != Owner::Account
-            }
+        if !is_party_key(key) {
+            false
+        } else if key.starts_with("aws:principal") {
+            matches!(self.actor.who, Who::Foreign | Who::Neighbour)
+        } else {
+            self.owner_kind != Owner::Account
+        }
     }
 }
 
@@ -199,8 +204,8 @@ const OF_A_PRINCIPAL: [&str; 6] = [
     "aws:sourceidentity",
     "aws:federated",
 ];
-/// How the keys start that only a request through an endpoint has. `aws:Ec2InstanceSourceVpc` is not one:
-/// it goes wherever an instance's credentials go.
+/// How the keys start that only a request through an endpoint has. `aws:Ec2InstanceSourceVpc` is
+/// not one: it goes wherever an instance's credentials go.
 const OF_AN_ENDPOINT: [&str; 3] = ["aws:sourcevpc", "aws:vpce", "aws:vpcsourceip"];
 /// Only a request that an AWS service makes has these.
 const OF_A_SERVICE: [&str; 9] = [

@@ -1,7 +1,8 @@
 //! What policies allow over all requests.
 //!
-//! A request is a caller, an owner, an action, a resource and a value for each condition key. Each of these
-//! falls into finitely many classes that no statement tells apart, so trying one of each class is exact.
+//! A request is a caller, an owner, an action, a resource and a value for each condition key. Each
+//! of these falls into finitely many classes that no statement tells apart, so trying one of each
+//! class is exact.
 
 mod answer;
 mod buckets;
@@ -17,5 +18,5 @@ mod values;
 pub use self::buckets::Buckets;
 pub use self::findings::Findings;
 pub use self::keys::Network;
-pub use self::parties::{Home, is_party_key, names_in};
+pub use self::parties::{Home, PartyName, names_in};
 pub use self::survey::Survey;

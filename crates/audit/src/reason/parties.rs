@@ -7,17 +7,10 @@ use s3diode_types::is_account_id;
 
 use crate::automaton::{Glob, Kinds, Names, Shape, Step, Tests, TooLarge};
 use crate::pattern::{Pattern, Syntax};
-use crate::request::account_of;
+use crate::request::{ACCOUNT_KEYS, ARN_KEY, ORG_KEYS, account_of};
 use crate::{Caller, Context, Owner, Statement, Who};
 
-const ACCOUNT_KEYS: [&str; 3] = [
-    "aws:principalaccount",
-    "aws:resourceaccount",
-    "s3:resourceaccount",
-];
-const ORG_KEYS: [&str; 2] = ["aws:principalorgid", "aws:resourceorgid"];
-const ARN_KEY: &str = "aws:principalarn";
-/// Pairs of a caller and an owner, for one bucket.
+/// The most pairs of a caller and an owner that are tried for one bucket.
 pub const MAX_PAIRS: usize = 10_000;
 
 /// The account that is audited.
@@ -28,6 +21,7 @@ pub struct Home {
     pub org: Option<String>,
 }
 
+/// The account of a caller or of a resource's owner.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Party {
     pub account: String,
@@ -35,6 +29,7 @@ pub struct Party {
     pub org: Option<String>,
 }
 
+/// A caller that stands for all the callers of its class.
 #[derive(Clone, Debug)]
 pub struct Actor {
     pub who: Who,
@@ -42,26 +37,45 @@ pub struct Actor {
     pub party: Party,
 }
 
-/// Whether a key says who calls or who owns.
-pub fn is_party_key(key: &str) -> bool {
-    key == ARN_KEY || ACCOUNT_KEYS.contains(&key) || ORG_KEYS.contains(&key)
+/// A text by which a statement names an account or a principal.
+#[derive(Clone, Copy, Debug)]
+pub struct PartyName<'a> {
+    pub text: &'a str,
+    pub is_arn: bool,
 }
 
-/// The texts by which a statement names accounts and principals, each with whether it is an ARN.
-pub fn names_in(statement: &Statement) -> impl Iterator<Item = (&str, bool)> {
-    let principals = statement.principals.iter().flat_map(|all| &all.listed);
-    let conditions = statement
-        .conditions
-        .iter()
-        .filter(|one| one.key == ARN_KEY || ACCOUNT_KEYS.contains(&&*one.key));
-    let values = conditions.flat_map(|one| {
-        one.values
-            .iter()
-            .map(|value| (&*value.text, one.key == ARN_KEY))
-    });
-    principals
-        .map(|text| (text.as_str(), text.starts_with("arn:")))
-        .chain(values)
+impl<'a> PartyName<'a> {
+    /// The account field of an ARN, or else the whole text.
+    pub fn account(self) -> &'a str {
+        if self.is_arn {
+            account_of(self.text).unwrap_or(self.text)
+        } else {
+            self.text
+        }
+    }
+}
+
+/// The accounts and principals that a statement names, as principals or in conditions.
+pub fn names_in(statement: &Statement) -> Vec<PartyName<'_>> {
+    let mut names = Vec::new();
+    for text in statement.principals.iter().flat_map(|all| &all.listed) {
+        names.push(PartyName {
+            text,
+            is_arn: text.starts_with("arn:"),
+        });
+    }
+    for condition in &statement.conditions {
+        let is_arn = condition.key == ARN_KEY;
+        if is_arn || ACCOUNT_KEYS.contains(&condition.key.as_str()) {
+            for value in &condition.values {
+                names.push(PartyName {
+                    text: &value.text,
+                    is_arn,
+                });
+            }
+        }
+    }
+    names
 }
 
 impl Home {
@@ -72,7 +86,8 @@ impl Home {
         }
     }
 
-    /// One caller of each class. `roles` is the role itself, or for a neighbour the roles that it is not.
+    /// One caller of each class. `roles` is the role itself, or for a neighbour the roles that it
+    /// is not.
     pub fn actors(
         &self,
         who: Who,
@@ -146,14 +161,18 @@ impl Home {
                 let mut orgs = self.other_orgs(statements, None)?;
                 orgs.extend(self.org.clone().map(Some));
                 let arns = shape.classes(&self.caller_tests(statements))?;
-                let party = |arn: &str, org: &Option<String>| Party {
-                    account: account_of(arn).unwrap_or_default().to_owned(),
-                    org: org.clone(),
-                };
-                Ok(arns
-                    .iter()
-                    .flat_map(|arn| orgs.iter().map(|org| actor(arn, party(arn, org))))
-                    .collect())
+                let mut actors = Vec::new();
+                for arn in &arns {
+                    let account = account_of(arn).unwrap_or_default();
+                    for org in &orgs {
+                        let party = Party {
+                            account: account.to_owned(),
+                            org: org.clone(),
+                        };
+                        actors.push(actor(arn, party));
+                    }
+                }
+                Ok(actors)
             }
         }
     }
@@ -177,58 +196,47 @@ impl Home {
         let shape = Shape::new([Glob::exactly(12, Kinds::DIGIT)], sample)
             .without([&self.account, &actor.party.account].map(|account| Glob::literal(account)));
         let accounts = shape.classes(&tests(statements, &ACCOUNT_KEYS))?;
-        let party = |account: &String, org: &Option<String>| Party {
-            account: account.clone(),
-            org: org.clone(),
-        };
-        let is_of_kind =
-            (kind == Owner::Org) == (self.org.is_some() && actor.party.org == self.org);
-        let own = (actor.who == Who::Foreign && is_of_kind).then(|| actor.party.clone());
-        Ok(own
-            .into_iter()
-            .chain(
-                accounts
-                    .iter()
-                    .flat_map(|one| orgs.iter().map(|org| party(one, org))),
-            )
-            .collect())
+        let mut owners = Vec::new();
+        let is_caller_in_org = self.org.is_some() && actor.party.org == self.org;
+        if actor.who == Who::Foreign && is_caller_in_org == (kind == Owner::Org) {
+            owners.push(actor.party.clone());
+        }
+        for account in &accounts {
+            for org in &orgs {
+                owners.push(Party {
+                    account: account.clone(),
+                    org: org.clone(),
+                });
+            }
+        }
+        Ok(owners)
     }
 
+    /// One organisation of each class other than the home's. `None` stands for being in no
+    /// organisation. `callers` is the caller's organisation, which is a class by itself.
     fn other_orgs(
         &self,
         statements: &[&Statement],
         callers: Option<&str>,
     ) -> Result<Vec<Option<String>>, TooLarge> {
-        let is_asked = |statement: &&Statement| {
-            let mut keys = statement
-                .conditions
-                .iter()
-                .map(|condition| condition.name.as_str());
-            let is_of_org = |key: &str| key.to_lowercase().contains("org");
-            keys.any(is_of_org)
-                || statement
-                    .templates()
-                    .flat_map(|one| one.variables())
-                    .any(is_of_org)
-        };
-        let Some(own) = self
-            .org
-            .as_ref()
-            .filter(|_| statements.iter().any(is_asked))
-        else {
-            return Ok(vec![None]);
-        };
-        let mut tests = tests(statements, &ORG_KEYS);
-        tests.0.extend(callers.map(|org| vec![Glob::literal(org)]));
-        let orgs = org_shape().without([Glob::literal(own)]).classes(&tests)?;
-        Ok([None]
-            .into_iter()
-            .chain(orgs.into_iter().map(Some))
-            .collect())
+        let mut orgs = vec![None];
+        if let Some(own) = &self.org
+            && statements.iter().any(|statement| uses_org_key(statement))
+        {
+            let mut tests = tests(statements, &ORG_KEYS);
+            if let Some(org) = callers {
+                tests.add_globs(vec![Glob::literal(org)]);
+            }
+            let classes = org_shape().without([Glob::literal(own)]).classes(&tests)?;
+            orgs.extend(classes.into_iter().map(Some));
+        }
+        Ok(orgs)
     }
 
+    /// The tests that tell apart the ARNs of callers whom the statements treat differently.
     fn caller_tests(&self, statements: &[&Statement]) -> Tests {
-        // An account has no colon, so no wildcard for one can reach past it.
+        // An account's id has no colon, so a wildcard in an id must not reach past the ARN's
+        // account field.
         let in_account = |account: Glob| {
             let within = |step| {
                 if step == Step::Many(Kinds::ANY) {
@@ -242,37 +250,33 @@ impl Home {
                 .then(Glob::of(":*"))
         };
         let mut all = tests(statements, &[ARN_KEY]);
-        let accounts = tests(statements, &ACCOUNT_KEYS).0;
-        all.0.extend(
-            accounts
-                .into_iter()
-                .map(|globs| globs.into_iter().map(in_account).collect()),
-        );
-        for principals in statements
-            .iter()
-            .filter_map(|statement| statement.principals.as_ref())
-        {
-            let (mut accounts, mut roles, mut sessions) = (Vec::new(), Vec::new(), Vec::new());
+        for globs in tests(statements, &ACCOUNT_KEYS).0 {
+            all.0.push(globs.into_iter().map(in_account).collect());
+        }
+        for statement in statements {
+            let Some(principals) = &statement.principals else {
+                continue;
+            };
+            let mut accounts = Vec::new();
+            let mut roles = Vec::new();
+            let mut sessions = Vec::new();
             for text in &principals.listed {
                 let account = account_of(text).unwrap_or(text);
-                match text
-                    .split_once(":assumed-role/")
-                    .and_then(|(_, rest)| rest.split('/').next())
-                {
-                    _ if !is_account_id(account) => {}
-                    Some(role) => sessions.push(Glob::of(&format!("*::{account}:role/{role}"))),
-                    None if account == text || text.ends_with(":root") => {
-                        accounts.push(in_account(Glob::of(account)))
-                    }
-                    None => roles.push(Pattern::of(text)),
+                if !is_account_id(account) {
+                    continue;
+                }
+                if let Some((_, session)) = text.split_once(":assumed-role/") {
+                    let role = session.split('/').next().unwrap_or_default();
+                    sessions.push(Glob::of(&format!("*::{account}:role/{role}")));
+                } else if account == text || text.ends_with(":root") {
+                    accounts.push(in_account(Glob::of(account)));
+                } else {
+                    roles.push(Pattern::of(text));
                 }
             }
             all.add(&roles, Syntax::Exact);
-            all.0.extend(
-                [accounts, sessions]
-                    .into_iter()
-                    .filter(|globs| !globs.is_empty()),
-            );
+            all.add_globs(accounts);
+            all.add_globs(sessions);
         }
         all
     }
@@ -281,23 +285,35 @@ impl Home {
 pub fn org_shape() -> Shape {
     Shape::new(
         [Glob::literal("o-").then(Glob::at_least(1, Kinds::LOWER_CASE_OR_DIGIT))],
-        "o-stranger00",
+        "o-outside000",
     )
 }
 
-/// A variable in them may have any value.
+fn uses_org_key(statement: &Statement) -> bool {
+    let tested = statement
+        .conditions
+        .iter()
+        .map(|condition| condition.name.as_str());
+    tested
+        .chain(statement.variables())
+        .any(|key| key.to_lowercase().contains("org"))
+}
+
+/// The tests that the statements' conditions make on these keys. A variable in a condition may have
+/// any value.
 fn tests(statements: &[&Statement], keys: &[&str]) -> Tests {
-    let (mut tests, mut context) = (Tests::default(), Context::default());
+    let mut tests = Tests::default();
+    let mut context = Context::default();
     for condition in statements
         .iter()
-        .flat_map(|one| &one.conditions)
-        .filter(|one| keys.contains(&&*one.key))
+        .flat_map(|statement| &statement.conditions)
     {
-        condition
-            .values
-            .iter()
-            .flat_map(|value| value.variables())
-            .for_each(|key| context.set_unknown(key));
+        if !keys.contains(&condition.key.as_str()) {
+            continue;
+        }
+        for key in condition.values.iter().flat_map(|value| value.variables()) {
+            context.set_unknown(key);
+        }
         condition.add_to(&mut tests, &context);
     }
     tests

@@ -1,4 +1,4 @@
-//! The places that one caller can both read and write, and so use as a mailbox.
+//! The prefixes that one caller can both read and write, and so use as a mailbox.
 
 use super::answer::Answer;
 use super::search::examples;
@@ -6,27 +6,21 @@ use crate::Truth;
 use crate::automaton::{Tests, TooLarge};
 use crate::pattern::{Pattern, Syntax};
 
-/// Each as a pattern of the policies, with an object in it. The answers are about objects of one owner.
+/// Each shared prefix as a pattern of the policies, with an example of an object in it. The answers
+/// are about the objects of one owner.
 pub fn shared(
     reads: &[&Answer<'_>],
     writes: &[&Answer<'_>],
 ) -> Result<Vec<(String, String)>, TooLarge> {
-    let Some(shape) = reads
-        .first()
-        .filter(|_| !writes.is_empty())
-        .map(|answer| &answer.shape)
-    else {
+    let Some(first) = reads.first() else {
         return Ok(Vec::new());
     };
-    let allows = |answers: &[&Answer<'_>], resource: &str| {
-        answers
-            .iter()
-            .find_map(|answer| answer.search.solve(resource).transpose())
-            .transpose()
-    };
-    let is_shared = |resource: &str| {
-        Ok(allows(reads, resource)?.is_some() && allows(writes, resource)?.is_some())
-    };
+    if writes.is_empty() {
+        return Ok(Vec::new());
+    }
+    let shape = &first.shape;
+    let is_shared =
+        |resource: &str| Ok(any_allows(reads, resource)? && any_allows(writes, resource)?);
     let searches = || reads.iter().chain(writes).map(|answer| &answer.search);
     let everything = Pattern::of("*");
     let mut patterns = Vec::from_iter(
@@ -54,7 +48,7 @@ pub fn shared(
         let mut examples = examples(pattern)
             .into_iter()
             .chain(shape.samples.iter().cloned());
-        let Some(example) = examples.find(|one| shape.contains(one) && matches(pattern, one))
+        let Some(example) = examples.find(|name| shape.contains(name) && matches(pattern, name))
         else {
             continue;
         };
@@ -70,12 +64,18 @@ pub fn shared(
     let mut rest = shape.clone().without(covered);
     let mut tests = Tests::default();
     for answers in [reads, writes] {
-        let each = answers.iter().map(|answer| answer.search.required().next());
-        rest.required
-            .0
-            .extend(each.collect::<Option<Vec<_>>>().map(|globs| globs.concat()));
+        // If every answer requires some test, a shared object has to pass one of those tests.
+        let required: Option<Vec<_>> = answers
+            .iter()
+            .map(|answer| answer.search.required().next())
+            .collect();
+        if let Some(globs) = required {
+            rest.required.0.push(globs.concat());
+        }
     }
-    searches().for_each(|search| search.add_tests(&mut tests));
+    for search in searches() {
+        search.add_tests(&mut tests);
+    }
     for example in rest.classes(&tests)? {
         if !found.iter().any(|(pattern, _)| matches(pattern, &example)) && is_shared(&example)? {
             found.push((narrowest(&example).unwrap_or(&everything), example));
@@ -91,4 +91,13 @@ pub fn shared(
         .iter()
         .map(|(pattern, example)| (url(&pattern.spelled()), url(example)))
         .collect())
+}
+
+fn any_allows(answers: &[&Answer<'_>], resource: &str) -> Result<bool, TooLarge> {
+    for answer in answers {
+        if answer.search.solve(resource)?.is_some() {
+            return Ok(true);
+        }
+    }
+    Ok(false)
 }

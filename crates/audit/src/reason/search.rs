@@ -1,18 +1,21 @@
-//! Finds a resource and values for the open keys with which one action is allowed, or shows that none exist.
+//! Finds a resource and values for the open keys with which one action is allowed, or shows that
+//! none exist.
 
 use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::keys::{Key, Open, Scene, VERSION};
-use super::parties::is_party_key;
+use super::keys::{Key, Open, Scenario, VERSION};
+
 use super::values;
 use crate::automaton::{Glob, Kinds, Shape, Tests, TooLarge};
 use crate::catalogue::Action;
+use crate::condition::Condition;
 use crate::evaluate::{Formula, Term};
 use crate::pattern::{OPAQUE, Pattern, Syntax};
-use crate::{Context, Layer, Truth};
+use crate::request::is_party_key;
+use crate::{Context, Layer, Statement, Truth};
 
-/// The statements and patterns that one search may look at.
+/// How many statements and patterns one search may look at.
 const MAX_WORK: usize = 20_000_000;
 /// Dropping the options that others outdo takes the square of their number.
 const MAX_OPTIONS_TO_COMPARE: usize = 64;
@@ -20,7 +23,7 @@ const MAX_OPTIONS_TO_COMPARE: usize = 64;
 /// One action, by one caller, on the resources of one owner.
 #[derive(Clone, Debug)]
 pub struct Question<'a> {
-    pub scene: Scene<'a>,
+    pub scenario: Scenario<'a>,
     pub action: &'a Action<'a>,
     pub formula: &'a Formula<'a>,
     /// The terms that are about the action.
@@ -39,9 +42,11 @@ pub enum Mode {
     Assumed,
 }
 
+/// The search for a request that answers one question in one mode.
 #[derive(Debug)]
 pub struct Search<'a> {
     formula: &'a Formula<'a>,
+    /// The least value of the formula that counts as allowed.
     goal: Truth,
     context: Context,
     /// The characters that stand for values which are not known, each with an example of its value.
@@ -51,21 +56,22 @@ pub struct Search<'a> {
     work: Cell<usize>,
 }
 
+/// A term that may fit the request.
 #[derive(Debug)]
 struct Entry<'a> {
     term: &'a Term<'a>,
-    /// On all but the resource and the open keys.
+    /// How far the term fits, apart from the resource and the open keys.
     fits: Truth,
-    /// `None` for a statement without them.
+    /// `None` for a statement that has no `Resource` or `NotResource`.
     resources: Option<Resources>,
-    /// How many of the open keys have to be chosen before it is decided.
+    /// How many of the open keys have to be chosen before the term is decided.
     decided_after: usize,
 }
 
 #[derive(Debug)]
 struct Resources {
     patterns: Vec<Pattern>,
-    /// What the templates that give no pattern come to.
+    /// Whether any of the templates that give no pattern matches.
     otherwise: Truth,
     is_negated: bool,
 }
@@ -74,7 +80,7 @@ struct Resources {
 struct OpenKey {
     key: String,
     is_chosen: bool,
-    /// Values, and how each entry fits them.
+    /// The values to try, each with how far every entry fits them.
     options: Vec<(Vec<String>, Vec<Truth>)>,
 }
 
@@ -82,7 +88,7 @@ struct OpenKey {
 pub struct Solution {
     pub resource: String,
     pub context: Context,
-    /// It is allowed, and rests on nothing that is not known.
+    /// The request is allowed, and that rests on nothing unknown.
     pub is_certain: bool,
 }
 
@@ -90,134 +96,150 @@ pub struct Solution {
 type Fitting = Vec<(usize, Truth)>;
 
 impl Question<'_> {
-    /// By their lower-case names, as they are spelled.
+    /// The condition keys that the statements use, in lower case, each with its spelling.
     pub fn keys(&self) -> BTreeMap<String, &str> {
-        let statements = || self.terms.iter().map(|(term, _)| term.statement);
-        let tested = statements()
-            .flat_map(|one| &one.conditions)
-            .map(|one| (one.key.clone(), one.name.as_str()));
-        let variables = statements()
-            .flat_map(|one| one.templates())
-            .flat_map(|one| one.variables());
-        tested
-            .chain(variables.map(|name| (name.to_lowercase(), name)))
+        let mut keys = BTreeMap::new();
+        for condition in self.conditions() {
+            keys.insert(condition.key.clone(), condition.name.as_str());
+        }
+        for name in self.statements().flat_map(Statement::variables) {
+            keys.insert(name.to_lowercase(), name);
+        }
+        keys
+    }
+
+    pub fn conditions(&self) -> impl Iterator<Item = &Condition> {
+        self.statements()
+            .flat_map(|statement| &statement.conditions)
+    }
+
+    fn statements(&self) -> impl Iterator<Item = &Statement> {
+        self.terms.iter().map(|(term, _)| term.statement)
+    }
+
+    /// The lower-case keys that the statements use as variables.
+    fn variables(&self) -> BTreeSet<String> {
+        self.statements()
+            .flat_map(Statement::variables)
+            .map(str::to_lowercase)
             .collect()
     }
 
-    /// The keys that are variables, and of those the ones that are not just compared with another party.
-    fn variables(&self) -> [BTreeSet<String>; 2] {
-        let [mut all, mut elsewhere] = [BTreeSet::new(), BTreeSet::new()];
-        for statement in self.terms.iter().map(|(term, _)| term.statement) {
-            all.extend(
-                statement
-                    .templates()
-                    .flat_map(|one| one.variables())
-                    .map(str::to_lowercase),
-            );
-            let conditions = statement
-                .conditions
-                .iter()
-                .filter(|one| !is_party_key(&one.key));
-            let resources = statement.resources.iter().flat_map(|all| &all.listed);
-            let templates = resources.chain(conditions.flat_map(|one| &one.values));
-            elsewhere.extend(
-                templates
-                    .flat_map(|one| one.variables())
-                    .map(str::to_lowercase),
-            );
+    /// The variables that are used for more than a comparison with the caller or the owner.
+    fn variables_beyond_parties(&self) -> BTreeSet<String> {
+        let mut templates: Vec<_> = self
+            .statements()
+            .flat_map(Statement::listed_resources)
+            .collect();
+        for condition in self.conditions() {
+            if !is_party_key(&condition.key) {
+                templates.extend(&condition.values);
+            }
         }
-        [all, elsewhere]
+        templates
+            .into_iter()
+            .flat_map(|template| template.variables())
+            .map(str::to_lowercase)
+            .collect()
     }
 
-    fn named_versions(&self, context: &Context) -> impl Iterator<Item = Glob> {
-        let conditions = self
-            .terms
-            .iter()
-            .flat_map(|(term, _)| &term.statement.conditions);
-        let named = conditions
-            .filter(|one| one.key == VERSION)
-            .flat_map(|one| one.patterns(context));
-        let versions = named
-            .filter(|one| !one.has_wildcards())
-            .map(|one| one.spelled());
-        // The version "null" is replaced by the next write while versioning is off.
+    /// The versions that conditions name in full, and whose contents therefore cannot change.
+    fn named_versions(&self, context: &Context) -> Vec<Glob> {
+        let mut versions = Vec::new();
+        for condition in self
+            .conditions()
+            .filter(|condition| condition.key == VERSION)
+        {
+            for pattern in condition.patterns(context) {
+                let version = pattern.spelled();
+                // The version "null" is replaced by the next write while versioning is off.
+                if !pattern.has_wildcards() && version != "null" {
+                    versions.push(Glob::literal(&version));
+                }
+            }
+        }
         versions
-            .filter(|one| one != "null")
-            .map(|one| Glob::literal(&one))
     }
 }
 
 impl<'a> Search<'a> {
     /// `None` if no resource and no values can help.
     pub fn new(question: &Question<'a>, mode: Mode) -> Option<Self> {
-        let [variables, used_elsewhere] = question.variables();
-        let (mut exact, mut open) = (Context::default(), Vec::<(String, Open)>::new());
+        let variables = question.variables();
+        let mut exact = Context::default();
+        let mut open_keys = Vec::<(String, Open)>::new();
         let mut unused = OPAQUE;
         let mut opaque = Vec::new();
         for key in question.keys().into_keys() {
-            match question.scene.key(&key, question.action) {
-                Key::Fixed(values) => exact.set(&key, values),
-                // Every request has this key, so the code can put its value into a name, whatever that is.
-                Key::Open(one)
-                    if mode == Mode::Certain && one.is_given() && variables.contains(&key) =>
-                {
-                    let Some(symbol) = unused.next() else {
-                        exact.set_unknown(&key);
-                        continue;
-                    };
+            let open = match question.scenario.key(&key, question.action) {
+                Key::Open(open) => open,
+                Key::Fixed(values) => {
+                    exact.set(&key, values);
+                    continue;
+                }
+            };
+            let is_variable = variables.contains(&key);
+            if mode == Mode::Certain && open.is_given() && is_variable {
+                // Every request has this key, so the code can put its value into a name, whatever
+                // that value is.
+                if let Some(symbol) = unused.next() {
                     exact.set(&key, vec![symbol.to_string()]);
-                    opaque.push((symbol, one.example(&key)));
-                }
-                Key::Open(one) if mode == Mode::Certain && !one.is_chosen => {
-                    exact.set_unknown(&key)
-                }
-                // A variable ties one key to other texts, which classes cannot express.
-                Key::Open(_) if mode == Mode::Possible && variables.contains(&key) => {
-                    exact.set_unknown(&key)
-                }
-                Key::Open(one) if variables.contains(&key) => exact.set(&key, one.shape.samples),
-                Key::Open(one) => {
+                    opaque.push((symbol, open.example(&key)));
+                } else {
                     exact.set_unknown(&key);
-                    open.push((key, one));
+                }
+            } else if mode == Mode::Certain && !open.is_chosen {
+                exact.set_unknown(&key);
+            } else if mode == Mode::Possible && is_variable {
+                // A variable ties one key to other texts, which classes cannot express.
+                exact.set_unknown(&key);
+            } else if is_variable {
+                exact.set(&key, open.shape.samples);
+            } else {
+                exact.set_unknown(&key);
+                open_keys.push((key, open));
+            }
+        }
+        // A value that only stands for its class is exact in a condition on the caller or the
+        // owner. Anywhere else it is unknown.
+        let mut context = exact.clone();
+        if mode == Mode::Possible {
+            for key in question.variables_beyond_parties() {
+                if question.scenario.is_representative(&key) {
+                    context.set_unknown(&key);
                 }
             }
         }
-        let mut context = exact.clone();
-        let is_loose =
-            |key: &&String| mode == Mode::Possible && question.scene.is_representative(key);
-        used_elsewhere
-            .iter()
-            .filter(is_loose)
-            .for_each(|key| context.set_unknown(key));
 
-        let is_open = |key: &str| open.iter().any(|(name, _)| name == key);
-        let entries = question.terms.iter().filter_map(|&(term, covers)| {
-            let settled = term
-                .statement
-                .conditions
-                .iter()
-                .filter(|one| !is_open(&one.key));
-            let holds = settled.map(|one| {
-                one.holds(if is_party_key(&one.key) {
+        let mut entries = Vec::new();
+        for &(term, covers) in &question.terms {
+            let mut fits = covers.and(term.statement.in_force());
+            for condition in &term.statement.conditions {
+                if open_keys.iter().any(|(key, _)| *key == condition.key) {
+                    continue;
+                }
+                let known = if is_party_key(&condition.key) {
                     &exact
                 } else {
                     &context
-                })
-            });
-            let fits = covers.and(term.statement.in_force()).and(Truth::all(holds));
-            (fits != Truth::No).then_some(Entry {
-                term,
-                fits,
-                resources: None,
-                decided_after: 0,
-            })
-        });
+                };
+                fits = fits.and(condition.holds(known));
+            }
+            if fits != Truth::No {
+                entries.push(Entry {
+                    term,
+                    fits,
+                    resources: None,
+                    decided_after: 0,
+                });
+            }
+        }
         let goal = if mode == Mode::Possible {
             Truth::Maybe
         } else {
             Truth::Yes
         };
-        let entries = entries.collect();
+
         let formula = question.formula;
         let mut search = Self {
             formula,
@@ -234,17 +256,17 @@ impl<'a> Search<'a> {
         for entry in &mut search.entries {
             entry.resources = Resources::of(entry.term, &search.context);
         }
-        for (key, mut one) in open {
+        for (key, mut open) in open_keys {
             if question.skips_named_versions && key == VERSION {
-                one.shape
-                    .excluded
-                    .extend(question.named_versions(&search.context));
+                let named = question.named_versions(&search.context);
+                open.shape.excluded.extend(named);
             }
-            search.add_key(key, &one);
+            search.add_key(key, &open);
         }
         Some(search)
     }
 
+    /// Lists the values to try for an open key.
     fn add_key(&mut self, key: String, open: &Open) {
         let on_key = |entry: &Entry<'a>| {
             entry
@@ -252,35 +274,32 @@ impl<'a> Search<'a> {
                 .statement
                 .conditions
                 .iter()
-                .filter(|one| one.key == key)
+                .filter(|condition| condition.key == key)
         };
         let conditions = Vec::from_iter(self.entries.iter().flat_map(on_key));
         let classes = values::classes(open, &conditions, &self.context);
         let Some(classes) =
             classes.filter(|all| all.len().saturating_mul(self.entries.len()) < MAX_WORK)
         else {
-            let undecided = self
-                .entries
-                .iter_mut()
-                .filter(|entry| on_key(entry).next().is_some());
-            return undecided.for_each(|entry| entry.fits = entry.fits.and(Truth::Maybe));
+            // The values cannot be listed, so no condition on this key can be decided.
+            for entry in &mut self.entries {
+                if on_key(entry).next().is_some() {
+                    entry.fits = entry.fits.and(Truth::Maybe);
+                }
+            }
+            return;
         };
         let mut context = self.context.clone();
-        let options = classes.into_iter().map(|values| {
+        let mut options = Vec::new();
+        for values in classes {
             context.set(&key, values.clone());
-            let fits = self
-                .entries
-                .iter()
-                .map(|entry| Truth::all(on_key(entry).map(|one| one.holds(&context))));
-            (values, fits.collect())
-        });
-        let options = options.collect();
-        for entry in self
-            .entries
-            .iter_mut()
-            .filter(|entry| on_key(entry).next().is_some())
-        {
-            entry.decided_after = self.keys.len() + 1;
+            let fits = |entry| Truth::all(on_key(entry).map(|condition| condition.holds(&context)));
+            options.push((values, self.entries.iter().map(fits).collect()));
+        }
+        for entry in &mut self.entries {
+            if on_key(entry).next().is_some() {
+                entry.decided_after = self.keys.len() + 1;
+            }
         }
         self.keys.push(OpenKey {
             key,
@@ -289,19 +308,20 @@ impl<'a> Search<'a> {
         });
     }
 
-    /// Whether the goal is in reach if no Deny applies, and no Allow of one layer.
+    /// Whether the goal is in reach if no Deny applies, and no Allow of `layer` does.
     fn can_do_without(&self, layer: Option<Layer>) -> bool {
         let allows = self
             .entries
             .iter()
-            .filter(|one| !one.term.is_deny() && Some(one.term.layer) != layer);
+            .filter(|entry| !entry.term.is_deny() && Some(entry.term.layer) != layer);
         self.formula
             .value(allows.map(|entry| (entry.term, entry.fits)))
             >= self.goal
     }
 
     pub fn find(&self, shape: &Shape) -> Result<Option<Solution>, TooLarge> {
-        // A name that a policy suggests usually does, and reads better. Only a "no" needs the automata.
+        // A name that a policy suggests usually does, and reads better. Only a "no" needs the
+        // automata.
         let suggested = self
             .allowed_patterns()
             .flat_map(examples)
@@ -311,24 +331,26 @@ impl<'a> Search<'a> {
                 return Ok(Some(solution));
             }
         }
-        let (mut shape, mut tests) = (shape.clone(), Tests::default());
+        let mut shape = shape.clone();
+        let mut tests = Tests::default();
         shape.samples.clear();
         shape.required.0.extend(self.required());
         self.add_tests(&mut tests);
-        shape
-            .classes(&tests)?
-            .iter()
-            .find_map(|resource| self.solve(resource).transpose())
-            .transpose()
+        for resource in shape.classes(&tests)? {
+            if let Some(solution) = self.solve(&resource)? {
+                return Ok(Some(solution));
+            }
+        }
+        Ok(None)
     }
 
     /// The text with an example in the place of each opaque value, as a witness shows it.
     pub fn with_examples(&self, text: &str) -> String {
-        self.opaque
-            .iter()
-            .fold(text.to_owned(), |text, (symbol, example)| {
-                text.replace(*symbol, example)
-            })
+        let mut text = text.to_owned();
+        for (symbol, example) in &self.opaque {
+            text = text.replace(*symbol, example);
+        }
+        text
     }
 
     /// The patterns that Allows list.
@@ -348,48 +370,47 @@ impl<'a> Search<'a> {
             .flat_map(|entry| &entry.resources)
             .flat_map(|all| &all.patterns);
         patterns
-            .filter(|one| !one.has_wildcards())
-            .map(|one| Glob::literal(&one.spelled()))
+            .filter(|pattern| !pattern.has_wildcards())
+            .map(|pattern| Glob::literal(&pattern.spelled()))
     }
 
     /// Tests that every allowed resource passes, which spares exploring the others.
     pub fn required(&self) -> impl Iterator<Item = Vec<Glob>> {
-        let needed = [Layer::Identity, Layer::Bucket, Layer::Endpoint].into_iter();
-        needed
+        [Layer::Identity, Layer::Bucket, Layer::Endpoint]
+            .into_iter()
             .filter(|layer| !self.can_do_without(Some(*layer)))
-            .map(|layer| {
-                let allows = self
-                    .entries
-                    .iter()
-                    .filter(|entry| !entry.term.is_deny() && entry.term.layer == layer);
-                // What only may fit does not help towards a certain answer.
-                let allows = allows.filter(|entry| entry.fits >= self.goal);
-                let globs = allows.flat_map(|entry| match &entry.resources {
-                    Some(Resources {
-                        patterns,
-                        is_negated: false,
-                        ..
-                    }) if self.goal == Truth::Yes => patterns
-                        .iter()
-                        .filter_map(|one| one.globs(Syntax::Resource).sure)
-                        .collect(),
-                    Some(Resources {
-                        patterns,
-                        otherwise: Truth::No,
-                        is_negated: false,
-                    }) => patterns
-                        .iter()
-                        .flat_map(|one| one.globs(Syntax::Resource).all())
-                        .collect(),
-                    _ => vec![Glob::at_least(0, Kinds::ANY)],
-                });
-                globs.collect()
-            })
+            .map(|layer| self.allowed_in(layer))
+    }
+
+    /// Globs that together accept every resource on which the layer's Allows can reach the goal.
+    fn allowed_in(&self, layer: Layer) -> Vec<Glob> {
+        let mut globs = Vec::new();
+        for entry in &self.entries {
+            // An entry that only may fit does not help towards a certain answer.
+            if entry.term.is_deny() || entry.term.layer != layer || entry.fits < self.goal {
+                continue;
+            }
+            match &entry.resources {
+                Some(resources) if !resources.is_negated && self.goal == Truth::Yes => {
+                    for pattern in &resources.patterns {
+                        globs.extend(pattern.globs(Syntax::Resource).sure);
+                    }
+                }
+                Some(resources) if !resources.is_negated && resources.otherwise == Truth::No => {
+                    for pattern in &resources.patterns {
+                        globs.extend(pattern.globs(Syntax::Resource).all());
+                    }
+                }
+                _ => globs.push(Glob::at_least(0, Kinds::ANY)),
+            }
+        }
+        globs
     }
 
     /// Adds what tells apart the resources that the statements treat differently.
     pub fn add_tests(&self, tests: &mut Tests) {
-        // Within a layer it makes no difference which of the plain Allows matches, or which plain Deny.
+        // Within a layer it makes no difference which of the plain Allows matches, or which plain
+        // Deny.
         let mut merged = Vec::<(&Entry<'_>, Vec<Pattern>)>::new();
         for entry in &self.entries {
             let Some(resources) = &entry.resources else {
@@ -406,45 +427,38 @@ impl<'a> Search<'a> {
                 None => merged.push((entry, resources.patterns.clone())),
             }
         }
-        merged
-            .iter()
-            .for_each(|(_, patterns)| tests.add(patterns, Syntax::Resource));
+        for (_, patterns) in &merged {
+            tests.add(patterns, Syntax::Resource);
+        }
     }
 
     /// Values with which the action is allowed on this resource.
     pub fn solve(&self, resource: &str) -> Result<Option<Solution>, TooLarge> {
         let mut fitting = Fitting::new();
-        for (
-            index,
-            Entry {
-                fits, resources, ..
-            },
-        ) in self.entries.iter().enumerate()
-        {
-            self.spend(resources.as_ref().map_or(1, |all| all.patterns.len()))?;
-            fitting.push((
-                index,
-                fits.and(
-                    resources
-                        .as_ref()
-                        .map_or(Truth::Yes, |all| all.cover(resource)),
-                ),
-            ));
-        }
-        fitting.retain(|(_, fits)| *fits != Truth::No);
-        let mut chosen = Vec::new();
-        Ok(self.choose(&fitting, &mut chosen)?.map(|value| {
-            let mut context = self.context.clone();
-            self.keys
-                .iter()
-                .zip(&chosen)
-                .for_each(|(one, values)| context.set(&one.key, values.to_vec()));
-            let is_certain = value == Truth::Yes && self.keys.iter().all(|one| one.is_chosen);
-            Solution {
-                resource: resource.to_owned(),
-                context,
-                is_certain,
+        for (index, entry) in self.entries.iter().enumerate() {
+            let mut fits = entry.fits;
+            if let Some(resources) = &entry.resources {
+                self.spend(resources.patterns.len())?;
+                fits = fits.and(resources.cover(resource));
+            } else {
+                self.spend(1)?;
             }
+            if fits != Truth::No {
+                fitting.push((index, fits));
+            }
+        }
+        let mut chosen = Vec::new();
+        let Some(is_allowed) = self.choose(&fitting, &mut chosen)? else {
+            return Ok(None);
+        };
+        let mut context = self.context.clone();
+        for (open, values) in self.keys.iter().zip(chosen) {
+            context.set(&open.key, values.to_vec());
+        }
+        Ok(Some(Solution {
+            resource: resource.to_owned(),
+            context,
+            is_certain: is_allowed == Truth::Yes && self.keys.iter().all(|open| open.is_chosen),
         }))
     }
 
@@ -460,22 +474,32 @@ impl<'a> Search<'a> {
         // A Deny that is not yet decided may still be avoided.
         let hopeful = entries
             .clone()
-            .filter(|(one, _)| !one.term.is_deny() || one.decided_after <= chosen.len());
+            .filter(|(entry, _)| !entry.term.is_deny() || entry.decided_after <= chosen.len());
         let at_best = self
             .formula
             .value(hopeful.map(|(entry, fits)| (entry.term, fits)));
-        let Some(key) = self.keys.get(chosen.len()).filter(|_| at_best >= self.goal) else {
-            return Ok((at_best >= self.goal).then_some(at_best));
+        if at_best < self.goal {
+            return Ok(None);
+        }
+        let Some(key) = self.keys.get(chosen.len()) else {
+            return Ok(Some(at_best));
         };
         self.spend(key.options.len() * (fitting.len() + 1))?;
+        // Of the values that the entries fit in the same way, only the first is tried.
         let mut seen = HashSet::new();
-        let outcomes = key.options.iter().map(|(values, all)| {
-            let fits = |(index, fits): &(usize, Truth)| {
-                all.get(*index).map_or(*fits, |more| fits.and(*more))
-            };
-            (values, Vec::from_iter(fitting.iter().map(fits)))
-        });
-        let outcomes = Vec::from_iter(outcomes.filter(|(_, outcome)| seen.insert(outcome.clone())));
+        let mut outcomes = Vec::new();
+        for (values, fits_values) in &key.options {
+            let mut outcome = Vec::with_capacity(fitting.len());
+            for (index, fits) in fitting {
+                let fits_value = fits_values.get(*index).copied().unwrap_or(Truth::Yes);
+                outcome.push(fits.and(fits_value));
+            }
+            if seen.insert(outcome.clone()) {
+                outcomes.push((values, outcome));
+            }
+        }
+        // The formula is monotonic, so values that fit more Allows and fewer Denies are never
+        // worse.
         let outdoes = |better: &Vec<Truth>, worse: &Vec<Truth>| {
             let mut each = entries.clone().zip(better.iter().zip(worse));
             better != worse
@@ -488,15 +512,14 @@ impl<'a> Search<'a> {
             {
                 continue;
             }
-            let rest = fitting
-                .iter()
-                .zip(outcome)
-                .filter(|(_, fits)| **fits != Truth::No);
+            let mut still_fitting = Fitting::new();
+            for ((index, _), fits) in fitting.iter().zip(outcome) {
+                if *fits != Truth::No {
+                    still_fitting.push((*index, *fits));
+                }
+            }
             chosen.push(values);
-            if let Some(value) = self.choose(
-                &rest.map(|((index, _), fits)| (*index, *fits)).collect(),
-                chosen,
-            )? {
+            if let Some(value) = self.choose(&still_fitting, chosen)? {
                 return Ok(Some(value));
             }
             chosen.pop();

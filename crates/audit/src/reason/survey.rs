@@ -7,7 +7,7 @@ use super::answer::{Answer, TOO_LARGE};
 use super::buckets::Buckets;
 use super::classes::{Class, group};
 use super::findings::{Findings, Rank, Topic};
-use super::keys::{Network, Scene};
+use super::keys::{Network, Scenario};
 use super::parties::{Home, MAX_PAIRS};
 use super::prefixes;
 use super::search::Question;
@@ -16,14 +16,16 @@ use crate::catalogue::{Action, Holds, Target};
 use crate::report::ReadScope;
 use crate::{Caller, Effect, Owner, Policies, Policy, Primitive, Statement, Truth, Who};
 
-/// What an administrator has, and what a stranger's bucket says.
+/// The policy that an administrator has, and that another account may give its bucket.
 static EVERYTHING: LazyLock<Policy> = LazyLock::new(|| Policy::open(None));
 
+/// One kind of caller on one route, with the policies that bind it there.
 #[derive(Clone, Debug)]
 pub struct Survey<'a> {
     pub home: &'a Home,
     pub who: Who,
-    /// The role first. For a neighbour, the roles that it is not.
+    /// For [`Who::Role`], the role's ARN. For a neighbour, the ARNs of the roles that the neighbour
+    /// is not.
     pub roles: &'a [&'a str],
     /// The role's own layers, the RCPs and the endpoint's policy.
     pub policies: Policies<'a>,
@@ -37,7 +39,7 @@ pub struct Survey<'a> {
 
 /// Resources that have one kind of owner and one resource policy.
 #[derive(Clone, Copy)]
-struct Site<'a> {
+struct ResourceSet<'a> {
     owner: Owner,
     extent: Extent<'a>,
     policy: Option<&'a Policy>,
@@ -53,10 +55,18 @@ enum Extent<'a> {
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Depth {
     Everything,
-    /// Without the services that have endpoints of their own.
+    /// Leaves out the services that have endpoints of their own.
     ThroughTheEndpoint,
-    /// Only whether there is a capability.
+    /// Stops at the first capability.
     First,
+}
+
+/// A class of actions on objects that is allowed.
+struct OnObjects<'a> {
+    answer: Answer<'a>,
+    /// The class has a read of something that can change.
+    reads: bool,
+    writes: bool,
 }
 
 impl<'a> Survey<'a> {
@@ -83,21 +93,21 @@ impl<'a> Survey<'a> {
         self
     }
 
-    /// As if every bucket and access point of the account allowed everyone.
+    /// What the caller could do if every bucket and access point of the account allowed everyone.
     pub fn on_a_public_bucket(&self) -> Findings {
-        let site = Site {
+        let set = ResourceSet {
             owner: Owner::Account,
             extent: Extent::AllElse,
             policy: Some(&EVERYTHING),
         };
         let mut findings = Findings::default();
-        // Whatever is too large here is too large for the survey itself, which says so.
-        let _ = Survey {
+        let survey = Survey {
             own_buckets: &Buckets::default(),
             ..self.clone()
-        }
-        .visit(
-            site,
+        };
+        // Whatever is too large here is too large for the full survey as well, which reports it.
+        let _ = survey.visit(
+            set,
             &self.role_set(),
             Depth::ThroughTheEndpoint,
             &mut findings,
@@ -105,7 +115,8 @@ impl<'a> Survey<'a> {
         findings
     }
 
-    /// The buckets with a policy on which the caller may be allowed something. It errs towards naming one.
+    /// The buckets with a policy on which the caller may be allowed something. When in doubt, a
+    /// bucket is included.
     pub fn buckets_in_reach(&self) -> impl Iterator<Item = (&'a str, &'a Policy)> + use<'a> {
         let buckets = match self.roles.first() {
             Some(role) if self.who == Who::Role => {
@@ -133,18 +144,18 @@ impl<'a> Survey<'a> {
         )
     }
 
-    fn sites(&self, owners: &[Owner]) -> Vec<Site<'a>> {
-        let mut sites = Vec::new();
+    fn sets(&self, owners: &[Owner]) -> Vec<ResourceSet<'a>> {
+        let mut sets = Vec::new();
         if owners.contains(&Owner::Account) {
             for (name, policy) in self.buckets_in_reach() {
-                sites.push(Site {
+                sets.push(ResourceSet {
                     owner: Owner::Account,
                     extent: Extent::Bucket(name),
                     policy: Some(policy),
                 });
             }
             for (arn, policy) in self.trusting {
-                sites.push(Site {
+                sets.push(ResourceSet {
                     owner: Owner::Account,
                     extent: Extent::Role(arn),
                     policy: Some(policy),
@@ -158,26 +169,29 @@ impl<'a> Survey<'a> {
             .iter()
             .flat_map(|policy| &policy.statements);
         if self.who == Who::Role && !statements.any(|statement| statement.effect == Effect::Allow) {
-            return sites;
+            return sets;
         }
         for owner in [Owner::Account, Owner::Org, Owner::Outside] {
             if owners.contains(&owner) {
-                let policy = (owner != Owner::Account).then_some(&*EVERYTHING);
-                sites.push(Site {
+                let policy = match owner {
+                    Owner::Account => None,
+                    Owner::Org | Owner::Outside => Some(&*EVERYTHING),
+                };
+                sets.push(ResourceSet {
                     owner,
                     extent: Extent::AllElse,
                     policy,
                 });
             }
         }
-        sites
+        sets
     }
 
     fn run(&self, owners: &[Owner], depth: Depth) -> Findings {
         let roles = self.role_set();
         let mut findings = Findings::default();
-        for site in self.sites(owners) {
-            if self.visit(site, &roles, depth, &mut findings).is_err() {
+        for set in self.sets(owners) {
+            if self.visit(set, &roles, depth, &mut findings).is_err() {
                 findings.doubts.insert(TOO_LARGE.to_owned());
             }
             if depth == Depth::First && findings.first_witness().is_some() {
@@ -187,38 +201,38 @@ impl<'a> Survey<'a> {
         findings
     }
 
+    /// Asks about every class of caller, owner and action on one set of resources.
     fn visit(
         &self,
-        site: Site<'a>,
+        set: ResourceSet<'a>,
         roles: &Arc<BTreeSet<String>>,
         depth: Depth,
         findings: &mut Findings,
     ) -> Result<(), TooLarge> {
         let mut policies = Policies {
-            bucket: site.policy,
+            bucket: set.policy,
             ..self.policies.clone()
         };
-        match site.owner {
+        match set.owner {
             Owner::Account => {}
             Owner::Org => policies.rcps = self.sibling_rcps.iter().collect(),
             Owner::Outside => policies.rcps.clear(),
         }
         if self.who != Who::Role {
-            (policies.identity, policies.boundary, policies.scps) =
-                (vec![&*EVERYTHING], None, Vec::new());
+            // Any other caller is taken to be an administrator whom nothing restricts.
+            policies.identity = vec![&*EVERYTHING];
+            policies.boundary = None;
+            policies.scps.clear();
         }
-        let statements = Vec::from_iter(
-            policies
-                .layers()
-                .flat_map(|(.., policy)| &policy.statements),
-        );
+        let statements = Vec::from_iter(policies.statements());
         let unknown = BTreeSet::from_iter(
             statements
                 .iter()
                 .flat_map(|statement| statement.unknown_actions()),
         );
         let unknown = Vec::from_iter(unknown.iter().flat_map(|name| Action::unknown(name)));
-        // What a role is granted by name on an access point is reported, whatever the endpoint says.
+        // What a role is granted by name on an access point is reported, whatever the endpoint
+        // says.
         let names_access_point = policies
             .identity
             .iter()
@@ -230,54 +244,60 @@ impl<'a> Survey<'a> {
 
         let mut pairs = 0;
         for actor in self.home.actors(self.who, roles, &statements)? {
-            for owner in self.home.owners(site.owner, &actor, &statements)? {
+            for owner in self.home.owners(set.owner, &actor, &statements)? {
                 pairs += 1;
                 if pairs > MAX_PAIRS {
                     return Err(TooLarge);
                 }
-                let (home, network) = (self.home, self.network);
-                let scene = Scene {
-                    home,
-                    network,
+                let scenario = Scenario {
+                    home: self.home,
+                    network: self.network,
                     actor: &actor,
                     owner: &owner,
-                    owner_kind: site.owner,
+                    owner_kind: set.owner,
                 };
                 let is_asked = |action: &Action<'_>| {
-                    site.has(action, scene) && (depth != Depth::First || action.family.is_none())
+                    set.has(action, scenario) && (depth != Depth::First || action.family.is_none())
                 };
                 let formula = policies.formula(&actor.caller, &owner.account);
-                let classes = group(&formula, &unknown, scene, |one| {
-                    takes_endpoint(one) && is_asked(one)
+                let classes = group(&formula, &unknown, scenario, |action| {
+                    takes_endpoint(action) && is_asked(action)
                 });
-                self.ask(site, classes, depth, findings);
+                self.ask(set, classes, depth, findings);
                 if self.who == Who::Role && depth == Depth::Everything {
                     let formula = Policies {
                         endpoint: None,
                         ..policies.clone()
                     }
                     .formula(&actor.caller, &owner.account);
-                    let classes = group(&formula, &unknown, scene, |one| {
-                        !takes_endpoint(one) && is_asked(one)
+                    let classes = group(&formula, &unknown, scenario, |action| {
+                        !takes_endpoint(action) && is_asked(action)
                     });
-                    self.ask(site, classes, depth, findings);
+                    self.ask(set, classes, depth, findings);
                 }
             }
         }
         Ok(())
     }
 
-    fn ask(&self, site: Site<'_>, classes: Vec<Class<'_>>, depth: Depth, findings: &mut Findings) {
+    fn ask(
+        &self,
+        set: ResourceSet<'_>,
+        classes: Vec<Class<'_>>,
+        depth: Depth,
+        findings: &mut Findings,
+    ) {
         let mut on_objects = Vec::new();
         for Class { question, actions } in classes {
             if depth == Depth::First && findings.first_witness().is_some() {
                 break;
             }
             let action = question.action;
-            let Some(any) = self.answer(site, &question) else {
+            let Some(any) = self.answer(set, &question) else {
                 continue;
             };
-            // Of a read that may be fixed, the part that is not.
+            // A read of a pinned version or of a bucket's region carries no message. For such an
+            // action, ask whether anything else can be read.
             let changeable = match action.holds {
                 Holds::Anything => None,
                 Holds::Version => Some(Answer::to(
@@ -292,24 +312,22 @@ impl<'a> Survey<'a> {
             let carries = changeable.as_ref().is_none_or(Option::is_some);
             let answer = changeable.flatten().unwrap_or(any);
             for action in &actions {
-                let (is_certain, is_known) = (answer.is_certain(), action.is_known());
                 let rank = Rank {
                     carries,
-                    is_certain,
-                    is_known,
+                    is_certain: answer.is_certain(),
+                    is_known: action.is_known(),
                     is_plain: action.is_best_known(),
                 };
                 let topic = match action.family {
                     Some(family) => Topic::OtherGrant(self.who, family),
-                    None => Topic::Capability(self.who, site.owner, action.primitive),
+                    None => Topic::Capability(self.who, set.owner, action.primitive),
                 };
-                let evidence = || answer.evidence(action);
-                findings.add(
-                    topic,
-                    (!action.is_placeholder()).then_some(action.name),
-                    rank,
-                    evidence,
-                );
+                let name = if action.is_placeholder() {
+                    None
+                } else {
+                    Some(action.name)
+                };
+                findings.add(topic, name, rank, || answer.evidence(action));
             }
 
             if action.target != Target::Object || !action.is_known() || depth == Depth::First {
@@ -320,38 +338,34 @@ impl<'a> Survey<'a> {
                 && self.who == Who::Role
                 && findings.read_scope < ReadScope::Open
             {
-                findings.read_scope = findings.read_scope.max(match carries {
-                    false => ReadScope::VersionPinned,
-                    true if Answer::to_unnamed(answer.question.clone(), &answer.shape)
-                        .is_none() =>
-                    {
-                        ReadScope::ExactKeys
-                    }
-                    true => ReadScope::Open,
-                });
+                findings.read_scope = findings.read_scope.max(read_scope(&answer, carries));
             }
-            on_objects.push((
+            on_objects.push(OnObjects {
                 answer,
-                does(Primitive::Read) && carries,
-                does(Primitive::Write),
-            ));
+                reads: does(Primitive::Read) && carries,
+                writes: does(Primitive::Write),
+            });
         }
-        let reads = Vec::from_iter(
-            on_objects
-                .iter()
-                .filter(|(_, reads, _)| *reads)
-                .map(|(answer, ..)| answer),
-        );
-        let writes = Vec::from_iter(
-            on_objects
-                .iter()
-                .filter(|(.., writes)| *writes)
-                .map(|(answer, ..)| answer),
-        );
+        self.add_shared_prefixes(&on_objects, findings);
+    }
+
+    fn add_shared_prefixes(&self, on_objects: &[OnObjects<'_>], findings: &mut Findings) {
+        let mut reads = Vec::new();
+        let mut writes = Vec::new();
+        for allowed in on_objects {
+            if allowed.reads {
+                reads.push(&allowed.answer);
+            }
+            if allowed.writes {
+                writes.push(&allowed.answer);
+            }
+        }
         match prefixes::shared(&reads, &writes) {
-            Ok(shared) => findings
-                .prefixes
-                .extend(shared.into_iter().map(|(all, one)| ((self.who, all), one))),
+            Ok(shared) => {
+                for (prefix, example) in shared {
+                    findings.prefixes.insert((self.who, prefix), example);
+                }
+            }
             Err(TooLarge) => {
                 findings
                     .doubts
@@ -360,47 +374,44 @@ impl<'a> Survey<'a> {
         }
     }
 
-    fn answer<'q>(&self, site: Site<'_>, question: &Question<'q>) -> Option<Answer<'q>> {
-        let shape = self.shape(site, question);
-        Answer::to(question.clone(), &shape).or_else(|| {
-            // AWS's own examples grant the actions without a resource on this, though its reference says `*`.
-            let every_bucket = format!("arn:{}:s3:::*", self.home.partition);
-            let terms = question
-                .terms
-                .iter()
-                .map(|(term, fits)| (*term, if term.is_deny() { *fits } else { Truth::Maybe }));
-            let is_of_s3 =
-                question.action.arn == "*" && question.action.lower_case.starts_with("s3:");
-            let shape =
-                is_of_s3.then(|| Shape::new([Glob::literal(&every_bucket)], every_bucket))?;
-            Answer::to(
-                Question {
-                    terms: terms.collect(),
-                    ..question.clone()
-                },
-                &shape,
-            )
-        })
+    fn answer<'q>(&self, set: ResourceSet<'_>, question: &Question<'q>) -> Option<Answer<'q>> {
+        let shape = self.shape(set, question);
+        let answer = Answer::to(question.clone(), &shape);
+        let action = question.action;
+        let has_no_resource = action.arn == "*" && action.lower_case.starts_with("s3:");
+        if answer.is_some() || !has_no_resource {
+            return answer;
+        }
+        // AWS's reference gives these actions the resource `*`, but its own examples grant them on
+        // `arn:aws:s3:::*`. So an Allow on that ARN may grant them.
+        let every_bucket = format!("arn:{}:s3:::*", self.home.partition);
+        let shape = Shape::new([Glob::literal(&every_bucket)], every_bucket);
+        let mut question = question.clone();
+        for (term, fits) in &mut question.terms {
+            if !term.is_deny() {
+                *fits = Truth::Maybe;
+            }
+        }
+        Answer::to(question, &shape)
     }
 
-    /// The resources of a site that an action can name.
-    fn shape(&self, site: Site<'_>, question: &Question<'_>) -> Shape {
-        let (bucket, sample) = match site.extent {
+    /// The resources of the set that an action can name.
+    fn shape(&self, set: ResourceSet<'_>, question: &Question<'_>) -> Shape {
+        let (bucket, sample) = match set.extent {
             Extent::Role(arn) => return Shape::new([Glob::literal(arn)], arn),
             Extent::Bucket(name) => (Glob::literal(name), name),
             Extent::AllElse => {
-                let own = self
-                    .own_buckets
-                    .first_without_policy
-                    .filter(|_| site.owner == Owner::Account);
-                let own = own.filter(|_| question.action.target != Target::Own);
-                (
-                    Glob::at_least(3, Kinds::BUCKET),
-                    own.unwrap_or("any-bucket"),
-                )
+                let is_of_account =
+                    set.owner == Owner::Account && question.action.target != Target::Own;
+                let sample = match self.own_buckets.first_without_policy {
+                    Some(name) if is_of_account => name,
+                    _ => "any-bucket",
+                };
+                (Glob::at_least(3, Kinds::BUCKET), sample)
             }
         };
-        let (mut glob, mut example) = (Glob::default(), String::new());
+        let mut glob = Glob::default();
+        let mut example = String::new();
         for piece in question.action.arn.split("${") {
             let (name, text) = piece.split_once('}').unwrap_or(("", piece));
             let (part, shown) = match name {
@@ -410,8 +421,8 @@ impl<'a> Survey<'a> {
                     self.home.partition.as_str(),
                 ),
                 "Account" => (
-                    Glob::literal(&question.scene.owner.account),
-                    question.scene.owner.account.as_str(),
+                    Glob::literal(&question.scenario.owner.account),
+                    question.scenario.owner.account.as_str(),
                 ),
                 "Region" => (Glob::at_least(1, Kinds::REGION), "us-east-1"),
                 "BucketName" => (bucket.clone(), sample),
@@ -422,9 +433,10 @@ impl<'a> Survey<'a> {
             example.extend([shown, text]);
         }
         let mut shape = Shape::new([glob], example);
-        if site.extent == Extent::AllElse && question.action.names_bucket() {
-            // A bucket with a policy is a site of its own, and no bucket of the account is anyone else's.
-            let names = match site.owner {
+        if set.extent == Extent::AllElse && question.action.names_bucket() {
+            // A bucket with a policy is a set of its own, and no bucket of the account is anyone
+            // else's.
+            let names = match set.owner {
                 Owner::Account => self.own_buckets.names_with_policy.clone(),
                 Owner::Org | Owner::Outside => self.own_buckets.names.clone(),
             };
@@ -439,15 +451,17 @@ impl<'a> Survey<'a> {
     }
 }
 
-impl Site<'_> {
-    fn has(&self, action: &Action<'_>, scene: Scene<'_>) -> bool {
+impl ResourceSet<'_> {
+    fn has(&self, action: &Action<'_>, scenario: Scenario<'_>) -> bool {
         match (self.extent, action.target) {
             (Extent::Role(_), _) => action.name == "sts:AssumeRole",
             (_, Target::Object | Target::Bucket) => true,
             (Extent::Bucket(_), _) => false,
-            (Extent::AllElse, Target::Own) => scene.owner.account == scene.actor.party.account,
+            (Extent::AllElse, Target::Own) => {
+                scenario.owner.account == scenario.actor.party.account
+            }
             (Extent::AllElse, Target::Shared) => {
-                scene.actor.caller != Caller::Anonymous || action.family == Some("access-points")
+                scenario.actor.caller != Caller::Anonymous || action.family == Some("access-points")
             }
         }
     }
@@ -459,5 +473,17 @@ fn names_access_point(statement: &Statement) -> bool {
         .iter()
         .filter(|all| !all.is_negated)
         .flat_map(|all| &all.listed);
-    statement.effect == Effect::Allow && resources.any(|one| one.text.contains(":accesspoint"))
+    statement.effect == Effect::Allow
+        && resources.any(|resource| resource.text.contains(":accesspoint"))
+}
+
+/// Which objects an allowed read reaches. `carries` is false if it reaches only pinned versions.
+fn read_scope(answer: &Answer<'_>, carries: bool) -> ReadScope {
+    if !carries {
+        ReadScope::VersionPinned
+    } else if Answer::to_unnamed(answer.question.clone(), &answer.shape).is_none() {
+        ReadScope::ExactKeys
+    } else {
+        ReadScope::Open
+    }
 }

@@ -10,7 +10,8 @@ use crate::condition::{Condition, Type, network, seconds};
 /// A key that takes a list has a class for each set of classes.
 const MAX_CLASSES_IN_LIST: usize = 8;
 
-/// An empty list stands for the key's absence. `None` if the classes cannot be listed.
+/// The lists of values to try for the key. An empty list stands for the key's absence. `None` if
+/// the classes cannot be listed.
 pub fn classes(
     open: &Open,
     conditions: &[&Condition],
@@ -26,19 +27,19 @@ pub fn classes(
     let named = || {
         conditions
             .iter()
-            .flat_map(|one| one.patterns(context))
+            .flat_map(|condition| condition.patterns(context))
             .map(|pattern| pattern.spelled())
     };
     let values: Vec<String> = match first {
         Type::Text => {
             let mut tests = Tests::default();
-            conditions
-                .iter()
-                .for_each(|condition| condition.add_to(&mut tests, context));
+            for condition in conditions {
+                condition.add_to(&mut tests, context);
+            }
             open.shape.classes(&tests).ok()?
         }
         Type::Number => around(named().filter_map(|text| text.parse().ok()))
-            .map(|one| one.to_string())
+            .map(|value| value.to_string())
             .collect(),
         Type::Date => {
             let moment = |seconds| {
@@ -62,39 +63,43 @@ pub fn classes(
             either
                 .into_iter()
                 .chain(edges.flat_map(with_neighbours))
-                .map(|one| one.to_string())
+                .map(|value| value.to_string())
                 .collect()
         }
     };
-    let lists: Vec<_> = match values.len() {
-        _ if !(open.is_list && conditions.iter().any(|one| one.takes_list())) => {
-            values.into_iter().map(|value| vec![value]).collect()
+    let mut lists = Vec::new();
+    if open.may_be_absent {
+        lists.push(Vec::new());
+    }
+    let is_list = open.is_list && conditions.iter().any(|condition| condition.takes_list());
+    if !is_list {
+        lists.extend(values.into_iter().map(|value| vec![value]));
+    } else if values.len() <= MAX_CLASSES_IN_LIST {
+        lists.extend(subsets(&values));
+    } else {
+        return None;
+    }
+    Some(lists)
+}
+
+/// Every subset of the values but the empty one.
+fn subsets(values: &[String]) -> Vec<Vec<String>> {
+    let mut subsets = Vec::new();
+    for bits in 1..(1_usize << values.len()) {
+        let mut subset = Vec::new();
+        for (index, value) in values.iter().enumerate() {
+            if (bits >> index) & 1 == 1 {
+                subset.push(value.clone());
+            }
         }
-        count @ ..=MAX_CLASSES_IN_LIST => {
-            let subset = |bits: usize| {
-                values
-                    .iter()
-                    .enumerate()
-                    .filter(move |(at, _)| bits >> at & 1 == 1)
-            };
-            (1..1 << count)
-                .map(|bits| subset(bits).map(|(_, value)| value.clone()).collect())
-                .collect()
-        }
-        _ => return None,
-    };
-    Some(
-        open.may_be_absent
-            .then(Vec::new)
-            .into_iter()
-            .chain(lists)
-            .collect(),
-    )
+        subsets.push(subset);
+    }
+    subsets
 }
 
 /// Each number, and one in each gap between and around them.
 fn around(numbers: impl Iterator<Item = f64>) -> impl Iterator<Item = f64> {
-    let mut named = Vec::from_iter(numbers.filter(|one| one.is_finite()));
+    let mut named = Vec::from_iter(numbers.filter(|number| number.is_finite()));
     named.sort_by(f64::total_cmp);
     let inside = |low: f64, high: f64| {
         if low + 1.0 < high {
@@ -116,7 +121,7 @@ fn around(numbers: impl Iterator<Item = f64>) -> impl Iterator<Item = f64> {
 
 fn with_neighbours(address: IpAddr) -> [IpAddr; 3] {
     [0, 1, -1].map(|step: i8| match address {
-        IpAddr::V4(one) => Ipv4Addr::from(one.to_bits().wrapping_add_signed(step.into())).into(),
-        IpAddr::V6(one) => Ipv6Addr::from(one.to_bits().wrapping_add_signed(step.into())).into(),
+        IpAddr::V4(ip) => Ipv4Addr::from(ip.to_bits().wrapping_add_signed(step.into())).into(),
+        IpAddr::V6(ip) => Ipv6Addr::from(ip.to_bits().wrapping_add_signed(step.into())).into(),
     })
 }

@@ -1,4 +1,4 @@
-//! What is to be audited: the places where code runs, the roles that none of them uses, and the endpoints.
+//! Chooses what to judge: the workloads, the roles that no workload uses, and the endpoints.
 
 mod roles;
 
@@ -9,75 +9,83 @@ use s3diode_types::text::count;
 
 pub use self::roles::has_role;
 use self::roles::key;
-use crate::inputs::World;
+use crate::inputs::AccountModel;
 use crate::inventory::{Attached, Holder, Inventory, Role, Unexamined};
 use crate::report::SubjectKind;
 use crate::request::name_of;
 use crate::routes::{OpenWay, Ways};
+use crate::wording::missing_role;
 use crate::workloads::{Doubt, Helper, Placement, Workload};
 use crate::{Origin, built_in, hole};
 
 const AUDIT_THE_ACCOUNT: &str = "audit the deployed account with s3diode collect, or accept this with --baseline once you know what it does";
 
+/// A subject that has not been judged yet.
 #[derive(Debug)]
 pub struct Candidate {
     pub name: String,
-    /// What a template calls it.
+    /// What a template calls the subject.
     pub label: Option<String>,
     pub kind: SubjectKind,
     pub origin: Option<Origin>,
     pub role: Option<Role>,
-    /// `None` for one that is only a doubt, and that the audit cannot follow.
+    /// `None` if the audit cannot follow the subject, and reports it only as a doubt.
     pub ways: Option<Ways>,
     pub doubts: Vec<Doubt>,
-    /// It is an endpoint that nothing else in the audit uses.
+    /// The subject is an endpoint that nothing else in the audit uses.
     pub is_alone: bool,
-    /// It is a role that was not asked for, so it is reported only if it has some right on S3.
+    /// The subject is a role that was not asked for, so it is reported only if it has some right on
+    /// S3.
     pub is_incidental: bool,
 }
 
 /// A workload, with the keys of its roles in the inventory.
-struct Placed {
+struct WithRoles {
     workload: Workload,
     keys: BTreeSet<String>,
 }
 
-/// `wanted` are the roles of `--role`.
-pub fn choose(world: &mut World, wanted: &[String], all_roles: bool) -> Result<Vec<Candidate>> {
-    let has_policies = !world.identity.is_empty() || !world.inventory.loose.is_empty();
-    let inventory = &mut world.inventory;
+/// The candidates of one account. `wanted` are the roles of `--role`.
+pub fn choose(
+    model: &mut AccountModel,
+    wanted: &[String],
+    all_roles: bool,
+) -> Result<Vec<Candidate>> {
+    let has_policies = !model.identity.is_empty() || !model.inventory.unattributed.is_empty();
+    let inventory = &mut model.inventory;
     let has_roles = !inventory.roles.is_empty();
-    let (mut placed, used) = place(std::mem::take(&mut world.workloads), inventory);
+    let mut workloads = with_roles(std::mem::take(&mut model.workloads), inventory);
+    let used = used_roles(&workloads);
 
     let mut asked = Vec::new();
     for name in wanted {
         asked.push(roles::find(inventory, name, has_roles && !has_policies)?);
     }
     if !wanted.is_empty() {
-        for one in &mut placed {
-            one.keys.retain(|key| asked.contains(key));
-            one.workload.helper = None;
+        for WithRoles { workload, keys } in &mut workloads {
+            keys.retain(|key| asked.contains(key));
+            workload.helper = None;
         }
-        placed.retain(|one| !one.keys.is_empty());
+        workloads.retain(|workload| !workload.keys.is_empty());
     }
-    // Where the inputs show the places in which code runs, a role is audited where it runs.
-    let shows_places = !placed.is_empty() || !inventory.collected_regions.is_empty();
-    let is_incidental = shows_places && wanted.is_empty() && !all_roles;
-    let in_places = BTreeSet::from_iter(placed.iter().flat_map(|one| one.keys.iter().cloned()));
+    // If the inputs show the workloads, a role is audited as part of the workloads that use it.
+    let shows_workloads = !workloads.is_empty() || !inventory.collected_regions.is_empty();
+    let is_incidental = shows_workloads && wanted.is_empty() && !all_roles;
+    let mut audited = BTreeSet::new();
+    for workload in &workloads {
+        audited.extend(workload.keys.iter().cloned());
+    }
+    // The roles that are audited by themselves.
     let mut bare = if all_roles {
         inventory.roles.keys().cloned().collect()
     } else if wanted.is_empty() {
         unused_roles(inventory, &used, is_incidental)
     } else {
-        let mut seen = in_places.clone();
-        asked
-            .iter()
-            .filter(|key| seen.insert((*key).clone()))
-            .cloned()
-            .collect()
+        let mut seen = audited.clone();
+        let mut others = asked.clone();
+        others.retain(|key| seen.insert(key.clone()));
+        others
     };
-
-    let mut audited = in_places;
     if !is_incidental {
         audited.extend(bare.iter().cloned());
     }
@@ -86,26 +94,25 @@ pub fn choose(world: &mut World, wanted: &[String], all_roles: bool) -> Result<V
     } else {
         None
     };
-    bare.extend(
-        adopted
-            .as_ref()
-            .map(|role| role.key.clone())
-            .filter(|key| !audited.contains(key)),
-    );
+    if let Some(adopter) = &adopted
+        && !audited.contains(&adopter.key)
+    {
+        bare.push(adopter.key.clone());
+    }
 
-    let inventory = &world.inventory;
+    let inventory = &model.inventory;
     let holders = inventory
         .roles
         .iter()
         .filter(|(key, _)| wanted.is_empty() || asked.contains(key));
-    for workload in built_in::usable(world, holders.map(|(_, role)| role), wanted.is_empty()) {
-        placed.push(Placed {
+    for workload in built_in::usable(model, holders.map(|(_, role)| role), wanted.is_empty()) {
+        workloads.push(WithRoles {
             workload,
             keys: BTreeSet::new(),
         });
     }
 
-    let mut candidates = of_workloads(placed, inventory);
+    let mut candidates = of_workloads(workloads, inventory);
     let anywhere = inventory.network.ways_from_anywhere();
     for key in &bare {
         let Some(role) = inventory.roles.get(key) else {
@@ -130,34 +137,42 @@ pub fn choose(world: &mut World, wanted: &[String], all_roles: bool) -> Result<V
     let unexamined = inventory
         .unexamined
         .iter()
-        .filter(|one| wanted.is_empty() || may_use(one, &asked));
+        .filter(|resource| wanted.is_empty() || may_use(resource, &asked));
     candidates.extend(unexamined.map(Candidate::of_unexamined));
     Ok(candidates)
 }
 
-/// The workloads, and the keys of all the roles that they use.
-fn place(workloads: Vec<Workload>, inventory: &mut Inventory) -> (Vec<Placed>, BTreeSet<String>) {
-    let mut placed = Vec::new();
-    let mut used = BTreeSet::new();
+/// Finds the roles of each workload, and adds to the inventory those that it lacks.
+fn with_roles(workloads: Vec<Workload>, inventory: &mut Inventory) -> Vec<WithRoles> {
+    let mut found = Vec::new();
     for workload in workloads {
         let mut keys = BTreeSet::new();
         for name in &workload.roles {
             keys.insert(key(&inventory.role(name, Some(&workload.origin)).arn));
         }
-        used.extend(keys.iter().cloned());
-        used.extend(workload.service_roles.iter().map(|name| key(name)));
         if workload.helper == Some(Helper::Provider) {
             inventory.notes.insert(format!(
                 "the function at {} is a deployment helper: only custom resources call it",
                 workload.origin
             ));
         }
-        placed.push(Placed { workload, keys });
+        found.push(WithRoles { workload, keys });
     }
-    (placed, used)
+    found
 }
 
-/// With `only_of_code`, it leaves out those that, by their trust policies, are not made for code.
+/// The keys of the roles that the workloads' code has, or that AWS uses for the workloads.
+fn used_roles(workloads: &[WithRoles]) -> BTreeSet<String> {
+    let mut used = BTreeSet::new();
+    for WithRoles { workload, keys } in workloads {
+        used.extend(keys.iter().cloned());
+        used.extend(workload.service_roles.iter().map(|name| key(name)));
+    }
+    used
+}
+
+/// The keys of the roles that no workload uses. `only_of_code` leaves out the roles whose trust
+/// policies show that they are not made for code.
 fn unused_roles(
     inventory: &mut Inventory,
     used: &BTreeSet<String>,
@@ -165,12 +180,12 @@ fn unused_roles(
 ) -> Vec<String> {
     let mut keys = Vec::new();
     let mut left_out = 0;
-    for (key, role) in inventory
-        .roles
-        .iter()
-        .filter(|(key, _)| !used.contains(*key))
-    {
-        // An account has many roles for people. A template's role is there for the template's purpose.
+    for (key, role) in &inventory.roles {
+        if used.contains(key) {
+            continue;
+        }
+        // An account has many roles for people. A template's role is there for the template's
+        // purpose.
         let may_be_for_code = match role.holder {
             Holder::Code => !role.arn.contains(":role/aws-service-role/"),
             Holder::Principal => role.label.is_some(),
@@ -191,11 +206,11 @@ fn unused_roles(
     keys
 }
 
-/// One for each role of each workload.
-fn of_workloads(placed: Vec<Placed>, inventory: &Inventory) -> Vec<Candidate> {
+/// A candidate for each role of each workload.
+fn of_workloads(workloads: Vec<WithRoles>, inventory: &Inventory) -> Vec<Candidate> {
     let mut candidates = Vec::new();
     let mut ways_from = HashMap::new();
-    for Placed { workload, keys } in placed {
+    for WithRoles { workload, keys } in workloads {
         match workload.helper {
             Some(Helper::Provider) => continue,
             Some(Helper::ByName) => {
@@ -217,8 +232,10 @@ fn of_workloads(placed: Vec<Placed>, inventory: &Inventory) -> Vec<Candidate> {
             roles.push(None);
         }
         for mut role in roles {
-            if let Some(role) = role.as_mut().filter(|role| !role.is_whole) {
-                let reason = format!("the policies of {} are not in the inputs", role.arn);
+            if let Some(role) = &mut role
+                && !role.is_whole
+            {
+                let reason = missing_role(&role.arn);
                 role.attached
                     .push(Attached::unknown(&workload.origin, reason));
                 role.is_whole = true;
@@ -275,10 +292,12 @@ fn ways_of(
 
 fn add_endpoints(candidates: &mut Vec<Candidate>, inventory: &Inventory) {
     let has_others = !candidates.is_empty();
-    let asked = candidates.iter().filter(|one| !one.is_incidental);
+    let asked = candidates
+        .iter()
+        .filter(|candidate| !candidate.is_incidental);
     let used = BTreeSet::from_iter(
         asked
-            .flat_map(|one| &one.ways)
+            .flat_map(|candidate| &candidate.ways)
             .flat_map(|ways| ways.endpoints.iter().copied()),
     );
     for (index, endpoint) in inventory.network.s3_endpoints() {
@@ -334,10 +353,9 @@ impl Candidate {
     }
 
     fn of_role(role: &Role, ways: &Ways, is_asked_for: bool) -> Self {
-        if let Some(origin) = role
-            .origin
-            .as_ref()
-            .filter(|_| !is_asked_for && is_of_cdk_bootstrap(role))
+        if let Some(origin) = &role.origin
+            && !is_asked_for
+            && is_of_cdk_bootstrap(role)
         {
             let doubt =
                 "by its name, this is a role with which the CDK deploys; --role audits it in full";

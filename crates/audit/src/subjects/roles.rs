@@ -8,11 +8,12 @@ use crate::hole;
 use crate::inventory::{ANY_ACCOUNT, Inventory};
 use crate::reason::names_in;
 use crate::request::{account_of, name_of};
+use crate::wording::comma_separated;
 
 /// The role that got the policies which named none.
 pub struct Adopter {
     pub key: String,
-    /// Its ARN was taken from other policies.
+    /// The role's ARN was guessed from other policies.
     pub is_guess: bool,
 }
 
@@ -33,11 +34,12 @@ pub fn has_role(inventory: &Inventory, name: &str) -> bool {
             .any(|role| role.label.as_deref() == Some(name))
 }
 
+/// The key of the role that `--role` names. Unless it `has_to_exist`, a missing role is added.
 pub fn find(inventory: &mut Inventory, name: &str, has_to_exist: bool) -> Result<String> {
     let is_role_arn = name.contains(":role/") && account_of(name).is_some_and(is_account_id);
     if name.starts_with("arn:") && !is_role_arn {
         let help = "write arn:aws:iam::ACCOUNT:role/NAME, or the name alone";
-        return Err(Error::new(format!("{name} is not the ARN of a role")).help(help));
+        return Err(Error::invalid(format!("{name} is not the ARN of a role")).help(help));
     }
     let labelled = Vec::from_iter(
         inventory
@@ -46,45 +48,39 @@ pub fn find(inventory: &mut Inventory, name: &str, has_to_exist: bool) -> Result
             .filter(|role| role.label.as_deref() == Some(name)),
     );
     if let [first, second, ..] = labelled.as_slice() {
-        return Err(
-            Error::new(format!("several templates have a role {name}")).help(format!(
-                "give one by its name, such as {} or {}",
-                name_of(&first.arn),
-                name_of(&second.arn)
-            )),
-        );
+        let message = format!("several templates have a role {name}");
+        let first = name_of(&first.arn);
+        let second = name_of(&second.arn);
+        let help = format!("give one by its name, such as {first} or {second}");
+        return Err(Error::invalid(message).help(help));
     }
     let by_label = labelled.first().copied();
     match by_label.or(inventory.roles.get(&key(name))) {
-        Some(role) if is_role_arn && account_of(&role.arn) != account_of(name) => Err(Error::new(
-            format!("the inputs have {}, and not {name}", role.arn),
-        )
-        .help("check the account")),
+        Some(role) if is_role_arn && account_of(&role.arn) != account_of(name) => Err(
+            Error::invalid(format!("the inputs have {}, and not {name}", role.arn))
+                .help("check the account"),
+        ),
         Some(role) if by_label.is_some() => Ok(key(&role.arn)),
         None if has_to_exist => {
-            let some = Vec::from_iter(
-                inventory
-                    .roles
-                    .values()
-                    .take(5)
-                    .map(|role| name_of(&role.arn)),
-            )
-            .join(", ");
-            Err(Error::new(format!("the inputs have no role {name}"))
+            let names = inventory.roles.values().map(|role| name_of(&role.arn));
+            let some = comma_separated(names.take(5));
+            Err(Error::invalid(format!("the inputs have no role {name}"))
                 .help(format!("name one of theirs, such as {some}")))
         }
         _ => Ok(key(&inventory.role(name, None).arn)),
     }
 }
 
-/// Policies that do not say whose they are belong to the only audited role, or else to one of their own.
+/// Finds a role for the policies that do not say whose they are: the only audited role, or else a
+/// new role.
 ///
-/// `None` if there are several roles and only the policies of `--identity`, which every one of them has.
+/// `None` if there are several roles and only the policies of `--identity`, which every one of them
+/// has.
 pub fn adopt_loose_policies(
     inventory: &mut Inventory,
     audited: &BTreeSet<String>,
 ) -> Option<Adopter> {
-    let loose = std::mem::take(&mut inventory.loose);
+    let loose = std::mem::take(&mut inventory.unattributed);
     let adopter = match audited.first() {
         Some(only) if audited.len() == 1 => Adopter {
             key: only.clone(),
@@ -109,40 +105,39 @@ pub fn adopt_loose_policies(
     Some(adopter)
 }
 
-/// The first role that an endpoint's or a bucket's policy names, or else a role of the first account.
+/// The first role that an endpoint's or a bucket's policy names, or else a role of the first
+/// account.
 fn guess_role(inventory: &mut Inventory) -> Option<String> {
-    let policies = inventory
+    let of_endpoints = inventory
         .network
         .endpoints
         .iter()
-        .map(|one| &one.policy)
-        .chain(inventory.buckets.values().flatten());
-    let names = Vec::from_iter(
-        policies
-            .flat_map(|policy| &policy.statements)
-            .flat_map(names_in)
-            .map(|(text, _)| text),
-    );
+        .map(|endpoint| &endpoint.policy);
+    let of_buckets = inventory.buckets.values().flatten();
+    let mut names = Vec::new();
+    for policy in of_endpoints.chain(of_buckets) {
+        for statement in &policy.statements {
+            names.extend(names_in(statement).iter().map(|name| name.text));
+        }
+    }
     let home = &inventory.home;
-    let is_possible = |account: &str| {
+    let may_be_home = |account: &str| {
         is_account_id(account) && [ANY_ACCOUNT, account].contains(&home.account.as_str())
     };
-    let is_role =
-        |text: &&&str| text.contains(":role/") && !text.contains(['*', '?']) && !hole::is_in(text);
-    let arn = names
-        .iter()
-        .filter(is_role)
-        .find(|arn| account_of(arn).is_some_and(is_possible))
-        .map(|arn| (*arn).to_owned());
-    let arn = arn.or_else(|| {
-        let account = names
-            .iter()
-            .find(|text| is_possible(text) && home.account == ANY_ACCOUNT)?;
-        Some(format!(
-            "arn:{}:iam::{account}:role/sandbox",
-            home.partition
-        ))
-    })?;
+    let is_role_of_home = |text: &str| {
+        text.contains(":role/")
+            && !text.contains(['*', '?'])
+            && !hole::is_in(text)
+            && account_of(text).is_some_and(may_be_home)
+    };
+    let arn = if let Some(arn) = names.iter().find(|text| is_role_of_home(text)) {
+        (*arn).to_owned()
+    } else if home.account == ANY_ACCOUNT {
+        let account = names.iter().find(|text| is_account_id(text))?;
+        format!("arn:{}:iam::{account}:role/sandbox", home.partition)
+    } else {
+        return None;
+    };
     if inventory.roles.is_empty() {
         inventory.home.account = account_of(&arn)?.to_owned();
     }

@@ -1,4 +1,4 @@
-//! JSON to nodes.
+//! Parses JSON into nodes.
 
 use std::cell::Cell;
 use std::fmt;
@@ -9,7 +9,7 @@ use serde::de::{self, DeserializeSeed, Deserializer, MapAccess, SeqAccess, Visit
 
 use super::{MAX_VALUES, Node, Source, TOO_MANY_VALUES, Value, repeats};
 
-/// There is at least one document.
+/// Returns at least one document.
 pub(super) fn read(source: &Arc<Source>) -> Result<Vec<Node>> {
     let reader = Reader {
         source,
@@ -19,17 +19,23 @@ pub(super) fn read(source: &Arc<Source>) -> Result<Vec<Node>> {
     let mut parser = serde_json::Deserializer::from_str(&source.text);
     let mut documents = Vec::new();
     while documents.is_empty() || !reader.rest().trim_ascii().is_empty() {
-        documents.push(reader.deserialize(&mut parser).map_err(|cause| {
-            let words = cause.to_string();
-            let words = words.split(" at line ").next().unwrap_or_default();
-            Error::new(format!("{}: {words}", source.place(cause.line())))
-                .help("correct the JSON there")
-        })?);
+        let document = reader
+            .deserialize(&mut parser)
+            .map_err(|cause| refusal(source, &cause))?;
+        documents.push(document);
     }
     Ok(documents)
 }
 
-/// serde_json does not say where it is, so `offset` follows it, over tokens that it has accepted.
+fn refusal(source: &Source, cause: &serde_json::Error) -> Error {
+    let position = source.file_and_line(cause.line());
+    let message = cause.to_string();
+    let without_position = message.split(" at line ").next().unwrap_or_default();
+    Error::invalid(format!("{position}: {without_position}")).help("correct the JSON there")
+}
+
+/// serde_json does not say how far it has read, so `offset` follows it over the tokens that it has
+/// accepted.
 #[derive(Clone, Copy)]
 struct Reader<'a> {
     source: &'a Arc<Source>,
@@ -49,12 +55,12 @@ impl<'a> Reader<'a> {
     /// Steps over the next token, and says where it starts.
     fn token(self) -> usize {
         let is_between = |byte: &u8| byte.is_ascii_whitespace() || b",:".contains(byte);
-        let start = self.offset.get()
-            + self
-                .rest()
-                .iter()
-                .take_while(|byte| is_between(byte))
-                .count();
+        let gap = self
+            .rest()
+            .iter()
+            .take_while(|byte| is_between(byte))
+            .count();
+        let start = self.offset.get() + gap;
         self.offset.set(start);
         let length = match self.rest() {
             [b'"', inside @ ..] => {
@@ -83,16 +89,8 @@ impl<'a> Reader<'a> {
     /// A number or a boolean, as it is spelled.
     fn word<E>(self) -> Result<Node, E> {
         let start = self.token();
-        self.node(
-            start,
-            Value::Text(
-                self.source
-                    .text
-                    .get(start..self.offset.get())
-                    .unwrap_or_default()
-                    .into(),
-            ),
-        )
+        let spelled = self.source.text.get(start..self.offset.get());
+        self.node(start, Value::Text(spelled.unwrap_or_default().to_owned()))
     }
 }
 
@@ -140,14 +138,17 @@ impl<'de> Visitor<'de> for Reader<'_> {
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut list: A) -> Result<Node, A::Error> {
         let start = self.token();
-        let items = std::iter::from_fn(|| list.next_element_seed(self).transpose())
-            .collect::<Result<_, _>>()?;
+        let mut items = Vec::new();
+        while let Some(item) = list.next_element_seed(self)? {
+            items.push(item);
+        }
         self.token();
         self.node(start, Value::List(items))
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Node, A::Error> {
-        let (start, mut members) = (self.token(), Vec::new());
+        let start = self.token();
+        let mut members = Vec::new();
         while let Some(key) = map.next_key()? {
             self.token();
             members.push((key, map.next_value_seed(self)?));

@@ -16,10 +16,11 @@ use self::origin::Source;
 
 /// serde_json's own limit, which the YAML reader follows.
 const MAX_DEPTH: usize = 127;
-/// In one file. A value takes far more memory than its shortest spelling.
+/// The most values in one file. A value takes far more memory than its shortest spelling.
 const MAX_VALUES: usize = 10_000_000;
 const TOO_MANY_VALUES: &str = "the file has over ten million values";
 
+/// A value of a JSON or YAML document, with where it was written.
 #[derive(Clone, Debug)]
 pub struct Node {
     pub origin: Origin,
@@ -29,10 +30,12 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub(crate) enum Value {
     Null,
-    /// IAM takes a bare number or boolean for the string that spells it. It may have [`crate::hole`]s.
+    /// IAM takes a bare number or boolean for the string that spells it. It may have
+    /// [`crate::hole`]s.
     Text(String),
     List(Vec<Node>),
-    /// In their order. Only a CloudFormation template may repeat a key; see [`repeats`].
+    /// The members in their written order. Only a CloudFormation template may repeat a key; see
+    /// [`repeats`].
     Map(Vec<(String, Node)>),
 }
 
@@ -43,7 +46,8 @@ impl Node {
         Ok(document)
     }
 
-    /// A file's documents. There are several in a YAML stream, or where outputs were appended to one file.
+    /// A file's documents. There are several in a YAML stream, or where outputs were appended to
+    /// one file.
     pub fn all_in(file: &str, text: String) -> Result<Vec<Self>> {
         let is_json = text.trim_start().starts_with(['{', '[']);
         let source = Source::new(file, text, None);
@@ -52,7 +56,9 @@ impl Node {
         } else {
             yaml::read(&source)?
         };
-        documents.iter().try_for_each(repeats::check)?;
+        for document in &documents {
+            repeats::check(document)?;
+        }
         Ok(documents)
     }
 
@@ -67,19 +73,21 @@ impl Node {
         doubts
     }
 
-    /// The JSON that a string of this node holds. All of it is at this node's line.
+    /// Parses JSON that a string of this node holds. Every value in the result has this node's
+    /// line.
     pub(crate) fn embedded(&self, text: String) -> Result<Self> {
         let source = Source::new(self.origin.file(), text, Some(self.origin.line()));
-        self.origin
-            .resource()
-            .inspect(|name| Origin::new(&source, 0..source.text.len()).name_resource(name));
-        match <[Self; 1]>::try_from(json::read(&source)?) {
-            Ok([document]) => repeats::check(&document).map(|()| document),
-            Err(_) => Err(self.error("this string holds several documents", "keep one")),
+        if let Some(name) = self.origin.resource() {
+            Origin::new(&source, 0..source.text.len()).name_resource(&name);
         }
+        let Ok([document]) = <[Self; 1]>::try_from(json::read(&source)?) else {
+            return Err(self.error("this string holds several documents", "keep one"));
+        };
+        repeats::check(&document)?;
+        Ok(document)
     }
 
-    /// Another value at the same place.
+    /// Another value with the same origin.
     pub(crate) fn with(&self, value: Value) -> Self {
         Self {
             origin: self.origin.clone(),
@@ -95,11 +103,17 @@ impl Node {
         }
     }
 
+    /// The members of a map, and none for any other value. Use it only for a scan that does not
+    /// depend on which value of a repeated key counts.
+    pub(crate) fn entries(&self) -> &[(String, Node)] {
+        self.members_as_written().unwrap_or_default()
+    }
+
     pub(crate) fn is_map(&self) -> bool {
         matches!(self.value, Value::Map(_))
     }
 
-    /// Every repeated key among them then matters.
+    /// The members of a map. Each repeated key among them is recorded as one that matters.
     pub fn members(&self) -> Option<&[(String, Node)]> {
         let members = self.members_as_written()?;
         if self.origin.file_has_repeats() {
@@ -110,7 +124,8 @@ impl Node {
         Some(members)
     }
 
-    /// For a search of all values, which sees both values of a repeated key. To look a key up, use [`Self::get`].
+    /// The members of a map, for a search that sees both values of a repeated key. To look a key
+    /// up, use [`Self::get`].
     pub(crate) fn members_as_written(&self) -> Option<&[(String, Node)]> {
         if let Value::Map(members) = &self.value {
             Some(members)
@@ -154,7 +169,7 @@ impl Node {
         Ok(self.with(Value::Map(converted)))
     }
 
-    /// One value stands for a list of it.
+    /// The items of a list. Any other value counts as a list of that one value.
     pub fn items(&self) -> &[Node] {
         if let Value::List(items) = &self.value {
             items
@@ -163,7 +178,8 @@ impl Node {
         }
     }
 
-    /// A null counts as absent. Of a repeated key, which then matters, it gives the last value.
+    /// The value of a key. A null counts as absent. A repeated key gives its last value, and is
+    /// recorded as one that matters.
     pub fn get(&self, key: &str) -> Option<&Node> {
         let mut values = self
             .members_as_written()?
@@ -176,7 +192,10 @@ impl Node {
             last.origin.use_repeat(key);
             found = last;
         }
-        (!matches!(found.value, Value::Null)).then_some(found)
+        match found.value {
+            Value::Null => None,
+            _ => Some(found),
+        }
     }
 
     pub(crate) fn at(&self, path: &[&str]) -> Option<&Node> {
@@ -217,7 +236,30 @@ impl Node {
     }
 
     pub fn error(&self, cause: impl fmt::Display, help: impl Into<String>) -> Error {
-        Error::new(format!("{}: {cause}", self.origin)).help(help)
+        Error::invalid(format!("{}: {cause}", self.origin)).help(help)
+    }
+
+    /// Whether two values are equal, wherever they are written. `members` chooses which members of
+    /// a map are compared, and in which order.
+    pub(crate) fn is_same(&self, other: &Self, members: fn(&Self) -> Vec<&(String, Self)>) -> bool {
+        match (&self.value, &other.value) {
+            (Value::Null, Value::Null) => true,
+            (Value::Text(ours), Value::Text(theirs)) => ours == theirs,
+            (Value::List(ours), Value::List(theirs)) => {
+                let mut pairs = ours.iter().zip(theirs);
+                ours.len() == theirs.len() && pairs.all(|(our, their)| our.is_same(their, members))
+            }
+            (Value::Map(_), Value::Map(_)) => {
+                let ours = members(self);
+                let theirs = members(other);
+                let mut pairs = ours.iter().zip(&theirs);
+                ours.len() == theirs.len()
+                    && pairs.all(|((our_key, our), (their_key, their))| {
+                        our_key == their_key && our.is_same(their, members)
+                    })
+            }
+            _ => false,
+        }
     }
 
     fn is_template(&self) -> bool {

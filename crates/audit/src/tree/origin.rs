@@ -6,13 +6,15 @@ use std::ops::Range;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError, RwLock};
 
+/// The text of one file, which all of its values share.
 pub(super) struct Source {
     name: String,
     pub text: String,
     /// For a document inside a string, the line of that string.
     only_line: Option<usize>,
     line_starts: OnceLock<Vec<usize>>,
-    /// The end and the name of each resource of a template, by its start. A plan is all on one line.
+    /// The end and the name of each resource of a template, by its start. A plan is all on one
+    /// line.
     resources: RwLock<BTreeMap<usize, (usize, String)>>,
     /// Whether some map has a key twice, with two values.
     has_repeats: AtomicBool,
@@ -20,6 +22,7 @@ pub(super) struct Source {
     used_repeats: Mutex<BTreeMap<usize, String>>,
 }
 
+/// The bytes of a file in which a value is written.
 #[derive(Clone)]
 pub struct Origin {
     source: Arc<Source>,
@@ -47,7 +50,7 @@ impl Source {
             .unwrap_or(self.text.len())
     }
 
-    pub fn place(&self, line: usize) -> String {
+    pub fn file_and_line(&self, line: usize) -> String {
         format!("{}:{}", self.name, self.only_line.unwrap_or(line.max(1)))
     }
 
@@ -93,7 +96,8 @@ impl Origin {
             .or_insert_with(|| key.to_owned());
     }
 
-    /// Of the whole file.
+    /// The repeated keys of the whole file that have been looked up, each with its last value's
+    /// origin.
     pub(super) fn used_repeats(&self) -> Vec<(Self, String)> {
         let used = self
             .source
@@ -115,7 +119,7 @@ impl Origin {
             .unwrap_or_else(|| self.source.line_of(self.span.start))
     }
 
-    /// Says that all in here is part of one resource of a template.
+    /// Records that this value, with everything inside it, is the named resource of a template.
     pub(crate) fn name_resource(&self, name: &str) {
         if let Ok(mut resources) = self.source.resources.write() {
             resources.insert(self.span.start, (self.span.end, name.to_owned()));
@@ -125,7 +129,11 @@ impl Origin {
     pub(crate) fn resource(&self) -> Option<String> {
         let resources = self.source.resources.read().ok()?;
         let (_, (end, name)) = resources.range(..=self.span.start).next_back()?;
-        (self.span.end <= *end).then(|| name.clone())
+        if self.span.end <= *end {
+            Some(name.clone())
+        } else {
+            None
+        }
     }
 
     /// The value as it was written: each line with its number, and indented as in the file.
@@ -145,19 +153,20 @@ impl Origin {
             .lines()
             .enumerate();
         lines.map(move |(index, line)| {
-            (
-                only_line.unwrap_or(first + index),
-                [if index == 0 { indent } else { "" }, line].concat(),
-            )
+            let number = only_line.unwrap_or(first + index);
+            let indent = if index == 0 { indent } else { "" };
+            (number, format!("{indent}{line}"))
         })
     }
 }
 
 impl fmt::Display for Origin {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(&self.source.place(self.line()))?;
-        self.resource()
-            .map_or(Ok(()), |name| write!(f, " ({name})"))
+        f.write_str(&self.source.file_and_line(self.line()))?;
+        if let Some(name) = self.resource() {
+            write!(f, " ({name})")?;
+        }
+        Ok(())
     }
 }
 

@@ -1,8 +1,9 @@
 //! Keys that one map has twice.
 //!
-//! Readers disagree on which of the two values counts. CloudFormation's tools take such a template, so the
-//! audit does too, and keeps both members. Whatever then looks one of those keys up has made the key matter,
-//! and the file's source records that. Any other document with a repeated key is refused.
+//! Readers disagree on which of the two values counts. CloudFormation's tools take such a template,
+//! so the audit does too, and keeps both members. Whatever then looks one of those keys up has made
+//! the key matter, and the file's source records that. Any other document with a repeated key is
+//! refused.
 
 use std::collections::HashMap;
 
@@ -23,15 +24,15 @@ pub(super) fn settle(members: Vec<(String, Node)>) -> Vec<(String, Node)> {
     }
     let origin = first.1.origin.clone();
     let mut kept = Vec::<(String, Node)>::new();
-    let mut places = HashMap::<String, usize>::new();
+    let mut indexes = HashMap::<String, usize>::new();
     for (key, value) in members {
-        let earlier = places.get(&key).and_then(|place| kept.get(*place));
+        let earlier = indexes.get(&key).and_then(|index| kept.get(*index));
         match earlier {
-            Some((_, earlier)) if is_same(earlier, &value) => continue,
+            Some((_, earlier)) if earlier.is_same(&value, in_written_order) => continue,
             Some(_) => origin.note_repeat(),
             None => {}
         }
-        places.insert(key.clone(), kept.len());
+        indexes.insert(key.clone(), kept.len());
         kept.push((key, value));
     }
     kept
@@ -81,24 +82,6 @@ fn first_in(node: &Node) -> Option<&(String, Node)> {
     }
 }
 
-fn is_same(one: &Node, other: &Node) -> bool {
-    match (&one.value, &other.value) {
-        (Value::Null, Value::Null) => true,
-        (Value::Text(one), Value::Text(other)) => one == other,
-        (Value::List(one), Value::List(other)) => {
-            one.len() == other.len()
-                && one
-                    .iter()
-                    .zip(other)
-                    .all(|(one, other)| is_same(one, other))
-        }
-        (Value::Map(one), Value::Map(other)) => {
-            one.len() == other.len()
-                && one
-                    .iter()
-                    .zip(other)
-                    .all(|(one, other)| one.0 == other.0 && is_same(&one.1, &other.1))
-        }
-        _ => false,
-    }
+fn in_written_order(map: &Node) -> Vec<&(String, Node)> {
+    map.entries().iter().collect()
 }

@@ -1,4 +1,5 @@
-//! YAML to nodes, with CloudFormation's short tags written out: `!Ref A` is `{"Ref": "A"}`.
+//! Parses YAML into nodes, with CloudFormation's short tags written out: `!Ref A` is `{"Ref":
+//! "A"}`.
 //!
 //! CloudFormation and its tools read YAML 1.1 with loose indentation, so this does too.
 
@@ -6,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use granit_parser::{Event, Parser, ScalarStyle, Span, StrInput, Tag};
-use s3diode_types::{Error, Result};
+use s3diode_types::{Error, ErrorKind, Result};
 
 use super::{MAX_DEPTH, MAX_VALUES, Node, Source, TOO_MANY_VALUES, Value, repeats};
 use crate::hole;
@@ -42,7 +43,8 @@ struct Reader<'a> {
 
 impl<'a> Reader<'a> {
     fn error(&self, line: usize, cause: &str) -> Error {
-        Error::new(format!("{}: {cause}", self.source.place(line))).help("correct the YAML there")
+        Error::invalid(format!("{}: {cause}", self.source.file_and_line(line)))
+            .help("correct the YAML there")
     }
 
     /// The next event that starts a node. `None` at the end of a list, a map or the file.
@@ -113,7 +115,7 @@ impl<'a> Reader<'a> {
         Ok(node)
     }
 
-    /// `end` is moved past them.
+    /// Reads the items of a list, and moves `end` past them.
     fn items(&mut self, depth: usize, end: &mut usize) -> Result<Vec<Node>> {
         let mut items = Vec::new();
         while let Some(item) = self.next_node(depth)? {
@@ -123,7 +125,7 @@ impl<'a> Reader<'a> {
         Ok(items)
     }
 
-    /// `end` is moved past them.
+    /// Reads the members of a map, and moves `end` past them.
     fn members(&mut self, depth: usize, end: &mut usize) -> Result<Vec<(String, Node)>> {
         let mut members = Vec::new();
         let mut merged = Vec::new();
@@ -161,21 +163,28 @@ impl<'a> Reader<'a> {
         merge(repeats::settle(members), merged)
     }
 
+    /// Charges a copy of the node to the limit on what aliases may copy.
     fn count(&mut self, node: &Node, depth: usize, line: usize) -> Result<()> {
         self.copied += size_of::<Node>() + node.text().map_or(0, str::len);
         if self.copied > MAX_COPIED || depth > MAX_DEPTH {
-            return Err(self.error(line, "the aliases expand to over 64 MiB or 127 levels"));
+            let error = self.error(line, "the aliases expand to over 64 MiB or 127 levels");
+            return Err(error.with_kind(ErrorKind::Limit));
         }
         match &node.value {
-            Value::List(items) => items
-                .iter()
-                .try_for_each(|item| self.count(item, depth + 1, line)),
-            Value::Map(members) => members.iter().try_for_each(|(key, value)| {
-                self.copied += key.len();
-                self.count(value, depth + 1, line)
-            }),
-            Value::Null | Value::Text(_) => Ok(()),
+            Value::List(items) => {
+                for item in items {
+                    self.count(item, depth + 1, line)?;
+                }
+            }
+            Value::Map(members) => {
+                for (key, value) in members {
+                    self.copied += key.len();
+                    self.count(value, depth + 1, line)?;
+                }
+            }
+            Value::Null | Value::Text(_) => {}
         }
+        Ok(())
     }
 }
 
@@ -183,7 +192,7 @@ impl<'a> Reader<'a> {
 fn plain_scalar(text: &str) -> Value {
     let is_octal = text.len() > 1
         && text.starts_with('0')
-        && text.bytes().all(|one| matches!(one, b'0'..=b'7'));
+        && text.bytes().all(|digit| matches!(digit, b'0'..=b'7'));
     Value::Text(match text {
         "" | "~" | "null" | "Null" | "NULL" => return Value::Null,
         "True" | "TRUE" | "yes" | "Yes" | "YES" | "on" | "On" | "ON" => "true".to_owned(),
@@ -196,8 +205,8 @@ fn plain_scalar(text: &str) -> Value {
     })
 }
 
-/// Adds the members that the merge keys (`<<`) bring, in PyYAML's order: the map's own members win, then a
-/// later merge key, and within one merge key's list an earlier map.
+/// Adds the members that the merge keys (`<<`) bring, in PyYAML's order: the map's own members win,
+/// then a later merge key, and within one merge key's list an earlier map.
 fn merge(mut members: Vec<(String, Node)>, merged: Vec<Node>) -> Result<Vec<(String, Node)>> {
     if merged.is_empty() {
         return Ok(members);

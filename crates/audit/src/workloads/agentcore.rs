@@ -46,7 +46,8 @@ pub fn workload(declared: &Declared, kind: SubjectKind) -> Workload {
     workload
 }
 
-/// Runtimes from before mid-2026 keep such a gateway until they opt out. One that a template creates has none.
+/// Runtimes from before mid-2026 keep such a gateway until they opt out. One that a template
+/// creates has none.
 fn may_have_gateway_of_aws(runtime: &Node) -> bool {
     let flag = ["NetworkConfiguration.NetworkModeConfig.RequireServiceS3Endpoint"];
     if fields::is(runtime, &flag, "true") {

@@ -74,16 +74,17 @@ pub fn workloads(index: &Index<'_>) -> Vec<Workload> {
         {
             launch.add_interface(attachment, index);
         }
-        let placement = match is_in_default_vpc {
-            true => Placement::Open {
+        let placement = if is_in_default_vpc {
+            Placement::Open {
                 way: "the default VPC, whose subnets lead to the internet".to_owned(),
                 doubt: Some("the default VPC may have been changed"),
                 fix: format!("launch it in a VPC of your own, {CLOSED_SUBNETS}"),
-            },
-            false => Placement::Subnets {
+            }
+        } else {
+            Placement::Subnets {
                 ids: launch.subnets,
                 has_public_address: launch.has_public_address,
-            },
+            }
         };
         workloads.push(Workload {
             roles: launch.roles,
@@ -98,7 +99,9 @@ impl Launch {
         for reference in fields::values(values, &["IamInstanceProfile"]) {
             let names = names_in(reference, &["Arn", "Name"]);
             let profiles = find(index, Type::InstanceProfile, &names);
-            if let Some(name) = names.first().filter(|_| profiles.is_empty()) {
+            if let Some(name) = names.first()
+                && profiles.is_empty()
+            {
                 self.roles
                     .push(hole::new(&format!("the role of {}", hole::shown(name))));
             }
@@ -127,7 +130,9 @@ impl Launch {
             &["LaunchTemplateId", "LaunchTemplateName", "Id", "Name"],
         );
         let templates = find(index, Type::LaunchTemplate, &names);
-        if let Some(name) = names.first().filter(|_| templates.is_empty()) {
+        if let Some(name) = names.first()
+            && templates.is_empty()
+        {
             let name = hole::shown(name);
             self.roles.push(hole::new(&format!("the role of {name}")));
             self.subnets.push(hole::new(&format!(
@@ -146,7 +151,8 @@ impl Launch {
         }
     }
 
-    /// An interface that names neither a subnet nor another resource is in the subnet of its instance.
+    /// An interface that names neither a subnet nor another resource is in the subnet of its
+    /// instance.
     fn add_interface(&mut self, interface: &Node, index: &Index<'_>) {
         self.add_address(interface);
         self.subnets.extend(interface.text().map(str::to_owned));
@@ -161,9 +167,9 @@ impl Launch {
                 self.subnets
                     .push(hole::new(&format!("the subnet of {}", hole::shown(&id))));
             }
-            for one in declared {
+            for interface in declared {
                 self.subnets
-                    .extend(fields::texts(&one.values, &["SubnetId"]));
+                    .extend(fields::texts(&interface.values, &["SubnetId"]));
             }
         }
     }

@@ -7,7 +7,8 @@ use crate::hole;
 use crate::inventory::{Declared, Type, fields};
 use crate::report::SubjectKind;
 
-/// Terraform's `aws` provider leaves out the middle level. A service has older deployments while it changes.
+/// Terraform's `aws` provider leaves out the middle level. A service has older deployments while it
+/// changes.
 const SERVICE_NETWORKS: [&str; 4] = [
     "NetworkConfiguration",
     "NetworkConfiguration.AwsvpcConfiguration",
@@ -28,7 +29,7 @@ const SHARED_VOLUMES: [&str; 3] = [
 pub fn workloads(index: &Index<'_>) -> Vec<Workload> {
     let mut workloads = Vec::new();
     let mut placed = HashSet::new();
-    // Each definition with each subnet and role that a subject already has it in.
+    // The combinations of a definition, a subnet and a role that some workload already covers.
     let mut covered = HashSet::new();
     let runners = index
         .of_type(Type::Service)
@@ -68,7 +69,8 @@ pub fn workloads(index: &Index<'_>) -> Vec<Workload> {
             }
         }
         let is_new = cover(&mut covered, &names, &workload);
-        // A service with an external controller has no definition. Its task sets have, and are subjects.
+        // A service with an external controller has no definition. Its task sets do, and they are
+        // subjects.
         if !names.is_empty() && (is_new || !is_task) {
             workloads.push(workload);
         }
@@ -89,7 +91,8 @@ pub fn workloads(index: &Index<'_>) -> Vec<Workload> {
     workloads
 }
 
-/// Whether the workload adds anything to those before it. A thousand tasks of one service add nothing.
+/// Whether the workload adds anything to those before it. A thousand tasks of one service add
+/// nothing.
 fn cover(
     covered: &mut HashSet<[String; 3]>,
     definitions: &BTreeSet<String>,
@@ -135,7 +138,7 @@ fn service(service: &Declared) -> Workload {
     workload
 }
 
-/// It is named for its definition, since its own ARN is gone with it.
+/// A running task is named after its definition, since the task's own ARN is gone when it stops.
 fn task(task: &Declared) -> Workload {
     let mut subnets = Vec::new();
     for detail in fields::values(&task.values, &["attachments.details"]) {

@@ -25,11 +25,10 @@ const DESCRIPTIONS_OF_THE_CDK: [&str; 5] = [
 ];
 
 pub fn function(function: &Declared) -> Workload {
-    let placement = match fields::has(&function.values, &["CapacityProviderConfig"]) {
-        true => Placement::Unknown(
-            "it runs on a capacity provider, whose network the audit does not read",
-        ),
-        false => Placement::of_optional_vpc(function, "VpcConfig", "SubnetIds", "function"),
+    let placement = if fields::has(&function.values, &["CapacityProviderConfig"]) {
+        Placement::Unknown("it runs on a capacity provider, whose network the audit does not read")
+    } else {
+        Placement::of_optional_vpc(function, "VpcConfig", "SubnetIds", "function")
     };
     let mut workload = Workload::new(function, SubjectKind::Function, &["Role"], placement);
     if workload.roles.is_empty() {
@@ -55,5 +54,9 @@ fn helper(function: &Declared) -> Option<Helper> {
         || DESCRIPTIONS_OF_THE_CDK
             .iter()
             .any(|start| description.starts_with(start));
-    is_of_the_cdk.then_some(Helper::ByName)
+    if is_of_the_cdk {
+        Some(Helper::ByName)
+    } else {
+        None
+    }
 }

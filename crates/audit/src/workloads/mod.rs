@@ -1,4 +1,4 @@
-//! The places where code runs, each with its roles and its network.
+//! Finds the workloads: the resources that run code, each with its roles and its network.
 
 mod agentcore;
 mod ec2;
@@ -15,25 +15,28 @@ use crate::{Origin, hole};
 /// What every fix that moves code into a VPC has to add.
 const CLOSED_SUBNETS: &str = "in subnets with no route to the internet";
 
+/// A resource that runs code.
 #[derive(Debug)]
 pub struct Workload {
     pub name: String,
-    /// What a template calls it.
+    /// What a template calls the workload.
     pub label: Option<String>,
     pub kind: SubjectKind,
     pub origin: Origin,
-    /// Names or ARNs. Its code has one of them, or none if there are none.
+    /// The names or ARNs of the roles that the code may have. The list is empty for code without a
+    /// role.
     pub roles: Vec<String>,
-    /// Those that AWS uses for it, and that its code does not get.
+    /// The roles that AWS uses for the workload, and that the code does not get.
     pub service_roles: Vec<String>,
     pub placement: Placement,
     pub doubts: Vec<Doubt>,
     pub helper: Option<Helper>,
 }
 
+/// The network that a workload is on.
 #[derive(Clone, Debug)]
 pub enum Placement {
-    /// On a network of AWS's, where no endpoint policy binds it.
+    /// A network of AWS's, where no endpoint policy binds the code.
     Open {
         way: String,
         doubt: Option<&'static str>,
@@ -43,9 +46,9 @@ pub enum Placement {
         ids: Vec<String>,
         has_public_address: bool,
     },
-    /// It has no network at all.
+    /// The code has no network at all.
     Isolated,
-    /// With why.
+    /// The network is not known, for this reason.
     Unknown(&'static str),
 }
 
@@ -58,9 +61,9 @@ pub struct Doubt {
 /// Why a function is taken for a deployment helper.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Helper {
-    /// It only backs custom resources, which are subjects themselves.
+    /// The function only backs custom resources, which are subjects themselves.
     Provider,
-    /// It is called as one of the CDK's is.
+    /// The function has the name or the description of one of the CDK's own.
     ByName,
 }
 
@@ -73,18 +76,18 @@ struct Index<'a> {
 pub fn all(declared: &[Declared]) -> Vec<Workload> {
     let index = Index::new(declared);
     let mut workloads = Vec::new();
-    for one in declared {
-        workloads.extend(match one.kind {
-            Type::Interpreter => Some(agentcore::workload(one, SubjectKind::Interpreter)),
-            Type::Runtime => Some(agentcore::workload(one, SubjectKind::Runtime)),
-            Type::Browser => Some(agentcore::workload(one, SubjectKind::Browser)),
-            Type::Function => Some(lambda::function(one)),
-            Type::Project => Some(project(one)),
-            Type::Notebook => Some(sagemaker::notebook(one)),
-            Type::Domain => Some(sagemaker::domain(one)),
-            Type::UserProfile => sagemaker::user_profile(one, &index),
-            Type::Model => Some(sagemaker::model(one)),
-            Type::Job => Some(sagemaker::job(one)),
+    for resource in declared {
+        workloads.extend(match resource.kind {
+            Type::Interpreter => Some(agentcore::workload(resource, SubjectKind::Interpreter)),
+            Type::Runtime => Some(agentcore::workload(resource, SubjectKind::Runtime)),
+            Type::Browser => Some(agentcore::workload(resource, SubjectKind::Browser)),
+            Type::Function => Some(lambda::function(resource)),
+            Type::Project => Some(project(resource)),
+            Type::Notebook => Some(sagemaker::notebook(resource)),
+            Type::Domain => Some(sagemaker::domain(resource)),
+            Type::UserProfile => sagemaker::user_profile(resource, &index),
+            Type::Model => Some(sagemaker::model(resource)),
+            Type::Job => Some(sagemaker::job(resource)),
             // These only make sense together with others of their service.
             Type::TaskDefinition | Type::Service | Type::Task => None,
             Type::Instance | Type::ScalingGroup | Type::LaunchTemplate | Type::InstanceProfile => {
@@ -99,9 +102,10 @@ pub fn all(declared: &[Declared]) -> Vec<Workload> {
 }
 
 fn project(project: &Declared) -> Workload {
-    let placement = match fields::has(&project.values, &["Environment.Fleet"]) {
-        true => Placement::Unknown("it builds on a fleet, whose network the audit does not read"),
-        false => Placement::of_optional_vpc(project, "VpcConfig", "Subnets", "project"),
+    let placement = if fields::has(&project.values, &["Environment.Fleet"]) {
+        Placement::Unknown("it builds on a fleet, whose network the audit does not read")
+    } else {
+        Placement::of_optional_vpc(project, "VpcConfig", "Subnets", "project")
     };
     let mut workload = Workload::new(project, SubjectKind::Build, &["ServiceRole"], placement);
     workload.service_roles = fields::texts(&project.values, &["BuildBatchConfig.ServiceRole"]);

@@ -38,7 +38,8 @@ pub fn domain(domain: &Declared) -> Workload {
     workload
 }
 
-/// Also for a space or an app. `None` for one that has only what the domain gives, if the domain is a subject itself.
+/// The workload of a user profile, a space or an app. `None` if it has only what its domain gives
+/// it, and the domain is a subject itself.
 pub fn user_profile(profile: &Declared, index: &Index<'_>) -> Option<Workload> {
     let id = fields::text(&profile.values, &["DomainId"]).unwrap_or_default();
     let domains = index.named(Type::Domain, id);
@@ -72,9 +73,10 @@ pub fn user_profile(profile: &Declared, index: &Index<'_>) -> Option<Workload> {
 }
 
 pub fn model(model: &Declared) -> Workload {
-    let placement = match fields::is(&model.values, &["EnableNetworkIsolation"], "true") {
-        true => Placement::Isolated,
-        false => Placement::of_optional_vpc(model, "VpcConfig", "Subnets", "model"),
+    let placement = if fields::is(&model.values, &["EnableNetworkIsolation"], "true") {
+        Placement::Isolated
+    } else {
+        Placement::of_optional_vpc(model, "VpcConfig", "Subnets", "model")
     };
     let mut workload = Workload::new(model, SubjectKind::Model, &["ExecutionRoleArn"], placement);
     let modes = fields::texts(
@@ -106,7 +108,8 @@ pub fn job(job: &Declared) -> Workload {
         "VpcConfig"
     };
     let placement = match Placement::of_optional_vpc(job, block, "Subnets", "job") {
-        // In a VPC, SageMaker's own copies for an isolated job take the VPC's routes, with the job's role.
+        // In a VPC, SageMaker's own copies for an isolated job take the VPC's routes, with the
+        // job's role.
         Placement::Open { .. } if is_isolated => Placement::Isolated,
         placement => placement,
     };
@@ -125,7 +128,8 @@ fn domain_placement(domain: &Declared) -> Placement {
     in_vpc_if(domain, "AppNetworkAccessType", "VpcOnly", "SubnetIds")
 }
 
-/// Unless `setting` is `closed`, SageMaker gives it a second interface that leads to the internet.
+/// Unless `setting` is `closed`, SageMaker gives the resource a second interface that leads to the
+/// internet.
 fn in_vpc_if(declared: &Declared, setting: &str, closed: &str, subnets: &str) -> Placement {
     if fields::is(&declared.values, &[setting], closed) {
         return Placement::in_subnets(fields::texts(&declared.values, &[subnets]));

@@ -1,7 +1,7 @@
 //! From the paths on the command line to the files that the audit reads.
 //!
-//! A file that is named has to be an input. A folder also holds other files, so each of its files is read,
-//! named as passed over, or, if it might describe a sandbox, made a doubt.
+//! A file that is named has to be an input. A folder also holds other files, so each of its files
+//! is read, named as passed over, or, if it might describe a sandbox, made a doubt.
 
 use std::collections::HashSet;
 use std::io::Read;
@@ -13,7 +13,7 @@ use s3diode_types::{Context, Error, Result, expand_tilde};
 use walkdir::WalkDir;
 
 const MAX_FILE_BYTES: u64 = 256 << 20;
-/// Of all the folders together.
+/// The most text that all the folders together may hold.
 const MAX_FOLDER_BYTES: usize = 1 << 30;
 const MAX_FOLDER_ENTRIES: usize = 100_000;
 /// A note names this many of the files that were passed over, and counts the rest.
@@ -23,9 +23,11 @@ const MAX_NAMED: usize = 20;
 const DATA_EXTENSIONS: [&str; 11] = [
     "cf", "cfn", "json", "jsonl", "out", "template", "tfstate", "tftpl", "txt", "yaml", "yml",
 ];
-/// These hold other people's code. So do hidden folders, such as `.terraform`, or else copies of the inputs.
+/// These hold other people's code. So do hidden folders, such as `.terraform`, or else copies of
+/// the inputs.
 const DEPENDENCY_FOLDERS: [&str; 3] = ["__pycache__", "node_modules", "site-packages"];
-/// In lower case. A file that is no input and has one of these may still describe a sandbox or a policy.
+/// A file that is not an input, and whose lower-case text has one of these, may still describe a
+/// sandbox or a policy.
 const SIGNS_OF_AWS: [&str; 9] = [
     "aws::",
     "arn:aws",
@@ -40,7 +42,7 @@ const SIGNS_OF_AWS: [&str; 9] = [
 
 #[derive(Debug, Default)]
 pub struct Reader {
-    /// Of every file that was read, as the report spells them.
+    /// The name of every file that was read, as the report spells it.
     names: Vec<String>,
     /// The real paths of the same files, so that a folder does not bring one in again.
     seen: HashSet<PathBuf>,
@@ -52,7 +54,7 @@ pub struct Reader {
 pub struct Found {
     pub files: Vec<File>,
     pub notes: Vec<String>,
-    /// Each rules out `contained`.
+    /// Each doubt rules out `contained`.
     pub doubts: Vec<String>,
 }
 
@@ -79,7 +81,7 @@ impl Reader {
         let name = path.display().to_string();
         if path.is_dir() {
             return Err(
-                Error::new(format!("{name} is a folder")).help("this option takes one file")
+                Error::invalid(format!("{name} is a folder")).help("this option takes one file")
             );
         }
         if let Some(refusal) = raw_terraform(&path) {
@@ -106,7 +108,8 @@ impl Reader {
         Ok(files)
     }
 
-    /// Files and folders. Call it last, so that a folder leaves out the files that options have named.
+    /// Files and folders. Call it last, so that a folder leaves out the files that options have
+    /// named.
     pub fn inputs(&mut self, paths: &[PathBuf]) -> Result<Found> {
         let (folders, files): (Vec<_>, Vec<_>) = paths
             .iter()
@@ -153,7 +156,8 @@ impl Reader {
             if !has_input {
                 return Err(refusal);
             }
-            // Elsewhere, only a shared module is taken to be part of the plan. It may be another stack.
+            // Outside a plan's own folder, only a shared module is taken to be part of the plan.
+            // Any other source may be another stack.
             let is_module = path.components().any(|part| part.as_os_str() == "modules");
             if planned_folders.contains(folder_of(&path))
                 || (is_module && !planned_folders.is_empty())
@@ -164,16 +168,13 @@ impl Reader {
             }
         }
         if !has_input {
-            let cause = found
-                .doubts
-                .first()
-                .map(|doubt| format!(": {doubt}"))
-                .unwrap_or_default();
-            return Err(Error::new(format!(
-                "{} has no file that the audit can read{cause}",
-                folder.display()
-            ))
-            .help("give a folder with templates, `terraform show -json` or the AWS CLI's output"));
+            let mut message = format!("{} has no file that the audit can read", folder.display());
+            if let Some(doubt) = found.doubts.first() {
+                message += &format!(": {doubt}");
+            }
+            return Err(Error::invalid(message).help(
+                "give a folder with templates, `terraform show -json` or the AWS CLI's output",
+            ));
         }
         if !planned.is_empty() {
             found.notes.push(format!(
@@ -206,7 +207,7 @@ impl Reader {
             self.folder_entries += 1;
             if self.folder_entries > MAX_FOLDER_ENTRIES {
                 return Err(
-                    Error::new(format!("{} holds over 100,000 files", folder.display()))
+                    Error::limit(format!("{} holds over 100,000 files", folder.display()))
                         .help("name the folders in it that have the inputs"),
                 );
             }
@@ -256,7 +257,7 @@ impl Reader {
         self.folder_bytes += text.len();
         if self.folder_bytes > MAX_FOLDER_BYTES {
             return Err(
-                Error::new(format!("with {name}, the folders hold over 1 GiB of text"))
+                Error::limit(format!("with {name}, the folders hold over 1 GiB of text"))
                     .help("name the files or the smaller folders that have the inputs"),
             );
         }
@@ -307,7 +308,7 @@ fn has_sign_of_aws(text: &str) -> bool {
 fn starts_like_cli_output(text: &str) -> bool {
     let inside = text.trim_start().strip_prefix('{').unwrap_or_default();
     let key = inside.trim_start().strip_prefix('"').unwrap_or_default();
-    key.starts_with(|one: char| one.is_ascii_uppercase())
+    key.starts_with(|letter: char| letter.is_ascii_uppercase())
 }
 
 fn may_be_data(path: &Path) -> bool {
@@ -359,14 +360,14 @@ fn raw_terraform(path: &Path) -> Option<Error> {
     if is_source || name == "terragrunt.hcl" {
         return Some(needs_plan(path));
     }
-    // It is a zip file, whose first member's name starts at byte 30.
+    // A binary plan is a zip file, whose first member's name starts at byte 30.
     let start = first_bytes(path);
     if start.starts_with(b"PK\x03\x04") && start.ends_with(b"tfplan") {
         let chdir = chdir_option(path);
         let plan = quoted(&path.file_name().unwrap_or_default().to_string_lossy());
         let help = format!("run `terraform{chdir} show -json {plan} | s3diode audit -`");
         return Some(
-            Error::new(format!(
+            Error::invalid(format!(
                 "{} is a plan in Terraform's binary form",
                 path.display()
             ))
@@ -388,7 +389,7 @@ fn needs_plan(source: &Path) -> Error {
         _ if name.contains(".tofu") => format!("tofu{}", chdir_option(source)),
         _ => format!("terraform{}", chdir_option(source)),
     };
-    Error::new(format!(
+    Error::invalid(format!(
         "{} is Terraform source, whose values are known only in a plan",
         source.display()
     ))
@@ -397,7 +398,8 @@ fn needs_plan(source: &Path) -> Error {
     ))
 }
 
-/// Terraform's source under another name, or on standard input. It starts with a block such as `resource "a" "b" {`.
+/// Terraform's source under another name, or on standard input. It starts with a block such as
+/// `resource "a" "b" {`.
 fn is_hcl(text: &str) -> bool {
     let is_comment = |line: &str| {
         ["#", "//", "/*", "*"]
@@ -427,11 +429,16 @@ fn is_hcl(text: &str) -> bool {
     blocks.contains(&word) && rest.trim_start().starts_with(['"', '{'])
 }
 
+/// Whether the file is an executable of Linux (ELF) or of macOS (Mach-O, or a universal binary).
 fn is_program(path: &Path) -> bool {
-    first_bytes(path).starts_with(b"\x7fELF")
+    let start = first_bytes(path);
+    [b"\x7fELF", b"\xcf\xfa\xed\xfe", b"\xca\xfe\xba\xbe"]
+        .iter()
+        .any(|magic| start.starts_with(*magic))
 }
 
-/// Nothing for a pipe, which can be read only once. A failure shows when the whole file is read.
+/// The start of a file, and nothing for a pipe, which can be read only once. A failure is ignored
+/// here, and shows when the whole file is read.
 fn first_bytes(path: &Path) -> Vec<u8> {
     let mut start = Vec::new();
     if path.is_file()
@@ -455,7 +462,7 @@ fn chdir_option(file: &Path) -> String {
 fn quoted(text: &str) -> String {
     if text
         .chars()
-        .all(|one| one.is_ascii_alphanumeric() || "/._-".contains(one))
+        .all(|character| character.is_ascii_alphanumeric() || "/._-".contains(character))
     {
         return text.to_owned();
     }
@@ -483,7 +490,7 @@ fn real_path(path: &Path) -> PathBuf {
     path.canonicalize().unwrap_or_else(|_| path.to_owned())
 }
 
-/// In lower case.
+/// The file's name in lower case.
 fn file_name(path: &Path) -> String {
     path.file_name()
         .unwrap_or_default()

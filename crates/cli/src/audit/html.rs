@@ -1,4 +1,5 @@
-//! An audit's report as one HTML page. The template escapes every value, and the page may run and load nothing.
+//! An audit's report as one HTML page. The template escapes every value, and the page may run and
+//! load nothing.
 
 use std::io::{self, Write};
 

@@ -76,15 +76,15 @@ fn add_list(text: &mut Text, level: &str, list: &List) {
 fn plain(text: &str) -> String {
     // A bar ends a table's cell even inside code.
     let text = inert(text).replace('|', r"\u{7c}");
-    let words = text.split(' ').filter(|word| !word.is_empty());
-    Vec::from_iter(words.map(|word| {
+    let mut words = Vec::new();
+    for word in text.split(' ').filter(|word| !word.is_empty()) {
         if is_harmless(word) {
-            word.to_owned()
+            words.push(word.to_owned());
         } else {
-            as_code(word)
+            words.push(as_code(word));
         }
-    }))
-    .join(" ")
+    }
+    words.join(" ")
 }
 
 fn is_harmless(word: &str) -> bool {
@@ -92,12 +92,12 @@ fn is_harmless(word: &str) -> bool {
     let inner = word.trim_end_matches(['.', ',', ':', ';']);
     inner
         .chars()
-        .all(|one| one.is_ascii_alphanumeric() || "(),'-".contains(one))
+        .all(|character| character.is_ascii_alphanumeric() || "(),'-".contains(character))
 }
 
 fn as_code(word: &str) -> String {
     let longest_run = word
-        .split(|one| one != '`')
+        .split(|character| character != '`')
         .map(str::len)
         .max()
         .unwrap_or_default();

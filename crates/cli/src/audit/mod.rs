@@ -1,4 +1,4 @@
-//! `s3diode audit`.
+//! `s3diode audit`: reads the options and the files, runs the audit, and prints the report.
 
 mod files;
 mod html;
@@ -78,7 +78,8 @@ pub struct Audit {
     /// The value of a CloudFormation parameter
     #[arg(long = "parameter", value_name = "NAME=VALUE", value_parser = name_and_value)]
     parameters: Vec<(String, String)>,
-    /// Accepted risks, which do not count for the exit status: an earlier JSON report, or a list of ids
+    /// Accepted risks, which do not count for the exit status: an earlier JSON report, or a list of
+    /// ids
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
     /// Show every finding of every subject, and not just the worst of each
@@ -160,7 +161,7 @@ fn inputs(arguments: Audit, reader: &mut files::Reader) -> Result<Inputs> {
 fn name_and_value(text: &str) -> Result<(String, String)> {
     let (name, value) = text
         .split_once('=')
-        .ok_or_else(|| Error::new("it has no ="))?;
+        .ok_or_else(|| Error::invalid("it has no ="))?;
     Ok((name.to_owned(), value.to_owned()))
 }
 
@@ -170,9 +171,11 @@ fn bucket_and_file(text: &str) -> Result<(Bucket, PathBuf)> {
 }
 
 fn account_id(text: &str) -> Result<String> {
-    Some(text.replace('-', ""))
-        .filter(|id| is_account_id(id))
-        .ok_or_else(|| Error::new("an account has 12 digits"))
+    let id = text.replace('-', "");
+    if !is_account_id(&id) {
+        return Err(Error::invalid("an account has 12 digits"));
+    }
+    Ok(id)
 }
 
 fn org_id(text: &str) -> Result<String> {
@@ -189,7 +192,9 @@ fn id_like(example: &str, text: &str) -> Result<String> {
         .strip_prefix(example.trim_end_matches(char::is_alphanumeric))
         .unwrap_or_default();
     if rest.is_empty() || !rest.bytes().all(|byte| byte.is_ascii_alphanumeric()) {
-        return Err(Error::new("that is not such an id").help(format!("it looks like {example}")));
+        return Err(
+            Error::invalid("that is not such an id").help(format!("it looks like {example}"))
+        );
     }
     Ok(id)
 }

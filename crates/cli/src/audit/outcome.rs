@@ -1,4 +1,5 @@
-//! An audit's report together with what a baseline accepts of it. The fields are those of the JSON document.
+//! An audit's report together with what a baseline accepts of it. The fields are those of the JSON
+//! document.
 
 use std::collections::HashSet;
 
@@ -10,7 +11,7 @@ use crate::baseline::{Baseline, Entry, Usage};
 
 #[derive(Debug, Serialize)]
 pub struct Outcome {
-    /// A baseline never changes it.
+    /// A baseline never changes the verdict.
     pub verdict: Verdict,
     pub subjects: Vec<Judged>,
     pub doubts: Vec<String>,
@@ -31,10 +32,10 @@ impl Outcome {
         let mut subjects = Vec::new();
         for subject in report.subjects {
             let is_risk = subject.verdict != Verdict::Contained;
-            let accepted = baseline
-                .as_mut()
-                .filter(|_| is_risk)
-                .and_then(|baseline| baseline.accept(&subject.id));
+            let accepted = match &mut baseline {
+                Some(baseline) if is_risk => baseline.accept(&subject.id),
+                _ => None,
+            };
             subjects.push(Judged { subject, accepted });
         }
         Self {
@@ -47,13 +48,13 @@ impl Outcome {
         }
     }
 
-    /// That of the worst subject that is not accepted.
+    /// The exit status for the worst subject that the baseline does not accept.
     pub fn exit_status(&self) -> u8 {
         let open = Vec::from_iter(
             self.subjects
                 .iter()
-                .filter(|one| one.accepted.is_none())
-                .map(|one| &one.subject),
+                .filter(|judged| judged.accepted.is_none())
+                .map(|judged| &judged.subject),
         );
         if let Some(subject) = open.iter().find(|subject| subject.severity.is_some()) {
             return crate::exit_status(subject.verdict);
@@ -71,8 +72,11 @@ impl Outcome {
 
     /// An id covers its subject's doubts, so these are the ones that no baseline can accept.
     pub fn doubts_without_subject(&self) -> impl Iterator<Item = &String> {
-        let covered =
-            HashSet::<_>::from_iter(self.subjects.iter().flat_map(|one| &one.subject.doubts));
+        let covered = HashSet::<_>::from_iter(
+            self.subjects
+                .iter()
+                .flat_map(|judged| &judged.subject.doubts),
+        );
         self.doubts
             .iter()
             .filter(move |doubt| !covered.contains(doubt))

@@ -1,7 +1,7 @@
 //! An audit's report as SARIF 2.1.0, for code scanning.
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use s3diode_audit::{Effect, Evidence, Place, Severity, Subject};
+use s3diode_audit::{Effect, Evidence, Severity, SourcePosition, Subject};
 use s3diode_types::text::inert;
 use s3diode_types::{Digest, Verdict};
 use serde_json::{Value, json};
@@ -14,7 +14,7 @@ const NOT_IN_A_PATH: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'.')
     .remove(b'-')
     .remove(b'_');
-/// Each with what it means, and with the score by which code scanning ranks it.
+/// Each rule with what it means, and with the score by which code scanning ranks it.
 const RULES: [(&str, &str, &str); 5] = [
     (
         "two-way",
@@ -42,12 +42,10 @@ const HELP: &str = "Each result ends with the fix for its subject.";
 
 /// `files` are the names of the inputs. There is at least one.
 pub fn log(report: &Outcome, files: &[String]) -> Value {
-    let mut results = Vec::from_iter(
-        report
-            .subjects
-            .iter()
-            .flat_map(|one| results_of(one, files)),
-    );
+    let mut results = Vec::new();
+    for judged in &report.subjects {
+        results.extend(results_of(judged, files));
+    }
     let doubts = Vec::from_iter(report.doubts_without_subject().cloned());
     if !doubts.is_empty() {
         results.push(unknown("the audit", &doubts, "", None, files));
@@ -75,36 +73,31 @@ pub fn log(report: &Outcome, files: &[String]) -> Value {
 
 fn results_of(Judged { subject, accepted }: &Judged, files: &[String]) -> Vec<Value> {
     let mut results = Vec::new();
-    for one in subject
-        .capabilities
-        .iter()
-        .filter(|one| one.inbound || one.outbound)
-    {
-        let rule = Verdict::of(one.inbound, one.outbound, false).as_str();
-        results.push(finding(
-            subject,
-            rule,
-            &wording::capability(one),
-            &one.evidence,
-            files,
-        ));
+    for capability in &subject.capabilities {
+        if !capability.is_channel() {
+            continue;
+        }
+        let rule = Verdict::of(capability.inbound, capability.outbound, false).as_str();
+        let claim = wording::capability(capability);
+        results.push(finding(subject, rule, &claim, &capability.evidence, files));
     }
-    for one in &subject.other_grants {
+    for grant in &subject.other_grants {
+        let claim = wording::grant(grant);
         results.push(finding(
             subject,
             "other-grant",
-            &wording::grant(one),
-            &one.evidence,
+            &claim,
+            &grant.evidence,
             files,
         ));
     }
     if subject.verdict == Verdict::Unknown {
-        let place = subject.defined_at.as_ref();
+        let position = subject.defined_at.as_ref();
         results.push(unknown(
             &wording::title(subject),
             &subject.doubts,
             &fix(subject),
-            place,
+            position,
             files,
         ));
     }
@@ -120,11 +113,10 @@ fn results_of(Judged { subject, accepted }: &Judged, files: &[String]) -> Vec<Va
 }
 
 fn fix(subject: &Subject) -> String {
-    subject
-        .fixes
-        .first()
-        .map(|fix| format!(" Fix: {fix}."))
-        .unwrap_or_default()
+    match subject.fixes.first() {
+        Some(fix) => format!(" Fix: {fix}."),
+        None => String::new(),
+    }
 }
 
 fn finding(
@@ -134,32 +126,31 @@ fn finding(
     evidence: &Evidence,
     files: &[String],
 ) -> Value {
-    // A policy that AWS manages is in no file.
-    let cited = Vec::from_iter(
-        evidence
-            .statements
-            .iter()
-            .filter(|one| files.contains(&one.excerpt.place.file)),
-    );
-    let allowing = cited
+    // A policy that AWS manages is in no file, so it has no location.
+    let in_files: Vec<_> = evidence
+        .statements
         .iter()
-        .find(|one| one.effect == Effect::Allow)
-        .map(|one| &one.excerpt.place);
-    let related = cited.iter().enumerate().map(|(id, one)| {
-        let mut physical = location(Some(&one.excerpt.place), files);
-        physical["region"]["snippet"] = json!({"text": one.excerpt.snippet});
-        json!({"id": id, "physicalLocation": physical, "message": message(&wording::statement(one))})
-    });
-    let reasons = String::from_iter(
-        evidence
-            .reasons
-            .iter()
-            .map(|reason| format!(" Not certain: {reason}.")),
-    );
-    let within = allowing
-        .and_then(|place| place.resource.as_ref())
-        .map(|name| format!(", by {name}"));
-    let within = within.unwrap_or_default();
+        .filter(|cited| files.contains(&cited.excerpt.position.file))
+        .collect();
+    let allowing = in_files
+        .iter()
+        .find(|cited| cited.effect == Effect::Allow)
+        .map(|cited| &cited.excerpt.position);
+    let mut related = Vec::new();
+    for (id, cited) in in_files.iter().enumerate() {
+        let mut physical = location(Some(&cited.excerpt.position), files);
+        physical["region"]["snippet"] = json!({"text": cited.excerpt.snippet});
+        let message = message(&wording::statement(cited));
+        related.push(json!({"id": id, "physicalLocation": physical, "message": message}));
+    }
+    let mut reasons = String::new();
+    for reason in &evidence.reasons {
+        reasons += &format!(" Not certain: {reason}.");
+    }
+    let within = match allowing.and_then(|position| position.resource.as_ref()) {
+        Some(name) => format!(", by {name}"),
+        None => String::new(),
+    };
     let title = wording::title(subject);
     let witness = wording::witness(&evidence.witness);
     let fix = fix(subject);
@@ -168,7 +159,7 @@ fn finding(
         "level": if evidence.certain && rule != "other-grant" { "error" } else { "warning" },
         "message": message(&format!("{title}, {claim}{within}. Witness: {witness}.{reasons}{fix}")),
         "locations": [{"physicalLocation": location(allowing.or(subject.defined_at.as_ref()), files)}],
-        "relatedLocations": Vec::from_iter(related),
+        "relatedLocations": related,
         "partialFingerprints": fingerprint(&format!("{title} {claim}")),
     })
 }
@@ -177,14 +168,14 @@ fn unknown(
     title: &str,
     doubts: &[String],
     fix: &str,
-    place: Option<&Place>,
+    position: Option<&SourcePosition>,
     files: &[String],
 ) -> Value {
     json!({
         "ruleId": "unknown",
         "level": "warning",
         "message": message(&format!("{title} is in doubt: {}.{fix}", doubts.join("; "))),
-        "locations": [{"physicalLocation": location(place, files)}],
+        "locations": [{"physicalLocation": location(position, files)}],
         "partialFingerprints": fingerprint(title),
     })
 }
@@ -198,10 +189,12 @@ fn fingerprint(identity: &str) -> Value {
     json!({"s3diode/v1": Digest::of(identity.as_bytes()).to_string()})
 }
 
-fn location(place: Option<&Place>, files: &[String]) -> Value {
-    // A policy that AWS manages is in no file.
-    let place = place.filter(|place| !place.file.starts_with("arn:"));
-    let (file, line) = place.map_or((&files[0], 1), |place| (&place.file, place.line));
+fn location(position: Option<&SourcePosition>, files: &[String]) -> Value {
+    // A policy that AWS manages is in no file, so the first input stands in for it.
+    let (file, line) = match position {
+        Some(position) if !position.file.starts_with("arn:") => (&position.file, position.line),
+        _ => (&files[0], 1),
+    };
     let scheme = if file.starts_with('/') { "file://" } else { "" };
     let uri = format!(
         "{scheme}{}",

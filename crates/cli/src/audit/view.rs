@@ -47,30 +47,31 @@ pub struct Section {
 }
 
 pub struct Finding {
-    /// It ends with the numbers of the statements that decide it.
+    /// The claim ends with the numbers of the statements that decide it.
     pub claim: String,
     pub lines: Vec<String>,
 }
 
 pub struct Statement {
     pub heading: String,
-    /// Each with its number in the file.
+    /// Each line with its number in the file.
     pub lines: Vec<(usize, String)>,
 }
 
-/// It has at least one item.
+/// A list that has at least one item.
 pub struct List {
     pub heading: String,
     pub items: Vec<String>,
 }
 
 impl View {
-    /// Unless `is_verbose`, it has only the worst findings, of the subjects that need attention.
+    /// Unless `is_verbose`, the view has only the worst findings of the subjects that need
+    /// attention.
     pub fn of(outcome: &Outcome, is_verbose: bool) -> Self {
         let mut order = Vec::from_iter(&outcome.subjects);
-        order.sort_by_key(|one| {
-            let subject = &one.subject;
-            let is_settled = subject.verdict == Verdict::Contained || one.accepted.is_some();
+        order.sort_by_key(|judged| {
+            let subject = &judged.subject;
+            let is_settled = subject.verdict == Verdict::Contained || judged.accepted.is_some();
             (
                 is_settled,
                 subject.severity.is_none(),
@@ -80,12 +81,12 @@ impl View {
         });
         let shared_doubts = HashSet::from_iter(&outcome.doubts);
         let mut sections = Vec::new();
-        for one in &order {
+        for judged in &order {
             // What a pass leaves open is in its notes.
             let has_more_to_say =
-                one.subject.verdict != Verdict::Contained || !one.subject.notes.is_empty();
-            if is_verbose || (has_more_to_say && one.accepted.is_none()) {
-                sections.push(Section::of(&one.subject, &shared_doubts, is_verbose));
+                judged.subject.verdict != Verdict::Contained || !judged.subject.notes.is_empty();
+            if is_verbose || (has_more_to_say && judged.accepted.is_none()) {
+                sections.push(Section::of(&judged.subject, &shared_doubts, is_verbose));
             }
         }
 
@@ -124,16 +125,19 @@ fn meaning(verdict: Verdict) -> &'static str {
 
 fn tally(subjects: &[Judged]) -> String {
     let number = |is_counted: &dyn Fn(&Judged) -> bool| {
-        subjects.iter().filter(|one| is_counted(one)).count()
+        subjects.iter().filter(|judged| is_counted(judged)).count()
     };
     let mut parts = Vec::new();
     for severity in [Severity::High, Severity::Medium, Severity::Low] {
         let name = format!("{} ({})", severity.as_str(), wording::severity(severity));
-        parts.push((number(&|one| one.subject.severity == Some(severity)), name));
+        parts.push((
+            number(&|judged| judged.subject.severity == Some(severity)),
+            name,
+        ));
     }
     for verdict in [Verdict::Unknown, Verdict::Contained] {
         parts.push((
-            number(&|one| one.subject.verdict == verdict),
+            number(&|judged| judged.subject.verdict == verdict),
             verdict.as_str().to_owned(),
         ));
     }
@@ -147,7 +151,7 @@ fn tally(subjects: &[Judged]) -> String {
     if !parts.is_empty() {
         tally += &format!(": {}", parts.join(", "));
     }
-    match number(&|one| one.accepted.is_some()) {
+    match number(&|judged| judged.accepted.is_some()) {
         0 => tally + ".",
         accepted => format!("{tally}. The baseline accepts {accepted}."),
     }
@@ -193,24 +197,23 @@ impl Section {
         let statements = cited
             .into_iter()
             .zip(1..)
-            .map(|(one, number)| Statement::of(one, number, is_verbose));
+            .map(|(cited, number)| Statement::of(cited, number, is_verbose));
 
         let mut lists = Vec::new();
-        // The summary has the first.
-        lists.extend(
-            List::of("fixes", subject.fixes.clone())
-                .filter(|list| is_verbose || list.items.len() > 1),
-        );
+        // The summary already shows the first fix.
+        if is_verbose || subject.fixes.len() > 1 {
+            lists.extend(List::of("fixes", subject.fixes.clone()));
+        }
         if is_verbose || subject.severity != Some(Severity::High) {
-            let shared = subject.read_write_prefixes.iter().map(|one| {
-                format!(
-                    "{} by {}, such as {}",
-                    one.prefix,
-                    wording::caller(one.caller),
-                    one.example
-                )
-            });
-            lists.extend(List::of("both readable and writable", shared.collect()));
+            let mut items = Vec::new();
+            for shared in &subject.read_write_prefixes {
+                let caller = wording::caller(shared.caller);
+                items.push(format!(
+                    "{} by {caller}, such as {}",
+                    shared.prefix, shared.example
+                ));
+            }
+            lists.extend(List::of("both readable and writable", items));
         }
         let own_doubts = subject
             .doubts
@@ -230,19 +233,19 @@ impl Section {
 
 fn facts(subject: &Subject, is_verbose: bool) -> Vec<(&'static str, String)> {
     let mut facts = vec![("id", subject.id.clone())];
-    facts.extend(
-        subject
-            .defined_at
-            .iter()
-            .map(|place| ("defined at", place.to_string())),
-    );
-    if subject.kind != SubjectKind::Role {
-        facts.extend(subject.role.iter().map(|arn| ("role", arn.clone())));
+    if let Some(position) = &subject.defined_at {
+        facts.push(("defined at", position.to_string()));
     }
-    facts.extend(subject.routes.iter().map(|route| ("route", route.clone())));
-    if let Some(works_outside) = subject
-        .credentials_work_outside_vpc
-        .filter(|_| is_verbose || !is_open(subject))
+    if subject.kind != SubjectKind::Role
+        && let Some(arn) = &subject.role
+    {
+        facts.push(("role", arn.clone()));
+    }
+    for route in &subject.routes {
+        facts.push(("route", route.clone()));
+    }
+    if let Some(works_outside) = subject.credentials_work_outside_vpc
+        && (is_verbose || !is_open(subject))
     {
         facts.push((
             "the role reads",
@@ -261,12 +264,12 @@ fn facts(subject: &Subject, is_verbose: bool) -> Vec<(&'static str, String)> {
     facts
 }
 
-/// Whether it has a way to S3 that no endpoint policy binds.
+/// Whether the subject has a way to S3 that no endpoint policy binds.
 fn is_open(subject: &Subject) -> bool {
     subject
         .capabilities
         .iter()
-        .flat_map(|one| &one.evidence.statements)
+        .flat_map(|capability| &capability.evidence.statements)
         .any(|cited| cited.layer == Layer::Network)
 }
 
@@ -275,41 +278,55 @@ fn shown_capabilities(subject: &Subject, is_verbose: bool) -> Vec<&Capability> {
     if is_verbose {
         return subject.capabilities.iter().collect();
     }
-    let widest = |is_wanted: &dyn Fn(&Capability) -> bool| {
-        let channels = subject
-            .capabilities
-            .iter()
-            .filter(|one| (one.inbound || one.outbound) && is_wanted(one));
-        channels.min_by_key(|one| {
-            (
-                Reverse(one.owner),
-                !one.evidence.certain,
-                one.primitive != Primitive::Write,
-            )
-        })
-    };
-    let mut shown = Vec::from_iter(widest(&|one| one.caller != Who::Role));
+    let mut of_others = Vec::new();
+    let mut inward = Vec::new();
+    let mut outward = Vec::new();
+    for capability in &subject.capabilities {
+        if !capability.is_channel() {
+            continue;
+        }
+        if capability.caller != Who::Role {
+            of_others.push(capability);
+        } else if capability.primitive == Primitive::Write {
+            outward.push(capability);
+        } else {
+            inward.push(capability);
+        }
+    }
+    let mut shown = Vec::from_iter(widest(of_others));
     // On an open way, the role's rights make no difference.
     if shown.is_empty() || !is_open(subject) {
-        shown.extend(widest(&|one| {
-            one.caller == Who::Role && one.primitive != Primitive::Write
-        }));
-        shown.extend(widest(&|one| {
-            one.caller == Who::Role && one.primitive == Primitive::Write
-        }));
+        shown.extend(widest(inward));
+        shown.extend(widest(outward));
     }
     shown
 }
 
+/// The channel with the most distant owner. Among equals, a certain channel comes first, and then a
+/// write.
+fn widest(channels: Vec<&Capability>) -> Option<&Capability> {
+    channels.into_iter().min_by_key(|channel| {
+        (
+            Reverse(channel.owner),
+            !channel.evidence.certain,
+            channel.primitive != Primitive::Write,
+        )
+    })
+}
+
 impl Finding {
-    /// It adds its statements to `cited`, whose places give them their numbers.
+    /// Adds the finding's statements to `cited`. A statement's position in that list gives it its
+    /// number.
     fn of<'a>(mut claim: String, evidence: &'a Evidence, cited: &mut Vec<&'a Cited>) -> Self {
         claim.push(' ');
         for statement in &evidence.statements {
-            let is_same = |other: &&Cited| {
+            let is_this_statement = |other: &&Cited| {
                 Arc::ptr_eq(&statement.excerpt, &other.excerpt) && statement.layer == other.layer
             };
-            let index = cited.iter().position(is_same).unwrap_or(cited.len());
+            let index = cited
+                .iter()
+                .position(is_this_statement)
+                .unwrap_or(cited.len());
             if index == cited.len() {
                 cited.push(statement);
             }
@@ -342,7 +359,7 @@ impl Statement {
         Self {
             heading: format!(
                 "[{number}] {}, {}",
-                excerpt.place,
+                excerpt.position,
                 wording::statement(cited)
             ),
             lines,
@@ -352,7 +369,10 @@ impl Statement {
 
 impl List {
     fn of(heading: &str, items: Vec<String>) -> Option<Self> {
-        (!items.is_empty()).then(|| Self {
+        if items.is_empty() {
+            return None;
+        }
+        Some(Self {
             heading: heading.to_owned(),
             items,
         })

@@ -1,4 +1,5 @@
-//! The phrases for an audit's findings, which every format for people shares. None of them is escaped yet.
+//! The phrases for an audit's findings, which every format for people shares. None of them is
+//! escaped yet.
 
 use s3diode_audit::{
     Capability, Cited, Effect, Evidence, Layer, OtherGrant, Owner, Primitive, ReadScope,
@@ -15,7 +16,7 @@ pub fn title(subject: &Subject) -> String {
 /// Who can be at the other end.
 pub fn severity(severity: Severity) -> &'static str {
     match severity {
-        Severity::High => "any stranger",
+        Severity::High => "any outside account",
         Severity::Medium => "other accounts",
         Severity::Low => "only your own buckets",
     }
@@ -30,37 +31,37 @@ pub fn read_scope(scope: ReadScope) -> &'static str {
     }
 }
 
-pub fn capability(one: &Capability) -> String {
-    let way = match (one.inbound, one.outbound) {
+pub fn capability(capability: &Capability) -> String {
+    let way = match (capability.inbound, capability.outbound) {
         (true, true) => "two-way",
         (true, false) => "inbound",
         (false, true) => "outbound",
         (false, false) => "no channel",
     };
-    let does = match one.primitive {
-        Primitive::Read if !one.inbound => "read what cannot change in",
+    let does = match capability.primitive {
+        Primitive::Read if !capability.inbound => "read what cannot change in",
         Primitive::Read => "read from",
         Primitive::List => "list",
         Primitive::Write => "write to",
     };
-    let whose = match one.owner {
+    let whose = match capability.owner {
         Owner::Account => "the account's buckets",
         Owner::Org => "the buckets of the organisation's other accounts",
-        Owner::Outside => "a stranger's bucket",
+        Owner::Outside => "an outside account's bucket",
     };
     format!(
         "{way}: {} {} {does} {whose}",
-        caller(one.caller),
-        ability(&one.evidence)
+        caller(capability.caller),
+        ability(&capability.evidence)
     )
 }
 
-pub fn grant(one: &OtherGrant) -> String {
+pub fn grant(grant: &OtherGrant) -> String {
     format!(
         "not followed: {} {} use {}",
-        caller(one.caller),
-        ability(&one.evidence),
-        one.family
+        caller(grant.caller),
+        ability(&grant.evidence),
+        grant.family
     )
 }
 
@@ -91,14 +92,10 @@ pub fn statement(cited: &Cited) -> String {
         Layer::Endpoint => "the endpoint",
         Layer::Network => return "no endpoint policy binds this way".to_owned(),
     };
-    format!(
-        "{layer} {}",
-        if cited.effect == Effect::Allow {
-            "allows"
-        } else {
-            "may deny"
-        }
-    )
+    match cited.effect {
+        Effect::Allow => format!("{layer} allows"),
+        Effect::Deny => format!("{layer} may deny"),
+    }
 }
 
 pub fn actions(evidence: &Evidence) -> String {
@@ -114,14 +111,12 @@ pub fn actions(evidence: &Evidence) -> String {
 }
 
 pub fn witness(witness: &Witness) -> String {
-    let keys = witness.context.iter().map(|(key, values)| match values {
-        Values::One(value) => format!(", {key}={value}"),
-        Values::Several(values) => format!(", {key}=[{}]", values.join(", ")),
-    });
-    format!(
-        "{} on {}{}",
-        witness.action,
-        witness.resource,
-        String::from_iter(keys)
-    )
+    let mut text = format!("{} on {}", witness.action, witness.resource);
+    for (key, values) in &witness.context {
+        match values {
+            Values::One(value) => text += &format!(", {key}={value}"),
+            Values::Several(values) => text += &format!(", {key}=[{}]", values.join(", ")),
+        }
+    }
+    text
 }

@@ -8,14 +8,11 @@ use super::{note_defaults, recognises, sam};
 use crate::{Node, hole};
 
 impl Inventory {
-    /// To be called with the documents in the order in which they will be read, and before that.
+    /// Records what the templates export. Call this before reading the documents, and give them in
+    /// the order in which they will be read.
     pub fn learn_exports(&mut self, documents: &[&Node], parameters: &BTreeMap<String, String>) {
-        if documents
-            .iter()
-            .filter(|document| recognises(document))
-            .count()
-            < 2
-        {
+        let templates = documents.iter().filter(|document| recognises(document));
+        if templates.count() < 2 {
             return;
         }
         let mut exports = BTreeMap::new();
@@ -26,7 +23,8 @@ impl Inventory {
             } else if recognises(document) {
                 self.templates += 1;
                 for (name, value) in self.exports_of(document, parameters) {
-                    // Two stacks with one export are in two regions, and nothing says which is meant.
+                    // Two stacks with one export are in two regions, and nothing says which is
+                    // meant.
                     exports
                         .entry(name)
                         .and_modify(|known| *known = None)
@@ -38,7 +36,8 @@ impl Inventory {
         self.exports = exports;
     }
 
-    /// A value is `None` if it is not a text.
+    /// The names and the values of one template's exports. A value is `None` if it is not a known
+    /// text.
     fn exports_of(
         &mut self,
         document: &Node,
@@ -54,11 +53,15 @@ impl Inventory {
             .map(Node::entries)
             .unwrap_or_default()
         {
-            if let Some(name) =
-                text(output.at(&["Export", "Name"])).filter(|name| !hole::is_in(name))
+            if let Some(name) = text(output.at(&["Export", "Name"]))
+                && !hole::is_in(&name)
             {
-                // Under a condition, the export may just as well come from a stack that is not in the inputs.
-                let value = text(output.get("Value")).filter(|_| output.get("Condition").is_none());
+                // Under a condition, the export may just as well come from a stack that is not in
+                // the inputs.
+                let mut value = text(output.get("Value"));
+                if output.get("Condition").is_some() {
+                    value = None;
+                }
                 exports.push((name, value));
             }
         }

@@ -3,9 +3,9 @@
 use std::cell::{Cell, RefCell};
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 
-use s3diode_types::Result;
+use s3diode_types::{ErrorKind, Result};
 
-use super::super::{ANY_ACCOUNT, ANY_REGION, GENERATED, Inventory};
+use super::super::{ANY_REGION, Inventory, is_real};
 use crate::tree::Value;
 use crate::{Node, Truth, hole};
 
@@ -31,66 +31,61 @@ impl<'a> Template<'a> {
         inventory: &'a Inventory,
         given: &'a BTreeMap<String, String>,
     ) -> Self {
-        let sections = ["Parameters", "Resources", "Conditions"]
-            .into_iter()
-            .flat_map(|section| {
-                let members = document
-                    .get(section)
-                    .and_then(Node::members)
-                    .unwrap_or_default();
-                members
-                    .iter()
-                    .map(move |(name, node)| ((section, name.as_str()), node))
-            });
-        let (defaults, produced, nesting) = Default::default();
+        let mut sections = HashMap::new();
+        for section in ["Parameters", "Resources", "Conditions"] {
+            let members = document.get(section).and_then(Node::members);
+            for (name, node) in members.unwrap_or_default() {
+                sections.insert((section, name.as_str()), node);
+            }
+        }
         Self {
             document,
             inventory,
             given,
-            sections: sections.collect(),
-            defaults,
-            produced,
-            nesting,
+            sections,
+            defaults: RefCell::default(),
+            produced: Cell::new(0),
+            nesting: Cell::new(0),
         }
     }
 
+    /// The value with its functions evaluated.
     pub fn evaluate(&self, node: &Node) -> Result<Node> {
-        let value = self.nested(node, || match (&node.value, node.function()) {
-            (_, Some((name, argument))) => {
-                let unknown = || self.unique(&format!("{name} at line {}", node.origin.line()));
-                Ok(self
-                    .call(name, argument)?
-                    .unwrap_or_else(|| node.with(Value::Text(unknown()))))
+        let value = self.nested(node, || self.expand(node))?;
+        let text = value.text().unwrap_or_default();
+        self.spend(node, text.len())?;
+        if text.contains("{{resolve:") {
+            let name = format!("the dynamic reference at line {}", node.origin.line());
+            return Ok(node.with(Value::Text(self.unique(&name))));
+        }
+        Ok(value)
+    }
+
+    fn expand(&self, node: &Node) -> Result<Node> {
+        if let Some((function, argument)) = node.function() {
+            if let Some(value) = self.call(function, argument)? {
+                return Ok(value);
             }
-            (Value::Map(_), _) if node.get("Fn::Transform").is_none() => {
-                node.map_members(|value| self.evaluate(value))
+            let name = format!("{function} at line {}", node.origin.line());
+            return Ok(node.with(Value::Text(self.unique(&name))));
+        }
+        match &node.value {
+            Value::Map(_) if node.get("Fn::Transform").is_some() => {
+                Ok(node.with(Value::Text(self.unique("a macro"))))
             }
-            (Value::Map(_), _) => Ok(node.with(Value::Text(self.unique("a macro")))),
-            (Value::List(items), _) => {
-                let items = items.iter().map(|item| self.evaluate(item));
-                let items = items.filter(|one| {
-                    !matches!(
-                        one,
-                        Ok(Node {
-                            value: Value::Null,
-                            ..
-                        })
-                    )
-                });
-                Ok(node.with(Value::List(items.collect::<Result<_>>()?)))
+            Value::Map(_) => node.map_members(|value| self.evaluate(value)),
+            Value::List(items) => {
+                let mut evaluated = Vec::new();
+                for item in items {
+                    let item = self.evaluate(item)?;
+                    if !matches!(item.value, Value::Null) {
+                        evaluated.push(item);
+                    }
+                }
+                Ok(node.with(Value::List(evaluated)))
             }
-            _ => Ok(node.clone()),
-        })?;
-        self.spend(node, value.text().map_or(0, str::len))?;
-        Ok(
-            match value.text().filter(|text| text.contains("{{resolve:")) {
-                Some(_) => node.with(Value::Text(self.unique(&format!(
-                    "the dynamic reference at line {}",
-                    node.origin.line()
-                )))),
-                None => value,
-            },
-        )
+            Value::Null | Value::Text(_) => Ok(node.clone()),
+        }
     }
 
     /// Whether the condition of that name holds.
@@ -98,7 +93,10 @@ impl<'a> Template<'a> {
         let found = name
             .text()
             .and_then(|name| self.sections.get(&("Conditions", name)));
-        found.map_or(Ok(Truth::Maybe), |condition| self.truth(condition))
+        match found {
+            Some(condition) => self.truth(condition),
+            None => Ok(Truth::Maybe),
+        }
     }
 
     fn truth(&self, node: &Node) -> Result<Truth> {
@@ -110,7 +108,7 @@ impl<'a> Template<'a> {
                 argument
                     .items()
                     .iter()
-                    .map(|one| self.truth(one))
+                    .map(|operand| self.truth(operand))
                     .collect::<Result<Vec<_>>>()
             };
             Ok(match (name.as_str(), argument.items()) {
@@ -118,109 +116,126 @@ impl<'a> Template<'a> {
                 ("Fn::And", _) => Truth::all(each()?),
                 ("Fn::Or", _) => Truth::any(each()?),
                 ("Fn::Not", _) => !Truth::all(each()?),
-                ("Fn::Equals", [a, b]) => self
-                    .real_text(a)?
-                    .zip(self.real_text(b)?)
-                    .map(|(a, b)| a == b)
-                    .into(),
+                ("Fn::Equals", [left, right]) => {
+                    match (self.real_text(left)?, self.real_text(right)?) {
+                        (Some(left), Some(right)) => Truth::from(left == right),
+                        _ => Truth::Maybe,
+                    }
+                }
                 _ => Truth::Maybe,
             })
         })
     }
 
-    /// `None` for a value that is not known.
+    /// The result of a function, or `None` if it is not known.
     fn call(&self, function: &str, argument: &Node) -> Result<Option<Node>> {
-        let text = |text: String| argument.with(Value::Text(text));
-        Ok(match (function, argument.items()) {
-            ("Ref", _) => argument
-                .text()
-                .map(|name| self.reference(name, argument))
-                .transpose()?,
-            ("Fn::GetAtt", parts) => {
-                let path = parts.iter().map(Node::text).collect::<Option<Vec<_>>>();
-                path.map(|path| self.reference(&path.join("."), argument))
-                    .transpose()?
-            }
-            ("Fn::Sub", [format, rest @ ..]) => format
-                .text()
-                .map(|format| self.substitute(format, rest.first(), argument))
-                .transpose()?
-                .map(text),
-            ("Fn::Join", [separator, list]) => {
-                let list = self.evaluate(list)?;
-                let parts = list
-                    .items()
-                    .iter()
-                    .map(Node::text)
-                    .collect::<Option<Vec<_>>>();
-                self.spend(
-                    argument,
-                    list.items().len() * separator.text().map_or(0, str::len),
-                )?;
-                parts
-                    .zip(separator.text())
-                    .map(|(parts, separator)| text(parts.join(separator)))
-            }
-            ("Fn::Split", [separator, whole]) => {
-                let whole = self.evaluate(whole)?;
-                let whole = whole
-                    .text()
-                    .filter(|whole| !hole::is_in(whole))
-                    .zip(separator.text());
-                self.spend(
-                    argument,
-                    whole.map_or(0, |(whole, at)| whole.matches(at).count()) * size_of::<Node>(),
-                )?;
-                whole.map(|(whole, at)| {
-                    argument.with(Value::List(
-                        whole.split(at).map(|one| text(one.into())).collect(),
-                    ))
-                })
-            }
-            ("Fn::Select", [index, list]) => {
-                match (self.real_text(index)?, self.evaluate(list)?.value) {
-                    (Some(index), Value::List(items)) => {
-                        index.parse().ok().and_then(|at| items.into_iter().nth(at))
-                    }
-                    _ => None,
-                }
-            }
-            ("Fn::If", [condition, yes, no]) => match self.holds(condition)? {
-                Truth::Yes => Some(self.evaluate(yes)?),
-                Truth::No => Some(self.evaluate(no)?),
-                Truth::Maybe => Some(text(self.unique(&format!(
-                    "the choice by {} at line {}",
-                    condition.text().unwrap_or_default(),
-                    argument.origin.line()
-                )))),
+        match (function, argument.items()) {
+            ("Ref", _) => match argument.text() {
+                Some(name) => self.reference(name, argument).map(Some),
+                None => Ok(None),
             },
-            ("Fn::FindInMap", keys @ [_, _, _]) => {
-                let keys = keys
-                    .iter()
-                    .map(|key| self.real_text(key))
-                    .collect::<Result<Option<Vec<_>>>>()?;
-                let mappings = self.document.get("Mappings").zip(keys);
-                let found = mappings
-                    .and_then(|(all, keys)| keys.iter().try_fold(all, |node, key| node.get(key)));
-                found.map(|found| self.evaluate(found)).transpose()?
+            ("Fn::GetAtt", parts) => match all_texts(parts) {
+                Some(path) => self.reference(&path.join("."), argument).map(Some),
+                None => Ok(None),
+            },
+            ("Fn::Sub", [format, rest @ ..]) => {
+                let Some(format) = format.text() else {
+                    return Ok(None);
+                };
+                let text = self.substitute(format, rest.first(), argument)?;
+                Ok(Some(argument.with(Value::Text(text))))
             }
-            ("Fn::ImportValue", _) => {
-                self.evaluate(argument)?
-                    .text()
-                    .map(|name| match self.inventory.exports.get(name) {
-                        Some(Some(value)) => text(value.clone()),
-                        _ => text(self.hole(&format!("the export {name}"))),
-                    })
-            }
-            _ => None,
-        })
+            ("Fn::Join", [separator, list]) => self.join(separator, list, argument),
+            ("Fn::Split", [separator, whole]) => self.split(separator, whole, argument),
+            ("Fn::Select", [index, list]) => self.select(index, list),
+            ("Fn::If", [condition, yes, no]) => match self.holds(condition)? {
+                Truth::Yes => self.evaluate(yes).map(Some),
+                Truth::No => self.evaluate(no).map(Some),
+                Truth::Maybe => {
+                    let condition = condition.text().unwrap_or_default();
+                    let line = argument.origin.line();
+                    let unknown = self.unique(&format!("the choice by {condition} at line {line}"));
+                    Ok(Some(argument.with(Value::Text(unknown))))
+                }
+            },
+            ("Fn::FindInMap", keys @ [_, _, _]) => self.find_in_map(keys),
+            ("Fn::ImportValue", _) => self.import(argument),
+            _ => Ok(None),
+        }
+    }
+
+    fn join(&self, separator: &Node, list: &Node, at: &Node) -> Result<Option<Node>> {
+        let list = self.evaluate(list)?;
+        self.spend(
+            at,
+            list.items().len() * separator.text().map_or(0, str::len),
+        )?;
+        match (all_texts(list.items()), separator.text()) {
+            (Some(parts), Some(separator)) => Ok(Some(at.with(Value::Text(parts.join(separator))))),
+            _ => Ok(None),
+        }
+    }
+
+    fn split(&self, separator: &Node, whole: &Node, at: &Node) -> Result<Option<Node>> {
+        let whole = self.evaluate(whole)?;
+        let (Some(whole), Some(separator)) = (whole.text(), separator.text()) else {
+            return Ok(None);
+        };
+        // A hole may contain the separator.
+        if hole::is_in(whole) {
+            return Ok(None);
+        }
+        self.spend(at, whole.matches(separator).count() * size_of::<Node>())?;
+        let parts = whole
+            .split(separator)
+            .map(|part| at.with(Value::Text(part.to_owned())));
+        Ok(Some(at.with(Value::List(parts.collect()))))
+    }
+
+    fn select(&self, index: &Node, list: &Node) -> Result<Option<Node>> {
+        let index = self.real_text(index)?;
+        let list = self.evaluate(list)?;
+        if let Some(index) = index
+            && let Ok(index) = index.parse()
+            && let Value::List(items) = list.value
+        {
+            return Ok(items.into_iter().nth(index));
+        }
+        Ok(None)
+    }
+
+    fn find_in_map(&self, keys: &[Node]) -> Result<Option<Node>> {
+        let mut path = Vec::new();
+        for key in keys {
+            let Some(key) = self.real_text(key)? else {
+                return Ok(None);
+            };
+            path.push(key);
+        }
+        let mut found = self.document.get("Mappings");
+        for key in &path {
+            found = found.and_then(|map| map.get(key));
+        }
+        found.map(|value| self.evaluate(value)).transpose()
+    }
+
+    fn import(&self, argument: &Node) -> Result<Option<Node>> {
+        let name = self.evaluate(argument)?;
+        let Some(name) = name.text() else {
+            return Ok(None);
+        };
+        let value = match self.inventory.exports.get(name) {
+            Some(Some(value)) => value.clone(),
+            _ => self.hole(&format!("the export {name}")),
+        };
+        Ok(Some(argument.with(Value::Text(value))))
     }
 
     fn substitute(&self, format: &str, variables: Option<&Node>, at: &Node) -> Result<String> {
-        let (mut done, mut rest) = (String::new(), format);
-        while let Some((before, (name, after))) = rest
-            .split_once("${")
-            .and_then(|(before, rest)| Some((before, rest.split_once('}')?)))
+        let mut done = String::new();
+        let mut rest = format;
+        while let Some((before, inside)) = rest.split_once("${")
+            && let Some((name, after)) = inside.split_once('}')
         {
             let value = match (
                 name.strip_prefix('!'),
@@ -230,9 +245,10 @@ impl<'a> Template<'a> {
                 (None, Some(value)) => self.evaluate(value)?,
                 (None, None) => self.reference(name, at)?,
             };
-            let value = value
-                .text()
-                .map_or_else(|| self.unique(name), str::to_owned);
+            let value = match value.text() {
+                Some(text) => text.to_owned(),
+                None => self.unique(name),
+            };
             self.spend(at, value.len())?;
             done.extend([before, &value]);
             rest = after;
@@ -260,10 +276,11 @@ impl<'a> Template<'a> {
         let kind = declared
             .and_then(|parameter| parameter.text_of("Type"))
             .unwrap_or_default();
-        // The default of one from Parameter Store is only where to look.
-        let default = declared
-            .and_then(|one| one.get("Default")?.text())
-            .filter(|_| !kind.starts_with("AWS::SSM::"));
+        let mut default = declared.and_then(|parameter| parameter.get("Default")?.text());
+        // For a parameter from Parameter Store, the default only says where to look the value up.
+        if kind.starts_with("AWS::SSM::") {
+            default = None;
+        }
         let value = match (self.given.get(name), default, name) {
             (Some(given), ..) => given,
             (_, Some(default), _) => {
@@ -282,7 +299,7 @@ impl<'a> Template<'a> {
         }
         self.spend(at, value.len() * size_of::<Node>())?;
         Ok(at.with(Value::List(
-            value.split(',').map(|one| text(one.trim())).collect(),
+            value.split(',').map(|item| text(item.trim())).collect(),
         )))
     }
 
@@ -328,17 +345,8 @@ impl<'a> Template<'a> {
 
     /// A text with nothing made up in it, as a comparison needs.
     fn real_text(&self, node: &Node) -> Result<Option<String>> {
-        let is_real = |text: &&str| {
-            !hole::is_in(text)
-                && ![ANY_ACCOUNT, ANY_REGION, GENERATED]
-                    .iter()
-                    .any(|one| text.contains(one))
-        };
-        Ok(self
-            .evaluate(node)?
-            .text()
-            .filter(is_real)
-            .map(str::to_owned))
+        let value = self.evaluate(node)?;
+        Ok(value.text().filter(|text| is_real(text)).map(str::to_owned))
     }
 
     fn hole(&self, name: &str) -> String {
@@ -363,18 +371,20 @@ impl<'a> Template<'a> {
     }
 
     fn spend(&self, at: &Node, bytes: usize) -> Result<()> {
-        self.produced.set(
-            self.produced
-                .get()
-                .saturating_add(bytes)
-                .saturating_add(size_of::<Node>()),
-        );
+        let cost = bytes.saturating_add(size_of::<Node>());
+        self.produced.set(self.produced.get().saturating_add(cost));
         if self.produced.get() > MAX_PRODUCED {
-            return Err(at.error(
+            let error = at.error(
                 "the template's functions expand to over 256 MiB",
                 "simplify them",
-            ));
+            );
+            return Err(error.with_kind(ErrorKind::Limit));
         }
         Ok(())
     }
+}
+
+/// The texts of the nodes, or `None` if any node is not a text.
+fn all_texts(nodes: &[Node]) -> Option<Vec<&str>> {
+    nodes.iter().map(Node::text).collect()
 }

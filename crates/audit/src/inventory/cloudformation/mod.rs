@@ -14,6 +14,7 @@ use super::network::id_or_unknown;
 use super::roles::Definition;
 use super::{Attached, Declared, Endpoint, Inventory, Type, Unexamined, fields, unexamined};
 use crate::tree::Value;
+use crate::wording::comma_separated;
 use crate::{Layer, Node, Origin, Policy, Truth};
 
 type Reader = fn(&mut Inventory, &Resource<'_>) -> Result<()>;
@@ -62,9 +63,9 @@ struct Resource<'a> {
     /// What `Ref` gives.
     id: String,
     arn: String,
-    /// Evaluated, and at the place of the whole resource.
+    /// The evaluated properties, with the origin of the whole resource.
     properties: Node,
-    /// Why it may not exist.
+    /// Why the resource may not exist.
     doubt: Option<String>,
 }
 
@@ -112,16 +113,16 @@ pub fn read(
     }
     inventory.declared.extend(contents.declared);
     inventory.unexamined.extend(contents.unexamined);
-    contents
-        .resources
-        .iter()
-        .try_for_each(|(reader, resource)| reader(inventory, resource))
+    for (reader, resource) in &contents.resources {
+        reader(inventory, resource)?;
+    }
+    Ok(())
 }
 
 fn note_defaults(inventory: &mut Inventory, document: &Node, names: BTreeSet<String>) {
     if !names.is_empty() {
         let file = document.origin.file();
-        let names = Vec::from_iter(names).join(", ");
+        let names = comma_separated(names);
         inventory.notes.insert(format!(
             "{file} was read with the defaults of {names}; --parameter sets others"
         ));
@@ -144,10 +145,8 @@ impl<'a> Contents<'a> {
             .unwrap_or_default()
         {
             node.origin.name_resource(label);
-            let has_macro = [Some(node), node.get("Properties")]
-                .iter()
-                .flatten()
-                .any(|map| map.get("Fn::Transform").is_some());
+            let has_macro = node.get("Fn::Transform").is_some()
+                || node.at(&["Properties", "Fn::Transform"]).is_some();
             if label.starts_with("Fn::") || has_macro {
                 contents.unread.push(&node.origin);
                 continue;
@@ -193,7 +192,8 @@ impl<'a> Contents<'a> {
         Ok(contents)
     }
 
-    /// A resource of a type that the audit does not read. `kinds` has each resource's type, by its label.
+    /// A resource of a type that the audit does not read. `kinds` has each resource's type, by its
+    /// label.
     fn add_other(
         &mut self,
         label: &str,
@@ -254,22 +254,26 @@ impl<'a> Resource<'a> {
         if !properties.is_map() {
             return Ok(None);
         }
-        let is_uncertain = exists(node, template)? == Truth::Maybe;
+        let mut doubt = None;
+        if exists(node, template)? == Truth::Maybe {
+            doubt = Some(format!("{label} has a condition that cannot be decided"));
+        }
         Ok(Some(Self {
             label,
             kind: node.required_text("Type")?,
             id: template.text_of(label, node)?,
             arn: template.text_of(&format!("{label}.Arn"), node)?,
             properties,
-            doubt: is_uncertain.then(|| format!("{label} has a condition that cannot be decided")),
+            doubt,
         }))
     }
 }
 
 fn exists(resource: &Node, template: &Template<'_>) -> Result<Truth> {
-    resource
-        .get("Condition")
-        .map_or(Ok(Truth::Yes), |name| template.holds(name))
+    match resource.get("Condition") {
+        Some(name) => template.holds(name),
+        None => Ok(Truth::Yes),
+    }
 }
 
 fn person(inventory: &mut Inventory, resource: &Resource<'_>) -> Result<()> {
@@ -277,15 +281,13 @@ fn person(inventory: &mut Inventory, resource: &Resource<'_>) -> Result<()> {
     Ok(())
 }
 
-fn role(
-    inventory: &mut Inventory,
-    Resource {
+fn role(inventory: &mut Inventory, resource: &Resource<'_>) -> Result<()> {
+    let Resource {
         label,
         arn,
         properties,
         ..
-    }: &Resource<'_>,
-) -> Result<()> {
+    } = resource;
     let mut role = Definition {
         label: Some((*label).to_owned()),
         trust: properties.get("AssumeRolePolicyDocument"),
@@ -319,13 +321,10 @@ fn role(
     inventory.define_role(arn, &properties.origin, role)
 }
 
-fn attach(
-    inventory: &mut Inventory,
-    Resource {
+fn attach(inventory: &mut Inventory, resource: &Resource<'_>, policy: &Attached) {
+    let Resource {
         properties, doubt, ..
-    }: &Resource<'_>,
-    policy: &Attached,
-) {
+    } = resource;
     let roles = [properties.texts("Roles"), properties.texts("RoleName")].concat();
     // A managed policy that is attached to nothing here is made to be attached elsewhere.
     if roles.is_empty() || fields::has(properties, &["Users", "Groups"]) {
@@ -364,19 +363,17 @@ fn managed_policy(inventory: &mut Inventory, resource: &Resource<'_>) -> Result<
 }
 
 fn bucket(inventory: &mut Inventory, Resource { id, doubt, .. }: &Resource<'_>) -> Result<()> {
-    // The name of one that is not created can be anyone's.
+    // If the bucket is not created, anyone can take its name.
     if doubt.is_none() {
         inventory.buckets.entry(id.clone()).or_default();
     }
     Ok(())
 }
 
-fn bucket_policy(
-    inventory: &mut Inventory,
-    Resource {
+fn bucket_policy(inventory: &mut Inventory, resource: &Resource<'_>) -> Result<()> {
+    let Resource {
         properties, doubt, ..
-    }: &Resource<'_>,
-) -> Result<()> {
+    } = resource;
     let policy =
         Policy::read(properties.required("PolicyDocument")?)?.attached_as(Layer::Bucket)?;
     if let Some(doubt) = doubt {
@@ -393,46 +390,41 @@ fn bucket_policy(
     )
 }
 
-fn endpoint(
-    inventory: &mut Inventory,
-    Resource {
-        label,
-        id,
-        properties,
-        ..
-    }: &Resource<'_>,
-) -> Result<()> {
-    inventory
-        .network
-        .endpoints
-        .push(Endpoint::of_ec2(label, id, properties)?);
+fn endpoint(inventory: &mut Inventory, resource: &Resource<'_>) -> Result<()> {
+    let endpoint = Endpoint::of_ec2(resource.label, &resource.id, &resource.properties)?;
+    inventory.network.endpoints.push(endpoint);
     Ok(())
 }
 
-fn network(
-    inventory: &mut Inventory,
-    Resource {
+fn network(inventory: &mut Inventory, resource: &Resource<'_>) -> Result<()> {
+    let Resource {
         kind,
         id,
         properties,
         doubt,
         ..
-    }: &Resource<'_>,
-) -> Result<()> {
-    let (network, of) = (&mut inventory.network, |key| id_or_unknown(properties, key));
+    } = resource;
+    let network = &mut inventory.network;
+    let of = |key| id_or_unknown(properties, key);
     match kind.rsplit("::").next().unwrap_or_default() {
-        "VPC" => _ = network.new_vpcs.insert(id.clone()),
-        "Subnet" => _ = network.subnets.insert(id.clone(), of("VpcId")),
-        "RouteTable" => _ = network.tables.insert(id.clone(), of("VpcId")),
+        "VPC" => {
+            network.new_vpcs.insert(id.clone());
+        }
+        "Subnet" => {
+            network.subnets.insert(id.clone(), of("VpcId"));
+        }
+        "RouteTable" => {
+            network.tables.insert(id.clone(), of("VpcId"));
+        }
         "Route" => {
             let known = network.routes.len();
             network.add_route(&of("RouteTableId"), properties);
-            // One that may not exist is no certain way out.
-            network
-                .routes
-                .iter_mut()
-                .skip(known)
-                .for_each(|route| route.is_default &= doubt.is_none());
+            // A route that may not exist is not a certain way out.
+            if doubt.is_some()
+                && let Some(added) = network.routes.get_mut(known)
+            {
+                added.is_default = false;
+            }
         }
         "SubnetRouteTableAssociation" => {
             network.associate(&of("SubnetId"), &of("RouteTableId"), doubt.is_none())

@@ -41,11 +41,9 @@ pub fn among<'a>(resources: &[(&'a str, &'a Node)]) -> BTreeSet<&'a str> {
             }
         }
         if is_custom(kind) {
-            pending.extend(
-                node.at(&["Properties", "ServiceToken"])
-                    .map(references)
-                    .unwrap_or_default(),
-            );
+            if let Some(token) = node.at(&["Properties", "ServiceToken"]) {
+                pending.extend(references(token));
+            }
         } else if !DO_NOT_CALL.iter().any(|start| kind.starts_with(start))
             && !label.contains("waiterstatemachine")
         {

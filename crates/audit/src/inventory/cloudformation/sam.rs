@@ -1,9 +1,11 @@
-//! The AWS Serverless Application Model: the plain resources that its transform makes of a function.
+//! The AWS Serverless Application Model: the plain resources that its transform makes of a
+//! function.
 
 use s3diode_types::Result;
 
 use super::super::{Attached, fields};
 use crate::tree::Value;
+use crate::wording::unknown_value;
 use crate::{Node, hole};
 
 pub const TRANSFORM: &str = "AWS::Serverless-2016-10-31";
@@ -40,7 +42,8 @@ const OF_OTHER_SERVICES: &str = "AMI AWSSecretsManager Acm Athena CloudFormation
     FilterLogEvents Firehose KMS Kinesis Lambda MobileAnalytics Organizations Pinpoint Polly Rekognition Route53 \
     SES SNS SQS SSM SageMaker ServerlessRepo StepFunctions Textract VPC";
 
-/// The template with a Lambda function, and its role, for each function of SAM. `None` if it has none.
+/// The template with a Lambda function, and its role, for each function of SAM. `None` if it has
+/// none.
 pub fn expanded(document: &Node) -> Option<Node> {
     let resources = document.get("Resources")?;
     let members = resources.members()?;
@@ -91,9 +94,12 @@ fn with_globals(function: &Node, globals: Option<&Node>) -> Node {
     let nothing = function.with(Value::Map(Vec::new()));
     let own = function.get("Properties").unwrap_or(&nothing);
     let ignored = function.texts("IgnoreGlobals");
-    let Some(globals) = globals.filter(|_| !ignored.iter().any(|key| key == "*")) else {
+    let Some(globals) = globals else {
         return own.clone();
     };
+    if ignored.iter().any(|key| key == "*") {
+        return own.clone();
+    }
     let mut kept = globals.members().unwrap_or_default().to_vec();
     kept.retain(|(key, _)| !ignored.contains(key));
     merged(&globals.with(Value::Map(kept)), own)
@@ -111,13 +117,14 @@ fn merged(global: &Node, own: &Node) -> Node {
     let globals = global.members().unwrap_or_default();
     let mut members = Vec::new();
     for (key, value) in own.entries() {
-        let value = global
-            .get(key)
-            .map_or_else(|| value.clone(), |global| merged(global, value));
+        let value = match global.get(key) {
+            Some(global) => merged(global, value),
+            None => value.clone(),
+        };
         members.push((key.clone(), value));
     }
     for (key, value) in globals {
-        if own.entries().iter().all(|(its, _)| its != key) {
+        if own.entries().iter().all(|(name, _)| name != key) {
             members.push((key.clone(), value.clone()));
         }
     }
@@ -133,16 +140,14 @@ fn role_properties(function: &Node) -> Node {
     ];
     let mut members = Vec::new();
     for (of_function, of_role) in keys {
-        members.extend(
-            function
-                .get(of_function)
-                .map(|value| (of_role.to_owned(), value.clone())),
-        );
+        if let Some(value) = function.get(of_function) {
+            members.push((of_role.to_owned(), value.clone()));
+        }
     }
     function.with(Value::Map(members))
 }
 
-/// A resource of another type, at the function's place and under its condition.
+/// A resource of another type, with the function's origin and condition.
 fn resource(function: &Node, kind: &str, properties: Node) -> Node {
     let retyped = with_member(
         function,
@@ -153,7 +158,12 @@ fn resource(function: &Node, kind: &str, properties: Node) -> Node {
 }
 
 fn with_member(map: &Node, key: &str, value: Node) -> Node {
-    let mut members = Vec::from_iter(map.entries().iter().filter(|(its, _)| its != key).cloned());
+    let mut members = Vec::from_iter(
+        map.entries()
+            .iter()
+            .filter(|(name, _)| name != key)
+            .cloned(),
+    );
     members.push((key.to_owned(), value));
     map.with(Value::Map(members))
 }
@@ -198,7 +208,7 @@ pub fn policy(item: &Node, partition: &str) -> Result<Option<Attached>> {
     }
     Ok(Some(Attached::unknown(
         &item.origin,
-        format!("the value of SAM's policy template {name} is not known"),
+        unknown_value(&format!("SAM's policy template {name}")),
     )))
 }
 
@@ -217,7 +227,8 @@ fn grant(at: &Node, actions: &str, bucket: &str) -> Node {
     at.with(Value::Map(vec![("Statement".to_owned(), statement)]))
 }
 
-/// Whether SAM will add a grant on a bucket for this resource: for a connector, or for a function's destination.
+/// Whether SAM will add a grant on a bucket for this resource: for a connector, or for a function's
+/// destination.
 pub fn grants_on_a_bucket(resource: &Node, is_bucket: impl Fn(&str) -> bool) -> bool {
     let mut connectors = Vec::new();
     if resource.text_of("Type") == Some("AWS::Serverless::Connector") {

@@ -19,7 +19,8 @@ const ATTACHMENTS: &[&str] = &[
 ];
 const STALE: &str = "the plan destroys a policy, which may be this one";
 
-/// The policies that are resources of their own. A bucket or a role only mirrors these, as they were.
+/// The policies that are resources of their own. A bucket or a role only mirrors these, as they
+/// were.
 #[derive(Default)]
 pub struct Separate {
     buckets: HashSet<String>,
@@ -48,9 +49,9 @@ impl Reader<'_> {
 
     pub(super) fn read_access(&mut self, resource: &Resource<'_>) -> Result<()> {
         let origin = &resource.values.origin;
-        let policy = || {
-            self.document(resource, "policy")
-                .map_or(resource.values.required("policy").cloned(), Ok)
+        let policy = || match self.document(resource, "policy") {
+            Some(document) => Ok(document),
+            None => resource.values.required("policy").cloned(),
         };
         match resource.kind {
             "aws_iam_role" => self.role(resource)?,
@@ -67,7 +68,7 @@ impl Reader<'_> {
                 }
             }
             "aws_iam_user_policy" | "aws_iam_group_policy" => {
-                // AWS would not put a malformed one in force.
+                // AWS would not put a malformed policy in force.
                 let attached = policy()
                     .and_then(|document| Attached::inline(&document))
                     .ok();
@@ -99,18 +100,14 @@ impl Reader<'_> {
             "aws_s3_bucket" => {
                 let name = self.id(resource);
                 let own = self.document(resource, "policy");
-                if let Some(document) = own.filter(|_| !self.separate.buckets.contains(&name)) {
-                    let policy = Policy::read(&document)?.attached_as(Layer::Bucket)?;
-                    let is_stale = self.may_be_stale(resource, "policy", &["aws_s3_bucket_policy"]);
-                    self.inventory.add_bucket_policy(
-                        &name,
-                        origin,
-                        if is_stale {
-                            policy.doubted(STALE)
-                        } else {
-                            policy
-                        },
-                    )?;
+                if let Some(document) = own
+                    && !self.separate.buckets.contains(&name)
+                {
+                    let mut policy = Policy::read(&document)?.attached_as(Layer::Bucket)?;
+                    if self.may_be_stale(resource, "policy", &["aws_s3_bucket_policy"]) {
+                        policy = policy.doubted(STALE);
+                    }
+                    self.inventory.add_bucket_policy(&name, origin, policy)?;
                 }
                 self.inventory.buckets.entry(name).or_default();
             }
@@ -129,10 +126,11 @@ impl Reader<'_> {
         let stale = |key, mirrored| self.may_be_stale(resource, key, mirrored).then_some(STALE);
         let managed = self.managed(resource, "managed_policy_arns").into_iter();
         let mut attached = Vec::from_iter(
-            managed.map(|one| one.doubted(stale("managed_policy_arns", ATTACHMENTS))),
+            managed.map(|policy| policy.doubted(stale("managed_policy_arns", ATTACHMENTS))),
         );
         for block in resource.values.list("inline_policy") {
-            // A resource for the same policy has what it will be, and the role what it was.
+            // If the same policy is also a resource of its own, that resource has the new document
+            // and the role has the old one.
             let name = block.text_of("name").unwrap_or_default();
             let is_separate = self
                 .separate
@@ -144,20 +142,21 @@ impl Reader<'_> {
             } else {
                 document
             };
-            let document = document.filter(|one| one.text() != Some(""));
-            if let Some(document) = document.filter(|_| !is_separate) {
+            if let Some(document) = document
+                && document.text() != Some("")
+                && !is_separate
+            {
                 attached.push(
                     Attached::inline(document)?
                         .doubted(stale("inline_policy", &["aws_iam_role_policy"])),
                 );
             }
         }
-        let boundary = resource.values.text_of("permissions_boundary").map(|_| {
-            Attached::managed(
-                &self.one_id(resource, "permissions_boundary", POLICY),
-                &resource.values.origin,
-            )
-        });
+        let mut boundary = None;
+        if resource.values.text_of("permissions_boundary").is_some() {
+            let arn = self.one_id(resource, "permissions_boundary", POLICY);
+            boundary = Some(Attached::managed(&arn, &resource.values.origin));
+        }
         let trust = self.document(resource, "assume_role_policy");
         let label = Some(resource.address.clone());
         let definition = Definition {
@@ -181,26 +180,22 @@ impl Reader<'_> {
     fn attach(&mut self, resource: &Resource<'_>, key: &str, policies: Vec<Attached>) {
         let roles = self.ids(resource, key, ROLE);
         let doubt = unclear(resource, key, roles.len());
-        for (role, policy) in roles
-            .iter()
-            .flat_map(|role| policies.iter().map(move |policy| (role, policy)))
-        {
-            self.inventory.attach(
-                role,
-                &resource.values.origin,
-                policy.clone().doubted(doubt.as_deref()),
-            );
+        for role in &roles {
+            for policy in &policies {
+                let policy = policy.clone().doubted(doubt.as_deref());
+                self.inventory.attach(role, &resource.values.origin, policy);
+            }
         }
     }
 }
 
-/// An attribute with fewer values than it may refer to.
+/// The doubt for an attribute that has fewer values than the resources it may refer to.
 fn unclear(resource: &Resource<'_>, key: &str, candidates: usize) -> Option<String> {
-    let reason = || {
-        format!(
-            "the plan does not say which of several {}.{key} will be",
-            resource.address
-        )
-    };
-    (candidates > resource.values.list(key).len()).then(reason)
+    if candidates <= resource.values.list(key).len() {
+        return None;
+    }
+    let address = &resource.address;
+    Some(format!(
+        "the plan does not say which of several {address}.{key} will be"
+    ))
 }

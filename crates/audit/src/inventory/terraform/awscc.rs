@@ -58,7 +58,7 @@ const TYPES: [(&str, &str, Renames); 14] = [
 
 /// The type of `aws` as which a type is read. Any other type is read as itself.
 pub fn translated(kind: &str) -> (&str, Renames) {
-    if let Some((_, name, renames)) = TYPES.iter().find(|(its, ..)| *its == kind) {
+    if let Some((_, name, renames)) = TYPES.iter().find(|(known, ..)| *known == kind) {
         return (name, renames);
     }
     (Type::name_for_awscc(kind).unwrap_or(kind), &[])

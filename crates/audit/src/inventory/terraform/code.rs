@@ -82,9 +82,9 @@ impl Reader<'_> {
     /// The value, with the ids of other resources in the place of the holes that will be those ids.
     fn resolved(&self, resource: &Resource<'_>, value: &Node, written: &Written<'_>) -> Node {
         let has_hole = value.items().iter().filter_map(Node::text).any(hole::is_in);
-        if let Some(kinds) = written
-            .kinds
-            .filter(|_| has_hole && !written.nodes.is_empty())
+        if let Some(kinds) = written.kinds
+            && has_hole
+            && !written.nodes.is_empty()
         {
             let mut ids = Vec::new();
             for expression in &written.nodes {
@@ -100,7 +100,7 @@ impl Reader<'_> {
             return value.with(Value::List(
                 items
                     .iter()
-                    .map(|one| self.resolved(resource, one, written))
+                    .map(|item| self.resolved(resource, item, written))
                     .collect(),
             ));
         }
@@ -110,7 +110,8 @@ impl Reader<'_> {
         let mut members = Vec::new();
         for (key, member) in value.entries() {
             let inner = written.member(key);
-            // What the provider computes because a block is silent was not set.
+            // A value that the provider computes, because the block does not mention it, counts as
+            // not set.
             let is_computed = member.text().is_some_and(hole::is_in) && inner.nodes.is_empty();
             if !is_computed || written.nodes.is_empty() {
                 members.push((key.clone(), self.resolved(resource, member, &inner)));

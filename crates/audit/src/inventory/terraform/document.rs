@@ -44,24 +44,27 @@ fn statement(block: &Node) -> Node {
         ("Resource", "resources"),
         ("NotResource", "not_resources"),
     ];
-    for (element, key) in lists
-        .into_iter()
-        .filter(|(_, key)| !block.list(key).is_empty())
-    {
-        members.push((element, texts(block.list(key))));
+    for (element, key) in lists {
+        let items = block.list(key);
+        if !items.is_empty() {
+            members.push((element, texts(items)));
+        }
     }
     for (element, key) in [
         ("Principal", "principals"),
         ("NotPrincipal", "not_principals"),
     ] {
-        let is_service = |one: &&Node| {
-            one.text_of("type")
-                .is_some_and(|kind| ["Service", "Federated"].contains(&kind))
-        };
-        let named = block.list(key).iter().filter(|one| !is_service(one));
-        let identifiers = named.flat_map(|one| one.get("identifiers").unwrap_or(one).items());
-        let principals = map(block, [("AWS", texts(identifiers))]);
-        members.extend((!block.list(key).is_empty()).then_some((element, principals.value)));
+        let principals = block.list(key);
+        if principals.is_empty() {
+            continue;
+        }
+        let mut identifiers = Vec::new();
+        for principal in principals {
+            if !matches!(principal.text_of("type"), Some("Service" | "Federated")) {
+                identifiers.extend(principal.get("identifiers").unwrap_or(principal).items());
+            }
+        }
+        members.push((element, map(block, [("AWS", texts(identifiers))]).value));
     }
     // Terraform merges the values of blocks with one test and one key.
     let mut conditions = std::collections::BTreeMap::<_, Vec<_>>::new();
@@ -86,10 +89,9 @@ fn statement(block: &Node) -> Node {
 
 /// Terraform writes a policy variable as `&{…}`.
 fn texts<'a>(items: impl IntoIterator<Item = &'a Node>) -> Value {
-    let text = |item: &Node| {
-        item.text().map_or(item.clone(), |text| {
-            item.with(Value::Text(text.replace("&{", "${")))
-        })
+    let text = |item: &Node| match item.text() {
+        Some(text) => item.with(Value::Text(text.replace("&{", "${"))),
+        None => item.clone(),
     };
     Value::List(items.into_iter().map(text).collect())
 }

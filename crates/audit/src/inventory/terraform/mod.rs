@@ -52,37 +52,46 @@ pub fn recognises(document: &Node) -> bool {
     keys.iter().any(|key| document.get(key).is_some())
 }
 
+/// An ARN of the account that the plan or the state is for.
 pub fn arn_in(document: &Node) -> Option<String> {
-    let states = [
-        document.at(&["prior_state", "values", "root_module"]),
-        document.at(&["values", "root_module"]),
-    ];
-    let shown = states
-        .into_iter()
-        .flatten()
-        .flat_map(in_module)
-        .filter_map(|one| Some((one, one.get("values")?)));
-    let stored = document
-        .list("resources")
-        .iter()
-        .filter_map(|one| Some((one, one.list("instances").first()?.get("attributes")?)));
-    let is_of_account = |one: &Node| match one.text_of("mode") {
-        Some("data") => one.text_of("type") == Some("aws_caller_identity"),
-        _ => one.text_of("type").is_some_and(|kind| {
-            [
-                "aws_iam_role",
-                "awscc_iam_role",
-                "aws_lambda_function",
-                "aws_vpc_endpoint",
-            ]
-            .contains(&kind)
-        }),
-    };
-    shown
-        .chain(stored)
-        .filter(|(one, _)| is_of_account(one))
-        .find_map(|(_, values)| values.text_of("arn"))
-        .map(str::to_owned)
+    let prior = document.at(&["prior_state", "values", "root_module"]);
+    let current = document.at(&["values", "root_module"]);
+    for root in [prior, current].into_iter().flatten() {
+        for resource in in_module(root) {
+            if is_of_account(resource)
+                && let Some(values) = resource.get("values")
+                && let Some(arn) = values.text_of("arn")
+            {
+                return Some(arn.to_owned());
+            }
+        }
+    }
+    // A state file has another form than `terraform show` prints.
+    for resource in document.list("resources") {
+        if is_of_account(resource)
+            && let Some(instance) = resource.list("instances").first()
+            && let Some(values) = instance.get("attributes")
+            && let Some(arn) = values.text_of("arn")
+        {
+            return Some(arn.to_owned());
+        }
+    }
+    None
+}
+
+/// Whether the resource's ARN names the account that Terraform works in.
+fn is_of_account(resource: &Node) -> bool {
+    let kind = resource.text_of("type").unwrap_or_default();
+    if resource.text_of("mode") == Some("data") {
+        return kind == "aws_caller_identity";
+    }
+    [
+        "aws_iam_role",
+        "awscc_iam_role",
+        "aws_lambda_function",
+        "aws_vpc_endpoint",
+    ]
+    .contains(&kind)
 }
 
 pub fn read(inventory: &mut Inventory, document: &Node) -> Result<()> {
@@ -108,37 +117,36 @@ pub fn read(inventory: &mut Inventory, document: &Node) -> Result<()> {
         separate: Separate::default(),
     };
     reader.separate = reader.separate_policies();
-    resources
-        .all
-        .iter()
-        .filter(|resource| !resource.is_data)
-        .try_for_each(|resource| {
-            let is_any_of =
-                |starts: &[&str]| starts.iter().any(|start| resource.kind.starts_with(start));
-            if is_any_of(&RELATIVES)
-                && (resource.kind.ends_with("_policy") || resource.kind.ends_with("_grant"))
-            {
-                reader.inventory.doubt_grant(&resource.values.origin);
-            }
-            if is_any_of(&UNREAD) {
-                reader.inventory.doubts.insert(format!(
-                    "{} may add what the audit cannot see",
-                    resource.address
-                ));
-            }
-            reader.read_code(resource);
-            reader.read_access(resource)?;
-            reader.read_network(resource)
-        })
+    for resource in &resources.all {
+        if resource.is_data {
+            continue;
+        }
+        let is_any_of =
+            |starts: &[&str]| starts.iter().any(|start| resource.kind.starts_with(start));
+        if is_any_of(&RELATIVES)
+            && (resource.kind.ends_with("_policy") || resource.kind.ends_with("_grant"))
+        {
+            reader.inventory.doubt_grant(&resource.values.origin);
+        }
+        if is_any_of(&UNREAD) {
+            reader.inventory.doubts.insert(format!(
+                "{} may add what the audit cannot see",
+                resource.address
+            ));
+        }
+        reader.read_code(resource);
+        reader.read_access(resource)?;
+        reader.read_network(resource)?;
+    }
+    Ok(())
 }
 
 impl<'a> Reader<'a> {
-    /// How other resources name it.
+    /// The text by which other resources name this resource.
     fn id(&self, resource: &Resource<'_>) -> String {
-        let name = |key| {
-            resource
-                .known(key)
-                .map_or_else(|| self.inventory.made_up(&resource.address), str::to_owned)
+        let name = |key| match resource.known(key) {
+            Some(name) => name.to_owned(),
+            None => self.inventory.made_up(&resource.address),
         };
         let known = |key, otherwise| resource.known(key).map_or(otherwise, str::to_owned);
         match resource.kind {
@@ -160,7 +168,8 @@ impl<'a> Reader<'a> {
         }
     }
 
-    /// What an attribute names, or may name, as [`Self::id`] gives it. A hole stands for what cannot be followed.
+    /// What an attribute names, or may name, as [`Self::id`] gives it. A hole stands for what
+    /// cannot be followed.
     fn ids(&self, resource: &Resource<'_>, key: &str, kinds: &[&str]) -> Vec<String> {
         let values = resource.values.list(key);
         let expression = resource.expression(key);
@@ -173,16 +182,20 @@ impl<'a> Reader<'a> {
         if let Some(unknown) = unknown.into_iter().next() {
             let targets = self.references.targets(resource, expression, kinds);
             ids.extend(targets.found.iter().map(|target| self.id(target)));
-            ids.extend(targets.has_others.then_some(unknown));
+            if targets.has_others {
+                ids.push(unknown);
+            }
         }
         ids
     }
 
-    /// The same for an attribute that names one thing. If that is not clear, it is a hole.
+    /// As [`Self::ids`], for an attribute that names one thing. The result is a hole if that thing
+    /// is not clear.
     fn one_id(&self, resource: &Resource<'_>, key: &str, kinds: &[&str]) -> String {
-        let unclear = |_| [hole::new(&format!("{}.{key}", resource.address))];
-        let [id] = <[String; 1]>::try_from(self.ids(resource, key, kinds)).unwrap_or_else(unclear);
-        id
+        match self.ids(resource, key, kinds).as_slice() {
+            [id] => id.clone(),
+            _ => hole::new(&format!("{}.{key}", resource.address)),
+        }
     }
 
     /// The policy in an attribute, as far as it is known.
@@ -191,18 +204,21 @@ impl<'a> Reader<'a> {
             .values
             .get(key)
             .filter(|value| value.text() != Some(""))?;
-        let from_blocks = value.text().filter(|text| hole::is_in(text)).and_then(|_| {
-            let targets = self.references.targets(
-                resource,
-                resource.expression(key),
-                &["aws_iam_policy_document"],
-            );
-            match targets.found.as_slice() {
-                [source] if !targets.has_others => document::policy(&source.values),
-                _ => None,
+        // A plan lacks a policy that depends on new resources, but has the blocks that will make
+        // it.
+        if value.text().is_some_and(hole::is_in) {
+            let expression = resource.expression(key);
+            let targets =
+                self.references
+                    .targets(resource, expression, &["aws_iam_policy_document"]);
+            if let [source] = targets.found.as_slice()
+                && !targets.has_others
+                && let Some(policy) = document::policy(&source.values)
+            {
+                return Some(policy);
             }
-        });
-        Some(from_blocks.unwrap_or_else(|| value.clone()))
+        }
+        Some(value.clone())
     }
 
     fn of_kind(&self, kind: &'a str) -> impl Iterator<Item = &'a Resource<'a>> + use<'a> {
@@ -212,7 +228,8 @@ impl<'a> Reader<'a> {
             .filter(move |resource| resource.kind == kind && !resource.is_data)
     }
 
-    /// An attribute that only mirrors other resources still shows one that the plan destroys.
+    /// Whether the attribute may show a policy that the plan destroys. An attribute that only
+    /// mirrors other resources keeps its old value in a plan.
     fn may_be_stale(&self, resource: &Resource<'_>, key: &str, mirrored: &[&str]) -> bool {
         let is_destroyed = mirrored
             .iter()

@@ -20,24 +20,24 @@ pub struct References<'a> {
 #[derive(Default)]
 pub struct Targets<'a> {
     pub found: Vec<&'a Resource<'a>>,
-    /// It also refers to a local value, or to something else that cannot be followed.
+    /// The expression also refers to a local value, or to something else that cannot be followed.
     pub has_others: bool,
     hops: usize,
 }
 
 impl<'a> References<'a> {
     pub fn new(resources: &'a Resources<'a>) -> Self {
-        let (mut by_name, mut modules) = (HashMap::<_, Vec<_>>::new(), BTreeSet::new());
+        let mut by_name = HashMap::<_, Vec<_>>::new();
+        let mut modules = BTreeSet::new();
         for resource in &resources.all {
             by_name
                 .entry((resource.module.as_slice(), resource.name.as_str()))
                 .or_default()
                 .push(resource);
-            modules.extend(
-                (2..=resource.module.len())
-                    .step_by(2)
-                    .filter_map(|length| resource.module.get(..length)),
-            );
+            // Each level of modules has two steps: `module` and a name.
+            for length in (2..=resource.module.len()).step_by(2) {
+                modules.extend(resource.module.get(..length));
+            }
         }
         Self {
             resources,
@@ -56,11 +56,14 @@ impl<'a> References<'a> {
         let each = of.block.and_then(|block| block.get("for_each_expression"));
         self.follow(&of.module, expression, each, &mut targets);
         let mut seen = BTreeSet::new();
-        targets.has_others |=
-            targets.found.is_empty() || targets.found.iter().any(|one| !kinds.contains(&one.kind));
+        targets.has_others |= targets.found.is_empty()
+            || targets
+                .found
+                .iter()
+                .any(|target| !kinds.contains(&target.kind));
         targets
             .found
-            .retain(|one| kinds.contains(&one.kind) && seen.insert(&one.address));
+            .retain(|target| kinds.contains(&target.kind) && seen.insert(&target.address));
         targets
     }
 
@@ -73,22 +76,27 @@ impl<'a> References<'a> {
         targets: &mut Targets<'a>,
     ) {
         targets.hops += 1;
-        let Some(expression) = expression.filter(|_| targets.hops < MAX_HOPS) else {
+        let Some(expression) = expression else {
             targets.has_others = true;
             return;
         };
+        if targets.hops >= MAX_HOPS {
+            targets.has_others = true;
+            return;
+        }
         // Each reference is followed by the shorter ones that it starts with.
         let all = expression.texts("references");
         let is_start = |short: &str, long: &str| {
             long.strip_prefix(short)
                 .is_some_and(|rest| rest.starts_with(['.', '[']))
         };
-        let before = [None].into_iter().chain(all.iter().map(Some));
-        for (reference, _) in all
-            .iter()
-            .zip(before)
-            .filter(|(one, before)| !before.is_some_and(|long| is_start(one, long)))
-        {
+        let mut previous = "";
+        for reference in &all {
+            let is_shortened = is_start(reference, previous);
+            previous = reference;
+            if is_shortened {
+                continue;
+            }
             match Vec::from_iter(steps(reference).iter().map(String::as_str)).as_slice() {
                 ["count", ..] | ["each", "key", ..] => {}
                 ["each", ..] => self.follow(module, each, None, targets),
@@ -139,13 +147,14 @@ impl<'a> References<'a> {
     /// Without an index, a name stands for all of its instances.
     fn add(&self, module: &[String], name: &str, targets: &mut Targets<'a>) {
         let plain = without_index(name);
-        let instances = self.by_name.get(&(module, plain));
-        targets.has_others |= instances.is_none();
-        targets.found.extend(
-            instances
-                .into_iter()
-                .flatten()
-                .filter(|one| plain == name || one.address.ends_with(name)),
-        );
+        let Some(instances) = self.by_name.get(&(module, plain)) else {
+            targets.has_others = true;
+            return;
+        };
+        for instance in instances {
+            if plain == name || instance.address.ends_with(name) {
+                targets.found.push(instance);
+            }
+        }
     }
 }

@@ -1,4 +1,5 @@
-//! The resources of a plan or a state, with a hole for each value that is known only after the apply.
+//! The resources of a plan or a state, with a hole for each value that is known only after the
+//! apply.
 
 use std::collections::{BTreeSet, HashMap};
 
@@ -18,7 +19,7 @@ pub struct Resource<'a> {
     pub kind: &'a str,
     renames: Renames,
     pub is_data: bool,
-    /// At the place of the whole resource.
+    /// The attributes, with the origin of the whole resource.
     pub values: Node,
     /// Its block in the configuration, which only a plan has.
     pub block: Option<&'a Node>,
@@ -28,9 +29,10 @@ pub struct Resource<'a> {
 pub struct Resources<'a> {
     document: &'a Node,
     pub all: Vec<Resource<'a>>,
-    /// The types of which a plan destroys one.
+    /// The type of each resource that a plan destroys.
     pub destroyed: BTreeSet<&'a str>,
-    /// The blocks of each module that has come up, by their addresses. A module's steps have no indexes here.
+    /// The blocks of each module that has come up, by their addresses. A module's steps have no
+    /// indexes here.
     blocks: HashMap<Vec<String>, HashMap<&'a str, &'a Node>>,
 }
 
@@ -44,49 +46,55 @@ impl<'a> Resources<'a> {
         };
         let mut changes = HashMap::new();
         // A deposed object has the address of the one that replaces it.
-        for one in document
+        for entry in document
             .list("resource_changes")
             .iter()
-            .filter(|one| one.get("deposed").is_none())
+            .filter(|entry| entry.get("deposed").is_none())
         {
-            let change = one.required("change")?;
-            changes.insert(one.required_text("address")?, change);
-            resources.destroyed.extend(
-                one.text_of("type")
-                    .filter(|_| change.get("after").is_none()),
-            );
+            let change = entry.required("change")?;
+            changes.insert(entry.required_text("address")?, change);
+            if change.get("after").is_none()
+                && let Some(kind) = entry.text_of("type")
+            {
+                resources.destroyed.insert(kind);
+            }
         }
         if let Some(root) = ["planned_values", "values"]
             .iter()
             .find_map(|key| document.at(&[key, "root_module"]))
         {
-            for one in in_module(root) {
-                let address = one.required_text("address")?;
+            for entry in in_module(root) {
+                let address = entry.required_text("address")?;
                 resources.add(
                     address,
-                    one,
-                    one.required("values").unwrap_or(one),
+                    entry,
+                    entry.required("values").unwrap_or(entry),
                     changes.get(address).copied(),
                 )?;
             }
             return Ok(resources);
         }
-        for one in document.list("resource_changes") {
-            if let Some(after) = one.at(&["change", "after"]) {
-                resources.add(one.required_text("address")?, one, after, one.get("change"))?;
+        for entry in document.list("resource_changes") {
+            if let Some(after) = entry.at(&["change", "after"]) {
+                resources.add(
+                    entry.required_text("address")?,
+                    entry,
+                    after,
+                    entry.get("change"),
+                )?;
             }
         }
         // The state file itself.
-        for one in document.list("resources") {
-            let mode = one.text_of("mode").filter(|mode| *mode == "data");
+        for entry in document.list("resources") {
+            let mode = entry.text_of("mode").filter(|mode| *mode == "data");
             let steps = [
-                one.text_of("module"),
+                entry.text_of("module"),
                 mode,
-                one.text_of("type"),
-                one.text_of("name"),
+                entry.text_of("type"),
+                entry.text_of("name"),
             ];
             let name = Vec::from_iter(steps.into_iter().flatten()).join(".");
-            for instance in one
+            for instance in entry
                 .list("instances")
                 .iter()
                 .filter(|instance| instance.get("deposed").is_none())
@@ -97,7 +105,7 @@ impl<'a> Resources<'a> {
                     .unwrap_or_default();
                 resources.add(
                     &format!("{name}{index}"),
-                    one,
+                    entry,
                     instance.required("attributes")?,
                     None,
                 )?;
@@ -129,16 +137,12 @@ impl<'a> Resources<'a> {
         let expressions = block.and_then(|block| block.get("expressions"));
 
         let unknown = change.and_then(|change| change.get("after_unknown"));
-        let mut members = match filled(Some(values), unknown, entry, address).value {
-            Value::Map(members) => members,
-            _ => {
-                return Err(entry.error(
-                    "this resource has no values",
-                    "give the output of `terraform show -json`",
-                ));
-            }
+        let Value::Map(mut members) = filled(Some(values), unknown, entry, address).value else {
+            let help = "give the output of `terraform show -json`";
+            return Err(entry.error("this resource has no values", help));
         };
-        // What the provider computes because the configuration is silent was not set.
+        // A value that the provider computes, because the configuration does not mention it, counts
+        // as not set.
         let is_unset =
             |key: &str| block.is_some() && expressions.is_none_or(|all| all.get(key).is_none());
         members.retain(|(key, _)| !(unknown.is_some_and(|all| all.is_set(key)) && is_unset(key)));
@@ -151,7 +155,7 @@ impl<'a> Resources<'a> {
             }
         }
         for (key, _) in &mut members {
-            if let Some((_, name)) = renames.iter().find(|(its, _)| its == key) {
+            if let Some((_, name)) = renames.iter().find(|(written, _)| written == key) {
                 *key = (*name).to_owned();
             }
         }
@@ -208,7 +212,7 @@ impl Resource<'_> {
             .renames
             .iter()
             .find(|(_, name)| *name == key)
-            .map_or(key, |(its, _)| its);
+            .map_or(key, |(written, _)| written);
         self.block?.at(&["expressions", written])
     }
 
@@ -225,55 +229,49 @@ pub fn in_module(module: &Node) -> Vec<&Node> {
         .collect()
 }
 
-/// `unknown` has the form of `value`, with `true` where that lacks something.
+/// The value with a hole for each part that is known only after the apply. `unknown` has the form
+/// of `value`, with `true` at each such part.
 fn filled(value: Option<&Node>, unknown: Option<&Node>, at: &Node, path: &str) -> Node {
     let at = value.unwrap_or(at);
-    at.with(
-        match (
-            value.map(|node| &node.value),
-            unknown.map(|node| &node.value),
-        ) {
-            (_, Some(Value::Text(flag))) if flag == "true" => Value::Text(hole::new(path)),
-            (Some(Value::List(items)), Some(Value::List(flags))) => {
-                let item = |index| {
-                    filled(
-                        items.get(index),
-                        flags.get(index),
-                        at,
-                        &format!("{path}[{index}]"),
-                    )
-                };
-                Value::List((0..items.len().max(flags.len())).map(item).collect())
+    let known = value.map(|node| &node.value);
+    let flags = unknown.map(|node| &node.value);
+    let value = match (known, flags) {
+        (_, Some(Value::Text(flag))) if flag == "true" => Value::Text(hole::new(path)),
+        (Some(Value::List(items)), Some(Value::List(flags))) => {
+            let mut list = Vec::new();
+            for index in 0..items.len().max(flags.len()) {
+                let path = format!("{path}[{index}]");
+                list.push(filled(items.get(index), flags.get(index), at, &path));
             }
-            (None | Some(Value::Null), Some(Value::List(flags))) if !flags.is_empty() => {
-                Value::Text(hole::new(path))
+            Value::List(list)
+        }
+        (None | Some(Value::Null), Some(Value::List(flags))) if !flags.is_empty() => {
+            Value::Text(hole::new(path))
+        }
+        (Some(Value::Map(members)), Some(Value::Map(flags))) => {
+            let values: HashMap<_, _> = members.iter().map(|(key, value)| (key, value)).collect();
+            let flags: HashMap<_, _> = flags.iter().map(|(key, flag)| (key, flag)).collect();
+            let keys: BTreeSet<_> = values.keys().chain(flags.keys()).copied().collect();
+            let mut map = Vec::new();
+            for key in keys {
+                let value = values.get(key).copied();
+                let flag = flags.get(key).copied();
+                map.push((
+                    key.clone(),
+                    filled(value, flag, at, &format!("{path}.{key}")),
+                ));
             }
-            (Some(Value::Map(members)), Some(Value::Map(flags))) => {
-                let values =
-                    HashMap::<_, _>::from_iter(members.iter().map(|(key, value)| (key, value)));
-                let flags = HashMap::<_, _>::from_iter(flags.iter().map(|(key, flag)| (key, flag)));
-                let member = |key: &&String| {
-                    let (value, flag) = (values.get(key).copied(), flags.get(key).copied());
-                    (
-                        (*key).clone(),
-                        filled(value, flag, at, &format!("{path}.{key}")),
-                    )
-                };
-                Value::Map(
-                    BTreeSet::from_iter(values.keys().chain(flags.keys()))
-                        .into_iter()
-                        .map(member)
-                        .collect(),
-                )
-            }
-            (value, _) => value.cloned().unwrap_or(Value::Null),
-        },
-    )
+            Value::Map(map)
+        }
+        _ => known.cloned().unwrap_or(Value::Null),
+    };
+    at.with(value)
 }
 
 /// An address, split at the dots that are not inside an index.
 pub fn steps(address: &str) -> Vec<String> {
-    let (mut is_quoted, mut is_escaped) = (false, false);
+    let mut is_quoted = false;
+    let mut is_escaped = false;
     let is_end = |character| {
         is_quoted ^= character == '"' && !is_escaped;
         is_escaped = character == '\\' && !is_escaped;

@@ -1,4 +1,4 @@
-//! What is collected about one subject, and what follows from it.
+//! Collects the findings, doubts and fixes of one subject, and draws its verdict from them.
 
 use std::collections::BTreeSet;
 
@@ -7,12 +7,15 @@ use s3diode_types::Verdict;
 use super::fixes::{self, Fixes, Step};
 use crate::inventory::{ANY_ACCOUNT, Endpoint};
 use crate::reason::Findings;
-use crate::report::{Place, Severity, Subject};
+use crate::report::{Severity, Subject};
 use crate::routes::Ways;
+use crate::stand_ins::Lack;
 use crate::subjects::Candidate;
-use crate::{Capability, Owner, Who, stand_ins};
+use crate::wording::comma_separated;
+use crate::{Capability, Owner, SourcePosition, Who};
 
-pub struct Case<'a> {
+/// What is known so far about one subject.
+pub struct Assessment<'a> {
     pub candidate: &'a Candidate,
     pub account: &'a str,
     pub findings: Findings,
@@ -20,15 +23,15 @@ pub struct Case<'a> {
     pub notes: BTreeSet<String>,
     /// Whether the role's credentials work on S3 from the internet. `None` without a role.
     pub works_outside: Option<bool>,
-    /// Any stranger can set up a channel, with a bucket or credentials of their own.
+    /// Any outside account can set up a channel, with a bucket or credentials of its own.
     pub is_open_to_anyone: bool,
     doubts: BTreeSet<String>,
     fixes: Fixes,
 }
 
-impl<'a> Case<'a> {
+impl<'a> Assessment<'a> {
     pub fn new(candidate: &'a Candidate, account: &'a str) -> Self {
-        let mut case = Self {
+        let mut assessment = Self {
             candidate,
             account,
             findings: Findings::default(),
@@ -40,10 +43,10 @@ impl<'a> Case<'a> {
             fixes: Fixes::default(),
         };
         for doubt in &candidate.doubts {
-            case.doubts.insert(doubt.text.clone());
-            case.fixes.add(Step::OtherWay, doubt.fix.clone());
+            assessment.doubts.insert(doubt.text.clone());
+            assessment.fixes.add(Step::OtherWay, doubt.fix.clone());
         }
-        case
+        assessment
     }
 
     pub fn doubt(&mut self, doubt: String, fix: String) {
@@ -51,15 +54,14 @@ impl<'a> Case<'a> {
         self.fixes.add(Step::Evidence, fix);
     }
 
-    /// `doubt` is from [`stand_ins::doubt`].
-    pub fn doubt_names(&mut self, doubt: &str) {
-        self.doubts.insert(doubt.to_owned());
-        if doubt == stand_ins::NEEDS_ACCOUNT {
-            // Until then, a policy that is limited to your account seems to be limited to someone else's.
-            self.fixes.add(
-                Step::Account,
-                "say which account is yours, with --account".to_owned(),
-            );
+    /// Records that the verdict may rest on a made-up name.
+    pub fn doubt_names(&mut self, lack: Lack) {
+        self.doubts.insert(lack.doubt().to_owned());
+        if lack == Lack::Account {
+            // Until the account is known, a policy that is limited to it seems to be limited to
+            // another account. So this fix comes early.
+            let fix = "say which account is yours, with --account";
+            self.fixes.add(Step::Account, fix.to_owned());
         } else {
             let fix = "give the real names with --role, --parameter and --account, or audit the deployed account";
             self.fixes.add(Step::Evidence, fix.to_owned());
@@ -75,15 +77,14 @@ impl<'a> Case<'a> {
             self.fixes.add(Step::OtherWay, fix.clone());
         }
         if !ways.other_services.is_empty() {
-            let services =
-                Vec::from_iter(ways.other_services.iter().map(String::as_str)).join(", ");
+            let services = comma_separated(&ways.other_services);
             self.notes.insert(format!(
                 "it also reaches {services}, which may carry messages too"
             ));
         }
     }
 
-    /// For what is possible through an endpoint, or where no route is known.
+    /// Adds the fixes for what is possible through an endpoint, or where no route is known.
     pub fn add_fixes(&mut self, capabilities: &[Capability], endpoint: Option<&Endpoint>) {
         self.fixes.add_for(capabilities, endpoint, self.account);
     }
@@ -93,12 +94,11 @@ impl<'a> Case<'a> {
         if self.works_outside == Some(true) {
             return true;
         }
-        let (capabilities, other_grants, _) = self.findings.clone().into_report();
-        capabilities.iter().any(|one| one.caller == Who::Role)
-            || other_grants.iter().any(|one| one.caller == Who::Role)
+        self.findings.has_any_of(Who::Role)
     }
 
-    /// `shared_doubts` are those that the inputs leave about every subject of the account. The id is left empty.
+    /// Makes the report's subject, with an empty id. `shared_doubts` concern every subject of the
+    /// account.
     pub fn conclude(mut self, shared_doubts: &BTreeSet<String>) -> Subject {
         let mut findings = std::mem::take(&mut self.findings);
         for doubt in std::mem::take(&mut findings.doubts) {
@@ -113,56 +113,49 @@ impl<'a> Case<'a> {
                 "settle the doubts about the inputs, which this report lists".to_owned(),
             );
         }
-        let read_scope = findings.read_scope;
-        let (capabilities, other_grants, read_write_prefixes) = findings.into_report();
+        let capabilities = findings.capabilities();
+        let other_grants = findings.other_grants();
         if self.routes.is_empty() {
             self.add_fixes(&capabilities, None);
         }
         if !other_grants.is_empty() {
-            let families = Vec::from_iter(BTreeSet::from_iter(
-                other_grants.iter().map(|grant| grant.family),
-            ))
-            .join(", ");
+            let families: BTreeSet<_> = other_grants.iter().map(|grant| grant.family).collect();
+            let families = comma_separated(families);
             self.doubts.insert(format!(
                 "the audit does not follow the grants on {families}"
             ));
         }
         // No policy helps while a way is open, so those fixes would only distract.
-        let is_open = self
-            .candidate
-            .ways
-            .as_ref()
-            .is_some_and(|ways| ways.open.is_some());
+        let ways = self.candidate.ways.as_ref();
+        let is_open = ways.is_some_and(|ways| ways.open.is_some());
         if !is_open {
             self.fixes.add_for_grants(&other_grants);
-        } else if self
-            .candidate
-            .ways
-            .as_ref()
-            .is_some_and(|ways| ways.endpoints.is_empty())
-        {
+        } else if ways.is_some_and(|ways| ways.endpoints.is_empty()) {
             self.fixes
                 .add(Step::Endpoint, fixes::new_endpoint(self.account));
         }
 
-        let inbound = capabilities.iter().any(|one| one.inbound);
-        let outbound = capabilities.iter().any(|one| one.outbound);
+        let inbound = capabilities.iter().any(|capability| capability.inbound);
+        let outbound = capabilities.iter().any(|capability| capability.outbound);
         let candidate = self.candidate;
         Subject {
             id: String::new(),
             name: candidate.name.clone(),
             kind: candidate.kind,
-            account: (self.account != ANY_ACCOUNT).then(|| self.account.to_owned()),
+            account: match self.account {
+                ANY_ACCOUNT => None,
+                account => Some(account.to_owned()),
+            },
             role: candidate.role.as_ref().map(|role| role.arn.clone()),
-            defined_at: candidate.origin.as_ref().map(Place::of),
+            defined_at: candidate.origin.as_ref().map(SourcePosition::of),
             verdict: Verdict::of(inbound, outbound, !self.doubts.is_empty()),
             severity: severity(&capabilities, self.is_open_to_anyone),
             fixes: self.fixes.in_order(is_open),
-            read_scope,
+            read_scope: findings.read_scope,
             routes: self.routes,
             capabilities,
             other_grants,
-            read_write_prefixes,
+            read_write_prefixes: findings.read_write_prefixes(),
             credentials_work_outside_vpc: self.works_outside,
             doubts: Vec::from_iter(self.doubts),
             notes: Vec::from_iter(self.notes),
@@ -171,19 +164,18 @@ impl<'a> Case<'a> {
 }
 
 fn severity(capabilities: &[Capability], is_open_to_anyone: bool) -> Option<Severity> {
-    let channels = Vec::from_iter(
-        capabilities
-            .iter()
-            .filter(|one| one.inbound || one.outbound),
-    );
+    let channels: Vec<_> = capabilities
+        .iter()
+        .filter(|capability| capability.is_channel())
+        .collect();
+    let involves_other_account = channels
+        .iter()
+        .any(|channel| channel.owner != Owner::Account || channel.caller == Who::Foreign);
     if channels.is_empty() {
         None
     } else if is_open_to_anyone {
         Some(Severity::High)
-    } else if channels
-        .iter()
-        .any(|one| one.owner != Owner::Account || one.caller == Who::Foreign)
-    {
+    } else if involves_other_account {
         Some(Severity::Medium)
     } else {
         Some(Severity::Low)

@@ -1,15 +1,20 @@
-//! Text in a policy, with its wildcards and variables.
+//! Matches the patterns of a policy, with their wildcards, against texts.
+
+mod template;
 
 use std::ops::RangeInclusive;
 
-use crate::automaton::{Glob, Kinds, Step};
-use crate::{Context, Truth, hole};
+pub use self::template::Template;
+use crate::Truth;
+use crate::automaton::{Glob, Kinds, Step, Tests};
 
 const ARN_PARTS: usize = 6;
-/// Unicode noncharacters. Each stands for the whole value of one key, such as `aws:userid`, that every
-/// request has and that the inputs do not show. A match is `Yes` or `No` only if it is for every such value.
+/// Unicode noncharacters that stand for opaque values. An opaque value is the whole value of one
+/// key, such as `aws:userid`, that every request has and that the inputs do not show. A match is
+/// `Yes` or `No` only if it is so whatever that value is.
 pub const OPAQUE: RangeInclusive<char> = '\u{fde0}'..='\u{fdef}';
 
+/// One element of a pattern.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 enum Symbol {
     Char(char),
@@ -21,27 +26,14 @@ enum Symbol {
     Unknown,
 }
 
-enum Piece<'a> {
-    Symbol(Symbol),
-    Variable {
-        name: &'a str,
-        default: Option<&'a str>,
-    },
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Template {
-    pub text: String,
-    has_variables: bool,
-}
-
-/// A template whose variables are filled in. What a variable brings is never a wildcard.
+/// A template whose variables are filled in. A `*` or `?` in a variable's value is no wildcard.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Pattern {
     symbols: Vec<Symbol>,
+    /// Whether no symbol is [`Symbol::Unknown`].
     is_known: bool,
     has_opaque: bool,
-    /// Whether it has fewer parts than an ARN.
+    /// Whether the pattern has fewer parts than an ARN.
     is_short: bool,
 }
 
@@ -50,7 +42,7 @@ pub struct Pattern {
 pub struct Globs {
     /// Accepts the texts that match for certain.
     pub sure: Option<Glob>,
-    /// Any other text that one of these accepts may match.
+    /// A text that one of these accepts, and that `sure` does not, may match.
     pub possible: Vec<Glob>,
 }
 
@@ -61,107 +53,12 @@ pub enum Syntax {
     Exact,
     IgnoringCase,
     Wildcards,
-    /// The six parts are compared one by one. AWS does not document what a pattern with fewer parts does:
-    /// it may match nothing, match as plain wildcards do, or have `*` for the parts that are left out.
+    /// The six parts are compared one by one. AWS does not document what a pattern with fewer parts
+    /// does: it may match nothing, match as plain wildcards do, or have `*` for the parts that are
+    /// left out.
     Arn,
     /// As `Arn`, but a short pattern that ends in `*` matches for certain.
     Resource,
-}
-
-impl Template {
-    /// Only a policy of version 2012-10-17 has variables.
-    pub fn new(text: String, has_variables: bool) -> Self {
-        Self {
-            has_variables: has_variables && text.contains("${"),
-            text,
-        }
-    }
-
-    fn pieces(&self) -> impl Iterator<Item = Piece<'_>> {
-        let mut rest = self.text.as_str();
-        let last_brace = self.text.len() - self.text.rfind('}').unwrap_or(self.text.len());
-        std::iter::from_fn(move || {
-            let first = rest.chars().next()?;
-            let may_close = self.has_variables && last_brace > 0 && rest.len() > last_brace;
-            let variable = rest
-                .strip_prefix("${")
-                .filter(|_| may_close)
-                .and_then(|rest| rest.split_once('}'));
-            let (piece, after) = match (variable, hole::after(rest)) {
-                (Some((name, after)), _) => (Piece::variable(name), after),
-                (None, Some(after)) => (Piece::Symbol(Symbol::Unknown), after),
-                (None, None) => (
-                    Piece::Symbol(Symbol::of(first)),
-                    rest.split_at(first.len_utf8()).1,
-                ),
-            };
-            rest = after;
-            Some(piece)
-        })
-    }
-
-    /// Whether it is the same text in every request.
-    pub fn is_fixed(&self) -> bool {
-        !self.has_variables && !hole::is_in(&self.text)
-    }
-
-    /// The keys that it takes values from, as they are spelled.
-    pub fn variables(&self) -> impl Iterator<Item = &str> {
-        self.has_variables
-            .then(|| self.pieces())
-            .into_iter()
-            .flatten()
-            .filter_map(|piece| match piece {
-                Piece::Variable { name, .. } => Some(name),
-                Piece::Symbol(_) => None,
-            })
-    }
-
-    /// The filled-in pattern, or else whether it matches, which is then the same for every text.
-    ///
-    /// One with a variable that has no value matches nothing. Whether its negation then matches
-    /// everything, or the statement is void, simulators and AWS's guide do not agree.
-    pub fn fill(&self, context: &Context, is_negated: bool) -> Result<Pattern, Truth> {
-        if self.is_fixed() {
-            return Ok(Pattern::of(&self.text));
-        }
-        let mut symbols = Vec::with_capacity(self.text.len());
-        for piece in self.pieces() {
-            let (values, default) = match piece {
-                Piece::Symbol(symbol) => {
-                    symbols.push(symbol);
-                    continue;
-                }
-                Piece::Variable { name, default } => (context.get(&name.to_lowercase()), default),
-            };
-            match (values, default) {
-                (Some([value]), _) if hole::is_in(value) => symbols.push(Symbol::Unknown),
-                (Some([value]), _) => symbols.extend(value.chars().map(Symbol::Char)),
-                (Some([]), Some(value)) => symbols.extend(value.chars().map(Symbol::Char)),
-                (Some([]), None) if !is_negated => return Err(Truth::No),
-                (None, _) if !is_negated => symbols.push(Symbol::Unknown),
-                // Nor is it documented what a key with several values does here.
-                _ => return Err(Truth::Maybe),
-            }
-        }
-        Ok(Pattern::new(symbols))
-    }
-}
-
-impl<'a> Piece<'a> {
-    fn variable(text: &'a str) -> Self {
-        let (name, default) = text
-            .split_once(',')
-            .map_or((text, None), |(key, rest)| (key, Some(rest.trim())));
-        match name.trim().parse() {
-            Ok(escaped @ ('*' | '?' | '$')) => Self::Symbol(Symbol::Char(escaped)),
-            _ if hole::is_in(text) => Self::Symbol(Symbol::Unknown),
-            _ => Self::Variable {
-                name: name.trim(),
-                default: default.map(|text| text.trim_matches('\'')),
-            },
-        }
-    }
 }
 
 impl Symbol {
@@ -178,7 +75,7 @@ impl Symbol {
         self == Self::Char(character) || (self == Self::One && !OPAQUE.contains(&character))
     }
 
-    /// The character that it stands for in every request.
+    /// The character that the symbol stands for, if that is the same in every request.
     fn fixed(self) -> Option<char> {
         match self {
             Self::Char(character) if !OPAQUE.contains(&character) => Some(character),
@@ -196,6 +93,7 @@ impl Symbol {
 }
 
 impl Pattern {
+    /// The pattern for a text that has no variables and no holes.
     pub fn of(text: &str) -> Self {
         let mut symbols = Vec::with_capacity(text.len());
         symbols.extend(text.chars().map(Symbol::of));
@@ -222,7 +120,7 @@ impl Pattern {
         }
     }
 
-    /// Whether it has fewer parts than an ARN.
+    /// Whether the pattern has fewer parts than an ARN.
     pub fn is_short(&self) -> bool {
         self.is_short
     }
@@ -233,20 +131,18 @@ impl Pattern {
             .any(|symbol| !matches!(symbol, Symbol::Char(_)))
     }
 
+    /// The pattern as text, with `*` for what is not known.
     pub fn spelled(&self) -> String {
         self.symbols.iter().map(|symbol| symbol.spelled()).collect()
     }
 
-    /// One of the texts that it matches, with wildcards.
+    /// A text that the pattern matches, with `x` for each wildcard.
     pub fn example(&self) -> String {
         self.symbols
             .iter()
-            .map(|symbol| {
-                if let Symbol::Char(one) = symbol {
-                    *one
-                } else {
-                    'x'
-                }
+            .map(|symbol| match symbol {
+                Symbol::Char(character) => *character,
+                _ => 'x',
             })
             .collect()
     }
@@ -256,23 +152,24 @@ impl Pattern {
             return Truth::No;
         }
         let as_written = self.matches_as_written(syntax, text);
-        let has_opaque =
-            self.has_opaque || (!text.is_ascii() && text.contains(|one| OPAQUE.contains(&one)));
+        let has_opaque = self.has_opaque
+            || (!text.is_ascii() && text.contains(|character| OPAQUE.contains(&character)));
+        if !has_opaque {
+            return as_written;
+        }
         match syntax {
-            _ if !has_opaque => as_written,
             // An opaque value may have colons, which would move the parts of an ARN.
             Syntax::Arn => Truth::Maybe,
             Syntax::IgnoringCase => as_written.or(Truth::Maybe),
             Syntax::Resource if self.is_short => as_written.or(Truth::Maybe),
-            _ => as_written.or(Truth::from(self.may_end(text)).and(Truth::Maybe)),
+            _ => as_written.or(Truth::maybe_if(self.may_end(text))),
         }
     }
 
-    /// With each opaque value taken for one character of its own.
+    /// Matches as if each opaque value were a single character that nothing else equals.
     fn matches_as_written(&self, syntax: Syntax, text: &str) -> Truth {
-        let maybe_if = |may_match: bool| Truth::from(may_match).and(Truth::Maybe);
         if !self.is_known {
-            return maybe_if(self.globs(syntax).all().any(|glob| glob.accepts(text)));
+            return Truth::maybe_if(self.may_match(syntax, text));
         }
         let symbols = self.symbols.as_slice();
         let by_parts = || {
@@ -291,15 +188,19 @@ impl Pattern {
             Syntax::Wildcards => wildcard(symbols, text).into(),
             Syntax::Arn if !self.is_short => (is_arn() && by_parts()).into(),
             Syntax::Resource if self.has_sure_matches() && by_parts() => Truth::Yes,
-            // AWS documents that a `*` at the end of a part can reach past its colon, but not how far.
-            Syntax::Resource if !self.is_short => maybe_if(wildcard(symbols, text)),
-            Syntax::Arn | Syntax::Resource => {
-                maybe_if(self.globs(syntax).all().any(|glob| glob.accepts(text)))
-            }
+            // AWS documents that a `*` at the end of a part can reach past its colon, but not how
+            // far.
+            Syntax::Resource if !self.is_short => Truth::maybe_if(wildcard(symbols, text)),
+            Syntax::Arn | Syntax::Resource => Truth::maybe_if(self.may_match(syntax, text)),
         }
     }
 
-    /// As a resource. AWS documents that it completes a short one with `*` only in an identity policy.
+    fn may_match(&self, syntax: Syntax, text: &str) -> bool {
+        self.globs(syntax).all().any(|glob| glob.accepts(text))
+    }
+
+    /// Whether the pattern, as a resource, can match anything for certain. AWS documents that it
+    /// completes a short ARN with `*` only in an identity policy.
     fn has_sure_matches(&self) -> bool {
         !self.is_short || self.symbols.last() == Some(&Symbol::Many)
     }
@@ -309,11 +210,12 @@ impl Pattern {
         agree(self.symbols.iter(), text.chars())
     }
 
-    /// The same from their ends.
+    /// Whether the pattern and the text agree after the last wildcard or opaque value.
     fn may_end(&self, text: &str) -> bool {
         agree(self.symbols.iter().rev(), text.chars().rev())
     }
 
+    /// The automata that accept what [`Self::matches`] does.
     pub fn globs(&self, syntax: Syntax) -> Globs {
         let whole = glob(&self.symbols, syntax, Kinds::ANY);
         let is_of_arn = matches!(syntax, Syntax::Arn | Syntax::Resource);
@@ -353,26 +255,47 @@ impl Pattern {
             by_parts = by_parts.then(Glob::of(":*"));
         }
         let may_reach_further = syntax == Syntax::Resource && by_parts != whole;
+        let possible = if may_reach_further {
+            vec![whole]
+        } else {
+            Vec::new()
+        };
         Globs {
             sure: Some(by_parts),
-            possible: Vec::from_iter(may_reach_further.then_some(whole)),
+            possible,
         }
     }
 
+    /// The parts of an ARN. The last part may contain colons.
     fn parts(&self) -> impl Iterator<Item = &[Symbol]> {
         self.symbols
             .splitn(ARN_PARTS, |symbol| *symbol == Symbol::Char(':'))
     }
 }
 
+impl Tests {
+    /// Adds two tests: whether any of the patterns matches for certain, and whether any may match.
+    pub fn add(&mut self, patterns: &[Pattern], syntax: Syntax) {
+        let mut sure = Vec::new();
+        let mut possible = Vec::new();
+        for pattern in patterns {
+            let globs = pattern.globs(syntax);
+            sure.extend(globs.sure);
+            possible.extend(globs.possible);
+        }
+        self.add_globs(sure);
+        self.add_globs(possible);
+    }
+}
+
 impl Globs {
-    /// Together they accept every text that matches or may match.
+    /// The globs that together accept every text that matches or may match.
     pub fn all(self) -> impl Iterator<Item = Glob> {
         self.sure.into_iter().chain(self.possible)
     }
 }
 
-/// `kinds` is what a wildcard can stand for.
+/// `kinds` are the characters that a wildcard can stand for.
 fn glob(symbols: &[Symbol], syntax: Syntax, kinds: Kinds) -> Glob {
     let step = |symbol: &Symbol| match (symbol, syntax) {
         (Symbol::Unknown, _) => Step::Many(kinds),
@@ -384,7 +307,7 @@ fn glob(symbols: &[Symbol], syntax: Syntax, kinds: Kinds) -> Glob {
     Glob(symbols.iter().map(step).collect())
 }
 
-/// Whether they are equal as far as both are the same in every request.
+/// Whether the symbols and the text are equal up to the first wildcard or opaque value in either.
 fn agree<'a>(symbols: impl Iterator<Item = &'a Symbol>, text: impl Iterator<Item = char>) -> bool {
     for (symbol, character) in symbols.zip(text) {
         match symbol.fixed() {
@@ -396,28 +319,35 @@ fn agree<'a>(symbols: impl Iterator<Item = &'a Symbol>, text: impl Iterator<Item
     true
 }
 
-/// Going back to the last `*` alone is enough, so this takes at most the product of the lengths.
+/// Matches `*` and `?`. After a mismatch it is enough to go back to the last `*`, so the time is at
+/// most the product of the two lengths.
 fn wildcard(mut pattern: &[Symbol], text: &str) -> bool {
-    let (mut rest, mut last_star) = (text.chars(), None);
+    let mut rest = text.chars();
+    // The pattern after the last `*`, and the text that this `*` has not taken.
+    let mut last_star = None;
     loop {
         let mut after = rest.clone();
         match (pattern.split_first(), after.next()) {
             (Some((Symbol::Many, [])), _) => return true,
             (Some((Symbol::Many, tail)), _) => {
-                (pattern, last_star) = (tail, Some((tail, rest.clone())))
+                pattern = tail;
+                last_star = Some((tail, rest.clone()));
             }
             (None, None) => return true,
             (Some((symbol, tail)), Some(next)) if symbol.takes(next) => {
-                (pattern, rest) = (tail, after)
+                pattern = tail;
+                rest = after;
             }
             _ => {
-                let Some((tail, from)) = &mut last_star else {
+                let Some((tail, untaken)) = &mut last_star else {
                     return false;
                 };
-                if from.next().is_none() {
+                // Let the `*` take one more character, and try again from there.
+                if untaken.next().is_none() {
                     return false;
                 }
-                (pattern, rest) = (tail, from.clone());
+                pattern = tail;
+                rest = untaken.clone();
             }
         }
     }

@@ -1,7 +1,7 @@
-//! Whether any stranger can be at the other end of a channel, or only certain accounts.
+//! Whether any outside account can be at the other end of a channel, or only certain accounts.
 //!
-//! It asks the survey again, with a Deny for every account, organisation and bucket that the inputs single out.
-//! What is still allowed then is open to an account that nobody has heard of.
+//! The survey is run again, with a Deny for every account, organisation and bucket that the inputs
+//! single out. Whatever is still allowed is open to an account that nobody has heard of.
 
 use std::collections::BTreeSet;
 
@@ -10,12 +10,13 @@ use serde_json::json;
 
 use super::EVERY_OWNER;
 use crate::reason::{Home, Survey, names_in};
-use crate::request::account_of;
+
 use crate::{Node, Owner, Policies, Policy, Who};
 
 /// Stands in for an organisation that was not given, so that conditions on others can be decided.
 const NO_ORGANISATION: &str = "o-0000000000";
 
+/// The other accounts, organisations and buckets that the inputs single out.
 #[derive(Default)]
 struct Named<'a> {
     accounts: BTreeSet<&'a str>,
@@ -24,12 +25,13 @@ struct Named<'a> {
     resources: BTreeSet<String>,
 }
 
-/// `known_buckets` are those of all the accounts in the inputs. It errs towards yes.
+/// Whether any outside account can use what the survey found. When in doubt, the answer is yes.
+/// `known_buckets` are those of all the accounts in the inputs.
 pub fn is_anyone(survey: &Survey<'_>, known_buckets: &BTreeSet<&str>) -> bool {
     let named = Named::in_survey(survey, known_buckets);
     let names_nobody =
         named.accounts.is_empty() && named.organisations.is_empty() && named.resources.is_empty();
-    // The role's survey is only asked about once it has reached a bucket outside.
+    // The caller asks about the role only after finding that the role reaches an outside bucket.
     if names_nobody && survey.who == Who::Role {
         return true;
     }
@@ -37,7 +39,8 @@ pub fn is_anyone(survey: &Survey<'_>, known_buckets: &BTreeSet<&str>) -> bool {
     let Some(denies) = named.denies(org, survey.who) else {
         return true;
     };
-    // The endpoint's is the only layer that binds every caller on every bucket.
+    // The Denies go into the endpoint's policy, the only layer that binds every caller on every
+    // bucket.
     let mut endpoint = survey
         .policies
         .endpoint
@@ -71,35 +74,30 @@ impl<'a> Named<'a> {
             policies = survey
                 .policies
                 .layers()
-                .map(|(.., policy)| policy)
+                .map(|layered| layered.policy)
                 .collect();
         } else {
             policies.extend(survey.own_buckets.values().flatten());
         }
         let mut named = Self::default();
         for statement in policies.into_iter().flat_map(|policy| &policy.statements) {
-            for (text, is_arn) in names_in(statement) {
-                let account = if is_arn {
-                    account_of(text).unwrap_or(text)
-                } else {
-                    text
-                };
+            for name in names_in(statement) {
+                let account = name.account();
                 if is_account_id(account) && account != survey.home.account {
                     named.accounts.insert(account);
                 }
             }
-            for condition in statement
-                .conditions
-                .iter()
-                .filter(|one| one.key.contains("org"))
-            {
-                let ids = condition
-                    .values
-                    .iter()
-                    .filter_map(|value| value.text.split('/').next());
-                named
-                    .organisations
-                    .extend(ids.filter(|id| is_organisation(id)));
+            for condition in &statement.conditions {
+                if !condition.key.contains("org") {
+                    continue;
+                }
+                for value in &condition.values {
+                    // An organisation's path starts with its id.
+                    let id = value.text.split('/').next().unwrap_or_default();
+                    if is_organisation(id) {
+                        named.organisations.insert(id);
+                    }
+                }
             }
             for resource in statement.resources.iter().flat_map(|all| &all.listed) {
                 let arn = resource.text.split('/').next().unwrap_or_default();
@@ -112,9 +110,11 @@ impl<'a> Named<'a> {
         named
     }
 
-    /// `org` is the audited account's own.
+    /// A policy that denies everything to do with the named parties. `org` is the audited account's
+    /// own organisation.
     fn denies(&self, org: &'a str, who: Who) -> Option<Policy> {
-        // Another account's credentials carry messages by that account's CloudTrail, whoever owns the bucket.
+        // Another account's credentials carry messages by that account's CloudTrail, whoever owns
+        // the bucket.
         let is_by_credentials = who == Who::Foreign;
         let side = if is_by_credentials {
             "Principal"
