@@ -1,7 +1,8 @@
-//! `--baseline FILE`: the findings of `detect`, or the subjects of `audit`, that the user has accepted.
+//! `--baseline FILE`: the findings of `detect`, or the subjects of `audit`, that the user has
+//! accepted.
 //!
-//! This file only matches ids. Each command makes ids that change when a risk gets worse, keeps its verdict whatever
-//! is accepted, and leaves accepted items out of its exit status.
+//! This file only matches ids. Each command makes ids that change when a risk gets worse, keeps its
+//! verdict whatever is accepted, and leaves accepted items out of its exit status.
 
 use std::collections::BTreeMap;
 use std::path::Path;
@@ -11,14 +12,51 @@ use jiff::civil::Date;
 use jiff::tz::Offset;
 use s3diode_types::text::read_file;
 use s3diode_types::{Context, Error, Result, expand_tilde};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 
 use crate::output::Text;
 
 /// A whole report can be a baseline.
 const MAX_FILE_BYTES: u64 = 256 << 20;
-/// Of the expired entries, and of the unused ones. The JSON has all.
+/// How many expired entries, and how many unused ones, the text names. The JSON has them all.
 const ENTRIES_IN_TEXT: usize = 20;
+/// The fields of a subject in a report of `audit`, apart from those that [`Reported`] reads.
+const SUBJECT_FIELDS: &[&str] = &[
+    "account",
+    "capabilities",
+    "credentials_work_outside_vpc",
+    "defined_at",
+    "doubts",
+    "fixes",
+    "kind",
+    "name",
+    "notes",
+    "other_grants",
+    "read_scope",
+    "read_write_prefixes",
+    "role",
+    "routes",
+    "severity",
+];
+/// The fields of a finding in a report of `detect`, apart from those that [`Reported`] reads.
+const FINDING_FIELDS: &[&str] = &[
+    "buckets",
+    "bytes_in",
+    "bytes_out",
+    "evidence",
+    "evidence_left_out",
+    "first",
+    "kind",
+    "last",
+    "next_steps",
+    "occurrence",
+    "peer",
+    "principal",
+    "rounds",
+    "severity",
+    "summary",
+];
 const FORMS: &str = "give a report saved with --format json, or a file like \
     {\"accepted\": [{\"id\": \"...\", \"reason\": \"...\", \"until\": \"2027-06-30\"}]}";
 
@@ -27,7 +65,7 @@ const FORMS: &str = "give a report saved with --format json, or a file like \
 pub struct Entry {
     pub id: String,
     pub reason: Option<String>,
-    /// The last day on which it counts, in UTC.
+    /// The last day on which the entry counts, in UTC.
     pub until: Option<Date>,
 }
 
@@ -35,7 +73,7 @@ pub struct Entry {
 pub struct Baseline {
     file: String,
     today: Date,
-    /// By id, each with whether it has accepted something.
+    /// The entries by id, each with whether it has accepted something.
     entries: BTreeMap<String, (Entry, bool)>,
 }
 
@@ -62,10 +100,10 @@ impl Baseline {
 
     fn parse(file: &str, text: &str, command: &str, today: Date) -> Result<Self> {
         if !text.trim_start().starts_with('{') {
-            return Err(Error::new("it is not a JSON object").help(FORMS));
+            return Err(Error::invalid("it is not a JSON object").help(FORMS));
         }
         let saved: Saved = serde_json::from_str(text)
-            .map_err(|cause| Error::new(cause.to_string()).help(FORMS))?;
+            .map_err(|cause| Error::invalid(cause.to_string()).help(FORMS))?;
         let mut entries = BTreeMap::new();
         for written in saved.entries(command)? {
             let entry = written.parse()?;
@@ -121,7 +159,8 @@ impl Entry {
         self.until.is_some_and(|until| until < today)
     }
 
-    /// Such as `accepted until 2027-06-30: the nightly export`. The reason is the user's text, not yet escaped.
+    /// Such as `accepted until 2027-06-30: the nightly export`. The reason is the user's text, not
+    /// yet escaped.
     pub fn mark(&self) -> String {
         format!("accepted{}", self.terms())
     }
@@ -181,37 +220,50 @@ struct Written {
 struct Reported {
     id: String,
     verdict: Option<String>,
-    /// Added by hand.
+    /// The user may add `reason` and `until` by hand.
     reason: Option<String>,
     until: Option<String>,
-    /// From the baseline that the report was made with. Saving a new report does not lift an entry's end.
+    /// From the baseline that the report was made with. Saving a new report does not lift an
+    /// entry's end.
     accepted: Option<Terms>,
+    /// Each of these has to be a field that reports have, since a misspelt `until` would accept a
+    /// risk for ever.
+    #[serde(flatten)]
+    others: BTreeMap<String, IgnoredAny>,
 }
 
+/// The `accepted` field of a finding or a subject. Unknown fields are refused here too.
 #[derive(Debug, Default, Deserialize)]
+#[serde(deny_unknown_fields)]
 struct Terms {
+    /// A subject's terms repeat its id.
+    #[serde(rename = "id")]
+    _id: Option<IgnoredAny>,
     reason: Option<String>,
     until: Option<String>,
 }
 
 impl Saved {
     fn entries(self, command: &str) -> Result<Vec<Written>> {
-        if let Some(kind) = self.kind.filter(|kind| !kind.eq_ignore_ascii_case(command)) {
+        if let Some(kind) = self.kind
+            && !kind.eq_ignore_ascii_case(command)
+        {
             return Err(
-                Error::new(format!("its kind is \"{kind}\", not \"{command}\"")).help(FORMS),
+                Error::invalid(format!("its kind is \"{kind}\", not \"{command}\"")).help(FORMS),
             );
         }
-        let (field, reported) = match command {
-            "audit" => ("subjects", self.subjects),
-            _ => ("findings", self.findings),
+        let (field, reported, known_fields) = match command {
+            "audit" => ("subjects", self.subjects, SUBJECT_FIELDS),
+            _ => ("findings", self.findings, FINDING_FIELDS),
         };
         if self.accepted.is_none() && reported.is_none() {
             return Err(
-                Error::new(format!("it has neither \"accepted\" nor \"{field}\"")).help(FORMS),
+                Error::invalid(format!("it has neither \"accepted\" nor \"{field}\"")).help(FORMS),
             );
         }
         let mut entries = self.accepted.unwrap_or_default();
         for item in reported.unwrap_or_default() {
+            item.check_fields(known_fields)?;
             // A contained subject is no risk, so it would only be named as unused.
             if item.verdict.as_deref() == Some("contained") {
                 continue;
@@ -227,16 +279,32 @@ impl Saved {
     }
 }
 
+impl Reported {
+    fn check_fields(&self, known: &[&str]) -> Result<()> {
+        for name in self.others.keys() {
+            if !known.contains(&name.as_str()) {
+                let message = format!("the entry {} has the unknown field `{name:.80}`", self.id);
+                let help =
+                    "only `reason` and `until` can be added to a saved report; check the spelling";
+                return Err(Error::invalid(message).help(help));
+            }
+        }
+        Ok(())
+    }
+}
+
 impl Written {
     fn parse(self) -> Result<Entry> {
         let id = self.id.trim().to_ascii_lowercase();
         if id.is_empty() {
-            return Err(Error::new("an entry has an empty id").help("copy the id from the report"));
+            return Err(
+                Error::invalid("an entry has an empty id").help("copy the id from the report")
+            );
         }
         let mut until = None;
         if let Some(text) = self.until {
             let day = text.trim().parse().map_err(|_| {
-                Error::new(format!(
+                Error::invalid(format!(
                     "the entry {id} lasts until \"{text}\", which is not a day"
                 ))
                 .help("write it like 2027-06-30")
@@ -291,6 +359,26 @@ mod tests {
             ["a", "b", "c"].map(|id| baseline.accept(id).is_some()),
             [true, false, false]
         );
+    }
+
+    #[test]
+    fn a_misspelt_until_in_a_saved_report_is_refused() {
+        for (command, list) in [("audit", "subjects"), ("detect", "findings")] {
+            let report = |item: &str| format!(r#"{{"{list}": [{item}]}}"#);
+            let ended = report(r#"{"id": "a", "severity": "high", "until": "2020-01-01"}"#);
+            assert_eq!(parse(&ended, command).unwrap().accept("a"), None);
+
+            for (item, key) in [
+                (r#"{"id": "a", "untill": "2020-01-01"}"#, "untill"),
+                (r#"{"id": "a", "Until": "2020-01-01"}"#, "Until"),
+                (r#"{"id": "a", "expires": "2020-01-01"}"#, "expires"),
+                (r#"{"id": "a", "accepted": {"util": "2020-01-01"}}"#, "util"),
+            ] {
+                let error = parse(&report(item), command).unwrap_err();
+                let cause = format!("unknown field `{key}`");
+                assert!(error.message.contains(&cause), "{error}");
+            }
+        }
     }
 
     #[test]
