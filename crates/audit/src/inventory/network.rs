@@ -29,7 +29,7 @@ pub struct MainTable {
     pub table: String,
 }
 
-/// For which VPCs the inputs list all endpoints, and not just those that a template adds.
+/// Records for which VPCs the inputs list all endpoints, and not just those that a template adds.
 ///
 /// describe-vpc-endpoints answers for one region, and only with the endpoints that its caller owns.
 #[derive(Debug, Default)]
@@ -281,7 +281,7 @@ impl Network {
         });
     }
 
-    /// For routes that are not listed, such as those that a VPN gateway propagates.
+    /// Adds a route whose destination is not listed, such as a route that a VPN gateway propagates.
     pub fn add_unknown_route(&mut self, table: &str, origin: &Origin) {
         self.routes.push(Route {
             table: table.to_owned(),

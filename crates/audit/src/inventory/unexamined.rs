@@ -14,7 +14,7 @@ pub struct Unexamined {
     pub roles: Vec<String>,
 }
 
-/// These name a role only to describe it, or so that AWS can deliver logs or scale with it.
+/// These types name a role only to describe it, or so that AWS can deliver logs or scale with it.
 /// Each is how a type starts, in CloudFormation or in Terraform, as [`stem`] spells it.
 const RUN_NO_CODE: [&str; 16] = [
     "apigatewayaccount",
@@ -35,7 +35,7 @@ const RUN_NO_CODE: [&str; 16] = [
     "ssmparameter",
 ];
 
-/// These run code even if they name no role.
+/// These types run code even if they name no role.
 const RUN_CODE: [&str; 31] = [
     "amplifyapp",
     "apprunnerservice",

@@ -66,7 +66,7 @@ impl Open {
 }
 
 impl Scenario<'_> {
-    /// `key` is in lower case.
+    /// The values that the lower-case key can have in a request for the action.
     pub fn key(&self, key: &str, action: &Action<'_>) -> Key {
         let Actor { who, caller, party } = self.actor;
         let arn = if let Caller::Signed(arn) = caller {
@@ -77,47 +77,10 @@ impl Scenario<'_> {
         let is_role = arn.is_some_and(|arn| arn.contains(":role/"));
         let is_admin = matches!(who, Who::Foreign | Who::Neighbour);
         let is_of_other_account = self.owner_kind != Owner::Account;
-        let fixed = |value: Option<&str>| Key::Fixed(Vec::from_iter(value.map(str::to_owned)));
-        let open = |is_chosen| Open {
-            is_chosen,
-            may_be_absent: true,
-            is_list: false,
-            shape: anything(),
-        };
-        let present = |is_chosen, shape| {
-            Key::Open(Open {
-                may_be_absent: false,
-                shape,
-                ..open(is_chosen)
-            })
-        };
-        let org = |party: &Party| match self.home.org {
-            Some(_) => fixed(party.org.as_deref()),
-            None => Key::Open(Open {
-                shape: org_shape(),
-                ..open(false)
-            }),
-        };
-        let org_paths = |party: &Party| match (&self.home.org, &party.org) {
-            (None, _) => Key::Open(open(false)),
-            (_, None) => fixed(None),
-            (_, Some(org)) => present(
-                false,
-                Shape::new([Glob::of(&format!("{org}/*/"))], format!("{org}/r-root/")),
-            ),
-        };
-        let id = |known: &Option<String>, start: &str| match known {
-            Some(id) => fixed(Some(id)),
-            None => present(
-                false,
-                Shape::new([Glob::of(&format!("{start}*"))], format!("{start}0123abcd")),
-            ),
-        };
-
         match (key.split('/').next().unwrap_or(key), self.network) {
             ("aws:resourceaccount" | "s3:resourceaccount", _) => fixed(Some(&self.owner.account)),
-            ("aws:resourceorgid", _) => org(self.owner),
-            ("aws:resourceorgpaths", _) => org_paths(self.owner),
+            ("aws:resourceorgid", _) => self.org_id(self.owner),
+            ("aws:resourceorgpaths", _) => self.org_paths(self.owner),
             ("aws:principalaccount", _) => fixed(Some(&party.account)),
             ("aws:principalarn", _) => fixed(arn),
             ("aws:principaltype", _) => fixed(Some(match arn {
@@ -141,15 +104,17 @@ impl Scenario<'_> {
             {
                 fixed(None)
             }
-            ("aws:principalorgid", _) => org(party),
-            ("aws:principalorgpaths", _) => org_paths(party),
+            ("aws:principalorgid", _) => self.org_id(party),
+            ("aws:principalorgpaths", _) => self.org_paths(party),
             ("aws:username", _) if *who == Who::Role && is_role => fixed(None),
             // A session's tags override the role's, so even those are not known.
             ("aws:username" | "aws:principaltag", _) => Key::Open(open(is_admin)),
             (name, _) if OF_A_SERVICE.contains(&name) => fixed(None),
 
-            ("aws:sourcevpce", Network::Endpoint { id: known, .. }) => id(known, "vpce-"),
-            ("aws:sourcevpc", Network::Endpoint { vpc, .. }) => id(vpc, "vpc-"),
+            ("aws:sourcevpce", Network::Endpoint { id: known, .. }) => {
+                network_id(known.as_deref(), "vpce-")
+            }
+            ("aws:sourcevpc", Network::Endpoint { vpc, .. }) => network_id(vpc.as_deref(), "vpc-"),
             ("aws:sourceip", Network::Endpoint { .. }) => fixed(None),
             ("aws:sourceip", Network::Internet) => present(false, anything()),
             (name, Network::Internet)
@@ -172,7 +137,7 @@ impl Scenario<'_> {
                 Some(true) if name.contains("accesspoint") && action.names_bucket() => fixed(None),
                 Some(true) if key == VERSION && action.needs_version() => present(true, anything()),
                 Some(true) if OF_A_RESOURCE.contains(&name) => Key::Open(open(is_of_other_account)),
-                // These come with credentials from S3 Access Grants.
+                // These keys come with credentials from S3 Access Grants.
                 Some(true) if name.starts_with("s3:accessgrant") => Key::Open(open(is_admin)),
                 Some(true) => Key::Open(Open {
                     is_list: name.ends_with("keys") || name.ends_with("fields"),
@@ -180,6 +145,28 @@ impl Scenario<'_> {
                 }),
             },
         }
+    }
+
+    /// The id of the party's organisation, which is not known unless the home's is.
+    fn org_id(&self, party: &Party) -> Key {
+        if self.home.org.is_some() {
+            return fixed(party.org.as_deref());
+        }
+        Key::Open(Open {
+            shape: org_shape(),
+            ..open(false)
+        })
+    }
+
+    fn org_paths(&self, party: &Party) -> Key {
+        if self.home.org.is_none() {
+            return Key::Open(open(false));
+        }
+        let Some(org) = &party.org else {
+            return fixed(None);
+        };
+        let any_path = Glob::of(&format!("{org}/*/"));
+        present(false, Shape::new([any_path], format!("{org}/r-root/")))
     }
 
     /// Whether the key's value merely stands for its class of accounts or callers. Such a value
@@ -193,6 +180,41 @@ impl Scenario<'_> {
             self.owner_kind != Owner::Account
         }
     }
+}
+
+/// A key that has this value, or that is absent for `None`.
+fn fixed(value: Option<&str>) -> Key {
+    Key::Fixed(Vec::from_iter(value.map(str::to_owned)))
+}
+
+/// A key that may have any one value, or be absent.
+fn open(is_chosen: bool) -> Open {
+    Open {
+        is_chosen,
+        may_be_absent: true,
+        is_list: false,
+        shape: anything(),
+    }
+}
+
+/// A key that always has one value of this shape.
+fn present(is_chosen: bool, shape: Shape) -> Key {
+    Key::Open(Open {
+        is_chosen,
+        may_be_absent: false,
+        is_list: false,
+        shape,
+    })
+}
+
+/// The id of a VPC or an endpoint. An id that is not known may be any text that begins with
+/// `start`.
+fn network_id(known: Option<&str>, start: &str) -> Key {
+    if known.is_some() {
+        return fixed(known);
+    }
+    let any_id = Glob::of(&format!("{start}*"));
+    present(false, Shape::new([any_id], format!("{start}0123abcd")))
 }
 
 /// How the keys start that an unsigned request lacks.

@@ -33,7 +33,8 @@ pub fn shared(
     });
     patterns.dedup();
 
-    // From the widest pattern to the narrowest, so that one inside another is left out.
+    // The patterns are tried from the widest to the narrowest, so that a pattern inside another is
+    // left out.
     let mut found = Vec::<(&Pattern, String)>::new();
     let matches = |pattern: &Pattern, resource: &str| {
         pattern.matches(Syntax::Resource, resource) != Truth::No

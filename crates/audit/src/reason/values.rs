@@ -1,4 +1,4 @@
-//! For a key that is open, one value from each class that its conditions tell apart.
+//! Chooses the values to try for an open key: one from each class that its conditions tell apart.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 

@@ -88,7 +88,7 @@ pub fn all(declared: &[Declared]) -> Vec<Workload> {
             Type::UserProfile => sagemaker::user_profile(resource, &index),
             Type::Model => Some(sagemaker::model(resource)),
             Type::Job => Some(sagemaker::job(resource)),
-            // These only make sense together with others of their service.
+            // These resources are read below, together with the others of their service.
             Type::TaskDefinition | Type::Service | Type::Task => None,
             Type::Instance | Type::ScalingGroup | Type::LaunchTemplate | Type::InstanceProfile => {
                 None

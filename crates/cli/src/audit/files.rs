@@ -1,4 +1,4 @@
-//! From the paths on the command line to the files that the audit reads.
+//! Finds the files that the audit reads, from the paths on the command line.
 //!
 //! A file that is named has to be an input. A folder also holds other files, so each of its files
 //! is read, named as passed over, or, if it might describe a sandbox, made a doubt.
@@ -23,8 +23,8 @@ const MAX_NAMED: usize = 20;
 const DATA_EXTENSIONS: [&str; 11] = [
     "cf", "cfn", "json", "jsonl", "out", "template", "tfstate", "tftpl", "txt", "yaml", "yml",
 ];
-/// These hold other people's code. So do hidden folders, such as `.terraform`, or else copies of
-/// the inputs.
+/// These folders hold other people's code. Hidden folders, such as `.terraform`, hold that or
+/// copies of the inputs.
 const DEPENDENCY_FOLDERS: [&str; 3] = ["__pycache__", "node_modules", "site-packages"];
 /// A file that is not an input, and whose lower-case text has one of these, may still describe a
 /// sandbox or a policy.
@@ -337,7 +337,8 @@ fn is_cdk_output(folder: &Path) -> bool {
     folder.join("cdk.out").is_file()
 }
 
-/// For the project file of a tool whose resources the audit cannot see until the tool has run.
+/// What to run first, if the file is the project file of a tool whose resources the audit cannot
+/// see until the tool has run.
 fn command_that_builds(path: &Path) -> Option<&'static str> {
     match file_name(path).as_str() {
         "cdk.json" if !folder_of(path).join("cdk.out").is_dir() => {
@@ -458,7 +459,7 @@ fn chdir_option(file: &Path) -> String {
     format!(" -chdir={}", quoted(&folder.to_string_lossy()))
 }
 
-/// One word of a shell, since users paste these commands.
+/// Quotes the text as one word of a shell, since users paste these commands.
 fn quoted(text: &str) -> String {
     if text
         .chars()

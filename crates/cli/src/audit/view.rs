@@ -21,7 +21,7 @@ pub struct View {
     pub meaning: &'static str,
     /// How many subjects there are of each severity.
     pub tally: String,
-    /// One for each subject, with the worst first.
+    /// One row for each subject, with the worst first.
     pub rows: Vec<Row>,
     pub sections: Vec<Section>,
     pub lists: Vec<List>,

@@ -28,7 +28,7 @@ const NAMING_ATTRIBUTES: [&str; 6] = [
     "LaunchTemplateId",
     "TaskDefinitionArn",
 ];
-/// These bring resources of their own, which are not in the template.
+/// These types bring resources of their own, which are not in the template.
 const NESTING: [&str; 4] = [
     "AWS::CloudFormation::Stack",
     "AWS::CloudFormation::StackSet",

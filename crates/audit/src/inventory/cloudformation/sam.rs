@@ -168,7 +168,7 @@ fn with_member(map: &Node, key: &str, value: Node) -> Node {
     map.with(Value::Map(members))
 }
 
-/// One item of a function's `Policies`, evaluated. `None` for one that is not about S3.
+/// Reads one evaluated item of a function's `Policies`. `None` for an item that is not about S3.
 pub fn policy(item: &Node, partition: &str) -> Result<Option<Attached>> {
     if let Some(name) = item.text() {
         let is_arn = name.starts_with("arn:") || hole::is_in(name);

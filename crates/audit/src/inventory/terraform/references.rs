@@ -101,39 +101,10 @@ impl<'a> References<'a> {
                 ["count", ..] | ["each", "key", ..] => {}
                 ["each", ..] => self.follow(module, each, None, targets),
                 ["var", name, ..] => {
-                    let call = self.resources.call(module);
-                    let above = module
-                        .get(..module.len().saturating_sub(2))
-                        .unwrap_or_default();
-                    let argument =
-                        call.and_then(|call| call.at(&["expressions", without_index(name)]));
-                    self.follow(
-                        above,
-                        argument,
-                        call.and_then(|call| call.get("for_each_expression")),
-                        targets,
-                    );
+                    self.follow_variable(module, name, targets);
                 }
                 ["module", name, output, ..] => {
-                    let is_called = |child: &&&[String]| match child {
-                        [above @ .., _, step] => {
-                            above == module && (step == name || without_index(step) == *name)
-                        }
-                        _ => false,
-                    };
-                    let mut children = self.modules.iter().filter(is_called).peekable();
-                    targets.has_others |= children.peek().is_none();
-                    for child in children {
-                        let path = ["outputs", without_index(output), "expression"];
-                        self.follow(
-                            child,
-                            self.resources
-                                .configuration(child)
-                                .and_then(|all| all.at(&path)),
-                            None,
-                            targets,
-                        );
-                    }
+                    self.follow_output(module, name, output, targets);
                 }
                 ["data", kind, name, ..] => {
                     self.add(module, &format!("data.{kind}.{name}"), targets)
@@ -142,6 +113,42 @@ impl<'a> References<'a> {
                 _ => targets.has_others = true,
             }
         }
+    }
+
+    /// A variable has the value of the argument in its module's call.
+    fn follow_variable(&self, module: &[String], name: &str, targets: &mut Targets<'a>) {
+        let call = self.resources.call(module);
+        let above = module
+            .get(..module.len().saturating_sub(2))
+            .unwrap_or_default();
+        let argument = call.and_then(|call| call.at(&["expressions", without_index(name)]));
+        let each = call.and_then(|call| call.get("for_each_expression"));
+        self.follow(above, argument, each, targets);
+    }
+
+    /// Follows an output of each instance of the child module `name`.
+    fn follow_output(
+        &self,
+        module: &[String],
+        name: &str,
+        output: &str,
+        targets: &mut Targets<'a>,
+    ) {
+        let mut is_found = false;
+        for child in &self.modules {
+            let [above @ .., _, step] = *child else {
+                continue;
+            };
+            if above != module || (step != name && without_index(step) != name) {
+                continue;
+            }
+            is_found = true;
+            let path = ["outputs", without_index(output), "expression"];
+            let configuration = self.resources.configuration(child);
+            let expression = configuration.and_then(|all| all.at(&path));
+            self.follow(child, expression, None, targets);
+        }
+        targets.has_others |= !is_found;
     }
 
     /// Without an index, a name stands for all of its instances.
