@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from typing import Self, cast
+from typing import TYPE_CHECKING, cast
 
 from ._core import Core, Steps, T
 from ._results import Delete, Input, Output, Result, WorkFile
+
+if TYPE_CHECKING:
+    # Python 3.10 lacks this name. Type checkers know typing_extensions without it being installed.
+    from typing_extensions import Self
 
 
 class AsyncSandbox(Core):

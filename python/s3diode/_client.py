@@ -10,10 +10,14 @@ import urllib.parse
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from types import EllipsisType
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any
 
 from ._errors import BadRequest, ControlError, OutputNotFound, ReleaseFailed, ReleaseRefused
 from ._results import Receipt
+
+if TYPE_CHECKING:
+    # Python 3.10 lacks this name. Type checkers know typing_extensions without it being installed.
+    from typing_extensions import Self
 
 #: A URL, or a table of the configuration file.
 Place = str | Mapping[str, Any]

@@ -10,12 +10,16 @@ import base64
 import weakref
 from collections.abc import Generator
 from concurrent.futures import Future
-from typing import TypeVar, Unpack
+from typing import TYPE_CHECKING, TypeVar
 
 from . import _errors as errors
 from ._options import Options, Paths, flags
 from ._results import Delete, Input, Output, Receipt, Result, WorkFile
 from ._server import Json, Server
+
+if TYPE_CHECKING:
+    # Python 3.10 lacks this name. Type checkers know typing_extensions without it being installed.
+    from typing_extensions import Unpack
 
 T = TypeVar("T")
 Steps = Generator[Future[Json], Json, T]
