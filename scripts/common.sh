@@ -30,11 +30,15 @@ install_package() {
     fi
 }
 
-need_basics() {
-    [ "$(uname -s)" = Linux ] || fail "the sandbox needs Linux" "use a Linux machine or VM"
+need_rust() {
     has cargo || PATH=$PATH:${CARGO_HOME:-$HOME/.cargo}/bin
     has cargo || fail "cargo is not on PATH" "install Rust 1.95 or later with rustup"
     has cc || install_package build-essential gcc
+}
+
+need_basics() {
+    [ "$(uname -s)" = Linux ] || fail "the sandbox needs Linux" "use a Linux machine or VM"
+    need_rust
     has bwrap || install_package bubblewrap
     has python3 || install_package python3
     python3 -c 'import ensurepip' 2>/dev/null || install_package python3-venv python3-pip
