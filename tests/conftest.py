@@ -11,6 +11,7 @@ pytest.register_assert_rewrite("support")
 import logs  # noqa: E402
 from support import AWS_ENVIRONMENT, BINARY, s3  # noqa: E402
 from support.diode import Diode  # noqa: E402
+from support.machine import machine  # noqa: E402
 from support.places import Place  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
 from support.serve import serve  # noqa: E402
@@ -81,6 +82,13 @@ def anyone(request, binary, folder, proxy):
     return Diode(
         binary, folder, proxy.endpoint, ORDINARY_USER if is_root and request.param == "user" else None
     )
+
+
+@pytest.fixture(params=["root", "user", "user-copies", "user-no-namespace"])
+def host(request, binary, folder, proxy):
+    """The command on several kinds of machine, which keep runs apart in different ways."""
+    with machine(binary, folder, proxy.endpoint, request.param) as host:
+        yield host
 
 
 @pytest.fixture(params=["bucket", "folder"])
