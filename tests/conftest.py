@@ -20,6 +20,20 @@ from support.serve import serve  # noqa: E402
 ORDINARY_USER = 54321
 
 
+def pytest_addoption(parser):
+    parser.addoption("--skip-slow", action="store_true", help="skip the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Slow tests are skipped and not deselected, so that the summary lists them."""
+    if not config.getoption("--skip-slow"):
+        return
+    for item in items:
+        if item.get_closest_marker("slow"):
+            # A test's own `skipif` comes before its file's, so this reason is the one that is shown.
+            item.add_marker(pytest.mark.skipif(True, reason="slow; scripts/test --all runs it"))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def no_real_aws():
     for name in [name for name in os.environ if name.startswith("AWS_")]:

@@ -17,9 +17,10 @@ from support.s3 import free_port
 from support.serve import TOKEN, Server
 
 BIN, CHART = TOOLS / "kube/bin", ROOT / "deploy/chart"
-pytestmark = pytest.mark.skipif(
-    not (BIN / "helm").exists(), reason="Kubernetes and Compose come from conda-forge"
-)
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(not (BIN / "helm").exists(), reason="Kubernetes and Compose come from conda-forge"),
+]
 VALUES = {
     "image": "s3diode",
     "tokenSecret": "token",

@@ -10,6 +10,8 @@ import pandas as pd
 import pytest
 from support import BINARY, ROOT
 
+pytestmark = pytest.mark.slow
+
 ANALYSIS = """
 import s3diode
 with s3diode.Sandbox(inputs=["./sales"], outputs=["./results"]) as box:

@@ -21,7 +21,10 @@ from support.serve import TOKEN, control_tls, serve
 from support.verify import WAIT, box
 from support.workloads import CASES, WORKLOADS, is_installed
 
-pytestmark = pytest.mark.skipif(os.geteuid() != 0, reason="only root can make network namespaces with names")
+pytestmark = [
+    pytest.mark.slow,
+    pytest.mark.skipif(os.geteuid() != 0, reason="only root can make network namespaces with names"),
+]
 
 
 @pytest.fixture(scope="module")
