@@ -51,7 +51,8 @@ def scratch():
 
 @pytest.fixture(scope="session")
 def binary(scratch):
-    return shutil.copy(BINARY, scratch)
+    """Some tests find this copy on PATH, so it is named s3diode whatever the original is called."""
+    return str(shutil.copy(BINARY, scratch / "s3diode"))
 
 
 @pytest.fixture(scope="session")
