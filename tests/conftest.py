@@ -11,12 +11,27 @@ pytest.register_assert_rewrite("support")
 import logs  # noqa: E402
 from support import AWS_ENVIRONMENT, BINARY, s3  # noqa: E402
 from support.diode import Diode  # noqa: E402
+from support.machine import machine  # noqa: E402
 from support.places import Place  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
 from support.serve import serve  # noqa: E402
 
 # An id that owns nothing on the machine.
 ORDINARY_USER = 54321
+
+
+def pytest_addoption(parser):
+    parser.addoption("--skip-slow", action="store_true", help="skip the tests that are marked slow")
+
+
+def pytest_collection_modifyitems(config, items):
+    """Slow tests are skipped and not deselected, so that the summary lists them."""
+    if not config.getoption("--skip-slow"):
+        return
+    for item in items:
+        if item.get_closest_marker("slow"):
+            # A test's own `skipif` comes before its file's, so this reason is the one that is shown.
+            item.add_marker(pytest.mark.skipif(True, reason="slow; scripts/test --all runs it"))
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -36,7 +51,8 @@ def scratch():
 
 @pytest.fixture(scope="session")
 def binary(scratch):
-    return shutil.copy(BINARY, scratch)
+    """Some tests find this copy on PATH, so it is named s3diode whatever the original is called."""
+    return str(shutil.copy(BINARY, scratch / "s3diode"))
 
 
 @pytest.fixture(scope="session")
@@ -81,6 +97,13 @@ def anyone(request, binary, folder, proxy):
     return Diode(
         binary, folder, proxy.endpoint, ORDINARY_USER if is_root and request.param == "user" else None
     )
+
+
+@pytest.fixture(params=["root", "user", "user-copies", "user-no-namespace"])
+def host(request, binary, folder, proxy):
+    """The command on several kinds of machine, which keep runs apart in different ways."""
+    with machine(binary, folder, proxy.endpoint, request.param) as host:
+        yield host
 
 
 @pytest.fixture(params=["bucket", "folder"])
