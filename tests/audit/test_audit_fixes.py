@@ -112,7 +112,7 @@ def test_the_report_starts_with_a_line_for_each_subject_and_advises_no_policy_wh
     diode.write("stack", json.dumps(stack, indent=2))
     lines = diode("audit", *OURS, "stack", status=1).stdout.splitlines()
     assert lines[0].startswith("verdict: two-way.")
-    assert lines[1] == "3 subjects: 1 high (any outside account), 1 low (only your own buckets), 1 contained."
+    assert lines[1] == "3 subjects: 1 high (any stranger), 1 low (only your own buckets), 1 contained."
     rows = [re.split(r"  +", line) for line in lines[3:6]]
     assert [row[:3] for row in rows] == [
         ["high", "two-way", "interpreter open"],

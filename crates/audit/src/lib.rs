@@ -117,7 +117,7 @@ pub fn audit(inputs: Inputs) -> Result<Report> {
         doubts.insert("the inputs have no workload, no role and no S3 endpoint".to_owned());
     }
     if subjects.iter().any(role_reaches_outside_bucket) {
-        let note = "a bucket that the inputs do not show to be yours may be an outside account's; --own-bucket names yours";
+        let note = "a bucket that the inputs do not show to be yours may be a stranger's; --own-bucket names yours";
         notes.insert(note.to_owned());
     }
     Ok(Report {

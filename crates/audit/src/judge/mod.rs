@@ -405,7 +405,7 @@ impl<'a> Judge<'a> {
             let passing = survey.clone().at_the_endpoint().anything(&[Owner::Outside]);
             if let Some(evidence) = passing.first_witness() {
                 let doubt = format!(
-                    "the endpoint passes the role's {} on an outside account's {}; S3 denies it, but that account reads the \
+                    "the endpoint passes the role's {} on a stranger's {}; S3 denies it, but the stranger reads the \
                      request in a log. Pin aws:ResourceAccount in the endpoint policy",
                     evidence.witness.action, evidence.witness.resource
                 );

@@ -16,7 +16,7 @@ pub fn title(subject: &Subject) -> String {
 /// Who can be at the other end.
 pub fn severity(severity: Severity) -> &'static str {
     match severity {
-        Severity::High => "any outside account",
+        Severity::High => "any stranger",
         Severity::Medium => "other accounts",
         Severity::Low => "only your own buckets",
     }
@@ -47,7 +47,8 @@ pub fn capability(capability: &Capability) -> String {
     let whose = match capability.owner {
         Owner::Account => "the account's buckets",
         Owner::Org => "the buckets of the organisation's other accounts",
-        Owner::Outside => "an outside account's bucket",
+        // These words are part of each SARIF fingerprint, so other words would reopen dismissed alerts.
+Owner::Outside => "a stranger's bucket",
     };
     format!(
         "{way}: {} {} {does} {whose}",
