@@ -1,28 +1,36 @@
-//! What the engine tells its front while it works.
+//! The progress and the notices that the engine reports to its caller while it works.
 
+use std::io::{self, Read, Write};
+use std::sync::Arc;
+
+/// A part of the freeze or of the release that can take long enough to need a progress bar.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stage {
-    /// The totals are not known.
+    /// The freeze lists the inputs. The totals are not known yet.
     Listing,
+    /// The freeze downloads what the cache lacks.
     Fetching,
-    /// Looking at what the destination already holds.
+    /// The release looks at what the destinations already hold.
     Comparing,
+    /// The release uploads and deletes.
     Releasing,
 }
 
-/// Every method does nothing by default, so `()` is the silent observer.
+/// Receives the reports. Every method does nothing by default, so `()` is the silent observer.
 pub trait Observer: Send + Sync + 'static {
+    /// A stage begins, with this many objects and bytes to go.
     fn begin(&self, _stage: Stage, _objects: u64, _bytes: u64) {}
-    /// A transfer that is retried counts its bytes again.
+    /// This many more objects and bytes are done. A transfer that is retried counts its bytes again.
     fn advance(&self, _objects: u64, _bytes: u64) {}
+    /// The stage has ended, whether or not it has succeeded.
     fn end(&self) {}
-    /// It may quote hostile text.
+    /// A sentence for the operator. It may quote hostile names, so escape it before it is shown.
     fn notice(&self, _text: &str) {}
 }
 
 impl Observer for () {}
 
-/// Ends a stage however it is left.
+/// Reports the beginning of a stage, and reports its end when dropped, also after an error.
 pub(crate) struct During<'a>(&'a dyn Observer);
 
 impl<'a> During<'a> {
@@ -41,25 +49,25 @@ impl Drop for During<'_> {
 /// Reports the bytes that pass through a reader or a writer.
 pub(crate) struct Metered<T> {
     pub inner: T,
-    pub observer: std::sync::Arc<dyn Observer>,
+    pub observer: Arc<dyn Observer>,
 }
 
-impl<T: std::io::Read> std::io::Read for Metered<T> {
-    fn read(&mut self, buffer: &mut [u8]) -> std::io::Result<usize> {
-        self.inner
-            .read(buffer)
-            .inspect(|bytes| self.observer.advance(0, *bytes as u64))
+impl<T: Read> Read for Metered<T> {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let length = self.inner.read(buffer)?;
+        self.observer.advance(0, length as u64);
+        Ok(length)
     }
 }
 
-impl<T: std::io::Write> std::io::Write for Metered<T> {
-    fn write(&mut self, bytes: &[u8]) -> std::io::Result<usize> {
-        self.inner
-            .write(bytes)
-            .inspect(|bytes| self.observer.advance(0, *bytes as u64))
+impl<T: Write> Write for Metered<T> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let length = self.inner.write(bytes)?;
+        self.observer.advance(0, length as u64);
+        Ok(length)
     }
 
-    fn flush(&mut self) -> std::io::Result<()> {
+    fn flush(&mut self) -> io::Result<()> {
         self.inner.flush()
     }
 }

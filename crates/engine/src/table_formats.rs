@@ -1,4 +1,4 @@
-//! What a name says about an object's part in a table or a data set.
+//! Recognising the files of Delta and Iceberg tables and of other data sets, mostly by their names.
 
 use std::io::{BufReader, Read};
 use std::path::Path;
@@ -6,13 +6,13 @@ use std::path::Path;
 use s3diode_types::{OUT, S3Url, WORK};
 use serde::Deserialize;
 
-/// Bounds the memory for reading an Iceberg metadata file. A real one has a few megabytes at most.
+/// Bounds the memory for reading an Iceberg metadata file. A real file has a few megabytes at most.
 const MAX_METADATA_BYTES: u64 = 64 << 20;
 const DELTA_LOG: &str = "/_delta_log/";
 const DELTA_VERSION_DIGITS: usize = 20;
 const ICEBERG_ENDINGS: [&str; 2] = [".metadata.json", ".metadata.json.gz"];
 const DATA_EXTENSIONS: [&str; 5] = ["parquet", "parq", "pq", "orc", "avro"];
-/// Readers start from these, so each has to wait for all that it names.
+/// Readers start from files with these names, so each is released after the files that it refers to.
 const POINTERS: [&str; 8] = [
     "_last_checkpoint",
     "version-hint.text",
@@ -23,42 +23,55 @@ const POINTERS: [&str; 8] = [
     "_metadata",
     "_common_metadata",
 ];
+/// Every SQLite database starts with these bytes.
 pub const SQLITE_MAGIC: &[u8; 16] = b"SQLite format 3\0";
 
-/// The order of a release. At each point in it, no object names another that is not there yet or no longer.
+/// The order in which a release makes its changes. Wherever the release stops, no object refers to
+/// an object that has not arrived yet, or that has been deleted.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Phase {
+    /// Objects that belong to no later phase, and that replace no frozen object.
     Data,
+    /// Objects that belong to no later phase, and that replace frozen objects.
     ReplacedData,
+    /// The files that each define a version of a table.
     Commits,
+    /// The other files of a Delta log, such as checkpoints.
     RestOfLog,
+    /// The files from which readers start.
     Pointers,
+    /// `_SUCCESS` files, which tell readers that a job's output is complete.
     Success,
     Deletes,
-    /// These need no request.
+    /// Objects that the code wrote again as they were at the freeze. They need no request.
     Unchanged,
 }
 
 /// A file in the log of a Delta table, or a metadata file of an Iceberg table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct LogFile<'a> {
-    /// The table's folder, with its slash.
+    /// The table's folder, with its final slash.
     pub table: &'a str,
+    /// The version of the table that the file's name gives. Every commit has a version.
     pub version: Option<u64>,
+    /// The file defines a version of the table.
     pub is_commit: bool,
+    /// The file is the table's first commit.
     pub starts_table: bool,
-    /// No other writer would choose this name. Only a catalog makes such a commit count.
-    pub is_unique: bool,
+    /// The name has a random part, and readers follow the commit only once a catalog names it.
+    pub needs_catalog: bool,
 }
 
 impl<'a> LogFile<'a> {
+    /// `path` is a full URL or a local path.
     pub fn of(path: &'a str) -> Option<Self> {
         Self::of_delta(path).or_else(|| Self::of_iceberg(path))
     }
 
+    /// A Delta commit is `_delta_log/VERSION.json`, and the versions count from 0.
     fn of_delta(path: &'a str) -> Option<Self> {
-        let at = path.rfind(DELTA_LOG)?;
-        let name = &path[at + DELTA_LOG.len()..];
+        let slash = path.rfind(DELTA_LOG)?;
+        let name = &path[slash + DELTA_LOG.len()..];
         let (digits, extension) = name.split_once('.').unwrap_or((name, ""));
         let version = if digits.len() == DELTA_VERSION_DIGITS {
             digits.parse().ok()
@@ -66,45 +79,42 @@ impl<'a> LogFile<'a> {
             None
         };
         let is_commit = version.is_some() && extension == "json";
-        let starts_table = is_commit && version == Some(0);
         Some(Self {
-            table: &path[..=at],
+            table: &path[..=slash],
             version,
             is_commit,
-            starts_table,
-            is_unique: false,
+            starts_table: is_commit && version == Some(0),
+            needs_catalog: false,
         })
     }
 
-    /// A catalog's tables count from `00000-UUID`, and those without one from `v1`.
+    /// An Iceberg table starts with `metadata/00000-UUID.metadata.json` if it has a catalog, and
+    /// otherwise with `metadata/v1.metadata.json`.
     fn of_iceberg(path: &'a str) -> Option<Self> {
         let (folder, name) = split(path);
-        let table = folder
-            .strip_suffix("metadata/")
-            .filter(|table| table.ends_with('/'))?;
+        let table = folder.strip_suffix("metadata/")?;
+        if !table.ends_with('/') {
+            return None;
+        }
         if !ICEBERG_ENDINGS.iter().any(|ending| name.ends_with(ending)) {
             return None;
         }
-        let is_unique = !name.starts_with('v');
-        let version: u64 = name
-            .trim_start_matches('v')
-            .split(['-', '.'])
-            .next()?
-            .parse()
-            .ok()?;
-        let starts_table = version == if is_unique { 0 } else { 1 };
+        let digits = name.trim_start_matches('v').split(['-', '.']).next()?;
+        let version: u64 = digits.parse().ok()?;
+        let needs_catalog = !name.starts_with('v');
+        let first_version = if needs_catalog { 0 } else { 1 };
         Some(Self {
             table,
             version: Some(version),
             is_commit: true,
-            starts_table,
-            is_unique,
+            starts_table: version == first_version,
+            needs_catalog,
         })
     }
 }
 
 impl Phase {
-    /// For an object that is written. `path` is its full URL or path at the destination.
+    /// The phase of an upload, as far as its full URL or path at the destination decides that.
     pub fn of(path: &str, is_replacement: bool) -> Self {
         let (_, name) = split(path);
         if name == "_SUCCESS" {
@@ -122,24 +132,36 @@ impl Phase {
     }
 }
 
-/// Whether readers take this file together with the others in its folder.
+/// Whether readers take this file together with the other files in its folder.
 pub fn is_of_a_data_set(path: &str) -> bool {
     let (_, name) = split(path);
+    // Any of the extensions counts, as in `part-0.parquet.gz`.
     let mut extensions = name.split('.').skip(1);
-    let is_data = extensions.any(|one| {
-        DATA_EXTENSIONS
-            .iter()
-            .any(|known| one.eq_ignore_ascii_case(known))
-    });
-    is_data || LogFile::of(path).is_some()
+    extensions.any(is_data_extension) || LogFile::of(path).is_some()
 }
 
-/// The folder with its slash, and the last part.
+fn is_data_extension(extension: &str) -> bool {
+    DATA_EXTENSIONS
+        .iter()
+        .any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+/// Splits a path into its folder, with the final slash, and its last part.
 pub fn split(path: &str) -> (&str, &str) {
-    path.split_at(path.rfind('/').map_or(0, |at| at + 1))
+    match path.rfind('/') {
+        Some(slash) => path.split_at(slash + 1),
+        None => ("", path),
+    }
 }
 
-/// Why an Iceberg table's metadata file may not leave, if it names the table's files by a path of the sandbox.
+/// The folder of a path, with the final slash.
+pub fn folder_of(path: &str) -> &str {
+    let (folder, _) = split(path);
+    folder
+}
+
+/// The violation of an Iceberg metadata file that places its table at a path of the sandbox. After
+/// a release, no reader could find the files of that table. `None` for any other object.
 pub fn misplaced_table(url: &S3Url, contents: impl Read) -> Option<String> {
     #[derive(Deserialize)]
     struct Metadata {
@@ -148,13 +170,14 @@ pub fn misplaced_table(url: &S3Url, contents: impl Read) -> Option<String> {
     if !url.key.ends_with(".metadata.json") {
         return None;
     }
-    let metadata: Metadata =
-        serde_json::from_reader(BufReader::new(contents.take(MAX_METADATA_BYTES))).ok()?;
-    let path = Path::new(metadata.location.trim_start_matches("file:"));
-    (path.starts_with(WORK) || path.starts_with(OUT)).then(|| {
-        "its table's location is a path that exists only in the sandbox; give the warehouse a relative path or an s3:// URL"
-            .to_owned()
-    })
+    let reader = BufReader::new(contents.take(MAX_METADATA_BYTES));
+    let metadata: Metadata = serde_json::from_reader(reader).ok()?;
+    let location = Path::new(metadata.location.trim_start_matches("file:"));
+    if !location.starts_with(WORK) && !location.starts_with(OUT) {
+        return None;
+    }
+    let why = "its table's location is a path that exists only in the sandbox; give the warehouse a relative path or an s3:// URL";
+    Some(why.to_owned())
 }
 
 #[cfg(test)]

@@ -1,4 +1,4 @@
-//! Fetching what the cache lacks, on all cores.
+//! Downloading the objects that the cache lacks, many at a time and on all cores.
 
 use std::sync::Arc;
 
@@ -10,20 +10,41 @@ use tokio::task::JoinSet;
 use super::work::Work;
 use crate::observer::{During, Metered, Observer, Stage};
 
-/// Each object counts by its size, within these bounds: 128 small ones are on their way at once, or 8 large.
-/// Every file of a folder takes a thread, so it counts as large.
-const BYTES_AT_ONCE: u64 = 64 << 20;
+/// Downloads are started until their weights add up to this. An object's weight is its size, kept
+/// within the two bounds below, so that 128 small objects are under way together, or 8 large objects.
+const WEIGHT_AT_ONCE: u64 = 64 << 20;
 const LEAST_WEIGHT: u64 = 512 << 10;
 const MOST_WEIGHT: u64 = 8 << 20;
 
+/// The download of one object. It owns all that it needs, so that it can be a task of its own.
 struct Fetch {
-    remote: Remote,
+    /// The object's index in the manifest.
+    index: usize,
+    weight: u64,
     object: Listed,
+    /// Set if a lock pins the object.
+    pin: Option<Locked>,
+    remote: Remote,
     cache: Arc<Freezing>,
     observer: Arc<dyn Observer>,
 }
 
+/// What a lock says about an object.
+struct Locked {
+    sha256: Digest,
+    version_id: Option<String>,
+}
+
+/// A download that has ended.
+struct Finished {
+    index: usize,
+    weight: u64,
+    /// What the manifest still lacks of the object. For a pinned object, the lock has supplied that.
+    cached: Result<Option<Cached>>,
+}
+
 impl Work<'_> {
+    /// Brings the objects with these indices into the cache, and completes them in the manifest.
     pub(super) async fn fetch(
         &mut self,
         missing: &[usize],
@@ -31,132 +52,157 @@ impl Work<'_> {
         observer: &Arc<dyn Observer>,
         stop: &CancellationToken,
     ) -> Result<()> {
-        let bytes = self.sizes(missing).fold(0, u64::saturating_add);
+        let bytes = self.total_size(missing);
         let _during = During::new(&**observer, Stage::Fetching, missing.len() as u64, bytes);
-        let (mut waiting, mut fetches, mut load) = (missing.iter().copied(), JoinSet::new(), 0);
-        let fetched = async {
-            loop {
-                while load < BYTES_AT_ONCE
-                    && let Some(index) = waiting.next()
-                {
-                    let (listing, object) = (self.listing_of(index), self.object(index));
-                    let pinned = listing
-                        .source
-                        .pinned
-                        .as_ref()
-                        .map(|_| (self.builder.listed(index).sha256, self.version_id(index)));
-                    let weight = match listing.source.location {
-                        Location::S3(_) => object.size.clamp(LEAST_WEIGHT, MOST_WEIGHT),
-                        Location::Folder(_) => MOST_WEIGHT,
-                    };
-                    let fetch = Fetch {
-                        remote: listing.remote.clone(),
-                        object,
-                        cache: cache.clone(),
-                        observer: observer.clone(),
-                    };
-                    load += weight;
-                    fetches.spawn(async move {
-                        let cached = match pinned {
-                            None => fetch.listed().await.map(Some),
-                            Some((sha256, version_id)) => {
-                                fetch.pinned(sha256, version_id).await.map(|()| None)
-                            }
-                        };
-                        (index, weight, cached)
-                    });
-                }
-                let Some(done) = stop
-                    .run_until_cancelled(fetches.join_next())
-                    .await
-                    .ok_or_else(interrupted)?
-                else {
-                    return Ok(());
-                };
-                let (index, weight, cached) = done.map_err(Error::bug)?;
-                let cannot = || {
-                    format!(
-                        "cannot freeze {}",
-                        self.listing_of(index)
-                            .source
-                            .location
-                            .describe(&self.object(index).name)
-                    )
-                };
-                cached
-                    .context(cannot)?
-                    .map_or(Ok(()), |cached| self.fill(index, cached))?;
-                load -= weight;
-                observer.advance(1, 0);
-            }
-        };
-        let fetched = fetched.await;
-        // Each removes its unfinished file.
-        fetches.shutdown().await;
+        let mut tasks = JoinSet::new();
+        let fetched = self
+            .run_downloads(&mut tasks, missing, cache, observer, stop)
+            .await;
+        // After a failure, this waits until each remaining task has removed its unfinished file.
+        tasks.shutdown().await;
         fetched
+    }
+
+    /// Returns at the first failure, which leaves the other downloads in `tasks`.
+    async fn run_downloads(
+        &mut self,
+        tasks: &mut JoinSet<Finished>,
+        missing: &[usize],
+        cache: &Arc<Freezing>,
+        observer: &Arc<dyn Observer>,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let mut unstarted = missing.iter().copied();
+        let mut weight_under_way = 0;
+        loop {
+            while weight_under_way < WEIGHT_AT_ONCE
+                && let Some(index) = unstarted.next()
+            {
+                let fetch = self.prepare(index, cache, observer);
+                weight_under_way += fetch.weight;
+                tasks.spawn(fetch.run());
+            }
+            let next = stop.run_until_cancelled(tasks.join_next()).await;
+            let Some(joined) = next.ok_or_else(interrupted)? else {
+                return Ok(());
+            };
+            let finished = joined.map_err(Error::bug)?;
+            let index = finished.index;
+            if let Some(cached) = finished.cached.context(|| self.cannot_freeze(index))? {
+                self.fill(index, cached)?;
+            }
+            weight_under_way -= finished.weight;
+            observer.advance(1, 0);
+        }
+    }
+
+    fn prepare(&self, index: usize, cache: &Arc<Freezing>, observer: &Arc<dyn Observer>) -> Fetch {
+        let listing = self.listing_of(index);
+        let object = self.object(index);
+        let mut pin = None;
+        if listing.source.pinned.is_some() {
+            pin = Some(Locked {
+                sha256: self.builder.listed(index).sha256,
+                version_id: self.version_id(index),
+            });
+        }
+        let weight = match listing.source.location {
+            Location::S3(_) => object.size.clamp(LEAST_WEIGHT, MOST_WEIGHT),
+            // Copying a local file takes a thread, however small the file is.
+            Location::Folder(_) => MOST_WEIGHT,
+        };
+        Fetch {
+            index,
+            weight,
+            object,
+            pin,
+            remote: listing.remote.clone(),
+            cache: cache.clone(),
+            observer: observer.clone(),
+        }
+    }
+
+    fn cannot_freeze(&self, index: usize) -> String {
+        let location = &self.listing_of(index).source.location;
+        let real = location.describe(&self.object(index).name);
+        format!("cannot freeze {real}")
     }
 }
 
 impl Fetch {
+    async fn run(self) -> Finished {
+        let cached = match &self.pin {
+            None => self.fetch_listed().await.map(Some),
+            Some(pin) => self.fetch_pinned(pin).await.map(|()| None),
+        };
+        Finished {
+            index: self.index,
+            weight: self.weight,
+            cached,
+        }
+    }
+
+    /// Fetches the version that the listing showed, and fails if the object has changed since.
+    async fn fetch_listed(&self) -> Result<Cached> {
+        let (sha256, fetched) = self.download(Wanted::Listed).await?;
+        let cached = Cached {
+            sha256,
+            etag: fetched.etag,
+            attributes: fetched.attributes,
+            version_id: fetched.version_id,
+        };
+        // A later freeze may reuse these bytes only if its listing would show a change to the object.
+        if fetched.version_is_reliable {
+            let origin = self.remote.origin(&self.object);
+            self.cache.remember(origin, &cached)?;
+        }
+        Ok(cached)
+    }
+
+    /// Fetches the bytes that a lock pins. Only their hash counts, so the current version serves if
+    /// the pinned version cannot be had.
+    async fn fetch_pinned(&self, pin: &Locked) -> Result<()> {
+        let pinned_version = pin.version_id.as_deref().map(Wanted::Version);
+        // A conflict only says that a version is not the pinned one. Any other error is worth reporting.
+        let mut first_failure = None;
+        for wanted in [pinned_version, Some(Wanted::Current)]
+            .into_iter()
+            .flatten()
+        {
+            match self.download(wanted).await {
+                Ok((sha256, _)) if sha256 == pin.sha256 => return Ok(()),
+                Err(error) if error.kind != ErrorKind::Conflict && first_failure.is_none() => {
+                    first_failure = Some(error);
+                }
+                Ok(_) | Err(_) => {}
+            }
+        }
+        // An object that was locked before its bucket had versions has no version id in the lock.
+        // If the object has been replaced since, S3 keeps the old bytes under the id "null".
+        if pin.version_id.is_none()
+            && let Ok((sha256, _)) = self.download(Wanted::Version("null")).await
+            && sha256 == pin.sha256
+        {
+            return Ok(());
+        }
+        if let Some(error) = first_failure {
+            return Err(error);
+        }
+        let error = Error::conflict("it no longer has the bytes that the lock pins");
+        Err(error.help("restore them, or run `s3diode freeze` again"))
+    }
+
+    /// Downloads one version into the cache, and returns the hash of its bytes.
     async fn download(&self, wanted: Wanted<'_>) -> Result<(Digest, Fetched)> {
-        let open = || {
+        let open_sink = || {
             Ok(Metered {
                 inner: self.cache.incoming(),
                 observer: self.observer.clone(),
             })
         };
-        let (sink, fetched) = self.remote.fetch(self.object.clone(), wanted, open).await?;
-        Ok((self.cache.keep(sink.inner)?, fetched))
-    }
-
-    async fn listed(&self) -> Result<Cached> {
-        let (
-            sha256,
-            Fetched {
-                etag,
-                attributes,
-                version_id,
-                version_is_reliable,
-            },
-        ) = self.download(Wanted::Listed).await?;
-        let cached = Cached {
-            sha256,
-            etag,
-            attributes,
-            version_id,
-        };
-        if version_is_reliable {
-            self.cache
-                .remember(self.remote.origin(&self.object), &cached)?;
-        }
-        Ok(cached)
-    }
-
-    /// The hash is what counts, so the current version will do if it has the same bytes.
-    async fn pinned(&self, pinned: Digest, version_id: Option<String>) -> Result<()> {
-        // The first failure that is not just another version in the place of the pinned one.
-        let mut failure = None;
-        let version = version_id.as_deref().map(Wanted::Version);
-        for wanted in version.into_iter().chain([Wanted::Current]) {
-            match self.download(wanted).await {
-                Ok((sha256, _)) if sha256 == pinned => return Ok(()),
-                Err(error) if error.kind != ErrorKind::Conflict && failure.is_none() => {
-                    failure = Some(error);
-                }
-                Ok(_) | Err(_) => {}
-            }
-        }
-        // An object from before its bucket had versions has no id to pin, and lives on under this one.
-        if version_id.is_none()
-            && self
-                .download(Wanted::Version("null"))
-                .await
-                .is_ok_and(|(sha256, _)| sha256 == pinned)
-        {
-            return Ok(());
-        }
-        let gone = Error::conflict("it no longer has the bytes that the lock pins")
-            .help("restore them, or run `s3diode freeze` again");
-        Err(failure.unwrap_or(gone))
+        let object = self.object.clone();
+        let (sink, fetched) = self.remote.fetch(object, wanted, open_sink).await?;
+        let sha256 = self.cache.keep(sink.inner)?;
+        Ok((sha256, fetched))
     }
 }

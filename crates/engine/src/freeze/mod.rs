@@ -2,6 +2,7 @@
 //!
 //! This is the last time that a request goes to S3 until the release.
 
+mod collector;
 mod fetch;
 mod list;
 mod snapshot;

@@ -1,4 +1,7 @@
-//! Making the times of a release independent of the code, but for the whole second that `capacity_bits` counts.
+//! Keeping the code from sending a message through the times of a release's requests.
+//!
+//! The code chooses when it ends, and how much work it leaves for the host. A paced release shows
+//! only the whole second in which it starts, and `capacity_bits` counts that second.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 
@@ -7,58 +10,68 @@ use s3diode_upstream::{CancellationToken, interrupted};
 
 use crate::receipt::Record;
 
+/// The time for judging the code's questions is this, plus [`TIME_FOR_AN_OBJECT`] for each object.
 const TIME_TO_JUDGE: Duration = Duration::from_millis(200);
 const TIME_FOR_AN_OBJECT: Duration = Duration::from_micros(20);
-/// For the work after the last question.
+/// The pause lasts this much longer than its deadline, for the checks that follow the questions.
 const MARGIN: Duration = Duration::from_millis(50);
 
 const TIME_TO_CLOSE: Duration = Duration::from_millis(10);
 
-/// A served run has no bound to keep.
+/// A release is not paced if the run has no bound on its capacity, as a served run has none, or if
+/// that bound already counts the exact times.
 pub fn is_needed(record: &Record) -> bool {
     record.capacity_bits.is_some() && !record.counts_exact_times
 }
 
-/// Call it after all work whose length the code could choose, and before the first request.
+/// Waits for the next whole second of the wall clock. Call it after all work whose length the code
+/// could choose, and before the first request.
 pub async fn wait_for_a_whole_second(stop: &CancellationToken) -> Result<()> {
     let now = SystemTime::now()
         .duration_since(UNIX_EPOCH)
         .unwrap_or_default();
-    let left = Duration::from_secs(now.as_secs() + 1) - now;
+    let next_second = Duration::from_secs(now.as_secs() + 1);
+    let left = next_second - now;
     wait_until(Instant::now() + left, stop).await
 }
 
-/// Other tasks close them, and must not have to wait for work whose length the code could choose.
+/// Gives the runtime's other tasks the time to close the connections that were just dropped.
+/// Otherwise the closing could wait behind work whose length the code could choose.
 pub async fn wait_for_connections_to_close() {
     tokio::time::sleep(TIME_TO_CLOSE).await;
 }
 
-/// The time between the listings and the next request. How much the code asked must not show in it.
+/// The time between the listings and the next request, in which the code's questions are judged.
+/// Its length is fixed beforehand, so that it does not show how much the code asked.
 #[derive(Clone, Copy, Debug)]
 pub struct Pause {
-    /// Questions that have not been judged by then count as too many.
+    /// A question that has not been judged by this time could have been about anything.
     pub deadline: Instant,
 }
 
 impl Pause {
-    /// `objects` are those that were listed, and those that are to leave.
+    /// `objects` is the number of listed objects plus the number of the run's changes.
     pub fn begin(objects: usize) -> Self {
-        let for_objects = TIME_FOR_AN_OBJECT.saturating_mul(objects.try_into().unwrap_or(u32::MAX));
+        let objects = u32::try_from(objects).unwrap_or(u32::MAX);
+        let time_for_objects = TIME_FOR_AN_OBJECT.saturating_mul(objects);
         Self {
-            deadline: Instant::now() + TIME_TO_JUDGE + for_objects,
+            deadline: Instant::now() + TIME_TO_JUDGE + time_for_objects,
         }
     }
 
+    /// Waits for the end of the pause.
     pub async fn end(self, stop: &CancellationToken) -> Result<()> {
         wait_until(self.deadline + MARGIN, stop).await
     }
 }
 
-/// The runtime's timer would round to a millisecond that counts from the start of this process.
+/// Sleeps on a thread. The runtime's timer would round the moment to its own ticks of a millisecond,
+/// which count from the start of this process and not from a whole second.
 async fn wait_until(moment: Instant, stop: &CancellationToken) -> Result<()> {
     let sleep = move || std::thread::sleep(moment.saturating_duration_since(Instant::now()));
-    stop.run_until_cancelled(tokio::task::spawn_blocking(sleep))
-        .await
-        .map(drop)
-        .ok_or_else(interrupted)
+    let sleeping = tokio::task::spawn_blocking(sleep);
+    match stop.run_until_cancelled(sleeping).await {
+        Some(_) => Ok(()),
+        None => Err(interrupted()),
+    }
 }

@@ -1,4 +1,7 @@
-//! What a destination holds now. Every release lists every destination, whatever the code did.
+//! Listing what a destination holds now.
+//!
+//! Every release lists every destination from its root, whatever the code did. The listing therefore
+//! tells S3 nothing, and the code's questions can be answered from it on the host.
 
 use std::collections::BTreeMap;
 
@@ -7,24 +10,18 @@ use s3diode_upstream::{CancellationToken, Listed, Visitor, interrupted};
 
 use super::target::Target;
 
-/// A listing of so many objects takes 100 requests.
+/// The listing of an output fails beyond this many objects, which take 100 requests.
 const MAX_IN_AN_OUTPUT: usize = 100_000;
-/// Twice what a freeze of updated places may hold.
+/// The same limit for an updated place. It is twice what the freeze of the updated places may hold.
 const MAX_IN_AN_UPDATE: usize = 4_000_000;
 
-/// The objects by `bucket/key`, as the code would see them.
+/// The objects of one destination, by the `bucket/key` under which the code would see them.
 pub type Survey = BTreeMap<String, Listed>;
 
-struct Collector<'a> {
-    root: String,
-    survey: Survey,
-    most: usize,
-    stop: &'a CancellationToken,
-}
-
 impl Target {
+    /// Lists the whole destination.
     pub async fn survey(&self, stop: &CancellationToken) -> Result<Survey> {
-        let most = if self.to.update {
+        let max_objects = if self.to.update {
             MAX_IN_AN_UPDATE
         } else {
             MAX_IN_AN_OUTPUT
@@ -32,21 +29,31 @@ impl Target {
         let mut collector = Collector {
             root: self.to.url.path(),
             survey: Survey::new(),
-            most,
+            max_objects,
             stop,
         };
-        stop.run_until_cancelled(self.remote.list(&mut collector))
-            .await
-            .ok_or_else(interrupted)??;
+        let listing = self.remote.list(&mut collector);
+        let Some(listed) = stop.run_until_cancelled(listing).await else {
+            return Err(interrupted());
+        };
+        listed?;
         Ok(collector.survey)
     }
 
-    /// The URL or path at the destination of what the code sees at `path`.
+    /// The real URL or local path of the object that the code sees at `path`.
     pub fn real(&self, path: &str) -> String {
-        self.to
-            .location
-            .describe(path.strip_prefix(&self.to.url.path()).unwrap_or(path))
+        let root = self.to.url.path();
+        let name = path.strip_prefix(&root).unwrap_or(path);
+        self.to.location.describe(name)
     }
+}
+
+struct Collector<'a> {
+    /// The destination's `bucket/key`, as the code sees it.
+    root: String,
+    survey: Survey,
+    max_objects: usize,
+    stop: &'a CancellationToken,
 }
 
 impl Visitor for Collector<'_> {
@@ -58,15 +65,15 @@ impl Visitor for Collector<'_> {
         if self.stop.is_cancelled() {
             return Err(interrupted());
         }
-        if self.survey.len() == self.most {
-            return Err(Error::limit(format!("it holds over {} objects", self.most))
-                .help("name the narrower prefix that the code writes to"));
+        if self.survey.len() == self.max_objects {
+            let error = Error::limit(format!("it holds over {} objects", self.max_objects));
+            return Err(error.help("name the narrower prefix that the code writes to"));
         }
-        self.survey
-            .insert([self.root.as_str(), &object.name].concat(), object);
+        let path = [self.root.as_str(), &object.name].concat();
+        self.survey.insert(path, object);
         Ok(())
     }
 
-    /// What is not a regular file would not be an object of an update either.
+    /// A freeze skips the same things, such as sockets, so the code could never have seen them.
     fn skipped(&mut self, _: &str, _: &'static str) {}
 }

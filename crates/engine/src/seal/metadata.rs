@@ -1,7 +1,11 @@
-//! What a release keeps of an object's headers, and what it has to say that it drops.
+//! Which of an object's headers a release keeps, and which it reports as dropped.
+//!
+//! Headers could carry a message past the rules, so only a known `Content-Encoding` ever leaves. The
+//! receipt names each other header whose loss makes a difference to the object.
 
 use std::collections::HashMap;
 
+use s3diode_config::Destination;
 use s3diode_rules::CONTENT_ENCODINGS;
 use s3diode_store::{Baseline, Manifest, Origin, Original, SealedObject, SealedOutbox};
 use s3diode_types::Digest;
@@ -9,11 +13,10 @@ use s3diode_upstream::content_type;
 
 use super::check::Checker;
 use crate::receipt::Output;
-use s3diode_config::Destination;
 
 const CONTENT_ENCODING: &str = "content-encoding";
 const CONTENT_TYPE: &str = "content-type";
-/// Clients send these unasked, and an object without them is no different.
+/// Clients send these headers unasked, and an object without them is no different.
 const DEFAULTS: [(&str, &str); 6] = [
     (CONTENT_ENCODING, "identity"),
     (CONTENT_TYPE, "application/octet-stream"),
@@ -23,96 +26,138 @@ const DEFAULTS: [(&str, &str); 6] = [
     ("x-amz-storage-class", "standard"),
 ];
 
-/// The `Content-Encoding` of frozen objects, by their contents.
+/// The `Content-Encoding` of the updated places' frozen objects, by the hash of their contents.
 pub struct FrozenEncodings<'a>(HashMap<Digest, &'a str>);
 
 impl<'a> FrozenEncodings<'a> {
     pub fn of(baseline: &'a Baseline) -> Self {
-        let encoded = baseline
-            .objects
-            .values()
-            .filter_map(|one| Some((one.sha256, one.content_encoding.as_deref()?)));
-        Self(encoded.collect())
+        let mut encodings = HashMap::new();
+        for original in baseline.objects.values() {
+            if let Some(encoding) = &original.content_encoding {
+                encodings.insert(original.sha256, encoding.as_str());
+            }
+        }
+        Self(encodings)
     }
 }
 
-/// Whether the released object is no different without this header. The value is in lower case.
-fn is_implied(name: &str, value: &str, output: &Output, to: &Destination) -> bool {
-    let released_type = content_type(output.destination.as_deref().unwrap_or_default());
-    let is_its_type = name == CONTENT_TYPE && (to.is_folder() || value == released_type);
-    value.is_empty() || DEFAULTS.contains(&(name, value)) || is_its_type
+/// Sets the output's `content_encoding` and `dropped`. `original` is the frozen object of the same name.
+pub fn describe(
+    output: &mut Output,
+    object: &SealedObject,
+    to: &Destination,
+    original: Option<&Original>,
+    encodings: &FrozenEncodings<'_>,
+) {
+    for (name, value) in &object.attributes {
+        let value = normalised(value);
+        if is_implied(name, &value, output, to) {
+            continue;
+        }
+        if name == CONTENT_ENCODING && may_keep_encoding(&value, output, to) {
+            output.content_encoding = Some(value);
+        } else {
+            output.dropped.push(name.clone());
+        }
+    }
+    if is_file(object) {
+        infer_encoding_of_file(output, to, original, encodings);
+    }
 }
 
-/// A file has no headers, so an object that the code has moved as a file loses those that it had.
+/// A file cannot say how its bytes are encoded. If they are the bytes of a frozen object, then the
+/// file has that object's encoding.
+fn infer_encoding_of_file(
+    output: &mut Output,
+    to: &Destination,
+    original: Option<&Original>,
+    encodings: &FrozenEncodings<'_>,
+) {
+    // The code has left the contents as they were.
+    if let Some(original) = original
+        && original.sha256 == output.sha256
+    {
+        output
+            .content_encoding
+            .clone_from(&original.content_encoding);
+        return;
+    }
+    // The code has moved or copied an encoded object.
+    if let Some(&encoding) = encodings.0.get(&output.sha256) {
+        if may_keep_encoding(encoding, output, to) {
+            output.content_encoding = Some(encoding.to_owned());
+        } else {
+            output.dropped.push(CONTENT_ENCODING.to_owned());
+        }
+        return;
+    }
+    // The code has replaced an encoded object by bytes whose encoding nobody knows.
+    if original.is_some_and(|original| original.content_encoding.is_some()) {
+        output.dropped.push(CONTENT_ENCODING.to_owned());
+    }
+}
+
+/// Reports the headers that an object loses because the code has moved it as a file. A move shows as
+/// a file with the contents of a deleted object.
 pub fn describe_moves(
     outputs: &mut [Output],
     sealed: &SealedOutbox,
     manifest: &Manifest,
     checker: &Checker<'_>,
 ) {
-    let deleted = sealed
-        .deleted()
-        .iter()
-        .filter_map(|path| manifest.get(path));
-    let deleted: HashMap<_, _> = deleted
-        .filter(|input| input.size > 0)
-        .map(|input| (input.sha256, input))
-        .collect();
+    let mut deleted = HashMap::new();
+    for path in sealed.deleted() {
+        // All empty objects have the same hash, so a match between them would not show a move.
+        if let Some(input) = manifest.get(path)
+            && input.size > 0
+        {
+            deleted.insert(input.sha256, input);
+        }
+    }
     for (output, object) in outputs.iter_mut().zip(sealed.objects()) {
-        let is_file = matches!(object.origin, Origin::File { .. });
-        let Some(original) = deleted.get(&object.sha256).filter(|_| is_file) else {
+        if !is_file(object) {
+            continue;
+        }
+        let Some(original) = deleted.get(&object.sha256) else {
             continue;
         };
         let Some(to) = checker.destination_of(&object.url) else {
             continue;
         };
-        for (name, value) in original
-            .attributes
-            .iter()
-            .filter(|(name, _)| name != CONTENT_ENCODING)
-        {
-            if !is_implied(name, &value.trim().to_ascii_lowercase(), output, to) {
+        for (name, value) in original.attributes.iter() {
+            // `describe` has already kept or dropped the encoding.
+            if name != CONTENT_ENCODING && !is_implied(name, &normalised(value), output, to) {
                 output.dropped.push(name.clone());
             }
         }
     }
 }
 
-/// `original` is the frozen object that this one replaces.
-pub fn describe(
-    output: &mut Output,
-    object: &SealedObject,
-    to: &Destination,
-    original: Option<&Original>,
-    frozen: &FrozenEncodings<'_>,
-) {
+/// A typed output leaves in its canonical form, which is not encoded, and an empty object has
+/// nothing to decode.
+fn may_keep_encoding(encoding: &str, output: &Output, to: &Destination) -> bool {
     let may_be_encoded = to.content_encodings && output.format.is_none() && output.bytes > 0;
-    for (name, value) in &object.attributes {
-        let value = value.trim().to_ascii_lowercase();
-        if is_implied(name, &value, output, to) {
-            continue;
-        }
-        if name == CONTENT_ENCODING && may_be_encoded && CONTENT_ENCODINGS.contains(&value.as_str())
-        {
-            output.content_encoding = Some(value);
-        } else {
-            output.dropped.push(name.clone());
-        }
-    }
+    may_be_encoded && CONTENT_ENCODINGS.contains(&encoding)
+}
 
-    // A file has no way to say how its bytes are encoded. If it is a frozen object's, moved or not, that is known.
-    if !matches!(object.origin, Origin::File { .. }) {
-        return;
+/// Whether the released object is no different without this header. `value` has to be normalised.
+fn is_implied(name: &str, value: &str, output: &Output, to: &Destination) -> bool {
+    if value.is_empty() || DEFAULTS.contains(&(name, value)) {
+        return true;
     }
-    if let Some(same) = original.filter(|original| original.sha256 == output.sha256) {
-        output.content_encoding.clone_from(&same.content_encoding);
-        return;
+    if name != CONTENT_TYPE {
+        return false;
     }
-    match frozen.0.get(&output.sha256) {
-        Some(encoding) if may_be_encoded && CONTENT_ENCODINGS.contains(encoding) => {
-            output.content_encoding = Some((*encoding).to_owned());
-        }
-        None if original.is_none_or(|original| original.content_encoding.is_none()) => {}
-        _ => output.dropped.push(CONTENT_ENCODING.to_owned()),
-    }
+    // A local file has no content type, and an object gets its type from its name.
+    let real = output.destination.as_deref().unwrap_or_default();
+    to.is_folder() || value == content_type(real)
+}
+
+fn normalised(value: &str) -> String {
+    value.trim().to_ascii_lowercase()
+}
+
+/// Whether the code wrote the object as a file, and not by a request.
+fn is_file(object: &SealedObject) -> bool {
+    matches!(object.origin, Origin::File { .. })
 }

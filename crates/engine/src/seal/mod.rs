@@ -4,9 +4,11 @@
 
 mod check;
 pub(crate) mod decision;
+mod describe;
 mod examine;
 mod files;
 mod metadata;
+mod preview;
 mod warnings;
 
 use std::time::Instant;

@@ -1,4 +1,7 @@
 //! The warnings about each output, for whoever reviews the run.
+//!
+//! A warning holds the run only if a rule lists it in `hold_on`. A check that is skipped or cut short
+//! gives a warning of its own, so that an output without warnings has had every check.
 
 use std::collections::HashMap;
 use std::io::{self, Read};
@@ -6,129 +9,153 @@ use std::io::{self, Read};
 use flate2::read::MultiGzDecoder;
 use s3diode_rules::advice::{self, COPY_OF_INPUT, CREDENTIAL, ENCODED_NAME, NOT_EXAMINED};
 use s3diode_store::{Manifest, SealedOutbox};
-use s3diode_types::{Context, Result, Size};
+use s3diode_types::{Context, Digest, Result, Size};
 
 use super::check::Checker;
 use crate::receipt::Output;
 use crate::storage::HeldOutputs;
 
+/// The first so many bytes of an output show its kind. They are searched even beyond the total limit.
 const HEAD_BYTES: u64 = 1024;
-const MAX_SCAN_EACH: u64 = 64 << 20;
-const MAX_SCAN_IN_ALL: u64 = 1 << 30;
+/// How many bytes are searched for credentials, in one output and in all outputs together.
+const MAX_SEARCHED_EACH: u64 = 64 << 20;
+const MAX_SEARCHED_IN_ALL: u64 = 1 << 30;
 
-/// The warnings that need no reading. After a crash there is no manifest to compare with.
+/// Adds the warnings for which no contents have to be read. After a crash there is no manifest, so
+/// copies of inputs cannot be found.
 pub fn names_and_copies(
     outputs: &mut [Output],
     sealed: &SealedOutbox,
     checker: &Checker<'_>,
     manifest: Option<&Manifest>,
 ) {
-    let written = sealed.objects().iter().filter(|object| object.size > 0);
-    let mut originals: HashMap<_, _> = written.map(|object| (object.sha256, None)).collect();
-    for input in manifest
-        .filter(|_| !originals.is_empty())
-        .into_iter()
-        .flat_map(|manifest| manifest.from(""))
-    {
-        originals
-            .entry(input.sha256)
-            .and_modify(|original| *original = original.or(Some(input.path)));
-    }
+    let copied = copied_inputs(sealed, manifest);
     for (output, object) in outputs.iter_mut().zip(sealed.objects()) {
-        if checker
-            .route(&object.url)
-            .is_some_and(|route| advice::looks_encoded(route.name))
+        if let Some(route) = checker.route(&object.url)
+            && advice::looks_encoded(route.name)
         {
             output.warn(ENCODED_NAME, "its name looks like encoded data".into());
         }
-        match originals.get(&object.sha256) {
-            Some(Some(path)) => output.warn(
-                COPY_OF_INPUT,
-                format!("it is a copy of the input s3://{path}"),
-            ),
-            Some(None) if manifest.is_none() => {
-                output.warn(NOT_EXAMINED, "it was not compared with the inputs".into())
-            }
-            _ => {}
+        let Some(input) = copied.get(&object.sha256) else {
+            continue;
+        };
+        if let Some(path) = input {
+            let message = format!("it is a copy of the input s3://{path}");
+            output.warn(COPY_OF_INPUT, message);
+        } else if manifest.is_none() {
+            output.warn(NOT_EXAMINED, "it was not compared with the inputs".into());
         }
     }
 }
 
-/// The warnings and the type that the contents give.
+/// For the hash of each object that is not empty, the path of the first input with that hash.
+/// The map is built from the outbox, since the inputs can be far more numerous.
+fn copied_inputs<'m>(
+    sealed: &SealedOutbox,
+    manifest: Option<&'m Manifest>,
+) -> HashMap<Digest, Option<&'m str>> {
+    let mut copied = HashMap::new();
+    for object in sealed.objects() {
+        if object.size > 0 {
+            copied.insert(object.sha256, None);
+        }
+    }
+    if let Some(manifest) = manifest
+        && !copied.is_empty()
+    {
+        for input in manifest.from("") {
+            if let Some(first) = copied.get_mut(&input.sha256) {
+                first.get_or_insert(input.path);
+            }
+        }
+    }
+    copied
+}
+
+/// Reads each output, to set its kind and to search it for credentials.
 pub fn contents(outputs: &mut [Output], held: &HeldOutputs) -> Result<()> {
-    let mut left = MAX_SCAN_IN_ALL;
+    let mut left = MAX_SEARCHED_IN_ALL;
     for (index, output) in outputs.iter_mut().enumerate() {
-        let most = left.clamp(HEAD_BYTES, MAX_SCAN_EACH);
+        let limit = left.clamp(HEAD_BYTES, MAX_SEARCHED_EACH);
         let reader = held.read_unverified(index, output)?;
         let searched =
-            search(output, reader, most).context(|| format!("cannot read {}", output.url))?;
+            search(output, reader, limit).context(|| format!("cannot read {}", output.url))?;
         left = left.saturating_sub(searched);
     }
     Ok(())
 }
 
-/// Searches up to `most` bytes of an output, or of what it unpacks to, and gives how many that were.
-fn search(output: &mut Output, mut reader: impl Read, most: u64) -> io::Result<u64> {
-    let mut head = Vec::new();
-    reader.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
-    let outer_kind = advice::sniff(&head);
-    output.kind = Some(output.format.as_deref().unwrap_or(outer_kind).to_owned());
+/// Searches up to `limit` bytes of an output, and returns how many bytes count against the total.
+fn search(output: &mut Output, mut reader: impl Read, limit: u64) -> io::Result<u64> {
+    let head = read_head(&mut reader)?;
+    let kind = advice::sniff(&head);
+    output.kind = Some(output.format.as_deref().unwrap_or(kind).to_owned());
     let stored = head.as_slice().chain(reader);
-    if outer_kind != "gzip" {
-        let kind = output
-            .content_encoding
-            .clone()
-            .or(advice::is_compressed(outer_kind).then(|| outer_kind.into()));
-        return search_text(output, stored, most, kind.as_deref());
+    if kind == "gzip" {
+        return Ok(search_gzip(output, stored, limit));
     }
-    // A stream can be long and unpack to nothing, so both sides have the limit.
-    let mut unpacked = MultiGzDecoder::new(stored.take(most));
-    let mut inner_head = Vec::new();
-    let searched = unpacked
-        .by_ref()
-        .take(HEAD_BYTES)
-        .read_to_end(&mut inner_head)
-        .and_then(|_| {
-            let inner_kind =
-                Some(advice::sniff(&inner_head)).filter(|kind| advice::is_compressed(kind));
-            search_text(output, inner_head.chain(unpacked), most, inner_kind)
-        });
-    match searched {
-        Ok(searched) => Ok(searched.max(output.bytes.min(most))),
-        Err(_) => {
-            output.warn(
-                NOT_EXAMINED,
-                "it could not be unpacked to its end, to search it for credentials".into(),
-            );
-            Ok(most)
-        }
-    }
+    let encoding = output.content_encoding.clone();
+    let compression = encoding.as_deref().or(compression_of(kind));
+    search_text(output, stored, limit, compression)
 }
 
+/// Searches what a gzip stream unpacks to. A damaged stream is a warning, and not an error.
+fn search_gzip(output: &mut Output, packed: impl Read, limit: u64) -> u64 {
+    // A stream can be long and unpack to nothing, so the packed bytes have the limit too.
+    let unpacked = MultiGzDecoder::new(packed.take(limit));
+    let Ok(searched) = search_unpacked(output, unpacked, limit) else {
+        let message = "it could not be unpacked to its end, to search it for credentials";
+        output.warn(NOT_EXAMINED, message.into());
+        return limit;
+    };
+    let packed_bytes = output.bytes.min(limit);
+    searched.max(packed_bytes)
+}
+
+/// Only one layer is unpacked, so the unpacked bytes may still be compressed.
+fn search_unpacked(output: &mut Output, mut unpacked: impl Read, limit: u64) -> io::Result<u64> {
+    let head = read_head(&mut unpacked)?;
+    let compression = compression_of(advice::sniff(&head));
+    search_text(output, head.as_slice().chain(unpacked), limit, compression)
+}
+
+/// Searches the bytes as they are. `compression` names the format that may hide credentials in them.
 fn search_text(
     output: &mut Output,
     text: impl Read,
-    most: u64,
+    limit: u64,
     compression: Option<&str>,
 ) -> io::Result<u64> {
-    let mut text = text.take(most);
-    for kind in advice::credentials(&mut text)? {
+    let mut limited = text.take(limit);
+    for kind in advice::credentials(&mut limited)? {
         output.warn(CREDENTIAL, format!("it holds text shaped like {kind}"));
     }
-    let searched = most - text.limit();
+    let searched = limit - limited.limit();
     if let Some(kind) = compression {
-        output.warn(
-            NOT_EXAMINED,
-            format!("it was not unpacked ({kind}) to search it for credentials"),
-        );
-    } else if text.into_inner().read(&mut [0])? > 0 {
-        output.warn(
-            NOT_EXAMINED,
-            format!(
-                "only its first {} were searched for credentials",
-                Size(most)
-            ),
-        );
+        let message = format!("it was not unpacked ({kind}) to search it for credentials");
+        output.warn(NOT_EXAMINED, message);
+        return Ok(searched);
+    }
+    let has_more = limited.into_inner().read(&mut [0])? > 0;
+    if has_more {
+        let size = Size(limit);
+        let message = format!("only its first {size} were searched for credentials");
+        output.warn(NOT_EXAMINED, message);
     }
     Ok(searched)
+}
+
+fn read_head(reader: &mut impl Read) -> io::Result<Vec<u8>> {
+    let mut head = Vec::new();
+    reader.take(HEAD_BYTES).read_to_end(&mut head)?;
+    Ok(head)
+}
+
+/// The kind of contents itself, if that kind is compressed.
+fn compression_of(kind: &str) -> Option<&str> {
+    if advice::is_compressed(kind) {
+        Some(kind)
+    } else {
+        None
+    }
 }

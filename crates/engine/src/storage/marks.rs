@@ -1,9 +1,12 @@
-//! `released.bin`: a byte for each output and delete, which lets the progress of a release survive `kill -9`.
+//! `released.bin`, which lets the progress of a release survive `kill -9`.
+//!
+//! After its header, the file has one byte, the *mark*, for each output and delete of the receipt.
+//! Changing one byte is far cheaper than storing the whole receipt for each object that leaves.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use s3diode_store::RunDir;
 use s3diode_store::files::{self, Durability};
@@ -11,14 +14,16 @@ use s3diode_types::{Context, Result};
 
 use crate::receipt::{Progress, Receipt};
 
-/// Starts the file, and carries its version.
+/// Starts the file, and carries the version of its format.
 const HEADER: &[u8] = b"s3diode released 1\n";
-// A zero leaves standing what `outputs.json` says.
+
+/// The progress is still what the stored receipt says.
+const UNMARKED: u8 = 0;
 const RELEASED: u8 = 1;
 const MAYBE: u8 = 2;
 const WAITING: u8 = 3;
 
-/// A receipt during its release. Each step is noted in both.
+/// A receipt during its release. Each step is noted both in the receipt and in the file.
 pub(crate) struct Marks<'a> {
     pub receipt: &'a mut Receipt,
     file: File,
@@ -28,20 +33,7 @@ pub(crate) struct Marks<'a> {
 impl<'a> Marks<'a> {
     pub fn create(dir: &RunDir, receipt: &'a mut Receipt) -> Result<Self> {
         let path = path(dir);
-        let durability = if receipt.changes() == 0 {
-            Durability::Lazy
-        } else {
-            Durability::Synced
-        };
-        let create = || {
-            // Written in full, so that no later mark needs room on the disk.
-            let marks = vec![0; receipt.changes()];
-            files::replace(&path, durability, |out| {
-                out.write_all(&[HEADER, &marks].concat())
-            })?;
-            File::options().write(true).open(&path)
-        };
-        let file = create().context(|| format!("cannot write {}", path.display()))?;
+        let file = create_file(&path, receipt.changes()).context(|| cannot_write(&path))?;
         Ok(Self {
             receipt,
             file,
@@ -49,6 +41,8 @@ impl<'a> Marks<'a> {
         })
     }
 
+    /// Notes the progress of the change at this index of the receipt. The mark survives the death of
+    /// this process at once, and a power cut only after [`Self::sync`].
     pub fn set(&mut self, index: usize, progress: Progress) -> Result<()> {
         self.receipt.set_progress(index, progress);
         let mark = match progress {
@@ -56,29 +50,41 @@ impl<'a> Marks<'a> {
             Progress::Maybe => MAYBE,
             Progress::Waiting => WAITING,
         };
-        let written = self
-            .file
-            .write_all_at(&[mark], (HEADER.len() + index) as u64);
-        written.context(|| format!("cannot write {}", self.path.display()))
+        let offset = (HEADER.len() + index) as u64;
+        let written = self.file.write_all_at(&[mark], offset);
+        written.context(|| cannot_write(&self.path))
     }
 
-    /// Call it before anything that is marked [`Progress::Maybe`] is sent.
+    /// Waits until the marks are on the disk. Call it before a change that is marked
+    /// [`Progress::Maybe`] can take effect.
     pub fn sync(&self) -> Result<()> {
-        self.file
-            .sync_data()
-            .context(|| format!("cannot write {}", self.path.display()))
+        self.file.sync_data().context(|| cannot_write(&self.path))
     }
 }
 
-/// Adds what a release that is under way, or has died, has noted.
+/// Writes the file in full, so that no later mark needs room on the disk.
+fn create_file(path: &Path, changes: usize) -> io::Result<File> {
+    // A run without changes has no progress to lose, and need not wait for the disk.
+    let durability = if changes == 0 {
+        Durability::Lazy
+    } else {
+        Durability::Synced
+    };
+    let mut contents = HEADER.to_vec();
+    contents.resize(HEADER.len() + changes, UNMARKED);
+    files::replace(path, durability, |out| out.write_all(&contents))?;
+    File::options().write(true).open(path)
+}
+
+/// Adds to a stored receipt the progress of a release that is under way, or whose process has died.
 pub(crate) fn apply(dir: &RunDir, receipt: &mut Receipt) -> Result<()> {
-    let marks = files::if_present(fs::read(path(dir)))?.unwrap_or_default();
-    for (index, mark) in marks
-        .strip_prefix(HEADER)
-        .unwrap_or_default()
-        .iter()
-        .enumerate()
-    {
+    let Some(contents) = files::if_present(fs::read(path(dir)))? else {
+        return Ok(());
+    };
+    let Some(marks) = contents.strip_prefix(HEADER) else {
+        return Ok(());
+    };
+    for (index, mark) in marks.iter().enumerate() {
         match *mark {
             RELEASED => receipt.set_progress(index, Progress::Released),
             MAYBE => receipt.set_progress(index, Progress::Maybe),
@@ -96,4 +102,8 @@ pub(crate) fn remove(dir: &RunDir) -> Result<()> {
 
 fn path(dir: &RunDir) -> PathBuf {
     dir.path().join("released.bin")
+}
+
+fn cannot_write(path: &Path) -> String {
+    format!("cannot write {}", path.display())
 }

@@ -1,0 +1,159 @@
+//! Choosing the objects of one input's listing that go into the manifest.
+
+use std::cell::RefCell;
+use std::collections::BTreeSet;
+use std::path::PathBuf;
+
+use s3diode_config::Source;
+use s3diode_store::ManifestBuilder;
+use s3diode_types::{Error, Location, MAX_KEY_BYTES, Result};
+use s3diode_upstream::{CancellationToken, Listed, Visitor, interrupted};
+
+use super::work::Work;
+use crate::observer::Observer;
+
+/// For each reason to leave files out of an input, this many are named. The rest are only counted.
+pub const MAX_NOTICES: usize = 5;
+/// The limit for all inputs together. A manifest takes about 200 bytes of memory for each object.
+const MAX_OBJECTS: usize = 20_000_000;
+
+/// Receives the listing of one input.
+pub struct Collector<'a> {
+    source: &'a Source,
+    /// The `bucket/prefix` with which the input's paths start in the manifest.
+    root: &'a str,
+    builder: &'a mut ManifestBuilder,
+    /// See [`Work::revisions`].
+    revisions: &'a mut Vec<u64>,
+    observer: &'a dyn Observer,
+    stop: &'a CancellationToken,
+    counts: Counts,
+    /// The names that were left out of a local folder only because they may hold secrets. They are
+    /// found in [`Visitor::leaves_out`], which cannot otherwise change the collector.
+    secrets: RefCell<BTreeSet<PathBuf>>,
+}
+
+/// What a listing had. Directory markers are not counted.
+#[derive(Clone, Copy, Default)]
+pub struct Counts {
+    /// The objects that are now in the manifest.
+    pub objects: u64,
+    /// The objects that `--include` does not match.
+    pub not_included: u64,
+    /// The entries of a local folder that cannot be objects, such as sockets.
+    pub skipped: usize,
+}
+
+impl<'a> Collector<'a> {
+    pub fn new(
+        work: &'a mut Work<'_>,
+        source: &'a Source,
+        root: &'a str,
+        observer: &'a dyn Observer,
+        stop: &'a CancellationToken,
+    ) -> Self {
+        Self {
+            source,
+            root,
+            builder: &mut work.builder,
+            revisions: &mut work.revisions,
+            observer,
+            stop,
+            counts: Counts::default(),
+            secrets: RefCell::default(),
+        }
+    }
+
+    /// Returns the counts, and the local paths that were left out because they may hold secrets.
+    pub fn finish(self) -> (Counts, Vec<String>) {
+        let location = &self.source.location;
+        let names = self.secrets.into_inner();
+        let paths = names
+            .iter()
+            .map(|name| location.describe(&name.to_string_lossy()));
+        (self.counts, paths.collect())
+    }
+
+    fn check_limits(&self, name: &str) -> Result<()> {
+        if self.source.url.key.len() + name.len() > MAX_KEY_BYTES {
+            let error = Error::limit(format!(
+                "the key of {name} would be over {MAX_KEY_BYTES} bytes"
+            ));
+            let help = "shorten it, leave it out with --include, or give the input a shorter URL";
+            return Err(error.help(help));
+        }
+        if self.builder.count() == MAX_OBJECTS {
+            let error = Error::limit(format!("the inputs hold more than {MAX_OBJECTS} objects"));
+            return Err(error.help("narrow them with a longer prefix or --include"));
+        }
+        Ok(())
+    }
+}
+
+impl Visitor for Collector<'_> {
+    /// Leaves out what may not be an input, such as the run's outputs, and a local folder's secrets.
+    fn leaves_out(&self, name: &str) -> bool {
+        let filter = &self.source.filter;
+        if filter.leaves_out(name) {
+            return true;
+        }
+        let Location::Folder(folder) = &self.source.location else {
+            return false;
+        };
+        let Some(secret) = filter.secret(folder, name) else {
+            return false;
+        };
+        if filter.includes(name) {
+            self.secrets.borrow_mut().insert(secret.to_owned());
+        }
+        true
+    }
+
+    fn object(&mut self, object: Listed) -> Result<()> {
+        if self.stop.is_cancelled() {
+            return Err(interrupted());
+        }
+        let filter = &self.source.filter;
+        let path = [self.root, object.name.as_str()].concat();
+        let is_marker = path.ends_with('/') && object.size == 0;
+        // `--include` picks objects, so it leaves out every directory marker.
+        if is_marker && filter.has_globs() {
+            return Ok(());
+        }
+        if !filter.includes(&object.name) {
+            if !is_marker {
+                self.counts.not_included += 1;
+            }
+            return Ok(());
+        }
+        self.check_limits(&object.name)?;
+        // Under an alias such as `s3://name/`, the marker of the prefix itself would have an empty key.
+        if object.name.is_empty() && self.source.url.key.is_empty() {
+            return Ok(());
+        }
+
+        let index = self
+            .builder
+            .list(&path, object.size, object.modified, &object.version)?;
+        if object.revision != 0 {
+            self.revisions.resize(index, 0);
+            self.revisions.push(object.revision);
+        }
+        if !is_marker {
+            self.counts.objects += 1;
+        }
+        self.observer.advance(1, 0);
+        Ok(())
+    }
+
+    fn skipped(&mut self, name: &str, why: &'static str) {
+        if !self.source.filter.includes(name) {
+            return;
+        }
+        self.counts.skipped += 1;
+        if self.counts.skipped <= MAX_NOTICES {
+            let path = self.source.location.describe(name);
+            self.observer.notice(&format!("{path} is left out: {why}"));
+        }
+    }
+}
