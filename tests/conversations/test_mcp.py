@@ -291,6 +291,19 @@ def test_it_answers_while_the_freeze_goes_on(diode, bucket, proxy):
         assert len(client.call("list_inputs")["objects"]) == 1
 
 
+def test_a_failure_has_the_code_of_its_error_beside_its_kind(diode, bucket):
+    def kind_and_code(answer):
+        assert set(answer["failure"]) == {"kind", "code", "message", "help"}
+        return answer["failure"]["kind"], answer["failure"]["code"]
+
+    with connect(diode) as client:
+        assert kind_and_code(client.call("run_python", mount="/")) == ("bad-request", "invalid")
+        assert kind_and_code(client.call("read_output", url="missing")) == ("not-found", "not-found")
+    with connect(diode, "--in", f"{bucket}/none/") as client:
+        assert kind_and_code(client.python("1")) == ("not-started", "not-found")
+        client.close(125)
+
+
 def test_a_failed_freeze_runs_no_code(diode, bucket):
     with connect(diode, "--in", f"{bucket}/none/") as client:
         assert "holds no objects" in client.python("1")["failure"]["message"]

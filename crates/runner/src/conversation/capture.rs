@@ -1,4 +1,4 @@
-//! Text from the sandbox, of which only the start and the end are kept.
+//! Capturing text from the sandbox in bounded memory: of a long text, only the start and the end are kept.
 
 use std::collections::VecDeque;
 use std::io::{self, PipeReader, PipeWriter, Read};
@@ -6,28 +6,36 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{PollFd, PollFlags};
 
-/// For each of the two streams, the value and the traceback.
+/// How much a reply keeps of each of its texts: the two streams, the value and the traceback.
 pub const MAX_TEXT_BYTES: usize = 24 << 10;
 const HALF: usize = MAX_TEXT_BYTES / 2;
-/// The most that an ordinary user can make a pipe hold. Reading more at once could go on for ever.
+const GAP_MARK: &str = "\n[… the middle is cut …]\n";
+/// The most that an ordinary user can make a pipe hold. Reading this much gets all that was in the
+/// pipe, whereas reading until the pipe is empty could go on for ever.
 const PIPE_BYTES: u64 = 1 << 20;
 
+/// The first and the last [`HALF`] bytes of a text.
 #[derive(Debug, Default)]
 pub struct Clipped {
     start: Vec<u8>,
     end: VecDeque<u8>,
+    /// Bytes between the start and the end have been dropped.
     has_gap: bool,
 }
 
-/// One pipe for all of a conversation's commands, so that a job in the background can go on printing.
+/// Standard output or standard error. All commands of a conversation share one pipe, so that a job
+/// in the background can go on printing after its command has ended.
 #[derive(Debug)]
 pub struct Capture {
+    /// The end of the pipe that each command gets.
     pub writer: PipeWriter,
     shared: Arc<Shared>,
 }
 
+/// What a [`Capture`] shares with the thread that keeps its pipe from filling up.
 #[derive(Debug)]
 struct Shared {
+    /// Reading it never blocks.
     reader: PipeReader,
     text: Mutex<Clipped>,
 }
@@ -40,33 +48,35 @@ impl Clipped {
     }
 
     fn push(&mut self, bytes: &[u8]) {
-        let (start, rest) = bytes.split_at(bytes.len().min(HALF - self.start.len()));
-        self.start.extend(start);
-        self.has_gap |= self.end.len() + rest.len() > HALF;
-        self.end.extend(&rest[rest.len().saturating_sub(HALF)..]);
-        self.end.drain(..self.end.len().saturating_sub(HALF));
+        let room_at_start = HALF - self.start.len();
+        let (for_start, for_end) = bytes.split_at(bytes.len().min(room_at_start));
+        self.start.extend(for_start);
+
+        if self.end.len() + for_end.len() > HALF {
+            self.has_gap = true;
+        }
+        let skipped = for_end.len().saturating_sub(HALF);
+        self.end.extend(&for_end[skipped..]);
+        let excess = self.end.len().saturating_sub(HALF);
+        self.end.drain(..excess);
     }
 
-    /// Sets `is_cut` if the middle is missing.
+    /// Returns the text, and starts afresh. If the middle is missing, it sets `is_cut`. It never
+    /// clears `is_cut`, so that one flag can serve all the texts of a reply.
     pub fn take(&mut self, is_cut: &mut bool) -> String {
-        let Self {
-            mut start,
-            end,
-            has_gap,
-        } = std::mem::take(self);
-        *is_cut |= has_gap;
-        start.extend(if has_gap {
-            "\n[… the middle is cut …]\n".as_bytes()
-        } else {
-            &[]
-        });
-        start.extend(end);
-        String::from_utf8_lossy(&start).into_owned()
+        let clipped = std::mem::take(self);
+        let mut bytes = clipped.start;
+        if clipped.has_gap {
+            *is_cut = true;
+            bytes.extend(GAP_MARK.as_bytes());
+        }
+        bytes.extend(clipped.end);
+        String::from_utf8_lossy(&bytes).into_owned()
     }
 }
 
 impl Capture {
-    /// Its thread ends with the last writer.
+    /// Makes the pipe, and starts a thread that reads it until its last writer is closed.
     pub fn new() -> io::Result<Self> {
         let (reader, writer) = io::pipe()?;
         rustix::io::ioctl_fionbio(&reader, true)?;
@@ -74,30 +84,39 @@ impl Capture {
             reader,
             text: Mutex::default(),
         });
-        let own = shared.clone();
+        let for_thread = shared.clone();
         std::thread::Builder::new()
             .name("capture".into())
-            .spawn(move || {
-                let mut polled = [PollFd::new(&own.reader, PollFlags::IN)];
-                while rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None)).is_ok()
-                    && !polled[0].revents().contains(PollFlags::HUP)
-                {
-                    drop(own.drain());
-                }
-            })?;
+            .spawn(move || for_thread.read_until_closed())?;
         Ok(Self { writer, shared })
     }
 
-    /// All that has been printed since the last time.
+    /// Returns what has been printed since the last call. See [`Clipped::take`] for `is_cut`.
     pub fn take(&self, is_cut: &mut bool) -> String {
-        self.shared.drain().take(is_cut)
+        // The thread may not have read the command's last words yet.
+        let mut text = self.shared.read_available();
+        text.take(is_cut)
     }
 }
 
 impl Shared {
-    fn drain(&self) -> MutexGuard<'_, Clipped> {
+    fn read_until_closed(&self) {
+        let mut polled = [PollFd::new(&self.reader, PollFlags::IN)];
+        loop {
+            let waited = rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, None));
+            if waited.is_err() || polled[0].revents().contains(PollFlags::HUP) {
+                return;
+            }
+            drop(self.read_available());
+        }
+    }
+
+    /// Adds what the pipe holds to the text, and returns the text. The mutex is held while reading,
+    /// so that the bytes stay in order when two threads read.
+    fn read_available(&self) -> MutexGuard<'_, Clipped> {
         let mut text = self.text.lock().unwrap_or_else(PoisonError::into_inner);
-        let (mut pipe, mut buffer) = ((&self.reader).take(PIPE_BYTES), [0; 16 << 10]);
+        let mut pipe = (&self.reader).take(PIPE_BYTES);
+        let mut buffer = [0; 16 << 10];
         while let Ok(length @ 1..) = pipe.read(&mut buffer) {
             text.push(&buffer[..length]);
         }
@@ -111,26 +130,26 @@ mod tests {
 
     #[test]
     fn only_what_is_over_the_limit_is_cut_however_it_arrives() {
-        for (length, piece) in [
+        for (length, piece_length) in [
             (0, 1),
             (MAX_TEXT_BYTES, 7),
             (MAX_TEXT_BYTES + 1, 7),
             (100_000, 40_000),
         ] {
             let text = String::from_iter(('a'..='z').cycle().take(length));
-            let (mut clipped, mut is_cut) = (Clipped::default(), false);
-            text.as_bytes()
-                .chunks(piece)
-                .for_each(|bytes| clipped.push(bytes));
+            let mut clipped = Clipped::default();
+            for piece in text.as_bytes().chunks(piece_length) {
+                clipped.push(piece);
+            }
+            let mut is_cut = false;
             let kept = clipped.take(&mut is_cut);
-            assert_eq!(
-                (is_cut, kept != text),
-                (length > MAX_TEXT_BYTES, length > MAX_TEXT_BYTES)
-            );
-            assert!(
-                !is_cut
-                    || (kept.starts_with(&text[..HALF]) && kept.ends_with(&text[length - HALF..]))
-            );
+
+            assert_eq!(is_cut, length > MAX_TEXT_BYTES);
+            assert_eq!(is_cut, kept != text);
+            if is_cut {
+                assert!(kept.starts_with(&text[..HALF]));
+                assert!(kept.ends_with(&text[length - HALF..]));
+            }
         }
     }
 }

@@ -1,5 +1,8 @@
-//! The host's end of the line to the Python kernel. The code can write to the other end, so what comes is
-//! only ever data for one reply.
+//! The host's end of the line to `kernel.py`, the program that runs Python cells in the sandbox.
+//!
+//! The line is a socket that carries one line of JSON each way for each cell. The cells run in the
+//! kernel's process and can write to the socket too. So whatever arrives is untrusted, is bounded in
+//! size, and only ever becomes data in one reply.
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
@@ -14,26 +17,37 @@ use super::capture::Clipped;
 use super::command::{Exception, Reply};
 
 pub const KERNEL: &str = include_str!("../../kernel/kernel.py");
-pub const MAX_IMAGES: usize = 8;
+/// The limits on the images of one reply. `kernel.py` has the same two numbers.
+const MAX_IMAGES: usize = 8;
 pub const MAX_IMAGE_BYTES: usize = 3 << 20;
-/// Enough for the images in base64, and the texts with every character escaped.
-const MAX_LINE_BYTES: usize = 40 << 20;
+/// This is enough for the images in base64, and for the texts with every character escaped.
+const MAX_ANSWER_BYTES: usize = 40 << 20;
+const MAX_EXCEPTION_NAME_CHARACTERS: usize = 200;
+const PNG_SIGNATURE: &[u8] = b"\x89PNG\r\n\x1a\n";
 
+/// A Python process that runs the kernel.
 #[derive(Debug)]
 pub struct Interpreter {
     pub process: Process,
     pub line: Line,
 }
 
+/// The host's end of the socket. Nothing here blocks, because the code decides when the other end
+/// reads and writes.
 #[derive(Debug)]
 pub struct Line {
     pub socket: UnixStream,
+    /// The number of the latest cell, which its answer has to repeat.
     cell: u64,
-    unsent: io::Cursor<Vec<u8>>,
+    /// The request for the latest cell, and how much of that the socket has taken.
+    request: Vec<u8>,
+    sent_bytes: usize,
+    /// The start of an answer whose end has not arrived.
     received: Vec<u8>,
     is_closed: bool,
 }
 
+/// What the kernel reports about one cell.
 #[derive(Debug, Deserialize)]
 pub struct Answer {
     cell: u64,
@@ -43,124 +57,152 @@ pub struct Answer {
     images_left_out: usize,
 }
 
-/// A list of empty strings would take many times its length in memory.
+/// At most [`MAX_IMAGES`] images in base64. The count is checked while parsing, because a long list
+/// of empty strings would take many times as much memory as its JSON.
 #[derive(Debug)]
 struct Images(Vec<String>);
 
-/// What came is not the answer to this cell.
+/// What arrived is not the answer to the latest cell.
 #[derive(Debug)]
 pub struct Garbled;
 
 impl Line {
-    /// With the kernel's end.
+    /// Returns the host's end and the kernel's end of a new line.
     pub fn new() -> io::Result<(Self, UnixStream)> {
-        let (socket, theirs) = UnixStream::pair()?;
+        let (socket, kernel_end) = UnixStream::pair()?;
         socket.set_nonblocking(true)?;
-        Ok((
-            Self {
-                socket,
-                cell: 0,
-                unsent: Default::default(),
-                received: Vec::new(),
-                is_closed: false,
-            },
-            theirs,
-        ))
+        let line = Self {
+            socket,
+            cell: 0,
+            request: Vec::new(),
+            sent_bytes: 0,
+            received: Vec::new(),
+            is_closed: false,
+        };
+        Ok((line, kernel_end))
     }
 
+    /// Prepares the request to run a cell. [`Line::advance`] sends it.
     pub fn ask(&mut self, cell: u64, code: &str) {
         let request = serde_json::json!({"cell": cell, "code": code}).to_string() + "\n";
-        (self.cell, self.unsent) = (cell, io::Cursor::new(request.into_bytes()));
+        self.cell = cell;
+        self.request = request.into_bytes();
+        self.sent_bytes = 0;
     }
 
-    /// `None` once there is nothing more to wait for.
+    /// The events for which to poll the socket, or `None` once the line is closed.
     pub fn interest(&self) -> Option<PollFlags> {
-        (!self.is_closed).then(|| {
-            if self.rest().is_empty() {
-                PollFlags::IN
-            } else {
-                PollFlags::IN | PollFlags::OUT
-            }
-        })
+        if self.is_closed {
+            None
+        } else if self.unsent().is_empty() {
+            Some(PollFlags::IN)
+        } else {
+            Some(PollFlags::IN | PollFlags::OUT)
+        }
     }
 
-    /// Sends and receives what it can without waiting.
+    /// Sends and receives what it can without waiting. It is `None` until a whole answer has arrived.
     pub fn advance(&mut self) -> Option<Result<Answer, Garbled>> {
-        if !self.rest().is_empty() {
-            let sent = (&self.socket).write(self.rest()).unwrap_or(0);
-            self.unsent
-                .set_position(self.unsent.position() + sent as u64);
-        }
-        let (known, room) = (self.received.len(), MAX_LINE_BYTES - self.received.len());
-        let read = (&self.socket)
-            .take(room as u64)
-            .read_to_end(&mut self.received);
-        self.is_closed |=
-            read.map_or_else(|cause| cause.kind() != io::ErrorKind::WouldBlock, |_| true);
-        if !self.received[known..].contains(&b'\n') && self.received.len() < MAX_LINE_BYTES {
+        self.send();
+        let has_line_end = self.receive();
+        if !has_line_end && self.received.len() < MAX_ANSWER_BYTES {
             return None;
         }
-        let answer = serde_json::from_slice::<Answer>(&std::mem::take(&mut self.received)).ok();
-        Some(
-            answer
-                .filter(|answer| answer.cell == self.cell && self.rest().is_empty())
-                .ok_or(Garbled),
-        )
+        Some(self.take_answer())
     }
 
-    fn rest(&self) -> &[u8] {
-        self.unsent
-            .get_ref()
-            .get(self.unsent.position() as usize..)
-            .unwrap_or_default()
+    fn send(&mut self) {
+        if self.unsent().is_empty() {
+            return;
+        }
+        // A full socket is tried again later, and `receive` notices a closed socket.
+        if let Ok(length) = (&self.socket).write(self.unsent()) {
+            self.sent_bytes += length;
+        }
+    }
+
+    /// Returns whether the new bytes hold the end of a line.
+    fn receive(&mut self) -> bool {
+        let old_length = self.received.len();
+        let room = MAX_ANSWER_BYTES - old_length;
+        let mut socket = (&self.socket).take(room as u64);
+        match socket.read_to_end(&mut self.received) {
+            Err(cause) if cause.kind() == io::ErrorKind::WouldBlock => {}
+            // The other end is closed, the answer is too long, or the socket has failed.
+            Ok(_) | Err(_) => self.is_closed = true,
+        }
+        self.received[old_length..].contains(&b'\n')
+    }
+
+    fn take_answer(&mut self) -> Result<Answer, Garbled> {
+        let received = std::mem::take(&mut self.received);
+        let answer: Answer = serde_json::from_slice(&received).map_err(|_| Garbled)?;
+        // The kernel cannot have answered a request that it has not got in full.
+        if answer.cell != self.cell || !self.unsent().is_empty() {
+            return Err(Garbled);
+        }
+        Ok(answer)
+    }
+
+    fn unsent(&self) -> &[u8] {
+        &self.request[self.sent_bytes..]
     }
 }
 
 impl Answer {
+    /// Puts the value, the exception and the images into the reply, within the host's limits.
     pub fn fill(self, reply: &mut Reply) {
-        let mut clip = |text: String| Clipped::of(&text).take(&mut reply.truncated);
-        reply.value = self.value.map(&mut clip);
-        reply.error = self.error.map(|Exception { name, traceback }| Exception {
-            name: name.chars().take(200).collect(),
-            traceback: clip(traceback),
-        });
-        let is_png = |bytes: &Vec<u8>| {
-            bytes.starts_with(b"\x89PNG\r\n\x1a\n") && bytes.len() <= MAX_IMAGE_BYTES
-        };
-        reply.images = self
-            .images
-            .0
-            .iter()
-            .filter_map(|text| STANDARD.decode(text).ok())
-            .filter(is_png)
-            .collect();
-        if self.images_left_out > 0 || reply.images.len() < self.images.0.len() {
-            let most = MAX_IMAGE_BYTES >> 20;
+        if let Some(value) = self.value {
+            reply.value = Some(Clipped::of(&value).take(&mut reply.truncated));
+        }
+        if let Some(Exception { name, traceback }) = self.error {
+            reply.error = Some(Exception {
+                name: name.chars().take(MAX_EXCEPTION_NAME_CHARACTERS).collect(),
+                traceback: Clipped::of(&traceback).take(&mut reply.truncated),
+            });
+        }
+        let Images(encoded_images) = self.images;
+        for encoded in &encoded_images {
+            if let Ok(image) = STANDARD.decode(encoded)
+                && image.starts_with(PNG_SIGNATURE)
+                && image.len() <= MAX_IMAGE_BYTES
+            {
+                reply.images.push(image);
+            }
+        }
+        if self.images_left_out > 0 || reply.images.len() < encoded_images.len() {
+            let mebibytes = MAX_IMAGE_BYTES >> 20;
             reply.notices.push(format!(
-                "some figures are left out: a reply has at most {MAX_IMAGES}, of {most} MiB each"
+                "some figures are left out: a reply has at most {MAX_IMAGES}, of {mebibytes} MiB each"
             ));
         }
     }
 }
 
 impl<'de> Deserialize<'de> for Images {
-    fn deserialize<D: serde::Deserializer<'de>>(from: D) -> Result<Self, D::Error> {
-        from.deserialize_seq(Self(Vec::new()))
+    fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_seq(ImagesVisitor)
     }
 }
 
-impl<'de> serde::de::Visitor<'de> for Images {
-    type Value = Self;
+struct ImagesVisitor;
+
+impl<'de> serde::de::Visitor<'de> for ImagesVisitor {
+    type Value = Images;
 
     fn expecting(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
         f.write_str("a few images")
     }
 
-    /// The parser refuses a list that has more.
-    fn visit_seq<A: serde::de::SeqAccess<'de>>(self, mut list: A) -> Result<Self, A::Error> {
-        std::iter::from_fn(|| list.next_element().transpose())
-            .take(MAX_IMAGES)
-            .collect::<Result<_, _>>()
-            .map(Self)
+    /// Reads at most [`MAX_IMAGES`] elements. The JSON parser then fails if the list has more.
+    fn visit_seq<A: serde::de::SeqAccess<'de>>(self, mut list: A) -> Result<Images, A::Error> {
+        let mut images = Vec::new();
+        while images.len() < MAX_IMAGES {
+            let Some(image) = list.next_element()? else {
+                break;
+            };
+            images.push(image);
+        }
+        Ok(Images(images))
     }
 }

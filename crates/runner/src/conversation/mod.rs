@@ -7,6 +7,9 @@ mod notebook;
 mod outputs;
 mod running;
 mod start;
+mod watch;
+
+pub use s3diode_store::{Input, Manifest};
 
 pub use self::capture::MAX_TEXT_BYTES;
 pub use self::command::{Command, Exception, Language, Reply};

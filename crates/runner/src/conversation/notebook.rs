@@ -1,59 +1,61 @@
-//! One command at a time in a sandbox that stays: it is watched, interrupted, and started again.
+//! Running one command at a time in a sandbox that outlives its commands.
+//!
+//! Python cells share one process, which keeps their variables. If that process dies, the next cell
+//! starts a new Python. Each shell command has a shell of its own.
 
 use std::ffi::OsString;
 use std::io;
+use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
+use std::path::Path;
 use std::process::ExitStatus;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use rustix::event::{PollFd, PollFlags, Timespec};
+use s3diode_config::Limits;
 use s3diode_engine::CancellationToken;
 use s3diode_sandbox::{Ending, Process, Session, Signal};
 use s3diode_types::{Error, Result, Size, Span};
 
 use super::capture::Capture;
 use super::command::{Command, Language, Reply};
-use super::interpreter::{Answer, Garbled, Interpreter, KERNEL, Line};
-use s3diode_config::Limits;
+use super::interpreter::{Interpreter, KERNEL, Line};
+use super::watch::{End, watch};
 
-/// What a command is sent once it is to stop, and how long after. The first may come before it listens.
-const STOPPING: [(Duration, Signal); 3] = [
-    (Duration::ZERO, Signal::Interrupt),
-    (Duration::from_millis(1500), Signal::Interrupt),
-    (Duration::from_secs(3), Signal::Kill),
-];
+/// How long Python may take to start.
 const START_TIME: Duration = Duration::from_secs(60);
-/// Clients give a server little more to exit.
+/// How long Python may take to exit. MCP clients give their server little more before they kill it.
 const EXIT_TIME: Timespec = Timespec {
     tv_sec: 2,
     tv_nsec: 0,
 };
-const LOOK_EVERY: Timespec = Timespec {
-    tv_sec: 0,
-    tv_nsec: 20_000_000,
-};
+/// A shell reports a process that a signal has killed as this number plus the signal's.
+const SIGNAL_EXIT_BASE: i32 = 128;
+/// The exit code with which timeout(1) reports that it has killed its command.
+const TIMEOUT_EXIT_CODE: i32 = 124;
+/// The end of the notice that Python has died.
+const STARTS_AFRESH: &str =
+    " and starts afresh: all variables and imports are gone; files and outputs are kept";
 
 #[derive(Debug)]
 pub struct Notebook {
     pub session: Session,
+    /// The command line that starts Python with the kernel.
     python: Vec<OsString>,
     limits: Limits,
+    /// `None` before Python has started, and from its death until the next cell.
     interpreter: Option<Interpreter>,
+    /// The number of the latest cell, by which tracebacks name it.
     cells: u64,
     stdout: Capture,
     stderr: Capture,
 }
 
-enum End {
-    Answered(Answer),
-    Garbled,
-    Exited(ExitStatus),
-}
-
 impl Notebook {
     pub fn new(session: Session, mut python: Vec<OsString>, limits: Limits) -> io::Result<Self> {
-        python.extend(["-c", KERNEL].map(OsString::from));
+        python.push("-c".into());
+        python.push(KERNEL.into());
         Ok(Self {
             session,
             python,
@@ -65,153 +67,155 @@ impl Notebook {
         })
     }
 
-    /// An error means that the sandbox has ended.
-    pub fn run(&mut self, command: &Command, cancel: &CancellationToken) -> io::Result<Reply> {
-        let mut reply = Reply::default();
-        self.take_stock(&mut reply)?;
-        // Whatever that found was killed before this command.
-        reply.was_killed = false;
-        match command.language {
-            Language::Python => self.python(command, cancel, &mut reply)?,
-            Language::Shell => self.shell(command, cancel, &mut reply)?,
-        }
-        self.take_stock(&mut reply)?;
-        if reply.timed_out {
-            let kept = if reply.variables_lost {
-                ""
-            } else {
-                "; variables and files are kept"
-            };
-            reply.notices.insert(
-                0,
-                format!(
-                    "it ran for {} and was interrupted{kept}",
-                    Span(command.timeout)
-                ),
-            );
-        }
-        reply.stdout = self.stdout.take(&mut reply.truncated);
-        reply.stderr = self.stderr.take(&mut reply.truncated);
-        reply.was_killed |=
-            reply.timed_out || cancel.is_cancelled() || reply.exit_code.is_some_and(is_of_a_kill);
-        Ok(reply)
-    }
-
-    /// Starts Python, and says why not if it does not work.
+    /// Starts Python, and checks with an empty cell that it works.
     pub fn start(&mut self, cancel: &CancellationToken) -> Result<()> {
-        let nothing = Command {
+        let empty_cell = Command {
             language: Language::Python,
             code: String::new(),
             timeout: START_TIME,
         };
-        let reply = self.run(&nothing, cancel)?;
+        let reply = self.run(&empty_cell, cancel)?;
+        // The client's first cell is to have the number 1.
         self.cells = 0;
-        let cause = reply.stderr.lines().last().or(reply
-            .notices
-            .first()
-            .and_then(|one| one.split(" and starts").next()));
-        let error = || {
-            Error::unsupported(format!(
-                "{} does not work as Python: {}",
-                self.python[0].display(),
-                cause.unwrap_or_default()
-            ))
-        };
         if reply.ok {
-            Ok(())
-        } else {
-            Err(error().help("name a Python 3.9 or later with --python"))
+            return Ok(());
         }
+        let error = Error::unsupported(format!(
+            "{} does not work as Python: {}",
+            self.python[0].display(),
+            cause_of_failed_start(&reply)
+        ));
+        Err(error.help("name a Python 3.9 or later with --python"))
     }
 
-    /// Lets Python exit as a script does, which writes out the files that the cells left open.
-    ///
-    /// It says whether processes have been killed since the last command.
+    /// Runs a command to its end. A command that fails has a reply too, so an error means that the
+    /// sandbox has ended.
+    pub fn run(&mut self, command: &Command, cancel: &CancellationToken) -> io::Result<Reply> {
+        let mut reply = Reply::default();
+        self.report_deaths(&mut reply)?;
+        // Those processes died before this command began, so the command itself was not killed.
+        reply.was_killed = false;
+        match command.language {
+            Language::Python => self.run_python(command, cancel, &mut reply)?,
+            Language::Shell => self.run_shell(command, cancel, &mut reply)?,
+        }
+        self.report_deaths(&mut reply)?;
+
+        if reply.timed_out {
+            let mut notice = format!("it ran for {} and was interrupted", Span(command.timeout));
+            if !reply.variables_lost {
+                notice.push_str("; variables and files are kept");
+            }
+            reply.notices.insert(0, notice);
+        }
+        reply.stdout = self.stdout.take(&mut reply.truncated);
+        reply.stderr = self.stderr.take(&mut reply.truncated);
+        if reply.timed_out || cancel.is_cancelled() || reply.exit_code.is_some_and(reports_a_kill) {
+            reply.was_killed = true;
+        }
+        Ok(reply)
+    }
+
+    /// Lets Python exit as a script does, which flushes the files that the cells left open. Returns
+    /// whether processes have been killed since the last command.
     pub fn finish(&mut self) -> bool {
-        let mut stock = Reply::default();
-        let has_deaths = self.take_stock(&mut stock).is_err() || stock.has_deaths;
+        let mut unsent_reply = Reply::default();
+        let has_deaths = match self.report_deaths(&mut unsent_reply) {
+            Ok(()) => unsent_reply.has_deaths,
+            Err(_) => true,
+        };
         if let Some(Interpreter { process, line }) = self.interpreter.take() {
-            let _ = line.socket.shutdown(std::net::Shutdown::Both);
-            let _ = rustix::event::poll(
-                &mut [PollFd::new(&process, PollFlags::IN)],
-                Some(&EXIT_TIME),
-            );
+            // The kernel exits when its line is closed. If it does not, it dies with the sandbox.
+            let _ = line.socket.shutdown(Shutdown::Both);
+            let mut polled = [PollFd::new(&process, PollFlags::IN)];
+            let _ = rustix::event::poll(&mut polled, Some(&EXIT_TIME));
         }
         has_deaths
     }
 
-    fn python(
+    fn run_python(
         &mut self,
         command: &Command,
         cancel: &CancellationToken,
         reply: &mut Reply,
     ) -> io::Result<()> {
-        let mut interpreter = match self.interpreter.take() {
-            Some(interpreter) => interpreter,
-            None => {
-                let (line, theirs) = Line::new()?;
-                let Some(process) = self.spawn(self.python.clone(), theirs.as_fd(), reply)? else {
-                    return Ok(());
-                };
-                Interpreter { process, line }
-            }
+        let Some(mut interpreter) = self.take_or_start_interpreter(reply)? else {
+            return Ok(());
         };
         self.cells += 1;
         interpreter.line.ask(self.cells, &command.code);
-        let cause = match self.watch(
-            &interpreter.process,
-            Some(&mut interpreter.line),
-            command,
-            cancel,
-            reply,
-        )? {
+        let process = &interpreter.process;
+        let line = Some(&mut interpreter.line);
+        match watch(&self.session, process, line, command.timeout, cancel, reply)? {
             End::Answered(answer) => {
                 answer.fill(reply);
-                (reply.ok, self.interpreter) =
-                    (reply.error.is_none() && !reply.timed_out, Some(interpreter));
-                return Ok(());
+                reply.ok = reply.error.is_none() && !reply.timed_out;
+                self.interpreter = Some(interpreter);
             }
             End::Garbled => {
-                self.session.signal(&interpreter.process, Signal::Kill)?;
-                self.session.wait(&interpreter.process)?;
-                "was stopped, because the code wrote to its line to the host".to_owned()
+                self.session.signal(process, Signal::Kill)?;
+                self.session.wait(process)?;
+                let fate = "was stopped, because the code wrote to its line to the host";
+                report_python_death(reply, fate);
             }
-            End::Exited(status) => how(status),
-        };
-        lose_variables(reply, &cause);
+            End::Exited(status) => report_python_death(reply, &describe_exit(status)),
+        }
         Ok(())
     }
 
-    fn shell(
-        &mut self,
+    /// `None` if Python has to be started and cannot be. The reply then says why.
+    fn take_or_start_interpreter(&mut self, reply: &mut Reply) -> io::Result<Option<Interpreter>> {
+        if let Some(interpreter) = self.interpreter.take() {
+            return Ok(Some(interpreter));
+        }
+        let (line, kernel_end) = Line::new()?;
+        let process = self.spawn(self.python.clone(), kernel_end.as_fd(), reply)?;
+        Ok(process.map(|process| Interpreter { process, line }))
+    }
+
+    fn run_shell(
+        &self,
         command: &Command,
         cancel: &CancellationToken,
         reply: &mut Reply,
     ) -> io::Result<()> {
-        let shell = if std::path::Path::new("/bin/bash").exists() {
+        // The sandbox has the host's `/bin`.
+        let shell = if Path::new("/bin/bash").exists() {
             "/bin/bash"
         } else {
             "/bin/sh"
         };
-        let (words, (nothing, _)) = (
-            [shell, "-c", &command.code].map(OsString::from),
-            io::pipe()?,
-        );
-        let Some(process) = self.spawn(words.into(), nothing.as_fd(), reply)? else {
+        let words = vec![shell.into(), "-c".into(), OsString::from(&command.code)];
+        // A pipe without a writer reads as empty.
+        let (empty_input, writer) = io::pipe()?;
+        drop(writer);
+        let Some(process) = self.spawn(words, empty_input.as_fd(), reply)? else {
             return Ok(());
         };
-        if let End::Exited(status) = self.watch(&process, None, command, cancel, reply)? {
-            reply.exit_code = status.code().or(status.signal().map(|signal| 128 + signal));
+        let end = watch(
+            &self.session,
+            &process,
+            None,
+            command.timeout,
+            cancel,
+            reply,
+        )?;
+        if let End::Exited(status) = end {
+            reply.exit_code = match status.signal() {
+                Some(signal) => Some(SIGNAL_EXIT_BASE + signal),
+                None => status.code(),
+            };
             reply.ok = status.success() && !reply.timed_out;
         }
-        // A shell's jobs in the background ignore an interrupt.
+        // A shell's jobs in the background ignore an interrupt, so they may have outlived the shell.
         if reply.timed_out || cancel.is_cancelled() {
-            self.session.signal(&process, Signal::Kill)
-        } else {
-            Ok(())
+            self.session.signal(&process, Signal::Kill)?;
         }
+        Ok(())
     }
 
+    /// Starts a process whose output is captured. If only this process cannot start, the result is
+    /// `None` and the reply says why.
     fn spawn(
         &self,
         words: Vec<OsString>,
@@ -223,100 +227,88 @@ impl Notebook {
             self.stdout.writer.as_fd(),
             self.stderr.writer.as_fd(),
         ];
-        let spawned = self.session.spawn(words, streams)?;
-        Ok(spawned
-            .inspect_err(|cause| {
-                reply
-                    .notices
-                    .push(format!("it could not be started: {cause}"))
-            })
-            .ok())
-    }
-
-    fn watch(
-        &mut self,
-        process: &Process,
-        mut line: Option<&mut Line>,
-        command: &Command,
-        cancel: &CancellationToken,
-        reply: &mut Reply,
-    ) -> io::Result<End> {
-        let (began, mut stopping_since, mut signals) =
-            (Instant::now(), None, STOPPING.iter().peekable());
-        loop {
-            // What it sent before it ended still counts.
-            let has_ended = process.has_ended()?;
-            match line.as_mut().and_then(|line| line.advance()) {
-                Some(Ok(answer)) => return Ok(End::Answered(answer)),
-                Some(Err(Garbled)) => return Ok(End::Garbled),
-                None if has_ended => return self.session.wait(process).map(End::Exited),
-                None => {}
+        match self.session.spawn(words, streams)? {
+            Ok(process) => Ok(Some(process)),
+            Err(cause) => {
+                let notice = format!("it could not be started: {cause}");
+                reply.notices.push(notice);
+                Ok(None)
             }
-            reply.timed_out |= stopping_since.is_none() && began.elapsed() >= command.timeout;
-            if reply.timed_out || cancel.is_cancelled() {
-                let since = stopping_since.get_or_insert_with(Instant::now).elapsed();
-                if let Some((_, signal)) = signals.next_if(|(after, _)| since >= *after) {
-                    self.session.signal(process, *signal)?;
-                }
-            }
-            let mut polled = vec![PollFd::new(process, PollFlags::IN)];
-            polled.extend(
-                line.as_ref()
-                    .and_then(|line| Some(PollFd::new(&line.socket, line.interest()?))),
-            );
-            rustix::io::retry_on_intr(|| rustix::event::poll(&mut polled, Some(&LOOK_EVERY)))?;
         }
     }
 
-    /// Finds out what has died since the last look.
-    fn take_stock(&mut self, reply: &mut Reply) -> io::Result<()> {
+    /// Tells the reply if, since the last call, Python has died or a limit has killed every process.
+    fn report_deaths(&mut self, reply: &mut Reply) -> io::Result<()> {
         let excess = self.session.take_excess();
-        reply
-            .notices
-            .extend(excess.as_ref().map(|excess| match excess {
-                Ending::TooManyProcesses => {
-                    format!(
-                        "every process was stopped: there were over {}",
-                        self.limits.processes
-                    )
-                }
-                _ => format!(
-                    "every process was stopped: together they used over {} of memory",
-                    Size(self.limits.memory_bytes)
-                ),
-            }));
-        reply.has_deaths |= excess.is_some();
-        reply.was_killed |= excess.is_some();
-        let has_died =
-            |one: &mut Interpreter| excess.is_some() || one.process.has_ended().unwrap_or(true);
-        if let Some(dead) = self.interpreter.take_if(has_died) {
-            // It may have started just after the others were killed.
-            self.session.signal(&dead.process, Signal::Kill)?;
-            lose_variables(reply, &how(self.session.wait(&dead.process)?));
+        if let Some(excess) = &excess {
+            reply.notices.push(self.describe_excess(excess));
+            reply.has_deaths = true;
+            reply.was_killed = true;
         }
+        let Some(interpreter) = self.interpreter.take() else {
+            return Ok(());
+        };
+        let process = &interpreter.process;
+        let has_died = excess.is_some() || process.has_ended().unwrap_or(true);
+        if !has_died {
+            self.interpreter = Some(interpreter);
+            return Ok(());
+        }
+        // Python may still be alive, if it started just after the other processes were killed.
+        self.session.signal(process, Signal::Kill)?;
+        let status = self.session.wait(process)?;
+        report_python_death(reply, &describe_exit(status));
         Ok(())
     }
+
+    fn describe_excess(&self, excess: &Ending) -> String {
+        match excess {
+            Ending::TooManyProcesses => format!(
+                "every process was stopped: there were over {}",
+                self.limits.processes
+            ),
+            // Memory is the only other limit for which a session kills its processes.
+            _ => format!(
+                "every process was stopped: together they used over {} of memory",
+                Size(self.limits.memory_bytes)
+            ),
+        }
+    }
 }
 
-/// As a shell or timeout(1) reports it. A broken pipe only means that a reader had had enough.
-fn is_of_a_kill(exit_code: i32) -> bool {
-    let signal = exit_code - 128;
-    exit_code == 124
-        || ((1..32).contains(&signal) && signal != rustix::process::Signal::PIPE.as_raw())
+/// Why Python did not answer its first cell: its own last words, or else what the host saw.
+fn cause_of_failed_start(reply: &Reply) -> &str {
+    if let Some(last_line) = reply.stderr.lines().last() {
+        return last_line;
+    }
+    let Some(notice) = reply.notices.first() else {
+        return "";
+    };
+    // A Python that fails at the start of a conversation is not started again.
+    notice.strip_suffix(STARTS_AFRESH).unwrap_or(notice)
 }
 
-fn how(status: ExitStatus) -> String {
-    status.signal().map_or(
-        format!("exited with {}", status.code().unwrap_or_default()),
-        |signal| format!("was killed by signal {signal}"),
-    )
+/// Whether a shell or timeout(1) says with this exit code that a process was killed. SIGPIPE does not
+/// count, because it only means that the next process of a pipeline had read enough.
+fn reports_a_kill(exit_code: i32) -> bool {
+    if exit_code == TIMEOUT_EXIT_CODE {
+        return true;
+    }
+    let signal = exit_code - SIGNAL_EXIT_BASE;
+    (1..32).contains(&signal) && signal != rustix::process::Signal::PIPE.as_raw()
 }
 
-fn lose_variables(reply: &mut Reply, cause: &str) {
+fn describe_exit(status: ExitStatus) -> String {
+    match status.signal() {
+        Some(signal) => format!("was killed by signal {signal}"),
+        None => format!("exited with {}", status.code().unwrap_or_default()),
+    }
+}
+
+/// `fate` continues a sentence that begins with "Python".
+fn report_python_death(reply: &mut Reply, fate: &str) {
     reply.variables_lost = true;
     reply.has_deaths = true;
     reply.was_killed = true;
-    reply.notices.push(format!(
-        "Python {cause} and starts afresh: all variables and imports are gone; files and outputs are kept"
-    ));
+    reply.notices.push(format!("Python {fate}{STARTS_AFRESH}"));
 }

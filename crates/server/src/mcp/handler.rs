@@ -13,7 +13,8 @@ use s3diode_runner::conversation::Conversation;
 use s3diode_types::{Error, ErrorKind};
 use tokio::sync::Mutex;
 
-use super::calls::{Call, Failure};
+use super::answer::Failure;
+use super::calls::Call;
 use super::stdio::Turn;
 use super::tools::Tools;
 

@@ -3,8 +3,13 @@
 //! The model can run code and look at the run. It cannot change places, mounts or variables, and no
 //! tool releases. A release comes only after [`serve_mcp`] has returned, when nobody is listening.
 
+mod answer;
 mod calls;
 mod handler;
+mod listings;
+mod places;
+mod read;
+mod reply;
 mod stdio;
 mod tools;
 
