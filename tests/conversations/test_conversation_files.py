@@ -186,7 +186,9 @@ def test_a_reconnect_without_room_for_the_files_fails_and_loses_nothing(diode):
     with talk(diode, OUT, NAMED) as client:
         shell(client, "head -c 2000000 /dev/zero >/out/a; echo 1 >notes")
     with connect(diode, OUT, NAMED, *SMALL) as client:
-        assert "--max-work-size" in client.python("1")["failure"]["help"]
+        failure = client.python("1")["failure"]
+        assert "--max-work-size" in failure["help"]
+        assert failure["code"] == "limit"
         client.close(125)
     assert diode("runs", "cat", "chat", "notes").stdout == "1\n"
     diode("runs", "release", "chat")

@@ -1,4 +1,5 @@
-//! The FUSE server for `/in`. Every answer comes from the manifest, and from bytes that the gateway has checked.
+//! The read-only FUSE server for `/in`. Every answer comes from the manifest, or from bytes of the
+//! cache that the gateway has checked.
 
 use std::ffi::OsStr;
 use std::io;
@@ -15,50 +16,59 @@ use s3diode_gateway::Gateway;
 use s3diode_sandbox::Fuse;
 use s3diode_store::{Manifest, Node};
 
-/// No bucket has capitals and a dot like these.
+/// The name of the file that says why the inputs are not there. No bucket can have this name.
 pub const NOTE: &str = "NOT-HERE.txt";
+/// The note is never shown beside the inputs, so any number but the root's will do.
 const NOTE_INODE: INodeNo = INodeNo(2);
-/// Nothing ever changes, so the kernel may keep each answer.
+/// How long the kernel may keep an answer. Nothing in `/in` ever changes.
 const FOR_EVER: Duration = Duration::from_secs(1 << 30);
-/// `.` and `..` come before a folder's own entries.
+/// The number of entries, `.` and `..`, that come before a folder's own.
 const DOTS: u64 = 2;
-/// The first of January 2000, for what has no time of its own. ZIP cannot store a time before 1980.
+/// The time of the root and the note: the first of January 2000. The epoch itself would make code
+/// fail that puts `/in` into a ZIP file, which cannot store a time before 1980.
 const NO_TIME: Duration = Duration::from_secs(946_684_800);
+/// The unit in which `stat` counts a file's blocks.
+const STAT_BLOCK_BYTES: u64 = 512;
+/// The size of read that `stat` recommends to programs.
+const READ_BYTES: u32 = 128 << 10;
 
+/// What `/in` shows.
 #[derive(Debug)]
 pub enum Contents {
-    /// The server must not keep a run's outbox open.
+    /// The inputs of this gateway. The reference is weak because the server's thread can outlive the
+    /// seal, and must not keep the run's outbox open.
     Inputs(Weak<Gateway>),
-    /// One file with this text.
+    /// Only the file [`NOTE`], with this text.
     Note(String),
 }
 
 struct Server {
-    /// Until it is set, only bubblewrap looks, and only at the root.
+    /// This is set before the code starts. Until then only bubblewrap asks, and only about the root.
     contents: Arc<OnceLock<Contents>>,
-    owner: (u32, u32),
+    /// The user and group that own every file.
+    uid: u32,
+    gid: u32,
 }
 
-/// The thread ends when the kernel drops the mount, with the sandbox.
-pub fn serve(
-    Fuse { connection, owner }: Fuse,
-    contents: Arc<OnceLock<Contents>>,
-) -> io::Result<()> {
-    let server = Server { contents, owner };
-    // Who can reach the mount is decided by its namespace.
+/// Answers on a thread of its own. The thread ends when the kernel drops the mount with the sandbox.
+pub fn serve(mount: Fuse, contents: Arc<OnceLock<Contents>>) -> io::Result<()> {
+    let (uid, gid) = mount.owner;
+    let server = Server { contents, uid, gid };
+    // The server answers every user, because the mount's namespace decides who can reach it.
     let session = Session::from_fd(
         server,
-        connection,
+        mount.connection,
         SessionACL::All,
         fuser::Config::default(),
     )?;
     thread::Builder::new()
         .name("inputs".into())
-        .spawn(move || session.run())
-        .map(drop)
+        .spawn(move || session.run())?;
+    Ok(())
 }
 
 impl Server {
+    /// The note's text, if `/in` shows a note in place of the inputs.
     fn note(&self) -> Option<&str> {
         match self.contents.get() {
             Some(Contents::Note(text)) => Some(text),
@@ -75,38 +85,47 @@ impl Server {
 
     fn attributes(&self, ino: INodeNo) -> Result<FileAttr, Errno> {
         if ino == INodeNo::ROOT {
-            return Ok(self.describe(ino, None, UNIX_EPOCH + NO_TIME));
+            return Ok(self.folder_attributes(ino, UNIX_EPOCH + NO_TIME));
         }
         if let Some(note) = self.note() {
-            return Ok(self.describe(ino, Some(note.len() as u64), UNIX_EPOCH + NO_TIME));
+            return Ok(self.file_attributes(ino, note.len() as u64, UNIX_EPOCH + NO_TIME));
         }
         let gateway = self.gateway()?;
         let node = gateway.manifest().node(ino.0).ok_or(Errno::ENOENT)?;
-        Ok(self.describe(
-            ino,
-            node.is_file().then_some(node.input.size),
-            node.input.time(),
-        ))
+        if node.is_file() {
+            Ok(self.file_attributes(ino, node.input.size, node.input.time()))
+        } else {
+            Ok(self.folder_attributes(ino, node.input.time()))
+        }
     }
 
-    /// A folder has no size.
-    fn describe(&self, ino: INodeNo, size: Option<u64>, time: SystemTime) -> FileAttr {
+    fn file_attributes(&self, ino: INodeNo, size: u64, time: SystemTime) -> FileAttr {
+        FileAttr {
+            size,
+            blocks: size.div_ceil(STAT_BLOCK_BYTES),
+            kind: FileType::RegularFile,
+            perm: 0o644,
+            ..self.folder_attributes(ino, time)
+        }
+    }
+
+    fn folder_attributes(&self, ino: INodeNo, time: SystemTime) -> FileAttr {
         FileAttr {
             ino,
-            size: size.unwrap_or(0),
-            blocks: size.unwrap_or(0).div_ceil(512),
+            size: 0,
+            blocks: 0,
             atime: time,
             mtime: time,
             ctime: time,
             crtime: time,
-            kind: kind(size.is_some()),
-            perm: if size.is_some() { 0o644 } else { 0o755 },
+            kind: FileType::Directory,
+            perm: 0o755,
             // For a folder, 1 tells programs such as `find` that its subfolders are not counted.
             nlink: 1,
-            uid: self.owner.0,
-            gid: self.owner.1,
+            uid: self.uid,
+            gid: self.gid,
             rdev: 0,
-            blksize: 128 << 10,
+            blksize: READ_BYTES,
             flags: 0,
         }
     }
@@ -117,56 +136,55 @@ impl Server {
         }
         let gateway = self.gateway()?;
         let manifest = gateway.manifest();
-        let child = manifest.child(
-            folder(manifest, parent)?,
-            name.to_str().ok_or(Errno::ENOENT)?,
-        );
-        child
-            .map(|node| INodeNo(node.number()))
-            .ok_or(Errno::ENOENT)
+        let folder = folder_node(manifest, parent)?;
+        // Every key is UTF-8.
+        let name = name.to_str().ok_or(Errno::ENOENT)?;
+        let child = manifest.child(folder, name).ok_or(Errno::ENOENT)?;
+        Ok(INodeNo(child.number()))
     }
 
+    /// Reads up to `size` bytes of a file.
     fn bytes(&self, ino: INodeNo, offset: u64, size: u32) -> Result<Vec<u8>, Errno> {
         if let Some(note) = self.note() {
-            return Ok(note
-                .bytes()
-                .skip(offset as usize)
-                .take(size as usize)
-                .collect());
+            let rest = note.bytes().skip(offset as usize);
+            return Ok(rest.take(size as usize).collect());
         }
         let gateway = self.gateway()?;
-        let node = gateway
-            .manifest()
-            .node(ino.0)
-            .filter(Node::is_file)
-            .ok_or(Errno::EIO)?;
+        let node = gateway.manifest().node(ino.0).ok_or(Errno::EIO)?;
+        if !node.is_file() {
+            return Err(Errno::EIO);
+        }
         gateway
             .read_input(&node.input, offset, size)
             .map_err(|_| Errno::EIO)
     }
 
-    /// Each entry carries the offset that follows it. `add` is true once the reply is full.
+    /// Adds a folder's entries from `offset` on, until the reply is full. Each entry carries the offset
+    /// of the entry after it, with which the kernel asks for the rest.
     fn list(&self, ino: INodeNo, offset: u64, reply: &mut ReplyDirectory) -> Result<(), Errno> {
-        for (next, dots) in [(1, "."), (DOTS, "..")] {
-            if offset < next && reply.add(ino, next, FileType::Directory, dots) {
-                return Ok(());
+        for (next_offset, name) in [(1, "."), (DOTS, "..")] {
+            if offset < next_offset {
+                let is_full = reply.add(ino, next_offset, FileType::Directory, name);
+                if is_full {
+                    return Ok(());
+                }
             }
         }
         if self.note().is_some() {
-            let _ = offset <= DOTS && reply.add(NOTE_INODE, DOTS + 1, FileType::RegularFile, NOTE);
+            if offset <= DOTS {
+                let _is_full = reply.add(NOTE_INODE, DOTS + 1, FileType::RegularFile, NOTE);
+            }
             return Ok(());
         }
         let gateway = self.gateway()?;
         let manifest = gateway.manifest();
-        for (node, next) in
-            manifest.children(folder(manifest, ino)?, offset.saturating_sub(DOTS) as usize)
-        {
-            if reply.add(
-                INodeNo(node.number()),
-                DOTS + next as u64,
-                kind(node.is_file()),
-                node.name(),
-            ) {
+        let folder = folder_node(manifest, ino)?;
+        let position = offset.saturating_sub(DOTS) as usize;
+        for (node, next_position) in manifest.children(folder, position) {
+            let child = INodeNo(node.number());
+            let next_offset = DOTS + next_position as u64;
+            let is_full = reply.add(child, next_offset, file_type(&node), node.name());
+            if is_full {
                 break;
             }
         }
@@ -174,17 +192,17 @@ impl Server {
     }
 }
 
-/// `None` is the root.
-fn folder(manifest: &Manifest, ino: INodeNo) -> Result<Option<Node<'_>>, Errno> {
+/// The manifest's node for a folder. The root has no node, and the manifest takes `None` for it.
+fn folder_node(manifest: &Manifest, ino: INodeNo) -> Result<Option<Node<'_>>, Errno> {
     if ino == INodeNo::ROOT {
-        Ok(None)
-    } else {
-        manifest.node(ino.0).map(Some).ok_or(Errno::ENOENT)
+        return Ok(None);
     }
+    let node = manifest.node(ino.0).ok_or(Errno::ENOENT)?;
+    Ok(Some(node))
 }
 
-fn kind(is_file: bool) -> FileType {
-    if is_file {
+fn file_type(node: &Node<'_>) -> FileType {
+    if node.is_file() {
         FileType::RegularFile
     } else {
         FileType::Directory

@@ -1,47 +1,49 @@
-//! Showing objects as files: the frozen ones of an updated place, and those that the code has written in another way.
+//! Showing objects as files in one area: the frozen objects of an updated place, and the objects
+//! that the code has written by URL or in another area.
 
 use std::collections::BTreeSet;
-use std::fs::File;
-use std::io::{self, BufReader, Write};
-use std::path::PathBuf;
+use std::io::{self, BufReader};
 use std::time::{Duration, UNIX_EPOCH};
 
-use s3diode_gateway::{Gateway, Visible};
-use s3diode_sandbox::{Edit, Editor, FileId, Stamp};
-use s3diode_store::Origin;
-use s3diode_types::{Context, Error, Location, OUT, Result, S3Url, Size};
-
-use super::Files;
-use super::area::{Area, Known};
-use s3diode_config::Destination;
 use s3diode_config::Limits;
+use s3diode_gateway::{Gateway, Visible};
+use s3diode_sandbox::{Editor, FileId, Stamp};
+use s3diode_store::Origin;
+use s3diode_types::{Error, Result, S3Url, Size};
 
-/// Each takes a request to init, and a look after every command.
+use super::area::{Area, Known};
+use super::local::block_other_paths;
+use super::work::kind_of_failed_restore;
+
+/// Making a copy takes a request to the sandbox's init, and every collection looks at every copy.
 const MAX_COPIES: usize = 10_000;
+/// The sandbox's file systems are in memory, where a file takes whole pages.
 const PAGE_BYTES: u64 = 4096;
+const COPY_BUFFER_BYTES: usize = 256 << 10;
 
 /// What is left of one file system for copies of objects.
-struct Room {
+pub struct Room {
     files: usize,
     bytes: u64,
 }
 
 impl Room {
-    /// The other half of the bytes is for the code.
-    fn new(limits: &Limits) -> Self {
+    /// Copies may take half of the file system. The other half is for the code's own files.
+    pub fn new(limits: &Limits) -> Self {
         Self {
             files: MAX_COPIES,
             bytes: limits.work_bytes / 2,
         }
     }
 
+    /// Takes room for files of all these sizes, or takes nothing and says why.
     fn take(&mut self, sizes: &[u64]) -> Result<(), String> {
-        let bytes: u64 = sizes
-            .iter()
-            .map(|size| size.next_multiple_of(PAGE_BYTES))
-            .sum();
         if sizes.len() > self.files {
-            return Err(format!("there are over {MAX_COPIES}"));
+            return Err(too_many_copies());
+        }
+        let mut bytes = 0;
+        for size in sizes {
+            bytes += size.next_multiple_of(PAGE_BYTES);
         }
         if bytes > self.bytes {
             return Err(format!(
@@ -55,135 +57,102 @@ impl Room {
     }
 }
 
-impl Files {
-    /// Call it before the code starts. It says which updated places are not there as files.
-    pub fn show(&mut self, gateway: &Gateway, editor: &dyn Editor) -> Result<Vec<String>> {
-        let mut out_room = Room::new(&self.limits);
-        let mut work_room = Room::new(&self.limits);
-        let mut notices = Vec::new();
-        for mut area in std::mem::take(&mut self.areas) {
-            let room = if area.path == OUT {
-                &mut out_room
-            } else {
-                &mut work_room
-            };
-            let mut lack = None;
-            for to in area.destinations.clone() {
-                if area.path == OUT {
-                    block_other_paths(&to, editor);
-                }
-                area.restore_own(gateway, editor, &gateway.written_in(&to.url))?;
-                if to.update
-                    && let Err(why) = area.show_place(gateway, editor, &to.url, room)
-                {
-                    lack = Some(format!(
-                        "read and write {} by its URLs, since its objects are not in {}: {why}",
-                        to.url, area.path
-                    ));
-                    notices.extend(lack.clone());
-                }
-            }
-            // An empty folder would pass for the place. With a note under its name, every use of it fails.
-            if let Some(lack) = lack.filter(|_| area.path != OUT && area.known.is_empty())
-                && let Ok(mut note) = editor.create_file(&area.path)
-            {
-                let _ = writeln!(note, "{lack}");
-                self.work.leave_out(&area.path, Stamp::of(&note)?);
-                continue;
-            }
-            let made = editor.edit(Edit::CreateFolder(area.path.clone()));
-            made.context(|| format!("cannot make {} in the sandbox", area.path))?;
-            area.show_written(gateway, editor, &self.limits);
-            self.areas.push(area);
-        }
-        Ok(notices)
-    }
-}
-
-/// A local destination's full path, or one through `..`, may lead into the sandbox's own `/tmp`, where what the code
-/// wrote would be lost. With a note under that name, every use of it fails. Anywhere else it fails anyway.
-fn block_other_paths(to: &Destination, editor: &dyn Editor) {
-    let Location::Folder(real) = &to.location else {
-        return;
-    };
-    let is_outside_work = |path: &&PathBuf| path.is_absolute() || path.starts_with("..");
-    for path in [real]
-        .into_iter()
-        .chain(&to.spelled)
-        .filter(is_outside_work)
-    {
-        let path: PathBuf = path.components().collect();
-        if let Ok(mut note) = editor.create_file(&path.to_string_lossy()) {
-            let _ = writeln!(
-                note,
-                "this folder is not here in the sandbox: use {OUT} or {}",
-                to.url
-            );
-        }
-    }
+fn too_many_copies() -> String {
+    format!("there are over {MAX_COPIES}")
 }
 
 impl Area {
-    /// The files that an earlier connection left here. Without one of them, an append would lose its start.
-    fn restore_own(
+    /// Fills the area before the code starts. Returns a notice for each updated place that is not shown.
+    pub fn show_destinations(
         &mut self,
         gateway: &Gateway,
         editor: &dyn Editor,
-        written: &[Visible],
-    ) -> Result<()> {
-        for object in written {
-            if let Some(Origin::File { path, .. }) = &object.origin
-                && let Some(name) = self
-                    .name_of(path)
-                    .filter(|name| self.url_of(name) == object.url)
+        room: &mut Room,
+    ) -> Result<Vec<String>> {
+        let mut notices = Vec::new();
+        for destination in self.destinations.clone() {
+            let place = &destination.url;
+            // `/out` has every destination, so this happens once for each.
+            if self.is_out() {
+                block_other_paths(&destination, editor);
+            }
+            self.restore_earlier_files(gateway, editor, place)?;
+            if destination.update
+                && let Err(why) = self.show_frozen(gateway, editor, place, room)
             {
-                let cannot = |cause| {
-                    Error::io(format!("cannot put {path} back: {cause}"))
-                        .help("raise --max-work-size")
-                };
-                let known = self
-                    .copy(gateway, editor, name, &object.url)
-                    .map_err(cannot)?;
-                known.is_copy = false;
+                notices.push(format!(
+                    "read and write {place} by its URLs, since its objects are not in {}: {why}",
+                    self.path
+                ));
+            }
+        }
+        Ok(notices)
+    }
+
+    /// Puts back the files that an earlier connection to the conversation wrote in this area. All of
+    /// them must be back, because code that appended to a missing file would replace its object.
+    fn restore_earlier_files(
+        &mut self,
+        gateway: &Gateway,
+        editor: &dyn Editor,
+        place: &S3Url,
+    ) -> Result<()> {
+        for object in gateway.written_in(place) {
+            let Some(Origin::File { path, .. }) = &object.origin else {
+                continue;
+            };
+            let Some(name) = self.name_of(path) else {
+                continue;
+            };
+            if self.url_of(name) != object.url {
+                continue;
+            }
+            match self.copy_object(gateway, editor, name, &object.url) {
+                // The code made this file, so it takes none of the room for copies.
+                Ok(known) => known.is_copy = false,
+                Err(cause) => {
+                    let kind = kind_of_failed_restore(&cause);
+                    let error = Error::of_kind(kind, format!("cannot put {path} back: {cause}"));
+                    return Err(error.help("raise --max-work-size"));
+                }
             }
         }
         Ok(())
     }
 
-    /// All of an updated place or nothing, since code would take a part for all.
-    fn show_place(
+    /// Copies in the frozen objects of an updated place. It copies all or none, because the code
+    /// would take some of the objects for the whole place. The error says why none are there.
+    fn show_frozen(
         &mut self,
         gateway: &Gateway,
         editor: &dyn Editor,
         place: &S3Url,
         room: &mut Room,
     ) -> Result<(), String> {
-        if gateway
-            .manifest()
-            .within(place)
-            .nth(2 * MAX_COPIES)
-            .is_some()
-        {
-            return Err(format!("there are over {MAX_COPIES}"));
+        // This spares a huge place the list below. The manifest also has directory markers and
+        // deleted objects, which need no copy, so the exact count comes later.
+        let mut in_manifest = gateway.manifest().within(place);
+        if in_manifest.nth(2 * MAX_COPIES).is_some() {
+            return Err(too_many_copies());
         }
         let mut wanted = Vec::new();
         for object in gateway.frozen_in(place) {
-            let name = self
-                .name_for(&object.url)
-                .ok_or_else(|| format!("{} is no file's name", object.url))?;
+            let Some(name) = self.name_for(&object.url) else {
+                return Err(format!("{} is no file's name", object.url));
+            };
             wanted.push((name, object));
         }
-        room.take(&Vec::from_iter(
-            wanted.iter().map(|(_, object)| object.size),
-        ))?;
+        let sizes: Vec<u64> = wanted.iter().map(|(_, object)| object.size).collect();
+        room.take(&sizes)?;
+
         for (index, (name, object)) in wanted.iter().enumerate() {
-            // The command line may have named it, and then it was copied in.
+            // If the command line names this file, a copy from the host is in the way.
             if self.given.remove(name).is_some() {
-                self.remove(editor, name);
+                self.remove_file(editor, name);
             }
-            if let Err(cause) = self.copy(gateway, editor, name, &object.url) {
-                for (name, _) in &wanted[..index] {
-                    self.remove(editor, name);
+            if let Err(cause) = self.copy_object(gateway, editor, name, &object.url) {
+                for (copied, _) in &wanted[..index] {
+                    self.remove_file(editor, copied);
                 }
                 return Err(format!("{} cannot be a file: {cause}", object.url));
             }
@@ -193,8 +162,10 @@ impl Area {
         Ok(())
     }
 
-    /// Otherwise the next write to a file would undo what was done by URL or in another area. A file that is
-    /// `open` has to stay, or its writer would go on writing to nowhere.
+    /// Replaces or removes the files whose objects the code has changed by URL or in another area.
+    /// Otherwise the next write to such a file would undo that change.
+    ///
+    /// A file in `open` has to stay, or its writer would go on writing to a file without a name.
     pub fn refresh(
         &mut self,
         gateway: &Gateway,
@@ -202,7 +173,7 @@ impl Area {
         open: &BTreeSet<FileId>,
         limits: &Limits,
     ) {
-        let mut stale = Vec::new();
+        let mut out_of_date = Vec::new();
         self.unshown.clear();
         for (name, known) in &mut self.known {
             let is_in_step = gateway
@@ -210,65 +181,81 @@ impl Area {
                 .is_some_and(|object| object.etag == known.etag);
             if is_in_step {
                 known.is_cut_short = gateway.is_cut_short(&known.url);
-            } else if known.stamp.is_some_and(|stamp| !open.contains(&stamp.file)) {
-                stale.push(name.clone());
-            } else {
-                self.unshown.insert(known.url.clone());
+                continue;
+            }
+            // A file without a stamp has changes that the outbox lacks, so it has to stay too.
+            match known.stamp {
+                Some(stamp) if !open.contains(&stamp.file) => out_of_date.push(name.clone()),
+                _ => {
+                    self.unshown.insert(known.url.clone());
+                }
             }
         }
-        for name in stale {
-            self.remove(editor, &name);
+        for name in out_of_date {
+            self.remove_file(editor, &name);
         }
         self.show_written(gateway, editor, limits);
     }
 
-    /// Copies in the written objects that are missing here, as far as they fit.
-    fn show_written(&mut self, gateway: &Gateway, editor: &dyn Editor, limits: &Limits) {
-        let mut room = Room::new(limits);
-        for known in self.known.values().filter(|known| known.is_copy) {
-            // What is there stays, even if it is over the limit.
-            let _ = room.take(&[known.stamp.map_or(0, |stamp| stamp.size)]);
-        }
-        for to in self.destinations.clone() {
-            for Visible { url, size, .. } in gateway.written_in(&to.url) {
-                let Some(name) = self
-                    .name_for(&url)
-                    .filter(|name| !self.known.contains_key(name))
-                else {
+    /// Copies in the written objects that have no file here, as far as they fit.
+    pub fn show_written(&mut self, gateway: &Gateway, editor: &dyn Editor, limits: &Limits) {
+        let mut room = self.room_beside_copies(limits);
+        for destination in self.destinations.clone() {
+            for Visible { url, size, .. } in gateway.written_in(&destination.url) {
+                let Some(name) = self.name_for(&url) else {
                     continue;
                 };
-                let is_shown = room.take(&[size]).is_ok()
-                    && match self.copy(gateway, editor, &name, &url) {
-                        Ok(_) => true,
-                        // The code's own file is there, and the next collection deals with it.
-                        Err(cause) => cause.kind() == io::ErrorKind::AlreadyExists,
-                    };
-                if !is_shown {
+                if self.known.contains_key(&name) {
+                    continue;
+                }
+                if room.take(&[size]).is_err() {
+                    self.unshown.insert(url);
+                    continue;
+                }
+                // If the code's own file has that name, the next collection deals with the clash.
+                if let Err(cause) = self.copy_object(gateway, editor, &name, &url)
+                    && cause.kind() != io::ErrorKind::AlreadyExists
+                {
                     self.unshown.insert(url);
                 }
             }
         }
     }
 
-    fn copy(
+    /// The room that the copies in this area leave for more.
+    fn room_beside_copies(&self, limits: &Limits) -> Room {
+        let mut room = Room::new(limits);
+        for known in self.known.values() {
+            if known.is_copy {
+                let size = known.stamp.map_or(0, |stamp| stamp.size);
+                // A copy that exists stays, even if it is over the limit.
+                let _ = room.take(&[size]);
+            }
+        }
+        room
+    }
+
+    /// Makes a new file from the object at `url`, and records that the two are in step.
+    fn copy_object(
         &mut self,
         gateway: &Gateway,
         editor: &dyn Editor,
         name: &str,
         url: &S3Url,
     ) -> io::Result<&mut Known> {
-        let object = gateway
-            .open(url, 0..u64::MAX)
-            .ok_or(io::ErrorKind::NotFound)?;
+        let Some(object) = gateway.open(url, 0..u64::MAX) else {
+            return Err(io::ErrorKind::NotFound.into());
+        };
         let etag = object.etag.clone();
-        let modified = UNIX_EPOCH + Duration::from_secs(object.modified.try_into().unwrap_or(0));
-        let mut file: File = editor.create_file(&self.path_of(name))?;
-        if let Err(cause) = io::copy(&mut BufReader::with_capacity(256 << 10, object), &mut file) {
-            self.remove(editor, name);
+        let modified_seconds = u64::try_from(object.modified).unwrap_or(0);
+        let mut file = editor.create_file(&self.path_of(name))?;
+        let mut contents = BufReader::with_capacity(COPY_BUFFER_BYTES, object);
+        if let Err(cause) = io::copy(&mut contents, &mut file) {
+            self.remove_file(editor, name);
             return Err(cause);
         }
-        // Root without CAP_FOWNER may not do this.
-        let _ = file.set_modified(modified);
+        // Root without CAP_FOWNER may not set the time, and the copy is of use without it.
+        let _ = file.set_modified(UNIX_EPOCH + Duration::from_secs(modified_seconds));
         let known = Known {
             url: url.clone(),
             etag,
@@ -277,15 +264,12 @@ impl Area {
             is_cut_short: gateway.is_cut_short(url),
             is_copy: true,
         };
-        Ok(self
-            .known
-            .entry(name.to_owned())
-            .insert_entry(known)
-            .into_mut())
+        let entry = self.known.entry(name.to_owned()).insert_entry(known);
+        Ok(entry.into_mut())
     }
 
-    fn remove(&mut self, editor: &dyn Editor, name: &str) {
-        // A file that stays has to stay known, or it would be taken for the code's own.
+    fn remove_file(&mut self, editor: &dyn Editor, name: &str) {
+        // A file that cannot be removed stays known, or a collection would take it for a new file.
         if editor.remove_file(&self.path_of(name)).is_ok() {
             self.known.remove(name);
         }

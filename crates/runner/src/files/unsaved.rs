@@ -6,7 +6,7 @@ use std::{io, thread};
 
 use s3diode_engine::UnsavedNote;
 
-use super::Files;
+use super::folders::Files;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 

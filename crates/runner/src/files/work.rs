@@ -1,4 +1,5 @@
-//! The files that the code makes or changes in the work folder. They stay with the run, and no release sends them.
+//! Work files: what the code makes or changes in the work folder outside the areas. They are stored
+//! with the run, and no release sends them anywhere.
 
 use std::collections::BTreeMap;
 use std::fs::{File, Permissions};
@@ -8,31 +9,37 @@ use std::os::unix::fs::PermissionsExt;
 use s3diode_engine::{FileReport, WorkFile};
 use s3diode_sandbox::{Editor, Entry, Folder, Stamp};
 use s3diode_store::{Archive, ArchivedFile, WorkStore};
-use s3diode_types::{Error, Result, RunId};
+use s3diode_types::{Error, ErrorKind, Result, RunId};
 use serde::Serialize;
 
-/// The folder is listed after every command, and can hold a whole installation.
+/// A listing stops after this many entries. The folder is listed after every command, and can hold
+/// a whole installation.
 const MAX_ENTRIES: u64 = 20_000;
+/// A reply or a receipt names at most this many work files.
 const MAX_NAMED: usize = 1000;
+/// The work files that are stored with one run take at most this much.
 const MAX_KEPT_BYTES: u64 = 256 << 20;
 
+/// The stamps of files, by their paths in the work folder.
 type Stamps = BTreeMap<String, Stamp>;
 
+/// The work folder of one sandbox.
 #[derive(Debug)]
 pub struct Work {
     folder: Folder,
-    /// The paths of the areas in it.
+    /// The paths of the areas in the work folder. Their files are not work files.
     areas: Vec<String>,
-    /// What the host copied in, which it has itself.
+    /// The files that the host put there. They become work files only if the code changes them.
     given: Stamps,
-    /// What was put back from an earlier connection.
+    /// The work files that were put back from an earlier connection.
     restored: Stamps,
-    /// As of the last [`Work::news`].
+    /// The work files as of the last call of [`Work::news`].
     reported: Stamps,
-    /// What the folder can hold.
+    /// How much the folder can hold.
     pub(super) max_bytes: u64,
 }
 
+/// A work file, as a reply names it.
 #[derive(Clone, Debug, Serialize)]
 pub struct ChangedFile {
     pub path: String,
@@ -40,6 +47,7 @@ pub struct ChangedFile {
 }
 
 impl Work {
+    /// Call it before the code starts, so that every file in the folder comes from the host.
     pub(super) fn new(folder: Folder, areas: Vec<String>, max_bytes: u64) -> Self {
         let mut work = Self {
             folder,
@@ -49,28 +57,26 @@ impl Work {
             reported: Stamps::new(),
             max_bytes,
         };
-        work.given = work.list().0;
+        let (given, _is_whole) = work.list();
+        work.given = given;
         work
     }
 
-    pub(super) fn leave_out(&mut self, path: &str, stamp: Stamp) {
+    /// Records that the host has put a note at `path` in place of an area.
+    pub(super) fn area_became_note(&mut self, path: &str, stamp: Stamp) {
         self.given.insert(path.to_owned(), stamp);
-        // It is no area any more.
         self.areas.retain(|area| area != path);
     }
 
-    /// The code's files, and whether those are all of them.
+    /// The work files, and whether the listing is whole. It is not whole if the folder has too many
+    /// entries, or an entry that cannot be read.
     pub(super) fn list(&self) -> (Stamps, bool) {
-        let skips = |path: &str| {
-            path.rsplit('/').next() == Some("__pycache__")
-                || self.areas.iter().any(|area| area == path)
-        };
         let mut files = Stamps::new();
         let mut is_whole = true;
-        for (path, entry) in self.folder.list(MAX_ENTRIES, skips) {
+        for (path, entry) in self.folder.list(MAX_ENTRIES, |path| self.skips(path)) {
             match entry {
                 Entry::File(stamp) if self.given.get(&path) != Some(&stamp) => {
-                    _ = files.insert(path, stamp)
+                    files.insert(path, stamp);
                 }
                 Entry::File(_) | Entry::Special => {}
                 Entry::Unreadable(_) => is_whole = false,
@@ -79,51 +85,48 @@ impl Work {
         (files, is_whole)
     }
 
-    pub fn all(&self) -> Vec<ChangedFile> {
-        changed(&self.list().0, &Stamps::new())
+    /// Whether the folder at `path` holds no work files, because it is Python's cache or an area.
+    fn skips(&self, path: &str) -> bool {
+        let name = path.rsplit('/').next();
+        name == Some("__pycache__") || self.areas.iter().any(|area| area == path)
     }
 
-    /// The files that were made or changed since the last call.
+    /// The work files, as far as a reply names them.
+    pub fn all(&self) -> Vec<ChangedFile> {
+        let (files, _is_whole) = self.list();
+        changed(&files, &Stamps::new())
+    }
+
+    /// The work files that were made or changed since the last call.
     pub fn news(&mut self) -> Vec<ChangedFile> {
-        let (files, _) = self.list();
+        let (files, _is_whole) = self.list();
         let news = changed(&files, &self.reported);
         self.reported = files;
         news
     }
 
+    /// The paths of the work files that a crash would lose. Work files are stored only at the seal.
     pub(super) fn unsaved(&self) -> Vec<String> {
-        changed(&self.list().0, &self.restored)
-            .into_iter()
-            .map(|file| file.path)
-            .collect()
+        let (files, _is_whole) = self.list();
+        let unsaved = changed(&files, &self.restored);
+        unsaved.into_iter().map(|file| file.path).collect()
     }
 
     pub fn open(&self, path: &str) -> io::Result<File> {
         self.folder.open(path)
     }
 
+    /// Puts back the work files that an earlier connection to the conversation has stored.
     pub fn restore(&mut self, archive: &Archive, editor: &dyn Editor) -> Result<()> {
-        for (
-            index,
-            ArchivedFile {
-                path,
-                is_executable,
-                ..
-            },
-        ) in archive.files.iter().enumerate()
-        {
-            let restore = || {
-                let mut file = editor.create_file(path)?;
-                io::copy(&mut archive.read(index)?, &mut file)?;
-                if *is_executable {
-                    // Root without CAP_FOWNER may not do this.
-                    let _ = file.set_permissions(Permissions::from_mode(0o755));
-                }
-                Stamp::of(&file)
-            };
-            let stamp = restore().map_err(|cause| {
-                Error::io(format!("cannot put the work file {path} back: {cause}"))
-                    .help("start from the same folder as before, with the same --max-work-size")
+        for (index, archived) in archive.files.iter().enumerate() {
+            let path = &archived.path;
+            let stamp = restore_file(archive, index, archived, editor).map_err(|cause| {
+                let kind = kind_of_failed_restore(&cause);
+                Error::of_kind(
+                    kind,
+                    format!("cannot put the work file {path} back: {cause}"),
+                )
+                .help("start from the same folder as before, with the same --max-work-size")
             })?;
             self.restored.insert(path.clone(), stamp);
         }
@@ -131,63 +134,95 @@ impl Work {
         Ok(())
     }
 
-    /// Every process is dead. Even if this fails, the report names the files.
+    /// Stores the work files with the run, as far as they fit. Call it once every process is dead.
+    /// Even if storing fails, `report` names the files.
     pub fn keep(&self, store: &WorkStore, run: &RunId, report: &mut FileReport) -> Result<()> {
         let (files, is_whole) = self.list();
         report.has_unnamed_work_files = !is_whole || files.len() > MAX_NAMED;
-        // A result is more often near the top than inside an unpacked archive or an installation.
-        let mut files = Vec::from_iter(files);
-        files.sort_by_key(|(path, stamp)| (path.matches('/').count(), stamp.size));
-        files.truncate(MAX_NAMED);
-
-        let mut room = MAX_KEPT_BYTES;
-        let mut kept = Vec::new();
         report.work_files.clear();
-        for (
-            path,
-            Stamp {
-                size,
-                is_executable,
-                ..
-            },
-        ) in files
-        {
-            let is_kept = size <= room && self.open(&path).is_ok();
+
+        let mut bytes_left = MAX_KEPT_BYTES;
+        let mut to_store = Vec::new();
+        for (path, stamp) in likeliest_results(files) {
+            let is_kept = stamp.size <= bytes_left && self.open(&path).is_ok();
             if is_kept {
-                room -= size;
-                kept.push(ArchivedFile {
+                bytes_left -= stamp.size;
+                to_store.push(ArchivedFile {
                     path: path.clone(),
-                    bytes: size,
-                    is_executable,
+                    bytes: stamp.size,
+                    is_executable: stamp.is_executable,
                 });
             }
             report.work_files.push(WorkFile {
                 path,
-                bytes: size,
+                bytes: stamp.size,
                 kept: is_kept,
             });
         }
         report
             .work_files
-            .sort_by(|one, other| one.path.cmp(&other.path));
-        let saved = store.save(run, &kept, |path| self.open(path));
-        for file in &mut report.work_files {
-            file.kept &= saved.is_ok();
+            .sort_by(|first, second| first.path.cmp(&second.path));
+
+        let saved = store.save(run, &to_store, |path| self.open(path));
+        if saved.is_err() {
+            for file in &mut report.work_files {
+                file.kept = false;
+            }
         }
         saved
     }
 }
 
-/// The first of `now` that differ from `before`.
+/// Makes the file that is at `index` in the archive, and returns its stamp.
+fn restore_file(
+    archive: &Archive,
+    index: usize,
+    archived: &ArchivedFile,
+    editor: &dyn Editor,
+) -> io::Result<Stamp> {
+    let mut file = editor.create_file(&archived.path)?;
+    let mut contents = archive.read(index)?;
+    io::copy(&mut contents, &mut file)?;
+    if archived.is_executable {
+        // Root without CAP_FOWNER may not set the mode, and the file is of use without it.
+        let _ = file.set_permissions(Permissions::from_mode(0o755));
+    }
+    Stamp::of(&file)
+}
+
+/// Who is at fault if a file of an earlier connection cannot be put back into the sandbox.
+pub fn kind_of_failed_restore(cause: &io::Error) -> ErrorKind {
+    match cause.kind() {
+        // The sandbox's file systems have the size that `--max-work-size` sets.
+        io::ErrorKind::StorageFull => ErrorKind::Limit,
+        // This connection began with another file at that path.
+        io::ErrorKind::AlreadyExists => ErrorKind::Conflict,
+        _ => ErrorKind::Io,
+    }
+}
+
+/// The [`MAX_NAMED`] files that are nearest to the top, with the smaller first at each depth. A result
+/// is more often near the top than inside an unpacked archive or an installation.
+fn likeliest_results(files: Stamps) -> Vec<(String, Stamp)> {
+    let mut files = Vec::from_iter(files);
+    files.sort_by_key(|(path, stamp)| (path.matches('/').count(), stamp.size));
+    files.truncate(MAX_NAMED);
+    files
+}
+
+/// The first [`MAX_NAMED`] files of `now` that are not the same in `before`.
 fn changed(now: &Stamps, before: &Stamps) -> Vec<ChangedFile> {
-    let changed = now
-        .iter()
-        .filter(|(path, stamp)| before.get(*path) != Some(stamp));
-    changed
-        .take(MAX_NAMED)
-        .map(|(path, stamp)| ChangedFile {
-            path: path.clone(),
-            bytes: stamp.size,
-        })
-        .collect()
+    let mut files = Vec::new();
+    for (path, stamp) in now {
+        if files.len() == MAX_NAMED {
+            break;
+        }
+        if before.get(path) != Some(stamp) {
+            files.push(ChangedFile {
+                path: path.clone(),
+                bytes: stamp.size,
+            });
+        }
+    }
+    files
 }

@@ -1,0 +1,22 @@
+//! What a collection needs to know about the sandbox's processes.
+
+use std::collections::BTreeSet;
+
+use s3diode_sandbox::FileId;
+
+/// What has happened in the sandbox since the files were last collected.
+///
+/// A file is *cut short* if its writer was killed or ran out of space, so that its end may be
+/// missing. The file itself does not show that, so a collection goes by these fields.
+#[derive(Debug, Default)]
+pub struct Activity {
+    /// Every process is dead, and no more will start.
+    pub is_last: bool,
+    /// A command was killed, or ran out of space, so each file that has changed may be cut short.
+    pub was_cut: bool,
+    /// The files that a process had open for writing when it was killed.
+    pub orphaned: BTreeSet<FileId>,
+    /// The files that have been open for writing. A write through a memory mapping can change
+    /// these files and leave their stamps as they were.
+    pub open: BTreeSet<FileId>,
+}

@@ -1,0 +1,207 @@
+//! Collecting one area: listing its files, and passing the removed and changed ones on to the outbox.
+
+use jiff::Timestamp;
+use s3diode_config::Limits;
+use s3diode_gateway::Gateway;
+use s3diode_sandbox::{Entry, Stamp};
+use s3diode_types::{S3Url, Size};
+
+use super::activity::Activity;
+use super::area::{Area, Known};
+use super::import::{Collection, ListedFile};
+
+/// The clock that stamps files advances in ticks, so a file that changed this recently can change
+/// again and keep its stamp.
+const CLOCK_TICK_NANOSECONDS: i128 = 50_000_000;
+
+/// A file or a removal in an area that the outbox does not have.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct LeftOut {
+    pub path: String,
+    pub url: S3Url,
+    pub why: String,
+    /// A release without it would lose something that the code did. That is not so for a link or a
+    /// socket, which holds no data.
+    pub has_data: bool,
+}
+
+/// The contents of an area at one time.
+pub struct Listing {
+    /// When the listing began, in nanoseconds since the epoch.
+    began: i128,
+    /// Sorted by name.
+    entries: Vec<(String, Entry)>,
+}
+
+impl Listing {
+    fn has(&self, name: &str) -> bool {
+        self.entries
+            .binary_search_by(|(listed, _)| listed.as_str().cmp(name))
+            .is_ok()
+    }
+
+    fn has_unreadable_entries(&self) -> bool {
+        self.entries
+            .iter()
+            .any(|(_, entry)| matches!(entry, Entry::Unreadable(_)))
+    }
+
+    /// Whether the file's stamp can be trusted to show its next change. The last collection trusts
+    /// no stamp, since no later collection could make up for a missed change.
+    fn is_settled(&self, stamp: &Stamp, activity: &Activity) -> bool {
+        let is_old = self.began - stamp.changed > CLOCK_TICK_NANOSECONDS;
+        is_old && !activity.is_last && !activity.open.contains(&stamp.file)
+    }
+}
+
+impl Area {
+    pub fn list(&self, limits: &Limits) -> Listing {
+        let began = Timestamp::now().as_nanosecond();
+        // The code decides how many entries there are, so the listing has a bound. Folders count
+        // too, and so the bound is well above the number of files that could be objects.
+        let max_files = limits
+            .outbox_objects
+            .saturating_add(self.known.len() as u64);
+        let max_entries = max_files.saturating_mul(2).saturating_add(1000);
+        Listing {
+            began,
+            entries: self.folder.list(max_entries, |_| false),
+        }
+    }
+
+    /// Applies to the outbox the removal of each file that the listing lacks.
+    pub fn remove_missing(&mut self, gateway: &Gateway, listing: &Listing) -> Vec<LeftOut> {
+        let mut left_out = Vec::new();
+        // A file that an incomplete listing lacks may still be there.
+        if listing.has_unreadable_entries() {
+            return left_out;
+        }
+        self.clashes.retain(|name, _| listing.has(name));
+
+        // A given file is no object, but the code may have removed it to empty the output. The
+        // release has to know that the code asked for this.
+        let removed = self.given.extract_if(.., |name, _| !listing.has(name));
+        let removed: Vec<_> = removed.collect();
+        for (name, _stamp) in removed {
+            if let Err(why) = gateway.note_delete(&self.url_of(&name)) {
+                left_out.push(self.unrecorded_removal(&name, &why));
+            }
+        }
+
+        let missing = self.known.keys().filter(|name| !listing.has(name));
+        let mut missing: Vec<String> = missing.cloned().collect();
+        for place in self.places_removed_whole() {
+            let missing_before = missing.len();
+            missing.retain(|name| !place.contains(&self.url_of(name)));
+            if missing.len() < missing_before {
+                let why = "its whole folder was removed, which deletes nothing; delete its files, or use its URLs";
+                left_out.push(self.left_out(&place.path(), why.to_owned(), true));
+            }
+        }
+        for name in missing {
+            if let Err(why) = self.remove_object(gateway, &name) {
+                left_out.push(self.unrecorded_removal(&name, &why));
+            }
+        }
+        left_out
+    }
+
+    /// The updated places whose bucket's whole folder is gone from `/out`. Code that clears `/out`
+    /// means to remove its own results, so the objects of these places are not deleted.
+    fn places_removed_whole(&self) -> Vec<S3Url> {
+        let mut places = Vec::new();
+        for place in self.later_places() {
+            if self.shown.contains(place) && !self.folder.has(place.bucket.as_str()) {
+                places.push(place.clone());
+            }
+        }
+        places
+    }
+
+    /// Removes the object of a file that is gone, and forgets the file.
+    fn remove_object(&mut self, gateway: &Gateway, name: &str) -> Result<(), String> {
+        let Some(Known { url, etag, .. }) = self.known.get(name) else {
+            return Ok(());
+        };
+        if self.shows(url) {
+            gateway.remove(url, etag)?;
+        } else {
+            // The code cannot have meant to delete a frozen object that it never saw here, so only
+            // its own write is taken back.
+            gateway.withdraw(url, etag)?;
+        }
+        self.known.remove(name);
+        Ok(())
+    }
+
+    /// Imports each new or changed file of the listing into the outbox.
+    pub fn import_changed(
+        &mut self,
+        listing: &Listing,
+        collection: &mut Collection<'_>,
+        limits: &Limits,
+    ) -> Vec<LeftOut> {
+        let activity = collection.activity;
+        let was_cut = activity.was_cut || self.folder.is_full();
+        // Holes and hard links take no room in the folder, but they would take it in the outbox.
+        let mut bytes_left = limits.work_bytes;
+        let mut left_out = Vec::new();
+        for (name, entry) in &listing.entries {
+            let imported = match entry {
+                Entry::Special => Err("it is not a regular file".to_owned()),
+                Entry::Unreadable(why) => Err(why.clone()),
+                Entry::File(stamp) if self.given.get(name) == Some(stamp) => continue,
+                Entry::File(stamp) if stamp.size > bytes_left => Err(format!(
+                    "the files' lengths add up to over the {} of --max-work-size",
+                    Size(limits.work_bytes)
+                )),
+                Entry::File(stamp) => {
+                    bytes_left -= stamp.size;
+                    let file = ListedFile {
+                        name,
+                        stamp: *stamp,
+                        is_settled: listing.is_settled(stamp, activity),
+                        was_cut,
+                    };
+                    self.import_if_changed(&file, collection)
+                }
+            };
+            if let Err(why) = imported {
+                // An earlier version of the file must not be released in place of this one.
+                let uncovers_frozen = self.take_back(collection.gateway, name);
+                let has_data = uncovers_frozen || !matches!(entry, Entry::Special);
+                left_out.push(self.left_out(name, why, has_data));
+            }
+        }
+        left_out
+    }
+
+    /// The paths of the files whose changes are not in the outbox.
+    pub fn unsaved(&self, limits: &Limits) -> Vec<String> {
+        let mut paths = Vec::new();
+        for (name, entry) in self.list(limits).entries {
+            let Entry::File(stamp) = entry else {
+                continue;
+            };
+            let saved = self.known.get(&name).and_then(|known| known.stamp);
+            if saved != Some(stamp) && self.given.get(&name) != Some(&stamp) {
+                paths.push(self.path_of(&name));
+            }
+        }
+        paths
+    }
+
+    fn unrecorded_removal(&self, name: &str, why: &str) -> LeftOut {
+        let why = format!("its removal cannot be recorded: {why}");
+        self.left_out(name, why, true)
+    }
+
+    fn left_out(&self, name: &str, why: String, has_data: bool) -> LeftOut {
+        LeftOut {
+            path: self.path_of(name),
+            url: self.url_of(name),
+            why,
+            has_data,
+        }
+    }
+}

@@ -1,0 +1,194 @@
+//! All the folders in which one sandbox's code leaves files: its areas and its work folder.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::io::Write;
+use std::path::Path;
+
+use s3diode_config::{Destination, Limits};
+use s3diode_gateway::Gateway;
+use s3diode_sandbox::{Edit, Editor, FileId, Sandbox, Stamp};
+use s3diode_types::{Context, OUT, Result, S3Url};
+
+use super::activity::Activity;
+use super::area::Area;
+use super::collect::LeftOut;
+use super::import::Collection;
+use super::local::relative_path;
+use super::show::Room;
+use super::work::Work;
+
+#[derive(Debug)]
+pub struct Files {
+    /// If the sandbox has `/out`, that is the first area.
+    areas: Vec<Area>,
+    pub work: Work,
+    /// The modification times of the files that have been cut short. A file keeps that time when it
+    /// is moved or compressed, so the time identifies the same incomplete data under a new name.
+    cut_short_times: BTreeSet<i128>,
+    limits: Limits,
+}
+
+impl Files {
+    pub fn new(sandbox: &Sandbox, destinations: &[Destination], limits: Limits) -> Self {
+        let mut areas = Vec::new();
+        if let Some(folder) = sandbox.out_folder() {
+            areas.push(Area::new(folder, OUT.to_owned(), destinations.to_vec()));
+        }
+        let work_folder = sandbox.work_folder();
+        let mut area_paths: Vec<String> = Vec::new();
+        for destination in destinations {
+            let Some(path) = relative_path(destination) else {
+                continue;
+            };
+            // Through a link, one output can be spelled as if it were inside another.
+            if area_paths.iter().any(|other| are_nested(other, &path)) {
+                continue;
+            }
+            let folder = work_folder.below(&path);
+            areas.push(Area::new(folder, path.clone(), vec![destination.clone()]));
+            area_paths.push(path);
+        }
+        Self {
+            areas,
+            work: Work::new(work_folder, area_paths, limits.work_bytes),
+            cut_short_times: BTreeSet::new(),
+            limits,
+        }
+    }
+
+    pub fn has_areas(&self) -> bool {
+        !self.areas.is_empty()
+    }
+
+    /// Makes the areas' folders, and fills them with the objects that the code is to find there.
+    /// Call it before the code starts. Returns a notice for each updated place that is not shown.
+    pub fn show(&mut self, gateway: &Gateway, editor: &dyn Editor) -> Result<Vec<String>> {
+        // `/out` is a file system of its own. All other areas share that of the work folder.
+        let mut out_room = Room::new(&self.limits);
+        let mut work_room = Room::new(&self.limits);
+        let mut notices = Vec::new();
+        for mut area in std::mem::take(&mut self.areas) {
+            let room = if area.is_out() {
+                &mut out_room
+            } else {
+                &mut work_room
+            };
+            let area_notices = area.show_destinations(gateway, editor, room)?;
+            let is_given_up = match area_notices.last() {
+                Some(notice) => self.replace_with_note(&area, notice, editor)?,
+                None => false,
+            };
+            notices.extend(area_notices);
+            if is_given_up {
+                continue;
+            }
+            editor
+                .edit(Edit::CreateFolder(area.path.clone()))
+                .context(|| format!("cannot make {} in the sandbox", area.path))?;
+            area.show_written(gateway, editor, &self.limits);
+            self.areas.push(area);
+        }
+        Ok(notices)
+    }
+
+    /// Puts a note at the path of an area whose updated place is not shown, and returns whether it
+    /// did. The code would take an empty folder for an empty place, whereas with a note there every
+    /// use of the path fails. `/out` always stays, and so does an area that holds restored files.
+    fn replace_with_note(&mut self, area: &Area, text: &str, editor: &dyn Editor) -> Result<bool> {
+        if area.is_out() || !area.known.is_empty() {
+            return Ok(false);
+        }
+        let Ok(mut note) = editor.create_file(&area.path) else {
+            return Ok(false);
+        };
+        // The note blocks the path even without its text.
+        let _ = writeln!(note, "{text}");
+        self.work.area_became_note(&area.path, Stamp::of(&note)?);
+        Ok(true)
+    }
+
+    /// Brings the outbox into step with the areas. Returns what could not join the outbox.
+    pub fn collect(&mut self, gateway: &Gateway, activity: &Activity) -> Vec<LeftOut> {
+        let mut listings = Vec::new();
+        for area in &self.areas {
+            listings.push(area.list(&self.limits));
+            for (_name, known) in area.cut_short() {
+                if let Some(stamp) = known.stamp {
+                    self.cut_short_times.insert(stamp.modified);
+                }
+            }
+        }
+        // All removals come before all imports, because a folder, or a file in another area, may
+        // have taken the name of a removed file.
+        let mut left_out = Vec::new();
+        for (area, listing) in self.areas.iter_mut().zip(&listings) {
+            left_out.extend(area.remove_missing(gateway, listing));
+        }
+        let mut collection = Collection {
+            gateway,
+            activity,
+            cut_short_times: &self.cut_short_times,
+            claimed: BTreeSet::new(),
+        };
+        for (area, listing) in self.areas.iter_mut().zip(&listings) {
+            left_out.extend(area.import_changed(listing, &mut collection, &self.limits));
+        }
+        left_out
+    }
+
+    /// Brings each area into step with what the code has done by URL or in another area. Call it
+    /// after [`Files::collect`], or it could replace a file whose changes are not in the outbox yet.
+    pub fn refresh(&mut self, gateway: &Gateway, editor: &dyn Editor, open: &BTreeSet<FileId>) {
+        for area in &mut self.areas {
+            area.refresh(gateway, editor, open, &self.limits);
+        }
+    }
+
+    /// The paths of the files that may be cut short.
+    pub fn cut_short(&self) -> BTreeSet<String> {
+        let mut paths = BTreeMap::new();
+        for area in &self.areas {
+            for (name, known) in area.cut_short() {
+                // One path is enough for an object that two areas show.
+                paths
+                    .entry(&known.url)
+                    .or_insert_with(|| area.path_of(name));
+            }
+        }
+        paths.into_values().collect()
+    }
+
+    /// The objects that the code has written, and whose file in some area is missing or out of date.
+    pub fn unshown(&self) -> BTreeSet<S3Url> {
+        let mut urls = BTreeSet::new();
+        for area in &self.areas {
+            urls.extend(area.unshown.iter().cloned());
+        }
+        urls
+    }
+
+    /// The paths of the files that a crash would lose.
+    pub(super) fn unsaved(&self) -> Vec<String> {
+        let mut paths = Vec::new();
+        for area in &self.areas {
+            paths.extend(area.unsaved(&self.limits));
+        }
+        paths.extend(self.work.unsaved());
+        paths
+    }
+
+    /// The URL of the object for a path, if the path is in an area.
+    pub fn url_of(&self, path: &str) -> Option<S3Url> {
+        for area in &self.areas {
+            if let Some(name) = area.name_of(path) {
+                return Some(area.url_of(name));
+            }
+        }
+        None
+    }
+}
+
+/// Whether the two paths are the same, or either lies below the other.
+fn are_nested(first: &str, second: &str) -> bool {
+    Path::new(first).starts_with(second) || Path::new(second).starts_with(first)
+}

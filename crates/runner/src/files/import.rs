@@ -1,0 +1,274 @@
+//! Importing one file of an area into the outbox, if it has changed and would undo no other change.
+
+use std::cmp::Ordering;
+use std::collections::BTreeSet;
+use std::io::{self, BufRead, BufReader};
+
+use s3diode_gateway::Gateway;
+use s3diode_sandbox::Stamp;
+use s3diode_store::Origin;
+use s3diode_types::S3Url;
+
+use super::activity::Activity;
+use super::area::{Area, Clash, Known};
+
+const COMPARE_BUFFER_BYTES: usize = 128 << 10;
+
+/// What the areas share during one collection.
+pub struct Collection<'a> {
+    pub gateway: &'a Gateway,
+    pub activity: &'a Activity,
+    /// The modification times of the files that earlier collections found cut short.
+    pub cut_short_times: &'a BTreeSet<i128>,
+    /// The URLs for which this collection has already met a file to import.
+    pub claimed: BTreeSet<S3Url>,
+}
+
+/// A regular file as a listing found it.
+pub struct ListedFile<'a> {
+    pub name: &'a str,
+    pub stamp: Stamp,
+    /// See [`Known::is_settled`].
+    pub is_settled: bool,
+    /// A command was killed or the folder is full, so the file may be cut short if it has changed.
+    pub was_cut: bool,
+}
+
+/// The object that a file stands for, as it is now.
+struct Object {
+    url: S3Url,
+    /// `None` if there is no object at the URL.
+    etag: Option<String>,
+    /// The object is as it was when it last had the same contents as the file.
+    is_in_step: bool,
+}
+
+impl Area {
+    /// The error is the reason why the file is left out.
+    pub fn import_if_changed(
+        &mut self,
+        file: &ListedFile<'_>,
+        collection: &mut Collection<'_>,
+    ) -> Result<(), String> {
+        let gateway = collection.gateway;
+        if let Some(clash) = self.clashes.get(file.name)
+            && clash.stamp == file.stamp
+        {
+            return Err(clash.why.to_owned());
+        }
+        let object = self.object_of(gateway, file.name);
+        let is_changed = self.has_changed(gateway, file, &object);
+        let is_cut_short = self.may_be_cut_short(file, &object, is_changed, collection);
+
+        // An unchanged file is imported again only to update its object's mark as cut short. If the
+        // object has been written since, the file leaves it alone.
+        if !is_changed && let Some(known) = self.known.get_mut(file.name) {
+            let needs_new_mark = object.is_in_step && is_cut_short != known.is_cut_short;
+            if !needs_new_mark {
+                known.is_settled = file.is_settled;
+                return Ok(());
+            }
+        }
+
+        let is_claimed = !collection.claimed.insert(object.url.clone());
+        // A file with the same contents as its object undoes nothing.
+        if let Some(why) = self.find_clash(gateway, file.name, &object, is_claimed)
+            && !self.matches_object(gateway, file.name, &object.url)
+        {
+            let clash = Clash {
+                stamp: file.stamp,
+                etag: object.etag,
+                why,
+            };
+            self.known.remove(file.name);
+            self.clashes.insert(file.name.to_owned(), clash);
+            return Err(why.to_owned());
+        }
+        self.import(gateway, file, object.url, is_cut_short)
+    }
+
+    fn object_of(&self, gateway: &Gateway, name: &str) -> Object {
+        let url = self.url_of(name);
+        let etag = gateway.open(&url, 0..0).map(|object| object.etag);
+        let is_in_step = match (self.known.get(name), &etag) {
+            (Some(known), Some(etag)) => known.etag == *etag,
+            _ => false,
+        };
+        Object {
+            url,
+            etag,
+            is_in_step,
+        }
+    }
+
+    /// Whether the file is new, or has been written since it last had the same contents as its object.
+    fn has_changed(&self, gateway: &Gateway, file: &ListedFile<'_>, object: &Object) -> bool {
+        let Some(known) = self.known.get(file.name) else {
+            return true;
+        };
+        if known.stamp != Some(file.stamp) {
+            return true;
+        }
+        if known.is_settled && file.is_settled {
+            return false;
+        }
+        // The stamp may have missed a write, so the contents decide. That works only while the
+        // object still has the contents that the file had.
+        object.is_in_step && !self.matches_object(gateway, file.name, &object.url)
+    }
+
+    /// Whether the file's end may be missing. A file that was cut short stays so until the code
+    /// writes it again.
+    fn may_be_cut_short(
+        &self,
+        file: &ListedFile<'_>,
+        object: &Object,
+        is_changed: bool,
+        collection: &Collection<'_>,
+    ) -> bool {
+        let activity = collection.activity;
+        if activity.orphaned.contains(&file.stamp.file) {
+            return true;
+        }
+        let known = self.known.get(file.name);
+        let was_cut_short = known.is_some_and(|known| known.is_cut_short);
+        if !is_changed {
+            return was_cut_short;
+        }
+        if file.was_cut || collection.cut_short_times.contains(&file.stamp.modified) {
+            return true;
+        }
+        if !was_cut_short {
+            return false;
+        }
+        // The old writer may still add to the file as it closes the file or dies, for example the
+        // trailer of an archive. Such a change is no new attempt to write the file.
+        if activity.is_last {
+            return true;
+        }
+        activity.open.contains(&file.stamp.file)
+            && self.extends_object(collection.gateway, file.name, &object.url)
+    }
+
+    /// Why importing the file would undo another change to its object, if it would. `is_claimed`
+    /// says that this collection has met another changed file for the same object.
+    fn find_clash(
+        &self,
+        gateway: &Gateway,
+        name: &str,
+        object: &Object,
+        is_claimed: bool,
+    ) -> Option<&'static str> {
+        let url = &object.url;
+        // Where there is no object, there is nothing to undo.
+        object.etag.as_ref()?;
+        if is_claimed {
+            return Some("another file has the same URL");
+        }
+        if self.unshown.contains(url) {
+            return Some(
+                "it would undo an earlier write that did not show in this folder; write it by its URL",
+            );
+        }
+        // If the code was told of a clash with this version of the object, and has written the file
+        // again, then it means to replace the object.
+        let earlier_clash = self.clashes.get(name);
+        let is_deliberate = earlier_clash.is_some_and(|clash| clash.etag == object.etag);
+        if object.is_in_step || is_deliberate {
+            return None;
+        }
+        if self.shows(url) || gateway.is_written(url) {
+            return Some("it was also changed at its URL, and one change would undo the other");
+        }
+        // The file replaces a frozen object that this area never showed, and undoes no change.
+        None
+    }
+
+    fn import(
+        &mut self,
+        gateway: &Gateway,
+        file: &ListedFile<'_>,
+        url: S3Url,
+        is_cut_short: bool,
+    ) -> Result<(), String> {
+        let name = file.name;
+        // The earlier version would count against the outbox's limits beside the new version.
+        self.take_back(gateway, name);
+        let contents = self.folder.open(name).map_err(|cause| cause.to_string())?;
+        let origin = Origin::File {
+            path: self.path_of(name),
+            saw_frozen: self.shows(&url),
+            is_cut_short,
+        };
+        let etag = gateway.import(&url, file.stamp.size, contents, origin)?;
+        let known = Known {
+            url,
+            etag,
+            stamp: Some(file.stamp),
+            is_settled: file.is_settled,
+            is_cut_short,
+            is_copy: false,
+        };
+        self.known.insert(name.to_owned(), known);
+        Ok(())
+    }
+
+    /// Takes the earlier version of a file out of the outbox. Returns whether that leaves a frozen
+    /// object at the file's URL, which the code saw in this area and meant to replace.
+    pub fn take_back(&mut self, gateway: &Gateway, name: &str) -> bool {
+        let Some(known) = self.known.remove(name) else {
+            return false;
+        };
+        // An outbox that fails here takes no new version either, so the file is reported as left out.
+        let _ = gateway.withdraw(&known.url, &known.etag);
+        if !self.shows(&known.url) {
+            return false;
+        }
+        let Some(frozen) = gateway.manifest().get(&known.url.path()) else {
+            return false;
+        };
+        // The file stays known, because removing it still has to delete the frozen object.
+        let known = Known {
+            etag: frozen.etag.to_owned(),
+            stamp: None,
+            ..known
+        };
+        self.known.insert(name.to_owned(), known);
+        true
+    }
+
+    fn matches_object(&self, gateway: &Gateway, name: &str, url: &S3Url) -> bool {
+        matches!(self.compare(gateway, name, url), Ok(Some(Ordering::Equal)))
+    }
+
+    /// Whether the file has the object's contents with more after them.
+    fn extends_object(&self, gateway: &Gateway, name: &str, url: &S3Url) -> bool {
+        matches!(
+            self.compare(gateway, name, url),
+            Ok(Some(Ordering::Greater))
+        )
+    }
+
+    /// Compares the file's length with the object's. It is `None` if any byte that both have differs.
+    fn compare(&self, gateway: &Gateway, name: &str, url: &S3Url) -> io::Result<Option<Ordering>> {
+        let Some(object) = gateway.open(url, 0..u64::MAX) else {
+            return Err(io::ErrorKind::NotFound.into());
+        };
+        let file = self.folder.open(name)?;
+        let mut file = BufReader::with_capacity(COMPARE_BUFFER_BYTES, file);
+        let mut object = BufReader::with_capacity(COMPARE_BUFFER_BYTES, object);
+        loop {
+            let file_bytes = file.fill_buf()?;
+            let object_bytes = object.fill_buf()?;
+            let length = file_bytes.len().min(object_bytes.len());
+            if length == 0 {
+                return Ok(Some(file_bytes.len().cmp(&object_bytes.len())));
+            }
+            if file_bytes[..length] != object_bytes[..length] {
+                return Ok(None);
+            }
+            file.consume(length);
+            object.consume(length);
+        }
+    }
+}
