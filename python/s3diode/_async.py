@@ -1,4 +1,4 @@
-"""The form for asyncio."""
+"""The sandbox for programs that use asyncio."""
 
 from __future__ import annotations
 
@@ -9,7 +9,10 @@ from ._results import Delete, Input, Output, Result, WorkFile
 
 
 class AsyncSandbox(Core):
-    """`Sandbox` for `async with`. Cancelling a command's task interrupts it."""
+    """This is `Sandbox` for `async with`, and its methods mean the same.
+
+    Cancelling the task that awaits a command interrupts the command.
+    """
 
     async def __aenter__(self) -> Self:
         return await self.start()
@@ -49,7 +52,8 @@ class AsyncSandbox(Core):
 
 
 async def perform(steps: Steps[T]) -> T:
-    # It takes longer to import than all the rest, and the other form has no use for it.
+    """Runs an operation to its end, awaiting each future that the operation yields."""
+    # asyncio takes longer to import than the whole package, and `Sandbox` does not need it.
     import asyncio
 
     try:

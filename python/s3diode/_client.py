@@ -18,16 +18,20 @@ from ._results import Receipt
 #: A URL, or a table of the configuration file.
 Place = str | Mapping[str, Any]
 Places = Place | Iterable[Place]
-#: The `outbox_digest` of the receipt that was reviewed. None is refused: it is the digest of an open run.
+#: The `outbox_digest` of the receipt that was reviewed, or `...` to expect no particular digest. None is
+#: refused, because None is what the receipt of an open run has as its digest.
 Expect = str | EllipsisType
 #: Reasons for which a run is held although neither its caller nor the rules asked for that.
 UNEXPECTED_HOLDS = ("timeout", "interrupted", "crashed", "cut-short", "false-view", "conflict")
 
 
 class Client:
-    """`url` can be any replica, or a service in front of them. Later requests go to the one that answered.
+    """A client sends requests to the control port of `s3diode serve`.
 
-    With `follow=False` they go to `url` too, as they must through a forwarded port.
+    `url` can be any replica, or a service in front of the replicas. The later requests of a run go to the
+    replica that created the run. With `follow=False` they go to `url` too, as they must through a forwarded
+    port.
+
     `ca_file` has the certificate of a private CA. The token goes over plain HTTP only to the loopback
     address, unless `allow_plain` is set.
     """
@@ -43,12 +47,13 @@ class Client:
         follow: bool = True,
     ) -> None:
         self.url = url.rstrip("/")
+        # A token that was read from a file may have a byte order mark and a line break.
         self._token = token.strip("\ufeff \t\r\n")
         self._ca_file = ca_file
         self._allow_plain = allow_plain
         self._timeout = timeout
         self._follow = follow
-        if not all("!" <= one <= "~" for one in self._token):
+        if not all("!" <= character <= "~" for character in self._token):
             raise ControlError("the token is not one word of ASCII", "give the contents of --token-file")
         if is_plain_over_a_network(self.url) and not allow_plain:
             raise ControlError(
@@ -69,36 +74,56 @@ class Client:
         idempotency_key: str | None = None,
         hold: bool = False,
     ) -> Run:
-        """With `hold`, the run is released only by `release(expect=…)`, and its `with` block seals it."""
+        """Freezes the inputs, and opens a run.
+
+        With `hold`, the run is released only by `release(expect=…)`, and its `with` block only seals it.
+        """
         body = places(inputs, outputs, updates)
-        body |= {"ttl": ttl, "source_address": source_address, "limits": limits}
-        body["freeze"] = freeze and freeze.id
+        if ttl is not None:
+            body["ttl"] = ttl
+        if source_address is not None:
+            body["source_address"] = source_address
+        if limits is not None:
+            body["limits"] = limits
+        client = self
+        if freeze is not None:
+            body["freeze"] = freeze.id
+            # Only the replica that made the freeze has it.
+            client = freeze.client
         if hold:
             body["hold"] = True
-        body = {key: value for key, value in body.items() if value is not None}
-        headers = {} if idempotency_key is None else {"Idempotency-Key": idempotency_key}
-        made = (freeze.client if freeze else self)._json("POST", "/v1/runs", body, headers)
-        return Run(self._at(made["control"]), made["run"], made["env"] or {}, hold)
+        headers = {}
+        if idempotency_key is not None:
+            headers["Idempotency-Key"] = idempotency_key
+        created = client._json("POST", "/v1/runs", body, headers)
+        # `env` is null if an idempotency key has returned a run that is already sealed.
+        env = created["env"] or {}
+        return Run(self._for_replica(created["control"]), created["run"], env, hold)
 
     def freeze(
         self, inputs: Places = (), outputs: Places = (), updates: Places = (), *, ttl: int | str | None = None
     ) -> Freeze:
-        """Inputs for many runs. `outputs` that are inside them are left out.
+        """Freezes inputs for many runs to share. Any `outputs` inside the inputs are left out.
 
         Each run that uses the freeze has to name the same `updates`.
         """
-        made = self._json("POST", "/v1/freezes", places(inputs, outputs, updates) | {"ttl": ttl})
-        return Freeze(self._at(made["control"]), made["freeze"], made["inputs"]["digest"])
+        body = places(inputs, outputs, updates)
+        body["ttl"] = ttl
+        created = self._json("POST", "/v1/freezes", body)
+        return Freeze(self._for_replica(created["control"]), created["freeze"], created["inputs"]["digest"])
 
     def run(self, id: str) -> Run:
-        """One that this replica has. Its `env` is empty."""
+        """Returns a handle for a run that this replica already has. The handle's `env` is empty."""
         return Run(self, id, {})
 
     def runs(self, state: str | None = None) -> list[Run]:
-        query = urllib.parse.urlencode({"state": state} if state else {})
-        return [self.run(one["run"]) for one in self._json("GET", f"/v1/runs?{query}")["runs"]]
+        """Lists the runs of this replica, or only those in `state`."""
+        parameters = {"state": state} if state else {}
+        listing = self._json("GET", f"/v1/runs?{urllib.parse.urlencode(parameters)}")
+        return [self.run(entry["run"]) for entry in listing["runs"]]
 
-    def _at(self, url: str) -> Client:
+    def _for_replica(self, url: str) -> Client:
+        """Returns the client for the later requests of a run or a freeze that the replica at `url` has."""
         if not self._follow:
             return self
         return Client(
@@ -113,7 +138,23 @@ class Client:
     def _send(
         self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None
     ) -> bytes:
-        """The token goes through no proxy, and follows no redirect."""
+        """Sends one request, and returns the body of a successful answer."""
+        all_headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
+        all_headers.update(headers or {})
+        text = None if body is None else json.dumps(body)
+        status, data = self._exchange(method, path, text, all_headers)
+        if status >= 300:
+            raise failure(status, data)
+        return data
+
+    def _exchange(
+        self, method: str, path: str, body: str | None, headers: Mapping[str, str]
+    ) -> tuple[int, bytes]:
+        """Returns the status and the body of the answer to one request.
+
+        `http.client` uses no proxy and follows no redirect, so the token goes only to `self.url`.
+        """
+        # These modules are slow to import, and a program that only uses `Sandbox` does not need them.
         import http.client
         import ssl
 
@@ -122,11 +163,6 @@ class Client:
             raise ControlError(
                 f"{self.url} is not the URL of a server", "write it like https://10.0.0.5:7734"
             )
-        sent = {
-            "Authorization": f"Bearer {self._token}",
-            "Content-Type": "application/json",
-            **(headers or {}),
-        }
         try:
             tls = ssl.create_default_context(cafile=self._ca_file) if url.scheme == "https" else None
         except OSError as cause:
@@ -134,13 +170,14 @@ class Client:
                 f"cannot read the CA in {self._ca_file}: {cause}", "give a file with PEM certificates"
             ) from cause
         try:
-            line = http.client.HTTPConnection(url.netloc, timeout=self._timeout)
-            if tls is not None:
-                line = http.client.HTTPSConnection(url.netloc, timeout=self._timeout, context=tls)
-            with contextlib.closing(line):
-                line.request(method, url.path + path, None if body is None else json.dumps(body), sent)
-                answer = line.getresponse()
-                data = answer.read()
+            if tls is None:
+                connection = http.client.HTTPConnection(url.netloc, timeout=self._timeout)
+            else:
+                connection = http.client.HTTPSConnection(url.netloc, timeout=self._timeout, context=tls)
+            with contextlib.closing(connection):
+                connection.request(method, url.path + path, body, headers)
+                answer = connection.getresponse()
+                return answer.status, answer.read()
         except ssl.SSLCertVerificationError as cause:
             raise ControlError(
                 f"the certificate of {self.url} is not trusted: {cause.verify_message}",
@@ -150,32 +187,35 @@ class Client:
             raise ControlError(
                 f"no answer from {self.url}: {cause}", "check that it is the control port"
             ) from cause
-        if answer.status >= 300:
-            raise failure(answer.status, data)
-        return data
 
 
 @dataclass(frozen=True)
 class Freeze:
+    """A freeze holds frozen inputs on one replica, for several runs to share."""
+
     client: Client = field(repr=False)
     id: str
     digest: str
 
     def delete(self) -> None:
-        """Open runs keep it."""
+        """Deletes the freeze. The open runs that use it can still read their inputs."""
         self.client._send("DELETE", f"/v1/freezes/{urllib.parse.quote(self.id, safe='')}")
 
 
 @dataclass(frozen=True)
 class Run:
-    """Leaving its `with` block releases it if it is still open. An exception or `hold` only seals it."""
+    """This is a handle for one run on a server.
 
-    #: For the replica that owns it.
+    Leaving its `with` block releases the run if the run is still open. After an exception, or with `hold`,
+    leaving the block only seals the run.
+    """
+
+    #: The client for the replica that has the run.
     client: Client = field(repr=False)
     id: str
-    #: For the sandbox. It holds the run's secret key.
+    #: The environment variables for the sandbox. They include the run's secret key.
     env: dict[str, str] = field(repr=False)
-    #: Whether this client created it with `hold`.
+    #: Whether this client created the run with `hold`.
     hold: bool = False
 
     def __enter__(self) -> Self:
@@ -186,28 +226,26 @@ class Run:
             # The caller's own exception is the one to see. A run that stays open is held when its time is up.
             with contextlib.suppress(ControlError):
                 self.seal()
-        elif (receipt := self.receipt()).state == "running":
+            return
+        receipt = self.receipt()
+        if receipt.state == "running":
             if self.hold:
                 self.seal()
             else:
                 self.release()
         elif receipt.state == "held" and receipt["reason"] in UNEXPECTED_HOLDS:
-            cause = receipt["error"] or {}
-            message = f"run {self.id} was cut short: {receipt['reason']}"
-            if receipt["reason"] in ("false-view", "conflict"):
-                message = f"run {self.id} is held: {cause.get('message', receipt['reason'])}"
-            error = ReleaseFailed(message, cause.get("help") or "review it, then release it")
-            error.receipt = receipt
-            raise error
+            raise unexpected_hold(self.id, receipt)
 
     @property
     def _path(self) -> str:
         return f"/v1/runs/{urllib.parse.quote(self.id, safe='')}"
 
     def receipt(self) -> Receipt:
+        """Fetches the run's receipt as it is now."""
         return Receipt(self.client._json("GET", self._path))
 
     def seal(self) -> Receipt:
+        """Revokes the run's key, so that its outputs can no longer change, and holds the run."""
         return Receipt(self.client._json("POST", f"{self._path}/seal"))
 
     def release(
@@ -218,34 +256,37 @@ class Run:
         overwrite: bool = False,
         add: bool = False,
     ) -> Receipt:
-        """It seals first, and is safe to repeat.
+        """Seals the run if it is open, and releases it. The call is safe to repeat.
 
-        With `expect` it releases nothing unless the run is sealed and has that digest.
-        `add` releases beside other objects, although the code took the output to be empty.
+        With `expect`, nothing is released unless the run is already sealed and has that digest. `only` has
+        the globs of the outputs to release. `add` releases beside other objects, although the code took the
+        output to be empty.
         """
-        globs = None if only is None else [only] if isinstance(only, str) else list(only)
-        body = {"only": globs, "overwrite": overwrite, **expecting(expect)}
+        body: dict[str, object] = {"only": globs(only), "overwrite": overwrite}
+        body.update(expecting(expect))
         if add:
             body["add"] = True
         return Receipt(self.client._json("POST", f"{self._path}/release", body))
 
     def delete(self, *, expect: Expect = ...) -> Receipt:
+        """Discards what the run has not released."""
         query = urllib.parse.urlencode(expecting(expect))
         return Receipt(self.client._json("DELETE", f"{self._path}?{query}"))
 
     def list_outputs(self) -> dict[str, int]:
-        """The size of each, by URL."""
-        return {
-            one["url"]: one["bytes"] for one in self.client._json("GET", f"{self._path}/outputs")["outputs"]
-        }
+        """Returns the size of each output, by the output's URL."""
+        listing = self.client._json("GET", f"{self._path}/outputs")
+        return {output["url"]: output["bytes"] for output in listing["outputs"]}
 
     def read_output(self, url: str, *, expect: Expect = ...) -> bytes:
+        """Returns the bytes of one output."""
         query = urllib.parse.urlencode({"url": url, **expecting(expect)})
         try:
             return self.client._send("GET", f"{self._path}/output?{query}")
         except ControlError as error:
+            # The status follows from the code `not-found`, and an older server sends only the status.
             if error.status == 404:
-                raise OutputNotFound(error.message, error.help) from None
+                raise OutputNotFound(error.message, error.help, error.code) from None
             raise
 
 
@@ -256,10 +297,12 @@ def is_plain_over_a_network(url: str) -> bool:
     try:
         return not ipaddress.ip_address(parts.hostname or "").is_loopback
     except ValueError:
+        # The host is a name, which may stand for any address.
         return True
 
 
 def expecting(digest: Expect) -> dict[str, str]:
+    """Returns the `expect` field of a request, or no field if the caller gave no digest."""
     if digest is ...:
         return {}
     if not digest:
@@ -269,11 +312,16 @@ def expecting(digest: Expect) -> dict[str, str]:
     return {"expect": digest}
 
 
-def places(inputs: Places, outputs: Places, updates: Places) -> dict[str, Any]:
-    def tables(given: Places, key: str) -> list[dict[str, Any]]:
-        each: Iterable[Place] = [given] if isinstance(given, str | Mapping) else given
-        return [{key: one} if isinstance(one, str) else dict(one) for one in each]
+def globs(only: str | Iterable[str] | None) -> list[str] | None:
+    if only is None:
+        return None
+    if isinstance(only, str):
+        return [only]
+    return list(only)
 
+
+def places(inputs: Places, outputs: Places, updates: Places) -> dict[str, Any]:
+    """Returns the fields of a request that name its places."""
     body = {"input": tables(inputs, "from"), "output": tables(outputs, "to")}
     # A server refuses a key that it does not know, and may be older than this client.
     if updated := tables(updates, "to"):
@@ -281,21 +329,56 @@ def places(inputs: Places, outputs: Places, updates: Places) -> dict[str, Any]:
     return body
 
 
+def tables(given: Places, url_key: str) -> list[dict[str, Any]]:
+    """Writes each place as a table of the configuration file. A plain URL goes under `url_key`."""
+    each: Iterable[Place] = [given] if isinstance(given, str | Mapping) else given
+    written: list[dict[str, Any]] = []
+    for place in each:
+        if isinstance(place, str):
+            written.append({url_key: place})
+        else:
+            written.append(dict(place))
+    return written
+
+
+def unexpected_hold(run_id: str, receipt: Receipt) -> ReleaseFailed:
+    """Returns the exception for a run that is held for one of the `UNEXPECTED_HOLDS`."""
+    reason = receipt["reason"]
+    cause = receipt["error"] or {}
+    if reason in ("false-view", "conflict"):
+        message = f"run {run_id} is held: {cause.get('message', reason)}"
+    else:
+        message = f"run {run_id} was cut short: {reason}"
+    help = cause.get("help") or "review it, then release it"
+    error = ReleaseFailed(message, help, cause.get("code"))
+    error.receipt = receipt
+    return error
+
+
 def failure(status: int, data: bytes) -> Exception:
+    """Returns the exception for an answer that is no success.
+
+    The answer is an `error` document, or the receipt of a run that was sealed and not released.
+    """
     try:
         document = json.loads(data)
-        cause = document["error"] if document["kind"] == "receipt" else document
-        message, help = cause["message"], cause["help"]
+        is_receipt = document["kind"] == "receipt"
+        cause = document["error"] if is_receipt else document
+        message = cause["message"]
+        help = cause["help"]
+        code = cause.get("code")
     except (ValueError, LookupError, TypeError):
-        document, message, help = (
-            {},
-            f"the server answered with status {status}",
-            "check that it is the control port",
-        )
-    if document.get("kind") == "receipt":
-        held = (ReleaseRefused if status == 422 else ReleaseFailed)(message, help)
+        # Something other than the control API has answered.
+        is_receipt = False
+        message = f"the server answered with status {status}"
+        help = "check that it is the control port"
+        code = None
+    if is_receipt:
+        # The status follows from the code `refused`, and an older server sends only the status.
+        kind = ReleaseRefused if status == 422 else ReleaseFailed
+        held = kind(message, help, code)
         held.receipt = Receipt(document)
         return held
-    error = ControlError(message, help)
+    error = ControlError(message, help, code)
     error.status = status
     return error

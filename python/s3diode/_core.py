@@ -1,7 +1,7 @@
-"""What the two forms of a sandbox share.
+"""The operations that `Sandbox` and `AsyncSandbox` share.
 
-Each operation is a generator that yields a future and is sent its result, so that one form can block on
-it and the other await it.
+Each operation is a generator that yields a future and is sent the future's result. That lets `Sandbox` block
+on the future, and `AsyncSandbox` await it.
 """
 
 from __future__ import annotations
@@ -19,13 +19,19 @@ from ._server import Json, Server
 
 T = TypeVar("T")
 Steps = Generator[Future[Json], Json, T]
+#: The exception for each `kind` of an MCP `failure` document.
 FAILURES: dict[str, type[errors.Error]] = {
     "not-started": errors.StartError,
     "ended": errors.SandboxEnded,
     "bad-request": errors.BadRequest,
     "not-found": errors.OutputNotFound,
 }
+#: The most objects that one call asks for in a listing.
 PAGE = 10_000
+#: How many violations of the rules an exception's message names. The receipt has more.
+VIOLATIONS_IN_MESSAGE = 3
+#: JSON has no infinity, so a longer timeout is sent as this many seconds.
+LONGEST_TIMEOUT = 1e9
 
 
 class Core:
@@ -38,7 +44,7 @@ class Core:
 
     @property
     def receipt(self) -> Receipt:
-        """Until the sandbox is closed, it has only the run's id and the state `running`."""
+        """Returns the run's receipt. Until the sandbox is closed, it has only the run's id and its state."""
         receipt = self._server.receipt() if self._server else self._receipt
         if receipt is None:
             raise errors.SandboxEnded("there is no run yet", "use the sandbox in a `with` block")
@@ -50,11 +56,12 @@ class Core:
         self._server = Server(self._flags)
         self._finalizer = weakref.finalize(self, self._server.abandon)
         try:
+            # The first call is answered only once the inputs are frozen and the sandbox is up.
             yield from self._call("list_inputs", limit=1)
         except errors.SandboxEnded:
             status = self._end(in_good_order=False)
             cause = self._cause(status)
-            raise errors.StartError(cause["message"], cause.get("help")) from None
+            raise errors.StartError(cause["message"], cause.get("help"), cause.get("code")) from None
         except BaseException:
             self._end(in_good_order=False)
             raise
@@ -63,28 +70,33 @@ class Core:
         if not self._server:
             return
         status = self._end(release)
-        if status == 0 or not release:
-            return
+        if release and status != 0:
+            raise self._release_error(status)
+
+    def _release_error(self, status: int) -> errors.ReleaseError:
+        """Explains why the process, which has exited with `status`, did not release the run."""
         receipt = self._receipt or Receipt()
         cause = self._cause(status)
-        refused = "".join(f"; {one['url']}: {one['message']}" for one in receipt.get("violations", [])[:3])
-        kind = errors.ReleaseRefused if receipt.get("reason") == "refused" else errors.ReleaseFailed
-        # A run that has nothing in it is not kept.
+        # A run that has nothing in it is discarded instead of held.
         state = "discarded" if receipt.get("state") == "discarded" else "held"
-        error = kind(f"run {receipt.get('run')} is {state}: {cause['message']}{refused}", cause.get("help"))
+        message = f"run {receipt.get('run')} is {state}: {cause['message']}"
+        for violation in receipt.get("violations", [])[:VIOLATIONS_IN_MESSAGE]:
+            message += f"; {violation['url']}: {violation['message']}"
+        kind = errors.ReleaseRefused if receipt.get("reason") == "refused" else errors.ReleaseFailed
+        error = kind(message, cause.get("help"), cause.get("code"))
         error.receipt = receipt
-        raise error
+        return error
 
     def _end(self, in_good_order: bool) -> int:
         """Ends the process, keeps its last receipt, and returns its exit status."""
-        server = self._open()
+        server = self._open_server()
         self._server = None
         self._finalizer.detach()
         status, self._receipt = server.end(in_good_order)
         return status
 
     def _cause(self, status: int) -> Json:
-        """The error in the last receipt. A process that was killed has left none."""
+        """Returns the error in the last receipt, or a stand-in if the process was killed and left none."""
         receipt = self._receipt or Receipt()
         unexplained = {
             "message": f"s3diode exited with {status}",
@@ -92,43 +104,57 @@ class Core:
         }
         return receipt.get("error") or unexplained
 
-    def _open(self) -> Server:
+    def _open_server(self) -> Server:
         if not self._server:
             raise errors.SandboxEnded("the sandbox is not open", "use it inside its `with` block")
         return self._server
 
     def _call(self, tool: str, **arguments: object) -> Steps[Json]:
-        answer = yield self._open().call(tool, **arguments)
+        """Calls an MCP tool, and returns its whole answer. A `failure` document becomes an exception."""
+        answer = yield self._open_server().call(tool, **arguments)
         if failure := answer["structuredContent"].get("failure"):
-            raise FAILURES.get(failure["kind"], errors.Error)(failure["message"], failure["help"])
+            kind = FAILURES.get(failure["kind"], errors.Error)
+            raise kind(failure["message"], failure["help"], failure.get("code"))
         return answer
 
+    def _document(self, tool: str, **arguments: object) -> Steps[Json]:
+        """Calls an MCP tool, and returns only the JSON document in its answer."""
+        answer = yield from self._call(tool, **arguments)
+        document: Json = answer["structuredContent"]
+        return document
+
     def _run(self, tool: str, timeout: float | None, **arguments: str) -> Steps[Result]:
-        if timeout is not None and not timeout > 0:
-            raise errors.BadRequest("a timeout has to be above zero", "leave it out for the sandbox's own")
-        # JSON has no infinity.
-        seconds = timeout and min(timeout, 1e9)
-        return Result.of((yield from self._call(tool, timeout=seconds, **arguments)))
+        if timeout is not None:
+            # This form of the comparison also refuses NaN.
+            if not timeout > 0:
+                raise errors.BadRequest(
+                    "a timeout has to be above zero", "leave it out for the sandbox's own"
+                )
+            timeout = min(timeout, LONGEST_TIMEOUT)
+        answer = yield from self._call(tool, timeout=timeout, **arguments)
+        return Result.of(answer)
 
     def _list(self, tool: str, **arguments: object) -> Steps[list[Json]]:
-        objects, after = [], None
+        """Collects the objects from every page of a listing."""
+        objects = []
+        after = None
         while True:
-            page = (yield from self._call(tool, **arguments, after=after, limit=PAGE))["structuredContent"]
+            page = yield from self._document(tool, **arguments, after=after, limit=PAGE)
             objects += page["objects"]
-            if not (after := page["next"]):
+            after = page["next"]
+            if not after:
                 return objects
 
     def _inputs(self, prefix: str) -> Steps[list[Input]]:
         objects = yield from self._list("list_inputs", prefix=prefix)
-        return [Input(one["url"], one["bytes"]) for one in objects]
+        return [Input(entry["url"], entry["bytes"]) for entry in objects]
 
     def _outputs(self) -> Steps[list[Output]]:
         objects = yield from self._list("list_outputs")
-        return [Output(one["url"], one["bytes"], one["refused"]) for one in objects]
+        return [Output(entry["url"], entry["bytes"], entry["refused"]) for entry in objects]
 
     def _deletes(self) -> Steps[list[Delete]]:
-        answer = yield from self._call("list_outputs", limit=PAGE)
-        listing = answer["structuredContent"]
+        listing = yield from self._document("list_outputs", limit=PAGE)
         total = listing["total_deletes"]
         # Deletes have no second page, and a part of them must not pass for the whole.
         if total > len(listing["deletes"]):
@@ -136,19 +162,20 @@ class Core:
                 f"there are {total} deletes, and only {PAGE} can be listed",
                 "pass hold=True, and read `receipt.deletes` before you release the run",
             )
-        deletes = [Delete(one["url"], one["refused"]) for one in listing["deletes"]]
+        deletes = [Delete(entry["url"], entry["refused"]) for entry in listing["deletes"]]
         return sorted(deletes, key=lambda delete: delete.url)
 
     def _work_files(self) -> Steps[list[WorkFile]]:
-        answer = yield from self._call("list_outputs", limit=PAGE)
-        return [WorkFile(one["path"], one["bytes"]) for one in answer["structuredContent"]["work_files"]]
+        listing = yield from self._document("list_outputs", limit=PAGE)
+        return [WorkFile(file["path"], file["bytes"]) for file in listing["work_files"]]
 
     def _read(self, url: str) -> Steps[bytes]:
-        pieces, etags, offset = [], set(), 0
+        """Reads an output piece by piece. Every piece has to be of the same version of the output."""
+        pieces = []
+        etags = set()
+        offset = 0
         while offset is not None:
-            piece = (yield from self._call("read_output", url=url, offset=offset, base64=True))[
-                "structuredContent"
-            ]
+            piece = yield from self._document("read_output", url=url, offset=offset, base64=True)
             pieces.append(base64.b64decode(piece["base64"]))
             etags.add(piece["etag"])
             if len(etags) > 1:

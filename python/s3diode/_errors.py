@@ -1,4 +1,4 @@
-"""The exceptions. A message can quote a name that the code chose, with its control characters spelled out."""
+"""The exceptions of the package."""
 
 from __future__ import annotations
 
@@ -9,12 +9,20 @@ if TYPE_CHECKING:
 
 
 class Error(Exception):
-    """The base of all. `help` is the next step."""
+    """The base class of the package's exceptions.
 
-    def __init__(self, message: str, help: str | None = None) -> None:
-        self.message, self.help = message, help
+    `message` names what failed and why, and `help` gives the next step. `code` is s3diode's error code, such
+    as "not-found", or None if s3diode gave no code.
+
+    A message can quote a name that the sandboxed code chose, so `str()` spells out its control characters.
+    """
+
+    def __init__(self, message: str, help: str | None = None, code: str | None = None) -> None:
+        self.message = message
+        self.help = help
+        self.code = code
         text = f"{message}; {help}" if help else message
-        super().__init__("".join(one if one.isprintable() else ascii(one)[1:-1] for one in text))
+        super().__init__(spell_out_control_characters(text))
 
 
 class StartError(Error):
@@ -22,7 +30,7 @@ class StartError(Error):
 
 
 class SandboxEnded(Error):
-    """The sandbox is not open: not yet, or no longer. What it had written is held."""
+    """The sandbox has not been opened yet, or is no longer open. What its code had written is held."""
 
 
 class BadRequest(Error, ValueError):
@@ -32,7 +40,7 @@ class BadRequest(Error, ValueError):
 class ControlError(Error):
     """The control API refused a request, or did not answer."""
 
-    #: The HTTP status, if there was one.
+    #: The HTTP status, if the server answered.
     status: int | None = None
 
 
@@ -41,13 +49,13 @@ class OutputNotFound(Error, LookupError):
 
 
 class CommandFailed(Error):
-    """From `Result.check`."""
+    """`Result.check` raises this for a command that failed."""
 
     result: Result
 
 
 class CommandTimeout(CommandFailed):
-    """From `Result.check`, for a command that was interrupted."""
+    """`Result.check` raises this for a command that ran past its timeout."""
 
 
 class ReleaseError(Error):
@@ -66,3 +74,14 @@ class ReleaseFailed(ReleaseError):
     The upload failed, the code was misled about an output, another writer changed an updated place, a file
     was cut short, a rule holds the run on a warning, or the sandbox had not ended in good order.
     """
+
+
+def spell_out_control_characters(text: str) -> str:
+    pieces = []
+    for character in text:
+        if character.isprintable():
+            pieces.append(character)
+        else:
+            # `ascii` puts quotes around the escape.
+            pieces.append(ascii(character).strip("'"))
+    return "".join(pieces)

@@ -1,4 +1,4 @@
-"""From a sandbox's options to the command line of `s3diode mcp`."""
+"""Turns a sandbox's options into the command line of `s3diode mcp`."""
 
 from __future__ import annotations
 
@@ -15,78 +15,102 @@ Paths = Path | Iterable[Path]
 
 
 class Options(TypedDict, total=False):
-    """Each is the flag of that name."""
+    """Each option means the same as the flag of `s3diode mcp` with that name."""
 
     config: Path | None
     lock: Path | None
     #: The digest that the lock has to have.
     lock_digest: str | None
     include: Paths
-    #: By default, the one that is running.
+    #: The Python that runs the code. By default it is the Python that runs this program.
     python: Path | None
     mounts: Paths
-    #: `None` takes the value from this process, which keeps it out of the command line.
+    #: The value None passes on the value that this process has, and keeps it out of the command line.
     env: Mapping[str, str | None]
-    #: For each command, in seconds or as in "90s".
+    #: The time limit of each command, in seconds or as a text such as "90s".
     timeout: float | str | None
+    #: The time limit of the whole sandbox, in the same form.
     lifetime: float | str | None
     hold: bool
     overwrite: bool
     #: Release beside other objects, although the code took the output to be empty.
     add: bool
     conversation: str | None
-    #: Such as `{"max_memory": "2GiB"}`.
+    #: The other limits, such as `{"max_memory": "2GiB"}`.
     limits: Mapping[str, int | str]
 
 
 def find_binary() -> str:
-    """The one that `S3DIODE_BINARY` names, or that came with this package, or that is on PATH."""
+    """Finds the `s3diode` command.
+
+    The first choice is the path in `S3DIODE_BINARY`, then the command that was installed with this package,
+    and then the command on PATH.
+    """
     if named := os.environ.get("S3DIODE_BINARY"):
         return named
-    # bin/ is beside the package, or beside the lib/python3.X/site-packages/ that holds it.
-    folder = os.path.dirname(os.path.dirname(os.path.abspath(__file__)))
-    beside = [os.path.join(folder, up, "bin") for up in ("", "../../..")]
-    found = shutil.which("s3diode", path=os.pathsep.join(beside)) or shutil.which("s3diode")
+    package = os.path.dirname(os.path.abspath(__file__))
+    site_packages = os.path.dirname(package)
+    # bin/ is beside the package, or beside the lib/python3.X/site-packages/ that holds the package.
+    own_folders = [os.path.join(site_packages, "bin"), os.path.join(site_packages, "../../../bin")]
+    found = shutil.which("s3diode", path=os.pathsep.join(own_folders)) or shutil.which("s3diode")
     if not found:
         raise StartError("the s3diode command is missing", "install the package again, or set S3DIODE_BINARY")
     return os.path.normpath(found)
 
 
 def flags(inputs: Paths, outputs: Paths, updates: Paths, options: Options) -> list[str]:
-    if unknown := set(options) - set(Options.__annotations__):
-        raise TypeError(f"there is no option {min(unknown)}; use {', '.join(Options.__annotations__)}")
-    lists = {
-        "in": inputs,
-        "out": outputs,
-        "update": updates,
-        "include": options.get("include", ()),
-        "mount": options.get("mounts", ()),
-    }
-    pairs: list[tuple[str, object]] = [
-        (flag, one)
-        for flag, some in lists.items()
-        for one in ([some] if isinstance(some, str | os.PathLike) else some)
-    ]
-    pairs += [(name, options.get(name)) for name in ("config", "lock", "conversation")]
-    pairs.append(("lock-digest", options.get("lock_digest")))
-    for name in "timeout", "lifetime":
-        span = options.get(name)
-        pairs.append((name, f"{round(span * 1000)}ms" if isinstance(span, int | float) else span))
-    pairs += [
-        ("env", name if value is None else f"{name}={value}")
-        for name, value in options.get("env", {}).items()
-    ]
-    pairs += [
-        ("max-" + name.removeprefix("max_").replace("_", "-"), most)
-        for name, most in options.get("limits", {}).items()
-    ]
-    pairs.append(("python", options.get("python") or sys.executable))
-    words = [
-        f"--{flag}={os.fspath(one) if isinstance(one, os.PathLike) else one}"
-        for flag, one in pairs
-        if one is not None
-    ]
-    words += [f"--{name}" for name in ("hold", "overwrite", "add") if options.get(name)]
-    # A sandbox closes its stream only when its caller asks for the release. Any other end is a signal.
+    """Returns the flags for these places and options. s3diode itself checks their values."""
+    known = Options.__annotations__
+    if unknown := set(options) - set(known):
+        raise TypeError(f"there is no option {min(unknown)}; use {', '.join(known)}")
+
+    words = repeated_flag("in", inputs)
+    words += repeated_flag("out", outputs)
+    words += repeated_flag("update", updates)
+    words += repeated_flag("include", options.get("include", ()))
+    words += repeated_flag("mount", options.get("mounts", ()))
+    words += flag("config", options.get("config"))
+    words += flag("lock", options.get("lock"))
+    words += flag("conversation", options.get("conversation"))
+    words += flag("lock-digest", options.get("lock_digest"))
+    words += time_flag("timeout", options.get("timeout"))
+    words += time_flag("lifetime", options.get("lifetime"))
+    for name, value in options.get("env", {}).items():
+        variable = name if value is None else f"{name}={value}"
+        words += flag("env", variable)
+    for name, most in options.get("limits", {}).items():
+        limit = name.removeprefix("max_").replace("_", "-")
+        words += flag(f"max-{limit}", most)
+    words += flag("python", options.get("python") or sys.executable)
+    for name in ("hold", "overwrite", "add"):
+        if options.get(name):
+            words.append(f"--{name}")
+    # The package closes s3diode's standard input only to ask for the release. To hold a run, the package
+    # sends a signal instead.
     words.append("--release-on-close")
     return words
+
+
+def flag(name: str, value: object) -> list[str]:
+    """Returns the flag with its value as one word, or no word if the value is None."""
+    if value is None:
+        return []
+    if isinstance(value, os.PathLike):
+        value = os.fspath(value)
+    return [f"--{name}={value}"]
+
+
+def repeated_flag(name: str, values: Paths) -> list[str]:
+    if isinstance(values, str | os.PathLike):
+        return flag(name, values)
+    words = []
+    for value in values:
+        words += flag(name, value)
+    return words
+
+
+def time_flag(name: str, time: float | str | None) -> list[str]:
+    """Takes a number to mean seconds, and passes a text on as it is."""
+    if isinstance(time, int | float):
+        return flag(name, f"{round(time * 1000)}ms")
+    return flag(name, time)

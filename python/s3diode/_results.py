@@ -11,7 +11,7 @@ from ._errors import CommandFailed, CommandTimeout
 
 @dataclass(frozen=True)
 class Result:
-    """Of one command. `str()` gives it as text for a model."""
+    """The result of one command. `str()` gives the result as text for a model."""
 
     ok: bool
     stdout: str
@@ -21,57 +21,83 @@ class Result:
     #: The name of the exception that ended a cell.
     error: str | None
     traceback: str | None
-    #: Of a shell command.
+    #: The exit code of a shell command.
     exit_code: int | None
-    #: Each is a PNG.
+    #: The cell's figures, each as the bytes of a PNG file.
     images: list[bytes] = field(repr=False)
     #: The files in the work folder that this command made or changed.
     work_files: list[WorkFile]
     timed_out: bool
     variables_lost: bool
     truncated: bool
-    #: What s3diode itself has to say.
+    #: s3diode's own notes about the command.
     notices: list[str]
     text: str = field(repr=False)
 
     @classmethod
     def of(cls, answer: dict[str, Any]) -> Result:
-        reply, blocks = answer["structuredContent"], answer["content"]
-        same = "ok stdout stderr value exit_code timed_out variables_lost truncated notices".split()
+        """Reads the answer of the MCP tool `run_python` or `run_shell`."""
+        reply = answer["structuredContent"]
+        exception = reply["error"] or {}
+        images = []
+        texts = []
+        for block in answer["content"]:
+            if block["type"] == "image":
+                images.append(base64.b64decode(block["data"]))
+            elif block["type"] == "text":
+                texts.append(block["text"])
         return cls(
-            **{name: reply[name] for name in same},
-            error=(reply["error"] or {}).get("name"),
-            traceback=(reply["error"] or {}).get("traceback"),
-            images=[base64.b64decode(block["data"]) for block in blocks if block["type"] == "image"],
-            work_files=[WorkFile(one["path"], one["bytes"]) for one in reply["work_files"]],
-            text="\n".join(block["text"] for block in blocks if block["type"] == "text"),
+            ok=reply["ok"],
+            stdout=reply["stdout"],
+            stderr=reply["stderr"],
+            value=reply["value"],
+            error=exception.get("name"),
+            traceback=exception.get("traceback"),
+            exit_code=reply["exit_code"],
+            images=images,
+            work_files=[WorkFile(file["path"], file["bytes"]) for file in reply["work_files"]],
+            timed_out=reply["timed_out"],
+            variables_lost=reply["variables_lost"],
+            truncated=reply["truncated"],
+            notices=reply["notices"],
+            text="\n".join(texts),
         )
 
     def __str__(self) -> str:
         return self.text
 
     def check(self) -> Result:
-        """Raises `CommandFailed` unless the command went well."""
+        """Returns the result if it is `ok`, and raises `CommandFailed` otherwise."""
         if self.ok:
             return self
-        causes = [*self.notices, *(self.traceback or self.stderr).strip().splitlines()[-1:]]
+        causes = list(self.notices)
+        # The last line of a traceback, or of standard error, usually says what went wrong.
+        complaint = self.traceback or self.stderr
+        lines = complaint.strip().splitlines()
+        if lines:
+            causes.append(lines[-1])
+        message = "; ".join(causes) or f"the command exited with {self.exit_code}"
         kind = CommandTimeout if self.timed_out else CommandFailed
-        error = kind("; ".join(causes) or f"the command exited with {self.exit_code}")
+        error = kind(message)
         error.result = self
         raise error
 
 
 @dataclass(frozen=True)
 class Input:
+    """A frozen object that the code can read."""
+
     url: str
     bytes: int
 
 
 @dataclass(frozen=True)
 class Output:
+    """An object that the code has written."""
+
     url: str
     bytes: int
-    #: Why it would not be released as it is.
+    #: Why the rules do not allow the output, or None if they do.
     refused: str | None
 
 
@@ -80,7 +106,7 @@ class Delete:
     """An object of an updated place that the code has deleted."""
 
     url: str
-    #: Why the rules do not allow it.
+    #: Why the rules do not allow the delete, or None if they do.
     refused: str | None
 
 
@@ -88,7 +114,7 @@ class Delete:
 class WorkFile:
     """A file in the work folder. It stays with the run, and is not released."""
 
-    #: Relative to the work folder.
+    #: The path is relative to the work folder.
     path: str
     bytes: int
 
@@ -106,7 +132,7 @@ class Receipt(dict[str, Any]):
 
     @property
     def outbox_digest(self) -> str | None:
-        """`outbox.digest`, for `--expect`. It is `None` until the run is sealed."""
+        """Returns `outbox.digest`, which `--expect` takes. It is None until the run is sealed."""
         digest = self["outbox"].get("digest")
         return None if digest is None else str(digest)
 

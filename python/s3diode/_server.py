@@ -1,4 +1,4 @@
-"""One `s3diode mcp` process, and the calls that are on their way to it."""
+"""Starts an `s3diode mcp` process, and exchanges JSON-RPC messages with it."""
 
 from __future__ import annotations
 
@@ -19,6 +19,7 @@ from ._options import find_binary
 from ._results import Receipt
 
 Json = dict[str, Any]
+#: The parameters of the `initialize` request, with which MCP begins.
 HELLO = {
     "protocolVersion": "2025-06-18",
     "capabilities": {},
@@ -27,100 +28,143 @@ HELLO = {
 
 
 class Server:
+    """One `s3diode mcp` process. A thread reads its answers, and settles the future of each call."""
+
     def __init__(self, flags: list[str]) -> None:
         self._folder = tempfile.TemporaryDirectory(prefix="s3diode-")
-        self._receipt, self._log = (os.path.join(self._folder.name, name) for name in ("receipt.json", "log"))
+        self._receipt_path = os.path.join(self._folder.name, "receipt.json")
+        self._log_path = os.path.join(self._folder.name, "log")
+        self._start_process(flags)
+        self._owner_pid = os.getpid()
+        self._request_ids = itertools.count(1)
+        self._sending = threading.Lock()
+        self._is_open = True
+        self._has_cancelled = False
+        #: The futures of the requests that have no answer yet, by the id of the request.
+        self._waiting: dict[int, Future[Json]] = {}
+        self._reader = threading.Thread(target=self._read_answers, name="s3diode", daemon=True)
+        self._reader.start()
+        self._request("initialize", HELLO)
+        self._send({"method": "notifications/initialized"})
+
+    def _start_process(self, flags: list[str]) -> None:
+        command = [find_binary(), "mcp", "--quiet", f"--receipt={self._receipt_path}", *flags]
         # Unlike a pipe, a socket can be shut for writing while a forked child still has it open.
         self._socket, theirs = socket.socketpair()
+        # The program may have set a default timeout for all sockets, but these two have to block.
         self._socket.settimeout(None)
         theirs.settimeout(None)
-        command = [find_binary(), "mcp", "--quiet", f"--receipt={self._receipt}", *flags]
         try:
-            with theirs, open(self._log, "wb") as log:
-                # In a session of its own, so that Ctrl-C interrupts a command and not the conversation.
+            with theirs, open(self._log_path, "wb") as log:
+                # The process gets its own session, so that Ctrl-C interrupts one command, and does not
+                # end the whole conversation.
                 self._process = subprocess.Popen(
                     command, stdin=theirs.fileno(), stdout=theirs.fileno(), stderr=log, start_new_session=True
                 )
         except (OSError, ValueError) as cause:
             self._socket.close()
             raise StartError(f"cannot run {command[0]}: {cause}") from cause
-        self._owner, self._ids = os.getpid(), itertools.count(1)
-        self._sending, self._is_open = threading.Lock(), True
-        self._has_cancelled = False
-        self._waiting: dict[int, Future[Json]] = {}
-        self._reader = threading.Thread(target=self._read, name="s3diode", daemon=True)
-        self._reader.start()
-        self._request("initialize", HELLO)
-        self._send({"method": "notifications/initialized"})
 
     def call(self, tool: str, **arguments: object) -> Future[Json]:
-        """Cancelling the future interrupts the call."""
+        """Calls an MCP tool. Cancelling the future interrupts the call."""
         return self._request("tools/call", {"name": tool, "arguments": arguments})
 
     def receipt(self) -> Receipt | None:
-        with contextlib.suppress(FileNotFoundError), open(self._receipt, encoding="utf-8") as file:
-            return Receipt(json.load(file))
-        return None
+        """Returns the receipt that the process wrote last, or None if it has written no receipt."""
+        try:
+            with open(self._receipt_path, encoding="utf-8") as file:
+                return Receipt(json.load(file))
+        except FileNotFoundError:
+            return None
 
     def end(self, in_good_order: bool) -> tuple[int, Receipt | None]:
-        """Returns the exit status and the receipt. What the process has printed goes to the log."""
+        """Ends the process, and returns its exit status and its last receipt.
+
+        Only an end in good order asks for the release. Any other end holds the run.
+        """
         if in_good_order:
-            if self._has_cancelled:
-                # The server holds a run whose last command was cancelled, but this caller has gone on.
-                self.call("run_shell", command=":")
-            with contextlib.suppress(OSError):
-                self._socket.shutdown(socket.SHUT_WR)
+            self._ask_for_release()
         else:
             self._process.terminate()
         status = self._process.wait()
+        # Shutting the socket ends the reader, even if another process still has the other end open.
         with contextlib.suppress(OSError):
             self._socket.shutdown(socket.SHUT_RDWR)
         self._reader.join()
-        with self._socket, self._folder, open(self._log, encoding="utf-8", errors="replace") as log:
-            for line in log.read().splitlines():
-                logging.getLogger("s3diode").info("%s", line)
+        # Leaving this block closes the socket and removes the folder.
+        with self._socket, self._folder:
+            self._log_standard_error()
             return status, self.receipt()
 
     def abandon(self) -> None:
-        if os.getpid() == self._owner:
+        """Holds the run of a sandbox that was never closed. A forked child leaves the run to its parent."""
+        if os.getpid() == self._owner_pid:
             self.end(in_good_order=False)
 
+    def _ask_for_release(self) -> None:
+        if self._has_cancelled:
+            # s3diode holds a run whose last command was cancelled. This caller has carried on after
+            # cancelling, so a command that does nothing becomes the last command.
+            self.call("run_shell", command=":")
+        with contextlib.suppress(OSError):
+            self._socket.shutdown(socket.SHUT_WR)
+
+    def _log_standard_error(self) -> None:
+        with open(self._log_path, encoding="utf-8", errors="replace") as log:
+            for line in log.read().splitlines():
+                logging.getLogger("s3diode").info("%s", line)
+
     def _request(self, method: str, parameters: Json) -> Future[Json]:
-        number, future = next(self._ids), Future[Json]()
+        request_id = next(self._request_ids)
+        future: Future[Json] = Future()
 
         def on_done(_: object) -> None:
-            self._waiting.pop(number, None)
+            self._waiting.pop(request_id, None)
             if future.cancelled():
                 self._has_cancelled = True
-                self._send({"method": "notifications/cancelled", "params": {"requestId": number}})
+                self._send({"method": "notifications/cancelled", "params": {"requestId": request_id}})
 
-        self._waiting[number] = future
+        self._waiting[request_id] = future
         future.add_done_callback(on_done)
-        self._send({"id": number, "method": method, "params": parameters})
+        self._send({"id": request_id, "method": method, "params": parameters})
+        # If the reader has already ended, nothing else would settle this future.
         if not self._is_open:
             settle(future, SandboxEnded("s3diode has ended"))
         return future
 
     def _send(self, message: Json) -> None:
-        line = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False).encode(errors="replace") + b"\n"
-        # The reader sees the end too, and fails all that waits.
+        text = json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False)
+        line = text.encode(errors="replace") + b"\n"
+        # Sending fails if the process has ended. The reader then fails every call that is waiting.
         with self._sending, contextlib.suppress(OSError):
             self._socket.sendall(line)
 
-    def _read(self) -> None:
+    def _read_answers(self) -> None:
         with contextlib.suppress(OSError, ValueError), self._socket.makefile("rb") as lines:
-            for message in map(json.loads, lines):
-                if future := self._waiting.get(message.get("id")):
-                    settle(
-                        future,
-                        BadRequest(message["error"]["message"]) if "error" in message else message["result"],
-                    )
+            for line in lines:
+                self._deliver(json.loads(line))
         self._is_open = False
         for future in list(self._waiting.values()):
             settle(future, SandboxEnded("s3diode has ended"))
 
+    def _deliver(self, message: Json) -> None:
+        # A notification has no id.
+        if "id" not in message:
+            return
+        # Nobody waits for the answer to a call that was cancelled.
+        future = self._waiting.get(message["id"])
+        if future is None:
+            return
+        if "error" in message:
+            settle(future, BadRequest(message["error"]["message"]))
+        else:
+            settle(future, message["result"])
+
 
 def settle(future: Future[Json], outcome: Json | Error) -> None:
-    """It may just have been cancelled."""
+    """Gives a future its outcome, unless another thread has just cancelled or settled the future."""
     with contextlib.suppress(InvalidStateError):
-        future.set_exception(outcome) if isinstance(outcome, Error) else future.set_result(outcome)
+        if isinstance(outcome, Error):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
