@@ -1,4 +1,4 @@
-//! `s3diode explain`.
+//! `s3diode explain`: says what a run could read, write and send, without running anything.
 
 use std::time::Duration;
 
@@ -21,9 +21,15 @@ pub struct Explain {
     pub setup: Setup,
 }
 
+/// From this many bits on, which is 1 KiB, a capacity is also given in bytes.
+const MIN_BITS_SHOWN_AS_BYTES: u64 = 8192;
+/// A rule whose names can each carry more bits than this gets advice on narrower names.
+const MANY_NAME_BITS: f64 = 1000.0;
+
 pub fn explain(arguments: Explain) -> Result<u8> {
     let (config, lock) = arguments.setup.load()?;
-    let explanation = Explanation::checked(Engine::from_env()?.home(), &config, lock)?;
+    let engine = Engine::from_env()?;
+    let explanation = Explanation::checked(engine.home(), &config, lock)?;
     match arguments.report.format {
         Format::Json => output::json("explanation", &explanation)?,
         Format::Text => describe(&explanation).to_stdout()?,
@@ -33,215 +39,220 @@ pub fn explain(arguments: Explain) -> Result<u8> {
 
 fn describe(run: &Explanation) -> Text {
     let mut text = Text::default();
-    text.line("The code can read:");
-    for Readable {
-        url,
-        from,
-        include,
-        locked_objects,
-    } in &run.inputs
-    {
-        let only = if include.is_empty() {
-            String::new()
-        } else {
-            format!(", only {}", include.join(" and "))
-        };
-        let when = locked_objects.map_or("when it starts".to_owned(), |objects| {
-            format!("by the lock, {}", count(objects, "object"))
-        });
-        text.line(format!(
-            "  {url}{}{only}, frozen {when}",
-            elsewhere("from", url, from)
-        ));
-    }
-    run.mounts
-        .iter()
-        .for_each(|path| text.line(format!("  {path}, mounted and not frozen")));
-    run.variables
-        .iter()
-        .for_each(|name| text.line(format!("  the variable {name}")));
-    text.line("  its standard input, the files that its command line names, its installation and the system's folders");
+    describe_reads(run, &mut text);
     text.line("");
     if run.outputs.is_empty() {
         text.line("It can write nothing to S3, so it can send 0 bits that way.");
     } else {
-        writes(run, &mut text);
+        describe_writes(run, &mut text);
         text.line("");
-        bits(run, &mut text);
+        describe_capacity(run, &mut text);
+        text.list("To narrow it", advice(run));
     }
     text.line("");
-    text.line("Not counted: standard output, standard error, the exit status and the receipt, which go to the caller.");
+    text.line(
+        "Not counted: standard output, standard error, the exit status and the receipt, \
+         which go to the caller.",
+    );
     text
 }
 
-fn elsewhere(word: &str, url: &str, real: &str) -> String {
-    if url == real {
-        String::new()
-    } else {
-        format!(" ({word} {real})")
+fn describe_reads(run: &Explanation, text: &mut Text) {
+    text.line("The code can read:");
+    for input in &run.inputs {
+        text.line(input_line(input));
     }
-}
-
-fn writes(run: &Explanation, text: &mut Text) {
-    text.line(format!(
-        "It can write up to {} and {} in all:",
-        count(run.max_outbox_objects, "object"),
-        Size(run.max_outbox_bytes)
-    ));
-    for Writable {
-        url,
-        to,
-        update,
-        overwrite,
-        add,
-        rights,
-        allow,
-    } in &run.outputs
-    {
-        let mut line = format!("  {url}{}", elsewhere("to", url, to));
-        if *update {
-            let may_replace = allow.is_empty() || allow.iter().any(Rule::may_replace);
-            let may_delete = allow.is_empty() || allow.iter().any(Rule::may_delete);
-            line += match (may_replace, may_delete) {
-                (true, true) => ", where it can also replace and delete the frozen objects",
-                (true, false) => ", where it can also replace the frozen objects",
-                (false, true) => ", where it can also delete the frozen objects",
-                (false, false) => ", beside the frozen objects",
-            };
-        }
-        if *overwrite {
-            line += ", replacing what is there";
-        }
-        if *add {
-            line += ", even beside objects that it looked for and did not see";
-        }
-        text.line(line);
-        allow
-            .iter()
-            .for_each(|rule| text.line(format!("    {}: {}", rule.name, rule.describe())));
-        if allow.is_empty() {
-            text.line(if url.ends_with('/') {
-                "    any names, any bytes"
-            } else {
-                "    any bytes"
-            });
-        }
-        if !rights.is_empty() {
-            text.line(format!("    the host needs {}", rights.join(", ")));
-        }
+    for path in &run.mounts {
+        text.line(format!("  {path}, mounted and not frozen"));
     }
-    text.line(match run.hold {
-        true => "That is held for review, and can leave only within these rules.",
-        false => {
-            "That leaves once the command has exited with 0, if all of it keeps to these rules."
-        }
-    });
-}
-
-fn bits(run: &Explanation, text: &mut Text) {
-    let capacity = &run.capacity;
-    let bytes = if capacity.bits >= 8192 {
-        format!(" ({})", Size(capacity.bits.div_ceil(8)))
-    } else {
-        String::new()
-    };
-    text.line(format!(
-        "In one run, any code can send at most {}{bytes} through S3:",
-        count(capacity.bits, "bit")
-    ));
-    let span = |seconds| Span(Duration::from_secs(seconds));
-    let (timeout, checks) = (
-        span(run.timeout_seconds),
-        span(run.check_seconds.next_multiple_of(60)),
+    for name in &run.variables {
+        text.line(format!("  the variable {name}"));
+    }
+    text.line(
+        "  its standard input, the files that its command line names, its installation and \
+         the system's folders",
     );
-    let timing = match capacity.counts_exact_times {
-        true => {
-            "whether the release happens, and the exact time of each of its requests".to_owned()
+}
+
+fn input_line(input: &Readable) -> String {
+    let mut line = format!("  {}", input.url);
+    if input.from != input.url {
+        line += &format!(" (from {})", input.from);
+    }
+    if !input.include.is_empty() {
+        line += &format!(", only {}", input.include.join(" and "));
+    }
+    match input.locked_objects {
+        Some(objects) => line += &format!(", frozen by the lock, {}", count(objects, "object")),
+        None => line += ", frozen when it starts",
+    }
+    line
+}
+
+fn describe_writes(run: &Explanation, text: &mut Text) {
+    let objects = count(run.max_outbox_objects, "object");
+    let size = Size(run.max_outbox_bytes);
+    text.line(format!("It can write up to {objects} and {size} in all:"));
+    for output in &run.outputs {
+        describe_output(output, text);
+    }
+    if run.hold {
+        text.line("That is held for review, and can leave only within these rules.");
+    } else {
+        text.line(
+            "That leaves once the command has exited with 0, if all of it keeps to these rules.",
+        );
+    }
+}
+
+/// Adds a line for the place, and below it the place's rules and the rights that the host needs.
+fn describe_output(output: &Writable, text: &mut Text) {
+    text.line(output_line(output));
+    for rule in &output.allow {
+        text.line(format!("    {}: {}", rule.name, rule.describe()));
+    }
+    if output.allow.is_empty() {
+        let is_prefix = output.url.ends_with('/');
+        if is_prefix {
+            text.line("    any names, any bytes");
+        } else {
+            text.line("    any bytes");
         }
-        false => format!(
-            "whether the release happens, and in which second of the {timeout} timeout and up to {checks} of checks"
-        ),
-    };
-    let mut rows = vec![(capacity.timing_bits, timing)];
+    }
+    if !output.rights.is_empty() {
+        text.line(format!("    the host needs {}", output.rights.join(", ")));
+    }
+}
+
+fn output_line(output: &Writable) -> String {
+    let mut line = format!("  {}", output.url);
+    if output.to != output.url {
+        line += &format!(" (to {})", output.to);
+    }
+    if output.update {
+        line += update_clause(&output.allow);
+    }
+    if output.overwrite {
+        line += ", replacing what is there";
+    }
+    if output.add {
+        line += ", even beside objects that it looked for and did not see";
+    }
+    line
+}
+
+/// What the code may do to the frozen objects of an updated place. Without rules it may do anything.
+fn update_clause(rules: &[Rule]) -> &'static str {
+    let may_replace = rules.is_empty() || rules.iter().any(Rule::may_replace);
+    let may_delete = rules.is_empty() || rules.iter().any(Rule::may_delete);
+    match (may_replace, may_delete) {
+        (true, true) => ", where it can also replace and delete the frozen objects",
+        (true, false) => ", where it can also replace the frozen objects",
+        (false, true) => ", where it can also delete the frozen objects",
+        (false, false) => ", beside the frozen objects",
+    }
+}
+
+/// Adds the most bits that a run can send, and a table of what carries them.
+fn describe_capacity(run: &Explanation, text: &mut Text) {
+    let capacity = &run.capacity;
+    let mut total = count(capacity.bits, "bit");
+    if capacity.bits >= MIN_BITS_SHOWN_AS_BYTES {
+        total += &format!(" ({})", Size(capacity.bits.div_ceil(8)));
+    }
+    text.line(format!(
+        "In one run, any code can send at most {total} through S3:"
+    ));
+
+    let mut rows = vec![timing_row(run)];
     for (output, shares) in run.outputs.iter().zip(&capacity.shares) {
-        for (
-            index,
-            Share {
-                objects,
-                name_bits_each,
-                content_bits_each,
-                delete_bits,
-                bits,
-            },
-        ) in shares.iter().enumerate()
-        {
-            let name = output
-                .allow
-                .get(index)
-                .map_or(&output.url, |rule| &rule.name);
-            let contents = content_bits_each.map_or("its size".to_owned(), |bits| {
-                format!("{} bits of contents", round(bits))
-            });
-            rows.push((
-                bits - delete_bits,
-                match *name_bits_each > 0.0 {
-                    true => format!(
-                        "{name}: up to {}, each with {} bits of name and {contents}",
-                        count(*objects, "object"),
-                        round(*name_bits_each)
-                    ),
-                    false => format!("{name}: whether it is there, and {contents}"),
-                },
-            ));
-            if *delete_bits > 0.0 {
-                rows.push((
-                    *delete_bits,
-                    format!("{name}: which objects are deleted, up to {objects}"),
-                ));
+        for (index, share) in shares.iter().enumerate() {
+            // Each rule has a share. An output without rules has a single share of its own.
+            let name = match output.allow.get(index) {
+                Some(rule) => &rule.name,
+                None => &output.url,
+            };
+            rows.push(writes_row(name, share));
+            if share.delete_bits > 0.0 {
+                rows.push(deletes_row(name, share));
             }
         }
     }
-    let uncounted = format!(
-        "the contents that no rule counts, which share the outbox's {}",
-        Size(run.max_outbox_bytes)
-    );
-    rows.extend((capacity.uncounted_bits > 0.0).then_some((capacity.uncounted_bits, uncounted)));
-    text.table(&Vec::from_iter(
-        rows.into_iter()
-            .map(|(bits, what)| vec![format!("  {}", round(bits)), what]),
-    ));
-
-    let shares = || capacity.shares.iter().flatten();
-    let advice = [
-        (
-            capacity.uncounted_bits > 0.0,
-            "Give every output rules, and each rule a max_size and a max_count, or a type that can be counted.",
-        ),
-        (
-            capacity.uncounted_bits > 0.0
-                && run
-                    .outputs
-                    .iter()
-                    .flat_map(|output| &output.allow)
-                    .any(|rule| {
-                        matches!(rule.content, Content::Json { .. } | Content::Jsonl { .. })
-                    }),
-            "A schema can be counted once it has a type everywhere, additionalProperties: false, maxItems and maxLength.",
-        ),
-        (
-            shares().any(|share| share.name_bits_each > 1000.0),
-            "A * lets a name carry a kilobyte. Exact names, [0-9] and {a,b} carry far less.",
-        ),
-    ];
-    text.list(
-        "To narrow it",
-        advice
-            .into_iter()
-            .filter(|(applies, _)| *applies)
-            .map(|(_, advice)| advice),
-    );
+    if capacity.uncounted_bits > 0.0 {
+        let size = Size(run.max_outbox_bytes);
+        let carrier = format!("the contents that no rule counts, which share the outbox's {size}");
+        rows.push(row(capacity.uncounted_bits, carrier));
+    }
+    text.table(&rows);
 }
 
+fn timing_row(run: &Explanation) -> Vec<String> {
+    let when = if run.capacity.counts_exact_times {
+        "the exact time of each of its requests".to_owned()
+    } else {
+        let timeout = Span(Duration::from_secs(run.timeout_seconds));
+        // The time for the checks is rounded up to whole minutes.
+        let checks = Span(Duration::from_secs(run.check_seconds.next_multiple_of(60)));
+        format!("in which second of the {timeout} timeout and up to {checks} of checks")
+    };
+    let carrier = format!("whether the release happens, and {when}");
+    row(run.capacity.timing_bits, carrier)
+}
+
+fn writes_row(name: &str, share: &Share) -> Vec<String> {
+    let contents = match share.content_bits_each {
+        Some(bits) => format!("{} bits of contents", round(bits)),
+        None => "its size".to_owned(),
+    };
+    let carrier = if share.name_bits_each > 0.0 {
+        let objects = count(share.objects, "object");
+        let name_bits = round(share.name_bits_each);
+        format!("{name}: up to {objects}, each with {name_bits} bits of name and {contents}")
+    } else {
+        format!("{name}: whether it is there, and {contents}")
+    };
+    row(share.bits - share.delete_bits, carrier)
+}
+
+fn deletes_row(name: &str, share: &Share) -> Vec<String> {
+    let carrier = format!("{name}: which objects are deleted, up to {}", share.objects);
+    row(share.delete_bits, carrier)
+}
+
+/// A row of the capacity's table: a number of bits, and what carries them.
+fn row(bits: f64, carrier: String) -> Vec<String> {
+    vec![format!("  {}", round(bits)), carrier]
+}
+
+/// The changes to the rules that would lower the capacity most.
+fn advice(run: &Explanation) -> Vec<&'static str> {
+    let mut advice = Vec::new();
+    if run.capacity.uncounted_bits > 0.0 {
+        advice.push(
+            "Give every output rules, and each rule a max_size and a max_count, or a type that \
+             can be counted.",
+        );
+        let mut rules = run.outputs.iter().flat_map(|output| &output.allow);
+        if rules.any(is_for_json) {
+            advice.push(
+                "A schema can be counted once it has a type everywhere, \
+                 additionalProperties: false, maxItems and maxLength.",
+            );
+        }
+    }
+    let mut shares = run.capacity.shares.iter().flatten();
+    if shares.any(|share| share.name_bits_each > MANY_NAME_BITS) {
+        advice
+            .push("A * lets a name carry a kilobyte. Exact names, [0-9] and {a,b} carry far less.");
+    }
+    advice
+}
+
+fn is_for_json(rule: &Rule) -> bool {
+    matches!(rule.content, Content::Json { .. } | Content::Jsonl { .. })
+}
+
+/// A small number of bits gets one decimal, and a large number is rounded up to whole bits.
 fn round(bits: f64) -> String {
     if bits < 100.0 {
         format!("{bits:.1}")

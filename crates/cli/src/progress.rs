@@ -1,126 +1,145 @@
-//! Progress bars on a terminal, and notices anywhere.
+//! Shows progress on standard error: bars if that is a terminal, and notices in any case.
 
+use std::fmt;
 use std::io::IsTerminal;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
 use s3diode_engine::{Observer, Stage};
 
 use crate::output;
 
+const TICK: Duration = Duration::from_millis(100);
+
+/// Follows the engine's stages, with one bar at a time.
 #[derive(Debug)]
 pub struct Progress {
-    is_shown: bool,
-    bar: Mutex<Option<Bar>>,
+    shows_bars: bool,
+    current: Mutex<Option<StageBar>>,
 }
 
+impl Progress {
+    pub fn observer(quiet: bool) -> Arc<dyn Observer> {
+        Arc::new(Self {
+            shows_bars: shows_bars(quiet),
+            current: Mutex::default(),
+        })
+    }
+
+    fn current(&self) -> MutexGuard<'_, Option<StageBar>> {
+        self.current.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+}
+
+impl Observer for Progress {
+    fn begin(&self, stage: Stage, objects: u64, bytes: u64) {
+        // A listing does not know its number of objects when it begins.
+        let has_work = objects > 0 || stage == Stage::Listing;
+        if self.shows_bars && has_work {
+            let bar = StageBar::start(stage, objects, bytes);
+            *self.current() = Some(bar);
+        }
+    }
+
+    fn advance(&self, objects: u64, bytes: u64) {
+        if !self.shows_bars {
+            return;
+        }
+        if let Some(current) = &*self.current() {
+            current.advance(objects, bytes);
+        }
+    }
+
+    fn end(&self) {
+        if let Some(current) = self.current().take() {
+            current.bar.finish_and_clear();
+        }
+    }
+
+    fn notice(&self, text: &str) {
+        match &*self.current() {
+            Some(current) => current.bar.suspend(|| output::notice(text)),
+            None => output::notice(text),
+        }
+    }
+}
+
+/// The bar of one stage.
 #[derive(Debug)]
-struct Bar {
+struct StageBar {
     bar: ProgressBar,
-    objects: Arc<AtomicU64>,
-    /// The bar follows bytes where there are any, and objects otherwise.
+    /// The number that the bar's template shows as `{done}`.
+    objects_done: Arc<AtomicU64>,
+    /// The bar fills with bytes if the stage moves any, and with objects otherwise.
     follows_bytes: bool,
 }
 
-/// A bar of its own, which goes when it is dropped.
+impl StageBar {
+    fn start(stage: Stage, objects: u64, bytes: u64) -> Self {
+        let follows_bytes = bytes > 0;
+        let objects_done = Arc::new(AtomicU64::new(0));
+        let done = Arc::clone(&objects_done);
+        let write_done = move |_: &ProgressState, out: &mut dyn fmt::Write| {
+            let _ = write!(out, "{}", done.load(Ordering::Relaxed));
+        };
+        let template = stage_template(stage, objects, follows_bytes);
+        let style = style(&template).with_key("done", write_done);
+        let length = if follows_bytes { bytes } else { objects };
+        Self {
+            bar: ticking(style, length),
+            objects_done,
+            follows_bytes,
+        }
+    }
+
+    fn advance(&self, objects: u64, bytes: u64) {
+        self.objects_done.fetch_add(objects, Ordering::Relaxed);
+        let step = if self.follows_bytes { bytes } else { objects };
+        self.bar.inc(step);
+    }
+}
+
+/// The layout of a stage's bar, in indicatif's template language.
+fn stage_template(stage: Stage, objects: u64, follows_bytes: bool) -> String {
+    let bar = format!("{{wide_bar}} {{done}}/{objects} objects");
+    let volume = if follows_bytes {
+        ", {bytes}/{total_bytes}, {bytes_per_sec}"
+    } else {
+        ""
+    };
+    match stage {
+        Stage::Listing => "{spinner} listing {done} objects".to_owned(),
+        Stage::Comparing => format!("comparing {bar}"),
+        Stage::Fetching => format!("freezing {bar}{volume}"),
+        Stage::Releasing => format!("releasing {bar}{volume}"),
+    }
+}
+
+/// A bar for work that is no stage of the engine. The bar leaves the screen when it is dropped.
 pub fn bar(quiet: bool, template: &str, total: u64) -> ProgressBar {
-    if is_shown(quiet) {
+    if shows_bars(quiet) {
         ticking(style(template), total)
     } else {
         ProgressBar::hidden()
     }
 }
 
-fn is_shown(quiet: bool) -> bool {
+fn shows_bars(quiet: bool) -> bool {
     !quiet && std::io::stderr().is_terminal()
 }
 
+/// A mistake in a template is not worth failing for, so it gives the default style.
 fn style(template: &str) -> ProgressStyle {
     ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar())
 }
 
+/// Starts a bar that is redrawn at each tick, even while the work does not advance.
 fn ticking(style: ProgressStyle, total: u64) -> ProgressBar {
     let bar = ProgressBar::new(total)
         .with_style(style)
         .with_finish(ProgressFinish::AndClear);
-    bar.enable_steady_tick(Duration::from_millis(100));
+    bar.enable_steady_tick(TICK);
     bar
-}
-
-impl Progress {
-    pub fn observer(quiet: bool) -> Arc<dyn Observer> {
-        Arc::new(Self {
-            is_shown: is_shown(quiet),
-            bar: Mutex::default(),
-        })
-    }
-
-    fn bar(&self) -> MutexGuard<'_, Option<Bar>> {
-        self.bar.lock().unwrap_or_else(PoisonError::into_inner)
-    }
-}
-
-impl Observer for Progress {
-    fn begin(&self, stage: Stage, total: u64, bytes: u64) {
-        if !self.is_shown || (total == 0 && stage != Stage::Listing) {
-            return;
-        }
-        let template = match stage {
-            Stage::Listing => "{spinner} listing {done} objects".to_owned(),
-            Stage::Comparing => format!("comparing {{wide_bar}} {{done}}/{total} objects"),
-            Stage::Fetching | Stage::Releasing => {
-                let verb = if stage == Stage::Fetching {
-                    "freezing"
-                } else {
-                    "releasing"
-                };
-                let volume = if bytes > 0 {
-                    ", {bytes}/{total_bytes}, {bytes_per_sec}"
-                } else {
-                    ""
-                };
-                format!("{verb} {{wide_bar}} {{done}}/{total} objects{volume}")
-            }
-        };
-        let objects = Arc::<AtomicU64>::default();
-        let done = objects.clone();
-        let style =
-            style(&template).with_key("done", move |_: &_, out: &mut dyn std::fmt::Write| {
-                let _ = write!(out, "{}", done.load(Ordering::Relaxed));
-            });
-        let bar = ticking(style, if bytes > 0 { bytes } else { total });
-        *self.bar() = Some(Bar {
-            bar,
-            objects,
-            follows_bytes: bytes > 0,
-        });
-    }
-
-    fn advance(&self, new_objects: u64, bytes: u64) {
-        if self.is_shown
-            && let Some(Bar {
-                bar,
-                objects,
-                follows_bytes,
-            }) = &*self.bar()
-        {
-            objects.fetch_add(new_objects, Ordering::Relaxed);
-            bar.inc(if *follows_bytes { bytes } else { new_objects });
-        }
-    }
-
-    fn end(&self) {
-        self.bar()
-            .take()
-            .inspect(|shown| shown.bar.finish_and_clear());
-    }
-
-    fn notice(&self, text: &str) {
-        match &*self.bar() {
-            Some(shown) => shown.bar.suspend(|| output::notice(text)),
-            None => output::notice(text),
-        }
-    }
 }

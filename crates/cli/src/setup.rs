@@ -59,29 +59,32 @@ pub struct Setup {
 }
 
 impl Places {
+    /// Reads the configuration file, if there is one, and adds the places that the flags name. No
+    /// output of the configuration may contain the file at `lock`.
     pub fn config(&self, lock: Option<&Path>) -> Result<Config> {
-        let mut config = self
-            .config
-            .as_deref()
-            .map(Config::load)
-            .transpose()?
-            .unwrap_or_default();
-        self.inputs
-            .iter()
-            .try_for_each(|text| config.add_input(text))?;
-        self.outputs
-            .iter()
-            .try_for_each(|text| config.add_output(text))?;
-        self.updates
-            .iter()
-            .try_for_each(|text| config.add_update(text))?;
+        let mut config = match &self.config {
+            Some(path) => Config::load(path)?,
+            None => Config::default(),
+        };
+        for place in &self.inputs {
+            config.add_input(place)?;
+        }
+        for place in &self.outputs {
+            config.add_output(place)?;
+        }
+        for place in &self.updates {
+            config.add_update(place)?;
+        }
         config.include(&self.include)?;
-        lock.inspect(|path| config.protect(path, "the lock", true));
+        if let Some(path) = lock {
+            config.protect(path, "the lock", true);
+        }
         Ok(config)
     }
 }
 
 impl Setup {
+    /// Returns the configuration with all the flags applied, and the lock if a flag names one.
     pub fn load(self) -> Result<(Config, Option<Lock>)> {
         let mut config = self.places.config(self.lock.as_deref())?;
         config.hold |= self.hold;
@@ -91,12 +94,14 @@ impl Setup {
         }
         config.mounts.extend(self.mounts);
         config.variables.extend(self.variables);
-        config.limits = self.limits.over(config.limits);
-        let mut lock = self.lock.as_deref().map(Lock::read).transpose()?;
-        if let Some(lock) = &mut lock {
-            lock.expected = self.lock_digest;
-        }
-        Ok((config, lock))
+        self.limits.apply_to(&mut config.limits);
+
+        let Some(path) = &self.lock else {
+            return Ok((config, None));
+        };
+        let mut lock = Lock::read(path)?;
+        lock.expected = self.lock_digest;
+        Ok((config, Some(lock)))
     }
 }
 
@@ -130,24 +135,31 @@ struct LimitFlags {
 }
 
 impl LimitFlags {
-    fn over(&self, defaults: Limits) -> Limits {
-        Limits {
-            timeout: self.timeout.map_or(defaults.timeout, |span| span.0),
-            outbox_bytes: self
-                .max_outbox_size
-                .map_or(defaults.outbox_bytes, |size| size.0),
-            outbox_objects: self.max_outbox_objects.unwrap_or(defaults.outbox_objects),
-            work_bytes: self
-                .max_work_size
-                .map_or(defaults.work_bytes, |size| size.0),
-            connections: self
-                .max_connections
-                .map_or(defaults.connections, |most| most.get() as usize),
-            processes: self
-                .max_processes
-                .map_or(defaults.processes, NonZeroU64::get),
-            memory_bytes: self.max_memory.map_or(defaults.memory_bytes, |size| size.0),
-            in_files: self.max_in_files.or(defaults.in_files),
+    /// Replaces each limit whose flag was given.
+    fn apply_to(&self, limits: &mut Limits) {
+        if let Some(Span(timeout)) = self.timeout {
+            limits.timeout = timeout;
+        }
+        if let Some(Size(bytes)) = self.max_outbox_size {
+            limits.outbox_bytes = bytes;
+        }
+        if let Some(objects) = self.max_outbox_objects {
+            limits.outbox_objects = objects;
+        }
+        if let Some(Size(bytes)) = self.max_work_size {
+            limits.work_bytes = bytes;
+        }
+        if let Some(connections) = self.max_connections {
+            limits.connections = connections.get() as usize;
+        }
+        if let Some(processes) = self.max_processes {
+            limits.processes = processes.get();
+        }
+        if let Some(Size(bytes)) = self.max_memory {
+            limits.memory_bytes = bytes;
+        }
+        if let Some(files) = self.max_in_files {
+            limits.in_files = Some(files);
         }
     }
 }

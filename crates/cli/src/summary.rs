@@ -1,6 +1,7 @@
-//! A receipt in words.
+//! Describes a receipt in words, for a terminal.
 
 use std::collections::BTreeMap;
+use std::fmt::Display;
 
 use s3diode_engine::{
     Change, Delete, Denial, Output, Reason, Receipt, Record, Review, State, WorkFile,
@@ -11,282 +12,330 @@ use s3diode_types::text::count;
 
 use crate::output::Text;
 
+/// How much of a receipt a summary shows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Detail {
-    /// The first few of each list.
+    /// The main sections, with the first few lines of each list.
     Brief,
+    /// Every section, and every line.
     Full,
 }
 
+/// How many lines of each list a brief summary shows.
 const BRIEF_LINES: usize = 10;
 
+/// The summary of a run. A section that has nothing to say is left out.
 pub fn of(receipt: &Receipt, detail: Detail) -> Text {
-    let Receipt {
-        record,
-        outputs,
-        deletes,
-        work_files,
-    } = receipt;
-    let Record {
-        run,
-        inputs,
-        outbox,
-        denied_requests: denied,
-        violations,
-        ..
-    } = record;
-    let expect = expect_flag(record);
-    let mut text = Text::default();
-    text.line(format!("s3diode: run {run} is {}", state(record)));
-    let mut section =
-        |label: &str, heading: String, lines: &mut dyn ExactSizeIterator<Item = String>| {
-            text.line(format!("  {label:8} {heading}"));
-            let most = if detail == Detail::Brief {
-                BRIEF_LINES
-            } else {
-                usize::MAX
-            };
-            lines
-                .take(most)
-                .for_each(|line| text.line(format!("           {line}")));
-            if lines.len() > 0 {
-                text.line(format!(
-                    "           and {} more: s3diode runs show {run}{expect}",
-                    lines.len()
-                ));
-            }
-        };
-    let none = &mut std::iter::empty();
-
+    let mut summary = Summary {
+        receipt,
+        record: &receipt.record,
+        detail,
+        expect: expect_flag(&receipt.record),
+        text: Text::default(),
+    };
+    summary.headline();
     if detail == Detail::Full {
-        match record.is_served() {
-            true => section(
-                "sandbox",
-                "a platform's, which s3diode did not see".to_owned(),
-                none,
-            ),
-            false => section("command", record.command.join(" "), none),
-        }
-        if !record.mounts.is_empty() {
-            section(
-                "mounts",
-                count(record.mounts.len(), "path"),
-                &mut record.mounts.iter().cloned(),
-            );
-        }
-        if !record.masked.is_empty() {
-            section(
-                "masked",
-                count(record.masked.len(), "path"),
-                &mut record.masked.iter().cloned(),
-            );
-        }
-        section("started", format!("{:.0}", record.started), none);
-        record
-            .exit_code
-            .inspect(|code| section("exit", code.to_string(), none));
+        summary.execution();
     }
-    if let Some(digest) = &inputs.digest {
-        let digest = if detail == Detail::Full {
-            format!(", {digest}")
-        } else {
-            String::new()
+    summary.inputs();
+    summary.outputs();
+    summary.deletes();
+    summary.dropped_headers();
+    summary.work_files();
+    summary.losses();
+    summary.denials();
+    summary.violations();
+    summary.warnings();
+    if detail == Detail::Full {
+        summary.capacity_and_digest();
+    }
+    summary.next_steps();
+    summary.error();
+    summary.text
+}
+
+/// A summary that is being written, one section after another.
+struct Summary<'a> {
+    receipt: &'a Receipt,
+    record: &'a Record,
+    detail: Detail,
+    /// The flag that ends each printed command. See [`expect_flag`].
+    expect: String,
+    text: Text,
+}
+
+impl Summary<'_> {
+    /// Adds a section that has only its heading.
+    fn heading(&mut self, label: &str, heading: impl Display) {
+        self.text.line(format!("  {label:8} {heading}"));
+    }
+
+    /// Adds the lines below a heading. A brief summary says how many lines it leaves out.
+    fn list(&mut self, lines: impl ExactSizeIterator<Item: Display>) {
+        let total = lines.len();
+        let shown = match self.detail {
+            Detail::Brief => total.min(BRIEF_LINES),
+            Detail::Full => total,
         };
-        section(
-            "inputs",
-            format!(
-                "{}, {}{digest}",
-                count(inputs.objects, "object"),
-                Size(inputs.bytes)
-            ),
-            none,
-        );
+        for line in lines.take(shown) {
+            self.text.line(format!("           {line}"));
+        }
+        if shown < total {
+            let more = total - shown;
+            let command = format!("s3diode runs show {}{}", self.record.run, self.expect);
+            self.text
+                .line(format!("           and {more} more: {command}"));
+        }
     }
-    if inputs.digest.is_some() && record.state() != State::Running {
-        let mut heading = format!(
-            "{}, {}",
-            count(outbox.objects, "object"),
-            Size(outbox.bytes)
-        );
+
+    fn headline(&mut self) {
+        let run = &self.record.run;
+        let state = state(self.record);
+        self.text.line(format!("s3diode: run {run} is {state}"));
+    }
+
+    /// What ran, which host paths it could see, when it started and how it ended.
+    fn execution(&mut self) {
+        let record = self.record;
+        if record.is_served() {
+            self.heading("sandbox", "a platform's, which s3diode did not see");
+        } else {
+            self.heading("command", record.command.join(" "));
+        }
+        self.paths("mounts", &record.mounts);
+        self.paths("masked", &record.masked);
+        self.heading("started", format!("{:.0}", record.started));
+        if let Some(code) = record.exit_code {
+            self.heading("exit", code);
+        }
+    }
+
+    fn paths(&mut self, label: &str, paths: &[String]) {
+        if !paths.is_empty() {
+            self.heading(label, count(paths.len(), "path"));
+            self.list(paths.iter());
+        }
+    }
+
+    fn inputs(&mut self) {
+        let inputs = &self.record.inputs;
+        // The inputs have no digest until they are frozen.
+        let Some(digest) = &inputs.digest else {
+            return;
+        };
+        let mut heading = objects_and_size(inputs.objects, inputs.bytes);
+        if self.detail == Detail::Full {
+            heading += &format!(", {digest}");
+        }
+        self.heading("inputs", heading);
+    }
+
+    fn outputs(&mut self) {
+        let record = self.record;
+        let state = record.state();
+        if record.inputs.digest.is_none() || state == State::Running {
+            return;
+        }
+        let outputs = &self.receipt.outputs;
+        let mut heading = objects_and_size(record.outbox.objects, record.outbox.bytes);
         if let Some(changes) = changes(outputs) {
             heading += &format!(" ({changes})");
         }
-        let released = outputs.iter().filter(|output| output.released).count();
-        if record.state() != State::Released && !outputs.is_empty() {
-            heading += &if released == 0 {
-                ", none released".to_owned()
-            } else {
-                format!(", {released} released")
-            };
+        if state != State::Released && !outputs.is_empty() {
+            match outputs.iter().filter(|output| output.released).count() {
+                0 => heading += ", none released",
+                released => heading += &format!(", {released} released"),
+            }
         }
-        section(
-            "outputs",
-            heading,
-            &mut outputs
-                .iter()
-                .map(|output| output_line(output, record.state(), detail)),
-        );
+        self.heading("outputs", heading);
+        let detail = self.detail;
+        let line = |output| output_line(output, state, detail);
+        self.list(outputs.iter().map(line));
     }
-    if !deletes.is_empty() {
+
+    fn deletes(&mut self) {
+        let deletes = &self.receipt.deletes;
+        if deletes.is_empty() {
+            return;
+        }
+        let state = self.record.state();
         let mut heading = count(deletes.len(), "object");
-        if record.state() != State::Released {
-            let done = deletes.iter().filter(|delete| delete.released).count();
-            heading += &if done == 0 {
-                ", none deleted yet".to_owned()
-            } else {
-                format!(", {done} deleted")
-            };
+        if state != State::Released {
+            match deletes.iter().filter(|delete| delete.released).count() {
+                0 => heading += ", none deleted yet",
+                deleted => heading += &format!(", {deleted} deleted"),
+            }
         }
-        section(
-            "deletes",
-            heading,
-            &mut deletes
-                .iter()
-                .map(|delete| delete_line(delete, record.state())),
-        );
+        self.heading("deletes", heading);
+        self.list(deletes.iter().map(|delete| delete_line(delete, state)));
     }
-    let dropped = dropped_lines(outputs);
-    if !dropped.is_empty() {
-        section(
-            "dropped",
-            "metadata and settings that a release leaves out".to_owned(),
-            &mut dropped.into_iter(),
-        );
+
+    fn dropped_headers(&mut self) {
+        let lines = dropped_lines(&self.receipt.outputs);
+        if !lines.is_empty() {
+            self.heading("dropped", "metadata and settings that a release leaves out");
+            self.list(lines.iter());
+        }
     }
-    if !work_files.is_empty() || record.unnamed_work_files {
-        let mut heading = format!(
-            "{} in the work folder, not sent anywhere",
-            count(work_files.len(), "file")
-        );
+
+    fn work_files(&mut self) {
+        let record = self.record;
+        let files = &self.receipt.work_files;
+        if files.is_empty() && !record.unnamed_work_files {
+            return;
+        }
+        let mut heading = count(files.len(), "file");
+        heading += " in the work folder, not sent anywhere";
         if record.unnamed_work_files {
             heading += ", and others that are not kept";
         }
-        if work_files.iter().any(|file| file.kept) {
-            heading += &format!(": s3diode runs cat {run} PATH{expect}");
+        if files.iter().any(|file| file.kept) {
+            heading += &format!(": s3diode runs cat {} PATH{}", record.run, self.expect);
         }
-        // A result is more often near the top than inside an unpacked archive.
-        let mut by_depth = Vec::from_iter(work_files);
+        self.heading("files", heading);
+        // Shallow paths come first, since a result is more often near the top of the work folder
+        // than inside an unpacked archive.
+        let mut by_depth = Vec::from_iter(files);
         by_depth.sort_by_key(|file| file.path.matches('/').count());
-        section(
-            "files",
-            heading,
-            &mut by_depth.into_iter().map(work_file_line),
-        );
+        self.list(by_depth.into_iter().map(work_file_line));
     }
-    if !record.lost_files.is_empty() {
-        let heading = "changes to these files, and to any others in the last second before a crash"
-            .to_owned();
-        section("lost", heading, &mut record.lost_files.iter().cloned());
-    }
-    if outbox.damaged > 0 {
-        section(
-            "lost",
-            format!(
-                "{} that a power cut damaged",
-                count(outbox.damaged, "write")
-            ),
-            none,
-        );
-    }
-    if denied.count > 0 {
-        section(
-            "denied",
-            count(denied.count, "request"),
-            &mut denied.requests.iter().map(denial_line),
-        );
-    }
-    if !violations.is_empty() {
-        let lines = &mut violations
-            .iter()
-            .map(|violation| format!("{}: {}", violation.url, violation.message));
-        section("refused", count(outbox.refused, "object"), lines);
-    }
-    // The other kinds are common in ordinary results, and are worth a line only while someone can act on them.
-    let shows_all = record.state() == State::Held || detail == Detail::Full;
-    let mut warnings = Vec::new();
-    for output in outputs {
-        for warning in output
-            .warnings
-            .iter()
-            .filter(|warning| shows_all || warning.kind == CREDENTIAL)
-        {
-            warnings.push(format!("{}: {}", output.url, warning.message));
+
+    /// What the code wrote, and a crash or a power cut destroyed.
+    fn losses(&mut self) {
+        let record = self.record;
+        if !record.lost_files.is_empty() {
+            self.heading(
+                "lost",
+                "changes to these files, and to any others in the last second before a crash",
+            );
+            self.list(record.lost_files.iter());
+        }
+        if record.outbox.damaged > 0 {
+            let writes = count(record.outbox.damaged, "write");
+            self.heading("lost", format!("{writes} that a power cut damaged"));
         }
     }
-    if !warnings.is_empty() {
-        section(
-            "warnings",
-            count(warnings.len(), "hint"),
-            &mut warnings.into_iter(),
-        );
+
+    fn denials(&mut self) {
+        let denied = &self.record.denied_requests;
+        if denied.count > 0 {
+            self.heading("denied", count(denied.count, "request"));
+            self.list(denied.requests.iter().map(denial_line));
+        }
     }
-    if let (Some(bits), Detail::Full) = (record.capacity_bits, detail) {
-        section("capacity", format!("at most {}", count(bits, "bit")), none);
+
+    fn violations(&mut self) {
+        let record = self.record;
+        if record.violations.is_empty() {
+            return;
+        }
+        self.heading("refused", count(record.outbox.refused, "object"));
+        let violations = record.violations.iter();
+        self.list(violations.map(|violation| format!("{}: {}", violation.url, violation.message)));
     }
-    if let (Some(digest), Detail::Full) = (outbox.digest, detail) {
-        section("digest", digest.to_string(), none);
+
+    /// A warning about a credential is always shown. The other kinds are common in ordinary
+    /// results, so a brief summary shows them only while the run is held and a reviewer can act.
+    fn warnings(&mut self) {
+        let shows_all = self.record.state() == State::Held || self.detail == Detail::Full;
+        let mut lines = Vec::new();
+        for output in &self.receipt.outputs {
+            for warning in &output.warnings {
+                if shows_all || warning.kind == CREDENTIAL {
+                    lines.push(format!("{}: {}", output.url, warning.message));
+                }
+            }
+        }
+        if !lines.is_empty() {
+            self.heading("warnings", count(lines.len(), "hint"));
+            self.list(lines.iter());
+        }
     }
-    if record.state() == State::Held && receipt.changes() > 0 {
+
+    fn capacity_and_digest(&mut self) {
+        if let Some(bits) = self.record.capacity_bits {
+            self.heading("capacity", format!("at most {}", count(bits, "bit")));
+        }
+        if let Some(digest) = self.record.outbox.digest {
+            self.heading("digest", digest);
+        }
+    }
+
+    /// The commands that review, release or discard a held run.
+    fn next_steps(&mut self) {
+        let record = self.record;
+        if record.state() != State::Held || self.receipt.changes() == 0 {
+            return;
+        }
+        let run = &record.run;
+        let expect = &self.expect;
+        let review = format!("s3diode runs show {run} --format html{expect} > review.html");
         let mut steps = vec![format!("s3diode runs cat {run} URL{expect}")];
-        // For these two, the error below says what can be done. The same release would only fail again.
+        // After a false view or a conflict, the same release would only fail again. The run's error
+        // says what to do instead.
         if !matches!(record.reason(), Some(Reason::FalseView | Reason::Conflict)) {
-            let only = if Review::default().check(receipt).is_ok() {
-                ""
-            } else {
-                " --only GLOB"
-            };
+            let keeps_to_rules = Review::default().check(self.receipt).is_ok();
+            let only = if keeps_to_rules { "" } else { " --only GLOB" };
             steps.push(format!("s3diode runs release {run}{only}{expect}"));
         }
         steps.push(format!("s3diode runs discard {run}{expect}"));
-        section(
-            "next",
-            format!("s3diode runs show {run} --format html{expect} > review.html"),
-            &mut steps.into_iter(),
-        );
+        self.heading("next", review);
+        self.list(steps.iter());
     }
-    match record.error() {
-        // Nothing has gone wrong.
-        Some(note) if record.reason() == Some(Reason::Closed) => {
-            section("note", note.to_string(), none)
+
+    fn error(&mut self) {
+        let Some(error) = self.record.error() else {
+            return;
+        };
+        // Nothing has gone wrong when a client closes its connection, so that is only a note.
+        if self.record.reason() == Some(Reason::Closed) {
+            self.heading("note", error);
+        } else {
+            self.text.error(error);
         }
-        Some(error) => text.error(error),
-        None => {}
     }
-    text
 }
 
-/// For a printed command, so that it acts only on the outbox that is shown with it. Only a held run's can change.
+/// The `--expect` flag for a printed command, so that the command acts only on the outbox that is
+/// shown with it. The flag is empty unless the run is held, since no other sealed outbox can change.
 pub fn expect_flag(record: &Record) -> String {
-    let digest = record
-        .outbox
-        .digest
-        .filter(|_| record.state() == State::Held);
-    digest.map_or_else(String::new, |digest| format!(" --expect {digest}"))
+    match record.outbox.digest {
+        Some(digest) if record.state() == State::Held => format!(" --expect {digest}"),
+        _ => String::new(),
+    }
 }
 
-/// Such as "held: the command timed out".
+/// The run's state and the reason for it, such as "held: the command timed out".
 pub fn state(record: &Record) -> String {
-    record.state().as_str().to_owned() + &why(record)
+    let state = record.state().as_str();
+    match reason_in_words(record) {
+        Some(reason) => format!("{state}: {reason}"),
+        None => state.to_owned(),
+    }
 }
 
-fn why(record: &Record) -> String {
-    let Some(reason) = record.reason() else {
-        return String::new();
-    };
-    let because = match reason {
-        Reason::NotStarted => return ": the command never started".to_owned(),
+fn reason_in_words(record: &Record) -> Option<String> {
+    let reason = record.reason()?;
+    // Once a run has been released or discarded, why it was held no longer explains its state. The
+    // exceptions are the runs that were discarded because they never started or were empty.
+    let explains_state =
+        record.state() == State::Held || record.was_empty() || reason == Reason::NotStarted;
+    if !explains_state {
+        return None;
+    }
+    let words = match reason {
+        Reason::NotStarted => "the command never started",
         Reason::Hold | Reason::Closed if record.was_empty() => "it had nothing to release",
-        _ if record.state() != State::Held && !record.was_empty() => return String::new(),
-        Reason::CommandFailed => &format!(
-            "the command exited with {}",
-            record.exit_code.unwrap_or_default()
-        ),
+        Reason::CommandFailed => {
+            let code = record.exit_code.unwrap_or_default();
+            return Some(format!("the command exited with {code}"));
+        }
         Reason::Hold if record.conversation.is_some() => {
             "its conversation goes on until it is released"
         }
         Reason::Hold if record.is_served() => "it is sealed, and waits for its release",
-        Reason::Timeout if record.is_served() => "its time to live ran out",
         Reason::Hold => "review was asked for",
+        Reason::Timeout if record.is_served() => "its time to live ran out",
         Reason::Timeout => "the command timed out",
         Reason::Interrupted => "it was interrupted",
         Reason::Limit => "the command went over a limit",
@@ -299,53 +348,11 @@ fn why(record: &Record) -> String {
         Reason::Closed => "its client has left",
         Reason::Warning => "a rule asks for a review of a warning",
     };
-    format!(": {because}")
+    Some(words.to_owned())
 }
 
-fn output_line(output: &Output, state: State, detail: Detail) -> String {
-    let url = output.url.to_string();
-    let mut line = format!("{:>9}  ", Size(output.bytes).to_string());
-    if detail == Detail::Full {
-        line += &format!(
-            "{:7}  {:.12}  ",
-            output
-                .kind
-                .as_deref()
-                .or(output.format.as_deref())
-                .unwrap_or("-"),
-            output.sha256.to_string()
-        );
-    }
-    // The name that the code chose comes last, so that it cannot pose as another column.
-    if let Some(change) = output.change {
-        line += &format!("{:9}  ", change.as_str());
-    }
-    if output.cut_short {
-        line += "cut short  ";
-    }
-    line += progress(output.released, output.maybe_released, state);
-    match output
-        .destination
-        .as_deref()
-        .filter(|destination| *destination != url)
-    {
-        Some(destination) if detail == Detail::Full => line + &url + " -> " + destination,
-        Some(destination) if output.released => line + destination,
-        _ => line + &url,
-    }
-}
-
-fn progress(is_released: bool, is_maybe_released: bool, state: State) -> &'static str {
-    if is_released && state != State::Released {
-        "released  "
-    } else if is_maybe_released {
-        "maybe released  "
-    } else {
-        ""
-    }
-}
-
-/// Such as "2 added, 1 replaced". `None` if nothing goes to an updated place.
+/// Counts the outputs by what they change, such as "2 added, 1 replaced". Returns `None` if no
+/// output goes to an updated place.
 pub fn changes(outputs: &[Output]) -> Option<String> {
     let mut parts = Vec::new();
     for change in [Change::Added, Change::Replaced, Change::Unchanged] {
@@ -357,18 +364,81 @@ pub fn changes(outputs: &[Output]) -> Option<String> {
             parts.push(format!("{objects} {}", change.as_str()));
         }
     }
-    (!parts.is_empty()).then(|| parts.join(", "))
+    if parts.is_empty() {
+        return None;
+    }
+    Some(parts.join(", "))
+}
+
+fn objects_and_size(objects: u64, bytes: u64) -> String {
+    format!("{}, {}", count(objects, "object"), Size(bytes))
+}
+
+fn output_line(output: &Output, state: State, detail: Detail) -> String {
+    let mut line = size_column(output.bytes);
+    if detail == Detail::Full {
+        let kind = output.kind.as_deref().or(output.format.as_deref());
+        let hash = output.sha256.to_string();
+        line += &format!("{:7}  {hash:.12}  ", kind.unwrap_or("-"));
+    }
+    if let Some(change) = output.change {
+        line += &format!("{:9}  ", change.as_str());
+    }
+    if output.cut_short {
+        line += "cut short  ";
+    }
+    line += release_column(output.released, output.maybe_released, state);
+    // The name that the code chose comes last, so that it cannot pose as another column.
+    line += &output_name(output, detail);
+    line
+}
+
+/// If an output's destination differs from the URL that the code wrote, a full summary shows both.
+/// A brief summary shows the destination once the object is there, and the URL until then.
+fn output_name(output: &Output, detail: Detail) -> String {
+    let url = output.url.to_string();
+    let Some(destination) = &output.destination else {
+        return url;
+    };
+    if *destination == url {
+        return url;
+    }
+    match detail {
+        Detail::Full => format!("{url} -> {destination}"),
+        Detail::Brief if output.released => destination.clone(),
+        Detail::Brief => url,
+    }
 }
 
 fn delete_line(delete: &Delete, state: State) -> String {
-    let progress = progress(delete.released, delete.maybe_released, state);
-    format!(
-        "{:>9}  {progress}{}",
-        Size(delete.bytes).to_string(),
-        delete.destination
-    )
+    let size = size_column(delete.bytes);
+    let release = release_column(delete.released, delete.maybe_released, state);
+    format!("{size}{release}{}", delete.destination)
 }
 
+fn work_file_line(file: &WorkFile) -> String {
+    let size = size_column(file.bytes);
+    let note = if file.kept { "" } else { "not kept  " };
+    format!("{size}{note}{}", file.path)
+}
+
+fn size_column(bytes: u64) -> String {
+    let size = Size(bytes).to_string();
+    format!("{size:>9}  ")
+}
+
+/// Marks an object that has left, or may have left, although its run is not released as a whole.
+fn release_column(is_released: bool, is_maybe_released: bool, state: State) -> &'static str {
+    if is_released && state != State::Released {
+        "released  "
+    } else if is_maybe_released {
+        "maybe released  "
+    } else {
+        ""
+    }
+}
+
+/// One line for each header that the release leaves out, with the outputs that had the header.
 fn dropped_lines(outputs: &[Output]) -> Vec<String> {
     let mut by_header = BTreeMap::<&str, Vec<&Output>>::new();
     for output in outputs {
@@ -376,35 +446,22 @@ fn dropped_lines(outputs: &[Output]) -> Vec<String> {
             by_header.entry(header).or_default().push(output);
         }
     }
-    let line = |(header, outputs): (&str, Vec<&Output>)| match outputs.as_slice() {
-        [only] => format!("{header} of {}", only.url),
-        all => format!("{header} of {}", count(all.len(), "object")),
-    };
-    by_header.into_iter().map(line).collect()
+    let mut lines = Vec::new();
+    for (header, outputs) in by_header {
+        let objects = match outputs.as_slice() {
+            [only] => only.url.to_string(),
+            several => count(several.len(), "object"),
+        };
+        lines.push(format!("{header} of {objects}"));
+    }
+    lines
 }
 
-fn work_file_line(file: &WorkFile) -> String {
-    format!(
-        "{:>9}  {}{}",
-        Size(file.bytes).to_string(),
-        if file.kept { "" } else { "not kept  " },
-        file.path
-    )
-}
-
-fn denial_line(
-    Denial {
-        operation,
-        url,
-        reason,
-        count,
-        ..
-    }: &Denial,
-) -> String {
-    let times = if *count > 1 {
-        format!("{count} × ")
+fn denial_line(denial: &Denial) -> String {
+    let line = format!("{} {}: {}", denial.operation, denial.url, denial.reason);
+    if denial.count > 1 {
+        format!("{} × {line}", denial.count)
     } else {
-        String::new()
-    };
-    format!("{times}{operation} {url}: {reason}")
+        line
+    }
 }
