@@ -11,6 +11,7 @@ import re
 
 import pytest
 from logs import ACCOUNT, BOX, PEER, STRANGER, Event, Who, access_log, exchange, trail
+from logs.exports import FORMS
 from support import ROOT
 from support import proxy as proxies
 
@@ -47,7 +48,7 @@ SAVED = {
     "gzip members": lambda text: gzip.compress(text[:99].encode()) + gzip.compress(text[99:].encode()),
     "notepad": lambda text: ("\n" + text + "\n").replace("\n", "\r\n\r\n").encode("utf-8-sig"),
     "utf-16": lambda text: text.encode("utf-16"),
-    "utf-16 without a mark": lambda text: text.encode("utf-16-be"),
+    "utf-16, big-endian": lambda text: ("\ufeff" + text).encode("utf-16-be"),
 }
 
 
@@ -68,6 +69,20 @@ def test_every_container_however_it_is_saved(detect, diode, container):
     for saved, save in SAVED.items():
         report = detect(diode.write("log.txt", save(CONTAINERS[container])))
         assert (counts(report), urls(report)) == ([1, 12, 12, 0], URLS), saved
+
+
+@pytest.mark.parametrize("encoding", ["utf-16-le", "utf-16-be"])
+def test_utf_16_without_a_byte_order_mark_is_unreadable(detect, diode, encoding):
+    diode.write("clean", trail(exchange(2)))
+    detect("clean", status=0)
+    records = [event.cloudtrail() for event in EVENTS]
+    exports = {name: export(records) for name, export in FORMS.items()}
+    texts = {name: text for name, text in (CONTAINERS | exports).items() if isinstance(text, str)}
+    texts["csv without quotes"] = "eventTime,eventSource,eventName\n2026-03-01T00:00:00Z,s3.amazonaws.com,PutObject"
+    for name, text in texts.items():
+        report = detect("clean", diode.write("log", text.encode(encoding)))
+        damaged = {one["file"].rsplit("/")[-1] for one in report["coverage"]["damaged"]}
+        assert (report["result"], damaged) == ("unknown", {"log"}), name
 
 
 def test_copies_are_counted_as_read_and_judged_once(detect, diode):

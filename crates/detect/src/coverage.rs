@@ -7,15 +7,16 @@ use serde::Serialize;
 use crate::limits;
 use crate::moment::Moment;
 
-/// The counts of records are from before the window and the removal of duplicates.
+/// What a report rests on. The counts of records include duplicates, and records outside `--since`
+/// and `--until`.
 #[derive(Debug, Default, Serialize)]
 pub struct Coverage {
     pub files: u64,
     pub records: u64,
     pub s3_records: u64,
-    /// Of the S3 records.
+    /// The S3 records that came from a server access log.
     pub access_log_records: u64,
-    /// Lines, records and whole files.
+    /// The lines, records and whole files that could not be read.
     pub unreadable: u64,
     pub digest_files: u64,
     pub empty_files: u64,
@@ -25,27 +26,29 @@ pub struct Coverage {
     /// Rows of a table that has no column for errors.
     #[serde(skip)]
     pub(crate) rows_without_outcome: u64,
-    /// The answers of query services, by how many rows each says its query has, or 0. Only that number tells the
-    /// pages of one query from those of another.
+    /// The pages that query services answered with. The key is how many rows a page says that its
+    /// whole query has, or 0 if it does not say. Nothing else tells one query's pages from
+    /// another's.
     #[serde(skip)]
     pub(crate) queries: BTreeMap<u64, Pages>,
     pub outside_window: u64,
     pub duplicates: u64,
     pub data_events: u64,
     pub sandbox_data_events: u64,
-    /// With data events.
+    /// The sandboxes that have data events.
     pub sandboxes: u64,
     pub buckets: u64,
     pub first: Option<Moment>,
     pub last: Option<Moment>,
-    /// The first of the unreadable ones.
+    /// The first of the unreadable lines, records and files, up to a limit.
     pub damaged: Vec<Damage>,
 }
 
+/// The pages of one query that were read.
 #[derive(Debug, Default)]
 pub(crate) struct Pages {
     pub rows: u64,
-    /// One of them does not point to a next page.
+    /// Whether the query's last page, which points to no next page, is among them.
     pub has_last: bool,
 }
 
@@ -55,11 +58,13 @@ impl Pages {
         self.has_last |= other.has_last;
     }
 
+    /// Whether pages are missing from a query that has `total` rows.
     pub fn fall_short_of(&self, total: u64) -> bool {
         !self.has_last || self.rows < total
     }
 }
 
+/// A line, a record or a file that could not be read.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 pub struct Damage {
     pub file: String,
@@ -69,7 +74,8 @@ pub struct Damage {
 }
 
 impl Coverage {
-    /// Adds what reading found.
+    /// Adds the counts from reading other files. The counts of events are filled in after all
+    /// reading.
     pub(crate) fn plus(mut self, other: Self) -> Self {
         self.files += other.files;
         self.records += other.records;
@@ -92,6 +98,8 @@ impl Coverage {
         self
     }
 
+    /// Keeps as much of the damage as a report lists. Sorting makes the choice independent of the
+    /// threads' timing.
     pub(crate) fn trim(&mut self) {
         self.damaged.sort();
         self.damaged.truncate(limits::DAMAGE);

@@ -8,6 +8,11 @@ use jiff::tz::Offset;
 use s3diode_types::{Error, Result, Span};
 use serde::{Serialize, Serializer};
 
+/// The last second of a day, counted from the day's start.
+const END_OF_DAY: u32 = 86_399;
+/// A smaller number of seconds is from before there was S3, so it is not a time.
+const EARLIEST_SECONDS: u32 = 1_000_000_000;
+
 /// Seconds since 1970.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Moment(pub u32);
@@ -17,22 +22,25 @@ impl Moment {
         time.as_second().try_into().ok().map(Self)
     }
 
-    /// ISO 8601. A time without an offset is in UTC.
-    pub(crate) fn iso(text: &str) -> Option<Self> {
-        let in_utc = || {
-            Offset::UTC
-                .to_timestamp(text.parse::<DateTime>().ok()?)
-                .ok()
-        };
-        Self::of(text.parse().ok().or_else(in_utc)?)
+    fn of_utc(time: DateTime) -> Option<Self> {
+        Self::of(Offset::UTC.to_timestamp(time).ok()?)
     }
 
-    /// `06/Feb/2019:00:00:38 +0000`.
+    /// Parses ISO 8601. A time without an offset is in UTC.
+    fn iso(text: &str) -> Option<Self> {
+        match text.parse() {
+            Ok(time) => Self::of(time),
+            Err(_) => Self::of_utc(text.parse().ok()?),
+        }
+    }
+
+    /// Parses an access log's form: `06/Feb/2019:00:00:38 +0000`.
     pub(crate) fn of_access_log(text: &str) -> Option<Self> {
         Self::of(Timestamp::strptime("%d/%b/%Y:%H:%M:%S %z", text).ok()?)
     }
 
-    /// As a log or an export has it: ISO 8601, an access log's form, or seconds to nanoseconds since 1970.
+    /// Parses a time as a log or an export has it: ISO 8601, an access log's form, or seconds to
+    /// nanoseconds since 1970.
     pub(crate) fn in_log(text: &str) -> Option<Self> {
         if let Some(time) = Self::iso_with_seconds(text) {
             return Some(time);
@@ -46,12 +54,17 @@ impl Moment {
             .or_else(|| Self::of_number(text))
     }
 
-    /// A day or a minute alone has lost the order of the requests.
+    /// A time that was cut to the day or the minute is refused, because it has lost the order of
+    /// the requests.
     fn iso_with_seconds(text: &str) -> Option<Self> {
         let digits = text.bytes().filter(u8::is_ascii_digit).count();
-        Self::iso(text).filter(|_| digits >= "YYYYMMDDhhmmss".len())
+        if digits < "YYYYMMDDhhmmss".len() {
+            return None;
+        }
+        Self::iso(text)
     }
 
+    /// Parses seconds, milliseconds, microseconds or nanoseconds since 1970.
     fn of_number(text: &str) -> Option<Self> {
         // A number with an exponent has been rounded by a spreadsheet.
         let (whole, fraction) = text.split_once('.').unwrap_or((text, ""));
@@ -62,43 +75,48 @@ impl Moment {
         while number > u32::MAX.into() {
             number /= 1000;
         }
-        // A smaller number is from before there was S3, so it counts something else.
-        u32::try_from(number)
-            .ok()
-            .filter(|seconds| *seconds >= 1_000_000_000)
-            .map(Self)
+        let seconds = u32::try_from(number).ok()?;
+        if seconds < EARLIEST_SECONDS {
+            return None;
+        }
+        Some(Self(seconds))
     }
 
-    /// `Mar 1, 2026 @ 09:00:00.000`. Kibana writes it in the viewer's time zone, without saying which.
+    /// Parses `Mar 1, 2026 @ 09:00:00.000`. Kibana writes it in the viewer's time zone, without
+    /// saying which.
     pub(crate) fn of_kibana(text: &str) -> Option<Self> {
         let time = DateTime::strptime("%b %d, %Y @ %H:%M:%S%.f", text.trim()).ok()?;
-        Self::of(Offset::UTC.to_timestamp(time).ok()?)
+        Self::of_utc(time)
     }
 
-    /// As typed after `--since`: a time, the start of a day, or so long ago.
-    pub fn first(text: &str) -> Result<Self> {
+    /// Parses a span with a unit, such as `7d`, as the time that long ago.
+    fn ago(text: &str) -> Option<Self> {
+        if !text.ends_with(char::is_alphabetic) {
+            return None;
+        }
+        let span: Span = text.parse().ok()?;
+        let time = Timestamp::now().checked_sub(span.0).ok()?;
+        Some(Self::of(time).unwrap_or_default())
+    }
+
+    /// Parses the value of `--since`: a time, a day (which means its start), or a span before now.
+    pub fn parse_since(text: &str) -> Result<Self> {
         let text = text.trim();
-        let ago = || {
-            let span = text
-                .parse::<Span>()
-                .ok()
-                .filter(|_| text.ends_with(char::is_alphabetic))?;
-            Some(Self::of(Timestamp::now().checked_sub(span.0).ok()?).unwrap_or_default())
-        };
-        Self::iso(text).or_else(ago).ok_or_else(|| {
-            Error::new(format!("\"{text}\" is not a time between 1970 and 2106"))
+        Self::iso(text).or_else(|| Self::ago(text)).ok_or_else(|| {
+            Error::invalid(format!("\"{text}\" is not a time between 1970 and 2106"))
                 .help("write it like 2026-03-01, 2026-03-01T14:30:00Z, or 7d for seven days ago")
         })
     }
 
-    /// As typed after `--until`, where a day means its end.
-    pub fn last(text: &str) -> Result<Self> {
-        let is_day = text.trim().len() <= 10 && text.trim().parse::<Date>().is_ok();
-        Ok(Self(Self::first(text)?.0.saturating_add(if is_day {
-            86_399
-        } else {
-            0
-        })))
+    /// Parses the value of `--until`, where a day means its end.
+    pub fn parse_until(text: &str) -> Result<Self> {
+        let text = text.trim();
+        let start = Self::parse_since(text)?;
+        let is_day = text.len() <= "YYYY-MM-DD".len() && text.parse::<Date>().is_ok();
+        if is_day {
+            return Ok(Self(start.0.saturating_add(END_OF_DAY)));
+        }
+        Ok(start)
     }
 }
 
@@ -111,12 +129,12 @@ impl fmt::Display for Moment {
 }
 
 impl Serialize for Moment {
-    fn serialize<S: Serializer>(&self, to: S) -> Result<S::Ok, S::Error> {
-        to.collect_str(self)
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.collect_str(self)
     }
 }
 
-/// Both ends belong to it.
+/// The time between `--since` and `--until`, with both ends included.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Window {
     pub(crate) since: Option<Moment>,
@@ -125,16 +143,17 @@ pub struct Window {
 
 impl Window {
     pub fn new(since: Option<Moment>, until: Option<Moment>) -> Result<Self> {
-        match since.zip(until) {
-            Some((since, until)) if since > until => Err(Error::new(format!(
-                "--since {since} is after --until {until}"
-            ))
-            .help("swap them")),
-            _ => Ok(Self { since, until }),
+        if let Some(since) = since
+            && let Some(until) = until
+            && since > until
+        {
+            let message = format!("--since {since} is after --until {until}");
+            return Err(Error::invalid(message).help("swap them"));
         }
+        Ok(Self { since, until })
     }
 
-    pub(crate) fn has(self, time: Moment) -> bool {
+    pub(crate) fn contains(self, time: Moment) -> bool {
         self.since.is_none_or(|since| time >= since) && self.until.is_none_or(|until| time <= until)
     }
 }
@@ -184,10 +203,10 @@ mod tests {
                 "2026-03-01T12:30:05Z",
             ),
         ] {
-            assert_eq!(Moment::first(text).unwrap().to_string(), first);
-            assert_eq!(Moment::last(text).unwrap().to_string(), last);
+            assert_eq!(Moment::parse_since(text).unwrap().to_string(), first);
+            assert_eq!(Moment::parse_until(text).unwrap().to_string(), last);
         }
-        assert!(Moment::first("7d").unwrap() < Moment::first("6d").unwrap());
+        assert!(Moment::parse_since("7d").unwrap() < Moment::parse_since("6d").unwrap());
         for text in [
             "",
             "2026",
@@ -196,7 +215,7 @@ mod tests {
             "1969-01-01",
             "2026-13-01",
         ] {
-            assert!(Moment::first(text).is_err(), "{text}");
+            assert!(Moment::parse_since(text).is_err(), "{text}");
         }
     }
 }

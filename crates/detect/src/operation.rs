@@ -1,10 +1,11 @@
 //! What a request does, and how it ended.
 
-/// The part of an object that a request touches. A scanner that tags an object has not changed its contents.
+/// The part of an object that a request touches. A scanner that tags an object has not changed its
+/// contents.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Slot {
     Contents,
-    /// Tags, ACLs and locks, also those of a bucket.
+    /// An object's tags, ACL, retention and legal hold, and a bucket's tags.
     Labels,
     /// Named payloads beside an object's contents. Writing one leaves the others in place.
     Annotations,
@@ -13,12 +14,14 @@ pub enum Slot {
 }
 
 impl Slot {
-    /// A Put sets labels along with the contents.
+    /// Whether a read of this slot shows a write to the `written` slot. `PutObject` sets labels
+    /// along with the contents.
     pub fn shows(self, written: Self) -> bool {
-        self == written || (self, written) == (Self::Labels, Self::Contents)
+        self == written || (self == Self::Labels && written == Self::Contents)
     }
 }
 
+/// What a request does, as far as the rules care.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Operation {
     Read(Slot),
@@ -72,16 +75,35 @@ const NAMES: [(&str, Operation); 38] = {
         ("UploadPartCopy", Write(Parts)),
         ("ListParts", Read(Parts)),
         ("ListMultipartUploads", List(Parts)),
-        // A directory bucket's readers call it too.
+        // This is no change in spite of its name: a directory bucket's readers call it too.
         ("CreateSession", Other),
     ]
 };
 
+/// How the names of other changes start, in S3's API and in an access log.
+const STARTS_OF_CHANGES: [&str; 9] = [
+    "Put",
+    "Create",
+    "Delete",
+    "Abort",
+    "Restore",
+    "Update",
+    "REST.PUT.",
+    "REST.POST.",
+    "REST.DELETE.",
+];
+
+/// The entry of [`NAMES`] for a name in any letter case.
 fn known(name: &str) -> Option<(&'static str, Operation)> {
     NAMES
         .iter()
         .find(|(known, _)| known.eq_ignore_ascii_case(name))
         .copied()
+}
+
+fn starts_in_any_case(text: &str, start: &str) -> bool {
+    text.get(..start.len())
+        .is_some_and(|part| part.eq_ignore_ascii_case(start))
 }
 
 /// The name as S3's API spells it, for a log whose letter case was changed.
@@ -90,36 +112,37 @@ pub fn spelling(name: &str) -> &str {
 }
 
 impl Operation {
-    /// From the name in S3's API, or else an access log's.
+    /// The operation that has this name in S3's API or in an access log.
     pub fn named(name: &str) -> Self {
-        match known(name) {
-            Some((_, operation)) => operation,
-            None => {
-                let verbs = ["Put", "Create", "Delete", "Abort", "Restore", "Update"];
-                let methods = ["REST.PUT.", "REST.POST.", "REST.DELETE."];
-                let starts_with = |start: &&str| {
-                    name.get(..start.len())
-                        .is_some_and(|part| part.eq_ignore_ascii_case(start))
-                };
-                let changes = verbs.iter().chain(&methods).any(starts_with);
-                if changes { Self::Change } else { Self::Other }
-            }
+        if let Some((_, operation)) = known(name) {
+            operation
+        } else if STARTS_OF_CHANGES
+            .iter()
+            .any(|start| starts_in_any_case(name, start))
+        {
+            Self::Change
+        } else {
+            Self::Other
         }
     }
 
+    /// Whether it can be one end of a message: a write, a read or a listing.
     pub fn carries_messages(self) -> bool {
         matches!(self, Self::Read(_) | Self::Write(_) | Self::List(_))
     }
 
+    /// Whether it changes anything in the bucket.
     pub fn changes(self) -> bool {
         matches!(self, Self::Write(_) | Self::Delete | Self::Change)
     }
 }
 
+/// How a request ended.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Outcome {
     Done,
-    /// No such key, or no such change. A caller who cannot list is told "access denied" instead.
+    /// The key is missing, or the object has not changed. "Access denied" counts too, since S3
+    /// answers that for a missing key to a caller who may not list.
     Miss,
     /// A VPC endpoint refused it, so it never reached the bucket.
     Blocked,
@@ -127,6 +150,7 @@ pub enum Outcome {
 }
 
 impl Outcome {
+    /// `error` is an error code or an HTTP status, and is empty for a success.
     pub fn of(error: &str) -> Self {
         let misses = [
             "NoSuchKey",

@@ -1,51 +1,56 @@
-//! Who is a sandbox, who is a declared peer, where each called from, and who counts as one.
+//! Who is a sandbox, who is a declared peer, where each called from, and who counts as one caller.
 
 use std::net::IpAddr;
 
 use foldhash::{HashMap, HashSet};
 use s3diode_types::is_account_id;
 
-use crate::Question;
-use crate::collection::role_key;
-use crate::log::{Actor, Event, Log, Origin, Word};
-use crate::rules::HIDDEN;
-use crate::select::{Caller, is_canonical_id};
+use crate::log::{Actor, Event, Log, Origin, Symbol};
+use crate::principal::{ANONYMOUS, HIDDEN_ACCOUNT, account_of, role_key, role_of};
+use crate::question::Question;
+use crate::select::Caller;
 
-pub const ANONYMOUS: &str = "anonymous";
+/// Stands for a principal, a group, a source or an account. All four draw on one series of numbers,
+/// so a principal that is a group by itself has one number for both.
+pub type PartyId = u32;
 
-/// What is known of one actor.
+/// What is known of one [`Actor`].
 #[derive(Clone, Copy, Debug)]
 pub struct Party {
-    /// The same for one principal: a session, a user, or the unsigned requests from one address.
-    pub id: u32,
-    /// The same for all sessions of a role, and for all unsigned requests.
-    pub group: u32,
-    /// The same for one principal at one address and endpoint.
-    pub seat: u32,
-    pub account: u32,
-    /// None for a service that calls on the principal's behalf.
-    address: Option<Word>,
-    pub place: Place,
+    /// The principal: a session, a user, or the unsigned requests from one address.
+    pub id: PartyId,
+    /// All sessions of a role are one group, and so are all unsigned requests.
+    pub group: PartyId,
+    /// The principal at one address and one endpoint.
+    pub source: PartyId,
+    pub account: PartyId,
+    /// `None` for a service that calls on the principal's behalf.
+    address: Option<Symbol>,
+    pub network: Network,
     pub has_endpoint: bool,
     pub is_sandbox: bool,
-    /// It came through the user's VPC endpoint with another account's keys, or with none. Code in a sandbox can bring
-    /// any keys, so a guest is a sandbox too.
+    /// A guest came through the user's VPC endpoint with another account's keys, or with none. Code
+    /// in a sandbox can bring any keys, so a guest counts as a sandbox too.
     pub is_guest: bool,
-    /// It is unsigned, or of an account that is not known to be the user's. AWS's services are neither.
+    /// An outsider is unsigned, or is of an account that is not known to be the user's. AWS's
+    /// services are not outsiders.
     pub is_outsider: bool,
-    /// One of AWS's services, acting as itself.
+    /// Whether this is one of AWS's services, acting as itself.
     pub is_service: bool,
+    /// Whether `--peer` declares this party as a peer of every sandbox.
     pub is_declared: bool,
-    /// It has the name of a declared peer, which anyone can take in an account of their own.
-    is_namesake: bool,
+    /// Whether any `--peer` matches. That alone is not enough, because anyone can take a declared
+    /// peer's name in an account of their own.
+    matches_a_peer: bool,
 }
 
-/// Where a request came from.
+/// The network that a request came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Place {
-    /// Through a VPC endpoint. A private address shows that too, since it reaches S3 in no other way.
+pub enum Network {
+    /// Through a VPC endpoint. A private address shows that too, since it reaches S3 in no other
+    /// way.
     Vpc,
-    /// Through an endpoint that belongs to someone else.
+    /// Through a VPC endpoint that belongs to someone else.
     ForeignVpc,
     Internet,
     /// A service made the request for the principal, or the log does not say.
@@ -53,238 +58,298 @@ pub enum Place {
 }
 
 impl Party {
+    /// Whether this party is a declared peer of `other`. A peer that was declared by name alone
+    /// also counts in `other`'s account.
     pub fn is_declared_to(self, other: Self) -> bool {
-        self.is_declared || self.is_namesake && self.account == other.account
+        self.is_declared || (self.matches_a_peer && self.account == other.account)
     }
 
-    /// An access log has no endpoints, so a missing one is no difference.
+    /// Whether two parties of one principal are known to call from different addresses or
+    /// endpoints. An access log names no endpoints, so a missing endpoint is no difference.
     pub fn is_apart_from(self, other: Self) -> bool {
-        let has_both_endpoints = self.has_endpoint && other.has_endpoint;
-        self.address
-            .zip(other.address)
-            .is_some_and(|(one, two)| one != two || has_both_endpoints && self.seat != other.seat)
+        if self.address.is_none() || other.address.is_none() {
+            return false;
+        }
+        let both_have_endpoints = self.has_endpoint && other.has_endpoint;
+        self.address != other.address || (both_have_endpoints && self.source != other.source)
     }
 }
 
+/// The party of every actor in a log.
 #[derive(Debug)]
 pub struct Parties {
+    /// In the order of `Log::actors`.
     of_actors: Vec<Party>,
-    /// Above every `id`, `group` and `seat`.
-    pub count: usize,
+    /// Every [`PartyId`] is below this number.
+    pub id_count: usize,
     /// The `--principal` patterns that no data event matches.
-    pub unseen: Vec<String>,
+    pub unseen_patterns: Vec<String>,
     /// The roles of the collection that have data events, by [`role_key`].
     pub seen_roles: HashSet<String>,
-    /// The user's accounts: those that were given, or else those of the sandboxes.
-    pub home: HashSet<String>,
-}
-
-/// Gives each pair of texts a number of its own.
-#[derive(Default)]
-struct Numbers(HashMap<String, u32>);
-
-impl Numbers {
-    fn of(&mut self, name: &str, place: &str) -> u32 {
-        let next = self.0.len() as u32;
-        *self.0.entry(format!("{name} {place}")).or_insert(next)
-    }
+    /// The user's account ids: those that were given, or else those of the sandboxes.
+    pub home_accounts: HashSet<String>,
 }
 
 impl Parties {
     pub fn of(log: &Log, question: &Question) -> Self {
         let mut has_data = vec![false; log.actors.len()];
-        for event in log.events.iter().filter(|event| event.is_data) {
+        for event in log.data_events() {
             has_data[event.actor as usize] = true;
         }
-        let own = HashSet::from_iter(question.accounts.iter().map(|account| account.0.as_str()));
-        let mut is_seen = vec![false; question.principals.len()];
-        let mut seen_roles = HashSet::default();
-        let mut numbers = Numbers::default();
+        let mut classifier = Classifier::new(log, question);
         let mut of_actors = Vec::new();
         for (actor, has_data) in log.actors.iter().zip(has_data) {
-            let principal = log.words.get(actor.principal);
-            let address = log.words.get(actor.address);
-            let endpoint = log.words.get(actor.endpoint);
-            let account = account_of(principal);
-            let role = role_of(principal);
-            let issuer = log
-                .issuers
-                .get(&actor.principal)
-                .map_or("", |word| log.words.get(*word));
-            let caller = Caller {
-                arns: [principal, role.as_deref().unwrap_or_default(), issuer],
-                address: address
-                    .parse::<IpAddr>()
-                    .ok()
-                    .map(|address| address.to_canonical()),
-                endpoint,
-            };
-
-            let mut is_sandbox = !question.names_sandboxes() && role.is_some();
-            for (pattern, is_seen) in question.principals.iter().zip(&mut is_seen) {
-                if pattern.matches(&caller) {
-                    is_sandbox = true;
-                    *is_seen |= has_data;
-                }
-            }
-            if let Some((collection, role)) = question.collected_sandboxes().zip(role.as_deref()) {
-                is_sandbox = collection.roles.contains_key(&role_key(role));
-                if is_sandbox && has_data {
-                    seen_roles.insert(role_key(role));
-                }
-            }
-
-            let is_own = account.is_empty() || own.contains(account);
-            let mut declared = question
-                .peers
-                .iter()
-                .filter(|pattern| pattern.matches(&caller))
-                .peekable();
-            of_actors.push(Party {
-                id: numbers.of(principal, if principal == ANONYMOUS { address } else { "" }),
-                group: numbers.of(role.as_deref().unwrap_or(principal), ""),
-                seat: numbers.of(principal, &format!("{address} {endpoint}")),
-                account: numbers.of("", account),
-                is_sandbox,
-                is_guest: false,
-                is_outsider: !is_own || principal == ANONYMOUS,
-                is_service: account.is_empty() && principal != ANONYMOUS,
-                is_namesake: declared.peek().is_some(),
-                is_declared: declared.any(|pattern| is_own || !pattern.is_a_name),
-                address: caller.address.map(|_| actor.address),
-                place: place_of(log, *actor, caller.address, &own),
-                has_endpoint: !endpoint.is_empty(),
-            });
+            of_actors.push(classifier.classify(*actor, has_data));
         }
-        let unseen = question
-            .principals
-            .iter()
-            .zip(is_seen)
-            .filter(|(_, is_seen)| !is_seen);
+        let mut unseen_patterns = Vec::new();
+        for (pattern, is_seen) in question.principals.iter().zip(classifier.is_pattern_seen) {
+            if !is_seen {
+                unseen_patterns.push(pattern.to_string());
+            }
+        }
+        let home_accounts = classifier
+            .given_accounts
+            .into_iter()
+            .filter(|account| is_account_id(account))
+            .map(str::to_owned)
+            .collect();
         let mut parties = Self {
             of_actors,
-            count: numbers.0.len(),
-            unseen: unseen.map(|(pattern, _)| pattern.to_string()).collect(),
-            seen_roles,
-            home: own
-                .into_iter()
-                .filter(|account| is_account_id(account))
-                .map(str::to_owned)
-                .collect(),
+            id_count: classifier.ids.len(),
+            unseen_patterns,
+            seen_roles: classifier.seen_roles,
+            home_accounts,
         };
-        if parties.home.is_empty() {
+        if parties.home_accounts.is_empty() {
             parties.take_sandboxes_accounts_as_home(log);
         }
-        parties.find_guests(log, question);
+        parties.mark_guests(log, question);
         parties
     }
 
-    /// A pattern for an endpoint or an address also matches keys that were brought in, so a user's account counts only
-    /// if no role is a sandbox.
+    /// The party that made an event's request.
+    pub fn by(&self, event: &Event) -> Party {
+        self.of_actors[event.actor as usize]
+    }
+
+    /// The parties, in the order of `Log::actors`.
+    pub fn all(&self) -> &[Party] {
+        &self.of_actors
+    }
+
+    /// Whether any record names a VPC endpoint.
+    pub fn any_has_endpoint(&self) -> bool {
+        self.of_actors.iter().any(|party| party.has_endpoint)
+    }
+
+    /// Whether a principal is unsigned, or of an account outside [`Self::home_accounts`].
+    pub fn is_foreign(&self, principal: &str) -> bool {
+        let account = account_of(principal);
+        principal == ANONYMOUS || (is_account_id(account) && !self.home_accounts.contains(account))
+    }
+
+    /// A pattern for an endpoint or an address also matches an IAM user's keys that the code
+    /// brought in. So the accounts of IAM users count only if no role is a sandbox.
     fn take_sandboxes_accounts_as_home(&mut self, log: &Log) {
         for kind in [":assumed-role/", ":user/"] {
             for (actor, party) in log.actors.iter().zip(&self.of_actors) {
-                let principal = log.words.get(actor.principal);
-                if party.is_sandbox
-                    && principal.contains(kind)
-                    && is_account_id(account_of(principal))
-                {
-                    self.home.insert(account_of(principal).to_owned());
+                let principal = log.text(actor.principal);
+                let account = account_of(principal);
+                if party.is_sandbox && principal.contains(kind) && is_account_id(account) {
+                    self.home_accounts.insert(account.to_owned());
                 }
             }
-            if !self.home.is_empty() {
+            if !self.home_accounts.is_empty() {
                 return;
             }
         }
     }
 
-    fn find_guests(&mut self, log: &Log, question: &Question) {
+    fn mark_guests(&mut self, log: &Log, question: &Question) {
         let endpoints = self.watched_endpoints(log, question);
         for (index, actor) in log.actors.iter().enumerate() {
-            let is_foreign = self.is_foreign(log.words.get(actor.principal));
+            let is_foreign = self.is_foreign(log.text(actor.principal));
             let party = &mut self.of_actors[index];
-            if is_foreign && !party.is_declared && endpoints.contains(log.words.get(actor.endpoint))
-            {
+            if is_foreign && !party.is_declared && endpoints.contains(log.text(actor.endpoint)) {
                 party.is_guest = true;
                 party.is_sandbox = true;
             }
         }
     }
 
-    /// Whether a principal is unsigned, or of an account outside [`Self::home`].
-    pub fn is_foreign(&self, principal: &str) -> bool {
-        let account = account_of(principal);
-        principal == ANONYMOUS || is_account_id(account) && !self.home.contains(account)
-    }
-
-    /// The endpoints that the sandboxes use. Unless `--principal` narrows the question, also the user's others.
+    /// The endpoints at which to look for guests: those that the sandboxes use, and, unless
+    /// `--principal` narrows the question, the user's other endpoints.
     fn watched_endpoints<'a>(&self, log: &'a Log, question: &'a Question) -> HashSet<&'a str> {
         let mut endpoints = HashSet::default();
-        if self.home.is_empty() {
+        if self.home_accounts.is_empty() {
             return endpoints;
         }
         let watches_all = question.principals.is_empty();
         for (actor, party) in log.actors.iter().zip(&self.of_actors) {
-            let is_at_home = self
-                .home
-                .contains(account_of(log.words.get(actor.principal)));
-            let owner = log
-                .endpoint_owners
-                .get(&actor.endpoint)
-                .map(|owner| log.words.get(*owner));
-            let is_owned = owner.is_some_and(|owner| self.home.contains(owner));
-            if party.is_sandbox && (is_at_home || is_owned) || watches_all && is_owned {
-                endpoints.insert(log.words.get(actor.endpoint));
+            let is_own_principal = self
+                .home_accounts
+                .contains(account_of(log.text(actor.principal)));
+            let is_own_endpoint = self
+                .home_accounts
+                .contains(log.endpoint_owner(actor.endpoint));
+            let is_used_by_own_sandbox = party.is_sandbox && (is_own_principal || is_own_endpoint);
+            if is_used_by_own_sandbox || (watches_all && is_own_endpoint) {
+                endpoints.insert(log.text(actor.endpoint));
             }
         }
         if watches_all {
             // Only an endpoint's owner gets its network activity events.
-            for event in log
-                .events
-                .iter()
-                .filter(|event| event.origin == Origin::NetworkActivity)
-            {
-                endpoints.insert(log.words.get(log.actor(event).endpoint));
+            for event in &log.events {
+                if event.origin == Origin::NetworkActivity {
+                    endpoints.insert(log.text(log.actor(event).endpoint));
+                }
             }
             if let Some(collection) = &question.collection {
                 endpoints.extend(collection.endpoints.iter().map(String::as_str));
             }
         }
-        // CloudTrail has "AWS Internal" there for a service's own calls.
+        // For a service's own calls, CloudTrail writes "AWS Internal" as the endpoint.
         endpoints.retain(|endpoint| endpoint.starts_with("vpce-"));
         endpoints
     }
-
-    pub fn by(&self, event: &Event) -> Party {
-        self.of_actors[event.actor as usize]
-    }
-
-    pub fn all(&self) -> &[Party] {
-        &self.of_actors
-    }
 }
 
-fn place_of(log: &Log, actor: Actor, address: Option<IpAddr>, own: &HashSet<&str>) -> Place {
-    let Some(address) = address else {
-        return Place::Unknown;
-    };
-    if !log.words.get(actor.endpoint).starts_with("vpce-") {
-        return if is_private(address) {
-            Place::Vpc
-        } else {
-            Place::Internet
-        };
+/// Matches one actor after another against the question.
+struct Classifier<'a> {
+    log: &'a Log,
+    question: &'a Question,
+    /// From `--account` and the collection.
+    given_accounts: HashSet<&'a str>,
+    /// For each `--principal` pattern, whether it has matched an actor with data events.
+    is_pattern_seen: Vec<bool>,
+    seen_roles: HashSet<String>,
+    ids: HashMap<String, PartyId>,
+}
+
+impl<'a> Classifier<'a> {
+    fn new(log: &'a Log, question: &'a Question) -> Self {
+        Self {
+            log,
+            question,
+            given_accounts: question
+                .accounts
+                .iter()
+                .map(|account| account.0.as_str())
+                .collect(),
+            is_pattern_seen: vec![false; question.principals.len()],
+            seen_roles: HashSet::default(),
+            ids: HashMap::default(),
+        }
     }
-    let owner = log
-        .endpoint_owners
-        .get(&actor.endpoint)
-        .map_or("", |owner| log.words.get(*owner));
-    let is_own = own.contains(owner) || owner == account_of(log.words.get(actor.principal));
-    let is_someone_elses = owner == HIDDEN || is_account_id(owner) && !is_own;
-    if is_someone_elses {
-        Place::ForeignVpc
-    } else {
-        Place::Vpc
+
+    /// `has_data` says whether the actor has data events.
+    fn classify(&mut self, actor: Actor, has_data: bool) -> Party {
+        let log = self.log;
+        let principal = log.text(actor.principal);
+        let address = log.text(actor.address);
+        let endpoint = log.text(actor.endpoint);
+        let account = account_of(principal);
+        let role = role_of(principal);
+        let role = role.as_deref();
+        let issuer = log
+            .issuers
+            .get(&actor.principal)
+            .map_or("", |arn| log.text(*arn));
+        let ip_address = address
+            .parse::<IpAddr>()
+            .ok()
+            .map(|parsed| parsed.to_canonical());
+        let caller = Caller {
+            arns: [principal, role.unwrap_or_default(), issuer],
+            address: ip_address,
+            endpoint,
+        };
+
+        let is_anonymous = principal == ANONYMOUS;
+        let is_own = account.is_empty() || self.given_accounts.contains(account);
+        let mut matches_a_peer = false;
+        let mut is_declared = false;
+        for pattern in &self.question.peers {
+            if pattern.matches(&caller) {
+                matches_a_peer = true;
+                is_declared |= is_own || !pattern.is_name_without_account;
+            }
+        }
+        Party {
+            id: self.id_for(principal, if is_anonymous { address } else { "" }),
+            group: self.id_for(role.unwrap_or(principal), ""),
+            source: self.id_for(principal, &format!("{address} {endpoint}")),
+            account: self.id_for("", account),
+            address: ip_address.is_some().then_some(actor.address),
+            network: self.network_of(actor, ip_address),
+            has_endpoint: !endpoint.is_empty(),
+            is_sandbox: self.match_sandboxes(&caller, role, has_data),
+            is_guest: false,
+            is_outsider: !is_own || is_anonymous,
+            is_service: account.is_empty() && !is_anonymous,
+            is_declared,
+            matches_a_peer,
+        }
+    }
+
+    /// Says whether the caller is a sandbox, and notes which patterns and roles have data events.
+    fn match_sandboxes(&mut self, caller: &Caller<'_>, role: Option<&str>, has_data: bool) -> bool {
+        if !self.question.names_sandboxes() {
+            return role.is_some();
+        }
+        if let Some(collection) = self.question.collected_sandboxes() {
+            let Some(key) = role.map(role_key) else {
+                return false;
+            };
+            let is_sandbox = collection.roles.contains_key(&key);
+            if is_sandbox && has_data {
+                self.seen_roles.insert(key);
+            }
+            return is_sandbox;
+        }
+        let mut is_sandbox = false;
+        for (pattern, is_seen) in self
+            .question
+            .principals
+            .iter()
+            .zip(&mut self.is_pattern_seen)
+        {
+            if pattern.matches(caller) {
+                is_sandbox = true;
+                *is_seen |= has_data;
+            }
+        }
+        is_sandbox
+    }
+
+    /// Gives each pair of a name and a qualifier a number of its own.
+    fn id_for(&mut self, name: &str, qualifier: &str) -> PartyId {
+        let next = self.ids.len() as PartyId;
+        *self
+            .ids
+            .entry(format!("{name} {qualifier}"))
+            .or_insert(next)
+    }
+
+    fn network_of(&self, actor: Actor, address: Option<IpAddr>) -> Network {
+        let Some(address) = address else {
+            return Network::Unknown;
+        };
+        if !self.log.text(actor.endpoint).starts_with("vpce-") {
+            return if is_private(address) {
+                Network::Vpc
+            } else {
+                Network::Internet
+            };
+        }
+        let owner = self.log.endpoint_owner(actor.endpoint);
+        let callers_account = account_of(self.log.text(actor.principal));
+        let is_own = self.given_accounts.contains(owner) || owner == callers_account;
+        if owner == HIDDEN_ACCOUNT || (is_account_id(owner) && !is_own) {
+            Network::ForeignVpc
+        } else {
+            Network::Vpc
+        }
     }
 }
 
@@ -299,28 +364,4 @@ fn is_private(address: IpAddr) -> bool {
             address.is_unique_local() || address.is_unicast_link_local() || address.is_loopback()
         }
     }
-}
-
-/// Empty for a service and for unsigned requests. An access log may name a caller by its account's canonical id.
-pub fn account_of(principal: &str) -> &str {
-    if is_canonical_id(principal) {
-        principal
-    } else {
-        principal.split(':').nth(4).unwrap_or_default()
-    }
-}
-
-/// The role of a session, without its path.
-pub fn role_of(session: &str) -> Option<String> {
-    let (start, rest) = session.split_once(":assumed-role/")?;
-    Some(format!(
-        "{}:role/{}",
-        start.replace(":sts:", ":iam:"),
-        rest.split('/').next()?
-    ))
-}
-
-/// A session's role, or else the principal itself.
-pub fn group_of(principal: &str) -> String {
-    role_of(principal).unwrap_or_else(|| principal.to_owned())
 }

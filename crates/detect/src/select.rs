@@ -9,13 +9,15 @@ use regex::{Regex, RegexBuilder};
 use s3diode_types::{Error, Result, is_account_id};
 
 use crate::limits;
+use crate::principal::{is_canonical_id, role_key};
 
+/// A value of `--principal` or `--peer`, which selects callers by ARN, endpoint or address.
 #[derive(Clone, Debug)]
 pub struct Pattern {
     typed: String,
     test: Test,
-    /// It does not say in which account.
-    pub(crate) is_a_name: bool,
+    /// Whether the pattern names a role or a user without saying in which account.
+    pub(crate) is_name_without_account: bool,
 }
 
 #[derive(Clone, Debug)]
@@ -54,70 +56,74 @@ impl FromStr for Pattern {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim();
-        let refuse = |cause: &str| {
-            Error::new(cause).help(
-                "give an ARN, in which * and ? are wildcards, a role's name, an account, vpce-ID, or a range like 10.0.0.0/16",
-            )
-        };
-        let lower = text.to_ascii_lowercase();
-        let glob = |text: &str| regex::escape(text).replace(r"\*", ".*").replace(r"\?", ".");
-        let arn = |pattern: String| {
-            let built = RegexBuilder::new(&format!("^(?:{pattern})$"))
-                .case_insensitive(true)
-                .build();
-            built
-                .map(Test::Arn)
-                .map_err(|_| refuse("it is too complex"))
-        };
-        let has_wildcard = text.contains(['*', '?']);
-        let test = if text.is_empty() || text.len() > limits::PATTERN_BYTES {
-            return Err(refuse(&format!(
-                "a pattern has 1 to {} bytes",
-                limits::PATTERN_BYTES
-            )));
-        } else if let Ok(range) = text
-            .parse()
-            .or_else(|_| text.parse::<IpAddr>().map(IpNet::from))
-        {
-            Test::Addresses(range)
-        } else if lower.starts_with("vpce-") && !has_wildcard {
-            Test::Endpoint
-        } else if is_account_id(text) {
-            arn(format!("arn:[^:]*:[^:]*::{text}:.*"))?
-        } else if let Some((start, path)) = lower.split_once(":role/").filter(|_| !has_wildcard) {
-            // An access log does not have the path, and names are unique without it.
-            arn(glob(&format!(
-                "{start}:role/{}",
-                path.rsplit('/').next().unwrap_or(path)
-            )))?
-        } else if lower.starts_with("arn:") || text.starts_with('*') {
-            arn(glob(text))?
-        } else if text.contains('.')
-            && text
-                .chars()
-                .all(|c| c.is_ascii_digit() || "./*".contains(c))
-            || text.contains("::")
-        {
-            return Err(refuse("it is not an address or a range"));
-        } else if text.contains('/') {
-            arn(format!("arn:.*:{}", glob(text)))?
-        } else {
-            // Never a session's name, which its caller chooses.
-            arn(format!(
-                "(?:arn:[^/]*:(?:role|user)/(?:.*/)?)?{}",
-                glob(text)
-            ))?
-        };
-        let is_a_name = matches!(test, Test::Arn(_))
-            && !lower.starts_with("arn:")
-            && !text.contains(':')
-            && !is_account_id(text);
+        if text.is_empty() || text.len() > limits::PATTERN_BYTES {
+            let cause = format!("a pattern has 1 to {} bytes", limits::PATTERN_BYTES);
+            return Err(bad_pattern(&cause));
+        }
+        let test = Test::parse(text)?;
+        let names_account = text.contains(':') || is_account_id(text);
         Ok(Self {
             typed: text.to_owned(),
+            is_name_without_account: matches!(test, Test::Arn(_)) && !names_account,
             test,
-            is_a_name,
         })
     }
+}
+
+impl Test {
+    fn parse(text: &str) -> Result<Self> {
+        if let Ok(range) = text.parse() {
+            return Ok(Self::Addresses(range));
+        }
+        if let Ok(address) = text.parse::<IpAddr>() {
+            return Ok(Self::Addresses(address.into()));
+        }
+        let lower = text.to_ascii_lowercase();
+        let has_wildcard = text.contains(['*', '?']);
+        if lower.starts_with("vpce-") && !has_wildcard {
+            return Ok(Self::Endpoint);
+        }
+        let expression = if is_account_id(text) {
+            format!("arn:[^:]*:[^:]*::{text}:.*")
+        } else if lower.contains(":role/") && !has_wildcard {
+            // An access log does not have a role's path, and names are unique without it.
+            glob_to_regex(&role_key(text))
+        } else if lower.starts_with("arn:") || text.starts_with('*') {
+            glob_to_regex(text)
+        } else if looks_like_an_address(text) {
+            return Err(bad_pattern("it is not an address or a range"));
+        } else if text.contains('/') {
+            format!("arn:.*:{}", glob_to_regex(text))
+        } else {
+            // A bare name never matches a session's name, because the caller chooses that.
+            format!(
+                "(?:arn:[^/]*:(?:role|user)/(?:.*/)?)?{}",
+                glob_to_regex(text)
+            )
+        };
+        let regex = RegexBuilder::new(&format!("^(?:{expression})$"))
+            .case_insensitive(true)
+            .build()
+            .map_err(|_| bad_pattern("it is too complex"))?;
+        Ok(Self::Arn(regex))
+    }
+}
+
+fn glob_to_regex(glob: &str) -> String {
+    regex::escape(glob).replace(r"\*", ".*").replace(r"\?", ".")
+}
+
+fn looks_like_an_address(text: &str) -> bool {
+    let is_numeric = text
+        .chars()
+        .all(|c| c.is_ascii_digit() || "./*".contains(c));
+    (is_numeric && text.contains('.')) || text.contains("::")
+}
+
+fn bad_pattern(cause: &str) -> Error {
+    Error::invalid(cause).help(
+        "give an ARN, in which * and ? are wildcards, a role's name, an account, vpce-ID, or a range like 10.0.0.0/16",
+    )
 }
 
 impl fmt::Display for Pattern {
@@ -130,20 +136,17 @@ impl fmt::Display for Pattern {
 #[derive(Clone, Debug)]
 pub struct Account(pub(crate) String);
 
-pub(crate) fn is_canonical_id(text: &str) -> bool {
-    text.len() == 64 && text.bytes().all(|byte| byte.is_ascii_hexdigit())
-}
-
 impl FromStr for Account {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        Some(text.trim().replace('-', "").to_ascii_lowercase())
-            .filter(|id| is_account_id(id) || is_canonical_id(id))
-            .map(Self)
-            .ok_or_else(|| {
-                Error::new("an account has 12 digits, and its canonical user id 64 hex digits")
-            })
+        let id = text.trim().replace('-', "").to_ascii_lowercase();
+        if !is_account_id(&id) && !is_canonical_id(&id) {
+            return Err(Error::invalid(
+                "an account has 12 digits, and its canonical user id 64 hex digits",
+            ));
+        }
+        Ok(Self(id))
     }
 }
 

@@ -1,4 +1,4 @@
-//! `s3diode detect`.
+//! `s3diode detect`: its options, its progress bar and its exit status.
 
 mod ocsf;
 mod text;
@@ -40,27 +40,29 @@ pub struct Detect {
     /// The sandboxes to look at [default: every assumed role]
     #[arg(long = "principal", value_name = "PATTERN")]
     principals: Vec<Pattern>,
-    /// A file from `s3diode collect`, for the sandboxes' roles, your accounts, and what your trails do not log
+    /// A file from `s3diode collect`, for the sandboxes' roles, your accounts, and what your trails
+    /// do not log
     #[arg(long = "collection", value_name = "FILE")]
     collections: Vec<PathBuf>,
-    /// Accepted findings, which do not change the exit status: an earlier JSON report, or a list of ids
+    /// Accepted findings, which do not change the exit status: an earlier JSON report, or a list of
+    /// ids
     #[arg(long, value_name = "FILE")]
     baseline: Option<PathBuf>,
-    /// One that sandboxes are meant to talk to, such as an orchestrator
+    /// A principal that sandboxes are meant to talk to, such as an orchestrator
     #[arg(long = "peer", value_name = "PATTERN")]
     peers: Vec<Pattern>,
     /// An account of yours; the buckets of any other are foreign
     #[arg(long = "account", value_name = "ID", value_delimiter = ',')]
     accounts: Vec<Account>,
     /// Leave out what came earlier: 2026-03-01, 2026-03-01T14:30:00Z, or 7d
-    #[arg(long, value_name = "TIME", value_parser = Moment::first)]
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse_since)]
     since: Option<Moment>,
     /// Leave out what came later
-    #[arg(long, value_name = "TIME", value_parser = Moment::last)]
+    #[arg(long, value_name = "TIME", value_parser = Moment::parse_until)]
     until: Option<Moment>,
     /// Leave out milder findings, which are then counted and do not change the exit status
     #[arg(long, value_enum, ignore_case = true, default_value = "low")]
-    min_severity: Least,
+    min_severity: MinSeverity,
     /// How to print the result; ocsf is one finding on each line
     #[arg(long, value_enum, ignore_case = true, default_value = "text")]
     format: Format,
@@ -70,7 +72,7 @@ pub struct Detect {
 }
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
-enum Least {
+enum MinSeverity {
     Low,
     Medium,
     High,
@@ -93,6 +95,16 @@ struct Document<'a> {
 
 struct Bar(ProgressBar);
 
+impl Bar {
+    fn new(is_quiet: bool, total_bytes: Option<u64>) -> Self {
+        let template = match total_bytes {
+            Some(_) => "{spinner} reading {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}",
+            None => "{spinner} reading {bytes}, {bytes_per_sec}",
+        };
+        Self(progress::bar(is_quiet, template, total_bytes.unwrap_or(0)))
+    }
+}
+
 impl Progress for Bar {
     fn advance(&self, bytes: u64) {
         self.0.inc(bytes);
@@ -101,33 +113,24 @@ impl Progress for Bar {
 
 pub async fn detect(arguments: Detect) -> Result<u8> {
     let window = Window::new(arguments.since, arguments.until)?;
-    // These come first, so that a mistake in them shows before the logs are read.
-    let baseline = arguments
-        .baseline
-        .map(|path| Baseline::read(&path, "detect"))
-        .transpose()?;
+    // The baseline and the collection come first, so that a mistake in them shows before the logs
+    // are read.
+    let mut baseline = None;
+    if let Some(path) = &arguments.baseline {
+        baseline = Some(Baseline::read(path, "detect")?);
+    }
     let mut collection = None;
     if !arguments.collections.is_empty() {
         collection = Some(Collection::read(&arguments.collections)?);
     }
-    if arguments.paths.iter().any(|path| path == Path::new("-")) && std::io::stdin().is_terminal() {
+    let reads_stdin = arguments.paths.iter().any(|path| path == Path::new("-"));
+    if reads_stdin && std::io::stdin().is_terminal() {
         output::notice("reading logs from the terminal; end them with Ctrl-D");
     }
     let listing = progress::bar(arguments.quiet, "{spinner} listing the logs", 0);
     let sources = Sources::find(&arguments.paths, window).await?;
     drop(listing);
-    let bar = match sources.bytes() {
-        Some(bytes) => progress::bar(
-            arguments.quiet,
-            "{spinner} reading {wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}",
-            bytes,
-        ),
-        None => progress::bar(
-            arguments.quiet,
-            "{spinner} reading {bytes}, {bytes_per_sec}",
-            0,
-        ),
-    };
+    let bar = Bar::new(arguments.quiet, sources.bytes());
     let question = Question {
         principals: arguments.principals,
         peers: arguments.peers,
@@ -135,27 +138,14 @@ pub async fn detect(arguments: Detect) -> Result<u8> {
         collection,
         window,
         min_severity: match arguments.min_severity {
-            Least::Low => Severity::Low,
-            Least::Medium => Severity::Medium,
-            Least::High => Severity::High,
+            MinSeverity::Low => Severity::Low,
+            MinSeverity::Medium => Severity::Medium,
+            MinSeverity::High => Severity::High,
         },
     };
-    let mut report = s3diode_detect::detect(sources, question, Bar(bar)).await?;
+    let mut report = s3diode_detect::detect(sources, question, bar).await?;
     let usage = baseline.map(|baseline| accept(&mut report, baseline));
-    match arguments.format {
-        Format::Text => text::whole(&report, usage.as_ref()).to_stdout()?,
-        Format::Json => output::json(
-            "detect",
-            Document {
-                report: &report,
-                baseline: usage.as_ref(),
-            },
-        )?,
-        Format::Ocsf => {
-            output::json_lines(report.findings.iter().map(ocsf::finding))?;
-            text::without_findings(&report, usage.as_ref()).to_stderr();
-        }
-    }
+    print(&report, usage.as_ref(), arguments.format)?;
     Ok(match report.unaccepted_result() {
         Answer::NothingFound => 0,
         Answer::Findings => 1,
@@ -163,6 +153,19 @@ pub async fn detect(arguments: Detect) -> Result<u8> {
     })
 }
 
+fn print(report: &Report, baseline: Option<&Usage>, format: Format) -> Result<()> {
+    match format {
+        Format::Text => text::whole(report, baseline).to_stdout(),
+        Format::Json => output::json("detect", Document { report, baseline }),
+        Format::Ocsf => {
+            output::json_lines(report.findings.iter().map(ocsf::finding))?;
+            text::without_findings(report, baseline).to_stderr();
+            Ok(())
+        }
+    }
+}
+
+/// Marks what the baseline accepts, and returns which of its entries were used.
 fn accept(report: &mut Report, mut baseline: Baseline) -> Usage {
     report.accept(|id| {
         let entry = baseline.accept(id)?;

@@ -1,5 +1,7 @@
 //! A finding as a Detection Finding of OCSF 1.3.
 
+use std::net::IpAddr;
+
 use s3diode_detect::{Evidence, Finding, Kind, Moment, Severity};
 use serde_json::{Value, json};
 
@@ -27,18 +29,7 @@ pub fn finding(finding: &Finding) -> Value {
         (1, "New")
     };
     let kind = finding.kind.as_str();
-    let people = [
-        Some(("sandbox", &finding.principal)),
-        finding.peer.as_ref().map(|peer| ("peer", peer)),
-    ];
-    let people = people
-        .into_iter()
-        .flatten()
-        .map(|(name, arn)| json!({"uid": arn, "name": name, "type": "AWS principal"}));
-    let buckets = finding
-        .buckets
-        .iter()
-        .map(|name| json!({"name": name, "type": "AWS::S3::Bucket"}));
+    let evidences: Vec<Value> = finding.evidence.iter().map(evidence).collect();
     json!({
         "category_uid": 2, "category_name": "Findings",
         "class_uid": 2004, "class_name": "Detection Finding",
@@ -64,8 +55,8 @@ pub fn finding(finding: &Finding) -> Value {
             "first_seen_time": milliseconds(finding.first),
             "last_seen_time": milliseconds(finding.last),
         },
-        "resources": Vec::from_iter(people.chain(buckets)),
-        "evidences": Vec::from_iter(finding.evidence.iter().map(evidence)),
+        "resources": resources(finding),
+        "evidences": evidences,
         "remediation": {"desc": finding.next_steps.join("\n")},
         "unmapped": {
             "version": 1, "kind": kind, "principal": finding.principal, "peer": finding.peer,
@@ -75,16 +66,27 @@ pub fn finding(finding: &Finding) -> Value {
     })
 }
 
+fn resources(finding: &Finding) -> Vec<Value> {
+    let principal = |name, arn: &str| json!({"uid": arn, "name": name, "type": "AWS principal"});
+    let mut resources = vec![principal("sandbox", &finding.principal)];
+    if let Some(peer) = &finding.peer {
+        resources.push(principal("peer", peer));
+    }
+    for bucket in &finding.buckets {
+        resources.push(json!({"name": bucket, "type": "AWS::S3::Bucket"}));
+    }
+    resources
+}
+
 fn evidence(event: &Evidence) -> Value {
     let mut evidence = json!({
         "actor": {"user": {"uid": event.principal}},
         "api": {"operation": event.operation, "service": {"name": "s3.amazonaws.com"}},
         "data": event,
     });
-    if let Some(address) = event
-        .address
-        .as_ref()
-        .filter(|text| text.parse::<std::net::IpAddr>().is_ok())
+    // For a service's own call, CloudTrail has the service's name as the address.
+    if let Some(address) = &event.address
+        && address.parse::<IpAddr>().is_ok()
     {
         evidence["src_endpoint"] = json!({"ip": address});
     }

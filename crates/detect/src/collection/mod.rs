@@ -1,21 +1,21 @@
-//! What `s3diode collect` saved: which roles run code, which accounts and buckets are the user's, and the trails.
+//! What `s3diode collect` saved: which roles run code, which accounts and buckets are the user's,
+//! and the trails.
 
+mod document;
 mod trails;
 
 use std::collections::{BTreeMap, BTreeSet};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use s3diode_types::text::read_file;
-use s3diode_types::{Context, Error, Result, expand_tilde, is_account_id};
-use serde::Deserialize;
-use serde_json::Value as Json;
+use s3diode_types::{Context, Result, is_account_id};
 
-pub(crate) use self::trails::{Direction, Logging, Trails};
-use crate::limits;
+use self::document::{Answer, texts_at, values_at};
+use self::trails::{Bucket, Trails};
+pub(crate) use self::trails::{Direction, Logging};
+use crate::principal::role_key;
 
-const HELP: &str = "make one with `s3diode collect`";
-
-/// For each command, the places in its output that name a role whose credentials the code gets. `*` is every item.
+/// Each command, with a path in its output to a role whose credentials the code gets. In a path,
+/// `*` is every item of a list.
 const ROLES: [(&str, &str); 14] = [
     ("get-code-interpreter", "executionRoleArn"),
     ("get-browser", "executionRoleArn"),
@@ -33,224 +33,161 @@ const ROLES: [(&str, &str); 14] = [
     ("batch-get-projects", "projects.*.serviceRole"),
 ];
 
+/// What `detect` needs from the files of `s3diode collect`.
 #[derive(Debug, Default)]
 pub struct Collection {
-    /// By [`role_key`], each with its ARN and the service that runs code as it.
-    pub(crate) roles: BTreeMap<String, (String, String)>,
+    /// The roles that run code, by [`role_key`].
+    pub(crate) roles: BTreeMap<String, Role>,
     pub(crate) accounts: BTreeSet<String>,
+    /// The ids of the user's VPC endpoints.
     pub(crate) endpoints: BTreeSet<String>,
     pub(crate) buckets: BTreeMap<String, Bucket>,
     pub(crate) trails: Trails,
-    /// Calls that failed, each as `service command in account`, which may hide a sandbox.
+    /// The failed calls that may hide a sandbox, each as `SERVICE COMMAND in ACCOUNT`.
     pub(crate) failed_for_sandboxes: BTreeSet<String>,
-    /// Those that may hide what is not logged.
+    /// The failed calls that may hide a bucket which is not logged.
     pub(crate) failed_for_trails: BTreeSet<String>,
-    /// The instance profiles that instances have, and the roles of every profile.
+    /// The ARNs of the instance profiles that instances have.
     used_profiles: BTreeSet<String>,
-    profiles: BTreeMap<String, String>,
+    /// The ARN of each instance profile's role, by the profile's ARN.
+    profile_roles: BTreeMap<String, String>,
 }
 
+/// A role whose credentials some code gets.
 #[derive(Debug)]
-pub(crate) struct Bucket {
-    account: String,
-    region: Option<String>,
-}
-
-#[derive(Debug, Deserialize)]
-struct Document {
-    version: Option<u64>,
-    kind: Option<String>,
-    answers: Option<Vec<Answer>>,
-}
-
-#[derive(Debug, Deserialize)]
-struct Answer {
-    account: Option<String>,
-    region: Option<String>,
-    service: String,
-    command: String,
-    #[serde(default)]
-    parameters: Json,
-    #[serde(default)]
-    output: Json,
-    error: Option<String>,
-}
-
-impl Answer {
-    fn account(&self) -> &str {
-        self.account.as_deref().unwrap_or_default()
-    }
-}
-
-/// A role's ARN as a session's ARN gives it: without its path. IAM's names do not differ by case.
-pub(crate) fn role_key(arn: &str) -> String {
-    let lower = arn.to_ascii_lowercase();
-    match lower.split_once(":role/") {
-        Some((start, path)) => format!("{start}:role/{}", path.rsplit('/').next().unwrap_or(path)),
-        None => lower,
-    }
-}
-
-/// The values at a dotted path, in which `*` is every item of a list.
-fn at<'a>(value: &'a Json, path: &str) -> Vec<&'a Json> {
-    let mut found = vec![value];
-    for step in path.split('.') {
-        let mut next = Vec::new();
-        for value in found {
-            match value {
-                Json::Array(items) if step == "*" => next.extend(items),
-                _ => next.extend(value.get(step)),
-            }
-        }
-        found = next;
-    }
-    found
-}
-
-fn texts_at<'a>(value: &'a Json, path: &str) -> Vec<&'a str> {
-    at(value, path)
-        .into_iter()
-        .filter_map(Json::as_str)
-        .filter(|text| !text.is_empty())
-        .collect()
+pub(crate) struct Role {
+    pub arn: String,
+    /// The service that runs the code.
+    pub service: String,
 }
 
 impl Collection {
-    /// Several files make one collection.
+    /// Reads several files as one collection.
     pub fn read(paths: &[PathBuf]) -> Result<Self> {
         let mut collection = Self::default();
         for path in paths {
-            collection
-                .add_file(path)
+            let answers = document::read_answers(path)
                 .context(|| format!("cannot use the collection {}", path.display()))?;
-        }
-        for profile in std::mem::take(&mut collection.used_profiles) {
-            match collection.profiles.get(&profile).cloned() {
-                Some(role) => collection.add_role(&role, "ec2"),
-                None => {
-                    _ = collection
-                        .failed_for_sandboxes
-                        .insert(format!("the role of {profile}"))
-                }
+            for answer in &answers {
+                collection.add(answer);
             }
         }
+        collection.add_roles_of_instances();
         Ok(collection)
     }
 
-    fn add_file(&mut self, path: &Path) -> Result<()> {
-        let text = read_file(&expand_tilde(path), limits::COLLECTION_BYTES)?;
-        let document: Document = serde_json::from_str(&text)
-            .map_err(|cause| Error::new(cause.to_string()).help(HELP))?;
-        let Some(answers) = document
-            .answers
-            .filter(|_| document.kind.as_deref() == Some("collection"))
-        else {
-            return Err(Error::new("it is not a collection").help(HELP));
-        };
-        if document.version != Some(1) {
-            return Err(Error::new("its version is not 1").help("use the s3diode that made it"));
+    fn add(&mut self, answer: &Answer) {
+        if is_account_id(answer.account()) {
+            self.accounts.insert(answer.account().to_owned());
         }
-        for answer in &answers {
-            if is_account_id(answer.account()) {
-                self.accounts.insert(answer.account().to_owned());
-            }
-            if answer.error.is_some() {
-                self.add_failure(answer);
-            } else {
-                self.add_output(answer);
-            }
+        if answer.error.is_some() {
+            self.add_failure(answer);
+        } else {
+            self.add_output(answer);
         }
-        Ok(())
     }
 
     fn add_failure(&mut self, answer: &Answer) {
-        let call = format!(
+        let failed_calls = match (answer.service.as_str(), answer.command.as_str()) {
+            ("cloudtrail", _) | ("s3api", "list-buckets") => &mut self.failed_for_trails,
+            ("ec2", "describe-regions" | "describe-instances" | "describe-vpc-endpoints") => {
+                &mut self.failed_for_sandboxes
+            }
+            // These calls give policies and routes, which say nothing of who ran code.
+            ("organizations" | "s3api" | "ec2", _) => return,
+            _ => &mut self.failed_for_sandboxes,
+        };
+        failed_calls.insert(format!(
             "{} {} in {}",
             answer.service,
             answer.command,
             answer.account()
-        );
-        match (answer.service.as_str(), answer.command.as_str()) {
-            ("cloudtrail", _) | ("s3api", "list-buckets") => {
-                _ = self.failed_for_trails.insert(call)
-            }
-            ("ec2", "describe-regions" | "describe-instances" | "describe-vpc-endpoints") => {
-                _ = self.failed_for_sandboxes.insert(call)
-            }
-            // These hold policies and routes, which say nothing of who ran.
-            ("organizations" | "s3api" | "ec2", _) => {}
-            _ => _ = self.failed_for_sandboxes.insert(call),
-        }
+        ));
     }
 
     fn add_output(&mut self, answer: &Answer) {
-        let output = &answer.output;
-        for (_, path) in ROLES
-            .iter()
-            .filter(|(command, _)| *command == answer.command)
-        {
-            for role in texts_at(output, path) {
-                if role.starts_with("arn:") {
-                    self.add_role(role, &answer.service);
-                } else {
-                    // ECS also takes a role's name alone. The task's ARN has the partition.
-                    let task = texts_at(output, "taskDefinition.taskDefinitionArn");
-                    let partition = task
-                        .first()
-                        .and_then(|arn| arn.split(':').nth(1))
-                        .unwrap_or("aws");
-                    self.add_role(
-                        &format!("arn:{partition}:iam::{}:role/{role}", answer.account()),
-                        &answer.service,
-                    );
+        for (command, path) in ROLES {
+            if command == answer.command {
+                for role in texts_at(&answer.output, path) {
+                    self.add_role(&role_arn(role, answer), &answer.service);
                 }
             }
         }
         match answer.command.as_str() {
             "describe-instances" => {
-                let profiles =
-                    texts_at(output, "Reservations.*.Instances.*.IamInstanceProfile.Arn");
-                self.used_profiles
-                    .extend(profiles.into_iter().map(str::to_owned));
-            }
-            "get-account-authorization-details" => {
-                for role in at(output, "RoleDetailList.*") {
-                    for profile in texts_at(role, "InstanceProfileList.*.Arn") {
-                        self.profiles.extend(
-                            role["Arn"]
-                                .as_str()
-                                .map(|arn| (profile.to_owned(), arn.to_owned())),
-                        );
-                    }
+                let path = "Reservations.*.Instances.*.IamInstanceProfile.Arn";
+                for profile in texts_at(&answer.output, path) {
+                    self.used_profiles.insert(profile.to_owned());
                 }
             }
             "describe-vpc-endpoints" => {
-                let endpoints = texts_at(output, "VpcEndpoints.*.VpcEndpointId");
-                self.endpoints
-                    .extend(endpoints.into_iter().map(str::to_owned));
-            }
-            "list-buckets" => {
-                for bucket in at(output, "Buckets.*") {
-                    let region = bucket["BucketRegion"].as_str().map(str::to_owned);
-                    if let Some(name) = bucket["Name"].as_str() {
-                        self.buckets.insert(
-                            name.to_owned(),
-                            Bucket {
-                                account: answer.account().to_owned(),
-                                region,
-                            },
-                        );
-                    }
+                for endpoint in texts_at(&answer.output, "VpcEndpoints.*.VpcEndpointId") {
+                    self.endpoints.insert(endpoint.to_owned());
                 }
             }
+            "get-account-authorization-details" => self.add_instance_profiles(answer),
+            "list-buckets" => self.add_buckets(answer),
             _ if answer.service == "cloudtrail" => self.trails.add(answer),
             _ => {}
         }
     }
 
-    fn add_role(&mut self, arn: &str, service: &str) {
-        self.roles
-            .entry(role_key(arn))
-            .or_insert_with(|| (arn.to_owned(), service.to_owned()));
+    fn add_instance_profiles(&mut self, answer: &Answer) {
+        for role in values_at(&answer.output, "RoleDetailList.*") {
+            let Some(arn) = role["Arn"].as_str() else {
+                continue;
+            };
+            for profile in texts_at(role, "InstanceProfileList.*.Arn") {
+                self.profile_roles
+                    .insert(profile.to_owned(), arn.to_owned());
+            }
+        }
     }
+
+    fn add_buckets(&mut self, answer: &Answer) {
+        for listed in values_at(&answer.output, "Buckets.*") {
+            let Some(name) = listed["Name"].as_str() else {
+                continue;
+            };
+            let bucket = Bucket {
+                account: answer.account().to_owned(),
+                region: listed["BucketRegion"].as_str().map(str::to_owned),
+            };
+            self.buckets.insert(name.to_owned(), bucket);
+        }
+    }
+
+    /// An instance names only its profile, and the profile's role may be in any file. So this comes
+    /// after the last file.
+    fn add_roles_of_instances(&mut self) {
+        for profile in std::mem::take(&mut self.used_profiles) {
+            if let Some(role) = self.profile_roles.get(&profile).cloned() {
+                self.add_role(&role, "ec2");
+            } else {
+                self.failed_for_sandboxes
+                    .insert(format!("the role of {profile}"));
+            }
+        }
+    }
+
+    fn add_role(&mut self, arn: &str, service: &str) {
+        self.roles.entry(role_key(arn)).or_insert_with(|| Role {
+            arn: arn.to_owned(),
+            service: service.to_owned(),
+        });
+    }
+}
+
+/// The ARN of a role that an answer names. ECS also takes a role's name alone, and then the task
+/// definition's ARN gives the partition.
+fn role_arn(role: &str, answer: &Answer) -> String {
+    if role.starts_with("arn:") {
+        return role.to_owned();
+    }
+    let task = texts_at(&answer.output, "taskDefinition.taskDefinitionArn");
+    let partition = task
+        .first()
+        .and_then(|arn| arn.split(':').nth(1))
+        .unwrap_or("aws");
+    format!("arn:{partition}:iam::{}:role/{role}", answer.account())
 }

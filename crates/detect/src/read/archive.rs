@@ -1,4 +1,5 @@
-//! The members of zip and tar files. Nothing is extracted, so a member's name is only ever text in the report.
+//! The members of zip and tar files. Nothing is extracted, so a member's name is only ever text in
+//! the report.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -9,14 +10,18 @@ use zip::ZipArchive;
 
 use super::unpack::{Budget, Stream, metered, to_temporary_file};
 use crate::limits;
-use crate::sources::is_litter;
+use crate::sources::is_side_file;
 
-/// Is given the name and the contents of each member.
+/// A function that is given the name and the contents of each member.
 type ReadMember<'a> = &'a mut dyn FnMut(&str, Stream<'_>);
 
 const TAR_BLOCK: u64 = 512;
 
-pub fn zip(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> io::Result<()> {
+pub fn read_zip(
+    stream: Stream<'_>,
+    budget: &Budget,
+    read_member: ReadMember<'_>,
+) -> io::Result<()> {
     let file = to_temporary_file(stream)?;
     let mut archive = ZipArchive::new(BufReader::new(file))
         .map_err(|cause| io::Error::other(format!("it is a damaged zip file: {cause}")))?;
@@ -27,7 +32,7 @@ pub fn zip(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> 
     }
     let members = archive.len();
     for index in 0..members {
-        check(index, budget)?;
+        check_limits(index, budget)?;
         let name = shortened(archive.name_for_index(index).unwrap_or_default());
         if name.ends_with('/') || is_skipped(&name) {
             continue;
@@ -37,7 +42,7 @@ pub fn zip(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> 
             Err(cause) => read_member(&name, failing(format!("{cause}; unpack it first"))),
         }
     }
-    // The library keeps one member for each name.
+    // The library keeps only one member for each name, so a repeated name would hide a log.
     let start = archive.central_directory_start();
     if members_in_directory(archive.into_inner(), start)? > members {
         return Err(io::Error::other(
@@ -47,7 +52,8 @@ pub fn zip(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> 
     Ok(())
 }
 
-/// Counts the headers in a zip file's central directory (section 4.3.12 of the format's specification).
+/// Counts the headers in a zip file's central directory (section 4.3.12 of the format's
+/// specification).
 fn members_in_directory(mut file: BufReader<File>, start: u64) -> io::Result<usize> {
     file.seek(SeekFrom::Start(start))?;
     let mut members = 0;
@@ -62,15 +68,20 @@ fn members_in_directory(mut file: BufReader<File>, start: u64) -> io::Result<usi
     Ok(members)
 }
 
-pub fn tar(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> io::Result<()> {
-    // The library holds a header in memory, however long it says it is. This is None within a member's contents.
+pub fn read_tar(
+    stream: Stream<'_>,
+    budget: &Budget,
+    read_member: ReadMember<'_>,
+) -> io::Result<()> {
+    // The library holds a header in memory, however long the header says it is. So this counts the
+    // bytes read since the last member's end. It is `None` while a member's contents are read.
     let header_bytes = Cell::new(Some(0));
     let stream = metered(stream, |bytes| {
-        header_bytes.set(header_bytes.get().map(|before| before + bytes));
-        if header_bytes
-            .get()
-            .is_some_and(|bytes| bytes > limits::TAR_HEADER_BYTES)
-        {
+        let Some(before) = header_bytes.get() else {
+            return Ok(());
+        };
+        header_bytes.set(Some(before + bytes));
+        if before + bytes > limits::TAR_HEADER_BYTES {
             return Err(io::Error::other(format!(
                 "a header in it is over {}",
                 Size(limits::TAR_HEADER_BYTES)
@@ -79,10 +90,11 @@ pub fn tar(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> 
         Ok(())
     });
     let mut archive = tar::Archive::new(stream);
-    // This reads on into an archive that was appended, and to the checksum at the end of a compressed one.
+    // This reads on into an archive that was appended, and to the checksum at the end of a
+    // compressed archive.
     archive.set_ignore_zeros(true);
     for (index, member) in archive.entries()?.enumerate() {
-        check(index, budget)?;
+        check_limits(index, budget)?;
         let mut member = member?;
         header_bytes.set(None);
         let name = shortened(&String::from_utf8_lossy(&member.path_bytes()));
@@ -91,7 +103,8 @@ pub fn tar(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> 
             return Err(io::Error::other(format!(
                 "its member {name} is a sparse file; unpack it first"
             )));
-        } else if kind.is_symlink() {
+        }
+        if kind.is_symlink() {
             read_member(
                 &name,
                 failing("it is a link; pack the file that it points to".to_owned()),
@@ -109,7 +122,7 @@ pub fn tar(stream: Stream<'_>, budget: &Budget, read_member: ReadMember<'_>) -> 
     Ok(())
 }
 
-fn check(members_so_far: usize, budget: &Budget) -> io::Result<()> {
+fn check_limits(members_so_far: usize, budget: &Budget) -> io::Result<()> {
     if members_so_far == limits::FILES {
         return Err(io::Error::other(format!(
             "it has over {} members; split it",
@@ -120,7 +133,8 @@ fn check(members_so_far: usize, budget: &Budget) -> io::Result<()> {
 }
 
 fn is_skipped(name: &str) -> bool {
-    is_litter(name.rsplit('/').next().unwrap_or(name).as_bytes())
+    let file_name = name.rsplit('/').next().unwrap_or(name);
+    is_side_file(file_name.as_bytes())
 }
 
 fn shortened(name: &str) -> String {

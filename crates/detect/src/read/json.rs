@@ -1,135 +1,85 @@
-//! One JSON value: a record of either format, or a container of them.
+//! One JSON value: a record of either format, or a container of records.
 
-use serde::Deserialize;
 use serde::de::IgnoredAny;
-use serde_json::value::RawValue;
 
-use super::cloudtrail::{self, Identity, Parameters, Transferred};
-use super::loose::{Exact, List, Object, Text};
-use super::{Sink, access, export};
+use super::export::{self, Row};
+use super::loose::Object;
+use super::record::Record;
+use super::sink::Sink;
+use super::{access, cloudtrail};
 use crate::limits;
 
-/// The fields of all of them, so that one pass reads any.
-#[derive(Debug, Default, Deserialize)]
-#[serde(default, rename_all = "camelCase", bound(deserialize = "'de: 'a"))]
-pub struct Value<'a> {
-    // Containers.
-    #[serde(rename = "Records", alias = "Events", alias = "logEvents")]
-    records: List<&'a RawValue>,
-    detail: Option<&'a RawValue>,
-    #[serde(alias = "CloudTrailEvent")]
-    message: Text<'a>,
-    message_type: Text<'a>,
-    digest_start_time: Text<'a>,
-    digest_end_time: Text<'a>,
-    log_files: List<&'a RawValue>,
-
-    // CloudTrail.
-    pub event_time: Text<'a>,
-    pub event_source: Text<'a>,
-    pub event_name: Text<'a>,
-    pub event_category: Text<'a>,
-    pub event_type: Text<'a>,
-    #[serde(rename = "eventID")]
-    pub event_id: Text<'a>,
-    #[serde(rename = "sharedEventID")]
-    pub shared_event_id: Text<'a>,
-    #[serde(rename = "requestID", alias = "request_id")]
-    pub request_id: Text<'a>,
-    pub user_identity: Object<Identity<'a>>,
-    #[serde(rename = "sourceIPAddress", alias = "remote_ip")]
-    pub address: Text<'a>,
-    pub recipient_account_id: Text<'a>,
-    pub vpc_endpoint_id: Text<'a>,
-    pub vpc_endpoint_account_id: Text<'a>,
-    #[serde(alias = "error_code")]
-    pub error_code: Text<'a>,
-    pub request_parameters: Exact<Parameters<'a>>,
-    pub additional_event_data: Object<Transferred<'a>>,
-    pub resources: List<&'a RawValue>,
-
-    // The JSON form of an access log.
-    #[serde(rename = "request_time")]
-    pub request_time: Text<'a>,
-    pub operation: Text<'a>,
-    pub requester: Text<'a>,
-    #[serde(rename = "bucket_name", alias = "bucket")]
-    pub bucket_name: Text<'a>,
-    #[serde(rename = "bucket_arn")]
-    pub bucket_arn: Text<'a>,
-    #[serde(rename = "bucket_owner_id", alias = "bucket_owner")]
-    pub bucket_owner: Text<'a>,
-    #[serde(rename = "key_name")]
-    pub key_name: Text<'a>,
-    #[serde(rename = "request_uri")]
-    pub request_uri: Text<'a>,
-    #[serde(rename = "http_status")]
-    pub http_status: Text<'a>,
-    #[serde(rename = "bytes_sent_size", alias = "bytes_sent")]
-    pub bytes_sent: Text<'a>,
-    #[serde(rename = "object_size")]
-    pub object_size: Text<'a>,
-}
-
-/// Takes the value that the bytes start with, and gives its length. None if there is only white space.
+/// Takes the value that the bytes start with, and returns its length. `None` if there is only white
+/// space. `depth` counts the containers around the value.
 pub fn take_first(
     bytes: &[u8],
     sink: &mut Sink<'_>,
     depth: usize,
 ) -> Option<serde_json::Result<usize>> {
-    let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<Object<Value<'_>>>();
-    match values.next()? {
-        Ok(Object(value)) => {
-            take(&value, &bytes[..values.byte_offset()], sink, depth);
-            Some(Ok(values.byte_offset()))
+    let mut records = serde_json::Deserializer::from_slice(bytes).into_iter::<Object<Record<'_>>>();
+    match records.next()? {
+        Ok(Object(record)) => {
+            let length = records.byte_offset();
+            take(&record, &bytes[..length], sink, depth);
+            Some(Ok(length))
         }
-        // An export can have one field under two names.
+        // An export can have one field under two names. That is valid JSON, but not a `Record`.
         Err(cause) if cause.is_data() => {
             let mut values = serde_json::Deserializer::from_slice(bytes).into_iter::<IgnoredAny>();
             if let Err(cause) = values.next()? {
                 return Some(Err(cause));
             }
-            export::take(&bytes[..values.byte_offset()], sink, depth);
-            Some(Ok(values.byte_offset()))
+            let length = values.byte_offset();
+            take_export(&bytes[..length], sink, depth);
+            Some(Ok(length))
         }
         Err(cause) => Some(Err(cause)),
     }
 }
 
-/// What AWS itself delivers is read in one pass. Anything else is read again, from `json`, as an export.
-fn take(value: &Value<'_>, json: &[u8], sink: &mut Sink<'_>, depth: usize) {
-    if cloudtrail::is_as_delivered(value) {
-        cloudtrail::take(value, sink);
-    } else if access::is_as_delivered(value) {
-        access::take_json(value, sink);
-    } else if &*value.message_type == "CONTROL_MESSAGE" {
+/// Takes a row of a CSV or Parquet file. One of its cells may hold a whole record as JSON.
+pub fn take_row(row: Row, sink: &mut Sink<'_>) {
+    export::take_row(row, sink, &|text, sink| take_nested(text, sink, 0));
+}
+
+/// What AWS itself delivers is read in one pass. Anything else is read again, from `json`, as an
+/// export.
+fn take(record: &Record<'_>, json: &[u8], sink: &mut Sink<'_>, depth: usize) {
+    if cloudtrail::is_as_delivered(record) {
+        cloudtrail::take(record, sink);
+    } else if access::is_as_delivered(record) {
+        access::take_json(record, sink);
+    } else if &*record.message_type == "CONTROL_MESSAGE" {
         sink.coverage.control_messages += 1;
-    } else if let Some(records) = &value.records.0 {
-        records
-            .iter()
-            .for_each(|record| take_inner(record.get(), sink, depth));
-    } else if let Some(detail) = value.detail {
-        take_inner(detail.get(), sink, depth);
-    } else if is_a_record(&value.message) {
-        take_inner(&value.message, sink, depth);
-    } else if !value.digest_start_time.is_empty()
-        || !value.digest_end_time.is_empty()
-        || value.log_files.0.is_some()
-    {
+    } else if let Some(items) = &record.records.0 {
+        for item in items {
+            take_nested(item.get(), sink, depth);
+        }
+    } else if let Some(detail) = record.detail {
+        take_nested(detail.get(), sink, depth);
+    } else if export::is_whole_record(&record.message) {
+        take_nested(&record.message, sink, depth);
+    } else if is_digest(record) {
         sink.coverage.digest_files += 1;
-    } else if ["Insight", "Aggregated"].contains(&&*value.event_category) {
+    } else if matches!(&*record.event_category, "Insight" | "Aggregated") {
         sink.coverage.records += 1;
     } else {
-        export::take(json, sink, depth);
+        take_export(json, sink, depth);
     }
 }
 
-/// Whether a field's text is a whole record of either format, rather than a remark.
-pub fn is_a_record(text: &str) -> bool {
-    text.trim_start().starts_with('{') || access::is_line(text)
+fn is_digest(record: &Record<'_>) -> bool {
+    !record.digest_start_time.is_empty()
+        || !record.digest_end_time.is_empty()
+        || record.log_files.0.is_some()
 }
 
-pub fn take_inner(text: &str, sink: &mut Sink<'_>, depth: usize) {
+fn take_export(json: &[u8], sink: &mut Sink<'_>, depth: usize) {
+    export::take_json(json, sink, &|text, sink| take_nested(text, sink, depth));
+}
+
+/// Takes the JSON values, or the lines of an access log, that a container at `depth` holds.
+fn take_nested(text: &str, sink: &mut Sink<'_>, depth: usize) {
     if depth >= limits::NESTING {
         return sink.fault("its containers are nested too deeply");
     }

@@ -1,5 +1,5 @@
-//! JSON fields that may be of any type. Each AWS service fills the same names in its own way, and callers choose
-//! request parameters, so a field of another type is absent rather than an error.
+//! JSON fields that may be of any type. Each AWS service fills the same names in its own way, and
+//! callers choose request parameters, so a field of another type is absent rather than an error.
 
 use std::borrow::Cow;
 use std::fmt;
@@ -23,6 +23,7 @@ pub struct Object<T>(pub T);
 #[derive(Debug, Default)]
 pub struct Exact<T>(pub T);
 
+/// A list, or `None` if the field is absent.
 #[derive(Debug)]
 pub struct List<T>(pub Option<Vec<T>>);
 
@@ -40,11 +41,13 @@ impl Deref for Text<'_> {
     }
 }
 
-/// Sizes come as integers, floats and strings.
+/// Parses a size, which may be written as an integer or as a float. Any other text gives 0.
 pub fn size(text: &str) -> u64 {
     text.parse::<f64>().map_or(0, |size| size.min(1e15) as u64)
 }
 
+/// A type that can be made from any JSON value. A value that the type has no use for gives its
+/// default.
 trait Loose<'de>: Default {
     fn of_text(_: impl FnOnce() -> Cow<'de, str>) -> Self {
         Self::default()
@@ -113,12 +116,14 @@ impl<'de, A: MapAccess<'de>> MapAccess<'de> for AnyCase<A> {
             return Ok(None);
         };
         let key: &str = &key;
-        // Nearly every key is spelt exactly or is of another length, and those tests are the quick ones.
+        // Nearly every key is spelt exactly or is of another length, and both of those are quick to
+        // test.
         let field = self.fields.iter().find(|field| {
             field.len() == key.len() && (**field == key || field.eq_ignore_ascii_case(key))
         });
-        seed.deserialize(StrDeserializer::new(field.copied().unwrap_or_default()))
-            .map(Some)
+        // No field has the empty name, so the struct ignores an unknown key.
+        let name = field.copied().unwrap_or_default();
+        seed.deserialize(StrDeserializer::new(name)).map(Some)
     }
 
     fn next_value_seed<V: DeserializeSeed<'de>>(&mut self, seed: V) -> Result<V::Value, A::Error> {
@@ -138,6 +143,7 @@ impl<'de, T: Deserialize<'de>> Loose<'de> for List<T> {
     }
 }
 
+/// Accepts every JSON value, and hands it to [`Loose`].
 struct Any<T>(PhantomData<T>);
 
 impl<'de, T: Loose<'de>> Visitor<'de> for Any<T> {

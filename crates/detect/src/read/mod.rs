@@ -1,77 +1,68 @@
-//! From files to a [`Log`]. A format is recognised by its content, and damage costs only what it touches.
+//! From files to a [`Log`]. A format is recognised by its content, and damage costs only what it
+//! touches.
+//!
+//! `unpack` and `archive` take off the packing. `split`, `table` and `parquet` cut what is left
+//! into values, lines and rows. `json` and `export` open the containers among those. `cloudtrail`
+//! and `access` each read one record, and give its request to the `sink`.
 
 mod access;
 mod archive;
 mod cloudtrail;
 mod export;
 mod json;
+mod lookahead;
 mod loose;
+mod parquet;
+mod record;
+mod sink;
 mod split;
+mod table;
 mod unpack;
 
-use std::borrow::Cow;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::{io, mem};
 
 use rayon::prelude::*;
 use s3diode_types::{Error, Result};
-pub use unpack::too_large;
 
-use self::unpack::{Budget, Form, Stream};
-use crate::coverage::{Coverage, Damage};
+use self::sink::{SharedLog, Sink};
+use self::unpack::{Budget, Form, Opened, Stream};
+use crate::coverage::Coverage;
 use crate::limits;
-use crate::log::{Log, Origin, Request};
+use crate::log::Log;
 use crate::moment::Window;
 use crate::sources::{File, Progress};
 
-#[derive(Debug, Default)]
-struct Shared {
-    log: Mutex<Log>,
-    window: Window,
-    is_full: AtomicBool,
-}
-
-pub fn all(
+/// Reads the files in parallel. The log that it returns is not sorted yet.
+pub fn read_files(
     files: impl Iterator<Item = File> + Send,
     window: Window,
     progress: &impl Progress,
 ) -> Result<(Log, Coverage)> {
-    let shared = Shared {
-        window,
-        ..Shared::default()
-    };
-    let mut coverage = (files
-        .take_while(|_| !shared.is_full.load(Ordering::Relaxed))
-        .par_bridge())
-    .map(|file| one(file, &shared, progress))
-    .reduce(Coverage::default, Coverage::plus);
-    if shared.is_full.into_inner() {
+    let shared = SharedLog::new(window);
+    let mut coverage = files
+        .take_while(|_| !shared.is_full())
+        .par_bridge()
+        .map(|file| read_file(file, &shared, progress))
+        .reduce(Coverage::default, Coverage::plus);
+    if shared.is_full() {
+        let message = format!("the logs hold over {} S3 events", limits::EVENTS);
         return Err(
-            Error::new(format!("the logs hold over {} S3 events", limits::EVENTS))
-                .help("look at fewer days at a time, with --since and --until"),
+            Error::limit(message).help("look at fewer days at a time, with --since and --until")
         );
     }
     coverage.trim();
-    Ok((
-        shared
-            .log
-            .into_inner()
-            .unwrap_or_else(PoisonError::into_inner),
-        coverage,
-    ))
+    Ok((shared.into_log(), coverage))
 }
 
-fn one(file: File, shared: &Shared, progress: &impl Progress) -> Coverage {
+fn read_file(file: File, shared: &SharedLog, progress: &impl Progress) -> Coverage {
     match file.contents {
-        Ok(stored) => {
+        Ok(contents) => {
             let budget = Budget::default();
-            contents(
-                &file.name,
-                budget.stored(stored, progress),
-                0,
-                &budget,
+            let reader = Reader {
                 shared,
-            )
+                budget: &budget,
+            };
+            reader.read(&file.name, budget.stored(contents, progress), 0)
         }
         Err(cause) => {
             let mut sink = Sink::new(shared, &file.name);
@@ -81,141 +72,47 @@ fn one(file: File, shared: &Shared, progress: &impl Progress) -> Coverage {
     }
 }
 
-/// Reads a file, or a member of an archive, that is inside so many layers of packing.
-fn contents<'a>(
-    name: &str,
-    stream: Stream<'a>,
-    layers: usize,
+/// Reads one stored file, and the members of the archives in it.
+struct Reader<'a> {
+    shared: &'a SharedLog,
     budget: &'a Budget,
-    shared: &Shared,
-) -> Coverage {
-    let mut sink = Sink::new(shared, name);
-    let mut members = Coverage::default();
-    let result = unpack::open(stream, layers, budget).and_then(|opened| {
+}
+
+impl Reader<'_> {
+    /// Reads a file, or a member of an archive. `layers` counts the layers of packing around it.
+    fn read(&self, name: &str, stream: Stream<'_>, layers: usize) -> Coverage {
+        let mut sink = Sink::new(self.shared, name);
+        let mut of_members = Coverage::default();
+        let result = unpack::open(stream, layers, self.budget)
+            .and_then(|opened| self.read_opened(name, opened, &mut sink, &mut of_members));
+        if let Err(cause) = result {
+            sink.damage(None, cause.to_string());
+        } else if of_members.files > 0 {
+            // An archive counts as the files in it.
+            return of_members;
+        }
+        sink.finish().plus(of_members)
+    }
+
+    fn read_opened(
+        &self,
+        name: &str,
+        opened: Opened<'_>,
+        sink: &mut Sink<'_>,
+        of_members: &mut Coverage,
+    ) -> io::Result<()> {
         let mut read_member = |member: &str, stream: Stream<'_>| {
-            let found = contents(
-                &format!("{name}: {member}"),
-                stream,
-                opened.layers,
-                budget,
-                shared,
-            );
-            members = std::mem::take(&mut members).plus(found);
+            let found = self.read(&format!("{name}: {member}"), stream, opened.layers);
+            *of_members = mem::take(of_members).plus(found);
         };
         match opened.form {
             Form::Text => {
-                split::read(opened.stream, &mut sink);
+                split::read(opened.stream, sink);
                 Ok(())
             }
-            Form::Parquet => export::parquet::read(opened.stream, budget, &mut sink),
-            Form::Zip => archive::zip(opened.stream, budget, &mut read_member),
-            Form::Tar => archive::tar(opened.stream, budget, &mut read_member),
-        }
-    });
-    match result {
-        // An archive counts as the files in it.
-        Ok(()) if members.files > 0 => return members,
-        Ok(()) => {}
-        Err(cause) => sink.damage(None, cause.to_string()),
-    }
-    sink.finish().plus(members)
-}
-
-/// Takes what one file holds.
-struct Sink<'a> {
-    shared: &'a Shared,
-    file: &'a str,
-    coverage: Coverage,
-    /// What is wrong with the current piece. Only the splitter knows its line.
-    faults: Vec<Cow<'static, str>>,
-}
-
-impl<'a> Sink<'a> {
-    fn new(shared: &'a Shared, file: &'a str) -> Self {
-        Self {
-            shared,
-            file,
-            coverage: Coverage {
-                files: 1,
-                ..Coverage::default()
-            },
-            faults: Vec::new(),
-        }
-    }
-
-    /// A file without any record is one piece of damage, however many lines it has.
-    fn finish(mut self) -> Coverage {
-        let Coverage {
-            records,
-            digest_files,
-            control_messages,
-            unreadable,
-            ..
-        } = self.coverage;
-        let is_without_records = records + digest_files + control_messages == 0;
-        self.coverage.empty_files = u64::from(is_without_records && unreadable == 0);
-        if is_without_records && unreadable > 1 {
-            let damaged = std::mem::take(&mut self.coverage.damaged);
-            // What stopped the whole file, or else the first line.
-            let cause = damaged
-                .into_iter()
-                .min_by_key(|one| one.line)
-                .map(|one| one.cause)
-                .unwrap_or_default();
-            self.coverage.unreadable = 0;
-            self.damage(
-                None,
-                format!("it holds no CloudTrail or access log record: {cause}"),
-            );
-        }
-        self.coverage
-    }
-
-    /// The requests of one S3 record.
-    fn s3_record(&mut self, request: &Request<'_>, copied_from: Option<&Request<'_>>) {
-        self.coverage.records += 1;
-        self.coverage.s3_records += 1;
-        self.coverage.access_log_records += u64::from(request.origin == Origin::AccessLog);
-        if !self.shared.window.has(request.time) {
-            self.coverage.outside_window += 1;
-            return;
-        }
-        let mut log = self
-            .shared
-            .log
-            .lock()
-            .unwrap_or_else(PoisonError::into_inner);
-        match log.events.len() < limits::EVENTS {
-            true => [request]
-                .into_iter()
-                .chain(copied_from)
-                .for_each(|request| log.add(request)),
-            false => self.shared.is_full.store(true, Ordering::Relaxed),
-        }
-    }
-
-    fn fault(&mut self, cause: impl Into<Cow<'static, str>>) {
-        match self.faults.len() < limits::DAMAGE_IN_A_FILE {
-            true => self.faults.push(cause.into()),
-            false => self.coverage.unreadable += 1,
-        }
-    }
-
-    /// Gives the faults of the current piece their line.
-    fn place_faults(&mut self, line: u64) {
-        for fault in std::mem::take(&mut self.faults) {
-            self.damage(Some(line), fault);
-        }
-    }
-
-    fn damage(&mut self, line: Option<u64>, cause: impl Into<String>) {
-        self.coverage.unreadable += 1;
-        if line.is_none() || self.coverage.damaged.len() < limits::DAMAGE_IN_A_FILE {
-            self.coverage.damaged.push(Damage {
-                file: self.file.to_owned(),
-                line,
-                cause: cause.into(),
-            });
+            Form::Parquet => parquet::read(opened.stream, self.budget, sink),
+            Form::Zip => archive::read_zip(opened.stream, self.budget, &mut read_member),
+            Form::Tar => archive::read_tar(opened.stream, self.budget, &mut read_member),
         }
     }
 }

@@ -1,280 +1,299 @@
-//! Cuts a stream into JSON values and lines. It steps into lists of records, so a file can be of any size.
+//! Cuts a text into JSON values and lines. It steps into lists of records, so a file can be of any
+//! size.
 
-use std::io::{self, Read};
+use std::io::Read;
 use std::sync::LazyLock;
 
 use regex::bytes::Regex;
-use s3diode_types::Size;
 
-use super::export::table;
-use super::{Sink, access, json};
+use super::lookahead::{AHEAD_BYTES, Lookahead};
+use super::sink::Sink;
+use super::{access, json, table};
 use crate::limits;
 
-/// So much is read ahead, which nearly always holds a whole record.
-const AHEAD: usize = 64 << 10;
-/// Longer than any match of the patterns below.
-const MARGIN: usize = 256;
+const CUT: &str = "it ends in the middle of its JSON";
+const INVALID: &str = "it is not valid JSON";
+/// This is longer than any match of [`RECORD_START`].
+const MARGIN_BYTES: usize = 256;
+
+/// The start of a list of records.
+static LIST_START: LazyLock<Regex> = LazyLock::new(|| {
+    regex(r#"(?-u)\A(?:\{\s{0,64}"(?:Records|Events|events)"\s{0,64}:\s{0,64}\[|\[\s{0,64}[{\]])"#)
+});
+/// The end of a list, with what follows the list in the same object.
+static LIST_END: LazyLock<Regex> =
+    LazyLock::new(|| regex(r#"(?-u)\A\](?:(?:"(?:[^"\\]|\\.)*"|[^"{}]|\{\})*\})?"#));
+/// Where a record may start. A quote inside a string is escaped, so an object's key cannot pass for
+/// the start of a record.
+static RECORD_START: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r#"(?-u)\n[^\s\]},]|\{\s{0,64}"(?x:event(?:Version|Time|ID|Name|Source) | userIdentity
+            | additionalEventData | awsRegion | Records | messageType | logEvents | version
+            | account | EventId | schema_version_id | bucket_arn)""#,
+    )
+});
+/// The time with which CloudWatch's export to S3 starts each line.
+static TIME_STAMP: LazyLock<Regex> =
+    LazyLock::new(|| regex(r"(?-u)\A\d{4}-\d\d-\d\dT[\d:.]{8,18}Z "));
+/// The start of a query service's answer, or of a list of its rows.
+static ANSWER_START: LazyLock<Regex> = LazyLock::new(|| {
+    regex(
+        r#"(?-u)\A(?:\[\s{0,64}\[|\{\s{0,64}"(?x:results | statistics | status | queryLanguage
+            | ResultSet | UpdateCount | Query(?:Status|Statistics|ResultRows) | preview | fields
+            | took | hits | _scroll_id | _shards | pit_id | columns)")"#,
+    )
+});
 
 #[expect(
     clippy::unwrap_used,
-    reason = "the patterns are constants, and every test uses them"
+    reason = "the patterns are constants, and the tests use each"
 )]
-static PATTERNS: LazyLock<[Regex; 5]> = LazyLock::new(|| {
-    [
-        // The start of a list of records.
-        r#"(?-u)\A(?:\{\s{0,64}"(?:Records|Events|events)"\s{0,64}:\s{0,64}\[|\[\s{0,64}[{\]])"#,
-        // Its end, with what follows the list in the same object.
-        r#"(?-u)\A\](?:(?:"(?:[^"\\]|\\.)*"|[^"{}]|\{\})*\})?"#,
-        // Where a record may start. A quote inside a string is escaped, so a key cannot pass for one.
-        r#"(?-u)\n[^\s\]},]|\{\s{0,64}"(?x:event(?:Version|Time|ID|Name|Source) | userIdentity | additionalEventData | awsRegion
-            | Records | messageType | logEvents | version | account | EventId | schema_version_id | bucket_arn)""#,
-        // CloudWatch's export to S3 starts each line with a time.
-        r"(?-u)\A\d{4}-\d\d-\d\dT[\d:.]{8,18}Z ",
-        // The start of a query service's answer, or of a list of its rows.
-        r#"(?-u)\A(?:\[\s{0,64}\[|\{\s{0,64}"(?x:results | statistics | status | queryLanguage | ResultSet | UpdateCount
-            | Query(?:Status|Statistics|ResultRows) | preview | fields | took | hits | _scroll_id | _shards | pit_id | columns)")"#,
-    ]
-    .map(|pattern| Regex::new(pattern).unwrap())
-});
+fn regex(pattern: &str) -> Regex {
+    Regex::new(pattern).unwrap()
+}
 
 pub fn read(stream: impl Read, sink: &mut Sink<'_>) {
-    let mut text = Text {
-        stream,
-        bytes: Vec::new(),
-        at: 0,
-        passed: 0,
-        end: None,
-        line: (0, 1),
-    };
-    let (mut lists, mut wasted, mut is_cut) = (Vec::new(), 0, false);
-    let [list_start, list_end, _, stamp, answer_start] = &*PATTERNS;
-    text.fill(AHEAD);
+    let mut text = Lookahead::new(stream);
+    text.fill(AHEAD_BYTES);
     if let Some(header) = table::find_header(text.rest()) {
-        text.at = header.start;
+        text.consume(header.start);
         let lines_before = text.line() - 1;
-        return table::read(text, header.delimiter, lines_before, sink);
+        table::read(text, header.delimiter, lines_before, sink);
+        return;
     }
-    loop {
-        text.fill(AHEAD);
-        let rest = text.rest();
-        let length;
+    let splitter = Splitter {
+        text,
+        sink,
+        open_lists: Vec::new(),
+        wasted_bytes: 0,
+        is_too_damaged: false,
+        ends_in_damage: false,
+    };
+    splitter.read_to_end();
+}
+
+struct Splitter<'a, 'b, R> {
+    text: Lookahead<R>,
+    sink: &'a mut Sink<'b>,
+    /// The lists of records that have started and not ended, the outermost first.
+    open_lists: Vec<List>,
+    /// How many bytes were scanned for values that turned out to be damaged.
+    wasted_bytes: u64,
+    is_too_damaged: bool,
+    /// Whether the latest damage had no record after it.
+    ends_in_damage: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum List {
+    /// `[…]`
+    Bare,
+    /// `{"Records": […]}`
+    InObject,
+}
+
+/// A JSON value that cannot be read.
+struct BadValue {
+    cause: String,
+    scanned_bytes: usize,
+}
+
+impl<R: Read> Splitter<'_, '_, R> {
+    fn read_to_end(mut self) {
+        while !self.is_too_damaged {
+            self.text.fill(AHEAD_BYTES);
+            if self.text.rest().is_empty() {
+                return self.report_early_end();
+            }
+            self.take_piece();
+        }
+        self.sink.damage(None, "it is too damaged to read on");
+    }
+
+    /// Takes whatever the text goes on with. This always consumes at least one byte.
+    fn take_piece(&mut self) {
+        let rest = self.text.rest();
         match rest {
-            [] => break,
             [b' ' | b'\t' | b'\r' | b'\n' | b',', ..] => {
-                length = rest
+                let length = rest
                     .iter()
                     .take_while(|byte| b" \t\r\n,".contains(byte))
                     .count();
+                self.text.consume(length);
             }
-            [0xef, 0xbb, 0xbf, ..] => length = 3,
-            [b']', ..] if let Some(is_in_object) = lists.pop() => {
-                let near = &rest[..rest.len().min(AHEAD)];
-                length = list_end
-                    .find(near)
-                    .filter(|_| is_in_object)
-                    .map_or(1, |found| found.end());
+            // Files that were joined into one may each have started with U+FEFF.
+            [0xef, 0xbb, 0xbf, ..] => self.text.consume(3),
+            [b']', ..] if !self.open_lists.is_empty() => self.close_list(),
+            [b'{', ..] if let Some(start) = LIST_START.find(rest) => {
+                self.open_list(List::InObject, start.end());
             }
-            [first @ (b'{' | b'['), ..] if let Some(found) = list_start.find(rest) => {
-                length = if *first == b'{' { found.end() } else { 1 };
-                // A list whose end was damaged never closes.
-                let is_unclosed = lists.last() == Some(&true) || lists.len() == limits::NESTING;
-                if lists.pop_if(|_| is_unclosed).is_some() && sink.coverage.unreadable == 0 {
-                    sink.fault("the list of records before it has no end");
-                }
-                lists.push(*first == b'{');
-            }
-            [first, ..] if *first == b'{' || answer_start.is_match(rest) => {
-                match text.value(sink) {
-                    Ok(bytes) => length = bytes,
-                    Err((cause, scanned)) => {
-                        sink.damage(Some(text.line()), cause);
-                        wasted += scanned as u64;
-                        // Values that never close would each be scanned to the limit.
-                        if wasted > 4 * (text.passed + limits::RECORD_BYTES as u64) {
-                            return sink.damage(None, "it is too damaged to read on");
-                        }
-                        is_cut = !text.skip_to_record();
-                        continue;
-                    }
-                }
-            }
-            _ if let Some(found) = stamp.find(rest) => length = found.end(),
-            _ if !lists.is_empty() => {
-                sink.damage(Some(text.line()), "it is not valid JSON");
-                is_cut = !text.skip_to_record();
-                continue;
-            }
-            _ => {
-                text.take_line(sink);
-                continue;
+            [b'[', ..] if LIST_START.is_match(rest) => self.open_list(List::Bare, 1),
+            [b'{', ..] => self.take_value(),
+            _ if ANSWER_START.is_match(rest) => self.take_value(),
+            _ if let Some(stamp) = TIME_STAMP.find(rest) => self.text.consume(stamp.end()),
+            _ if !self.open_lists.is_empty() => self.skip_damage(INVALID),
+            _ => self.take_line(),
+        }
+    }
+
+    /// Consumes a piece, and gives the faults that were found in it the line on which it starts.
+    fn finish_piece(&mut self, length: usize) {
+        if self.sink.has_faults() {
+            self.sink.locate_faults(self.text.line());
+        }
+        self.text.consume(length);
+    }
+
+    fn open_list(&mut self, list: List, length: usize) {
+        // A list whose end was damaged never closes, so the next list takes over from it.
+        let is_last_unclosed = self.open_lists.last() == Some(&List::InObject)
+            || self.open_lists.len() == limits::NESTING;
+        if is_last_unclosed {
+            self.open_lists.pop();
+            if self.sink.coverage.unreadable == 0 {
+                self.sink.fault("the list of records before it has no end");
             }
         }
-        if !sink.faults.is_empty() {
-            sink.place_faults(text.line());
-        }
-        text.at += length;
+        self.open_lists.push(list);
+        self.finish_piece(length);
     }
-    match text.end {
-        Some(Err(cause)) => {
-            // The record that the failure cut is the same damage.
-            if is_cut {
-                sink.coverage.unreadable -= 1;
-                sink.coverage.damaged.pop_if(|last| last.cause == CUT);
+
+    fn close_list(&mut self) {
+        let rest = self.text.rest();
+        let near = &rest[..rest.len().min(AHEAD_BYTES)];
+        let mut length = 1;
+        if self.open_lists.pop() == Some(List::InObject)
+            && let Some(end) = LIST_END.find(near)
+        {
+            length = end.end();
+        }
+        self.text.consume(length);
+    }
+
+    fn take_value(&mut self) {
+        match self.read_value() {
+            Ok(length) => self.finish_piece(length),
+            Err(bad) => {
+                self.wasted_bytes += bad.scanned_bytes as u64;
+                // Values that never close would each be scanned to the limit, so the waste is
+                // bounded.
+                let allowed = 4 * (self.text.bytes_before() + limits::RECORD_BYTES as u64);
+                self.is_too_damaged = self.wasted_bytes > allowed;
+                self.skip_damage(&bad.cause);
             }
-            sink.damage(None, format!("reading stopped early: {cause}"));
         }
-        _ if !lists.is_empty() && sink.coverage.unreadable == 0 => sink.damage(None, CUT),
-        _ => {}
-    }
-}
-
-const CUT: &str = "it ends in the middle of its JSON";
-
-pub fn too_long(limit: usize) -> String {
-    format!("it is longer than {}", Size(limit as u64))
-}
-
-struct Text<R> {
-    stream: R,
-    bytes: Vec<u8>,
-    at: usize,
-    /// How many came before `bytes`.
-    passed: u64,
-    /// How the stream ended, once it has.
-    end: Option<io::Result<()>>,
-    /// A place in `bytes`, and its line.
-    line: (usize, u64),
-}
-
-/// For a table, which has a reader of its own.
-impl<R: Read> Read for Text<R> {
-    fn read(&mut self, into: &mut [u8]) -> io::Result<usize> {
-        if self.rest().is_empty() && !self.fill(AHEAD) {
-            return self.end.replace(Ok(())).unwrap_or(Ok(())).map(|()| 0);
-        }
-        let length = self.rest().read(into)?;
-        self.at += length;
-        Ok(length)
-    }
-}
-
-impl<R: Read> Text<R> {
-    fn rest(&self) -> &[u8] {
-        &self.bytes[self.at..]
     }
 
-    fn line(&mut self) -> u64 {
-        let (from, line) = self.line;
-        self.line = (
-            self.at,
-            line + memchr::memchr_iter(b'\n', &self.bytes[from..self.at]).count() as u64,
-        );
-        self.line.1
-    }
-
-    /// Reads until so many bytes lie ahead. False if nothing was added.
-    fn fill(&mut self, wanted: usize) -> bool {
-        let had = self.rest().len();
-        if had < wanted && self.end.is_none() {
-            self.line = (0, self.line());
-            self.passed += self.at as u64;
-            self.bytes.drain(..std::mem::take(&mut self.at));
-            let more = wanted + 3 * AHEAD - had;
-            self.end = match self
-                .stream
-                .by_ref()
-                .take(more as u64)
-                .read_to_end(&mut self.bytes)
-            {
-                Ok(read) if read == more => None,
-                other => Some(other.map(drop)),
-            };
-        }
-        self.rest().len() > had
-    }
-
-    /// For a piece that goes on past what was read.
-    fn grow(&mut self, limit: usize) -> bool {
-        let had = self.rest().len();
-        had <= limit && self.fill((2 * had).min(limit + 1))
-    }
-
-    /// Gives the length of the value, or else the cause and how far it had to look.
-    fn value(&mut self, sink: &mut Sink<'_>) -> Result<usize, (String, usize)> {
+    /// Gives the next JSON value to the sink, and returns its length.
+    fn read_value(&mut self) -> Result<usize, BadValue> {
         let mut limit = limits::RECORD_BYTES;
         loop {
-            let rest = &self.rest()[..self.rest().len().min(limit)];
-            let cause = match json::take_first(rest, sink, 0) {
+            let rest = self.text.rest();
+            let scanned = &rest[..rest.len().min(limit)];
+            match json::take_first(scanned, self.sink, 0) {
                 Some(Ok(length)) => return Ok(length),
-                Some(Err(cause)) if !cause.is_eof() => cause,
-                _ => {
-                    let scanned = rest.len();
-                    if scanned == limits::RECORD_BYTES
-                        && limit == scanned
-                        && PATTERNS[4].is_match(rest)
-                    {
-                        limit = limits::ANSWER_BYTES;
-                        continue;
-                    }
-                    if self.grow(limit) {
-                        continue;
-                    }
-                    return Err((
-                        if scanned == limit {
-                            too_long(limit)
-                        } else {
-                            CUT.into()
-                        },
-                        scanned,
-                    ));
+                Some(Err(cause)) if !cause.is_eof() => {
+                    return Err(BadValue {
+                        cause: INVALID.into(),
+                        scanned_bytes: offset_of(&cause, scanned),
+                    });
                 }
-            };
-            let lines = memchr::memchr_iter(b'\n', rest).take(cause.line().saturating_sub(1));
-            return Err((
-                "it is not valid JSON".into(),
-                lines.last().unwrap_or(0) + cause.column(),
-            ));
-        }
-    }
-
-    /// False if none follows.
-    fn skip_to_record(&mut self) -> bool {
-        self.at += 1;
-        loop {
-            if let Some(found) = PATTERNS[2].find(self.rest()) {
-                self.at += found.start();
-                return true;
+                _ => {}
             }
-            self.at += self.rest().len().saturating_sub(MARGIN);
-            if !self.fill(AHEAD) {
-                self.at = self.bytes.len();
-                return false;
+            // The value goes on past the bytes that were scanned.
+            let scanned_bytes = scanned.len();
+            let is_at_limit = scanned_bytes == limit;
+            if is_at_limit && limit == limits::RECORD_BYTES && ANSWER_START.is_match(scanned) {
+                limit = limits::ANSWER_BYTES;
+            } else if !self.text.grow(limit) {
+                let cause = if is_at_limit {
+                    limits::too_long(limit)
+                } else {
+                    CUT.into()
+                };
+                return Err(BadValue {
+                    cause,
+                    scanned_bytes,
+                });
             }
         }
     }
 
-    fn take_line(&mut self, sink: &mut Sink<'_>) {
-        let length = loop {
-            let found = memchr::memchr(b'\n', self.rest());
-            if found.is_some() || !self.grow(limits::RECORD_BYTES) {
-                break found.unwrap_or(self.rest().len());
-            }
-        };
-        if length <= limits::RECORD_BYTES {
-            access::take_line(&String::from_utf8_lossy(&self.rest()[..length]), sink);
-            if !sink.faults.is_empty() {
-                sink.place_faults(self.line());
-            }
-            self.at += length;
-            return;
-        }
-        sink.damage(Some(self.line()), too_long(limits::RECORD_BYTES));
+    /// Reports damage at the current line, and skips to where the next record may start.
+    fn skip_damage(&mut self, cause: &str) {
+        self.sink.damage(Some(self.text.line()), cause);
+        self.text.consume(1);
         loop {
-            let found = memchr::memchr(b'\n', self.rest());
-            self.at += found.unwrap_or(self.rest().len());
-            if found.is_some() || !self.fill(AHEAD) {
+            if let Some(found) = RECORD_START.find(self.text.rest()) {
+                self.text.consume(found.start());
+                self.ends_in_damage = false;
+                return;
+            }
+            // The last bytes stay, because a match may begin in them.
+            self.text
+                .consume(self.text.rest().len().saturating_sub(MARGIN_BYTES));
+            if !self.text.fill(AHEAD_BYTES) {
+                self.text.consume(self.text.rest().len());
+                self.ends_in_damage = true;
                 return;
             }
         }
     }
+
+    fn take_line(&mut self) {
+        let length = loop {
+            if let Some(length) = memchr::memchr(b'\n', self.text.rest()) {
+                break length;
+            }
+            if !self.text.grow(limits::RECORD_BYTES) {
+                break self.text.rest().len();
+            }
+        };
+        if length > limits::RECORD_BYTES {
+            self.sink.damage(
+                Some(self.text.line()),
+                limits::too_long(limits::RECORD_BYTES),
+            );
+            self.skip_line();
+            return;
+        }
+        let line = String::from_utf8_lossy(&self.text.rest()[..length]);
+        access::take_line(&line, self.sink);
+        self.finish_piece(length);
+    }
+
+    fn skip_line(&mut self) {
+        loop {
+            if let Some(length) = memchr::memchr(b'\n', self.text.rest()) {
+                self.text.consume(length);
+                return;
+            }
+            self.text.consume(self.text.rest().len());
+            if !self.text.fill(AHEAD_BYTES) {
+                return;
+            }
+        }
+    }
+
+    /// Reports a stream that failed, or that ended inside a list.
+    fn report_early_end(&mut self) {
+        let coverage = &mut self.sink.coverage;
+        if let Some(cause) = self.text.take_failure() {
+            // The record that the failure cut is the same damage, so it does not count again.
+            if self.ends_in_damage {
+                coverage.unreadable -= 1;
+                coverage.damaged.pop_if(|last| last.cause == CUT);
+            }
+            self.sink
+                .damage(None, format!("reading stopped early: {cause}"));
+        } else if !self.open_lists.is_empty() && coverage.unreadable == 0 {
+            self.sink.damage(None, CUT);
+        }
+    }
+}
+
+/// About how far into the text the parser got. It reports only a line and a column.
+fn offset_of(error: &serde_json::Error, text: &[u8]) -> usize {
+    let earlier_line_ends = memchr::memchr_iter(b'\n', text).take(error.line().saturating_sub(1));
+    earlier_line_ends.last().unwrap_or(0) + error.column()
 }

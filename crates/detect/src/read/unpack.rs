@@ -4,7 +4,6 @@ use std::cell::Cell;
 use std::fs::File;
 use std::io::{self, BufReader, Cursor, Read, Seek};
 
-use encoding_rs::{UTF_16BE, UTF_16LE};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use flate2::bufread::MultiGzDecoder;
 use s3diode_types::Size;
@@ -14,67 +13,64 @@ use crate::sources::Progress;
 
 pub type Stream<'a> = Box<dyn Read + 'a>;
 
-/// Enough to reach the mark of a tar file.
-const HEAD: u64 = 262;
+/// How many bytes are looked at to tell a file's form. This reaches the mark of a tar file.
+const HEAD_BYTES: u64 = 262;
+const GZIP_BUFFER_BYTES: usize = 64 << 10;
+/// The first bytes of the packings that are recognised only so that the report can name them.
+const UNSUPPORTED_PACKINGS: [(&[u8], &str); 4] = [
+    (b"BZh9", "bzip2"),
+    (b"\xfd7zXZ", "xz"),
+    (b"7z\xbc\xaf", "7z"),
+    (b"\x04\x22\x4d\x18", "LZ4"),
+];
 
+/// A file without its compression.
 pub struct Opened<'a> {
     pub form: Form,
     pub stream: Stream<'a>,
-    /// The layers of packing so far, with this one if it is an archive.
+    /// The layers of packing so far. An archive counts itself among them.
     pub layers: usize,
 }
 
 #[derive(Clone, Copy)]
 pub enum Form {
-    /// In UTF-8.
+    /// The stream is in UTF-8.
     Text,
     Parquet,
     Zip,
     Tar,
 }
 
-/// Takes off every compression.
+/// Takes off every compression. `layers` counts the layers of packing around the stream.
 pub fn open<'a>(
     mut stream: Stream<'a>,
     mut layers: usize,
     budget: &'a Budget,
 ) -> io::Result<Opened<'a>> {
     while layers <= limits::LAYERS {
-        let mut head = Vec::new();
-        stream.by_ref().take(HEAD).read_to_end(&mut head)?;
-        let whole = Cursor::new(head.clone()).chain(stream);
-        let text = |whole, encoding| -> Stream<'a> {
-            Box::new(
-                DecodeReaderBytesBuilder::new()
-                    .encoding(Some(encoding))
-                    .build(whole),
-            )
-        };
         layers += 1;
-        let (form, stream): (Form, Stream<'a>) = match head[..] {
-            _ if is_tar(&head) => (Form::Tar, Box::new(whole)),
+        let mut head = Vec::new();
+        stream.by_ref().take(HEAD_BYTES).read_to_end(&mut head)?;
+        stream = Box::new(Cursor::new(head.clone()).chain(stream));
+        let form = match head[..] {
+            _ if is_tar(&head) => Form::Tar,
             [0x1f, 0x8b, ..] => {
-                stream = budget.unpacked(MultiGzDecoder::new(BufReader::with_capacity(
-                    1 << 16,
-                    whole,
-                )));
+                let buffered = BufReader::with_capacity(GZIP_BUFFER_BYTES, stream);
+                stream = budget.unpacked(MultiGzDecoder::new(buffered));
                 continue;
             }
-            // The second is a frame to skip, which parallel compressors put first.
+            // The second mark is that of a frame to skip, which parallel compressors put first.
             [0x28, 0xb5, 0x2f, 0xfd, ..] | [0x50..=0x5f, 0x2a, 0x4d, 0x18, ..] => {
-                stream = budget.unpacked(zstd::Decoder::new(whole)?);
+                stream = budget.unpacked(zstd::Decoder::new(stream)?);
                 continue;
             }
-            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => (Form::Zip, Box::new(whole)),
-            [b'P', b'A', b'R', b'1', ..] => (Form::Parquet, Box::new(whole)),
-            _ if let Some(format) = other_packing(&head) => {
-                return Err(io::Error::other(format!(
-                    "it is packed with {format}; unpack it first"
-                )));
+            [b'P', b'K', 3, 4, ..] | [b'P', b'K', 5, 6, ..] => Form::Zip,
+            [b'P', b'A', b'R', b'1', ..] => Form::Parquet,
+            _ => {
+                refuse_unsupported_packing(&head)?;
+                stream = decode(stream);
+                Form::Text
             }
-            [0xff, 0xfe, ..] | [1..=255, 0, 1..=255, 0, ..] => (Form::Text, text(whole, UTF_16LE)),
-            [0xfe, 0xff, ..] | [0, 1..=255, 0, 1..=255, ..] => (Form::Text, text(whole, UTF_16BE)),
-            _ => (Form::Text, Box::new(whole)),
         };
         return Ok(Opened {
             form,
@@ -88,23 +84,31 @@ pub fn open<'a>(
     )))
 }
 
-/// No log has a zero in it, and the header of a tar file has many. A gzip file may store a tar file uncompressed,
-/// but then the mark is further on.
+/// A byte order mark says which encoding a text has. A text without a mark is taken for UTF-8.
+fn decode(stream: Stream<'_>) -> Stream<'_> {
+    // UTF-8 passes through unchanged, so that a damaged record is reported and not repaired.
+    let decoded = DecodeReaderBytesBuilder::new()
+        .utf8_passthru(true)
+        .strip_bom(true)
+        .build(stream);
+    Box::new(decoded)
+}
+
+/// A log may have the word `ustar` at this offset too, but a log has no zero byte, and a tar header
+/// has many. If a gzip file stores a tar file uncompressed, the mark is further on.
 fn is_tar(head: &[u8]) -> bool {
     head.get(257..) == Some(b"ustar") && head.contains(&0)
 }
 
-fn other_packing(head: &[u8]) -> Option<&'static str> {
-    let marks: [(&[u8], &str); 4] = [
-        (b"BZh9", "bzip2"),
-        (b"\xfd7zXZ", "xz"),
-        (b"7z\xbc\xaf", "7z"),
-        (b"\x04\x22\x4d\x18", "LZ4"),
-    ];
-    marks
-        .into_iter()
-        .find(|(mark, _)| head.starts_with(mark))
-        .map(|(_, format)| format)
+fn refuse_unsupported_packing(head: &[u8]) -> io::Result<()> {
+    for (mark, format) in UNSUPPORTED_PACKINGS {
+        if head.starts_with(mark) {
+            return Err(io::Error::other(format!(
+                "it is packed with {format}; unpack it first"
+            )));
+        }
+    }
+    Ok(())
 }
 
 /// Zip and Parquet are read from their ends, and a stream cannot go back.
@@ -119,7 +123,8 @@ pub fn to_temporary_file(mut stream: Stream<'_>) -> io::Result<File> {
     Ok(file)
 }
 
-/// The bytes of one stored file, and all that came out of it. Its layers and members share the limits.
+/// The bytes of one stored file, and all that came out of it. Its layers and members share the
+/// limits.
 #[derive(Debug, Default)]
 pub struct Budget {
     stored: Cell<u64>,
@@ -127,6 +132,7 @@ pub struct Budget {
 }
 
 impl Budget {
+    /// Wraps the stream of the file as it is stored, to count its bytes and report progress.
     pub fn stored<'a>(&'a self, stream: impl Read + 'a, progress: &'a impl Progress) -> Stream<'a> {
         metered(stream, move |bytes| {
             progress.advance(bytes);
@@ -135,6 +141,7 @@ impl Budget {
         })
     }
 
+    /// Wraps a decompressor, to count the bytes that come out of it.
     pub fn unpacked<'a>(&'a self, stream: impl Read + 'a) -> Stream<'a> {
         metered(stream, move |bytes| self.spend(bytes))
     }
@@ -156,17 +163,14 @@ impl Budget {
             )));
         }
         if stored.max(unpacked) > limits::FILE_BYTES {
-            return Err(too_large());
+            return Err(limits::file_too_large());
         }
         Ok(())
     }
 }
 
-pub fn too_large() -> io::Error {
-    io::Error::other(format!("it is over {}; split it", Size(limits::FILE_BYTES)))
-}
-
-/// `check` is told of the bytes of each read, and can end the stream with an error.
+/// Wraps a stream so that `check` is told the length of each read, and can end the stream with an
+/// error.
 pub fn metered<'a>(
     inner: impl Read + 'a,
     check: impl FnMut(u64) -> io::Result<()> + 'a,

@@ -2,28 +2,16 @@
 
 use std::collections::BTreeSet;
 
-use s3diode_types::Digest;
 use serde::Serialize;
 
-use crate::log::Log;
+use super::id::{Acceptance, short_id};
+use crate::log::{EventIndex, Log, Symbol};
 use crate::moment::Moment;
-use crate::parties::{Parties, group_of};
-use crate::rules::{Hit, What};
+use crate::principal::group_of;
+use crate::rules::{Detail, EVENTS_IN_A_ROUND, Hit};
+use crate::severity::Severity;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Severity {
-    Low,
-    Medium,
-    High,
-}
-
-impl Severity {
-    pub fn as_str(self) -> &'static str {
-        ["low", "medium", "high"][self as usize]
-    }
-}
-
+/// The rule that matched. Findings of one severity are listed in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Kind {
@@ -37,13 +25,13 @@ pub enum Kind {
 
 impl Kind {
     pub(crate) fn of(hit: &Hit) -> Self {
-        match hit.what {
-            What::Loop { .. } => Self::Loop,
-            What::Credentials { .. } => Self::CredentialsOutside,
-            What::OneWay { .. } => Self::OneWay,
-            What::Names { .. } => Self::Names,
-            What::Foreign { .. } => Self::ForeignBucket,
-            What::Poll { .. } => Self::Poll,
+        match hit.detail {
+            Detail::Loop(_) => Self::Loop,
+            Detail::Credentials(_) => Self::CredentialsOutside,
+            Detail::OneWay { .. } => Self::OneWay,
+            Detail::Names(_) => Self::Names,
+            Detail::Foreign(_) => Self::ForeignBucket,
+            Detail::Poll { .. } => Self::Poll,
         }
     }
 
@@ -58,10 +46,10 @@ impl Kind {
         }
     }
 
-    /// Whether this step of a hit's trail is the peer's.
+    /// Whether the peer made the event at this index of a hit's events.
     fn is_by_peer(self, step: usize) -> bool {
         match self {
-            Self::Loop => matches!(step % 4, 0 | 3),
+            Self::Loop => matches!(step % EVENTS_IN_A_ROUND, 0 | 3),
             Self::CredentialsOutside => step > 0,
             Self::OneWay => step % 2 == 1,
             Self::Names | Self::ForeignBucket | Self::Poll => false,
@@ -69,23 +57,25 @@ impl Kind {
     }
 }
 
+/// One entry of the report. The fields are public interface.
 #[derive(Debug, Serialize)]
 pub struct Finding {
     /// What a baseline accepts. See [`id_of`].
     pub id: String,
-    /// Tells apart the findings that share an id. It is the same whenever the same evidence starts the finding.
+    /// Tells apart the findings that share an id. It is the same whenever the same evidence starts
+    /// the finding.
     pub occurrence: String,
     pub kind: Kind,
     pub severity: Severity,
     pub accepted: Option<Acceptance>,
     pub principal: String,
-    /// For a foreign bucket, its owner.
+    /// The other end of the channel. For a foreign bucket, that is the bucket's owner.
     pub peer: Option<String>,
     pub summary: String,
     pub first: Moment,
     pub last: Moment,
     pub rounds: Option<u64>,
-    /// To the sandbox.
+    /// The bytes that went to the sandbox.
     pub bytes_in: Option<u64>,
     pub bytes_out: Option<u64>,
     pub buckets: BTreeSet<String>,
@@ -94,16 +84,7 @@ pub struct Finding {
     pub next_steps: Vec<String>,
 }
 
-/// The terms on which a baseline accepts a finding or a gap.
-#[derive(Clone, Debug, Serialize)]
-pub struct Acceptance {
-    pub reason: Option<String>,
-    pub until: Option<String>,
-    /// Both, for a person.
-    #[serde(skip)]
-    pub mark: String,
-}
-
+/// One of the requests behind a finding.
 #[derive(Debug, Serialize)]
 pub struct Evidence {
     pub time: Moment,
@@ -121,74 +102,97 @@ pub struct Evidence {
     pub error: Option<String>,
 }
 
-/// Sixteen hex digits that differ whenever a part does.
-pub(super) fn short_id(parts: &[&str]) -> String {
-    let text = String::from_iter(parts.iter().map(|part| format!("{}:{part}", part.len())));
-    Digest::of(text.as_bytes())
-        .to_string()
-        .trim_start_matches("sha256:")
-        .chars()
-        .take(16)
+/// A hit's id covers the kind, the severity, the sandbox's role, the other party and the buckets.
+/// Sessions, times and keys are left out, so that the same risk has the same id in tomorrow's logs.
+pub(super) fn id_of(log: &Log, hit: &Hit) -> String {
+    let sandbox = group_at(log, hit.sandbox_event);
+    let others = other_parties(log, hit);
+    let mut parts = vec![Kind::of(hit).as_str(), hit.severity.as_str(), &sandbox];
+    parts.extend(others.iter().map(String::as_str));
+    parts.push("in");
+    parts.extend(bucket_names(log, hit));
+    short_id(&parts)
+}
+
+/// The role of the session that made an event, or else its principal.
+fn group_at(log: &Log, index: EventIndex) -> String {
+    group_of(log.principal(log.event(index)))
+}
+
+/// The names and addresses that identify the other end of a hit.
+fn other_parties(log: &Log, hit: &Hit) -> BTreeSet<String> {
+    let mut others = BTreeSet::new();
+    match &hit.detail {
+        Detail::Loop(found) => {
+            let peers_write = hit.events.first[0];
+            others.insert(group_at(log, peers_write));
+            // A peer that has the sandbox's own credentials is known only by its address.
+            let peer = log.actor(log.event(peers_write));
+            let sandbox = log.actor(log.event(hit.sandbox_event));
+            if peer.principal == sandbox.principal && !found.is_checkpoint {
+                others.insert(log.text(peer.address).to_owned());
+            }
+        }
+        Detail::Credentials(usage) => {
+            for address in &usage.addresses {
+                others.insert(log.text(*address).to_owned());
+            }
+        }
+        Detail::OneWay { .. } => {
+            if let Some(&read) = hit.events.first.get(1) {
+                others.insert(group_at(log, read));
+            }
+        }
+        Detail::Foreign(usage) => {
+            if let Some(owner) = usage.owner {
+                others.insert(log.text(owner).to_owned());
+            }
+        }
+        Detail::Names(_) | Detail::Poll { .. } => {}
+    }
+    others
+}
+
+/// A bucket that the logs do not name has the empty name.
+fn bucket_names<'a>(log: &'a Log, hit: &Hit) -> BTreeSet<&'a str> {
+    hit.events
+        .buckets
+        .iter()
+        .map(|bucket| log.text(*bucket))
         .collect()
 }
 
-/// Covers the kind, the severity, the sandbox's role, the other party and the buckets. Sessions, times and keys are left
-/// out, so that the same risk has the same id in tomorrow's logs.
-pub(super) fn id_of(log: &Log, hit: &Hit) -> String {
-    let kind = Kind::of(hit);
-    let actor = |at: u32| log.actor(log.event(at));
-    let role = |at: u32| group_of(log.words.get(actor(at).principal));
-    let mut others = BTreeSet::new();
-    match &hit.what {
-        What::Loop { is_checkpoint, .. } => {
-            let peer = hit.trail.first[0];
-            others.insert(role(peer));
-            // One who has the sandbox's own credentials is known only by its address.
-            if actor(peer).principal == actor(hit.sandbox).principal && !is_checkpoint {
-                others.insert(log.words.get(actor(peer).address).to_owned());
-            }
-        }
-        What::Credentials { addresses, .. } => {
-            others.extend(
-                addresses
-                    .iter()
-                    .map(|address| log.words.get(*address).to_owned()),
-            );
-        }
-        What::OneWay { .. } => others.extend(hit.trail.first.get(1).map(|read| role(*read))),
-        What::Foreign { owner, .. } => {
-            others.extend(owner.map(|owner| log.words.get(owner).to_owned()))
-        }
-        What::Names { .. } | What::Poll { .. } => {}
+/// An occurrence covers the first two events. The second tells apart two readers of one write, and
+/// two sessions beside one request from inside.
+fn occurrence_of(id: &str, principal: &str, evidence: &[Evidence]) -> String {
+    let times: Vec<String> = evidence
+        .iter()
+        .take(2)
+        .map(|event| event.time.to_string())
+        .collect();
+    let mut parts = vec![id, principal];
+    for (event, time) in evidence.iter().zip(&times) {
+        parts.extend([time.as_str(), &event.event_id, &event.url]);
     }
-    let sandbox = role(hit.sandbox);
-    let mut parts = vec![kind.as_str(), hit.severity.as_str(), &sandbox];
-    parts.extend(others.iter().map(String::as_str));
-    parts.push("in");
-    parts.extend(BTreeSet::from_iter(
-        hit.trail
-            .buckets
-            .iter()
-            .map(|bucket| log.words.get(*bucket)),
-    ));
     short_id(&parts)
 }
 
 impl Finding {
-    pub(crate) fn of(log: &Log, parties: &Parties, hit: &Hit) -> Self {
+    /// Fills in the fields that all kinds of finding have in common. The summary, the figures, the
+    /// peer and the next steps are left empty.
+    pub(super) fn unexplained(log: &Log, hit: &Hit) -> Self {
         let kind = Kind::of(hit);
-        let steps = hit.trail.first.iter().enumerate();
-        let evidence = Vec::from_iter(steps.map(|(step, at)| Evidence::of(log, *at, kind, step)));
-        let principal = log.words.get(log.actor(log.event(hit.sandbox)).principal);
-        let id = id_of(log, hit);
-        // The second event tells apart two readers of one write, and two sessions beside one request from inside.
-        let mut start = vec![id.as_str(), principal];
-        let times = Vec::from_iter(evidence.iter().take(2).map(|event| event.time.to_string()));
-        for (event, time) in evidence.iter().zip(&times) {
-            start.extend([time.as_str(), &event.event_id, &event.url]);
+        let mut evidence = Vec::new();
+        for (step, &index) in hit.events.first.iter().enumerate() {
+            evidence.push(Evidence::of(log, index, kind, step));
         }
-        let mut finding = Self {
-            occurrence: short_id(&start),
+        let principal = log.principal(log.event(hit.sandbox_event));
+        let id = id_of(log, hit);
+        let first = evidence.iter().map(|event| event.time).min();
+        let mut buckets = bucket_names(log, hit);
+        buckets.remove("");
+        Self {
+            occurrence: occurrence_of(&id, principal, &evidence),
             id,
             kind,
             severity: hit.severity,
@@ -196,52 +200,51 @@ impl Finding {
             principal: principal.to_owned(),
             peer: None,
             summary: String::new(),
-            first: evidence
-                .iter()
-                .map(|event| event.time)
-                .min()
-                .unwrap_or_default(),
-            last: log.event(hit.trail.last).time,
+            first: first.unwrap_or_default(),
+            last: log.event(hit.events.last).time,
             rounds: None,
             bytes_in: None,
             bytes_out: None,
-            buckets: hit
-                .trail
-                .buckets
-                .iter()
-                .map(|bucket| log.words.get(*bucket).to_owned())
-                .collect(),
-            evidence_left_out: hit.trail.count - evidence.len() as u64,
+            buckets: buckets.into_iter().map(str::to_owned).collect(),
+            evidence_left_out: hit.events.count - evidence.len() as u64,
             evidence,
             next_steps: Vec::new(),
-        };
-        finding.buckets.remove("");
-        finding.explain(log, parties, hit);
-        finding
+        }
     }
 }
 
 impl Evidence {
-    fn of(log: &Log, at: u32, kind: Kind, step: usize) -> Self {
-        let event = log.event(at);
-        let text = |word| log.words.get(word).to_owned();
-        let given = |word| Some(text(word)).filter(|text| !text.is_empty());
+    /// `step` is the index of the event among the hit's events.
+    fn of(log: &Log, index: EventIndex, kind: Kind, step: usize) -> Self {
+        let event = log.event(index);
+        let actor = log.actor(event);
+        let round = match kind {
+            Kind::Loop => Some(step / EVENTS_IN_A_ROUND + 1),
+            _ => None,
+        };
         Self {
             time: event.time,
             event_id: log.id(event),
-            round: (kind == Kind::Loop).then_some(step / 4 + 1),
+            round,
             by: if kind.is_by_peer(step) {
                 "peer"
             } else {
                 "sandbox"
             },
-            principal: text(log.actor(event).principal),
-            address: given(log.actor(event).address),
-            vpc_endpoint: given(log.actor(event).endpoint),
-            operation: text(event.action),
-            url: format!("s3://{}/{}", text(event.bucket), log.keys.get(event.key)),
+            principal: log.principal(event).to_owned(),
+            address: unless_empty(log, actor.address),
+            vpc_endpoint: unless_empty(log, actor.endpoint),
+            operation: log.text(event.action).to_owned(),
+            url: format!("s3://{}/{}", log.text(event.bucket), log.key(event)),
             bytes: event.bytes,
-            error: given(event.error),
+            error: unless_empty(log, event.error),
         }
+    }
+}
+
+fn unless_empty(log: &Log, symbol: Symbol) -> Option<String> {
+    match log.text(symbol) {
+        "" => None,
+        text => Some(text.to_owned()),
     }
 }

@@ -1,25 +1,26 @@
 //! Evidence that a pass needs and the logs lack, bucket by bucket and role by role.
 //!
-//! A bucket that nobody wrote to looks the same as one whose writes are not logged. Only the user can tell which it is,
-//! so each gap has an id that a baseline can accept.
+//! A bucket that nobody wrote to looks the same as a bucket whose writes are not logged. Only the
+//! user can tell the two apart, so each gap has an id that a baseline can accept.
 
 use std::collections::BTreeSet;
 
 use foldhash::{HashMap, HashSet};
 use serde::Serialize;
 
-use super::finding::{Acceptance, short_id};
+use super::id::{Acceptance, short_id};
 use super::seen::{Seen, SeenBucket};
-use crate::Question;
 use crate::collection::{Collection, Direction, Logging};
 use crate::log::Log;
 use crate::operation::Operation;
 use crate::parties::Parties;
-use crate::rules::Outcome;
+use crate::question::Question;
+use crate::rules::Results;
 
-/// Of a list in a sentence.
+/// The most names that a sentence lists.
 const EXAMPLES: usize = 5;
 
+/// A doubt that a baseline can accept.
 #[derive(Debug, Serialize)]
 pub struct Gap {
     pub id: String,
@@ -41,41 +42,26 @@ pub fn find(
     log: &Log,
     parties: &Parties,
     question: &Question,
-    outcome: &Outcome,
+    results: &Results,
     seen: &Seen,
 ) -> Vec<Gap> {
-    // A foreign bucket is a finding already, and only its owner can log the other side.
-    let is_in_question = |one: &&SeenBucket| {
-        one.is_used_by_a_sandbox
-            && !one.bucket.is_empty()
-            && outcome.owners.foreign(one.word).is_none()
-    };
-    let used = Vec::from_iter(seen.buckets.iter().filter(is_in_question));
     let mut gaps = Vec::new();
-    for bucket in &used {
-        gaps.extend(of_requests(bucket));
+    let mut used_buckets = Vec::new();
+    for bucket in &seen.buckets {
+        // A foreign bucket is a finding already, and only its owner can log the other side.
+        let is_foreign = results.owners.is_foreign(bucket.symbol);
+        if bucket.is_used_by_a_sandbox && !bucket.bucket.is_empty() && !is_foreign {
+            used_buckets.push(bucket.bucket.as_str());
+            gaps.extend(of_requests(bucket));
+        }
     }
     gaps.extend(of_half_logged_buckets(log, parties, seen));
-    gaps.extend(of_owners(log, question, outcome));
+    gaps.extend(of_owners(log, question, results));
     let Some(collection) = &question.collection else {
         return gaps;
     };
     if collection.trails.were_listed {
-        // An access log has every request, whatever the trails select.
-        let with_access_log = HashSet::from_iter(
-            log.with_access_log
-                .iter()
-                .map(|bucket| log.words.get(*bucket)),
-        );
-        for bucket in used
-            .iter()
-            .filter(|one| !with_access_log.contains(one.bucket.as_str()))
-        {
-            gaps.extend(of_selectors(collection, &bucket.bucket));
-        }
-        let mut settled = with_access_log;
-        settled.extend(used.iter().map(|one| one.bucket.as_str()));
-        gaps.extend(of_other_buckets(collection, &settled));
+        gaps.extend(of_trails(log, collection, &used_buckets));
     }
     gaps.extend(of_failures(
         &collection.failed_for_trails,
@@ -83,22 +69,13 @@ pub fn find(
     ));
     if question.principals.is_empty() {
         gaps.extend(of_failures(&collection.failed_for_sandboxes, "a sandbox"));
-        for (key, (arn, service)) in collection
-            .roles
-            .iter()
-            .filter(|(key, _)| !parties.seen_roles.contains(*key))
-        {
-            let summary = format!(
-                "The logs have no S3 data events for {arn}, which runs code in {service}. Either it \
-                 did not use S3, or \
-                 its buckets are not logged."
-            );
-            gaps.push(Gap::new(&["unseen role", key], summary));
-        }
+        gaps.extend(of_unseen_roles(collection, parties));
     }
     gaps
 }
 
+/// The gap for a bucket that a sandbox used, if the logs have none of its reads or none of its
+/// writes.
 fn of_requests(seen: &SeenBucket) -> Option<Gap> {
     let lacking = match (seen.requests.reads, seen.requests.writes) {
         (0, 0) => "reads or writes",
@@ -108,35 +85,40 @@ fn of_requests(seen: &SeenBucket) -> Option<Gap> {
     };
     let bucket = &seen.bucket;
     let summary = format!(
-        "A sandbox used s3://{bucket}, but the logs have no {lacking} of its objects, so a channel there would not show. \
-         Give logs with both reads and writes; `aws cloudtrail get-event-selectors` shows what a trail keeps."
+        "A sandbox used s3://{bucket}, but the logs have no {lacking} of its objects, so a channel \
+         there would not show. Give logs with both reads and writes; `aws cloudtrail \
+         get-event-selectors` shows what a trail keeps."
     );
     Some(Gap::new(&["no events", lacking, bucket], summary))
 }
 
-/// If a sandbox only reads a bucket, and reads are not logged there, the logs do not show that it used the bucket.
-/// They still show the peer's half: its writes there, and its reads of a bucket that the sandbox is known to use.
+/// If a sandbox only reads a bucket, and reads are not logged there, the logs do not show that it
+/// used the bucket. They still show the peer's half: its writes there, and its reads of a bucket
+/// that the sandbox is known to use.
 fn of_half_logged_buckets(log: &Log, parties: &Parties, seen: &Seen) -> Vec<Gap> {
     let mut used = HashSet::default();
     let mut half_logged = HashMap::default();
     for bucket in &seen.buckets {
         if bucket.is_used_by_a_sandbox {
-            used.insert(bucket.word);
+            used.insert(bucket.symbol);
         } else if (bucket.requests.reads == 0) != (bucket.requests.writes == 0) {
-            half_logged.insert(bucket.word, bucket);
+            half_logged.insert(bucket.symbol, bucket);
         }
     }
     if half_logged.is_empty() {
         return Vec::new();
     }
 
-    // Each is a peer's group, and the direction of a request.
+    // The groups that used one of the sandboxes' buckets, each with the direction of its requests.
     let mut beside_a_sandbox = HashSet::default();
+    // The actors that used a half-logged bucket, each with the bucket and the direction.
     let mut elsewhere = HashSet::default();
-    for event in log.events.iter().filter(|event| event.is_data) {
+    for event in log.data_events() {
         let peer = parties.by(event);
+        if peer.is_sandbox || peer.is_declared || peer.is_service {
+            continue;
+        }
         let direction = match event.operation {
-            _ if peer.is_sandbox || peer.is_declared || peer.is_service => continue,
             Operation::Read(_) | Operation::List(_) => Direction::Reads,
             Operation::Write(_) => Direction::Writes,
             _ => continue,
@@ -158,7 +140,7 @@ fn of_half_logged_buckets(log: &Log, parties: &Parties, seen: &Seen) -> Vec<Gap>
         };
         let peer = parties.all()[actor as usize];
         let may_be_a_loop = beside_a_sandbox.contains(&(peer.group, lacking));
-        let principal = log.words.get(log.actors[actor as usize].principal);
+        let principal = log.text(log.actors[actor as usize].principal);
         let may_be_one_way = direction == Direction::Reads && parties.is_foreign(principal);
         if direction != lacking && (may_be_a_loop || may_be_one_way) {
             doubted.insert((bucket.bucket.as_str(), lacking.as_str()));
@@ -167,63 +149,87 @@ fn of_half_logged_buckets(log: &Log, parties: &Parties, seen: &Seen) -> Vec<Gap>
     let mut gaps = Vec::new();
     for (bucket, lacking) in doubted {
         let summary = format!(
-            "An outsider, or a principal that shares a bucket with a sandbox, used s3://{bucket}, but the logs have \
-             no {lacking} of its objects, so a sandbox's side of a channel there would not show. Give logs with both \
-             reads and writes."
+            "An outsider, or a principal that shares a bucket with a sandbox, used s3://{bucket}, \
+             but the logs have no {lacking} of its objects, so a sandbox's side of a channel there \
+             would not show. Give logs with both reads and writes."
         );
         gaps.push(Gap::new(&["half logged", lacking, bucket], summary));
     }
     gaps
 }
 
-/// The user asked for foreign buckets, and any of these could be one. Only a bucket's owner gets its access logs.
-fn of_owners(log: &Log, question: &Question, outcome: &Outcome) -> Vec<Gap> {
-    let mut gaps = Vec::new();
+/// If the user asked for foreign buckets, any bucket of unknown owner could be foreign.
+fn of_owners(log: &Log, question: &Question, results: &Results) -> Vec<Gap> {
     if question.accounts.is_empty() {
-        return gaps;
+        return Vec::new();
     }
-    let unowned = outcome
-        .unowned
-        .iter()
-        .filter(|bucket| !log.with_access_log.contains(*bucket));
-    for bucket in BTreeSet::from_iter(unowned.map(|bucket| log.words.get(*bucket))) {
-        let is_collected = question
-            .collection
-            .as_ref()
-            .is_some_and(|all| all.buckets.contains_key(bucket));
-        if bucket.is_empty() || is_collected {
-            continue;
+    let mut doubted = BTreeSet::new();
+    for symbol in &results.buckets_of_unknown_owner {
+        let bucket = log.text(*symbol);
+        // Only a bucket's owner gets its access logs, or has the bucket in a collection.
+        let has_access_log = log.with_access_log.contains(symbol);
+        let is_collected = match &question.collection {
+            Some(collection) => collection.buckets.contains_key(bucket),
+            None => false,
+        };
+        if !bucket.is_empty() && !has_access_log && !is_collected {
+            doubted.insert(bucket);
         }
+    }
+    let mut gaps = Vec::new();
+    for bucket in doubted {
         let summary = format!(
-            "A sandbox used s3://{bucket}, but the logs do not say whether it is yours. Export the field resources \
-             too, and give --account your account's id."
+            "A sandbox used s3://{bucket}, but the logs do not say whether it is yours. Export the \
+             field resources too, and give --account your account's id."
         );
         gaps.push(Gap::new(&["no owner", bucket], summary));
     }
     gaps
 }
 
-/// Such as `no reads and only some writes`. None if all requests are logged.
+/// The gaps in what the collection's trails select: one for each bucket that a sandbox used, and
+/// one for all the other buckets.
+fn of_trails(log: &Log, collection: &Collection, used_buckets: &[&str]) -> Vec<Gap> {
+    // An access log has every request, whatever the trails select.
+    let mut settled: HashSet<&str> = log
+        .with_access_log
+        .iter()
+        .map(|bucket| log.text(*bucket))
+        .collect();
+    let mut gaps = Vec::new();
+    for &bucket in used_buckets {
+        if !settled.contains(bucket) {
+            gaps.extend(of_selectors(collection, bucket));
+            settled.insert(bucket);
+        }
+    }
+    gaps.extend(of_other_buckets(collection, &settled));
+    gaps
+}
+
+/// What the trails log of a bucket, such as `no reads and only some writes`. `None` if they log
+/// every request.
 fn shortfall(collection: &Collection, bucket: &str) -> Option<String> {
+    let listed = collection.buckets.get(bucket);
     let mut parts = Vec::new();
     for direction in Direction::BOTH {
-        match collection
-            .trails
-            .logging(bucket, collection.buckets.get(bucket), direction)
-        {
+        match collection.trails.logging(bucket, listed, direction) {
             Logging::None => parts.push(format!("no {}", direction.as_str())),
             Logging::Some => parts.push(format!("only some {}", direction.as_str())),
             Logging::All => {}
         }
     }
-    (!parts.is_empty()).then(|| parts.join(" and "))
+    if parts.is_empty() {
+        return None;
+    }
+    Some(parts.join(" and "))
 }
 
 fn of_selectors(collection: &Collection, bucket: &str) -> Option<Gap> {
     let shortfall = shortfall(collection, bucket)?;
     let summary = format!(
-        "A sandbox used s3://{bucket}, but the collection's trails log {shortfall} of it. Widen a trail's selectors, or \
-         give the bucket's access logs."
+        "A sandbox used s3://{bucket}, but the collection's trails log {shortfall} of it. Widen a \
+         trail's selectors, or give the bucket's access logs."
     );
     Some(Gap::new(&["selectors", &shortfall, bucket], summary))
 }
@@ -241,32 +247,53 @@ fn of_other_buckets(collection: &Collection, settled: &HashSet<&str>) -> Option<
     }
     let summary = format!(
         "The collection's trails do not log all reads and writes of {}, so a sandbox could have \
-         used them unseen. Log \
-         them, or check with `s3diode audit` that no sandbox reaches them.",
-        listed(&unlogged)
+         used them unseen. Log them, or check with `s3diode audit` that no sandbox reaches them.",
+        examples(&unlogged)
     );
-    Some(Gap::new(
-        &[&["unlogged buckets"], &unlogged[..]].concat(),
-        summary,
-    ))
+    let mut id_parts = vec!["unlogged buckets"];
+    id_parts.extend(unlogged);
+    Some(Gap::new(&id_parts, summary))
 }
 
+/// `hidden` says what the failed calls may hide.
 fn of_failures(calls: &BTreeSet<String>, hidden: &str) -> Option<Gap> {
     if calls.is_empty() {
         return None;
     }
-    let calls = Vec::from_iter(calls.iter().map(String::as_str));
+    let calls: Vec<&str> = calls.iter().map(String::as_str).collect();
     let summary = format!(
         "The collection lacks {}, which may hide {hidden}. Its errors say why; collect it again.",
-        listed(&calls)
+        examples(&calls)
     );
-    Some(Gap::new(&[&["failed calls"], &calls[..]].concat(), summary))
+    let mut id_parts = vec!["failed calls"];
+    id_parts.extend(calls);
+    Some(Gap::new(&id_parts, summary))
 }
 
-fn listed(names: &[&str]) -> String {
-    let mut text = names[..names.len().min(EXAMPLES)].join(", ");
-    if names.len() > EXAMPLES {
-        text += &format!(" and {} more", names.len() - EXAMPLES);
+fn of_unseen_roles(collection: &Collection, parties: &Parties) -> Vec<Gap> {
+    let mut gaps = Vec::new();
+    for (key, role) in &collection.roles {
+        if parties.seen_roles.contains(key) {
+            continue;
+        }
+        let summary = format!(
+            "The logs have no S3 data events for {}, which runs code in {}. Either it did not use \
+             S3, or its buckets are not logged.",
+            role.arn, role.service
+        );
+        gaps.push(Gap::new(&["unseen role", key], summary));
     }
-    text
+    gaps
+}
+
+/// The first few names, and how many more there are.
+fn examples(names: &[&str]) -> String {
+    if names.len() <= EXAMPLES {
+        return names.join(", ");
+    }
+    format!(
+        "{} and {} more",
+        names[..EXAMPLES].join(", "),
+        names.len() - EXAMPLES
+    )
 }

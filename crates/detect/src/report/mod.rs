@@ -4,22 +4,27 @@ mod doubts;
 mod explain;
 mod finding;
 mod gaps;
+mod id;
 mod seen;
 
 use std::cmp::Reverse;
 
-pub use finding::{Acceptance, Evidence, Finding, Kind, Severity};
 use foldhash::HashSet;
-pub use gaps::Gap;
-pub use seen::{Seen, SeenBucket, SeenPrincipal};
 use serde::Serialize;
 
+use self::doubts::Review;
+pub use self::finding::{Evidence, Finding, Kind};
+pub use self::gaps::Gap;
+pub use self::id::Acceptance;
+pub use self::seen::{Requests, Seen, SeenBucket, SeenPrincipal};
 use crate::coverage::Coverage;
+use crate::limits;
 use crate::log::Log;
 use crate::parties::Parties;
-use crate::rules::{Hit, Outcome, What};
-use crate::{Question, limits};
+use crate::question::Question;
+use crate::rules::{Hit, Results};
 
+/// The outcome of a search.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Answer {
@@ -28,24 +33,38 @@ pub enum Answer {
     Unknown,
 }
 
+impl Answer {
+    fn of(has_findings: bool, has_doubts: bool) -> Self {
+        if has_findings {
+            Self::Findings
+        } else if has_doubts {
+            Self::Unknown
+        } else {
+            Self::NothingFound
+        }
+    }
+}
+
+/// All that a search has to say. The fields are public interface.
 #[derive(Debug, Serialize)]
 pub struct Report {
-    /// A baseline does not change it.
+    /// A baseline does not change this result. See [`Self::unaccepted_result`].
     pub result: Answer,
-    /// The worst first.
+    /// The worst come first.
     pub findings: Vec<Finding>,
-    /// Past the most that a report lists.
+    /// How many findings are past the most that a report lists.
     pub findings_left_out: usize,
-    /// Some of those have an id that no listed finding has.
+    /// Whether a finding that was left out has an id that no listed finding has.
     #[serde(skip)]
     has_unlisted_ids: bool,
     pub findings_below_min_severity: usize,
-    /// With peers that the user declared. They are not findings.
+    /// The loops with peers that the user declared. They are not findings.
     pub declared_loops: Vec<Finding>,
     pub declared_loops_left_out: usize,
     pub seen: Seen,
     pub coverage: Coverage,
-    /// Each is a reason why finding nothing would prove nothing. The summaries of the gaps are the last of them.
+    /// Each is a reason why finding nothing would prove nothing. The summaries of the gaps are the
+    /// last of them.
     pub doubts: Vec<String>,
     /// The doubts that a baseline can accept.
     pub gaps: Vec<Gap>,
@@ -58,51 +77,55 @@ impl Report {
         parties: &Parties,
         question: &Question,
         mut coverage: Coverage,
-        mut outcome: Outcome,
-        empty: Vec<String>,
+        results: Results,
+        empty_paths: &[String],
     ) -> Self {
         let mut seen = Seen::of(log, parties, &mut coverage);
-        let mut gaps = gaps::find(log, parties, question, &outcome, &seen);
-        let mut doubts = doubts::doubts(log, parties, question, &coverage, &outcome, &empty);
-        doubts.extend(doubts::of_all_requests(&seen, &coverage));
+        let review = Review {
+            log,
+            parties,
+            question,
+            coverage: &coverage,
+            results: &results,
+        };
+        let blind_spots = review.blind_spots();
+        let mut doubts = review.doubts(&seen, empty_paths);
+        let mut gaps = gaps::find(log, parties, question, &results, &seen);
         if gaps.len() > limits::NAMED {
-            doubts.push(format!(
-                "There are {} more gaps than those listed.",
-                gaps.len() - limits::NAMED
-            ));
+            let more = gaps.len() - limits::NAMED;
+            doubts.push(format!("There are {more} more gaps than those listed."));
             gaps.truncate(limits::NAMED);
         }
         doubts.extend(gaps.iter().map(|gap| gap.summary.clone()));
         seen.trim();
 
-        let mut hits = std::mem::take(&mut outcome.hits);
-        hits.sort_by(|a, b| order(a).cmp(&order(b)));
-        let (declared, mut hits): (Vec<_>, Vec<_>) = hits.into_iter().partition(|hit| {
-            matches!(
-                hit.what,
-                What::Loop {
-                    is_declared: true,
-                    ..
-                }
-            )
-        });
-        let all = hits.len();
-        hits.retain(|hit| hit.severity >= question.min_severity);
-        let (listed, has_unlisted_ids) = choose(log, &hits);
-        let describe = |hit| Finding::of(log, parties, hit);
+        let mut all_hits = results.hits;
+        all_hits.sort_by(|a, b| order(a).cmp(&order(b)));
+        let mut declared = Vec::new();
+        let mut hits = Vec::new();
+        let mut findings_below_min_severity = 0;
+        for hit in all_hits {
+            if hit.is_declared_loop() {
+                declared.push(hit);
+            } else if hit.severity >= question.min_severity {
+                hits.push(hit);
+            } else {
+                findings_below_min_severity += 1;
+            }
+        }
+        let declared_loops_left_out = declared.len().saturating_sub(limits::FINDINGS);
+        declared.truncate(limits::FINDINGS);
+        let chosen = choose(log, &hits);
+        let describe = |hit| explain::describe(log, parties, hit);
         Self {
-            result: result(!hits.is_empty(), !doubts.is_empty()),
-            findings_left_out: hits.len() - listed.len(),
-            findings: listed.into_iter().map(describe).collect(),
-            has_unlisted_ids,
-            findings_below_min_severity: all - hits.len(),
-            declared_loops: declared
-                .iter()
-                .take(limits::FINDINGS)
-                .map(describe)
-                .collect(),
-            declared_loops_left_out: declared.len().saturating_sub(limits::FINDINGS),
-            blind_spots: doubts::blind_spots(log, parties, question, &coverage, &outcome),
+            result: Answer::of(!hits.is_empty(), !doubts.is_empty()),
+            findings_left_out: hits.len() - chosen.hits.len(),
+            findings: chosen.hits.into_iter().map(describe).collect(),
+            has_unlisted_ids: chosen.has_unlisted_ids,
+            findings_below_min_severity,
+            declared_loops: declared.iter().map(describe).collect(),
+            declared_loops_left_out,
+            blind_spots,
             seen,
             doubts,
             gaps,
@@ -122,22 +145,17 @@ impl Report {
 
     /// The result without what was accepted. It decides the exit status.
     pub fn unaccepted_result(&self) -> Answer {
-        let has_findings =
-            self.has_unlisted_ids || self.findings.iter().any(|one| one.accepted.is_none());
+        let has_unaccepted = self
+            .findings
+            .iter()
+            .any(|finding| finding.accepted.is_none());
         let accepted_gaps = self
             .gaps
             .iter()
             .filter(|gap| gap.accepted.is_some())
             .count();
-        result(has_findings, self.doubts.len() > accepted_gaps)
-    }
-}
-
-fn result(has_findings: bool, has_doubts: bool) -> Answer {
-    match (has_findings, has_doubts) {
-        (true, _) => Answer::Findings,
-        (false, true) => Answer::Unknown,
-        (false, false) => Answer::NothingFound,
+        let has_doubts = self.doubts.len() > accepted_gaps;
+        Answer::of(has_unaccepted || self.has_unlisted_ids, has_doubts)
     }
 }
 
@@ -145,28 +163,42 @@ fn order(hit: &Hit) -> impl Ord + '_ {
     (
         Reverse(hit.severity),
         Kind::of(hit),
-        &hit.trail.first,
-        hit.sandbox,
+        &hit.events.first,
+        hit.sandbox_event,
     )
 }
 
-/// The hits to list, and whether any id is left without one. A thousand sessions with one accepted finding must not
-/// push a new finding out of the report, so the first hit of each id is chosen before any repeat.
-fn choose<'a>(log: &Log, hits: &'a [Hit]) -> (Vec<&'a Hit>, bool) {
+/// The hits that a report lists.
+struct Chosen<'a> {
+    hits: Vec<&'a Hit>,
+    /// Whether there are more ids than the report has room for.
+    has_unlisted_ids: bool,
+}
+
+/// A thousand sessions with one accepted finding must not push a new finding out of the report, so
+/// the first hit of each id is chosen before any repeat.
+fn choose<'a>(log: &Log, hits: &'a [Hit]) -> Chosen<'a> {
     if hits.len() <= limits::FINDINGS {
-        return (hits.iter().collect(), false);
+        return Chosen {
+            hits: hits.iter().collect(),
+            has_unlisted_ids: false,
+        };
     }
     let mut ids = HashSet::default();
-    let mut ranked = Vec::new();
-    for (place, hit) in hits.iter().enumerate() {
-        let is_repeat = !ids.insert(finding::id_of(log, hit));
-        ranked.push((is_repeat, place));
+    let mut indexes = Vec::new();
+    let mut repeats = Vec::new();
+    for (index, hit) in hits.iter().enumerate() {
+        if ids.insert(finding::id_of(log, hit)) {
+            indexes.push(index);
+        } else {
+            repeats.push(index);
+        }
     }
-    ranked.sort_unstable();
-    ranked.truncate(limits::FINDINGS);
-    ranked.sort_unstable_by_key(|(_, place)| *place);
-    (
-        ranked.into_iter().map(|(_, place)| &hits[place]).collect(),
-        ids.len() > limits::FINDINGS,
-    )
+    indexes.extend(repeats);
+    indexes.truncate(limits::FINDINGS);
+    indexes.sort_unstable();
+    Chosen {
+        hits: indexes.into_iter().map(|index| &hits[index]).collect(),
+        has_unlisted_ids: ids.len() > limits::FINDINGS,
+    }
 }

@@ -1,4 +1,5 @@
-//! The principals and the buckets that the logs have data events for. A pass is a claim about these alone.
+//! The principals and the buckets that the logs have data events for. A pass is a claim about these
+//! alone.
 
 use std::collections::BTreeSet;
 
@@ -7,11 +8,12 @@ use serde::Serialize;
 
 use crate::coverage::Coverage;
 use crate::limits;
-use crate::log::{Event, Log, Origin, Word};
+use crate::log::{Event, Log, Origin, Symbol};
 use crate::operation::{Operation, Outcome, Slot};
-use crate::parties::{Parties, group_of};
+use crate::parties::{Parties, PartyId};
+use crate::principal::group_of;
 
-/// The sandboxes and their buckets come first.
+/// What the logs have data events for. In each list, the sandboxes and their buckets come first.
 #[derive(Debug, Serialize)]
 pub struct Seen {
     pub principals: Vec<SeenPrincipal>,
@@ -39,13 +41,15 @@ pub struct SeenBucket {
     #[serde(flatten)]
     pub requests: Requests,
     #[serde(skip)]
-    pub(super) word: Word,
+    pub(super) symbol: Symbol,
 }
 
-/// A failed request counts too, since it shows that such requests are logged.
+/// Counts of requests. A failed request counts too, since it shows that requests of its kind are
+/// logged.
 #[derive(Clone, Copy, Debug, Default, Serialize)]
 pub struct Requests {
-    /// Of an object's contents. A trail can log listings or deletes and still leave these out.
+    /// The reads of an object's contents. A trail can log listings or deletes and still leave these
+    /// out.
     pub reads: u64,
     pub writes: u64,
     pub others: u64,
@@ -61,42 +65,46 @@ impl Requests {
     }
 }
 
+/// The data events of a role's sessions, or of any other principal.
 struct Group {
-    /// Of one of its sessions.
-    principal: Word,
+    /// The principal of one of the sessions.
+    principal: Symbol,
     is_sandbox: bool,
-    sessions: HashSet<u32>,
+    sessions: HashSet<PartyId>,
     requests: Requests,
-    buckets: HashSet<Word>,
+    buckets: HashSet<Symbol>,
+}
+
+#[derive(Default)]
+struct BucketUse {
+    is_by_a_sandbox: bool,
+    requests: Requests,
 }
 
 impl Seen {
-    /// Also fills in the coverage's counts of data events. Nothing is left out until [`Self::trim`].
+    /// Also fills in the coverage's counts of data events. Nothing is left out until
+    /// [`Self::trim`].
     pub(super) fn of(log: &Log, parties: &Parties, coverage: &mut Coverage) -> Self {
-        let mut groups = HashMap::<u32, Group>::default();
-        let mut buckets = HashMap::<Word, (bool, Requests)>::default();
+        let mut groups = HashMap::<PartyId, Group>::default();
+        let mut buckets = HashMap::<Symbol, BucketUse>::default();
         let mut sandboxes = HashSet::default();
-        for event in log.events.iter().filter(|event| event.is_data) {
+        for event in log.data_events() {
             let party = parties.by(event);
-            // A guest's requests do not show that those with the sandbox's own credentials are logged.
-            let is_sandbox = party.is_sandbox && !party.is_guest;
             coverage.data_events += 1;
             coverage.first.get_or_insert(event.time);
             coverage.last = Some(event.time);
-            if is_sandbox {
+            // A guest's requests do not show that requests with the sandbox's own credentials are
+            // logged.
+            if party.is_sandbox && !party.is_guest {
                 sandboxes.insert(party.id);
                 coverage.sandbox_data_events += 1;
             }
-            let (is_used, requests) = buckets.entry(event.bucket).or_default();
-            *is_used |= party.is_sandbox;
-            requests.count(event);
-            let group = groups.entry(party.group).or_insert_with(|| Group {
-                principal: log.actor(event).principal,
-                is_sandbox: false,
-                sessions: HashSet::default(),
-                requests: Requests::default(),
-                buckets: HashSet::default(),
-            });
+            let bucket = buckets.entry(event.bucket).or_default();
+            bucket.is_by_a_sandbox |= party.is_sandbox;
+            bucket.requests.count(event);
+            let group = groups
+                .entry(party.group)
+                .or_insert_with(|| Group::new(log.actor(event).principal));
             group.is_sandbox |= party.is_sandbox;
             group.sessions.insert(party.id);
             group.requests.count(event);
@@ -104,39 +112,20 @@ impl Seen {
         }
         coverage.sandboxes = sandboxes.len() as u64;
         coverage.buckets = buckets.len() as u64;
-        for event in log
-            .events
-            .iter()
-            .filter(|event| reached_objects_through_an_endpoint(log, event))
-        {
-            if parties.by(event).is_sandbox {
-                let (is_used, _) = buckets.entry(event.bucket).or_default();
-                *is_used = true;
+        for event in &log.events {
+            if reached_objects_through_an_endpoint(log, event) && parties.by(event).is_sandbox {
+                buckets.entry(event.bucket).or_default().is_by_a_sandbox = true;
             }
         }
-
-        let mut principals = Vec::from_iter(groups.into_values().map(|group| group.describe(log)));
-        principals
-            .sort_by(|a, b| (!a.is_sandbox, &a.principal).cmp(&(!b.is_sandbox, &b.principal)));
-        let mut buckets = Vec::from_iter(buckets.into_iter().map(
-            |(word, (is_used_by_a_sandbox, requests))| SeenBucket {
-                bucket: log.words.get(word).to_owned(),
-                is_used_by_a_sandbox,
-                requests,
-                word,
-            },
-        ));
-        buckets.sort_by(|a, b| {
-            (!a.is_used_by_a_sandbox, &a.bucket).cmp(&(!b.is_used_by_a_sandbox, &b.bucket))
-        });
         Self {
-            principals,
+            principals: describe_groups(log, groups),
             principals_left_out: 0,
-            buckets,
+            buckets: describe_buckets(log, buckets),
             buckets_left_out: 0,
         }
     }
 
+    /// Leaves out what is past the most that a report lists.
     pub(super) fn trim(&mut self) {
         self.principals_left_out = self.principals.len().saturating_sub(limits::NAMED);
         self.principals.truncate(limits::NAMED);
@@ -145,25 +134,65 @@ impl Seen {
     }
 }
 
-/// An endpoint's own record shows that a bucket was used, but not that anyone else's requests to it are logged.
+fn describe_groups(log: &Log, groups: HashMap<PartyId, Group>) -> Vec<SeenPrincipal> {
+    let mut principals: Vec<_> = groups
+        .into_values()
+        .map(|group| group.describe(log))
+        .collect();
+    principals.sort_by(|a, b| a.principal.cmp(&b.principal));
+    principals.sort_by_key(|principal| !principal.is_sandbox);
+    principals
+}
+
+fn describe_buckets(log: &Log, uses: HashMap<Symbol, BucketUse>) -> Vec<SeenBucket> {
+    let mut buckets = Vec::new();
+    for (symbol, usage) in uses {
+        buckets.push(SeenBucket {
+            bucket: log.text(symbol).to_owned(),
+            is_used_by_a_sandbox: usage.is_by_a_sandbox,
+            requests: usage.requests,
+            symbol,
+        });
+    }
+    buckets.sort_by(|a, b| a.bucket.cmp(&b.bucket));
+    buckets.sort_by_key(|bucket| !bucket.is_used_by_a_sandbox);
+    buckets
+}
+
+/// An endpoint's own record shows that a bucket was used, but not that anyone else's requests to it
+/// are logged.
 fn reached_objects_through_an_endpoint(log: &Log, event: &Event) -> bool {
     if event.origin != Origin::NetworkActivity || event.outcome == Outcome::Blocked {
         return false;
     }
     let is_on_objects = match event.operation {
         Operation::Read(Slot::Labels) | Operation::Write(Slot::Labels) => {
-            !log.keys.get(event.key).is_empty()
+            !log.key(event).is_empty()
         }
         other => other.carries_messages(),
     };
-    is_on_objects && !log.words.get(event.bucket).is_empty()
+    is_on_objects && !log.text(event.bucket).is_empty()
 }
 
 impl Group {
+    fn new(principal: Symbol) -> Self {
+        Self {
+            principal,
+            is_sandbox: false,
+            sessions: HashSet::default(),
+            requests: Requests::default(),
+            buckets: HashSet::default(),
+        }
+    }
+
     fn describe(self, log: &Log) -> SeenPrincipal {
-        let buckets = BTreeSet::from_iter(self.buckets.iter().map(|bucket| log.words.get(*bucket)));
+        let buckets: BTreeSet<&str> = self
+            .buckets
+            .iter()
+            .map(|bucket| log.text(*bucket))
+            .collect();
         SeenPrincipal {
-            principal: group_of(log.words.get(self.principal)),
+            principal: group_of(log.text(self.principal)),
             is_sandbox: self.is_sandbox,
             sessions: self.sessions.len(),
             requests: self.requests,

@@ -1,25 +1,32 @@
 //! Tells a program that keeps a checkpoint from a loop between two holders of the same credentials.
 //!
-//! A function that runs behind two NAT gateways reads, at one address, what it wrote at the other. That is a loop in
-//! form. It is lowered, never dropped, since code can imitate it.
+//! A function that runs behind two NAT gateways reads, at one address, what it wrote at the other.
+//! That is a loop in form. Its severity is lowered, but it is still reported, because code can
+//! imitate a checkpoint.
 
 use foldhash::{HashMap, HashSet};
 
-use super::{Hit, What};
-use crate::log::{Event, Log, Word};
+use super::hit::{Detail, EVENTS_IN_A_ROUND, Hit};
+use crate::log::{Event, Log, Symbol};
 use crate::moment::Moment;
 use crate::operation::{Operation, Slot};
-use crate::parties::{Parties, Place};
-use crate::report::Severity;
+use crate::parties::{Network, Parties, PartyId};
+use crate::severity::Severity;
 
-/// A program may look at its checkpoint and then fetch it. An end that waits for a message asks more often.
-const READS_FOR_A_WRITE: u64 = 2;
-/// The most checkpoints of one session.
-const NAMES: usize = 64;
+/// A program may look at its checkpoint and then fetch it. Code that waits for a message reads more
+/// often.
+const MAX_READS_FOR_A_WRITE: u64 = 2;
+/// The most checkpoints that one session may have.
+const MAX_NAMES: usize = 64;
 
-/// A bucket and a key without its digits, so that numbered checkpoints are one.
-type Name = (Word, String);
+/// An object's name without the digits in its key, so that numbered checkpoints have one name.
+#[derive(PartialEq, Eq, Hash)]
+struct Name {
+    bucket: Symbol,
+    key: String,
+}
 
+/// How a session used the names that may be its checkpoints.
 #[derive(Default)]
 struct Session {
     names: HashSet<Name>,
@@ -29,9 +36,10 @@ struct Session {
     last_read: Option<Moment>,
 }
 
+/// Replaces the loops of each session that only keeps a checkpoint by one hit of low severity.
 pub fn lower(log: &Log, parties: &Parties, loops: &mut Vec<Hit>) {
-    let session_of = |hit: &Hit| parties.by(log.event(hit.sandbox)).id;
-    let mut sessions = HashMap::<u32, Session>::default();
+    let session_of = |hit: &Hit| parties.by(log.event(hit.sandbox_event)).id;
+    let mut sessions = HashMap::<PartyId, Session>::default();
     for hit in loops.iter() {
         if let Some(names) = shared_names(log, parties, hit) {
             sessions
@@ -41,7 +49,7 @@ pub fn lower(log: &Log, parties: &Parties, loops: &mut Vec<Hit>) {
                 .extend(names);
         }
     }
-    sessions.retain(|_, session| session.names.len() <= NAMES);
+    sessions.retain(|_, session| session.names.len() <= MAX_NAMES);
     if sessions.is_empty() {
         return;
     }
@@ -50,81 +58,87 @@ pub fn lower(log: &Log, parties: &Parties, loops: &mut Vec<Hit>) {
             session.count(log, event);
         }
     }
-    sessions.retain(|_, session| session.reads <= READS_FOR_A_WRITE * session.writes);
+    sessions.retain(|_, session| session.reads <= MAX_READS_FOR_A_WRITE * session.writes);
 
-    // Each of the session's addresses gives a loop, and one finding says it all.
+    // Each of the session's addresses gives a loop, and only the first is kept.
     let mut reported = HashSet::default();
     loops.retain_mut(|hit| {
         let session = session_of(hit);
         if !sessions.contains_key(&session) || shared_names(log, parties, hit).is_none() {
             return true;
         }
-        if let What::Loop { is_checkpoint, .. } = &mut hit.what {
-            *is_checkpoint = true;
+        if let Detail::Loop(found) = &mut hit.detail {
+            found.is_checkpoint = true;
         }
         hit.severity = Severity::Low;
         reported.insert(session)
     });
 }
 
-/// The names that a loop's ends write, if the ends are one session in like places and both write the same names.
+/// The names that both ends of a loop write. `None` unless the ends write the same names, and are
+/// one session on one kind of network.
 fn shared_names(log: &Log, parties: &Parties, hit: &Hit) -> Option<HashSet<Name>> {
-    if !matches!(
-        hit.what,
-        What::Loop {
-            is_declared: false,
-            ..
-        }
-    ) {
+    if hit.is_declared_loop() {
         return None;
     }
-    let sandbox = log.event(hit.sandbox);
+    let sandbox_event = log.event(hit.sandbox_event);
+    let sandbox = parties.by(sandbox_event);
     let mut of_peer = HashSet::default();
     let mut of_sandbox = HashSet::default();
-    for (step, at) in hit.trail.first.iter().enumerate() {
-        let event = log.event(*at);
+    for (step, index) in hit.events.first.iter().enumerate() {
+        let event = log.event(*index);
         let party = parties.by(event);
-        let is_alike = party.id == parties.by(sandbox).id
-            && party.place == parties.by(sandbox).place
-            && party.place != Place::Unknown
-            && log.actor(event).endpoint == log.actor(sandbox).endpoint;
-        let is_on_contents = [Operation::Read, Operation::Write, Operation::List]
-            .iter()
-            .any(|kind| event.operation == kind(Slot::Contents));
-        if !is_alike || !is_on_contents {
+        let is_like_the_sandbox = party.id == sandbox.id
+            && party.network == sandbox.network
+            && party.network != Network::Unknown
+            && log.actor(event).endpoint == log.actor(sandbox_event).endpoint;
+        let is_on_contents = matches!(
+            event.operation,
+            Operation::Read(Slot::Contents)
+                | Operation::Write(Slot::Contents)
+                | Operation::List(Slot::Contents)
+        );
+        if !is_like_the_sandbox || !is_on_contents {
             return None;
         }
-        match step % 4 {
-            0 => _ = of_peer.insert(name(log, event)),
-            2 => _ = of_sandbox.insert(name(log, event)),
-            _ => {}
+        // A round starts with the peer's write, and its third event is the sandbox's write.
+        if step % EVENTS_IN_A_ROUND == 0 {
+            of_peer.insert(Name::of(log, event));
+        } else if step % EVENTS_IN_A_ROUND == 2 {
+            of_sandbox.insert(Name::of(log, event));
         }
     }
     (of_peer == of_sandbox).then_some(of_peer)
 }
 
-fn name(log: &Log, event: &Event) -> Name {
-    (
-        event.bucket,
-        log.keys
-            .get(event.key)
-            .replace(|letter: char| letter.is_ascii_digit(), ""),
-    )
+impl Name {
+    fn of(log: &Log, event: &Event) -> Self {
+        Self {
+            bucket: event.bucket,
+            key: log
+                .key(event)
+                .replace(|letter: char| letter.is_ascii_digit(), ""),
+        }
+    }
+
+    fn is_below(&self, prefix: &Self) -> bool {
+        self.bucket == prefix.bucket && self.key.starts_with(&prefix.key)
+    }
 }
 
 impl Session {
+    /// Counts an event of the session if it writes, reads or lists one of the names.
     fn count(&mut self, log: &Log, event: &Event) {
-        let name = name(log, event);
+        let name = Name::of(log, event);
+        if event.operation == Operation::Write(Slot::Contents) && self.names.contains(&name) {
+            self.writes += 1;
+        }
         let is_read = match event.operation {
-            Operation::Write(Slot::Contents) => {
-                self.writes += u64::from(self.names.contains(&name));
-                false
-            }
             Operation::Read(_) => self.names.contains(&name),
             Operation::List(_) => self
                 .names
                 .iter()
-                .any(|(bucket, key)| *bucket == name.0 && key.starts_with(&name.1)),
+                .any(|checkpoint| checkpoint.is_below(&name)),
             _ => false,
         };
         if is_read && self.last_read != Some(event.time) {

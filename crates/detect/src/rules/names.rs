@@ -1,145 +1,235 @@
-//! `names`: data in the keys and prefixes that a sandbox made up. A refused request reaches the owner's log too.
+//! `names`: data in the keys and prefixes that a sandbox made up. A refused request reaches the
+//! owner's log too.
 
-use foldhash::{HashMap, HashMapExt, HashSet, HashSetExt};
+use foldhash::{HashMap, HashSet};
 use rayon::prelude::*;
 
-use super::estimate::Estimate;
+use super::estimate::{self, Estimate};
 use super::foreign::Owners;
-use super::{Hit, Trail, What, estimate};
-use crate::log::{Event, Log};
-use crate::operation::{Operation, Outcome};
-use crate::parties::Parties;
-use crate::report::Severity;
+use super::hit::{DataInNames, Detail, Hit, HitEvents};
+use crate::log::{Event, EventIndex, Log, Symbol};
+use crate::moment::Moment;
+use crate::operation::Operation;
+use crate::parties::{Parties, PartyId};
+use crate::severity::Severity;
 
-/// Less in one name is an abbreviation or a code that the estimate did not know.
-const LEAST_IN_A_NAME: u32 = 6;
-const MEDIUM: u64 = 200;
-const HIGH: u64 = 4096;
+/// Fewer bytes in one name are an abbreviation or a code that the estimate did not know.
+const MIN_BYTES_IN_A_NAME: u32 = 6;
+/// The fewest bytes in all of a sandbox's names that make a hit.
+const MIN_BYTES: u64 = 200;
+/// From this many bytes, the severity is high.
+const HIGH_BYTES: u64 = 4096;
 
+/// How a sandbox came to use a name.
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Use {
+    /// The sandbox wrote an object of this name.
     Written,
-    /// The sandbox did not make the name up.
+    /// The sandbox found the name, and did not make it up.
     Found,
     /// No object is known to have the name.
     Missing,
 }
 
-#[derive(Default)]
-struct Total {
-    trail: Trail,
-    bytes: u64,
-    failed: u64,
-    foreign_bytes: u64,
+pub fn find(log: &Log, parties: &Parties, owners: &Owners) -> Vec<Hit> {
+    let candidates = events_with_odd_names(log);
+    let provenance = Provenance::of(log, parties, &candidates);
+    let mut counter = Counter::default();
+    // A part of a name counts once for each sandbox, under the first of these uses.
+    for usage in [Use::Written, Use::Found, Use::Missing] {
+        for &index in &candidates {
+            let event = log.event(index);
+            let party = parties.by(event);
+            if !party.is_sandbox || provenance.use_of(event) != usage {
+                continue;
+            }
+            let segments = estimate::segments(log.key(event))
+                .filter(|segment| !provenance.was_given(segment, event.time));
+            // A name that was found is estimated too, so that its parts count as used already.
+            let estimate = counter.estimate_new_parts(party.id, segments, usage != Use::Missing);
+            if usage != Use::Found {
+                counter.add(log, owners, party.id, index, estimate);
+            }
+        }
+    }
+    counter.into_hits()
 }
 
-pub fn find(log: &Log, parties: &Parties, owners: &Owners) -> Vec<Hit> {
-    let is_odd = |index| {
-        estimate::of(estimate::segments(log.keys.at(index)), false, |_| true).bytes
-            >= LEAST_IN_A_NAME
-    };
-    let is_odd: Vec<bool> = (0..log.keys.len()).into_par_iter().map(is_odd).collect();
-    let events = log.find(|event| is_odd[event.key.index()]);
-    let events = || events.iter().map(|at| (*at, log.event(*at)));
-    let segments = |event: &Event| estimate::segments(log.keys.get(event.key));
-    let shows_an_object = |event: &Event| {
-        event.outcome == Outcome::Done
-            && matches!(event.operation, Operation::Read(_) | Operation::Write(_))
-    };
+/// The events whose name would carry data under the strictest estimate. No other name can count.
+fn events_with_odd_names(log: &Log) -> Vec<EventIndex> {
+    let is_odd: Vec<bool> = (0..log.keys.len())
+        .into_par_iter()
+        .map(|index| {
+            let segments = estimate::segments(log.keys.at(index));
+            estimate::of(segments, false, |_| true).bytes >= MIN_BYTES_IN_A_NAME
+        })
+        .collect();
+    log.find(|event| is_odd[event.key.index()])
+}
 
-    // A name that was there before a sandbox wrote it, or that others wrote, is not the sandbox's message.
-    let (mut existing, mut written, mut given) = (HashSet::new(), HashMap::new(), HashMap::new());
-    for (_, event) in
-        events().filter(|(_, event)| parties.by(event).is_sandbox && event.operation.changes())
-    {
-        written.entry(event.key).or_insert(event.time);
+/// Where the odd names came from. A name that was there before a sandbox wrote it, or that others
+/// wrote, is not the sandbox's message.
+#[derive(Default)]
+struct Provenance<'a> {
+    /// The keys that a successful read or write shows to be those of objects.
+    existing: HashSet<Symbol>,
+    /// When a sandbox first tried to change each key.
+    first_changed: HashMap<Symbol, Moment>,
+    /// The segments of the names that no sandbox made up, each with the time at which it was first
+    /// seen.
+    given_segments: HashMap<&'a str, Moment>,
+}
+
+impl<'a> Provenance<'a> {
+    fn of(log: &'a Log, parties: &Parties, candidates: &[EventIndex]) -> Self {
+        let mut provenance = Self::default();
+        for &index in candidates {
+            let event = log.event(index);
+            if parties.by(event).is_sandbox && event.operation.changes() {
+                provenance
+                    .first_changed
+                    .entry(event.key)
+                    .or_insert(event.time);
+            }
+        }
+        for &index in candidates {
+            let event = log.event(index);
+            if !shows_an_object(event) {
+                continue;
+            }
+            let is_first_sight = provenance.existing.insert(event.key);
+            if !is_first_sight {
+                continue;
+            }
+            let changed = provenance.first_changed.get(&event.key);
+            if changed.is_none_or(|changed| event.time < *changed) {
+                for segment in estimate::segments(log.key(event)) {
+                    provenance
+                        .given_segments
+                        .entry(segment)
+                        .or_insert(event.time);
+                }
+            }
+        }
+        provenance
     }
-    for (_, event) in events().filter(|(_, event)| shows_an_object(event)) {
-        if existing.insert(event.key)
-            && written
-                .get(&event.key)
-                .is_none_or(|time| event.time < *time)
+
+    fn use_of(&self, event: &Event) -> Use {
+        if !self.existing.contains(&event.key) {
+            Use::Missing
+        } else if matches!(event.operation, Operation::Write(_))
+            || (!event.succeeded() && self.first_changed.contains_key(&event.key))
         {
-            segments(event).for_each(|segment| _ = given.entry(segment).or_insert(event.time));
+            Use::Written
+        } else {
+            Use::Found
         }
     }
 
-    // A part of a name counts once for each sandbox, under the first of these uses.
-    let use_of = |event: &Event| match event.operation {
-        _ if !existing.contains(&event.key) => Use::Missing,
-        Operation::Write(_) => Use::Written,
-        _ if event.outcome != Outcome::Done && written.contains_key(&event.key) => Use::Written,
-        _ => Use::Found,
-    };
-    let (mut said, mut totals) = (HashSet::new(), HashMap::<u32, Total>::new());
-    let mut totals_in_ids = HashMap::<u32, Total>::new();
-    let mut said_tokens = HashSet::new();
-    for kind in [Use::Written, Use::Found, Use::Missing] {
-        for (at, event) in
-            events().filter(|(_, event)| parties.by(event).is_sandbox && use_of(event) == kind)
-        {
-            let (party, exists) = (parties.by(event), kind != Use::Missing);
-            let is_new = |segment: &&str| given.get(segment).is_none_or(|time| *time > event.time);
-            let Estimate {
-                bytes,
-                bytes_in_ids,
-            } = estimate::of(
-                segments(event)
-                    .filter(is_new)
-                    .filter(|segment| said.insert((party.id, *segment))),
-                exists,
-                |token| said_tokens.insert((party.id, token)),
-            );
-            if bytes_in_ids > 0 && kind != Use::Found {
-                let total = totals_in_ids.entry(party.id).or_default();
-                total.trail.push(log, at);
-                total.bytes += u64::from(bytes_in_ids);
-                total.failed += u64::from(event.outcome != Outcome::Done);
-            }
-            if bytes >= LEAST_IN_A_NAME && kind != Use::Found {
-                let total = totals.entry(party.id).or_default();
-                total.trail.push(log, at);
-                total.bytes += u64::from(bytes);
-                total.failed += u64::from(event.outcome != Outcome::Done);
-                total.foreign_bytes += if owners.foreign(event.bucket).is_some() {
-                    bytes.into()
-                } else {
-                    0
-                };
+    /// Whether, by this time, a segment had been seen in a name that no sandbox made up.
+    fn was_given(&self, segment: &str, time: Moment) -> bool {
+        self.given_segments
+            .get(segment)
+            .is_some_and(|first| *first <= time)
+    }
+}
+
+fn shows_an_object(event: &Event) -> bool {
+    event.succeeded() && matches!(event.operation, Operation::Read(_) | Operation::Write(_))
+}
+
+/// Adds up the data in each sandbox's names.
+#[derive(Default)]
+struct Counter<'a> {
+    /// The segments and the tokens that each sandbox has used. Repeating them carries nothing new.
+    used_segments: HashSet<(PartyId, &'a str)>,
+    used_tokens: HashSet<(PartyId, &'a [u8])>,
+    totals: HashMap<PartyId, Total>,
+    /// The totals of what the estimate excused as ids.
+    totals_in_ids: HashMap<PartyId, Total>,
+}
+
+impl<'a> Counter<'a> {
+    /// Estimates the parts of a name that the sandbox has not used before, and marks them as used.
+    fn estimate_new_parts(
+        &mut self,
+        sandbox: PartyId,
+        segments: impl Iterator<Item = &'a str>,
+        exists: bool,
+    ) -> Estimate {
+        let new_segments =
+            segments.filter(|segment| self.used_segments.insert((sandbox, *segment)));
+        estimate::of(new_segments, exists, |token| {
+            self.used_tokens.insert((sandbox, token))
+        })
+    }
+
+    fn add(
+        &mut self,
+        log: &Log,
+        owners: &Owners,
+        sandbox: PartyId,
+        index: EventIndex,
+        estimate: Estimate,
+    ) {
+        if estimate.bytes_in_ids > 0 {
+            let total = self.totals_in_ids.entry(sandbox).or_default();
+            total.add(log, index, estimate.bytes_in_ids);
+        }
+        if estimate.bytes >= MIN_BYTES_IN_A_NAME {
+            let total = self.totals.entry(sandbox).or_default();
+            total.add(log, index, estimate.bytes);
+            if owners.is_foreign(log.event(index).bucket) {
+                total.data.foreign_bytes += u64::from(estimate.bytes);
             }
         }
     }
-    let hit = |Total {
-                   mut trail,
-                   bytes,
-                   failed,
-                   foreign_bytes,
-               }| {
-        trail.first.sort_unstable();
-        Hit {
-            what: What::Names {
-                bytes,
-                failed,
-                foreign_bytes,
-            },
-            severity: if bytes >= HIGH || foreign_bytes >= MEDIUM {
+
+    fn into_hits(mut self) -> Vec<Hit> {
+        let mut hits = Vec::new();
+        for (sandbox, total) in self.totals {
+            if total.data.bytes < MIN_BYTES {
+                continue;
+            }
+            self.totals_in_ids.remove(&sandbox);
+            let is_high = total.data.bytes >= HIGH_BYTES || total.data.foreign_bytes >= MIN_BYTES;
+            hits.push(total.into_hit(if is_high {
                 Severity::High
             } else {
                 Severity::Medium
-            },
-            sandbox: trail.last,
-            trail,
+            }));
         }
-    };
-    totals.retain(|_, total| total.bytes >= MEDIUM);
-    // Code can imitate ids, so they are lowered and not dropped.
-    totals_in_ids.retain(|sandbox, total| total.bytes >= MEDIUM && !totals.contains_key(sandbox));
-    let mut hits = Vec::from_iter(totals.into_values().map(hit));
-    for total in totals_in_ids.into_values() {
-        hits.push(Hit {
-            severity: Severity::Low,
-            ..hit(total)
-        });
+        // Code can imitate ids, so a sandbox that has no other hit gets one of low severity for
+        // them.
+        for total in self.totals_in_ids.into_values() {
+            if total.data.bytes >= MIN_BYTES {
+                hits.push(total.into_hit(Severity::Low));
+            }
+        }
+        hits
     }
-    hits
+}
+
+#[derive(Default)]
+struct Total {
+    events: HitEvents,
+    data: DataInNames,
+}
+
+impl Total {
+    fn add(&mut self, log: &Log, index: EventIndex, bytes: u32) {
+        self.events.push(log, index);
+        self.data.bytes += u64::from(bytes);
+        self.data.failed += u64::from(!log.event(index).succeeded());
+    }
+
+    fn into_hit(mut self, severity: Severity) -> Hit {
+        self.events.first.sort_unstable();
+        Hit {
+            detail: Detail::Names(self.data),
+            severity,
+            sandbox_event: self.events.last,
+            events: self.events,
+        }
+    }
 }

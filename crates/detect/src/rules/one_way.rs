@@ -1,39 +1,90 @@
-//! `one-way`: someone outside the user's accounts read what a sandbox wrote. Data leaves without any answer.
+//! `one-way`: someone outside the user's accounts read what a sandbox wrote. Data leaves without
+//! any answer.
 
 use foldhash::{HashMap, HashSet};
 use s3diode_types::is_account_id;
 
-use super::{Hit, Trail, What};
-use crate::Question;
-use crate::log::{Event, Log, Word};
-use crate::operation::{Operation, Outcome, Slot};
-use crate::parties::{ANONYMOUS, Parties, Party, account_of};
-use crate::report::Severity;
+use super::hit::{Detail, Hit, HitEvents};
+use super::messages::bytes_carried;
+use crate::log::{Event, EventIndex, Log, Symbol};
+use crate::operation::{Operation, Slot};
+use crate::parties::{Parties, Party, PartyId};
+use crate::principal::{ANONYMOUS, account_of};
+use crate::question::Question;
+use crate::severity::Severity;
 
+/// From this many bytes, the severity is high.
 const HIGH_BYTES: u64 = 1 << 20;
 
-/// A part of an object.
-type Place = (Word, Word, Slot);
+/// One slot of one object.
+#[derive(PartialEq, Eq, Hash)]
+struct ObjectSlot {
+    bucket: Symbol,
+    key: Symbol,
+    slot: Slot,
+}
+
+impl ObjectSlot {
+    fn of(event: &Event, slot: Slot) -> Self {
+        Self {
+            bucket: event.bucket,
+            key: event.key,
+            slot,
+        }
+    }
+}
+
+/// A sandbox that writes, and a group that reads. Each flow gives one hit.
+#[derive(PartialEq, Eq, Hash)]
+struct Flow {
+    writer: PartyId,
+    reader_group: PartyId,
+}
+
+impl Flow {
+    fn between(writer: Party, reader: Party) -> Self {
+        Self {
+            writer: writer.id,
+            reader_group: reader.group,
+        }
+    }
+}
 
 #[derive(Default)]
 struct Total {
-    trail: Trail,
+    events: HitEvents,
     bytes: u64,
+}
+
+impl Total {
+    fn into_hit(self) -> Hit {
+        Hit {
+            detail: Detail::OneWay { bytes: self.bytes },
+            severity: if self.bytes >= HIGH_BYTES {
+                Severity::High
+            } else {
+                Severity::Medium
+            },
+            sandbox_event: self.events.first[0],
+            events: self.events,
+        }
+    }
 }
 
 struct Search<'a> {
     log: &'a Log,
     parties: &'a Parties,
-    /// Without `--account`, only the writer's own account is known to be the user's.
+    /// Whether the user gave account ids. If not, only the writer's own account is known to be the
+    /// user's.
     knows_accounts: bool,
-    /// The latest write by a sandbox to each place that an outsider reads, unless someone has replaced it.
-    latest: HashMap<Place, Option<u32>>,
-    /// Pairs of a write and a reader's group.
-    counted: HashSet<(u32, u32)>,
-    /// By the sandbox's id and the reader's group.
-    totals: HashMap<(u32, u32), Total>,
+    /// Every slot that an outsider reads, with the latest write to it if a sandbox made that write.
+    watched: HashMap<ObjectSlot, Option<EventIndex>>,
+    /// The pairs of a write and a reader's group that have been counted.
+    counted: HashSet<(EventIndex, PartyId)>,
+    totals: HashMap<Flow, Total>,
 }
 
+/// `loops` are the hits of the loop rule. What they report is not reported again.
 pub fn find(log: &Log, parties: &Parties, question: &Question, loops: &[Hit]) -> Vec<Hit> {
     let mut search = Search {
         log,
@@ -42,150 +93,157 @@ pub fn find(log: &Log, parties: &Parties, question: &Question, loops: &[Hit]) ->
             .accounts
             .iter()
             .any(|account| is_account_id(&account.0)),
-        latest: HashMap::default(),
+        watched: HashMap::default(),
         counted: HashSet::default(),
         totals: HashMap::default(),
     };
     search.watch_what_outsiders_read();
-    if search.latest.is_empty() {
+    if search.watched.is_empty() {
         return Vec::new();
     }
     let mut start = 0;
-    for second in log.events.chunk_by(|one, other| one.time == other.time) {
-        search.follow(start, second);
-        start += second.len() as u32;
+    for second in log.events.chunk_by(|a, b| a.time == b.time) {
+        search.follow_second(start, second);
+        start += second.len() as EventIndex;
     }
-
-    // A loop's finding already says that the peer read the sandbox's writes in the loop's buckets.
     for hit in loops.iter().filter(|hit| hit.severity == Severity::High) {
-        let peer = parties.by(log.event(hit.trail.first[0]));
-        let sandbox = parties.by(log.event(hit.sandbox));
-        for pair in [(sandbox.id, peer.group), (peer.id, sandbox.group)] {
-            let total = search.totals.get(&pair);
-            if total.is_some_and(|total| total.trail.buckets.is_subset(&hit.trail.buckets)) {
-                search.totals.remove(&pair);
-            }
-        }
+        search.drop_flows_of_loop(hit);
     }
-    let hit = |Total { trail, bytes }| Hit {
-        what: What::OneWay { bytes },
-        severity: if bytes >= HIGH_BYTES {
-            Severity::High
-        } else {
-            Severity::Medium
-        },
-        sandbox: trail.first[0],
-        trail,
-    };
-    search.totals.into_values().map(hit).collect()
+    search.totals.into_values().map(Total::into_hit).collect()
 }
 
 impl Search<'_> {
     fn watch_what_outsiders_read(&mut self) {
         let sandboxes = self.parties.all().iter().filter(|party| party.is_sandbox);
-        let accounts = HashSet::from_iter(sandboxes.map(|party| party.account));
-        for event in self
-            .log
-            .events
-            .iter()
-            .filter(|event| event.outcome == Outcome::Done)
-        {
+        let sandbox_accounts: HashSet<PartyId> = sandboxes.map(|party| party.account).collect();
+        for event in self.log.events.iter().filter(|event| event.succeeded()) {
             let reader = self.parties.by(event);
-            let may_be_apart = accounts.len() > 1 || !accounts.contains(&reader.account);
+            let may_be_of_another_account =
+                sandbox_accounts.len() > 1 || !sandbox_accounts.contains(&reader.account);
             if let Operation::Read(slot) = event.operation
                 && reader.is_outsider
-                && may_be_apart
+                && may_be_of_another_account
             {
-                self.latest.insert((event.bucket, event.key, slot), None);
+                self.watched.insert(ObjectSlot::of(event, slot), None);
             }
         }
     }
 
-    /// The order within a second is not logged, so its reads may have seen the sandbox's write before it or in it.
-    fn follow(&mut self, start: u32, second: &[Event]) {
-        let done = || {
-            (start..)
-                .zip(second)
-                .filter(|(_, event)| event.outcome == Outcome::Done)
-        };
-        let parties = self.parties;
-        for (at, event) in done().filter(|(_, event)| parties.by(event).is_sandbox) {
-            self.write(event, Some(at));
+    /// Takes the events of one second, the first of which has the index `start`. Their order is not
+    /// logged, so the worst is assumed: the sandboxes write, then everyone reads, and then the
+    /// others write.
+    fn follow_second(&mut self, start: EventIndex, events: &[Event]) {
+        let successes = (start..).zip(events).filter(|(_, event)| event.succeeded());
+        for (index, event) in successes.clone() {
+            if self.parties.by(event).is_sandbox {
+                self.note_sandbox_write(index, event);
+            }
         }
-        for (at, event) in done() {
-            self.read(at, event);
+        for (index, event) in successes.clone() {
+            self.note_read(index, event);
         }
-        for (_, event) in done().filter(|(_, event)| !parties.by(event).is_sandbox) {
-            self.write(event, None);
+        for (_, event) in successes {
+            if !self.parties.by(event).is_sandbox {
+                self.note_other_write(event);
+            }
         }
     }
 
-    fn write(&mut self, event: &Event, by_sandbox: Option<u32>) {
+    fn note_sandbox_write(&mut self, index: EventIndex, event: &Event) {
         let Operation::Write(written) = event.operation else {
             return;
         };
-        // Parts and annotations add to those that are there.
-        if by_sandbox.is_none() && matches!(written, Slot::Parts | Slot::Annotations) {
-            return;
-        }
-        for slot in [Slot::Contents, Slot::Labels, Slot::Annotations, Slot::Parts] {
-            if let Some(latest) = self.latest.get_mut(&(event.bucket, event.key, slot))
-                && slot.shows(written)
-                && (by_sandbox.is_some()
-                    || latest.is_some_and(|at| self.log.event(at).time < event.time))
-            {
-                *latest = by_sandbox;
+        for slot in slots_showing(written) {
+            if let Some(latest) = self.watched.get_mut(&ObjectSlot::of(event, slot)) {
+                *latest = Some(index);
             }
         }
     }
 
-    fn read(&mut self, at: u32, read: &Event) {
-        let Operation::Read(slot) = read.operation else {
+    /// Someone else's write replaces a sandbox's write of an earlier second.
+    fn note_other_write(&mut self, event: &Event) {
+        // Parts and annotations add to those that are there, and so replace nothing.
+        let Operation::Write(written @ (Slot::Contents | Slot::Labels)) = event.operation else {
             return;
         };
-        let Some(&Some(write_at)) = self.latest.get(&(read.bucket, read.key, slot)) else {
-            return;
-        };
-        let write = self.log.event(write_at);
-        let writer = self.parties.by(write);
-        let reader = self.parties.by(read);
-        if !self.is_outside(read, writer) || reader.is_declared_to(writer) {
-            return;
-        }
-        let total = self.totals.entry((writer.id, reader.group)).or_default();
-        if self.counted.insert((write_at, reader.group)) {
-            total.trail.push(self.log, write_at);
-            total.trail.push(self.log, at);
-            // An upload in parts, a copy and some exports have no size on the write.
-            total.bytes = total.bytes.saturating_add(if write.bytes > 0 {
-                write.bytes
-            } else {
-                read.bytes
-            });
-        } else if write.bytes == 0 {
-            total.bytes = total.bytes.saturating_add(read.bytes);
+        for slot in slots_showing(written) {
+            if let Some(latest) = self.watched.get_mut(&ObjectSlot::of(event, slot))
+                && latest.is_some_and(|write| self.log.event(write).time < event.time)
+            {
+                *latest = None;
+            }
         }
     }
 
-    fn is_outside(&self, read: &Event, writer: Party) -> bool {
+    fn note_read(&mut self, read_index: EventIndex, read: &Event) {
+        let Operation::Read(slot) = read.operation else {
+            return;
+        };
+        let Some(&Some(write_index)) = self.watched.get(&ObjectSlot::of(read, slot)) else {
+            return;
+        };
+        let write = self.log.event(write_index);
+        let writer = self.parties.by(write);
         let reader = self.parties.by(read);
-        // Keys that were brought in have one name at both ends, and only the endpoint tells the ends apart.
+        if !self.is_from_outside(read, writer) || reader.is_declared_to(writer) {
+            return;
+        }
+        let total = self
+            .totals
+            .entry(Flow::between(writer, reader))
+            .or_default();
+        let is_first_read = self.counted.insert((write_index, reader.group));
+        if is_first_read {
+            total.events.push(self.log, write_index);
+            total.events.push(self.log, read_index);
+        }
+        // If the write has no size, every read counts, since each may be of another range.
+        if is_first_read || write.bytes == 0 {
+            total.bytes = total.bytes.saturating_add(bytes_carried(write, read));
+        }
+    }
+
+    /// Whether a read of what `writer` wrote comes from outside the user's accounts.
+    fn is_from_outside(&self, read: &Event, writer: Party) -> bool {
+        let reader = self.parties.by(read);
+        // Keys that the code brought in have one name at both ends, and only the endpoint tells the
+        // ends apart.
         let is_the_writer = reader.id == writer.id && reader.is_guest == writer.is_guest;
         if !reader.is_outsider || is_the_writer {
             return false;
         }
-        let principal = self.log.words.get(self.log.actor(read).principal);
-        let account = account_of(principal);
+        let principal = self.log.principal(read);
         if principal == ANONYMOUS {
             return true;
         }
+        let account = account_of(principal);
         if writer.is_guest {
-            return !self.parties.home.contains(account);
+            return !self.parties.home_accounts.contains(account);
         }
-        // A log that has this read is most likely the bucket owner's, and so the user's.
-        let mut owners = self.log.owners.get(&read.bucket).into_iter().flatten();
-        let is_owner = owners.any(|owner| self.log.words.get(*owner) == account);
-        let may_be_the_user = is_owner && !(self.knows_accounts && is_account_id(account));
+        // A log that has this read is most likely the bucket owner's, so the owner may be the user.
+        let owners = self.log.owners_of(read.bucket);
+        let is_owner = owners.iter().any(|owner| self.log.text(*owner) == account);
+        let is_known_to_be_foreign = self.knows_accounts && is_account_id(account);
+        let may_be_the_user = is_owner && !is_known_to_be_foreign;
         reader.account != writer.account && !may_be_the_user
     }
+
+    /// A loop's finding already says that each end read the other's writes in the loop's buckets.
+    fn drop_flows_of_loop(&mut self, hit: &Hit) {
+        let peer = self.parties.by(self.log.event(hit.events.first[0]));
+        let sandbox = self.parties.by(self.log.event(hit.sandbox_event));
+        for flow in [Flow::between(sandbox, peer), Flow::between(peer, sandbox)] {
+            if let Some(total) = self.totals.get(&flow)
+                && total.events.buckets.is_subset(&hit.events.buckets)
+            {
+                self.totals.remove(&flow);
+            }
+        }
+    }
+}
+
+/// The slots in which a reader sees a write to the `written` slot.
+fn slots_showing(written: Slot) -> impl Iterator<Item = Slot> {
+    let all = [Slot::Contents, Slot::Labels, Slot::Annotations, Slot::Parts];
+    all.into_iter().filter(move |slot| slot.shows(written))
 }

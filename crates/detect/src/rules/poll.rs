@@ -1,56 +1,94 @@
-//! `poll`: a sandbox that waits for something, by asking again and again for a missing key or for a listing.
+//! `poll`: a sandbox that waits for something, by asking again and again for a missing key or for a
+//! listing.
 
 use foldhash::HashSet;
 use rayon::prelude::*;
 
-use super::{Hit, Trail, What};
-use crate::log::{Event, Log};
+use super::hit::{Detail, Hit, HitEvents};
+use crate::log::{Event, EventIndex, Log, Symbol};
 use crate::operation::{Operation, Outcome};
-use crate::parties::Parties;
-use crate::report::Severity;
+use crate::parties::{Parties, PartyId};
+use crate::severity::Severity;
 
-/// Clients look for a name several times in one step, so only different seconds show waiting.
-const SECONDS_FOR_A_NAME: usize = 3;
-const REQUESTS: usize = 10;
+/// In how many different seconds a sandbox has to ask for one name. Clients look for a name several
+/// times in one step, so requests in one second do not show waiting.
+const MIN_SECONDS_FOR_A_NAME: usize = 3;
+/// The fewest requests for such names that make a hit.
+const MIN_REQUESTS: usize = 10;
 
-pub fn find(log: &Log, parties: &Parties, looping: &HashSet<u32>) -> Vec<Hit> {
-    let asks = |event: &Event| match event.operation {
+/// A sandbox's request for a missing key or for a listing. The order of the fields is the order of
+/// sorting.
+#[derive(PartialEq, Eq, PartialOrd, Ord)]
+struct Query {
+    sandbox: PartyId,
+    bucket: Symbol,
+    key: Symbol,
+    event: EventIndex,
+}
+
+/// `loops` are the hits of the loop rule. Polling is more serious in a sandbox that has a loop.
+pub fn find(log: &Log, parties: &Parties, loops: &[Hit]) -> Vec<Hit> {
+    let looping: HashSet<PartyId> = loops
+        .iter()
+        .filter(|hit| hit.severity == Severity::High)
+        .map(|hit| parties.by(log.event(hit.sandbox_event)).id)
+        .collect();
+    let mut queries = Vec::new();
+    for (index, event) in log.indexed_events() {
+        if event.is_data && parties.by(event).is_sandbox && is_query(event) {
+            queries.push(Query {
+                sandbox: parties.by(event).id,
+                bucket: event.bucket,
+                key: event.key,
+                event: index,
+            });
+        }
+    }
+    queries.par_sort_unstable();
+    let mut hits = Vec::new();
+    for of_sandbox in queries.chunk_by(|a, b| a.sandbox == b.sandbox) {
+        let has_loop = looping.contains(&of_sandbox[0].sandbox);
+        hits.extend(judge_sandbox(log, of_sandbox, has_loop));
+    }
+    hits
+}
+
+fn is_query(event: &Event) -> bool {
+    match event.operation {
         Operation::Read(_) => event.outcome == Outcome::Miss,
         Operation::List(_) => !event.listing.is_later_page,
         _ => false,
-    };
-    let all = (0..)
-        .zip(&log.events)
-        .filter(|(_, event)| event.is_data && parties.by(event).is_sandbox && asks(event));
-    let mut all = Vec::from_iter(
-        all.map(|(at, event)| (parties.by(event).id, (event.bucket, event.key), at)),
-    );
-    all.par_sort_unstable();
-    let hit = |of_sandbox: &[(u32, _, u32)]| {
-        let (mut events, mut names) = (Vec::new(), 0);
-        for of_name in of_sandbox.chunk_by(|a, b| a.1 == b.1) {
-            if of_name
-                .chunk_by(|a, b| log.event(a.2).time == log.event(b.2).time)
-                .count()
-                >= SECONDS_FOR_A_NAME
-            {
-                events.extend(of_name.iter().map(|(.., at)| *at));
-                names += 1;
-            }
+    }
+}
+
+/// `queries` are those of one sandbox, sorted.
+fn judge_sandbox(log: &Log, queries: &[Query], has_loop: bool) -> Option<Hit> {
+    let time = |query: &Query| log.event(query.event).time;
+    let mut repeated = Vec::new();
+    let mut names = 0;
+    for of_name in queries.chunk_by(|a, b| a.bucket == b.bucket && a.key == b.key) {
+        let seconds = of_name.chunk_by(|a, b| time(a) == time(b)).count();
+        if seconds >= MIN_SECONDS_FOR_A_NAME {
+            repeated.extend(of_name.iter().map(|query| query.event));
+            names += 1;
         }
-        events.sort_unstable();
-        let (mut trail, has_loop) = (Trail::default(), looping.contains(&of_sandbox[0].0));
-        events.iter().for_each(|at| trail.push(log, *at));
-        (events.len() >= REQUESTS).then_some(Hit {
-            what: What::Poll { names, has_loop },
-            severity: if has_loop {
-                Severity::Medium
-            } else {
-                Severity::Low
-            },
-            sandbox: trail.last,
-            trail,
-        })
-    };
-    all.chunk_by(|a, b| a.0 == b.0).filter_map(hit).collect()
+    }
+    if repeated.len() < MIN_REQUESTS {
+        return None;
+    }
+    repeated.sort_unstable();
+    let mut events = HitEvents::default();
+    for index in repeated {
+        events.push(log, index);
+    }
+    Some(Hit {
+        detail: Detail::Poll { names, has_loop },
+        severity: if has_loop {
+            Severity::Medium
+        } else {
+            Severity::Low
+        },
+        sandbox_event: events.last,
+        events,
+    })
 }

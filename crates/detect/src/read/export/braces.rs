@@ -1,7 +1,8 @@
-//! Structures as Athena, CloudTrail Lake and Elastic print them in a cell: `{type=IAMUser, tags=[a, b], arn=null}`.
+//! Structures as Athena, CloudTrail Lake and Elastic print them in a cell: `{type=IAMUser, tags=[a,
+//! b], arn=null}`.
 //!
-//! Nothing in this form is escaped, and a sandbox chooses its keys. So a key can look like several fields, and where
-//! that may have happened the text is refused rather than guessed at.
+//! Nothing in this form is escaped, and a sandbox chooses its keys. So a key can look like several
+//! fields, and where that may have happened the text is refused rather than guessed at.
 
 use serde_json::{Map, Value as Json};
 
@@ -10,42 +11,44 @@ use crate::limits;
 /// The longest name of a field that is looked for.
 const NAME_BYTES: usize = 128;
 
-/// What S3 logs among the parameters of a request on objects, beside those that start with `x-` or `response-`.
+/// What S3 logs among the parameters of a request on objects, beside those that start with `x-` or
+/// `response-`.
 const PARAMETERS: &str = "bucketName Host key prefix delimiter marker start-after continuation-token max-keys \
     list-type encoding-type fetch-owner key-marker version-id-marker upload-id-marker max-uploads max-parts \
     part-number-marker partNumber uploadId uploads versionId versions acl tagging attributes retention legal-hold \
     restore select select-type torrent annotation annotationName annotation-prefix max-annotation-results renameObject \
     Tagging AccessControlPolicy Retention LegalHold RestoreRequest AWSAccessKeyId Expires Signature Content-Type";
 
-/// None if the text is not one whole structure, or has a name twice.
+/// Parses a printed structure. `None` if the text is not one whole structure, or has a name twice.
 pub fn parse(text: &str) -> Option<Json> {
     let mut rest = text.trim();
     let value = value(&mut rest, 0, false)?;
-    rest.is_empty().then_some(value)
+    if !rest.is_empty() {
+        return None;
+    }
+    Some(value)
 }
 
-/// A request's parameters. The values are all text, so brackets in a key do no harm.
+/// Parses a request's printed parameters. The values are all text, so brackets in a key do no harm.
 pub fn parameters(text: &str) -> Option<Map<String, Json>> {
     let mut rest = text.trim().strip_prefix('{')?.strip_suffix('}')?;
     let mut fields = Map::new();
     let mut follows_a_key = false;
     while !rest.is_empty() {
         let name = name(rest)?;
+        // An unknown name after a key is likely to be the end of that key.
         if follows_a_key && !is_parameter(name) {
             return None;
         }
-        follows_a_key = ["key", "prefix"]
-            .iter()
-            .any(|chosen| chosen.eq_ignore_ascii_case(name));
+        follows_a_key = name.eq_ignore_ascii_case("key") || name.eq_ignore_ascii_case("prefix");
         rest = &rest[name.len() + 1..];
-        let end = next_field(rest);
-        if fields
-            .insert(name.to_owned(), rest[..end.unwrap_or(rest.len())].into())
-            .is_some()
-        {
+        let end = next_field(rest).unwrap_or(rest.len());
+        let (value, after) = rest.split_at(end);
+        let is_repeated = fields.insert(name.to_owned(), value.into()).is_some();
+        if is_repeated {
             return None;
         }
-        rest = end.map_or("", |end| &rest[end + 2..]);
+        rest = after.strip_prefix(", ").unwrap_or(after);
     }
     Some(fields)
 }
@@ -68,16 +71,21 @@ pub fn is_parameter(name: &str) -> bool {
 fn name(text: &str) -> Option<&str> {
     let is_in_name = |byte: &u8| byte.is_ascii_alphanumeric() || b"_-.:@[]".contains(byte);
     let length = text.bytes().take(NAME_BYTES).take_while(is_in_name).count();
-    (length > 0 && text[length..].starts_with('=')).then(|| &text[..length])
+    let (name, after) = text.split_at(length);
+    if name.is_empty() || !after.starts_with('=') {
+        return None;
+    }
+    Some(name)
 }
 
-/// The place of the first `, name=`.
+/// The offset of the first `, name=`.
 fn next_field(text: &str) -> Option<usize> {
     text.match_indices(", ")
         .map(|(at, _)| at)
         .find(|at| name(&text[at + 2..]).is_some())
 }
 
+/// Takes one value off the text. `is_item` says whether the value is an item of a list.
 fn value(rest: &mut &str, depth: usize, is_item: bool) -> Option<Json> {
     if depth > limits::CELL_NESTING {
         return None;
@@ -108,10 +116,9 @@ fn structure(rest: &mut &str, depth: usize) -> Option<Json> {
         }
         let name = name(rest)?;
         *rest = &rest[name.len() + 1..];
-        if fields
-            .insert(name.to_owned(), value(rest, depth + 1, false)?)
-            .is_some()
-        {
+        let value = value(rest, depth + 1, false)?;
+        let is_repeated = fields.insert(name.to_owned(), value).is_some();
+        if is_repeated {
             return None;
         }
     }
@@ -131,9 +138,10 @@ fn list(rest: &mut &str, depth: usize) -> Option<Json> {
     Some(Json::Array(items))
 }
 
-/// It ends at the next field or item, or at a closing bracket that it did not open.
+/// Takes a plain value off the text. The value ends at the next field or item, or at a closing
+/// bracket that it did not open.
 fn scalar(rest: &mut &str, is_item: bool) -> Json {
-    let (opening, closing) = if is_item { (b'[', b']') } else { (b'{', b'}') };
+    let [opening, closing] = if is_item { *b"[]" } else { *b"{}" };
     let mut open = 0_usize;
     let mut end = rest.len();
     for (at, byte) in rest.bytes().enumerate() {
@@ -141,7 +149,7 @@ fn scalar(rest: &mut &str, is_item: bool) -> Json {
             && rest[at..]
                 .strip_prefix(", ")
                 .is_some_and(|after| is_item || name(after).is_some());
-        if is_separator || byte == closing && open == 0 {
+        if is_separator || (byte == closing && open == 0) {
             end = at;
             break;
         } else if byte == opening {

@@ -4,6 +4,7 @@ use std::sync::LazyLock;
 
 use foldhash::{HashMap, HashMapExt};
 
+/// A field that the rules need, whatever an export calls it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Column {
     /// The whole record, as AWS delivered it.
@@ -43,7 +44,8 @@ pub enum Column {
     ObjectSize,
 }
 
-/// The names of each column, the most trusted first: CloudTrail's, OCSF's, Elastic's, and then an access log's.
+/// The names of each column, the most trusted first: CloudTrail's, OCSF's, Elastic's, and then an
+/// access log's.
 const NAMES: &[(Column, &str)] = &[
     (
         Column::Record,
@@ -160,11 +162,13 @@ const NAMES: &[(Column, &str)] = &[
 /// What a path of names leads to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Node {
-    /// With the place of this name among the column's names.
+    /// A column, with the rank of this name among the column's names. The lowest rank is the most
+    /// trusted.
     Column(Column, usize),
     /// A structure that has columns in it.
     Group,
-    /// A structure that has CloudTrail's own names in it: OCSF's `unmapped`, and EventBridge's `detail`.
+    /// A structure that has CloudTrail's own names in it: OCSF's `unmapped`, and EventBridge's
+    /// `detail`.
     Top,
 }
 
@@ -184,7 +188,8 @@ static NODES: LazyLock<HashMap<String, Node>> = LazyLock::new(|| {
     nodes
 });
 
-/// A name without its letter case and its punctuation, so that `userIdentity.arn` equals `user_identity_arn`.
+/// A name without its letter case and its punctuation, so that `userIdentity.arn` equals
+/// `user_identity_arn`.
 pub fn folded(name: &str) -> String {
     name.chars()
         .filter(char::is_ascii_alphanumeric)
@@ -200,6 +205,11 @@ pub fn node(folded_path: &str) -> Option<Node> {
 pub fn is_wanted(name: &str) -> bool {
     let first_part = name.split(['.', '[']).next().unwrap_or(name);
     node(&folded(first_part)).is_some()
+}
+
+/// Whether a table's column of this name holds whole records.
+pub fn is_record_column(name: &str) -> bool {
+    matches!(node(&folded(name)), Some(Node::Column(Column::Record, _)))
 }
 
 #[cfg(test)]

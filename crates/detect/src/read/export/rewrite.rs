@@ -1,20 +1,33 @@
-//! Turns a row of an export back into the record that it was made from, so that one reader judges both.
+//! Turns a row of an export back into the record that it was made from, so that the same code reads
+//! exports and logs.
 
 use serde_json::{Value as Json, json};
 
+use super::braces;
 use super::columns::Column;
 use super::row::Row;
-use super::{braces, lacks};
 use crate::moment::Moment;
 use crate::operation::Operation;
-use crate::read::{Sink, access, cloudtrail, json};
+use crate::read::access;
+use crate::read::cloudtrail::{self, lacks};
+use crate::read::record::Record;
+use crate::read::sink::Sink;
 
-const AMBIGUOUS: &str = "a structure in it cannot be split into its fields for certain; export it as JSON, in \
-    Athena and CloudTrail Lake with CAST(column AS JSON)";
+const AMBIGUOUS: &str = "a structure in it cannot be split into its fields for certain; export it \
+    as JSON, in Athena and CloudTrail Lake with CAST(column AS JSON)";
 
-pub fn take(mut row: Row, sink: &mut Sink<'_>, depth: usize) {
-    if json::is_a_record(row.get(Column::Record)) {
-        return json::take_inner(row.get(Column::Record), sink, depth);
+/// Reads a text that was found inside an export, and that may be a record or another container. The
+/// caller keeps track of how deeply containers are nested.
+pub type ReadNested<'a> = &'a dyn Fn(&str, &mut Sink<'_>);
+
+/// Whether a field's text is a whole record of parameter_or_column format, rather than a remark.
+pub fn is_whole_record(text: &str) -> bool {
+    text.trim_start().starts_with('{') || access::is_line(text)
+}
+
+pub fn take_row(mut row: Row, sink: &mut Sink<'_>, read_nested: ReadNested<'_>) {
+    if is_whole_record(row.get(Column::Record)) {
+        return read_nested(row.get(Column::Record), sink);
     }
     let source = row.get(Column::Source);
     if !source.is_empty() && !cloudtrail::is_s3(source) {
@@ -22,28 +35,29 @@ pub fn take(mut row: Row, sink: &mut Sink<'_>, depth: usize) {
     }
     row.finish();
     let is_access = access::is_operation(&row.get(Column::Name).to_ascii_uppercase());
-    let record = time(&row, sink).and_then(|time| {
-        if is_access {
-            as_access_log(&row, time)
-        } else {
-            as_cloudtrail(&row, time)
-        }
-    });
+    let record = match time_of(&row, sink) {
+        Ok(time) if is_access => as_access_log(&row, time),
+        Ok(time) => as_cloudtrail(&row, time),
+        Err(cause) => Err(cause),
+    };
     let text = match record {
         Ok(record) => record.to_string(),
         Err(_) if row.is_ambiguous => return sink.fault(AMBIGUOUS),
         Err(cause) => return sink.fault(cause),
     };
-    sink.coverage.rows_without_outcome += u64::from(!row.shows_outcome());
-    match serde_json::from_str::<json::Value<'_>>(&text) {
+    if !row.shows_outcome() {
+        sink.coverage.rows_without_outcome += 1;
+    }
+    match serde_json::from_str::<Record<'_>>(&text) {
         Ok(record) if is_access => access::take_json(&record, sink),
         Ok(record) => cloudtrail::take(&record, sink),
         Err(cause) => sink.fault(cause.to_string()),
     }
 }
 
-/// Also checks the operation's name, which both formats need.
-fn time(row: &Row, sink: &mut Sink<'_>) -> Result<Moment, String> {
+/// Checks the two fields that both formats need, the time and the operation's name, and returns the
+/// time.
+fn time_of(row: &Row, sink: &mut Sink<'_>) -> Result<Moment, String> {
     let text = row.get(Column::Time);
     match (text.is_empty(), row.get(Column::Name).is_empty()) {
         (true, true) => return Err(lacks(&["eventTime", "eventName"])),
@@ -69,21 +83,20 @@ fn time(row: &Row, sink: &mut Sink<'_>) -> Result<Moment, String> {
 
 fn as_cloudtrail(row: &Row, time: Moment) -> Result<Json, String> {
     let parameter = |name| row.parameter(name).unwrap_or_default();
-    let either = |name, column| {
+    let parameter_or_column = |name, column| {
         if parameter(name).is_empty() {
             row.get(column)
         } else {
             parameter(name)
         }
     };
-    let bucket = either("bucketName", Column::Bucket).trim();
-    let key = either("key", Column::Key);
-    let prefix = either("prefix", Column::Prefix);
+    let bucket = parameter_or_column("bucketName", Column::Bucket).trim();
+    let key = parameter_or_column("key", Column::Key);
+    let prefix = parameter_or_column("prefix", Column::Prefix);
     let copy_source = parameter("x-amz-copy-source");
-    let could_forge = row.has_printed_resources
-        && [key, prefix, copy_source]
-            .into_iter()
-            .any(braces::could_forge);
+    let chosen_by_caller = [key, prefix, copy_source];
+    let could_forge =
+        row.has_printed_resources && chosen_by_caller.into_iter().any(braces::could_forge);
     if row.is_ambiguous || could_forge {
         return Err(AMBIGUOUS.to_owned());
     }
@@ -173,7 +186,7 @@ fn as_access_log(row: &Row, time: Moment) -> Result<Json, String> {
         "requester": row.get(Column::Requester),
         "remote_ip": row.get(Column::Address),
         "request_id": row.get(Column::RequestId),
-        // It may be the bucket's ARN.
+        // The column may hold the bucket's ARN.
         "bucket_name": row.get(Column::Bucket).rsplit(':').next(),
         "bucket_owner_id": row.get(Column::Owner),
         "key_name": row.get(Column::Key),
@@ -185,13 +198,15 @@ fn as_access_log(row: &Row, time: Moment) -> Result<Json, String> {
     }))
 }
 
-/// A tool that takes an account's id for a number drops its first zeros, or rounds it.
+/// Restores an account's id. A tool that takes the id for a number drops its first zeros, which can
+/// be undone, or rounds it, which cannot.
 fn account(text: &str) -> Result<String, String> {
     let text = text.trim();
     let digits = text.strip_suffix(".0").unwrap_or(text);
     if !digits.is_empty() && digits.bytes().all(|byte| byte.is_ascii_digit()) {
         return Ok(format!("{digits:0>12}"));
     }
+    // A canonical user id may start with a digit too, but it is much longer.
     if text.len() < 30 && text.starts_with(|first: char| first.is_ascii_digit()) {
         return Err(format!(
             "its account \"{text}\" has been changed as a number; export it again, as text"
@@ -200,7 +215,8 @@ fn account(text: &str) -> Result<String, String> {
     Ok(text.to_owned())
 }
 
-/// Kibana and spreadsheets write a size in the user's locale. Sizes are whole, so `2.500` can only be grouped digits.
+/// Restores a size. Kibana and spreadsheets write it in the user's locale. Sizes are whole, so
+/// `2.500` can only be grouped digits.
 fn number(text: &str) -> String {
     if text.contains(['e', 'E']) {
         return text.replace(',', ".");

@@ -1,6 +1,7 @@
 //! One row of an export, with its cells sorted into the columns that the rules need.
 //!
-//! A field may be nested, or flattened into a dotted name, or inside a cell that holds JSON or a printed structure.
+//! A field may be nested, or flattened into a dotted name, or inside a cell that holds JSON or a
+//! printed structure.
 
 use std::collections::BTreeMap;
 
@@ -15,23 +16,33 @@ use crate::limits;
 pub struct Row {
     /// A table has all of its columns in every row. JSON leaves out what is empty.
     pub is_of_table: bool,
-    /// Each with the rank of the name that it came under. An empty one shows that the export has the column.
-    cells: HashMap<Column, (usize, String)>,
-    /// By their names as written.
+    /// An empty cell shows that the export has the column.
+    cells: HashMap<Column, Cell>,
+    /// The request's parameters, by their names as written.
     parameters: BTreeMap<String, String>,
-    /// They came as one structure, so none was left out.
+    /// Whether the parameters came as one structure, so that none was left out.
     pub has_all_parameters: bool,
-    /// Printed parameters, which are the last resort.
+    /// The parameters as a printed structure. They are parsed only if no cell has them as JSON.
     printed_parameters: Option<String>,
+    /// The resources by their index in the record.
     resources: BTreeMap<usize, Resource>,
-    /// From columns that have the values of all resources together.
+    /// This and `resource_accounts` come from columns that have the values of all resources
+    /// together.
     resource_arns: Vec<String>,
     resource_accounts: Vec<String>,
     pub has_printed_resources: bool,
-    /// OCSF's `api` came as one structure, in which a request without an error may have no `response` at all.
+    /// Whether OCSF's `api` came as one structure, in which a request without an error may have no
+    /// `response` at all.
     has_whole_api: bool,
-    /// A cell looks like a structure, but cannot be read as one.
+    /// Whether a cell looks like a structure, but cannot be split into its fields for certain.
     pub is_ambiguous: bool,
+}
+
+#[derive(Debug, Default)]
+struct Cell {
+    /// The rank of the name that the text came under. A lower rank is more trusted.
+    rank: usize,
+    text: String,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -40,7 +51,8 @@ pub struct Resource {
     pub account: String,
 }
 
-/// A cell's text. Elastic puts even a single value into a list, and each tool has its own word for no value.
+/// A cell's text. Elastic puts even a single value into a list, and each tool has its own word for
+/// no value.
 fn text_of(value: &Json) -> String {
     match value {
         Json::String(text)
@@ -68,14 +80,14 @@ impl Row {
     }
 
     pub fn get(&self, column: Column) -> &str {
-        self.cells.get(&column).map_or("", |(_, text)| text)
+        self.cells.get(&column).map_or("", |cell| &cell.text)
     }
 
     pub fn has(&self, column: Column) -> bool {
         self.cells.contains_key(&column)
     }
 
-    /// Whether a request that failed would show as one.
+    /// Whether a request that failed would show as a failure.
     pub fn shows_outcome(&self) -> bool {
         !self.is_of_table
             || self.has_whole_api
@@ -92,29 +104,27 @@ impl Row {
             path += &folded(part);
             rest = after;
             let Some(found) = node(&path) else { return };
-            if found == Node::Top {
-                path.clear();
-            }
             match found {
-                Node::Column(Column::Parameters, _) if rest.is_empty() => {
-                    return self.add_parameters(value);
-                }
-                Node::Column(Column::Parameters, _) => {
-                    return self.add_parameter(rest, text_of(value));
-                }
-                Node::Column(Column::Resources, _) if rest.is_empty() => {
-                    return self.add_resources(value);
-                }
-                Node::Column(Column::Resources, _) => return self.add_resource_column(rest, value),
-                Node::Column(column, rank) if rest.is_empty() => {
-                    return self.add_cell(column, rank, value);
-                }
-                Node::Column(..) => return,
-                Node::Group | Node::Top if rest.is_empty() => {
-                    return self.add_group(&path, value, depth);
-                }
-                Node::Group | Node::Top => {}
+                Node::Column(column, rank) => return self.add_column(column, rank, rest, value),
+                Node::Top => path.clear(),
+                Node::Group => {}
             }
+            if rest.is_empty() {
+                return self.add_group(&path, value, depth);
+            }
+        }
+    }
+
+    /// `field` is what follows the column in the cell's name, such as `key` in
+    /// `requestParameters.key`.
+    fn add_column(&mut self, column: Column, rank: usize, field: &str, value: &Json) {
+        match column {
+            Column::Parameters if field.is_empty() => self.add_parameters(value),
+            Column::Parameters => self.add_parameter(field, text_of(value)),
+            Column::Resources if field.is_empty() => self.add_resources(value),
+            Column::Resources => self.add_resource_column(field, value),
+            _ if field.is_empty() => self.add_cell(column, rank, value),
+            _ => {}
         }
     }
 
@@ -129,10 +139,8 @@ impl Row {
             }
             Json::Array(items) if let [only] = &items[..] => self.add_group(path, only, depth + 1),
             Json::String(text) if text.trim_start().starts_with('{') => {
-                match serde_json::from_str(text)
-                    .ok()
-                    .or_else(|| braces::parse(text))
-                {
+                let as_json = serde_json::from_str(text).ok();
+                match as_json.or_else(|| braces::parse(text)) {
                     Some(structure) => self.add_group(path, &structure, depth + 1),
                     None => self.is_ambiguous = true,
                 }
@@ -146,7 +154,7 @@ impl Row {
             (Column::Record, Json::Object(_)) => value.to_string(),
             _ => text_of(value),
         };
-        if column != Column::Key && column != Column::Prefix && column != Column::Record {
+        if !matches!(column, Column::Key | Column::Prefix | Column::Record) {
             text = text.trim().to_owned();
         }
         let fits = match column {
@@ -158,8 +166,8 @@ impl Row {
             text.clear();
         }
         let kept = self.cells.entry(column).or_default();
-        if !text.is_empty() && (kept.1.is_empty() || rank < kept.0) {
-            *kept = (rank, text);
+        if !text.is_empty() && (kept.text.is_empty() || rank < kept.rank) {
+            *kept = Cell { rank, text };
         }
     }
 
@@ -168,11 +176,13 @@ impl Row {
             Json::Object(fields) => {
                 self.has_all_parameters = true;
                 for (name, value) in fields {
-                    // Inside a structure, a key named "null" is only that.
-                    self.add_parameter(
-                        name,
-                        value.as_str().map_or_else(|| text_of(value), str::to_owned),
-                    );
+                    // Inside a structure, the text "null" is a real key and not a word for no
+                    // value.
+                    let text = match value {
+                        Json::String(text) => text.clone(),
+                        other => text_of(other),
+                    };
+                    self.add_parameter(name, text);
                 }
             }
             Json::Array(items) if let [only] = &items[..] => self.add_parameters(only),
@@ -193,27 +203,29 @@ impl Row {
         }
     }
 
-    /// To be called after the last cell.
+    /// Parses the printed parameters if they are needed. Call this after the last cell.
     pub fn finish(&mut self) {
-        if let Some(printed) = self
-            .printed_parameters
-            .take()
-            .filter(|_| !self.has_all_parameters)
-        {
-            match braces::parameters(&printed) {
-                Some(fields) => self.add_parameters(&Json::Object(fields)),
-                None => self.is_ambiguous = true,
+        let Some(printed) = self.printed_parameters.take() else {
+            return;
+        };
+        if self.has_all_parameters {
+            return;
+        }
+        match braces::parameters(&printed) {
+            Some(fields) => self.add_parameters(&Json::Object(fields)),
+            None => self.is_ambiguous = true,
+        }
+        // The end of a key can pass for a real parameter, but the resources have the whole key.
+        for resource in self.resources() {
+            if braces::could_forge(&resource.arn) {
+                self.is_ambiguous = true;
             }
-            // The end of a key can pass for a real parameter, but the resources have the key too.
-            self.is_ambiguous |= self
-                .resources()
-                .iter()
-                .any(|resource| braces::could_forge(&resource.arn));
         }
     }
 
-    /// A caller can add parameters to a request, such as `Prefix` beside `prefix`. So another spelling counts only if
-    /// the export changed the spelling of `bucketName` too, or for a key, without which the request means nothing.
+    /// A caller can add parameters to a request, such as `Prefix` beside `prefix`. So another
+    /// spelling counts only if the export changed the spelling of `bucketName` too, or for a key,
+    /// without which the request means nothing.
     pub fn parameter(&self, name: &str) -> Option<&str> {
         if let Some(text) = self.parameters.get(name) {
             return Some(text);
@@ -222,10 +234,12 @@ impl Row {
             return None;
         }
         let wanted = folded(name);
-        self.parameters
-            .iter()
-            .find(|(name, _)| folded(name) == wanted)
-            .map(|(_, text)| text.as_str())
+        for (written, text) in &self.parameters {
+            if folded(written) == wanted {
+                return Some(text);
+            }
+        }
+        None
     }
 
     fn add_resources(&mut self, value: &Json) {
@@ -256,7 +270,8 @@ impl Row {
     fn add_resource_field(&mut self, index: usize, path: &str, value: &Json) {
         if let Json::Object(fields) = value {
             for (name, value) in fields {
-                // No resource has a field named like a parameter, so this one is the end of a key.
+                // No resource has a field named like a parameter, so a field with that name is the
+                // end of a key.
                 self.is_ambiguous |= self.has_printed_resources && braces::is_parameter(name);
                 self.add_resource_field(index, &format!("{path}{}", folded(name)), value);
             }
@@ -273,16 +288,18 @@ impl Row {
         }
     }
 
-    /// `0.ARN` is of one resource. `ARN` alone has those of all, as a list or joined.
+    /// A column named `0.ARN` belongs to one resource. A column named `ARN` has the values of all
+    /// resources, as a list or joined into one text.
     fn add_resource_column(&mut self, name: &str, value: &Json) {
         if let Some((index, field)) = name.split_once('.')
             && let Ok(index) = index.trim_end_matches(']').parse()
         {
             return self.add_resource_field(index, &folded(field), value);
         }
-        let cells = value
-            .as_array()
-            .map_or(std::slice::from_ref(value), Vec::as_slice);
+        let cells = match value {
+            Json::Array(items) => items.as_slice(),
+            single => std::slice::from_ref(single),
+        };
         for text in cells.iter().map(text_of) {
             if is_resource_arn(&folded(name)) {
                 let lines = text.replace(", arn:", "\narn:");
@@ -297,27 +314,28 @@ impl Row {
     }
 
     pub fn resources(&self) -> Vec<Resource> {
-        let mut all = Vec::from_iter(self.resources.values().cloned());
-        // Only buckets have an account, so the accounts are in the order of the buckets.
+        let mut all: Vec<Resource> = self.resources.values().cloned().collect();
+        // Only buckets have an account, so the accounts are in the order of the buckets. If the two
+        // counts differ, no account can be matched with its bucket.
         let is_bucket = |arn: &str| !arn.contains('/');
         let buckets = self
             .resource_arns
             .iter()
             .filter(|arn| is_bucket(arn))
             .count();
-        let mut accounts = self
-            .resource_accounts
-            .iter()
-            .filter(|_| buckets == self.resource_accounts.len());
+        let can_match = buckets == self.resource_accounts.len();
+        let mut accounts = self.resource_accounts.iter();
         for arn in &self.resource_arns {
-            let account = if is_bucket(arn) {
-                accounts.next().cloned()
-            } else {
-                None
-            };
+            let mut account = String::new();
+            if can_match
+                && is_bucket(arn)
+                && let Some(next) = accounts.next()
+            {
+                account.clone_from(next);
+            }
             all.push(Resource {
                 arn: arn.clone(),
-                account: account.unwrap_or_default(),
+                account,
             });
         }
         all

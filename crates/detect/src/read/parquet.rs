@@ -1,4 +1,5 @@
-//! Exports as Parquet, which is how Security Lake stores its records and what Athena's UNLOAD can write.
+//! Exports as Parquet, which is how Security Lake stores its records and what Athena's UNLOAD can
+//! write.
 
 use std::cell::Cell;
 use std::fs::File;
@@ -8,18 +9,20 @@ use std::sync::Once;
 
 use parquet::basic::Compression;
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::reader::{FileReader, SerializedFileReader};
 use parquet::record::Field;
 use parquet::schema::types::Type;
 use serde_json::Value as Json;
 
-use super::columns::is_wanted;
-use super::row::Row;
-use super::{lacks, rewrite};
-use crate::read::Sink;
-use crate::read::unpack::{Budget, Stream, to_temporary_file};
+use super::cloudtrail::lacks;
+use super::export::{Row, is_wanted};
+use super::json;
+use super::sink::Sink;
+use super::unpack::{Budget, Stream, to_temporary_file};
 
-/// What a value counts as beside its text. A few stored bytes can stand for billions of empty ones.
+/// What each value costs of the budget, beside its text. A few stored bytes can stand for billions
+/// of empty values.
 const BYTES_OF_A_VALUE: u64 = 16;
 
 pub fn read(stream: Stream<'_>, budget: &Budget, sink: &mut Sink<'_>) -> io::Result<()> {
@@ -33,54 +36,51 @@ fn damaged(cause: ParquetError) -> io::Error {
 
 fn read_rows(file: File, budget: &Budget, sink: &mut Sink<'_>) -> io::Result<()> {
     let reader = SerializedFileReader::new(file).map_err(damaged)?;
-    for chunk in reader
-        .metadata()
-        .row_groups()
-        .iter()
-        .flat_map(|group| group.columns())
-    {
-        let codec = chunk.compression();
-        let is_known = matches!(
-            codec,
-            Compression::UNCOMPRESSED
-                | Compression::SNAPPY
-                | Compression::GZIP(_)
-                | Compression::ZSTD(_)
-        );
-        if !is_known {
-            return Err(io::Error::other(format!(
-                "it is Parquet with {codec}; write it with Snappy, gzip or zstd"
-            )));
+    for group in reader.metadata().row_groups() {
+        for chunk in group.columns() {
+            check_compression(chunk)?;
+            budget.spend(chunk.uncompressed_size().unsigned_abs())?;
         }
-        budget.spend(chunk.uncompressed_size().unsigned_abs())?;
     }
-
-    let schema = reader.metadata().file_metadata().schema();
-    let wanted = Vec::from_iter(
-        schema
-            .get_fields()
-            .iter()
-            .filter(|field| is_wanted(field.name()))
-            .cloned(),
-    );
-    if wanted.is_empty() {
-        return Err(io::Error::other(lacks(&["eventTime", "eventName"])));
-    }
-    let projection = Type::group_type_builder(schema.name())
-        .with_fields(wanted)
-        .build()
-        .map_err(damaged)?;
-    for (number, cells) in (1..).zip(reader.get_row_iter(Some(projection)).map_err(damaged)?) {
+    let columns = wanted_columns(reader.metadata().file_metadata().schema())?;
+    let rows = reader.get_row_iter(Some(columns)).map_err(damaged)?;
+    for (number, cells) in (1..).zip(rows) {
+        let cells = cells.map_err(damaged)?;
         let mut row = Row::of_table();
         let mut bytes = 0;
-        for (name, field) in cells.map_err(damaged)?.get_column_iter() {
+        for (name, field) in cells.get_column_iter() {
             row.add(name, &to_json(field, &mut bytes));
         }
         budget.spend(bytes)?;
-        rewrite::take(row, sink, 0);
-        sink.place_faults(number);
+        json::take_row(row, sink);
+        sink.locate_faults(number);
     }
     Ok(())
+}
+
+fn check_compression(chunk: &ColumnChunkMetaData) -> io::Result<()> {
+    match chunk.compression() {
+        Compression::UNCOMPRESSED
+        | Compression::SNAPPY
+        | Compression::GZIP(_)
+        | Compression::ZSTD(_) => Ok(()),
+        other => Err(io::Error::other(format!(
+            "it is Parquet with {other}; write it with Snappy, gzip or zstd"
+        ))),
+    }
+}
+
+/// The part of the schema that may hold something for the rules.
+fn wanted_columns(schema: &Type) -> io::Result<Type> {
+    let mut fields = schema.get_fields().to_vec();
+    fields.retain(|field| is_wanted(field.name()));
+    if fields.is_empty() {
+        return Err(io::Error::other(lacks(&["eventTime", "eventName"])));
+    }
+    Type::group_type_builder(schema.name())
+        .with_fields(fields)
+        .build()
+        .map_err(damaged)
 }
 
 /// Adds the value's size to `bytes`. A time becomes a number since 1970.
@@ -126,8 +126,8 @@ fn to_json(field: &Field, bytes: &mut u64) -> Json {
     }
 }
 
-/// The library panics on some damaged files and on some rare types. That must cost only this file, and the panic's
-/// message, which quotes the file, must not reach the terminal.
+/// The library panics on some damaged files and on some rare types. That must cost only this file,
+/// and the panic's message, which quotes the file, must not reach the terminal.
 fn without_panics(work: impl FnOnce() -> io::Result<()>) -> io::Result<()> {
     thread_local! {
         static IS_READING: Cell<bool> = const { Cell::new(false) };
