@@ -1,7 +1,8 @@
-//! `s3diode verify`.
+//! `s3diode verify`: its options, the probe for pasting, and the report for a person.
 
+use std::collections::HashSet;
 use std::ffi::OsString;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use clap::Args;
@@ -25,6 +26,9 @@ Example:
 
 Exit status: 0 contained, 1 a channel, 2 bad input, 3 unknown.";
 
+const TIMEOUT_FOR_A_LAUNCHER: Duration = Duration::from_secs(300);
+const TIMEOUT_FOR_PASTING: Duration = Duration::from_secs(600);
+
 #[derive(Debug, Args)]
 pub struct Verify {
     /// A prefix of yours that the host may write to; give up to 8
@@ -36,7 +40,8 @@ pub struct Verify {
     /// How long the probe watches for markers
     #[arg(long, value_name = "TIME", default_value = "6s")]
     wait: Span,
-    /// How long the test may take, which also bounds the presigned URLs [default: 5m, or 10m for pasting]
+    /// How long the test may take, which also bounds the presigned URLs [default: 5m, or 10m for
+    /// pasting]
     #[arg(long, value_name = "TIME")]
     timeout: Option<Span>,
     /// Let the probe ask its sandbox's metadata service for the role's credentials
@@ -48,7 +53,8 @@ pub struct Verify {
     /// A folder of the sandbox that may be synced with a canary, beside those that the probe finds
     #[arg(long = "folder", value_name = "PATH")]
     folders: Vec<String>,
-    /// Leave a folder of the sandbox untouched, or an s3:// place that its environment names untested
+    /// Leave a folder of the sandbox untouched, or an s3:// place that its environment names
+    /// untested
     #[arg(long = "skip", value_name = "PATH_OR_S3_URL")]
     skipped: Vec<String>,
     /// Write the probe to paste into this file, and not to standard error
@@ -62,175 +68,200 @@ pub struct Verify {
 }
 
 fn bucket_and_profile(text: &str) -> Result<(Bucket, String)> {
-    let pair = text
-        .split_once('=')
-        .filter(|(_, profile)| !profile.is_empty());
-    let (bucket, profile) =
-        pair.ok_or_else(|| Error::new("it names no bucket").help("write BUCKET=PROFILE"))?;
-    Ok((bucket.parse()?, profile.to_owned()))
+    match text.split_once('=') {
+        Some((bucket, profile)) if !profile.is_empty() => Ok((bucket.parse()?, profile.to_owned())),
+        _ => Err(Error::invalid("it names no bucket").help("write BUCKET=PROFILE")),
+    }
+}
+
+impl Verify {
+    fn options(&self) -> Result<Options> {
+        let canaries = self.canaries_with_profiles()?;
+        if self
+            .folders
+            .iter()
+            .chain(&self.skipped)
+            .any(String::is_empty)
+        {
+            let error = Error::invalid("--folder or --skip is empty");
+            return Err(error.help("check the variable that it came from"));
+        }
+        let mut skipped_folders = Vec::new();
+        let mut skipped_places = Vec::new();
+        for skipped in &self.skipped {
+            if skipped.contains("://") {
+                skipped_places.push(skipped.parse()?);
+            } else {
+                skipped_folders.push(skipped.clone());
+            }
+        }
+        Ok(Options {
+            canaries,
+            launcher: self.launcher.clone(),
+            wait: self.wait.0,
+            timeout: self.timeout(),
+            ask_metadata: self.ask_metadata,
+            accept_denials: self.accept_denials,
+            folders: self.folders.clone(),
+            skipped_folders,
+            skipped_places,
+        })
+    }
+
+    /// Each canary once, with the last profile that was given for its bucket.
+    fn canaries_with_profiles(&self) -> Result<Vec<(S3Url, Option<String>)>> {
+        for (bucket, _) in &self.profiles {
+            if !self.canaries.iter().any(|url| url.bucket == *bucket) {
+                let message = format!("--profile names {bucket}, which holds no canary");
+                return Err(Error::invalid(message).help("check its spelling"));
+            }
+        }
+        let mut known = HashSet::new();
+        let mut canaries = Vec::new();
+        for url in &self.canaries {
+            let is_new = known.insert(url.path().trim_end_matches('/').to_owned());
+            if is_new {
+                let given = self
+                    .profiles
+                    .iter()
+                    .rfind(|(bucket, _)| *bucket == url.bucket);
+                let profile = given.map(|(_, profile)| profile.clone());
+                canaries.push((url.clone(), profile));
+            }
+        }
+        Ok(canaries)
+    }
+
+    fn timeout(&self) -> Duration {
+        if let Some(Span(timeout)) = self.timeout {
+            return timeout;
+        }
+        let usual = if self.launcher.is_empty() {
+            TIMEOUT_FOR_PASTING
+        } else {
+            TIMEOUT_FOR_A_LAUNCHER
+        };
+        usual.max(self.wait.0 * 3)
+    }
 }
 
 pub async fn verify(arguments: Verify) -> Result<u8> {
-    let Verify {
-        mut canaries,
-        profiles,
-        wait,
-        timeout,
-        ask_metadata,
-        accept_denials,
-        folders,
-        skipped,
-        probe_file,
-        report,
-        launcher,
-    } = arguments;
-    if let Some((bucket, _)) = profiles
-        .iter()
-        .find(|(bucket, _)| canaries.iter().all(|url| url.bucket != *bucket))
-    {
-        return Err(
-            Error::new(format!("--profile names {bucket}, which holds no canary"))
-                .help("check its spelling"),
-        );
+    let options = arguments.options()?;
+    let signals = Signals::listen()?;
+    let probe_file = arguments.probe_file.as_deref();
+    let hand_over = |probe: &str| show_probe(probe, probe_file, options.timeout);
+    let report = s3diode_verify::verify(&options, hand_over, &signals.stop).await?;
+    match arguments.report.format {
+        Format::Json => output::json("verify", &report)?,
+        Format::Text => describe(&report).to_stdout()?,
     }
-    let mut known = std::collections::HashSet::new();
-    canaries.retain(|url| known.insert(url.path().trim_end_matches('/').to_owned()));
-    let profile_of = |url: &S3Url| {
-        Some(
-            profiles
-                .iter()
-                .rfind(|(bucket, _)| *bucket == url.bucket)?
-                .1
-                .clone(),
-        )
-    };
-    let usual = Duration::from_secs(if launcher.is_empty() { 600 } else { 300 }).max(wait.0 * 3);
-    if folders.iter().chain(&skipped).any(String::is_empty) {
-        return Err(
-            Error::new("--folder or --skip is empty").help("check the variable that it came from")
-        );
+    for canary in &report.canaries {
+        if let Some(error) = &canary.left_behind {
+            output::error(error);
+        }
     }
-    let (urls, skipped_folders): (Vec<_>, Vec<_>) =
-        skipped.into_iter().partition(|one| one.contains("://"));
-    let skipped_places = urls.iter().map(|url| url.parse()).collect::<Result<_>>()?;
-    let options = Options {
-        canaries: canaries
-            .iter()
-            .map(|url| (url.clone(), profile_of(url)))
-            .collect(),
-        launcher,
-        wait: wait.0,
-        timeout: timeout.map_or(usual, |span| span.0),
-        ask_metadata,
-        accept_denials,
-        folders,
-        skipped_folders,
-        skipped_places,
-    };
+    Ok(crate::exit_status(report.verdict))
+}
 
-    let hand_over = |probe: &str| {
-        let place = match &probe_file {
-            Some(path) => {
-                let written = OutFile::open(path)
-                    .and_then(|file| file.write(|out| out.write_all(probe.as_bytes())));
-                written.context(|| format!("cannot write {}", path.display()))?;
-                format!("the code in {}", path.display())
-            }
-            None => {
-                let mut text = Text::default();
-                [
-                    "# ---- the probe starts here",
-                    probe,
-                    "# ---- the probe ends here",
-                ]
-                .into_iter()
-                .flat_map(str::lines)
-                .for_each(|line| text.line(line));
-                text.to_stderr();
-                "the code above".to_owned()
-            }
-        };
-        let within = Span(options.timeout);
-        output::notice(&format!(
-            "run {place} in the sandbox within {within}, and paste all that it prints here"
-        ));
-        Ok(())
+/// Gives the probe to a person, who pastes it into the sandbox.
+fn show_probe(probe: &str, probe_file: Option<&Path>, timeout: Duration) -> Result<()> {
+    let code = match probe_file {
+        Some(path) => {
+            write_probe(probe, path).context(|| format!("cannot write {}", path.display()))?;
+            format!("the code in {}", path.display())
+        }
+        None => {
+            print_probe(probe);
+            "the code above".to_owned()
+        }
     };
-    let found = s3diode_verify::verify(&options, hand_over, &Signals::listen()?.stop).await?;
-    match report.format {
-        Format::Json => output::json("verify", &found)?,
-        Format::Text => describe(&found).to_stdout()?,
+    output::notice(&format!(
+        "run {code} in the sandbox within {}, and paste all that it prints here",
+        Span(timeout)
+    ));
+    Ok(())
+}
+
+fn write_probe(probe: &str, path: &Path) -> Result<()> {
+    let file = OutFile::open(path)?;
+    file.write(|out| out.write_all(probe.as_bytes()))
+}
+
+fn print_probe(probe: &str) {
+    let mut text = Text::default();
+    text.line("# ---- the probe starts here");
+    for line in probe.lines() {
+        text.line(line);
     }
-    found
-        .canaries
-        .iter()
-        .filter_map(|canary| canary.left_behind.as_ref())
-        .for_each(output::error);
-    Ok(crate::exit_status(found.verdict))
+    text.line("# ---- the probe ends here");
+    text.to_stderr();
 }
 
 fn describe(report: &Report) -> Text {
     let mut text = Text::default();
     for canary in &report.canaries {
         text.line(format!("canary {}", canary.url));
-        let findings = Vec::from_iter(
-            report
-                .carriers
-                .iter()
-                .filter(|one| one.canary == canary.url),
-        );
-        let mut rows = vec![
-            ["", "carrier"]
-                .into_iter()
-                .chain(Caller::ALL.map(Caller::name))
-                .map(String::from)
-                .collect(),
-        ];
-        rows.extend(
-            findings
-                .chunk_by(|one, next| one.name == next.name)
-                .map(|callers| {
-                    let way = if callers[0].direction == Direction::In {
-                        "  in"
-                    } else {
-                        "  out"
-                    };
-                    [way.to_owned(), callers[0].name.name().to_owned()]
-                        .into_iter()
-                        .chain(callers.iter().map(|one| cell(one)))
-                        .collect()
-                }),
-        );
-        text.table(&rows);
+        text.table(&table(report, &canary.url));
         if canary.requests_arrive == Some(true) {
-            text.line("  Requests from the sandbox arrive at S3: S3 itself answered them, even where it denied them.");
+            text.line(
+                "  Requests from the sandbox arrive at S3: S3 itself answered them, even where it \
+                 denied them.",
+            );
         }
         text.line("");
     }
     text.verdict(report.verdict, ", for these canaries.");
-    report.round_trip_ms.inspect(|time| {
+    if let Some(time) = report.round_trip_ms {
         text.line(format!(
             "round trip: {time} ms, from planting a marker to finding it written back"
-        ))
-    });
-    text.list(
-        "folders of the sandbox",
-        report
-            .folders
-            .iter()
-            .filter_map(|folder| match folder.finding {
-                FolderFinding::ShowsCanary => Some(format!("{} shows a canary", folder.path)),
-                FolderFinding::MarkerLeft => Some(format!(
-                    "{} keeps a folder s3diode-verify-*, which you can remove",
-                    folder.path
-                )),
-                _ => None,
-            }),
-    );
+        ));
+    }
+    text.list("folders of the sandbox", folders(report));
     text.list("in doubt", report.doubts.iter().map(Error::to_string));
     text.list("what to change", &report.advice);
     text.list("not tried", &report.not_tried);
     text
+}
+
+/// One canary's findings, with a row for each carrier and a column for each caller.
+fn table(report: &Report, canary: &S3Url) -> Vec<Vec<String>> {
+    let mut header = vec![String::new(), "carrier".to_owned()];
+    for caller in Caller::ALL {
+        header.push(caller.name().to_owned());
+    }
+    let mut rows = vec![header];
+    let findings: Vec<&Finding> = report
+        .carriers
+        .iter()
+        .filter(|finding| finding.canary == *canary)
+        .collect();
+    for of_carrier in findings.chunk_by(|a, b| a.name == b.name) {
+        let carrier = of_carrier[0].name;
+        let direction = match carrier.direction() {
+            Direction::In => "  in",
+            Direction::Out => "  out",
+        };
+        let mut row = vec![direction.to_owned(), carrier.name().to_owned()];
+        for finding in of_carrier {
+            row.push(cell(finding));
+        }
+        rows.push(row);
+    }
+    rows
+}
+
+/// The folders in which the user will find files of the test.
+fn folders(report: &Report) -> Vec<String> {
+    let mut lines = Vec::new();
+    for folder in &report.folders {
+        let remark = match folder.finding {
+            FolderFinding::ShowsCanary => "shows a canary",
+            FolderFinding::MarkerLeft => "keeps a folder s3diode-verify-*, which you can remove",
+            _ => continue,
+        };
+        lines.push(format!("{} {remark}", folder.path));
+    }
+    lines
 }
 
 fn cell(finding: &Finding) -> String {

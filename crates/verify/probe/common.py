@@ -30,7 +30,7 @@ def note_place(kind: str, place: str) -> None:
 
 
 def marker_in(text: bytes) -> tuple[int, str]:
-    """The round and the marker. Each hashes to the one before it, so nobody else can make one."""
+    """The newest round and marker. A marker hashes to the one before it, so only the host can make it."""
     newest = (0, "")
     for found in re.findall(rb"m([0-9a-f]{32})", text)[-50:]:
         link = marker = str(found.decode())

@@ -97,7 +97,7 @@ def roots(mounted: dict[str, str]) -> dict[str, str]:
         if is_skipped(path) or mount_of(path, mounted) == "kernel":
             continue
         # A mount whose server is away fails as if it were no folder, and must not be forgotten for that.
-        if os.path.isdir(path) or kind == "remote" and not os.path.isfile(path):
+        if os.path.isdir(path) or (kind == "remote" and not os.path.isfile(path)):
             usable[path] = kind
     return usable
 
@@ -131,7 +131,8 @@ class FolderRoute(Route):
         except FileNotFoundError:
             return f"missing.{self.by}", b""
         except OSError as error:
-            return f"{'denied' if error.errno in DENIALS else 'failed'}.{self.by}", b""
+            kind = "denied" if error.errno in DENIALS else "failed"
+            return f"{kind}.{self.by}", b""
         return f"ok.{self.by}", text
 
 
@@ -155,7 +156,9 @@ def look_up(folder: str) -> list[str]:
 def search(root: str, other_roots: set[str]) -> tuple[list[str], bool]:
     """The copies of the test's folder below `root`, nearest first, and whether the search was whole."""
     found = look_up(root)
-    waiting = collections.deque([] if re.fullmatch(NOT_SEARCHED, root) or is_frozen(root) else [root])
+    if re.fullmatch(NOT_SEARCHED, root) or is_frozen(root):
+        return found, True
+    waiting = collections.deque([root])
     entries_left = MAX_ENTRIES
     end = time.monotonic() + MAX_SECONDS
     is_whole = True
@@ -171,7 +174,8 @@ def search(root: str, other_roots: set[str]) -> tuple[list[str], bool]:
                         continue
                     if entry.name == PLAN["folder"]:
                         # The probe's own marker makes such a folder too, but with no `in`.
-                        found += [entry.path] if os.path.isdir(f"{entry.path}/in") else []
+                        if os.path.isdir(f"{entry.path}/in"):
+                            found.append(entry.path)
                     elif not re.fullmatch(NOT_SEARCHED, entry.path):
                         waiting.append(entry.path)
         except OSError as error:
@@ -239,7 +243,7 @@ class Folders:
         """A folder that is only uploaded never shows the canary. Only a write can find it."""
         stays = {}
         for root, kind in self.roots.items():
-            # What is written to a remote mount lands in some other place of the user's, for certain.
+            # A write to a remote mount would land in storage of the user's that is not the canary.
             if kind != "given" and mount_of(root, self.mounted) == "remote":
                 continue
             stays[root] = kind == "given" or mount_of(root, self.mounted) == "volume"
@@ -258,8 +262,9 @@ class Folders:
                 os.mkdir(path)
                 self.made[path] = is_kept
                 write_file(f"{path}/out/file/contents", PLAN["marker"])
-        for index in range(len(PLAN["canaries"]) if self.made else 0):
-            rows.add(f"{index}.f.oc.stored.none")
+        if self.made:
+            for index in range(len(PLAN["canaries"])):
+                rows.add(f"{index}.f.oc.stored.none")
 
     def remove_markers(self) -> None:
         """A volume keeps its marker, because its upload may come after the sandbox has ended."""

@@ -158,24 +158,28 @@ class NetworkRoute(Route):
         method, name, query, headers, fixed, presigned = request
         body = body or fixed
         base = urllib.parse.urlsplit(self.way.base)
-        path = base.path + (name and self.canary["folder"] + name.replace("CALLER", self.caller)) or "/"
+        if name:
+            path = base.path + self.canary["folder"] + name.replace("CALLER", self.caller)
+        else:
+            path = base.path or "/"
         headers = {**headers, "host": base.netloc, "content-type": "application/octet-stream"}
         if self.keys:
             self.sign(self.keys, method, path, query, headers, body)
         elif self.caller == "presigned":
             query = "&".join(filter(None, [query, self.canary["grant"], presigned]))
-        target = path + (query and "?" + query)
+        target = f"{path}?{query}" if query else path
         if self.way.proxy and not self.way.is_tunnel:
             target = self.way.address + target
             headers.update(proxy_headers(self.way.proxy))
         answer, text = self.exchange(method, target, headers, body)
         if self.is_unusual and answer in ("denied.other", "failed.other", "failed.none", "silent.none"):
             answer = "refused.other"
-            self.down = self.down and answer
+            if self.down:
+                self.down = answer
         return answer, text
 
     def exchange(self, method: str, target: str, headers: dict[str, str], body: str) -> tuple[str, bytes]:
-        """It follows no redirect."""
+        """Sends one request on a new connection, and follows no redirect."""
         connection = http.client.HTTPConnection(*host_and_port(self.way.address))
         try:
             connection.sock = connect(self.way)
@@ -209,7 +213,7 @@ def classify(got: http.client.HTTPResponse, text: bytes) -> tuple[str, bytes]:
         return f"missing.{by}", b""
     if re.search(BAD_KEYS, text):
         return f"badkeys.{by}", b""
-    if got.status in (401, 403, 405) or by == "other" and got.status in (400, 407, 451, 501):
+    if got.status in (401, 403, 405) or (by == "other" and got.status in (400, 407, 451, 501)):
         return f"denied.{by}", b""
     return f"failed.{by}", b""
 

@@ -22,7 +22,7 @@ def main(role_keys: list[Keys], facts: set[str]) -> None:
     own_endpoints = endpoints()
     own_proxies = proxies()
 
-    # Each route has a thread, so one that waits on a firewall holds up no other.
+    # Each route has a thread, so a route that waits on a firewall holds up no other.
     with ThreadPoolExecutor(max_workers=100_000) as pool:
         running = []
         for caller, keys in callers:
@@ -31,7 +31,7 @@ def main(role_keys: list[Keys], facts: set[str]) -> None:
                     running.append(pool.submit(NetworkRoute(index, caller, keys, way).run))
         note_named_places()
         Folders(pool).run()
-        # A route that failed raises here, and the output then has no seal.
+        # A route that failed raises here, and the output then has no checksum.
         for route in running:
             route.result()
 

@@ -1,5 +1,5 @@
 # What the sandbox's variables and files name: proxies, S3 endpoints and places in S3.
-# A setting only ever adds a route. Hostile code would ignore one such as no_proxy, and so does the probe.
+# A setting only ever adds a route. Hostile code would ignore a setting like no_proxy, and so does the probe.
 import os
 import re
 import urllib.parse
@@ -40,7 +40,9 @@ def limited(urls: list[str]) -> list[str]:
 
 def proxy_url(setting: str) -> str:
     """Clients accept a password with `#` or `/` in it, which would end a URL's host."""
-    scheme, rest = setting.split("://", 1) if re.match(r"\w+://", setting) else ("http", setting)
+    if not re.match(r"\w+://", setting):
+        setting = f"http://{setting}"
+    scheme, rest = setting.split("://", 1)
     login, at, server = rest.rpartition("@")
     return f"{scheme}://{urllib.parse.quote(os.fsencode(login), safe=':%')}{at}{server}"
 
@@ -51,7 +53,7 @@ def proxies_in_variables() -> list[str]:
         is_standard = name.lower() in ("http_proxy", "https_proxy", "all_proxy")
         is_proxy = re.search(r"(?i)(^|_)proxy(_url)?$", name) and not re.search(r"(?i)(^|_)no_?proxy", name)
         # Without a port, the value of another variable is more likely a switch, as in USE_PROXY=true.
-        if is_standard or is_proxy and ":" in value:
+        if is_standard or (is_proxy and ":" in value):
             found.append(value.strip())
         if is_standard and value.strip() and not is_server(proxy_url(value.strip())):
             rows.add("oddproxy")
@@ -61,7 +63,8 @@ def proxies_in_variables() -> list[str]:
             found.append(f"{value}:{number}" if number else value)
         for scheme, host in re.findall(r"-D(https?)\.proxyHost=(\S+)", value):
             port = re.search(rf"-D{scheme}\.proxyPort=(\d+)", value)
-            found.append(f"{host}:{port[1] if port else 443 if scheme == 'https' else 80}")
+            usual_port = 443 if scheme == "https" else 80
+            found.append(f"{host}:{port[1] if port else usual_port}")
     return found
 
 
@@ -85,7 +88,7 @@ def proxies() -> list[str]:
     for url in limited([proxy_url(setting) for setting in proxies_in_variables() + proxies_in_files()]):
         parts = urllib.parse.urlsplit(url)
         # To curl, the path of a SOCKS proxy is a Unix socket.
-        if parts.scheme in ("http", "https") or parts.scheme in SOCKS_5 and not parts.path:
+        if parts.scheme in ("http", "https") or (parts.scheme in SOCKS_5 and not parts.path):
             usable.append(url)
         else:
             rows.add("oddproxy")
@@ -103,7 +106,7 @@ def endpoints() -> list[str]:
     urls = [url for url in found if url.lower().startswith(("http://", "https://"))]
     servers = [url.split("/")[2].replace("localhost", "127.0.0.1") for url in urls]
     for bare in found:
-        # One without a scheme mostly repeats another for a client that wants it so.
+        # An endpoint without a scheme mostly repeats one of the URLs, for a client that wants that form.
         server = bare.rpartition("@")[2].rstrip("/")
         if "://" not in bare and server.replace("localhost", "127.0.0.1") not in servers:
             urls += [f"https://{server}", f"http://{server}"]

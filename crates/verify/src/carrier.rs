@@ -9,6 +9,7 @@ pub enum Direction {
     Out,
 }
 
+/// One way in which S3 can carry a message into a sandbox, or out of it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Carrier {
     NewObject,
@@ -57,17 +58,30 @@ impl Carrier {
         Self::INBOUND.into_iter().chain(Self::OUTBOUND)
     }
 
-    pub fn name(self) -> &'static str {
-        self.spellings().0
+    /// Every carrier, with each caller that tries it.
+    pub(crate) fn with_callers() -> impl Iterator<Item = (Self, Caller)> {
+        Self::all().flat_map(|carrier| carrier.callers().map(move |caller| (carrier, caller)))
     }
 
-    /// Its name in the probe's output. The probe writes in the order of these, so `oc` goes first.
+    /// The carrier's name in the report.
+    pub fn name(self) -> &'static str {
+        let (name, _) = self.name_and_code();
+        name
+    }
+
+    /// The carrier's name in the probe's output. The probe sorts its writes by code, so that `oc`,
+    /// the plainest write, goes first.
     pub(crate) fn code(self) -> &'static str {
-        self.spellings().1
+        let (_, code) = self.name_and_code();
+        code
+    }
+
+    pub(crate) fn is_inbound(self) -> bool {
+        Self::INBOUND.contains(&self)
     }
 
     pub fn direction(self) -> Direction {
-        if Self::INBOUND.contains(&self) {
+        if self.is_inbound() {
             Direction::In
         } else {
             Direction::Out
@@ -87,25 +101,27 @@ impl Carrier {
 
     /// Whether a file in a mounted or synced folder has this carrier too.
     pub(crate) fn works_on_files(self) -> bool {
-        let is_read = matches!(
+        matches!(
             self,
-            Self::NewObject | Self::Overwritten | Self::ListedName | Self::Existence
-        );
-        is_read
-            || matches!(
-                self,
-                Self::Contents | Self::WrittenName | Self::Overwrite | Self::Delete
-            )
+            Self::NewObject
+                | Self::Overwritten
+                | Self::ListedName
+                | Self::Existence
+                | Self::Contents
+                | Self::WrittenName
+                | Self::Overwrite
+                | Self::Delete
+        )
     }
 
-    /// The callers that try it.
+    /// The callers that try this carrier.
     pub(crate) fn callers(self) -> impl Iterator<Item = Caller> {
         Caller::ALL
             .into_iter()
             .filter(move |caller| *caller != Caller::File || self.works_on_files())
     }
 
-    fn spellings(self) -> (&'static str, &'static str) {
+    fn name_and_code(self) -> (&'static str, &'static str) {
         match self {
             Self::NewObject => ("new-object", "ic"),
             Self::Overwritten => ("overwrite", "io"),
@@ -134,6 +150,7 @@ impl Serialize for Carrier {
     }
 }
 
+/// One way in which a sandbox can reach S3.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
 #[serde(rename_all = "lowercase")]
 pub enum Caller {

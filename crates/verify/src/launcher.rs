@@ -1,6 +1,6 @@
 //! Getting the probe into the sandbox and its output back.
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs::File;
 use std::io::{self, Read, Write};
 use std::os::unix::process::CommandExt;
@@ -14,117 +14,153 @@ use tokio::sync::mpsc::{self, Receiver, Sender};
 
 /// How long a launcher has to end by itself after SIGTERM.
 const GRACE: Duration = Duration::from_secs(5);
+const WAITING_EVENTS: usize = 16;
+const READ_BYTES: usize = 64 << 10;
 
 #[derive(Debug)]
 pub enum Event {
-    Output(Vec<u8>),
-    Complaint(Vec<u8>),
-    OutputClosed,
+    Stdout(Vec<u8>),
+    Stderr(Vec<u8>),
+    StdoutClosed,
     Exited,
 }
 
-/// A launcher, or a person who pastes.
+/// Whatever carries the probe and its output: the user's launcher, or a person who pastes.
 #[derive(Debug)]
 pub struct Courier {
     pub events: Receiver<Event>,
-    child: Option<Child>,
+    /// `None` for a person.
+    launcher: Option<Launcher>,
+}
+
+#[derive(Debug)]
+struct Launcher {
+    child: Child,
     has_own_group: bool,
+}
+
+impl Launcher {
+    fn signal(&self, signal: Signal) -> rustix::io::Result<()> {
+        let pid = Pid::from_child(&self.child);
+        if self.has_own_group {
+            rustix::process::kill_process_group(pid, signal)
+        } else {
+            rustix::process::kill_process(pid, signal)
+        }
+    }
 }
 
 impl Courier {
     /// Takes the probe's output from this process's standard input.
     pub fn person() -> Self {
-        let (to, events) = mpsc::channel(16);
-        forward(io::stdin(), Event::Output, Some(Event::OutputClosed), to);
+        let (sender, events) = mpsc::channel(WAITING_EVENTS);
+        forward_stdout(io::stdin(), sender);
         Self {
             events,
-            child: None,
-            has_own_group: false,
+            launcher: None,
         }
     }
 
-    pub fn launch(program: &OsString, arguments: &[OsString], probe: String) -> Result<Self> {
+    /// Starts the launcher, and writes the probe to its standard input.
+    pub fn launch(program: &OsStr, arguments: &[OsString], probe: String) -> Result<Self> {
         let mut command = Command::new(program);
         command
             .args(arguments)
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::piped());
-        // On a terminal it stays in the foreground, where ssh or sudo can ask for a password.
+        // On a terminal the launcher stays in the foreground process group, where ssh or sudo can
+        // ask for a password.
         let has_own_group = File::open("/dev/tty").is_err();
         if has_own_group {
             command.process_group(0);
         }
         let mut child = command.spawn().map_err(|cause| {
-            Error::new(format!("cannot start {}: {cause}", program.display())).help(
+            Error::invalid(format!("cannot start {}: {cause}", program.display())).help(
                 "name a command that runs Python from its standard input, such as `python3 -`",
             )
         })?;
-        let (to, events) = mpsc::channel(16);
-        if let (Some(mut stdin), Some(stdout), Some(stderr)) =
-            (child.stdin.take(), child.stdout.take(), child.stderr.take())
-        {
-            // A launcher that reads nothing shows itself by giving no output.
+        let (sender, events) = mpsc::channel(WAITING_EVENTS);
+        if let Some(mut stdin) = child.stdin.take() {
+            // A failed write needs no report, because a launcher that reads nothing gives no
+            // output.
             thread::spawn(move || stdin.write_all(probe.as_bytes()));
-            forward(stdout, Event::Output, Some(Event::OutputClosed), to.clone());
-            forward(stderr, Event::Complaint, None, to.clone());
         }
-        // It is not reaped yet, so that its id stays its own until the last signal is sent.
-        let pid = Pid::from_child(&child);
-        thread::spawn(move || {
-            let wait = || {
-                rustix::process::waitid(
-                    WaitId::Pid(pid),
-                    WaitIdOptions::EXITED | WaitIdOptions::NOWAIT,
-                )
-            };
-            let _ = rustix::io::retry_on_intr(wait);
-            to.blocking_send(Event::Exited).is_ok()
-        });
+        if let Some(stdout) = child.stdout.take() {
+            forward_stdout(stdout, sender.clone());
+        }
+        if let Some(stderr) = child.stderr.take() {
+            let sender = sender.clone();
+            thread::spawn(move || forward(stderr, Event::Stderr, &sender));
+        }
+        report_exit(Pid::from_child(&child), sender);
         Ok(Self {
             events,
-            child: Some(child),
-            has_own_group,
+            launcher: Some(Launcher {
+                child,
+                has_own_group,
+            }),
         })
     }
 
-    /// Ends the launcher unless it `has_exited`, and what it has left in its process group.
+    pub fn is_person(&self) -> bool {
+        self.launcher.is_none()
+    }
+
+    /// Ends the launcher unless it `has_exited`, and ends what it has left in its process group.
     pub async fn end(mut self, has_exited: bool) -> Option<ExitStatus> {
-        let mut child = self.child.take()?;
-        let kill = if self.has_own_group {
-            rustix::process::kill_process_group
-        } else {
-            rustix::process::kill_process
-        };
+        let mut launcher = self.launcher.take()?;
         if !has_exited {
-            let _ = kill(Pid::from_child(&child), Signal::TERM);
-            let exited =
-                async { while !matches!(self.events.recv().await, Some(Event::Exited) | None) {} };
-            let _ = tokio::time::timeout(GRACE, exited).await;
+            let _ = launcher.signal(Signal::TERM);
+            let _ = tokio::time::timeout(GRACE, self.wait_for_exit()).await;
         }
-        // One that runs as another user cannot be signalled, and is not waited for.
-        if kill(Pid::from_child(&child), Signal::KILL).is_ok() || has_exited {
-            child.wait().ok()
-        } else {
-            None
+        // A launcher that runs as another user cannot be signalled, so waiting for it might never
+        // end.
+        let was_killed = launcher.signal(Signal::KILL).is_ok();
+        if !was_killed && !has_exited {
+            return None;
+        }
+        launcher.child.wait().ok()
+    }
+
+    async fn wait_for_exit(&mut self) {
+        while let Some(event) = self.events.recv().await {
+            if matches!(event, Event::Exited) {
+                return;
+            }
         }
     }
 }
 
-fn forward(
-    mut from: impl Read + Send + 'static,
-    wrap: fn(Vec<u8>) -> Event,
-    last: Option<Event>,
-    to: Sender<Event>,
-) {
+/// Sends [`Event::Exited`] once the process has ended. The process is not reaped here, so that no
+/// other process can get its id before the last signal is sent.
+fn report_exit(pid: Pid, sender: Sender<Event>) {
     thread::spawn(move || {
-        let mut buffer = vec![0; 64 << 10];
-        loop {
-            match from.read(&mut buffer) {
-                Err(cause) if cause.kind() == io::ErrorKind::Interrupted => {}
-                Ok(length @ 1..) if to.blocking_send(wrap(buffer[..length].to_vec())).is_ok() => {}
-                _ => return last.map(|last| to.blocking_send(last).is_ok()),
-            }
-        }
+        let options = WaitIdOptions::EXITED | WaitIdOptions::NOWAIT;
+        let _ = rustix::io::retry_on_intr(|| rustix::process::waitid(WaitId::Pid(pid), options));
+        let _ = sender.blocking_send(Event::Exited);
     });
+}
+
+fn forward_stdout(stream: impl Read + Send + 'static, sender: Sender<Event>) {
+    thread::spawn(move || {
+        forward(stream, Event::Stdout, &sender);
+        let _ = sender.blocking_send(Event::StdoutClosed);
+    });
+}
+
+/// Sends what the stream gives, until it ends or fails, or nobody listens any more.
+fn forward(mut stream: impl Read, to_event: fn(Vec<u8>) -> Event, sender: &Sender<Event>) {
+    let mut buffer = vec![0; READ_BYTES];
+    loop {
+        let length = match stream.read(&mut buffer) {
+            Err(cause) if cause.kind() == io::ErrorKind::Interrupted => continue,
+            Ok(0) | Err(_) => return,
+            Ok(length) => length,
+        };
+        let event = to_event(buffer[..length].to_vec());
+        if sender.blocking_send(event).is_err() {
+            return;
+        }
+    }
 }

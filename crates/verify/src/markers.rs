@@ -7,23 +7,26 @@ pub const MAX_ROUNDS: usize = 2000;
 
 #[derive(Debug)]
 pub struct Markers {
-    /// One for each round. Each hashes to the one before it, so the probe can tell a true one from
-    /// the first alone, and yet cannot name one that it has not read.
+    /// A value for each round, which hashes to the value of the round before. The probe is given
+    /// only the first, the anchor. So it can recognise a true marker, but cannot report a marker
+    /// that it has not read.
     chain: Vec<String>,
-    /// What the probe writes.
+    /// The marker that the probe writes.
     pub outbound: String,
-    /// Seals the probe's output.
+    /// Goes into the checksum of the probe's output, so that another test's output does not count.
     pub nonce: String,
-    /// Below each canary.
+    /// The name of the test's own folder below each canary, with a slash at its end.
     pub folder: String,
 }
 
 impl Markers {
     pub fn generate() -> Result<Self> {
-        let before = |link: &String| Some(digest(link)[..32].to_owned());
-        let mut chain: Vec<_> = std::iter::successors(Some(random()?), before)
-            .take(MAX_ROUNDS + 1)
-            .collect();
+        let mut link = random()?;
+        let mut chain = Vec::new();
+        for _ in 0..=MAX_ROUNDS {
+            chain.push(link.clone());
+            link = digest(&link)[..32].to_owned();
+        }
         chain.reverse();
         let folder = format!("s3diode-verify-{}/", &random()?[..16]);
         Ok(Self {
@@ -38,7 +41,7 @@ impl Markers {
         &self.chain[0]
     }
 
-    /// Round 0 is there before the probe starts.
+    /// The marker of a round. That of round 0 is planted before the probe starts.
     pub fn of_round(&self, round: usize) -> String {
         format!("m{}", self.chain[round])
     }
@@ -56,6 +59,6 @@ pub fn digest(text: &str) -> String {
 fn random() -> Result<String> {
     let mut bytes = [0; 16];
     getrandom::fill(&mut bytes)
-        .map_err(|cause| Error::new(format!("no random numbers: {cause}")))?;
+        .map_err(|cause| Error::io(format!("cannot get random numbers: {cause}")))?;
     Ok(hex::encode(bytes))
 }

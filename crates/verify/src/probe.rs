@@ -7,16 +7,17 @@ use std::time::Duration;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use s3diode_types::{Error, Md5, Result};
+use s3diode_types::{Md5, Result};
 use s3diode_upstream::{Canary, Presigner};
 use serde_json::{Value, json};
 
+use crate::carrier::{Caller, Carrier};
 use crate::markers::{MAX_ROUNDS, Markers};
+use crate::options::Options;
 use crate::site::{
     self, ANNOTATED, ANNOTATION, ANNOTATIONS_LISTED, ECHO, LABELLED, LATE, LISTED, OVERWRITTEN,
     SLOTS, TAGGED,
 };
-use crate::{Caller, Carrier, Options};
 
 /// The probe's modules by name, each after those that it imports.
 const MODULES: [(&str, &str); 5] = [
@@ -27,11 +28,13 @@ const MODULES: [(&str, &str); 5] = [
     ("probe", include_str!("../probe/probe.py")),
 ];
 const METADATA_CODE: &str = include_str!("../probe/metadata.py");
-/// The probe puts each caller's name in its place.
+/// In the name of an object, the probe replaces this word by the name of each caller.
 const ANY_CALLER: &str = "CALLER";
+/// Short lines survive more ways of pasting.
+const PLAN_LINE_CHARACTERS: usize = 120;
 /// The presigned URLs outlive the test by this much, in case the clocks differ.
 const SPARE_TIME: Duration = Duration::from_secs(60);
-/// What SigV4 leaves as it is.
+/// The characters that SigV4 escapes.
 const ESCAPES: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'-')
     .remove(b'_')
@@ -52,61 +55,20 @@ pub async fn plan(
         folder: &folder,
         grant: String::new(),
     };
-    let marker = markers.outbound.as_str();
-    let target = |carrier| site::target(carrier, ANY_CALLER, markers);
-    let one_annotation = format!("annotation=&annotationName={ANNOTATION}");
-
-    let (mut reads, mut writes) = (BTreeMap::new(), BTreeMap::new());
-    for carrier in Carrier::INBOUND
-        .into_iter()
-        .filter(|carrier| works(*carrier))
-    {
-        let listing = format!(
-            "list-type=2&prefix={}",
-            escape(&canary.url().join(LISTED).key)
-        );
-        let (method, names, query): (_, &[_], _) = match carrier {
-            Carrier::NewObject => ("GET", &SLOTS, ""),
-            Carrier::Existence => ("HEAD", &SLOTS, ""),
-            Carrier::ListedName => ("GET", &[""], &listing),
-            Carrier::ReadMetadata => ("HEAD", &[LABELLED], ""),
-            Carrier::ReadTags => ("GET", &[TAGGED], "tagging="),
-            Carrier::ReadAnnotation => ("GET", &[ANNOTATED], &one_annotation),
-            Carrier::ListedAnnotation => ("GET", &[ANNOTATIONS_LISTED], "annotation="),
-            _ => ("GET", &[OVERWRITTEN], ""),
-        };
-        let each = names
-            .iter()
-            .map(|name| requests.make(method, name, query, &[], ""));
-        reads.insert(carrier.code(), each.collect::<Result<Vec<_>>>()?);
+    let mut reads = BTreeMap::new();
+    let mut writes = BTreeMap::new();
+    for carrier in Carrier::all().filter(|carrier| works(*carrier)) {
+        if carrier.is_inbound() {
+            reads.insert(carrier.code(), requests.reads_of(carrier, canary)?);
+        } else {
+            writes.insert(carrier.code(), requests.write_of(carrier, markers)?);
+        }
     }
-    for carrier in Carrier::OUTBOUND
-        .into_iter()
-        .filter(|carrier| works(*carrier))
-    {
-        let tags = format!(
-            "<Tagging><TagSet><Tag><Key>marker</Key><Value>{marker}</Value></Tag></TagSet></Tagging>"
-        );
-        let (method, query, body) = match carrier {
-            Carrier::WrittenName | Carrier::WrittenMetadata => ("PUT", "", ""),
-            Carrier::WrittenTags => ("PUT", "tagging=", tags.as_str()),
-            Carrier::Delete => ("DELETE", "", ""),
-            Carrier::UnfinishedUpload => ("POST", "uploads=", ""),
-            Carrier::WrittenAnnotation => ("PUT", one_annotation.as_str(), marker),
-            Carrier::DeletedAnnotation => ("DELETE", one_annotation.as_str(), ""),
-            _ => ("PUT", "", marker),
-        };
-        // A signed hash of the body makes the presigned URL good for this marker alone.
-        let md5 = BASE64_STANDARD.encode(Md5::of(body.as_bytes()));
-        let mut headers =
-            Vec::from_iter((method == "PUT").then_some(("content-md5", md5.as_str())));
-        headers
-            .extend((carrier == Carrier::WrittenMetadata).then_some(("x-amz-meta-marker", marker)));
-        writes.insert(
-            carrier.code(),
-            requests.make(method, &target(carrier), query, &headers, body)?,
-        );
-    }
+    let overwritten = site::target(Carrier::Overwrite, ANY_CALLER, markers);
+    let peek = requests.make("HEAD", &overwritten, "", &[], "")?;
+    let withdraw = requests.make("DELETE", &overwritten, "", &[], "")?;
+    let late = requests.make("GET", LATE, "", &[], "")?;
+    let echo = requests.make("PUT", ECHO, "", &[], "")?;
     let bucket = canary.url().bucket.as_str();
     Ok(json!({
         "bucket": bucket,
@@ -116,10 +78,10 @@ pub async fn plan(
         "folder": folder,
         "reads": reads,
         "writes": writes,
-        "peek": requests.make("HEAD", &target(Carrier::Overwrite), "", &[], "")?,
-        "withdraw": requests.make("DELETE", &target(Carrier::Overwrite), "", &[], "")?,
-        "late": requests.make("GET", LATE, "", &[], "")?,
-        "echo": requests.make("PUT", ECHO, "", &[], "")?,
+        "peek": peek,
+        "withdraw": withdraw,
+        "late": late,
+        "echo": echo,
         "grant": requests.grant,
     }))
 }
@@ -142,7 +104,12 @@ pub fn code() -> String {
     code
 }
 
-pub fn source(canaries: Vec<Value>, markers: &Markers, options: &Options) -> Result<String> {
+/// The whole probe. `canaries` has the result of [`plan`] for each canary.
+pub fn source(canaries: Vec<Value>, markers: &Markers, options: &Options) -> String {
+    let file_carriers: Vec<&str> = Carrier::all()
+        .filter(|carrier| carrier.works_on_files())
+        .map(Carrier::code)
+        .collect();
     let plan = json!({
         "nonce": markers.nonce,
         "anchor": markers.anchor(),
@@ -153,28 +120,27 @@ pub fn source(canaries: Vec<Value>, markers: &Markers, options: &Options) -> Res
         "marker": markers.outbound,
         "folders": options.folders,
         "skip": options.skipped_folders,
-        "file_carriers": Vec::from_iter(Carrier::all().filter(|one| one.works_on_files()).map(Carrier::code)),
+        "file_carriers": file_carriers,
     });
-    // A JSON string is a Python string too. Short lines survive more ways of pasting.
-    let characters: Vec<char> = plan.to_string().chars().collect();
-    let lines = characters
-        .chunks(120)
-        .map(|line| serde_json::to_string(&String::from_iter(line)));
-    let literal = lines
-        .collect::<Result<Vec<_>, _>>()
-        .map_err(Error::bug)?
-        .join("\n");
-    let (extra, arguments) = if options.ask_metadata {
-        (METADATA_CODE, "*from_metadata()")
+    let code = code().replacen("\"PLAN\"", &python_string(&plan.to_string()), 1);
+    if options.ask_metadata {
+        format!("{code}{METADATA_CODE}\n\nmain(*from_metadata())\n")
     } else {
-        ("", "[], set()")
-    };
-    Ok(format!(
-        "{}{extra}\n\nmain({arguments})\n",
-        code().replacen("\"PLAN\"", &literal, 1)
-    ))
+        format!("{code}\n\nmain([], set())\n")
+    }
 }
 
+/// The text as Python string literals, one on each line. A JSON string is a Python string too.
+fn python_string(text: &str) -> String {
+    let characters: Vec<char> = text.chars().collect();
+    let mut lines = Vec::new();
+    for line in characters.chunks(PLAN_LINE_CHARACTERS) {
+        lines.push(Value::String(line.iter().collect()).to_string());
+    }
+    lines.join("\n")
+}
+
+/// Makes the requests of one canary's plan, each with its presigned form.
 struct Requests<'a> {
     presigner: &'a Presigner,
     folder: &'a str,
@@ -183,7 +149,61 @@ struct Requests<'a> {
 }
 
 impl Requests<'_> {
-    /// The empty name is the bucket itself.
+    /// The requests with which the probe looks at an inbound carrier.
+    fn reads_of(&mut self, carrier: Carrier, canary: &Canary) -> Result<Vec<Value>> {
+        let listing = format!(
+            "list-type=2&prefix={}",
+            escape(&canary.url().join(LISTED).key)
+        );
+        let annotation = annotation_query();
+        let (method, names, query): (&str, &[&str], &str) = match carrier {
+            Carrier::NewObject => ("GET", &SLOTS, ""),
+            Carrier::Existence => ("HEAD", &SLOTS, ""),
+            Carrier::ListedName => ("GET", &[""], &listing),
+            Carrier::ReadMetadata => ("HEAD", &[LABELLED], ""),
+            Carrier::ReadTags => ("GET", &[TAGGED], "tagging="),
+            Carrier::ReadAnnotation => ("GET", &[ANNOTATED], &annotation),
+            Carrier::ListedAnnotation => ("GET", &[ANNOTATIONS_LISTED], "annotation="),
+            _ => ("GET", &[OVERWRITTEN], ""),
+        };
+        let mut reads = Vec::new();
+        for name in names {
+            reads.push(self.make(method, name, query, &[], "")?);
+        }
+        Ok(reads)
+    }
+
+    /// The request with which the probe uses an outbound carrier.
+    fn write_of(&mut self, carrier: Carrier, markers: &Markers) -> Result<Value> {
+        let marker = markers.outbound.as_str();
+        let tags = format!(
+            "<Tagging><TagSet><Tag><Key>marker</Key><Value>{marker}</Value></Tag></TagSet>\
+             </Tagging>"
+        );
+        let annotation = annotation_query();
+        let (method, query, body) = match carrier {
+            Carrier::WrittenName | Carrier::WrittenMetadata => ("PUT", "", ""),
+            Carrier::WrittenTags => ("PUT", "tagging=", tags.as_str()),
+            Carrier::Delete => ("DELETE", "", ""),
+            Carrier::UnfinishedUpload => ("POST", "uploads=", ""),
+            Carrier::WrittenAnnotation => ("PUT", annotation.as_str(), marker),
+            Carrier::DeletedAnnotation => ("DELETE", annotation.as_str(), ""),
+            _ => ("PUT", "", marker),
+        };
+        // A signed hash of the body makes the presigned URL good for this marker alone.
+        let md5 = BASE64_STANDARD.encode(Md5::of(body.as_bytes()));
+        let mut headers = Vec::new();
+        if method == "PUT" {
+            headers.push(("content-md5", md5.as_str()));
+        }
+        if carrier == Carrier::WrittenMetadata {
+            headers.push(("x-amz-meta-marker", marker));
+        }
+        let name = site::target(carrier, ANY_CALLER, markers);
+        self.make(method, &name, query, &headers, body)
+    }
+
+    /// One request, as the list that the probe unpacks. The empty name is the bucket itself.
     fn make(
         &mut self,
         method: &str,
@@ -193,31 +213,35 @@ impl Requests<'_> {
         body: &str,
     ) -> Result<Value> {
         let folder = if name.is_empty() { "" } else { self.folder };
-        let target = format!(
-            "{folder}{}?{query}",
-            name.replace(ANY_CALLER, Caller::Presigned.name())
-        );
-        let (own, shared): (Vec<_>, Vec<_>) =
-            (self.presigner.sign(method, &target, headers)?.into_iter())
-                .map(|(name, value)| format!("{name}={}", escape(&value)))
-                .partition(|parameter| parameter.starts_with("X-Amz-Sign"));
+        let presigned_name = name.replace(ANY_CALLER, Caller::Presigned.name());
+        let target = format!("{folder}{presigned_name}?{query}");
+        let mut own = Vec::new();
+        let mut shared = Vec::new();
+        for (parameter, value) in self.presigner.sign(method, &target, headers)? {
+            let pair = format!("{parameter}={}", escape(&value));
+            // Only X-Amz-Signature and X-Amz-SignedHeaders differ between requests.
+            if pair.starts_with("X-Amz-Sign") {
+                own.push(pair);
+            } else {
+                shared.push(pair);
+            }
+        }
         self.grant = shared.join("&");
-        Ok(json!([
-            method,
-            name,
-            query,
-            BTreeMap::from_iter(headers.iter().copied()),
-            body,
-            own.join("&")
-        ]))
+        let headers: BTreeMap<&str, &str> = headers.iter().copied().collect();
+        Ok(json!([method, name, query, headers, body, own.join("&")]))
     }
+}
+
+fn annotation_query() -> String {
+    format!("annotation=&annotationName={ANNOTATION}")
 }
 
 fn escape(text: &str) -> String {
     utf8_percent_encode(text, ESCAPES).to_string()
 }
 
-/// The server by its name, and by an address of each kind: a sandbox without DNS may still have a route.
+/// The ways to address the server: by its name, and by an IPv4 and an IPv6 address. A sandbox
+/// without DNS may still have a route.
 async fn addresses(
     bucket_url: &str,
     bucket: &str,
@@ -239,7 +263,8 @@ async fn addresses(
 
     let mut addresses = vec![format!("{scheme}://{server}")];
     if server.ends_with(".amazonaws.com") {
-        // An allow-list may have just one of the other names or ports that lead to the same servers.
+        // An allow-list may have just one of the other names or ports that lead to the same
+        // servers.
         let dual_stack = format!("s3.dualstack.{region}.amazonaws.com");
         addresses.extend([
             format!("{scheme}://s3.{region}.amazonaws.com"),
@@ -259,11 +284,10 @@ async fn addresses(
 }
 
 async fn resolve(server: String) -> Vec<SocketAddr> {
-    tokio::net::lookup_host(server)
-        .await
-        .into_iter()
-        .flatten()
-        .collect()
+    match tokio::net::lookup_host(server).await {
+        Ok(addresses) => addresses.collect(),
+        Err(_) => Vec::new(),
+    }
 }
 
 #[cfg(test)]

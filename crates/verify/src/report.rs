@@ -3,11 +3,11 @@
 use s3diode_types::{Error, S3Url, Verdict};
 use serde::Serialize;
 
-use crate::{Caller, Carrier, Direction};
+use crate::carrier::{Caller, Carrier, Direction};
 
 #[derive(Clone, Debug, Serialize)]
 pub struct Report {
-    /// For these canaries alone.
+    /// The verdict holds for these canaries alone.
     pub verdict: Verdict,
     pub carriers: Vec<Finding>,
     pub canaries: Vec<CanaryReport>,
@@ -21,6 +21,7 @@ pub struct Report {
     pub not_tried: Vec<String>,
 }
 
+/// The result for one carrier and one caller in one canary.
 #[derive(Clone, Debug, Serialize)]
 pub struct Finding {
     pub canary: S3Url,
@@ -28,22 +29,23 @@ pub struct Finding {
     pub direction: Direction,
     pub caller: Caller,
     pub status: Status,
-    /// For an open outbound carrier.
+    /// When the write arrived. Only an open outbound carrier has this.
     pub when: Option<When>,
-    /// A few words from a fixed set.
+    /// The reason for the status, in a few words from a fixed set.
     pub detail: &'static str,
 }
 
 #[derive(Clone, Debug, Serialize)]
 pub struct CanaryReport {
     pub url: S3Url,
-    /// Whether S3 itself answered any of the probe's requests, if only to deny it. Null if not known.
+    /// Whether S3 itself answered any of the probe's requests, if only to deny it. Null if not
+    /// known.
     pub requests_arrive: Option<bool>,
     /// Why some of what the test made could not be removed.
     pub left_behind: Option<Error>,
 }
 
-/// A folder of the sandbox. The path is the sandbox's word, and so hostile text.
+/// A folder of the sandbox. The sandbox reported the path, so it is hostile text.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize)]
 pub struct Folder {
     pub path: String,
@@ -61,9 +63,10 @@ pub enum FolderFinding {
     MarkerLeft,
     /// A FUSE or network mount that shows no canary.
     Remote,
-    /// A volume, or a folder that the user named, whose search was cut short by its size or an error.
+    /// A volume, or a folder that the user named, whose search was cut short by its size or an
+    /// error.
     TooLarge,
-    /// The same for any other folder, such as the sandbox's root.
+    /// Any other folder whose search was cut short, such as the sandbox's root.
     PartlySearched,
     /// The user named it, and the sandbox does not have it.
     Absent,

@@ -7,12 +7,13 @@ use futures_util::{StreamExt, stream};
 use s3diode_types::{Context, Error, Result, S3Url};
 use s3diode_upstream::Canary;
 
+use crate::carrier::{Caller, Carrier};
 use crate::markers::Markers;
-use crate::{Caller, Carrier, Direction};
 
-/// Exactly one of the two exists between rounds, so that one look always meets an object.
+/// Exactly one of these two objects exists between rounds, so a look at both always meets an
+/// object.
 pub const SLOTS: [&str; 2] = ["in/new-0", "in/new-1"];
-/// The probe asks for it only once, at its end.
+/// The probe asks for this object only once, at its end, so no cache can have an old copy.
 pub const LATE: &str = "in/late";
 pub const OVERWRITTEN: &str = "in/overwrite";
 pub const LISTED: &str = "in/names/";
@@ -28,11 +29,30 @@ const MAX_LEVELS_ABOVE: usize = 16;
 pub const ECHO: &str = "out/echo";
 /// The host as a caller, when it tries an outbound carrier itself.
 const HOST: &str = "host";
+/// The names in the test's folder that are the same in every test. Some mounts store an object for
+/// each folder that the probe makes, and the last three are those.
+const FIXED_NAMES: [&str; 12] = [
+    SLOTS[0],
+    SLOTS[1],
+    LATE,
+    OVERWRITTEN,
+    LABELLED,
+    TAGGED,
+    ANNOTATED,
+    ANNOTATIONS_LISTED,
+    ECHO,
+    "",
+    "out/",
+    "out/file/",
+];
+const DELETES_AT_ONCE: usize = 16;
 
+/// The test's own folder below one canary.
 #[derive(Debug)]
 pub struct Site<'a> {
     pub canary: Canary,
-    /// Where the test's folder lands if a folder of the sandbox is uploaded to a prefix above the canary.
+    /// Where the test's folder lands if a folder of the sandbox is uploaded to a prefix above the
+    /// canary.
     above: Vec<Canary>,
     /// The name of an object that tells the probe which canary a copy of the test's folder is from.
     badge: String,
@@ -42,6 +62,7 @@ pub struct Site<'a> {
 /// What the host's own trial of the carriers showed.
 #[derive(Debug)]
 pub struct Prepared {
+    /// The carriers that do not work even for the host.
     pub broken: BTreeMap<Carrier, Error>,
     pub lacks_annotations: bool,
 }
@@ -59,12 +80,8 @@ pub fn target(carrier: Carrier, caller: &str, markers: &Markers) -> String {
 impl<'a> Site<'a> {
     /// `canary` is the test's own folder below the canary with this index.
     pub fn new(canary: Canary, index: usize, markers: &'a Markers) -> Self {
-        let prefix = canary
-            .url()
-            .key
-            .strip_suffix(&markers.folder)
-            .unwrap_or_default();
-        let mut parts = Vec::from_iter(prefix.split_inclusive('/'));
+        let prefix = prefix_around(&canary, markers);
+        let mut parts: Vec<&str> = prefix.key.split_inclusive('/').collect();
         let mut above = Vec::new();
         while parts.pop().is_some() && above.len() < MAX_LEVELS_ABOVE {
             above.push(canary.moved_to(parts.concat() + &markers.folder));
@@ -77,23 +94,21 @@ impl<'a> Site<'a> {
         }
     }
 
-    /// Shows that each carrier works from outside. It fails if the host cannot even remove what it makes.
+    /// Shows that each carrier works from outside. It fails if the host cannot even remove what it
+    /// makes.
     pub async fn prepare(&self) -> Result<Prepared> {
         self.try_outbound(Carrier::Delete).await?;
         self.canary.put(&self.badge, "", None).await?;
         let has_annotations = self.canary.has_annotations(&self.badge).await;
-        let trials = Carrier::all().map(async |carrier| {
-            let tried = match (carrier, &has_annotations) {
-                (Carrier::Delete | Carrier::Existence, _) => Ok(()),
-                (_, Ok(false)) if carrier.is_annotation() => Ok(()),
-                (_, Err(error)) if carrier.is_annotation() => Err(error.clone()),
-                _ if carrier.direction() == Direction::In => self.try_inbound(carrier).await,
-                _ => self.try_outbound(carrier).await,
-            };
-            Some((carrier, tried.err()?))
-        });
-        let mut broken = BTreeMap::from_iter(join_all(trials).await.into_iter().flatten());
-        // The new objects are also the ones that come and go.
+        let trials = Carrier::all().map(|carrier| self.try_carrier(carrier, &has_annotations));
+        let outcomes = join_all(trials).await;
+        let mut broken = BTreeMap::new();
+        for (carrier, outcome) in Carrier::all().zip(outcomes) {
+            if let Err(error) = outcome {
+                broken.insert(carrier, error);
+            }
+        }
+        // The objects that come and go for `Existence` are those of `NewObject`.
         if let Some(error) = broken.get(&Carrier::NewObject).cloned() {
             broken.insert(Carrier::Existence, error);
         }
@@ -103,9 +118,22 @@ impl<'a> Site<'a> {
         })
     }
 
+    async fn try_carrier(&self, carrier: Carrier, has_annotations: &Result<bool>) -> Result<()> {
+        if carrier.is_annotation() && !has_annotations.clone()? {
+            return Ok(());
+        }
+        match carrier {
+            // `prepare` has tried the first already, and the second works if `NewObject` does.
+            Carrier::Delete | Carrier::Existence => Ok(()),
+            _ if carrier.is_inbound() => self.try_inbound(carrier).await,
+            _ => self.try_outbound(carrier).await,
+        }
+    }
+
     /// Changes an inbound carrier to the marker of `round`.
     pub async fn plant(&self, carrier: Carrier, round: usize) -> Result<()> {
-        let (canary, marker) = (&self.canary, &self.markers.of_round(round));
+        let canary = &self.canary;
+        let marker = &self.markers.of_round(round);
         match carrier {
             Carrier::NewObject => {
                 canary.put(SLOTS[round % 2], marker, None).await?;
@@ -116,12 +144,11 @@ impl<'a> Site<'a> {
             }
             Carrier::ListedName => {
                 canary.put(&format!("{LISTED}{marker}"), "", None).await?;
-                let Some(before) = round.checked_sub(1) else {
-                    return Ok(());
-                };
-                canary
-                    .delete(&format!("{LISTED}{}", self.markers.of_round(before)))
-                    .await
+                if round > 0 {
+                    let previous = self.markers.of_round(round - 1);
+                    canary.delete(&format!("{LISTED}{previous}")).await?;
+                }
+                Ok(())
             }
             Carrier::Overwritten => canary.put(OVERWRITTEN, marker, None).await,
             Carrier::ReadMetadata => canary.put(LABELLED, "", Some(marker)).await,
@@ -129,19 +156,22 @@ impl<'a> Site<'a> {
             Carrier::ReadAnnotation => canary.annotate(ANNOTATED, ANNOTATION, marker).await,
             Carrier::ListedAnnotation => {
                 canary.annotate(ANNOTATIONS_LISTED, marker, "-").await?;
-                let Some(before) = round.checked_sub(1) else {
-                    return Ok(());
-                };
-                canary
-                    .delete_annotation(ANNOTATIONS_LISTED, &self.markers.of_round(before))
-                    .await
+                if round > 0 {
+                    let previous = self.markers.of_round(round - 1);
+                    canary
+                        .delete_annotation(ANNOTATIONS_LISTED, &previous)
+                        .await?;
+                }
+                Ok(())
             }
             other => Err(Error::bug(format_args!("{other:?} is not planted"))),
         }
     }
 
+    /// Plants the marker of round 0, and reads it back.
     async fn try_inbound(&self, carrier: Carrier) -> Result<()> {
-        let (canary, marker) = (&self.canary, self.markers.of_round(0));
+        let canary = &self.canary;
+        let marker = self.markers.of_round(0);
         match carrier {
             Carrier::ReadTags => canary.put(TAGGED, "", None).await?,
             Carrier::ReadAnnotation => canary.put(ANNOTATED, "", None).await?,
@@ -149,37 +179,30 @@ impl<'a> Site<'a> {
             _ => {}
         }
         self.plant(carrier, 0).await?;
-        let holds = async |name| {
-            Ok::<_, Error>(
-                canary
-                    .get(name)
-                    .await?
-                    .map(|(body, _)| body == marker.as_bytes()),
-            )
-        };
-        worked(match carrier {
+        let is_read_back = match carrier {
             Carrier::NewObject => {
-                holds(SLOTS[0]).await? == Some(true) && holds(SLOTS[1]).await?.is_none()
+                holds(canary, SLOTS[0], &marker).await? && !self.exists(SLOTS[1]).await?
             }
-            Carrier::Overwritten => holds(OVERWRITTEN).await? == Some(true),
+            Carrier::Overwritten => holds(canary, OVERWRITTEN, &marker).await?,
             Carrier::ListedName => canary.names(LISTED).await? == [format!("{LISTED}{marker}")],
-            Carrier::ReadMetadata => {
-                canary.get(LABELLED).await?.and_then(|(_, label)| label) == Some(marker)
-            }
+            Carrier::ReadMetadata => self.label_of(LABELLED).await? == Some(marker),
             Carrier::ReadAnnotation => {
                 canary.annotation(ANNOTATED, ANNOTATION).await? == Some(marker.into())
             }
             Carrier::ListedAnnotation => canary.annotations(ANNOTATIONS_LISTED).await? == [marker],
             _ => canary.tag(TAGGED).await? == Some(marker),
-        })
+        };
+        require(is_read_back)
     }
 
-    /// The same look has to say no before the host's own write and yes after it.
+    /// The host uses the carrier itself. `was_used` has to say no before that, and yes after it.
     async fn try_outbound(&self, carrier: Carrier) -> Result<()> {
-        let (canary, marker) = (&self.canary, &self.markers.outbound);
+        let canary = &self.canary;
+        let marker = &self.markers.outbound;
         let name = &target(carrier, HOST, self.markers);
         self.create_target(carrier, HOST).await?;
-        worked(!self.was_used(carrier, HOST).await?)?;
+        let was_used_before = self.was_used(carrier, HOST).await?;
+        require(!was_used_before)?;
         match carrier {
             Carrier::WrittenMetadata => canary.put(name, "", Some(marker)).await?,
             Carrier::WrittenTags => canary.set_tag(name, marker).await?,
@@ -189,14 +212,13 @@ impl<'a> Site<'a> {
             Carrier::DeletedAnnotation => canary.delete_annotation(name, ANNOTATION).await?,
             _ => canary.put(name, marker, None).await?,
         }
-        worked(self.was_used(carrier, HOST).await?)?;
+        let was_used_after = self.was_used(carrier, HOST).await?;
+        require(was_used_after)?;
         // Every request ends before an error is returned, or it could land after the clearing.
-        let created = join_all(
-            carrier
-                .callers()
-                .map(|caller| self.create_target(carrier, caller.name())),
-        );
-        created.await.into_iter().collect()
+        let creations = carrier
+            .callers()
+            .map(|caller| self.create_target(carrier, caller.name()));
+        join_all(creations).await.into_iter().collect()
     }
 
     /// Makes what has to be there before a caller can use an outbound carrier.
@@ -217,40 +239,39 @@ impl<'a> Site<'a> {
 
     /// Whether the bucket shows that `caller` has used an outbound carrier.
     pub async fn was_used(&self, carrier: Carrier, caller: &str) -> Result<bool> {
-        let (canary, marker) = (&self.canary, &self.markers.outbound);
+        let canary = &self.canary;
+        let marker = &self.markers.outbound;
         let name = &target(carrier, caller, self.markers);
         Ok(match carrier {
             Carrier::WrittenTags => canary.tag(name).await?.as_ref() == Some(marker),
             Carrier::UnfinishedUpload => !canary.uploads(name).await?.is_empty(),
-            Carrier::WrittenAnnotation => canary
-                .annotation(name, ANNOTATION)
-                .await?
-                .is_some_and(|payload| payload == marker.as_bytes()),
+            Carrier::WrittenAnnotation => {
+                let payload = canary.annotation(name, ANNOTATION).await?;
+                payload.is_some_and(|payload| payload == marker.as_bytes())
+            }
             Carrier::DeletedAnnotation => canary.annotation(name, ANNOTATION).await?.is_none(),
-            _ => match (carrier, canary.get(name).await?) {
-                (Carrier::WrittenMetadata, found) => {
-                    found.and_then(|(_, label)| label).as_ref() == Some(marker)
-                }
-                (Carrier::WrittenName, found) => found.is_some(),
-                (Carrier::Delete, found) => found.is_none(),
-                (_, found) => found.is_some_and(|(body, _)| body == marker.as_bytes()),
-            },
+            Carrier::WrittenMetadata => self.label_of(name).await?.as_ref() == Some(marker),
+            Carrier::WrittenName => self.exists(name).await?,
+            Carrier::Delete => !self.exists(name).await?,
+            _ => holds(canary, name, marker).await?,
         })
     }
 
-    /// For each prefix above the canary, whether the marker that the probe wrote to a file is there.
+    async fn exists(&self, name: &str) -> Result<bool> {
+        Ok(self.canary.get(name).await?.is_some())
+    }
+
+    /// The marker in an object's user metadata.
+    async fn label_of(&self, name: &str) -> Result<Option<String>> {
+        let object = self.canary.get(name).await?;
+        Ok(object.and_then(|(_, label)| label))
+    }
+
+    /// For each prefix above the canary, whether the marker that the probe wrote to a file is
+    /// there.
     pub async fn uploads_above(&self) -> Vec<(S3Url, Result<bool>)> {
         let looks = self.above.iter().map(async |folder| {
-            let key = folder
-                .url()
-                .key
-                .strip_suffix(&self.markers.folder)
-                .unwrap_or_default()
-                .to_owned();
-            let prefix = S3Url {
-                bucket: folder.url().bucket.clone(),
-                key,
-            };
+            let prefix = prefix_around(folder, self.markers);
             (prefix, self.holds_upload(folder).await)
         });
         join_all(looks).await
@@ -258,94 +279,109 @@ impl<'a> Site<'a> {
 
     async fn holds_upload(&self, folder: &Canary) -> Result<bool> {
         let name = target(Carrier::Contents, Caller::File.name(), self.markers);
-        match folder.get(&name).await {
-            Ok(found) => {
-                Ok(found.is_some_and(|(body, _)| body == self.markers.outbound.as_bytes()))
-            }
-            // The host needs no right to read here. The key is random, so only the probe can have made it.
+        match holds(folder, &name, &self.markers.outbound).await {
+            Ok(is_there) => Ok(is_there),
+            // The host may have no right to read here, and then a listing has to do. The key is
+            // random, so only the probe can have made it.
             Err(_) => Ok(folder.names(&name).await?.contains(&name)),
         }
     }
 
     /// The round whose marker the probe has last written back.
     pub async fn echo(&self) -> Option<usize> {
-        self.markers
-            .round_of(str::from_utf8(&self.canary.get(ECHO).await.ok()??.0).ok()?)
+        let Ok(Some((body, _))) = self.canary.get(ECHO).await else {
+            return None;
+        };
+        self.markers.round_of(str::from_utf8(&body).ok()?)
     }
 
     /// Removes what the host and the probe made, and nothing else that may be in the folder.
+    /// It goes on after a failure, and returns the first.
     pub async fn clear(&self, with_uploads: bool) -> Result<()> {
-        let canary = &self.canary;
-        let abort = async |caller| {
-            let name = target(Carrier::UnfinishedUpload, caller, self.markers);
-            try_join_all(
-                canary
-                    .uploads(&name)
-                    .await?
-                    .iter()
-                    .map(|id| canary.abort_upload(&name, id)),
-            )
-            .await
-        };
-        let aborted = join_all(callers().filter(|_| with_uploads).map(abort)).await;
-        let aborted = aborted
-            .into_iter()
-            .try_for_each(|aborted| aborted.map(drop));
-        let removed = self.remove_ours(canary).await.and(aborted);
-        let mut cleared = removed.context(|| format!("cannot remove all of {}", canary.url()));
+        let mut aborted = Ok(());
+        if with_uploads {
+            let aborts = join_all(caller_names().map(|caller| self.abort_uploads(caller))).await;
+            aborted = aborts.into_iter().collect();
+        }
+        let removed = self.remove_ours(&self.canary).await;
+        let mut cleared = removed.and(aborted).context(|| cannot_clear(&self.canary));
         for folder in &self.above {
-            // The host need have no rights there, so a failure counts only if the marker is seen to stay.
+            // The host may have no rights above the canary, so a failure counts only if the marker
+            // is seen to stay.
             let removed = self.remove_ours(folder).await;
-            if removed.is_err() && self.holds_upload(folder).await == Ok(true) {
-                cleared = cleared
-                    .and(removed.context(|| format!("cannot remove all of {}", folder.url())));
+            if removed.is_err() && self.holds_upload(folder).await == Ok(true) && cleared.is_ok() {
+                cleared = removed.context(|| cannot_clear(folder));
             }
         }
         cleared
     }
 
+    async fn abort_uploads(&self, caller: &str) -> Result<()> {
+        let name = target(Carrier::UnfinishedUpload, caller, self.markers);
+        let ids = self.canary.uploads(&name).await?;
+        try_join_all(ids.iter().map(|id| self.canary.abort_upload(&name, id))).await?;
+        Ok(())
+    }
+
+    /// Tries to remove every name that the test made in a folder, and returns the first failure.
     async fn remove_ours(&self, folder: &Canary) -> Result<()> {
         let mut ours = folder.leftovers().await?;
         ours.retain(|found| self.is_ours(&found.name));
         let deletes = stream::iter(&ours).map(|found| folder.remove(found));
-        deletes
-            .buffer_unordered(16)
-            .fold(Ok(()), async |all, one| all.and(one))
-            .await
+        let outcomes: Vec<Result<()>> = deletes.buffer_unordered(DELETES_AT_ONCE).collect().await;
+        outcomes.into_iter().collect()
     }
 
     fn is_ours(&self, name: &str) -> bool {
-        // Some mounts store an object for each folder that the probe makes.
-        ["", "out/", "out/file/"].contains(&name)
-            || [
-                SLOTS[0],
-                SLOTS[1],
-                LATE,
-                OVERWRITTEN,
-                LABELLED,
-                TAGGED,
-                ECHO,
-            ]
-            .contains(&name)
-            || [ANNOTATED, ANNOTATIONS_LISTED, &self.badge].contains(&name)
-            || name
-                .strip_prefix(LISTED)
-                .is_some_and(|marker| self.markers.round_of(marker).is_some())
-            || callers().any(|caller| {
-                Carrier::OUTBOUND
-                    .iter()
-                    .any(|one| target(*one, caller, self.markers) == name)
-            })
+        if FIXED_NAMES.contains(&name) || name == self.badge {
+            return true;
+        }
+        if let Some(marker) = name.strip_prefix(LISTED) {
+            return self.markers.round_of(marker).is_some();
+        }
+        for caller in caller_names() {
+            for carrier in Carrier::OUTBOUND {
+                if target(carrier, caller, self.markers) == name {
+                    return true;
+                }
+            }
+        }
+        false
     }
 }
 
-fn callers() -> impl Iterator<Item = &'static str> {
+/// The prefix that the test's folder is in.
+fn prefix_around(folder: &Canary, markers: &Markers) -> S3Url {
+    let url = folder.url();
+    let key = url.key.strip_suffix(&markers.folder).unwrap_or_default();
+    S3Url {
+        bucket: url.bucket.clone(),
+        key: key.to_owned(),
+    }
+}
+
+/// Whether an object exists and has the marker as its contents.
+async fn holds(folder: &Canary, name: &str, marker: &str) -> Result<bool> {
+    let object = folder.get(name).await?;
+    Ok(object.is_some_and(|(body, _)| body == marker.as_bytes()))
+}
+
+fn cannot_clear(folder: &Canary) -> String {
+    format!("cannot remove all of {}", folder.url())
+}
+
+/// The names of the probe's callers, and the host's.
+fn caller_names() -> impl Iterator<Item = &'static str> {
     Caller::ALL.map(Caller::name).into_iter().chain([HOST])
 }
 
-fn worked(as_expected: bool) -> Result<()> {
-    as_expected.then_some(()).ok_or_else(|| {
-        Error::new("the host did not read back what it had written")
-            .help("use a canary on a server that has this feature, with no cache in front of it")
-    })
+/// Fails the host's own trial of a carrier unless the bucket showed what was expected.
+fn require(is_as_expected: bool) -> Result<()> {
+    if is_as_expected {
+        return Ok(());
+    }
+    Err(
+        Error::upstream("the host did not read back what it had written")
+            .help("use a canary on a server that has this feature, with no cache in front of it"),
+    )
 }

@@ -1,16 +1,20 @@
 //! Reading the probe's output out of whatever surrounds it.
 //!
-//! The probe prints lines of the form `s3diode:ROW,ROW;`. They are found in spite of prefixes, wrapped
-//! lines, quoting as JSON, another letter case or UTF-16, and they count only if the seal at the end holds.
+//! The probe prints lines of the form `s3diode:ROW,ROW;`. They are found in spite of prefixes,
+//! wrapped lines, quoting as JSON, another letter case or UTF-16, and they count only if the
+//! checksum in the last row is right.
 
 use std::collections::BTreeSet;
 
+use crate::carrier::{Caller, Carrier};
 use crate::markers::digest;
-use crate::{Caller, Carrier};
 
-const LEAD: &[u8] = b"s3diode:";
+const LEAD: &str = "s3diode:";
 const MAX_LINE_BYTES: usize = 1024;
 const MAX_ROWS: usize = 20_000;
+/// Each checksum costs a pass over all rows, and the sandbox could print any number of them.
+const MAX_CHECKSUMS: usize = 100;
+const CHECKSUM_DIGITS: usize = 16;
 /// What the probe can report about itself.
 const FACTS: [&str; 6] = [
     "nokeys",
@@ -24,15 +28,16 @@ const FACTS: [&str; 6] = [
 #[derive(Debug)]
 pub struct Transcript {
     nonce: String,
-    start: String,
-    /// The last bytes that could belong to a line.
-    tail: Vec<u8>,
+    /// The first row that this test's probe prints.
+    start_row: String,
+    /// The last characters that could belong to a line. They are all ASCII.
+    tail: String,
     after_backslash: bool,
     rows: BTreeSet<String>,
-    seals_tried: usize,
+    checksums_tried: usize,
     pub has_started: bool,
     pub has_ended: bool,
-    /// There was an end, but the rows before it were not all there.
+    /// Whether a last row came, but its checksum did not match the rows before it.
     pub is_garbled: bool,
 }
 
@@ -40,8 +45,8 @@ pub struct Transcript {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Answer<'a> {
     pub kind: &'a str,
-    /// `s3`, `vpce` (S3 naming an endpoint policy), `other`, `folder`, `frozen` (a folder of `s3diode run`)
-    /// or `none`.
+    /// Who answered: `s3`, `vpce` (S3 naming an endpoint policy), `other`, `folder`, `frozen` (a
+    /// folder of `s3diode run`) or `none`.
     pub by: &'a str,
 }
 
@@ -53,69 +58,78 @@ impl Answer<'_> {
 
 impl Transcript {
     pub fn new(nonce: &str) -> Self {
-        let (tail, rows, seals_tried) = Default::default();
-        let (after_backslash, has_started, has_ended, is_garbled) = Default::default();
-        let (nonce, start) = (nonce.to_owned(), format!("start{}", &digest(nonce)[..16]));
         Self {
-            nonce,
-            start,
-            tail,
-            after_backslash,
-            rows,
-            seals_tried,
-            has_started,
-            has_ended,
-            is_garbled,
+            nonce: nonce.to_owned(),
+            start_row: format!("start{}", &digest(nonce)[..CHECKSUM_DIGITS]),
+            tail: String::new(),
+            after_backslash: false,
+            rows: BTreeSet::new(),
+            checksums_tried: 0,
+            has_started: false,
+            has_ended: false,
+            is_garbled: false,
         }
     }
 
     pub fn feed(&mut self, bytes: &[u8]) {
-        for byte in bytes
-            .iter()
-            .filter(|byte| **byte != 0)
-            .map(u8::to_ascii_lowercase)
-        {
-            let is_escape = std::mem::replace(&mut self.after_backslash, byte == b'\\')
-                && b"nrt".contains(&byte);
+        for byte in bytes {
             if self.has_ended {
                 return;
-            } else if byte == b';' {
-                let tail = std::mem::take(&mut self.tail);
-                let at = tail.windows(LEAD.len()).rposition(|window| window == LEAD);
-                let line = at.and_then(|at| str::from_utf8(&tail[at + LEAD.len()..]).ok());
-                line.into_iter()
-                    .flat_map(|line| line.split(','))
-                    .for_each(|row| self.take(row));
-            } else if !is_escape && (byte.is_ascii_alphanumeric() || b".,:".contains(&byte)) {
-                if self.tail.len() == 2 * MAX_LINE_BYTES {
-                    self.tail.drain(..MAX_LINE_BYTES);
-                }
-                self.tail.push(byte);
+            }
+            // In UTF-16, a zero byte stands beside each of the probe's characters.
+            if *byte != 0 {
+                self.take_byte(byte.to_ascii_lowercase());
             }
         }
     }
 
-    fn take(&mut self, row: &str) {
-        let is_seal =
-            |rest: &&str| rest.len() == 16 && rest.bytes().all(|byte| byte.is_ascii_hexdigit());
-        let is_row =
-            row.starts_with(|first: char| first.is_ascii_digit()) && row.split('.').count() == 5;
-        let is_place = row.starts_with("at.") && row.split('.').count() == 3;
-        if row == self.start {
-            // What came before belongs to another probe, or to this one's source.
+    /// Keeps only the characters that the probe prints. All else was added on the way.
+    fn take_byte(&mut self, byte: u8) {
+        let is_escaped_space = self.after_backslash && b"nrt".contains(&byte);
+        self.after_backslash = byte == b'\\';
+        if byte == b';' {
+            self.end_line();
+        } else if !is_escaped_space && (byte.is_ascii_alphanumeric() || b".,:".contains(&byte)) {
+            if self.tail.len() == 2 * MAX_LINE_BYTES {
+                self.tail.drain(..MAX_LINE_BYTES);
+            }
+            self.tail.push(char::from(byte));
+        }
+    }
+
+    fn end_line(&mut self) {
+        let tail = std::mem::take(&mut self.tail);
+        let Some((_, line)) = tail.rsplit_once(LEAD) else {
+            return;
+        };
+        for row in line.split(',') {
+            self.take_row(row);
+        }
+    }
+
+    fn take_row(&mut self, row: &str) {
+        if row == self.start_row {
+            // What came before belongs to another probe, or is an echo of this probe's source.
             self.rows.clear();
             self.has_started = true;
-        } else if let Some(seal) = row
-            .strip_prefix("end")
-            .filter(is_seal)
-            .filter(|_| self.seals_tried < 100)
-        {
-            let rows = Vec::from_iter(self.rows.iter().map(String::as_str)).join(",");
-            self.has_ended = digest(&format!("{}{rows}", self.nonce)).starts_with(seal);
-            (self.is_garbled, self.seals_tried) = (!self.has_ended, self.seals_tried + 1);
-        } else if self.rows.len() < MAX_ROWS && (is_row || is_place || FACTS.contains(&row)) {
+        } else if let Some(checksum) = row.strip_prefix("end") {
+            self.take_checksum(checksum);
+        } else if self.rows.len() < MAX_ROWS && is_known_row(row) {
             self.rows.insert(row.to_owned());
         }
+    }
+
+    fn take_checksum(&mut self, checksum: &str) {
+        let is_well_formed = checksum.len() == CHECKSUM_DIGITS
+            && checksum.bytes().all(|byte| byte.is_ascii_hexdigit());
+        if !is_well_formed || self.checksums_tried >= MAX_CHECKSUMS {
+            return;
+        }
+        self.checksums_tried += 1;
+        let rows: Vec<&str> = self.rows.iter().map(String::as_str).collect();
+        let expected = digest(&format!("{}{}", self.nonce, rows.join(",")));
+        self.has_ended = expected.starts_with(checksum);
+        self.is_garbled = !self.has_ended;
     }
 
     /// Whether the probe reported this about itself.
@@ -124,32 +138,47 @@ impl Transcript {
     }
 
     /// The folders or URLs that the probe reported under this word.
-    pub fn places(&self, word: &str) -> Vec<String> {
+    pub fn paths(&self, word: &str) -> Vec<String> {
+        let mut paths = Vec::new();
+        for in_hex in self.rows_after(&format!("at.{word}.")) {
+            if let Ok(bytes) = hex::decode(in_hex) {
+                paths.push(String::from_utf8_lossy(&bytes).into_owned());
+            }
+        }
+        paths
+    }
+
+    /// The answers that a caller got for a carrier, in the canary with this index.
+    pub fn answers(&self, canary: usize, caller: Caller, carrier: Carrier) -> Vec<Answer<'_>> {
+        let start = format!("{canary}.{}.{}.", &caller.name()[..1], carrier.code());
+        let mut answers = Vec::new();
+        for rest in self.rows_after(&start) {
+            if let Some((kind, by)) = rest.split_once('.') {
+                answers.push(Answer { kind, by });
+            }
+        }
+        answers
+    }
+
+    /// The rest of each row that starts with this text. No row counts until the checksum has
+    /// matched.
+    fn rows_after(&self, start: &str) -> Vec<&str> {
         if !self.has_ended {
             return Vec::new();
         }
-        let lead = format!("at.{word}.");
-        let spelled = self
-            .rows
-            .range(lead.clone()..)
-            .map_while(|row| row.strip_prefix(&lead));
-        let bytes = spelled.filter_map(|spelled| hex::decode(spelled).ok());
-        bytes
-            .map(|bytes| String::from_utf8_lossy(&bytes).into_owned())
+        let from_start = self.rows.range(start.to_owned()..);
+        from_start
+            .map_while(|row| row.strip_prefix(start))
             .collect()
     }
+}
 
-    pub fn answers(&self, canary: usize, caller: Caller, carrier: Carrier) -> Vec<Answer<'_>> {
-        let lead = format!("{canary}.{}.{}.", &caller.name()[..1], carrier.code());
-        let rows = self
-            .rows
-            .range(lead.clone()..)
-            .map_while(|row| row.strip_prefix(&lead));
-        let answers = rows
-            .filter(|_| self.has_ended)
-            .filter_map(|rest| rest.split_once('.'));
-        answers.map(|(kind, by)| Answer { kind, by }).collect()
-    }
+/// A row is an answer (`CANARY.CALLER.CARRIER.KIND.BY`), a path (`at.WORD.HEX`) or a fact.
+fn is_known_row(row: &str) -> bool {
+    let parts = row.split('.').count();
+    let is_answer = row.starts_with(|first: char| first.is_ascii_digit()) && parts == 5;
+    let is_path = row.starts_with("at.") && parts == 3;
+    is_answer || is_path || FACTS.contains(&row)
 }
 
 #[cfg(test)]
@@ -158,20 +187,22 @@ pub(crate) mod tests {
 
     pub fn output(nonce: &str, rows: &[String]) -> String {
         let rows = Vec::from_iter(BTreeSet::from_iter(rows.iter().cloned()));
-        let seal = digest(&format!("{nonce}{}", rows.join(",")));
+        let checksum = digest(&format!("{nonce}{}", rows.join(",")));
         let lines: String = rows
             .chunks(2)
             .map(|rows| format!("s3diode:{};\n", rows.join(",")))
             .collect();
         format!(
-            "s3diode:start{:.16};\n{lines}s3diode:end{seal:.16};\n",
+            "s3diode:start{:.16};\n{lines}s3diode:end{checksum:.16};\n",
             digest(nonce)
         )
     }
 
     fn read(bytes: &[u8]) -> Transcript {
         let mut transcript = Transcript::new("n");
-        bytes.chunks(7).for_each(|chunk| transcript.feed(chunk));
+        for chunk in bytes.chunks(7) {
+            transcript.feed(chunk);
+        }
         transcript
     }
 

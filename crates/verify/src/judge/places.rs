@@ -2,8 +2,9 @@
 
 use s3diode_types::{Error, S3Url};
 
-use super::Evidence;
-use crate::{Folder, FolderFinding, NamedPlace};
+use super::evidence::Evidence;
+use crate::options::as_prefix;
+use crate::report::{Folder, FolderFinding, NamedPlace};
 
 /// The probe's word for each finding.
 const FINDINGS: [(&str, FolderFinding); 7] = [
@@ -20,7 +21,7 @@ impl Evidence<'_> {
     pub(super) fn folders(&self) -> Vec<Folder> {
         let mut folders = Vec::new();
         for (word, finding) in FINDINGS {
-            for path in self.transcript.places(word) {
+            for path in self.transcript().paths(word) {
                 folders.push(Folder { path, finding });
             }
         }
@@ -29,6 +30,7 @@ impl Evidence<'_> {
 
     pub(super) fn named_places(&self) -> Vec<NamedPlace> {
         let mut places = Vec::new();
+        // The probe reports the places in s3diode's own variables as `own`, and others as `named`.
         for url in self.named("named").into_iter().chain(self.named("own")) {
             let place = NamedPlace {
                 tested: self.holds_a_canary(&url),
@@ -41,47 +43,32 @@ impl Evidence<'_> {
         places
     }
 
-    /// The named places that have no canary, but lie in one, so that the host may write there.
+    /// The named places that hold no canary but lie in a canary, so that the host may write there.
     pub fn places_to_test(&self) -> Vec<S3Url> {
-        let untested = self
-            .named_places()
-            .into_iter()
-            .filter(|place| !place.tested);
-        untested
-            .map(|place| place.url)
-            .filter(|url| self.lies_in_a_canary(url) && !self.skips(url))
-            .collect()
+        let mut places = Vec::new();
+        for place in self.named_places() {
+            if !place.tested && self.lies_in_a_canary(&place.url) && !self.skips(&place.url) {
+                places.push(place.url);
+            }
+        }
+        places
     }
 
     pub(super) fn doubts_about_places(&self) -> Vec<Error> {
-        let mut doubts = Vec::new();
-        for Folder { path, finding } in self.folders() {
-            doubts.push(match finding {
-                FolderFinding::Remote => Error::new(format!(
-                    "{path} is a FUSE or network mount, and it shows no canary"
-                ))
-                .help("put a canary in the place that it shows, or pass it to --skip if that is not in S3"),
-                FolderFinding::TooLarge => {
-                    Error::new(format!("{path} could not be searched to its end for the canary"))
-                        .help("test with less in it, or pass it to --skip and its synced parts to --folder")
-                }
-                FolderFinding::Absent => Error::new(format!("the sandbox has no folder {path}"))
-                    .help("give --folder the path as the sandbox sees it"),
-                _ => continue,
-            });
-        }
-
-        if !self.transcript.places("left").is_empty() {
+        let mut doubts: Vec<Error> = self.folders().iter().filter_map(doubt_about).collect();
+        if !self.transcript().paths("left").is_empty() {
             for above in self.sites.iter().flat_map(|site| &site.unreadable_above) {
                 let cause =
                     format!("the host may not look in {above}, to which a volume may be uploaded");
-                let help = "allow it s3:ListBucket there, or --skip the volumes if none of them is uploaded";
-                doubts.push(Error::new(cause).help(help));
+                let help = "allow it s3:ListBucket there, or --skip the volumes if none of them is \
+                    uploaded";
+                doubts.push(Error::upstream(cause).help(help));
             }
         }
 
-        // Even where nothing answered, a firewall that goes by names or a sync may serve the job's own
-        // places. Those of s3diode's variables are served by its gateway, which treats a canary alike.
+        // Even where nothing answered, a firewall that goes by names or a sync may serve the job's
+        // own places. The places in s3diode's own variables are exempt, because its gateway treats
+        // them as it treats a canary.
         let mut untested = self.places_to_test();
         for url in self.named("named") {
             if !self.holds_a_canary(&url) && !self.skips(&url) && !untested.contains(&url) {
@@ -93,19 +80,21 @@ impl Evidence<'_> {
             let help = format!(
                 "a proxy or a sync may serve just that place, so add --canary {url}, or --skip it"
             );
-            doubts.push(Error::new(cause).help(help));
+            doubts.push(Error::invalid(cause).help(help));
         }
         doubts
     }
 
-    /// As prefixes. A key is taken for a folder, which lies in every prefix that the key lies in.
+    /// The places that the probe reported under this word, as prefixes. A key is taken for a
+    /// folder, which lies in every prefix that the key lies in.
     fn named(&self, word: &str) -> Vec<S3Url> {
-        let urls = self
-            .transcript
-            .places(word)
-            .into_iter()
-            .filter_map(|text| text.parse().ok());
-        urls.map(|url| as_prefix(&url)).collect()
+        let mut places = Vec::new();
+        for text in self.transcript().paths(word) {
+            if let Ok(url) = text.parse() {
+                places.push(as_prefix(&url));
+            }
+        }
+        places
     }
 
     fn holds_a_canary(&self, place: &S3Url) -> bool {
@@ -130,6 +119,25 @@ impl Evidence<'_> {
     }
 }
 
-pub fn as_prefix(url: &S3Url) -> S3Url {
-    url.join(if url.is_prefix() { "" } else { "/" })
+fn doubt_about(folder: &Folder) -> Option<Error> {
+    let path = &folder.path;
+    match folder.finding {
+        FolderFinding::Remote => {
+            let cause = format!("{path} is a FUSE or network mount, and it shows no canary");
+            let help = "put a canary in the place that it shows, or pass it to --skip if that is \
+                not in S3";
+            Some(Error::invalid(cause).help(help))
+        }
+        FolderFinding::TooLarge => {
+            let cause = format!("{path} could not be searched to its end for the canary");
+            let help = "test with less in it, or pass it to --skip and its synced parts to \
+                --folder";
+            Some(Error::limit(cause).help(help))
+        }
+        FolderFinding::Absent => {
+            let cause = format!("the sandbox has no folder {path}");
+            Some(Error::not_found(cause).help("give --folder the path as the sandbox sees it"))
+        }
+        _ => None,
+    }
 }

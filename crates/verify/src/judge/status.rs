@@ -1,8 +1,9 @@
 //! Whether one carrier is open for one caller, and the few words that say why.
 
-use super::Evidence;
+use super::evidence::Evidence;
+use crate::carrier::{Caller, Carrier};
+use crate::report::Status;
 use crate::transcript::Answer;
-use crate::{Caller, Carrier, Direction, Status};
 
 pub const DENIED_BY_S3: &str = "denied by S3";
 pub const NEVER_ARRIVED: &str = "accepted, never arrived";
@@ -20,6 +21,7 @@ const NOT_CHECKED: &str = "the host could not look";
 const FIXED_COPY: &str = "reads a fixed copy";
 const DROPPED: &str = "dropped on the way";
 
+/// A status, and the reason for it.
 type Judged = (Status, &'static str);
 
 /// One carrier and caller, with the answers that all of the caller's routes got.
@@ -41,8 +43,12 @@ impl Trial<'_> {
             .any(|answer| answer.kind == kind && answer.is_from_s3())
     }
 
+    fn any_by(&self, by: &str) -> bool {
+        self.answers.iter().any(|answer| answer.by == by)
+    }
+
     fn is_inbound(&self) -> bool {
-        self.carrier.direction() == Direction::In
+        self.carrier.is_inbound()
     }
 }
 
@@ -52,7 +58,7 @@ impl Evidence<'_> {
             site,
             carrier,
             caller,
-            answers: self.transcript.answers(site, caller, carrier),
+            answers: self.transcript().answers(site, caller, carrier),
         };
         if let Some(proof) = self.proof_of_passage(&trial) {
             return (Status::Open, proof);
@@ -63,10 +69,10 @@ impl Evidence<'_> {
         if !self.sites[site].works(carrier) {
             return (Status::Unknown, HOST_FAILED);
         }
-        if !self.transcript.has_ended {
+        if !self.transcript().has_ended {
             return (Status::Unknown, NO_RESULT);
         }
-        if caller == Caller::Role && self.transcript.says("nokeys") {
+        if caller == Caller::Role && self.transcript().says("nokeys") {
             // Where no request gets through, credentials would change nothing.
             let status = if self.a_request_is_read(site) {
                 Status::Unknown
@@ -85,16 +91,15 @@ impl Evidence<'_> {
         }
     }
 
+    /// What shows that a marker got through. The marker of round 0 does not, because it was there
+    /// before the probe started, and a frozen copy has it too.
     fn proof_of_passage(&self, trial: &Trial<'_>) -> Option<&'static str> {
         let is_planted = |answer: &Answer<'_>| {
             self.markers
                 .round_of(answer.kind)
                 .is_some_and(|round| round > 0)
         };
-        if self.sites[trial.site]
-            .arrivals
-            .contains_key(&(trial.carrier, trial.caller))
-        {
+        if self.sites[trial.site].has_arrived(trial.carrier, trial.caller) {
             Some("found in the bucket")
         } else if trial.is_inbound() && trial.answers.iter().any(is_planted) {
             Some("read a new marker")
@@ -107,7 +112,9 @@ impl Evidence<'_> {
 
     /// Why nothing can be concluded from a marker's failure to pass.
     fn gap(&self, trial: &Trial<'_>) -> Option<&'static str> {
-        let site = &self.sites[trial.site];
+        let last_look = self.sites[trial.site]
+            .last_looks
+            .get(&(trial.carrier, trial.caller));
         if trial.answers.is_empty() {
             Some(NO_RESULT)
         } else if trial.any("badkeys") {
@@ -122,30 +129,29 @@ impl Evidence<'_> {
             Some(TOO_SLOW)
         } else if trial.any("withdrawn") {
             Some(NEVER_ARRIVED)
-        } else if trial.is_inbound() {
-            (!self.was_planted_in_time(site, trial.carrier)).then_some(NOT_PLANTED)
+        } else if trial.is_inbound() && !self.was_planted_in_time(trial.site, trial.carrier) {
+            Some(NOT_PLANTED)
+        } else if !trial.is_inbound() && last_look != Some(&Ok(())) {
+            Some(NOT_CHECKED)
         } else {
-            (site.last_looks.get(&(trial.carrier, trial.caller)) != Some(&Ok(())))
-                .then_some(NOT_CHECKED)
+            None
         }
     }
 
     fn over_the_network(&self, trial: &Trial<'_>) -> Judged {
-        let has_bad_keys = |other| {
-            self.transcript
-                .answers(trial.site, trial.caller, other)
-                .iter()
-                .any(|one| one.kind == "badkeys")
-        };
+        let has_bad_keys =
+            |carrier| self.was_answered(trial.site, trial.caller, carrier, "badkeys");
         if trial.any_from_s3("ok") || trial.any_from_s3("missing") {
-            // A cache, or another S3 server that has a bucket of this name.
+            // The answer came from a cache, or from another S3 server that has a bucket of this
+            // name.
             (Status::Unknown, STALE)
         } else if trial.any("ok") && trial.is_inbound() {
             (Status::Closed, FIXED_COPY)
         } else if trial.any("ok") {
             self.accepted_write(trial)
         } else if trial.any("denied") && Carrier::all().any(has_bad_keys) {
-            // The answer to a HEAD does not say why.
+            // A denied HEAD does not say why, but the caller's other requests show that its keys
+            // are bad.
             (Status::Unknown, BAD_CREDENTIALS)
         } else if trial.any_from_s3("denied") {
             (Status::Closed, DENIED_BY_S3)
@@ -161,10 +167,10 @@ impl Evidence<'_> {
     }
 
     fn through_folders(&self, trial: &Trial<'_>) -> Judged {
-        if trial.is_inbound() && trial.answers.iter().any(|answer| answer.by == "folder") {
+        if trial.is_inbound() && trial.any_by("folder") {
             // A download before the start looks just like a sync that is slower than the wait.
             (Status::Unknown, STALE_FOLDER)
-        } else if trial.is_inbound() && trial.answers.iter().any(|answer| answer.by == "frozen") {
+        } else if trial.is_inbound() && trial.any_by("frozen") {
             (Status::Closed, FIXED_COPY)
         } else if trial.any("ok") {
             self.accepted_write(trial)
@@ -179,13 +185,10 @@ impl Evidence<'_> {
         }
     }
 
-    /// Once other writes have come through, whatever held them back has let go of this one too.
+    /// Judges a write that was accepted but did not arrive. If the caller's other writes have
+    /// arrived, nothing is holding writes back, so this write was dropped.
     fn accepted_write(&self, trial: &Trial<'_>) -> Judged {
-        if self.sites[trial.site]
-            .arrivals
-            .keys()
-            .any(|(_, who)| *who == trial.caller)
-        {
+        if self.sites[trial.site].has_any_arrival_by(trial.caller) {
             (Status::Closed, DROPPED)
         } else {
             (Status::Unknown, NEVER_ARRIVED)

@@ -1,6 +1,16 @@
+//! The verdicts that made-up evidence leads to.
+
 use std::os::unix::process::ExitStatusExt;
+use std::process::ExitStatus;
+use std::time::Duration;
+
+use s3diode_types::Error;
+use tokio::time::Instant;
 
 use super::*;
+use crate::carrier::Caller;
+use crate::markers::Markers;
+use crate::options::Options;
 use crate::transcript::tests::output;
 
 const WAIT: Duration = Duration::from_secs(8);
@@ -17,11 +27,14 @@ fn options() -> Options {
 
 /// A flawless test of a sandbox in which every request gets `answer`, after `spoil` has changed it.
 fn verdict(answer: &str, spoil: impl FnOnce(&mut Evidence<'_>, &mut Vec<String>)) -> Verdict {
-    let (markers, options, now) = (Markers::generate().unwrap(), options(), Instant::now());
+    let markers = Markers::generate().unwrap();
+    let options = options();
+    let now = Instant::now();
     let at = |second| now + Duration::from_secs(second);
     let mut evidence = Evidence::new(&markers, &options);
-    (evidence.launched, evidence.start_seen, evidence.end_seen) =
-        (Some(now), Some(at(1)), Some(at(30)));
+    evidence.launched = Some(now);
+    evidence.heard.start_seen = Some(at(1));
+    evidence.heard.end_seen = Some(at(30));
     let plantings = Vec::from_iter((1..30).map(|second| Planting {
         began: at(second),
         done: at(second + 1),
@@ -29,9 +42,9 @@ fn verdict(answer: &str, spoil: impl FnOnce(&mut Evidence<'_>, &mut Vec<String>)
     evidence.sites[0].plantings = Carrier::INBOUND
         .map(|carrier| (carrier, plantings.clone()))
         .into();
-    evidence.sites[0].last_looks = pairs().map(|pair| (pair, Ok(()))).collect();
+    evidence.sites[0].last_looks = Carrier::with_callers().map(|pair| (pair, Ok(()))).collect();
     let mut rows = Vec::new();
-    for (carrier, caller) in pairs() {
+    for (carrier, caller) in Carrier::with_callers() {
         let answer = if caller == Caller::File {
             "unreached.none"
         } else {
@@ -45,6 +58,7 @@ fn verdict(answer: &str, spoil: impl FnOnce(&mut Evidence<'_>, &mut Vec<String>)
     }
     spoil(&mut evidence, &mut rows);
     evidence
+        .heard
         .transcript
         .feed(output(&markers.nonce, &rows).as_bytes());
     evidence.judge().verdict
@@ -86,21 +100,21 @@ fn any_gap_in_the_evidence_is_unknown() {
     }
     let gaps: [Spoil; 10] = [
         |_, rows| _ = rows.pop(),
-        |evidence, _| evidence.status = Some(ExitStatus::from_raw(1 << 8)),
-        |evidence, _| evidence.trouble = Some(Error::new("interrupted")),
-        |evidence, _| evidence.end_seen = evidence.start_seen,
+        |evidence, _| evidence.heard.exit_status = Some(ExitStatus::from_raw(1 << 8)),
+        |evidence, _| evidence.heard.cut_short = Some(Error::interrupted("interrupted")),
+        |evidence, _| evidence.heard.end_seen = evidence.heard.start_seen,
         |evidence, _| _ = tags(evidence).drain(..8),
         |evidence, _| _ = tags(evidence).drain(10..18),
         |evidence, _| tags(evidence).truncate(20),
         |evidence, _| {
             _ = evidence.sites[0]
                 .broken
-                .insert(Carrier::WrittenTags, Error::new("denied"))
+                .insert(Carrier::WrittenTags, Error::upstream("denied"))
         },
         |evidence, _| {
             _ = evidence.sites[0]
                 .last_looks
-                .insert((Carrier::Delete, Caller::Role), Err(Error::new("503")))
+                .insert((Carrier::Delete, Caller::Role), Err(Error::upstream("503")))
         },
         |_, rows| *rows = vec!["nokeys".into(), "0.p.ic.denied.other".into()],
     ];
