@@ -1,4 +1,4 @@
-//! `s3diode collect`.
+//! `s3diode collect`: its options, the file that it writes, and its summary.
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
@@ -28,7 +28,8 @@ const MAX_GAPS_SHOWN: usize = 20;
 
 #[derive(Debug, Args)]
 pub struct Collect {
-    /// An AWS profile whose account to read; give any number [default: the AWS CLI's usual credentials]
+    /// An AWS profile whose account to read; give any number [default: the AWS CLI's usual
+    /// credentials]
     #[arg(long = "profile", value_name = "NAME")]
     profiles: Vec<String>,
     /// The profile that may read the organization's policies, if none of the others may
@@ -52,12 +53,11 @@ pub struct Collect {
 }
 
 pub async fn collect(arguments: Collect) -> Result<u8> {
-    let mut regions = Vec::from_iter(
-        arguments
-            .regions
-            .iter()
-            .map(|name| name.trim().to_ascii_lowercase()),
-    );
+    let mut regions: Vec<String> = arguments
+        .regions
+        .iter()
+        .map(|name| name.trim().to_ascii_lowercase())
+        .collect();
     regions.sort();
     regions.dedup();
     let options = Options {
@@ -68,31 +68,14 @@ pub async fn collect(arguments: Collect) -> Result<u8> {
         jobs: arguments.jobs,
     };
     let cannot_write = |path: &Path| format!("cannot write {}", path.display());
-    let out = match &arguments.out {
-        Some(path) => Some((path, open(path).context(|| cannot_write(path))?)),
-        None => None,
-    };
+    let mut out = None;
+    if let Some(path) = &arguments.out {
+        let file = open(path).context(|| cannot_write(path))?;
+        out = Some((path, file));
+    }
 
     let signals = Signals::listen()?;
-    let bar = progress::bar(
-        arguments.quiet,
-        "{spinner} collecting: {pos} calls in {elapsed}",
-        0,
-    );
-    let collected = signals
-        .stop
-        .run_until_cancelled(s3diode_collect::collect(&options, &|| bar.inc(1)))
-        .await;
-    bar.finish_and_clear();
-    // The same Ctrl-C also fails the running calls, which may be all that the collection was waiting for.
-    let Some(collection) = collected.filter(|_| !signals.stop.is_cancelled()) else {
-        return Err(
-            Error::new("the collection was interrupted, and nothing was written")
-                .help("run it again"),
-        );
-    };
-    let collection = collection?;
-
+    let collection = collect_until_stopped(&options, &signals, arguments.quiet).await?;
     match out {
         Some((path, file)) => {
             file.write(|to| output::write_json(to, KIND, &collection))
@@ -107,14 +90,40 @@ pub async fn collect(arguments: Collect) -> Result<u8> {
     Ok(if has_gaps { HAS_GAPS } else { 0 })
 }
 
-/// A collection takes minutes, so what would stop it from being saved is found first.
+async fn collect_until_stopped(
+    options: &Options,
+    signals: &Signals,
+    is_quiet: bool,
+) -> Result<Collection> {
+    let bar = progress::bar(
+        is_quiet,
+        "{spinner} collecting: {pos} calls in {elapsed}",
+        0,
+    );
+    let on_call = || bar.inc(1);
+    let collecting = s3diode_collect::collect(options, &on_call);
+    let collected = signals.stop.run_until_cancelled(collecting).await;
+    bar.finish_and_clear();
+    // Ctrl-C also fails the running calls. If those were the last, the collection ends by itself,
+    // but with false gaps.
+    match collected {
+        Some(collection) if !signals.stop.is_cancelled() => collection,
+        _ => Err(
+            Error::interrupted("the collection was interrupted, and nothing was written")
+                .help("run it again"),
+        ),
+    }
+}
+
+/// Opens the file for the collection. Collecting takes minutes, so any reason why the result could
+/// not be saved is found first.
 fn open(path: &Path) -> Result<OutFile> {
     let file = OutFile::open(path)?;
     file.refuse_other_than(KIND)?;
     if let OutFile::Regular(path) = &file
         && !path.parent().is_some_and(Path::is_dir)
     {
-        return Err(Error::new("its folder does not exist").help("create the folder first"));
+        return Err(Error::not_found("its folder does not exist").help("create the folder first"));
     }
     Ok(file)
 }
@@ -148,15 +157,17 @@ fn summary(collection: &Collection) -> Text {
         count(collection.answers.len() - gaps.len(), "answer"),
         count(gaps.len(), "gap")
     ));
+    text.list("not collected", failed_commands(collection));
+    text
+}
 
-    // A missing right fails the same command in every region, which is one thing to fix.
-    let mut by_command = BTreeMap::new();
-    for (answer, error) in gaps {
+/// One line for each command that failed in an account. A missing right fails the same command in
+/// every region, and is still one thing to fix.
+fn failed_commands(collection: &Collection) -> Vec<String> {
+    let mut by_command: BTreeMap<_, Vec<_>> = BTreeMap::new();
+    for (answer, error) in collection.gaps() {
         let key = (&answer.account, answer.service, answer.command);
-        by_command
-            .entry(key)
-            .or_insert_with(Vec::new)
-            .push((answer, error));
+        by_command.entry(key).or_default().push((answer, error));
     }
     let mut lines = Vec::new();
     for ((account, service, command), failed) in by_command.iter().take(MAX_GAPS_SHOWN) {
@@ -178,6 +189,5 @@ fn summary(collection: &Collection) -> Text {
             by_command.len() - MAX_GAPS_SHOWN
         ));
     }
-    text.list("not collected", lines);
-    text
+    lines
 }

@@ -4,13 +4,28 @@ use std::cell::RefCell;
 
 use futures_util::future::{join_all, join4};
 use s3diode_types::{Error, Result};
+use serde::Serialize;
 use serde_json::Value;
 
 use crate::aws_cli::{AwsCli, Call, Failure};
+use crate::options::{Options, is_region};
 use crate::record::{Answer, Recorder};
 use crate::regional::Region;
-use crate::{Covered, Options, trails};
+use crate::trails;
 
+/// How far the collection of one account goes.
+#[derive(Debug, Serialize)]
+pub struct Covered {
+    pub account: String,
+    /// Every profile that leads to the account. Only the first was used.
+    pub profiles: Vec<String>,
+    pub regions: Vec<String>,
+    pub regions_left_out: Vec<String>,
+    /// The services that a region lacks, each as `SERVICE in REGION`.
+    pub not_offered: Vec<String>,
+}
+
+/// An account whose answers are being collected.
 pub struct Account<'a> {
     cli: &'a AwsCli<'a>,
     pub id: String,
@@ -24,41 +39,35 @@ pub struct Account<'a> {
     answers: RefCell<Vec<Answer>>,
 }
 
-pub fn is_region(name: &str) -> bool {
-    let is_plain = name
-        .bytes()
-        .all(|byte| byte.is_ascii_lowercase() || byte.is_ascii_digit() || byte == b'-');
-    is_plain && name.contains('-') && name.len() <= 40
-}
-
 fn identity_call() -> Call {
     Call::new("sts", "get-caller-identity")
 }
 
-/// Without an account's id there is nowhere to record a gap, so this failure ends the collection.
+/// Returns the id of a profile's account, and the whole output that names it. Without an account's
+/// id there is nowhere to record a gap, so a failure here ends the collection.
 pub async fn identify(cli: &AwsCli<'_>, profile: Option<&str>) -> Result<(String, Value)> {
     let whose = match profile {
         Some(profile) => format!("the profile \"{profile}\""),
         None => "the AWS CLI's usual credentials".to_owned(),
     };
-    let identity = cli
-        .run(profile, &identity_call())
-        .await
-        .map_err(|failure| match failure {
-            Failure::NotInstalled => {
-                Error::new("collect needs the AWS CLI, and there is no `aws` on the PATH")
-                    .help("install it, for example with `pip install awscli`")
-            }
-            Failure::Said(text) => Error::new(format!("cannot sign in with {whose}: {text}"))
-                .help("check that `aws sts get-caller-identity` works, or run `aws sso login`"),
-        })?;
-    match identity["Account"].as_str() {
-        Some(id) => Ok((id.to_owned(), identity)),
-        None => Err(
-            Error::new(format!("the AWS CLI named no account for {whose}"))
-                .help("check what `aws sts get-caller-identity` prints"),
-        ),
-    }
+    let identity = match cli.run(profile, &identity_call()).await {
+        Ok(identity) => identity,
+        Err(Failure::NotInstalled) => {
+            let message = "collect needs the AWS CLI, and there is no `aws` on the PATH";
+            let help = "install it, for example with `pip install awscli`";
+            return Err(Error::unsupported(message).help(help));
+        }
+        Err(Failure::Other(text)) => {
+            let message = format!("cannot sign in with {whose}: {text}");
+            let help = "check that `aws sts get-caller-identity` works, or run `aws sso login`";
+            return Err(Error::upstream(message).help(help));
+        }
+    };
+    let Some(id) = identity["Account"].as_str() else {
+        let error = Error::upstream(format!("the AWS CLI named no account for {whose}"));
+        return Err(error.help("check what `aws sts get-caller-identity` prints"));
+    };
+    Ok((id.to_owned(), identity))
 }
 
 impl<'a> Account<'a> {
@@ -123,20 +132,17 @@ impl<'a> Account<'a> {
         let recorder = self.recorder();
         let output = match recorder.attempt(call).await {
             Ok(output) => output,
-            // The profile may have no region, or one that the organization forbids.
+            // The profile may have no region, or a region that the organization forbids.
             Err(_) => {
-                let region = options
-                    .regions
-                    .first()
-                    .map_or(self.default_region, String::as_str);
+                let region = match options.regions.first() {
+                    Some(region) => region,
+                    None => self.default_region,
+                };
                 recorder.look_up(&call.clone().at(region)).await?
             }
         };
-        let mut regions = recorder.names(
-            call,
-            recorder.items(call, &output, "Regions"),
-            Some("RegionName"),
-        );
+        let items = recorder.items(call, &output, "Regions");
+        let mut regions = recorder.names(call, items, Some("RegionName"));
         if regions.is_empty() || !regions.iter().all(|region| is_region(region)) {
             recorder.gap(call, "the output is not a list of regions");
             return None;
@@ -148,16 +154,16 @@ impl<'a> Account<'a> {
 
     pub async fn collect(&self) {
         let recorder = self.recorder();
-        // Users and groups too, since their rights are the only sign that AgentCore's built-in tools are used.
+        // This lists users and groups as well as roles, since their rights are the only sign that
+        // AgentCore's built-in tools are used.
         let rights = Call::new("iam", "get-account-authorization-details");
         let regions = self.regions.iter().map(async |name| {
-            Region {
+            let region = Region {
                 recorder,
                 name,
                 not_offered: &self.not_offered,
-            }
-            .collect()
-            .await;
+            };
+            region.collect().await;
         });
         let trails = trails::collect(recorder, &self.regions);
         join4(
@@ -179,32 +185,32 @@ impl<'a> Account<'a> {
         let Some(output) = recorder.record(listing.clone()).await else {
             return;
         };
-        let policies = recorder
-            .items(&listing, &output, "Buckets")
-            .iter()
-            .map(async |bucket| {
-                let mut call =
-                    Call::new("s3api", "get-bucket-policy").with("Bucket", bucket["Name"].clone());
-                if let Some(region) = bucket["BucketRegion"]
-                    .as_str()
-                    .filter(|region| is_region(region))
-                {
-                    call = call.at(region);
-                }
-                match recorder.attempt(&call).await {
-                    Ok(policy) => recorder.keep(&call, policy),
-                    Err(failure) if failure.has_code("NoSuchBucketPolicy") => {}
-                    Err(failure) => recorder.gap(&call, failure.text()),
-                }
-            });
-        join_all(policies).await;
+        let buckets = recorder.items(&listing, &output, "Buckets");
+        join_all(buckets.iter().map(|bucket| self.bucket_policy(bucket))).await;
+    }
+
+    async fn bucket_policy(&self, bucket: &Value) {
+        let recorder = self.recorder();
+        let mut call =
+            Call::new("s3api", "get-bucket-policy").with("Bucket", bucket["Name"].clone());
+        if let Some(region) = bucket["BucketRegion"].as_str()
+            && is_region(region)
+        {
+            call = call.at(region);
+        }
+        match recorder.attempt(&call).await {
+            Ok(policy) => recorder.keep(&call, policy),
+            Err(failure) if failure.has_code("NoSuchBucketPolicy") => {}
+            Err(failure) => recorder.gap(&call, failure.text()),
+        }
     }
 
     /// The answers come in a fixed order, so that two collections can be compared.
     pub fn finish(self) -> (Covered, Vec<Answer>) {
         let mut answers = self.answers.into_inner();
         answers.sort_by_cached_key(|answer| {
-            // The organization's calls are made one by one from its root down, and stay in that order.
+            // The organization's calls are made one by one from its root down, and stay in that
+            // order.
             if answer.service == "organizations" {
                 return (None, answer.service, "", String::new());
             }
@@ -217,7 +223,10 @@ impl<'a> Account<'a> {
         });
         let mut not_offered = self.not_offered.into_inner();
         not_offered.sort();
-        let mut profiles = Vec::from_iter(self.profile.map(str::to_owned));
+        let mut profiles = Vec::new();
+        if let Some(profile) = self.profile {
+            profiles.push(profile.to_owned());
+        }
         profiles.extend(self.other_profiles);
         let covered = Covered {
             account: self.id,

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use tokio::process::Command;
 use tokio::sync::Semaphore;
 
-/// For all the pages of a call. Tens of thousands of roles take some minutes.
+/// The time limit for all the pages of a call. Tens of thousands of roles take some minutes.
 const CALL_TIME: Duration = Duration::from_secs(3600);
 const MAX_ERROR_CHARACTERS: usize = 600;
 /// Only a command that starts with one of these is ever run.
@@ -21,7 +21,7 @@ const PAGE_TOKENS: [&str; 4] = ["NextToken", "nextToken", "NextMarker", "Marker"
 pub struct Call {
     pub service: &'static str,
     pub command: &'static str,
-    /// An object with the API's names.
+    /// A JSON object that has the parameters under their names in the API.
     pub parameters: Value,
     /// `None` leaves the choice to the profile.
     pub region: Option<String>,
@@ -54,61 +54,60 @@ impl Call {
 pub enum Failure {
     NotInstalled,
     /// What the CLI said, or what was wrong with its output.
-    Said(String),
+    Other(String),
 }
 
 impl Failure {
     pub fn text(&self) -> &str {
         match self {
             Self::NotInstalled => "there is no `aws` on the PATH",
-            Self::Said(text) => text,
+            Self::Other(text) => text,
         }
     }
 
-    /// Whether AWS answered with this error code. Only the first mention counts, because the message
-    /// after it may quote a resource's name.
+    /// Whether AWS answered with this error code. Only the first mention counts, because the
+    /// message after it may quote a resource's name.
     pub fn has_code(&self, code: &str) -> bool {
-        let rest = self
-            .text()
-            .split_once("An error occurred (")
-            .map(|(_, rest)| rest);
-        rest.and_then(|rest| rest.split_once(')'))
-            .is_some_and(|(found, _)| found == code)
+        let Some((_, rest)) = self.text().split_once("An error occurred (") else {
+            return false;
+        };
+        rest.split_once(')').is_some_and(|(found, _)| found == code)
     }
 }
 
+/// Runs calls, a limited number at once.
 pub struct AwsCli<'a> {
-    running: Semaphore,
+    permits: Semaphore,
     on_call: &'a dyn Fn(),
 }
 
 impl<'a> AwsCli<'a> {
     pub fn new(jobs: usize, on_call: &'a dyn Fn()) -> Self {
         Self {
-            running: Semaphore::new(jobs),
+            permits: Semaphore::new(jobs),
             on_call,
         }
     }
 
     /// The call's output, with all its pages joined.
     pub async fn run(&self, profile: Option<&str>, call: &Call) -> Result<Value, Failure> {
-        if !READING_VERBS
+        let only_reads = READING_VERBS
             .iter()
-            .any(|verb| call.command.starts_with(verb))
-        {
-            return Err(Failure::Said(format!(
+            .any(|verb| call.command.starts_with(verb));
+        if !only_reads {
+            return Err(Failure::Other(format!(
                 "{} is not a command that only reads",
                 call.command
             )));
         }
-        let _permit = self.running.acquire().await;
+        let _permit = self.permits.acquire().await;
         let ended = tokio::time::timeout(CALL_TIME, command(profile, call).output()).await;
         (self.on_call)();
         match ended {
-            Ok(Ok(output)) => read(&output),
+            Ok(Ok(output)) => parse_output(&output),
             Ok(Err(cause)) if cause.kind() == ErrorKind::NotFound => Err(Failure::NotInstalled),
-            Ok(Err(cause)) => Err(Failure::Said(format!("cannot start `aws`: {cause}"))),
-            Err(_) => Err(Failure::Said(format!(
+            Ok(Err(cause)) => Err(Failure::Other(format!("cannot start `aws`: {cause}"))),
+            Err(_) => Err(Failure::Other(format!(
                 "there was no whole answer within {}",
                 Span(CALL_TIME)
             ))),
@@ -146,14 +145,14 @@ fn command(profile: Option<&str>, call: &Call) -> Command {
     command
 }
 
-fn read(output: &Output) -> Result<Value, Failure> {
+fn parse_output(output: &Output) -> Result<Value, Failure> {
     if !output.status.success() {
-        return Err(Failure::Said(complaint(output)));
+        return Err(Failure::Other(cause_of_failure(output)));
     }
     let value: Value = serde_json::from_slice(&output.stdout)
-        .map_err(|cause| Failure::Said(format!("the AWS CLI did not print JSON ({cause})")))?;
+        .map_err(|cause| Failure::Other(format!("the AWS CLI did not print JSON ({cause})")))?;
     if !value.is_object() {
-        return Err(Failure::Said(
+        return Err(Failure::Other(
             "the AWS CLI did not print a JSON object".to_owned(),
         ));
     }
@@ -161,27 +160,28 @@ fn read(output: &Output) -> Result<Value, Failure> {
         .iter()
         .any(|key| value[key].as_str().is_some_and(|token| !token.is_empty()));
     if has_token || value["IsTruncated"] == true {
-        return Err(Failure::Said(
+        return Err(Failure::Other(
             "the AWS CLI printed only the first page; upgrade it".to_owned(),
         ));
     }
     Ok(value)
 }
 
-fn complaint(output: &Output) -> String {
-    let said = String::from_utf8_lossy(&output.stderr);
+fn cause_of_failure(output: &Output) -> String {
+    let stderr = String::from_utf8_lossy(&output.stderr);
     // For a command that it does not know, the CLI lists the hundreds that it does.
-    if said.contains("Invalid choice")
-        || said.contains("invalid choice")
-        || said.contains("Unknown options")
+    if stderr.contains("Invalid choice")
+        || stderr.contains("invalid choice")
+        || stderr.contains("Unknown options")
     {
         return "this AWS CLI is too old for the call; upgrade it".to_owned();
     }
     // The cause of a usage error follows a page of help.
-    let said = said
-        .rsplit_once("aws: error:")
-        .map_or(&*said, |(_, cause)| cause);
-    let words: Vec<&str> = said.split_whitespace().collect();
+    let cause = match stderr.rsplit_once("aws: error:") {
+        Some((_, cause)) => cause,
+        None => &stderr,
+    };
+    let words: Vec<&str> = cause.split_whitespace().collect();
     if words.is_empty() {
         return format!("the AWS CLI ended with {}", output.status);
     }

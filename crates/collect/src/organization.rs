@@ -1,7 +1,7 @@
 //! The service control policies and resource control policies that bind each account.
 //!
-//! Only an organization's management account and its delegated administrators may read them, so they
-//! are read for a member account with whichever profile can.
+//! Only an organization's management account and its delegated administrators may read them, so
+//! they are read for a member account with whichever profile can.
 
 use std::collections::BTreeSet;
 
@@ -24,20 +24,26 @@ struct Member<'a> {
 }
 
 pub async fn collect(accounts: &[Account<'_>], organization_profile: Option<&str>) {
+    let managers = join_all(accounts.iter().map(manager_of)).await;
     let mut members = Vec::new();
-    for (account, manager) in accounts
-        .iter()
-        .zip(join_all(accounts.iter().map(manager_of)).await)
-    {
+    for (account, manager) in accounts.iter().zip(managers) {
         if let Some(manager) = manager {
             members.push(Member { account, manager });
         }
     }
-    // One account after another, because Organizations allows only a few calls a second.
+    // The accounts are read one after another, because Organizations allows only a few calls a
+    // second.
     let mut last_reader = None;
     for member in &members {
-        let mut profiles = Vec::from_iter(organization_profile.map(Some));
-        profiles.extend(last_reader);
+        // The likeliest profiles come first: the user's choice, the last that worked, and then the
+        // management account's. `None` stands for the usual credentials.
+        let mut profiles = Vec::new();
+        if let Some(profile) = organization_profile {
+            profiles.push(Some(profile));
+        }
+        if let Some(profile) = last_reader {
+            profiles.push(profile);
+        }
         let mut peers: Vec<_> = members
             .iter()
             .filter(|peer| peer.manager == member.manager)
@@ -50,7 +56,8 @@ pub async fn collect(accounts: &[Account<'_>], organization_profile: Option<&str
     }
 }
 
-/// `None` for an account that is in no organization, or after a gap.
+/// The id of the management account. `None` if the account is in no organization, or if the call
+/// failed, which is then on record.
 async fn manager_of(account: &Account<'_>) -> Option<String> {
     let recorder = account.recorder();
     let call = Call::new(SERVICE, "describe-organization");
@@ -71,7 +78,8 @@ async fn manager_of(account: &Account<'_>) -> Option<String> {
     }
 }
 
-/// Gives the first of the profiles that may read the account's place in its organization.
+/// Reads the account's policies with the first of the profiles that may list its parents, and
+/// returns that profile's recorder.
 async fn read_with_any<'a>(
     account: &'a Account<'a>,
     profiles: Vec<Option<&'a str>>,
@@ -94,13 +102,16 @@ async fn read_with_any<'a>(
                 }
                 return Some(reader);
             }
-            Err(failure) => first_error = first_error.or(Some(failure)),
+            Err(failure) => {
+                first_error.get_or_insert(failure);
+            }
         }
     }
+    let first_error = first_error?;
     let error = format!(
-        "no profile can read the organization's policies; name one of its management account or of a \
-         delegated administrator with --organization-profile ({})",
-        first_error?.text()
+        "no profile can read the organization's policies; name one of its management account or of \
+         a delegated administrator with --organization-profile ({})",
+        first_error.text()
     );
     account.recorder().gap(&call, &error);
     None
@@ -137,7 +148,8 @@ async fn policies(reader: Recorder<'_>, levels: &[String]) {
         .await;
     let mut ids = BTreeSet::new();
     for kind in POLICY_TYPES {
-        // With a type turned off, every level lists no policy, which would read as "nothing is allowed".
+        // With a type turned off, every level lists no policy, which would read as "nothing is
+        // allowed".
         if !roots.iter().any(|root| is_enabled(root, kind)) {
             continue;
         }
@@ -146,18 +158,14 @@ async fn policies(reader: Recorder<'_>, levels: &[String]) {
                 .with("TargetId", level.as_str())
                 .with("Filter", kind);
             if let Some(output) = reader.record(call.clone()).await {
-                ids.extend(reader.names(
-                    &call,
-                    reader.items(&call, &output, "Policies"),
-                    Some("Id"),
-                ));
+                let items = reader.items(&call, &output, "Policies");
+                ids.extend(reader.names(&call, items, Some("Id")));
             }
         }
     }
     for id in ids {
-        reader
-            .record(Call::new(SERVICE, "describe-policy").with("PolicyId", id))
-            .await;
+        let call = Call::new(SERVICE, "describe-policy").with("PolicyId", id);
+        reader.record(call).await;
     }
 }
 
@@ -167,5 +175,5 @@ fn is_enabled(root: &Value, kind: &str) -> bool {
     };
     types
         .iter()
-        .any(|one| one["Type"] == kind && one["Status"] == "ENABLED")
+        .any(|policy_type| policy_type["Type"] == kind && policy_type["Status"] == "ENABLED")
 }

@@ -8,9 +8,10 @@ use serde_json::Value;
 use crate::aws_cli::{AwsCli, Call, Failure};
 use crate::redact::redact;
 
-/// Their answers are the same from every region.
+/// These services answer the same from every region.
 const GLOBAL_SERVICES: [&str; 4] = ["sts", "iam", "s3api", "organizations"];
 
+/// One call, with its output or its error.
 #[derive(Debug, Serialize)]
 pub struct Answer {
     pub account: String,
@@ -47,10 +48,13 @@ impl Recorder<'_> {
 
     /// Keeps only a failure. This is for a call that just leads to others.
     pub async fn look_up(&self, call: &Call) -> Option<Value> {
-        self.attempt(call)
-            .await
-            .map_err(|failure| self.gap(call, failure.text()))
-            .ok()
+        match self.attempt(call).await {
+            Ok(output) => Some(output),
+            Err(failure) => {
+                self.gap(call, failure.text());
+                None
+            }
+        }
     }
 
     /// Keeps the output or the failure.
@@ -81,26 +85,32 @@ impl Recorder<'_> {
     pub fn names(&self, call: &Call, items: &[Value], field: Option<&str>) -> Vec<String> {
         let mut names = Vec::new();
         for item in items {
-            match field.map_or(item, |field| &item[field]).as_str() {
-                Some(name) => names.push(name.to_owned()),
-                None => self.gap(
-                    call,
-                    &format!("an item of the output has no {}", field.unwrap_or("name")),
-                ),
+            let name = match field {
+                Some(field) => &item[field],
+                None => item,
+            };
+            if let Some(name) = name.as_str() {
+                names.push(name.to_owned());
+            } else {
+                let lacking = field.unwrap_or("name");
+                self.gap(call, &format!("an item of the output has no {lacking}"));
             }
         }
         names
     }
 
     pub async fn list_names(&self, call: &Call, key: &str, field: Option<&str>) -> Vec<String> {
-        self.names(call, &self.list(call, key).await, field)
+        let items = self.list(call, key).await;
+        self.names(call, &items, field)
     }
 
+    /// Keeps an output, without the fields that may hold secrets.
     pub fn keep(&self, call: &Call, mut output: Value) {
         redact(call.service, &mut output);
         self.push(call, Outcome::Output(output));
     }
 
+    /// Keeps an error, which `audit` and `detect` will report as a doubt.
     pub fn gap(&self, call: &Call, error: &str) {
         self.push(call, Outcome::Error(error.to_owned()));
     }

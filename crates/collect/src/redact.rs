@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-/// Removes them at any depth of a service's output.
+/// Removes those fields at any depth of a service's output.
 pub fn redact(service: &str, output: &mut Value) {
     let fields: &[&str] = match service {
         "lambda" => &["Environment"],

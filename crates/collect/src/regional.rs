@@ -1,4 +1,4 @@
-//! One region of an account: its networks, and every place in it where code runs.
+//! One region of an account: its networks, and every resource in it that runs code.
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
@@ -14,6 +14,13 @@ const AGENTCORE: &str = "bedrock-agentcore-control";
 const SERVICES_PER_CALL: usize = 10;
 const TASKS_PER_CALL: usize = 100;
 const PROJECTS_PER_CALL: usize = 100;
+/// What the resolvers of glibc, musl and macOS say when DNS knows no such host. The standard
+/// library gives their answer only as text.
+const NO_SUCH_HOST: [&str; 3] = [
+    "Name or service not known",
+    "Name does not resolve",
+    "nodename nor servname provided",
+];
 
 /// A kind of resource that is listed, and then described one by one.
 struct Kind {
@@ -87,24 +94,22 @@ impl Region<'_> {
             "describe-instances",
         ];
         let ec2 = join_all(ec2.map(|command| self.recorder.record(self.call("ec2", command))));
-        join(
-            ec2,
-            join5(
-                self.agentcore(),
-                self.lambda(),
-                self.ecs(),
-                self.sagemaker(),
-                self.codebuild(),
-            ),
-        )
-        .await;
+        let workloads = join5(
+            self.agentcore(),
+            self.lambda(),
+            self.ecs(),
+            self.sagemaker(),
+            self.codebuild(),
+        );
+        join(ec2, workloads).await;
     }
 
     fn call(&self, service: &'static str, command: &'static str) -> Call {
         Call::new(service, command).at(self.name)
     }
 
-    /// The first listing of a service that some regions lack. `None` if this region is one of them.
+    /// The first listing of a service that some regions lack. `None` if this region lacks the
+    /// service.
     async fn list_if_offered(&self, call: &Call, key: &str) -> Option<Vec<Value>> {
         match self.recorder.attempt(call).await {
             Ok(output) => Some(self.recorder.items(call, &output, key).to_vec()),
@@ -130,30 +135,27 @@ impl Region<'_> {
             "amazonaws.com"
         };
         let host = format!("{service}.{}.{suffix}", self.name);
-        if !failure.text().contains(&format!(
-            "Could not connect to the endpoint URL: \"https://{host}/"
-        )) {
+        let cannot_connect = format!("Could not connect to the endpoint URL: \"https://{host}/");
+        if !failure.text().contains(&cannot_connect) {
             return false;
         }
         let Err(cause) = tokio::net::lookup_host((host, 443)).await else {
             return false;
         };
-        // The standard library gives the resolver's answer only as text: glibc's, then musl's.
         let cause = cause.to_string();
-        let is_unknown =
-            cause.contains("Name or service not known") || cause.contains("Name does not resolve");
-        is_unknown
-            && tokio::net::lookup_host((format!("ec2.{}.{suffix}", self.name), 443))
-                .await
-                .is_ok()
+        if !NO_SUCH_HOST.iter().any(|words| cause.contains(words)) {
+            return false;
+        }
+        let ec2_host = format!("ec2.{}.{suffix}", self.name);
+        tokio::net::lookup_host((ec2_host, 443)).await.is_ok()
     }
 
     async fn describe_each(&self, kind: &Kind, listing: &Call, mut items: Vec<Value>) {
         items.retain(|item| item["status"] != "DELETED");
         let ids = self.recorder.names(listing, &items, Some(kind.id));
         let describe = |id| {
-            self.recorder
-                .record(self.call(listing.service, kind.describe).with(kind.id, id))
+            let call = self.call(listing.service, kind.describe).with(kind.id, id);
+            self.recorder.record(call)
         };
         join_all(ids.into_iter().map(describe)).await;
     }
@@ -171,21 +173,18 @@ impl Region<'_> {
             return;
         };
         let browsers = self.call(AGENTCORE, BROWSERS.list).with("type", "CUSTOM");
-        let runtimes = async {
-            let listing = self.call(AGENTCORE, "list-agent-runtimes");
-            let ids = self
-                .recorder
-                .list_names(&listing, "agentRuntimes", Some("agentRuntimeId"))
-                .await;
-            join_all(ids.iter().map(|id| self.agent_runtime(id))).await
-        };
+        let browsers = self.list_and_describe(&BROWSERS, browsers);
         let interpreters = self.describe_each(&INTERPRETERS, &listing, interpreters);
-        join3(
-            interpreters,
-            self.list_and_describe(&BROWSERS, browsers),
-            runtimes,
-        )
-        .await;
+        join3(interpreters, browsers, self.agent_runtimes()).await;
+    }
+
+    async fn agent_runtimes(&self) {
+        let listing = self.call(AGENTCORE, "list-agent-runtimes");
+        let ids = self
+            .recorder
+            .list_names(&listing, "agentRuntimes", Some("agentRuntimeId"))
+            .await;
+        join_all(ids.iter().map(|id| self.agent_runtime(id))).await;
     }
 
     /// An endpoint can still serve an older version, with the role and the network that it had.
@@ -207,9 +206,8 @@ impl Region<'_> {
         }
         for version in versions {
             if latest["agentRuntimeVersion"] != version {
-                self.recorder
-                    .record(get.clone().with("agentRuntimeVersion", version))
-                    .await;
+                let call = get.clone().with("agentRuntimeVersion", version);
+                self.recorder.record(call).await;
             }
         }
     }
@@ -221,12 +219,8 @@ impl Region<'_> {
         let Some(output) = self.recorder.record(listing.clone()).await else {
             return;
         };
-        let mut known = BTreeSet::from_iter(
-            self.recorder
-                .items(&listing, &output, "Functions")
-                .iter()
-                .map(set_up),
-        );
+        let functions = self.recorder.items(&listing, &output, "Functions");
+        let mut known: BTreeSet<String> = functions.iter().map(set_up).collect();
         if known.is_empty() {
             return;
         }
@@ -240,12 +234,13 @@ impl Region<'_> {
 
     /// The task definitions are those in use, and the latest revision of each family.
     async fn ecs(&self) {
+        let listing = self.call("ecs", "list-clusters");
         let clusters = self
             .recorder
-            .list_names(&self.call("ecs", "list-clusters"), "clusterArns", None)
+            .list_names(&listing, "clusterArns", None)
             .await;
         let in_use = join_all(clusters.iter().map(|cluster| self.cluster(cluster))).await;
-        let mut definitions = BTreeSet::from_iter(in_use.into_iter().flatten());
+        let mut definitions: BTreeSet<String> = in_use.into_iter().flatten().collect();
         let listing = self
             .call("ecs", "list-task-definitions")
             .with("status", "ACTIVE");
@@ -255,15 +250,10 @@ impl Region<'_> {
             .await;
         definitions.extend(latest_revisions(active));
         let describe = |arn| {
-            self.call("ecs", "describe-task-definition")
-                .with("taskDefinition", arn)
+            let call = self.call("ecs", "describe-task-definition");
+            self.recorder.record(call.with("taskDefinition", arn))
         };
-        join_all(
-            definitions
-                .into_iter()
-                .map(|arn| self.recorder.record(describe(arn))),
-        )
-        .await;
+        join_all(definitions.into_iter().map(describe)).await;
     }
 
     /// Gives the task definitions that the cluster's services and tasks use.
@@ -289,24 +279,15 @@ impl Region<'_> {
         let mut definitions = Vec::new();
         for (call, output) in calls.iter().zip(outputs) {
             let Some(output) = output else { continue };
-            // ECS reports these inside a success. What is MISSING has ended since it was listed.
+            // ECS reports failures inside a successful answer. What is MISSING has ended since it
+            // was listed.
             for failure in listed(&output, "failures") {
                 if failure["reason"] != "MISSING" {
                     self.recorder
                         .gap(call, &format!("ECS did not describe everything: {failure}"));
                 }
             }
-            for service in listed(&output, "services") {
-                let parts = listed(service, "deployments")
-                    .iter()
-                    .chain(listed(service, "taskSets"));
-                for part in parts.chain([service]) {
-                    definitions.extend(part["taskDefinition"].as_str().map(str::to_owned));
-                }
-            }
-            for task in listed(&output, "tasks") {
-                definitions.extend(task["taskDefinitionArn"].as_str().map(str::to_owned));
-            }
+            definitions.extend(task_definitions(&output));
         }
         definitions
     }
@@ -327,18 +308,14 @@ impl Region<'_> {
 
     /// A user of a domain can have a role other than the domain's.
     async fn user_profiles(&self) {
-        let profiles = self
-            .recorder
-            .list(
-                &self.call("sagemaker", "list-user-profiles"),
-                "UserProfiles",
-            )
-            .await;
+        let listing = self.call("sagemaker", "list-user-profiles");
+        let profiles = self.recorder.list(&listing, "UserProfiles").await;
         let calls = profiles.iter().map(|profile| {
-            let call = self.call("sagemaker", "describe-user-profile");
-            let call = call.with("DomainId", profile["DomainId"].clone());
-            self.recorder
-                .record(call.with("UserProfileName", profile["UserProfileName"].clone()))
+            let call = self
+                .call("sagemaker", "describe-user-profile")
+                .with("DomainId", profile["DomainId"].clone())
+                .with("UserProfileName", profile["UserProfileName"].clone());
+            self.recorder.record(call)
         });
         join_all(calls).await;
     }
@@ -348,17 +325,12 @@ impl Region<'_> {
         let Some(projects) = self.list_if_offered(&listing, "projects").await else {
             return;
         };
-        for names in self
-            .recorder
-            .names(&listing, &projects, None)
-            .chunks(PROJECTS_PER_CALL)
-        {
-            self.recorder
-                .record(
-                    self.call("codebuild", "batch-get-projects")
-                        .with("names", names),
-                )
-                .await;
+        let names = self.recorder.names(&listing, &projects, None);
+        for batch in names.chunks(PROJECTS_PER_CALL) {
+            let call = self
+                .call("codebuild", "batch-get-projects")
+                .with("names", batch);
+            self.recorder.record(call).await;
         }
     }
 }
@@ -366,6 +338,26 @@ impl Region<'_> {
 /// A list that an output may leave out.
 fn listed<'a>(output: &'a Value, key: &str) -> &'a [Value] {
     output[key].as_array().map_or(&[], Vec::as_slice)
+}
+
+/// The task definitions that an output of `describe-services` or `describe-tasks` names.
+fn task_definitions(output: &Value) -> Vec<String> {
+    let mut arns = Vec::new();
+    for service in listed(output, "services") {
+        for key in ["deployments", "taskSets"] {
+            for part in listed(service, key) {
+                arns.push(&part["taskDefinition"]);
+            }
+        }
+        arns.push(&service["taskDefinition"]);
+    }
+    for task in listed(output, "tasks") {
+        arns.push(&task["taskDefinitionArn"]);
+    }
+    arns.into_iter()
+        .filter_map(Value::as_str)
+        .map(str::to_owned)
+        .collect()
 }
 
 /// All that decides what a version of a function can reach.
@@ -388,10 +380,10 @@ fn latest_revisions(arns: Vec<String>) -> Vec<String> {
     for arn in arns {
         let (family, revision) = arn.rsplit_once(':').unwrap_or((&arn, ""));
         let revision = revision.parse().unwrap_or(0);
-        if latest
+        let is_latest = latest
             .get(family)
-            .is_none_or(|(known, _)| *known < revision)
-        {
+            .is_none_or(|(known, _)| *known < revision);
+        if is_latest {
             latest.insert(family.to_owned(), (revision, arn));
         }
     }

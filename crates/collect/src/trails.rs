@@ -9,14 +9,13 @@ use crate::record::Recorder;
 
 pub async fn collect(recorder: Recorder<'_>, regions: &[String]) {
     let listing = |region| Call::new("cloudtrail", "describe-trails").at(region);
-    let outputs = join_all(
-        regions
-            .iter()
-            .map(|region| recorder.record(listing(region))),
-    )
-    .await;
+    let listings = regions
+        .iter()
+        .map(|region| recorder.record(listing(region)));
+    let outputs = join_all(listings).await;
 
-    // A trail of all regions is listed in each of them. It is asked about once, at home if possible.
+    // A trail of all regions is listed in each of them. It is asked about once, in its home region
+    // if possible.
     let mut region_of_trail = BTreeMap::new();
     for (region, output) in regions.iter().zip(&outputs) {
         let Some(output) = output else { continue };
