@@ -78,7 +78,9 @@ def test_utf_16_without_a_byte_order_mark_is_unreadable(detect, diode, encoding)
     records = [event.cloudtrail() for event in EVENTS]
     exports = {name: export(records) for name, export in FORMS.items()}
     texts = {name: text for name, text in (CONTAINERS | exports).items() if isinstance(text, str)}
-    texts["csv without quotes"] = "eventTime,eventSource,eventName\n2026-03-01T00:00:00Z,s3.amazonaws.com,PutObject"
+    texts["csv without quotes"] = (
+        "eventTime,eventSource,eventName\n2026-03-01T00:00:00Z,s3.amazonaws.com,PutObject"
+    )
     for name, text in texts.items():
         report = detect("clean", diode.write("log", text.encode(encoding)))
         damaged = {one["file"].rsplit("/")[-1] for one in report["coverage"]["damaged"]}

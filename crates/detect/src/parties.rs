@@ -280,7 +280,11 @@ impl<'a> Classifier<'a> {
             group: self.id_for(role.unwrap_or(principal), ""),
             source: self.id_for(principal, &format!("{address} {endpoint}")),
             account: self.id_for("", account),
-            address: ip_address.is_some().then_some(actor.address),
+            address: if ip_address.is_some() {
+                Some(actor.address)
+            } else {
+                None
+            },
             network: self.network_of(actor, ip_address),
             has_endpoint: !endpoint.is_empty(),
             is_sandbox: self.match_sandboxes(&caller, role, has_data),

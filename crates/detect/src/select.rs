@@ -122,7 +122,8 @@ fn looks_like_an_address(text: &str) -> bool {
 
 fn bad_pattern(cause: &str) -> Error {
     Error::invalid(cause).help(
-        "give an ARN, in which * and ? are wildcards, a role's name, an account, vpce-ID, or a range like 10.0.0.0/16",
+        "give an ARN, in which * and ? are wildcards, a role's name, an account, vpce-ID, or a \
+         range like 10.0.0.0/16",
     )
 }
 

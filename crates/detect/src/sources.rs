@@ -261,7 +261,10 @@ impl Visitor for LogObjects<'_> {
 fn as_s3_url(path: &Path) -> Option<&str> {
     let text = path.to_str()?;
     let scheme = text.get(.."s3://".len())?;
-    scheme.eq_ignore_ascii_case("s3://").then_some(text)
+    if !scheme.eq_ignore_ascii_case("s3://") {
+        return None;
+    }
+    Some(text)
 }
 
 /// The error for a path that the user named.

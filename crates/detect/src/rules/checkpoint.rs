@@ -108,7 +108,10 @@ fn shared_names(log: &Log, parties: &Parties, hit: &Hit) -> Option<HashSet<Name>
             of_sandbox.insert(Name::of(log, event));
         }
     }
-    (of_peer == of_sandbox).then_some(of_peer)
+    if of_peer != of_sandbox {
+        return None;
+    }
+    Some(of_peer)
 }
 
 impl Name {

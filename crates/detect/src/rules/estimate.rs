@@ -366,7 +366,10 @@ impl Phrase {
                 readable_bytes += piece.len();
             }
         }
-        (readable_bytes * 10 >= token.len() * 7).then_some(phrase)
+        if readable_bytes * 10 < token.len() * 7 {
+            return None;
+        }
+        Some(phrase)
     }
 }
 

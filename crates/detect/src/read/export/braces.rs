@@ -13,11 +13,13 @@ const NAME_BYTES: usize = 128;
 
 /// What S3 logs among the parameters of a request on objects, beside those that start with `x-` or
 /// `response-`.
-const PARAMETERS: &str = "bucketName Host key prefix delimiter marker start-after continuation-token max-keys \
-    list-type encoding-type fetch-owner key-marker version-id-marker upload-id-marker max-uploads max-parts \
-    part-number-marker partNumber uploadId uploads versionId versions acl tagging attributes retention legal-hold \
-    restore select select-type torrent annotation annotationName annotation-prefix max-annotation-results renameObject \
-    Tagging AccessControlPolicy Retention LegalHold RestoreRequest AWSAccessKeyId Expires Signature Content-Type";
+const PARAMETERS: &str = "bucketName Host key prefix delimiter marker start-after \
+    continuation-token max-keys list-type encoding-type fetch-owner key-marker \
+    version-id-marker upload-id-marker max-uploads max-parts part-number-marker partNumber \
+    uploadId uploads versionId versions acl tagging attributes retention legal-hold restore \
+    select select-type torrent annotation annotationName annotation-prefix \
+    max-annotation-results renameObject Tagging AccessControlPolicy Retention LegalHold \
+    RestoreRequest AWSAccessKeyId Expires Signature Content-Type";
 
 /// Parses a printed structure. `None` if the text is not one whole structure, or has a name twice.
 pub fn parse(text: &str) -> Option<Json> {

@@ -83,7 +83,8 @@ const NAMES: &[(Column, &str)] = &[
     // OCSF 1.0 has the ARN in `uuid`, and the principal's id in `uid`.
     (
         Column::Arn,
-        "userIdentity.arn actor.user.uuid actor.user.uid aws.cloudtrail.user_identity.arn userArn arn",
+        "userIdentity.arn actor.user.uuid actor.user.uid aws.cloudtrail.user_identity.arn \
+         userArn arn",
     ),
     (
         Column::Account,
@@ -96,7 +97,8 @@ const NAMES: &[(Column, &str)] = &[
     ),
     (
         Column::InvokedBy,
-        "userIdentity.invokedBy actor.invoked_by aws.cloudtrail.user_identity.invoked_by invokedBy",
+        "userIdentity.invokedBy actor.invoked_by aws.cloudtrail.user_identity.invoked_by \
+         invokedBy",
     ),
     (
         Column::Issuer,
@@ -105,7 +107,8 @@ const NAMES: &[(Column, &str)] = &[
     ),
     (
         Column::Address,
-        "sourceIPAddress src_endpoint.ip src_endpoint.domain aws.s3access.remote_ip source.address source.ip remote_ip",
+        "sourceIPAddress src_endpoint.ip src_endpoint.domain aws.s3access.remote_ip \
+         source.address source.ip remote_ip",
     ),
     (
         Column::Recipient,
@@ -125,12 +128,14 @@ const NAMES: &[(Column, &str)] = &[
     ),
     (
         Column::BytesIn,
-        "additionalEventData.bytesTransferredIn aws.cloudtrail.flattened.additional_eventdata.bytesTransferredIn \
+        "additionalEventData.bytesTransferredIn \
+         aws.cloudtrail.flattened.additional_eventdata.bytesTransferredIn \
          aws.cloudtrail.additional_eventdata.bytesTransferredIn bytesTransferredIn",
     ),
     (
         Column::BytesOut,
-        "additionalEventData.bytesTransferredOut aws.cloudtrail.flattened.additional_eventdata.bytesTransferredOut \
+        "additionalEventData.bytesTransferredOut \
+         aws.cloudtrail.flattened.additional_eventdata.bytesTransferredOut \
          aws.cloudtrail.additional_eventdata.bytesTransferredOut bytesTransferredOut \
          aws.s3access.bytes_sent bytes_sent_size bytes_sent",
     ),
