@@ -62,10 +62,6 @@ pub enum ErrorKind {
 }
 
 impl Error {
-    pub fn new(message: impl Into<String>) -> Self {
-        Self::of_kind(ErrorKind::Unknown, message)
-    }
-
     pub fn of_kind(kind: ErrorKind, message: impl Into<String>) -> Self {
         Self {
             kind,

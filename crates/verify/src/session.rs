@@ -41,6 +41,10 @@ pub async fn run(
     let mut sites = Vec::new();
     for (index, (url, profile)) in options.canaries.iter().enumerate() {
         let folder = as_prefix(url).join(&markers.folder);
+        #[expect(
+            clippy::disallowed_methods,
+            reason = "verify writes only its random markers, and only to the canaries that the user names"
+        )]
         let canary = Canary::open(folder, profile.clone()).await?;
         sites.push(Site::new(canary, index, &markers));
     }

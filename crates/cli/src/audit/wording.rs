@@ -48,7 +48,7 @@ pub fn capability(capability: &Capability) -> String {
         Owner::Account => "the account's buckets",
         Owner::Org => "the buckets of the organisation's other accounts",
         // These words are part of each SARIF fingerprint, so other words would reopen dismissed alerts.
-Owner::Outside => "a stranger's bucket",
+        Owner::Outside => "a stranger's bucket",
     };
     format!(
         "{way}: {} {} {does} {whose}",
