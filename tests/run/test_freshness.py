@@ -150,6 +150,19 @@ def test_a_cache_file_that_changes_during_a_run_is_not_served(diode, read, size)
     assert diode.run("--in=./data", code=READ_BOTH).stdout == "aaa aaa\n"
 
 
+def test_a_crash_does_not_lose_that_a_cache_file_has_changed(diode):
+    diode.write("data/a", "aaa")
+    code = "pause(); put('results/a'); s3('GET', 'data/a'); pause()"
+    with diode.paused("--in=./data", "--out=./results", code=code) as run:
+        damage(diode, b"aaa")
+        print(file=run.stdin, flush=True)
+        wait_until(lambda: "damaged_input" in diode("runs", "show", "last", "--format=json").stdout, 20)
+        run.kill()
+        run.wait()
+    assert "s3://data/a changed" in diode("runs", "release", "last", status=123).stderr
+    assert not diode.files("results")
+
+
 @pytest.mark.parametrize("size", SIZES)
 @pytest.mark.parametrize("is_linked_again", [False, True])
 def test_a_cache_file_that_changes_after_its_first_read_is_not_served(diode, size, is_linked_again):

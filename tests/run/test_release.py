@@ -119,6 +119,17 @@ def test_the_same_contents_count_as_released_and_others_need_overwrite(diode, bu
     assert there() == {"a": b"new", "b": b"three"}
 
 
+def test_a_failed_release_does_not_forget_what_an_earlier_one_sent(diode, bucket, proxy):
+    diode.run(out(bucket), "--hold", "--overwrite", code=writes(a=b"one", b=b"two"))
+    run = diode.receipt["run"]
+    diode("runs", "release", run, "--only=b")
+    # With --overwrite, b is to be sent again, and never gets its turn because a fails before it.
+    proxy.tamper = lambda request: error(403, "AccessDenied") if request.method == "PUT" else None
+    done = diode("runs", "release", run, "--format=json", status=123)
+    assert bucket.contents() == {"out/b": b"two"}
+    assert released(json.loads(done.stdout)) == {"a": False, "b": True}
+
+
 def test_a_writer_that_comes_between_the_look_and_the_put_wins(diode, bucket, proxy):
     proxy.tamper = lambda request: bucket.put("out/a", b"rival") if request.method == "PUT" else None
     diode.run(out(bucket), code=writes(a=b"ours"), status=123)

@@ -73,6 +73,15 @@ def test_a_release_that_s3_refuses_is_a_bad_gateway(server, bucket, proxy, statu
     assert (answer.status, receipt["state"], receipt["error"]["code"]) == (502, "held", "upstream")
 
 
+def test_a_release_over_other_contents_is_a_conflict(server, bucket):
+    run = run_with_an_output(server, bucket)
+    destination = run.seal().outputs[0]["destination"]
+    bucket.put(destination.removeprefix(f"{bucket}/"), b"another writer's")
+    answer = server.ask("POST", f"/v1/runs/{run.id}/release")
+    receipt = answer.json()
+    assert (answer.status, receipt["reason"], receipt["error"]["code"]) == (409, "release-failed", "conflict")
+
+
 def test_the_headers_of_answers(diode):
     with serve(diode, "--max-runs=1") as server:
         created = server.ask("POST", "/v1/runs/")

@@ -87,7 +87,7 @@ impl Gateway {
 
     /// Takes back a write, unless the object has been written again since it had this ETag. A
     /// frozen object of that name becomes visible again.
-    pub fn withdraw(&self, url: &S3Url, etag: &str) -> Result<(), String> {
+    pub fn take_back(&self, url: &S3Url, etag: &str) -> Result<(), String> {
         let path = url.path();
         let mut outbox = self.outbox.write();
         let written = outbox.changes().objects.get(&path);

@@ -23,7 +23,7 @@ pub struct Live {
     /// Why `/in` or `/out` is not as usual.
     pub hints: Vec<String>,
     /// Which updated places are not there as files. The observer has been told already.
-    pub unshown: Vec<String>,
+    pub notices: Vec<String>,
     inputs: Option<InputFolder>,
     /// The task that answers the code's requests, once it has been started.
     server: Option<JoinHandle<Infallible>>,
@@ -61,7 +61,7 @@ pub fn set_up(
         let mounted = sandbox.shown().inputs;
         hints.extend(inputs.fill(mounted, open.gateway(), &limits, &**observer, stop));
     }
-    let (watched, unshown) = match show_and_watch(files, &open, sandbox, &**observer) {
+    let (watched, notices) = match show_and_watch(files, &open, sandbox, &**observer) {
         Ok(both) => both,
         Err(error) => return Err(open.abandon(error.into(), stop)),
     };
@@ -69,7 +69,7 @@ pub fn set_up(
         open,
         watched,
         hints,
-        unshown,
+        notices,
         inputs,
         server: None,
         engine: engine.clone(),
@@ -99,12 +99,12 @@ fn show_and_watch(
     sandbox: &Sandbox,
     observer: &dyn Observer,
 ) -> Result<(Watched, Vec<String>)> {
-    let unshown = files.show(open.gateway(), sandbox)?;
-    for notice in &unshown {
+    let notices = files.show(open.gateway(), sandbox)?;
+    for notice in &notices {
         observer.notice(notice);
     }
     let watched = Watched::new(files, open.unsaved_note()).context(|| "cannot start a thread")?;
-    Ok((watched, unshown))
+    Ok((watched, notices))
 }
 
 impl Live {

@@ -67,7 +67,7 @@ pub struct Fingerprint {
 
 /// An object as it was frozen. A bucket knows it again by its ETag, and a folder by its contents.
 #[derive(Clone, Debug)]
-pub struct Frozen {
+pub struct FrozenObject {
     pub etag: String,
     pub contents: Fingerprint,
 }
@@ -77,7 +77,7 @@ pub struct Frozen {
 pub enum Expected {
     Nothing,
     Anything,
-    Frozen(Frozen),
+    Frozen(FrozenObject),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -13,7 +13,7 @@ use crate::blocking::blocking;
 use crate::errors::interrupted;
 use crate::folder::Folder;
 use crate::object::{
-    Existing, Fetched, Fingerprint, Frozen, Listed, Upload, Visitor, Wanted, Written,
+    Existing, Fetched, Fingerprint, FrozenObject, Listed, Upload, Visitor, Wanted, Written,
 };
 use crate::s3::{Prefix, Settings};
 
@@ -139,7 +139,7 @@ impl Remote {
     }
 
     /// Whether a listed object is still as it was frozen.
-    pub async fn is_unchanged(&self, object: &Listed, frozen: &Frozen) -> Result<bool> {
+    pub async fn is_unchanged(&self, object: &Listed, frozen: &FrozenObject) -> Result<bool> {
         match &*self.0 {
             Kind::S3(_) => Ok(object.version == frozen.etag),
             Kind::Folder(_) => {
@@ -177,7 +177,7 @@ impl Writer {
 
     /// Deletes an object if it is still as it was frozen. An object that is already gone counts as
     /// deleted.
-    pub async fn delete(&self, name: &str, frozen: &Frozen) -> Result<Written> {
+    pub async fn delete(&self, name: &str, frozen: &FrozenObject) -> Result<Written> {
         match &*self.0 {
             Kind::S3(prefix) => Box::pin(prefix.delete(name, &frozen.etag)).await,
             Kind::Folder(folder) => {

@@ -77,10 +77,14 @@ impl Open {
         Names::of(&self.run.engine.home).set(&flock.name, &named)
     }
 
-    /// Stores the denied requests if there are new ones, so that a crash loses few of them.
+    /// Stores what the gateway has seen if any of it is new, so that a crash loses little: the
+    /// denied requests, and an input that has changed in the cache.
     pub fn checkpoint(&mut self) {
-        let stored = self.run.record().denied_requests.count;
-        if self.gateway.denials().count == stored {
+        let record = self.run.record();
+        let has_new_denials = self.gateway.denials().count != record.denied_requests.count;
+        let has_new_damage =
+            self.gateway.damaged_input().is_some() && record.damaged_input.is_none();
+        if !has_new_denials && !has_new_damage {
             return;
         }
         self.note_what_the_gateway_saw();

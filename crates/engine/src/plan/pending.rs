@@ -48,7 +48,8 @@ impl Pending {
         }
     }
 
-    /// Discards a new run. A resumed conversation keeps its outbox and its stored record.
+    /// Discards a new run. A resumed conversation keeps its outbox, and nothing is stored for it here.
+    /// If it had been reopened already, its next reader finds it running, and seals it as crashed.
     pub fn abandon(self, ending: Ending, stop: &CancellationToken) -> Box<Outcome> {
         let ending = ending.unless_interrupted(stop);
         let receipt = match self {

@@ -85,7 +85,8 @@ impl Receipt {
         (0..self.changes()).all(|index| self.progress(index) == Progress::Released)
     }
 
-    /// A hash of all that a release of the whole run would do. It binds a release to a review.
+    /// A hash of every change: its name, its destination and its contents. It binds a release to a
+    /// review. It does not cover the reviewer's own choices, such as `--overwrite`.
     pub(crate) fn digest(&self) -> LabelledDigest {
         let mut hash = Sha256::default();
         for output in &self.outputs {

@@ -102,7 +102,7 @@ pub struct Totals {
     /// How many of the deleted objects are known to be gone from their destination.
     #[serde(default, skip_serializing_if = "is_default")]
     pub deleted: u64,
-    /// A hash of all that a release would do. Null until the run is sealed.
+    /// A hash of every output and delete. Null until the run is sealed.
     #[serde(default)]
     pub digest: Option<LabelledDigest>,
 }

@@ -25,7 +25,7 @@ pub enum State {
 #[serde(rename_all = "kebab-case")]
 pub enum Reason {
     NotStarted,
-    /// The operator asked for it.
+    /// The operator asked for a review. Named conversations and served runs always wait for one.
     Hold,
     CommandFailed,
     Timeout,
@@ -36,7 +36,8 @@ pub enum Reason {
     /// The rules refuse an output or a delete, or a release would lose data.
     Refused,
     ReleaseFailed,
-    /// The code saw an output as empty, and would have got other answers from the real destination.
+    /// The code was misled: the real destination has objects that the code could not see, and that
+    /// would have changed its answers.
     FalseView,
     /// An updated place has changed since the freeze.
     Conflict,

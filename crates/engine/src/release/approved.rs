@@ -170,7 +170,7 @@ fn store_beginning(run: &mut Run, review: &Review) -> Result<()> {
 /// Stores how the release ended. `held_for` is the reason that the run had before it.
 fn store_result(run: &mut Run, sent: Result<(), Stop>, held_for: Option<Reason>) -> Result<()> {
     if let Err(ended) = sent {
-        let error = ended.error.with_kind(kind_for(ended.reason));
+        let error = ended.error.clone().with_kind(kind_of(&ended));
         run.advance(Event::Failed(Hold::new(ended.reason, error.clone())))?;
         // If this fails too, the marks on disk still say how far the release came.
         let _ = run.save();
@@ -185,13 +185,19 @@ fn store_result(run: &mut Run, sent: Result<(), Stop>, held_for: Option<Reason>)
     run.flock.remove_outbox()
 }
 
-/// The kind of a failed release follows from its reason. A bucket that does not exist, for example,
-/// is a failure of the destination here, and does not mean that the caller has named no run.
-fn kind_for(reason: Reason) -> ErrorKind {
-    match reason {
+/// Who is at fault for a release that has ended early.
+fn kind_of(ended: &Stop) -> ErrorKind {
+    match ended.reason {
         Reason::FalseView | Reason::Conflict => ErrorKind::Conflict,
         Reason::Refused => ErrorKind::Refused,
         Reason::Interrupted => ErrorKind::Interrupted,
-        _ => ErrorKind::Upstream,
+        _ => match ended.error.kind {
+            kind @ (ErrorKind::Conflict | ErrorKind::Io | ErrorKind::Damaged | ErrorKind::Bug) => {
+                kind
+            }
+            // The rest are failures of the destination. A bucket that does not exist, for example,
+            // must not read as if the caller had named a run that does not exist.
+            _ => ErrorKind::Upstream,
+        },
     }
 }

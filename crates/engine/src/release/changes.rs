@@ -5,7 +5,7 @@ use std::io::Read;
 
 use s3diode_store::{Baseline, Origin, Original, Question};
 use s3diode_types::{Context, Result};
-use s3diode_upstream::{Fingerprint, Frozen};
+use s3diode_upstream::{Fingerprint, FrozenObject};
 
 use super::review::Review;
 use crate::receipt::{Change, Output};
@@ -42,7 +42,7 @@ pub struct Item {
     /// What is to be uploaded. `None` for a delete.
     pub output: Option<Output>,
     /// What an updated place held under this name at the freeze.
-    pub frozen: Option<Frozen>,
+    pub frozen: Option<FrozenObject>,
     /// Whether the code wrote the object by a request or as a file. A delete counts as a request.
     pub origin: Origin,
     /// False for an item that `--only` leaves out of this release.
@@ -167,8 +167,8 @@ impl Item {
     }
 }
 
-fn as_frozen(original: &Original) -> Frozen {
-    Frozen {
+fn as_frozen(original: &Original) -> FrozenObject {
+    FrozenObject {
         etag: original.etag.clone(),
         contents: Fingerprint {
             size: original.size,

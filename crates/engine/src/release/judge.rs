@@ -20,7 +20,7 @@ pub enum Pass {
     First,
     /// The updated places are inspected again, once the new data has arrived. Whoever watches S3 has
     /// seen uploads by then, so stopping because of what the code asked would tell them something.
-    /// This pass therefore goes by the approved names alone.
+    /// This pass therefore judges no question, and goes only by the names that the run changes.
     Second,
 }
 

@@ -1,7 +1,8 @@
 //! Keeping the code from sending a message through the times of a release's requests.
 //!
-//! The code chooses when it ends, and how much work it leaves for the host. A paced release shows
-//! only the whole second in which it starts, and `capacity_bits` counts that second.
+//! The code chooses when it ends, and how much work it leaves for the host. A paced release hides
+//! both, except for the whole second in which it starts, and `capacity_bits` counts that second.
+//! Its later times depend only on the listings and on how many changes the run has.
 
 use std::time::{Duration, Instant, SystemTime, UNIX_EPOCH};
 

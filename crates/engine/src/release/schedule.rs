@@ -58,8 +58,8 @@ pub async fn send_all<'t>(
 
 /// Sends the items of one phase, and returns the first failure.
 ///
-/// After a failure no item is started or given its turn, and the requests under way are cut. A
-/// request that was cut may still take effect, which the next attempt finds out.
+/// After a failure no item is started or given its turn, and the requests under way are aborted. A
+/// request that was aborted may still take effect, which the next attempt finds out.
 async fn send_phase<'t>(
     transfer: &Transfer<'_>,
     items: &[&'t Item],
@@ -72,7 +72,7 @@ async fn send_phase<'t>(
     } else {
         REQUESTS_AT_ONCE
     };
-    let cut = &transfer.stop.child_token();
+    let abort = &transfer.stop.child_token();
     let mut unstarted = items.iter().copied();
     let mut turns = VecDeque::new();
     let mut under_way = FuturesUnordered::new();
@@ -88,11 +88,11 @@ async fn send_phase<'t>(
                     index: item.index,
                     token: token.clone(),
                 });
-                under_way.push(async move { (item, send(transfer, item, token, cut).await) });
+                under_way.push(async move { (item, send(transfer, item, token, abort).await) });
             }
             if let Err(error) = give_turns(&mut turns, is_in_order, marks) {
                 outcome = Err(error.into());
-                cut.cancel();
+                abort.cancel();
             }
         }
 
@@ -107,9 +107,9 @@ async fn send_phase<'t>(
             Ok(()) => transfer.observer.advance(1, 0),
             // Only an item that is known to have arrived can be withdrawn after a conflict, so the
             // requests under way get their answers. In an ordered phase, the other items are still
-            // waiting for their turns, and have to be cut.
+            // waiting for their turns, and have to be aborted.
             Err(ended) if ended.reason == Reason::Conflict && !is_in_order => {}
-            Err(_) => cut.cancel(),
+            Err(_) => abort.cancel(),
         }
     }
 }
@@ -159,8 +159,10 @@ fn note_result<'t>(
             Ok(())
         }
         Err(failed) => {
-            // If the mark cannot be written either, the item's own failure is the one to report.
-            let _ = marks.set(item.index, failed.progress);
+            if let Some(progress) = failed.progress {
+                // If the mark cannot be written either, the item's own failure is the one to report.
+                let _ = marks.set(item.index, progress);
+            }
             Err(failed.stop)
         }
     }

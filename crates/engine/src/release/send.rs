@@ -24,7 +24,8 @@ pub enum Arrival {
 /// An item that is not known to have arrived.
 pub struct Failed {
     /// [`Progress::Waiting`] if the item has certainly not arrived, and otherwise [`Progress::Maybe`].
-    pub progress: Progress,
+    /// `None` if it never had its turn, so that what an earlier attempt has marked still holds.
+    pub progress: Option<Progress>,
     pub stop: Stop,
 }
 
@@ -32,22 +33,22 @@ pub struct Failed {
 impl From<Error> for Failed {
     fn from(error: Error) -> Self {
         Self {
-            progress: Progress::Maybe,
+            progress: Some(Progress::Maybe),
             stop: error.into(),
         }
     }
 }
 
-/// Sends the item, which takes effect only once `turn` is cancelled. Cancelling `cut` abandons it.
+/// Sends the item, which takes effect only once `turn` is cancelled. Cancelling `abort` abandons it.
 pub async fn send(
     transfer: &Transfer<'_>,
     item: &Item,
     turn: CancellationToken,
-    cut: &CancellationToken,
+    abort: &CancellationToken,
 ) -> Result<Arrival, Failed> {
     let written = match &item.output {
-        Some(output) => upload(transfer, item, output, turn.clone(), cut).await,
-        None => delete(transfer, item, &turn, cut).await,
+        Some(output) => upload(transfer, item, output, turn.clone(), abort).await,
+        None => delete(transfer, item, &turn, abort).await,
     };
     match written.context(|| item.cannot()) {
         Ok(Written::Done) => Ok(Arrival::Sent),
@@ -58,13 +59,11 @@ pub async fn send(
                 failed_condition_in_output(transfer, item, was_retried).await
             }
         }
-        Err(error) => {
-            let has_had_turn = turn.is_cancelled();
-            Err(Failed {
-                progress: progress_after_failure(has_had_turn),
-                stop: error.into(),
-            })
-        }
+        Err(error) if turn.is_cancelled() => Err(error.into()),
+        Err(error) => Err(Failed {
+            progress: None,
+            stop: error.into(),
+        }),
     }
 }
 
@@ -73,7 +72,7 @@ async fn upload(
     item: &Item,
     output: &Output,
     turn: CancellationToken,
-    cut: &CancellationToken,
+    abort: &CancellationToken,
 ) -> Result<Written> {
     let target = transfer.target_of(item);
     let reader = Metered {
@@ -94,14 +93,14 @@ async fn upload(
         expected,
         turn,
     };
-    target.writer.upload(upload, cut).await
+    target.writer.upload(upload, abort).await
 }
 
 async fn delete(
     transfer: &Transfer<'_>,
     item: &Item,
     turn: &CancellationToken,
-    cut: &CancellationToken,
+    abort: &CancellationToken,
 ) -> Result<Written> {
     let Some(frozen) = &item.frozen else {
         return Err(Error::bug("a delete of an object that was not frozen"));
@@ -111,7 +110,7 @@ async fn delete(
         turn.cancelled().await;
         writer.delete(&item.name, frozen).await
     };
-    match cut.run_until_cancelled(delete_in_turn).await {
+    match abort.run_until_cancelled(delete_in_turn).await {
         Some(written) => written,
         None => Err(interrupted()),
     }
@@ -132,7 +131,7 @@ async fn failed_condition_in_update(
         None => "added",
     };
     Err(Failed {
-        progress: progress_after_failure(was_retried),
+        progress: Some(progress_after_failure(was_retried)),
         stop: Stop::conflict(&item.real, how),
     })
 }
@@ -147,7 +146,7 @@ async fn failed_condition_in_output(
         Existing::Same => return Ok(Arrival::Found),
         Existing::Different => {
             return Err(Failed {
-                progress: Progress::Waiting,
+                progress: Some(Progress::Waiting),
                 stop: occupied(transfer.target_of(item), item),
             });
         }
@@ -160,7 +159,7 @@ async fn failed_condition_in_output(
         }
     };
     Err(Failed {
-        progress: progress_after_failure(was_retried),
+        progress: Some(progress_after_failure(was_retried)),
         stop: error.within(item.cannot()).into(),
     })
 }

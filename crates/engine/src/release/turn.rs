@@ -1,7 +1,8 @@
 //! Making the releases on this host take turns at an updated place.
 //!
 //! Conditional requests keep each object safe. Turns also keep two releases from each changing half
-//! of a place, and they stand in for the conditional write that a folder lacks.
+//! of a place, and they stand in for the conditional write that a folder lacks. Only releases to
+//! the very same place take turns: a place and another inside it rely on the conditions alone.
 
 use std::collections::BTreeSet;
 use std::fs::{File, TryLockError};

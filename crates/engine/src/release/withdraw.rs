@@ -2,7 +2,7 @@
 
 use futures_util::{StreamExt, stream};
 use s3diode_types::{Context, Error, Result};
-use s3diode_upstream::{Existing, Frozen};
+use s3diode_upstream::{Existing, FrozenObject};
 
 use super::changes::{Changes, Item};
 use super::survey::Survey;
@@ -93,7 +93,7 @@ async fn delete_if_ours(transfer: &Transfer<'_>, item: &Item, survey: &Survey) -
     if transfer.compare(item).await? != Existing::Same {
         return Ok(());
     }
-    let ours = Frozen {
+    let ours = FrozenObject {
         etag: listed.version.clone(),
         contents,
     };

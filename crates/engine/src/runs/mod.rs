@@ -73,7 +73,7 @@ impl<'a> Runs<'a> {
         Ok(records)
     }
 
-    /// Takes a run for an operator. It fails while another process is working on the run.
+    /// Takes a run for an operator, so call it only on an operator's command or request. It fails while another process is working on the run.
     pub fn take(self, id: &RunId) -> Result<Taken> {
         let run = self.claim(id)?;
         Ok(Taken::of(recovered(run)?))

@@ -172,7 +172,8 @@ fn is_open(record: &Record) -> bool {
 /// A release that fails has still shown names and times to the destination. More code in the same
 /// conversation could get a second message out.
 fn has_tried_to_leave(record: &Record) -> bool {
-    // A record of format version 1 shows the attempt only by its reason.
+    // A record of format version 1 shows the attempt only by its reason. So this also counts a
+    // release that failed before its first request.
     record.release_attempted || record.reason() == Some(Reason::ReleaseFailed)
 }
 

@@ -43,7 +43,8 @@ pub struct Sealed {
 pub enum Decision {
     /// The run may be released without an operator.
     Due(Box<Due>),
-    /// Only an operator can release the run. If it holds nothing at all, it has been discarded.
+    /// Only an operator can release the run. If it never started, or has nothing in it to review, it
+    /// has been discarded instead. The outcome's receipt says which.
     Held(Box<Outcome>),
 }
 

@@ -82,7 +82,7 @@ pub fn start(
     }
 
     let mut notices = std::mem::take(&mut live.hints);
-    notices.append(&mut live.unshown);
+    notices.append(&mut live.notices);
     if live.open.is_resumed() {
         notices.extend(news_of_earlier_connections(&live.open.receipt()));
     }

@@ -10,7 +10,7 @@ use s3diode_sandbox::FileId;
 /// missing. The file itself does not show that, so a collection goes by these fields.
 #[derive(Debug, Default)]
 pub struct Activity {
-    /// Every process is dead, and no more will start.
+    /// This is the run's last collection. Every process is dead, unless the sandbox itself has failed.
     pub is_last: bool,
     /// A command was killed, or ran out of space, so each file that has changed may be cut short.
     pub was_cut: bool,

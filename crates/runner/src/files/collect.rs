@@ -128,7 +128,7 @@ impl Area {
         } else {
             // The code cannot have meant to delete a frozen object that it never saw here, so only
             // its own write is taken back.
-            gateway.withdraw(url, etag)?;
+            gateway.take_back(url, etag)?;
         }
         self.known.remove(name);
         Ok(())

@@ -220,7 +220,7 @@ impl Area {
             return false;
         };
         // An outbox that fails here takes no new version either, so the file is reported as left out.
-        let _ = gateway.withdraw(&known.url, &known.etag);
+        let _ = gateway.take_back(&known.url, &known.etag);
         if !self.shows(&known.url) {
             return false;
         }

@@ -134,7 +134,7 @@ impl Work {
         Ok(())
     }
 
-    /// Stores the work files with the run, as far as they fit. Call it once every process is dead.
+    /// Stores the work files with the run, as far as they fit. Call it after the last collection.
     /// Even if storing fails, `report` names the files.
     pub fn keep(&self, store: &WorkStore, run: &RunId, report: &mut FileReport) -> Result<()> {
         let (files, is_whole) = self.list();

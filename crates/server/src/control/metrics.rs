@@ -1,7 +1,8 @@
 //! The server's Prometheus metrics. No label names a run or an object.
 //!
 //! The code in a sandbox can move these numbers: it chooses how many requests it sends, and what it
-//! writes decides how long a seal takes. So the metrics are for the operator alone.
+//! writes decides how long a seal takes. They need no token, so the operator has to keep sandboxes
+//! and outsiders from the control port.
 
 use std::sync::atomic::Ordering;
 use std::time::Duration;

@@ -5,8 +5,8 @@ use s3diode_types::{Digest, ErrorKind, Result};
 
 use super::*;
 use crate::{
-    CancellationToken, Contents, Existing, Expected, Fingerprint, Frozen, Listed, Upload, Visitor,
-    Written,
+    CancellationToken, Contents, Existing, Expected, Fingerprint, FrozenObject, Listed, Upload,
+    Visitor, Written,
 };
 
 const UNEXPECTED: Result<Written> = Ok(Written::Unexpected { was_retried: false });
@@ -159,7 +159,7 @@ fn a_release_never_writes_outside_the_folder() {
 fn only_the_frozen_file_is_replaced_or_deleted() {
     let (_dir, root, folder) = fixture();
     let frozen = |text| {
-        Expected::Frozen(Frozen {
+        Expected::Frozen(FrozenObject {
             etag: String::new(),
             contents: fingerprint(text),
         })

@@ -88,13 +88,13 @@ impl Runs {
         let ended = run.ended.clone();
         self.open_runs.insert(id.clone(), run);
         self.report(RunEvent::Created, &id);
-        let timer = self.clone().seal_when_due(id.clone(), deadline, ended);
+        let timer = self.clone().seal_at_deadline(id.clone(), deadline, ended);
         self.tasks.spawn(timer);
         Ok(id)
     }
 
     /// Seals the run at its deadline or at the server's stop, unless it has `ended` by then.
-    async fn seal_when_due(
+    async fn seal_at_deadline(
         self: Arc<Self>,
         id: RunId,
         deadline: Instant,
@@ -106,7 +106,10 @@ impl Runs {
                 () = sleep_until(deadline) => break Revocation::Expired,
                 () = self.drain_ended.cancelled() => break Revocation::ServerStopped,
                 () = sleep(STORE_DENIALS_EVERY) => {
-                    self.open_runs.while_open(&id, OnPort::checkpoint);
+                    let open_runs = self.open_runs.clone();
+                    let id = id.clone();
+                    // This may wait for the disk, which must not delay the deadline.
+                    tokio::task::spawn_blocking(move || open_runs.while_open(&id, OnPort::checkpoint));
                 }
             }
         };
