@@ -101,6 +101,7 @@ fn describe_resumed_run(record: &mut Record, limits: &Limits) {
     for destination in &mut record.destinations {
         destination.content_encodings = !destination.is_folder();
     }
+    // A run whose capacity counts whole seconds has to stay paced, whatever the limits are now.
     let always_waits = !record.counts_exact_times;
     note_capacity(record, limits, always_waits);
 }

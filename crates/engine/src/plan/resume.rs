@@ -33,6 +33,7 @@ pub fn plan_again(run: &Run, config: &Config, given: Option<&Lock>) -> Result<Pl
         return Err(began_with_other("inputs", record));
     }
 
+    // A run whose capacity counts whole seconds has to stay paced, whatever the limits are now.
     let always_waits = !record.counts_exact_times;
     let capacity = config.limits.capacity(&record.destinations, always_waits);
     let is_within_capacity = record.capacity_bits >= Some(capacity.bits);
