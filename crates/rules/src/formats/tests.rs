@@ -178,7 +178,8 @@ fn csv_has_one_spelling() {
             "\u{feff}note, P,N,ok,day,\"kind\"\r\n\r\n\"é,\",-0.001,+007.0,True, 2026-01-31, -a\r\n\"x\",3.3333e-1, ,0,2024-02-29,-a",
         ],
     );
-    let (header, row) = ("n,p,ok,day,kind,note\n", "1,1,1,2026-01-31,-a,x\n");
+    let header = "n,p,ok,day,kind,note\n";
+    let row = "1,1,1,2026-01-31,-a,x\n";
     for (from, to, reason) in [
         ("1,1,1", "10,1,1", "row 1: n is above 9"),
         ("1,1,1", "1.5,1,1", "not an integer"),
