@@ -82,6 +82,15 @@ def test_a_release_over_other_contents_is_a_conflict(server, bucket):
     assert (answer.status, receipt["reason"], receipt["error"]["code"]) == (409, "release-failed", "conflict")
 
 
+def test_a_receipt_does_not_name_the_secrets_in_a_local_input(diode):
+    diode.write("data/a")
+    diode.write("data/.env", "TOKEN=1")
+    with serve(diode, "--allow-in=./data") as server:
+        receipt = server.client.create_run("s3://data/").seal()
+    assert receipt["inputs"]["objects"] == 1
+    assert ".env" not in json.dumps(receipt)
+
+
 def test_the_headers_of_answers(diode):
     with serve(diode, "--max-runs=1") as server:
         created = server.ask("POST", "/v1/runs/")

@@ -201,6 +201,10 @@ pub fn perform(command: RunsCommand) -> Result<u8> {
 
 fn release(runs: Runs<'_>, flags: &ReleaseFlags) -> Result<u8> {
     let file = ReceiptFile::open(flags.receipt.as_deref(), &[])?;
+    #[expect(
+        clippy::disallowed_methods,
+        reason = "`s3diode runs release` is the operator's command"
+    )]
     let taken = runs.take(&runs.find(&flags.chosen.run)?)?;
     let signals = Signals::listen()?;
     let mut review = Review {

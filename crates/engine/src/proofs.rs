@@ -25,8 +25,8 @@
 //! }
 //! ```
 //!
-//! A run cannot be sealed without the proof that its code has stopped, and that proof cannot be
-//! written as a literal:
+//! A run cannot become a `Sealed`, and so cannot become due, without the proof that its code has
+//! stopped. That proof cannot be written as a literal:
 //!
 //! ```compile_fail,E0308
 //! use s3diode_engine::*;

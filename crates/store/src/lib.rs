@@ -2,23 +2,23 @@
 
 #![forbid(unsafe_code)]
 
-mod baseline;
 mod cache;
 pub mod files;
 mod format;
 mod home;
 mod manifest;
 mod names;
+mod originals;
 mod outbox;
 mod runs;
 mod work;
 
-pub use baseline::{Baseline, Original};
 pub use cache::{Cache, Freed, Freezing, Incoming, Pin, Room, Tree};
 pub use format::Format;
 pub use home::Home;
 pub use manifest::{Cached, Digests, Input, Manifest, ManifestBuilder, Node};
 pub use names::{Name, Named, Names};
+pub use originals::{Original, Originals};
 pub use outbox::{
     Blob, Changes, Charge, Extent, ExtentReader, Listing, Object, Objects, Origin, Outbox,
     OutboxLimits, Question, Refusal, SealedObject, SealedOutbox, Staged, Writer,

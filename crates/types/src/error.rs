@@ -42,7 +42,7 @@ pub enum ErrorKind {
     Busy,
     /// The server is starting or stopping, or has no disk space for another run.
     Unavailable,
-    /// The user's command failed.
+    /// The command with which `verify` starts its probe failed.
     Command,
     /// A signal or a caller stopped the work, or s3diode died during it.
     Interrupted,

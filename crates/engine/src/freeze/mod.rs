@@ -20,7 +20,7 @@ pub(crate) use self::snapshot::Snapshot;
 use crate::engine::Engine;
 use crate::observer::Observer;
 use crate::outcome::{Ending, Outcome};
-use crate::plan::{Pending, Planned, Step, Terms};
+use crate::plan::{Kind, Pending, Planned, Step, Terms};
 use crate::receipt::Inputs;
 use crate::storage::inputs_lock_path;
 
@@ -73,7 +73,10 @@ impl Planned {
         };
         let engine = self.pending.engine();
         let taken = snapshot::take(engine, &self.plan, lock_path.as_deref(), observer, stop)?;
-        self.pending.record_mut().add_masked(taken.secrets);
+        // The caller of the control API knows an input only by its URL, and is not told the host's paths in it.
+        if self.terms.kind != Kind::Served {
+            self.pending.record_mut().add_masked(taken.secrets);
+        }
         if let Some(path) = lock_path
             && let Some(lock) = taken.lock
         {

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::io::Read;
 
-use s3diode_store::{Baseline, Origin, Original, Question};
+use s3diode_store::{Origin, Original, Originals, Question};
 use s3diode_types::{Context, Result};
 use s3diode_upstream::{Fingerprint, FrozenObject};
 
@@ -20,7 +20,7 @@ const SMALLEST_SQLITE_PAGE: u64 = 512;
 pub struct Changes {
     pub held: HeldOutputs,
     /// What the updated places held at the freeze.
-    pub baseline: Baseline,
+    pub originals: Originals,
     /// Every change of the run, by phase. Within a phase, commits are sorted by version and other
     /// items by name.
     items: Vec<Item>,
@@ -55,7 +55,7 @@ impl Changes {
         let destinations = &receipt.record.destinations;
         let checker = Checker::new(destinations)?;
         let held = HeldOutputs::open(run.dir(), &receipt.outputs)?;
-        let baseline = run.baseline()?;
+        let originals = run.originals()?;
         let mut items = Vec::new();
         for (index, url) in receipt.urls().enumerate() {
             // A URL outside every destination is a violation, so the review cannot have chosen it.
@@ -70,7 +70,7 @@ impl Changes {
                 Some(output) => phase_of_upload(&held, index, output, &real)?,
                 None => Phase::Deletes,
             };
-            let frozen = baseline.objects.get(&path).map(as_frozen);
+            let frozen = originals.objects.get(&path).map(as_frozen);
             items.push(Item {
                 index,
                 destination: route.destination,
@@ -89,7 +89,7 @@ impl Changes {
         items.sort_by_key(|item| (item.phase, item.commit().map(|commit| commit.version)));
         Ok(Self {
             held,
-            baseline,
+            originals,
             items,
         })
     }

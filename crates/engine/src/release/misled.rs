@@ -209,7 +209,7 @@ impl<'a> View<'a> {
     /// Whether the code saw objects below this folder, and has deleted all of them.
     fn is_emptied(&self, folder: &str, deleted: &BTreeSet<&str>) -> bool {
         let mut had_objects = false;
-        for (path, _) in self.changes.baseline.objects.range(folder.to_owned()..) {
+        for (path, _) in self.changes.originals.objects.range(folder.to_owned()..) {
             if !path.starts_with(folder) {
                 break;
             }
@@ -285,7 +285,7 @@ impl<'a> View<'a> {
     }
 
     fn was_frozen(&self, path: &str) -> bool {
-        self.changes.baseline.objects.contains_key(path)
+        self.changes.originals.objects.contains_key(path)
     }
 
     fn secret_that_hides<'p>(&self, path: &'p str) -> Option<&'p Path> {

@@ -137,7 +137,7 @@ fn find_logs(changes: &Changes, destination: usize, target: &Target, survey: &Su
         }
         // The code has seen exactly the objects that were frozen.
         if let Some(version) = file.version
-            && !changes.baseline.objects.contains_key(path)
+            && !changes.originals.objects.contains_key(path)
         {
             let unseen = Some((version, real));
             if unseen > log.latest_unseen {

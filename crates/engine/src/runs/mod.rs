@@ -73,7 +73,8 @@ impl<'a> Runs<'a> {
         Ok(records)
     }
 
-    /// Takes a run for an operator, so call it only on an operator's command or request. It fails while another process is working on the run.
+    /// Takes a run for an operator. Clippy allows this call only where an operator's command or request
+    /// arrives. It fails while another process is working on the run.
     pub fn take(self, id: &RunId) -> Result<Taken> {
         let run = self.claim(id)?;
         Ok(Taken::of(recovered(run)?))

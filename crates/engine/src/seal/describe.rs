@@ -6,7 +6,7 @@ use std::path::Path;
 
 use s3diode_rules::{Allowance, Content, Fault};
 use s3diode_store::files::{self, Durability};
-use s3diode_store::{Baseline, Original, SealedObject, SealedOutbox};
+use s3diode_store::{Original, Originals, SealedObject, SealedOutbox};
 use s3diode_types::{Context, Digest, Error, Result, S3Url};
 
 use super::check::Checker;
@@ -20,16 +20,16 @@ impl Checker<'_> {
     pub fn outputs(
         &self,
         sealed: &SealedOutbox,
-        baseline: &Baseline,
+        originals: &Originals,
         outbox: &Path,
     ) -> Result<Vec<Output>> {
         let mut describer = Describer {
             checker: self,
             sealed,
-            baseline,
+            originals,
             outbox,
             allowance: Allowance::default(),
-            encodings: FrozenEncodings::of(baseline),
+            encodings: FrozenEncodings::of(originals),
         };
         let mut outputs = Vec::new();
         for (index, object) in sealed.objects().iter().enumerate() {
@@ -39,7 +39,7 @@ impl Checker<'_> {
     }
 
     /// Describes each delete of a frozen object.
-    pub fn deletes(&self, sealed: &SealedOutbox, baseline: &Baseline) -> Result<Vec<Delete>> {
+    pub fn deletes(&self, sealed: &SealedOutbox, originals: &Originals) -> Result<Vec<Delete>> {
         let mut deletes = Vec::new();
         for path in sealed.deleted() {
             let url = S3Url::from_path(path)?;
@@ -47,7 +47,7 @@ impl Checker<'_> {
                 Error::damaged(format!("the run deletes {url}, which it did not freeze"))
                     .help("discard the run")
             };
-            let original = baseline.objects.get(path).ok_or_else(not_frozen)?;
+            let original = originals.objects.get(path).ok_or_else(not_frozen)?;
             let route = self.route(&url).ok_or_else(not_frozen)?;
             let to = self.destination(&route);
             // Rules are written for objects, and would refuse the delete of a directory marker. In a
@@ -74,7 +74,7 @@ impl Checker<'_> {
 struct Describer<'a> {
     checker: &'a Checker<'a>,
     sealed: &'a SealedOutbox,
-    baseline: &'a Baseline,
+    originals: &'a Originals,
     outbox: &'a Path,
     /// Bounds the pixels that are decoded, for all the objects together.
     allowance: Allowance,
@@ -94,7 +94,7 @@ impl Describer<'_> {
         // This comes first, because the rest goes by the contents that would leave.
         self.apply_rule(index, object, &mut output)?;
         if let Some(to) = checker.destination_of(url) {
-            let original = self.baseline.objects.get(&url.path());
+            let original = self.originals.objects.get(&url.path());
             metadata::describe(&mut output, object, to, original, &self.encodings);
             if to.update {
                 output.change = Some(change(&output, original));

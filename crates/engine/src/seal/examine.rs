@@ -1,6 +1,6 @@
 //! Describing a sealed outbox in the run's receipt, and storing the result.
 
-use s3diode_store::{Baseline, Manifest, SealedOutbox};
+use s3diode_store::{Manifest, Originals, SealedOutbox};
 use s3diode_types::{Error, Result};
 
 use super::check::Checker;
@@ -15,14 +15,14 @@ const MAX_VIOLATIONS: usize = 1000;
 /// After a crash there is no manifest, so the outputs are not compared with the inputs.
 pub fn examine(run: &mut Run, outbox: &SealedOutbox, manifest: Option<&Manifest>) -> Result<()> {
     let is_empty = outbox.objects().is_empty() && outbox.deleted().is_empty();
-    let baseline = if is_empty {
-        Baseline::default()
+    let originals = if is_empty {
+        Originals::default()
     } else {
-        run.baseline()?
+        run.originals()?
     };
     let checker = Checker::new(&run.record().destinations)?;
-    let mut outputs = checker.outputs(outbox, &baseline, &run.dir().outbox())?;
-    let deletes = checker.deletes(outbox, &baseline)?;
+    let mut outputs = checker.outputs(outbox, &originals, &run.dir().outbox())?;
+    let deletes = checker.deletes(outbox, &originals)?;
     if let Some(manifest) = manifest {
         metadata::describe_moves(&mut outputs, outbox, manifest, &checker);
     }

@@ -7,7 +7,7 @@ use std::collections::HashMap;
 
 use s3diode_config::Destination;
 use s3diode_rules::CONTENT_ENCODINGS;
-use s3diode_store::{Baseline, Manifest, Origin, Original, SealedObject, SealedOutbox};
+use s3diode_store::{Manifest, Origin, Original, Originals, SealedObject, SealedOutbox};
 use s3diode_types::Digest;
 use s3diode_upstream::content_type;
 
@@ -30,9 +30,9 @@ const DEFAULTS: [(&str, &str); 6] = [
 pub struct FrozenEncodings<'a>(HashMap<Digest, &'a str>);
 
 impl<'a> FrozenEncodings<'a> {
-    pub fn of(baseline: &'a Baseline) -> Self {
+    pub fn of(originals: &'a Originals) -> Self {
         let mut encodings = HashMap::new();
-        for original in baseline.objects.values() {
+        for original in originals.objects.values() {
             if let Some(encoding) = &original.content_encoding {
                 encodings.insert(original.sha256, encoding.as_str());
             }

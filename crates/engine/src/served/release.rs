@@ -74,6 +74,10 @@ impl Host {
             expect: request.expect,
             new_endpoint: false,
         };
+        #[expect(
+            clippy::disallowed_methods,
+            reason = "a caller of the control API has asked for this release"
+        )]
         let taken = self.runs().take(id)?;
         Ok(Clearance::Cleared(Box::new(Cleared { taken, review })))
     }

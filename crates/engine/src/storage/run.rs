@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use jiff::Timestamp;
 use s3diode_store::files::{self, Durability};
 use s3diode_store::{
-    Baseline, Manifest, Outbox, OutboxLimits, Question, RunDir, RunFlock, SealedOutbox,
+    Manifest, Originals, Outbox, OutboxLimits, Question, RunDir, RunFlock, SealedOutbox,
 };
 use s3diode_types::{Error, Result, RunId};
 
@@ -94,7 +94,7 @@ impl Run {
         format::save_record(self.dir(), self.record(), durability)
     }
 
-    /// Makes the empty outbox. For updated places it also stores the baseline: the hashes and ETags
+    /// Makes the empty outbox. For updated places it also stores the originals: the hashes and ETags
     /// of the frozen objects, with which the release will compare the destination.
     pub fn create_outbox(&self, manifest: &Manifest, limits: OutboxLimits) -> Result<Outbox> {
         let folder = self.dir().outbox();
@@ -102,7 +102,7 @@ impl Run {
         if self.has_updates() {
             let destinations = self.record().destinations.iter();
             let updated = destinations.filter(|destination| destination.update);
-            Baseline::of(manifest, updated.map(|place| &place.url))?.save(&folder)?;
+            Originals::of(manifest, updated.map(|place| &place.url))?.save(&folder)?;
         }
         Ok(outbox)
     }
@@ -129,11 +129,11 @@ impl Run {
         Outbox::reopen(&folder, limits, Timestamp::now().as_second())
     }
 
-    pub fn baseline(&self) -> Result<Baseline> {
+    pub fn originals(&self) -> Result<Originals> {
         if !self.has_updates() {
-            return Ok(Baseline::default());
+            return Ok(Originals::default());
         }
-        Baseline::load(&self.dir().outbox())
+        Originals::load(&self.dir().outbox())
     }
 
     fn has_updates(&self) -> bool {

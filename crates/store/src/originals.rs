@@ -10,6 +10,7 @@ use crate::files::Durability;
 use crate::format::Format;
 use crate::manifest::Manifest;
 
+/// On disk, this document has the name "baseline".
 const FORMAT: Format = Format {
     kind: "baseline",
     version: 1,
@@ -18,7 +19,7 @@ const FORMAT: Format = Format {
 const MAX_OBJECTS: usize = 2_000_000;
 
 #[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Baseline {
+pub struct Originals {
     /// By `bucket/key`, as the code sees them.
     pub objects: BTreeMap<String, Original>,
 }
@@ -33,7 +34,7 @@ pub struct Original {
     pub content_encoding: Option<String>,
 }
 
-impl Baseline {
+impl Originals {
     pub fn of<'a>(manifest: &Manifest, places: impl Iterator<Item = &'a S3Url>) -> Result<Self> {
         let mut objects = BTreeMap::new();
         for place in places {
