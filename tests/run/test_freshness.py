@@ -272,4 +272,5 @@ def test_a_server_does_not_release_a_run_that_met_a_changed_cache_file(diode, se
     assert Signed(run.env, "GET", "/data/a").send().code == "InternalError"
     assert Signed(run.env, "PUT", "/results/a", b"x").send().status == 200
     assert server.ask("POST", f"/v1/runs/{run.id}/release", {}).status != 200
+    assert run.receipt()["reason"] == "crashed"
     assert bucket.contents("out/") == {}
