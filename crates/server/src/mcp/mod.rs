@@ -6,7 +6,9 @@
 mod answer;
 mod calls;
 mod handler;
+mod lines;
 mod listings;
+mod message;
 mod places;
 mod read;
 mod reply;

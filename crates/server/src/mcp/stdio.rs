@@ -1,8 +1,8 @@
 //! The connection to the client over standard input and output.
 //!
-//! It adds two things to the MCP library's transport. The library answers each call in a task of its
-//! own, so this gives each tool call a [`Turn`], which keeps the calls in the order of their arrival.
-//! And it tells a client that left in good order from a client that died, whose run is held.
+//! The MCP library answers each call in a task of its own, so this transport gives each tool call a
+//! [`Turn`], which keeps the calls in the order of their arrival. It also tells a client that left in
+//! good order from a client that died or a connection that failed, whose run is held.
 
 use std::io;
 use std::sync::Arc;
@@ -15,20 +15,29 @@ use rmcp::transport::Transport;
 use rmcp::transport::async_rw::AsyncRwTransport;
 use rmcp::transport::io::{StdioReader, StdioWriter, stdio_pipes};
 use rustix::event::{PollFd, PollFlags, Timespec};
+use tokio::io::Empty;
+use tokio::task::JoinHandle;
 use tokio_util::sync::{CancellationToken, DropGuard};
 
-/// The largest cell fits into a message of this size, even with every character escaped.
-const MAX_MESSAGE_BYTES: usize = 32 << 20;
+use super::lines::{Line, Lines};
+use super::message::{self, Received};
+
 /// How long to wait after the input has ended before asking whether the client is alive. Linux closes
 /// a dead process's pipes one by one, and Ctrl-C reaches the client and s3diode at about the same time.
 const PAUSE_BEFORE_LOOKING: Duration = Duration::from_millis(50);
 
 /// Each token here is an event that happens once: cancelling the token announces the event.
 pub struct Stdio {
-    inner: AsyncRwTransport<RoleServer, StdioReader, StdioWriter>,
+    input: Lines<StdioReader>,
+    /// The library's transport only writes. Its reader would report an error as the input's end.
+    output: AsyncRwTransport<RoleServer, Empty, StdioWriter>,
+    /// The task that is sending the answer to a malformed message.
+    refusal: Option<JoinHandle<io::Result<()>>>,
     /// Every call that has arrived so far is done. It is `None` before the first call.
     all_calls_done: Option<CancellationToken>,
     has_input_ended: bool,
+    /// A part of the input may be lost, so the client may have meant to do more.
+    is_broken: bool,
     left_in_good_order: CancellationToken,
 }
 
@@ -52,15 +61,43 @@ impl Stdio {
     /// Also returns a token that is cancelled if the client leaves in good order.
     pub fn new() -> (Self, CancellationToken) {
         let (reader, writer) = stdio_pipes();
-        let inner = AsyncRwTransport::new(reader, writer).with_max_line_length(MAX_MESSAGE_BYTES);
         let left_in_good_order = CancellationToken::new();
         let stdio = Self {
-            inner,
+            input: Lines::new(reader),
+            output: AsyncRwTransport::new(tokio::io::empty(), writer),
+            refusal: None,
             all_calls_done: None,
             has_input_ended: false,
+            is_broken: false,
             left_in_good_order: left_in_good_order.clone(),
         };
         (stdio, left_in_good_order)
+    }
+
+    /// Reads up to the next message, and answers the malformed lines before it. Returns `None` at
+    /// the end of the input.
+    async fn next_message(&mut self) -> io::Result<Option<RxJsonRpcMessage<RoleServer>>> {
+        loop {
+            // Waiting here keeps answers from piling up for a client that does not read them.
+            if let Some(refusal) = &mut self.refusal {
+                let sent = refusal.await;
+                self.refusal = None;
+                sent??;
+            }
+            let Some(line) = self.input.next().await? else {
+                return Ok(None);
+            };
+            if matches!(line, Line::Unfinished(_)) {
+                self.is_broken = true;
+            }
+            match message::parse(&line) {
+                Received::Message(message) => return Ok(Some(*message)),
+                Received::Refused(answer) => {
+                    self.refusal = Some(tokio::spawn(self.output.send(*answer)));
+                }
+                Received::Ignored => {}
+            }
+        }
     }
 
     /// Puts a call at the end of the queue.
@@ -99,20 +136,27 @@ impl Transport<RoleServer> for Stdio {
         &mut self,
         item: TxJsonRpcMessage<RoleServer>,
     ) -> impl Future<Output = io::Result<()>> + Send + 'static {
-        self.inner.send(item)
+        self.output.send(item)
     }
 
     /// Returning `None` ends the service. The library can drop this future at any `await` and call
     /// the method again, so all that has to last is in `self`.
     async fn receive(&mut self) -> Option<RxJsonRpcMessage<RoleServer>> {
         if !self.has_input_ended {
-            if let Some(mut message) = self.inner.receive().await {
-                if let JsonRpcMessage::Request(call) = &mut message
-                    && matches!(call.request, ClientRequest::CallToolRequest(_))
-                {
-                    call.request.extensions_mut().insert(self.next_turn());
+            match self.next_message().await {
+                Ok(Some(mut message)) => {
+                    if let JsonRpcMessage::Request(call) = &mut message
+                        && matches!(call.request, ClientRequest::CallToolRequest(_))
+                    {
+                        call.request.extensions_mut().insert(self.next_turn());
+                    }
+                    return Some(message);
                 }
-                return Some(message);
+                Ok(None) => {}
+                Err(cause) => {
+                    tracing::warn!("the connection to the MCP client failed: {cause}");
+                    self.is_broken = true;
+                }
             }
             self.has_input_ended = true;
         }
@@ -126,14 +170,16 @@ impl Transport<RoleServer> for Stdio {
                 return None;
             }
             if !was_answering {
-                self.left_in_good_order.cancel();
+                if !self.is_broken {
+                    self.left_in_good_order.cancel();
+                }
                 return None;
             }
         }
     }
 
     async fn close(&mut self) -> io::Result<()> {
-        self.inner.close().await
+        self.output.close().await
     }
 }
 
