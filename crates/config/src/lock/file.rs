@@ -5,7 +5,9 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use s3diode_store::{Digests, Format, ManifestBuilder};
-use s3diode_types::{Access, Context, LabelledDigest, Place, Result, S3Url, resolve_path};
+use s3diode_types::{
+    Access, Context, Error, ErrorKind, LabelledDigest, Place, Result, S3Url, Size, resolve_path,
+};
 use serde::{Deserialize, Serialize};
 
 use super::claim::Claim;
@@ -19,6 +21,8 @@ pub const FORMAT: Format = Format {
     version: 2,
 };
 const MAX_FILE_BYTES: u64 = 4 << 30;
+/// The limit for a lock that cannot be read line by line, and so has to be in memory at once.
+const MAX_WHOLE_BYTES: u64 = 256 << 20;
 const REMEDY: &str = "make it again with `s3diode freeze`";
 
 #[derive(Clone, Debug, Deserialize)]
@@ -61,7 +65,7 @@ impl Lock {
     fn read_file(path: &Path) -> Result<Self> {
         let mut lock = match Self::read_by_lines(path) {
             Some(lock) => lock,
-            None => FORMAT.parse(&named_file::read(path, MAX_FILE_BYTES)?, REMEDY)?,
+            None => Self::read_whole(path)?,
         };
         let folder = folder_of(path)?;
         for input in &mut lock.inputs {
@@ -93,6 +97,14 @@ impl Lock {
             input.objects = objects;
         }
         Some(lock)
+    }
+
+    fn read_whole(path: &Path) -> Result<Self> {
+        match named_file::read(path, MAX_WHOLE_BYTES) {
+            Ok(text) => FORMAT.parse(&text, REMEDY),
+            Err(error) if error.kind == ErrorKind::Limit => Err(too_large()),
+            Err(error) => Err(error),
+        }
     }
 
     pub fn claim(&self) -> Claim {
@@ -146,6 +158,15 @@ impl LockedInput {
             access: owner_only(&self.access),
         })
     }
+}
+
+fn too_large() -> Error {
+    let message = format!(
+        "it is over {}, and only a file that is laid out as a freeze writes it may have up to {}",
+        Size(MAX_WHOLE_BYTES),
+        Size(MAX_FILE_BYTES)
+    );
+    Error::limit(message).help(format!("check that it is the right file, or {REMEDY}"))
 }
 
 /// The part of `access` that a lock may carry. Only the operator may say where requests go and with

@@ -6,7 +6,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{BufRead, BufReader};
+use std::io::{BufRead, BufReader, Read};
 use std::ops::Range;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
@@ -25,6 +25,9 @@ pub const LIST_START: &str = ",\"objects\":[";
 const LIST_END: &str = "    ]}";
 /// About this much of the file is parsed at once.
 const BLOCK_BYTES: u64 = 2 << 20;
+/// A longer line is not read to its end. An object's line is far shorter, since S3 limits its key
+/// and its metadata to a few KiB.
+const MAX_LINE_BYTES: u64 = 2 << 20;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct LockedObject<'a> {
@@ -119,9 +122,13 @@ impl Objects {
         let mut end = 0;
         loop {
             line.clear();
-            let length = reader.read_until(b'\n', &mut line).ok()?;
+            let mut limited = reader.by_ref().take(MAX_LINE_BYTES + 1);
+            let length = limited.read_until(b'\n', &mut line).ok()?;
             if length == 0 {
                 break;
+            }
+            if length as u64 > MAX_LINE_BYTES {
+                return None;
             }
             let start = end;
             end += length as u64;
