@@ -8,6 +8,7 @@ use s3diode_types::{
 };
 
 use super::destination::Destination;
+use super::globs;
 use super::resolve::resolve;
 use super::source::Source;
 use crate::config::{Config, InputSpec, OutputSpec};
@@ -54,6 +55,7 @@ impl Plan {
             Some(lock) if config.inputs.is_empty() => inputs_of_lock(lock, &around)?,
             _ => config.inputs.clone(),
         };
+        globs::check_limits(&inputs, config)?;
         for input in &inputs {
             plan.add_input(input, &around)
                 .context(|| format!("cannot use the input {}", input.label))?;

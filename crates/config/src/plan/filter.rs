@@ -1,15 +1,20 @@
 //! Which names below an input are frozen.
 
+use std::collections::HashSet;
 use std::path::Path;
 
 use globset::{GlobSet, GlobSetBuilder};
 use s3diode_types::secret::{is_secret, may_be_secret};
 use s3diode_types::{Error, Result};
 
+use super::globs::exact_name;
+
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// An empty set takes everything.
+    /// The patterns that have wildcards. A filter without any pattern takes everything.
     include: GlobSet,
+    /// The patterns that match one name each. They are not compiled, so a long list is cheap.
+    exact_names: HashSet<String>,
     /// Each glob read as a plain path. A file of secrets is taken only if one of these names it.
     named: Vec<String>,
     left_out_names: Vec<String>,
@@ -19,14 +24,20 @@ pub struct Filter {
 impl Filter {
     pub fn new(patterns: &[String]) -> Result<Self> {
         let mut globs = GlobSetBuilder::new();
+        let mut exact_names = HashSet::new();
         for pattern in patterns {
-            globs.add(s3diode_rules::glob(pattern)?);
+            if let Some(name) = exact_name(pattern) {
+                exact_names.insert(name.to_owned());
+            } else {
+                globs.add(s3diode_rules::glob(pattern)?);
+            }
         }
         let include = globs
             .build()
             .map_err(|cause| Error::invalid(cause.to_string()).help("use simpler globs"))?;
         Ok(Self {
             include,
+            exact_names,
             ..Self::naming(patterns)
         })
     }
@@ -89,11 +100,14 @@ impl Filter {
     /// Whether the globs take this name. An input that is one key has the empty name, and is always
     /// taken.
     pub fn includes(&self, name: &str) -> bool {
-        self.include.is_empty() || name.is_empty() || self.include.is_match(name)
+        if !self.has_globs() || name.is_empty() {
+            return true;
+        }
+        self.exact_names.contains(name) || self.include.is_match(name)
     }
 
     pub fn has_globs(&self) -> bool {
-        !self.include.is_empty()
+        !self.include.is_empty() || !self.exact_names.is_empty()
     }
 }
 

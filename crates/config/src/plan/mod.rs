@@ -3,6 +3,7 @@
 mod build;
 mod destination;
 mod filter;
+mod globs;
 mod pin;
 mod resolve;
 mod source;
