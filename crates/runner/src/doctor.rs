@@ -1,13 +1,12 @@
 //! Whether a sandbox can work on this machine, found out by trying.
 
 use std::io;
-use std::process::Command;
 
 use s3diode_config::Limits;
 use s3diode_engine::Engine;
 use s3diode_engine::health::Check;
 use s3diode_sandbox::{Ending, Inputs, Kernel, Lookup, Shown, Spec, Streams, View};
-use s3diode_types::{Context, Error, Result, RunId};
+use s3diode_types::{Error, Result, RunId};
 
 use crate::confine::{sandbox_limits, start_sandbox};
 use crate::environment::PORT;
@@ -84,12 +83,8 @@ fn landlock() -> Check {
 /// The version and the path of bubblewrap.
 fn bubblewrap() -> Result<String> {
     let path = s3diode_sandbox::bubblewrap()?;
-    let output = Command::new(&path)
-        .arg("--version")
-        .output()
-        .context(|| format!("cannot run {}", path.display()))?;
-    let version = String::from_utf8_lossy(&output.stdout);
-    Ok(format!("{} at {}", version.trim(), path.display()))
+    let version = s3diode_sandbox::bubblewrap_version(&path)?;
+    Ok(format!("{version} at {}", path.display()))
 }
 
 fn try_sandbox(inputs: Option<&InputFolder>) -> Result<Shown> {

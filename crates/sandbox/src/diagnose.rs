@@ -2,13 +2,22 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::ExitStatus;
+use std::process::{Command, ExitStatus};
 
-use s3diode_types::{Error, Result};
+use s3diode_types::{Context, Error, Result};
 
 use crate::{inside, sys, unused_id, view};
 
 const INSTALL: &str = "install bubblewrap 0.8 or later, as with `apt-get install bubblewrap` or `dnf install bubblewrap`";
+
+/// A distribution whose bubblewrap is too old has no newer package, so this names another source.
+const UPGRADE: &str = "install bubblewrap 0.8 or later beside it: as root, run `micromamba create -p /opt/bubblewrap \
+     -c conda-forge bubblewrap` or the same with conda, and then set S3DIODE_BWRAP=/opt/bubblewrap/bin/bwrap";
+
+/// Version 0.7 added `--size`, which limits the writable folders, and 0.8 added `--disable-userns`.
+const OLDEST_BUBBLEWRAP: (u32, u32) = (0, 8);
+/// What bubblewrap says of an option that came with a later version.
+const UNKNOWN_OPTION: &str = "Unknown option";
 
 /// Where systems install bubblewrap. It runs on the host, so it is never taken from `PATH`, where
 /// an activated virtual environment comes first.
@@ -43,6 +52,34 @@ pub fn bubblewrap() -> Result<PathBuf> {
         Error::unsupported("bubblewrap (bwrap) is not in /usr/bin or /usr/local/bin")
             .help(format!("{INSTALL}, or set S3DIODE_BWRAP to its full path")),
     )
+}
+
+/// What the `bwrap` at `path` calls itself, as in "bubblewrap 0.11.0". A version that is too old is
+/// an error.
+pub fn bubblewrap_version(path: &Path) -> Result<String> {
+    let output = Command::new(path)
+        .arg("--version")
+        .env_clear()
+        .output()
+        .context(|| format!("cannot run {}", path.display()))?;
+    let version = String::from_utf8_lossy(&output.stdout).trim().to_owned();
+    if let Some(number) = major_and_minor(&version)
+        && number < OLDEST_BUBBLEWRAP
+    {
+        let message = format!(
+            "{version} at {} is too old to keep the code from making user namespaces",
+            path.display()
+        );
+        return Err(Error::unsupported(message).help(UPGRADE));
+    }
+    Ok(version)
+}
+
+fn major_and_minor(version: &str) -> Option<(u32, u32)> {
+    let mut numbers = version.strip_prefix("bubblewrap ")?.split('.');
+    let major = numbers.next()?.parse().ok()?;
+    let minor = numbers.next()?.parse().ok()?;
+    Some((major, minor))
 }
 
 /// The features of the running kernel on which the confinement depends.
@@ -86,7 +123,13 @@ impl Kernel {
 }
 
 /// The error for a sandbox that ended before it was confined, with what bubblewrap or init `said`.
-pub(crate) fn explain(said: &str, status: ExitStatus) -> Error {
+pub(crate) fn explain(bubblewrap: &Path, said: &str, status: ExitStatus) -> Error {
+    // An old bubblewrap refuses its command line, so a run that starts need not ask for the version.
+    if said.contains(UNKNOWN_OPTION)
+        && let Err(error) = bubblewrap_version(bubblewrap)
+    {
+        return error;
+    }
     let cause = if said.is_empty() {
         format!("bwrap ended with {status}")
     } else {
@@ -127,8 +170,8 @@ fn remedy(
         "make / slave",
         "pivot_root",
     ];
-    if said.contains("Unknown option") {
-        INSTALL
+    if said.contains(UNKNOWN_OPTION) {
+        UPGRADE
     } else if said.contains("source path") && is_root {
         "root's sandbox runs as an unused user id, which without CAP_SYS_ADMIN reaches only what everyone can read; \
          move that path, or run s3diode as an ordinary user"

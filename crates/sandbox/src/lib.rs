@@ -30,7 +30,7 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 
 pub use channel::{Edit, Signal};
-pub use diagnose::{Kernel, bubblewrap};
+pub use diagnose::{Kernel, bubblewrap, bubblewrap_version};
 pub use edit::Editor;
 pub use folder::{Entry, FileId, Folder, Stamp};
 pub use inside::become_init_if_asked;

@@ -130,9 +130,10 @@ impl Sandbox {
             complaints: complaints_writer,
         };
         let (report, reported) = mpsc::channel();
+        let program = bubblewrap.clone();
         let keeper = thread::Builder::new()
             .name("sandbox".into())
-            .spawn(move || Ok(launch.spawn(&bubblewrap, report)?.wait()?))?;
+            .spawn(move || Ok(launch.spawn(&program, report)?.wait()?))?;
 
         let confine = || -> io::Result<_> {
             let (shown, fuse) = reported.recv().map_err(io::Error::other)?;
@@ -164,7 +165,7 @@ impl Sandbox {
                 .join()
                 .map_err(|_| Error::bug("the sandbox's thread panicked"))??;
             let said = String::from_utf8_lossy(&said);
-            return Err(diagnose::explain(said.trim(), status));
+            return Err(diagnose::explain(&bubblewrap, said.trim(), status));
         };
         let out = match folders.last() {
             Some(out) if has_out => Some(Folder::new(out.try_clone()?)),
