@@ -110,6 +110,8 @@ class Kernel:
         with open(os.devnull) as nothing:
             os.dup2(nothing.fileno(), 0)
         sys.modules["__main__"] = self.module
+        if sys.version_info >= (3, 14):
+            prefer_fork()
         sys.path[:0] = WORK_FOLDER_ON_PATH
         sys.argv = [""]
         # pandas leaves out the columns that do not fit the terminal's width.
@@ -437,6 +439,16 @@ def has_plot(figure: Any) -> bool:
         if text is not getattr(figure, "_suptitle", None):
             return True
     return bool(figure.images or figure.lines or figure.patches or figure.artists)
+
+
+def prefer_fork() -> None:
+    """Makes `fork` the default start method of multiprocessing, as it was before Python 3.14.
+
+    The workers of any other method import the main module, and so lack the functions that cells define.
+    """
+    multiprocessing = __import__("multiprocessing")
+    # This replaces only the default. After `set_start_method`, a cell's own call to it would fail.
+    multiprocessing.context._default_context._default_context = multiprocessing.get_context("fork")
 
 
 def open_files() -> list[Any]:

@@ -12,7 +12,7 @@ use s3diode_types::{Context, Error, ErrorKind, IN, Result};
 
 use crate::environment::{self, PORT};
 use crate::files::{self, InputFolder};
-use crate::{duckdb, exposure};
+use crate::{duckdb, exposure, process_pools};
 
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 const MAX_HINTS_OF_HIDDEN_PATHS: usize = 3;
@@ -55,10 +55,11 @@ pub fn confine(
     if !plan.sources.is_empty() {
         inputs = Some(InputFolder::new(engine.cache().tree(planned.id())?));
     }
-    let environment = environment::of_sandbox(planned.id(), plan, &config.variables)?;
+    let mut environment = environment::of_sandbox(planned.id(), plan, &config.variables)?;
 
     let mut view = view_with_mounts(engine, planned)?;
     let command = find_command(&mut view, words)?;
+    process_pools::provide(&mut view, &mut environment);
     let mut hints = Vec::new();
     if let Some(hint) = duckdb::provide_httpfs(&mut view)? {
         hints.push(hint);

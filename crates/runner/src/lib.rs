@@ -19,6 +19,7 @@ mod exposure;
 mod files;
 mod job;
 mod live;
+mod process_pools;
 
 pub use s3diode_sandbox::{Streams, become_init_if_asked};
 

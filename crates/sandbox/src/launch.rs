@@ -226,6 +226,9 @@ impl Arguments {
             "/etc/nsswitch.conf",
             "passwd: files\ngroup: files\nhosts: files\n",
         )?;
+        for (path, text) in &layout.texts {
+            self.text(path, text)?;
+        }
 
         for (source, path) in &layout.system {
             self.paths("--ro-bind", &[source, path]);
@@ -292,8 +295,9 @@ impl Arguments {
         self.files.push(contents);
     }
 
-    fn text(&mut self, path: &str, text: &str) -> Result<()> {
-        let file = memory_file(text).context(|| format!("cannot prepare {path}"))?;
+    fn text(&mut self, path: impl AsRef<Path>, text: &str) -> Result<()> {
+        let path = path.as_ref();
+        let file = memory_file(text).context(|| format!("cannot prepare {}", path.display()))?;
         self.file(file.into(), path, "0644");
         Ok(())
     }

@@ -27,6 +27,8 @@ pub struct Layout {
     /// Each link's path and target.
     pub links: Vec<(PathBuf, PathBuf)>,
     pub copies: Vec<Copy>,
+    /// Read-only files that s3diode itself supplies: each path and its text.
+    pub texts: Vec<(PathBuf, &'static str)>,
     pub inputs: Option<PathBuf>,
     pub has_out: bool,
 }
@@ -114,6 +116,7 @@ impl View {
             mounts,
             links,
             copies: self.copies,
+            texts: self.texts,
             inputs: self.inputs,
             has_out: self.has_out,
         })

@@ -70,6 +70,8 @@ pub struct View {
     /// Each link's path and target.
     links: Vec<(PathBuf, PathBuf)>,
     copies: Vec<Copy>,
+    /// Read-only files that s3diode itself supplies: each path and its text.
+    texts: Vec<(PathBuf, &'static str)>,
     notices: Vec<String>,
     /// The folder that is mounted at `/in` if there is no FUSE.
     inputs: Option<PathBuf>,
@@ -119,6 +121,7 @@ impl View {
             prefixes: Vec::new(),
             links: Vec::new(),
             copies: Vec::new(),
+            texts: Vec::new(),
             notices: Vec::new(),
             inputs: None,
             has_out: false,
@@ -155,6 +158,11 @@ impl View {
             .context(|| format!("cannot mount {}", target.display()))?;
         self.links.push((Path::new(HOME).join(name), exposed.real));
         Ok(())
+    }
+
+    /// Adds a read-only file with a fixed text. `path` has to be below `/.s3diode`.
+    pub fn add_text(&mut self, path: PathBuf, text: &'static str) {
+        self.texts.push((path, text));
     }
 
     /// Shows a FUSE mount or else the folder `inputs` at `/in`, and an empty folder that can be
