@@ -5,8 +5,8 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use s3diode_config::{Config, Limits, Lock};
-use s3diode_types::{LabelledDigest, Result, Size, Span};
+use s3diode_config::{Config, InputSpec, Limits, Lock, resolve};
+use s3diode_types::{Access, AddressingStyle, Error, LabelledDigest, Location, Result, Size, Span};
 
 use crate::args::positive;
 
@@ -27,6 +27,8 @@ pub struct Places {
     /// Data that the code can read and change; the release applies the difference
     #[arg(long = "update", value_name = "PLACE")]
     updates: Vec<String>,
+    #[command(flatten)]
+    access: AccessFlags,
 }
 
 #[derive(Debug, Args)]
@@ -62,6 +64,12 @@ impl Places {
     /// Reads the configuration file, if there is one, and adds the places that the flags name. No
     /// output of the configuration may contain the file at `lock`.
     pub fn config(&self, lock: Option<&Path>) -> Result<Config> {
+        let mut config = self.config_without_access_flags(lock)?;
+        self.access.apply_to(&mut config)?;
+        Ok(config)
+    }
+
+    fn config_without_access_flags(&self, lock: Option<&Path>) -> Result<Config> {
         let mut config = match &self.config {
             Some(path) => Config::load(path)?,
             None => Config::default(),
@@ -86,7 +94,9 @@ impl Places {
 impl Setup {
     /// Returns the configuration with all the flags applied, and the lock if a flag names one.
     pub fn load(self) -> Result<(Config, Option<Lock>)> {
-        let mut config = self.places.config(self.lock.as_deref())?;
+        let mut config = self
+            .places
+            .config_without_access_flags(self.lock.as_deref())?;
         config.hold |= self.hold;
         for output in config.outputs.iter_mut().chain(&mut config.updates) {
             output.overwrite |= self.overwrite;
@@ -96,12 +106,84 @@ impl Setup {
         config.variables.extend(self.variables);
         self.limits.apply_to(&mut config.limits);
 
+        let access = &self.places.access;
         let Some(path) = &self.lock else {
+            access.apply_to(&mut config)?;
             return Ok((config, None));
         };
         let mut lock = Lock::read(path)?;
         lock.expected = self.lock_digest;
+        // A lock never says how to reach its inputs, so the flags have to apply to those inputs too.
+        if access.is_any_given() && config.inputs.is_empty() {
+            config.inputs = inputs_of_lock(&lock, &config)?;
+        }
+        access.apply_to(&mut config)?;
         Ok((config, Some(lock)))
+    }
+}
+
+/// A lock lists the updated places among its inputs, and this leaves them out.
+fn inputs_of_lock(lock: &Lock, config: &Config) -> Result<Vec<InputSpec>> {
+    let mut inputs = lock.specs()?;
+    for update in &config.updates {
+        // The plan reports an update that cannot be resolved.
+        if let Ok((_, url)) = resolve(&update.place, &[]) {
+            inputs.retain(|input| input.place.alias.as_ref() != Some(&url));
+        }
+    }
+    Ok(inputs)
+}
+
+#[derive(Debug, Args)]
+struct AccessFlags {
+    /// Read public inputs without credentials; outputs and updates are still signed
+    #[arg(long)]
+    no_sign_request: bool,
+    /// Accept the charges of requester-pays buckets
+    #[arg(long)]
+    requester_pays: bool,
+    /// Where requests name the bucket: path, virtual (in the host name) or auto
+    #[arg(long, value_name = "STYLE")]
+    addressing_style: Option<AddressingStyle>,
+}
+
+impl AccessFlags {
+    fn is_any_given(&self) -> bool {
+        self.no_sign_request || self.requester_pays || self.addressing_style.is_some()
+    }
+
+    /// A place's own keys come before the flags.
+    fn apply_to(&self, config: &mut Config) -> Result<()> {
+        let mut has_unsigned_input = false;
+        for input in &mut config.inputs {
+            if let Location::Folder(_) = input.place.location {
+                continue;
+            }
+            if self.no_sign_request && !input.access.asks_for_credentials() {
+                input.access.no_sign_request = true;
+                has_unsigned_input = true;
+            }
+            self.apply_to_bucket(&mut input.access);
+        }
+        if self.no_sign_request && !has_unsigned_input {
+            let help = "it applies to each input on S3 that has neither profile nor requester_pays";
+            return Err(Error::invalid("--no-sign-request has no input to apply to").help(help));
+        }
+        for output in config.outputs.iter_mut().chain(&mut config.updates) {
+            if let Location::S3(_) = output.place.location {
+                self.apply_to_bucket(&mut output.access);
+            }
+        }
+        Ok(())
+    }
+
+    fn apply_to_bucket(&self, access: &mut Access) {
+        if self.requester_pays && !access.no_sign_request {
+            access.requester_pays = true;
+        }
+        if access.addressing_style.is_none() {
+            access.addressing_style = self.addressing_style;
+        }
     }
 }
 

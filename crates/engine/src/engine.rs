@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use s3diode_config::{Destination, guarded};
 use s3diode_store::{Cache, Home, RunFolders, WorkStore};
-use s3diode_types::{Access, Error, Guarded, Location, Result};
-use s3diode_upstream::{Remote, Upstream};
+use s3diode_types::{Access, Context, Error, Guarded, Location, Result};
+use s3diode_upstream::{CancellationToken, Remote, Upstream, interrupted};
 use tokio::runtime::Handle;
 
 /// One user's runs and cache, and the way to S3. Clones share all of it.
@@ -58,9 +58,25 @@ impl Engine {
         self.runtime.block_on(future)
     }
 
-    /// Opens a place for reading. It sends no request.
+    /// Opens a place for reading. It sends no request to S3.
     pub(crate) fn remote(&self, location: &Location, access: &Access) -> Remote {
         self.block_on(self.upstream.open(location, access))
+    }
+
+    /// Checks that the host has credentials for a destination, without a request to its bucket.
+    pub(crate) fn check_credentials(
+        &self,
+        destination: &Destination,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let location = &destination.location;
+        let check = self
+            .upstream
+            .check_credentials(location, &destination.access);
+        let Some(result) = self.block_on(stop.run_until_cancelled(check)) else {
+            return Err(interrupted());
+        };
+        result.context(|| format!("cannot use the destination {location}"))
     }
 
     /// The server that now stands in for AWS at a destination, if any does.

@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod access;
 mod digest;
 mod document;
 mod error;
@@ -15,14 +16,12 @@ pub mod text;
 mod url;
 mod verdict;
 
+pub use access::{Access, AddressingStyle, is_account_id, is_region_name};
 pub use digest::{Digest, LabelledDigest, Md5, Sha256};
 pub use document::{Document, PUBLIC_VERSION};
 pub use error::{Context, Error, ErrorKind, Result};
 pub use paths::{Guarded, IN, OUT, Sensitivity, WORK};
-pub use place::{
-    Access, Location, Place, RESERVED_PREFIX, RUN_PLACEHOLDER, expand_tilde, is_account_id,
-    resolve_path,
-};
+pub use place::{Location, Place, RESERVED_PREFIX, RUN_PLACEHOLDER, expand_tilde, resolve_path};
 pub use quantity::{Size, Span};
 pub use run_id::RunId;
 pub use url::{Bucket, MAX_KEY_BYTES, S3Url};

@@ -50,28 +50,6 @@ impl fmt::Display for Location {
     }
 }
 
-/// How the host reaches one bucket, where that differs from the standard AWS settings.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Access {
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub profile: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub region: Option<String>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub endpoint: Option<String>,
-    /// The account that has to own the bucket.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub expected_owner: Option<String>,
-    /// The KMS key with which uploads are encrypted.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub kms_key: Option<String>,
-}
-
-/// Whether `text` has the form of an AWS account id.
-pub fn is_account_id(text: &str) -> bool {
-    text.len() == 12 && text.bytes().all(|byte| byte.is_ascii_digit())
-}
-
 /// An input, output or updated location as the user typed it: `LOCATION` or
 /// `LOCATION::s3://name/prefix/`.
 #[derive(Clone, Debug, PartialEq, Eq)]

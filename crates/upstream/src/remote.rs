@@ -24,7 +24,7 @@ pub struct Upstream {
 }
 
 impl Upstream {
-    /// Sends no request.
+    /// Sends no request to S3. If no region is set, it may ask the EC2 instance for its region.
     pub async fn open(&self, location: &Location, access: &Access) -> Remote {
         let kind = match location {
             Location::S3(url) => {
@@ -36,9 +36,21 @@ impl Upstream {
         Remote(Arc::new(kind))
     }
 
-    /// The server that stands in for AWS, if any.
+    /// The server that stands in for AWS, if any. It sends no request.
     pub async fn endpoint(&self, access: &Access) -> Option<String> {
-        self.settings(access).await.endpoint
+        if let Some(known) = self.settings.lock().await.get(access) {
+            return known.endpoint.clone();
+        }
+        Settings::find_endpoint(access).await
+    }
+
+    /// Checks that the host has credentials for a place, and sends no request to the place. So it cannot
+    /// tell whether S3 accepts the credentials, or what they allow.
+    pub async fn check_credentials(&self, location: &Location, access: &Access) -> Result<()> {
+        match location {
+            Location::S3(_) => self.settings(access).await.check_credentials().await,
+            Location::Folder(_) => Ok(()),
+        }
     }
 
     async fn settings(&self, access: &Access) -> Settings {

@@ -2,7 +2,7 @@
 
 use s3diode_types::{Access, Location, Result, is_account_id};
 
-use super::table::Table;
+use super::table::{Item, Table};
 
 /// One key whose value is a string of a certain form.
 pub struct Setting {
@@ -24,12 +24,9 @@ const KMS_KEY: Setting = Setting {
 
 impl Setting {
     pub fn read(&self, table: &Table<'_>, location: &Location) -> Result<Option<String>> {
-        let Some(item) = table.get(self.key) else {
+        let Some(item) = bucket_key(table, self.key, location)? else {
             return Ok(None);
         };
-        if let Location::Folder(_) = location {
-            return Err(item.error("has no meaning for a local folder", "leave it out"));
-        }
         if let Ok(text) = item.string()
             && (self.is_valid)(text)
             && !text.contains(char::is_control)
@@ -41,8 +38,23 @@ impl Setting {
     }
 }
 
-/// Reads the keys that both a file and a request may have. None of them chooses a server or
-/// credentials.
+/// Gets a key that only a place in a bucket can have.
+pub fn bucket_key<'a>(
+    table: &Table<'a>,
+    key: &str,
+    location: &Location,
+) -> Result<Option<Item<'a>>> {
+    let Some(item) = table.get(key) else {
+        return Ok(None);
+    };
+    if let Location::Folder(_) = location {
+        return Err(item.error("has no meaning for a local folder", "leave it out"));
+    }
+    Ok(Some(item))
+}
+
+/// Reads the keys that both a file and a request may have. None of them chooses a server, credentials
+/// or who pays.
 pub fn read_shared(
     table: &Table<'_>,
     location: &Location,
@@ -57,6 +69,9 @@ pub fn read_shared(
     Ok(Access {
         profile: None,
         endpoint: None,
+        no_sign_request: false,
+        requester_pays: false,
+        addressing_style: None,
         region: region.map(|region| region.to_ascii_lowercase()),
         expected_owner: EXPECTED_OWNER.read(table, location)?,
         kms_key: KMS_KEY.read(table, location)?,

@@ -70,11 +70,27 @@ impl Author for Operator<'_> {
         let profile = PROFILE.read(table, location)?;
         let endpoint = ENDPOINT.read(table, location)?;
         let shared = access::read_shared(table, location, access::is_word)?;
-        Ok(Access {
+        let mut access = Access {
             profile,
             endpoint,
             ..shared
-        })
+        };
+        if let Some(item) = access::bucket_key(table, "addressing_style", location)? {
+            access.addressing_style = Some(item.parsed(str::parse)?);
+        }
+        if let Some(item) = access::bucket_key(table, "requester_pays", location)? {
+            access.requester_pays = item.boolean()?;
+        }
+        if let Some(item) = access::bucket_key(table, "no_sign_request", location)? {
+            access.no_sign_request = item.boolean()?;
+            if access.no_sign_request && access.asks_for_credentials() {
+                return Err(item.error(
+                    "cannot go with profile or requester_pays",
+                    "those keys need signed requests, so leave out either them or no_sign_request",
+                ));
+            }
+        }
+        Ok(access)
     }
 
     /// A path in the file is relative to the file.

@@ -44,6 +44,9 @@ pub const INPUT: TableKind = TableKind {
         "region",
         "endpoint",
         "expected_owner",
+        "no_sign_request",
+        "requester_pays",
+        "addressing_style",
     ],
 };
 pub const OUTPUT: TableKind = TableKind {
@@ -60,6 +63,8 @@ pub const OUTPUT: TableKind = TableKind {
         "endpoint",
         "expected_owner",
         "kms_key",
+        "requester_pays",
+        "addressing_style",
     ],
 };
 pub const OUTPUT_RULE: TableKind = TableKind {
@@ -107,6 +112,8 @@ pub const UPDATE: TableKind = TableKind {
         "endpoint",
         "expected_owner",
         "kms_key",
+        "requester_pays",
+        "addressing_style",
     ],
 };
 pub const UPDATE_RULE: TableKind = TableKind {

@@ -6,7 +6,7 @@
 use std::fmt::Display;
 use std::path::{Path, PathBuf};
 
-use s3diode_types::{Access, Error, Location, Result, Size, Span};
+use s3diode_types::{Access, Error, Location, Result, Size, Span, is_region_name};
 use serde_json::{Map, Value as Json};
 
 use super::author::Author;
@@ -48,7 +48,7 @@ struct Caller;
 
 impl Author for Caller {
     fn access(&self, table: &Table<'_>, location: &Location) -> Result<Access> {
-        access::read_shared(table, location, is_region)
+        access::read_shared(table, location, is_region_name)
     }
 
     /// The path stays as it was typed. The server refuses every local path when it checks the places.
@@ -64,14 +64,6 @@ impl Author for Caller {
             .help("give the schema itself, as an object");
         Err(item.locate(error))
     }
-}
-
-/// A region becomes part of a host name, so a dot or a slash in it could choose another server.
-fn is_region(text: &str) -> bool {
-    !text.is_empty()
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
 }
 
 fn check_place_count(top: &Table<'_>) -> Result<()> {

@@ -34,12 +34,16 @@ pub struct Frozen {
 }
 
 impl Planned {
-    /// Freezes the inputs, and notes which server each destination is on.
+    /// Checks the credentials for each destination, freezes the inputs, and notes which server each
+    /// destination is on.
     pub fn freeze(
         mut self,
         observer: &Arc<dyn Observer>,
         stop: &CancellationToken,
     ) -> Step<Frozen> {
+        if let Err(error) = self.check_destinations(stop) {
+            return Err(self.abandon(error.into(), stop));
+        }
         let snapshot = match self.shared.take() {
             Some(shared) => shared,
             None => match self.freeze_inputs(observer, stop) {
@@ -59,6 +63,14 @@ impl Planned {
             terms: self.terms,
             snapshot,
         })
+    }
+
+    /// Missing credentials would otherwise show only at the release, after the download and the code's work.
+    fn check_destinations(&self, stop: &CancellationToken) -> Result<()> {
+        for destination in &self.plan.destinations {
+            self.pending.engine().check_credentials(destination, stop)?;
+        }
+        Ok(())
     }
 
     fn freeze_inputs(

@@ -1,9 +1,11 @@
 //! Requests to real S3, through the AWS SDK.
 
+mod addressing;
 mod annotations;
 mod canary;
 mod cause;
 mod clock;
+mod credentials;
 mod explain;
 mod fetch;
 mod list;
@@ -11,6 +13,7 @@ mod piece;
 mod prefix;
 mod presign;
 mod read;
+mod region;
 mod settings;
 mod write;
 

@@ -4,28 +4,27 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use aws_config::SdkConfig;
-use aws_config::environment::EnvironmentVariableRegionProvider;
-use aws_config::meta::region::RegionProviderChain;
-use aws_config::profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider};
 use aws_config::retry::RetryConfig;
 use aws_config::timeout::TimeoutConfig;
-use aws_credential_types::provider::ProvideCredentials;
 use aws_sdk_s3::config::interceptors::BeforeTransmitInterceptorContextMut;
 use aws_sdk_s3::config::{
     Config, ConfigBag, Intercept, Region, RequestChecksumCalculation, RuntimeComponents,
-    SharedCredentialsProvider,
 };
 use aws_sdk_s3::error::BoxError;
 use aws_types::service_config::ServiceConfigKey;
-use s3diode_types::{Access, Result};
+use s3diode_types::{Access, Error, Result};
 
+use super::addressing::forces_path_style;
 use super::cause::{deepest_cause, profile_error};
+use super::credentials::CredentialSource;
 use super::piece::Memory;
+use super::region::{LAST_RESORT, first_region};
 
 #[derive(Clone, Debug)]
 pub(crate) struct Settings {
     pub(super) config: Config,
-    pub(super) credentials: Option<SharedCredentialsProvider>,
+    /// It is `None` if requests are not signed.
+    pub(super) credentials: Option<CredentialSource>,
     pub(super) access: Access,
     pub endpoint: Option<String>,
     /// Whether the user says that the server lists in the order of the keys' bytes.
@@ -35,22 +34,29 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub async fn load(access: &Access) -> Self {
-        let shared = Box::pin(load_shared(access)).await;
+        let region = Box::pin(first_region(access)).await;
+        let shared = Box::pin(load_shared(access, region)).await;
         let endpoint = endpoint_of(access, &shared).map(|url| without_password(&url));
+        let is_path_style = forces_path_style(access, endpoint.is_some()).await;
+        let credentials = CredentialSource::of(access, &shared);
         let mut config = aws_sdk_s3::config::Builder::from(&shared)
-            .force_path_style(endpoint.is_some())
+            .force_path_style(is_path_style)
             // Uploads carry Content-MD5, which every S3 server checks.
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
         config.set_retry_config(shared.retry_config().cloned().map(more_retries));
         if let Some(endpoint) = &access.endpoint {
             config = config.endpoint_url(endpoint);
         }
-        if let Some(account) = &access.expected_owner {
-            config = config.interceptor(ExpectOwner(account.clone()));
+        if let Some(credentials) = &credentials {
+            config = config.credentials_provider(credentials.clone());
         }
+        config = config.interceptor(PlaceHeaders {
+            expected_owner: access.expected_owner.clone(),
+            requester_pays: access.requester_pays,
+        });
         Self {
             config: config.build(),
-            credentials: shared.credentials_provider(),
+            credentials,
             access: access.clone(),
             endpoint,
             sorts_listings: std::env::var_os("S3DIODE_SORTED_LISTINGS")
@@ -59,36 +65,48 @@ impl Settings {
         }
     }
 
+    /// The server that would stand in for AWS. Unlike `load`, this never asks the instance for its region.
+    pub async fn find_endpoint(access: &Access) -> Option<String> {
+        let shared = Box::pin(load_shared(access, LAST_RESORT)).await;
+        endpoint_of(access, &shared).map(|url| without_password(&url))
+    }
+
     /// If a profile is named, checks that it gives credentials.
     pub async fn check_profile(&self) -> Result<()> {
-        if let Some(name) = &self.access.profile
-            && let Some(provider) = &self.credentials
-            && let Err(cause) = provider.provide_credentials().await
-        {
-            return Err(profile_error(name, &deepest_cause(&cause)));
+        if self.access.profile.is_none() {
+            return Ok(());
         }
-        Ok(())
+        self.check_credentials().await
+    }
+
+    /// Checks that credentials can be loaded. That may take a request to STS, SSO or a metadata service,
+    /// but never one to a bucket.
+    pub async fn check_credentials(&self) -> Result<()> {
+        let Some(credentials) = &self.credentials else {
+            return Ok(());
+        };
+        let Err(error) = credentials.check().await else {
+            return Ok(());
+        };
+        let cause = deepest_cause(&error);
+        if let Some(name) = &self.access.profile {
+            return Err(profile_error(name, &cause));
+        }
+        let message = format!("no AWS credentials could be loaded ({cause:.300})");
+        let help = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`";
+        Err(Error::upstream(message).help(help))
     }
 }
 
-/// Loads the settings that all AWS services share.
-async fn load_shared(access: &Access) -> SdkConfig {
+/// Loads the settings that all AWS services share. It sends no request.
+async fn load_shared(access: &Access, region: Region) -> SdkConfig {
     let mut loader = aws_config::from_env();
-    let mut region_in_profile = ProfileFileRegionProvider::builder();
-    // A profile that the place names gives the credentials, even if the environment has keys too.
     if let Some(name) = &access.profile {
-        let credentials = ProfileFileCredentialsProvider::builder()
-            .profile_name(name)
-            .build();
-        loader = loader.profile_name(name).credentials_provider(credentials);
-        region_in_profile = region_in_profile.profile_name(name);
+        loader = loader.profile_name(name);
     }
-    // Each bucket says where it is, so the region is only a first guess and not worth a request to
-    // the metadata service.
-    let region = RegionProviderChain::first_try(access.region.clone().map(Region::new))
-        .or_else(EnvironmentVariableRegionProvider::new())
-        .or_else(region_in_profile.build())
-        .or_else("us-east-1");
+    if access.no_sign_request {
+        loader = loader.no_credentials();
+    }
     let timeouts = TimeoutConfig::builder()
         .read_timeout(Duration::from_secs(30))
         .build();
@@ -124,13 +142,17 @@ fn more_retries(retries: RetryConfig) -> RetryConfig {
         .with_initial_backoff(Duration::from_millis(100))
 }
 
-/// Adds the expected owner's header. It is set on the whole client, so that no request can lack it.
+/// Adds the headers that a place asks for. They are set on the whole client, so that no request can
+/// lack them.
 #[derive(Debug)]
-struct ExpectOwner(String);
+struct PlaceHeaders {
+    expected_owner: Option<String>,
+    requester_pays: bool,
+}
 
-impl Intercept for ExpectOwner {
+impl Intercept for PlaceHeaders {
     fn name(&self) -> &'static str {
-        "ExpectOwner"
+        "PlaceHeaders"
     }
 
     fn modify_before_signing(
@@ -139,10 +161,13 @@ impl Intercept for ExpectOwner {
         _: &RuntimeComponents,
         _: &mut ConfigBag,
     ) -> Result<(), BoxError> {
-        context
-            .request_mut()
-            .headers_mut()
-            .try_insert("x-amz-expected-bucket-owner", self.0.clone())?;
+        let headers = context.request_mut().headers_mut();
+        if let Some(account) = &self.expected_owner {
+            headers.try_insert("x-amz-expected-bucket-owner", account.clone())?;
+        }
+        if self.requester_pays {
+            headers.try_insert("x-amz-request-payer", "requester")?;
+        }
         Ok(())
     }
 }
