@@ -72,6 +72,9 @@ class Diode:
         return {str(path.relative_to(root)): path.read_bytes() for path in root.rglob("*") if path.is_file()}
 
     def popen(self, command, **options):
+        is_disabled = self.env.get("AWS_EC2_METADATA_DISABLED") == "true"
+        is_mocked = self.env.get("AWS_EC2_METADATA_SERVICE_ENDPOINT", "").startswith("http://127.0.0.1:")
+        assert is_disabled or is_mocked, "the command could reach the real metadata address"
         identity = {"user": self.user, "group": self.user, "extra_groups": []} if self.user else {}
         defaults = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, "text": True, "cwd": self.cwd}
         return subprocess.Popen(list(map(str, command)), env=self.env, **{**defaults, **identity, **options})
