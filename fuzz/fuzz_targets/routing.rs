@@ -49,6 +49,10 @@ libfuzzer_sys::fuzz_target!(|head: &[u8]| {
     if names.any(|name| SUB_RESOURCES.contains(&name)) {
         assert!(matches!(operation, Operation::Other(_)), "{operation:?}");
     }
+    // A condition that the gateway cannot check must never be ignored.
+    if matches!(operation, Operation::DeleteObject(_)) {
+        assert!(!request.headers.contains_key("x-amz-if-match-size"));
+    }
     // The name goes into the journal, so it has to be short.
     assert!(operation.name().len() <= 1024);
 });

@@ -11,6 +11,7 @@
     forbid(clippy::disallowed_methods, clippy::disallowed_types)
 )]
 
+mod completed;
 mod direct;
 mod incoming;
 mod integrity;
@@ -25,6 +26,7 @@ mod scope;
 mod sendfile;
 mod server;
 mod small;
+mod whole_checksum;
 mod write;
 
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
@@ -183,23 +185,22 @@ impl Gateway {
     where
         B: http_body::Body<Data = Bytes> + Unpin,
     {
-        if !matches!(operation, Operation::ListBuckets | Operation::Other(_)) {
+        if !matches!(operation, Operation::ListBuckets(_) | Operation::Other(_)) {
             self.scope.check_bucket(target)?;
         }
         match operation {
             Operation::Other(_) => Err(Failure::denied(ALLOWED_OPERATIONS)),
-            Operation::ListBuckets => Ok(response::xml(reply::buckets(
-                self.scope.buckets(),
-                self.started,
-            ))),
+            Operation::ListBuckets(list) => {
+                let page = reply::buckets(&list, self.scope.buckets(), self.region, self.started);
+                Ok(response::xml(page))
+            }
             Operation::HeadBucket => Ok(response::with(
                 response::empty(StatusCode::OK),
                 [("x-amz-bucket-region", self.region)],
             )),
             Operation::GetBucketLocation => Ok(response::xml(reply::location(self.region))),
-            Operation::CreateBucket => Err(Code::BucketAlreadyOwnedByYou
-                .because("You already own this bucket.")
-                .into()),
+            Operation::GetBucketVersioning => Ok(response::xml(reply::no_versioning())),
+            Operation::CreateBucket => self.create_existing_bucket(target),
             Operation::ListObjects(list) => self.list(target.bucket(), &list).map(response::xml),
             Operation::GetObject(get) => self.get(target, &get).await,
             Operation::HeadObject(get) => self.head(target, &get),
@@ -233,8 +234,8 @@ impl Gateway {
             }
             Operation::CreateMultipartUpload {
                 attributes,
-                algorithm,
-            } => self.create_upload(target, attributes, algorithm),
+                checksum,
+            } => self.create_upload(target, attributes, checksum),
             Operation::UploadPart { part, payload } => {
                 self.upload_part(target, &part, payload, body).await
             }
@@ -254,6 +255,21 @@ impl Gateway {
                 Ok(response::xml(self.list_uploads(target.bucket(), &list)))
             }
         }
+    }
+
+    /// Answers a CreateBucket for one of the run's buckets, and changes nothing. S3 reports success
+    /// in us-east-1, and an error in every other region.
+    fn create_existing_bucket(&self, target: &Target) -> Outcome {
+        if self.region != "us-east-1" {
+            return Err(Code::BucketAlreadyOwnedByYou
+                .because("You already own this bucket.")
+                .into());
+        }
+        let location = format!("/{}", target.bucket());
+        Ok(response::with(
+            response::empty(StatusCode::OK),
+            [(header::LOCATION, location)],
+        ))
     }
 
     /// Records a failure in the journal if it is a denial, and returns the error to send.

@@ -6,26 +6,32 @@ use std::sync::{Mutex, MutexGuard};
 
 use bytes::Bytes;
 use http::StatusCode;
-use s3diode_store::{Charge, ExtentReader, Origin};
+use s3diode_store::{Charge, Origin};
 use s3diode_types::{Attributes, Md5};
 use s3diode_wire::reply::{self, PartEntry, UploadEntry};
 use s3diode_wire::xml::{self, ChosenPart};
 use s3diode_wire::{
-    Algorithm, ByteRange, Checksum, Code, Complete, CopySource, Hasher, ListUploads,
-    MIN_PART_BYTES, PartOf, Payload, S3Error, Target,
+    Algorithm, ByteRange, Code, Complete, CopySource, ListUploads, MIN_PART_BYTES, PartOf, Payload,
+    S3Error, Target, UploadChecksum,
 };
 
+use crate::completed::{Completed, Completion, Fingerprint};
 use crate::incoming::Incoming;
 use crate::list::common_prefix;
-use crate::response::{self, CHUNK_BYTES, Outcome};
+use crate::response::{self, Outcome};
+use crate::whole_checksum::whole_checksum;
 use crate::write::{Draft, Received};
 use crate::{Gateway, locked, now};
 
-/// The uploads that have been created, and neither completed nor aborted.
+/// One run's multipart uploads.
 #[derive(Debug, Default)]
 pub(crate) struct Uploads {
-    /// By path, so that a listing reads one range.
+    /// The uploads that are neither completed nor aborted. They are sorted by path, so that a
+    /// listing reads one range.
     open: Mutex<BTreeMap<UploadKey, Upload>>,
+    /// A completion is added while `open` is still locked, so a repeated request finds its upload
+    /// in one of the two. Nothing locks `open` while it holds this mutex.
+    completed: Mutex<Completed>,
     next_id: AtomicU64,
 }
 
@@ -48,7 +54,7 @@ impl UploadKey {
 #[derive(Debug)]
 struct Upload {
     attributes: Attributes,
-    algorithm: Option<Algorithm>,
+    checksum: Option<UploadChecksum>,
     parts: BTreeMap<u32, Received>,
     started: i64,
     /// Counts the upload's name and metadata against the outbox's memory limit until it is dropped.
@@ -72,6 +78,14 @@ impl Uploads {
             None => Err(no_such_upload()),
         }
     }
+
+    /// Answers a CompleteMultipartUpload whose upload is not open.
+    fn repeat_completion(&self, target: &Target, request: Fingerprint) -> Outcome {
+        match locked(&self.completed).find(request) {
+            Some(completion) => Ok(completion.response(target)),
+            None => Err(no_such_upload().into()),
+        }
+    }
 }
 
 impl Gateway {
@@ -79,7 +93,7 @@ impl Gateway {
         &self,
         target: &Target,
         attributes: Attributes,
-        algorithm: Option<Algorithm>,
+        checksum: Option<UploadChecksum>,
     ) -> Outcome {
         let permit = self.scope.permit(target)?;
         let charge = self.outbox.charge(permit.path(), &attributes)?;
@@ -87,7 +101,7 @@ impl Gateway {
         let id = format!("{number:016x}");
         let upload = Upload {
             attributes,
-            algorithm,
+            checksum,
             parts: BTreeMap::new(),
             started: now(),
             _charge: charge,
@@ -95,11 +109,15 @@ impl Gateway {
         self.uploads
             .lock()
             .insert(UploadKey::new(target, &id), upload);
-        let echo = algorithm.map(|algorithm| ("x-amz-checksum-algorithm", algorithm.name()));
-        Ok(response::with(
-            response::xml(reply::upload_created(target, &id)),
-            echo,
-        ))
+        let response = response::xml(reply::upload_created(target, &id));
+        let Some(checksum) = checksum else {
+            return Ok(response);
+        };
+        let headers = [
+            ("x-amz-checksum-algorithm", checksum.algorithm.name()),
+            ("x-amz-checksum-type", checksum.kind.name()),
+        ];
+        Ok(response::with(response, headers))
     }
 
     pub(crate) async fn upload_part<B>(
@@ -114,7 +132,7 @@ impl Gateway {
     {
         let algorithm = self
             .uploads
-            .with(target, &part.upload, |upload| upload.algorithm)?;
+            .with(target, &part.upload, |upload| upload.algorithm())?;
         let received = self.receive(payload, algorithm, body).await?;
         let response = received.response();
         self.uploads.with(target, &part.upload, |upload| {
@@ -132,7 +150,7 @@ impl Gateway {
     ) -> Outcome {
         let algorithm = self
             .uploads
-            .with(target, &part.upload, |upload| upload.algorithm)?;
+            .with(target, &part.upload, |upload| upload.algorithm())?;
         let found = self.find_source(source)?;
         let size = found.summary().size;
         if matches!(range, Some(ByteRange::Between(_, last)) if last >= size) {
@@ -160,7 +178,7 @@ impl Gateway {
     pub(crate) async fn complete_upload<B>(
         &self,
         target: &Target,
-        complete: Complete,
+        mut complete: Complete,
         body: &mut Incoming<B>,
     ) -> Outcome
     where
@@ -168,25 +186,31 @@ impl Gateway {
     {
         let permit = self.scope.permit(target)?;
         let _memory_permit = self.documents.acquire().await;
-        let chosen = xml::chosen_parts(&body.document(complete.payload).await?)?;
-        let parts = self
-            .uploads
-            .with(target, &complete.upload, |upload| upload.pick(&chosen))??;
+        let payload = std::mem::take(&mut complete.payload);
+        let chosen = xml::chosen_parts(&body.document(payload).await?)?;
+        let request = Fingerprint::of(target, &complete, &chosen);
+        let key = UploadKey::new(target, &complete.upload);
+        let (parts, announced) = match self.uploads.lock().get(&key) {
+            Some(upload) => (upload.pick(&chosen)?, upload.checksum),
+            None => return self.uploads.repeat_completion(target, request),
+        };
         let size: u64 = parts.iter().map(|part| part.blob.size()).sum();
         if complete.size.is_some_and(|claimed| claimed != size) {
             return Err(Code::InvalidRequest
                 .because("x-amz-mp-object-size is not the size of the parts.")
                 .into());
         }
-        let checksum = whole_checksum(&parts, complete.checksum).await?;
+        let checksum = whole_checksum(&parts, announced, &complete).await?;
         let md5s: Vec<u8> = parts.iter().flat_map(|part| part.blob.md5()).collect();
         let etag = format!("{}-{}", hex::encode(Md5::of(&md5s)), parts.len());
         let parts = parts.into_iter().map(|part| part.blob).collect();
 
         // The mutex is held across the commit, so that an upload's parts become one object at most.
         let mut open = self.uploads.lock();
-        let key = UploadKey::new(target, &complete.upload);
-        let upload = open.get(&key).ok_or_else(no_such_upload)?;
+        let Some(upload) = open.get(&key) else {
+            // Another request ended the upload while this one computed the checksum.
+            return self.uploads.repeat_completion(target, request);
+        };
         let attributes = upload.attributes.clone();
         let draft = Draft {
             parts,
@@ -197,11 +221,14 @@ impl Gateway {
         };
         self.commit(&permit, draft, attributes, &complete.conditions)?;
         open.remove(&key);
-        Ok(response::xml(reply::upload_completed(
-            target,
-            &etag,
-            checksum.as_ref(),
-        )))
+        let completion = Completion {
+            request,
+            etag,
+            checksum,
+        };
+        let response = completion.response(target);
+        locked(&self.uploads.completed).remember(completion);
+        Ok(response)
     }
 
     pub(crate) fn abort_upload(&self, target: &Target, id: &str) -> Outcome {
@@ -272,6 +299,11 @@ fn is_after_markers(request: &ListUploads, key: &str, id: &str) -> bool {
 }
 
 impl Upload {
+    /// The algorithm for the checksum of a part whose request names none.
+    fn algorithm(&self) -> Option<Algorithm> {
+        self.checksum.map(|checksum| checksum.algorithm)
+    }
+
     /// The parts that a CompleteMultipartUpload names, if they meet S3's rules.
     fn pick(&self, chosen: &[ChosenPart]) -> Result<Vec<Received>, S3Error> {
         let mut parts = Vec::new();
@@ -299,35 +331,6 @@ impl Upload {
             "Part {} was not uploaded, or has another ETag or checksum.",
             wanted.number
         )))
-    }
-}
-
-/// The checksum of the completed object. A checksum that the client claims has to match either the
-/// checksum of the parts' checksums or that of all their bytes.
-async fn whole_checksum(
-    parts: &[Received],
-    claimed: Option<Checksum>,
-) -> Outcome<Option<Checksum>> {
-    let composite = Checksum::composite(parts.iter().map(|part| part.checksum.as_ref()));
-    let Some(claimed) = claimed else {
-        return Ok(composite);
-    };
-    if let Some(known) = &composite
-        && known.algorithm == claimed.algorithm
-        && known.value == claimed.value
-    {
-        return Ok(composite);
-    }
-    let mut reader = ExtentReader::new(parts.iter().map(|part| part.blob.extent()), 0..u64::MAX);
-    let mut hasher = Hasher::new(claimed.algorithm);
-    while reader.left() > 0 {
-        hasher.update(&reader.next_chunk(CHUNK_BYTES)?);
-        tokio::task::yield_now().await;
-    }
-    if hasher.finish() == claimed {
-        Ok(Some(claimed))
-    } else {
-        Err(claimed.mismatch().into())
     }
 }
 

@@ -114,17 +114,24 @@ pub(crate) fn xml(document: String) -> Response {
 pub(crate) fn error(error: &S3Error, target: &Target) -> Response {
     let mut response = xml(reply::error(error, target));
     *response.status_mut() = error.code.status();
+    // botocore reads the id only from a header, and knows this name as well as `x-amz-request-id`.
+    // The gateway never sends that one, which `s3diode verify` takes as a sign that S3 answered.
+    response.headers_mut().insert(
+        "x-amzn-requestid",
+        HeaderValue::from_static(reply::REQUEST_ID),
+    );
     response
 }
 
-/// Sets headers, leaving out any that HTTP cannot carry.
+/// Sets headers, leaving out any that HTTP cannot carry, such as a value with a line break. Text
+/// beyond ASCII is sent as UTF-8.
 pub(crate) fn with(
     mut response: Response,
     headers: impl IntoIterator<Item = (impl AsRef<str>, impl AsRef<str>)>,
 ) -> Response {
     for (name, value) in headers {
         if let Ok(name) = name.as_ref().parse::<HeaderName>()
-            && let Ok(value) = value.as_ref().parse::<HeaderValue>()
+            && let Ok(value) = HeaderValue::from_bytes(value.as_ref().as_bytes())
         {
             let _ = response.headers_mut().try_insert(name, value);
         }

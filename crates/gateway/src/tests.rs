@@ -123,6 +123,10 @@ impl Fixture {
         for (name, value) in headers {
             request = request.header(*name, *value);
         }
+        request = match body.size_hint().exact() {
+            Some(length) => request.header("content-length", length),
+            None => request.header("transfer-encoding", "chunked"),
+        };
         self.runtime.block_on(async {
             let (head, body) = self
                 .gateway
@@ -434,8 +438,9 @@ fn a_multipart_object_has_s3s_etag_and_rules() {
         (400, "BadDigest")
     );
     assert_eq!(f.send(&complete, &[], &parts).status, 200);
+    assert_eq!(f.send(&complete, &[], &parts).status, 200);
     assert_eq!(
-        f.send(&complete, &[], &parts).error(),
+        f.send(&complete, &[], &parts.replace(">2<", ">3<")).error(),
         (404, "NoSuchUpload")
     );
 
@@ -449,6 +454,25 @@ fn a_multipart_object_has_s3s_etag_and_rules() {
     );
     assert_eq!(f.ask("GET /b/out/k?partNumber=2").body, "yz");
     assert_eq!(f.sealed(), ["s3://b/out/k"]);
+}
+
+#[test]
+fn a_completion_and_its_repeat_both_succeed_when_they_overlap() {
+    let f = Fixture::new(["in/a"]);
+    let (line, parts) = f.upload("/b/out/k", &["123456789"]);
+    // Checking the claimed checksum yields, so both requests find the upload open.
+    let complete = || {
+        let request = Request::post(line.strip_prefix("POST ").unwrap())
+            .header("x-amz-checksum-crc32", "y/Q5Jg==")
+            .header("if-none-match", "*");
+        let body = Full::new(Bytes::from(parts.clone()));
+        f.gateway.answer(request.body(body).unwrap())
+    };
+    let both = futures_util::future::join(complete(), complete());
+    let (first, repeat) = f.runtime.block_on(both);
+    assert_eq!(first.status(), 200);
+    assert_eq!(repeat.status(), 200);
+    assert_eq!(f.ask("GET /b/out/k").body, "123456789");
 }
 
 #[test]

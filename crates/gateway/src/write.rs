@@ -197,6 +197,7 @@ impl Gateway {
     where
         B: http_body::Body<Data = Bytes> + Unpin,
     {
+        payload.check_framed()?;
         let mut staged = self.outbox.stage(payload.length())?;
         let verified = body
             .stream(payload.reader(algorithm), |data| Ok(staged.write(data)?))
@@ -293,7 +294,10 @@ impl Gateway {
 fn checksum_headers(checksum: &Checksum) -> Attributes {
     vec![
         (checksum.algorithm.header().to_owned(), checksum.to_string()),
-        ("x-amz-checksum-type".to_owned(), checksum.kind().to_owned()),
+        (
+            "x-amz-checksum-type".to_owned(),
+            checksum.kind().name().to_owned(),
+        ),
     ]
 }
 

@@ -8,6 +8,7 @@ use base64::prelude::BASE64_STANDARD;
 use crc_fast::CrcAlgorithm;
 use http::HeaderMap;
 
+use crate::error::invalid;
 use crate::headers::text;
 use crate::{Code, S3Error};
 
@@ -76,6 +77,73 @@ impl Algorithm {
     }
 }
 
+/// What the checksum of an object that was uploaded in parts is computed from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ChecksumType {
+    /// The checksums of the parts.
+    Composite,
+    /// All the bytes of the object.
+    FullObject,
+}
+
+impl ChecksumType {
+    /// The type that a request names in `x-amz-checksum-type`, if any.
+    pub(crate) fn of(headers: &HeaderMap) -> Result<Option<Self>, S3Error> {
+        let Some(name) = text(headers, "x-amz-checksum-type")? else {
+            return Ok(None);
+        };
+        for known in [Self::Composite, Self::FullObject] {
+            if known.name().eq_ignore_ascii_case(name) {
+                return Ok(Some(known));
+            }
+        }
+        Err(invalid("x-amz-checksum-type", "COMPOSITE or FULL_OBJECT"))
+    }
+
+    /// The name as S3 spells it.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Composite => "COMPOSITE",
+            Self::FullObject => "FULL_OBJECT",
+        }
+    }
+}
+
+/// The checksum that a CreateMultipartUpload asks for its object.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct UploadChecksum {
+    pub algorithm: Algorithm,
+    pub kind: ChecksumType,
+}
+
+impl UploadChecksum {
+    /// Reads the algorithm and the type, and refuses the pairs that S3 does not have.
+    pub(crate) fn of(headers: &HeaderMap) -> Result<Option<Self>, S3Error> {
+        let wanted = ChecksumType::of(headers)?;
+        let Some(name) = text(headers, "x-amz-checksum-algorithm")? else {
+            if wanted.is_some() {
+                return Err(Code::InvalidRequest
+                    .because("x-amz-checksum-type needs x-amz-checksum-algorithm."));
+            }
+            return Ok(None);
+        };
+        let algorithm = Algorithm::named(name)?;
+        let kind = match algorithm {
+            Algorithm::Crc32 | Algorithm::Crc32c => wanted.unwrap_or(ChecksumType::Composite),
+            Algorithm::Crc64Nvme => ChecksumType::FullObject,
+            Algorithm::Sha1 | Algorithm::Sha256 => ChecksumType::Composite,
+        };
+        if wanted.is_some_and(|wanted| wanted != kind) {
+            return Err(Code::InvalidRequest.because(format!(
+                "The {} checksum of an upload in parts can only be {}.",
+                algorithm.name(),
+                kind.name()
+            )));
+        }
+        Ok(Some(Self { algorithm, kind }))
+    }
+}
+
 /// A checksum of some bytes or, if it has `parts`, of the checksums of that many parts.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Checksum {
@@ -109,9 +177,6 @@ impl Checksum {
     pub(crate) fn of_headers(headers: &HeaderMap) -> Result<Option<Self>, S3Error> {
         let mut found = None;
         for header in headers.keys().map(http::HeaderName::as_str) {
-            let Some(value) = text(headers, header)? else {
-                continue;
-            };
             let Some(name) = header.strip_prefix(HEADER_PREFIX) else {
                 continue;
             };
@@ -119,6 +184,9 @@ impl Checksum {
             if matches!(name, "mode" | "type" | "algorithm") {
                 continue;
             }
+            let Some(value) = text(headers, header)? else {
+                continue;
+            };
             let checksum = Self::parse(Algorithm::named(name)?, value)?;
             if found.is_some() {
                 return Err(more_than_one_checksum());
@@ -147,12 +215,40 @@ impl Checksum {
         })
     }
 
-    /// What S3 calls this kind in `x-amz-checksum-type`.
-    pub fn kind(&self) -> &'static str {
+    /// The CRC of this checksum's bytes followed by the `next_size` bytes of `next`. It is `None`
+    /// unless both are CRCs of one algorithm, since only those can be joined without the bytes.
+    pub fn followed_by(&self, next: &Self, next_size: u64) -> Option<Self> {
+        if self.algorithm != next.algorithm || self.parts.is_some() || next.parts.is_some() {
+            return None;
+        }
+        let crc = match self.algorithm {
+            Algorithm::Crc32 => CrcAlgorithm::Crc32IsoHdlc,
+            Algorithm::Crc32c => CrcAlgorithm::Crc32Iscsi,
+            Algorithm::Crc64Nvme => CrcAlgorithm::Crc64Nvme,
+            Algorithm::Sha1 | Algorithm::Sha256 => return None,
+        };
+        let joined = crc_fast::checksum_combine(crc, self.as_crc(), next.as_crc(), next_size);
+        Some(Self {
+            algorithm: self.algorithm,
+            value: crc_bytes(self.algorithm, joined),
+            parts: None,
+        })
+    }
+
+    /// The value of a CRC as a number.
+    fn as_crc(&self) -> u64 {
+        let mut crc = 0;
+        for byte in &self.value {
+            crc = (crc << 8) | u64::from(*byte);
+        }
+        crc
+    }
+
+    pub fn kind(&self) -> ChecksumType {
         if self.parts.is_some() {
-            "COMPOSITE"
+            ChecksumType::Composite
         } else {
-            "FULL_OBJECT"
+            ChecksumType::FullObject
         }
     }
 
@@ -163,6 +259,12 @@ impl Checksum {
             "The {name} you specified did not match the calculated checksum."
         ))
     }
+}
+
+/// Every CRC comes as 64 bits, of which a shorter one fills the low end.
+fn crc_bytes(algorithm: Algorithm, crc: u64) -> Vec<u8> {
+    let bytes = crc.to_be_bytes();
+    bytes[bytes.len() - algorithm.length()..].to_vec()
 }
 
 pub(crate) fn more_than_one_checksum() -> S3Error {
@@ -217,11 +319,7 @@ impl Hasher {
 
     pub fn finish(self) -> Checksum {
         let value = match self.state {
-            State::Crc(crc) => {
-                // Every CRC comes as 64 bits, of which a shorter one fills the low end.
-                let bytes = crc.finalize().to_be_bytes();
-                bytes[bytes.len() - self.algorithm.length()..].to_vec()
-            }
+            State::Crc(crc) => crc_bytes(self.algorithm, crc.finalize()),
             State::Sha(sha) => sha.finish().as_ref().to_vec(),
         };
         Checksum {
@@ -241,6 +339,27 @@ impl fmt::Debug for Hasher {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn joined_crcs_are_the_crc_of_the_joined_bytes() {
+        let of = |algorithm, bytes: &[u8]| {
+            let mut hasher = Hasher::new(algorithm);
+            hasher.update(bytes);
+            hasher.finish()
+        };
+        let whole = b"123456789";
+        for algorithm in [Algorithm::Crc32, Algorithm::Crc32c, Algorithm::Crc64Nvme] {
+            for cut in 0..=whole.len() {
+                let (head, tail) = whole.split_at(cut);
+                let joined =
+                    of(algorithm, head).followed_by(&of(algorithm, tail), tail.len() as u64);
+                assert_eq!(joined, Some(of(algorithm, whole)), "{algorithm:?} at {cut}");
+            }
+        }
+        let sha1 = of(Algorithm::Sha1, whole);
+        assert_eq!(sha1.followed_by(&sha1, 9), None);
+        assert_eq!(of(Algorithm::Crc32, whole).followed_by(&sha1, 9), None);
+    }
 
     #[test]
     fn matches_the_standard_check_values() {

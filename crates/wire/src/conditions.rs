@@ -7,6 +7,11 @@ use http::HeaderMap;
 use crate::headers::text;
 use crate::{Code, S3Error};
 
+/// The conditions on a delete that S3 has only in directory buckets. Ignoring them would delete an
+/// object that the client meant to keep.
+pub(crate) const DIRECTORY_BUCKET_CONDITIONS: [&str; 2] =
+    ["x-amz-if-match-size", "x-amz-if-match-last-modified-time"];
+
 /// The `If-*` headers of a read, or of a copy's source. Times are in seconds since the epoch.
 #[derive(Debug, Default)]
 pub struct ReadConditions {
@@ -38,30 +43,50 @@ impl ReadConditions {
     /// Checks the conditions against an object. `etag` has no quotes, and `modified` is in seconds
     /// since the epoch.
     pub fn check(&self, etag: &str, modified: i64) -> Result<(), S3Error> {
-        let holds = match &self.if_match {
-            Some(list) => includes(list, etag),
-            None => self
-                .if_unmodified_since
-                .is_none_or(|since| modified <= since),
-        };
-        let changed = match &self.if_none_match {
-            Some(list) => !includes(list, etag),
-            None => self.if_modified_since.is_none_or(|since| modified > since),
-        };
-        if !holds {
-            return Err(precondition_failed());
+        match self.first_failed(etag, modified) {
+            None => Ok(()),
+            Some(Failed::Match) => Err(precondition_failed("If-Match")),
+            Some(Failed::UnmodifiedSince) => Err(precondition_failed("If-Unmodified-Since")),
+            Some(Failed::NoneMatch | Failed::ModifiedSince) => {
+                Err(Code::NotModified.because("Not Modified"))
+            }
         }
-        if !changed {
-            return Err(Code::NotModified.because("Not Modified"));
-        }
-        Ok(())
     }
 
     /// A copy has no "not modified": every condition that fails is a failed precondition.
     pub fn check_for_copy(&self, etag: &str, modified: i64) -> Result<(), S3Error> {
-        self.check(etag, modified)
-            .map_err(|_| precondition_failed())
+        let header = match self.first_failed(etag, modified) {
+            None => return Ok(()),
+            Some(Failed::Match) => "x-amz-copy-source-If-Match",
+            Some(Failed::UnmodifiedSince) => "x-amz-copy-source-If-Unmodified-Since",
+            Some(Failed::NoneMatch) => "x-amz-copy-source-If-None-Match",
+            Some(Failed::ModifiedSince) => "x-amz-copy-source-If-Modified-Since",
+        };
+        Err(precondition_failed(header))
     }
+
+    /// The first condition that does not hold. A date counts only without its ETag condition.
+    fn first_failed(&self, etag: &str, modified: i64) -> Option<Failed> {
+        match (&self.if_match, self.if_unmodified_since) {
+            (Some(list), _) if !includes(list, etag) => return Some(Failed::Match),
+            (None, Some(since)) if modified > since => return Some(Failed::UnmodifiedSince),
+            _ => {}
+        }
+        match (&self.if_none_match, self.if_modified_since) {
+            (Some(list), _) if includes(list, etag) => Some(Failed::NoneMatch),
+            (None, Some(since)) if modified <= since => Some(Failed::ModifiedSince),
+            _ => None,
+        }
+    }
+}
+
+/// The `If-*` header of a read that did not hold.
+#[derive(Clone, Copy, Debug)]
+enum Failed {
+    Match,
+    UnmodifiedSince,
+    NoneMatch,
+    ModifiedSince,
 }
 
 /// The `If-Match` and `If-None-Match: *` of a write or a delete.
@@ -86,6 +111,16 @@ impl WriteConditions {
         })
     }
 
+    /// The conditions of a DeleteObject.
+    pub(crate) fn of_delete(headers: &HeaderMap) -> Result<Self, S3Error> {
+        for header in DIRECTORY_BUCKET_CONDITIONS {
+            if headers.contains_key(header) {
+                return Err(only_in_directory_buckets(header));
+            }
+        }
+        Self::of(headers)
+    }
+
     pub fn has_any(&self) -> bool {
         self.if_absent || self.if_match.is_some()
     }
@@ -94,8 +129,10 @@ impl WriteConditions {
     /// object.
     pub fn check(&self, current: Option<&str>) -> Result<(), S3Error> {
         match (current, &self.if_match) {
-            (Some(_), _) if self.if_absent => Err(precondition_failed()),
-            (Some(etag), Some(list)) if !includes(list, etag) => Err(precondition_failed()),
+            (Some(_), _) if self.if_absent => Err(precondition_failed("If-None-Match")),
+            (Some(etag), Some(list)) if !includes(list, etag) => {
+                Err(precondition_failed("If-Match"))
+            }
             (None, Some(_)) => Err(Code::NoSuchKey.because("The specified key does not exist.")),
             _ => Ok(()),
         }
@@ -124,9 +161,18 @@ fn includes(list: &str, etag: &str) -> bool {
         .any(|tag| tag == "*" || tag.trim_start_matches("W/").trim_matches('"') == etag)
 }
 
-fn precondition_failed() -> S3Error {
-    Code::PreconditionFailed
-        .because("At least one of the pre-conditions you specified did not hold.")
+fn precondition_failed(header: &'static str) -> S3Error {
+    let mut error = Code::PreconditionFailed
+        .because("At least one of the pre-conditions you specified did not hold.");
+    error.condition = Some(header);
+    error
+}
+
+/// What a general purpose bucket answers to a condition on the size or the time of a delete.
+pub(crate) fn only_in_directory_buckets(condition: &str) -> S3Error {
+    Code::NotImplemented.because(format!(
+        "Only directory buckets take {condition} as a condition of a delete; use the ETag."
+    ))
 }
 
 #[cfg(test)]

@@ -45,6 +45,7 @@ codes! {
     MalformedXML = BAD_REQUEST,
     MaxMessageLengthExceeded = BAD_REQUEST,
     MetadataTooLarge = BAD_REQUEST,
+    MissingContentLength = LENGTH_REQUIRED,
     NoSuchBucket = NOT_FOUND,
     NoSuchKey = NOT_FOUND,
     NoSuchUpload = NOT_FOUND,
@@ -64,6 +65,9 @@ codes! {
 pub struct S3Error {
     pub code: Code,
     pub message: Cow<'static, str>,
+    /// For a failed precondition, the header that did not hold. s3fs reads it to tell that a file
+    /// exists.
+    pub condition: Option<&'static str>,
 }
 
 /// The error for a header or a parameter whose value is not what is `wanted`.
@@ -77,6 +81,7 @@ impl Code {
         S3Error {
             code: self,
             message: message.into(),
+            condition: None,
         }
     }
 }

@@ -61,6 +61,14 @@ pub(crate) fn number(headers: &HeaderMap, name: &str) -> Result<Option<u64>, S3E
     Ok(Some(number))
 }
 
+/// The text of a header. HTTP names no encoding, and clients send either of these two.
+fn utf8_or_latin1(value: &HeaderValue) -> String {
+    match str::from_utf8(value.as_bytes()) {
+        Ok(text) => text.to_owned(),
+        Err(_) => value.as_bytes().iter().copied().map(char::from).collect(),
+    }
+}
+
 /// The headers that S3 would store with the object, within S3's limits.
 pub(crate) fn attributes(headers: &HeaderMap) -> Result<Attributes, S3Error> {
     let mut attributes = Attributes::new();
@@ -74,11 +82,7 @@ pub(crate) fn attributes(headers: &HeaderMap) -> Result<Attributes, S3Error> {
         {
             continue;
         }
-        let values: Vec<_> = headers
-            .get_all(name)
-            .iter()
-            .map(|value| String::from_utf8_lossy(value.as_bytes()))
-            .collect();
+        let values: Vec<_> = headers.get_all(name).iter().map(utf8_or_latin1).collect();
         let mut value = values.join(",");
         if name == "content-encoding" {
             // `aws-chunked` describes the request, not the object.

@@ -18,11 +18,13 @@ pub mod sigv4;
 mod target;
 pub mod xml;
 
-pub use checksum::{Algorithm, Checksum, Hasher};
+pub use checksum::{Algorithm, Checksum, ChecksumType, Hasher, UploadChecksum};
 pub use conditions::{ReadConditions, WriteConditions};
 pub use error::{Code, S3Error};
 pub use headers::SETTINGS;
-pub use operation::{Complete, CopySource, Get, List, ListStyle, ListUploads, Operation, PartOf};
+pub use operation::{
+    Complete, CopySource, Get, List, ListBuckets, ListStyle, ListUploads, Operation, PartOf,
+};
 pub use payload::{Payload, PayloadReader, Verified};
 pub use range::ByteRange;
 pub use target::Target;

@@ -4,14 +4,18 @@ use std::borrow::Cow;
 
 use s3diode_types::Attributes;
 
-use crate::{Algorithm, ByteRange, Checksum, Payload, ReadConditions, Target, WriteConditions};
+use crate::{
+    ByteRange, Checksum, ChecksumType, Payload, ReadConditions, Target, UploadChecksum,
+    WriteConditions,
+};
 
 /// What a request asks of its [`Target`].
 #[derive(Debug)]
 pub enum Operation {
-    ListBuckets,
+    ListBuckets(ListBuckets),
     HeadBucket,
     GetBucketLocation,
+    GetBucketVersioning,
     CreateBucket,
     ListObjects(List),
     GetObject(Get),
@@ -36,7 +40,7 @@ pub enum Operation {
     DeleteObjects(Payload),
     CreateMultipartUpload {
         attributes: Attributes,
-        algorithm: Option<Algorithm>,
+        checksum: Option<UploadChecksum>,
     },
     UploadPart {
         part: PartOf,
@@ -65,9 +69,10 @@ impl Operation {
     /// S3's name for the operation, or the description of an unknown one.
     pub fn name(&self) -> Cow<'static, str> {
         Cow::Borrowed(match self {
-            Self::ListBuckets => "ListBuckets",
+            Self::ListBuckets(_) => "ListBuckets",
             Self::HeadBucket => "HeadBucket",
             Self::GetBucketLocation => "GetBucketLocation",
+            Self::GetBucketVersioning => "GetBucketVersioning",
             Self::CreateBucket => "CreateBucket",
             Self::ListObjects(_) => "ListObjects",
             Self::GetObject(_) => "GetObject",
@@ -87,6 +92,19 @@ impl Operation {
             Self::Other(description) => return description.clone().into(),
         })
     }
+}
+
+/// A ListBuckets request.
+#[derive(Debug)]
+pub struct ListBuckets {
+    pub prefix: Option<String>,
+    /// Only the buckets of this region are listed.
+    pub region: Option<String>,
+    /// Only the names that sort after this are listed.
+    pub after: String,
+    pub max: usize,
+    /// S3 names each bucket's region only if the request has a parameter.
+    pub shows_regions: bool,
 }
 
 /// A GetObject or HeadObject request.
@@ -159,6 +177,8 @@ pub struct Complete {
     pub conditions: WriteConditions,
     /// The checksum that the client claims for the whole object.
     pub checksum: Option<Checksum>,
+    /// The type of checksum that the client believes the upload to have.
+    pub checksum_type: Option<ChecksumType>,
     /// The size that the client claims for the whole object.
     pub size: Option<u64>,
 }

@@ -3,7 +3,7 @@
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use http::HeaderMap;
+use http::{HeaderMap, header};
 use s3diode_types::{Digest, Md5, Sha256};
 
 use crate::checksum::{HEADER_PREFIX, more_than_one_checksum};
@@ -16,6 +16,8 @@ use crate::{Algorithm, Checksum, Code, Hasher, MAX_PUT_BYTES, S3Error};
 /// What the headers say of the body. The default claims nothing.
 #[derive(Debug, Default)]
 pub struct Payload {
+    /// Whether the request has a `Content-Length` or a `Transfer-Encoding`.
+    is_framed: bool,
     chunked: bool,
     length: Option<u64>,
     md5: Option<[u8; 16]>,
@@ -68,7 +70,10 @@ impl Payload {
             return Err(too_large());
         }
         let md5 = content_md5(headers)?;
+        let is_framed = headers.contains_key(header::CONTENT_LENGTH)
+            || headers.contains_key(header::TRANSFER_ENCODING);
         Ok(Self {
+            is_framed,
             chunked,
             length,
             md5,
@@ -76,6 +81,15 @@ impl Payload {
             checksum: None,
             trailer: None,
         })
+    }
+
+    /// Refuses an upload that does not say where its body ends. HTTP gives that request an empty
+    /// body, so accepting it would store an empty object in place of what the client meant to send.
+    pub fn check_framed(&self) -> Result<(), S3Error> {
+        if self.is_framed {
+            return Ok(());
+        }
+        Err(Code::MissingContentLength.because("An upload needs a Content-Length header."))
     }
 
     /// The size of the contents, if the client announced it.

@@ -3,6 +3,7 @@
 use quick_xml::Reader;
 use quick_xml::events::Event;
 
+use crate::conditions::only_in_directory_buckets;
 use crate::route::check_version;
 use crate::{Algorithm, Checksum, Code, MAX_PARTS, S3Error, WriteConditions};
 
@@ -68,7 +69,7 @@ fn checksum_of(part: &Child) -> Result<Option<Checksum>, S3Error> {
 pub struct Deletes {
     /// Whether the answer is to list only the errors.
     pub quiet: bool,
-    /// Each key with its conditions, or with an error if it names a version that does not exist.
+    /// Each key with its conditions, or with an error if its version or a condition is refused.
     pub keys: Vec<(String, Result<WriteConditions, S3Error>)>,
 }
 
@@ -95,6 +96,14 @@ pub fn deletes(body: &[u8]) -> Result<Deletes, S3Error> {
 
 fn conditions_of(object: &Child) -> Result<WriteConditions, S3Error> {
     check_version(object.field("VersionId").filter(|id| !id.is_empty()))?;
+    for condition in ["Size", "LastModifiedTime"] {
+        if object
+            .field(condition)
+            .is_some_and(|value| !value.is_empty())
+        {
+            return Err(only_in_directory_buckets(condition));
+        }
+    }
     Ok(WriteConditions {
         if_match: object.field("ETag").map(str::to_owned),
         if_absent: false,

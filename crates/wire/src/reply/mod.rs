@@ -7,7 +7,7 @@ use std::time::{Duration, UNIX_EPOCH};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use self::writer::Xml;
-use crate::{Checksum, List, ListStyle, ListUploads, S3Error, Target};
+use crate::{Checksum, List, ListBuckets, ListStyle, ListUploads, S3Error, Target};
 
 /// What S3 leaves alone under `encoding-type=url`. A space becomes `%20`, which every decoder
 /// reads.
@@ -19,6 +19,10 @@ const URL_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC
     .remove(b'*');
 
 const OWNER: &str = "<Owner><ID>s3diode</ID><DisplayName>s3diode</DisplayName></Owner>";
+
+/// The id of every request. A counter, a clock or a host's name here could tell the code about
+/// other runs, or about the world outside its own.
+pub const REQUEST_ID: &str = "s3diode";
 
 /// What a listing says of an object or a part.
 #[derive(Clone, Copy, Debug)]
@@ -49,21 +53,53 @@ pub fn error(error: &S3Error, target: &Target) -> String {
         .text("Message", &error.message);
     xml.optional("BucketName", target.bucket())
         .optional("Key", target.key());
+    if let Some(condition) = error.condition {
+        xml.text("Condition", condition);
+    }
+    // There is no `HostId`, which `s3diode verify` takes as a sign that S3 itself answered.
+    xml.text("RequestId", REQUEST_ID);
     xml.finish()
 }
 
-/// The answer to ListBuckets.
-pub fn buckets<'a>(names: impl Iterator<Item = &'a str>, created: i64) -> String {
+/// One page of ListBuckets, from the sorted names of all the buckets, which are in `region`.
+pub fn buckets<'a>(
+    request: &ListBuckets,
+    names: impl Iterator<Item = &'a str>,
+    region: &str,
+    created: i64,
+) -> String {
+    let prefix = request.prefix.as_deref().unwrap_or_default();
+    let is_region_wanted = request.region.as_deref().is_none_or(|only| only == region);
+    let mut matching = names.filter(|name| {
+        is_region_wanted && name.starts_with(prefix) && *name > request.after.as_str()
+    });
+
     let mut xml = Xml::new("ListAllMyBucketsResult");
     xml.raw(OWNER).open("Buckets");
-    for name in names {
+    let mut last = "";
+    for name in matching.by_ref().take(request.max) {
         xml.open("Bucket")
             .text("Name", name)
-            .date("CreationDate", created)
-            .close("Bucket");
+            .date("CreationDate", created);
+        if request.shows_regions {
+            xml.text("BucketRegion", region);
+        }
+        xml.close("Bucket");
+        last = name;
     }
     xml.close("Buckets");
+    if matching.next().is_some() {
+        xml.plain("ContinuationToken", hex::encode(last));
+    }
+    if let Some(prefix) = &request.prefix {
+        xml.text("Prefix", prefix);
+    }
     xml.finish()
+}
+
+/// The answer to GetBucketVersioning for a bucket that has never had versions.
+pub fn no_versioning() -> String {
+    Xml::new("VersioningConfiguration").finish()
 }
 
 /// The answer to GetBucketLocation.
@@ -221,7 +257,7 @@ pub fn upload_completed(target: &Target, etag: &str, checksum: Option<&Checksum>
     xml.plain("Location", format_args!("/{path}"));
     xml.target(target).etag(etag).checksum(checksum);
     if let Some(checksum) = checksum {
-        xml.plain("ChecksumType", checksum.kind());
+        xml.plain("ChecksumType", checksum.kind().name());
     }
     xml.finish()
 }
@@ -328,7 +364,7 @@ mod tests {
         let target = Target::new("b", "</Key>&\r").unwrap();
         let xml = error(&Code::NoSuchKey.because("m"), &target);
         assert!(
-            xml.ends_with("<Key>&lt;/Key&gt;&amp;&#xd;</Key></Error>"),
+            xml.contains("<Key>&lt;/Key&gt;&amp;&#xd;</Key><RequestId>"),
             "{xml}"
         );
     }

@@ -14,8 +14,9 @@ use crate::error::invalid;
 use crate::headers::{self, SETTINGS, text};
 use crate::target::decode;
 use crate::{
-    Algorithm, ByteRange, Checksum, Code, Complete, CopySource, Get, List, ListStyle, ListUploads,
-    Operation, PartOf, Payload, ReadConditions, S3Error, Target, WriteConditions,
+    ByteRange, Checksum, ChecksumType, Code, Complete, CopySource, Get, List, ListBuckets,
+    ListStyle, ListUploads, Operation, PartOf, Payload, ReadConditions, S3Error, Target,
+    UploadChecksum, WriteConditions,
 };
 
 /// These headers change what a request does, so ignoring them would lose data or feign encryption.
@@ -24,6 +25,9 @@ const REFUSED_HEADERS: [&str; 3] = [
     "x-amz-rename-source",
     "x-amz-server-side-encryption-customer-algorithm",
 ];
+
+/// The most buckets on one page of ListBuckets, which is also the default.
+const MAX_BUCKETS: usize = 10_000;
 
 impl Operation {
     /// The operation that a request's head asks for. The body is not read.
@@ -43,7 +47,7 @@ impl Operation {
             )));
         }
         let operation = match (target.bucket(), target.key()) {
-            ("", _) => on_service(method, &mut query),
+            ("", _) => on_service(method, &mut query)?,
             (_, "") => on_bucket(method, &mut query, headers)?,
             _ => on_object(method, &mut query, headers)?,
         };
@@ -54,12 +58,23 @@ impl Operation {
     }
 }
 
-fn on_service(method: &Method, query: &mut Query) -> Option<Operation> {
-    query.take("max-buckets");
-    match *method {
-        Method::GET => Some(Operation::ListBuckets),
-        _ => None,
+fn on_service(method: &Method, query: &mut Query) -> Result<Option<Operation>, S3Error> {
+    if method != Method::GET {
+        return Ok(None);
     }
+    let shows_regions = !query.is_empty();
+    let max = query.number("max-buckets")?.unwrap_or(MAX_BUCKETS);
+    if !(1..=MAX_BUCKETS).contains(&max) {
+        return Err(invalid("max-buckets", "from 1 to 10000"));
+    }
+    let token = query.take("continuation-token").unwrap_or_default();
+    Ok(Some(Operation::ListBuckets(ListBuckets {
+        prefix: query.take("prefix"),
+        region: query.take("bucket-region"),
+        after: key_in_token(&token)?,
+        max,
+        shows_regions,
+    })))
 }
 
 fn on_bucket(
@@ -72,6 +87,7 @@ fn on_bucket(
         Method::PUT => Operation::CreateBucket,
         Method::POST if query.flag("delete") => Operation::DeleteObjects(Payload::of(headers)?),
         Method::GET if query.flag("location") => Operation::GetBucketLocation,
+        Method::GET if query.flag("versioning") => Operation::GetBucketVersioning,
         Method::GET if query.flag("uploads") => Operation::ListMultipartUploads(ListUploads {
             prefix: query.take("prefix").unwrap_or_default(),
             delimiter: query.take("delimiter").unwrap_or_default(),
@@ -100,12 +116,10 @@ fn on_object(
         Method::GET if query.flag("tagging") => Operation::GetObjectTagging,
         Method::GET => Operation::GetObject(get(query, headers)?),
         Method::HEAD => Operation::HeadObject(get(query, headers)?),
-        Method::DELETE => Operation::DeleteObject(WriteConditions::of(headers)?),
+        Method::DELETE => Operation::DeleteObject(WriteConditions::of_delete(headers)?),
         Method::POST if query.flag("uploads") => Operation::CreateMultipartUpload {
             attributes: headers::attributes(headers)?,
-            algorithm: text(headers, "x-amz-checksum-algorithm")?
-                .map(Algorithm::named)
-                .transpose()?,
+            checksum: UploadChecksum::of(headers)?,
         },
         Method::PUT => put_object(headers)?,
         _ => return Ok(None),
@@ -130,6 +144,7 @@ fn on_upload(
             payload: Payload::without_checksum(headers)?,
             conditions: WriteConditions::of(headers)?,
             checksum: Checksum::of_headers(headers)?,
+            checksum_type: ChecksumType::of(headers)?,
             size: headers::number(headers, "x-amz-mp-object-size")?,
         }),
         Method::PUT => put_part(upload, query, headers)?,
@@ -245,7 +260,7 @@ fn list(query: &mut Query) -> Result<List, S3Error> {
     })
 }
 
-/// A continuation token is the last key of the previous page, in hex.
+/// A continuation token is the last key or bucket of the previous page, in hex.
 fn key_in_token(token: &str) -> Result<String, S3Error> {
     if let Ok(bytes) = hex::decode(token)
         && let Ok(key) = String::from_utf8(bytes)
@@ -266,7 +281,9 @@ fn copy_source(headers: &HeaderMap) -> Result<Option<CopySource>, S3Error> {
         }
         None => source,
     };
-    let path = decode(path)?;
+    // Unlike in a request's path, S3 reads a `+` here as a space, which is how Go clients send one.
+    let path = path.replace('+', " ");
+    let path = decode(&path)?;
     match path.strip_prefix('/').unwrap_or(&path).split_once('/') {
         Some((bucket, key)) if !key.is_empty() => Ok(Some(CopySource {
             target: Target::new(bucket, key)?,
@@ -312,6 +329,8 @@ mod tests {
     fn knows_every_spelling_that_clients_use() {
         for (line, name) in [
             ("GET /", "ListBuckets"),
+            ("GET /?prefix=b&max-buckets=1", "ListBuckets"),
+            ("GET /b?versioning=", "GetBucketVersioning"),
             ("GET /b?location", "GetBucketLocation"),
             (
                 "GET /b/?list-type=2&delimiter=&prefix=a&encoding-type=url",
@@ -338,7 +357,7 @@ mod tests {
 
     #[test]
     fn a_sub_resource_never_falls_through() {
-        let others = "acl policy versions versioning attributes retention legal-hold torrent \
+        let others = "acl policy versions attributes retention legal-hold torrent \
                       restore select renameObject lifecycle cors website notification session \
                       ACL %61cl x-amz-copy-source";
         for name in others.split(' ') {
@@ -359,6 +378,12 @@ mod tests {
             }
         }
         for line in [
+            "PUT /b?versioning",
+            "DELETE /b?versioning",
+            "GET /b/k?versioning",
+            "PUT /b/k?versioning",
+            "GET /b?versioning&acl",
+            "DELETE /b/k?x-amz-if-match-size=1",
             "PUT /b/k?tagging",
             "DELETE /b/k?tagging",
             "PUT /b/k?partNumber=1",
@@ -380,7 +405,12 @@ mod tests {
 
     #[test]
     fn reads_a_copy_source() {
-        for spelling in ["/data/a%20b", "data/a%20b?versionId=null", "data%2Fa%20b"] {
+        for spelling in [
+            "/data/a%20b",
+            "data/a%20b?versionId=null",
+            "data%2Fa%20b",
+            "data/a+b",
+        ] {
             let copy = route("PUT /b/k", &[("x-amz-copy-source", spelling)]);
             let Ok(Operation::CopyObject { source, .. }) = copy else {
                 panic!("{spelling} gave {copy:?}");
@@ -392,6 +422,8 @@ mod tests {
     #[test]
     fn names_bad_arguments() {
         for line in [
+            "GET /?max-buckets=0",
+            "GET /?continuation-token=z",
             "GET /b?max-keys=-1",
             "GET /b?list-type=2&continuation-token=z",
             "PUT /b/k?uploadId=u",

@@ -3,6 +3,7 @@
 use std::str::FromStr;
 
 use super::{REFUSED_HEADERS, bad_part_number};
+use crate::conditions::DIRECTORY_BUCKET_CONDITIONS;
 use crate::error::invalid;
 use crate::target::decode;
 use crate::{Code, MAX_PARTS, S3Error};
@@ -92,7 +93,10 @@ impl Query {
 fn is_presigning(name: &str) -> bool {
     let name = name.to_ascii_lowercase();
     if name.starts_with("x-amz-") {
-        return !name.starts_with("x-amz-copy-source") && !REFUSED_HEADERS.contains(&name.as_str());
+        let selects_or_guards = name.starts_with("x-amz-copy-source")
+            || REFUSED_HEADERS.contains(&name.as_str())
+            || DIRECTORY_BUCKET_CONDITIONS.contains(&name.as_str());
+        return !selects_or_guards;
     }
     matches!(
         name.as_str(),
