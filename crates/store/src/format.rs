@@ -10,6 +10,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, Durability};
+use crate::spare;
 
 /// One kind of stored document. The module that owns the document declares its format.
 #[derive(Clone, Copy, Debug)]
@@ -42,6 +43,19 @@ impl Format {
             .context(|| format!("cannot write {}", path.display()))
     }
 
+    /// Like [`Format::save`], but on a full disk it writes into the file's [`spare`]. `slack` is how
+    /// many bytes a later version of the document may add.
+    pub fn save_with_spare(
+        self,
+        path: &Path,
+        body: impl Serialize,
+        durability: Durability,
+        slack: u64,
+    ) -> Result<()> {
+        spare::replace(path, durability, slack, |out| self.write_line(out, &body))
+            .context(|| format!("cannot write {}", path.display()))
+    }
+
     /// Writes one document on one line.
     pub(crate) fn write_line(self, out: &mut impl Write, body: impl Serialize) -> io::Result<()> {
         let document = Document {
@@ -62,6 +76,8 @@ impl Format {
         let Some(mut file) = files::if_present(File::open(path))? else {
             return Ok(None);
         };
+        // If the file becomes a spare meanwhile, the flock keeps it from being written over.
+        file.lock_shared()?;
         // The file is streamed, since escapes can make it several times the size of what it holds.
         self.check_header(BufReader::new(&file))?;
         file.rewind()?;

@@ -11,9 +11,10 @@ mod names;
 mod originals;
 mod outbox;
 mod runs;
+pub mod spare;
 mod work;
 
-pub use cache::{Cache, Freed, Freezing, Incoming, Pin, Room, Tree};
+pub use cache::{Cache, Freed, Freezing, Incoming, KeptFreezes, Pin, Room, Tree};
 pub use format::Format;
 pub use home::Home;
 pub use manifest::{Cached, Digests, Input, Manifest, ManifestBuilder, Node};

@@ -114,7 +114,9 @@ impl RunFlock {
         remove(&self.dir.outbox())
     }
 
+    /// The outbox goes first, since an outbox without a record counts as a damaged run.
     pub fn remove_run(self) -> Result<()> {
+        self.remove_outbox()?;
         remove(&self.dir.path)
     }
 }

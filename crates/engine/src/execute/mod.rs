@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use s3diode_config::Limits;
 use s3diode_gateway::Gateway;
-use s3diode_store::{Named, Names};
+use s3diode_store::{Manifest, Named, Names};
 use s3diode_types::{Result, RunId, S3Url};
 use s3diode_upstream::CancellationToken;
 
@@ -17,8 +17,8 @@ pub use self::stopped::Stopped;
 use crate::freeze::Snapshot;
 use crate::outcome::{Ending, Outcome};
 use crate::plan::{Pending, Terms};
-use crate::receipt::Receipt;
-use crate::seal::Checker;
+use crate::receipt::{Receipt, Record};
+use crate::seal::{Checker, hold_as_before};
 use crate::storage::{Run, UnsavedNote};
 
 /// A run whose code may be running. The gateway answers from the freeze, and writes to the outbox.
@@ -28,7 +28,8 @@ pub struct Open {
     pub(crate) terms: Terms,
     pub(crate) gateway: Arc<Gateway>,
     pub(crate) snapshot: Arc<Snapshot>,
-    is_resumed: bool,
+    /// The record that a resumed conversation had before this connection.
+    before: Option<Record>,
 }
 
 impl Open {
@@ -53,7 +54,7 @@ impl Open {
 
     /// Whether this is a later connection to a named conversation.
     pub fn is_resumed(&self) -> bool {
-        self.is_resumed
+        self.before.is_some()
     }
 
     /// Where the files that a crash would lose are to be listed.
@@ -67,7 +68,7 @@ impl Open {
         let Some(flock) = &self.terms.name else {
             return Ok(());
         };
-        if self.is_resumed {
+        if self.is_resumed() {
             return Ok(());
         }
         let named = Named {
@@ -113,6 +114,18 @@ impl Open {
 
     /// Ends the run before its code has started.
     pub fn abandon(self, ending: Ending, stop: &CancellationToken) -> Box<Outcome> {
-        Pending::of(self.run, self.is_resumed).abandon(ending, stop)
+        self.gateway.outbox().close();
+        undo_opening(self.run, self.before, &self.snapshot.manifest).abandon(ending, stop)
     }
+}
+
+/// Takes back the opening of a run whose code has not started. A resumed conversation is held again
+/// with the record that it had `before`.
+fn undo_opening(mut run: Run, before: Option<Record>, manifest: &Manifest) -> Pending {
+    let Some(before) = before else {
+        return Pending::New(run);
+    };
+    // If this fails, the run is still stored as running, and its next reader seals it.
+    let _ = hold_as_before(&mut run, before, manifest);
+    Pending::Resumed(run)
 }

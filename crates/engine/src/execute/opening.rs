@@ -8,7 +8,7 @@ use s3diode_store::{Manifest, Outbox, OutboxLimits};
 use s3diode_types::Result;
 use s3diode_upstream::CancellationToken;
 
-use super::Open;
+use super::{Open, undo_opening};
 use crate::freeze::{Frozen, Snapshot};
 use crate::plan::{Kind, Pending, Step, Terms};
 use crate::receipt::Record;
@@ -56,6 +56,13 @@ impl Frozen {
             },
         };
         let limits = outbox_limits(&terms);
+        let mut before = None;
+        if is_resumed {
+            match run.prepare_to_reopen(limits) {
+                Ok(stored) => before = Some(stored),
+                Err(error) => return Err(Pending::Resumed(run).abandon(error.into(), stop)),
+            }
+        }
         let outbox = if is_resumed {
             run.reopen_outbox(limits)
         } else {
@@ -63,7 +70,10 @@ impl Frozen {
         };
         let outbox = match outbox {
             Ok(outbox) => outbox,
-            Err(error) => return Err(Pending::of(run, is_resumed).abandon(error.into(), stop)),
+            Err(error) => {
+                let pending = undo_opening(run, before, &snapshot.manifest);
+                return Err(pending.abandon(error.into(), stop));
+            }
         };
 
         let manifest = snapshot.manifest.clone();
@@ -75,7 +85,7 @@ impl Frozen {
             terms,
             gateway: install(gateway),
             snapshot,
-            is_resumed,
+            before,
         })
     }
 }
@@ -130,5 +140,7 @@ fn create_outbox(run: &Run, manifest: &Manifest, limits: OutboxLimits) -> Result
     let outbox = run.create_outbox(manifest, limits)?;
     // Once the stored record has the inputs' digest, a crash leaves a run that is sealed and held.
     run.save_record()?;
+    run.sync_folder()?;
+    run.keep_room()?;
     Ok(outbox)
 }

@@ -48,6 +48,7 @@ pub fn take(
     observer: &Arc<dyn Observer>,
     stop: &CancellationToken,
 ) -> Result<Taken> {
+    Runs::of(engine).evict_if_disk_is_full();
     let cache = Arc::new(engine.cache.begin_freeze()?);
     let mut work = Work::default();
 
@@ -94,7 +95,7 @@ fn make_room(
     observer: &dyn Observer,
     stop: &CancellationToken,
 ) -> Result<Vec<usize>> {
-    let _pins = Runs::of(engine).pin_conversations()?;
+    let kept = || Runs::of(engine).freezes_of_conversations();
     let mut has_told = false;
     let while_waiting = || {
         if !has_told {
@@ -108,13 +109,13 @@ fn make_room(
     };
     let cached = except(0..work.builder.count(), &missing);
     let cached = cached.map(|index| work.builder.listed(index));
-    let room = cache.make_room(cached, work.sizes(&missing), while_waiting)?;
+    let room = cache.make_room(cached, work.sizes(&missing), &kept, while_waiting)?;
 
     // The freezes that this one has waited for may have fetched some of the same objects.
     let still_missing = work.look_up(cache, missing.iter().copied(), stop)?;
     let arrived = except(missing.into_iter(), &still_missing);
     let arrived = arrived.map(|index| work.builder.listed(index));
-    room.reserve(arrived, work.sizes(&still_missing))?;
+    room.reserve(arrived, work.sizes(&still_missing), &kept)?;
     Ok(still_missing)
 }
 

@@ -17,7 +17,7 @@ pub(crate) use self::terms::{Kind, Terms};
 use crate::engine::Engine;
 use crate::freeze::Snapshot;
 use crate::outcome::{Ending, Outcome};
-use crate::runs::TakenName;
+use crate::runs::{Runs, TakenName};
 use crate::storage::Run;
 
 /// The next state of a run, or the outcome of a run whose code will never start.
@@ -79,6 +79,7 @@ impl Planned {
         lock: Option<Lock>,
         stop: &CancellationToken,
     ) -> Step<Self> {
+        Runs::of(engine).evict_if_disk_is_full();
         let run = match Run::create(engine, new.record.clone()) {
             Ok(run) => run,
             Err(error) => return Err(new.abandon(error.into(), stop)),

@@ -19,14 +19,6 @@ pub enum Pending {
 }
 
 impl Pending {
-    pub fn of(run: Run, is_resumed: bool) -> Self {
-        if is_resumed {
-            Self::Resumed(run)
-        } else {
-            Self::New(run)
-        }
-    }
-
     pub fn engine(&self) -> &Engine {
         match self {
             Self::Unrecorded { engine, .. } => engine,
@@ -49,7 +41,6 @@ impl Pending {
     }
 
     /// Discards a new run. A resumed conversation keeps its outbox, and nothing is stored for it here.
-    /// If it had been reopened already, its next reader finds it running, and seals it as crashed.
     pub fn abandon(self, ending: Ending, stop: &CancellationToken) -> Box<Outcome> {
         let ending = ending.unless_interrupted(stop);
         let receipt = match self {

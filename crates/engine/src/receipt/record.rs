@@ -5,6 +5,7 @@ use std::time::Duration;
 use jiff::Timestamp;
 use s3diode_config::Destination;
 use s3diode_gateway::Denials;
+use s3diode_types::text::count;
 use s3diode_types::{Digest, Error, LabelledDigest, Result, RunId};
 use serde::{Deserialize, Serialize};
 
@@ -53,6 +54,12 @@ pub struct Record {
     /// The first files that the code had changed, and that a crash kept from being stored.
     #[serde(skip_serializing_if = "is_default")]
     pub lost_files: Vec<String>,
+    /// How many files were in an output's folder when the code ended, and could not join the outbox.
+    #[serde(skip_serializing_if = "is_default")]
+    pub left_out_files: u64,
+    /// The run was discarded after a crash, and nobody has looked at what its outbox held.
+    #[serde(skip_serializing_if = "is_default")]
+    pub never_sealed: bool,
     /// An input whose copy in the cache was found to have changed while the code could read it.
     #[serde(skip_serializing_if = "is_default")]
     pub damaged_input: Option<String>,
@@ -131,6 +138,8 @@ impl Record {
             hold: false,
             unnamed_work_files: false,
             lost_files: Vec::new(),
+            left_out_files: 0,
+            never_sealed: false,
             damaged_input: None,
             idempotency: None,
         }
@@ -163,7 +172,7 @@ impl Record {
     pub fn was_empty(&self) -> bool {
         let has_started = self.inputs.digest.is_some() && self.reason() != Some(Reason::NotStarted);
         let has_changes = self.outbox.objects > 0 || self.outbox.deletes > 0;
-        self.state() == State::Discarded && has_started && !has_changes
+        self.state() == State::Discarded && has_started && !has_changes && !self.never_sealed
     }
 
     /// Moves the run to its next state, in memory.
@@ -179,6 +188,21 @@ impl Record {
         self.masked.extend(paths);
         self.masked.sort();
         self.masked.dedup();
+    }
+
+    /// The error for files that could not join the outbox, if there are any.
+    pub(crate) fn left_out_error(&self) -> Option<Error> {
+        if self.left_out_files == 0 {
+            return None;
+        }
+        let files = count(self.left_out_files, "file");
+        let error = Error::refused(format!(
+            "{files} could not join the outbox, so nothing was sent"
+        ));
+        Some(error.help(
+            "mend the cause that the denied requests give, and run the command again; \
+             or review the run, and release its other results with --only '**'",
+        ))
     }
 
     /// The error for an input that changed in the cache during the run, if one did.

@@ -173,15 +173,15 @@ fn store_result(run: &mut Run, sent: Result<(), Stop>, held_for: Option<Reason>)
         let error = ended.error.clone().with_kind(kind_of(&ended));
         run.advance(Event::Failed(Hold::new(ended.reason, error.clone())))?;
         // If this fails too, the marks on disk still say how far the release came.
-        let _ = run.save();
+        let _ = run.save_progress();
         return Err(error);
     }
     if !run.receipt.is_all_released() {
         run.advance(Event::PartReleased(held_for))?;
-        return run.save();
+        return run.save_progress();
     }
     run.advance(Event::AllReleased)?;
-    run.save()?;
+    run.save_progress()?;
     run.flock.remove_outbox()
 }
 

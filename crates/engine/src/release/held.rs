@@ -79,6 +79,9 @@ impl Ended {
             return run.flock.remove_outbox();
         }
         if run.record().was_empty() {
+            if let Some(error) = run.record().left_out_error() {
+                return Err(error.help("run the command again"));
+            }
             observer.notice(&format!("run {id} has nothing to release"));
             return Ok(());
         }

@@ -79,10 +79,13 @@ impl Review {
                 "release a part that keeps to the rules with --only GLOB, or discard the run",
             ));
         }
-        // Results that may be wrong leave only if an operator names them.
+        // Results that may be wrong or incomplete leave only if an operator names them.
         if self.only.is_none() {
             if let Some(error) = receipt.record.damaged_input_error() {
                 return Err(error.with_kind(ErrorKind::Refused));
+            }
+            if let Some(error) = receipt.record.left_out_error() {
+                return Err(error);
             }
             if let Some(error) = receipt.cut_short_error() {
                 return Err(error);

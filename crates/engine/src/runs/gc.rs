@@ -39,10 +39,17 @@ impl Runs<'_> {
         observer: &dyn Observer,
     ) -> Result<Collected> {
         let mut collected = self.collect_receipts(receipt_age, observer)?;
-        let _pins = self.pin_conversations()?;
+        let kept = || self.freezes_of_conversations();
         let while_waiting = || observer.notice("waiting for a freeze to finish");
-        collected.cache = self.engine.cache.evict(cache_bytes, while_waiting)?;
+        collected.cache = self.engine.cache.evict(cache_bytes, &kept, while_waiting)?;
         Ok(collected)
+    }
+
+    /// Evicts old freezes if the disk is too full for a run to begin.
+    pub(crate) fn evict_if_disk_is_full(self) {
+        let kept = || self.freezes_of_conversations();
+        // If this fails, the run's next write reports the full disk.
+        let _ = self.engine.cache.evict_if_disk_is_full(&kept);
     }
 
     /// Removes old receipts and work files, and leaves the cache alone.
@@ -87,7 +94,7 @@ impl Runs<'_> {
         collected: &mut Collected,
     ) -> Result<()> {
         let dir = self.engine.folders.get(id);
-        if !dir.record().exists() && !dir.outbox().exists() {
+        if !self.exists(id) {
             return remove_if_abandoned(&dir);
         }
         let record = self.record(id)?;

@@ -11,9 +11,9 @@ use s3diode_types::{Context, Error, ErrorKind, LabelledDigest, Result, RunId};
 pub use self::gc::Collected;
 pub(crate) use self::names::NameFlock;
 pub use self::names::TakenName;
-use self::recovery::recover;
+use self::recovery::{note_crash, recover};
 use crate::engine::Engine;
-use crate::receipt::{Receipt, Record, State, WorkFile};
+use crate::receipt::{Isolation, Reason, Receipt, Record, State, Status, WorkFile};
 use crate::release::Taken;
 use crate::storage::{HeldOutputs, Run, read};
 
@@ -80,11 +80,33 @@ impl<'a> Runs<'a> {
         Ok(Taken::of(recovered(run)?))
     }
 
-    /// Deletes a run's outbox and work files. Its receipt stays.
+    /// Deletes a run's outbox and work files, and reads none of them. Its receipt stays, unless it
+    /// is damaged.
     pub fn discard(self, id: &RunId, expected: Option<LabelledDigest>) -> Result<Receipt> {
-        let run = self.claim(id)?;
+        let run = match self.claim(id) {
+            Ok(run) => run,
+            // A damaged run has no digest, so it cannot be the run that the caller expects.
+            Err(error) if error.kind == ErrorKind::Damaged && expected.is_none() => {
+                return self.remove_damaged(id, error);
+            }
+            Err(error) => return Err(error),
+        };
         run.receipt.expect(expected)?;
         self.discard_claimed(run)
+    }
+
+    /// Removes all of a run whose receipt cannot be read. The returned receipt is not stored, and has
+    /// only the run's id and the damage.
+    fn remove_damaged(self, id: &RunId, mut damage: Error) -> Result<Receipt> {
+        let Some(flock) = self.engine.folders.get(id).try_flock()? else {
+            return Err(in_another_process(id, "in use"));
+        };
+        self.engine.work_files.remove(id)?;
+        flock.remove_run()?;
+        damage.help = Some("the run has been removed, with its receipt".to_owned());
+        let mut record = Record::new(id.clone(), Isolation::External, Vec::new());
+        record.status = Status::restore(State::Discarded, Some(Reason::Crashed), Some(damage));
+        Ok(Receipt::of(record))
     }
 
     /// Discards a run if it is held, no process has it, and `is_chosen` says so.
@@ -158,15 +180,11 @@ impl<'a> Runs<'a> {
         } else {
             "in use"
         };
-        let error = Error::conflict(format!("run {id} is {doing} in another process"));
-        Err(error.help("wait for that to end, or stop it"))
+        Err(in_another_process(id, doing))
     }
 
     fn discard_claimed(self, mut run: Run) -> Result<Receipt> {
-        // A run that cannot be sealed, as on a full disk, is the one that most needs discarding.
-        if recover(&mut run).is_err() {
-            run.flock.remove_outbox()?;
-        }
+        note_crash(&mut run)?;
         run.discard()?;
         self.engine.work_files.remove(run.id())?;
         for file in &mut run.receipt.work_files {
@@ -174,6 +192,11 @@ impl<'a> Runs<'a> {
         }
         Ok(run.receipt)
     }
+}
+
+fn in_another_process(id: &RunId, doing: &str) -> Error {
+    Error::conflict(format!("run {id} is {doing} in another process"))
+        .help("wait for that to end, or stop it")
 }
 
 fn recovered(mut run: Run) -> Result<Run> {

@@ -1,11 +1,12 @@
 //! Runs by name. A named conversation outlives its connections, and between them it is a held run.
 
+use std::collections::HashSet;
 use std::fs::File;
 use std::time::Instant;
 
 use s3diode_config::Lock;
-use s3diode_store::{Name, Names, Pin};
-use s3diode_types::{Error, Result, RunId};
+use s3diode_store::{Name, Names};
+use s3diode_types::{Digest, Error, ErrorKind, Result, RunId};
 use s3diode_upstream::CancellationToken;
 
 use super::Runs;
@@ -133,20 +134,30 @@ impl Runs<'_> {
         Lock::read_own(&inputs_lock_path(&self.engine.folders.get(&id))).ok()
     }
 
-    /// Keeps the inputs of open conversations in the cache while the pins live. If one had to be
+    /// The freezes of the open conversations, which have to stay in the cache. If an input had to be
     /// fetched again, S3 could decide whether the conversation goes on.
-    pub(crate) fn pin_conversations(self) -> Result<Vec<Pin>> {
+    ///
+    /// Every freeze waits while an eviction calls this, so it recovers no run.
+    pub(crate) fn freezes_of_conversations(self) -> Result<HashSet<Digest>> {
         let names = self.names();
-        let mut pins = Vec::new();
+        let mut freezes = HashSet::new();
         for name in names.all()? {
-            if let Ok(Some(named)) = names.get(&name)
-                && self.is_open_conversation(&named.run)
-                && let Some(pin) = self.engine.cache.pin_again(named.manifest)
-            {
-                pins.push(pin);
+            let named = match names.get(&name) {
+                Ok(Some(named)) => named,
+                Ok(None) => continue,
+                // The file may be readable again later, and the conversation would then go on.
+                Err(error) if error.kind == ErrorKind::Io => return Err(error),
+                Err(_) => continue,
+            };
+            let may_be_open = match read::record(self.engine, &named.run) {
+                Ok(record) => is_open(&record),
+                Err(error) => error.kind != ErrorKind::NotFound,
+            };
+            if may_be_open {
+                freezes.insert(named.manifest);
             }
         }
-        Ok(pins)
+        Ok(freezes)
     }
 
     fn is_open_conversation(self, id: &RunId) -> bool {

@@ -4,31 +4,64 @@ use s3diode_types::{Error, Result};
 
 use crate::receipt::{Event, Hold, Reason, State};
 use crate::seal::hold_after_crash;
-use crate::storage::Run;
+use crate::storage::{Run, unsaved};
 
 /// The caller has just got the run's flock. So if the stored state is running or releasing, the
 /// process that stored it is dead. Such a run is never released without an operator.
 pub fn recover(run: &mut Run) -> Result<()> {
-    let was_frozen = run.record().inputs.digest.is_some();
     match run.record().state() {
-        State::Running if !was_frozen => {
-            run.advance(Event::NeverStarted(Some(died(
-                "before the command started",
-            ))))?;
+        State::Running if !was_frozen(run) => {
+            run.advance(never_started())?;
             run.save_record()
         }
         State::Running => {
-            hold_after_crash(run, died("before the run was sealed"))?;
+            hold_after_crash(run, died_before_seal())?;
             run.discard_if_empty()
         }
         State::Releasing => {
-            let cause =
-                died("during the release, so objects that were on their way may have arrived too");
-            run.advance(Event::Failed(Hold::new(Reason::Crashed, cause)))?;
-            run.save()
+            run.advance(died_during_release())?;
+            run.save_progress()
         }
         State::Held | State::Released | State::Discarded => Ok(()),
     }
+}
+
+/// Notes the crash, if there was one, in a run that is about to be discarded. It reads no output, so
+/// a run that cannot be sealed or checked can still be discarded.
+pub fn note_crash(run: &mut Run) -> Result<()> {
+    match run.record().state() {
+        State::Running if !was_frozen(run) => run.advance(never_started()),
+        State::Running => {
+            unsaved::add_to(&mut run.receipt.record.lost_files, run.flock.dir());
+            run.receipt.record.never_sealed = true;
+            run.advance(Event::Failed(Hold::new(
+                Reason::Crashed,
+                died_before_seal(),
+            )))
+        }
+        State::Releasing => {
+            run.count_released();
+            run.advance(died_during_release())
+        }
+        State::Held | State::Released | State::Discarded => Ok(()),
+    }
+}
+
+fn was_frozen(run: &Run) -> bool {
+    run.record().inputs.digest.is_some()
+}
+
+fn never_started() -> Event {
+    Event::NeverStarted(Some(died("before the command started")))
+}
+
+fn died_before_seal() -> Error {
+    died("before the run was sealed")
+}
+
+fn died_during_release() -> Event {
+    let cause = died("during the release, so objects that were on their way may have arrived too");
+    Event::Failed(Hold::new(Reason::Crashed, cause))
 }
 
 fn died(when: &str) -> Error {

@@ -5,7 +5,7 @@ use s3diode_types::{Error, Result};
 
 use super::check::Checker;
 use super::{metadata, warnings};
-use crate::receipt::{Delete, Event, Hold, Output, Reason, Totals};
+use crate::receipt::{Delete, Event, Hold, Output, Reason, Record, Totals};
 use crate::storage::{HeldOutputs, Run, unsaved};
 
 /// The record is read for every listing of runs, so it has to stay small.
@@ -60,10 +60,18 @@ pub fn store_sealed(run: &mut Run, hold: Option<Hold>) -> Result<()> {
     run.advance(Event::Sealed(hold))?;
     run.save()?;
     unsaved::remove(run.dir())?;
-    if run.receipt.changes() > 0 {
-        run.flock.sync()?;
-    }
-    Ok(())
+    run.sync_folder()
+}
+
+/// Seals a conversation that was reopened and has run no code since, and gives it back the record
+/// that it had `before`.
+pub fn hold_as_before(run: &mut Run, before: Record, manifest: &Manifest) -> Result<()> {
+    run.receipt.record = before;
+    let outbox = SealedOutbox::recover(&run.dir().outbox())?;
+    // This also writes the canonical forms again, which the reopening has removed.
+    examine(run, &outbox, Some(manifest))?;
+    run.save()?;
+    unsaved::remove(run.dir())
 }
 
 /// Seals a run from the log of its outbox, after the process that had it open has died.

@@ -3,7 +3,6 @@
 use std::collections::HashMap;
 
 use s3diode_store::SealedOutbox;
-use s3diode_types::text::count;
 use s3diode_types::{Digest, Error};
 
 use crate::receipt::WorkFile;
@@ -36,24 +35,9 @@ pub struct MovedObject {
     pub work_file: String,
 }
 
-impl FileReport {
-    /// Why a release of this outbox would lose data, if it would.
-    pub(super) fn loss(self, outbox: &SealedOutbox) -> Option<Error> {
-        if self.left_out == 0 {
-            return self.moved.loss(outbox);
-        }
-        let files = count(self.left_out, "file");
-        let error = Error::refused(format!(
-            "{files} could not join the outbox, so nothing was sent"
-        ));
-        Some(error.help(
-            "change the code and run it again; if the run has other results, you can review and release those",
-        ))
-    }
-}
-
 impl MovedObjects {
-    fn loss(mut self, outbox: &SealedOutbox) -> Option<Error> {
+    /// Why a release of this outbox would lose a moved object, if it would.
+    pub(super) fn loss(mut self, outbox: &SealedOutbox) -> Option<Error> {
         // Contents that the release sends under any name are not lost.
         for object in outbox.objects() {
             self.found.remove(&object.sha256);

@@ -17,7 +17,7 @@ use s3diode_types::{Error, Result};
 
 pub(crate) use self::check::Checker;
 use self::decision::{Grounds, Verdict};
-pub(crate) use self::examine::hold_after_crash;
+pub(crate) use self::examine::{hold_after_crash, hold_as_before};
 pub use self::files::{FileReport, MovedObject, MovedObjects};
 use crate::execute::{Open, Stopped};
 use crate::outcome::{Ending, Outcome, ReleaseStatus};
@@ -103,15 +103,19 @@ fn store(
     gateway: &s3diode_gateway::Gateway,
     terms: &Terms,
     ending: &Ending,
-    mut files: FileReport,
+    files: FileReport,
 ) -> Result<()> {
-    run.receipt.work_files = std::mem::take(&mut files.work_files);
+    run.receipt.work_files = files.work_files;
     run.receipt.record.unnamed_work_files = files.has_unnamed_work_files;
+    if files.left_out > 0 {
+        run.save_left_out(files.left_out as u64)?;
+    }
     let outbox = gateway.outbox().seal()?;
     examine::examine(run, &outbox, Some(gateway.manifest()))?;
+    let left_out = run.record().left_out_error();
     let grounds = Grounds {
         ending: ending.hold(),
-        loss: files.loss(&outbox),
+        loss: left_out.or(files.moved.loss(&outbox)),
         objection: decision::objection(&run.receipt)?,
         asked: decision::asked_hold(terms, &run.receipt),
     };

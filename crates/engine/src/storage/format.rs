@@ -30,6 +30,11 @@ const LISTS: Format = Format {
     version: 1,
 };
 
+/// What a release or a discard can add to a record, which is mostly an error.
+const RECORD_SLACK_BYTES: u64 = 6 << 10;
+/// What a release can add to an entry of the lists: `maybe_released` and `attempted`.
+const SLACK_BYTES_PER_CHANGE: u64 = 40;
+
 /// The lists of a receipt, as `outputs.json` has them.
 #[derive(Debug, Default)]
 pub struct Lists {
@@ -40,7 +45,12 @@ pub struct Lists {
 
 pub fn save_record(dir: &RunDir, record: &Record, durability: Durability) -> Result<()> {
     let stored = StoredRecord::from(record.clone());
-    RECORD.save(&dir.record(), stored, durability)
+    let slack = if record.state().is_final() {
+        0
+    } else {
+        RECORD_SLACK_BYTES
+    };
+    RECORD.save_with_spare(&dir.record(), stored, durability, slack)
 }
 
 pub fn load_record(dir: &RunDir) -> Result<Option<Record>> {
@@ -59,7 +69,12 @@ pub fn save_lists(dir: &RunDir, receipt: &Receipt) -> Result<()> {
         deletes: &receipt.deletes,
         work_files: &receipt.work_files,
     };
-    LISTS.save(&lists_path(dir), lists, Durability::Synced)
+    let slack = if receipt.record.state().is_final() {
+        0
+    } else {
+        receipt.changes() as u64 * SLACK_BYTES_PER_CHANGE
+    };
+    LISTS.save_with_spare(&lists_path(dir), lists, Durability::Synced, slack)
 }
 
 pub fn load_lists(dir: &RunDir) -> Result<Option<Lists>> {
@@ -137,6 +152,10 @@ struct StoredRecord {
     #[serde(default, skip_serializing_if = "is_default")]
     lost_files: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
+    left_out_files: u64,
+    #[serde(default, skip_serializing_if = "is_default")]
+    never_sealed: bool,
+    #[serde(default, skip_serializing_if = "is_default")]
     damaged_input: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     idempotency: Option<Idempotency>,
@@ -207,6 +226,8 @@ impl From<Record> for StoredRecord {
             hold: record.hold,
             unnamed_work_files: record.unnamed_work_files,
             lost_files: record.lost_files,
+            left_out_files: record.left_out_files,
+            never_sealed: record.never_sealed,
             damaged_input: record.damaged_input,
             idempotency: record.idempotency,
         }
@@ -237,6 +258,8 @@ impl From<StoredRecord> for Record {
             hold: stored.hold,
             unnamed_work_files: stored.unnamed_work_files,
             lost_files: stored.lost_files,
+            left_out_files: stored.left_out_files,
+            never_sealed: stored.never_sealed,
             damaged_input: stored.damaged_input,
             idempotency: stored.idempotency,
         }
@@ -363,6 +386,8 @@ mod tests {
             "hold": true,
             "unnamed_work_files": true,
             "lost_files": ["/out/b"],
+            "left_out_files": 2,
+            "never_sealed": true,
             "damaged_input": "s3://in/a",
             "idempotency": {"key": hash(), "body": hash()},
         })

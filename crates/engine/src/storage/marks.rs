@@ -8,8 +8,8 @@ use std::io::{self, Write};
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
-use s3diode_store::RunDir;
 use s3diode_store::files::{self, Durability};
+use s3diode_store::{RunDir, spare};
 use s3diode_types::{Context, Result};
 
 use crate::receipt::{Progress, Receipt};
@@ -64,6 +64,13 @@ impl<'a> Marks<'a> {
 
 /// Writes the file in full, so that no later mark needs room on the disk.
 fn create_file(path: &Path, changes: usize) -> io::Result<File> {
+    // An earlier release may have left marks that it could not store in the lists, and they still count.
+    if let Some(earlier) = files::if_present(fs::read(path))?
+        && earlier.starts_with(HEADER)
+        && earlier.len() >= HEADER.len() + changes
+    {
+        return File::options().write(true).open(path);
+    }
     // A run without changes has no progress to lose, and need not wait for the disk.
     let durability = if changes == 0 {
         Durability::Lazy
@@ -72,7 +79,7 @@ fn create_file(path: &Path, changes: usize) -> io::Result<File> {
     };
     let mut contents = HEADER.to_vec();
     contents.resize(HEADER.len() + changes, UNMARKED);
-    files::replace(path, durability, |out| out.write_all(&contents))?;
+    spare::replace(path, durability, 0, |out| out.write_all(&contents))?;
     File::options().write(true).open(path)
 }
 
@@ -95,12 +102,17 @@ pub(crate) fn apply(dir: &RunDir, receipt: &mut Receipt) -> Result<()> {
     Ok(())
 }
 
-pub(crate) fn remove(dir: &RunDir) -> Result<()> {
-    files::if_present(fs::remove_file(path(dir)))?;
-    Ok(())
+/// Keeps disk space for the marks of this many changes.
+pub(super) fn reserve(dir: &RunDir, changes: usize) -> io::Result<()> {
+    spare::reserve(&path(dir), (HEADER.len() + changes) as u64)
 }
 
-fn path(dir: &RunDir) -> PathBuf {
+/// Removes the marks, and keeps their disk space for the next release.
+pub(crate) fn remove(dir: &RunDir) -> Result<()> {
+    Ok(spare::recycle(&path(dir))?)
+}
+
+pub(super) fn path(dir: &RunDir) -> PathBuf {
     dir.path().join("released.bin")
 }
 

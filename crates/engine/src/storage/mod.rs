@@ -7,12 +7,14 @@
 //! released.bin   how far each object and delete has come, while a release is under way
 //! unsaved.json   the files that a crash would lose, while the code may run
 //! inputs.lock    the freeze of a named conversation
+//! *.spare        disk space for the next version of a file, until the run is released or discarded
 //! ```
 
 pub mod format;
 pub mod marks;
 mod outputs;
 pub mod read;
+mod room;
 mod run;
 pub mod unsaved;
 

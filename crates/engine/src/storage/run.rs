@@ -11,7 +11,7 @@ use s3diode_store::{
 use s3diode_types::{Error, Result, RunId};
 
 use super::outputs::canonical_path;
-use super::{format, marks, read};
+use super::{format, marks, read, room};
 use crate::engine::Engine;
 use crate::receipt::{Event, Reason, Receipt, Record, State, Totals};
 
@@ -72,26 +72,93 @@ impl Run {
 
     /// Saves the lists, and then the record that counts them.
     pub fn save(&mut self) -> Result<()> {
+        self.count_released();
+        self.save_lists()?;
+        self.save_record()
+    }
+
+    /// Saves the end of a release. If the lists cannot be written, the marks stay in their place and
+    /// say how far the release came.
+    pub fn save_progress(&mut self) -> Result<()> {
+        self.count_released();
+        let _ = self.save_lists();
+        self.save_record()
+    }
+
+    /// Brings the record's totals into step with the lists.
+    pub fn count_released(&mut self) {
         let receipt = &mut self.receipt;
         let released = receipt.outputs.iter().filter(|output| output.released);
         receipt.record.outbox.released = released.count() as u64;
         let deleted = receipt.deletes.iter().filter(|delete| delete.released);
         receipt.record.outbox.deleted = deleted.count() as u64;
+    }
 
+    fn save_lists(&self) -> Result<()> {
         format::save_lists(self.dir(), &self.receipt)?;
         // The lists now say all that the marks did.
-        marks::remove(self.dir())?;
-        self.save_record()
+        marks::remove(self.dir())
     }
 
     pub fn save_record(&self) -> Result<()> {
-        // A run without changes has nothing that is worth waiting for the disk.
-        let durability = if self.receipt.changes() == 0 {
-            Durability::Lazy
-        } else {
+        let durability = if self.may_have_results() {
             Durability::Synced
+        } else {
+            Durability::Lazy
         };
-        format::save_record(self.dir(), self.record(), durability)
+        format::save_record(self.dir(), self.record(), durability)?;
+        // The record is saved, so a failure to keep or free the spare files is no failure of the save.
+        if self.record().state().is_final() {
+            let _ = room::give_up(self.dir());
+            return Ok(());
+        }
+        let _ = room::keep_for_record(self.dir());
+        if self.receipt.changes() > 0 {
+            let _ = room::keep_for_release(self.dir(), self.receipt.changes());
+        }
+        Ok(())
+    }
+
+    /// Makes the run's folder survive a power cut, if the run has anything to lose.
+    pub fn sync_folder(&self) -> Result<()> {
+        if self.may_have_results() {
+            self.flock.sync()?;
+        }
+        Ok(())
+    }
+
+    /// Whether the run has results, or may be getting them. A power cut can leave a lazily saved record
+    /// empty, and the results cannot be released without the record. Other runs never wait for the disk.
+    fn may_have_results(&self) -> bool {
+        let record = self.record();
+        // The receipt of a running run does not list what its outbox holds.
+        let may_be_writing = record.state() == State::Running && !record.destinations.is_empty();
+        may_be_writing
+            || record.conversation.is_some()
+            || self.receipt.changes() > 0
+            || !self.receipt.work_files.is_empty()
+    }
+
+    /// Stores that more files could not join the outbox. The cause may be a full disk, on which the
+    /// rest of the seal can fail. A later seal from the outbox's log would know nothing of these files.
+    pub fn save_left_out(&mut self, files: u64) -> Result<()> {
+        self.receipt.record.left_out_files += files;
+        if self.save_record().is_ok() {
+            return Ok(());
+        }
+        // The denied requests have made the record too long for its spare file. The count alone fits.
+        let mut stored = read::record(&self.engine, self.id())?;
+        stored.left_out_files = self.record().left_out_files;
+        format::save_record(self.dir(), &stored, Durability::Synced)
+    }
+
+    /// Fails unless the run has the disk space to store how it ends. Call it before the code starts.
+    pub fn keep_room(&self) -> Result<()> {
+        room::keep_for_record(self.dir())?;
+        if self.record().destinations.is_empty() {
+            return Ok(());
+        }
+        room::keep_for_seal(self.dir())
     }
 
     /// Makes the empty outbox. For updated places it also stores the originals: the hashes and ETags
@@ -107,9 +174,17 @@ impl Run {
         Ok(outbox)
     }
 
+    /// Fails unless the outbox of a held conversation can be opened again. It changes no part of the
+    /// receipt, and returns the record as it is stored.
+    pub fn prepare_to_reopen(&self, limits: OutboxLimits) -> Result<Record> {
+        Outbox::check_limits(&self.dir().outbox(), limits)?;
+        self.keep_room()?;
+        read::record(&self.engine, self.id())
+    }
+
     /// Opens the outbox of a held conversation for writing again.
     pub fn reopen_outbox(&mut self, limits: OutboxLimits) -> Result<Outbox> {
-        // From here on, a failure or a crash leaves a running run, which its next reader seals again.
+        // From here on, a crash leaves a running run, which its next reader seals again.
         self.advance(Event::Reopened)?;
         let record = &mut self.receipt.record;
         record.outbox = Totals::default();
@@ -149,8 +224,9 @@ impl Run {
         }
         self.advance(Event::Discarded)?;
         if self.save_record().is_err() {
-            // On a full disk, the outbox has to make room for the record.
+            // The disk is full and the run has no spare file, so its results have to make room.
             self.flock.remove_outbox()?;
+            self.engine.work_files.remove(self.id())?;
             return self.save_record();
         }
         self.flock.remove_outbox()

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 use s3diode_types::{Context, Digest, Result};
 use serde::Serialize;
 
-use super::folder::{BLOCK_BYTES, Cache};
+use super::folder::{BLOCK_BYTES, BYTES_PER_OBJECT, Cache};
 use super::pins::read_pins;
 use crate::files::{self, children};
 use crate::manifest::Cached;
@@ -22,6 +22,10 @@ pub struct Freed {
     pub kept_bytes: u64,
 }
 
+/// Names the freezes that have to stay although no process pins them. An eviction calls it once it
+/// has the cache to itself, so that the answer covers every freeze that the eviction waited for.
+pub type KeptFreezes<'a> = &'a dyn Fn() -> Result<HashSet<Digest>>;
+
 /// A file in `manifests`.
 struct Freeze {
     path: PathBuf,
@@ -31,33 +35,65 @@ struct Freeze {
 }
 
 impl Cache {
-    /// Keeps what live runs have pinned, and then the latest freezes as long as everything fits in
-    /// `keep` bytes.
+    /// Keeps what live runs have pinned and what `kept` names, and then the latest freezes as long as
+    /// everything fits in `keep` bytes.
     ///
     /// It waits for freezes that are under way, and calls `on_wait` first if there are any.
-    pub fn evict(&self, keep: u64, on_wait: impl FnOnce()) -> Result<Freed> {
+    pub fn evict(&self, keep: u64, kept: KeptFreezes<'_>, on_wait: impl FnOnce()) -> Result<Freed> {
         let cannot = || self.cannot("clean");
         let flock = File::open(&self.root).context(cannot)?;
         if !files::try_flock(&flock).context(cannot)? {
             on_wait();
             flock.lock().context(cannot)?;
         }
-        self.evict_alone(keep, 0).context(cannot)
+        self.evict_alone(keep, 0, kept).context(cannot)
+    }
+
+    /// Frees space if the disk is all but full, and no freeze is under way. It never waits.
+    pub fn evict_if_disk_is_full(&self, kept: KeptFreezes<'_>) -> Result<()> {
+        if !self.is_disk_full()? {
+            return Ok(());
+        }
+        let cannot = || self.cannot("clean");
+        let flock = File::open(&self.root).context(cannot)?;
+        if !files::try_flock(&flock).context(cannot)? {
+            return Ok(());
+        }
+        self.evict_for(0, kept).context(cannot)
+    }
+
+    /// Evicts until `needed` more bytes fit within the cap, and leave enough of the disk free. The
+    /// caller must hold the cache's exclusive flock.
+    pub(super) fn evict_for(&self, needed: u64, kept: KeptFreezes<'_>) -> Result<()> {
+        // A tenth of each limit stays free, so that not every freeze has to evict.
+        let keep_within = |limit: u64| (limit / 10 * 9).saturating_sub(needed);
+        self.evict_alone(keep_within(self.cap()?), BYTES_PER_OBJECT, kept)?;
+        // The cache's share depends on its usage, which is exact only after that first eviction.
+        if self.would_crowd_disk(needed)? {
+            self.evict_alone(keep_within(self.share_of_disk()?), BYTES_PER_OBJECT, kept)?;
+        }
+        Ok(())
     }
 
     /// The caller must hold the cache's exclusive flock. Each object counts as its size plus
     /// `overhead`. Unless that is 0, the files in `manifests` count too.
-    pub(super) fn evict_alone(&self, keep: u64, overhead: u64) -> io::Result<Freed> {
-        let kept = self.choose(keep, overhead)?;
-        self.sweep(&kept)
+    pub(super) fn evict_alone(
+        &self,
+        keep: u64,
+        overhead: u64,
+        kept: KeptFreezes<'_>,
+    ) -> Result<Freed> {
+        let freezes = self.freezes_by_priority(kept)?;
+        let objects = Self::choose(freezes, keep, overhead)?;
+        Ok(self.sweep(&objects)?)
     }
 
     /// Removes the manifests of the freezes that have to go, and returns the objects of the others.
-    fn choose(&self, keep: u64, overhead: u64) -> io::Result<HashSet<Digest>> {
+    fn choose(freezes: Vec<Freeze>, keep: u64, overhead: u64) -> io::Result<HashSet<Digest>> {
         let mut kept = HashSet::new();
         let mut bytes = 0;
         let mut is_full = keep == 0;
-        for freeze in self.freezes_by_priority()? {
+        for freeze in freezes {
             if freeze.is_pinned || !is_full {
                 let mut objects = read_pins(&freeze.path)?;
                 objects.retain(|sha256, _| !kept.contains(sha256));
@@ -81,7 +117,7 @@ impl Cache {
     }
 
     /// The pinned freezes come first, and then the latest.
-    fn freezes_by_priority(&self) -> io::Result<Vec<Freeze>> {
+    fn freezes_by_priority(&self, kept: KeptFreezes<'_>) -> Result<Vec<Freeze>> {
         let mut freezes = Vec::new();
         for path in children(&self.root.join("manifests"))? {
             // A freeze that stops waiting for room removes its file, which may be just now.
@@ -95,6 +131,14 @@ impl Cache {
                 last_frozen: metadata.modified()?,
                 file_bytes: metadata.len(),
             });
+        }
+        // A process has its freeze named in `kept` before it gives up its flock. Asking after the look
+        // at the flocks therefore misses no freeze that passes from the one to the other.
+        let kept = kept()?;
+        for freeze in &mut freezes {
+            if files::parse_name(&freeze.path).is_some_and(|name: Digest| kept.contains(&name)) {
+                freeze.is_pinned = true;
+            }
         }
         freezes.sort_by_key(|freeze| Reverse((freeze.is_pinned, freeze.last_frozen)));
         Ok(freezes)
@@ -190,6 +234,10 @@ mod tests {
     use super::super::tests::{cache, freeze, has};
     use super::*;
 
+    fn none_kept() -> Result<HashSet<Digest>> {
+        Ok(HashSet::new())
+    }
+
     fn age_every_freeze(cache: &Cache) {
         for path in children(&cache.root.join("manifests")).unwrap() {
             let file = File::open(path).unwrap();
@@ -204,7 +252,7 @@ mod tests {
         let pin = freeze(&cache, "live");
         freeze(&cache, "old");
         assert_eq!(
-            cache.evict(0, || ()),
+            cache.evict(0, &none_kept, || ()),
             Ok(Freed {
                 objects: 1,
                 bytes: 3,
@@ -213,7 +261,7 @@ mod tests {
         );
         assert!(has(&cache, "live") && !has(&cache, "old"));
         drop(pin);
-        cache.evict(0, || ()).unwrap();
+        cache.evict(0, &none_kept, || ()).unwrap();
         assert!(!has(&cache, "live"));
     }
 
@@ -225,7 +273,7 @@ mod tests {
             freeze(&cache, contents);
         }
         fs::read(cache.object_path(Digest::of(b"bb"))).unwrap();
-        cache.evict(4, || ()).unwrap();
+        cache.evict(4, &none_kept, || ()).unwrap();
         assert_eq!(
             ["aa", "bb", "cc"].map(|contents| has(&cache, contents)),
             [true, false, true]

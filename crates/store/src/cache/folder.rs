@@ -82,8 +82,12 @@ impl Cache {
         if let Some(cap) = self.user_cap {
             return Ok(cap);
         }
+        Ok(self.disk_bytes()? / 4)
+    }
+
+    pub(super) fn disk_bytes(&self) -> Result<u64> {
         let disk = self.disk()?;
-        Ok(disk.f_blocks.saturating_mul(disk.f_frsize) / 4)
+        Ok(disk.f_blocks.saturating_mul(disk.f_frsize))
     }
 
     fn disk(&self) -> Result<StatVfs> {

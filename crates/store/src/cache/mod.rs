@@ -18,12 +18,13 @@ mod freezing;
 mod incoming;
 mod pins;
 mod room;
+mod space;
 #[cfg(test)]
 mod tests;
 mod tree;
 mod usage;
 
-pub use evict::Freed;
+pub use evict::{Freed, KeptFreezes};
 pub use folder::Cache;
 pub use freezing::Freezing;
 pub use incoming::Incoming;

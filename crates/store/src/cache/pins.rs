@@ -26,7 +26,7 @@ const FORMAT: Format = Format {
 /// Keeps a manifest's objects in the cache until it is dropped.
 #[derive(Debug)]
 pub struct Pin {
-    /// The name of the freeze, for [`Cache::pin_again`].
+    /// The name of the freeze, for [`super::KeptFreezes`].
     pub name: Digest,
     _manifest: File,
 }
@@ -38,16 +38,6 @@ struct ObjectLine {
 }
 
 impl Cache {
-    /// Returns `None` if that freeze has been evicted.
-    pub fn pin_again(&self, name: Digest) -> Option<Pin> {
-        let file = File::open(self.manifest_path(name)).ok()?;
-        file.lock_shared().ok()?;
-        Some(Pin {
-            name,
-            _manifest: file,
-        })
-    }
-
     /// The caller must be holding off eviction.
     pub(super) fn pin(&self, name: Digest, manifest: &Manifest) -> io::Result<Pin> {
         let path = self.manifest_path(name);

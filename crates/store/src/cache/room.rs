@@ -1,10 +1,11 @@
-//! Making room for a freeze within the cache's cap.
+//! Making room for a freeze within the cache's cap and the disk's free space.
 
 use std::io::{self, BufWriter, Write};
 use std::time::{Duration, Instant};
 
 use s3diode_types::{Context, Error, Result, Size};
 
+use super::evict::KeptFreezes;
 use super::folder::{BLOCK_BYTES, BYTES_PER_OBJECT};
 use super::freezing::Freezing;
 use super::pins::write_pins;
@@ -16,6 +17,8 @@ const SHARDS: usize = 256;
 /// How long a freeze waits for other freezes to end, if the user has set no cap. It then goes on
 /// without evicting.
 const PATIENCE: Duration = Duration::from_secs(2);
+/// The same for a freeze that the disk cannot hold without an eviction.
+const PATIENCE_WITHOUT_SPACE: Duration = Duration::from_secs(60);
 
 /// A freeze that has made room and has yet to reserve it. If the user has set a cap, no other freeze
 /// is under way meanwhile.
@@ -35,6 +38,9 @@ impl Freezing {
         if needed == 0 && cache.user_cap.is_none() {
             return Ok(true);
         }
+        if needed > 0 && cache.would_crowd_disk(needed)? {
+            return Ok(false);
+        }
         cache
             .add_usage(needed, cache.cap()?)
             .context(|| cache.cannot("write to"))
@@ -48,6 +54,7 @@ impl Freezing {
         &self,
         found: impl Iterator<Item = Input<'a>>,
         sizes: impl Iterator<Item = u64>,
+        kept: KeptFreezes<'_>,
         mut on_wait: impl FnMut() -> Result<()>,
     ) -> Result<Room<'_>> {
         let cache = &self.cache;
@@ -57,18 +64,21 @@ impl Freezing {
         let room = self
             .pin_and_unlock(found)
             .context(|| cache.cannot("clean"))?;
+        let patience = if needed > cache.free_bytes()? {
+            PATIENCE_WITHOUT_SPACE
+        } else {
+            PATIENCE
+        };
         while !files::try_flock(&self.flock).context(|| cache.cannot("lock"))? {
-            if cache.user_cap.is_none() && began.elapsed() > PATIENCE {
+            if cache.user_cap.is_none() && began.elapsed() > patience {
                 self.flock.lock_shared().context(|| cache.cannot("lock"))?;
                 return Ok(room);
             }
             on_wait()?;
             std::thread::sleep(Duration::from_millis(5));
         }
-        // A tenth of the cap stays free, so that not every freeze has to evict.
-        let keep = (cache.cap()? / 10 * 9).saturating_sub(needed);
         cache
-            .evict_alone(keep, BYTES_PER_OBJECT)
+            .evict_for(needed, kept)
             .context(|| cache.cannot("clean"))?;
         Ok(room)
     }
@@ -121,13 +131,14 @@ impl Room<'_> {
         self,
         found: impl Iterator<Item = Input<'a>>,
         sizes: impl Iterator<Item = u64>,
+        kept: KeptFreezes<'_>,
     ) -> Result<()> {
         let cache = &self.freezing.cache;
         let cannot = || cache.cannot("write to");
         let needed = cost(sizes);
         let cap = cache.user_cap.unwrap_or(u64::MAX);
         self.pin(found).context(cannot)?;
-        let fits = self.count_or_evict(needed, cap).context(cannot)?;
+        let fits = self.count_or_evict(needed, cap, kept).context(cannot)?;
         self.freezing.flock.lock_shared().context(cannot)?;
         if fits {
             return Ok(());
@@ -142,7 +153,7 @@ impl Room<'_> {
     }
 
     /// Returns whether the freeze may go on.
-    fn count_or_evict(&self, needed: u64, cap: u64) -> io::Result<bool> {
+    fn count_or_evict(&self, needed: u64, cap: u64, kept: KeptFreezes<'_>) -> io::Result<bool> {
         let cache = &self.freezing.cache;
         if needed == 0 {
             return Ok(true);
@@ -152,7 +163,7 @@ impl Room<'_> {
             return Ok(true);
         }
         // The last resort is to evict everything that is not pinned.
-        if cache.evict_alone(0, 0).is_err() {
+        if cache.evict_alone(0, 0, kept).is_err() {
             return Ok(false);
         }
         cache.add_usage(needed, cap)

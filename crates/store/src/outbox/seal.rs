@@ -100,6 +100,29 @@ impl SealedObject {
     }
 }
 
+impl Index {
+    /// The state of an open outbox with these contents, and as yet without a log. It changes no file.
+    fn adopt(self, blobs: &Arc<Blobs>, now: i64) -> Result<State> {
+        let too_much = || {
+            Error::limit("the outbox holds more than the limits now allow").help("raise them again")
+        };
+        if self.objects.len().max(self.deleted.len()) as u64 > blobs.quota.limits.objects {
+            return Err(too_much());
+        }
+        let mut state = State::default();
+        for object in self.objects {
+            let path = object.url.path();
+            let object = object.adopt(blobs, now).map_err(|_| too_much())?;
+            state.replace(&path, Some(Arc::new(object)));
+        }
+        state.changes.deleted = self.deleted;
+        for question in self.asked {
+            state.asked.insert(question);
+        }
+        Ok(state)
+    }
+}
+
 /// What a seal checks before it trusts the log.
 #[derive(Clone, Copy)]
 enum Check {
@@ -116,27 +139,22 @@ impl Outbox {
         SealedOutbox::from_log(&self.blobs.outbox, Check::Nothing)
     }
 
+    /// Fails if [`Outbox::reopen`] would refuse the sealed outbox in `dir` for these limits. It
+    /// leaves the outbox sealed.
+    pub fn check_limits(dir: &Path, limits: OutboxLimits) -> Result<()> {
+        let Some(sealed) = SealedOutbox::open(dir)? else {
+            return Ok(());
+        };
+        let blobs = Arc::new(Blobs::new(dir, limits));
+        sealed.index.adopt(&blobs, 0)?;
+        Ok(())
+    }
+
     /// Opens an outbox for writing again, with all that it had. If the process dies at any step,
     /// the outbox is either still sealed or has its whole log.
     pub fn reopen(dir: &Path, limits: OutboxLimits, now: i64) -> Result<Self> {
-        let sealed = SealedOutbox::recover(dir)?.index;
         let blobs = Arc::new(Blobs::new(dir, limits));
-        let too_much = || {
-            Error::limit("the outbox holds more than the limits now allow").help("raise them again")
-        };
-        if sealed.objects.len().max(sealed.deleted.len()) as u64 > limits.objects {
-            return Err(too_much());
-        }
-        let mut state = State::default();
-        for object in sealed.objects {
-            let path = object.url.path();
-            let object = object.adopt(&blobs, now).map_err(|_| too_much())?;
-            state.replace(&path, Some(Arc::new(object)));
-        }
-        state.changes.deleted = sealed.deleted;
-        for question in sealed.asked {
-            state.asked.insert(question);
-        }
+        let mut state = SealedOutbox::recover(dir)?.index.adopt(&blobs, now)?;
         let cannot = || format!("cannot open the outbox in {}", dir.display());
         let log = Log::create(dir, &state.changes, &state.asked).context(cannot)?;
         remove_seal(dir).context(cannot)?;
@@ -160,13 +178,18 @@ impl SealedOutbox {
 
     /// `None` if nothing is sealed in `dir`.
     pub fn open(dir: &Path) -> Result<Option<Self>> {
-        let Some(index) = FORMAT.load(&dir.join("sealed.json"))? else {
+        let Some(index) = FORMAT.load(&Self::index_path(dir))? else {
             return Ok(None);
         };
         Ok(Some(Self {
             dir: dir.to_owned(),
             index,
         }))
+    }
+
+    /// The file in which the seal lists the outbox in `dir`.
+    pub fn index_path(dir: &Path) -> PathBuf {
+        dir.join("sealed.json")
     }
 
     /// Sorted by name, without directory markers.
@@ -217,7 +240,7 @@ impl SealedOutbox {
         }
         // The blobs must be on disk before the index that names them, and the index before the log goes.
         sealed.sync_blobs()?;
-        FORMAT.save(&dir.join("sealed.json"), &sealed.index, Durability::Synced)?;
+        FORMAT.save_with_spare(&Self::index_path(dir), &sealed.index, Durability::Synced, 0)?;
         fs::remove_file(log::path(dir))?;
         Ok(sealed)
     }
@@ -289,7 +312,7 @@ fn is_damaged(dir: &Path, part: &BlobRef) -> bool {
 
 /// Removes `sealed.json`, but only once the new log would survive a power cut.
 fn remove_seal(dir: &Path) -> io::Result<()> {
-    let seal = dir.join("sealed.json");
+    let seal = SealedOutbox::index_path(dir);
     if files::if_present(File::open(&seal))?.is_none() {
         return Ok(());
     }

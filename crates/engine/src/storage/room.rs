@@ -1,0 +1,55 @@
+//! The disk space that a run keeps in spare files, so that it can end on a full disk.
+
+use std::fs;
+use std::io;
+use std::path::Path;
+
+use s3diode_store::{RunDir, SealedOutbox, files, spare};
+use s3diode_types::{Context, Result};
+
+use super::{format, marks};
+
+/// An open run keeps this much for each list of its outputs, which is enough for some dozens.
+const OPEN_LIST_BYTES: u64 = 16 << 10;
+
+/// Keeps room for another version of the record.
+pub fn keep_for_record(dir: &RunDir) -> Result<()> {
+    keep_as_much_again(&dir.record()).context(|| cannot_reserve(dir))
+}
+
+/// Keeps room for the seal and the release of a small outbox.
+pub fn keep_for_seal(dir: &RunDir) -> Result<()> {
+    let keep = || {
+        spare::reserve(&SealedOutbox::index_path(&dir.outbox()), OPEN_LIST_BYTES)?;
+        spare::reserve(&format::lists_path(dir), OPEN_LIST_BYTES)?;
+        marks::reserve(dir, 0)
+    };
+    keep().context(|| cannot_reserve(dir))
+}
+
+/// Keeps room for the release of a sealed run that has this many changes.
+pub fn keep_for_release(dir: &RunDir, changes: usize) -> Result<()> {
+    let keep = || {
+        marks::reserve(dir, changes)?;
+        keep_as_much_again(&format::lists_path(dir))
+    };
+    keep().context(|| cannot_reserve(dir))
+}
+
+/// Frees the room of a run that will never change again.
+pub fn give_up(dir: &RunDir) -> io::Result<()> {
+    spare::remove(&dir.record())?;
+    spare::remove(&format::lists_path(dir))?;
+    spare::remove(&marks::path(dir))
+}
+
+fn keep_as_much_again(path: &Path) -> io::Result<()> {
+    match files::if_present(fs::metadata(path))? {
+        Some(stored) => spare::reserve(path, stored.len()),
+        None => Ok(()),
+    }
+}
+
+fn cannot_reserve(dir: &RunDir) -> String {
+    format!("cannot reserve disk space in {}", dir.path().display())
+}
