@@ -1,5 +1,6 @@
-"""What a power cut leaves of a run, and what the commands do with a damaged record."""
+"""Damaged records, and runs on an ext4 image that loses its power or fills up."""
 
+import contextlib
 import os
 import subprocess
 from pathlib import Path
@@ -125,3 +126,20 @@ def test_a_power_cut_leaves_the_results_of_a_conversations_earlier_connections(d
         disk.cut_power()
     diode("runs", "release", "chat")
     assert diode.files("results") == {"a": b"x"}
+
+
+def test_an_update_is_released_from_a_full_ext4_where_even_a_folder_takes_a_block(disk):
+    diode = disk.host
+    diode.write("data/a", "old")
+    diode.run("--update=data", "--hold", code="put('data/a', b'new')")
+    # Each sync gives back blocks that ext4 had set aside for the writes before it.
+    for _ in range(3):
+        with open(disk.seen / "ballast", "ab", buffering=0) as ballast:
+            with contextlib.suppress(OSError):
+                while ballast.write(bytes(1024)):
+                    pass
+            os.fsync(ballast.fileno())
+    with pytest.raises(OSError, match="No space"):
+        (disk.seen / "folder").mkdir()
+    diode("runs", "release", "last")
+    assert diode.files("data") == {"a": b"new"}

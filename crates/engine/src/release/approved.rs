@@ -16,8 +16,8 @@ use super::{pace, turn};
 use crate::engine::Engine;
 use crate::observer::Observer;
 use crate::receipt::{Event, Hold, Reason, Receipt};
-use crate::storage::Run;
 use crate::storage::marks::Marks;
+use crate::storage::{Run, room};
 
 /// A run, or a part of one, that the rules let leave.
 #[allow(
@@ -104,7 +104,15 @@ fn send(
         check_endpoint(&engine, destination, review.new_endpoint)?;
         targets.push(open_target(&engine, destination, review));
     }
-    let _turns = turn::take(&engine.home, &targets, &**observer, stop)?;
+    let take_turns = || turn::take(&engine.home, &targets, &**observer, stop);
+    let _turns = match take_turns() {
+        // The disk may have no room for the folders at which releases take turns.
+        Err(error) if error.kind == ErrorKind::Io => {
+            let _ = room::free_for_turn(run.dir());
+            take_turns()?
+        }
+        taken => taken?,
+    };
     store_beginning(run, review)?;
 
     let transfer = Transfer {

@@ -14,7 +14,7 @@ pub mod format;
 pub mod marks;
 mod outputs;
 pub mod read;
-mod room;
+pub mod room;
 mod run;
 pub mod unsaved;
 

@@ -2,7 +2,7 @@
 
 use std::fs;
 use std::io;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use s3diode_store::{RunDir, SealedOutbox, files, spare};
 use s3diode_types::{Context, Result};
@@ -11,6 +11,8 @@ use super::{format, marks};
 
 /// An open run keeps this much for each list of its outputs, which is enough for some dozens.
 const OPEN_LIST_BYTES: u64 = 16 << 10;
+/// The first release to an updated place makes two folders, at which releases take turns.
+const TURN_BYTES: u64 = 16 << 10;
 
 /// Keeps room for another version of the record.
 pub fn keep_for_record(dir: &RunDir) -> Result<()> {
@@ -36,8 +38,23 @@ pub fn keep_for_release(dir: &RunDir, changes: usize) -> Result<()> {
     keep().context(|| cannot_reserve(dir))
 }
 
+/// Keeps room for the folders at which the releases to an updated place take turns.
+pub fn keep_for_turn(dir: &RunDir) -> Result<()> {
+    spare::reserve(&turn_path(dir), TURN_BYTES).context(|| cannot_reserve(dir))
+}
+
+/// A folder cannot be written into a spare file, so this room has to be freed before it can be used.
+pub fn free_for_turn(dir: &RunDir) -> io::Result<()> {
+    spare::remove(&turn_path(dir))
+}
+
+fn turn_path(dir: &RunDir) -> PathBuf {
+    dir.path().join("turn")
+}
+
 /// Frees the room of a run that will never change again.
 pub fn give_up(dir: &RunDir) -> io::Result<()> {
+    free_for_turn(dir)?;
     spare::remove(&dir.record())?;
     spare::remove(&format::lists_path(dir))?;
     spare::remove(&marks::path(dir))

@@ -158,6 +158,9 @@ impl Run {
         if self.record().destinations.is_empty() {
             return Ok(());
         }
+        if self.has_updates() {
+            room::keep_for_turn(self.dir())?;
+        }
         room::keep_for_seal(self.dir())
     }
 
