@@ -16,8 +16,8 @@ use super::{pace, turn};
 use crate::engine::Engine;
 use crate::observer::Observer;
 use crate::receipt::{Event, Hold, Reason, Receipt};
-use crate::storage::Run;
 use crate::storage::marks::Marks;
+use crate::storage::{Run, room};
 
 /// A run, or a part of one, that the rules let leave.
 #[allow(
@@ -104,7 +104,15 @@ fn send(
         check_endpoint(&engine, destination, review.new_endpoint)?;
         targets.push(open_target(&engine, destination, review));
     }
-    let _turns = turn::take(&engine.home, &targets, &**observer, stop)?;
+    let take_turns = || turn::take(&engine.home, &targets, &**observer, stop);
+    let _turns = match take_turns() {
+        // The disk may have no room for the folders at which releases take turns.
+        Err(error) if error.kind == ErrorKind::Io => {
+            let _ = room::free_for_turn(run.dir());
+            take_turns()?
+        }
+        taken => taken?,
+    };
     store_beginning(run, review)?;
 
     let transfer = Transfer {
@@ -173,15 +181,15 @@ fn store_result(run: &mut Run, sent: Result<(), Stop>, held_for: Option<Reason>)
         let error = ended.error.clone().with_kind(kind_of(&ended));
         run.advance(Event::Failed(Hold::new(ended.reason, error.clone())))?;
         // If this fails too, the marks on disk still say how far the release came.
-        let _ = run.save();
+        let _ = run.save_progress();
         return Err(error);
     }
     if !run.receipt.is_all_released() {
         run.advance(Event::PartReleased(held_for))?;
-        return run.save();
+        return run.save_progress();
     }
     run.advance(Event::AllReleased)?;
-    run.save()?;
+    run.save_progress()?;
     run.flock.remove_outbox()
 }
 
