@@ -150,6 +150,19 @@ def test_the_cache_evicts_on_a_disk_that_other_files_have_mostly_filled(small, c
         assert free_bytes(small) > 5 * MIB
 
 
+@pytest.mark.parametrize(("taken_by", "cached"), [("an outbox", 2), ("other files", 1)])
+def test_the_size_of_an_outbox_causes_no_eviction_while_the_disk_has_room(small, bucket, taken_by, cached):
+    """S3 would see the eviction at the next freeze. Other files of the same size are the control."""
+    small.run(new_input(small, "first", 2 * MIB))
+    fill(small, leave=18 * MIB)
+    if taken_by == "an outbox":
+        small.run(out(bucket), "--hold", code=f"put('results/a', bytes({13 * MIB}))")
+    else:
+        fill(small, leave=5 * MIB)
+    small.run(new_input(small, "second", 2 * MIB))
+    assert len(list(small.seen.glob("s3diode/cache/*/objects/*/*"))) == cached
+
+
 def test_a_full_disk_costs_old_freezes_but_not_a_conversations_inputs(small, bucket, proxy):
     bucket.put("in/a", b"frozen")
     flags = [f"--in={bucket}/in/::s3://data/", "--conversation=chat"]

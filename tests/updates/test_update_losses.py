@@ -71,7 +71,7 @@ def test_clearing_out_does_not_delete_an_updated_place_in_it(diode):
     diode.write("data/a", "old")
     diode.run(OUT, UPDATE, command=shell("rm -rf /out/*; echo r >/out/report"), status=123)
     assert diode.receipt["deletes"] == []
-    diode("runs", "release", diode.receipt["run"])
+    diode("runs", "release", diode.receipt["run"], "--only=**")
     assert (diode.files("data"), diode.files("results")) == ({"a": b"old"}, {"report": b"r\n"})
     diode.run(OUT, UPDATE, command=shell("rm -rf /out/data/*"))
     assert diode.files("data") == {}

@@ -21,6 +21,8 @@ pub(super) const BYTES_PER_OBJECT: u64 = 2 * BLOCK_BYTES;
 #[derive(Clone, Debug)]
 pub struct Cache {
     pub(super) root: PathBuf,
+    /// The state folder, whose runs may be on the same disk.
+    pub(super) state: PathBuf,
     /// Stays the same until the machine restarts, so a file that holds this stamp has not been
     /// through a power cut.
     pub(super) stamp: u32,
@@ -37,6 +39,7 @@ impl Cache {
         }
         Ok(Self {
             root,
+            state: home.state.clone(),
             stamp: boot_stamp(),
             user_cap: home.cache_size,
         })
