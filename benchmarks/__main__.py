@@ -5,7 +5,18 @@ import sys
 import tempfile
 from pathlib import Path
 
-NAMES = ["gateway", "whole", "transfer", "scale", "conversation", "audit", "detect", "serve", "apart"]
+NAMES = [
+    "gateway",
+    "whole",
+    "transfer",
+    "throttled",
+    "scale",
+    "conversation",
+    "audit",
+    "detect",
+    "serve",
+    "apart",
+]
 
 if unknown := set(sys.argv[1:]) - set(NAMES):
     sys.exit(f"error: there is no benchmark {min(unknown)}\n  help: choose from {', '.join(NAMES)}")

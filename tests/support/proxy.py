@@ -9,6 +9,7 @@ import socket
 import threading
 import time
 import urllib.parse
+from collections.abc import Iterable
 
 
 @dataclasses.dataclass
@@ -38,10 +39,12 @@ class Response:
     body: bytes
     # The connection breaks after this many bytes of the body.
     cut_at: int | None = None
+    # These are sent before the body, each as soon as it is made. The content-length has to count them.
+    first_pieces: Iterable[bytes] = ()
 
 
-def error(status, code, **headers):
-    body = f"<Error><Code>{code}</Code><Message>Injected.</Message></Error>".encode()
+def error(status, code, message="Injected.", **headers):
+    body = f"<Error><Code>{code}</Code><Message>{message}</Message></Error>".encode()
     return Response(status, {"content-length": str(len(body)), **headers}, body)
 
 
@@ -132,6 +135,8 @@ class Handler(http.server.BaseHTTPRequestHandler):
             self.send_header(name, value)
         self.end_headers()
         if self.command != "HEAD":
+            for piece in response.first_pieces:
+                self.wfile.write(piece)
             self.wfile.write(response.body[: response.cut_at])
         self.close_connection |= response.cut_at is not None
 

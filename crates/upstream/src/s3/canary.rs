@@ -57,7 +57,7 @@ impl Canary {
             .timeout_config(timeouts)
             .build();
         Ok(Self {
-            prefix: Prefix::new(&settings, url),
+            prefix: Prefix::with_patience(&settings, url, REQUEST_TIME),
             has_versions: Arc::default(),
         })
     }

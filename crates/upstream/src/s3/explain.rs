@@ -7,6 +7,7 @@ use s3diode_types::Error;
 
 use super::cause::{deepest_cause, lacks_credentials, profile_error};
 use super::prefix::{Prefix, status};
+use super::throttle::is_throttling;
 
 /// The right that a request needs.
 #[derive(Clone, Copy, Debug)]
@@ -31,6 +32,10 @@ const REGION_CODES: [&str; 2] = [
     "AuthorizationHeaderMalformed",
     "IllegalLocationConstraintException",
 ];
+/// SSE-C has no code of its own. S3 answers InvalidRequest, with these words in its message.
+const SSE_C_WORDS: &str = "stored using a form of Server Side Encryption";
+/// How the alias of an access point ends. An alias is used in place of a bucket's name.
+const ALIAS_SUFFIX: &str = "-s3alias";
 
 impl Prefix {
     /// A missing bucket has the kind `NotFound`, and every other failure has the kind `Upstream`.
@@ -51,6 +56,19 @@ impl Prefix {
             (None, _) => format!("S3 answered {status}"),
         };
         let code = error.code().unwrap_or_default();
+        let said = error.message().unwrap_or_default();
+        if is_throttling(error) {
+            let seconds = self.patience.as_secs();
+            let message = format!("every request was throttled for {seconds} s, and {answer}");
+            return Error::upstream(message)
+                .help("try again later, or set S3DIODE_PATIENCE to more seconds");
+        }
+        if code == "InvalidRequest" && said.contains(SSE_C_WORDS) {
+            return Error::upstream(answer).help(
+                "s3diode cannot send a customer's key (SSE-C), so copy the object with another \
+                 kind of encryption, or leave it out with --include",
+            );
+        }
         if code == "NoSuchBucket" {
             let message = format!(
                 "the bucket {} does not exist at {}",
@@ -65,7 +83,7 @@ impl Prefix {
             return Error::upstream(answer).help(help);
         }
         if status == 403 {
-            return self.explain_denial(answer, needs);
+            return self.explain_denial(answer, said, needs);
         }
         Error::upstream(answer).help(self.help_for_status(status, code))
     }
@@ -80,6 +98,8 @@ impl Prefix {
             Some("set this machine's clock".to_owned())
         } else if code == "InvalidObjectState" {
             Some("restore it from its archive tier, or leave it out with --include".to_owned())
+        } else if code.starts_with("KMS.") {
+            Some("check that the object's KMS key exists and is enabled".to_owned())
         } else {
             None
         }
@@ -87,14 +107,15 @@ impl Prefix {
 
     fn help_for_status(&self, status: u16, code: &str) -> String {
         if status == 400 && code.is_empty() {
-            // The answer to a HEAD has no body with a code, and this is its usual cause.
+            // The answer to a HEAD has no body with a code, and these are its usual causes.
             format!(
-                "check that the credentials {} have not expired",
+                "check that the credentials {} have not expired, and that the object is not \
+                 encrypted with a customer's key (SSE-C)",
                 self.identity()
             )
         } else if matches!(status, 301 | 307) || REGION_CODES.contains(&code) {
             "set AWS_REGION to the bucket's region".to_owned()
-        } else if matches!(status, 429 | 500 | 502..) {
+        } else if matches!(status, 500 | 502..) {
             "try again later, or raise AWS_MAX_ATTEMPTS".to_owned()
         } else {
             format!(
@@ -104,9 +125,16 @@ impl Prefix {
         }
     }
 
-    fn explain_denial(&self, answer: String, needs: Needs) -> Error {
+    /// `said` is the server's own message.
+    fn explain_denial(&self, answer: String, said: &str, needs: Needs) -> Error {
         let bucket = self.bucket();
         let identity = self.identity();
+        if let Some(action) = kms_action_in(said) {
+            let help = format!(
+                "the host needs {action} on the object's KMS key, and the key's policy must allow that"
+            );
+            return Error::upstream(format!("{answer} to the credentials {identity}")).help(help);
+        }
         // S3 gives the same answer for a bucket that has another owner as for a missing right.
         if self.settings.access.expected_owner.is_some() {
             let help = format!(
@@ -116,8 +144,14 @@ impl Prefix {
         }
         let key = &self.url.key;
         let wildcard = if self.url.is_prefix() { "*" } else { "" };
-        let bucket_arn = format!("arn:aws:s3:::{bucket}");
-        let objects_arn = format!("{bucket_arn}/{key}{wildcard}");
+        let is_access_point = bucket.ends_with(ALIAS_SUFFIX);
+        let mut bucket_arn = format!("arn:aws:s3:::{bucket}");
+        let mut objects_arn = format!("{bucket_arn}/{key}{wildcard}");
+        if is_access_point {
+            // A policy cannot name an alias, and the alias does not show the parts of the ARN.
+            bucket_arn = "arn:aws:s3:REGION:ACCOUNT:accesspoint/NAME".to_owned();
+            objects_arn = format!("{bucket_arn}/object/{key}{wildcard}");
+        }
         let right = match needs {
             Needs::List => format!("s3:ListBucket on {bucket_arn} with the prefix \"{key}\""),
             Needs::OnBucket(action) => format!("s3:{action} on {bucket_arn}"),
@@ -125,8 +159,11 @@ impl Prefix {
             Needs::Put => format!("s3:PutObject on {objects_arn}"),
             Needs::Other(action) => format!("s3:{action} on {objects_arn}"),
         };
-        Error::upstream(format!("{answer} to the credentials {identity}"))
-            .help(format!("the host needs {right}"))
+        let mut help = format!("the host needs {right}");
+        if is_access_point {
+            help += ", and the bucket behind that access point must allow the request too";
+        }
+        Error::upstream(format!("{answer} to the credentials {identity}")).help(help)
     }
 
     /// Explains a request that was never sent, or whose answer could not be read.
@@ -167,6 +204,13 @@ impl Prefix {
         }
         "of the default profile or role".to_owned()
     }
+}
+
+/// The action of KMS that a denial names, as in "is not authorized to perform: kms:Decrypt on".
+fn kms_action_in(said: &str) -> Option<&'static str> {
+    ["kms:Decrypt", "kms:GenerateDataKey"]
+        .into_iter()
+        .find(|action| said.contains(action))
 }
 
 /// The error for an answer that S3 itself would never give.

@@ -9,16 +9,20 @@ use aws_sdk_s3::operation::get_object::GetObjectOutput;
 use bytes::Bytes;
 use s3diode_types::{Attributes, Context, Error, Result};
 use tokio::sync::Semaphore;
+use tokio::time::{Instant, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::clock::ServerClock;
 use super::explain::{Needs, unsound};
+use super::headers::Gzip;
 use super::prefix::{Prefix, status, unquoted};
 use crate::errors::changed;
 use crate::object::{Fetched, Listed, Wanted};
 
 /// The SDK retries a request, but not a body that breaks off.
 const BODY_ATTEMPTS: u32 = 4;
+/// A body has to bring this many bytes, or its end, each time before the patience runs out.
+const LEAST_PROGRESS: u64 = 1 << 20;
 const RANGE_BYTES: u64 = 8 << 20;
 /// How many ranges of one object may be under way. They wait in memory for their turn, since a hash
 /// takes its bytes in order.
@@ -35,6 +39,28 @@ struct Get {
     etag: Option<String>,
     version_id: Option<String>,
     clock: ServerClock,
+    gzip: Gzip,
+}
+
+/// Why a read failed.
+enum Unread {
+    /// The server sent something, but not with the listed length or ETag.
+    Misfit(Error),
+    Failed(Error),
+}
+
+impl From<Error> for Unread {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
+
+impl Unread {
+    fn into_error(self) -> Error {
+        match self {
+            Self::Misfit(error) | Self::Failed(error) => error,
+        }
+    }
 }
 
 impl Prefix {
@@ -44,13 +70,19 @@ impl Prefix {
         wanted: Wanted<'_>,
         open: impl Fn() -> Result<W>,
     ) -> Result<(W, Fetched)> {
-        let get = Get::new(self, object, wanted);
+        let mut get = Get::new(self, object, wanted);
         let first_range = if object.size > 2 * RANGE_BYTES {
             Some(0..RANGE_BYTES)
         } else {
             None
         };
-        let (mut sink, mut answer, length) = get.read(first_range, open, write_to_cache).await?;
+        let mut first = get.read(first_range.clone(), &open, write_to_cache).await;
+        // The server may have unzipped the object. AWS never does that.
+        if matches!(first, Err(Unread::Misfit(_))) && self.settings.endpoint.is_some() {
+            get.gzip = Gzip::Accepted;
+            first = get.read(first_range, &open, write_to_cache).await;
+        }
+        let (mut sink, mut answer, length) = first.map_err(Unread::into_error)?;
         get.read_rest(length, &mut sink).await?;
 
         // S3 gives the id "null" to an object that was written while its bucket had no versions.
@@ -85,6 +117,7 @@ impl Get {
             etag: None,
             version_id: None,
             clock: ServerClock::default(),
+            gzip: Gzip::NotAccepted,
         };
         match wanted {
             Wanted::Listed => get.etag = Some(object.version.clone()),
@@ -125,7 +158,8 @@ impl Get {
             pieces.push(bytes);
             Ok(())
         };
-        let (pieces, _, _) = self.read(Some(range), || Ok(Vec::new()), keep).await?;
+        let read = self.read(Some(range), || Ok(Vec::new()), keep).await;
+        let (pieces, _, _) = read.map_err(Unread::into_error)?;
         Ok(pieces)
     }
 
@@ -136,22 +170,32 @@ impl Get {
         range: Option<Range<u64>>,
         open: impl Fn() -> Result<S>,
         write: impl Fn(&mut S, Bytes) -> Result<()>,
-    ) -> Result<(S, GetObjectOutput, u64)> {
+    ) -> Result<(S, GetObjectOutput, u64), Unread> {
         let mut attempt = 1;
         loop {
             let (mut answer, length) = self.ask(range.as_ref()).await?;
             let mut size = 0;
             let mut sink = open()?;
+            let mut deadline = Instant::now() + self.prefix.patience;
+            let mut size_for_more_time = LEAST_PROGRESS;
             let broken = loop {
-                match answer.body.try_next().await {
-                    Ok(Some(bytes)) if size + bytes.len() as u64 > length => return Err(changed()),
-                    Ok(Some(bytes)) => {
-                        size += bytes.len() as u64;
-                        write(&mut sink, bytes)?;
-                    }
+                let Ok(next) = timeout_at(deadline, answer.body.try_next()).await else {
+                    break Unread::Failed(self.too_slow());
+                };
+                let bytes = match next {
+                    Ok(Some(bytes)) => bytes,
                     Ok(None) if size == length => return Ok((sink, answer, length)),
-                    Ok(None) => break unsound("fewer bytes than it listed"),
-                    Err(error) => break self.prefix.explain_no_answer(&error),
+                    Ok(None) => break Unread::Misfit(unsound("fewer bytes than it listed")),
+                    Err(error) => break Unread::Failed(self.prefix.explain_no_answer(&error)),
+                };
+                size += bytes.len() as u64;
+                if size > length {
+                    return Err(Unread::Misfit(changed()));
+                }
+                write(&mut sink, bytes)?;
+                if size >= size_for_more_time {
+                    deadline = Instant::now() + self.prefix.patience;
+                    size_for_more_time = size + LEAST_PROGRESS;
                 }
             };
             if attempt == BODY_ATTEMPTS {
@@ -161,8 +205,14 @@ impl Get {
         }
     }
 
+    fn too_slow(&self) -> Error {
+        let seconds = self.prefix.patience.as_secs();
+        let message = format!("the server sent less than 1 MiB of the object in {seconds} s");
+        Error::upstream(message).help("check the network, or set S3DIODE_PATIENCE to more seconds")
+    }
+
     /// Sends the request, and returns the answer with the length that its body must have.
-    async fn ask(&self, range: Option<&Range<u64>>) -> Result<(GetObjectOutput, u64)> {
+    async fn ask(&self, range: Option<&Range<u64>>) -> Result<(GetObjectOutput, u64), Unread> {
         let Self {
             prefix,
             name,
@@ -170,6 +220,7 @@ impl Get {
             etag,
             version_id,
             clock,
+            gzip,
         } = self;
         let range_header = range.map(|range| format!("bytes={}-{}", range.start, range.end - 1));
         let answer = prefix.send(|client| {
@@ -183,6 +234,7 @@ impl Get {
                 .set_version_id(version_id.clone())
                 .customize()
                 .interceptor(clock.clone())
+                .interceptor(*gzip)
                 .send()
         });
         let needs = match version_id {
@@ -191,21 +243,25 @@ impl Get {
         };
         let answer = match answer.await {
             Ok(answer) => answer,
-            Err(error) if matches!(status(&error), Some(404 | 412 | 416)) => return Err(changed()),
-            Err(error) => return Err(prefix.explain(&error, needs)),
+            Err(error) if matches!(status(&error), Some(404 | 412 | 416)) => {
+                return Err(changed().into());
+            }
+            Err(error) => return Err(prefix.explain(&error, needs).into()),
         };
         let length = match range {
-            Some(range) => self.length_for(range, answer.content_range())?,
+            Some(range) => self
+                .length_for(range, answer.content_range())
+                .map_err(Unread::Misfit)?,
             None => *size,
         };
         // The ETag is checked here too, because a server may ignore If-Match.
         if etag.is_some() && unquoted(answer.e_tag()) != etag.as_deref() {
-            return Err(changed());
+            return Err(Unread::Misfit(changed()));
         }
         if let Some(announced) = answer.content_length
             && announced.cast_unsigned() != length
         {
-            return Err(changed());
+            return Err(Unread::Misfit(changed()));
         }
         Ok((answer, length))
     }

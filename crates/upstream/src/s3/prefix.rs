@@ -2,13 +2,18 @@
 
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, PoisonError, RwLock};
+use std::time::Duration;
 
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::Region;
-use aws_sdk_s3::error::SdkError;
+use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use s3diode_types::S3Url;
 
+use super::headers::{IgnoreChecksumOfRange, ReadLatin1};
+use super::patience::{Backoff, patience};
 use super::settings::Settings;
+use super::throttle::{Next, Throttle};
+use super::tries;
 
 #[derive(Clone, Debug)]
 pub(crate) struct Prefix {
@@ -19,16 +24,35 @@ pub(crate) struct Prefix {
     /// Whether the listing shows a change of metadata within one second. A listing from AWS has whole
     /// seconds, and does not.
     pub(super) shows_revisions: Arc<AtomicBool>,
+    /// How long the server may go without making progress.
+    pub(super) patience: Duration,
+    throttle: Arc<Throttle>,
+    /// Deletes have a limit of their own. A delete holds its permit during its HEAD, and a HEAD that
+    /// the server accepts is no progress for a delete that it throttles.
+    pub(super) delete_throttle: Arc<Throttle>,
 }
 
 impl Prefix {
     pub fn new(settings: &Settings, url: S3Url) -> Self {
+        Self::with_patience(settings, url, patience())
+    }
+
+    pub(super) fn with_patience(settings: &Settings, url: S3Url, patience: Duration) -> Self {
+        let mut config = tries::for_client(&settings.config, patience).interceptor(ReadLatin1);
+        if settings.endpoint.is_some() {
+            config = config.interceptor(IgnoreChecksumOfRange);
+        }
+        let mut settings = settings.clone();
+        settings.config = config.build();
         let client = Arc::new(RwLock::new(Client::from_conf(settings.config.clone())));
         Self {
             url,
-            settings: Arc::new(settings.clone()),
+            settings: Arc::new(settings),
             client,
             shows_revisions: Arc::default(),
+            patience,
+            throttle: Arc::new(Throttle::new(patience)),
+            delete_throttle: Arc::new(Throttle::new(patience)),
         }
     }
 
@@ -55,10 +79,31 @@ impl Prefix {
         [&self.url.key, name].concat()
     }
 
+    /// Sends a request, and repeats it while the server throttles it. The error is throttling only if
+    /// the server has accepted no request for as long as the patience lasts.
+    pub(super) async fn send<T, E, F>(
+        &self,
+        request: impl Fn(Client) -> F,
+    ) -> Result<T, SdkError<E>>
+    where
+        F: Future<Output = Result<T, SdkError<E>>>,
+        E: ProvideErrorMetadata,
+    {
+        let mut backoff = Backoff::default();
+        loop {
+            let permit = self.throttle.permit().await;
+            let answer = self.send_once(&request).await;
+            if permit.finish(&answer) == Next::Return {
+                return answer;
+            }
+            backoff.pause().await;
+        }
+    }
+
     /// Sends a request, and once more if the answer says that the bucket is in another region.
     ///
     /// Learning the region from the refusal needs no right beyond the rights of the request itself.
-    pub(super) async fn send<T, E, F>(
+    pub(super) async fn send_once<T, E, F>(
         &self,
         request: impl Fn(Client) -> F,
     ) -> Result<T, SdkError<E>>

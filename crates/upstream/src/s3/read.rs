@@ -7,6 +7,7 @@ use aws_sdk_s3::operation::head_object::HeadObjectOutput;
 use s3diode_types::{Digest, Error, Result, Sha256};
 
 use super::explain::{Needs, unsound};
+use super::headers::Gzip;
 use super::prefix::{Prefix, status, unquoted};
 use crate::object::{Existing, Fingerprint, Listed, Visitor, Wanted};
 
@@ -31,28 +32,38 @@ impl Prefix {
     }
 
     pub(super) async fn head(&self, name: &str) -> Result<Option<Listed>, Refused> {
-        let answer = self.send(|client| {
-            client
-                .head_object()
-                .bucket(self.bucket())
-                .key(self.key(name))
-                .send()
-        });
-        let head = match answer.await {
-            Ok(head) => head,
-            Err(error) if status(&error) == Some(404) => return Ok(None),
-            Err(error) => {
-                return Err(Refused {
-                    status: status(&error),
-                    error: self.explain(&error, Needs::Get),
-                });
-            }
+        let mut found = self.ask_head(name, Gzip::NotAccepted).await?;
+        if found.as_ref().is_some_and(may_be_unzipped) {
+            found = self.ask_head(name, Gzip::Accepted).await?;
+        }
+        let Some(head) = found else {
+            return Ok(None);
         };
         match listed(name, &head) {
             Some(object) => Ok(Some(object)),
             None => Err(Refused {
                 status: None,
                 error: unsound("an object without its size, time or ETag"),
+            }),
+        }
+    }
+
+    async fn ask_head(&self, name: &str, gzip: Gzip) -> Result<Option<HeadObjectOutput>, Refused> {
+        let answer = self.send(|client| {
+            client
+                .head_object()
+                .bucket(self.bucket())
+                .key(self.key(name))
+                .customize()
+                .interceptor(gzip)
+                .send()
+        });
+        match answer.await {
+            Ok(head) => Ok(Some(head)),
+            Err(error) if status(&error) == Some(404) => Ok(None),
+            Err(error) => Err(Refused {
+                status: status(&error),
+                error: self.explain(&error, Needs::Get),
             }),
         }
     }
@@ -84,6 +95,11 @@ impl Prefix {
             Existing::Different
         })
     }
+}
+
+/// A server that unzips an object as it sends it does not know the length, or marks the ETag as weak.
+fn may_be_unzipped(head: &HeadObjectOutput) -> bool {
+    head.content_length().is_none() || head.e_tag().is_some_and(|etag| etag.starts_with("W/"))
 }
 
 fn listed(name: &str, head: &HeadObjectOutput) -> Option<Listed> {

@@ -1,68 +1,26 @@
-//! Uploading an object, in parts whose sizes depend on its size alone, and deleting one.
+//! Uploading an object, in parts whose sizes depend on its size alone.
 
-use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
-use aws_config::timeout::TimeoutConfig;
-use aws_sdk_s3::config::http::HttpRequest;
-use aws_sdk_s3::config::{Builder, Config};
+use aws_sdk_s3::Client;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, ServerSideEncryption};
 use s3diode_types::{Error, Result};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::condition::{Condition, TRIES_IN_A_RACE, lost_a_race};
 use super::explain::{Needs, unsound};
+use super::patience::Backoff;
 use super::piece::{PART_BYTES, Piece};
 use super::prefix::{Prefix, status};
+use super::tries;
 use crate::contents::Contents;
 use crate::errors::interrupted;
-use crate::object::{Expected, Upload, Written, content_type};
+use crate::object::{Upload, Written, content_type};
 
 const MAX_PARTS: u64 = 10_000;
 const ABORT_TIME: Duration = Duration::from_secs(10);
-
-/// The wait for an answer runs from a request's start, so here it has to cover a part on a slow line.
-fn patient() -> Builder {
-    Config::builder().timeout_config(
-        TimeoutConfig::builder()
-            .read_timeout(Duration::from_secs(300))
-            .build(),
-    )
-}
-
-/// The condition on a write, and how often the write has been sent.
-#[derive(Debug, Default)]
-struct Condition {
-    if_none_match: Option<String>,
-    if_match: Option<String>,
-    attempts: Arc<AtomicU32>,
-}
-
-impl Condition {
-    fn new(expected: &Expected) -> Self {
-        match expected {
-            Expected::Anything => Self::default(),
-            Expected::Nothing => Self {
-                if_none_match: Some("*".to_owned()),
-                ..Self::default()
-            },
-            Expected::Frozen(frozen) => Self {
-                if_match: Some(format!("\"{}\"", frozen.etag)),
-                ..Self::default()
-            },
-        }
-    }
-
-    /// The SDK calls this before each attempt.
-    fn counter(&self) -> impl Fn(&mut HttpRequest) + Send + Sync + use<> {
-        let attempts = self.attempts.clone();
-        move |_| {
-            attempts.fetch_add(1, Ordering::Relaxed);
-        }
-    }
-}
 
 impl Prefix {
     pub async fn upload(&self, upload: Upload, cancel: &CancellationToken) -> Result<Written> {
@@ -135,33 +93,6 @@ impl Prefix {
         let _ = tokio::time::timeout(ABORT_TIME, abort).await;
     }
 
-    /// Checks the ETag with a HEAD first, since many servers ignore `If-Match` on a delete.
-    pub async fn delete(&self, name: &str, etag: &str) -> Result<Written> {
-        match self.head(name).await.map_err(|refused| refused.error)? {
-            None => return Ok(Written::Done),
-            Some(found) if found.version != etag => {
-                return Ok(Written::Unexpected { was_retried: false });
-            }
-            Some(_) => {}
-        }
-        let deleted = self.send(|client| {
-            client
-                .delete_object()
-                .bucket(self.bucket())
-                .key(self.key(name))
-                .if_match(format!("\"{etag}\""))
-                .send()
-        });
-        match deleted.await {
-            Ok(_) => Ok(Written::Done),
-            Err(error) if error.code() == Some("NoSuchKey") => Ok(Written::Done),
-            Err(error) if matches!(status(&error), Some(409 | 412)) => {
-                Ok(Written::Unexpected { was_retried: false })
-            }
-            Err(error) => Err(self.explain(&error, Needs::Other("DeleteObject"))),
-        }
-    }
-
     async fn put(
         &self,
         key: &str,
@@ -172,7 +103,7 @@ impl Prefix {
         let memory = &self.settings.upload_memory;
         let (piece, _) = memory.next_piece(contents, PART_BYTES).await?;
         let md5 = piece.md5().await?;
-        let put = self.send(|client| {
+        let put = |client: Client| {
             let request = client
                 .put_object()
                 .bucket(self.bucket())
@@ -188,10 +119,21 @@ impl Prefix {
                 .body(piece.0.clone().into())
                 .customize()
                 .mutate_request(condition.counter())
-                .config_override(patient())
+                .config_override(tries::for_upload(self.patience))
                 .send()
-        });
-        self.outcome(put.await.map(|put| put.e_tag), condition)
+        };
+        let mut backoff = Backoff::default();
+        let mut answer = self.send(put).await;
+        for _ in 1..TRIES_IN_A_RACE {
+            if !lost_a_race(&answer) {
+                break;
+            }
+            // The condition stays the same, so the next try fails if the other writer has won.
+            condition.forget_latest_try();
+            backoff.pause().await;
+            answer = self.send(put).await;
+        }
+        self.outcome(answer.map(|put| put.e_tag), condition)
     }
 
     async fn put_parts(
@@ -228,6 +170,8 @@ impl Prefix {
         Ok(parts)
     }
 
+    /// A lost race is not retried here. S3 then wants a new upload with all of its parts, and the
+    /// contents can be read only once.
     async fn complete(
         &self,
         key: &str,
@@ -250,7 +194,7 @@ impl Prefix {
                 .set_if_match(condition.if_match.clone())
                 .customize()
                 .mutate_request(condition.counter())
-                .config_override(patient())
+                .config_override(tries::for_joining(self.patience))
                 .send()
         });
         self.outcome(complete.await.map(|complete| complete.e_tag), condition)
@@ -275,7 +219,7 @@ impl Prefix {
                 .content_md5(&md5)
                 .body(piece.0.clone().into())
                 .customize()
-                .config_override(patient())
+                .config_override(tries::for_upload(self.patience))
                 .send()
         });
         let sent = sent
@@ -321,10 +265,34 @@ impl Prefix {
         );
         if is_unexpected || status(&error) == Some(412) {
             Ok(Written::Unexpected {
-                was_retried: condition.attempts.load(Ordering::Relaxed) > 1,
+                was_retried: condition.was_retried(),
             })
+        } else if status(&error) == Some(501) {
+            Err(self.explain_unimplemented_write(&error, condition))
         } else {
             Err(self.explain(&error, Needs::Put))
+        }
+    }
+
+    /// Backblaze B2 answers 501 to a conditional write. The write is never repeated without its
+    /// condition, which is all that protects another writer's object.
+    fn explain_unimplemented_write<E>(&self, error: &SdkError<E>, condition: &Condition) -> Error
+    where
+        E: ProvideErrorMetadata + std::error::Error + 'static,
+    {
+        let explained = self.explain(error, Needs::Put);
+        if condition.if_none_match.is_some() {
+            explained.help(
+                "this server may lack conditional writes (If-None-Match); for an output, release \
+                 with --overwrite, which replaces any object of the same name",
+            )
+        } else if condition.if_match.is_some() {
+            explained.help(
+                "this server may lack conditional writes (If-Match), which --update needs; \
+                 write to an output with --out and --overwrite instead",
+            )
+        } else {
+            explained
         }
     }
 }
