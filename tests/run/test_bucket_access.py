@@ -171,3 +171,10 @@ def test_a_setting_that_cannot_work_is_refused(diode, proxy):
     ]:
         assert cause in diode.run(config(diode, text), *flags, status=125).stderr
     assert proxy.requests == []
+
+
+def test_a_denial_of_an_unsigned_request_does_not_blame_the_credentials(diode, bucket):
+    bucket.put("in/a", b"private")
+    done = diode.run(f"--in={bucket}/in/", "--no-sign-request", status=125)
+    assert "to a request without credentials" in done.stderr
+    assert "check that the place is public" in done.stderr

@@ -39,7 +39,9 @@ impl Transfer<'_> {
             return Err(Error::bug("a delete has no contents to compare"));
         };
         let remote = &self.target_of(item).remote;
-        let existing = remote.compare(&item.name, &contents).await;
+        // S3 may throttle this request for minutes.
+        let comparison = remote.compare(&item.name, &contents);
+        let existing = self.unless_interrupted(comparison).await?;
         existing.context(|| item.cannot())
     }
 

@@ -128,6 +128,11 @@ impl Prefix {
     /// `said` is the server's own message.
     fn explain_denial(&self, answer: String, said: &str, needs: Needs) -> Error {
         let bucket = self.bucket();
+        if self.settings.access.no_sign_request {
+            let help = "check that the place is public, or read it with credentials and without --no-sign-request";
+            return Error::upstream(format!("{answer} to a request without credentials"))
+                .help(help);
+        }
         let identity = self.identity();
         if let Some(action) = kms_action_in(said) {
             let help = format!(
