@@ -67,6 +67,16 @@ def test_a_file_that_the_disk_had_no_room_for_is_not_forgotten(small, bucket, de
     assert bucket.contents() == {"out/stored": b"x"}
 
 
+def test_a_part_of_a_run_that_was_sealed_on_a_full_disk_is_released_while_it_stays_full(small, bucket):
+    code = "for n in range(25): put(f'results/{n}')\npause()"
+    with small.paused(out(bucket), "--hold", code=code) as process:
+        fill(small)
+        resume(process)
+    fill(small)
+    small("runs", "release", "last", "--only=1")
+    assert bucket.contents() == {"out/1": b"x"}
+
+
 def test_a_small_run_is_sealed_and_released_although_the_disk_filled_while_it_ran(small, bucket):
     with small.paused(out(bucket), code="put('results/a'); pause()") as process:
         fill(small)

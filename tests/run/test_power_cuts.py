@@ -38,6 +38,14 @@ def test_discard_removes_a_damaged_run_as_the_error_says(diode, name, contents):
     assert [one["run"] for one in diode.json("runs", "list")["runs"]] == [other]
 
 
+def test_discard_keeps_the_record_of_a_released_run_whose_lists_are_damaged(diode):
+    run = hold(diode)
+    diode("runs", "release", run)
+    (diode.own / "state/runs" / run / "outputs.json").unlink()
+    assert "released already" in diode("runs", "discard", run, status=125).stderr
+    assert [one["state"] for one in diode.json("runs", "list")["runs"]] == ["released"]
+
+
 def test_discard_leaves_the_run_of_a_later_version_alone(diode):
     run = hold(diode)
     record = diode.own / "state/runs" / run / "run.json"

@@ -165,9 +165,10 @@ def test_a_throttled_run_can_be_interrupted(diode, prefix, proxy, throttled):
     assert prefix.contents() == {"a": b"old"}
 
 
-@pytest.mark.parametrize("writer", ["this run", "another"])
+@pytest.mark.parametrize("writer", ["this run", "another", "another with the same bytes"])
 def test_a_throttled_write_keeps_its_condition(prefix, proxy, writer):
-    """The first try is stored although it is answered with 503, or another writer comes meanwhile."""
+    """A proxy passes on the first try and answers 503, or another writer comes while S3 says SlowDown."""
+    theirs = b"theirs" if writer == "another" else b"ours"
     prefix.change({"a": b"old"})
     run = held(prefix, prefix.update, changes({"a": b"ours"}))
     puts = []
@@ -178,8 +179,9 @@ def test_a_throttled_write_keeps_its_condition(prefix, proxy, writer):
         puts.append(request)
         if len(puts) == 1 and writer == "this run":
             proxy.forward(request)
-        elif len(puts) == 1:
-            prefix.change({"a": b"theirs"})
+            return error(503, "ServiceUnavailable")
+        if len(puts) == 1:
+            prefix.change({"a": theirs})
         return SLOW_DOWN if len(puts) <= 6 else None
 
     proxy.tamper = throttle
@@ -188,19 +190,20 @@ def test_a_throttled_write_keeps_its_condition(prefix, proxy, writer):
     if writer == "this run":
         assert receipt["state"] == "released" and prefix.contents() == {"a": b"ours"}
     else:
-        assert outcome(receipt) == ("held", "conflict") and prefix.contents() == {"a": b"theirs"}
+        assert outcome(receipt) == ("held", "conflict") and prefix.contents() == {"a": theirs}
 
 
-def test_a_throttled_delete_spares_an_object_that_was_replaced_meanwhile(prefix, proxy):
+@pytest.mark.parametrize("failure", [SLOW_DOWN, error(500, "InternalError")])
+def test_a_repeated_delete_spares_an_object_that_was_replaced_meanwhile(prefix, proxy, failure):
     """MinIO ignores If-Match on a delete, so only a new HEAD can show the replacement."""
     prefix.change({"a": b"old"})
     run = held(prefix, prefix.update, changes({"a": None}))
     deletes = itertools.count()
 
     def throttle(request):
-        if request.method == "DELETE" and next(deletes) < 2:
+        if request.method == "DELETE" and next(deletes) == 0:
             prefix.change({"a": b"theirs"})
-            return SLOW_DOWN
+            return failure
 
     proxy.tamper = throttle
     assert outcome(prefix.diode.json("runs", "release", run, status=123)) == ("held", "conflict")

@@ -56,6 +56,15 @@ pub fn recycle(path: &Path) -> io::Result<()> {
     Ok(())
 }
 
+/// Gives the spare of `from` to `to` if that has none. Otherwise the spare of `from` is removed.
+pub fn hand_over(from: &Path, to: &Path) -> io::Result<()> {
+    if spare_path(to).exists() {
+        return remove(from);
+    }
+    files::if_present(fs::rename(spare_path(from), spare_path(to)))?;
+    Ok(())
+}
+
 /// Removes the spare of `path`.
 pub fn remove(path: &Path) -> io::Result<()> {
     files::if_present(fs::remove_file(spare_path(path)))?;

@@ -88,6 +88,9 @@ pub enum Written {
     Unexpected {
         was_retried: bool,
     },
+    /// The condition failed, and S3 answered every earlier try with SlowDown. Such a try has almost
+    /// certainly had no effect, but S3 does not promise that.
+    UnexpectedAfterSlowDown,
 }
 
 #[derive(Debug)]

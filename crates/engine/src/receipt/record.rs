@@ -175,6 +175,14 @@ impl Record {
         self.state() == State::Discarded && has_started && !has_changes && !self.never_sealed
     }
 
+    pub(crate) fn refuse_discard_if_released(&self) -> Result<()> {
+        if self.state() == State::Released {
+            let error = Error::conflict(format!("run {} is released already", self.run));
+            return Err(error.help("remove its outputs at their destination"));
+        }
+        Ok(())
+    }
+
     /// Moves the run to its next state, in memory.
     pub(crate) fn advance(&mut self, event: Event) -> Result<()> {
         self.status.advance(event)?;

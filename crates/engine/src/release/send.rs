@@ -59,6 +59,15 @@ pub async fn send(
                 failed_condition_in_output(transfer, item, was_retried).await
             }
         }
+        // The same contents are most likely another writer's, whose update must not merge with this
+        // one. The item still counts as maybe sent, so nothing that it refers to is withdrawn.
+        Ok(Written::UnexpectedAfterSlowDown) if transfer.target_of(item).to.update => Err(Failed {
+            progress: Some(Progress::Maybe),
+            stop: conflict(item),
+        }),
+        Ok(Written::UnexpectedAfterSlowDown) => {
+            failed_condition_in_output(transfer, item, true).await
+        }
         Err(error) if turn.is_cancelled() => Err(error.into()),
         Err(error) => Err(Failed {
             progress: None,
@@ -126,14 +135,18 @@ async fn failed_condition_in_update(
     if was_retried && transfer.compare(item).await? == Existing::Same {
         return Ok(Arrival::Found);
     }
+    Err(Failed {
+        progress: Some(progress_after_failure(was_retried)),
+        stop: conflict(item),
+    })
+}
+
+fn conflict(item: &Item) -> Stop {
     let how = match item.frozen {
         Some(_) => "changed",
         None => "added",
     };
-    Err(Failed {
-        progress: Some(progress_after_failure(was_retried)),
-        stop: Stop::conflict(&item.real, how),
-    })
+    Stop::conflict(&item.real, how)
 }
 
 /// In an output, the same contents count as released, whoever has put them there.

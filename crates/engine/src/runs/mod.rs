@@ -101,6 +101,10 @@ impl<'a> Runs<'a> {
         let Some(flock) = self.engine.folders.get(id).try_flock()? else {
             return Err(in_another_process(id, "in use"));
         };
+        // If only the lists are damaged, the record is all that shows that results have left.
+        if let Ok(record) = read::record(self.engine, id) {
+            record.refuse_discard_if_released()?;
+        }
         self.engine.work_files.remove(id)?;
         flock.remove_run()?;
         damage.help = Some("the run has been removed, with its receipt".to_owned());

@@ -24,6 +24,7 @@ pub fn keep_for_seal(dir: &RunDir) -> Result<()> {
     let keep = || {
         spare::reserve(&SealedOutbox::index_path(&dir.outbox()), OPEN_LIST_BYTES)?;
         spare::reserve(&format::lists_path(dir), OPEN_LIST_BYTES)?;
+        spare::reserve(&next_lists_path(dir), OPEN_LIST_BYTES)?;
         marks::reserve(dir, 0)
     };
     keep().context(|| cannot_reserve(dir))
@@ -32,6 +33,7 @@ pub fn keep_for_seal(dir: &RunDir) -> Result<()> {
 /// Keeps room for the release of a sealed run that has this many changes.
 pub fn keep_for_release(dir: &RunDir, changes: usize) -> Result<()> {
     let keep = || {
+        spare::hand_over(&next_lists_path(dir), &format::lists_path(dir))?;
         marks::reserve(dir, changes)?;
         keep_as_much_again(&format::lists_path(dir))
     };
@@ -48,6 +50,11 @@ pub fn free_for_turn(dir: &RunDir) -> io::Result<()> {
     spare::remove(&turn_path(dir))
 }
 
+/// On a full disk, the first lists use up their spare. The spare of this path then takes its place.
+fn next_lists_path(dir: &RunDir) -> PathBuf {
+    dir.path().join("next-outputs")
+}
+
 fn turn_path(dir: &RunDir) -> PathBuf {
     dir.path().join("turn")
 }
@@ -55,6 +62,7 @@ fn turn_path(dir: &RunDir) -> PathBuf {
 /// Frees the room of a run that will never change again.
 pub fn give_up(dir: &RunDir) -> io::Result<()> {
     free_for_turn(dir)?;
+    spare::remove(&next_lists_path(dir))?;
     spare::remove(&dir.record())?;
     spare::remove(&format::lists_path(dir))?;
     spare::remove(&marks::path(dir))

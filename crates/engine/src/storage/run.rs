@@ -8,7 +8,7 @@ use s3diode_store::files::{self, Durability};
 use s3diode_store::{
     Manifest, Originals, Outbox, OutboxLimits, Question, RunDir, RunFlock, SealedOutbox,
 };
-use s3diode_types::{Error, Result, RunId};
+use s3diode_types::{Result, RunId};
 
 use super::outputs::canonical_path;
 use super::{format, marks, read, room};
@@ -221,10 +221,7 @@ impl Run {
 
     /// Deletes the outbox. The receipt stays.
     pub fn discard(&mut self) -> Result<()> {
-        if self.record().state() == State::Released {
-            let error = Error::conflict(format!("run {} is released already", self.id()));
-            return Err(error.help("remove its outputs at their destination"));
-        }
+        self.record().refuse_discard_if_released()?;
         self.advance(Event::Discarded)?;
         if self.save_record().is_err() {
             // The disk is full and the run has no spare file, so its results have to make room.

@@ -69,8 +69,14 @@ impl Freezing {
         } else {
             PATIENCE
         };
+        // Only a cap that the user has set is worth waiting for without a limit.
+        let is_within_user_cap = match (cache.user_cap, cache.usage()) {
+            (None, _) => true,
+            (Some(cap), Some(used)) => used.saturating_add(needed) <= cap,
+            (Some(_), None) => false,
+        };
         while !files::try_flock(&self.flock).context(|| cache.cannot("lock"))? {
-            if cache.user_cap.is_none() && began.elapsed() > patience {
+            if is_within_user_cap && began.elapsed() > patience {
                 self.flock.lock_shared().context(|| cache.cannot("lock"))?;
                 return Ok(room);
             }

@@ -4,9 +4,11 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering};
 
 use aws_sdk_s3::config::http::HttpRequest;
-use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::config::interceptors::FinalizerInterceptorContextRef;
+use aws_sdk_s3::config::{ConfigBag, Intercept, RuntimeComponents};
+use aws_sdk_s3::error::{BoxError, ProvideErrorMetadata, SdkError};
 
-use crate::object::Expected;
+use crate::object::{Expected, Written};
 
 /// How often a write is sent while S3 answers that it has lost a race.
 pub(super) const TRIES_IN_A_RACE: u32 = 6;
@@ -18,7 +20,13 @@ pub(super) struct Condition {
     /// How many tries have been sent, apart from those that have certainly had no effect. A try that
     /// was throttled counts, since a 503 can come from a proxy that has passed the write on.
     tries: Arc<AtomicU32>,
+    /// How many of those tries S3 itself has answered with SlowDown.
+    slow_downs: Arc<AtomicU32>,
 }
+
+/// Counts the tries of a request that are answered with SlowDown.
+#[derive(Debug)]
+pub(super) struct CountSlowDowns(Arc<AtomicU32>);
 
 impl Condition {
     pub fn new(expected: &Expected) -> Self {
@@ -48,9 +56,39 @@ impl Condition {
         self.tries.fetch_sub(1, Ordering::Relaxed);
     }
 
-    /// Whether a try before the latest may have taken effect.
-    pub fn was_retried(&self) -> bool {
-        self.tries.load(Ordering::Relaxed) > 1
+    pub fn slow_down_counter(&self) -> CountSlowDowns {
+        CountSlowDowns(self.slow_downs.clone())
+    }
+
+    /// The result of a write whose latest try has found that the condition does not hold.
+    pub fn failed(&self) -> Written {
+        let earlier_tries = self.tries.load(Ordering::Relaxed).saturating_sub(1);
+        let was_retried = earlier_tries > 0;
+        if was_retried && earlier_tries == self.slow_downs.load(Ordering::Relaxed) {
+            return Written::UnexpectedAfterSlowDown;
+        }
+        Written::Unexpected { was_retried }
+    }
+}
+
+impl Intercept for CountSlowDowns {
+    fn name(&self) -> &'static str {
+        "CountSlowDowns"
+    }
+
+    fn read_after_attempt(
+        &self,
+        context: &FinalizerInterceptorContextRef<'_>,
+        _: &RuntimeComponents,
+        _: &mut ConfigBag,
+    ) -> Result<(), BoxError> {
+        if let Some(answer) = context.response()
+            && let Some(body) = answer.body().bytes()
+            && String::from_utf8_lossy(body).contains("<Code>SlowDown</Code>")
+        {
+            self.0.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(())
     }
 }
 

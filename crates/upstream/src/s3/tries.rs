@@ -44,6 +44,16 @@ pub(super) fn for_client(config: &Config, patience: Duration) -> Builder {
     builder
 }
 
+/// How often a request is tried while it fails for a reason that may pass.
+pub(super) fn usual(config: &Config) -> u32 {
+    config.retry_config().map_or(1, RetryConfig::max_attempts)
+}
+
+/// Keeps the SDK from repeating one request. A request's interceptors run after the client's.
+pub(super) fn only_one() -> impl Intercept {
+    StopWhenThrottled { usual_tries: 1 }
+}
+
 /// The wait for an answer runs from a request's start, so it has to cover a part on a slow line.
 pub(super) fn for_upload(patience: Duration) -> Builder {
     let timeouts = TimeoutConfig::builder().read_timeout(patience).build();

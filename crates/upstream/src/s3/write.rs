@@ -119,6 +119,7 @@ impl Prefix {
                 .body(piece.0.clone().into())
                 .customize()
                 .mutate_request(condition.counter())
+                .interceptor(condition.slow_down_counter())
                 .config_override(tries::for_upload(self.patience))
                 .send()
         };
@@ -194,6 +195,7 @@ impl Prefix {
                 .set_if_match(condition.if_match.clone())
                 .customize()
                 .mutate_request(condition.counter())
+                .interceptor(condition.slow_down_counter())
                 .config_override(tries::for_joining(self.patience))
                 .send()
         });
@@ -264,9 +266,7 @@ impl Prefix {
             )
         );
         if is_unexpected || status(&error) == Some(412) {
-            Ok(Written::Unexpected {
-                was_retried: condition.was_retried(),
-            })
+            Ok(condition.failed())
         } else if status(&error) == Some(501) {
             Err(self.explain_unimplemented_write(&error, condition))
         } else {

@@ -213,8 +213,9 @@ impl Runs {
             return Err(no_such_run(id.as_str()));
         };
         if !state.is_final() {
-            self.host.runs().discard(id, expect)?;
+            let receipt = self.host.runs().discard(id, expect)?;
             self.report(RunEvent::Discarded, id);
+            return Ok(receipt);
         }
         let receipt = self.stored_receipt(id)?;
         receipt.expect(expect)?;
