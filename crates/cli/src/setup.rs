@@ -5,7 +5,7 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use s3diode_config::{Config, InputSpec, Limits, Lock, resolve};
+use s3diode_config::{Config, Limits, Lock, inputs_of_lock};
 use s3diode_types::{Access, AddressingStyle, Error, LabelledDigest, Location, Result, Size, Span};
 
 use crate::args::positive;
@@ -115,23 +115,11 @@ impl Setup {
         lock.expected = self.lock_digest;
         // A lock never says how to reach its inputs, so the flags have to apply to those inputs too.
         if access.is_any_given() && config.inputs.is_empty() {
-            config.inputs = inputs_of_lock(&lock, &config)?;
+            config.inputs = inputs_of_lock(&lock, &config, &[])?;
         }
         access.apply_to(&mut config)?;
         Ok((config, Some(lock)))
     }
-}
-
-/// A lock lists the updated places among its inputs, and this leaves them out.
-fn inputs_of_lock(lock: &Lock, config: &Config) -> Result<Vec<InputSpec>> {
-    let mut inputs = lock.specs()?;
-    for update in &config.updates {
-        // The plan reports an update that cannot be resolved.
-        if let Ok((_, url)) = resolve(&update.place, &[]) {
-            inputs.retain(|input| input.place.alias.as_ref() != Some(&url));
-        }
-    }
-    Ok(inputs)
 }
 
 #[derive(Debug, Args)]

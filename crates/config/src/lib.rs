@@ -18,4 +18,4 @@ pub use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
 pub use crate::limits::Limits;
 pub use crate::lock::{Claim, Lock, LockedObject, Objects};
 pub use crate::new_lock::NewLock;
-pub use crate::plan::{Destination, Filter, Plan, Source, resolve, secret_above};
+pub use crate::plan::{Destination, Filter, Plan, Source, inputs_of_lock, resolve, secret_above};

@@ -52,7 +52,9 @@ impl Plan {
             claim: lock.as_ref().map(Lock::claim),
         };
         let inputs = match &lock {
-            Some(lock) if config.inputs.is_empty() => inputs_of_lock(lock, &around)?,
+            Some(lock) if config.inputs.is_empty() => {
+                inputs_of_lock(lock, around.config, around.guarded)?
+            }
             _ => config.inputs.clone(),
         };
         globs::check_limits(&inputs, config)?;
@@ -176,12 +178,12 @@ impl Plan {
 }
 
 /// The inputs of a run that names none of its own.
-fn inputs_of_lock(lock: &Lock, around: &Surroundings<'_>) -> Result<Vec<InputSpec>> {
+pub fn inputs_of_lock(lock: &Lock, config: &Config, guarded: &[Guarded]) -> Result<Vec<InputSpec>> {
     let mut inputs = lock.specs()?;
     // A lock lists an updated place among its inputs, but `add_update` makes that source. It also
     // reports an update that cannot be resolved.
-    for update in &around.config.updates {
-        if let Ok((_, url)) = resolve(&update.place, around.guarded) {
+    for update in &config.updates {
+        if let Ok((_, url)) = resolve(&update.place, guarded) {
             inputs.retain(|input| input.place.alias.as_ref() != Some(&url));
         }
     }

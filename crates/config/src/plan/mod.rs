@@ -10,7 +10,7 @@ mod source;
 #[cfg(test)]
 mod tests;
 
-pub use self::build::Plan;
+pub use self::build::{Plan, inputs_of_lock};
 pub use self::destination::Destination;
 pub use self::filter::{Filter, secret_above};
 pub use self::resolve::resolve;

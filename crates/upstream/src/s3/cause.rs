@@ -24,11 +24,21 @@ pub(super) fn deepest_cause(error: &(dyn StdError + 'static)) -> String {
     text.lines().next().unwrap_or_default().to_owned()
 }
 
-pub(super) fn profile_error(name: &str, cause: &str) -> Error {
+fn profile_error(name: &str, cause: &str) -> Error {
     Error::upstream(format!(
         "the profile \"{name}\" gives no credentials ({cause:.300})"
     ))
     .help(format!(
         "check its name, or run `aws sso login --profile {name}`"
     ))
+}
+
+/// The error for credentials that cannot be loaded, from a place's profile or from the default chain.
+pub(super) fn credentials_error(profile: Option<&str>, cause: &str) -> Error {
+    if let Some(name) = profile {
+        return profile_error(name, cause);
+    }
+    let help =
+        "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`";
+    Error::upstream(format!("no AWS credentials could be loaded ({cause:.300})")).help(help)
 }

@@ -5,7 +5,7 @@ use std::error::Error as StdError;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use s3diode_types::Error;
 
-use super::cause::{deepest_cause, lacks_credentials, profile_error};
+use super::cause::{credentials_error, deepest_cause, lacks_credentials};
 use super::prefix::{Prefix, status};
 use super::throttle::is_throttling;
 
@@ -182,11 +182,7 @@ impl Prefix {
             return Error::upstream(message)
                 .help("check the network and AWS_ENDPOINT_URL, then try again");
         }
-        if let Some(name) = &self.settings.access.profile {
-            return profile_error(name, &cause);
-        }
-        let help = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`";
-        Error::upstream(format!("no AWS credentials could be loaded ({cause:.300})")).help(help)
+        credentials_error(self.settings.access.profile.as_deref(), &cause)
     }
 
     fn server(&self) -> &str {

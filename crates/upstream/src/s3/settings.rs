@@ -12,10 +12,10 @@ use aws_sdk_s3::config::{
 };
 use aws_sdk_s3::error::BoxError;
 use aws_types::service_config::ServiceConfigKey;
-use s3diode_types::{Access, Error, Result};
+use s3diode_types::{Access, Result};
 
 use super::addressing::forces_path_style;
-use super::cause::{deepest_cause, profile_error};
+use super::cause::{credentials_error, deepest_cause};
 use super::credentials::CredentialSource;
 use super::piece::Memory;
 use super::region::{LAST_RESORT, first_region};
@@ -89,12 +89,7 @@ impl Settings {
             return Ok(());
         };
         let cause = deepest_cause(&error);
-        if let Some(name) = &self.access.profile {
-            return Err(profile_error(name, &cause));
-        }
-        let message = format!("no AWS credentials could be loaded ({cause:.300})");
-        let help = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`";
-        Err(Error::upstream(message).help(help))
+        Err(credentials_error(self.access.profile.as_deref(), &cause))
     }
 }
 
