@@ -24,6 +24,13 @@ class Options(TypedDict, total=False):
     include: Paths
     #: The Python that runs the code. By default it is the Python that runs this program.
     python: Path | None
+    #: "bubblewrap", which is the default, or "gvisor".
+    isolation: str | None
+    #: The OCI image to run in. By default the code then runs in the image's `python3`.
+    image: Path | None
+    project: Path | None
+    packages: Path | None
+    scratch: Path | None
     mounts: Paths
     #: The value None passes on the value that this process has, and keeps it out of the command line.
     env: Mapping[str, str | None]
@@ -69,6 +76,8 @@ def flags(inputs: Paths, outputs: Paths, updates: Paths, options: Options) -> li
     words += repeated_flag("update", updates)
     words += repeated_flag("include", options.get("include", ()))
     words += repeated_flag("mount", options.get("mounts", ()))
+    for name in ("isolation", "image", "project", "packages", "scratch"):
+        words += flag(name, options.get(name))
     words += flag("config", options.get("config"))
     words += flag("lock", options.get("lock"))
     words += flag("conversation", options.get("conversation"))

@@ -69,7 +69,7 @@ impl ReceiptFile {
             return;
         }
         let words = command.iter().map(|word| word.display().to_string());
-        if let Ok(new) = NewRun::job(words.collect()) {
+        if let Ok(new) = NewRun::job(words.collect(), s3diode_types::Backend::default()) {
             let outcome = new.abandon(error.clone().into(), &CancellationToken::new());
             let _ = self.write(&outcome.receipt);
         }

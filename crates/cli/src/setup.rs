@@ -5,8 +5,10 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use s3diode_config::{Config, Limits, Lock, inputs_of_lock};
-use s3diode_types::{Access, AddressingStyle, Error, LabelledDigest, Location, Result, Size, Span};
+use s3diode_config::{Config, ImageName, Limits, Lock, SandboxSettings, inputs_of_lock};
+use s3diode_types::{
+    Access, AddressingStyle, Backend, Error, LabelledDigest, Location, Result, Size, Span,
+};
 
 use crate::args::positive;
 
@@ -57,6 +59,8 @@ pub struct Setup {
     #[arg(long = "env", value_name = "NAME[=VALUE]")]
     variables: Vec<OsString>,
     #[command(flatten)]
+    sandbox: SandboxFlags,
+    #[command(flatten)]
     limits: LimitFlags,
 }
 
@@ -104,6 +108,7 @@ impl Setup {
         }
         config.mounts.extend(self.mounts);
         config.variables.extend(self.variables);
+        self.sandbox.apply_to(&mut config.sandbox);
         self.limits.apply_to(&mut config.limits);
 
         let access = &self.places.access;
@@ -171,6 +176,50 @@ impl AccessFlags {
         }
         if access.addressing_style.is_none() {
             access.addressing_style = self.addressing_style;
+        }
+    }
+}
+
+#[derive(Debug, Args)]
+#[command(next_help_heading = "Sandbox")]
+struct SandboxFlags {
+    /// bubblewrap, or gvisor to keep the code from calling the host's kernel [default: bubblewrap]
+    #[arg(long, value_name = "KIND")]
+    isolation: Option<Backend>,
+    /// Run in this OCI image, from a registry, a layout folder or an archive, and not among the host's programs
+    #[arg(long, value_name = "REF")]
+    image: Option<String>,
+    /// Start the work folder as a copy of this folder, without secrets and what .gitignore names
+    #[arg(long, value_name = "DIR")]
+    project: Option<PathBuf>,
+    /// Let pip and uv install from the wheels in this folder
+    #[arg(long, value_name = "DIR")]
+    packages: Option<PathBuf>,
+    /// Keep the work folder on disk below this folder, and not in memory
+    #[arg(long, value_name = "DIR")]
+    scratch: Option<PathBuf>,
+}
+
+impl SandboxFlags {
+    /// Replaces each setting whose flag was given.
+    fn apply_to(self, settings: &mut SandboxSettings) {
+        if let Some(backend) = self.isolation {
+            settings.backend = backend;
+        }
+        if let Some(reference) = self.image {
+            settings.image = Some(ImageName {
+                reference,
+                relative_to: PathBuf::from("."),
+            });
+        }
+        if self.project.is_some() {
+            settings.project = self.project;
+        }
+        if self.packages.is_some() {
+            settings.packages = self.packages;
+        }
+        if self.scratch.is_some() {
+            settings.scratch = self.scratch;
         }
     }
 }

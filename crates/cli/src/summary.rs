@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt::Display;
 
 use s3diode_engine::{
-    Change, Delete, Denial, Output, Reason, Receipt, Record, Review, State, WorkFile,
+    Change, Delete, Denial, Isolation, Output, Reason, Receipt, Record, Review, State, WorkFile,
 };
 use s3diode_rules::advice::CREDENTIAL;
 use s3diode_types::Size;
@@ -101,6 +101,19 @@ impl Summary<'_> {
             self.heading("sandbox", "a platform's, which s3diode did not see");
         } else {
             self.heading("command", record.command.join(" "));
+        }
+        if record.isolation == Isolation::Gvisor {
+            self.heading("sandbox", "gVisor");
+        }
+        if let Some(image) = &record.image {
+            self.heading("image", format!("{}, {}", image.reference, image.digest));
+        }
+        if let Some(project) = &record.project {
+            let files = count(project.files, "file");
+            self.heading(
+                "project",
+                format!("{}, {files}, {}", project.path, project.digest),
+            );
         }
         self.paths("mounts", &record.mounts);
         self.paths("masked", &record.masked);

@@ -8,6 +8,7 @@ use s3diode_types::secret::may_be_secret;
 use s3diode_types::{Access, Context, Error, Place, Result, resolve_path};
 
 use crate::limits::Limits;
+use crate::sandbox::SandboxSettings;
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
@@ -17,6 +18,7 @@ pub struct Config {
     /// The globs of `--include`. They do not narrow an updated place, which is frozen whole. They
     /// only let in the files of secrets that they name, which would otherwise be left out.
     pub named_secrets: Vec<String>,
+    pub sandbox: SandboxSettings,
     pub mounts: Vec<PathBuf>,
     /// Each is `NAME` or `NAME=VALUE`. If a name is repeated, the last entry wins.
     pub variables: Vec<OsString>,

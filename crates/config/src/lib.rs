@@ -13,9 +13,11 @@ mod named_file;
 mod new_lock;
 mod plan;
 mod read;
+mod sandbox;
 
 pub use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
 pub use crate::limits::Limits;
 pub use crate::lock::{Claim, Lock, LockedObject, Objects};
 pub use crate::new_lock::NewLock;
 pub use crate::plan::{Destination, Filter, Plan, Source, inputs_of_lock, resolve, secret_above};
+pub use crate::sandbox::{ImageName, SandboxSettings};

@@ -48,8 +48,8 @@ pub use crate::observer::{Observer, Stage};
 pub use crate::outcome::{Ending, Outcome, ReleaseStatus, Revocation};
 pub use crate::plan::{NewRun, Planned, Step};
 pub use crate::receipt::{
-    Change, Delete, Idempotency, Inputs, Output, Reason, Receipt, Record, State, Violation,
-    Warning, WorkFile,
+    Change, Delete, Idempotency, Image, Inputs, Isolation, Output, Project, Reason, Receipt,
+    Record, State, Upload, Violation, Warning, WorkFile,
 };
 pub use crate::release::{
     Approved, Attempt, Due, Ended, Handover, Held, NotReleased, Released, Review, Selection, Taken,

@@ -8,13 +8,15 @@ use std::path::Path;
 use s3diode_config::Limits;
 use s3diode_engine::{Ending, Engine, Observer, Planned};
 use s3diode_sandbox::{Lookup, Sandbox, Spec, View};
-use s3diode_types::{Context, Error, ErrorKind, IN, Result};
+use s3diode_types::{Context, Error, ErrorKind, IN, Result, WORK};
 
 use crate::environment::{self, PORT};
 use crate::files::{self, InputFolder};
 use crate::{duckdb, exposure, process_pools};
 
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
+/// Models have learnt to keep their files here, so this path is a link to the work folder.
+const FAMILIAR_WORK_FOLDER: &str = "/mnt/data";
 const MAX_HINTS_OF_HIDDEN_PATHS: usize = 3;
 
 /// A sandbox that is set up, and whose command has not started.
@@ -72,6 +74,7 @@ pub fn confine(
     }
     let masked = masks.iter().map(|mask| text_of(&mask.path)).collect();
     let mounts = view.mounts().iter().map(|path| text_of(path)).collect();
+    view.add_link(FAMILIAR_WORK_FOLDER, WORK);
     let copies = inputs.as_ref().map(|folder| folder.copies.path());
     let covered_by_mounts = view.add_folders(copies, !plan.destinations.is_empty());
     for notice in view.notices() {

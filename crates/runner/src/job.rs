@@ -46,7 +46,7 @@ pub fn run_job(
     stop: &CancellationToken,
 ) -> Result<Outcome> {
     let words = job.command.iter().map(|word| word.display().to_string());
-    let new = NewRun::job(words.collect())?;
+    let new = NewRun::job(words.collect(), job.config.sandbox.backend)?;
     let engine = match on_start(&new.receipt()).and_then(|()| Engine::from_env()) {
         Ok(engine) => engine,
         Err(error) => return Ok(*new.abandon(error.into(), stop)),

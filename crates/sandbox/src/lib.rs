@@ -11,6 +11,7 @@
 
 #![cfg(target_os = "linux")]
 
+mod arguments;
 mod channel;
 mod diagnose;
 mod edit;

@@ -15,9 +15,10 @@ use std::time::{Duration, Instant};
 use rustix::process::{Resource, Rlimit, Signal};
 use s3diode_types::{Context, Error, Result};
 
+use crate::arguments::USER;
 use crate::channel::{self, Confined, Ended, Request, Setup, is_readable};
 use crate::diagnose::{self, Kernel};
-use crate::launch::{Launch, Shown, USER};
+use crate::launch::{Launch, Shown};
 use crate::streams::Pump;
 use crate::usage::Meter;
 use crate::view::{HOME, TMP, WORK};

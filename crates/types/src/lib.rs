@@ -3,6 +3,7 @@
 #![forbid(unsafe_code)]
 
 mod access;
+mod backend;
 mod digest;
 mod document;
 mod error;
@@ -17,6 +18,7 @@ mod url;
 mod verdict;
 
 pub use access::{Access, AddressingStyle, is_account_id, is_region_name};
+pub use backend::Backend;
 pub use digest::{Digest, LabelledDigest, Md5, Sha256};
 pub use document::{Document, PUBLIC_VERSION};
 pub use error::{Context, Error, ErrorKind, Result};

@@ -13,6 +13,7 @@ use super::{keys, limits, places, toml_text};
 use crate::config::Config;
 use crate::limits::Limits;
 use crate::named_file;
+use crate::sandbox::{ImageName, SandboxSettings};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const CONFIGURATION: &str = "the configuration";
@@ -41,6 +42,7 @@ impl Config {
         let mut config = Self {
             hold: top.flag("hold")?,
             release_on_close: top.flag("release_on_close")?,
+            sandbox: read_sandbox(&top, &operator)?,
             mounts: read_mounts(&top, &operator)?,
             variables: read_variables(&top)?,
             limits: read_limits(&top)?,
@@ -118,6 +120,36 @@ fn read_schema(path: &Path) -> Result<serde_json::Value> {
         Error::invalid(format!("{} is not JSON: {cause}", path.display()))
             .help("correct it; JSON has no comments or trailing commas")
     })
+}
+
+fn read_sandbox(top: &Table<'_>, operator: &Operator<'_>) -> Result<SandboxSettings> {
+    let mut settings = SandboxSettings {
+        project: read_folder(top, "project", operator)?,
+        packages: read_folder(top, "packages", operator)?,
+        scratch: read_folder(top, "scratch", operator)?,
+        ..SandboxSettings::default()
+    };
+    if let Some(item) = top.get("isolation") {
+        settings.backend = item.parsed(str::parse)?;
+    }
+    if let Some(item) = top.get("image") {
+        settings.image = Some(ImageName {
+            reference: item.string()?.to_owned(),
+            relative_to: operator.path(Path::new(".")),
+        });
+    }
+    Ok(settings)
+}
+
+fn read_folder(top: &Table<'_>, key: &str, operator: &Operator<'_>) -> Result<Option<PathBuf>> {
+    let Some(item) = top.get(key) else {
+        return Ok(None);
+    };
+    let typed = item.string()?;
+    if typed.is_empty() {
+        return Err(item.error("is empty", "name a folder, or leave the key out"));
+    }
+    Ok(Some(operator.path(Path::new(typed))))
 }
 
 fn read_mounts(top: &Table<'_>, operator: &Operator<'_>) -> Result<Vec<PathBuf>> {

@@ -15,6 +15,7 @@ use super::table::{Item, Table};
 use super::{access, allow_list, keys, limits, places};
 use crate::config::Config;
 use crate::limits::Limits;
+use crate::sandbox::SandboxSettings;
 
 const MAX_PLACES: usize = 1000;
 
@@ -34,6 +35,7 @@ impl Config {
             outputs: places::read_outputs(&top, &mut Caller)?,
             updates: places::read_updates(&top, &mut Caller)?,
             release_on_close: false,
+            sandbox: SandboxSettings::default(),
             mounts: Vec::new(),
             variables: Vec::new(),
             named_secrets: Vec::new(),

@@ -8,7 +8,7 @@ mod terms;
 use std::sync::Arc;
 
 use s3diode_config::{Config, Lock, Plan};
-use s3diode_types::RunId;
+use s3diode_types::{Result, RunId};
 use s3diode_upstream::CancellationToken;
 
 pub use self::new_run::NewRun;
@@ -17,6 +17,7 @@ pub(crate) use self::terms::{Kind, Terms};
 use crate::engine::Engine;
 use crate::freeze::Snapshot;
 use crate::outcome::{Ending, Outcome};
+use crate::receipt::{Image, Project};
 use crate::runs::{Runs, TakenName};
 use crate::storage::Run;
 
@@ -90,7 +91,7 @@ impl Planned {
 
     fn with_plan(
         pending: Pending,
-        plan: s3diode_types::Result<Plan>,
+        plan: Result<Plan>,
         terms: Terms,
         stop: &CancellationToken,
     ) -> Step<Self> {
@@ -128,6 +129,23 @@ impl Planned {
         let record = self.pending.record_mut();
         record.mounts = mounts;
         record.add_masked(masked);
+    }
+
+    /// Notes the image on the receipt. A named conversation has to keep the image that it began with.
+    pub fn note_image(&mut self, image: Option<Image>) -> Result<()> {
+        if let Pending::Resumed(run) = &self.pending {
+            let earlier = run.record().image.as_ref().map(|image| image.digest);
+            if earlier != image.as_ref().map(|image| image.digest) {
+                return Err(resume::began_with_other("image contents", run.record()));
+            }
+        }
+        self.pending.record_mut().image = image;
+        Ok(())
+    }
+
+    /// Notes on the receipt which project the work folder begins as.
+    pub fn note_project(&mut self, project: Project) {
+        self.pending.record_mut().project = Some(project);
     }
 
     /// Ends the run before its code has started.

@@ -1,7 +1,7 @@
 //! A run that has an id, and nothing on disk yet.
 
 use s3diode_store::Name;
-use s3diode_types::{Result, RunId};
+use s3diode_types::{Backend, Result, RunId};
 use s3diode_upstream::CancellationToken;
 
 use super::pending::never_started;
@@ -18,13 +18,13 @@ pub struct NewRun {
 
 impl NewRun {
     /// One command in s3diode's own sandbox.
-    pub fn job(command: Vec<String>) -> Result<Self> {
-        Self::of(Kind::Job, Isolation::Bubblewrap, command)
+    pub fn job(command: Vec<String>, backend: Backend) -> Result<Self> {
+        Self::of(Kind::Job, backend.into(), command)
     }
 
     /// Many commands in s3diode's own sandbox.
-    pub fn conversation(python: String, name: Option<&Name>) -> Result<Self> {
-        let mut new = Self::of(Kind::Conversation, Isolation::Bubblewrap, vec![python])?;
+    pub fn conversation(python: String, name: Option<&Name>, backend: Backend) -> Result<Self> {
+        let mut new = Self::of(Kind::Conversation, backend.into(), vec![python])?;
         new.record.conversation = name.map(Name::to_string);
         Ok(new)
     }

@@ -10,6 +10,10 @@ use crate::storage::{Run, inputs_lock_path};
 /// Plans the run from the lock that it has kept. `given` is the lock that the operator names, if any.
 pub fn plan_again(run: &Run, config: &Config, given: Option<&Lock>) -> Result<Plan> {
     let record = run.record();
+    // The receipt names one isolation for all the code that has run.
+    if record.isolation != config.sandbox.backend.into() {
+        return Err(began_with_other("isolation", record));
+    }
     let kept = Lock::read_own(&inputs_lock_path(run.dir()))?;
     let may_be_same_freeze = may_be_same_freeze(&kept, config, given)?;
 
@@ -64,7 +68,7 @@ fn fixed_part(destinations: &[Destination]) -> Result<Value> {
     serde_json::to_value(fixed).map_err(Error::bug)
 }
 
-fn began_with_other(what: &str, record: &Record) -> Error {
+pub(super) fn began_with_other(what: &str, record: &Record) -> Error {
     let name = record.conversation.as_deref().unwrap_or_default();
     Error::conflict(format!("the conversation {name} began with other {what}")).help(format!(
         "give the same ones, use another name, or end it with `s3diode runs release {name}` or `discard`"

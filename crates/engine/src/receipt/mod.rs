@@ -4,9 +4,11 @@
 mod changes;
 mod lists;
 mod record;
+mod sandbox;
 mod status;
 
 pub use self::changes::{Change, Delete, Output, Progress, Violation, Warning, WorkFile};
 pub use self::lists::Receipt;
-pub use self::record::{Idempotency, Inputs, Isolation, Record, Totals};
+pub use self::record::{Idempotency, Inputs, Record, Totals};
+pub use self::sandbox::{Image, Isolation, Project, Upload};
 pub use self::status::{Event, Hold, Reason, State, Status};

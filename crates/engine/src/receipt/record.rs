@@ -10,6 +10,7 @@ use s3diode_types::{Digest, Error, LabelledDigest, Result, RunId};
 use serde::{Deserialize, Serialize};
 
 use super::changes::{Violation, is_default};
+use super::sandbox::{Image, Isolation, Project, Upload};
 use super::status::{Event, Reason, State, Status};
 
 /// A receipt without its lists of outputs, deletes and work files, which can be long.
@@ -29,6 +30,12 @@ pub struct Record {
     /// The paths that were hidden from the code, since they may hold secrets.
     #[serde(skip_serializing_if = "is_default")]
     pub masked: Vec<String>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub image: Option<Image>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub project: Option<Project>,
+    #[serde(skip_serializing_if = "is_default")]
+    pub uploads: Vec<Upload>,
     pub started: Timestamp,
     pub updated: Timestamp,
     /// The first 1,000 reasons why the whole run may not leave.
@@ -74,15 +81,6 @@ pub struct Idempotency {
     pub body: Digest,
 }
 
-/// What kept the code from the network.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Isolation {
-    Bubblewrap,
-    /// A platform such as Kubernetes, which s3diode cannot vouch for.
-    External,
-}
-
 /// A summary of the freeze.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Inputs {
@@ -125,6 +123,9 @@ impl Record {
             conversation: None,
             mounts: Vec::new(),
             masked: Vec::new(),
+            image: None,
+            project: None,
+            uploads: Vec::new(),
             started: now(),
             updated: now(),
             violations: Vec::new(),

@@ -164,7 +164,9 @@ mod tests {
     }
 
     fn receipt_with_output(location: Location) -> Receipt {
-        let mut receipt = NewRun::job(Vec::new()).unwrap().receipt();
+        let mut receipt = NewRun::job(Vec::new(), s3diode_types::Backend::default())
+            .unwrap()
+            .receipt();
         receipt.record.destinations.push(Destination {
             location,
             url: "s3://out/".parse().unwrap(),

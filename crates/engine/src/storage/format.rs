@@ -16,8 +16,8 @@ use s3diode_types::{Digest, Error, Result, RunId, S3Url};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::receipt::{
-    Change, Delete, Idempotency, Inputs, Isolation, Output, Reason, Receipt, Record, State, Status,
-    Totals, Violation, Warning, WorkFile,
+    Change, Delete, Idempotency, Image, Inputs, Isolation, Output, Project, Reason, Receipt,
+    Record, State, Status, Totals, Upload, Violation, Warning, WorkFile,
 };
 
 /// Version 2 adds updates and deletes. A reader of version 1 would release without them.
@@ -133,6 +133,12 @@ struct StoredRecord {
     mounts: Vec<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     masked: Vec<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    image: Option<Image>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    project: Option<Project>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    uploads: Vec<Upload>,
     started: Timestamp,
     updated: Timestamp,
     violations: Vec<Violation>,
@@ -213,6 +219,9 @@ impl From<Record> for StoredRecord {
             conversation: record.conversation,
             mounts: record.mounts,
             masked: record.masked,
+            image: record.image,
+            project: record.project,
+            uploads: record.uploads,
             started: record.started,
             updated: record.updated,
             violations: record.violations,
@@ -245,6 +254,9 @@ impl From<StoredRecord> for Record {
             conversation: stored.conversation,
             mounts: stored.mounts,
             masked: stored.masked,
+            image: stored.image,
+            project: stored.project,
+            uploads: stored.uploads,
             started: stored.started,
             updated: stored.updated,
             violations: stored.violations,

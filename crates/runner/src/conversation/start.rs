@@ -30,7 +30,8 @@ pub struct Settings {
 impl Settings {
     /// The run that begins unless a named conversation is still open.
     pub fn new_run(&self) -> Result<NewRun> {
-        NewRun::conversation(self.python.display().to_string(), self.name.as_ref())
+        let python = self.python.display().to_string();
+        NewRun::conversation(python, self.name.as_ref(), self.config.sandbox.backend)
     }
 
     /// What the conversation can read and write. An open conversation has its inputs in the cache,

@@ -28,7 +28,7 @@ pub struct Layout {
     pub links: Vec<(PathBuf, PathBuf)>,
     pub copies: Vec<Copy>,
     /// Read-only files that s3diode itself supplies: each path and its text.
-    pub texts: Vec<(PathBuf, &'static str)>,
+    pub texts: Vec<(PathBuf, String)>,
     pub inputs: Option<PathBuf>,
     pub has_out: bool,
 }

@@ -71,7 +71,7 @@ pub struct View {
     links: Vec<(PathBuf, PathBuf)>,
     copies: Vec<Copy>,
     /// Read-only files that s3diode itself supplies: each path and its text.
-    texts: Vec<(PathBuf, &'static str)>,
+    texts: Vec<(PathBuf, String)>,
     notices: Vec<String>,
     /// The folder that is mounted at `/in` if there is no FUSE.
     inputs: Option<PathBuf>,
@@ -160,9 +160,16 @@ impl View {
         Ok(())
     }
 
-    /// Adds a read-only file with a fixed text. `path` has to be below `/.s3diode`.
-    pub fn add_text(&mut self, path: PathBuf, text: &'static str) {
-        self.texts.push((path, text));
+    /// Adds a read-only file with a fixed text. `path` must not be in a folder of the host.
+    pub fn add_text(&mut self, path: PathBuf, text: impl Into<String>) {
+        self.texts.push((path, text.into()));
+    }
+
+    /// Adds a link, unless a host path is shown at or below `path`. Call it after the mounts.
+    pub fn add_link(&mut self, path: &str, target: &str) {
+        if !self.is_taken(path) {
+            self.links.push((path.into(), target.into()));
+        }
     }
 
     /// Shows a FUSE mount or else the folder `inputs` at `/in`, and an empty folder that can be
