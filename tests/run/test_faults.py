@@ -1,18 +1,16 @@
 """Crashes, full disks, failing servers and rivals. Each has to end with a true receipt and nothing lost."""
 
 import hashlib
-import itertools
 import json
 import re
 import shlex
 import shutil
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import marker, processes_with, wait_until
 from support.diode import python
-from support.proxy import error
+from support.sweep import CALLS, DISK_FAULTS, REQUEST_FAULTS, RequestFault, at_every_call, strace
 
 RESULTS = {"a": b"frozen", "sub/b": b"b" * 100_000}
 PLACES = ["--in=data", "--out=results"]
@@ -47,37 +45,16 @@ def check_and_finish(diode, was_acknowledged, there, results=RESULTS):
     assert there() == results
 
 
-def traced(diode, *options):
-    """strace follows s3diode's threads, and lets go of the sandbox."""
-    log = diode.cwd.parent / "trace"
-    diode.wrapper = ["strace", "-f", "-b", "execve", "-qq", "-y", "-o", log, *options]
-    return log
-
-
-CALLS = {
-    "mkdir": "?mkdir,mkdirat",
-    "write": "write,pwrite64",
-    "fsync": "fsync",
-    "rename": "?rename,?renameat,renameat2",
-    "unlink": "?unlink,unlinkat",
-}
-
-
-@pytest.mark.parametrize(
-    ("fault", "calls"),
-    [("signal=KILL", calls) for calls in CALLS]
-    + [("error=ENOSPC", calls) for calls in ("mkdir", "fsync", "rename")],
-)
+@pytest.mark.parametrize(("fault", "calls"), DISK_FAULTS)
 def test_a_fault_at_every_step_of_a_run(diode, fault, calls):
     """Strikes each thread's first such call, then its second, and so on through freeze, seal and release."""
     diode.write("data/a", "frozen")
     note, endings = marker(), set()
-    for nth in itertools.count(1):
-        log = traced(diode, f"--trace={CALLS[calls]}", f"--inject={CALLS[calls]}:{fault}:when={nth}")
+    for one in at_every_call(diode, fault, calls):
+        diode.wrapper = one.wrapper
         done = diode("run", "--quiet", *PLACES, "--", *python(job(note)), status=None)
         diode.wrapper = []
-        if done.returncode == 0 and "INJECTED" not in log.read_text():
-            break
+        assert one.has_struck or done.returncode == 0
         endings.add(done.returncode)
         wait_until(lambda: not processes_with(note))
         # The supervisor may die with the last line in its hands, but not before the code has printed it.
@@ -95,12 +72,15 @@ def test_a_fault_at_every_step_of_a_run(diode, fault, calls):
         shutil.rmtree(diode.cwd / "results", ignore_errors=True)
         assert diode.run("--in=data", code="print(s3('GET', 'data/a').body)").stdout == "b'frozen'\n"
         shutil.rmtree(diode.own)
-    assert nth > 3 and endings <= {-9, 137, 0, 1, 123, 125}
+    assert one.nth > 3 and endings <= {-9, 137, 0, 1, 123, 125}
 
 
 def test_state_is_on_disk_before_it_is_claimed(diode):
     diode.write("data/a", "frozen")
-    log = traced(diode, "--trace=" + ",".join(CALLS[calls] for calls in ("fsync", "rename", "unlink")))
+    log = diode.cwd.parent / "trace"
+    diode.wrapper = strace(
+        log, "--trace=" + ",".join(CALLS[calls] for calls in ("fsync", "rename", "unlink"))
+    )
     diode("run", *PLACES, "--", *python(job()))
 
     def replaced(name):
@@ -145,43 +125,24 @@ def in_bucket(bucket):
 
 
 @pytest.mark.parametrize("is_stored", [False, True])
-@pytest.mark.parametrize("fault", ["kill", "500", "503", "cut", "expired"])
+@pytest.mark.parametrize("fault", REQUEST_FAULTS)
 def test_a_fault_at_every_request_of_a_run(diode, bucket, proxy, fault, is_stored):
-    """With `is_stored` the server has carried out the request whose answer is lost."""
     bucket.put("in/a", b"a")
     flags = [f"--in={bucket}/in/", f"--out={bucket}/out/::s3://results/"]
     note = marker()
     # A listing and a fetch, the output's listing, a put, and an upload's start, two parts and end.
     for nth in range(8):
-        count, started = itertools.count(), threading.Event()
-
-        def strike(request, nth=nth, count=count, started=started):
-            number = next(count)
-            if number < nth or (number > nth and fault != "expired"):
-                return None
-            response = proxy.forward(request) if is_stored else error(500, "InternalError")
-            if fault == "kill":
-                started.wait()
-                started.process.kill()
-            elif fault == "cut":
-                response.cut_at = len(response.body) // 2
-                return response
-            return (
-                error(400, "ExpiredToken")
-                if fault == "expired"
-                else error(int(fault.replace("kill", "500")), "SlowDown")
-            )
-
-        proxy.tamper = strike
-        with diode.start("run", *flags, "--", *python(f"{WRITE_BIG}  # {note}")) as started.process:
-            started.set()
-            stdout, stderr = started.process.communicate(timeout=120)
+        with (
+            RequestFault(proxy, fault, is_stored, nth) as one,
+            diode.start("run", *flags, "--", *python(f"{WRITE_BIG}  # {note}")) as process,
+        ):
+            one.watch(process)
+            stdout, stderr = process.communicate(timeout=120)
+            wait_until(lambda: not processes_with(note))
         expected = {"kill": -9, "expired": 125 if nth < 2 else 123}.get(fault, 0)
-        assert started.process.returncode == expected, (nth, stderr)
+        assert process.returncode == expected, (nth, stderr)
         assert fault != "expired" or "credentials" in stderr, nth
-        assert next(count) > nth
-        wait_until(lambda: not processes_with(note))
-        proxy.tamper = lambda request: None
+        assert one.has_struck
         check_and_finish(diode, "acknowledged" in stdout, in_bucket(bucket), BIG)
         shutil.rmtree(diode.own)
         for key in ("out/a", "out/big"):
