@@ -101,8 +101,17 @@ impl Line {
 
 impl Log {
     /// Starts the log afresh, with the fewest lines that come to these changes and questions.
-    pub fn create(outbox: &Path, changes: &Changes, asked: &Asked) -> io::Result<Self> {
+    ///
+    /// With [`Durability::Synced`], a power cut leaves either the earlier log or all of these lines.
+    pub fn create(
+        outbox: &Path,
+        changes: &Changes,
+        asked: &Asked,
+        contents: Durability,
+    ) -> io::Result<Self> {
         let mut handle = None;
+        // A synced replace would also sync the folder, which can fail after the rename. The caller
+        // would then go on appending to a log that no longer has a name.
         files::replace(&path(outbox), Durability::Lazy, |out| {
             FORMAT.write_line(out, ())?;
             for question in &asked.questions {
@@ -123,6 +132,9 @@ impl Log {
             // old log and the first use of the new log.
             io::Write::flush(out)?;
             let file = out.get_ref().try_clone()?;
+            if contents == Durability::Synced {
+                file.sync_all()?;
+            }
             let end = file.metadata()?.len();
             handle = Some((file, end));
             Ok(())
@@ -141,7 +153,8 @@ impl Log {
         if self.lines <= 2 * lines_of(changes, asked) + SLACK_LINES {
             return Ok(None);
         }
-        Self::create(&self.outbox, changes, asked).map(Some)
+        // This log may be the only record of a conversation's earlier connections, which are durable.
+        Self::create(&self.outbox, changes, asked, Durability::Synced).map(Some)
     }
 
     pub fn append(&mut self, line: &Line) -> io::Result<()> {

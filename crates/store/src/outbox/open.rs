@@ -10,7 +10,7 @@ use super::log::{Line, Log};
 use super::object::{Changes, Object, is_marker};
 use super::question::{Asked, Question};
 use super::quota::{Charge, OutboxLimits, Refusal};
-use crate::files;
+use crate::files::{self, Durability};
 
 #[derive(Debug)]
 pub struct Outbox {
@@ -34,7 +34,8 @@ impl Outbox {
         let mut state = State::default();
         let cannot = || format!("cannot create {}", dir.display());
         files::create_dirs(&blob::folder(dir)).context(cannot)?;
-        let log = Log::create(dir, &state.changes, &state.asked).context(cannot)?;
+        let log =
+            Log::create(dir, &state.changes, &state.asked, Durability::Lazy).context(cannot)?;
         state.log = Some(log);
         Ok(Self {
             blobs,

@@ -156,7 +156,9 @@ impl Outbox {
         let blobs = Arc::new(Blobs::new(dir, limits));
         let mut state = SealedOutbox::recover(dir)?.index.adopt(&blobs, now)?;
         let cannot = || format!("cannot open the outbox in {}", dir.display());
-        let log = Log::create(dir, &state.changes, &state.asked).context(cannot)?;
+        // The seal stands in for the new log until `remove_seal` has synced that log.
+        let log =
+            Log::create(dir, &state.changes, &state.asked, Durability::Lazy).context(cannot)?;
         remove_seal(dir).context(cannot)?;
         state.log = Some(log);
         Ok(Self {
