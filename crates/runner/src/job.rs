@@ -87,11 +87,19 @@ fn carry_out(
     }
     hints.append(&mut live.hints);
 
+    // In a job, only a full folder or a killed background process cuts a file short.
+    let had_room = ran
+        .as_ref()
+        .is_ok_and(|ran| !ran.finished.work_folder_was_full);
     let decision = match ran {
         Ok(ran) => {
             let ending = ending_of(&ran, &program_of(&job.command), &limits);
             let ending = ending.unless_interrupted(stop);
-            let mut sealed = live.seal(&ran.finished.dead, ending, Activity::default());
+            let activity = Activity {
+                orphaned: ran.finished.orphaned_files.clone(),
+                ..Activity::default()
+            };
+            let mut sealed = live.seal(&ran.finished.dead, ending, activity);
             if let Err(error) = drain(engine, ran.finished, stop) {
                 sealed.fail(error);
             }
@@ -99,6 +107,9 @@ fn carry_out(
         }
         Err(error) => Decision::Held(live.seal_after_failure(error, Activity::default())),
     };
+    if had_room && let Decision::Held(outcome) = &decision {
+        tell_if_a_writer_was_killed(&outcome.receipt, &**observer);
+    }
     match decision {
         Decision::Due(due) => {
             tell_if_nothing_was_written(due.receipt(), &**observer);
@@ -209,6 +220,16 @@ fn drain(engine: &Engine, finished: Finished, stop: &CancellationToken) -> Resul
         Ok(Ok(drained)) => drained,
         // The run is interrupted anyway, so output that nobody takes is no further failure.
         Ok(Err(_)) | Err(_) => Ok(()),
+    }
+}
+
+fn tell_if_a_writer_was_killed(receipt: &Receipt, observer: &dyn Observer) {
+    if let Some(first) = receipt.outputs.iter().find(|output| output.cut_short) {
+        observer.notice(&format!(
+            "a background process still had {} open for writing after the command ended, and was \
+             killed; have the command wait for its background processes, or stop them",
+            first.url
+        ));
     }
 }
 

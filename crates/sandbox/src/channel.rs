@@ -1,5 +1,6 @@
 //! What the supervisor and init say to each other, with the descriptors that go along.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -14,6 +15,8 @@ use rustix::net::{
 };
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::FileId;
 
 const MAX_DESCRIPTORS: usize = 8;
 const MAX_MESSAGE_BYTES: u32 = 32 << 20;
@@ -73,8 +76,14 @@ pub enum Signal {
 /// Init's last message.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Ended {
-    Status(i32),
-    NotStarted { errno: i32 },
+    Exited {
+        status: i32,
+        /// The files that background processes have open for writing. Those processes are paused.
+        open_files: BTreeSet<FileId>,
+    },
+    NotStarted {
+        errno: i32,
+    },
 }
 
 /// Sends the message's length together with the descriptors, and then the message as JSON.

@@ -1,5 +1,6 @@
 //! The supervisor's side of a sandbox: set it up, run the command, and see every process dead.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
@@ -21,7 +22,7 @@ use crate::launch::{Launch, Shown, USER};
 use crate::streams::Pump;
 use crate::usage::Meter;
 use crate::view::{HOME, TMP, WORK};
-use crate::{Edit, Editor, Folder, Fuse, Limits, Spec, Streams, edit};
+use crate::{Edit, Editor, FileId, Folder, Fuse, Limits, Spec, Streams, edit};
 
 pub(crate) const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
@@ -73,6 +74,9 @@ pub struct Finished {
     pub dead: Dead,
     pub ending: Ending,
     pub work_folder_was_full: bool,
+    /// The files that background processes had open for writing when they were killed. It is empty
+    /// unless the command ended by itself.
+    pub orphaned_files: BTreeSet<FileId>,
     pumps: Vec<Pump>,
 }
 
@@ -217,10 +221,10 @@ impl Sandbox {
             &ends.each_ref().map(AsFd::as_fd),
         );
         drop(ends);
-        let ending = match started {
+        let (ending, orphaned_files) = match started {
             Ok(()) => self.watch().context(|| "cannot watch the sandbox")?,
             // Init has gone, so something has stopped the sandbox already.
-            Err(_) => Ending::Stopped,
+            Err(_) => (Ending::Stopped, BTreeSet::new()),
         };
         let work_folder_was_full = self.meter.is_full();
         let dead = self.end().context(|| "cannot end the sandbox")?;
@@ -228,34 +232,42 @@ impl Sandbox {
             dead,
             ending,
             work_folder_was_full,
+            orphaned_files,
             pumps,
         })
     }
 
-    /// Waits until the command ends or passes a limit.
-    fn watch(&self) -> io::Result<Ending> {
+    /// Waits until the command ends or passes a limit. Also returns [`Finished::orphaned_files`].
+    fn watch(&self) -> io::Result<(Ending, BTreeSet<FileId>)> {
         let mut pause = SAMPLE_EVERY;
         while !is_readable(&self.channel, Some(pause))? {
             let began = Instant::now();
             if let Some(excess) = self.excess(0)? {
-                return Ok(excess);
+                return Ok((excess, BTreeSet::new()));
             }
             pause = pause_after(began);
         }
         let Ok((ended, [])) = channel::receive(&self.channel) else {
-            return Ok(Ending::Stopped);
+            return Ok((Ending::Stopped, BTreeSet::new()));
         };
         match ended {
-            Ended::Status(0) => Ok(Ending::Exited(ExitStatus::default())),
-            // A command that could not fork may have given up before the next sample.
-            Ended::Status(raw) => match self.excess(1)? {
-                Some(excess) => Ok(excess),
-                None => Ok(Ending::Exited(ExitStatus::from_raw(raw))),
-            },
+            Ended::Exited { status, open_files } => Ok((self.ending_of(status)?, open_files)),
             Ended::NotStarted { errno } => {
-                Ok(Ending::NotStarted(io::Error::from_raw_os_error(errno)))
+                let cause = io::Error::from_raw_os_error(errno);
+                Ok((Ending::NotStarted(cause), BTreeSet::new()))
             }
         }
+    }
+
+    fn ending_of(&self, raw_status: i32) -> io::Result<Ending> {
+        let status = ExitStatus::from_raw(raw_status);
+        // A command that could not fork may have given up before the next sample.
+        if !status.success()
+            && let Some(excess) = self.excess(1)?
+        {
+            return Ok(excess);
+        }
+        Ok(Ending::Exited(status))
     }
 
     /// The limit that the code is past, if there is one. `just_ended` is the number of processes

@@ -1,5 +1,6 @@
 //! Init: the sandbox's first process, which confines itself and then starts the command.
 
+mod background;
 mod commands;
 mod landlock;
 mod seccomp;
