@@ -9,6 +9,7 @@ use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags, Stat};
 use s3diode_types::MAX_KEY_BYTES;
+use serde::{Deserialize, Serialize};
 
 /// A folder of the sandbox. It holds its mount open, so it can be read after the sandbox has ended.
 #[derive(Clone, Debug)]
@@ -43,7 +44,7 @@ pub struct Stamp {
 }
 
 /// What identifies a file under any of its names.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct FileId {
     device: u64,
     inode: u64,
@@ -55,6 +56,10 @@ impl FileId {
             device: stat.st_dev,
             inode: stat.st_ino,
         }
+    }
+
+    pub(crate) fn shares_device(&self, other: &Self) -> bool {
+        self.device == other.device
     }
 }
 

@@ -12,6 +12,7 @@ use std::time::Duration;
 use rustix::process::{Pid, PidfdFlags, WaitOptions};
 use s3diode_types::{Error, Result};
 
+use super::background;
 use crate::channel::{self, Ended, Request, Setup, Signal};
 use crate::view::WORK;
 
@@ -34,7 +35,7 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
         let (request, streams) = channel::receive_any(supervisor)?;
         match request {
             Request::Run => {
-                let ended = run(command(setup, &setup.command, streams)?)?;
+                let ended = run(command(setup, &setup.command, streams)?, setup.has_out)?;
                 channel::send(supervisor, &ended, &[])?;
                 // Init waits here, so that the supervisor can measure the sandbox before ending it.
                 let _count = supervisor.read(&mut [0])?;
@@ -139,7 +140,7 @@ fn spawn(command: &mut Command) -> Result<Pid, i32> {
 }
 
 /// Runs the one command of a job to its end, and reaps orphans meanwhile.
-fn run(mut command: Command) -> Result<Ended> {
+fn run(mut command: Command, has_out: bool) -> Result<Ended> {
     let spawned = spawn(&mut command);
     // Init's own copies would keep the streams open.
     drop(command);
@@ -152,7 +153,10 @@ fn run(mut command: Command) -> Result<Ended> {
         if let Some((pid, status)) = reaped
             && pid == command_pid
         {
-            return Ok(Ended::Status(status.as_raw()));
+            return Ok(Ended::Exited {
+                status: status.as_raw(),
+                open_files: background::pause_and_find_open_files(has_out)?,
+            });
         }
     }
 }
