@@ -80,6 +80,31 @@ need_npm_packages() {
     completed "$1" "$(cat "$2/package-lock.json")"
 }
 
+# need_runsc FOLDER: puts gVisor at FOLDER/runsc, and is false if there is none to be had. Debian 12's own package is
+# too old, so the backport is unpacked. apt gets lists of its own for that, and the machine's sources stay as they are.
+need_runsc() {
+    local mirror options
+    fresh "$1" runsc && return
+    mkdir -p "$1/apt/lists/partial" "$1/apt/cache" "$1/apt/no-parts"
+    # shellcheck disable=SC2016
+    mirror=$(apt-get indextargets --format '$(REPO_URI)' 'Codename: bookworm' 2>/dev/null | sed -n 1p)
+    if [ -n "$mirror" ]; then
+        say "Unpacking runsc from Debian's backports"
+        echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] $mirror bookworm-backports main" >"$1/apt/sources.list"
+        options=(-o "Dir::Etc::sourcelist=$1/apt/sources.list" -o "Dir::Etc::sourceparts=$1/apt/no-parts")
+        options+=(-o "Dir::State::lists=$1/apt/lists" -o "Dir::Cache=$1/apt/cache" -o "APT::Sandbox::User=$(id -un)")
+        apt-get "${options[@]}" update -qq || exit
+        (cd "$1/apt" && apt-get "${options[@]}" download -qq runsc && dpkg-deb --extract runsc_*.deb unpacked) || exit
+        mv "$1/apt/unpacked/usr/bin/runsc" "$1/runsc"
+    elif has runsc; then
+        cp "$(command -v runsc)" "$1/runsc"
+    else
+        return 1
+    fi
+    rm -rf "$1/apt"
+    completed "$1" runsc
+}
+
 # Sets $s3diode to the debug binary.
 build() {
     say "Building"

@@ -9,7 +9,7 @@ import pytest
 pytest.register_assert_rewrite("support")
 
 import logs  # noqa: E402
-from support import AWS_ENVIRONMENT, BINARY, s3  # noqa: E402
+from support import AWS_ENVIRONMENT, BINARY, RUNSC, s3  # noqa: E402
 from support.diode import Diode  # noqa: E402
 from support.machine import machine  # noqa: E402
 from support.places import Place  # noqa: E402
@@ -22,6 +22,16 @@ ORDINARY_USER = 54321
 
 def pytest_addoption(parser):
     parser.addoption("--skip-slow", action="store_true", help="skip the tests that are marked slow")
+    parser.addoption(
+        "--backend", default="bubblewrap", help="the isolation for tests that are not marked both_backends"
+    )
+
+
+def pytest_generate_tests(metafunc):
+    test = metafunc.definition
+    if test.get_closest_marker("both_backends") and not test.get_closest_marker("bubblewrap_only"):
+        under_gvisor = pytest.param("gvisor", marks=pytest.mark.slow)
+        metafunc.parametrize("backend", ["bubblewrap", under_gvisor], indirect=True, scope="module")
 
 
 def pytest_collection_modifyitems(config, items):
@@ -53,6 +63,29 @@ def scratch():
 def binary(scratch):
     """Some tests find this copy on PATH, so it is named s3diode whatever the original is called."""
     return str(shutil.copy(BINARY, scratch / "s3diode"))
+
+
+@pytest.fixture(scope="session")
+def runsc(scratch):
+    """A copy that every user can run, or None."""
+    if not RUNSC.exists():
+        return None
+    (scratch / "gvisor").mkdir()
+    return str(shutil.copy(RUNSC, scratch / "gvisor/runsc"))
+
+
+@pytest.fixture(scope="module")
+def backend(request):
+    return getattr(request, "param", request.config.getoption("--backend"))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def isolation(backend, runsc):
+    """Has every `Diode` of a test start its sandboxes with the test's back end."""
+    if backend == "gvisor" and not runsc:
+        pytest.skip("runsc is not installed")
+    Diode.backend = backend
+    Diode.runsc = runsc
 
 
 @pytest.fixture(scope="session")

@@ -6,10 +6,13 @@ Each control is the same code on files that really are shared.
 import random
 import subprocess
 
+import pytest
 from support import PYTHON, marker
 from support.apart import LARGE, only_on, printed
 from support.diode import python, resume
 from support.machine import WITH_OVERLAYS
+
+pytestmark = pytest.mark.both_backends
 
 LOCKS = """
 import fcntl, json, struct

@@ -6,10 +6,13 @@ import sys
 import textwrap
 
 import pandas as pd
+import pytest
 from support import marker, processes_with, wait_until
 from support.apart import LARGE, LONG_AGO, only_on, printed, stat_all
 from support.diode import python
 from support.machine import WITH_COPIES
+
+pytestmark = pytest.mark.both_backends
 
 
 @only_on(["root", "user"])

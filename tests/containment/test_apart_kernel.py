@@ -6,9 +6,12 @@ Each control is the same code on files that really are shared.
 import json
 import os
 
+import pytest
 from support import marker
 from support.apart import LARGE, differences, only_on, printed
 from support.diode import python, resume
+
+pytestmark = pytest.mark.both_backends
 
 
 @only_on(["root", "user-no-namespace"])

@@ -1,8 +1,11 @@
 """The sandbox's mounts hide root's files and secrets, and `doctor` says which kind a machine gets."""
 
+import pytest
 from support import marker
 from support.apart import only_on
 from support.machine import KINDS, WITH_COPIES, WITH_OVERLAYS, WITHOUT_OVERLAYS
+
+pytestmark = pytest.mark.both_backends
 
 
 @only_on(["root"])

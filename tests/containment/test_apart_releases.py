@@ -5,6 +5,8 @@ import shutil
 import pytest
 from support import PYTHON, marker
 
+pytestmark = pytest.mark.both_backends
+
 
 def plant(name):
     return ["-c", f"import os; os.makedirs(os.path.dirname('/out/{name}')); open('/out/{name}', 'w')"]

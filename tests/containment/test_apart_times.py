@@ -7,9 +7,12 @@ import json
 import os
 import random
 
+import pytest
 from support.apart import LONG_AGO, differences, only_on, printed, stat_all
 from support.diode import python, resume
 from support.machine import KINDS
+
+pytestmark = pytest.mark.both_backends
 
 
 def some_of(names, seed):

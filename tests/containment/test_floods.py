@@ -4,6 +4,8 @@ import pytest
 from support import marker, peak_memory, processes_with
 from support.diode import python, resume
 
+pytestmark = pytest.mark.both_backends
+
 FLOODS = {
     "denied requests": """
         wire = http.client.HTTPConnection(*ADDRESS)

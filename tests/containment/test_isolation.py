@@ -10,6 +10,8 @@ import pytest
 from support import PYTHON, ROOT, marker
 from support.diode import python
 
+pytestmark = pytest.mark.both_backends
+
 WITHOUT_LANDLOCK = [PYTHON, "-c", (ROOT / "tests/support/without_landlock.py").read_text()]
 HAS_LANDLOCK = ctypes.CDLL(None).syscall(444, 0, 0, 1) >= 2
 # What a read-only mount does by itself.

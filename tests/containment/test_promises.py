@@ -6,8 +6,11 @@ import signal
 import sys
 import textwrap
 
+import pytest
 from support import KEY, SECRET, marker, processes_with, wait_until
 from support.diode import python, resume
+
+pytestmark = pytest.mark.both_backends
 
 WATCH = """
     import boto3, json, sys

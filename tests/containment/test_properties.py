@@ -10,6 +10,8 @@ from support import PYTHON, ROOT, s3
 from support.model import MinioModel, Model
 from support.programs import INPUTS, OUTPUTS, generate
 
+pytestmark = pytest.mark.both_backends
+
 SEEDS = range(int(os.getenv("S3DIODE_TEST_SEEDS", 6)))
 # Each case of a property of existing data takes several runs.
 SOME_SEEDS = SEEDS[::3]

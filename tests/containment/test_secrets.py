@@ -7,6 +7,8 @@ import pytest
 from support import PYTHON, marker
 from support.bare import connect
 
+pytestmark = pytest.mark.both_backends
+
 FILES = """.env .env.local .env.production prod.env .envrc .netrc .git-credentials .git/config .npmrc .pypirc
     .s3cfg .boto .pgpass .condarc pip.conf rclone.conf id_rsa id_ecdsa id_ed25519""".split()
 FOLDERS = [".aws", ".azure", ".ssh", ".gnupg", ".kube", ".docker"]

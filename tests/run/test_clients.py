@@ -12,13 +12,17 @@ from support import CONDA, TOOLS, s3
 from support.diode import Diode
 from support.workloads import CASES, WORKLOADS, is_installed
 
+pytestmark = pytest.mark.both_backends
+
 
 @pytest.fixture(scope="module")
-def one_run(binary, scratch, endpoint):
+def one_run(binary, scratch, endpoint, client, isolation):
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         diode = Diode(binary, Path(folder), endpoint)
         diode.host(sys.executable, WORKLOADS, "seed", timeout=600)
         mounts = [WORKLOADS, TOOLS / "js", Path(shutil.which("node")).resolve().parents[1], CONDA]
+        for key in s3.keys(client, "results"):
+            client.delete_object(Bucket="results", Key=key)
         done = diode.run(
             *("--in", "s3://data/in/", "--out", "s3://results/out/", "--timeout", "15m"),
             *(f"--mount={path}" for path in mounts if path.exists()),

@@ -9,6 +9,7 @@ ROOT = Path(__file__).resolve().parents[2]
 BINARY = Path(os.getenv("S3DIODE_TEST_BINARY", ROOT / "target/debug/s3diode"))
 TOOLS = ROOT / ".tools"
 CONDA = TOOLS / "conda"
+RUNSC = TOOLS / "gvisor/runsc"
 # Every user can run this one, wherever the checkout is.
 PYTHON = "/usr/bin/python3"
 

@@ -1,6 +1,7 @@
 """The s3diode command, run as one user in a folder and a home of its own."""
 
 import contextlib
+import itertools
 import json
 import os
 import subprocess
@@ -38,6 +39,10 @@ def writes(**objects):
 
 
 class Diode:
+    # The `backend` fixture sets these for each test.
+    backend = "bubblewrap"
+    runsc = None
+
     def __init__(self, binary, folder, endpoint, user=None):
         self.binary, self.user = binary, user
         self.cwd, self.home, self.own = folder / "project", folder / "home", folder / "s3diode"
@@ -54,6 +59,19 @@ class Diode:
             "S3DIODE_HOME": str(self.own),
             "PATH": "/usr/local/bin:/usr/bin:/bin" if user else os.environ["PATH"],
         }
+        if self.runsc:
+            self.env["S3DIODE_RUNSC"] = self.runsc
+
+    def with_backend(self, command):
+        """Adds --isolation to a command line that starts a sandbox."""
+        words = list(map(str, command))
+        for index, pair in enumerate(itertools.pairwise(words)):
+            if self.backend != "bubblewrap" and pair in [
+                (str(self.binary), "run"),
+                (str(self.binary), "mcp"),
+            ]:
+                return [*words[: index + 2], f"--isolation={self.backend}", *words[index + 2 :]]
+        return words
 
     def give(self, *paths):
         for path in paths if self.user else []:
@@ -77,7 +95,9 @@ class Diode:
         assert is_disabled or is_mocked, "the command could reach the real metadata address"
         identity = {"user": self.user, "group": self.user, "extra_groups": []} if self.user else {}
         defaults = {"stdin": PIPE, "stdout": PIPE, "stderr": PIPE, "text": True, "cwd": self.cwd}
-        return subprocess.Popen(list(map(str, command)), env=self.env, **{**defaults, **identity, **options})
+        return subprocess.Popen(
+            self.with_backend(command), env=self.env, **{**defaults, **identity, **options}
+        )
 
     def host(self, *command, status=0, input=None, timeout=120, **options):
         """Runs a command without any protection, as controls do."""

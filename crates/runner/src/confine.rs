@@ -84,6 +84,7 @@ pub fn confine(
     let scope = plan.scope();
     let host_names = scope.buckets().map(|bucket| format!("{bucket}.localhost"));
     let spec = Spec {
+        backend: config.sandbox.backend,
         view,
         command: command.clone(),
         environment,

@@ -6,7 +6,7 @@ use s3diode_config::Limits;
 use s3diode_engine::Engine;
 use s3diode_engine::health::Check;
 use s3diode_sandbox::{Ending, Inputs, Kernel, Lookup, Shown, Spec, Streams, View};
-use s3diode_types::{Error, Result, RunId};
+use s3diode_types::{Backend, Error, Result, RunId};
 
 use crate::confine::{sandbox_limits, start_sandbox};
 use crate::environment::PORT;
@@ -16,7 +16,7 @@ use crate::files::InputFolder;
 /// cache, so `/in` is not tried.
 pub fn checks(engine: Option<&Engine>) -> Vec<Check> {
     let inputs = engine.and_then(empty_input_folder);
-    let tried = try_sandbox(inputs.as_ref());
+    let tried = try_sandbox(Backend::Bubblewrap, inputs.as_ref());
     let sandbox = match &tried {
         Ok(_) => Check::ok("sandbox", "a command ran with every protection on"),
         Err(error) => Check::of("sandbox", Err(error.clone())),
@@ -28,7 +28,27 @@ pub fn checks(engine: Option<&Engine>) -> Vec<Check> {
             checks.push(fuse(shown));
         }
     }
+    checks.push(gvisor());
     checks
+}
+
+/// Only `--isolation gvisor` needs gVisor, so a machine without it gets a warning and no failure.
+fn gvisor() -> Check {
+    match try_gvisor() {
+        Ok(version) => Check::ok("gvisor", format!("a command ran under {version}")),
+        Err(error) => {
+            let drawback = format!("--isolation gvisor is not usable: {}", error.message);
+            Check::warning("gvisor", drawback, &error.help.unwrap_or_default())
+        }
+    }
+}
+
+/// Returns the version and the path of runsc.
+fn try_gvisor() -> Result<String> {
+    let path = s3diode_sandbox::runsc()?;
+    let version = s3diode_sandbox::runsc_version(&path)?;
+    try_sandbox(Backend::Gvisor, None)?;
+    Ok(format!("{version} at {}", path.display()))
 }
 
 fn empty_input_folder(engine: &Engine) -> Option<InputFolder> {
@@ -87,7 +107,7 @@ fn bubblewrap() -> Result<String> {
     Ok(format!("{version} at {}", path.display()))
 }
 
-fn try_sandbox(inputs: Option<&InputFolder>) -> Result<Shown> {
+fn try_sandbox(backend: Backend, inputs: Option<&InputFolder>) -> Result<Shown> {
     let mut view = View::new(Vec::new(), "/".into())?;
     let lookup = view.command(&["true".into()], "/usr/bin:/bin".as_ref(), false)?;
     let Lookup::Found(command) = lookup else {
@@ -96,6 +116,7 @@ fn try_sandbox(inputs: Option<&InputFolder>) -> Result<Shown> {
     };
     view.add_folders(inputs.map(|folder| folder.copies.path()), false);
     let spec = Spec {
+        backend,
         view,
         command,
         environment: Vec::new(),

@@ -24,7 +24,7 @@ const LISTS_OF_THE_HOST: [&str; 5] = [
 ];
 
 /// The code's user and group inside, whoever runs s3diode.
-pub const ID: &str = "1000";
+pub const ID: u32 = 1000;
 pub const USER: &str = "sandbox";
 
 /// bubblewrap's command line, and the descriptors that it names and has to inherit.

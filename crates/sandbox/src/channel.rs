@@ -1,6 +1,5 @@
 //! What the supervisor and init say to each other, with the descriptors that go along.
 
-use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::io::{self, IoSlice, IoSliceMut, Read, Write};
 use std::mem::MaybeUninit;
@@ -13,10 +12,11 @@ use rustix::net::{
     RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, SendAncillaryBuffer,
     SendAncillaryMessage, SendFlags,
 };
+use s3diode_types::Backend;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use crate::FileId;
+use crate::open_files::OpenFiles;
 
 const MAX_DESCRIPTORS: usize = 8;
 const MAX_MESSAGE_BYTES: u32 = 32 << 20;
@@ -27,6 +27,10 @@ pub struct Setup {
     pub command: Vec<OsString>,
     pub environment: Vec<(OsString, OsString)>,
     pub port: u16,
+    pub backend: Backend,
+    /// The code's limit on processes and threads.
+    pub processes: u64,
+    /// The limit that the host's kernel is to enforce.
     pub max_tasks: Option<u64>,
     /// The Landlock ABI version that the supervisor found, which is 0 without Landlock.
     pub landlock_abi: i32,
@@ -45,7 +49,8 @@ pub enum Request {
     /// Runs the command of the [`Setup`]. Init answers with [`Ended`], and takes no more requests.
     Run,
     /// Starts one command of a session, in a process group of its own. Init answers with the
-    /// command's pid and pidfd, or with an errno.
+    /// command's pid and pidfd, or with an errno. The guest's init can send no pidfd, so it gets a
+    /// socket after the streams, and closes that when the command has ended.
     Spawn(Vec<OsString>),
     /// Sends a signal to the process group with this id. Init does not answer.
     Signal(i32, Signal),
@@ -56,6 +61,11 @@ pub enum Request {
     Wait(i32),
     /// Changes a file. Init answers with an errno, or with `None` and any file that it created.
     Edit(Edit),
+    /// Asks the guest's init for the [`OpenFiles`].
+    OpenFiles,
+    /// Has the outer init start gVisor. It comes with the guest's channel and the relay's socket, and
+    /// init does not answer.
+    StartGuest,
 }
 
 /// A change to the sandbox's files. A relative path is in the work folder.
@@ -79,7 +89,7 @@ pub enum Ended {
     Exited {
         status: i32,
         /// The files that background processes have open for writing. Those processes are paused.
-        open_files: BTreeSet<FileId>,
+        open_files: OpenFiles,
     },
     NotStarted {
         errno: i32,

@@ -8,16 +8,17 @@ use std::path::Path;
 use std::process::{Child, Command, Stdio};
 use std::sync::mpsc::Sender;
 
-use s3diode_types::{Context, Error, Result};
+use s3diode_types::{Backend, Context, Error, Result};
 
 use crate::arguments::{Arguments, ID, USER};
 use crate::private::{self, Namespace, Rights, Wanted};
 use crate::view::{INIT, Layout, WORK};
-use crate::{Fuse, sys, unused_id};
+use crate::{Fuse, gvisor, sys, unused_id};
 
 /// All that is needed to start bubblewrap.
 #[derive(Debug)]
 pub struct Launch {
+    pub backend: Backend,
     pub layout: Layout,
     pub work_bytes: u64,
     pub host_names: Vec<String>,
@@ -74,8 +75,14 @@ impl Launch {
             "--unshare-uts",
             "--unshare-cgroup",
         ]);
-        arguments.add(["--disable-userns", "--cap-drop", "ALL"]);
-        arguments.add(["--uid", ID, "--gid", ID, "--hostname", USER]);
+        match self.backend {
+            Backend::Bubblewrap => arguments.add(["--disable-userns"]),
+            // runsc needs user namespaces. The code's requests for one never reach the host's kernel.
+            Backend::Gvisor => arguments.add(["--size", "1048576", "--tmpfs", gvisor::STATE]),
+        }
+        let id = ID.to_string();
+        arguments.add(["--cap-drop", "ALL"]);
+        arguments.add(["--uid", &id, "--gid", &id, "--hostname", USER]);
         arguments.add(["--new-session", "--die-with-parent", "--as-pid-1"]);
         arguments.file_system(self.layout, self.work_bytes, &self.host_names)?;
         arguments.add(["--chdir", WORK, "--", INIT]);

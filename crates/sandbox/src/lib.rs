@@ -1,4 +1,4 @@
-//! Isolates a process with bubblewrap, seccomp and Landlock.
+//! Isolates a process with bubblewrap, seccomp and Landlock, or with gVisor inside bubblewrap.
 //!
 //! ```text
 //! supervisor ── bwrap ── init (this binary again, PID 1) ── the command
@@ -16,8 +16,10 @@ mod channel;
 mod diagnose;
 mod edit;
 mod folder;
+mod gvisor;
 mod inside;
 mod launch;
+mod open_files;
 mod private;
 mod session;
 mod streams;
@@ -30,10 +32,13 @@ mod view;
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 
+use s3diode_types::Backend;
+
 pub use channel::{Edit, Signal};
 pub use diagnose::{Kernel, bubblewrap, bubblewrap_version};
 pub use edit::Editor;
 pub use folder::{Entry, FileId, Folder, Stamp};
+pub use gvisor::{runsc, runsc_version};
 pub use inside::become_init_if_asked;
 pub use launch::{Inputs, Shown};
 pub use session::{Process, Session};
@@ -44,6 +49,7 @@ pub use view::{Lookup, Masked, View};
 /// What to run, and what it may see and use.
 #[derive(Debug)]
 pub struct Spec {
+    pub backend: Backend,
     pub view: View,
     /// The command line, as [`View::command`] returned it.
     pub command: Vec<OsString>,

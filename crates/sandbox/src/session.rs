@@ -5,6 +5,7 @@ use std::ffi::OsString;
 use std::fs::File;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
@@ -12,6 +13,7 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use crate::channel::{self, Request, Signal};
+use crate::open_files::OpenFiles;
 use crate::supervise::{SAMPLE_EVERY, pause_after};
 use crate::{Dead, Edit, Editor, Ending, FileId, Sandbox, streams};
 
@@ -50,8 +52,10 @@ impl Process {
 
 impl Session {
     pub fn new(sandbox: Sandbox) -> io::Result<Self> {
-        sandbox.channel.set_read_timeout(Some(ANSWER_DUE))?;
-        sandbox.channel.set_write_timeout(Some(ANSWER_DUE))?;
+        for channel in [&sandbox.channel, sandbox.commands()] {
+            channel.set_read_timeout(Some(ANSWER_DUE))?;
+            channel.set_write_timeout(Some(ANSWER_DUE))?;
+        }
         let session = Self(Arc::new(Mutex::new(Watched {
             sandbox,
             excess: None,
@@ -74,9 +78,20 @@ impl Session {
             streams::hand_over(stream);
         }
         let watched = self.lock();
-        let channel = &watched.sandbox.channel;
-        channel::send(channel, &Request::Spawn(command), &streams)?;
-        let (answer, descriptors) = channel::receive_any::<Result<i32, i32>>(channel)?;
+        let channel = watched.sandbox.commands();
+        let request = Request::Spawn(command);
+        // The process's handle is a pidfd that init sends, or a socket that the guest's init closes.
+        let mut descriptors = Vec::new();
+        if watched.sandbox.guest.is_some() {
+            let (ours, theirs) = UnixStream::pair()?;
+            let [stdin, stdout, stderr] = streams;
+            channel::send(channel, &request, &[stdin, stdout, stderr, theirs.as_fd()])?;
+            descriptors.push(ours.into());
+        } else {
+            channel::send(channel, &request, &streams)?;
+        }
+        let (answer, received) = channel::receive_any::<Result<i32, i32>>(channel)?;
+        descriptors.extend(received);
         match answer {
             Ok(pid) => {
                 let [handle] = channel::exactly(descriptors)?;
@@ -89,14 +104,14 @@ impl Session {
     /// Sends a signal to a command and to the other processes of its group.
     pub fn signal(&self, process: &Process, signal: Signal) -> io::Result<()> {
         let request = Request::Signal(process.pid, signal);
-        channel::send(&self.lock().sandbox.channel, &request, &[])
+        channel::send(self.lock().sandbox.commands(), &request, &[])
     }
 
     /// Blocks until the command has ended, for at most a minute.
     pub fn wait(&self, process: &Process) -> io::Result<ExitStatus> {
         channel::is_readable(process, Some(ANSWER_DUE))?;
         let watched = self.lock();
-        let channel = &watched.sandbox.channel;
+        let channel = watched.sandbox.commands();
         channel::send(channel, &Request::Wait(process.pid), &[])?;
         let (status, []) = channel::receive::<Option<i32>, 0>(channel)?;
         match status {
@@ -106,7 +121,21 @@ impl Session {
     }
 
     pub fn files_open_for_writing(&self) -> BTreeSet<FileId> {
-        self.lock().sandbox.meter.files_open_for_writing()
+        let sandbox = &self.lock().sandbox;
+        let Some(guest) = &sandbox.guest else {
+            return sandbox.meter.files_open_for_writing();
+        };
+        let answer = channel::send(&guest.channel, &Request::OpenFiles, &[])
+            .and_then(|()| channel::receive::<OpenFiles, 0>(&guest.channel));
+        match answer {
+            Ok((files, [])) => sandbox.identify(files),
+            Err(_) => {
+                // The conversation must not end as if no file were open, so its sandbox dies first.
+                sandbox.stopper().stop();
+                let _ = channel::is_readable(&sandbox.channel, Some(ANSWER_DUE));
+                BTreeSet::new()
+            }
+        }
     }
 
     /// The limit for which every process was killed since the last call, if there is one.
@@ -140,7 +169,7 @@ impl Watched {
     fn enforce_limits(&mut self) -> io::Result<()> {
         if let Some(excess) = self.sandbox.excess(0)? {
             self.excess = Some(excess);
-            channel::send(&self.sandbox.channel, &Request::KillAll, &[])?;
+            channel::send(self.sandbox.commands(), &Request::KillAll, &[])?;
         }
         Ok(())
     }

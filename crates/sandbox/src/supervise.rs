@@ -14,15 +14,17 @@ use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use rustix::process::{Resource, Rlimit, Signal};
-use s3diode_types::{Context, Error, Result};
+use s3diode_types::{Backend, Context, Error, Result};
 
 use crate::arguments::USER;
 use crate::channel::{self, Confined, Ended, Request, Setup, is_readable};
 use crate::diagnose::{self, Kernel};
+use crate::gvisor::{self, Guest};
 use crate::launch::{Launch, Shown};
+use crate::open_files::OpenFiles;
 use crate::streams::Pump;
 use crate::usage::Meter;
-use crate::view::{HOME, TMP, WORK};
+use crate::view::{HOME, INIT, TMP, WORK};
 use crate::{Edit, Editor, FileId, Folder, Fuse, Limits, Spec, Streams, edit};
 
 pub(crate) const SAMPLE_EVERY: Duration = Duration::from_millis(50);
@@ -31,16 +33,18 @@ pub(crate) const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 #[derive(Debug)]
 pub struct Sandbox {
     pub(crate) channel: UnixStream,
+    /// Set under gVisor.
+    pub(crate) guest: Option<Guest>,
     shown: Shown,
     out: Option<Folder>,
-    work: Folder,
+    tmp: Folder,
     init: Stopper,
     pub(crate) meter: Meter,
     limits: Limits,
     /// The thread that started bubblewrap, and waits for it.
     keeper: Option<JoinHandle<Result<ExitStatus>>>,
     /// The pipe stays open so that a late write to standard error by bubblewrap or init succeeds.
-    _complaints: PipeReader,
+    complaints: PipeReader,
 }
 
 /// Ends a sandbox from any thread. It holds a pidfd, so it can never hit another process.
@@ -113,21 +117,29 @@ impl Sandbox {
         raise_descriptor_limit();
 
         let environment = environment(spec.view.search_path(), spec.environment);
-        // The kernel's limit leaves room for init and for one process too many, so that the meter
-        // can see that the code has passed its own limit.
-        let max_tasks = if kernel.counts_processes_by_namespace {
-            Some(spec.limits.processes.saturating_add(2))
-        } else {
-            None
-        };
-        let layout = spec
-            .view
-            .into_layout(spec.limits.work_bytes, kernel.guards_fifos())?;
+        let mut layout = spec.view.into_layout(
+            spec.limits.work_bytes,
+            spec.backend == Backend::Gvisor || kernel.guards_fifos(),
+        )?;
+        if spec.backend == Backend::Gvisor {
+            gvisor::add_to_layout(&mut layout, gvisor::runsc()?, &[INIT.into()]);
+        }
         let has_out = layout.has_out;
+        let setup = Setup {
+            has_out,
+            command: spec.command,
+            environment,
+            port: spec.port,
+            backend: spec.backend,
+            processes: spec.limits.processes,
+            max_tasks: max_tasks(kernel, spec.backend, spec.limits.processes),
+            landlock_abi: kernel.landlock_abi,
+        };
 
         let (channel, channel_of_init) = UnixStream::pair()?;
         let (mut complaints, complaints_writer) = io::pipe()?;
         let launch = Launch {
+            backend: spec.backend,
             layout,
             work_bytes: spec.limits.work_bytes,
             host_names: spec.host_names,
@@ -147,14 +159,6 @@ impl Sandbox {
             if let Some(fuse) = fuse {
                 serve_inputs(fuse)?;
             }
-            let setup = Setup {
-                has_out,
-                command: spec.command,
-                environment,
-                port: spec.port,
-                max_tasks,
-                landlock_abi: kernel.landlock_abi,
-            };
             channel::send(&channel, &setup, &[])?;
             // The listener, init's pidfd and `/proc` come first, and the writable folders follow.
             let (Confined, mut descriptors) = channel::receive_any(&channel)?;
@@ -179,20 +183,53 @@ impl Sandbox {
         let Some(tmp) = folders.first() else {
             return Err(Error::bug("a sandbox without /tmp"));
         };
-        let work_in_tmp = WORK.trim_start_matches(TMP).trim_start_matches('/');
-        let work = Folder::new(tmp.try_clone()?).below(work_in_tmp);
-        let sandbox = Self {
+        let tmp = Folder::new(tmp.try_clone()?);
+        let mut sandbox = Self {
             channel,
+            guest: None,
             shown,
             out,
-            work,
+            tmp,
             init: Stopper(Arc::new(init)),
             meter: Meter { proc, folders },
             limits: spec.limits,
             keeper: Some(keeper),
-            _complaints: complaints,
+            complaints,
         };
+        if spec.backend == Backend::Gvisor {
+            sandbox.start_guest(&setup)?;
+        }
         Ok((sandbox, listener.into()))
+    }
+
+    /// A sandbox whose guest does not start is ended, so no code ever runs without gVisor.
+    fn start_guest(&mut self, setup: &Setup) -> Result<()> {
+        let cause = match Guest::start(&self.channel, setup, &self.meter) {
+            Ok(guest) => {
+                self.guest = Some(guest);
+                return Ok(());
+            }
+            Err(cause) => cause,
+        };
+        self.end()?;
+        let mut said = Vec::new();
+        (&self.complaints).take(4096).read_to_end(&mut said)?;
+        if said.is_empty() {
+            return Err(gvisor::explain(&cause.to_string()));
+        }
+        Err(gvisor::explain(String::from_utf8_lossy(&said).trim()))
+    }
+
+    /// The channel to the init that starts the commands.
+    pub(crate) fn commands(&self) -> &UnixStream {
+        match &self.guest {
+            Some(guest) => &guest.channel,
+            None => &self.channel,
+        }
+    }
+
+    pub(crate) fn identify(&self, files: OpenFiles) -> BTreeSet<FileId> {
+        files.identify(&self.tmp, self.out.as_ref())
     }
 
     pub fn shown(&self) -> Shown {
@@ -204,7 +241,8 @@ impl Sandbox {
     }
 
     pub fn work_folder(&self) -> Folder {
-        self.work.clone()
+        let work_in_tmp = WORK.trim_start_matches(TMP).trim_start_matches('/');
+        self.tmp.below(work_in_tmp)
     }
 
     pub fn stopper(&self) -> Stopper {
@@ -217,7 +255,7 @@ impl Sandbox {
             .connect()
             .context(|| "cannot make the command's streams")?;
         let started = channel::send(
-            &self.channel,
+            self.commands(),
             &Request::Run,
             &ends.each_ref().map(AsFd::as_fd),
         );
@@ -241,18 +279,20 @@ impl Sandbox {
     /// Waits until the command ends or passes a limit. Also returns [`Finished::orphaned_files`].
     fn watch(&self) -> io::Result<(Ending, BTreeSet<FileId>)> {
         let mut pause = SAMPLE_EVERY;
-        while !is_readable(&self.channel, Some(pause))? {
+        while !is_readable(self.commands(), Some(pause))? {
             let began = Instant::now();
             if let Some(excess) = self.excess(0)? {
                 return Ok((excess, BTreeSet::new()));
             }
             pause = pause_after(began);
         }
-        let Ok((ended, [])) = channel::receive(&self.channel) else {
+        let Ok((ended, [])) = channel::receive(self.commands()) else {
             return Ok((Ending::Stopped, BTreeSet::new()));
         };
         match ended {
-            Ended::Exited { status, open_files } => Ok((self.ending_of(status)?, open_files)),
+            Ended::Exited { status, open_files } => {
+                Ok((self.ending_of(status)?, self.identify(open_files)))
+            }
             Ended::NotStarted { errno } => {
                 let cause = io::Error::from_raw_os_error(errno);
                 Ok((Ending::NotStarted(cause), BTreeSet::new()))
@@ -274,11 +314,20 @@ impl Sandbox {
     /// The limit that the code is past, if there is one. `just_ended` is the number of processes
     /// that still count although they have gone.
     pub(crate) fn excess(&self, just_ended: u64) -> io::Result<Option<Ending>> {
-        let usage = self.meter.sample(self.limits.memory_bytes)?;
-        if usage.tasks + just_ended > self.limits.processes {
+        let (has_too_many_tasks, memory_bytes) = match &self.guest {
+            Some(guest) => (guest.take_alarm()?, guest.memory_bytes(&self.meter)?),
+            None => {
+                let usage = self.meter.sample(self.limits.memory_bytes)?;
+                (
+                    usage.tasks + just_ended > self.limits.processes,
+                    usage.memory_bytes,
+                )
+            }
+        };
+        if has_too_many_tasks {
             return Ok(Some(Ending::TooManyProcesses));
         }
-        if usage.memory_bytes > self.limits.memory_bytes {
+        if memory_bytes > self.limits.memory_bytes {
             return Ok(Some(Ending::TooMuchMemory));
         }
         Ok(None)
@@ -305,6 +354,19 @@ impl Editor for Sandbox {
 impl Drop for Sandbox {
     fn drop(&mut self) {
         let _ = self.end();
+    }
+}
+
+/// The limit on processes and threads that the host's kernel is to enforce.
+fn max_tasks(kernel: Kernel, backend: Backend, processes: u64) -> Option<u64> {
+    if !kernel.counts_processes_by_namespace {
+        return None;
+    }
+    match backend {
+        // This leaves room for init and for one process too many, so that the meter can see that the
+        // code has passed its own limit.
+        Backend::Bubblewrap => Some(processes.saturating_add(2)),
+        Backend::Gvisor => Some(gvisor::host_tasks(processes)),
     }
 }
 

@@ -86,6 +86,12 @@ pub fn unshare_user_and_mounts() -> io::Result<()> {
     Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER | UnshareFlags::NEWNS) }?)
 }
 
+/// Gives this process, which must have one thread, a user namespace of its own.
+pub fn unshare_user() -> io::Result<()> {
+    // SAFETY: the descriptor table is not among what is unshared.
+    Ok(unsafe { rustix::thread::unshare_unsafe(UnshareFlags::NEWUSER) }?)
+}
+
 /// Starts the command in these namespaces, which it joins in their order.
 pub fn start_in(command: &mut Command, namespaces: [OwnedFd; 2]) {
     let join = move || {

@@ -34,11 +34,10 @@ impl Meter {
     /// A page that several processes share is first counted for each of them. Only if that sum is
     /// over `memory_limit` is the page split between them, because that takes a walk over every page.
     pub fn sample(&self, memory_limit: u64) -> io::Result<Usage> {
-        let mut usage = Usage::default();
-        for folder in &self.folders {
-            let files = rustix::fs::fstatvfs(folder)?;
-            usage.memory_bytes += files.f_files.saturating_sub(files.f_ffree) * BYTES_PER_INODE;
-        }
+        let mut usage = Usage {
+            tasks: 0,
+            memory_bytes: self.bytes_of_inodes()?,
+        };
         let mut resident = Vec::new();
         for pid in self.pids_of_the_code()? {
             // A process that has just ended has nothing left to count.
@@ -63,6 +62,27 @@ impl Meter {
         Ok(usage)
     }
 
+    /// The memory that belongs to single processes, init included. Under gVisor, that is all but the
+    /// guest's own memory.
+    pub fn private_memory_bytes(&self) -> io::Result<u64> {
+        let mut bytes = self.bytes_of_inodes()?;
+        for pid in self.numbers_in(".")? {
+            if let Some((_, status)) = self.live_status(&pid) {
+                bytes += sum(&status, &["RssAnon:", "VmPTE:", "VmSwap:"]) << 10;
+            }
+        }
+        Ok(bytes)
+    }
+
+    fn bytes_of_inodes(&self) -> io::Result<u64> {
+        let mut bytes = 0;
+        for folder in &self.folders {
+            let files = rustix::fs::fstatvfs(folder)?;
+            bytes += files.f_files.saturating_sub(files.f_ffree) * BYTES_PER_INODE;
+        }
+        Ok(bytes)
+    }
+
     /// Whether any folder that the code can write to has no space left.
     pub fn is_full(&self) -> bool {
         self.folders
@@ -73,20 +93,75 @@ impl Meter {
     /// The files that ordinary programs have open for writing. A process can hide its descriptors,
     /// but that harms only its own results.
     pub fn files_open_for_writing(&self) -> BTreeSet<FileId> {
-        let mut files = BTreeSet::new();
-        let mut examined = 0;
-        for pid in self.pids_of_the_code().unwrap_or_default() {
-            for number in self.numbers_in(&format!("{pid}/fd")).unwrap_or_default() {
-                if examined == MAX_DESCRIPTORS {
-                    return files;
-                }
-                examined += 1;
-                if let Some(file) = self.written_file(&format!("{pid}/fd/{number}")) {
-                    files.insert(file);
-                }
+        let links = self.descriptor_links();
+        links
+            .iter()
+            .filter_map(|link| self.written_file(link))
+            .collect()
+    }
+
+    /// The same files by their paths. This is for gVisor's `/proc`, whose links all have one mode.
+    pub fn paths_open_for_writing(&self) -> BTreeSet<String> {
+        let links = self.descriptor_links();
+        links
+            .iter()
+            .filter_map(|link| self.written_path(link))
+            .collect()
+    }
+
+    /// A handle for `stat` on a file that some process has open, and whose path starts with `name`.
+    pub fn find_open_file(&self, name: &str) -> io::Result<Option<OwnedFd>> {
+        for link in self.descriptor_links() {
+            if self
+                .target_of(&link)
+                .is_some_and(|path| path.starts_with(name))
+            {
+                let flags = OFlags::PATH | OFlags::CLOEXEC;
+                return Ok(Some(rustix::fs::openat(
+                    &self.proc,
+                    &link,
+                    flags,
+                    Mode::empty(),
+                )?));
             }
         }
-        files
+        Ok(None)
+    }
+
+    /// The links in `/proc` to the descriptors of every process but init.
+    fn descriptor_links(&self) -> Vec<String> {
+        let mut links = Vec::new();
+        for pid in self.pids_of_the_code().unwrap_or_default() {
+            for number in self.numbers_in(&format!("{pid}/fd")).unwrap_or_default() {
+                if links.len() == MAX_DESCRIPTORS {
+                    return links;
+                }
+                links.push(format!("{pid}/fd/{number}"));
+            }
+        }
+        links
+    }
+
+    fn target_of(&self, link: &str) -> Option<String> {
+        let target = rustix::fs::readlinkat(&self.proc, link, Vec::new()).ok()?;
+        target.into_string().ok()
+    }
+
+    /// The path behind a descriptor's link in `/proc`, if the descriptor is open for writing.
+    fn written_path(&self, link: &str) -> Option<String> {
+        let path = self.target_of(link)?;
+        // The links of pipes and sockets are no paths.
+        if !path.starts_with('/') {
+            return None;
+        }
+        let info = self.read(&link.replace("/fd/", "/fdinfo/")).ok()?;
+        let octal = info.lines().find_map(|line| line.strip_prefix("flags:"))?;
+        let flags = OFlags::from_bits_retain(u32::from_str_radix(octal.trim(), 8).ok()?);
+        if flags.intersects(OFlags::WRONLY | OFlags::RDWR) {
+            Some(path)
+        } else {
+            None
+        }
     }
 
     /// The file behind a descriptor's link in `/proc`, if the descriptor is open for writing.

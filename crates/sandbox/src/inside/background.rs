@@ -1,7 +1,6 @@
 //! The processes that outlive a job's command, and the files that they leave unfinished.
 
-use std::collections::BTreeSet;
-use std::fs::{self, File};
+use std::fs;
 use std::io;
 use std::path::Path;
 use std::thread;
@@ -9,9 +8,8 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
 
-use crate::FileId;
-use crate::usage::Meter;
-use crate::view::{OUT, TMP};
+use crate::channel::Setup;
+use crate::open_files::OpenFiles;
 
 /// How long background processes get to close their files. A `tee` that copies the command's output
 /// to a log, for example, always ends a moment after the command does.
@@ -22,31 +20,15 @@ const LOOK_EVERY: Duration = Duration::from_millis(5);
 
 /// Pauses every process of the code for good, and returns the files in `/out` and the work folder's
 /// file system that those processes have open for writing. Call it once the command has ended.
-pub fn pause_and_find_open_files(has_out: bool) -> io::Result<BTreeSet<FileId>> {
-    let meter = Meter {
-        proc: File::open("/proc")?.into(),
-        folders: Vec::new(),
-    };
-    let mut folders = vec![FileId::of(&rustix::fs::stat(TMP)?)];
-    if has_out {
-        folders.push(FileId::of(&rustix::fs::stat(OUT)?));
-    }
-
+pub fn pause_and_find_open_files(setup: &Setup) -> io::Result<OpenFiles> {
+    let find = || OpenFiles::find(setup.backend, setup.has_out);
     let began = Instant::now();
-    while began.elapsed() < TIME_TO_CLOSE && !open_files(&meter, &folders).is_empty() {
+    while began.elapsed() < TIME_TO_CLOSE && !find()?.is_empty() {
         thread::sleep(LOOK_EVERY);
     }
     // A running process could open another file between the last search and its own death.
     pause_all()?;
-    Ok(open_files(&meter, &folders))
-}
-
-/// The files that are open for writing on the file systems of `folders`. That leaves out pipes,
-/// sockets and devices.
-fn open_files(meter: &Meter, folders: &[FileId]) -> BTreeSet<FileId> {
-    let mut files = meter.files_open_for_writing();
-    files.retain(|file| folders.iter().any(|folder| file.shares_device(folder)));
-    files
+    find()
 }
 
 fn pause_all() -> io::Result<()> {

@@ -10,18 +10,27 @@ use std::process::Command;
 use std::time::Duration;
 
 use rustix::process::{Pid, PidfdFlags, WaitOptions};
-use s3diode_types::{Error, Result};
+use s3diode_types::{Backend, Error, Result};
 
 use super::background;
+use crate::arguments::ID;
 use crate::channel::{self, Ended, Request, Setup, Signal};
+use crate::open_files::OpenFiles;
 use crate::view::WORK;
 
 /// Until it is reaped, an orphan counts against the limit on processes.
 const REAP_EVERY: Duration = Duration::from_millis(20);
 
-/// The commands that `Request::Spawn` has started, by pid. The status is `None` while a command
-/// lives.
-type Statuses = HashMap<i32, Option<i32>>;
+/// The commands that `Request::Spawn` has started, by pid.
+type Statuses = HashMap<i32, Status>;
+
+enum Status {
+    Running {
+        /// Under gVisor, the closing of this socket tells the supervisor that the command has ended.
+        _end_notice: Option<OwnedFd>,
+    },
+    Ended(i32),
+}
 
 /// Answers the supervisor's requests until the channel closes, or the one command of a job ends.
 pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
@@ -32,18 +41,22 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
         if !has_request {
             continue;
         }
-        let (request, streams) = channel::receive_any(supervisor)?;
+        let (request, mut streams) = channel::receive_any(supervisor)?;
         match request {
             Request::Run => {
-                let ended = run(command(setup, &setup.command, streams)?, setup.has_out)?;
+                let ended = run(command(setup, &setup.command, streams)?, setup)?;
                 channel::send(supervisor, &ended, &[])?;
                 // Init waits here, so that the supervisor can measure the sandbox before ending it.
                 let _count = supervisor.read(&mut [0])?;
                 return Ok(());
             }
             Request::Spawn(words) => {
+                let end_notice = match setup.backend {
+                    Backend::Bubblewrap => None,
+                    Backend::Gvisor => streams.pop(),
+                };
                 let command = command(setup, &words, streams)?;
-                spawn_and_answer(supervisor, command, &mut statuses)?;
+                spawn_and_answer(supervisor, command, end_notice, &mut statuses)?;
             }
             Request::Signal(pid, signal) => signal_group(pid, signal)?,
             Request::KillAll => {
@@ -53,9 +66,17 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
             }
             Request::Edit(edit) => crate::edit::answer(supervisor, &edit)?,
             Request::Wait(pid) => {
-                let status = statuses.remove(&pid).flatten();
+                let status = match statuses.remove(&pid) {
+                    Some(Status::Ended(status)) => Some(status),
+                    Some(Status::Running { .. }) | None => None,
+                };
                 channel::send(supervisor, &status, &[])?;
             }
+            Request::OpenFiles => {
+                let files = OpenFiles::find(setup.backend, setup.has_out)?;
+                channel::send(supervisor, &files, &[])?;
+            }
+            Request::StartGuest => return Err(Error::bug("a guest without gVisor")),
         }
     }
 }
@@ -65,26 +86,37 @@ fn reap(statuses: &mut Statuses) {
     while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
         // The first status stands, since an orphan may later get the same pid.
         if let Some(known) = statuses.get_mut(&pid.as_raw_pid())
-            && known.is_none()
+            && matches!(known, Status::Running { .. })
         {
-            *known = Some(status.as_raw());
+            *known = Status::Ended(status.as_raw());
         }
     }
 }
 
-/// Starts a command of a session, and sends the supervisor its pid and pidfd, or the errno.
+/// Starts a command of a session, and sends the supervisor its pid or the errno. Without an `end_notice`,
+/// the pid comes with a pidfd.
 fn spawn_and_answer(
     supervisor: &UnixStream,
     mut command: Command,
+    end_notice: Option<OwnedFd>,
     statuses: &mut Statuses,
 ) -> Result<()> {
     command.process_group(0).current_dir(work_folder());
     match spawn(&mut command) {
         Ok(pid) => {
-            statuses.insert(pid.as_raw_pid(), None);
-            let handle = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
             let answer: Result<i32, i32> = Ok(pid.as_raw_pid());
-            channel::send(supervisor, &answer, &[handle.as_fd()])?;
+            if end_notice.is_some() {
+                channel::send(supervisor, &answer, &[])?;
+            } else {
+                let handle = rustix::process::pidfd_open(pid, PidfdFlags::empty())?;
+                channel::send(supervisor, &answer, &[handle.as_fd()])?;
+            }
+            statuses.insert(
+                pid.as_raw_pid(),
+                Status::Running {
+                    _end_notice: end_notice,
+                },
+            );
         }
         Err(errno) => {
             let answer: Result<i32, i32> = Err(errno);
@@ -119,6 +151,10 @@ fn command(setup: &Setup, words: &[OsString], streams: Vec<OwnedFd>) -> Result<C
     command.args(arguments);
     command.env_clear().envs(setup.environment.iter().cloned());
     command.stdin(stdin).stdout(stdout).stderr(stderr);
+    if setup.backend == Backend::Gvisor {
+        // The guest's init has user ids that the code must not share.
+        command.uid(ID);
+    }
     Ok(command)
 }
 
@@ -140,7 +176,7 @@ fn spawn(command: &mut Command) -> Result<Pid, i32> {
 }
 
 /// Runs the one command of a job to its end, and reaps orphans meanwhile.
-fn run(mut command: Command, has_out: bool) -> Result<Ended> {
+fn run(mut command: Command, setup: &Setup) -> Result<Ended> {
     let spawned = spawn(&mut command);
     // Init's own copies would keep the streams open.
     drop(command);
@@ -155,7 +191,7 @@ fn run(mut command: Command, has_out: bool) -> Result<Ended> {
         {
             return Ok(Ended::Exited {
                 status: status.as_raw(),
-                open_files: background::pause_and_find_open_files(has_out)?,
+                open_files: background::pause_and_find_open_files(setup)?,
             });
         }
     }

@@ -1,9 +1,9 @@
 //! Init: the sandbox's first process, which confines itself and then starts the command.
 
 mod background;
-mod commands;
+pub(crate) mod commands;
 mod landlock;
-mod seccomp;
+pub(crate) mod seccomp;
 
 use std::fs::{self, File};
 use std::io;
@@ -14,12 +14,12 @@ use std::process::ExitCode;
 
 use rustix::net::{AddressFamily, SocketFlags, SocketType};
 use rustix::process::{DumpableBehavior, Pid, PidfdFlags, Resource, Rlimit};
-use s3diode_types::{Context, Error, Result};
+use s3diode_types::{Backend, Context, Error, Result};
 
 pub(crate) use self::landlock::{guards_fifos, guards_sockets};
 use crate::channel::{self, Confined, Setup};
 use crate::view::{INIT, OUT, SHARED_MEMORY, TMP};
-use crate::{private, sys};
+use crate::{gvisor, private, sys};
 
 /// Call this first in `main`. In a sandbox's first process, or in the helper that makes its mounts,
 /// it does that job and returns the exit code. In any other process it returns `None`.
@@ -44,6 +44,12 @@ fn init() -> Result<()> {
         return Err(Error::invalid(
             "init is not the first process of a new namespace",
         ));
+    }
+    if std::env::args_os()
+        .nth(1)
+        .is_some_and(|word| word == gvisor::GUEST_ARGUMENT)
+    {
+        return gvisor::guest_init();
     }
     close_other_descriptors().context(|| "cannot close inherited descriptors")?;
     let supervisor = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
@@ -75,13 +81,21 @@ fn init() -> Result<()> {
     for signal in 1..libc::SIGRTMIN() {
         sys::default_action(signal);
     }
-    landlock::restrict(setup.landlock_abi, setup.has_out).context(|| "cannot apply Landlock")?;
-    seccomp::restrict(guards_sockets(setup.landlock_abi)).context(|| "cannot apply seccomp")?;
+    // Under gVisor, this process runs only runsc. That has to make mounts and namespaces, and then
+    // confines itself with a far stricter filter.
+    if setup.backend == Backend::Bubblewrap {
+        landlock::restrict(setup.landlock_abi, setup.has_out)
+            .context(|| "cannot apply Landlock")?;
+        seccomp::restrict(guards_sockets(setup.landlock_abi)).context(|| "cannot apply seccomp")?;
+    }
 
     let borrowed: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
     channel::send(&supervisor, &Confined, &borrowed)?;
     drop(descriptors);
-    commands::serve(&supervisor, &setup)
+    match setup.backend {
+        Backend::Bubblewrap => commands::serve(&supervisor, &setup),
+        Backend::Gvisor => gvisor::serve_outside(&supervisor),
+    }
 }
 
 /// Closes every descriptor but the three standard streams.
@@ -99,7 +113,7 @@ fn close_other_descriptors() -> io::Result<()> {
     Ok(())
 }
 
-fn listen(port: u16) -> rustix::io::Result<OwnedFd> {
+pub(crate) fn listen(port: u16) -> rustix::io::Result<OwnedFd> {
     let flags = SocketFlags::CLOEXEC | SocketFlags::NONBLOCK;
     let socket = rustix::net::socket_with(AddressFamily::INET, SocketType::STREAM, flags, None)?;
     rustix::net::bind(

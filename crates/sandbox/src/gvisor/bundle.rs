@@ -1,0 +1,105 @@
+//! What runsc is told to run: its options, and the container's specification.
+
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::arguments::USER;
+use crate::view::{Layout, OUT, SHARED_MEMORY, TMP};
+
+/// The folder of the bubblewrap sandbox that holds runsc and its files. The guest sees it as empty.
+const BUNDLE: &str = "/.s3diode/gvisor";
+const RUNSC: &str = "/.s3diode/gvisor/runsc";
+/// A tmpfs for runsc's control socket.
+pub const STATE: &str = "/.s3diode/gvisor/state";
+/// The argument that tells init that it is the guest's.
+pub const GUEST_ARGUMENT: &str = "guest";
+
+/// Adds runsc and the specification to the sandbox's files. `init` is init's command line.
+pub fn add_to_layout(layout: &mut Layout, runsc: PathBuf, init: &[OsString]) {
+    let specification = specification(layout, init).to_string();
+    layout.mounts.push((runsc, RUNSC.into()));
+    let path = Path::new(BUNDLE).join("config.json");
+    layout.texts.push((path, specification));
+}
+
+/// runsc's command line inside the bubblewrap sandbox.
+pub fn command() -> Command {
+    let mut command = Command::new(RUNSC);
+    command.args([
+        // Systrap needs no /dev/kvm.
+        "--platform=systrap",
+        "--rootless",
+        // The supervisor enforces the limits.
+        "--ignore-cgroups",
+        // The guest has a loopback in gVisor's own network stack, and no host socket.
+        "--network=none",
+        // A socket or a FIFO in a mount leads nowhere.
+        "--host-uds=none",
+        "--host-fifo=none",
+        // Each write reaches the writable folders at once, and the guest sees the host's changes there.
+        "--overlay2=none",
+        "--file-access-mounts=shared",
+    ]);
+    command.args(["--root", STATE, "run", "--bundle", BUNDLE, "s3diode"]);
+    command.env_clear().current_dir("/");
+    command
+}
+
+fn specification(layout: &Layout, init: &[OsString]) -> Value {
+    let mut arguments: Vec<String> = init.iter().map(|word| word.display().to_string()).collect();
+    arguments.push(GUEST_ARGUMENT.to_owned());
+
+    let mut mounts = vec![
+        json!({"destination": "/proc", "type": "proc", "source": "proc"}),
+        // gVisor fills this folder with devices of its own, which a read-only mount would close. So
+        // the folder belongs to another user.
+        json!({"destination": "/dev", "type": "tmpfs", "source": "tmpfs", "options": ["uid=1", "mode=755"]}),
+        json!({"destination": BUNDLE, "type": "tmpfs", "source": "tmpfs", "options": ["ro"]}),
+        writable_folder(TMP),
+        writable_folder(SHARED_MEMORY),
+    ];
+    if layout.has_out {
+        mounts.push(writable_folder(OUT));
+    }
+
+    // These count only in the guest, and its init gives them up before any code runs.
+    let capabilities = json!([
+        "CAP_NET_BIND_SERVICE",
+        "CAP_SETFCAP",
+        "CAP_SETGID",
+        "CAP_SETUID"
+    ]);
+    json!({
+        "ociVersion": "1.0.2",
+        "hostname": USER,
+        "root": {"path": "/", "readonly": true},
+        "mounts": mounts,
+        "process": {
+            "args": arguments,
+            "cwd": "/",
+            "user": {"uid": 0, "gid": 0},
+            "noNewPrivileges": true,
+            "capabilities": {
+                "bounding": capabilities,
+                "effective": capabilities,
+                "permitted": capabilities,
+            },
+        },
+        "linux": {
+            "namespaces": [
+                {"type": "ipc"},
+                {"type": "mount"},
+                {"type": "network"},
+                {"type": "pid"},
+                {"type": "uts"},
+            ],
+        },
+    })
+}
+
+fn writable_folder(path: &str) -> Value {
+    json!({"destination": path, "type": "bind", "source": path, "options": ["bind", "rw"]})
+}

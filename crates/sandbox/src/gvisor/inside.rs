@@ -1,0 +1,83 @@
+//! The guest's init: the first process on gVisor's kernel.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::os::fd::AsFd;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+
+use rustix::process::{DumpableBehavior, Uid};
+use rustix::thread::CapabilitySet;
+use s3diode_types::{Context, Result};
+
+use super::relay;
+use crate::arguments::ID;
+use crate::channel::{self, Confined, Setup};
+use crate::inside::{commands, listen, seccomp};
+use crate::supervise::SAMPLE_EVERY;
+use crate::sys;
+
+/// Init's main thread, and the relay's.
+const OWN_THREADS: u64 = 2;
+
+pub fn init() -> Result<()> {
+    let supervisor = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
+    let (setup, [dial, alarm]) =
+        channel::receive::<Setup, 2>(&supervisor).context(|| "cannot read the set-up")?;
+    let listener = listen(setup.port).context(|| "cannot make the relay's socket")?;
+
+    take_own_identity().context(|| "cannot set the user ids")?;
+    // gVisor answers for Unix sockets itself, and reaches none of the host's.
+    let allow_unix_sockets = true;
+    seccomp::restrict(allow_unix_sockets).context(|| "cannot apply seccomp")?;
+
+    let runtime = relay::runtime().context(|| "cannot start the relay")?;
+    let listener = {
+        let _entered = runtime.enter();
+        tokio::net::TcpListener::from_std(listener.into())?
+    };
+    runtime.spawn(relay::accept_inside(listener, Arc::new(dial.into())));
+    runtime.spawn(count_tasks(setup.processes, alarm.into()));
+
+    let null = File::options().write(true).open("/dev/null")?;
+    rustix::stdio::dup2_stdout(&null)?;
+    rustix::stdio::dup2_stderr(&null)?;
+    channel::send(&supervisor, &Confined, &[])?;
+    commands::serve(&supervisor, &setup)
+}
+
+/// Gives the code the same user id as under bubblewrap, and puts init out of its reach.
+///
+/// gVisor shows the sandbox's files as root's, so a user namespace renames root to the code's id.
+/// gVisor also lets a process signal init if init's real or saved user id is its own, so init takes
+/// another id for those two. A command has the code's id for all three, and no capability.
+fn take_own_identity() -> io::Result<()> {
+    let other = Uid::from_raw(1);
+    rustix::thread::set_thread_res_uid(other, Uid::ROOT, other)?;
+    sys::unshare_user()?;
+    for capability in CapabilitySet::all() {
+        // gVisor does not know the newest capabilities.
+        let _ = rustix::thread::remove_capability_from_bounding_set(capability);
+    }
+    for map in ["/proc/self/uid_map", "/proc/self/gid_map"] {
+        fs::write(map, format!("{ID} 0 1"))?;
+    }
+    Ok(rustix::process::set_dumpable_behavior(
+        DumpableBehavior::NotDumpable,
+    )?)
+}
+
+/// Writes a byte to `alarm` each time that the code's processes and threads come to be over `most`.
+/// The supervisor cannot count them, because a thread of the guest is no thread of the host.
+async fn count_tasks(most: u64, mut alarm: UnixStream) -> io::Result<()> {
+    let mut was_over = false;
+    loop {
+        tokio::time::sleep(SAMPLE_EVERY).await;
+        let tasks = u64::from(rustix::system::sysinfo().procs);
+        let is_over = tasks.saturating_sub(OWN_THREADS) > most;
+        if is_over && !was_over {
+            alarm.write_all(&[1])?;
+        }
+        was_over = is_over;
+    }
+}

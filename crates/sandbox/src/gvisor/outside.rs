@@ -1,0 +1,38 @@
+//! The outer init's work under gVisor: it starts runsc, relays connections, and changes files.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Stdio;
+use std::thread;
+
+use s3diode_types::{Context, Error, Result};
+
+use super::{bundle, relay};
+use crate::channel::{self, Request};
+
+/// Answers the supervisor's requests until the channel closes or runsc ends.
+pub fn serve(supervisor: &UnixStream) -> Result<()> {
+    let (Request::StartGuest, [guest_channel, dial]) = channel::receive(supervisor)? else {
+        return Err(Error::bug("a request before the guest's start"));
+    };
+    start_runsc(guest_channel)?;
+    relay::start_outside(dial.into()).context(|| "cannot start the relay")?;
+    loop {
+        let (Request::Edit(edit), []) = channel::receive(supervisor)? else {
+            return Err(Error::bug("a request that is for the guest"));
+        };
+        crate::edit::answer(supervisor, &edit)?;
+    }
+}
+
+/// The guest's init gets the channel as its standard input. The sandbox ends when runsc does.
+fn start_runsc(guest_channel: OwnedFd) -> Result<()> {
+    let mut command = bundle::command();
+    command.stdin(guest_channel).stdout(Stdio::null());
+    let mut runsc = command.spawn().context(|| "cannot start runsc")?;
+    thread::Builder::new().spawn(move || {
+        let _ = runsc.wait();
+        std::process::exit(1);
+    })?;
+    Ok(())
+}
