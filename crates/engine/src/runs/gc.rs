@@ -2,7 +2,7 @@
 
 use std::time::{Duration, SystemTime};
 
-use s3diode_store::{Freed, RunDir};
+use s3diode_store::{Footprints, Freed, RunDir};
 use s3diode_types::{Result, RunId};
 use serde::Serialize;
 
@@ -42,6 +42,9 @@ impl Runs<'_> {
         let kept = || self.freezes_of_conversations();
         let while_waiting = || observer.notice("waiting for a freeze to finish");
         collected.cache = self.engine.cache.evict(cache_bytes, &kept, while_waiting)?;
+        // The footprints only steer eviction, and a full disk may have no room for a new one.
+        let footprints = Footprints::of(&self.engine.home);
+        let _ = footprints.recount(&self.engine.folders.ids()?);
         Ok(collected)
     }
 
@@ -70,6 +73,9 @@ impl Runs<'_> {
     }
 
     /// Removes the work files of ended runs, except the latest that fit.
+    ///
+    /// Code has chosen how many archives there are and how large they are, and so how long this takes.
+    /// A run therefore calls it only after its last request to S3.
     pub fn collect_work_files(self) -> Result<()> {
         let engine = self.engine;
         let mut bytes = 0;
@@ -82,6 +88,7 @@ impl Runs<'_> {
             let has_ended = record.is_ok_and(|record| record.state().is_final());
             if has_ended || !engine.folders.get(&archive.run).path().exists() {
                 engine.work_files.remove(&archive.run)?;
+                Footprints::of(&engine.home).get(&archive.run).measure();
             }
         }
         Ok(())

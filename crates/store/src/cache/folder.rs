@@ -9,6 +9,7 @@ use rustix::fs::StatVfs;
 use s3diode_types::{Context, Digest, Result};
 
 use crate::files;
+use crate::footprint::Footprints;
 use crate::home::Home;
 
 /// Names the cache's folder, so that an s3diode with another layout has a folder of its own.
@@ -23,6 +24,7 @@ pub struct Cache {
     pub(super) root: PathBuf,
     /// The state folder, whose runs may be on the same disk.
     pub(super) state: PathBuf,
+    pub(super) footprints: Footprints,
     /// Stays the same until the machine restarts, so a file that holds this stamp has not been
     /// through a power cut.
     pub(super) stamp: u32,
@@ -40,6 +42,7 @@ impl Cache {
         Ok(Self {
             root,
             state: home.state.clone(),
+            footprints: Footprints::of(home),
             stamp: boot_stamp(),
             user_cap: home.cache_size,
         })
