@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use s3diode_config::{NewLock, Plan};
-use s3diode_store::{Digests, Freezing, Manifest, Pin};
+use s3diode_store::{Digests, Freezing, Manifest, Pin, Room};
 use s3diode_types::{Context, LabelledDigest, Result};
 use s3diode_upstream::{CancellationToken, interrupted};
 
@@ -14,6 +14,10 @@ use crate::engine::Engine;
 use crate::observer::{During, Observer, Stage};
 use crate::receipt::Inputs;
 use crate::runs::Runs;
+
+/// How often a freeze that lacks room waits for other freezes. More than once is needed when the
+/// freeze that it waited for has failed, and a third freeze has taken over the same downloads.
+const MAX_WAITS_FOR_ROOM: usize = 3;
 
 /// The frozen inputs. Their bytes stay in the cache as long as this lives.
 #[derive(Debug)]
@@ -91,15 +95,15 @@ fn make_room(
     engine: &Engine,
     cache: &Freezing,
     work: &mut Work<'_>,
-    missing: Vec<usize>,
+    mut missing: Vec<usize>,
     observer: &dyn Observer,
     stop: &CancellationToken,
 ) -> Result<Vec<usize>> {
     let kept = || Runs::of(engine).freezes_of_conversations();
     let mut has_told = false;
-    let while_waiting = || {
+    let mut while_waiting = || {
         if !has_told {
-            observer.notice("waiting for other freezes, to clean the cache");
+            observer.notice("waiting for other freezes, to get room in the cache");
             has_told = true;
         }
         if stop.is_cancelled() {
@@ -107,21 +111,27 @@ fn make_room(
         }
         Ok(())
     };
-    let cached = except(0..work.builder.count(), &missing);
-    let cached = cached.map(|index| work.builder.listed(index));
-    let room = cache.make_room(cached, work.sizes(&missing), &kept, while_waiting)?;
-
-    // The freezes that this one has waited for may have fetched some of the same objects.
-    let still_missing = work.look_up(cache, missing.iter().copied(), stop)?;
-    let arrived = except(missing.into_iter(), &still_missing);
-    let arrived = arrived.map(|index| work.builder.listed(index));
-    room.reserve(arrived, work.sizes(&still_missing), &kept)?;
-    Ok(still_missing)
-}
-
-/// The indices that are not in `sorted`.
-fn except(indices: impl Iterator<Item = usize>, sorted: &[usize]) -> impl Iterator<Item = usize> {
-    indices.filter(|index| sorted.binary_search(index).is_err())
+    let mut waits = 0;
+    loop {
+        let shortage = match cache.make_room(work.sizes(&missing), &kept, &mut while_waiting)? {
+            Room::Reserved => return Ok(missing),
+            Room::Lacking(shortage) => shortage,
+        };
+        let mut has_any_ended = false;
+        if waits < MAX_WAITS_FOR_ROOM {
+            waits += 1;
+            has_any_ended = shortage.wait_for_other_freezes(&mut while_waiting)?;
+        }
+        // Other freezes may have fetched some of the same objects.
+        let still_missing = work.look_up(cache, missing.iter().copied(), stop)?;
+        if !has_any_ended && still_missing.len() == missing.len() {
+            return Err(shortage.error);
+        }
+        missing = still_missing;
+        if cache.reserve(work.sizes(&missing))? {
+            return Ok(missing);
+        }
+    }
 }
 
 /// Makes the manifest of inputs that are all in the cache, and pins them there.

@@ -40,7 +40,8 @@ impl Runs<'_> {
     ) -> Result<Collected> {
         let mut collected = self.collect_receipts(receipt_age, observer)?;
         let kept = || self.freezes_of_conversations();
-        let while_waiting = || observer.notice("waiting for a freeze to finish");
+        let while_waiting =
+            || observer.notice("waiting for another process that is using the cache");
         collected.cache = self.engine.cache.evict(cache_bytes, &kept, while_waiting)?;
         // The footprints only steer eviction, and a full disk may have no room for a new one.
         let footprints = Footprints::of(&self.engine.home);

@@ -4,14 +4,15 @@ use std::cmp::Reverse;
 use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io;
-use std::path::PathBuf;
-use std::time::SystemTime;
+use std::path::{Path, PathBuf};
+use std::time::{Duration, SystemTime};
 
 use s3diode_types::{Context, Digest, Result};
 use serde::Serialize;
 
+use super::flock::MOMENT;
 use super::folder::{BLOCK_BYTES, BYTES_PER_OBJECT, Cache};
-use super::pins::read_pins;
+use super::pins::{Pins, read_pins};
 use crate::files::{self, children};
 use crate::manifest::Cached;
 
@@ -26,6 +27,49 @@ pub struct Freed {
 /// has the cache to itself, so that the answer covers every freeze that the eviction waited for.
 pub type KeptFreezes<'a> = &'a dyn Fn() -> Result<HashSet<Digest>>;
 
+/// What an eviction has done, and what it has left.
+pub(super) struct Evicted {
+    pub freed: Freed,
+    /// Whether no eviction could free any more.
+    pub is_all_pinned: bool,
+    /// The growing pins of the freezes that have reserved room.
+    pub reserving_freezes: Vec<PathBuf>,
+}
+
+/// What an eviction has chosen to keep.
+#[derive(Default)]
+struct Chosen {
+    objects: HashSet<Digest>,
+    has_unpinned: bool,
+    /// The pins of the freezes that are under way.
+    growing_pins: Vec<PathBuf>,
+    /// Those of them that have reserved room.
+    reserving_freezes: Vec<PathBuf>,
+    /// All the room that they have reserved, and the objects that this room covers.
+    reserved: u64,
+    fetched: HashSet<Digest>,
+}
+
+impl Chosen {
+    /// Notes a freeze that is under way. Returns how much of its room it has yet to fill.
+    fn add_growing_pin(&mut self, path: &Path, pins: &Pins) -> u64 {
+        let mut filled = 0;
+        for (sha256, size) in &pins.objects {
+            if pins.fetched.contains(sha256) {
+                filled += size + BYTES_PER_OBJECT;
+                self.fetched.insert(*sha256);
+            }
+        }
+        // An object may have grown since its listing.
+        self.reserved += pins.reserved.max(filled);
+        self.growing_pins.push(path.to_owned());
+        if pins.reserved > 0 {
+            self.reserving_freezes.push(path.to_owned());
+        }
+        pins.reserved.saturating_sub(filled)
+    }
+}
+
 /// A file in `manifests`.
 struct Freeze {
     path: PathBuf,
@@ -38,89 +82,103 @@ impl Cache {
     /// Keeps what live runs have pinned and what `kept` names, and then the latest freezes as long as
     /// everything fits in `keep` bytes.
     ///
-    /// It waits for freezes that are under way, and calls `on_wait` first if there are any.
+    /// It calls `on_wait` if another process keeps the cache's flock for more than a moment.
     pub fn evict(&self, keep: u64, kept: KeptFreezes<'_>, on_wait: impl FnOnce()) -> Result<Freed> {
         let cannot = || self.cannot("clean");
-        let flock = File::open(&self.root).context(cannot)?;
-        if !files::try_flock(&flock).context(cannot)? {
+        let mut flock = self.flock_alone(MOMENT, &mut || Ok(()))?;
+        if flock.is_none() {
             on_wait();
-            flock.lock().context(cannot)?;
+            flock = self.flock_alone(Duration::MAX, &mut || Ok(()))?;
         }
-        self.evict_alone(keep, 0, kept).context(cannot)
+        let evicted = self.evict_alone(keep, 0, kept).context(cannot)?;
+        drop(flock);
+        Ok(evicted.freed)
     }
 
-    /// Frees space if the disk is all but full, and no freeze is under way. It never waits.
+    /// Frees space if the disk is all but full. It waits only a moment for the cache's flock.
     pub fn evict_if_disk_is_full(&self, kept: KeptFreezes<'_>) -> Result<()> {
         if !self.is_disk_full()? {
             return Ok(());
         }
-        let cannot = || self.cannot("clean");
-        let flock = File::open(&self.root).context(cannot)?;
-        if !files::try_flock(&flock).context(cannot)? {
-            return Ok(());
-        }
-        self.evict_for(0, kept).context(cannot)
-    }
-
-    /// Evicts until `needed` more bytes fit within the cap, and leave enough of the disk free. The
-    /// caller must hold the cache's exclusive flock.
-    pub(super) fn evict_for(&self, needed: u64, kept: KeptFreezes<'_>) -> Result<()> {
-        // A tenth of each limit stays free, so that not every freeze has to evict.
-        let keep_within = |limit: u64| (limit / 10 * 9).saturating_sub(needed);
-        self.evict_alone(keep_within(self.cap()?), BYTES_PER_OBJECT, kept)?;
-        // The cache's share depends on its usage, which is exact only after that first eviction.
-        if self.would_crowd_disk(needed)? {
-            self.evict_alone(keep_within(self.share_of_disk()?), BYTES_PER_OBJECT, kept)?;
+        if let Some(_flock) = self.flock_alone(MOMENT, &mut || Ok(()))? {
+            self.evict_for(0, kept).context(|| self.cannot("clean"))?;
         }
         Ok(())
     }
 
+    /// Evicts until `needed` more bytes fit within the cap, and leave enough of the disk free. The
+    /// caller must hold the cache's exclusive flock.
+    pub(super) fn evict_for(&self, needed: u64, kept: KeptFreezes<'_>) -> Result<Evicted> {
+        // A tenth of each limit stays free, so that not every freeze has to evict.
+        let keep_within = |limit: u64| (limit / 10 * 9).saturating_sub(needed);
+        let evicted = self.evict_alone(keep_within(self.cap()?), BYTES_PER_OBJECT, kept)?;
+        // The cache's share depends on its usage, which is exact only after that first eviction.
+        if evicted.is_all_pinned || !self.would_crowd_disk(needed)? {
+            return Ok(evicted);
+        }
+        self.evict_alone(keep_within(self.share_of_disk()?), BYTES_PER_OBJECT, kept)
+    }
+
     /// The caller must hold the cache's exclusive flock. Each object counts as its size plus
-    /// `overhead`. Unless that is 0, the files in `manifests` count too.
+    /// `overhead`. Unless that is 0, the files in `manifests` and reserved room count too.
     pub(super) fn evict_alone(
         &self,
         keep: u64,
         overhead: u64,
         kept: KeptFreezes<'_>,
-    ) -> Result<Freed> {
+    ) -> Result<Evicted> {
         let freezes = self.freezes_by_priority(kept)?;
-        let objects = Self::choose(freezes, keep, overhead)?;
-        Ok(self.sweep(&objects)?)
+        let chosen = Self::choose(freezes, keep, overhead)?;
+        let mut freed = Freed::default();
+        let used = self.sweep(&chosen, &mut freed)?;
+        // On a full disk the count stays as it was, which is too high or not known.
+        let _ = self.set_usage(used);
+        Ok(Evicted {
+            freed,
+            is_all_pinned: !chosen.has_unpinned,
+            reserving_freezes: chosen.reserving_freezes,
+        })
     }
 
-    /// Removes the manifests of the freezes that have to go, and returns the objects of the others.
-    fn choose(freezes: Vec<Freeze>, keep: u64, overhead: u64) -> io::Result<HashSet<Digest>> {
-        let mut kept = HashSet::new();
+    /// Removes the manifests of the freezes that have to go, and returns what the others use.
+    fn choose(freezes: Vec<Freeze>, keep: u64, overhead: u64) -> io::Result<Chosen> {
+        let mut chosen = Chosen::default();
         let mut bytes = 0;
         let mut is_full = keep == 0;
         for freeze in freezes {
             if freeze.is_pinned || !is_full {
-                let mut objects = read_pins(&freeze.path)?;
-                objects.retain(|sha256, _| !kept.contains(sha256));
+                let pins = read_pins(&freeze.path)?;
+                let mut unfilled = 0;
+                if freeze.is_pinned && files::parse_name::<Digest>(&freeze.path).is_none() {
+                    unfilled = chosen.add_growing_pin(&freeze.path, &pins);
+                }
+                let mut objects = pins.objects;
+                objects.retain(|sha256, _| !chosen.objects.contains(sha256));
                 for size in objects.values() {
                     bytes += size + overhead;
                 }
                 if overhead > 0 {
-                    bytes += freeze.file_bytes.next_multiple_of(BLOCK_BYTES);
+                    bytes += freeze.file_bytes.next_multiple_of(BLOCK_BYTES) + unfilled;
                 }
                 if bytes > keep {
                     is_full = true;
                 }
                 if freeze.is_pinned || !is_full {
-                    kept.extend(objects.into_keys());
+                    chosen.objects.extend(objects.into_keys());
+                    chosen.has_unpinned |= !freeze.is_pinned;
                     continue;
                 }
             }
             files::if_present(fs::remove_file(freeze.path))?;
         }
-        Ok(kept)
+        Ok(chosen)
     }
 
     /// The pinned freezes come first, and then the latest.
     fn freezes_by_priority(&self, kept: KeptFreezes<'_>) -> Result<Vec<Freeze>> {
         let mut freezes = Vec::new();
         for path in children(&self.root.join("manifests"))? {
-            // A freeze that stops waiting for room removes its file, which may be just now.
+            // A freeze removes its growing pin when it ends, which may be just now.
             let Some(file) = files::if_present(File::open(&path))? else {
                 continue;
             };
@@ -144,42 +202,57 @@ impl Cache {
         Ok(freezes)
     }
 
-    /// Removes everything that does not belong to the `kept` objects, and counts what is left.
-    fn sweep(&self, kept: &HashSet<Digest>) -> io::Result<Freed> {
-        let mut freed = Freed::default();
-        let mut used = self.sweep_objects(kept, &mut freed)?;
-        used += self.sweep_notes(kept)?;
+    /// Removes everything that is not chosen. Returns the cache's usage.
+    fn sweep(&self, chosen: &Chosen, freed: &mut Freed) -> io::Result<u64> {
+        let mut used = chosen.reserved;
+        used += self.sweep_objects(chosen, freed)?;
+        used += self.sweep_notes(&chosen.objects)?;
         used += self.sweep_shards("objects")?;
         used += self.sweep_shards("seen")?;
-        for unfinished in children(&self.root.join("incoming"))? {
-            fs::remove_file(unfinished)?;
-        }
+        self.sweep_downloads(&chosen.growing_pins)?;
         self.sweep_trees()?;
         for manifest in children(&self.root.join("manifests"))? {
             if let Ok(metadata) = fs::metadata(manifest) {
                 used += metadata.len().next_multiple_of(BLOCK_BYTES);
             }
         }
-        // On a full disk the count stays as it was, which is too high or not known.
-        let _ = self.set_usage(used);
-        Ok(freed)
+        Ok(used)
     }
 
-    /// Returns the disk space that the remaining objects take.
-    fn sweep_objects(&self, kept: &HashSet<Digest>, freed: &mut Freed) -> io::Result<u64> {
+    /// Removes the downloads of freezes that have died.
+    fn sweep_downloads(&self, growing_pins: &[PathBuf]) -> io::Result<()> {
+        for download in children(&self.root.join("incoming"))? {
+            fs::remove_file(download)?;
+        }
+        for download in children(&self.downloads_folder())? {
+            let is_live = growing_pins
+                .iter()
+                .any(|pin| Self::is_download_of(&download, pin));
+            if !is_live {
+                files::if_present(fs::remove_file(download))?;
+            }
+        }
+        Ok(())
+    }
+
+    /// Returns the disk space that the remaining objects take outside of reserved room.
+    fn sweep_objects(&self, chosen: &Chosen, freed: &mut Freed) -> io::Result<u64> {
         let mut used = 0;
         for shard in children(&self.root.join("objects"))? {
             for path in children(&shard)? {
                 let size = fs::metadata(&path)?.len();
-                let is_kept =
-                    files::parse_name(&path).is_some_and(|sha256: Digest| kept.contains(&sha256));
-                if is_kept {
-                    freed.kept_bytes += size;
-                    used += size.next_multiple_of(BLOCK_BYTES);
-                } else {
-                    fs::remove_file(path)?;
-                    freed.objects += 1;
-                    freed.bytes += size;
+                match files::parse_name(&path) {
+                    Some(sha256) if chosen.objects.contains(&sha256) => {
+                        freed.kept_bytes += size;
+                        if !chosen.fetched.contains(&sha256) {
+                            used += size.next_multiple_of(BLOCK_BYTES);
+                        }
+                    }
+                    _ => {
+                        fs::remove_file(path)?;
+                        freed.objects += 1;
+                        freed.bytes += size;
+                    }
                 }
             }
         }
@@ -229,8 +302,6 @@ impl Cache {
 
 #[cfg(test)]
 mod tests {
-    use std::time::Duration;
-
     use super::super::tests::{cache, freeze, has};
     use super::*;
 
@@ -263,6 +334,23 @@ mod tests {
         drop(pin);
         cache.evict(0, &none_kept, || ()).unwrap();
         assert!(!has(&cache, "live"));
+    }
+
+    #[test]
+    fn spares_what_a_freeze_under_way_has_found_and_keeps_its_room() {
+        let (_dir, cache) = cache();
+        freeze(&cache, "found");
+        freeze(&cache, "old");
+        cache.evict(u64::MAX, &none_kept, || ()).unwrap();
+        let freezing = cache.begin_freeze().unwrap();
+        assert!(freezing.holds(Digest::of(b"found"), 5));
+        assert!(freezing.reserve([1 << 20].into_iter()).unwrap());
+        cache.evict(0, &none_kept, || ()).unwrap();
+        assert!(has(&cache, "found") && !has(&cache, "old"));
+        assert!(cache.usage().unwrap() > 1 << 20);
+        drop(freezing);
+        cache.evict(0, &none_kept, || ()).unwrap();
+        assert_eq!(cache.usage(), Some(0));
     }
 
     #[test]

@@ -8,7 +8,7 @@ use std::time::SystemTime;
 use rustix::fs::StatVfs;
 use s3diode_types::{Context, Digest, Result};
 
-use crate::files;
+use crate::files::{self, Temporary};
 use crate::footprint::Footprints;
 use crate::home::Home;
 
@@ -18,6 +18,8 @@ pub(super) const BLOCK_BYTES: u64 = 4096;
 /// What an object takes beyond its size: its last block is partly empty, and its note in `seen`
 /// takes another block.
 pub(super) const BYTES_PER_OBJECT: u64 = 2 * BLOCK_BYTES;
+/// An eviction removes empty folders, and may remove a folder that a freeze has just made.
+const MAX_TRIES_TO_CREATE: usize = 5;
 
 #[derive(Clone, Debug)]
 pub struct Cache {
@@ -36,7 +38,7 @@ impl Cache {
     pub fn open(home: &Home) -> Result<Self> {
         let root = home.cache.join(format!("v{LAYOUT_VERSION}"));
         files::own_dir(&home.cache)?;
-        for folder in ["incoming", "manifests", "trees"] {
+        for folder in ["manifests", "trees"] {
             files::own_dir(&root.join(folder))?;
         }
         Ok(Self {
@@ -58,6 +60,11 @@ impl Cache {
 
     pub(super) fn manifest_path(&self, name: Digest) -> PathBuf {
         self.root.join("manifests").join(name.to_string())
+    }
+
+    /// An earlier s3diode empties `incoming` whenever it evicts, so downloads have another folder.
+    pub(super) fn downloads_folder(&self) -> PathBuf {
+        self.root.join("downloads")
     }
 
     fn sharded(&self, folder: &str, name: Digest) -> PathBuf {
@@ -119,11 +126,21 @@ fn boot_stamp() -> u32 {
 
 /// Calls `create`, which makes the file at `path`. If the file's folder is missing, it makes that
 /// folder and calls `create` again.
-pub(super) fn in_shard(path: &Path, create: impl Fn() -> io::Result<()>) -> io::Result<()> {
-    let is_shard_missing = files::if_present(create())?.is_none();
-    if is_shard_missing && let Some(shard) = path.parent() {
-        files::create_dirs(shard)?;
-        create()?;
+pub(super) fn in_shard<T>(path: &Path, create: impl Fn() -> io::Result<T>) -> io::Result<T> {
+    for _ in 1..MAX_TRIES_TO_CREATE {
+        if let Some(created) = files::if_present(create())? {
+            return Ok(created);
+        }
+        if let Some(shard) = path.parent() {
+            files::create_dirs(shard)?;
+        }
     }
-    Ok(())
+    create()
+}
+
+/// Creates the file of a download. A file at `path` can only be left from a freeze that has died.
+pub(super) fn create_download(path: PathBuf) -> io::Result<Temporary> {
+    let create = || files::private().create(true).truncate(true).open(&path);
+    let file = in_shard(&path, create)?;
+    Ok(Temporary { file, path })
 }

@@ -1,31 +1,53 @@
 //! The cache as a freeze uses it.
 
 use std::fs::{self, File};
-use std::io::Write;
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Mutex, PoisonError};
 
 use s3diode_types::{Context, Digest, Error, Result, Size};
 
-use super::folder::{BYTES_PER_OBJECT, Cache, in_shard};
+use super::folder::{BYTES_PER_OBJECT, Cache, create_download, in_shard};
+use super::growing::GrowingPin;
 use super::pins::Pin;
-use crate::files::{self, Temporary};
+use crate::files;
 use crate::manifest::{Cached, Manifest};
 
-/// Holds off eviction until it is dropped.
+/// Keeps each object that it has found or stored from eviction, until it is dropped.
 #[derive(Debug)]
 pub struct Freezing {
     pub(super) cache: Cache,
-    /// The cache's folder, with a shared flock.
-    pub(super) flock: File,
+    pub(super) growing: GrowingPin,
+    /// The downloads that ended during an eviction. They join the cache at the end of the freeze.
+    pub(super) postponed: Mutex<Vec<Postponed>>,
+    /// Set if a full disk has kept an object out of the growing pin.
+    has_unpinned: AtomicBool,
+}
+
+/// A whole object that is still in the folder of downloads.
+#[derive(Debug)]
+pub(super) struct Postponed {
+    pub path: PathBuf,
+    pub sha256: Digest,
+    pub size: u64,
+}
+
+impl Drop for Postponed {
+    fn drop(&mut self) {
+        let _ = fs::remove_file(&self.path);
+    }
 }
 
 impl Cache {
     /// Waits for an eviction that is under way.
     pub fn begin_freeze(&self) -> Result<Freezing> {
-        let flock = File::open(&self.root).context(|| self.cannot("lock"))?;
-        flock.lock_shared().context(|| self.cannot("lock"))?;
+        let growing = GrowingPin::create(self).context(|| self.cannot("write to"))?;
         Ok(Freezing {
             cache: self.clone(),
-            flock,
+            growing,
+            postponed: Mutex::default(),
+            has_unpinned: AtomicBool::new(false),
         })
     }
 }
@@ -42,9 +64,29 @@ impl Freezing {
         }
     }
 
-    /// Whether these contents are here and whole. It hashes them, since a file can change and keep
-    /// its size and time. That is also why the cache needs no `fsync`.
+    /// Whether these contents are here and whole. If so, they stay until the freeze ends.
+    ///
+    /// It waits for an eviction that is under way.
     pub fn holds(&self, sha256: Digest, size: u64) -> bool {
+        // The pin of an absent object would make an eviction count bytes that are not there.
+        if !self.has_file(sha256, size) {
+            return false;
+        }
+        let pinned = self.growing.add_found(sha256, size);
+        if pinned.is_err() || self.growing.wait_for_eviction().is_err() {
+            // A conversation has to find its inputs on a full disk too. `pin` checks that they stayed.
+            self.has_unpinned.store(true, Ordering::Relaxed);
+        }
+        self.is_whole(sha256, size)
+    }
+
+    fn has_file(&self, sha256: Digest, size: u64) -> bool {
+        fs::metadata(self.cache.object_path(sha256)).is_ok_and(|found| found.len() == size)
+    }
+
+    /// Hashes the object, since a file can change and keep its size and time. That is also why the
+    /// cache needs no `fsync`.
+    pub(super) fn is_whole(&self, sha256: Digest, size: u64) -> bool {
         let Ok(file) = File::open(self.cache.object_path(sha256)) else {
             return false;
         };
@@ -88,14 +130,45 @@ impl Freezing {
     pub fn scratch(&self) -> Result<File> {
         let cannot = || self.cache.cannot("write to");
         // The name is removed when `temporary` is dropped, and the copy of its descriptor lives on.
-        let temporary = Temporary::create(&self.cache.root.join("incoming")).context(cannot)?;
+        let temporary = create_download(self.growing.download_path()).context(cannot)?;
         temporary.file.try_clone().context(cannot)
     }
 
     /// Records the manifest as the latest freeze, and pins its objects.
     pub fn pin(&self, name: Digest, manifest: &Manifest) -> Result<Pin> {
-        self.cache
-            .pin(name, manifest)
-            .context(|| self.cache.cannot("write to"))
+        let cannot = || self.cache.cannot("write to");
+        let _flock = self.cache.hold_off_eviction().context(cannot)?;
+        self.store_postponed().context(cannot)?;
+        if self.has_unpinned.load(Ordering::Relaxed) {
+            self.check_none_evicted(manifest)?;
+        }
+        self.cache.pin(name, manifest).context(cannot)
+    }
+
+    fn store_postponed(&self) -> io::Result<()> {
+        let mut postponed = self
+            .postponed
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        for object in postponed.drain(..) {
+            if !self.is_whole(object.sha256, object.size) {
+                let path = self.cache.object_path(object.sha256);
+                in_shard(&path, || fs::rename(&object.path, &path))?;
+            }
+        }
+        Ok(())
+    }
+
+    fn check_none_evicted(&self, manifest: &Manifest) -> Result<()> {
+        for input in manifest.from("") {
+            if !self.has_file(input.sha256, input.size) {
+                let message = format!(
+                    "{} was evicted during the freeze, because the cache's disk had no space to pin it",
+                    input.path
+                );
+                return Err(Error::limit(message).help("free some disk space, and try again"));
+            }
+        }
+        Ok(())
     }
 }

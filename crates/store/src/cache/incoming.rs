@@ -3,11 +3,12 @@
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
+use std::sync::PoisonError;
 
 use s3diode_types::{Context, Digest, Result, Sha256};
 
-use super::folder::in_shard;
-use super::freezing::Freezing;
+use super::folder::{create_download, in_shard};
+use super::freezing::{Freezing, Postponed};
 use crate::files::{self, Temporary};
 
 /// An object up to this size waits in memory until its name is known. The kernel renames between folders
@@ -17,7 +18,8 @@ const IN_MEMORY_BYTES: usize = 64 << 10;
 /// An object on its way into the cache. Dropping it leaves nothing behind.
 #[derive(Debug)]
 pub struct Incoming {
-    folder: PathBuf,
+    /// Where the file is, once there is one.
+    path: PathBuf,
     /// The bytes so far. It is empty once there is a file.
     in_memory: Vec<u8>,
     file: Option<Temporary>,
@@ -30,7 +32,7 @@ impl Incoming {
     fn take_file(&mut self) -> io::Result<Temporary> {
         let mut temporary = match self.file.take() {
             Some(temporary) => temporary,
-            None => Temporary::create(&self.folder)?,
+            None => create_download(self.path.clone())?,
         };
         let in_memory = std::mem::take(&mut self.in_memory);
         temporary.file.write_all(&in_memory)?;
@@ -59,9 +61,8 @@ impl Write for Incoming {
 
 impl Freezing {
     pub fn incoming(&self) -> Incoming {
-        let folder = self.cache.root.join("incoming");
         Incoming {
-            folder,
+            path: self.growing.download_path(),
             in_memory: Vec::new(),
             file: None,
             size: 0,
@@ -70,6 +71,8 @@ impl Freezing {
     }
 
     /// Stores the object under its hash, and returns that hash.
+    ///
+    /// It never waits for an eviction, because in `serve` its threads also answer the open runs.
     pub fn keep(&self, mut incoming: Incoming) -> Result<Digest> {
         let sha256 = std::mem::take(&mut incoming.hash).finish();
         self.store(incoming, sha256)
@@ -78,6 +81,10 @@ impl Freezing {
     }
 
     fn store(&self, mut incoming: Incoming, sha256: Digest) -> io::Result<()> {
+        self.growing.add_fetched(sha256, incoming.size)?;
+        if self.growing.is_eviction_under_way()? {
+            return self.postpone(incoming, sha256);
+        }
         let path = self.cache.object_path(sha256);
         if incoming.file.is_none() {
             let is_created = create_if_absent(&path, &incoming.in_memory)?;
@@ -86,12 +93,30 @@ impl Freezing {
             }
         }
         // Replacing a whole copy would make every live run hash it again.
-        if self.holds(sha256, incoming.size) {
+        if self.is_whole(sha256, incoming.size) {
             return Ok(());
         }
         let temporary = incoming.take_file()?;
         in_shard(&path, || fs::rename(&temporary.path, &path))?;
         temporary.renamed();
+        Ok(())
+    }
+
+    /// The eviction may not have seen the object's pin, and would then remove the object.
+    fn postpone(&self, mut incoming: Incoming, sha256: Digest) -> io::Result<()> {
+        let temporary = incoming.take_file()?;
+        let object = Postponed {
+            path: temporary.path.clone(),
+            sha256,
+            size: incoming.size,
+        };
+        // The file is closed, since a long eviction may postpone thousands of objects.
+        temporary.renamed();
+        let mut postponed = self
+            .postponed
+            .lock()
+            .unwrap_or_else(PoisonError::into_inner);
+        postponed.push(object);
         Ok(())
     }
 }
@@ -126,6 +151,24 @@ mod tests {
             freeze(&cache, &contents);
             assert_eq!(fs::read_to_string(path).unwrap(), contents);
         }
+    }
+
+    #[test]
+    fn a_download_that_ends_during_an_eviction_joins_the_cache_with_the_pin() {
+        let (_dir, cache) = cache();
+        let freezing = cache.begin_freeze().unwrap();
+        let eviction = fs::File::open(&cache.root).unwrap();
+        eviction.lock().unwrap();
+        let mut incoming = freezing.incoming();
+        incoming.write_all(b"late").unwrap();
+        let path = cache.object_path(freezing.keep(incoming).unwrap());
+        assert!(!path.exists());
+        drop(eviction);
+
+        cache.evict(0, &|| Ok(Default::default()), || ()).unwrap();
+        let manifest = crate::ManifestBuilder::default().finish().unwrap();
+        freezing.pin(Digest::of(b"name"), &manifest).unwrap();
+        assert_eq!(fs::read(path).unwrap(), b"late");
     }
 
     #[test]

@@ -4,20 +4,25 @@
 //! objects/ab/HASH    the contents of an object
 //! seen/ab/HASH       what fetching one version of one upstream object found out
 //! manifests/HASH     the objects of one freeze; its flock pins them, and its age orders eviction
-//! incoming/          objects that are being fetched
+//! manifests/*.tmp    the growing pin of a freeze that is under way
+//! downloads/         objects that are being fetched, named after the growing pin of their freeze
+//! incoming/          the downloads of an earlier s3diode
 //! trees/RUN          a live run's inputs as files, where there is no FUSE
 //! usage              an upper bound on the size of everything but the trees
 //! ```
 //!
-//! Each freeze holds a shared flock on the cache's folder, and an eviction holds an exclusive flock.
+//! A freeze protects only its own objects, so an eviction can run while freezes wait for S3.
 //! Nothing here records a read, so no later fetch can show what any code has read.
 
 mod evict;
+mod flock;
 mod folder;
 mod freezing;
+mod growing;
 mod incoming;
 mod pins;
 mod room;
+mod shortage;
 mod space;
 #[cfg(test)]
 mod tests;

@@ -2,8 +2,9 @@
 //! holds a shared flock on it.
 //!
 //! A file is JSON Lines: a header, the size and hash of each object, and the boot stamp.
+//! The growing pin of a freeze that is under way has only the lines of [`Line`].
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::os::unix::fs::FileExt;
@@ -11,7 +12,7 @@ use std::path::Path;
 use std::time::SystemTime;
 
 use s3diode_types::Digest;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 use super::folder::{BLOCK_BYTES, Cache};
 use crate::files;
@@ -31,10 +32,37 @@ pub struct Pin {
     _manifest: File,
 }
 
-#[derive(Deserialize)]
-struct ObjectLine {
-    sha256: Digest,
+#[derive(Serialize)]
+#[serde(untagged)]
+pub(super) enum Line {
+    Object {
+        sha256: Digest,
+        size: u64,
+        /// The freeze's reserved room covers this object, which may not be in the cache yet.
+        is_fetched: bool,
+    },
+    /// The freeze has added this many bytes to the cache's usage.
+    Reserved { reserved: u64 },
+}
+
+/// Any line as it is read. Reading an untagged enum would be several times slower.
+#[derive(Default, Deserialize)]
+#[serde(default)]
+struct AnyLine {
+    sha256: Option<Digest>,
     size: u64,
+    is_fetched: bool,
+    reserved: u64,
+}
+
+/// What a file in `manifests` says.
+#[derive(Default)]
+pub(super) struct Pins {
+    /// The size of each object.
+    pub objects: HashMap<Digest, u64>,
+    /// The objects that the reserved room covers.
+    pub fetched: HashSet<Digest>,
+    pub reserved: u64,
 }
 
 impl Cache {
@@ -66,10 +94,7 @@ impl Cache {
 }
 
 /// Writes a header, and a line for each input.
-pub(super) fn write_pins<'a>(
-    out: &mut impl Write,
-    inputs: impl Iterator<Item = Input<'a>>,
-) -> io::Result<()> {
+fn write_pins<'a>(out: &mut impl Write, inputs: impl Iterator<Item = Input<'a>>) -> io::Result<()> {
     FORMAT.write_line(out, ())?;
     for Input { size, sha256, .. } in inputs {
         writeln!(out, r#"{{"size":{size},"sha256":"{sha256}"}}"#)?;
@@ -77,19 +102,26 @@ pub(super) fn write_pins<'a>(
     Ok(())
 }
 
-/// The size of each object that a file lists. Lines that name no object are skipped, which is safe
-/// because only a file that nobody has pinned can have torn lines.
-pub(super) fn read_pins(path: &Path) -> io::Result<HashMap<Digest, u64>> {
-    let mut objects = HashMap::new();
+/// Lines that cannot be read are skipped. That is safe, because a line is torn only in a file that
+/// nobody has pinned, or before its freeze relies on it.
+pub(super) fn read_pins(path: &Path) -> io::Result<Pins> {
+    let mut pins = Pins::default();
     let Some(file) = files::if_present(File::open(path))? else {
-        return Ok(objects);
+        return Ok(pins);
     };
     for line in BufReader::new(file).split(b'\n') {
-        if let Ok(ObjectLine { sha256, size }) = serde_json::from_slice(&line?) {
-            objects.insert(sha256, size);
+        let Ok(line) = serde_json::from_slice::<AnyLine>(&line?) else {
+            continue;
+        };
+        pins.reserved = pins.reserved.saturating_add(line.reserved);
+        if let Some(sha256) = line.sha256 {
+            pins.objects.insert(sha256, line.size);
+            if line.is_fetched {
+                pins.fetched.insert(sha256);
+            }
         }
     }
-    Ok(objects)
+    Ok(pins)
 }
 
 fn ends_with(path: &Path, end: &str) -> io::Result<bool> {

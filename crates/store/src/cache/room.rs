@@ -1,92 +1,166 @@
 //! Making room for a freeze within the cache's cap and the disk's free space.
 
-use std::io::{self, BufWriter, Write};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use s3diode_types::{Context, Error, Result, Size};
 
 use super::evict::KeptFreezes;
+use super::flock::OnWait;
 use super::folder::{BLOCK_BYTES, BYTES_PER_OBJECT};
 use super::freezing::Freezing;
-use super::pins::write_pins;
-use crate::files::{self, Temporary};
-use crate::manifest::Input;
+use super::shortage::Shortage;
 
 /// How many folders `objects` and `seen` can each have.
-const SHARDS: usize = 256;
-/// How long a freeze waits for other freezes to end, if the user has set no cap. It then goes on
+const SHARDS: u64 = 256;
+/// How long a freeze waits for the cache's flock if it fits without an eviction. It then goes on
 /// without evicting.
 const PATIENCE: Duration = Duration::from_secs(2);
-/// The same for a freeze that the disk cannot hold without an eviction.
-const PATIENCE_WITHOUT_SPACE: Duration = Duration::from_secs(60);
 
-/// A freeze that has made room and has yet to reserve it. If the user has set a cap, no other freeze
-/// is under way meanwhile.
+/// What has come of making room.
 #[derive(Debug)]
-pub struct Room<'a> {
-    freezing: &'a Freezing,
-    /// Pins the objects that this freeze has found in the cache.
-    pins: Temporary,
+#[must_use]
+pub enum Room {
+    Reserved,
+    Lacking(Box<Shortage>),
+}
+
+/// The objects that a freeze has to fetch.
+#[derive(Clone, Copy, Default)]
+struct Missing {
+    objects: u64,
+    bytes: u64,
+}
+
+impl Missing {
+    fn of(sizes: impl Iterator<Item = u64>) -> Self {
+        let mut missing = Self::default();
+        for size in sizes {
+            missing.objects += 1;
+            missing.bytes = missing.bytes.saturating_add(size);
+        }
+        missing
+    }
+
+    /// The most that the objects can add to the cache.
+    fn cost(self) -> u64 {
+        // An object and its note may each be the first file in their folder.
+        let folders = self.objects.min(SHARDS) * 2 * BLOCK_BYTES;
+        let overhead = self.objects * BYTES_PER_OBJECT + folders;
+        self.bytes.saturating_add(overhead)
+    }
 }
 
 impl Freezing {
     /// Counts objects of these sizes as part of the cache. It returns false, and counts nothing, if
-    /// they do not fit.
+    /// an eviction has to come first.
     pub fn reserve(&self, sizes: impl Iterator<Item = u64>) -> Result<bool> {
         let cache = &self.cache;
-        let needed = cost(sizes);
+        let needed = Missing::of(sizes).cost();
         if needed == 0 && cache.user_cap.is_none() {
             return Ok(true);
         }
+        let _flock = cache.hold_off_eviction().context(|| cache.cannot("lock"))?;
         if needed > 0 && cache.would_crowd_disk(needed)? {
             return Ok(false);
         }
-        cache
-            .add_usage(needed, cache.cap()?)
-            .context(|| cache.cannot("write to"))
+        self.count(needed, cache.cap()?)
     }
 
-    /// Waits for the other freezes to end, and evicts the oldest freezes until objects of these sizes
-    /// fit. `found` are the objects that this freeze has found in the cache, which stay.
-    ///
-    /// `on_wait` is called again and again during the wait, and its error ends the wait.
-    pub fn make_room<'a>(
+    /// Evicts the oldest freezes until objects of these sizes fit, and counts those objects as part of
+    /// the cache. Only a cap that the user has set, or a full disk, leaves a freeze without room.
+    pub fn make_room(
         &self,
-        found: impl Iterator<Item = Input<'a>>,
         sizes: impl Iterator<Item = u64>,
         kept: KeptFreezes<'_>,
-        mut on_wait: impl FnMut() -> Result<()>,
-    ) -> Result<Room<'_>> {
+        on_wait: OnWait<'_>,
+    ) -> Result<Room> {
         let cache = &self.cache;
-        let needed = cost(sizes);
-        let began = Instant::now();
+        let missing = Missing::of(sizes);
+        let needed = missing.cost();
         self.check_could_fit(needed)?;
-        let room = self
-            .pin_and_unlock(found)
-            .context(|| cache.cannot("clean"))?;
-        let patience = if needed > cache.free_bytes()? {
-            PATIENCE_WITHOUT_SPACE
-        } else {
-            PATIENCE
-        };
-        // Only a cap that the user has set is worth waiting for without a limit.
+        if self.fits_without_eviction(needed)? {
+            if let Some(_flock) = cache.flock_alone(PATIENCE, on_wait)? {
+                return self.evict_and_count(missing, kept);
+            }
+            let _flock = cache.hold_off_eviction().context(|| cache.cannot("lock"))?;
+            if self.count_within_user_cap(needed)? {
+                return Ok(Room::Reserved);
+            }
+        }
+        // Only another eviction, or a freeze of an earlier s3diode, keeps the flock for long.
+        let _flock = cache.flock_alone(Duration::MAX, on_wait)?;
+        self.evict_and_count(missing, kept)
+    }
+
+    /// The caller must hold the cache's exclusive flock.
+    fn evict_and_count(&self, missing: Missing, kept: KeptFreezes<'_>) -> Result<Room> {
+        let cache = &self.cache;
+        let cannot = || cache.cannot("clean");
+        let mut evicted = cache.evict_for(missing.cost(), kept).context(cannot)?;
+        loop {
+            let Some(error) = self.count_or_refuse(missing)? else {
+                return Ok(Room::Reserved);
+            };
+            if evicted.is_all_pinned {
+                return Ok(Room::Lacking(Box::new(Shortage {
+                    error,
+                    cache: cache.clone(),
+                    other_freezes: evicted.reserving_freezes,
+                })));
+            }
+            // The last resort is to evict everything that is not pinned.
+            evicted = cache.evict_alone(0, 0, kept).context(cannot)?;
+        }
+    }
+
+    /// Returns the reason if the objects do not fit.
+    fn count_or_refuse(&self, missing: Missing) -> Result<Option<Error>> {
+        if let Err(error) = self.check_room(missing.objects, missing.bytes) {
+            return Ok(Some(error));
+        }
+        if self.count_within_user_cap(missing.cost())? {
+            return Ok(None);
+        }
+        let message = format!(
+            "the inputs need {} more in the cache, but runs in progress use too much of its {}",
+            Size(missing.cost()),
+            Size(self.cache.cap()?)
+        );
+        let help = "raise S3DIODE_CACHE_SIZE, narrow the inputs with --include, or end other runs";
+        Ok(Some(Error::limit(message).help(help)))
+    }
+
+    /// Returns whether the freeze may go on. Without a cap of the user's, it may go on uncounted.
+    fn count_within_user_cap(&self, needed: u64) -> Result<bool> {
+        if needed == 0 {
+            return Ok(true);
+        }
+        let user_cap = self.cache.user_cap;
+        let is_counted = self.count(needed, user_cap.unwrap_or(u64::MAX))?;
+        Ok(is_counted || user_cap.is_none())
+    }
+
+    /// Adds `needed` to the cache's usage, unless the usage is not known or would go over `most`.
+    ///
+    /// The caller must hold the cache's flock. An eviction works out the usage anew, and would lose
+    /// the reservation if it came between the two writes.
+    fn count(&self, needed: u64, most: u64) -> Result<bool> {
+        let cannot = || self.cache.cannot("write to");
+        let is_counted = self.cache.add_usage(needed, most).context(cannot)?;
+        if is_counted && needed > 0 {
+            self.growing.add_reserved(needed).context(cannot)?;
+        }
+        Ok(is_counted)
+    }
+
+    fn fits_without_eviction(&self, needed: u64) -> Result<bool> {
+        let cache = &self.cache;
         let is_within_user_cap = match (cache.user_cap, cache.usage()) {
             (None, _) => true,
             (Some(cap), Some(used)) => used.saturating_add(needed) <= cap,
             (Some(_), None) => false,
         };
-        while !files::try_flock(&self.flock).context(|| cache.cannot("lock"))? {
-            if is_within_user_cap && began.elapsed() > patience {
-                self.flock.lock_shared().context(|| cache.cannot("lock"))?;
-                return Ok(room);
-            }
-            on_wait()?;
-            std::thread::sleep(Duration::from_millis(5));
-        }
-        cache
-            .evict_for(needed, kept)
-            .context(|| cache.cannot("clean"))?;
-        Ok(room)
+        Ok(is_within_user_cap && needed <= cache.free_bytes()?)
     }
 
     /// Refuses a freeze that even an empty cache could not hold, so that nothing is evicted for it.
@@ -112,85 +186,4 @@ impl Freezing {
         }
         Ok(())
     }
-
-    /// Gives up the shared flock on the cache, since two freezes that both kept theirs would wait
-    /// for each other. The objects are pinned first, because another process may evict from then on.
-    fn pin_and_unlock<'a>(&self, found: impl Iterator<Item = Input<'a>>) -> io::Result<Room<'_>> {
-        let pins = Temporary::create(&self.cache.root.join("manifests"))?;
-        pins.file.lock_shared()?;
-        let room = Room {
-            freezing: self,
-            pins,
-        };
-        room.pin(found)?;
-        self.flock.unlock()?;
-        Ok(room)
-    }
-}
-
-impl Room<'_> {
-    /// Counts objects of these sizes as part of the cache, and lets other freezes begin again. Only a
-    /// cap that the user has set refuses a freeze.
-    ///
-    /// This may evict once more, so `found` must have the objects found since the room was made.
-    pub fn reserve<'a>(
-        self,
-        found: impl Iterator<Item = Input<'a>>,
-        sizes: impl Iterator<Item = u64>,
-        kept: KeptFreezes<'_>,
-    ) -> Result<()> {
-        let cache = &self.freezing.cache;
-        let cannot = || cache.cannot("write to");
-        let needed = cost(sizes);
-        let cap = cache.user_cap.unwrap_or(u64::MAX);
-        self.pin(found).context(cannot)?;
-        let fits = self.count_or_evict(needed, cap, kept).context(cannot)?;
-        self.freezing.flock.lock_shared().context(cannot)?;
-        if fits {
-            return Ok(());
-        }
-        let message = format!(
-            "the inputs need {} more in the cache, but runs in progress use too much of its {}",
-            Size(needed),
-            Size(cap)
-        );
-        let help = "raise S3DIODE_CACHE_SIZE, narrow the inputs with --include, or end other runs";
-        Err(Error::limit(message).help(help))
-    }
-
-    /// Returns whether the freeze may go on.
-    fn count_or_evict(&self, needed: u64, cap: u64, kept: KeptFreezes<'_>) -> io::Result<bool> {
-        let cache = &self.freezing.cache;
-        if needed == 0 {
-            return Ok(true);
-        }
-        let is_counted = cache.add_usage(needed, cap)?;
-        if is_counted || cache.user_cap.is_none() {
-            return Ok(true);
-        }
-        // The last resort is to evict everything that is not pinned.
-        if cache.evict_alone(0, 0, kept).is_err() {
-            return Ok(false);
-        }
-        cache.add_usage(needed, cap)
-    }
-
-    fn pin<'a>(&self, inputs: impl Iterator<Item = Input<'a>>) -> io::Result<()> {
-        let mut out = BufWriter::new(&self.pins.file);
-        write_pins(&mut out, inputs)?;
-        out.flush()
-    }
-}
-
-/// The most that objects of these sizes can add to the cache.
-fn cost(sizes: impl Iterator<Item = u64>) -> u64 {
-    let mut total: u64 = 0;
-    for (index, size) in sizes.enumerate() {
-        total = total.saturating_add(size).saturating_add(BYTES_PER_OBJECT);
-        if index < SHARDS {
-            // The object and its note may each be the first file in their folder.
-            total = total.saturating_add(2 * BLOCK_BYTES);
-        }
-    }
-    total
 }

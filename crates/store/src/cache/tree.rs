@@ -26,7 +26,7 @@ pub struct Tree {
 impl Cache {
     /// Makes an empty tree for a run.
     pub fn tree(&self, run: &RunId) -> Result<Tree> {
-        let _no_eviction = self.begin_freeze()?;
+        let _no_eviction = self.hold_off_eviction().context(|| self.cannot("lock"))?;
         let path = self.root.join("trees").join(run.as_str());
         let create = || -> io::Result<File> {
             files::if_present(fs::remove_dir_all(&path))?;

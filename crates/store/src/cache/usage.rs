@@ -1,7 +1,8 @@
 //! The file `usage`, which counts the bytes in the cache.
 //!
 //! A freeze adds its objects to the count before it fetches them, so the count is never too low.
-//! Each eviction sets it right. It leaves out the trees of live runs.
+//! Each eviction sets it right, and keeps the room that freezes under way have reserved. It leaves
+//! out the trees of live runs.
 
 use std::fs::{self, File};
 use std::io::{self, Read};

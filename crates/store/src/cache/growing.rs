@@ -1,0 +1,139 @@
+//! The pin of a freeze that is under way. It gains a line for each object that the freeze comes to use.
+//!
+//! The pin is a temporary file in `manifests`, which an earlier s3diode respects like any other pin.
+//! A freeze first adds an object's line, then makes sure that no eviction is under way, and only then
+//! relies on the object. An eviction that read the pin before the line was added has thus ended, and
+//! every later eviction sees the line.
+
+use std::fs::{self, File, TryLockError};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Mutex, PoisonError};
+use std::time::SystemTime;
+
+use s3diode_types::Digest;
+
+use super::folder::Cache;
+use super::pins::Line;
+use crate::files::{self, Temporary};
+
+#[derive(Debug)]
+pub(super) struct GrowingPin {
+    pin: Temporary,
+    /// Where the last whole line ends. The next line is written there, so it overwrites a line that
+    /// a full disk tore.
+    end: Mutex<u64>,
+    /// The cache's folder. Its flock is taken only to see whether an eviction is under way.
+    root: File,
+    /// The path with which the names of this freeze's downloads start.
+    download_prefix: PathBuf,
+    next_download: AtomicU64,
+}
+
+impl GrowingPin {
+    /// Waits for an eviction that is under way.
+    pub fn create(cache: &Cache) -> io::Result<Self> {
+        // An eviction would remove the file if it found the file before its flock.
+        let root = cache.hold_off_eviction()?;
+        let pin = Temporary::create(&cache.root.join("manifests"))?;
+        pin.file.lock_shared()?;
+        root.unlock()?;
+        let name = pin.path.file_name().unwrap_or_default();
+        Ok(Self {
+            download_prefix: cache.downloads_folder().join(name),
+            next_download: AtomicU64::new(0),
+            pin,
+            end: Mutex::new(0),
+            root,
+        })
+    }
+
+    /// Pins an object that the freeze has found in the cache.
+    pub fn add_found(&self, sha256: Digest, size: u64) -> io::Result<()> {
+        self.add(&Line::Object {
+            sha256,
+            size,
+            is_fetched: false,
+        })
+    }
+
+    /// Pins an object for which the freeze has reserved room.
+    pub fn add_fetched(&self, sha256: Digest, size: u64) -> io::Result<()> {
+        self.add(&Line::Object {
+            sha256,
+            size,
+            is_fetched: true,
+        })
+    }
+
+    /// Tells evictions of room that the freeze has reserved. The caller must hold the cache's flock.
+    pub fn add_reserved(&self, reserved: u64) -> io::Result<()> {
+        self.add(&Line::Reserved { reserved })
+    }
+
+    fn add(&self, line: &Line) -> io::Result<()> {
+        let mut text = Vec::with_capacity(128);
+        files::write_line(&mut text, line)?;
+        let mut end = self.end.lock().unwrap_or_else(PoisonError::into_inner);
+        self.pin.file.write_all_at(&text, *end)?;
+        *end += text.len() as u64;
+        Ok(())
+    }
+
+    /// Returns once there has been an instant without an eviction.
+    ///
+    /// Threads share the descriptor, and may give up each other's flock. That does no harm, since
+    /// only that instant counts.
+    pub fn wait_for_eviction(&self) -> io::Result<()> {
+        self.root.lock_shared()?;
+        self.root.unlock()
+    }
+
+    /// Like [`Self::wait_for_eviction`], but returns true in place of waiting.
+    pub fn is_eviction_under_way(&self) -> io::Result<bool> {
+        match self.root.try_lock_shared() {
+            Ok(()) => {
+                self.root.unlock()?;
+                Ok(false)
+            }
+            Err(TryLockError::WouldBlock) => Ok(true),
+            Err(TryLockError::Error(cause)) => Err(cause),
+        }
+    }
+
+    /// A new path for a download. Evictions leave it alone for as long as this pin lives.
+    pub fn download_path(&self) -> PathBuf {
+        let number = self.next_download.fetch_add(1, Ordering::Relaxed);
+        let mut path = self.download_prefix.clone().into_os_string();
+        path.push(format!(".{number}"));
+        path.into()
+    }
+}
+
+impl Cache {
+    /// Whether this download belongs to the freeze that has the growing pin at `pin`.
+    pub(super) fn is_download_of(download: &Path, pin: &Path) -> bool {
+        download.file_stem() == pin.file_name()
+    }
+
+    /// When the freeze with the growing pin at `pin` last stored any bytes. `None` if it has ended.
+    pub(super) fn last_progress(&self, pin: &Path) -> io::Result<Option<SystemTime>> {
+        let Some(file) = files::if_present(File::open(pin))? else {
+            return Ok(None);
+        };
+        if files::try_flock(&file)? {
+            return Ok(None);
+        }
+        let mut latest = file.metadata()?.modified()?;
+        for download in files::children(&self.downloads_folder())? {
+            if Self::is_download_of(&download, pin)
+                && let Ok(metadata) = fs::metadata(&download)
+            {
+                latest = latest.max(metadata.modified()?);
+            }
+        }
+        Ok(Some(latest))
+    }
+}
