@@ -133,6 +133,11 @@ impl Cache {
         let used = self.sweep(&chosen, &mut freed)?;
         // On a full disk the count stays as it was, which is too high or not known.
         let _ = self.set_usage(used);
+        if chosen.has_unpinned {
+            self.forget_all_pinned();
+        } else {
+            self.note_all_pinned(used);
+        }
         Ok(Evicted {
             freed,
             is_all_pinned: !chosen.has_unpinned,

@@ -9,6 +9,7 @@
 //! incoming/          the downloads of an earlier s3diode
 //! trees/RUN          a live run's inputs as files, where there is no FUSE
 //! usage              an upper bound on the size of everything but the trees
+//! all-pinned         says that the last eviction left only pinned objects
 //! ```
 //!
 //! A freeze protects only its own objects, so an eviction can run while freezes wait for S3.
@@ -18,6 +19,7 @@ mod evict;
 mod flock;
 mod folder;
 mod freezing;
+mod futile;
 mod growing;
 mod incoming;
 mod pins;

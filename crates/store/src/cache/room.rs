@@ -60,6 +60,9 @@ impl Freezing {
             return Ok(true);
         }
         let _flock = cache.hold_off_eviction().context(|| cache.cannot("lock"))?;
+        if cache.is_eviction_futile(needed) && !cache.would_fill_disk(needed)? {
+            return self.count_within_user_cap(needed);
+        }
         if needed > 0 && cache.would_crowd_disk(needed)? {
             return Ok(false);
         }

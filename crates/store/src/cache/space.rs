@@ -21,7 +21,12 @@ impl Cache {
 
     /// Whether the disk may be too full for a run to store even its record and its pins.
     pub(super) fn is_disk_full(&self) -> Result<bool> {
-        Ok(self.free_bytes()? < self.least_free_bytes()?)
+        self.would_fill_disk(0)
+    }
+
+    /// Whether the disk would count as full with `needed` more bytes on it.
+    pub(super) fn would_fill_disk(&self, needed: u64) -> Result<bool> {
+        Ok(self.free_bytes()?.saturating_sub(needed) < self.least_free_bytes()?)
     }
 
     /// The most that the cache may hold as the disk is now.
