@@ -6,6 +6,7 @@ import time
 from pathlib import Path
 
 import pytest
+from support import wait_until
 from support.machine import machine
 from support.serve import serve
 
@@ -62,3 +63,43 @@ def test_eviction_resumes_after_the_runs_that_pinned_too_much_have_ended(small, 
         size = 3 * MIB if after == "growth" else 20
         open_run(server, bucket, "next", size)
         assert cached_sizes(small) == [10, size]
+
+
+def fill(small, leave):
+    disk = os.statvfs(small.seen)
+    with open(small.seen / "ballast", "ab") as ballast:
+        ballast.write(bytes(disk.f_bavail * disk.f_frsize - leave))
+
+
+def readiness(server):
+    return server.ask("GET", "/readyz").status
+
+
+@pytest.mark.parametrize("first", ["probe", "run"])
+def test_the_oldest_freezes_make_way_for_an_outbox(small, bucket, first):
+    with serve_bucket(small, bucket, outbox="8MiB") as server:
+        open_run(server, bucket, "old", 6 * MIB).delete()
+        open_run(server, bucket, "recent", 2 * MIB).delete()
+        fill(small, leave=4 * MIB)
+        if first == "probe":
+            assert readiness(server) == 200
+        server.client.create_run()
+        assert cached_sizes(small) == [2 * MIB]
+
+
+def test_the_inputs_of_an_open_run_make_way_for_an_outbox_only_once_it_has_ended(small, bucket):
+    with serve_bucket(small, bucket, outbox="8MiB") as server:
+        run = open_run(server, bucket, "in", 6 * MIB)
+        fill(small, leave=4 * MIB)
+        assert readiness(server) == 503
+        assert cached_sizes(small) == [6 * MIB]
+        run.delete()
+        wait_until(lambda: readiness(server) == 200, 20)
+
+
+def test_nothing_is_evicted_for_an_outbox_that_would_not_fit_anyway(small, bucket):
+    with serve_bucket(small, bucket, outbox="8MiB") as server:
+        open_run(server, bucket, "in", 2 * MIB).delete()
+        fill(small, leave=4 * MIB)
+        assert readiness(server) == 503
+        assert cached_sizes(small) == [2 * MIB]

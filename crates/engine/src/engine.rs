@@ -6,7 +6,7 @@ use s3diode_config::{Destination, guarded};
 use s3diode_store::{Cache, Home, RunFolders, WorkStore};
 use s3diode_types::{Access, Context, Error, Guarded, Location, Result};
 use s3diode_upstream::{CancellationToken, Remote, Upstream, interrupted};
-use tokio::runtime::Handle;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 /// One user's runs and cache, and the way to S3. Clones share all of it.
 #[derive(Clone, Debug)]
@@ -56,6 +56,15 @@ impl Engine {
     /// future therefore holds up no other run.
     pub fn block_on<T>(&self, future: impl Future<Output = T>) -> T {
         self.runtime.block_on(future)
+    }
+
+    /// Does disk work for a caller that may be on one of the runtime's threads. That thread's other
+    /// tasks move to another thread meanwhile.
+    pub(crate) fn off_runtime<T>(&self, work: impl FnOnce() -> T) -> T {
+        match self.runtime.runtime_flavor() {
+            RuntimeFlavor::MultiThread => tokio::task::block_in_place(work),
+            _ => work(),
+        }
     }
 
     /// Opens a place for reading. It sends no request to S3.

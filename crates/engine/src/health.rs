@@ -1,4 +1,4 @@
-//! The checks of `s3diode doctor` that need no sandbox.
+//! The checks of `s3diode doctor` that need no sandbox, and the check of the disk for `serve`.
 
 use s3diode_types::text::count;
 use s3diode_types::{Access, Result, Size};
@@ -88,4 +88,25 @@ fn describe_storage(engine: &Engine) -> Result<String> {
         Size(engine.cache.free_bytes()?),
         engine.home.cache.display()
     ))
+}
+
+/// Whether the disk of the runs has more than `bytes` free, once the cache has given up what it can.
+///
+/// A server that is not ready gets no runs, so no freeze would ever come to evict.
+pub(crate) fn has_room(engine: &Engine, bytes: u64) -> bool {
+    if free_bytes_for_runs(engine) > bytes {
+        return true;
+    }
+    let kept = || Runs::of(engine).freezes_of_conversations();
+    let wanted = bytes.saturating_add(1);
+    // If the eviction fails, the answer is that there is no room.
+    let _ = engine.off_runtime(|| engine.cache.evict_for_runs(wanted, &kept));
+    free_bytes_for_runs(engine) > bytes
+}
+
+fn free_bytes_for_runs(engine: &Engine) -> u64 {
+    match rustix::fs::statvfs(&engine.home.state) {
+        Ok(disk) => disk.f_bavail.saturating_mul(disk.f_frsize),
+        Err(_) => 0,
+    }
 }

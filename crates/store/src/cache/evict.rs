@@ -16,6 +16,10 @@ use super::pins::{Pins, read_pins};
 use crate::files::{self, children};
 use crate::manifest::Cached;
 
+/// Anyone who reaches `serve` can ask whether it is ready. An eviction that this causes, and that
+/// leaves only pinned objects, is not repeated within this time.
+const PAUSE_AFTER_FUTILE: Duration = Duration::from_secs(2);
+
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Freed {
     pub objects: u64,
@@ -30,6 +34,8 @@ pub type KeptFreezes<'a> = &'a dyn Fn() -> Result<HashSet<Digest>>;
 /// What an eviction has done, and what it has left.
 pub(super) struct Evicted {
     pub freed: Freed,
+    /// The cache's usage now.
+    pub used: u64,
     /// Whether no eviction could free any more.
     pub is_all_pinned: bool,
     /// The growing pins of the freezes that have reserved room.
@@ -106,6 +112,33 @@ impl Cache {
         Ok(())
     }
 
+    /// Evicts the oldest freezes until the disk of the runs has `wanted` bytes free. It evicts none if
+    /// even an empty cache would leave less, and it waits only a moment for the cache's flock.
+    pub fn evict_for_runs(&self, wanted: u64, kept: KeptFreezes<'_>) -> Result<()> {
+        if !self.shares_disk_with_runs()? || self.was_all_pinned_within(PAUSE_AFTER_FUTILE) {
+            return Ok(());
+        }
+        let lacking = wanted.saturating_sub(self.free_bytes()?);
+        if self.usage().is_some_and(|used| used < lacking) {
+            return Ok(());
+        }
+        let Some(_flock) = self.flock_alone(MOMENT, &mut || Ok(()))? else {
+            return Ok(());
+        };
+        let cannot = || self.cannot("clean");
+        // This keeps every freeze. It removes what dead processes have left, and makes the usage exact.
+        let counted = self.evict_alone(u64::MAX, 0, kept).context(cannot)?;
+        let lacking = wanted.saturating_sub(self.free_bytes()?);
+        if lacking == 0 || counted.is_all_pinned || counted.used < lacking {
+            return Ok(());
+        }
+        // A tenth more goes, so that the next small write does not call for another eviction.
+        let keep = (counted.used - lacking) / 10 * 9;
+        self.evict_alone(keep, BYTES_PER_OBJECT, kept)
+            .context(cannot)?;
+        Ok(())
+    }
+
     /// Evicts until `needed` more bytes fit within the cap, and leave enough of the disk free. The
     /// caller must hold the cache's exclusive flock.
     pub(super) fn evict_for(&self, needed: u64, kept: KeptFreezes<'_>) -> Result<Evicted> {
@@ -140,6 +173,7 @@ impl Cache {
         }
         Ok(Evicted {
             freed,
+            used,
             is_all_pinned: !chosen.has_unpinned,
             reserving_freezes: chosen.reserving_freezes,
         })

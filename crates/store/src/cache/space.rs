@@ -56,7 +56,7 @@ impl Cache {
         Ok(self.footprints.total_bytes())
     }
 
-    fn shares_disk_with_runs(&self) -> Result<bool> {
+    pub(super) fn shares_disk_with_runs(&self) -> Result<bool> {
         let cache = self.root.metadata().context(|| self.cannot("measure"))?;
         let state = self.state.metadata();
         Ok(state.is_ok_and(|state| state.dev() == cache.dev()))
