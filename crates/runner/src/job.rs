@@ -9,7 +9,8 @@ use std::time::Duration;
 
 use s3diode_config::{Config, Limits, Lock};
 use s3diode_engine::{
-    CancellationToken, Decision, Ending, Engine, NewRun, Observer, Outcome, Planned, Receipt, Step,
+    CancellationToken, Decision, Ending, Engine, NewRun, Observer, Outcome, Planned, Receipt, Runs,
+    Step,
 };
 use s3diode_sandbox::{Finished, Sandbox, Streams};
 use s3diode_types::{Error, Result, Size, Span};
@@ -51,7 +52,10 @@ pub fn run_job(
         Ok(engine) => engine,
         Err(error) => return Ok(*new.abandon(error.into(), stop)),
     };
-    match carry_out(&engine, new, job, observer, stop) {
+    let ended = carry_out(&engine, new, job, observer, stop);
+    // Old work files only take room, so a failure to remove them is no failure of the run.
+    let _ = Runs::of(&engine).collect_work_files();
+    match ended {
         Ok(outcome) => Ok(outcome),
         Err(never_started) => Ok(*never_started),
     }

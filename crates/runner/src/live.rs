@@ -6,7 +6,7 @@ use std::net::TcpListener;
 use std::sync::Arc;
 
 use s3diode_engine::{
-    CancellationToken, Ending, Engine, FileReport, Frozen, Observer, Open, Outcome, Planned, Runs,
+    CancellationToken, Ending, Engine, FileReport, Frozen, Observer, Open, Outcome, Planned,
     Sealed, Step, Stopped,
 };
 use s3diode_sandbox::{Dead, Sandbox};
@@ -48,8 +48,6 @@ pub fn set_up(
     let limits = planned.config().limits;
     let frozen = planned.freeze(observer, stop)?;
 
-    // Old work files only take room, so a failure to remove them stops no run.
-    let _ = Runs::of(engine).collect_work_files();
     let mut files = Files::new(sandbox, &frozen.plan().destinations, limits);
     if let Err(error) = restore_work_files(engine, &frozen, &mut files, sandbox) {
         return Err(frozen.abandon(error.into(), stop));

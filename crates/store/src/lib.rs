@@ -4,6 +4,7 @@
 
 mod cache;
 pub mod files;
+mod footprint;
 mod format;
 mod home;
 mod manifest;
@@ -15,6 +16,7 @@ pub mod spare;
 mod work;
 
 pub use cache::{Cache, Freed, Freezing, Incoming, KeptFreezes, Pin, Room, Tree};
+pub use footprint::{Footprint, Footprints};
 pub use format::Format;
 pub use home::Home;
 pub use manifest::{Cached, Digests, Input, Manifest, ManifestBuilder, Node};

@@ -7,12 +7,14 @@ use std::path::{Path, PathBuf};
 
 use s3diode_types::{Context, Result, RunId};
 
+use crate::footprint::{Footprint, Footprints};
 use crate::home::Home;
 use crate::{files, outbox};
 
 #[derive(Clone, Debug)]
 pub struct RunFolders {
     root: PathBuf,
+    footprints: Footprints,
 }
 
 impl RunFolders {
@@ -20,7 +22,10 @@ impl RunFolders {
         let root = home.state.join("runs");
         files::own_dir(&home.state)?;
         files::own_dir(&root)?;
-        Ok(Self { root })
+        Ok(Self {
+            root,
+            footprints: Footprints::of(home),
+        })
     }
 
     pub fn create(&self, id: &RunId) -> Result<RunFlock> {
@@ -39,6 +44,7 @@ impl RunFolders {
     pub fn get(&self, id: &RunId) -> RunDir {
         RunDir {
             path: self.root.join(id.as_str()),
+            footprint: self.footprints.get(id),
         }
     }
 
@@ -58,11 +64,16 @@ impl RunFolders {
 #[derive(Clone, Debug)]
 pub struct RunDir {
     path: PathBuf,
+    footprint: Footprint,
 }
 
 impl RunDir {
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        self.footprint.clone()
     }
 
     pub fn record(&self) -> PathBuf {
@@ -118,6 +129,13 @@ impl RunFlock {
     pub fn remove_run(self) -> Result<()> {
         self.remove_outbox()?;
         remove(&self.dir.path)
+    }
+}
+
+impl Drop for RunFlock {
+    /// Only the holder of the flock changes a run, so this measurement stays true until the next holder.
+    fn drop(&mut self) {
+        self.dir.footprint.measure();
     }
 }
 

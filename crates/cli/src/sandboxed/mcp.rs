@@ -6,7 +6,7 @@ use std::process::{Command, Stdio};
 use std::sync::Arc;
 
 use s3diode_engine::{
-    CancellationToken, Decision, Due, Ending, Engine, Handover, Observer, Outcome,
+    CancellationToken, Decision, Due, Ending, Engine, Handover, Observer, Outcome, Runs,
 };
 use s3diode_runner::conversation::Settings;
 use s3diode_server::serve_mcp;
@@ -57,6 +57,8 @@ pub fn mcp(flags: Mcp) -> Result<u8> {
         Decision::Due(due) => release(*due, &file, &observer, &signals)?,
         Decision::Held(outcome) => *outcome,
     };
+    // Old work files only take room, so a failure to remove them is no failure of the run.
+    let _ = Runs::of(&engine).collect_work_files();
     if has_left_before_the_start(&outcome) && signals.exit_code().is_none() {
         file.write(&outcome.receipt)?;
         return Ok(0);

@@ -112,6 +112,12 @@ impl Runs<'_> {
             Some(named) if self.exists(&named.run) => named.run,
             _ => return Ok(Some(taken)),
         };
+        // Taking a run reads the list of its outputs, whose length its code chose. The new
+        // conversation's freeze comes next, and S3 would see the delay.
+        let record = read::record(self.engine, &id)?;
+        if !record.state().is_live() && !is_open(&record) {
+            return Ok(Some(taken));
+        }
         // The name is free, but an operator may be releasing its run.
         let Some(run) = self.try_take(&id)? else {
             return Ok(None);

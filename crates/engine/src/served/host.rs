@@ -138,11 +138,7 @@ impl Host {
 
     /// Whether the disk could take one more full outbox.
     pub fn has_room(&self) -> bool {
-        let Ok(disk) = rustix::fs::statvfs(&self.engine.home.state) else {
-            return false;
-        };
-        let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
-        free_bytes > self.max_limits.outbox_bytes
+        crate::health::has_room(&self.engine, self.max_limits.outbox_bytes)
     }
 }
 

@@ -168,7 +168,7 @@ impl Run {
     /// of the frozen objects, with which the release will compare the destination.
     pub fn create_outbox(&self, manifest: &Manifest, limits: OutboxLimits) -> Result<Outbox> {
         let folder = self.dir().outbox();
-        let outbox = Outbox::create(&folder, limits)?;
+        let outbox = Outbox::create(&folder, limits)?.counted_in(self.dir().footprint());
         if self.has_updates() {
             let destinations = self.record().destinations.iter();
             let updated = destinations.filter(|destination| destination.update);
@@ -204,7 +204,8 @@ impl Run {
             }
         }
         marks::remove(self.dir())?;
-        Outbox::reopen(&folder, limits, Timestamp::now().as_second())
+        let outbox = Outbox::reopen(&folder, limits, Timestamp::now().as_second())?;
+        Ok(outbox.counted_in(self.dir().footprint()))
     }
 
     pub fn originals(&self) -> Result<Originals> {

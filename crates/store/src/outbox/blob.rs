@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use super::extent::Extent;
 use super::quota::{Charge, OutboxLimits, Quota, Refusal};
 use crate::files;
+use crate::footprint::Growth;
 
 pub(crate) fn folder(outbox: &Path) -> PathBuf {
     outbox.join("blobs")
@@ -21,6 +22,7 @@ pub(super) struct Blobs {
     pub outbox: PathBuf,
     next_id: AtomicU64,
     pub quota: Quota,
+    pub growth: Growth,
 }
 
 impl Blobs {
@@ -29,6 +31,7 @@ impl Blobs {
             outbox: outbox.to_owned(),
             next_id: AtomicU64::new(0),
             quota: Quota::new(limits),
+            growth: Growth::default(),
         }
     }
 }
@@ -114,6 +117,7 @@ impl Drop for Blob {
     fn drop(&mut self) {
         if self.size() > 0 && !*self.committed.get_mut() {
             let _ = fs::remove_file(self.extent().path);
+            self.blobs.growth.resize(self.size(), 0);
         }
     }
 }
@@ -143,7 +147,9 @@ impl Staged {
             return Ok(());
         }
         let quota = &self.blob.blobs.quota;
+        let old_size = self.blob.size();
         quota.more_bytes(&mut self.blob.bytes, bytes.len() as u64)?;
+        self.blob.blobs.growth.resize(old_size, self.blob.size());
         let file = match &mut self.file {
             Some(file) => file,
             None => {

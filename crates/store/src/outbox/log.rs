@@ -144,6 +144,10 @@ impl Log {
         Self::create(&self.outbox, changes, asked).map(Some)
     }
 
+    pub fn bytes(&self) -> u64 {
+        self.end
+    }
+
     pub fn append(&mut self, line: &Line) -> io::Result<()> {
         let mut text = Vec::with_capacity(256);
         write_line(&mut text, line)?;

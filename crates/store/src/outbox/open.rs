@@ -11,6 +11,7 @@ use super::object::{Changes, Object, is_marker};
 use super::question::{Asked, Question};
 use super::quota::{Charge, OutboxLimits, Refusal};
 use crate::files;
+use crate::footprint::{Footprint, Growth};
 
 #[derive(Debug)]
 pub struct Outbox {
@@ -42,6 +43,12 @@ impl Outbox {
         })
     }
 
+    /// Has the outbox add to the run's footprint as it grows.
+    pub fn counted_in(self, footprint: Footprint) -> Self {
+        self.blobs.growth.report_to(footprint);
+        self
+    }
+
     /// Starts a write, which is refused at once if its announced size cannot fit.
     pub fn stage(&self, announced: Option<u64>) -> Result<Staged, Refusal> {
         Staged::new(&self.blobs, announced)
@@ -61,6 +68,8 @@ impl Outbox {
     pub fn write(&self) -> Writer<'_> {
         let state = self.state.write().unwrap_or_else(PoisonError::into_inner);
         Writer {
+            log_bytes: state.log.as_ref().map_or(0, Log::bytes),
+            growth: &self.blobs.growth,
             state,
             limits: self.blobs.quota.limits,
         }
@@ -76,6 +85,17 @@ impl Outbox {
 pub struct Writer<'a> {
     state: RwLockWriteGuard<'a, State>,
     limits: OutboxLimits,
+    /// The size of the log before this writer.
+    log_bytes: u64,
+    growth: &'a Growth,
+}
+
+impl Drop for Writer<'_> {
+    fn drop(&mut self) {
+        if let Some(log) = &self.state.log {
+            self.growth.resize(self.log_bytes, log.bytes());
+        }
+    }
 }
 
 impl Writer<'_> {
