@@ -1,6 +1,6 @@
 //! What is said about objects when they are listed, fetched, compared and written, in any kind of place.
 
-use s3diode_types::{Attributes, Digest, Result, RunId};
+use s3diode_types::{Attributes, Digest, Error, Result, RunId};
 use tokio_util::sync::CancellationToken;
 
 use crate::contents::Contents;
@@ -17,6 +17,45 @@ pub struct Listed {
     /// Differs after a change that keeps `version` and `modified`, such as new metadata within one
     /// second. It is 0 if the place does not show such changes.
     pub revision: u64,
+    /// Set if the listing shows the object in an archive. Only a request can confirm the refusal,
+    /// since some servers read from every storage class.
+    pub expected_refusal: Option<Refusal>,
+}
+
+/// Why a place refuses to give out one object, while it may give out others.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Refusal {
+    Archived,
+    /// The object is archived, and its restore has begun. Only a listing tells this from `Archived`.
+    Restoring,
+    Denied,
+    KmsKey,
+    /// The object is encrypted with a key that every request has to bring (SSE-C).
+    CustomerKey,
+    FilePermissions,
+}
+
+/// A fetch or a probe that has failed.
+#[derive(Debug)]
+pub struct Unfetched {
+    pub error: Error,
+    /// It is `None` for every other failure, such as a broken network or expired credentials.
+    pub refusal: Option<Refusal>,
+}
+
+impl From<Error> for Unfetched {
+    fn from(error: Error) -> Self {
+        Self {
+            error,
+            refusal: None,
+        }
+    }
+}
+
+impl From<Unfetched> for Error {
+    fn from(unfetched: Unfetched) -> Self {
+        unfetched.error
+    }
 }
 
 /// Receives a listing.
@@ -26,6 +65,10 @@ pub trait Visitor {
     fn object(&mut self, object: Listed) -> Result<()>;
     /// Reports something in a folder that cannot be an object, such as a socket.
     fn skipped(&mut self, name: &str, why: &'static str);
+    /// Whether it is worth further requests to learn which archived objects have been restored.
+    fn needs_restore_status(&self) -> bool {
+        false
+    }
 }
 
 /// Which version of an object to fetch. Unless it is `Listed`, the caller has to check the contents.

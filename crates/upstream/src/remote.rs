@@ -13,7 +13,8 @@ use crate::blocking::blocking;
 use crate::errors::interrupted;
 use crate::folder::Folder;
 use crate::object::{
-    Existing, Fetched, Fingerprint, FrozenObject, Listed, Upload, Visitor, Wanted, Written,
+    Existing, Fetched, Fingerprint, FrozenObject, Listed, Unfetched, Upload, Visitor, Wanted,
+    Written,
 };
 use crate::s3::{Prefix, Settings};
 
@@ -118,7 +119,7 @@ impl Remote {
         object: Listed,
         wanted: Wanted<'_>,
         open: impl Fn() -> Result<W> + Send,
-    ) -> Result<(W, Fetched)> {
+    ) -> Result<(W, Fetched), Unfetched> {
         match &*self.0 {
             Kind::S3(prefix) => Box::pin(prefix.fetch(&object, wanted, open)).await,
             Kind::Folder(folder) => {
@@ -129,11 +130,27 @@ impl Remote {
                 };
                 let folder = folder.clone();
                 let mut sink = open()?;
-                blocking(move || {
-                    let fetched = folder.fetch(&object, &mut sink)?;
-                    Ok((sink, fetched))
-                })
-                .await
+                let copy = move || match folder.fetch(&object, &mut sink) {
+                    Ok(fetched) => Ok((sink, fetched)),
+                    Err(error) => {
+                        // The error does not say whether the file or the sink was at fault.
+                        folder.probe(&object)?;
+                        Err(error.into())
+                    }
+                };
+                blocking(move || Ok(copy())).await?
+            }
+        }
+    }
+
+    /// Finds out whether an object can be read, and reads one byte at most. It does not check which
+    /// version answers, unless `wanted` has a version's id.
+    pub async fn probe(&self, object: Listed, wanted: Wanted<'_>) -> Result<(), Unfetched> {
+        match &*self.0 {
+            Kind::S3(prefix) => Box::pin(prefix.probe(&object, wanted)).await,
+            Kind::Folder(folder) => {
+                let folder = folder.clone();
+                blocking(move || Ok(folder.probe(&object))).await?
             }
         }
     }

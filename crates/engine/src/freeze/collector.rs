@@ -1,13 +1,13 @@
 //! Choosing the objects of one input's listing that go into the manifest.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::path::PathBuf;
 
 use s3diode_config::Source;
 use s3diode_store::ManifestBuilder;
 use s3diode_types::{Error, Location, MAX_KEY_BYTES, Result};
-use s3diode_upstream::{CancellationToken, Listed, Visitor, interrupted};
+use s3diode_upstream::{CancellationToken, Listed, Refusal, Visitor, interrupted};
 
 use super::work::Work;
 use crate::observer::Observer;
@@ -25,6 +25,7 @@ pub struct Collector<'a> {
     builder: &'a mut ManifestBuilder,
     /// See [`Work::revisions`].
     revisions: &'a mut Vec<u64>,
+    archived: &'a mut BTreeMap<usize, Refusal>,
     observer: &'a dyn Observer,
     stop: &'a CancellationToken,
     counts: Counts,
@@ -57,6 +58,7 @@ impl<'a> Collector<'a> {
             root,
             builder: &mut work.builder,
             revisions: &mut work.revisions,
+            archived: &mut work.archived,
             observer,
             stop,
             counts: Counts::default(),
@@ -139,11 +141,18 @@ impl Visitor for Collector<'_> {
             self.revisions.resize(index, 0);
             self.revisions.push(object.revision);
         }
+        if let Some(refusal) = object.expected_refusal {
+            self.archived.insert(index, refusal);
+        }
         if !is_marker {
             self.counts.objects += 1;
         }
         self.observer.advance(1, 0);
         Ok(())
+    }
+
+    fn needs_restore_status(&self) -> bool {
+        true
     }
 
     fn skipped(&mut self, name: &str, why: &'static str) {

@@ -1,5 +1,6 @@
 //! The objects of a freeze that is under way, and which of them the cache has.
 
+use std::collections::BTreeMap;
 use std::ops::Range;
 use std::path::Path;
 
@@ -8,7 +9,7 @@ use rayon::prelude::*;
 use s3diode_config::{LockedObject, NewLock, Source};
 use s3diode_store::{Cached, Digests, Freezing, ManifestBuilder};
 use s3diode_types::{Context, Digest, Result, Sha256};
-use s3diode_upstream::{CancellationToken, Listed, Remote, interrupted};
+use s3diode_upstream::{CancellationToken, Listed, Refusal, Remote, interrupted};
 
 /// How many objects are looked for in the cache together, on all cores.
 const LOOKUPS_AT_ONCE: usize = 16_384;
@@ -22,6 +23,8 @@ pub struct Work<'a> {
     version_ids: Vec<Option<Box<str>>>,
     /// The [`Listed::revision`] of each object, which ends in the same way.
     pub revisions: Vec<u64>,
+    /// The objects that the listings show in an archive.
+    pub archived: BTreeMap<usize, Refusal>,
     /// Each object of the lock is known to have come from the place that the lock names.
     pub is_lock_proven: bool,
     /// The paths that were left out of local folders because they may hold secrets.
@@ -79,7 +82,15 @@ impl<'a> Work<'a> {
             modified: input.modified,
             version: input.etag.to_owned(),
             revision: self.revisions.get(index).copied().unwrap_or(0),
+            expected_refusal: self.archived.get(&index).copied(),
         }
+    }
+
+    /// The object's real URL or path, for people.
+    pub fn describe(&self, index: usize) -> String {
+        let listing = self.listing_of(index);
+        let name = &self.builder.listed(index).path[listing.root.len()..];
+        listing.source.location.describe(name)
     }
 
     pub fn version_id(&self, index: usize) -> Option<String> {

@@ -6,11 +6,11 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
-use s3diode_types::{Context, Digest, Md5, RESERVED_PREFIX, Result};
+use s3diode_types::{Context, Digest, Error, Md5, RESERVED_PREFIX, Result};
 
 use super::Folder;
 use crate::errors::changed;
-use crate::object::{Fetched, Listed, Visitor, content_type};
+use crate::object::{Fetched, Listed, Refusal, Unfetched, Visitor, content_type};
 
 /// What one entry of a folder is to a listing.
 enum Found {
@@ -46,6 +46,7 @@ impl Folder {
                         modified: metadata.mtime(),
                         version: version(&metadata),
                         revision: 0,
+                        expected_refusal: None,
                     })?,
                     Found::Folder => folders.push(name + "/"),
                     Found::Skipped(why) => visitor.skipped(&name, why),
@@ -112,7 +113,12 @@ impl Folder {
         Ok(Digest::of_reader(self.open_listed(object)?)?)
     }
 
-    fn open_listed(&self, object: &Listed) -> Result<File> {
+    pub fn probe(&self, object: &Listed) -> Result<(), Unfetched> {
+        self.open_listed(object)?;
+        Ok(())
+    }
+
+    fn open_listed(&self, object: &Listed) -> Result<File, Unfetched> {
         let name = Path::new(&object.name);
         let mut opened = self.open(name);
         // `open` follows no link, so a link to a file in the folder is opened by its target's name.
@@ -121,11 +127,7 @@ impl Folder {
         {
             opened = self.open(&target);
         }
-        match opened {
-            Ok(file) => Ok(file),
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => Err(changed()),
-            Err(cause) => Err(cause.into()),
-        }
+        opened.map_err(cannot_open)
     }
 
     pub fn fetch(&self, object: &Listed, sink: &mut impl Write) -> Result<Fetched> {
@@ -156,6 +158,17 @@ impl Folder {
             // Nothing rests on a file's version alone, because `Remote::still_has` hashes the file.
             version_is_reliable: true,
         })
+    }
+}
+
+fn cannot_open(cause: io::Error) -> Unfetched {
+    match cause.kind() {
+        io::ErrorKind::NotFound => changed().into(),
+        io::ErrorKind::PermissionDenied => Unfetched {
+            error: cause.into(),
+            refusal: Some(Refusal::FilePermissions),
+        },
+        _ => Error::from(cause).into(),
     }
 }
 

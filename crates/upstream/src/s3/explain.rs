@@ -8,6 +8,7 @@ use s3diode_types::Error;
 use super::cause::{credentials_error, deepest_cause, lacks_credentials};
 use super::prefix::{Prefix, status};
 use super::throttle::is_throttling;
+use crate::object::Refusal;
 
 /// The right that a request needs.
 #[derive(Clone, Copy, Debug)]
@@ -86,6 +87,35 @@ impl Prefix {
             return self.explain_denial(answer, said, needs);
         }
         Error::upstream(answer).help(self.help_for_status(status, code))
+    }
+
+    /// Why S3 refused to give out one object. `None` for a failure that is not about the object.
+    pub(super) fn refusal<E>(&self, error: &SdkError<E>) -> Option<Refusal>
+    where
+        E: ProvideErrorMetadata + StdError + 'static,
+    {
+        if is_throttling(error) {
+            return None;
+        }
+        let code = error.code().unwrap_or_default();
+        let said = error.message().unwrap_or_default();
+        if code == "InvalidObjectState" {
+            return Some(Refusal::Archived);
+        }
+        if code == "InvalidRequest" && said.contains(SSE_C_WORDS) {
+            return Some(Refusal::CustomerKey);
+        }
+        if code.starts_with("KMS.") {
+            return Some(Refusal::KmsKey);
+        }
+        // The other codes that have a help of their own are about the credentials or the clock.
+        if status(error) != Some(403) || self.help_for_code(code).is_some() {
+            return None;
+        }
+        match kms_action_in(said) {
+            Some(_) => Some(Refusal::KmsKey),
+            None => Some(Refusal::Denied),
+        }
     }
 
     fn help_for_code(&self, code: &str) -> Option<String> {

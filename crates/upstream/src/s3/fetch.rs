@@ -9,7 +9,7 @@ use aws_sdk_s3::operation::get_object::GetObjectOutput;
 use bytes::Bytes;
 use s3diode_types::{Attributes, Context, Error, Result};
 use tokio::sync::Semaphore;
-use tokio::time::{Instant, timeout_at};
+use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
 use super::clock::ServerClock;
@@ -17,7 +17,7 @@ use super::explain::{Needs, unsound};
 use super::headers::Gzip;
 use super::prefix::{Prefix, status, unquoted};
 use crate::errors::changed;
-use crate::object::{Fetched, Listed, Wanted};
+use crate::object::{Fetched, Listed, Unfetched, Wanted};
 
 /// The SDK retries a request, but not a body that breaks off.
 const BODY_ATTEMPTS: u32 = 4;
@@ -46,19 +46,20 @@ struct Get {
 enum Unread {
     /// The server sent something, but not with the listed length or ETag.
     Misfit(Error),
-    Failed(Error),
+    Failed(Unfetched),
 }
 
 impl From<Error> for Unread {
     fn from(error: Error) -> Self {
-        Self::Failed(error)
+        Self::Failed(error.into())
     }
 }
 
 impl Unread {
-    fn into_error(self) -> Error {
+    fn into_unfetched(self) -> Unfetched {
         match self {
-            Self::Misfit(error) | Self::Failed(error) => error,
+            Self::Misfit(error) => error.into(),
+            Self::Failed(unfetched) => unfetched,
         }
     }
 }
@@ -69,7 +70,7 @@ impl Prefix {
         object: &Listed,
         wanted: Wanted<'_>,
         open: impl Fn() -> Result<W>,
-    ) -> Result<(W, Fetched)> {
+    ) -> Result<(W, Fetched), Unfetched> {
         let mut get = Get::new(self, object, wanted);
         let first_range = if object.size > 2 * RANGE_BYTES {
             Some(0..RANGE_BYTES)
@@ -82,7 +83,7 @@ impl Prefix {
             get.gzip = Gzip::Accepted;
             first = get.read(first_range, &open, write_to_cache).await;
         }
-        let (mut sink, mut answer, length) = first.map_err(Unread::into_error)?;
+        let (mut sink, mut answer, length) = first.map_err(Unread::into_unfetched)?;
         get.read_rest(length, &mut sink).await?;
 
         // S3 gives the id "null" to an object that was written while its bucket had no versions.
@@ -100,6 +101,21 @@ impl Prefix {
             version_is_reliable: is_past_its_second || self.shows_revisions.load(Ordering::Relaxed),
         };
         Ok((sink, fetched))
+    }
+
+    /// Asks for the first byte. A HEAD would not do: it succeeds for an archived object and without
+    /// the right to the object's KMS key, and its refusals name no cause.
+    pub async fn probe(&self, object: &Listed, wanted: Wanted<'_>) -> Result<(), Unfetched> {
+        let mut get = Get::new(self, object, wanted);
+        get.etag = None;
+        let first_byte = if object.size == 0 { None } else { Some(0..1) };
+        let answer = get.send(first_byte.as_ref()).await?;
+        // Reading the byte frees the connection for the next request. A server that ignores the range
+        // is cut off instead.
+        if answer.content_length() == Some(1) {
+            let _ = timeout(self.patience, answer.body.collect()).await;
+        }
+        Ok(())
     }
 }
 
@@ -128,7 +144,7 @@ impl Get {
     }
 
     /// Fetches the bytes from `start` on in ranges, and writes them in order.
-    async fn read_rest(&self, mut start: u64, sink: &mut impl Write) -> Result<()> {
+    async fn read_rest(&self, mut start: u64, sink: &mut impl Write) -> Result<(), Unfetched> {
         let mut under_way = VecDeque::new();
         loop {
             while start < self.size && under_way.len() < RANGES_AT_ONCE {
@@ -153,13 +169,13 @@ impl Get {
         }
     }
 
-    async fn range(self, range: Range<u64>) -> Result<Vec<Bytes>> {
+    async fn range(self, range: Range<u64>) -> Result<Vec<Bytes>, Unfetched> {
         let keep = |pieces: &mut Vec<Bytes>, bytes| {
             pieces.push(bytes);
             Ok(())
         };
         let read = self.read(Some(range), || Ok(Vec::new()), keep).await;
-        let (pieces, _, _) = read.map_err(Unread::into_error)?;
+        let (pieces, _, _) = read.map_err(Unread::into_unfetched)?;
         Ok(pieces)
     }
 
@@ -180,13 +196,13 @@ impl Get {
             let mut size_for_more_time = LEAST_PROGRESS;
             let broken = loop {
                 let Ok(next) = timeout_at(deadline, answer.body.try_next()).await else {
-                    break Unread::Failed(self.too_slow());
+                    break Unread::from(self.too_slow());
                 };
                 let bytes = match next {
                     Ok(Some(bytes)) => bytes,
                     Ok(None) if size == length => return Ok((sink, answer, length)),
                     Ok(None) => break Unread::Misfit(unsound("fewer bytes than it listed")),
-                    Err(error) => break Unread::Failed(self.prefix.explain_no_answer(&error)),
+                    Err(error) => break Unread::from(self.prefix.explain_no_answer(&error)),
                 };
                 size += bytes.len() as u64;
                 if size > length {
@@ -211,51 +227,49 @@ impl Get {
         Error::upstream(message).help("check the network, or set S3DIODE_PATIENCE to more seconds")
     }
 
-    /// Sends the request, and returns the answer with the length that its body must have.
-    async fn ask(&self, range: Option<&Range<u64>>) -> Result<(GetObjectOutput, u64), Unread> {
-        let Self {
-            prefix,
-            name,
-            size,
-            etag,
-            version_id,
-            clock,
-            gzip,
-        } = self;
+    async fn send(&self, range: Option<&Range<u64>>) -> Result<GetObjectOutput, Unfetched> {
+        let prefix = &self.prefix;
         let range_header = range.map(|range| format!("bytes={}-{}", range.start, range.end - 1));
+        let if_match = self.etag.as_ref().map(|etag| format!("\"{etag}\""));
         let answer = prefix.send(|client| {
             let request = client
                 .get_object()
                 .bucket(prefix.bucket())
-                .key(prefix.key(name));
+                .key(prefix.key(&self.name));
             request
                 .set_range(range_header.clone())
-                .set_if_match(etag.as_ref().map(|etag| format!("\"{etag}\"")))
-                .set_version_id(version_id.clone())
+                .set_if_match(if_match.clone())
+                .set_version_id(self.version_id.clone())
                 .customize()
-                .interceptor(clock.clone())
-                .interceptor(*gzip)
+                .interceptor(self.clock.clone())
+                .interceptor(self.gzip)
                 .send()
         });
-        let needs = match version_id {
+        let needs = match self.version_id {
             Some(_) => Needs::Other("GetObjectVersion"),
             None => Needs::Get,
         };
-        let answer = match answer.await {
-            Ok(answer) => answer,
-            Err(error) if matches!(status(&error), Some(404 | 412 | 416)) => {
-                return Err(changed().into());
-            }
-            Err(error) => return Err(prefix.explain(&error, needs).into()),
-        };
+        match answer.await {
+            Ok(answer) => Ok(answer),
+            Err(error) if matches!(status(&error), Some(404 | 412 | 416)) => Err(changed().into()),
+            Err(error) => Err(Unfetched {
+                error: prefix.explain(&error, needs),
+                refusal: prefix.refusal(&error),
+            }),
+        }
+    }
+
+    /// Sends the request, and returns the answer with the length that its body must have.
+    async fn ask(&self, range: Option<&Range<u64>>) -> Result<(GetObjectOutput, u64), Unread> {
+        let answer = self.send(range).await.map_err(Unread::Failed)?;
         let length = match range {
             Some(range) => self
                 .length_for(range, answer.content_range())
                 .map_err(Unread::Misfit)?,
-            None => *size,
+            None => self.size,
         };
         // The ETag is checked here too, because a server may ignore If-Match.
-        if etag.is_some() && unquoted(answer.e_tag()) != etag.as_deref() {
+        if self.etag.is_some() && unquoted(answer.e_tag()) != self.etag.as_deref() {
             return Err(Unread::Misfit(changed()));
         }
         if let Some(announced) = answer.content_length

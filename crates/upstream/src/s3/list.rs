@@ -5,7 +5,7 @@
 
 use std::sync::atomic::Ordering;
 
-use aws_sdk_s3::types::{EncodingType, Object};
+use aws_sdk_s3::types::{EncodingType, Object, ObjectStorageClass, OptionalObjectAttributes};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use percent_encoding::percent_decode_str;
@@ -13,7 +13,7 @@ use s3diode_types::Result;
 
 use super::explain::{Needs, unsound};
 use super::prefix::{Prefix, unquoted};
-use crate::object::{Listed, Visitor};
+use crate::object::{Listed, Refusal, Visitor};
 
 /// Each split wastes about a page, because a span's last page runs on into the next span. So a span
 /// is split only once it has had this many pages.
@@ -50,11 +50,12 @@ impl Prefix {
         let mut waiting = vec![Span::default()];
         let mut pages = FuturesUnordered::new();
         let mut is_split = false;
+        let needs_restore_status = visitor.needs_restore_status();
         loop {
             while pages.len() < SPANS_AT_ONCE
                 && let Some(span) = waiting.pop()
             {
-                pages.push(async move { (self.page(&span).await, span) });
+                pages.push(async move { (self.page(&span, needs_restore_status).await, span) });
             }
             let Some((page, mut span)) = pages.next().await else {
                 return Ok(());
@@ -95,7 +96,24 @@ impl Prefix {
             && (self.settings.endpoint.is_none() || self.settings.sorts_listings)
     }
 
-    async fn page(&self, span: &Span) -> Result<Page> {
+    /// The restore status takes a header that not every server knows. So the header is sent only in
+    /// a second request for a page that has archived objects, and that request may fail.
+    async fn page(&self, span: &Span, needs_restore_status: bool) -> Result<Page> {
+        let page = self.ask_page(span, None).await?;
+        let is_archived = |object: &Listed| object.expected_refusal.is_some();
+        if !needs_restore_status || !page.objects.iter().any(is_archived) {
+            return Ok(page);
+        }
+        let attributes = vec![OptionalObjectAttributes::RestoreStatus];
+        let with_status = self.ask_page(span, Some(attributes)).await;
+        Ok(with_status.unwrap_or(page))
+    }
+
+    async fn ask_page(
+        &self,
+        span: &Span,
+        attributes: Option<Vec<OptionalObjectAttributes>>,
+    ) -> Result<Page> {
         // The span's start is only for its first page. The token takes over from there.
         let after = match &span.after {
             Some(name) if span.token.is_none() => Some(self.key(name)),
@@ -106,6 +124,7 @@ impl Prefix {
                 .list_objects_v2()
                 .bucket(self.bucket())
                 .prefix(&self.url.key)
+                .set_optional_object_attributes(attributes.clone())
                 .set_start_after(after.clone());
             // XML cannot carry every character that a key can hold.
             request
@@ -159,7 +178,26 @@ impl Prefix {
             modified: modified.secs(),
             revision: modified.subsec_nanos().into(),
             version: unquoted(object.e_tag())?.to_owned(),
+            expected_refusal: expected_refusal(object),
         })
+    }
+}
+
+/// `GLACIER_IR` needs no restore. The archive tiers of Intelligent-Tiering do, but a listing does not
+/// show an object's tier.
+fn expected_refusal(object: &Object) -> Option<Refusal> {
+    let is_archived = matches!(
+        object.storage_class(),
+        Some(ObjectStorageClass::Glacier | ObjectStorageClass::DeepArchive)
+    );
+    if !is_archived {
+        return None;
+    }
+    let status = object.restore_status();
+    match status.and_then(|status| status.is_restore_in_progress()) {
+        None => Some(Refusal::Archived),
+        Some(true) => Some(Refusal::Restoring),
+        Some(false) => None,
     }
 }
 

@@ -4,12 +4,13 @@ use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use aws_sdk_s3::operation::head_object::HeadObjectOutput;
+use aws_sdk_s3::types::StorageClass;
 use s3diode_types::{Digest, Error, Result, Sha256};
 
 use super::explain::{Needs, unsound};
 use super::headers::Gzip;
 use super::prefix::{Prefix, status, unquoted};
-use crate::object::{Existing, Fingerprint, Listed, Visitor, Wanted};
+use crate::object::{Existing, Fingerprint, Listed, Refusal, Visitor, Wanted};
 
 /// Why a HEAD failed.
 pub(super) struct Refused {
@@ -109,7 +110,25 @@ fn listed(name: &str, head: &HeadObjectOutput) -> Option<Listed> {
         modified: head.last_modified()?.secs(),
         version: unquoted(head.e_tag())?.to_owned(),
         revision: hash_of_attributes(head),
+        expected_refusal: expected_refusal(head),
     })
+}
+
+/// A HEAD succeeds for an archived object. Unlike a listing, it shows the archive tiers of
+/// Intelligent-Tiering too.
+fn expected_refusal(head: &HeadObjectOutput) -> Option<Refusal> {
+    let has_archive_class = matches!(
+        head.storage_class(),
+        Some(StorageClass::Glacier | StorageClass::DeepArchive)
+    );
+    if !has_archive_class && head.archive_status().is_none() {
+        return None;
+    }
+    match head.restore() {
+        None => Some(Refusal::Archived),
+        Some(restore) if restore.contains("ongoing-request=\"true\"") => Some(Refusal::Restoring),
+        Some(_) => None,
+    }
 }
 
 fn hash_of_attributes(head: &HeadObjectOutput) -> u64 {

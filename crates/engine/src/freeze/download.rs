@@ -1,0 +1,110 @@
+//! Bringing one object into the cache.
+
+use std::sync::Arc;
+
+use s3diode_store::{Cached, Freezing};
+use s3diode_types::{Digest, Error, ErrorKind, Result};
+use s3diode_upstream::{Fetched, Listed, Remote, Unfetched, Wanted};
+
+use crate::observer::{Metered, Observer};
+
+/// The download of one object. It owns all that it needs, so that it can be a task of its own.
+pub struct Download {
+    pub object: Listed,
+    /// Set if a lock pins the object.
+    pub pin: Option<Locked>,
+    pub remote: Remote,
+    pub cache: Arc<Freezing>,
+    pub observer: Arc<dyn Observer>,
+}
+
+/// What a lock says about an object.
+pub struct Locked {
+    pub sha256: Digest,
+    pub version_id: Option<String>,
+}
+
+/// What a download has brought.
+pub enum Downloaded {
+    /// The bytes that a lock pins. The lock has already supplied the rest.
+    Pinned,
+    AsListed(Cached),
+}
+
+impl Download {
+    pub async fn run(self) -> Result<Downloaded, Unfetched> {
+        if let Some(pin) = &self.pin {
+            self.fetch_pinned(pin).await?;
+            return Ok(Downloaded::Pinned);
+        }
+        Ok(Downloaded::AsListed(self.fetch_listed().await?))
+    }
+
+    /// Fetches the version that the listing showed, and fails if the object has changed since.
+    async fn fetch_listed(&self) -> Result<Cached, Unfetched> {
+        let (sha256, fetched) = self.download(Wanted::Listed).await?;
+        let cached = Cached {
+            sha256,
+            etag: fetched.etag,
+            attributes: fetched.attributes,
+            version_id: fetched.version_id,
+        };
+        // A later freeze may reuse these bytes only if its listing would show a change to the object.
+        if fetched.version_is_reliable {
+            let origin = self.remote.origin(&self.object);
+            self.cache.remember(origin, &cached)?;
+        }
+        Ok(cached)
+    }
+
+    /// Fetches the bytes that a lock pins. Only their hash counts, so the current version serves if
+    /// the pinned version cannot be had.
+    async fn fetch_pinned(&self, pin: &Locked) -> Result<(), Unfetched> {
+        let pinned_version = pin.version_id.as_deref().map(Wanted::Version);
+        // A conflict only says that a version is not the pinned one. Any other error is worth reporting.
+        let mut first_failure = None;
+        for wanted in [pinned_version, Some(Wanted::Current)]
+            .into_iter()
+            .flatten()
+        {
+            match self.download(wanted).await {
+                Ok((sha256, _)) if sha256 == pin.sha256 => return Ok(()),
+                Err(failure)
+                    if failure.error.kind != ErrorKind::Conflict && first_failure.is_none() =>
+                {
+                    first_failure = Some(failure);
+                }
+                Ok(_) | Err(_) => {}
+            }
+        }
+        // An object that was locked before its bucket had versions has no version id in the lock.
+        // If the object has been replaced since, S3 keeps the old bytes under the id "null".
+        if pin.version_id.is_none()
+            && let Ok((sha256, _)) = self.download(Wanted::Version("null")).await
+            && sha256 == pin.sha256
+        {
+            return Ok(());
+        }
+        if let Some(failure) = first_failure {
+            return Err(failure);
+        }
+        let error = Error::conflict("it no longer has the bytes that the lock pins");
+        Err(error
+            .help("restore them, or run `s3diode freeze` again")
+            .into())
+    }
+
+    /// Downloads one version into the cache, and returns the hash of its bytes.
+    async fn download(&self, wanted: Wanted<'_>) -> Result<(Digest, Fetched), Unfetched> {
+        let open_sink = || {
+            Ok(Metered {
+                inner: self.cache.incoming(),
+                observer: self.observer.clone(),
+            })
+        };
+        let object = self.object.clone();
+        let (sink, fetched) = self.remote.fetch(object, wanted, open_sink).await?;
+        let sha256 = self.cache.keep(sink.inner)?;
+        Ok((sha256, fetched))
+    }
+}
