@@ -127,7 +127,7 @@ def test_ranges_of_two_versions_are_never_joined(diode, bucket, proxy):
 
     proxy.tamper = tamper
     done = read_large(diode, bucket)
-    assert (done.returncode, done.stdout) == (125, "") and "changed" in done.stderr
+    assert done.stdout.split()[0] == hashlib.sha256(LARGE).hexdigest() and "changed" in done.stderr
 
 
 @pytest.mark.parametrize("there", ["nothing", "beside", "conflict", "denied"])

@@ -109,12 +109,12 @@ def test_a_listing_is_followed_to_its_last_page(diode, bucket, proxy):
 
 
 @pytest.mark.parametrize("server_checks", [True, False])
-def test_an_object_that_changes_during_the_freeze_fails_it(diode, bucket, proxy, server_checks):
+def test_an_object_that_changes_during_the_freeze_is_read_again(diode, bucket, proxy, server_checks):
     bucket.put("in/a", b"one")
     etag = bucket.get("in/a")["ETag"]
 
     def change_first(request):
-        if request.key == "in/a":
+        if request.key == "in/a" and "if-match" in request.headers:
             assert request.headers["if-match"] == etag
             bucket.put("in/a", b"two")
             if not server_checks:
@@ -122,7 +122,7 @@ def test_an_object_that_changes_during_the_freeze_fails_it(diode, bucket, proxy,
                 request.target, request.headers = "/" + url.split("/", 3)[3], {}
 
     proxy.tamper = change_first
-    assert "in/a: it changed or vanished" in refusal(diode, "--in", f"{bucket}/in/")
+    assert list(seen(diode, "--in", f"{bucket}/in/").values()) == ["two"]
 
 
 def test_throttling_and_broken_bodies_are_retried(diode, bucket, proxy):

@@ -89,6 +89,16 @@ pub struct Fetched {
     pub version_is_reliable: bool,
 }
 
+/// The version that an object had when it was read, whatever a listing showed before.
+#[derive(Debug)]
+pub struct Newest<W> {
+    pub sink: W,
+    pub size: u64,
+    /// Seconds since the epoch.
+    pub modified: i64,
+    pub fetched: Fetched,
+}
+
 /// What a destination holds under a name, compared with what is to go there.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Existing {

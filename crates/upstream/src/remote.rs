@@ -13,8 +13,8 @@ use crate::blocking::blocking;
 use crate::errors::interrupted;
 use crate::folder::Folder;
 use crate::object::{
-    Existing, Fetched, Fingerprint, FrozenObject, Listed, Unfetched, Upload, Visitor, Wanted,
-    Written,
+    Existing, Fetched, Fingerprint, FrozenObject, Listed, Newest, Unfetched, Upload, Visitor,
+    Wanted, Written,
 };
 use crate::s3::{Prefix, Settings};
 
@@ -140,6 +140,19 @@ impl Remote {
                 };
                 blocking(move || Ok(copy())).await?
             }
+        }
+    }
+
+    /// Streams one whole version of an object that has changed since it was listed. `open` is given
+    /// that version's size. Returns `None` if only a new listing can say what has the name now.
+    pub async fn fetch_newest<W: Write + Send + 'static>(
+        &self,
+        object: &Listed,
+        open: impl Fn(u64) -> Result<W> + Send,
+    ) -> Result<Option<Newest<W>>, Unfetched> {
+        match &*self.0 {
+            Kind::S3(prefix) => Box::pin(prefix.fetch_newest(object, open)).await,
+            Kind::Folder(folder) => folder.fetch_newest(&object.name, open).await,
         }
     }
 

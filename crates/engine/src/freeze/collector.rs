@@ -2,6 +2,7 @@
 
 use std::cell::RefCell;
 use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
 use s3diode_config::Source;
@@ -25,6 +26,8 @@ pub struct Collector<'a> {
     builder: &'a mut ManifestBuilder,
     /// See [`Work::revisions`].
     revisions: &'a mut Vec<u64>,
+    /// See [`Work::stamps`].
+    stamps: &'a mut Vec<u64>,
     archived: &'a mut BTreeMap<usize, Refusal>,
     observer: &'a dyn Observer,
     stop: &'a CancellationToken,
@@ -58,6 +61,7 @@ impl<'a> Collector<'a> {
             root,
             builder: &mut work.builder,
             revisions: &mut work.revisions,
+            stamps: &mut work.stamps,
             archived: &mut work.archived,
             observer,
             stop,
@@ -137,6 +141,8 @@ impl Visitor for Collector<'_> {
         let index = self
             .builder
             .list(&path, object.size, object.modified, &object.version)?;
+        self.stamps.resize(index, 0);
+        self.stamps.push(stamp(&object));
         if object.revision != 0 {
             self.revisions.resize(index, 0);
             self.revisions.push(object.revision);
@@ -165,4 +171,13 @@ impl Visitor for Collector<'_> {
             self.observer.notice(&format!("{path} is left out: {why}"));
         }
     }
+}
+
+fn stamp(object: &Listed) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    object.size.hash(&mut hasher);
+    object.modified.hash(&mut hasher);
+    object.version.hash(&mut hasher);
+    object.revision.hash(&mut hasher);
+    hasher.finish()
 }

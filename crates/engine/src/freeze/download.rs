@@ -1,16 +1,20 @@
 //! Bringing one object into the cache.
 
+use std::iter;
 use std::sync::Arc;
 
-use s3diode_store::{Cached, Freezing};
+use s3diode_store::{Cached, Freezing, Incoming};
 use s3diode_types::{Digest, Error, ErrorKind, Result};
 use s3diode_upstream::{Fetched, Listed, Remote, Unfetched, Wanted};
+use tokio::task::block_in_place;
 
 use crate::observer::{Metered, Observer};
 
 /// The download of one object. It owns all that it needs, so that it can be a task of its own.
 pub struct Download {
     pub object: Listed,
+    /// How many bytes are reserved for the object in the cache.
+    pub room: u64,
     /// Set if a lock pins the object.
     pub pin: Option<Locked>,
     pub remote: Remote,
@@ -29,6 +33,14 @@ pub enum Downloaded {
     /// The bytes that a lock pins. The lock has already supplied the rest.
     Pinned,
     AsListed(Cached),
+    /// The object has changed since the listing. Every field is of the one version that was read.
+    Later {
+        size: u64,
+        modified: i64,
+        cached: Cached,
+    },
+    /// The object has vanished, or has outgrown its room. A new listing has to settle that.
+    Nothing,
 }
 
 impl Download {
@@ -37,7 +49,61 @@ impl Download {
             self.fetch_pinned(pin).await?;
             return Ok(Downloaded::Pinned);
         }
-        Ok(Downloaded::AsListed(self.fetch_listed().await?))
+        match self.fetch_listed().await {
+            Ok(cached) => Ok(Downloaded::AsListed(cached)),
+            Err(failure) if failure.error.kind == ErrorKind::Conflict => self.fetch_later().await,
+            Err(failure) => Err(failure),
+        }
+    }
+
+    /// Fetches the version that the object has now. No listing has shown that version, so the cache
+    /// does not remember it for later freezes.
+    async fn fetch_later(&self) -> Result<Downloaded, Unfetched> {
+        let open_sink = |size| {
+            self.reserve_growth(size)?;
+            Ok(self.sink())
+        };
+        let newest = match self.remote.fetch_newest(&self.object, open_sink).await {
+            Ok(Some(newest)) => newest,
+            Ok(None) => return Ok(Downloaded::Nothing),
+            // After the next listing the freeze can evict for the new size, or refuse it.
+            Err(failure) if failure.error.kind == ErrorKind::Limit => {
+                return Ok(Downloaded::Nothing);
+            }
+            Err(failure) => return Err(failure),
+        };
+        let cached = Cached {
+            sha256: self.cache.keep(newest.sink.inner)?,
+            etag: newest.fetched.etag,
+            attributes: newest.fetched.attributes,
+            version_id: newest.fetched.version_id,
+        };
+        Ok(Downloaded::Later {
+            size: newest.size,
+            modified: newest.modified,
+            cached,
+        })
+    }
+
+    /// Fails with the kind `Limit` if the cache cannot take an object of this size without an eviction.
+    fn reserve_growth(&self, size: u64) -> Result<()> {
+        let growth = size.saturating_sub(self.room);
+        if growth == 0 {
+            return Ok(());
+        }
+        // Reserving can wait for the disk or for a flock, and in `serve` this thread also answers open runs.
+        let is_reserved = block_in_place(|| self.cache.reserve(iter::once(growth)))?;
+        if !is_reserved {
+            return Err(Error::limit("it has outgrown its room in the cache"));
+        }
+        Ok(())
+    }
+
+    fn sink(&self) -> Metered<Incoming> {
+        Metered {
+            inner: self.cache.incoming(),
+            observer: self.observer.clone(),
+        }
     }
 
     /// Fetches the version that the listing showed, and fails if the object has changed since.
@@ -96,12 +162,7 @@ impl Download {
 
     /// Downloads one version into the cache, and returns the hash of its bytes.
     async fn download(&self, wanted: Wanted<'_>) -> Result<(Digest, Fetched), Unfetched> {
-        let open_sink = || {
-            Ok(Metered {
-                inner: self.cache.incoming(),
-                observer: self.observer.clone(),
-            })
-        };
+        let open_sink = || Ok(self.sink());
         let object = self.object.clone();
         let (sink, fetched) = self.remote.fetch(object, wanted, open_sink).await?;
         let sha256 = self.cache.keep(sink.inner)?;

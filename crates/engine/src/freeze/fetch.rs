@@ -28,6 +28,8 @@ struct Finished {
 
 impl Work<'_> {
     /// Brings the objects with these indices into the cache, and completes them in the manifest.
+    /// If an object has changed, [`Work::list_again`] has to settle that afterwards.
+    ///
     /// If a place refuses an object, the error also names the other objects that are refused.
     pub(super) async fn fetch(
         &mut self,
@@ -128,6 +130,7 @@ impl Work<'_> {
         }
         Download {
             object: self.object(index),
+            room: self.room(index),
             pin,
             remote: listing.remote.clone(),
             cache: cache.clone(),
@@ -137,8 +140,19 @@ impl Work<'_> {
 
     fn complete(&mut self, index: usize, downloaded: Downloaded) -> Result<()> {
         match downloaded {
-            Downloaded::Pinned => Ok(()),
-            Downloaded::AsListed(cached) => self.fill(index, cached),
+            Downloaded::Pinned => {}
+            Downloaded::AsListed(cached) => self.fill(index, cached)?,
+            Downloaded::Later {
+                size,
+                modified,
+                cached,
+            } => {
+                self.builder.restate(index, size, modified);
+                self.fill(index, cached)?;
+                self.changes.note_later(index, self.describe(index));
+            }
+            Downloaded::Nothing => self.changes.note_unfetched(index),
         }
+        Ok(())
     }
 }

@@ -11,6 +11,10 @@ use s3diode_store::{Cached, Digests, Freezing, ManifestBuilder};
 use s3diode_types::{Context, Digest, Result, Sha256};
 use s3diode_upstream::{CancellationToken, Listed, Refusal, Remote, interrupted};
 
+use super::changes::Changes;
+
+/// An object that has changed once may grow again, so it gets an eighth more room, and this much.
+const ROOM_TO_GROW: u64 = 64 << 10;
 /// How many objects are looked for in the cache together, on all cores.
 const LOOKUPS_AT_ONCE: usize = 16_384;
 
@@ -23,6 +27,9 @@ pub struct Work<'a> {
     version_ids: Vec<Option<Box<str>>>,
     /// The [`Listed::revision`] of each object, which ends in the same way.
     pub revisions: Vec<u64>,
+    /// A hash of what the listing showed of each object, for comparing with a later listing.
+    pub stamps: Vec<u64>,
+    pub changes: Changes,
     /// The objects that the listings show in an archive.
     pub archived: BTreeMap<usize, Refusal>,
     /// Each object of the lock is known to have come from the place that the lock names.
@@ -97,8 +104,18 @@ impl<'a> Work<'a> {
         self.version_ids.get(index)?.as_deref().map(str::to_owned)
     }
 
+    /// How many bytes the freeze reserves in the cache for an object.
+    pub fn room(&self, index: usize) -> u64 {
+        let size = self.builder.listed(index).size;
+        if self.changes.refetched.contains(&index) {
+            return size.saturating_add(size / 8 + ROOM_TO_GROW);
+        }
+        size
+    }
+
+    /// The room for each of these objects.
     pub fn sizes(&self, indices: &[usize]) -> impl Iterator<Item = u64> {
-        indices.iter().map(|index| self.builder.listed(*index).size)
+        indices.iter().map(|index| self.room(*index))
     }
 
     pub fn total_size(&self, indices: &[usize]) -> u64 {

@@ -190,6 +190,13 @@ impl ManifestBuilder {
         self.manifest.input(&self.manifest.entries[index])
     }
 
+    /// Gives a listed object the size and time of the version that was fetched in its place.
+    pub fn restate(&mut self, index: usize, size: u64, modified: i64) {
+        let entry = &mut self.manifest.entries[index];
+        entry.size = size;
+        entry.modified = modified;
+    }
+
     /// Completes a listed object with what its fetch found out.
     pub fn fill(&mut self, index: usize, cached: Cached) -> Result<()> {
         let etag_len = length(&cached.etag)?;

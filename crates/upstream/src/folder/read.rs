@@ -5,12 +5,21 @@ use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
+use std::time::Duration;
 
-use s3diode_types::{Context, Digest, Error, Md5, RESERVED_PREFIX, Result};
+use rustix::io::Errno;
+use s3diode_types::{Context, Digest, Error, ErrorKind, Md5, RESERVED_PREFIX, Result};
 
 use super::Folder;
+use crate::blocking::blocking;
 use crate::errors::changed;
-use crate::object::{Fetched, Listed, Refusal, Unfetched, Visitor, content_type};
+use crate::object::{Fetched, Listed, Newest, Refusal, Unfetched, Visitor, content_type};
+
+/// The pauses between the tries double, and add up to about three seconds.
+const TRIES_OF_A_CHANGING_FILE: u32 = 8;
+const FIRST_PAUSE: Duration = Duration::from_millis(25);
+/// A file that has just changed may be half written. It has to stay the same for this long before its copy.
+const QUIET_TIME: Duration = Duration::from_millis(20);
 
 /// What one entry of a folder is to a listing.
 enum Found {
@@ -30,16 +39,19 @@ impl Folder {
             let path = self.root.join(&folder);
             let cannot = || format!("cannot list {}", path.display());
             let entries = match fs::read_dir(&path) {
-                // A place to write to need not exist yet.
-                Err(cause) if cause.kind() == io::ErrorKind::NotFound && folder.is_empty() => {
-                    return Ok(());
-                }
+                // A place to write to need not exist yet, and a subfolder may just have been removed.
+                Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
                 other => other.context(cannot)?,
             };
             for entry in entries {
                 let entry = entry.context(cannot)?;
                 let name = format!("{folder}{}", entry.file_name().display());
-                match self.classify(&entry, &name, visitor).context(cannot)? {
+                let found = match self.classify(&entry, &name, visitor) {
+                    // Another program has just removed or renamed the entry.
+                    Err(cause) if cause.kind() == io::ErrorKind::NotFound => continue,
+                    other => other.context(cannot)?,
+                };
+                match found {
                     Found::File(metadata) => visitor.object(Listed {
                         name,
                         size: metadata.size(),
@@ -131,45 +143,128 @@ impl Folder {
     }
 
     pub fn fetch(&self, object: &Listed, sink: &mut impl Write) -> Result<Fetched> {
-        let mut file = self.open_listed(object)?;
-        check_unchanged(&file, object)?;
-        let mut md5 = Md5::default();
-        let mut left = object.size;
-        let mut buffer = vec![0; left.min(256 << 10) as usize];
-        while left > 0 {
-            let length = left.min(buffer.len() as u64) as usize;
-            let chunk = &mut buffer[..length];
-            if let Err(cause) = file.read_exact(chunk) {
-                // If the file has shrunk, that is the better explanation.
-                check_unchanged(&file, object)?;
-                return Err(cause.into());
+        let file = self.open_listed(object)?;
+        let check = || check_unchanged(&file, object);
+        copy(&file, &object.name, object.size, sink, check)
+    }
+
+    /// Copies the file that has this name now, and starts again if the file changes meanwhile.
+    pub async fn fetch_newest<W: Write + Send + 'static>(
+        &self,
+        name: &str,
+        open: impl Fn(u64) -> Result<W>,
+    ) -> Result<Option<Newest<W>>, Unfetched> {
+        let mut pause = FIRST_PAUSE;
+        for _ in 1..TRIES_OF_A_CHANGING_FILE {
+            match self.try_newest(name, &open).await {
+                Err(failure) if failure.error.kind == ErrorKind::Conflict => {}
+                other => return other,
             }
-            md5.update(&*chunk);
-            sink.write_all(chunk)
-                .context(|| "cannot write to the cache")?;
-            left -= length as u64;
+            tokio::time::sleep(pause).await;
+            pause *= 2;
         }
-        check_unchanged(&file, object)?;
-        let content_type = content_type(&object.name).to_owned();
-        Ok(Fetched {
-            etag: hex::encode(md5.finish()),
-            attributes: vec![("content-type".to_owned(), content_type)],
-            version_id: None,
-            // Nothing rests on a file's version alone, because `Remote::still_has` hashes the file.
-            version_is_reliable: true,
-        })
+        self.try_newest(name, open).await
+    }
+
+    async fn try_newest<W: Write + Send + 'static>(
+        &self,
+        name: &str,
+        open: impl Fn(u64) -> Result<W>,
+    ) -> Result<Option<Newest<W>>, Unfetched> {
+        // No link is followed here. Only a listing knows whether a link's target may be frozen.
+        let file = match self.open(Path::new(name)) {
+            Ok(file) => file,
+            Err(cause) if is_gone(&cause) => return Ok(None),
+            Err(cause) => return Err(cannot_open(cause)),
+        };
+        let before = file.metadata().map_err(Error::from)?;
+        if !before.is_file() {
+            return Ok(None);
+        }
+        tokio::time::sleep(QUIET_TIME).await;
+        let mut sink = open(before.size())?;
+        let name = name.to_owned();
+        let newest = blocking(move || {
+            let check = || check_same_contents(&file, &before);
+            let fetched = copy(&file, &name, before.size(), &mut sink, check)?;
+            Ok(Newest {
+                sink,
+                size: before.size(),
+                modified: before.mtime(),
+                fetched,
+            })
+        });
+        Ok(Some(newest.await?))
     }
 }
 
-fn cannot_open(cause: io::Error) -> Unfetched {
-    match cause.kind() {
-        io::ErrorKind::NotFound => changed().into(),
-        io::ErrorKind::PermissionDenied => Unfetched {
-            error: cause.into(),
-            refusal: Some(Refusal::FilePermissions),
-        },
-        _ => Error::from(cause).into(),
+/// `check` fails if the file has changed. It runs before and after the copy.
+fn copy(
+    mut file: &File,
+    name: &str,
+    size: u64,
+    sink: &mut impl Write,
+    check: impl Fn() -> Result<()>,
+) -> Result<Fetched> {
+    check()?;
+    let mut md5 = Md5::default();
+    let mut left = size;
+    let mut buffer = vec![0; left.min(256 << 10) as usize];
+    while left > 0 {
+        let length = left.min(buffer.len() as u64) as usize;
+        let chunk = &mut buffer[..length];
+        if let Err(cause) = file.read_exact(chunk) {
+            // If the file has shrunk, that is the better explanation.
+            check()?;
+            return Err(cause.into());
+        }
+        md5.update(&*chunk);
+        sink.write_all(chunk)
+            .context(|| "cannot write to the cache")?;
+        left -= length as u64;
     }
+    check()?;
+    let content_type = content_type(name).to_owned();
+    Ok(Fetched {
+        etag: hex::encode(md5.finish()),
+        attributes: vec![("content-type".to_owned(), content_type)],
+        version_id: None,
+        // Nothing rests on a file's version alone, because `Remote::still_has` hashes the file.
+        version_is_reliable: true,
+    })
+}
+
+/// Whether a path is absent, or has a link or a file where the listing found something else.
+fn is_gone(cause: &io::Error) -> bool {
+    matches!(
+        Errno::from_io_error(cause),
+        Some(Errno::NOENT | Errno::NOTDIR | Errno::LOOP)
+    )
+}
+
+fn cannot_open(cause: io::Error) -> Unfetched {
+    if is_gone(&cause) {
+        return changed().into();
+    }
+    let mut refusal = None;
+    if cause.kind() == io::ErrorKind::PermissionDenied {
+        refusal = Some(Refusal::FilePermissions);
+    }
+    Unfetched {
+        error: cause.into(),
+        refusal,
+    }
+}
+
+/// A file that a rename has replaced gets a new change time, but keeps its contents for its reader.
+fn check_same_contents(file: &File, before: &Metadata) -> Result<()> {
+    let now = file.metadata()?;
+    let is_only_replaced =
+        now.nlink() == 0 && now.size() == before.size() && now.modified()? == before.modified()?;
+    if version(&now) != version(before) && !is_only_replaced {
+        return Err(changed());
+    }
+    Ok(())
 }
 
 /// The version names the very file that was listed, so this also notices a swapped path.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering;
 
 use aws_sdk_s3::operation::get_object::GetObjectOutput;
 use bytes::Bytes;
-use s3diode_types::{Attributes, Context, Error, Result};
+use s3diode_types::{Attributes, Context, Error, ErrorKind, Result};
 use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
@@ -17,7 +17,7 @@ use super::explain::{Needs, unsound};
 use super::headers::Gzip;
 use super::prefix::{Prefix, status, unquoted};
 use crate::errors::changed;
-use crate::object::{Fetched, Listed, Unfetched, Wanted};
+use crate::object::{Fetched, Listed, Newest, Unfetched, Wanted};
 
 /// The SDK retries a request, but not a body that breaks off.
 const BODY_ATTEMPTS: u32 = 4;
@@ -40,6 +40,35 @@ struct Get {
     version_id: Option<String>,
     clock: ServerClock,
     gzip: Gzip,
+}
+
+/// How the body of an answer ended.
+enum Body {
+    Whole,
+    /// Another attempt may succeed.
+    Broken(Unread),
+}
+
+/// What an answer says about the version in its body.
+struct Stated {
+    size: u64,
+    modified: i64,
+    etag: String,
+}
+
+impl Stated {
+    /// A server that unzips an object as it sends it does not know the length, or marks the ETag as weak.
+    fn by(answer: &GetObjectOutput) -> Option<Self> {
+        let etag = unquoted(answer.e_tag())?;
+        if etag.starts_with("W/") {
+            return None;
+        }
+        Some(Self {
+            size: answer.content_length()?.try_into().ok()?,
+            modified: answer.last_modified()?.secs(),
+            etag: etag.to_owned(),
+        })
+    }
 }
 
 /// Why a read failed.
@@ -83,11 +112,9 @@ impl Prefix {
             get.gzip = Gzip::Accepted;
             first = get.read(first_range, &open, write_to_cache).await;
         }
-        let (mut sink, mut answer, length) = first.map_err(Unread::into_unfetched)?;
+        let (mut sink, answer, length) = first.map_err(Unread::into_unfetched)?;
         get.read_rest(length, &mut sink).await?;
 
-        // S3 gives the id "null" to an object that was written while its bucket had no versions.
-        let version_id = answer.version_id.take().filter(|id| id != "null");
         // A write within the listed second can change the metadata and nothing that a listing shows.
         // So that second must be over, and one more for a clock that rounds up.
         let is_past_its_second = get
@@ -96,11 +123,53 @@ impl Prefix {
             .is_some_and(|now| now >= object.modified + 2);
         let fetched = Fetched {
             etag: object.version.clone(),
+            version_id: version_id(&answer),
             attributes: attributes(answer),
-            version_id,
             version_is_reliable: is_past_its_second || self.shows_revisions.load(Ordering::Relaxed),
         };
         Ok((sink, fetched))
+    }
+
+    /// Takes the object in one request without a condition, however large it is. S3 answers a request
+    /// from one version, so no writer can make this fail or mix two versions.
+    pub async fn fetch_newest<W: Write>(
+        &self,
+        object: &Listed,
+        open: impl Fn(u64) -> Result<W>,
+    ) -> Result<Option<Newest<W>>, Unfetched> {
+        let mut get = Get::new(self, object, Wanted::Current);
+        let mut attempt = 1;
+        loop {
+            let Some((mut answer, stated)) = get.ask_newest().await? else {
+                return Ok(None);
+            };
+            if stated.etag == object.version && stated.size != object.size {
+                return Err(unsound("the listed ETag with another size").into());
+            }
+            let mut sink = open(stated.size)?;
+            let body = get
+                .read_body(&mut answer, stated.size, &mut sink, write_to_cache)
+                .await;
+            if let Body::Broken(unread) = body.map_err(Unread::into_unfetched)? {
+                if attempt == BODY_ATTEMPTS {
+                    return Err(unread.into_unfetched());
+                }
+                attempt += 1;
+                continue;
+            }
+            let fetched = Fetched {
+                etag: stated.etag,
+                version_id: version_id(&answer),
+                attributes: attributes(answer),
+                version_is_reliable: false,
+            };
+            return Ok(Some(Newest {
+                sink,
+                size: stated.size,
+                modified: stated.modified,
+                fetched,
+            }));
+        }
     }
 
     /// Asks for the first byte. A HEAD would not do: it succeeds for an archived object and without
@@ -190,34 +259,67 @@ impl Get {
         let mut attempt = 1;
         loop {
             let (mut answer, length) = self.ask(range.as_ref()).await?;
-            let mut size = 0;
             let mut sink = open()?;
-            let mut deadline = Instant::now() + self.prefix.patience;
-            let mut size_for_more_time = LEAST_PROGRESS;
-            let broken = loop {
-                let Ok(next) = timeout_at(deadline, answer.body.try_next()).await else {
-                    break Unread::from(self.too_slow());
-                };
-                let bytes = match next {
-                    Ok(Some(bytes)) => bytes,
-                    Ok(None) if size == length => return Ok((sink, answer, length)),
-                    Ok(None) => break Unread::Misfit(unsound("fewer bytes than it listed")),
-                    Err(error) => break Unread::from(self.prefix.explain_no_answer(&error)),
-                };
-                size += bytes.len() as u64;
-                if size > length {
-                    return Err(Unread::Misfit(changed()));
-                }
-                write(&mut sink, bytes)?;
-                if size >= size_for_more_time {
-                    deadline = Instant::now() + self.prefix.patience;
-                    size_for_more_time = size + LEAST_PROGRESS;
-                }
-            };
-            if attempt == BODY_ATTEMPTS {
-                return Err(broken);
+            match self
+                .read_body(&mut answer, length, &mut sink, &write)
+                .await?
+            {
+                Body::Whole => return Ok((sink, answer, length)),
+                Body::Broken(unread) if attempt == BODY_ATTEMPTS => return Err(unread),
+                Body::Broken(_) => attempt += 1,
             }
-            attempt += 1;
+        }
+    }
+
+    /// Reads a body that must have `length` bytes.
+    async fn read_body<S>(
+        &self,
+        answer: &mut GetObjectOutput,
+        length: u64,
+        sink: &mut S,
+        write: impl Fn(&mut S, Bytes) -> Result<()>,
+    ) -> Result<Body, Unread> {
+        let mut size = 0;
+        let mut deadline = Instant::now() + self.prefix.patience;
+        let mut size_for_more_time = LEAST_PROGRESS;
+        let broken = loop {
+            let Ok(next) = timeout_at(deadline, answer.body.try_next()).await else {
+                break Unread::from(self.too_slow());
+            };
+            let bytes = match next {
+                Ok(Some(bytes)) => bytes,
+                Ok(None) if size == length => return Ok(Body::Whole),
+                Ok(None) => break Unread::Misfit(unsound("fewer bytes than it listed")),
+                Err(error) => break Unread::from(self.prefix.explain_no_answer(&error)),
+            };
+            size += bytes.len() as u64;
+            if size > length {
+                return Err(Unread::Misfit(changed()));
+            }
+            write(sink, bytes)?;
+            if size >= size_for_more_time {
+                deadline = Instant::now() + self.prefix.patience;
+                size_for_more_time = size + LEAST_PROGRESS;
+            }
+        };
+        Ok(Body::Broken(broken))
+    }
+
+    /// Asks for the whole of whichever version is current. Returns `None` if there is no such object.
+    async fn ask_newest(&mut self) -> Result<Option<(GetObjectOutput, Stated)>, Unfetched> {
+        loop {
+            let answer = match self.send(None).await {
+                Ok(answer) => answer,
+                Err(failure) if failure.error.kind == ErrorKind::Conflict => return Ok(None),
+                Err(failure) => return Err(failure),
+            };
+            if let Some(stated) = Stated::by(&answer) {
+                return Ok(Some((answer, stated)));
+            }
+            if self.gzip == Gzip::Accepted {
+                return Err(unsound("an object without its size, time or ETag").into());
+            }
+            self.gzip = Gzip::Accepted;
         }
     }
 
@@ -293,6 +395,11 @@ impl Get {
         }
         Ok(range.end - range.start)
     }
+}
+
+/// S3 gives the id "null" to an object that was written while its bucket had no versions.
+fn version_id(answer: &GetObjectOutput) -> Option<String> {
+    answer.version_id.clone().filter(|id| id != "null")
 }
 
 fn attributes(answer: GetObjectOutput) -> Attributes {
