@@ -18,8 +18,8 @@ pub use tokio_util::sync::CancellationToken;
 pub use crate::contents::Contents;
 pub use crate::errors::{changed, interrupted};
 pub use crate::object::{
-    Existing, Expected, Fetched, Fingerprint, FrozenObject, Listed, Upload, Visitor, Wanted,
-    Written, content_type,
+    Existing, Expected, Fetched, Fingerprint, FrozenObject, Listed, Newest, Refusal, Unfetched,
+    Upload, Visitor, Wanted, Written, content_type,
 };
 pub use crate::remote::{Remote, Upstream, Writer};
 pub use crate::s3::{Canary, Leftover, Presigner};

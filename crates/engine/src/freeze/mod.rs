@@ -2,10 +2,16 @@
 //!
 //! This is the last time that a request goes to S3 until the release.
 
+mod changes;
 mod collector;
+mod download;
 mod fetch;
 mod list;
+mod order;
+mod probe;
+mod relist;
 mod snapshot;
+mod unreadable;
 mod work;
 
 use std::path::Path;

@@ -71,6 +71,15 @@ pub fn take(
     engine.block_on(work.fetch(&missing, &cache, observer, stop))?;
     drop(missing);
 
+    // If objects have changed meanwhile, the inputs are listed again.
+    while let Some(mut missing) = engine.block_on(work.list_again(&**observer, stop))? {
+        if !cache.reserve(work.sizes(&missing))? {
+            missing = make_room(engine, &cache, &mut work, missing, &**observer, stop)?;
+        }
+        cache.check_room(missing.len() as u64, work.total_size(&missing))?;
+        engine.block_on(work.fetch(&missing, &cache, observer, stop))?;
+    }
+
     finish(plan, work, &cache, locked, lock_path)
 }
 
