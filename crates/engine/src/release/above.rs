@@ -3,8 +3,8 @@
 //! The destination's own listing cannot show that table's log, so the folders above are listed too.
 
 use s3diode_config::Destination;
-use s3diode_types::{Error, Location, Result, S3Url};
-use s3diode_upstream::{Listed, Upstream, Visitor};
+use s3diode_types::{Context, Location, Result, S3Url};
+use s3diode_upstream::Upstream;
 
 use super::changes::Item;
 use super::stop::Stop;
@@ -27,7 +27,8 @@ pub async fn check(transfer: &Transfer<'_>, items: &[&Item]) -> Result<(), Stop>
             continue;
         };
         let search = find_log_file(transfer.upstream, &target.to);
-        if let Some(log_file) = transfer.unless_interrupted(search).await? {
+        let searched = transfer.unless_interrupted(search).await?;
+        if let Some(log_file) = searched? {
             return Err(tables::inside_another(target, first_commit, &log_file));
         }
     }
@@ -35,26 +36,28 @@ pub async fn check(transfer: &Transfer<'_>, items: &[&Item]) -> Result<(), Stop>
 }
 
 /// The URL or path of a file in the log of a table above the destination.
-async fn find_log_file(upstream: &Upstream, to: &Destination) -> Option<String> {
+async fn find_log_file(upstream: &Upstream, to: &Destination) -> Result<Option<String>> {
     for location in log_folders_above(&to.location) {
         // The destination may itself be a log folder, and `tables.rs` has checked its listing.
         if to.location.contains(&location) {
             continue;
         }
-        let mut finder = Finder {
-            location: &location,
-            names: 0,
-            found: None,
-        };
         let remote = upstream.open(&location, &to.access).await;
-        // An error is either the finder's way to end the listing, or a folder that the host cannot
-        // list. The host needs no rights above its destinations, so that folder is passed over.
-        let _ = remote.list(&mut finder).await;
-        if finder.found.is_some() {
-            return finder.found;
+        let listing = remote.peek(MAX_NAMES).await;
+        let listing = listing.context(|| format!("cannot look for a table's log in {location}"))?;
+        // The host needs no rights above its destinations, so a folder that it may not list is passed
+        // over. Any other failure has ended the search, because that folder may hold a log.
+        let Some(names) = listing else {
+            continue;
+        };
+        for name in names {
+            let path = location.describe(&name);
+            if LogFile::of(&path).is_some_and(|file| file.version.is_some()) {
+                return Ok(Some(path));
+            }
         }
     }
-    None
+    Ok(None)
 }
 
 /// Every folder in which a table above `place` would keep its log.
@@ -80,34 +83,4 @@ fn log_folders_above(place: &Location) -> Vec<Location> {
         }
     }
     folders
-}
-
-/// Searches the listing of one folder for a log file that has a version.
-struct Finder<'a> {
-    location: &'a Location,
-    /// How many names it has seen.
-    names: usize,
-    found: Option<String>,
-}
-
-impl Visitor for Finder<'_> {
-    fn leaves_out(&self, _: &str) -> bool {
-        false
-    }
-
-    fn object(&mut self, object: Listed) -> Result<()> {
-        let path = self.location.describe(&object.name);
-        let is_in_subfolder = object.name.contains('/');
-        if !is_in_subfolder && LogFile::of(&path).is_some_and(|file| file.version.is_some()) {
-            self.found = Some(path);
-        }
-        self.names += 1;
-        if self.found.is_some() || self.names == MAX_NAMES {
-            // Only an error ends a listing early. Nobody is shown this error.
-            return Err(Error::limit("enough"));
-        }
-        Ok(())
-    }
-
-    fn skipped(&mut self, _: &str, _: &'static str) {}
 }

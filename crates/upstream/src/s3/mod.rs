@@ -13,6 +13,7 @@ mod fetch;
 mod headers;
 mod list;
 mod patience;
+mod peek;
 mod piece;
 mod prefix;
 mod presign;
