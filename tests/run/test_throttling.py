@@ -264,7 +264,7 @@ def test_a_write_that_always_loses_is_sent_six_times(prefix, proxy, method):
 def test_an_upload_in_parts_that_lost_a_race_starts_anew_in_the_next_release(prefix, proxy):
     proxy.tamper = lambda request: RACE if "if-none-match" in request.headers else None
     prefix.diode.run(prefix.out, code=WRITE_LARGE, status=123)
-    assert [request.method for request in proxy.take()].count("DELETE") == 1
+    assert [request.method for request in proxy.take()].count("DELETE") == 3
     proxy.tamper = lambda request: None
     prefix.diode("runs", "release", prefix.diode.receipt["run"])
     assert prefix.contents() == {"large": b"b" * (9 << 20)}

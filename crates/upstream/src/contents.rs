@@ -2,11 +2,17 @@
 
 use std::fmt;
 use std::io::{self, Read};
+use std::sync::Arc;
 
 use s3diode_types::{Context, Digest, Error, Result, Sha256};
 
+type Reader = Box<dyn Read + Send>;
+type Open = dyn Fn() -> Result<Reader> + Send + Sync;
+
 pub struct Contents {
-    reader: Box<dyn Read + Send>,
+    reader: Reader,
+    /// Opens the same bytes again, for an upload that has to start anew.
+    open_again: Option<Arc<Open>>,
     size: u64,
     sha256: Digest,
     left: u64,
@@ -17,11 +23,27 @@ impl Contents {
     pub fn new(reader: impl Read + Send + 'static, size: u64, sha256: Digest) -> Self {
         Self {
             reader: Box::new(reader),
+            open_again: None,
             size,
             sha256,
             left: size,
             hash: Sha256::default(),
         }
+    }
+
+    /// Lets an upload start anew, with a reader from `open`. Each reading is checked against the seal.
+    #[must_use]
+    pub fn repeatable(mut self, open: impl Fn() -> Result<Reader> + Send + Sync + 'static) -> Self {
+        self.open_again = Some(Arc::new(open));
+        self
+    }
+
+    /// Returns a function that gives these contents from their start, if they can be read again.
+    pub(crate) fn repeater(&self) -> Option<impl Fn() -> Result<Self> + use<>> {
+        let open = self.open_again.clone()?;
+        let size = self.size;
+        let sha256 = self.sha256;
+        Some(move || Ok(Self::new(open()?, size, sha256)))
     }
 
     pub fn size(&self) -> u64 {

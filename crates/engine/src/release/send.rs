@@ -84,10 +84,6 @@ async fn upload(
     abort: &CancellationToken,
 ) -> Result<Written> {
     let target = transfer.target_of(item);
-    let reader = Metered {
-        inner: transfer.changes.held.read_unverified(item.index, output)?,
-        observer: transfer.observer.clone(),
-    };
     let expected = match &item.frozen {
         Some(frozen) => Expected::Frozen(frozen.clone()),
         None if may_overwrite(target, item) => Expected::Anything,
@@ -96,13 +92,26 @@ async fn upload(
     let upload = Upload {
         run: transfer.run.clone(),
         name: item.name.clone(),
-        // `Contents` checks the receipt's hash as it reads, before the last bytes are sent.
-        contents: Contents::new(reader, output.bytes, output.sha256),
+        contents: contents(transfer, item, output)?,
         content_encoding: output.content_encoding.clone(),
         expected,
         turn,
     };
     target.writer.upload(upload, abort).await
+}
+
+/// `Contents` checks the receipt's hash as it reads, before the last bytes are sent.
+fn contents(transfer: &Transfer<'_>, item: &Item, output: &Output) -> Result<Contents> {
+    let held = transfer.changes.held.clone();
+    let index = item.index;
+    let output = output.clone();
+    let reader = Metered {
+        inner: held.read_unverified(index, &output)?,
+        observer: transfer.observer.clone(),
+    };
+    let contents = Contents::new(reader, output.bytes, output.sha256);
+    // A second reading is not metered, so that the progress counts each byte once.
+    Ok(contents.repeatable(move || held.read_unverified(index, &output)))
 }
 
 async fn delete(

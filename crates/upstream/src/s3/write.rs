@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use aws_sdk_s3::Client;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
+use aws_sdk_s3::operation::complete_multipart_upload::CompleteMultipartUploadError;
 use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, ServerSideEncryption};
 use s3diode_types::{Error, Result};
 use tokio::task::JoinSet;
@@ -21,6 +22,12 @@ use crate::object::{Upload, Written, content_type};
 
 const MAX_PARTS: u64 = 10_000;
 const ABORT_TIME: Duration = Duration::from_secs(10);
+/// How often an upload in parts is started while S3 answers that it has lost a race. This is fewer
+/// than for a single request, because each start sends every part again.
+const STARTS_IN_A_RACE: u32 = 3;
+
+/// The answer to CompleteMultipartUpload. A success holds the object's ETag.
+type Completion = Result<Option<String>, SdkError<CompleteMultipartUploadError>>;
 
 impl Prefix {
     pub async fn upload(&self, upload: Upload, cancel: &CancellationToken) -> Result<Written> {
@@ -40,6 +47,8 @@ impl Prefix {
             .ok_or_else(interrupted)?
     }
 
+    /// After a lost race, S3 wants a new upload with all of its parts. Every start shares one
+    /// `condition`, which remembers whether an earlier try may have taken effect.
     async fn upload_in_parts(
         &self,
         key: &str,
@@ -47,36 +56,59 @@ impl Prefix {
         condition: &Condition,
         cancel: &CancellationToken,
     ) -> Result<Written> {
+        let mut contents = upload.contents;
+        let repeater = contents.repeater();
+        let mut backoff = Backoff::default();
+        let mut starts = 0;
+        loop {
+            let create = self.create_upload(key, upload.content_encoding.clone());
+            let Some(created) = cancel.run_until_cancelled(create).await else {
+                return Err(interrupted());
+            };
+            let id = created?;
+            starts += 1;
+            let write = async {
+                let parts = self.put_parts(key, &id, contents).await?;
+                upload.turn.cancelled().await;
+                Ok(self.complete(key, &id, parts, condition).await)
+            };
+            let completion = match cancel.run_until_cancelled(write).await {
+                Some(completion) => completion,
+                None => Err(interrupted()),
+            };
+            let is_done = matches!(completion, Ok(Ok(Some(_))));
+            if !is_done {
+                self.abort(key, &id).await;
+            }
+            let answer = completion?;
+            let starts_anew = lost_a_race(&answer) && starts < STARTS_IN_A_RACE;
+            match &repeater {
+                Some(repeat) if starts_anew => contents = repeat()?,
+                _ => return self.outcome(answer, condition),
+            }
+            // The condition stays the same, so the next upload fails if the other writer has won.
+            condition.forget_latest_try();
+            backoff.pause().await;
+        }
+    }
+
+    /// Starts an upload in parts, and returns its id.
+    async fn create_upload(&self, key: &str, encoding: Option<String>) -> Result<String> {
         let created = self.send(|client| {
             client
                 .create_multipart_upload()
                 .bucket(self.bucket())
                 .key(key)
                 .content_type(content_type(key))
-                .set_content_encoding(upload.content_encoding.clone())
+                .set_content_encoding(encoding.clone())
                 .set_server_side_encryption(self.encryption())
                 .set_ssekms_key_id(self.settings.access.kms_key.clone())
                 .send()
         });
-        let created = cancel
-            .run_until_cancelled(created)
-            .await
-            .ok_or_else(interrupted)?;
-        let created = created.map_err(|error| self.explain(&error, Needs::Put))?;
-        let id = created.upload_id.unwrap_or_default();
-        let write = async {
-            let parts = self.put_parts(key, &id, upload.contents).await?;
-            upload.turn.cancelled().await;
-            self.complete(key, &id, parts, condition).await
-        };
-        let written = match cancel.run_until_cancelled(write).await {
-            Some(written) => written,
-            None => Err(interrupted()),
-        };
-        if !matches!(written, Ok(Written::Done)) {
-            self.abort(key, &id).await;
+        match created.await {
+            Ok(created) => Ok(created.upload_id.unwrap_or_default()),
+            Err(error) => Err(self.explain(&error, Needs::Put)),
         }
-        written
     }
 
     /// A failure is ignored. The upload's own failure is the error to report, and the bucket's
@@ -171,15 +203,13 @@ impl Prefix {
         Ok(parts)
     }
 
-    /// A lost race is not retried here. S3 then wants a new upload with all of its parts, and the
-    /// contents can be read only once.
     async fn complete(
         &self,
         key: &str,
         id: &str,
         parts: Vec<CompletedPart>,
         condition: &Condition,
-    ) -> Result<Written> {
+    ) -> Completion {
         let parts = CompletedMultipartUpload::builder()
             .set_parts(Some(parts))
             .build();
@@ -199,7 +229,7 @@ impl Prefix {
                 .config_override(tries::for_joining(self.patience))
                 .send()
         });
-        self.outcome(complete.await.map(|complete| complete.e_tag), condition)
+        complete.await.map(|complete| complete.e_tag)
     }
 
     async fn put_part(
