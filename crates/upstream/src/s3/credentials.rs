@@ -3,6 +3,8 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
+use aws_config::environment::EnvironmentVariableCredentialsProvider;
+use aws_config::meta::credentials::CredentialsProviderChain;
 use aws_config::profile::ProfileFileCredentialsProvider;
 use aws_config::provider_config::ProviderConfig;
 use aws_config::{BehaviorVersion, SdkConfig};
@@ -11,6 +13,9 @@ use aws_credential_types::provider::error::CredentialsError;
 use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider, future};
 use s3diode_types::Access;
 use tokio::sync::Mutex;
+
+use super::legacy_keys::LegacyKeys;
+use super::profile::{Profile, variable};
 
 /// The longest wait for a check. A `credential_process` may be waiting for a person.
 const CHECK_TIME: Duration = Duration::from_secs(120);
@@ -36,14 +41,14 @@ struct Loaded {
 
 impl CredentialSource {
     /// Returns `None` for a place whose requests are not signed. It loads nothing yet.
-    pub fn of(access: &Access, shared: &SdkConfig) -> Option<Self> {
+    pub fn of(access: &Access, profile: &Profile, shared: &SdkConfig) -> Option<Self> {
         if access.no_sign_request {
             return None;
         }
         // A profile that the place names gives the credentials, even if the environment has keys too.
         let provider = match &access.profile {
             Some(name) => provider_of_profile(name, shared),
-            None => shared.credentials_provider()?,
+            None => default_provider(profile, shared)?,
         };
         Some(Self {
             provider,
@@ -108,6 +113,32 @@ impl Loaded {
             None => true,
         }
     }
+}
+
+/// The SDK's default chain, changed where the AWS CLI would find other credentials.
+fn default_provider(profile: &Profile, shared: &SdkConfig) -> Option<SharedCredentialsProvider> {
+    // The SDK would pass over a mistyped AWS_PROFILE, and go on to the instance's role.
+    if profile.chosen_name.is_some() && !profile.exists() {
+        let chain = environment_or_profile(profile, shared);
+        return Some(SharedCredentialsProvider::new(chain));
+    }
+    let sdk_chain = shared.credentials_provider()?;
+    // The legacy files come after a web identity, and before the roles of a container and an instance.
+    if variable("AWS_WEB_IDENTITY_TOKEN_FILE").is_none()
+        && let Some(legacy_keys) = LegacyKeys::find()
+    {
+        let chain = environment_or_profile(profile, shared)
+            .or_else("LegacyKeys", legacy_keys)
+            .or_else("Default", sdk_chain);
+        return Some(SharedCredentialsProvider::new(chain));
+    }
+    Some(sdk_chain)
+}
+
+fn environment_or_profile(profile: &Profile, shared: &SdkConfig) -> CredentialsProviderChain {
+    let environment = EnvironmentVariableCredentialsProvider::new();
+    CredentialsProviderChain::first_try("Environment", environment)
+        .or_else("Profile", provider_of_profile(profile.name(), shared))
 }
 
 /// A profile may call STS or SSO, so its provider gets the settings that the SDK gives to its default

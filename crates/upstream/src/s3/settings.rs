@@ -12,12 +12,13 @@ use aws_sdk_s3::config::{
 };
 use aws_sdk_s3::error::BoxError;
 use aws_types::service_config::ServiceConfigKey;
-use s3diode_types::{Access, Result};
+use s3diode_types::{Access, Error, Result};
 
 use super::addressing::forces_path_style;
 use super::cause::{credentials_error, deepest_cause};
 use super::credentials::CredentialSource;
 use super::piece::Memory;
+use super::profile::{Profile, SignIn};
 use super::region::{LAST_RESORT, first_region};
 
 #[derive(Clone, Debug)]
@@ -25,6 +26,9 @@ pub(crate) struct Settings {
     pub(super) config: Config,
     /// It is `None` if requests are not signed.
     pub(super) credentials: Option<CredentialSource>,
+    /// The profile that was named to give the credentials, by the place or by the environment.
+    credentials_profile: Option<String>,
+    sign_in: Option<SignIn>,
     pub(super) access: Access,
     pub endpoint: Option<String>,
     /// Whether the user says that the server lists in the order of the keys' bytes.
@@ -34,11 +38,16 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub async fn load(access: &Access) -> Self {
-        let region = Box::pin(first_region(access)).await;
-        let shared = Box::pin(load_shared(access, region)).await;
+        let profile = Box::pin(Profile::load(access)).await;
+        let with_profile = Access {
+            profile: profile.chosen_name.clone(),
+            ..access.clone()
+        };
+        let region = Box::pin(first_region(&with_profile)).await;
+        let shared = Box::pin(load_shared(access, &profile, region)).await;
         let endpoint = endpoint_of(access, &shared).map(|url| without_password(&url));
-        let is_path_style = forces_path_style(access, endpoint.is_some()).await;
-        let credentials = CredentialSource::of(access, &shared);
+        let is_path_style = forces_path_style(access, &profile, endpoint.is_some());
+        let credentials = CredentialSource::of(access, &profile, &shared);
         let mut config = aws_sdk_s3::config::Builder::from(&shared)
             .force_path_style(is_path_style)
             // Uploads carry Content-MD5, which every S3 server checks.
@@ -57,6 +66,8 @@ impl Settings {
         Self {
             config: config.build(),
             credentials,
+            credentials_profile: profile.chosen_name.clone(),
+            sign_in: profile.sign_in(),
             access: access.clone(),
             endpoint,
             sorts_listings: std::env::var_os("S3DIODE_SORTED_LISTINGS")
@@ -67,7 +78,8 @@ impl Settings {
 
     /// The server that would stand in for AWS. Unlike `load`, this never asks the instance for its region.
     pub async fn find_endpoint(access: &Access) -> Option<String> {
-        let shared = Box::pin(load_shared(access, LAST_RESORT)).await;
+        let profile = Box::pin(Profile::load(access)).await;
+        let shared = Box::pin(load_shared(access, &profile, LAST_RESORT)).await;
         endpoint_of(access, &shared).map(|url| without_password(&url))
     }
 
@@ -88,15 +100,29 @@ impl Settings {
         let Err(error) = credentials.check().await else {
             return Ok(());
         };
-        let cause = deepest_cause(&error);
-        Err(credentials_error(self.access.profile.as_deref(), &cause))
+        Err(self.explain_missing_credentials(&deepest_cause(&error)))
+    }
+
+    /// The error for credentials that cannot be loaded. Its help fits the way that the profile signs in.
+    pub(super) fn explain_missing_credentials(&self, cause: &str) -> Error {
+        let error = credentials_error(self.credentials_profile.as_deref(), cause);
+        match &self.sign_in {
+            Some(SignIn::Console(name)) => error.help(format!(
+                "if the session has expired, run `aws login --profile {name}`"
+            )),
+            Some(SignIn::Mfa(name)) => error.help(format!(
+                "s3diode cannot ask for the code of an mfa_serial, so use a second profile with \
+                 `credential_process = aws configure export-credentials --profile {name}`"
+            )),
+            None => error,
+        }
     }
 }
 
 /// Loads the settings that all AWS services share. It sends no request.
-async fn load_shared(access: &Access, region: Region) -> SdkConfig {
+async fn load_shared(access: &Access, profile: &Profile, region: Region) -> SdkConfig {
     let mut loader = aws_config::from_env();
-    if let Some(name) = &access.profile {
+    if let Some(name) = &profile.chosen_name {
         loader = loader.profile_name(name);
     }
     if access.no_sign_request {
