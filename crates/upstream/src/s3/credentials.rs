@@ -149,6 +149,9 @@ fn provider_of_profile(name: &str, shared: &SdkConfig) -> SharedCredentialsProvi
         .with_region(shared.region().cloned())
         .with_use_fips(shared.use_fips())
         .with_use_dual_stack(shared.use_dual_stack());
+    if let Some(client) = shared.http_client() {
+        config = config.with_http_client(client);
+    }
     if let Some(retries) = shared.retry_config() {
         config = config.with_retry_config(retries.clone());
     }

@@ -2,6 +2,7 @@
 
 mod addressing;
 mod annotations;
+mod ca_bundle;
 mod canary;
 mod cause;
 mod clock;

@@ -1,5 +1,6 @@
 //! One prefix or key in a real bucket, and the client that reaches the bucket's region.
 
+use std::error::Error as StdError;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, PoisonError, RwLock};
 use std::time::Duration;
@@ -7,7 +8,7 @@ use std::time::Duration;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::Region;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
-use s3diode_types::S3Url;
+use s3diode_types::{Error, S3Url};
 
 use super::headers::{IgnoreChecksumOfRange, ReadLatin1};
 use super::patience::{Backoff, patience};
@@ -77,6 +78,11 @@ impl Prefix {
 
     pub(super) fn key(&self, name: &str) -> String {
         [&self.url.key, name].concat()
+    }
+
+    /// Why a request was never sent, if a step before the request has failed.
+    pub(super) fn known_cause(&self, _: &(dyn StdError + 'static)) -> Option<Error> {
+        self.settings.bundle_error.clone()
     }
 
     /// Sends a request, and repeats it while the server throttles it. The error is throttling only if

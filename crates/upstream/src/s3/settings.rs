@@ -9,12 +9,14 @@ use aws_config::timeout::TimeoutConfig;
 use aws_sdk_s3::config::interceptors::BeforeTransmitInterceptorContextMut;
 use aws_sdk_s3::config::{
     Config, ConfigBag, Intercept, Region, RequestChecksumCalculation, RuntimeComponents,
+    SharedHttpClient,
 };
 use aws_sdk_s3::error::BoxError;
 use aws_types::service_config::ServiceConfigKey;
 use s3diode_types::{Access, Error, Result};
 
 use super::addressing::forces_path_style;
+use super::ca_bundle::{self, SendNothing};
 use super::cause::{credentials_error, deepest_cause};
 use super::credentials::CredentialSource;
 use super::piece::Memory;
@@ -29,6 +31,8 @@ pub(crate) struct Settings {
     /// The profile that was named to give the credentials, by the place or by the environment.
     credentials_profile: Option<String>,
     sign_in: Option<SignIn>,
+    /// Why the CA bundle cannot be used. No request is then sent.
+    pub(super) bundle_error: Option<Error>,
     pub(super) access: Access,
     pub endpoint: Option<String>,
     /// Whether the user says that the server lists in the order of the keys' bytes.
@@ -44,7 +48,11 @@ impl Settings {
             ..access.clone()
         };
         let region = Box::pin(first_region(&with_profile)).await;
-        let shared = Box::pin(load_shared(access, &profile, region)).await;
+        let (http_client, bundle_error) = match ca_bundle::http_client(&profile) {
+            Ok(client) => (client, None),
+            Err(error) => (None, Some(error)),
+        };
+        let shared = Box::pin(load_shared(access, &profile, region, http_client)).await;
         let endpoint = endpoint_of(access, &shared).map(|url| without_password(&url));
         let is_path_style = forces_path_style(access, &profile, endpoint.is_some());
         let credentials = CredentialSource::of(access, &profile, &shared);
@@ -63,11 +71,15 @@ impl Settings {
             expected_owner: access.expected_owner.clone(),
             requester_pays: access.requester_pays,
         });
+        if let Some(error) = &bundle_error {
+            config = config.interceptor(SendNothing(error.clone()));
+        }
         Self {
             config: config.build(),
             credentials,
             credentials_profile: profile.chosen_name.clone(),
             sign_in: profile.sign_in(),
+            bundle_error,
             access: access.clone(),
             endpoint,
             sorts_listings: std::env::var_os("S3DIODE_SORTED_LISTINGS")
@@ -79,7 +91,7 @@ impl Settings {
     /// The server that would stand in for AWS. Unlike `load`, this never asks the instance for its region.
     pub async fn find_endpoint(access: &Access) -> Option<String> {
         let profile = Box::pin(Profile::load(access)).await;
-        let shared = Box::pin(load_shared(access, &profile, LAST_RESORT)).await;
+        let shared = Box::pin(load_shared(access, &profile, LAST_RESORT, None)).await;
         endpoint_of(access, &shared).map(|url| without_password(&url))
     }
 
@@ -94,6 +106,9 @@ impl Settings {
     /// Checks that credentials can be loaded. That may take a request to STS, SSO or a metadata service,
     /// but never one to a bucket.
     pub async fn check_credentials(&self) -> Result<()> {
+        if let Some(error) = &self.bundle_error {
+            return Err(error.clone());
+        }
         let Some(credentials) = &self.credentials else {
             return Ok(());
         };
@@ -120,8 +135,16 @@ impl Settings {
 }
 
 /// Loads the settings that all AWS services share. It sends no request.
-async fn load_shared(access: &Access, profile: &Profile, region: Region) -> SdkConfig {
+async fn load_shared(
+    access: &Access,
+    profile: &Profile,
+    region: Region,
+    http_client: Option<SharedHttpClient>,
+) -> SdkConfig {
     let mut loader = aws_config::from_env();
+    if let Some(client) = http_client {
+        loader = loader.http_client(client);
+    }
     if let Some(name) = &profile.chosen_name {
         loader = loader.profile_name(name);
     }
