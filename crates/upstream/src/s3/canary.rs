@@ -13,6 +13,7 @@ use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use s3diode_types::{Access, Error, Md5, Result, S3Url};
 
+use super::directory::is_directory_bucket;
 use super::explain::Needs;
 use super::prefix::{Prefix, status};
 use super::settings::Settings;
@@ -42,6 +43,12 @@ pub struct Leftover {
 impl Canary {
     /// Sends no request to S3.
     pub async fn open(url: S3Url, profile: Option<String>) -> Result<Self> {
+        if is_directory_bucket(&url) {
+            let message = format!(
+                "{url} is in a directory bucket, which lacks the tags and listings that the test uses"
+            );
+            return Err(Error::invalid(message).help("name a prefix in a general purpose bucket"));
+        }
         let access = Access {
             profile,
             ..Access::default()

@@ -9,6 +9,7 @@ mod clock;
 mod condition;
 mod credentials;
 mod delete;
+mod directory;
 mod explain;
 mod fetch;
 mod headers;

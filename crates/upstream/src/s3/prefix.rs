@@ -1,19 +1,19 @@
 //! One prefix or key in a real bucket, and the client that reaches the bucket's region.
 
-use std::error::Error as StdError;
 use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, PoisonError, RwLock};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use aws_sdk_s3::Client;
 use aws_sdk_s3::config::Region;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
-use s3diode_types::{Error, S3Url};
+use s3diode_types::S3Url;
 
+use super::directory::{is_directory_bucket, session_error};
 use super::headers::{IgnoreChecksumOfRange, ReadLatin1};
 use super::patience::{Backoff, patience};
-use super::settings::Settings;
-use super::throttle::{Next, Throttle};
+use super::settings::{PlaceHeaders, Settings};
+use super::throttle::{Next, Throttle, is_throttling};
 use super::tries;
 
 #[derive(Clone, Debug)]
@@ -40,6 +40,11 @@ impl Prefix {
 
     pub(super) fn with_patience(settings: &Settings, url: S3Url, patience: Duration) -> Self {
         let mut config = tries::for_client(&settings.config, patience).interceptor(ReadLatin1);
+        config = config.interceptor(PlaceHeaders {
+            expected_owner: settings.access.expected_owner.clone(),
+            // A directory bucket has no such charges, and refuses the header.
+            requester_pays: settings.access.requester_pays && !is_directory_bucket(&url),
+        });
         if settings.endpoint.is_some() {
             config = config.interceptor(IgnoreChecksumOfRange);
         }
@@ -76,13 +81,12 @@ impl Prefix {
         self.url.bucket.as_str()
     }
 
-    pub(super) fn key(&self, name: &str) -> String {
-        [&self.url.key, name].concat()
+    pub(super) fn is_in_directory_bucket(&self) -> bool {
+        is_directory_bucket(&self.url)
     }
 
-    /// Why a request was never sent, if a step before the request has failed.
-    pub(super) fn known_cause(&self, _: &(dyn StdError + 'static)) -> Option<Error> {
-        self.settings.bundle_error.clone()
+    pub(super) fn key(&self, name: &str) -> String {
+        [&self.url.key, name].concat()
     }
 
     /// Sends a request, and repeats it while the server throttles it. The error is throttling only if
@@ -93,7 +97,7 @@ impl Prefix {
     ) -> Result<T, SdkError<E>>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
-        E: ProvideErrorMetadata,
+        E: ProvideErrorMetadata + std::error::Error + 'static,
     {
         let mut backoff = Backoff::default();
         loop {
@@ -115,16 +119,43 @@ impl Prefix {
     ) -> Result<T, SdkError<E>>
     where
         F: Future<Output = Result<T, SdkError<E>>>,
+        E: std::error::Error + 'static,
     {
         let client = self.client();
         let tried = client.config().region().cloned();
-        let error = match request(client).await {
+        let error = match self.send_in_session(client, &request).await {
             Ok(answer) => return Ok(answer),
             Err(error) => error,
         };
         match region_named_by(&error) {
             Some(region) if Some(&region) != tried.as_ref() => request(self.move_to(region)).await,
             _ => Err(error),
+        }
+    }
+
+    /// Repeats a request that was never sent because a directory bucket throttled its CreateSession.
+    /// The `Throttle` cannot do that, since it sees only the answers to the requests themselves.
+    async fn send_in_session<T, E, F>(
+        &self,
+        client: Client,
+        request: impl Fn(Client) -> F,
+    ) -> Result<T, SdkError<E>>
+    where
+        F: Future<Output = Result<T, SdkError<E>>>,
+        E: std::error::Error + 'static,
+    {
+        let started = Instant::now();
+        let mut backoff = Backoff::default();
+        loop {
+            let answer = request(client.clone()).await;
+            let is_throttled = match &answer {
+                Ok(_) => false,
+                Err(error) => session_error(error).is_some_and(is_throttling),
+            };
+            if !is_throttled || started.elapsed() >= self.patience {
+                return answer;
+            }
+            backoff.pause().await;
         }
     }
 

@@ -58,7 +58,8 @@ impl Settings {
         let credentials = CredentialSource::of(access, &profile, &shared);
         let mut config = aws_sdk_s3::config::Builder::from(&shared)
             .force_path_style(is_path_style)
-            // Uploads carry Content-MD5, which every S3 server checks.
+            // Uploads carry Content-MD5, which every S3 server checks. Those to a directory bucket
+            // ask for a CRC32 instead.
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
         config.set_retry_config(shared.retry_config().cloned().map(more_retries));
         if let Some(endpoint) = &access.endpoint {
@@ -67,10 +68,6 @@ impl Settings {
         if let Some(credentials) = &credentials {
             config = config.credentials_provider(credentials.clone());
         }
-        config = config.interceptor(PlaceHeaders {
-            expected_owner: access.expected_owner.clone(),
-            requester_pays: access.requester_pays,
-        });
         if let Some(error) = &bundle_error {
             config = config.interceptor(SendNothing(error.clone()));
         }
@@ -189,9 +186,9 @@ fn more_retries(retries: RetryConfig) -> RetryConfig {
 /// Adds the headers that a place asks for. They are set on the whole client, so that no request can
 /// lack them.
 #[derive(Debug)]
-struct PlaceHeaders {
-    expected_owner: Option<String>,
-    requester_pays: bool,
+pub(super) struct PlaceHeaders {
+    pub expected_owner: Option<String>,
+    pub requester_pays: bool,
 }
 
 impl Intercept for PlaceHeaders {

@@ -5,7 +5,9 @@ use std::time::Duration;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::operation::complete_multipart_upload::CompleteMultipartUploadError;
-use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, ServerSideEncryption};
+use aws_sdk_s3::types::{
+    ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, ServerSideEncryption,
+};
 use s3diode_types::{Error, Result};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -94,9 +96,16 @@ impl Prefix {
 
     /// Starts an upload in parts, and returns its id.
     async fn create_upload(&self, key: &str, encoding: Option<String>) -> Result<String> {
+        if encoding.is_some() && self.is_in_directory_bucket() {
+            let message =
+                "a directory bucket takes no Content-Encoding for an object of over 8 MiB";
+            return Err(Error::unsupported(message)
+                .help("write the object without that header, or to a general purpose bucket"));
+        }
         let created = self.send(|client| {
             client
                 .create_multipart_upload()
+                .set_checksum_algorithm(self.checksum_algorithm())
                 .bucket(self.bucket())
                 .key(key)
                 .content_type(content_type(key))
@@ -134,7 +143,7 @@ impl Prefix {
     ) -> Result<Written> {
         let memory = &self.settings.upload_memory;
         let (piece, _) = memory.next_piece(contents, PART_BYTES).await?;
-        let md5 = piece.md5().await?;
+        let md5 = self.content_md5(&piece).await?;
         let put = |client: Client| {
             let request = client
                 .put_object()
@@ -144,7 +153,8 @@ impl Prefix {
             request
                 .set_server_side_encryption(self.encryption())
                 .set_ssekms_key_id(self.settings.access.kms_key.clone())
-                .content_md5(&md5)
+                .set_content_md5(md5.clone())
+                .set_checksum_algorithm(self.checksum_algorithm())
                 .set_content_encoding(encoding.clone())
                 .set_if_none_match(condition.if_none_match.clone())
                 .set_if_match(condition.if_match.clone())
@@ -239,7 +249,7 @@ impl Prefix {
         number: i32,
         piece: Piece,
     ) -> Result<CompletedPart> {
-        let md5 = piece.md5().await?;
+        let md5 = self.content_md5(&piece).await?;
         let sent = self.send(|client| {
             let request = client
                 .upload_part()
@@ -248,7 +258,8 @@ impl Prefix {
                 .upload_id(&id)
                 .part_number(number);
             request
-                .content_md5(&md5)
+                .set_content_md5(md5.clone())
+                .set_checksum_algorithm(self.checksum_algorithm())
                 .body(piece.0.clone().into())
                 .customize()
                 .config_override(tries::for_upload(self.patience))
@@ -257,10 +268,30 @@ impl Prefix {
         let sent = sent
             .await
             .map_err(|error| self.explain(&error, Needs::Put))?;
-        Ok(CompletedPart::builder()
+        let mut part = CompletedPart::builder()
             .part_number(number)
-            .set_e_tag(sent.e_tag)
-            .build())
+            .set_e_tag(sent.e_tag);
+        if self.checksum_algorithm().is_some() {
+            // An upload that names an algorithm has to repeat each part's checksum at its end.
+            part = part.set_checksum_crc32(sent.checksum_crc32);
+        }
+        Ok(part.build())
+    }
+
+    /// A directory bucket answers 501 to Content-MD5, so the SDK sends it a CRC32 of each piece.
+    fn checksum_algorithm(&self) -> Option<ChecksumAlgorithm> {
+        if self.is_in_directory_bucket() {
+            Some(ChecksumAlgorithm::Crc32)
+        } else {
+            None
+        }
+    }
+
+    async fn content_md5(&self, piece: &Piece) -> Result<Option<String>> {
+        if self.checksum_algorithm().is_some() {
+            return Ok(None);
+        }
+        Ok(Some(piece.md5().await?))
     }
 
     fn encryption(&self) -> Option<ServerSideEncryption> {
