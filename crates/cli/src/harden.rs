@@ -270,7 +270,7 @@ fn write(folder: &Path, files: &[File]) -> Result<()> {
     }
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        let is_policy = ["role-", "host-", "bucket-"]
+        let is_policy = ["role-", "host-", "bucket-", "endpoint-"]
             .iter()
             .any(|start| name.starts_with(start))
             && name.ends_with(".json");

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 
+use super::directory::is_directory_bucket;
 use super::{Policies, Sandbox};
 use crate::request::name_of;
 
@@ -86,12 +87,12 @@ pub fn template(sandbox: &Sandbox<'_>, policies: &Policies) -> String {
             format!(r#""Bucket": "{}""#, bucket.name),
             policy_property(&bucket.document),
         ];
-        resources.push(resource(
-            &id,
-            "AWS::S3::BucketPolicy",
-            Some("HasBucketPolicies"),
-            &properties,
-        ));
+        let kind = if is_directory_bucket(&bucket.name) {
+            "AWS::S3Express::BucketPolicy"
+        } else {
+            "AWS::S3::BucketPolicy"
+        };
+        resources.push(resource(&id, kind, Some("HasBucketPolicies"), &properties));
     }
     if !ids.is_empty() {
         parameters.push(BUCKET_PARAMETER.to_owned());

@@ -1,6 +1,7 @@
 //! The narrowest policies for a sandbox's places, and what an audit of them leaves open.
 
 mod cloudformation;
+mod directory;
 mod document;
 mod grants;
 mod host;
@@ -11,6 +12,7 @@ use std::collections::BTreeMap;
 
 use s3diode_types::{Error, RUN_PLACEHOLDER, Result, S3Url, is_account_id};
 
+use self::directory::{Directory, is_directory_bucket};
 use self::document::{MAX_ATTACHED, Statement};
 use self::grants::{Detail, Holder, NARROWEST_FIRST, READS, WRITES, fixed_part};
 pub use self::terraform::MARK;
@@ -22,7 +24,7 @@ const MAX_ROLE_POLICIES: usize = 10;
 pub const TERRAFORM_FILE: &str = "s3diode.tf";
 const TEMPLATE_FILE: &str = "s3diode.template";
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Input {
     pub url: S3Url,
     /// The account that owns the bucket. The default is the role's account.
@@ -31,7 +33,7 @@ pub struct Input {
     pub objects: Option<BTreeMap<String, Option<String>>>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Output {
     pub url: S3Url,
     pub owner: Option<String>,
@@ -39,7 +41,7 @@ pub struct Output {
 }
 
 /// A place that is both read and written. Only the host gets rights on it.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Update {
     pub url: S3Url,
     pub owner: Option<String>,
@@ -48,7 +50,7 @@ pub struct Update {
     pub is_locked: bool,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default)]
 pub struct Places {
     pub inputs: Vec<Input>,
     pub outputs: Vec<Output>,
@@ -71,6 +73,10 @@ struct Sandbox<'a> {
     partition: &'a str,
     account: &'a str,
     endpoint: Option<&'a str>,
+    /// The account that owns each bucket, by the bucket's name.
+    owners: BTreeMap<&'a str, &'a str>,
+    directories: Vec<Directory>,
+    /// These inputs, outputs and updated places are only those in general purpose buckets.
     inputs: &'a [Input],
     outputs: &'a [Output],
     updates: &'a [Update],
@@ -81,6 +87,8 @@ struct Policies {
     role_detail: Detail,
     endpoint: String,
     endpoint_detail: Detail,
+    /// The policy of the endpoint for directory buckets, if any place is in a directory bucket.
+    directory_endpoint: Option<String>,
     buckets: Vec<BucketPolicy>,
     host: Vec<String>,
 }
@@ -94,7 +102,8 @@ struct BucketPolicy {
 /// Writes the policies for a role and audits them. `endpoint` is the id of the sandbox's S3
 /// endpoint.
 pub fn harden(role: &str, endpoint: Option<&str>, places: &Places) -> Result<Hardened> {
-    let sandbox = Sandbox::new(role, endpoint, places)?;
+    let general = places.without_directories();
+    let sandbox = Sandbox::new(role, endpoint, places, &general)?;
     let policies = sandbox.policies()?;
     let identity = numbered("role", &policies.role);
     let endpoint_policy = File {
@@ -103,7 +112,8 @@ pub fn harden(role: &str, endpoint: Option<&str>, places: &Places) -> Result<Har
     };
     let mut bucket_policies = Vec::new();
     for bucket in &policies.buckets {
-        if bucket.is_own {
+        // The audit does not follow sessions, so it has no use for a directory bucket's policy.
+        if bucket.is_own && !is_directory_bucket(&bucket.name) {
             bucket_policies.push((bucket.name.clone(), bucket.file()));
         }
     }
@@ -119,6 +129,12 @@ pub fn harden(role: &str, endpoint: Option<&str>, places: &Places) -> Result<Har
 
     let mut files = identity;
     files.push(endpoint_policy);
+    if let Some(text) = &policies.directory_endpoint {
+        files.push(File {
+            name: directory::ENDPOINT_FILE.to_owned(),
+            text: text.clone(),
+        });
+    }
     files.extend(policies.buckets.iter().map(BucketPolicy::file));
     files.extend(numbered("host", &policies.host));
     let template = cloudformation::template(&sandbox, &policies);
@@ -131,9 +147,11 @@ pub fn harden(role: &str, endpoint: Option<&str>, places: &Places) -> Result<Har
         name: TERRAFORM_FILE.to_owned(),
         text: terraform::module(&sandbox, &policies),
     });
+    let mut still_open = notes::still_open(&audit);
+    still_open.extend(sandbox.open_through_sessions());
     Ok(Hardened {
         files,
-        still_open: notes::still_open(&audit),
+        still_open,
         notes,
         audit,
     })
@@ -201,6 +219,33 @@ impl Places {
         Ok(())
     }
 
+    /// The account that owns each bucket, by the bucket's name. The default is `account`.
+    fn bucket_owners<'a>(&'a self, account: &'a str) -> Result<BTreeMap<&'a str, &'a str>> {
+        let inputs = self.inputs.iter().map(|input| (&input.url, &input.owner));
+        let outputs = self
+            .outputs
+            .iter()
+            .map(|output| (&output.url, &output.owner));
+        let updates = self
+            .updates
+            .iter()
+            .map(|update| (&update.url, &update.owner));
+        let mut owners = BTreeMap::new();
+        for (url, owner) in inputs.chain(outputs).chain(updates) {
+            let bucket = url.bucket.as_str();
+            let owner = owner.as_deref().unwrap_or(account);
+            if let Some(other) = owners.insert(bucket, owner)
+                && other != owner
+            {
+                let message = format!("{bucket} is said to belong to both {other} and {owner}");
+                return Err(
+                    Error::invalid(message).help("give all of its places the same expected_owner")
+                );
+            }
+        }
+        Ok(owners)
+    }
+
     /// An input, or an object of a lock, that a write to this place could replace.
     fn input_inside(&self, written: &S3Url) -> Option<S3Url> {
         let fixed = fixed_part(written);
@@ -227,7 +272,13 @@ impl Places {
 }
 
 impl<'a> Sandbox<'a> {
-    fn new(role: &'a str, endpoint: Option<&'a str>, places: &'a Places) -> Result<Self> {
+    /// `general` has those of the `places` that are in general purpose buckets.
+    fn new(
+        role: &'a str,
+        endpoint: Option<&'a str>,
+        places: &'a Places,
+        general: &'a Places,
+    ) -> Result<Self> {
         let is_plain = role
             .bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || b":/+=,.@_-".contains(&byte));
@@ -247,16 +298,20 @@ impl<'a> Sandbox<'a> {
             }
         };
         places.check()?;
+        let owners = places.bucket_owners(account)?;
+        let directories = places.directories(&owners)?;
         let Places {
             inputs,
             outputs,
             updates,
-        } = places;
+        } = general;
         Ok(Self {
             role,
             partition,
             account,
             endpoint,
+            owners,
+            directories,
             inputs,
             outputs,
             updates,
@@ -272,6 +327,7 @@ impl<'a> Sandbox<'a> {
                 }
             }
             statements.extend(self.separation(None));
+            statements.extend(self.role_sessions());
             if let Some(deny) = self.only_through_the_endpoint() {
                 statements.push(deny.with("Resource", ["*"]));
             }
@@ -286,47 +342,56 @@ impl<'a> Sandbox<'a> {
                 .collect();
             document::within(MAX_ATTACHED, &statements)
         })?;
-        let owners = self.bucket_owners()?;
         let (host, _) = narrowest("the host's policies", |_| document::managed(&self.host()))?;
         let mut buckets = Vec::new();
-        for (name, owner) in owners {
-            buckets.push(self.bucket_policy(name, owner == self.account)?);
+        for (&name, &owner) in &self.owners {
+            if !is_directory_bucket(name) {
+                buckets.push(self.bucket_policy(name, owner == self.account)?);
+            }
+        }
+        for directory in &self.directories {
+            buckets.push(self.directory_policy(directory)?);
         }
         Ok(Policies {
             role,
             role_detail,
             endpoint,
             endpoint_detail,
+            directory_endpoint: self.directory_endpoint()?,
             buckets,
             host,
         })
     }
 
-    /// The account that owns each bucket, by the bucket's name.
-    fn bucket_owners(&self) -> Result<BTreeMap<&str, &str>> {
-        let inputs = self.inputs.iter().map(|input| (&input.url, &input.owner));
-        let outputs = self
-            .outputs
-            .iter()
-            .map(|output| (&output.url, &output.owner));
-        let updates = self
-            .updates
-            .iter()
-            .map(|update| (&update.url, &update.owner));
-        let mut owners = BTreeMap::new();
-        for (url, owner) in inputs.chain(outputs).chain(updates) {
-            let bucket = url.bucket.as_str();
-            let owner = owner.as_deref().unwrap_or(self.account);
-            if let Some(other) = owners.insert(bucket, owner)
-                && other != owner
-            {
-                let message = format!("{bucket} is said to belong to both {other} and {owner}");
-                return Err(
-                    Error::invalid(message).help("give all of its places the same expected_owner")
-                );
-            }
+    fn directory_endpoint(&self) -> Result<Option<String>> {
+        if self.directories.is_empty() {
+            return Ok(None);
         }
-        Ok(owners)
+        let mut statements = self.endpoint_sessions();
+        if statements.is_empty() {
+            let deny = Statement::deny("Nothing").with("Action", ["s3express:*"]);
+            statements.push(deny.with("Resource", ["*"]));
+        }
+        let statements: Vec<_> = statements
+            .into_iter()
+            .map(|statement| statement.only_for(self.role))
+            .collect();
+        let (document, _) = narrowest("the policy of the endpoint for directory buckets", |_| {
+            document::within(MAX_ATTACHED, &statements)
+        })?;
+        Ok(Some(document))
+    }
+
+    fn directory_policy(&self, directory: &Directory) -> Result<BucketPolicy> {
+        let name = directory.name.clone();
+        let (document, _) = narrowest(&format!("the policy of {name}"), |_| {
+            document::within(MAX_ATTACHED, &self.bucket_sessions(directory))
+        })?;
+        Ok(BucketPolicy {
+            name,
+            is_own: directory.owner == self.account,
+            document,
+        })
     }
 
     /// A bucket's policy binds the role whatever other policies the role gets. It changes nothing
