@@ -108,3 +108,17 @@ def test_a_large_object_never_loses_its_content_encoding(diode, directory):
     code = "put('data/large', b'l' * (9 << 20), Content_Encoding='gzip')"
     done = diode.run(f"--out={directory}/out/::s3://data/", code=code, status=123)
     assert "takes no Content-Encoding" in done.stderr and directory.contents() == {}
+
+
+def test_no_answer_points_to_the_region(diode, directory, proxy):
+    def hang_up(request):
+        raise ConnectionAbortedError
+
+    diode.env["AWS_MAX_ATTEMPTS"] = "1"
+    proxy.tamper = hang_up
+    assert "the directory bucket's region" in diode.run(f"--in={directory}/in/", status=125).stderr
+
+
+def test_verify_refuses_a_canary_there(diode, directory, proxy):
+    done = diode("verify", f"--canary={directory}/canary/", "--", "true", status=2)
+    assert "general purpose bucket" in done.stderr and proxy.requests == []
