@@ -22,12 +22,17 @@ const CREDENTIALS_IN_HOME: [&str; 12] = [
     ".s3cfg",
     ".ssh",
 ];
-const CREDENTIALS_BY_VARIABLE: [&str; 4] = [
+const CREDENTIALS_BY_VARIABLE: [&str; 7] = [
     "AWS_CONFIG_FILE",
     "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
+    "AWS_CREDENTIAL_FILE",
+    "AWS_LOGIN_CACHE_DIRECTORY",
     "AWS_SHARED_CREDENTIALS_FILE",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
+    "BOTO_CONFIG",
 ];
+/// The host takes keys from this file, as the AWS CLI does.
+const SYSTEM_BOTO_FILE: &str = "/etc/boto.cfg";
 /// Where Docker and Kubernetes put secrets.
 const CREDENTIALS_IN_CONTAINERS: [&str; 2] = ["/run/secrets", "/var/run/secrets"];
 
@@ -79,6 +84,9 @@ fn credential_paths(homes: &[PathBuf]) -> Vec<PathBuf> {
         paths.push(path);
     }
     paths.extend(CREDENTIALS_IN_CONTAINERS.map(PathBuf::from));
+    if Path::new(SYSTEM_BOTO_FILE).exists() {
+        paths.push(SYSTEM_BOTO_FILE.into());
+    }
     paths
 }
 

@@ -81,6 +81,15 @@ impl Remote {
         }
     }
 
+    /// About the first `most` names directly in a prefix or folder. Returns `None` if the host is
+    /// denied the listing, and an error for every other failure.
+    pub async fn peek(&self, most: usize) -> Result<Option<Vec<String>>> {
+        match &*self.0 {
+            Kind::S3(prefix) => Box::pin(prefix.peek(most)).await,
+            Kind::Folder(folder) => folder.peek(most),
+        }
+    }
+
     /// Identifies a name in this place on this server. The empty name stands for the place.
     pub fn address(&self, name: &str) -> String {
         match &*self.0 {

@@ -29,6 +29,8 @@ pub fn client_environment(run: &RunId, plan: &Plan, reach: &Reach<'_>) -> Enviro
     set("AWS_EC2_METADATA_DISABLED", "true");
     set("AWS_DEFAULT_REGION", reach.region);
     set("AWS_REGION", reach.region);
+    // A client would ask for a session if the name is a directory bucket's, and the gateway has none.
+    set("AWS_S3_DISABLE_EXPRESS_SESSION_AUTH", "true");
     // This one is for deltalake and obstore.
     set("AWS_ALLOW_HTTP", "true");
     // This one is for s5cmd.

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::io::Read;
+use std::sync::Arc;
 
 use s3diode_store::{Origin, Original, Originals, Question};
 use s3diode_types::{Context, Result};
@@ -18,7 +19,7 @@ const SMALLEST_SQLITE_PAGE: u64 = 512;
 
 /// Every upload and delete of a release comes from this list.
 pub struct Changes {
-    pub held: HeldOutputs,
+    pub held: Arc<HeldOutputs>,
     /// What the updated places held at the freeze.
     pub originals: Originals,
     /// Every change of the run, by phase. Within a phase, commits are sorted by version and other
@@ -88,7 +89,7 @@ impl Changes {
         // because by name `v10` would come before `v9`.
         items.sort_by_key(|item| (item.phase, item.commit().map(|commit| commit.version)));
         Ok(Self {
-            held,
+            held: Arc::new(held),
             originals,
             items,
         })

@@ -38,7 +38,6 @@ pub(super) fn credentials_error(profile: Option<&str>, cause: &str) -> Error {
     if let Some(name) = profile {
         return profile_error(name, cause);
     }
-    let help =
-        "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws sso login`";
+    let help = "set AWS_PROFILE, or AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, or run `aws login` or `aws sso login`";
     Error::upstream(format!("no AWS credentials could be loaded ({cause:.300})")).help(help)
 }

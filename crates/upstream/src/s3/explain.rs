@@ -5,7 +5,8 @@ use std::error::Error as StdError;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use s3diode_types::Error;
 
-use super::cause::{credentials_error, deepest_cause, lacks_credentials};
+use super::cause::{deepest_cause, lacks_credentials};
+use super::directory;
 use super::prefix::{Prefix, status};
 use super::throttle::is_throttling;
 
@@ -147,6 +148,10 @@ impl Prefix {
             );
             return Error::upstream(answer).help(help);
         }
+        if self.is_in_directory_bucket() {
+            let help = directory::help_for_denial(&self.url);
+            return Error::upstream(format!("{answer} to the credentials {identity}")).help(help);
+        }
         let key = &self.url.key;
         let wildcard = if self.url.is_prefix() { "*" } else { "" };
         let is_access_point = bucket.ends_with(ALIAS_SUFFIX);
@@ -173,16 +178,28 @@ impl Prefix {
 
     /// Explains a request that was never sent, or whose answer could not be read.
     pub(super) fn explain_no_answer(&self, error: &(dyn StdError + 'static)) -> Error {
+        if let Some(unusable) = &self.settings.bundle_error {
+            return unusable.clone();
+        }
+        if let Some(refused) = directory::session_error(error) {
+            return self.explain(refused, Needs::OnBucket("CreateSession"));
+        }
         let cause = deepest_cause(error);
         if !lacks_credentials(error) {
             let message = format!(
                 "there was no usable answer from {} ({cause:.300})",
                 self.server()
             );
+            if self.is_in_directory_bucket() {
+                // The host name has the region in it, so a wrong region gives no answer at all.
+                return Error::upstream(message).help(
+                    "check the network, and that AWS_REGION is the directory bucket's region",
+                );
+            }
             return Error::upstream(message)
                 .help("check the network and AWS_ENDPOINT_URL, then try again");
         }
-        credentials_error(self.settings.access.profile.as_deref(), &cause)
+        self.settings.explain_missing_credentials(&cause)
     }
 
     fn server(&self) -> &str {

@@ -91,7 +91,7 @@ impl Prefix {
     /// for directory buckets. Another server may sort folder by folder, which can look the same for
     /// many pages and would lose keys between spans.
     fn lists_in_order(&self) -> bool {
-        !self.bucket().ends_with("--x-s3")
+        !self.is_in_directory_bucket()
             && (self.settings.endpoint.is_none() || self.settings.sorts_listings)
     }
 

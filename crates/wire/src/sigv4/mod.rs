@@ -187,7 +187,9 @@ impl<'a> Claim<'a> {
     fn checked_scope(&self) -> Result<&str, S3Error> {
         let (_key_id, scope) = self.credential.split_once('/').unwrap_or_default();
         if let Some(day) = self.time.get(..8)
-            && let Some(day_and_region) = scope.strip_suffix("/s3/aws4_request")
+            && let Some(up_to_service) = scope.strip_suffix("/aws4_request")
+            // A client signs for `s3express` if the bucket has a directory bucket's name.
+            && let Some((day_and_region, "s3" | "s3express")) = up_to_service.rsplit_once('/')
             && let Some((scope_day, region)) = day_and_region.split_once('/')
             && scope_day == day
             && region.len() <= 64
