@@ -2,20 +2,25 @@
 
 mod addressing;
 mod annotations;
+mod ca_bundle;
 mod canary;
 mod cause;
 mod clock;
 mod condition;
 mod credentials;
 mod delete;
+mod directory;
 mod explain;
 mod fetch;
 mod headers;
+mod legacy_keys;
 mod list;
 mod patience;
+mod peek;
 mod piece;
 mod prefix;
 mod presign;
+mod profile;
 mod read;
 mod region;
 mod settings;
