@@ -27,6 +27,7 @@ pub(super) fn rewrite(
             Size(MAX_FILE_BYTES)
         )));
     }
+    file.shrink_to_fit();
     let invalid =
         |cause: png::DecodingError| Fault::invalid(format_args!("it is not a PNG: {cause}"));
     let mut decoder = png::Decoder::new(Cursor::new(file));
@@ -59,6 +60,8 @@ pub(super) fn rewrite(
     if (frame.width, frame.height) != (width, height) {
         return Err(Fault::invalid("its first frame is not the whole image"));
     }
+    // The encoder needs about as much memory as the file that the reader holds.
+    drop(reader);
     let is_opaque = widen(&mut pixels, frame.color_type.samples());
     let mut encoder = png::Encoder::new(to, width, height);
     if is_opaque {

@@ -8,9 +8,11 @@ use s3diode_types::{Error, Result, Size};
 use serde_json::Value;
 
 use super::references::refuse_recursion;
+use super::tree::Tree;
+use super::tree_view::Trees;
 use super::{Fault, MAX_ROW_BYTES, check_rows};
 
-/// A document is held in memory, at up to some thirty times its size.
+/// A document is held in memory, at up to some sixteen times its size.
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
 /// A larger document is refused without saying where it fails. Finding that out gathers every
 /// failure below an `anyOf`, which takes hundreds of times the document's size.
@@ -50,7 +52,7 @@ impl Dialect {
 }
 
 #[derive(Debug)]
-pub(crate) struct Schema(Validator);
+pub(crate) struct Schema(Validator<Trees>);
 
 impl Schema {
     /// The validator is built without any way to fetch, so a reference to another document fails
@@ -65,7 +67,7 @@ impl Schema {
         };
         refuse_recursion(schema)?;
         // Unlike the default engine for patterns, `regex` takes linear time on any text.
-        let built = jsonschema::options()
+        let built = jsonschema::options_for::<Trees>()
             .with_pattern_options(PatternOptions::regex())
             .with_draft(draft)
             .should_validate_formats(true)
@@ -84,15 +86,13 @@ impl Schema {
     /// validated, so no reader can see a value that was not.
     fn rewrite(&self, text: &[u8], to: &mut impl Write) -> Result<(), Fault> {
         let unmarked = text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text);
-        let mut value = serde_json::from_slice(unmarked)
+        let value: Tree = serde_json::from_slice(unmarked)
             .map_err(|cause| Fault::invalid(format_args!("it is not JSON in UTF-8: {cause}")))?;
         if has_wide_integer(text) {
             return Err(Fault::invalid(
                 "it has an integer of over 64 bits, which would be rounded; write it as a string",
             ));
         }
-        normalise(&mut value);
-        value.sort_all_objects();
         if text.len() > MAX_EXPLAINED_BYTES {
             if !self.0.is_valid(&value) {
                 return Err(Fault::invalid("it breaks the schema"));
@@ -138,32 +138,6 @@ fn is_wide_integer(number: &[u8]) -> bool {
     let digits = str::from_utf8(number).unwrap_or_default();
     let is_integer = !digits.contains(['.', 'e', 'E']);
     is_integer && digits.parse::<i64>().is_err() && digits.parse::<u64>().is_err()
-}
-
-/// `1.0`, `1e0` and `1` are one number, and so are `-0` and `0`.
-fn normalise(value: &mut Value) {
-    match value {
-        Value::Array(items) => {
-            for item in items {
-                normalise(item);
-            }
-        }
-        Value::Object(members) => {
-            for member in members.values_mut() {
-                normalise(member);
-            }
-        }
-        Value::Number(number) if number.is_f64() => {
-            // The cast saturates, so `from_i128` refuses a huge number, which then stays as it is.
-            if let Some(float) = number.as_f64()
-                && float.fract() == 0.0
-                && let Some(integer) = serde_json::Number::from_i128(float as i128)
-            {
-                *number = integer;
-            }
-        }
-        _ => {}
-    }
 }
 
 pub(super) fn document(schema: &Schema, from: impl Read, to: &mut impl Write) -> Result<(), Fault> {

@@ -5,6 +5,8 @@ mod json;
 mod references;
 mod rows;
 mod table;
+mod tree;
+mod tree_view;
 
 use std::io::{self, BufReader, Read, Write};
 
