@@ -38,6 +38,8 @@ use std::ffi::OsStr;
 use std::process::ExitCode;
 
 use clap::Parser;
+#[cfg(target_os = "linux")]
+use s3diode_runner::confine_checking_process;
 
 use crate::commands::Arguments;
 use crate::receipt_file::ReceiptFile;
@@ -46,6 +48,11 @@ fn main() -> ExitCode {
     // The first process of every sandbox is this same program.
     #[cfg(target_os = "linux")]
     if let Some(status) = s3diode_runner::become_init_if_asked() {
+        return status;
+    }
+    // So is the process that checks typed outputs.
+    if let Some(status) = s3diode_engine::become_checking_process_if_asked(confine_checking_process)
+    {
         return status;
     }
     let command_name = std::env::args_os().nth(1).unwrap_or_default();
@@ -60,6 +67,12 @@ fn main() -> ExitCode {
         Err(unparsed) => print_usage(&unparsed, &command_name),
     };
     ExitCode::from(status)
+}
+
+/// Other systems have no seccomp, so there a checking process has only its limits.
+#[cfg(not(target_os = "linux"))]
+fn confine_checking_process(_socket: &std::fs::File) -> s3diode_types::Result<()> {
+    Ok(())
 }
 
 /// Prints the help, the version or a usage error, and returns the exit status.

@@ -1,18 +1,17 @@
 //! One output's rules, ready to judge objects.
 
-use std::io::{Read, Write};
-
 use globset::{GlobSet, GlobSetBuilder};
 use s3diode_types::text::count;
 use s3diode_types::{Error, Result, Size};
 
-use crate::formats::{Allowance, Fault, Format};
+use crate::formats::Format;
 use crate::{Content, Rule, glob};
 
-/// The rules of one output, with their globs and schemas compiled.
+/// The rules of one output, with their globs compiled. They judge names, sizes and counts, and read
+/// no contents.
 #[derive(Debug)]
 pub struct RuleSet {
-    rules: Vec<(Rule, Format)>,
+    rules: Vec<Rule>,
     /// The glob of each rule, at the same index as the rule.
     names: GlobSet,
 }
@@ -21,16 +20,16 @@ impl RuleSet {
     /// With no rules, every object is allowed.
     pub fn new(rules: &[Rule]) -> Result<Self> {
         let mut names = GlobSetBuilder::new();
-        let mut compiled = Vec::new();
         for rule in rules {
             names.add(glob(&rule.name)?);
-            compiled.push((rule.clone(), Format::new(&rule.content)?));
+            // Compiling a schema is what shows that it is valid.
+            Format::new(&rule.content)?;
         }
         let names = names
             .build()
             .map_err(|cause| Error::invalid(cause.to_string()).help("use simpler globs"))?;
         Ok(Self {
-            rules: compiled,
+            rules: rules.to_vec(),
             names,
         })
     }
@@ -41,7 +40,7 @@ impl RuleSet {
         self.names
             .matches(name)
             .into_iter()
-            .min_by_key(|index| (!self.rules[*index].0.is_exact(), *index))
+            .min_by_key(|index| (!self.rules[*index].is_exact(), *index))
     }
 
     /// What an object's contents have to be, or why its name or size is refused.
@@ -94,14 +93,9 @@ impl RuleSet {
             return Ok(None);
         }
         if let Some(index) = self.index_for(name) {
-            return Ok(Some(&self.rules[index].0));
+            return Ok(Some(&self.rules[index]));
         }
-        let names = Vec::from_iter(
-            self.rules
-                .iter()
-                .take(10)
-                .map(|(rule, _)| rule.name.as_str()),
-        );
+        let names = Vec::from_iter(self.rules.iter().take(10).map(|rule| rule.name.as_str()));
         Err(format!("its name is not one of: {}", names.join(", ")))
     }
 
@@ -116,7 +110,7 @@ impl RuleSet {
                 continue;
             };
             counts[index] += 1;
-            let (rule, _) = &self.rules[index];
+            let rule = &self.rules[index];
             let reason = match rule.max_count {
                 Some(most) if counts[index] > most => Some(format!(
                     "{} allows only {}",
@@ -130,19 +124,13 @@ impl RuleSet {
         reasons
     }
 
-    /// Validates an admitted object and writes its canonical form, which is all that may leave.
-    pub fn rewrite(
-        &self,
-        name: &str,
-        from: impl Read,
-        to: impl Write,
-        allowance: &mut Allowance,
-    ) -> Result<(), Fault> {
-        let Some(index) = self.index_for(name) else {
-            return Err(Fault::invalid("it has no rule"));
-        };
-        let (rule, format) = &self.rules[index];
-        format.rewrite(from, to, rule.max_size, allowance)
+    /// The rule that judges this name, if that rule gives the contents a type.
+    pub fn typed_rule(&self, name: &str) -> Option<&Rule> {
+        let rule = &self.rules[self.index_for(name)?];
+        if rule.content == Content::Bytes {
+            return None;
+        }
+        Some(rule)
     }
 }
 

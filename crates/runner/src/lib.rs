@@ -21,6 +21,6 @@ mod job;
 mod live;
 mod process_pools;
 
-pub use s3diode_sandbox::{Streams, become_init_if_asked};
+pub use s3diode_sandbox::{Streams, become_init_if_asked, confine_checking_process};
 
 pub use crate::job::{Job, run_job};

@@ -12,6 +12,7 @@
 #![cfg(target_os = "linux")]
 
 mod channel;
+mod checking;
 mod diagnose;
 mod edit;
 mod folder;
@@ -30,6 +31,7 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 
 pub use channel::{Edit, Signal};
+pub use checking::confine_checking_process;
 pub use diagnose::{Kernel, bubblewrap, bubblewrap_version};
 pub use edit::Editor;
 pub use folder::{Entry, FileId, Folder, Stamp};

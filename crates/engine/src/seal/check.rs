@@ -5,7 +5,7 @@
 
 use s3diode_config::Destination;
 use s3diode_gateway::unsafe_name;
-use s3diode_rules::{Content, RuleSet};
+use s3diode_rules::{Content, Rule, RuleSet};
 use s3diode_types::{Location, MAX_KEY_BYTES, Result, S3Url};
 
 use crate::receipt::{Delete, Output, Violation};
@@ -70,7 +70,12 @@ impl<'a> Checker<'a> {
         &self.destinations[route.destination]
     }
 
-    pub(super) fn rules(&self, route: &Route<'_>) -> &RuleSet {
+    /// The object's rule, if that rule gives its contents a type.
+    pub(super) fn typed_rule(&self, route: &Route<'_>) -> Option<&Rule> {
+        self.rules(route).typed_rule(route.rule_name)
+    }
+
+    fn rules(&self, route: &Route<'_>) -> &RuleSet {
         &self.rules[route.destination]
     }
 

@@ -1,16 +1,16 @@
 //! Describing each object and each delete of a sealed outbox as it would leave, with its violation.
 
 use std::fs::File;
-use std::io::{self, Write};
+use std::io::{self, BufWriter};
 use std::path::Path;
 
-use s3diode_rules::{Allowance, Content, Fault};
 use s3diode_store::files::{self, Durability};
 use s3diode_store::{Original, Originals, SealedObject, SealedOutbox};
 use s3diode_types::{Context, Digest, Error, Result, S3Url};
 
 use super::check::Checker;
 use super::metadata::{self, FrozenEncodings};
+use super::typed::{Finding, TypedChecks};
 use crate::receipt::{Change, Delete, Output};
 use crate::storage::canonical_path;
 use crate::table_formats::misplaced_table;
@@ -28,7 +28,7 @@ impl Checker<'_> {
             sealed,
             originals,
             outbox,
-            allowance: Allowance::default(),
+            typed: TypedChecks::default(),
             encodings: FrozenEncodings::of(originals),
         };
         let mut outputs = Vec::new();
@@ -76,8 +76,7 @@ struct Describer<'a> {
     sealed: &'a SealedOutbox,
     originals: &'a Originals,
     outbox: &'a Path,
-    /// Bounds the pixels that are decoded, for all the objects together.
-    allowance: Allowance,
+    typed: TypedChecks<'a>,
     encodings: FrozenEncodings<'a>,
 }
 
@@ -124,14 +123,13 @@ impl Describer<'_> {
                 return Ok(());
             }
         };
-        if *content == Content::Bytes {
+        let Some(rule) = self.checker.typed_rule(&route) else {
             return Ok(());
-        }
-        let rules = self.checker.rules(&route);
+        };
         let path = canonical_path(self.outbox, index);
         let stored = store_canonical(&path, |out| {
-            let contents = self.sealed.read(object);
-            rules.rewrite(route.rule_name, contents, out, &mut self.allowance)
+            let open = || Ok(self.sealed.read(object));
+            self.typed.check(rule, object.size, open, out)
         });
         match stored.context(|| format!("cannot check {}", object.url))? {
             Canonical::Invalid(why) => output.violation = Some(why),
@@ -158,17 +156,16 @@ enum Canonical {
 /// Stores what `rewrite` writes at `path`. An invalid object leaves no file.
 fn store_canonical(
     path: &Path,
-    rewrite: impl FnOnce(&mut dyn Write) -> Result<(), Fault>,
+    rewrite: impl FnOnce(&mut BufWriter<&File>) -> io::Result<Finding>,
 ) -> io::Result<Canonical> {
     let mut invalid = None;
-    let written = files::replace(path, Durability::Synced, |out| match rewrite(out) {
-        Ok(()) => Ok(()),
-        Err(Fault::Io(cause)) => Err(cause),
-        Err(Fault::Invalid(why)) => {
-            invalid = Some(why);
+    let written = files::replace(path, Durability::Synced, |out| {
+        invalid = rewrite(out)?.violation;
+        if invalid.is_some() {
             // Any error makes `replace` drop the unfinished file.
-            Err(io::ErrorKind::InvalidData.into())
+            return Err(io::ErrorKind::InvalidData.into());
         }
+        Ok(())
     });
     if let Some(why) = invalid {
         return Ok(Canonical::Invalid(why));

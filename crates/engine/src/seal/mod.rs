@@ -9,6 +9,7 @@ mod examine;
 mod files;
 mod metadata;
 mod preview;
+mod typed;
 mod warnings;
 
 use std::time::Instant;
@@ -19,6 +20,8 @@ pub(crate) use self::check::Checker;
 use self::decision::{Grounds, Verdict};
 pub(crate) use self::examine::{hold_after_crash, hold_as_before};
 pub use self::files::{FileReport, MovedObject, MovedObjects};
+pub(crate) use self::preview::Previewed;
+pub use self::typed::become_checking_process_if_asked;
 use crate::execute::{Open, Stopped};
 use crate::outcome::{Ending, Outcome, ReleaseStatus};
 use crate::plan::Terms;

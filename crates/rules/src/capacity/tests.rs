@@ -7,7 +7,7 @@ use proptest::test_runner::{Config, RngSeed};
 use serde_json::{Value, json};
 
 use super::*;
-use crate::{Allowance, RuleSet};
+use crate::{Allowance, Rewriter, RuleSet};
 
 const ROOMY: Budget = Budget {
     bytes: 1 << 30,
@@ -33,15 +33,28 @@ fn plain(rules: &[Rule]) -> [Outlet<'_>; 1] {
     }]
 }
 
-fn leaving(rules: &RuleSet, name: &str, body: &[u8]) -> Option<Vec<u8>> {
-    let mut out = Vec::new();
-    match rules.admit(name, body.len() as u64).ok()? {
-        Content::Bytes => Some(body.to_vec()),
-        _ => rules
-            .rewrite(name, body, &mut out, &mut Allowance::default())
-            .ok()
-            .map(|()| out),
+/// For each of these bodies that may leave under this name, its size and what leaves.
+fn leaving(rules: &RuleSet, name: &str, bodies: &[Vec<u8>]) -> Vec<(u64, Vec<u8>)> {
+    let rewriter = rules
+        .typed_rule(name)
+        .map(|rule| Rewriter::new(rule).unwrap());
+    let mut allowed = Vec::new();
+    for body in bodies {
+        let size = body.len() as u64;
+        if rules.admit(name, size).is_err() {
+            continue;
+        }
+        let Some(rewriter) = &rewriter else {
+            allowed.push((size, body.clone()));
+            continue;
+        };
+        let mut out = Vec::new();
+        let rewritten = rewriter.rewrite(body.as_slice(), &mut out, &mut Allowance::default());
+        if rewritten.is_ok() {
+            allowed.push((size, out));
+        }
     }
+    allowed
 }
 
 /// The number of different releases that outboxes of these names and bodies lead to, and the bound
@@ -50,11 +63,7 @@ fn enumerate(rules: &[Rule], names: &[&str], bodies: &[Vec<u8>], budget: Budget)
     let set = RuleSet::new(rules).unwrap();
     let mut outboxes = vec![(0, Vec::new())];
     for name in names {
-        let choices = Vec::from_iter(
-            bodies
-                .iter()
-                .filter_map(|body| Some((body.len() as u64, leaving(&set, name, body)?))),
-        );
+        let choices = leaving(&set, name, bodies);
         for (bytes, outbox) in outboxes.clone() {
             let fitting = choices.iter().filter(|(size, _)| {
                 bytes + size <= budget.bytes && (outbox.len() as u64) < budget.objects

@@ -10,7 +10,7 @@ use super::{Allowance, Fault};
 
 pub const MAX_PNG_SIDE: u32 = 32_768;
 /// An image is held in memory, at four bytes for each pixel.
-const MAX_PIXELS: u64 = 50_000_000;
+pub const MAX_PNG_PIXELS: u64 = 50_000_000;
 const MAX_FILE_BYTES: u64 = 128 << 20;
 
 pub(super) fn rewrite(
@@ -47,7 +47,7 @@ pub(super) fn rewrite(
             "it is {width}x{height}, and at most {max_width}x{max_height} is allowed"
         )));
     }
-    if area > MAX_PIXELS || area > allowance.pixels {
+    if area > MAX_PNG_PIXELS || area > allowance.pixels {
         return Err(Fault::invalid(format_args!(
             "at {width}x{height} it is over 50 megapixels, or the run's images are over 4000"
         )));

@@ -12,7 +12,7 @@ use super::tree::Tree;
 use super::tree_view::Trees;
 use super::{Fault, MAX_ROW_BYTES, check_rows};
 
-/// A document is held in memory, at up to some sixteen times its size.
+/// A document is held in memory, at up to some thirty times its size.
 const MAX_DOCUMENT_BYTES: u64 = 16 << 20;
 /// A larger document is refused without saying where it fails. Finding that out gathers every
 /// failure below an `anyOf`, which takes hundreds of times the document's size.

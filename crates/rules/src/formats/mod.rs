@@ -12,7 +12,7 @@ use std::io::{self, BufReader, Read, Write};
 
 use s3diode_types::{Result, Size};
 
-pub use self::image::MAX_PNG_SIDE;
+pub use self::image::{MAX_PNG_PIXELS, MAX_PNG_SIDE};
 pub(crate) use self::json::{Dialect, Schema};
 pub(crate) use self::references::{children, target_of};
 use crate::{Column, Content};
@@ -20,7 +20,7 @@ use crate::{Column, Content};
 /// The most that one line of JSON Lines or one row of a CSV may take.
 const MAX_ROW_BYTES: u64 = 1 << 20;
 /// A reason may quote what the code wrote, so its length is limited.
-const MAX_REASON_CHARS: usize = 300;
+pub const MAX_REASON_CHARS: usize = 300;
 
 /// Why an object has no canonical form.
 #[derive(Debug)]
@@ -56,7 +56,7 @@ impl From<io::Error> for Fault {
 /// because a small PNG can hold a huge image.
 #[derive(Debug)]
 pub struct Allowance {
-    pixels: u64,
+    pub pixels: u64,
 }
 
 impl Default for Allowance {

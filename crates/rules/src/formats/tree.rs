@@ -1,7 +1,7 @@
 //! A JSON value that is canonical from the moment it is parsed, and takes little memory.
 //!
 //! `serde_json::Value` takes over 600 bytes for an object with one member, so a document of small
-//! objects would need ninety times its size. A [`Tree`] needs about sixteen times at most.
+//! objects would need ninety times its size. A [`Tree`] of it needs about thirteen times.
 
 use std::fmt;
 

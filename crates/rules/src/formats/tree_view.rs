@@ -228,7 +228,11 @@ mod tests {
                 let tree: Tree = serde_json::from_str(text).unwrap();
                 let expected = of_values.is_valid(&value);
                 assert_eq!(of_trees.is_valid(&tree), expected, "{schema} {text}");
-                assert_eq!(of_trees.validate(&tree).is_ok(), expected, "{schema} {text}");
+                assert_eq!(
+                    of_trees.validate(&tree).is_ok(),
+                    expected,
+                    "{schema} {text}"
+                );
             }
         }
     }
