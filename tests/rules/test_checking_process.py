@@ -6,6 +6,7 @@ import os
 import shutil
 import signal
 import struct
+import time
 import zlib
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -250,3 +251,45 @@ def test_a_preview_starts_a_process_only_for_a_typed_output_that_has_changed(dio
         client.close()
     assert started() == 3
     assert diode.files("results")["b.json"] == b"2\n"
+
+
+def crash(diode, config):
+    with diode.paused(config, code="put('results/a.json', b'1'); pause()") as process:
+        process.kill()
+        process.wait()
+
+
+@pytest.mark.parametrize("flag", ["--state=crashed", "--state=held", "--older-than=1s"])
+def test_discarding_many_runs_never_seals_a_crashed_one(diode, config, flag):
+    crash(diode, config)
+    time.sleep(1)
+    started = traced(diode)
+    (run,) = diode.json("runs", "discard", flag)["runs"]
+    assert (run["state"], run["reason"], run.get("never_sealed")) == ("discarded", "crashed", True)
+    assert started() == 0
+
+
+@pytest.mark.parametrize("flag", ["--state=closed", "--older-than=1d"])
+def test_a_crashed_run_that_is_not_chosen_stays_unsealed_and_whole(diode, config, flag):
+    """The run began long ago, but its last write is recent."""
+    crash(diode, config)
+    (path,) = diode.own.glob("state/runs/*/run.json")
+    record = json.loads(path.read_text())
+    assert record["updated"]
+    path.write_text(json.dumps(record | {"updated": "2020-01-01T00:00:00Z"}))
+    os.utime(path, (0, 0))
+    before = path.read_text()
+    assert diode.json("runs", "discard", flag)["runs"] == []
+    assert path.read_text() == before
+    diode("runs", "release", "last")
+    assert diode.files("results") == {"a.json": b"1\n"}
+
+
+def test_the_control_api_deletes_open_and_crashed_runs_without_a_seal(diode, bucket):
+    with served(diode, bucket) as server:
+        with served(diode, bucket) as other:
+            crashed = open_run(other, bucket, ANY_JSON, a_json=b"1")
+        still_open = open_run(server, bucket, ANY_JSON, a_json=b"1")
+        receipts = [server.ask("DELETE", f"/v1/runs/{run}").json() for run in (crashed, still_open)]
+    assert [(one["state"], one["outputs"]) for one in receipts] == [("discarded", [])] * 2
+    assert receipts[0]["never_sealed"]

@@ -261,22 +261,14 @@ fn name_newest_held_run(runs: Runs<'_>) -> Result<()> {
 }
 
 fn discard_many(runs: Runs<'_>, flags: &DiscardFlags) -> Result<u8> {
-    let records = runs.records()?;
-    let mut errors = records.unreadable;
-    let mut discarded = Vec::new();
-    for record in &records.readable {
-        if record.state() != State::Held || !flags.chooses(record) {
-            continue;
-        }
-        // The run is judged again under its flock, since its conversation may have gone on meanwhile.
-        match runs.discard_if(&record.run, |record| flags.chooses(record)) {
-            Ok(Some(receipt)) => discarded.push(receipt.record),
-            Ok(None) => {}
-            Err(error) => errors.push(error),
-        }
-    }
+    let discarded = runs.discard_all(|record| flags.chooses(record))?;
     let if_none = "no held run matches, so none was discarded";
-    list(&discarded, &errors, flags.report.format, if_none)
+    list(
+        &discarded.readable,
+        &discarded.unreadable,
+        flags.report.format,
+        if_none,
+    )
 }
 
 /// Opens a work file by its path, or an output by its URL or its destination.

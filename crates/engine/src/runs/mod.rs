@@ -11,7 +11,7 @@ use s3diode_types::{Context, Error, ErrorKind, LabelledDigest, Result, RunId};
 pub use self::gc::Collected;
 pub(crate) use self::names::NameFlock;
 pub use self::names::TakenName;
-use self::recovery::{note_crash, recover};
+use self::recovery::{last_activity, note_crash, recover};
 use crate::engine::Engine;
 use crate::receipt::{Isolation, Reason, Receipt, Record, State, Status, WorkFile};
 use crate::release::Taken;
@@ -20,7 +20,8 @@ use crate::storage::{HeldOutputs, Run, read};
 /// The runs in one user's state folder.
 ///
 /// If a process died with a run open, the first look at that run seals it and marks it held. So no
-/// method here reports a run as running or releasing unless a live process has it.
+/// method here reports a run as running or releasing unless a live process has it. Only the methods
+/// that discard never seal a run.
 #[derive(Clone, Copy, Debug)]
 pub struct Runs<'a> {
     engine: &'a Engine,
@@ -113,16 +114,46 @@ impl<'a> Runs<'a> {
         Ok(Receipt::of(record))
     }
 
-    /// Discards a run if it is held, no process has it, and `is_chosen` says so.
-    pub fn discard_if(
+    /// Discards every held or crashed run that `is_chosen` picks, and reads none of their outputs.
+    /// Returns the records of the discarded runs, and an error for each run that could not be discarded.
+    pub fn discard_all(self, is_chosen: impl Fn(&Record) -> bool) -> Result<Records> {
+        let mut discarded = Records::default();
+        for id in self.engine.folders.ids()? {
+            if !self.exists(&id) {
+                continue;
+            }
+            match self.discard_if(&id, &is_chosen) {
+                Ok(Some(receipt)) => discarded.readable.push(receipt.record),
+                Ok(None) => {}
+                Err(error) => discarded.unreadable.push(error),
+            }
+        }
+        discarded.readable.sort_by_key(|record| record.started);
+        Ok(discarded)
+    }
+
+    fn discard_if(
         self,
         id: &RunId,
         is_chosen: impl Fn(&Record) -> bool,
     ) -> Result<Option<Receipt>> {
-        let Some(run) = Run::try_claim(self.engine, id)? else {
+        let is_held_and_chosen =
+            |record: &Record| record.state() == State::Held && is_chosen(record);
+        let stored = read::record(self.engine, id)?;
+        if !stored.state().is_live() && !is_held_and_chosen(&stored) {
+            return Ok(None);
+        }
+        // The run is judged again under its flock, since its conversation may have gone on meanwhile.
+        let Some(mut run) = Run::try_claim(self.engine, id)? else {
             return Ok(None);
         };
-        if run.record().state() != State::Held || !is_chosen(run.record()) {
+        // The crash is noted only in memory, so a run that is not chosen is left for its next reader.
+        if run.record().state().is_live() {
+            let crashed_at = last_activity(&run);
+            note_crash(&mut run)?;
+            run.receipt.record.updated = crashed_at;
+        }
+        if !is_held_and_chosen(run.record()) {
             return Ok(None);
         }
         Ok(Some(self.discard_claimed(run)?))

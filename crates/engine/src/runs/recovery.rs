@@ -1,5 +1,8 @@
 //! Putting a run right after the process that had it has died.
 
+use std::fs;
+
+use jiff::Timestamp;
 use s3diode_types::{Error, Result};
 
 use crate::receipt::{Event, Hold, Reason, State};
@@ -45,6 +48,26 @@ pub fn note_crash(run: &mut Run) -> Result<()> {
         }
         State::Held | State::Released | State::Discarded => Ok(()),
     }
+}
+
+/// When a crashed run was last known to change. Its record has only the time at which it began to run
+/// or to be released, so the times of its own files and of its outbox's log count too.
+pub fn last_activity(run: &Run) -> Timestamp {
+    let mut latest = run.record().updated;
+    for folder in [run.dir().path(), &run.dir().outbox()] {
+        let Ok(entries) = fs::read_dir(folder) else {
+            continue;
+        };
+        for entry in entries.flatten() {
+            if let Ok(metadata) = entry.metadata()
+                && let Ok(modified) = metadata.modified()
+                && let Ok(modified) = Timestamp::try_from(modified)
+            {
+                latest = latest.max(modified);
+            }
+        }
+    }
+    latest
 }
 
 fn was_frozen(run: &Run) -> bool {
