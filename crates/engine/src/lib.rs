@@ -56,5 +56,7 @@ pub use crate::release::{
     is_python_environment,
 };
 pub use crate::runs::{Collected, Records, Runs, TakenName};
-pub use crate::seal::{Decision, FileReport, MovedObject, MovedObjects, Sealed};
+pub use crate::seal::{
+    Decision, FileReport, MovedObject, MovedObjects, Sealed, become_checking_process_if_asked,
+};
 pub use crate::storage::{HeldOutputs, UnsavedNote};

@@ -32,7 +32,7 @@ impl RunFolders {
             Ok(file)
         };
         let file = create().context(|| format!("cannot create {}", dir.path.display()))?;
-        Ok(RunFlock { dir, _file: file })
+        Ok(RunFlock { dir, file })
     }
 
     /// The run's folder, which exists only if the run does.
@@ -84,7 +84,7 @@ impl RunDir {
         }
         Ok(Some(RunFlock {
             dir: self.clone(),
-            _file: file,
+            file,
         }))
     }
 }
@@ -93,7 +93,15 @@ impl RunDir {
 #[derive(Debug)]
 pub struct RunFlock {
     dir: RunDir,
-    _file: File,
+    file: File,
+}
+
+impl Drop for RunFlock {
+    /// Closing the file is not enough. A process that another thread is starting has a copy of every
+    /// descriptor for a moment, and that copy would keep the flock.
+    fn drop(&mut self) {
+        let _ = self.file.unlock();
+    }
 }
 
 impl RunFlock {

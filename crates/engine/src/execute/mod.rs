@@ -18,7 +18,7 @@ use crate::freeze::Snapshot;
 use crate::outcome::{Ending, Outcome};
 use crate::plan::{Pending, Terms};
 use crate::receipt::{Receipt, Record};
-use crate::seal::{Checker, hold_as_before};
+use crate::seal::{Checker, Previewed, hold_as_before};
 use crate::storage::{Run, UnsavedNote};
 
 /// A run whose code may be running. The gateway answers from the freeze, and writes to the outbox.
@@ -30,6 +30,7 @@ pub struct Open {
     pub(crate) snapshot: Arc<Snapshot>,
     /// The record that a resumed conversation had before this connection.
     before: Option<Record>,
+    previewed: Previewed,
 }
 
 impl Open {
@@ -103,7 +104,8 @@ impl Open {
 
     /// For each of these written objects and its size, why the rules would refuse it as it is now.
     pub fn refusals_of_writes(&self, objects: &[(S3Url, u64)]) -> Result<Vec<Option<String>>> {
-        Checker::new(&self.run.record().destinations)?.preview(&self.gateway, objects)
+        let checker = Checker::new(&self.run.record().destinations)?;
+        checker.preview(&self.gateway, objects, &self.previewed)
     }
 
     /// For each of these deletes, why the rules would refuse it.

@@ -86,6 +86,7 @@ impl Frozen {
             gateway: install(gateway),
             snapshot,
             before,
+            previewed: Default::default(),
         })
     }
 }
