@@ -13,6 +13,7 @@
 
 mod arguments;
 mod channel;
+mod checking;
 mod diagnose;
 mod edit;
 mod folder;
@@ -31,6 +32,7 @@ use std::ffi::OsString;
 use std::os::fd::OwnedFd;
 
 pub use channel::{Edit, Signal};
+pub use checking::confine_checking_process;
 pub use diagnose::{Kernel, bubblewrap, bubblewrap_version};
 pub use edit::Editor;
 pub use folder::{Entry, FileId, Folder, Stamp};
