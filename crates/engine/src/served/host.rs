@@ -3,21 +3,22 @@
 use std::path::Path;
 
 use s3diode_config::{Config, Limits, Plan};
-use s3diode_types::{Context, Error, ErrorKind, Guarded, Result, RunId, Sensitivity, resolve_path};
+use s3diode_types::{Context, Error, ErrorKind, Guarded, Result, Sensitivity, resolve_path};
 use serde_json::{Map, Value};
 
 use super::allowed::Allowed;
 use super::shared::SharedInputs;
 use crate::engine::Engine;
 use crate::plan::{NewRun, Pending, Planned, Terms};
-use crate::receipt::{Receipt, State};
 use crate::runs::Runs;
-use crate::storage::read;
+
+/// What a new run takes beside its outbox: its folders, its record and its spare files.
+const BYTES_TO_OPEN_A_RUN: u64 = 256 << 10;
 
 /// The engine as the callers of the control API may use it.
 #[derive(Debug)]
 pub struct Host {
-    engine: Engine,
+    pub(super) engine: Engine,
     guarded: Vec<Guarded>,
     inputs: Allowed,
     pub(super) outputs: Allowed,
@@ -115,34 +116,13 @@ impl Host {
         Runs::of(&self.engine)
     }
 
-    /// The state of a served run as it was last stored. The runs of other commands count as absent,
-    /// since they may have places that no request could have named.
-    pub fn stored_state(&self, id: &RunId) -> Result<Option<State>> {
-        if !self.runs().exists(id) {
-            return Ok(None);
-        }
-        let record = read::record(&self.engine, id)?;
-        if !record.is_served() {
-            return Ok(None);
-        }
-        Ok(Some(record.state()))
-    }
-
-    /// The receipt of a served run.
-    pub fn receipt(&self, id: &RunId) -> Result<Option<Receipt>> {
-        if self.stored_state(id)?.is_none() {
-            return Ok(None);
-        }
-        Ok(Some(self.runs().receipt(id)?))
-    }
-
-    /// Whether the disk could take one more full outbox.
+    /// Whether the disk could take one more run with a full outbox.
     pub fn has_room(&self) -> bool {
         let Ok(disk) = rustix::fs::statvfs(&self.engine.home.state) else {
             return false;
         };
         let free_bytes = disk.f_bavail.saturating_mul(disk.f_frsize);
-        free_bytes > self.max_limits.outbox_bytes
+        free_bytes.saturating_sub(BYTES_TO_OPEN_A_RUN) > self.max_limits.outbox_bytes
     }
 }
 

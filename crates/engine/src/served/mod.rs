@@ -9,6 +9,7 @@ mod host;
 mod on_port;
 mod release;
 mod shared;
+mod stored;
 
 pub use s3diode_gateway::{Counts, Port, Unauthenticated, accept};
 

@@ -4,10 +4,12 @@ use std::fs;
 use std::io;
 use std::path::{Path, PathBuf};
 
+use s3diode_store::files::Durability;
 use s3diode_store::{RunDir, SealedOutbox, files, spare};
 use s3diode_types::{Context, Result};
 
 use super::{format, marks};
+use crate::receipt::Record;
 
 /// An open run keeps this much for each list of its outputs, which is enough for some dozens.
 const OPEN_LIST_BYTES: u64 = 16 << 10;
@@ -17,6 +19,35 @@ const TURN_BYTES: u64 = 16 << 10;
 /// Keeps room for another version of the record.
 pub fn keep_for_record(dir: &RunDir) -> Result<()> {
     keep_as_much_again(&dir.record()).context(|| cannot_reserve(dir))
+}
+
+/// Saves the record, with fewer denied requests and violations if there is no room for all of them.
+///
+/// The code can make those two lists longer than any spare file. The record still counts all their
+/// entries, and a release judges the outputs again, so no decision rests on the lists.
+pub fn save_record_to_fit(dir: &RunDir, record: &Record, durability: Durability) -> Result<()> {
+    let Err(error) = format::save_record(dir, record, durability) else {
+        return Ok(());
+    };
+    let mut shorter = record.clone();
+    while halve_lists(&mut shorter) {
+        if format::save_record(dir, &shorter, durability).is_ok() {
+            return Ok(());
+        }
+    }
+    Err(error)
+}
+
+/// Returns false if there was nothing left to take out. The first violation always stays.
+fn halve_lists(record: &mut Record) -> bool {
+    let denials = &mut record.denied_requests.requests;
+    let violations = &mut record.violations;
+    if denials.is_empty() && violations.len() <= 1 {
+        return false;
+    }
+    denials.truncate(denials.len() / 2);
+    violations.truncate(violations.len().div_ceil(2));
+    true
 }
 
 /// Keeps room for the seal and the release of a small outbox.

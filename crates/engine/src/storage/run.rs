@@ -36,7 +36,11 @@ impl Run {
             flock: engine.folders.create(&record.run)?,
             receipt: Receipt::of(record),
         };
-        run.save_record()?;
+        if let Err(error) = run.save_record() {
+            // Each request that a full disk refuses would otherwise leave a folder behind.
+            let _ = run.flock.remove_run();
+            return Err(error);
+        }
         Ok(run)
     }
 
@@ -106,7 +110,7 @@ impl Run {
         } else {
             Durability::Lazy
         };
-        format::save_record(self.dir(), self.record(), durability)?;
+        room::save_record_to_fit(self.dir(), self.record(), durability)?;
         // The record is saved, so a failure to keep or free the spare files is no failure of the save.
         if self.record().state().is_final() {
             let _ = room::give_up(self.dir());
@@ -143,13 +147,7 @@ impl Run {
     /// rest of the seal can fail. A later seal from the outbox's log would know nothing of these files.
     pub fn save_left_out(&mut self, files: u64) -> Result<()> {
         self.receipt.record.left_out_files += files;
-        if self.save_record().is_ok() {
-            return Ok(());
-        }
-        // The denied requests have made the record too long for its spare file. The count alone fits.
-        let mut stored = read::record(&self.engine, self.id())?;
-        stored.left_out_files = self.record().left_out_files;
-        format::save_record(self.dir(), &stored, Durability::Synced)
+        self.save_record()
     }
 
     /// Fails unless the run has the disk space to store how it ends. Call it before the code starts.

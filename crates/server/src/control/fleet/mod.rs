@@ -19,7 +19,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use s3diode_engine::served::{Host, Port, SharedInputs};
-use s3diode_engine::{Idempotency, State};
+use s3diode_engine::{Idempotency, Reason, State};
 use s3diode_types::{Digest, Error, ErrorKind, Result, RunId};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -110,14 +110,17 @@ impl Fleet {
     }
 
     /// Reads the stored runs, and learns their idempotency keys. If the last server crashed with a
-    /// run open, reading its record seals it and marks it held.
+    /// run open, reading its record seals it and marks it held. A run that cannot be sealed keeps
+    /// its key too.
     pub async fn recover(&self) -> Result<()> {
         let mut held_runs: u64 = 0;
         for record in self.runs.records().await? {
             if record.state() == State::Held {
                 held_runs += 1;
             }
-            if let Some(idempotency) = record.idempotency {
+            // A request that failed to open its run has not used up its key.
+            let has_opened = record.reason() != Some(Reason::NotStarted);
+            if has_opened && let Some(idempotency) = record.idempotency {
                 self.keys.restore(idempotency, record.run);
             }
         }

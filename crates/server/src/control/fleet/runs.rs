@@ -222,18 +222,28 @@ impl Runs {
         Ok(receipt)
     }
 
+    /// The run's receipt, even if the run cannot be sealed.
     pub async fn receipt(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
-        match self.open_runs.while_open(id, |open| open.run().receipt()) {
-            Some(receipt) => Ok(receipt),
-            None => self.receipt_after_end(id).await,
+        if let Some(receipt) = self.open_runs.while_open(id, |open| open.run().receipt()) {
+            return Ok(receipt);
         }
+        self.wait_for_end(id).await;
+        let host = self.host.clone();
+        let run = id.clone();
+        let read = move || host.receipt_to_show(&run);
+        let receipt = self.lanes.run(Lane::Quick, read).await?;
+        receipt.ok_or_else(|| no_such_run(id.as_str()))
     }
 
     /// Waits for a seal that is under way, because the receipt has no outputs until it is done.
-    async fn receipt_after_end(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
+    async fn wait_for_end(&self, id: &RunId) {
         if let Some(run) = self.open_runs.get(id) {
             run.ended.cancelled().await;
         }
+    }
+
+    async fn receipt_after_end(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
+        self.wait_for_end(id).await;
         let runs = self.clone();
         let id = id.clone();
         let read = move || runs.stored_receipt(&id);
@@ -302,8 +312,8 @@ impl Runs {
     /// The records of all served runs on the disk. The runs of other commands are left out.
     pub async fn records(&self) -> Result<Vec<Record>> {
         let host = self.host.clone();
-        let read = move || host.runs().records();
-        let mut records = self.lanes.run(Lane::Quick, read).await?;
+        let read = move || host.records();
+        let records = self.lanes.run(Lane::Quick, read).await?;
         if !records.unreadable.is_empty() {
             let runs = records.unreadable.len();
             warn!(
@@ -311,7 +321,6 @@ impl Runs {
                 "some runs cannot be read; `s3diode runs list` names them"
             );
         }
-        records.readable.retain(Record::is_served);
         Ok(records.readable)
     }
 
