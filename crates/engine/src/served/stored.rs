@@ -10,7 +10,7 @@ use crate::storage::read;
 impl Host {
     /// The record of a served run as it was last stored. The runs of other commands count as absent,
     /// since they may have places that no request could have named.
-    pub(super) fn stored_record(&self, id: &RunId) -> Result<Option<Record>> {
+    pub fn stored_record(&self, id: &RunId) -> Result<Option<Record>> {
         if !self.runs().exists(id) {
             return Ok(None);
         }

@@ -30,7 +30,7 @@ impl Lanes {
             quick: Semaphore::new(32),
             freeze: Semaphore::new(8),
             seal: Semaphore::new(16),
-            release: Semaphore::new(8),
+            release: Semaphore::new(12),
         }
     }
 

@@ -3,6 +3,7 @@
 //! Only open runs are in memory. Every other run is read from the disk, and so survives a crash.
 
 mod changes;
+mod destinations;
 mod expiry;
 mod freezes;
 mod keys;
@@ -27,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
+use self::destinations::Destinations;
 use self::freezes::Freezes;
 pub use self::freezes::SharedFreeze;
 use self::keys::{Created, IdempotencyKeys};
@@ -90,7 +92,8 @@ impl Fleet {
             lanes: lanes.clone(),
             metrics,
             open_runs: open_runs.clone(),
-            turns: Turns::default(),
+            turns: Turns::new(1),
+            destinations: Destinations::new(),
             tasks: tasks.clone(),
             drain_ended: CancellationToken::new(),
         });

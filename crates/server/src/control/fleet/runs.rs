@@ -5,6 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
+use s3diode_config::Destination;
 use s3diode_engine::served::{Clearance, Host, KeyTerms, OnPort, Port, ReleaseRequest};
 use s3diode_engine::{Attempt, Frozen, Idempotency, Receipt, Record, Released, Revocation};
 use s3diode_types::{Error, ErrorKind, LabelledDigest, Result, RunId, S3Url};
@@ -15,6 +16,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use super::changes::Changes;
+use super::destinations::Destinations;
 use super::expiry::expiry;
 use super::lanes::{Lane, Lanes};
 use super::open_runs::{OpenRun, OpenRuns};
@@ -33,7 +35,8 @@ pub struct Runs {
     pub(super) metrics: Arc<Metrics>,
     pub(super) open_runs: Arc<OpenRuns>,
     /// Every seal, release and discard happens in its run's turn.
-    pub(super) turns: Turns,
+    pub(super) turns: Turns<RunId>,
+    pub(super) destinations: Destinations,
     pub(super) tasks: TaskTracker,
     /// Cancelled when a stop no longer waits for callers, which seals every open run.
     pub(super) drain_ended: CancellationToken,
@@ -165,12 +168,25 @@ impl Runs {
         let change = async {
             self.refuse_expect_while_open(id, request.expect)?;
             self.end(id, End::Seal(Revocation::Asked)).await?;
+            let destinations = self.destinations_to_reach(id).await?;
+            let _turns = self.destinations.take_turns(&destinations).await?;
             let runs = self.clone();
             let id = id.clone();
             let release = move || runs.release_sealed(&id, &request);
             self.lanes.run(Lane::Release, release).await
         };
         self.turns.in_turn(id, change).await
+    }
+
+    /// A run that has been released or discarded has nothing to send, and so waits for no destination.
+    async fn destinations_to_reach(&self, id: &RunId) -> Result<Vec<Destination>> {
+        let host = self.host.clone();
+        let id = id.clone();
+        let read = move || host.stored_record(&id);
+        match self.lanes.run(Lane::Quick, read).await? {
+            Some(record) if !record.state().is_final() => Ok(record.destinations),
+            _ => Ok(Vec::new()),
+        }
     }
 
     fn release_sealed(&self, id: &RunId, request: &ReleaseRequest) -> Result<Attempt> {
