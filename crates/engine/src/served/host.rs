@@ -7,6 +7,7 @@ use s3diode_types::{Context, Error, ErrorKind, Guarded, Result, Sensitivity, res
 use serde_json::{Map, Value};
 
 use super::allowed::Allowed;
+use super::outputs::RecentRuns;
 use super::shared::SharedInputs;
 use crate::engine::Engine;
 use crate::plan::{NewRun, Pending, Planned, Terms};
@@ -24,6 +25,7 @@ pub struct Host {
     pub(super) outputs: Allowed,
     /// A request may ask for lower limits than these, and never for higher ones.
     max_limits: Limits,
+    pub(super) recent_runs: RecentRuns,
 }
 
 impl Host {
@@ -50,6 +52,7 @@ impl Host {
             engine,
             guarded,
             max_limits,
+            recent_runs: RecentRuns::default(),
         })
     }
 

@@ -7,6 +7,7 @@
 mod allowed;
 mod host;
 mod on_port;
+mod outputs;
 mod release;
 mod shared;
 mod stored;
@@ -15,5 +16,6 @@ pub use s3diode_gateway::{Counts, Port, Unauthenticated, accept};
 
 pub use self::host::Host;
 pub use self::on_port::{Credentials, KeyTerms, OnPort, Revoked};
+pub use self::outputs::{IndexedRun, OutputContents};
 pub use self::release::{Clearance, Cleared, ReleaseRequest};
 pub use self::shared::SharedInputs;

@@ -1,8 +1,11 @@
 //! Reading the served runs that are on the disk, including those that cannot be sealed.
 
+use std::sync::Arc;
+
 use s3diode_types::{Error, Result, RunId};
 
 use super::host::Host;
+use super::outputs::IndexedRun;
 use crate::receipt::{Event, Hold, Reason, Receipt, Record, State};
 use crate::runs::Records;
 use crate::storage::read;
@@ -33,6 +36,22 @@ impl Host {
             return Ok(None);
         }
         Ok(Some(self.runs().receipt(id)?))
+    }
+
+    /// A served run, for reading its outputs. Only the first call for a held run reads its lists.
+    pub fn indexed_run(&self, id: &RunId) -> Result<Option<Arc<IndexedRun>>> {
+        let Some(mut record) = self.stored_record(id)? else {
+            return Ok(None);
+        };
+        if record.state().is_live() {
+            record = self.runs().record(id)?;
+        }
+        Ok(Some(self.recent_runs.get(&self.engine, record)?))
+    }
+
+    /// Frees the memory that reading the run's outputs has taken.
+    pub fn forget_outputs(&self, id: &RunId) {
+        self.recent_runs.forget(id);
     }
 
     /// The receipt of a served run, for showing it. A run that cannot be sealed is shown as held,

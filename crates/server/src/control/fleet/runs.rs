@@ -1,12 +1,13 @@
 //! The operations on a run. Every call of the engine that acts on a run is in this file.
 
-use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use s3diode_config::Destination;
-use s3diode_engine::served::{Clearance, Host, KeyTerms, OnPort, Port, ReleaseRequest};
+use s3diode_engine::served::{
+    Clearance, Host, KeyTerms, OnPort, OutputContents, Port, ReleaseRequest,
+};
 use s3diode_engine::{Attempt, Frozen, Idempotency, Receipt, Record, Released, Revocation};
 use s3diode_types::{Error, ErrorKind, LabelledDigest, Result, RunId, S3Url};
 use tokio::sync::OwnedSemaphorePermit;
@@ -54,12 +55,6 @@ pub struct NewRun {
     pub source_addresses: Option<IpNet>,
     pub idempotency: Option<Idempotency>,
     pub permit: OwnedSemaphorePermit,
-}
-
-/// The contents of one output.
-pub struct OutputContents {
-    pub bytes: u64,
-    pub reader: Box<dyn Read + Send>,
 }
 
 /// How an open run ends.
@@ -198,6 +193,7 @@ impl Runs {
         let started = Instant::now();
         let attempt = cleared.release();
         self.metrics.observe_release(started.elapsed());
+        self.host.forget_outputs(id);
         let event = match &attempt {
             Ok(_) => RunEvent::Released,
             Err(failed) if failed.error.kind == ErrorKind::Refused => RunEvent::Refused,
@@ -230,6 +226,7 @@ impl Runs {
         };
         if !state.is_final() {
             let receipt = self.host.runs().discard(id, expect)?;
+            self.host.forget_outputs(id);
             self.report(RunEvent::Discarded, id);
             return Ok(receipt);
         }
@@ -299,30 +296,31 @@ impl Runs {
                 reader: Box::new(object),
             });
         }
-        let receipt = self.receipt_after_end(id).await?;
-        receipt.expect(expect)?;
+        self.wait_for_end(id).await;
         let runs = self.clone();
-        let read = move || runs.read_held(&receipt, &url);
+        let id = id.clone();
+        let read = move || runs.read_held(&id, &url, expect);
         self.lanes.run(Lane::Quick, read).await
     }
 
-    fn read_held(&self, receipt: &Receipt, url: &S3Url) -> Result<OutputContents> {
-        let mut outputs = receipt.outputs.iter().enumerate();
-        let Some((index, output)) = outputs.find(|(_, output)| output.url == *url) else {
-            return Err(no_such_output(&receipt.record.run, url));
+    fn read_held(
+        &self,
+        id: &RunId,
+        url: &S3Url,
+        expect: Option<LabelledDigest>,
+    ) -> Result<OutputContents> {
+        let Some(run) = self.host.indexed_run(id)? else {
+            return Err(no_such_run(id.as_str()));
         };
-        let held = match self.host.runs().outputs(receipt) {
-            Ok(held) => held,
+        match run.open(url, expect) {
+            Ok(Some(contents)) => Ok(contents),
+            Ok(None) => Err(no_such_output(id, url)),
             // The engine's own help names a command, which a caller of this API does not have.
             Err(error) if error.kind == ErrorKind::Gone => {
-                return Err(error.help("a released output is at its destination"));
+                Err(error.help("a released output is at its destination"))
             }
-            Err(error) => return Err(error),
-        };
-        Ok(OutputContents {
-            bytes: output.bytes,
-            reader: Box::new(held.read(index, output)?),
-        })
+            Err(error) => Err(error),
+        }
     }
 
     /// The records of all served runs on the disk. The runs of other commands are left out.
