@@ -1,4 +1,8 @@
 //! One folder for each run, and the flock that says a process is working on it.
+//!
+//! A reader takes that flock too, to find out whether the run's process has died, and to recover
+//! the run. It holds a second flock, the *reader's flock*, all that time. Whoever finds the run
+//! taken waits for the reader's flock and tries again, so that a read makes nothing else fail.
 
 use std::fs::{self, File};
 use std::io;
@@ -32,7 +36,11 @@ impl RunFolders {
             Ok(file)
         };
         let file = create().context(|| format!("cannot create {}", dir.path.display()))?;
-        Ok(RunFlock { dir, _file: file })
+        Ok(RunFlock {
+            dir,
+            _own: Flock(file),
+            _readers: None,
+        })
     }
 
     /// The run's folder, which exists only if the run does.
@@ -74,18 +82,68 @@ impl RunDir {
         self.path.join("outbox")
     }
 
-    /// Returns `None` while another process has the run. The kernel frees the flock when that
-    /// process dies.
+    /// Returns `None` while another process is working on the run, and waits if that process is only
+    /// a reader. The kernel frees the flock when the process dies.
     pub fn try_flock(&self) -> Result<Option<RunFlock>> {
-        let cannot = || format!("cannot lock {}", self.path.display());
-        let file = File::open(&self.path).context(cannot)?;
-        if !files::try_flock(&file).context(cannot)? {
+        if let Some(flock) = self.try_flock_now()? {
+            return Ok(Some(flock));
+        }
+        let _no_reader = self.readers_flock()?;
+        self.try_flock_now()
+    }
+
+    /// Like [`RunDir::try_flock`], for a reader. Others wait for the returned flock, so it must be
+    /// dropped as soon as the run has been recovered.
+    pub fn try_flock_as_reader(&self) -> Result<Option<RunFlock>> {
+        let readers = self.readers_flock()?;
+        let Some(flock) = self.try_flock_now()? else {
+            return Ok(None);
+        };
+        Ok(Some(RunFlock {
+            _readers: Some(readers),
+            ..flock
+        }))
+    }
+
+    fn try_flock_now(&self) -> Result<Option<RunFlock>> {
+        let file = File::open(&self.path).context(|| self.cannot_lock())?;
+        if !files::try_flock(&file).context(|| self.cannot_lock())? {
             return Ok(None);
         }
         Ok(Some(RunFlock {
             dir: self.clone(),
-            _file: file,
+            _own: Flock(file),
+            _readers: None,
         }))
+    }
+
+    /// Waits for the reader's flock. It is on the outbox's folder, since a full disk has no room for a
+    /// new file. A run without an outbox is recovered at once, and uses the folder of all runs.
+    fn readers_flock(&self) -> Result<Flock> {
+        let flock = || -> io::Result<Flock> {
+            let folder = match files::if_present(File::open(self.outbox()))? {
+                Some(outbox) => outbox,
+                None => File::open(self.path.join(".."))?,
+            };
+            folder.lock()?;
+            Ok(Flock(folder))
+        };
+        flock().context(|| self.cannot_lock())
+    }
+
+    fn cannot_lock(&self) -> String {
+        format!("cannot lock {}", self.path.display())
+    }
+}
+
+/// A flock that ends when it is dropped. Closing the file alone would not end it while a child
+/// process that another thread is just starting has a copy of the descriptor.
+#[derive(Debug)]
+struct Flock(File);
+
+impl Drop for Flock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
     }
 }
 
@@ -93,7 +151,9 @@ impl RunDir {
 #[derive(Debug)]
 pub struct RunFlock {
     dir: RunDir,
-    _file: File,
+    // Fields are dropped in this order, so the run is free by the time that a waiter wakes.
+    _own: Flock,
+    _readers: Option<Flock>,
 }
 
 impl RunFlock {

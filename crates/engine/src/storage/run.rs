@@ -46,7 +46,18 @@ impl Run {
 
     /// Takes a stored run as it is. `None` while another process has it.
     pub fn try_claim(engine: &Engine, id: &RunId) -> Result<Option<Self>> {
-        let Some(flock) = engine.folders.get(id).try_flock()? else {
+        let flock = engine.folders.get(id).try_flock()?;
+        Self::load(engine, id, flock)
+    }
+
+    /// The same for a reader, who keeps the run only to recover it. Other claims wait for this one.
+    pub fn try_claim_as_reader(engine: &Engine, id: &RunId) -> Result<Option<Self>> {
+        let flock = engine.folders.get(id).try_flock_as_reader()?;
+        Self::load(engine, id, flock)
+    }
+
+    fn load(engine: &Engine, id: &RunId, flock: Option<RunFlock>) -> Result<Option<Self>> {
+        let Some(flock) = flock else {
             return Ok(None);
         };
         let record = read::record(engine, id)?;
