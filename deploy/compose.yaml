@@ -48,6 +48,8 @@ services:
 networks:
   sandboxes:
     internal: true
+    # The option below keeps the host off this network for IPv4 only, and a daemon may default to both families.
+    enable_ipv6: false
     # Otherwise the host has an address on it, and with that its own services.
     driver_opts: {com.docker.network.bridge.gateway_mode_ipv4: isolated}
     ipam:

@@ -29,6 +29,7 @@ spec:
           image: python:3.13-slim
           command: [python3, /gate/gate.py]
           # To test other addresses, set MUST_BE_BLOCKED to a list of IP:PORT that pods without the label reach.
+          # On a dual-stack cluster you have to, and the list needs an IPv4 and an IPv6 address.
           envFrom: [{secretRef: {name: analysis}}]
           volumeMounts: [{name: gate, mountPath: /gate, readOnly: true}]
           resources:

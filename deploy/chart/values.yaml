@@ -59,6 +59,7 @@ verify:
   # Gives those pods the init container of deploy/job.yaml. Set it only if all your sandboxes have that too.
   gate: false
   # The addresses, as IP:PORT, that the init container has to find blocked. By default, the API server's.
+  # A dual-stack cluster needs an address of each family, as in ["10.96.0.1:443", "[fd00::10]:443"].
   mustBeBlocked: []
   # The test's way to those. It also gets `env` and `envFrom`.
   serviceAccountAnnotations: {}

@@ -28,7 +28,7 @@ pub struct Serve {
     /// The data port, for sandboxes
     #[arg(long, value_name = "ADDR")]
     listen: Address,
-    /// The control port, which no sandbox may reach
+    /// The control port, which no sandbox may reach; HOST,HOST:PORT listens on several addresses
     #[arg(long, value_name = "ADDR")]
     control: Address,
     /// A file with the control API's bearer token, of 16 characters or more

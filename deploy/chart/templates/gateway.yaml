@@ -14,6 +14,7 @@ kind: Service
 metadata:
   name: {{ $name }}
 spec:
+  ipFamilyPolicy: PreferDualStack
   selector: {{- include "s3diode.gateway" . | nindent 4 }}
   ports: [{name: control, port: 7734}]
 ---
@@ -23,6 +24,7 @@ metadata:
   name: {{ $name }}-replicas
 spec:
   clusterIP: None
+  ipFamilyPolicy: PreferDualStack
   # A replica that takes no new runs still owns its old ones.
   publishNotReadyAddresses: true
   selector: {{- include "s3diode.gateway" . | nindent 4 }}
@@ -68,7 +70,8 @@ spec:
           args:
             - serve
             - --listen=$(POD_IP):7733
-            - --control=$(POD_IP):7734
+            # On a dual-stack cluster, a service may send callers to either address of the pod.
+            - --control=$(POD_IPS):7734
             - --advertise-control={{ $scheme }}://$(POD_NAME).{{ $name }}-replicas.{{ .Release.Namespace }}.svc:7734
             - --token-file=/run/secrets/token/token
             - --drain={{ .Values.drainSeconds | int }}s
@@ -93,6 +96,7 @@ spec:
             {{- end }}
           env:
             - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+            - {name: POD_IPS, valueFrom: {fieldRef: {fieldPath: status.podIPs}}}
             - {name: POD_NAME, valueFrom: {fieldRef: {fieldPath: metadata.name}}}
             {{- range .Values.env }}
             - {{ toJson . }}

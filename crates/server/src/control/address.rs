@@ -6,19 +6,28 @@ use std::str::FromStr;
 
 use s3diode_types::{Error, Result};
 
-/// An address to listen on, written as `HOST:PORT`, or as `:PORT` for every IPv4 address.
-#[derive(Clone, Copy, Debug)]
-pub struct Address(pub(super) SocketAddr);
+/// Where to listen, written as `HOST:PORT`, or as `:PORT` for every IPv4 address. `HOST,HOST:PORT`
+/// is one port on several hosts, as Kubernetes lists the addresses of a dual-stack pod.
+#[derive(Clone, Debug)]
+pub struct Address {
+    pub(super) first: SocketAddr,
+    pub(super) others: Vec<SocketAddr>,
+}
 
 impl Address {
+    /// Whether only this host can reach the port.
     pub fn is_loopback(&self) -> bool {
-        self.0.ip().to_canonical().is_loopback()
+        self.first.ip().is_loopback() && self.others.iter().all(|other| other.ip().is_loopback())
     }
 }
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
+        write!(f, "{}", self.first)?;
+        for other in &self.others {
+            write!(f, " and {other}")?;
+        }
+        Ok(())
     }
 }
 
@@ -27,19 +36,40 @@ impl FromStr for Address {
 
     fn from_str(text: &str) -> Result<Self> {
         let text = text.trim().to_ascii_lowercase();
-        let full = match text.rsplit_once(':') {
-            Some(("", port)) => format!("0.0.0.0:{port}"),
-            Some(("localhost", port)) => format!("127.0.0.1:{port}"),
-            // Kubernetes gives a pod's IPv6 address without brackets.
-            Some((host, port)) if host.parse::<Ipv6Addr>().is_ok() => format!("[{host}]:{port}"),
-            _ => text,
+        let Some((hosts, port)) = text.rsplit_once(':') else {
+            return Err(not_an_address());
         };
-        match full.parse() {
-            Ok(address) => Ok(Self(address)),
-            Err(_) => Err(Error::invalid("it is not an IP address and a port")
-                .help("write it like 10.0.0.5:7733 or [::]:7733")),
+        // An empty host in a list is a mistake, and must not open the port on every address.
+        let hosts = if hosts.is_empty() { "0.0.0.0" } else { hosts };
+        let mut addresses = Vec::new();
+        for host in hosts.split(',') {
+            addresses.push(socket_address(host, port)?);
         }
+        Ok(Self {
+            first: addresses.remove(0),
+            others: addresses,
+        })
     }
+}
+
+fn socket_address(host: &str, port: &str) -> Result<SocketAddr> {
+    let text = if host == "localhost" {
+        format!("127.0.0.1:{port}")
+    } else if host.parse::<Ipv6Addr>().is_ok() {
+        // Kubernetes gives a pod's IPv6 address without brackets.
+        format!("[{host}]:{port}")
+    } else {
+        format!("{host}:{port}")
+    };
+    let mut address: SocketAddr = text.parse().map_err(|_| not_an_address())?;
+    // Clients reach an IPv4-mapped address, such as ::ffff:10.0.0.5, over IPv4.
+    address.set_ip(address.ip().to_canonical());
+    Ok(address)
+}
+
+fn not_an_address() -> Error {
+    Error::invalid("it is not an IP address and a port")
+        .help("write it like 10.0.0.5:7733 or [::]:7733")
 }
 
 /// The URL of a server: `http` or `https`, a host, and perhaps a port.
@@ -76,22 +106,33 @@ pub struct LocalIp(pub IpAddr);
 /// How clients reach a port that is listening.
 #[derive(Clone, Debug)]
 pub struct Origin {
-    pub address: SocketAddr,
+    pub address: Address,
     pub advertised: Option<Url>,
     pub has_tls: bool,
 }
 
 impl Origin {
-    /// The URL to give to a caller. A port that listens on every address is named by `local_ip`.
-    pub fn url(&self, local_ip: LocalIp) -> String {
+    /// The URL to give to a caller. A port with more than one address is named by `local_ip`.
+    pub fn url(&self, local_ip: LocalIp) -> Result<String> {
         if let Some(Url(url)) = &self.advertised {
-            return url.to_string().trim_end_matches('/').to_owned();
+            return Ok(url.to_string().trim_end_matches('/').to_owned());
         }
-        let mut address = self.address;
-        if address.ip().is_unspecified() {
-            address = SocketAddr::new(local_ip.0, address.port());
+        let mut address = self.address.first;
+        if !self.address.others.is_empty() {
+            address.set_ip(local_ip.0);
+        } else if address.ip().is_unspecified() {
+            if address.is_ipv4() && local_ip.0.is_ipv6() {
+                let error = Error::invalid(format!(
+                    "the request came over IPv6, so the server cannot tell which IPv4 address \
+                     stands for {address}"
+                ));
+                return Err(error.help(
+                    "start the server with --advertise, or with an IPv6 address in --listen",
+                ));
+            }
+            address.set_ip(local_ip.0);
         }
         let scheme = if self.has_tls { "https" } else { "http" };
-        format!("{scheme}://{address}")
+        Ok(format!("{scheme}://{address}"))
     }
 }

@@ -10,6 +10,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
+use futures_util::future::select_all;
 use hyper::body::Incoming;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
@@ -23,7 +24,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 use tower::ServiceExt;
 
-use super::address::{LocalIp, Origin};
+use super::address::{Address, LocalIp, Origin};
 use super::settings::PortSettings;
 use super::tls;
 use super::token::Token;
@@ -36,6 +37,8 @@ const BACKLOG: u32 = 4096;
 /// A port that is bound, and that nothing accepts from yet.
 pub struct Listener {
     pub socket: TcpListener,
+    /// The same port on the further addresses, which only the control port can have.
+    other_sockets: Vec<TcpListener>,
     pub tls: Option<TlsAcceptor>,
     pub origin: Origin,
 }
@@ -47,19 +50,26 @@ impl Listener {
             Some(files) => Some(tls::acceptor(files)?),
             None => None,
         };
-        let address = settings.listen.0;
-        let socket = listen_on(address).map_err(|cause| {
-            Error::from(cause)
-                .within(format!("cannot use {flag} {address}"))
-                .help("give an address of this host, and a port that is free")
-        })?;
+        let socket = bind(settings.listen.first, flag)?;
+        let mut bound = Address {
+            first: socket.local_addr()?,
+            others: Vec::new(),
+        };
+        let mut other_sockets = Vec::new();
+        for mut address in settings.listen.others.iter().copied() {
+            // If the port was given as 0, the kernel has just chosen it.
+            address.set_port(bound.first.port());
+            other_sockets.push(bind(address, flag)?);
+            bound.others.push(address);
+        }
         let origin = Origin {
-            address: socket.local_addr()?,
+            address: bound,
             advertised: settings.advertise.clone(),
             has_tls: tls.is_some(),
         };
         Ok(Self {
             socket,
+            other_sockets,
             tls,
             origin,
         })
@@ -75,11 +85,16 @@ impl Listener {
         max_unauthenticated: usize,
     ) -> Infallible {
         let unauthenticated = Arc::new(Unauthenticated::new(max_unauthenticated));
+        let mut sockets = self.other_sockets;
+        sockets.push(self.socket);
         let mut id = 0;
         loop {
-            let (stream, peer) = accept(&self.socket).await;
+            // The first socket that has a connection wins, so a flood must not keep one in front.
+            sockets.rotate_left(1);
+            let accepting = sockets.iter().map(|socket| Box::pin(accept(socket)));
+            let ((stream, peer), _, _) = select_all(accepting).await;
             id += 1;
-            let local = stream.local_addr().unwrap_or(self.origin.address);
+            let local = stream.local_addr().unwrap_or(self.origin.address.first);
             let connection = Connection {
                 id,
                 peer_ip: peer.ip(),
@@ -101,6 +116,14 @@ impl Listener {
             tokio::task::yield_now().await;
         }
     }
+}
+
+fn bind(address: SocketAddr, flag: &str) -> Result<TcpListener> {
+    listen_on(address).map_err(|cause| {
+        Error::from(cause)
+            .within(format!("cannot use {flag} {address}"))
+            .help("give an address of this host, and a port that is free")
+    })
 }
 
 fn listen_on(address: SocketAddr) -> io::Result<TcpListener> {

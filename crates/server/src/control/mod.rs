@@ -38,6 +38,7 @@ pub const LOG_TARGET: &str = module_path!();
 /// Serves until `stop`, and then until no run is open and no release is under way.
 pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
     let token = Token::read(&settings.token_file)?;
+    settings.check_data_has_one_address()?;
     settings.check_control_is_protected()?;
     let host = Host::new(
         Engine::from_env()?,

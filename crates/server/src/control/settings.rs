@@ -49,9 +49,19 @@ pub struct TlsFiles {
 }
 
 impl Settings {
+    /// Fails if the data port has several addresses, since a run's `env` can name only one.
+    pub(super) fn check_data_has_one_address(&self) -> Result<()> {
+        let address = &self.data.listen;
+        if address.others.is_empty() {
+            return Ok(());
+        }
+        let message = format!("cannot use --listen {address}: the data port takes one address");
+        Err(Error::invalid(message).help("give the address at which sandboxes reach it"))
+    }
+
     /// Fails if the token would cross a network in clear, unless the operator has allowed that.
     pub(super) fn check_control_is_protected(&self) -> Result<()> {
-        let address = self.control.listen;
+        let address = &self.control.listen;
         if self.control.tls.is_some() || address.is_loopback() || self.allow_plain_control {
             return Ok(());
         }

@@ -59,11 +59,11 @@ pub async fn create_run(
     IdempotencyKey(key): IdempotencyKey,
     JsonObject(body): JsonObject,
 ) -> Reply {
-    let endpoint = api.data.url(local_ip);
+    let endpoint = api.data.url(local_ip)?;
     let created = api.fleet.create_run(body, key, endpoint).await?;
     let mut answer = RunDocument {
         env: None,
-        control: api.control.url(local_ip),
+        control: api.control.url(local_ip)?,
         expires: None,
         receipt: api.fleet.runs.receipt(&created.run).await?,
     };
@@ -180,7 +180,7 @@ pub async fn create_freeze(
     JsonObject(body): JsonObject,
 ) -> Reply {
     let shared = api.fleet.create_freeze(body).await?;
-    freeze_document(StatusCode::CREATED, &shared, api.control.url(local_ip))
+    freeze_document(StatusCode::CREATED, &shared, api.control.url(local_ip)?)
 }
 
 pub async fn get_freeze(
@@ -189,7 +189,7 @@ pub async fn get_freeze(
     PathId(id): PathId,
 ) -> Reply {
     let shared = api.fleet.freezes.get(&id)?;
-    freeze_document(StatusCode::OK, &shared, api.control.url(local_ip))
+    freeze_document(StatusCode::OK, &shared, api.control.url(local_ip)?)
 }
 
 pub async fn delete_freeze(
@@ -198,7 +198,7 @@ pub async fn delete_freeze(
     PathId(id): PathId,
 ) -> Reply {
     let shared = api.fleet.freezes.delete(&id)?;
-    freeze_document(StatusCode::OK, &shared, api.control.url(local_ip))
+    freeze_document(StatusCode::OK, &shared, api.control.url(local_ip)?)
 }
 
 fn freeze_document(status: StatusCode, shared: &SharedFreeze, control_url: String) -> Reply {

@@ -6,6 +6,9 @@ use ipnet::IpNet;
 use s3diode_types::{Digest, Error, Result};
 use serde_json::{Map, Value, json};
 
+/// The length of `::ffff:0:0/96`, under which IPv6 writes the IPv4 addresses.
+const MAPPED_PREFIX_BITS: u8 = 96;
+
 /// The body of a request to create a run or a freeze.
 pub type Body = Map<String, Value>;
 
@@ -32,15 +35,28 @@ pub fn take_source_addresses(body: &mut Body) -> Result<Option<IpNet>> {
         return Ok(None);
     };
     if let Ok(range) = text.parse::<IpNet>() {
-        return Ok(Some(range));
+        return Ok(Some(unmapped(range)));
     }
     if let Ok(address) = text.parse::<IpAddr>() {
-        return Ok(Some(IpNet::from(address.to_canonical())));
+        return Ok(Some(unmapped(IpNet::from(address))));
     }
     Err(
         Error::invalid("source_address is not an address or a range")
-            .help("write it like 10.0.1.7 or 10.0.1.0/24"),
+            .help("write it like 10.0.1.7, 10.0.1.0/24 or fd00::/64"),
     )
+}
+
+/// Turns a range of IPv4-mapped addresses, such as `::ffff:10.0.1.0/120`, into the IPv4 range. The
+/// data port does the same to the address of each connection.
+fn unmapped(range: IpNet) -> IpNet {
+    if let IpNet::V6(range) = range
+        && let Some(address) = range.addr().to_ipv4_mapped()
+        && let Some(prefix_bits) = range.prefix_len().checked_sub(MAPPED_PREFIX_BITS)
+        && let Ok(unmapped) = IpNet::new(address.into(), prefix_bits)
+    {
+        return unmapped;
+    }
+    range
 }
 
 /// Moves `ttl` to `limits.timeout`, which is its name in a configuration file.
