@@ -22,4 +22,4 @@ pub use crate::object::{
     Written, content_type,
 };
 pub use crate::remote::{Remote, Upstream, Writer};
-pub use crate::s3::{Canary, Leftover, Presigner};
+pub use crate::s3::{Canary, Leftover, Presigner, UploadMemory};

@@ -15,7 +15,7 @@ use crate::folder::Folder;
 use crate::object::{
     Existing, Fetched, Fingerprint, FrozenObject, Listed, Upload, Visitor, Wanted, Written,
 };
-use crate::s3::{Prefix, Settings};
+use crate::s3::{Prefix, Settings, UploadMemory};
 
 /// Opens places. AWS settings are read when the first bucket is opened, and never for folders.
 #[derive(Debug, Default)]
@@ -162,8 +162,11 @@ impl Remote {
 
     /// The only way to change a place. Clippy refuses this call everywhere but in the approval of a
     /// release.
-    pub fn open_writer(&self) -> Writer {
-        Writer(self.0.clone())
+    pub fn open_writer(&self, memory: &UploadMemory) -> Writer {
+        match &*self.0 {
+            Kind::S3(prefix) => Writer(Arc::new(Kind::S3(prefix.with_upload_memory(memory)))),
+            Kind::Folder(_) => Writer(self.0.clone()),
+        }
     }
 }
 

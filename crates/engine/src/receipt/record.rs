@@ -57,7 +57,8 @@ pub struct Record {
     /// How many files were in an output's folder when the code ended, and could not join the outbox.
     #[serde(skip_serializing_if = "is_default")]
     pub left_out_files: u64,
-    /// The run was discarded after a crash, and nobody has looked at what its outbox held.
+    /// Nobody has looked at what the outbox held. The run was discarded after a crash, or it is a
+    /// served run whose seal keeps failing.
     #[serde(skip_serializing_if = "is_default")]
     pub never_sealed: bool,
     /// An input whose copy in the cache was found to have changed while the code could read it.

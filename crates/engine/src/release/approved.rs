@@ -5,7 +5,7 @@ use std::sync::Arc;
 use s3diode_config::Destination;
 
 use s3diode_types::{Error, ErrorKind, Result};
-use s3diode_upstream::CancellationToken;
+use s3diode_upstream::{CancellationToken, UploadMemory};
 
 use super::changes::Changes;
 use super::review::Review;
@@ -99,10 +99,11 @@ fn send(
         return Ok(run.advance(Event::ReleaseBegan)?);
     }
     let engine = run.engine.clone();
+    let memory = UploadMemory::default();
     let mut targets = Vec::new();
     for destination in &mut run.receipt.record.destinations {
         check_endpoint(&engine, destination, review.new_endpoint)?;
-        targets.push(open_target(&engine, destination, review));
+        targets.push(open_target(&engine, destination, review, &memory));
     }
     let take_turns = || turn::take(&engine.home, &targets, &**observer, stop);
     let _turns = match take_turns() {
@@ -132,12 +133,17 @@ fn send(
     clippy::disallowed_methods,
     reason = "this is the one place that opens a writer, and only an approved run gets here"
 )]
-fn open_target(engine: &Engine, destination: &Destination, review: &Review) -> Target {
+fn open_target(
+    engine: &Engine,
+    destination: &Destination,
+    review: &Review,
+    memory: &UploadMemory,
+) -> Target {
     let mut to = destination.clone();
     to.overwrite = (review.overwrite || to.overwrite) && !to.update;
     to.add = review.add || to.add;
     let remote = engine.remote(&to.location, &to.access);
-    let writer = remote.open_writer();
+    let writer = remote.open_writer(memory);
     Target { to, remote, writer }
 }
 

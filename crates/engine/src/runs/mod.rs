@@ -47,9 +47,9 @@ impl<'a> Runs<'a> {
     pub fn record(self, id: &RunId) -> Result<Record> {
         let record = read::record(self.engine, id)?;
         if record.state().is_live()
-            && let Some(recovered) = self.try_take(id)?
+            && let Some(run) = Run::try_claim_as_reader(self.engine, id)?
         {
-            return Ok(recovered.receipt.record);
+            return Ok(recovered(run)?.receipt.record);
         }
         Ok(record)
     }

@@ -24,6 +24,7 @@ mod tries;
 mod write;
 
 pub use self::canary::{Canary, Leftover};
+pub use self::piece::UploadMemory;
 pub(crate) use self::prefix::Prefix;
 pub use self::presign::Presigner;
 pub(crate) use self::settings::Settings;

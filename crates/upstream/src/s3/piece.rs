@@ -15,6 +15,10 @@ pub(super) const PART_BYTES: u64 = 8 << 20;
 /// How many bytes of uploads may be in memory at once.
 const UPLOAD_MEMORY: u32 = 64 << 20;
 
+/// The memory of the uploads of one release. Releases share none, since a stalled upload keeps its memory.
+#[derive(Clone, Debug, Default)]
+pub struct UploadMemory(pub(super) Arc<Memory>);
+
 #[derive(Debug)]
 pub(super) struct Memory {
     /// Has one permit for each byte.

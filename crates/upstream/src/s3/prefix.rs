@@ -11,6 +11,7 @@ use s3diode_types::S3Url;
 
 use super::headers::{IgnoreChecksumOfRange, ReadLatin1};
 use super::patience::{Backoff, patience};
+use super::piece::UploadMemory;
 use super::settings::Settings;
 use super::throttle::{Next, Throttle};
 use super::tries;
@@ -54,6 +55,13 @@ impl Prefix {
             throttle: Arc::new(Throttle::new(patience)),
             delete_throttle: Arc::new(Throttle::new(patience)),
         }
+    }
+
+    /// The same prefix, with the same client and throttles, whose uploads use this memory.
+    pub fn with_upload_memory(&self, memory: &UploadMemory) -> Self {
+        let mut prefix = self.clone();
+        Arc::make_mut(&mut prefix.settings).upload_memory = memory.0.clone();
+        prefix
     }
 
     pub fn address(&self, name: &str) -> String {
