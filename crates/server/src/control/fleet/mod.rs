@@ -3,6 +3,7 @@
 //! Only open runs are in memory. Every other run is read from the disk, and so survives a crash.
 
 mod changes;
+mod destinations;
 mod expiry;
 mod freezes;
 mod keys;
@@ -19,7 +20,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::Duration;
 
 use s3diode_engine::served::{Host, Port, SharedInputs};
-use s3diode_engine::{Idempotency, State};
+use s3diode_engine::{Idempotency, Reason, State};
 use s3diode_types::{Digest, Error, ErrorKind, Result, RunId};
 use serde_json::Value;
 use tokio::time::{Instant, sleep};
@@ -27,6 +28,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
+use self::destinations::Destinations;
 use self::freezes::Freezes;
 pub use self::freezes::SharedFreeze;
 use self::keys::{Created, IdempotencyKeys};
@@ -90,7 +92,8 @@ impl Fleet {
             lanes: lanes.clone(),
             metrics,
             open_runs: open_runs.clone(),
-            turns: Turns::default(),
+            turns: Turns::new(1),
+            destinations: Destinations::new(),
             tasks: tasks.clone(),
             drain_ended: CancellationToken::new(),
         });
@@ -110,14 +113,17 @@ impl Fleet {
     }
 
     /// Reads the stored runs, and learns their idempotency keys. If the last server crashed with a
-    /// run open, reading its record seals it and marks it held.
+    /// run open, reading its record seals it and marks it held. A run that cannot be sealed keeps
+    /// its key too.
     pub async fn recover(&self) -> Result<()> {
         let mut held_runs: u64 = 0;
         for record in self.runs.records().await? {
             if record.state() == State::Held {
                 held_runs += 1;
             }
-            if let Some(idempotency) = record.idempotency {
+            // A request that failed to open its run has not used up its key.
+            let has_opened = record.reason() != Some(Reason::NotStarted);
+            if has_opened && let Some(idempotency) = record.idempotency {
                 self.keys.restore(idempotency, record.run);
             }
         }
