@@ -36,13 +36,28 @@ impl Run {
             flock: engine.folders.create(&record.run)?,
             receipt: Receipt::of(record),
         };
-        run.save_record()?;
+        if let Err(error) = run.save_record() {
+            // Each request that a full disk refuses would otherwise leave a folder behind.
+            let _ = run.flock.remove_run();
+            return Err(error);
+        }
         Ok(run)
     }
 
     /// Takes a stored run as it is. `None` while another process has it.
     pub fn try_claim(engine: &Engine, id: &RunId) -> Result<Option<Self>> {
-        let Some(flock) = engine.folders.get(id).try_flock()? else {
+        let flock = engine.folders.get(id).try_flock()?;
+        Self::load(engine, id, flock)
+    }
+
+    /// The same for a reader, who keeps the run only to recover it. Other claims wait for this one.
+    pub fn try_claim_as_reader(engine: &Engine, id: &RunId) -> Result<Option<Self>> {
+        let flock = engine.folders.get(id).try_flock_as_reader()?;
+        Self::load(engine, id, flock)
+    }
+
+    fn load(engine: &Engine, id: &RunId, flock: Option<RunFlock>) -> Result<Option<Self>> {
+        let Some(flock) = flock else {
             return Ok(None);
         };
         let record = read::record(engine, id)?;
@@ -106,7 +121,7 @@ impl Run {
         } else {
             Durability::Lazy
         };
-        format::save_record(self.dir(), self.record(), durability)?;
+        room::save_record_to_fit(self.dir(), self.record(), durability)?;
         // The record is saved, so a failure to keep or free the spare files is no failure of the save.
         if self.record().state().is_final() {
             let _ = room::give_up(self.dir());
@@ -143,13 +158,7 @@ impl Run {
     /// rest of the seal can fail. A later seal from the outbox's log would know nothing of these files.
     pub fn save_left_out(&mut self, files: u64) -> Result<()> {
         self.receipt.record.left_out_files += files;
-        if self.save_record().is_ok() {
-            return Ok(());
-        }
-        // The denied requests have made the record too long for its spare file. The count alone fits.
-        let mut stored = read::record(&self.engine, self.id())?;
-        stored.left_out_files = self.record().left_out_files;
-        format::save_record(self.dir(), &stored, Durability::Synced)
+        self.save_record()
     }
 
     /// Fails unless the run has the disk space to store how it ends. Call it before the code starts.

@@ -1,11 +1,13 @@
 //! The operations on a run. Every call of the engine that acts on a run is in this file.
 
-use std::io::Read;
 use std::sync::Arc;
 use std::time::Duration;
 
 use ipnet::IpNet;
-use s3diode_engine::served::{Clearance, Host, KeyTerms, OnPort, Port, ReleaseRequest};
+use s3diode_config::Destination;
+use s3diode_engine::served::{
+    Clearance, Host, KeyTerms, OnPort, OutputContents, Port, ReleaseRequest,
+};
 use s3diode_engine::{Attempt, Frozen, Idempotency, Receipt, Record, Released, Revocation};
 use s3diode_types::{Error, ErrorKind, LabelledDigest, Result, RunId, S3Url};
 use tokio::sync::OwnedSemaphorePermit;
@@ -15,6 +17,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use super::changes::Changes;
+use super::destinations::Destinations;
 use super::expiry::expiry;
 use super::lanes::{Lane, Lanes};
 use super::open_runs::{OpenRun, OpenRuns};
@@ -33,7 +36,8 @@ pub struct Runs {
     pub(super) metrics: Arc<Metrics>,
     pub(super) open_runs: Arc<OpenRuns>,
     /// Every seal, release and discard happens in its run's turn.
-    pub(super) turns: Turns,
+    pub(super) turns: Turns<RunId>,
+    pub(super) destinations: Destinations,
     pub(super) tasks: TaskTracker,
     /// Cancelled when a stop no longer waits for callers, which seals every open run.
     pub(super) drain_ended: CancellationToken,
@@ -51,12 +55,6 @@ pub struct NewRun {
     pub source_addresses: Option<IpNet>,
     pub idempotency: Option<Idempotency>,
     pub permit: OwnedSemaphorePermit,
-}
-
-/// The contents of one output.
-pub struct OutputContents {
-    pub bytes: u64,
-    pub reader: Box<dyn Read + Send>,
 }
 
 /// How an open run ends.
@@ -165,12 +163,25 @@ impl Runs {
         let change = async {
             self.refuse_expect_while_open(id, request.expect)?;
             self.end(id, End::Seal(Revocation::Asked)).await?;
+            let destinations = self.destinations_to_reach(id).await?;
+            let _turns = self.destinations.take_turns(&destinations).await?;
             let runs = self.clone();
             let id = id.clone();
             let release = move || runs.release_sealed(&id, &request);
             self.lanes.run(Lane::Release, release).await
         };
         self.turns.in_turn(id, change).await
+    }
+
+    /// A run that has been released or discarded has nothing to send, and so waits for no destination.
+    async fn destinations_to_reach(&self, id: &RunId) -> Result<Vec<Destination>> {
+        let host = self.host.clone();
+        let id = id.clone();
+        let read = move || host.stored_record(&id);
+        match self.lanes.run(Lane::Quick, read).await? {
+            Some(record) if !record.state().is_final() => Ok(record.destinations),
+            _ => Ok(Vec::new()),
+        }
     }
 
     fn release_sealed(&self, id: &RunId, request: &ReleaseRequest) -> Result<Attempt> {
@@ -182,6 +193,7 @@ impl Runs {
         let started = Instant::now();
         let attempt = cleared.release();
         self.metrics.observe_release(started.elapsed());
+        self.host.forget_outputs(id);
         let event = match &attempt {
             Ok(_) => RunEvent::Released,
             Err(failed) if failed.error.kind == ErrorKind::Refused => RunEvent::Refused,
@@ -214,6 +226,7 @@ impl Runs {
         };
         if !state.is_final() {
             let receipt = self.host.runs().discard(id, expect)?;
+            self.host.forget_outputs(id);
             self.report(RunEvent::Discarded, id);
             return Ok(receipt);
         }
@@ -222,18 +235,28 @@ impl Runs {
         Ok(receipt)
     }
 
+    /// The run's receipt, even if the run cannot be sealed.
     pub async fn receipt(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
-        match self.open_runs.while_open(id, |open| open.run().receipt()) {
-            Some(receipt) => Ok(receipt),
-            None => self.receipt_after_end(id).await,
+        if let Some(receipt) = self.open_runs.while_open(id, |open| open.run().receipt()) {
+            return Ok(receipt);
         }
+        self.wait_for_end(id).await;
+        let host = self.host.clone();
+        let run = id.clone();
+        let read = move || host.receipt_to_show(&run);
+        let receipt = self.lanes.run(Lane::Quick, read).await?;
+        receipt.ok_or_else(|| no_such_run(id.as_str()))
     }
 
     /// Waits for a seal that is under way, because the receipt has no outputs until it is done.
-    async fn receipt_after_end(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
+    async fn wait_for_end(&self, id: &RunId) {
         if let Some(run) = self.open_runs.get(id) {
             run.ended.cancelled().await;
         }
+    }
+
+    async fn receipt_after_end(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
+        self.wait_for_end(id).await;
         let runs = self.clone();
         let id = id.clone();
         let read = move || runs.stored_receipt(&id);
@@ -273,37 +296,38 @@ impl Runs {
                 reader: Box::new(object),
             });
         }
-        let receipt = self.receipt_after_end(id).await?;
-        receipt.expect(expect)?;
+        self.wait_for_end(id).await;
         let runs = self.clone();
-        let read = move || runs.read_held(&receipt, &url);
+        let id = id.clone();
+        let read = move || runs.read_held(&id, &url, expect);
         self.lanes.run(Lane::Quick, read).await
     }
 
-    fn read_held(&self, receipt: &Receipt, url: &S3Url) -> Result<OutputContents> {
-        let mut outputs = receipt.outputs.iter().enumerate();
-        let Some((index, output)) = outputs.find(|(_, output)| output.url == *url) else {
-            return Err(no_such_output(&receipt.record.run, url));
+    fn read_held(
+        &self,
+        id: &RunId,
+        url: &S3Url,
+        expect: Option<LabelledDigest>,
+    ) -> Result<OutputContents> {
+        let Some(run) = self.host.indexed_run(id)? else {
+            return Err(no_such_run(id.as_str()));
         };
-        let held = match self.host.runs().outputs(receipt) {
-            Ok(held) => held,
+        match run.open(url, expect) {
+            Ok(Some(contents)) => Ok(contents),
+            Ok(None) => Err(no_such_output(id, url)),
             // The engine's own help names a command, which a caller of this API does not have.
             Err(error) if error.kind == ErrorKind::Gone => {
-                return Err(error.help("a released output is at its destination"));
+                Err(error.help("a released output is at its destination"))
             }
-            Err(error) => return Err(error),
-        };
-        Ok(OutputContents {
-            bytes: output.bytes,
-            reader: Box::new(held.read(index, output)?),
-        })
+            Err(error) => Err(error),
+        }
     }
 
     /// The records of all served runs on the disk. The runs of other commands are left out.
     pub async fn records(&self) -> Result<Vec<Record>> {
         let host = self.host.clone();
-        let read = move || host.runs().records();
-        let mut records = self.lanes.run(Lane::Quick, read).await?;
+        let read = move || host.records();
+        let records = self.lanes.run(Lane::Quick, read).await?;
         if !records.unreadable.is_empty() {
             let runs = records.unreadable.len();
             warn!(
@@ -311,7 +335,6 @@ impl Runs {
                 "some runs cannot be read; `s3diode runs list` names them"
             );
         }
-        records.readable.retain(Record::is_served);
         Ok(records.readable)
     }
 
