@@ -16,6 +16,11 @@ const NO_SPACE: &str = "No space left on device";
 const CHILD_TIMED_OUT: &str = "TimeoutExpired";
 /// The exit status with which timeout(1) reports the same.
 const TIMEOUT_STATUS: i32 = 124;
+/// The media type of each kind of image that a reply can carry, and how its files start.
+const IMAGE_SIGNATURES: [(&str, &[u8]); 2] = [
+    ("image/png", b"\x89PNG\r\n\x1a\n"),
+    ("image/jpeg", b"\xff\xd8\xff"),
+];
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Language {
@@ -37,14 +42,13 @@ pub struct Reply {
     pub ok: bool,
     pub stdout: String,
     pub stderr: String,
-    /// The `repr` of a cell's last expression.
+    /// The text for the value of a cell's last expression.
     pub value: Option<String>,
     pub error: Option<Exception>,
     /// Set for a shell command.
     pub exit_code: Option<i32>,
-    /// Each is a PNG.
     #[serde(skip)]
-    pub images: Vec<Vec<u8>>,
+    pub images: Vec<Image>,
     pub timed_out: bool,
     pub variables_lost: bool,
     pub truncated: bool,
@@ -63,6 +67,26 @@ pub struct Reply {
 pub struct Exception {
     pub name: String,
     pub traceback: String,
+}
+
+/// A picture that a cell has shown. The host never decodes it.
+#[derive(Debug)]
+pub struct Image {
+    pub media_type: &'static str,
+    pub bytes: Vec<u8>,
+}
+
+impl Image {
+    /// Takes the media type from the first bytes, so that the code cannot name a type such as SVG,
+    /// in which a client might run scripts.
+    pub(super) fn recognize(bytes: Vec<u8>) -> Option<Self> {
+        for (media_type, signature) in IMAGE_SIGNATURES {
+            if bytes.starts_with(signature) {
+                return Some(Self { media_type, bytes });
+            }
+        }
+        None
+    }
 }
 
 impl Command {

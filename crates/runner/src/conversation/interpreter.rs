@@ -1,4 +1,4 @@
-//! The host's end of the line to `kernel.py`, the program that runs Python cells in the sandbox.
+//! The host's end of the line to the kernel, the program that runs Python cells in the sandbox.
 //!
 //! The line is a socket that carries one line of JSON each way for each cell. The cells run in the
 //! kernel's process and can write to the socket too. So whatever arrives is untrusted, is bounded in
@@ -14,16 +14,16 @@ use s3diode_sandbox::Process;
 use serde::Deserialize;
 
 use super::capture::Clipped;
-use super::command::{Exception, Reply};
+use super::command::{Exception, Image, Reply};
 
-pub const KERNEL: &str = include_str!("../../kernel/kernel.py");
-/// The limits on the images of one reply. `kernel.py` has the same two numbers.
+/// The program for `python -c`. It imports the package that `kernel.rs` shows in the sandbox.
+pub const KERNEL: &str = include_str!("../../kernel/start.py");
+/// The limits on the images of one reply. The kernel's `outlet.py` has the same two numbers.
 const MAX_IMAGES: usize = 8;
 pub const MAX_IMAGE_BYTES: usize = 3 << 20;
 /// This is enough for the images in base64, and for the texts with every character escaped.
 const MAX_ANSWER_BYTES: usize = 40 << 20;
 const MAX_EXCEPTION_NAME_CHARACTERS: usize = 200;
-const PNG_SIGNATURE: &[u8] = b"\x89PNG\r\n\x1a\n";
 
 /// A Python process that runs the kernel.
 #[derive(Debug)]
@@ -163,9 +163,9 @@ impl Answer {
         }
         let Images(encoded_images) = self.images;
         for encoded in &encoded_images {
-            if let Ok(image) = STANDARD.decode(encoded)
-                && image.starts_with(PNG_SIGNATURE)
-                && image.len() <= MAX_IMAGE_BYTES
+            if let Ok(bytes) = STANDARD.decode(encoded)
+                && bytes.len() <= MAX_IMAGE_BYTES
+                && let Some(image) = Image::recognize(bytes)
             {
                 reply.images.push(image);
             }
@@ -173,7 +173,7 @@ impl Answer {
         if self.images_left_out > 0 || reply.images.len() < encoded_images.len() {
             let mebibytes = MAX_IMAGE_BYTES >> 20;
             reply.notices.push(format!(
-                "some figures are left out: a reply has at most {MAX_IMAGES}, of {mebibytes} MiB each"
+                "some figures are left out: a reply has at most {MAX_IMAGES}, each a PNG or JPEG of up to {mebibytes} MiB"
             ));
         }
     }

@@ -45,8 +45,9 @@ fn blocks_from_the_code(reply: &Reply) -> Vec<ContentBlock> {
             blocks.push(ContentBlock::text(labelled));
         }
     }
-    for png in &reply.images {
-        blocks.push(ContentBlock::image(STANDARD.encode(png), "image/png"));
+    for image in &reply.images {
+        let encoded = STANDARD.encode(&image.bytes);
+        blocks.push(ContentBlock::image(encoded, image.media_type));
     }
     blocks
 }

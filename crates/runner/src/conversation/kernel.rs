@@ -1,0 +1,48 @@
+//! The files of the kernel, the Python package that runs cells in the sandbox.
+
+use std::path::Path;
+
+use s3diode_sandbox::View;
+
+/// `start.py` looks for the package here.
+const FOLDER: &str = "/.s3diode/kernel/_s3diode";
+
+/// Pairs each file name with the text of that file.
+macro_rules! modules {
+    ($($name:literal,)*) => {
+        &[$(($name, include_str!(concat!("../../kernel/_s3diode/", $name))),)*]
+    };
+}
+
+const MODULES: &[(&str, &str)] = modules![
+    "__init__.py",
+    "autoreload.py",
+    "buffers.py",
+    "calls.py",
+    "cells.py",
+    "charts.py",
+    "command_magics.py",
+    "figure_files.py",
+    "figures.py",
+    "file_magics.py",
+    "html_text.py",
+    "imports.py",
+    "kernel.py",
+    "outlet.py",
+    "output_magics.py",
+    "representations.py",
+    "session_magics.py",
+    "shell.py",
+    "small_ipython.py",
+    "syntax.py",
+    "timing_magics.py",
+    "tracebacks.py",
+    "values.py",
+];
+
+/// Shows the kernel's package in a conversation's sandbox.
+pub fn provide(view: &mut View) {
+    for (name, text) in MODULES {
+        view.add_text(Path::new(FOLDER).join(name), *text);
+    }
+}
