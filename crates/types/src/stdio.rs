@@ -6,26 +6,33 @@ use std::os::fd::BorrowedFd;
 use rustix::event::{PollFd, PollFlags};
 use rustix::io::Errno;
 
-use crate::text::InertWriter;
+use crate::text::{Colour, InertWriter};
 
 /// Standard input, without a buffer.
 pub fn standard_input() -> Box<dyn Read + Send> {
     Box::new(Unbuffered(rustix::stdio::stdin()))
 }
 
-/// Standard output. Bytes pass unchanged, but for a terminal escape sequences are spelled out.
+/// Standard output, for a stored file. Bytes pass unchanged, but for a terminal all escape sequences
+/// are spelled out, so that a reviewer sees every byte.
 pub fn standard_output() -> Box<dyn Write + Send> {
-    writer(rustix::stdio::stdout())
+    writer(rustix::stdio::stdout(), Colour::SpelledOut)
 }
 
-/// Standard error. Bytes pass unchanged, but for a terminal escape sequences are spelled out.
-pub fn standard_error() -> Box<dyn Write + Send> {
-    writer(rustix::stdio::stderr())
+/// Standard output, for what a command prints. Bytes pass unchanged, but for a terminal the escape
+/// sequences other than colours are spelled out.
+pub fn command_output() -> Box<dyn Write + Send> {
+    writer(rustix::stdio::stdout(), Colour::Shown)
 }
 
-fn writer(stream: BorrowedFd<'static>) -> Box<dyn Write + Send> {
+/// Like [`command_output`], for standard error.
+pub fn command_error() -> Box<dyn Write + Send> {
+    writer(rustix::stdio::stderr(), Colour::Shown)
+}
+
+fn writer(stream: BorrowedFd<'static>, colour: Colour) -> Box<dyn Write + Send> {
     if stream.is_terminal() {
-        Box::new(InertWriter::new(Unbuffered(stream)))
+        Box::new(InertWriter::new(Unbuffered(stream), colour))
     } else {
         Box::new(Unbuffered(stream))
     }

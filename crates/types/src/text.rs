@@ -1,10 +1,14 @@
 //! Text as people save it, and hostile text kept inert in a terminal.
 
+mod colour;
+
 use std::fmt::Write as _;
 use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
+pub use self::colour::without_colour;
+use self::colour::{ESCAPE, RESET, Start};
 use crate::{Error, ErrorKind, Result, Size};
 
 /// Whether a terminal would act on the character, or reorder or hide text because of it.
@@ -117,21 +121,64 @@ pub fn count(number: impl TryInto<u64>, noun: &str) -> String {
     format!("{number} {noun}{plural}")
 }
 
+/// What an [`InertWriter`] does with the escape sequences that only set a colour or a style.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Colour {
+    SpelledOut,
+    /// They pass, and the terminal's colours are reset when the writer is dropped.
+    Shown,
+}
+
 /// Passes a byte stream on to a terminal as text: lines, tabs and carriage returns stay, while
 /// escape sequences and bytes that are not UTF-8 are spelled out.
 #[derive(Debug)]
 pub struct InertWriter<W: io::Write> {
     inner: W,
-    /// The start of a character that the last write cut in two.
+    colour: Colour,
+    has_passed_colour: bool,
+    /// The start of a character or of a colour sequence that the last write cut in two.
     partial: Vec<u8>,
 }
 
+/// Emoji and several scripts need the two joiners and the emoji variation selector.
+const KEPT_IN_A_STREAM: &[char] = &['\n', '\r', '\t', '\u{200c}', '\u{200d}', '\u{fe0f}'];
+
 impl<W: io::Write> InertWriter<W> {
-    pub fn new(inner: W) -> Self {
+    pub fn new(inner: W, colour: Colour) -> Self {
         Self {
             inner,
+            colour,
+            has_passed_colour: false,
             partial: Vec::new(),
         }
+    }
+
+    /// Appends `text` to `out`. If the next write may continue the text, an unfinished colour
+    /// sequence at its end is kept for that write.
+    fn push_text(&mut self, out: &mut String, text: &str, may_continue: bool) {
+        let mut rest = text;
+        while self.colour == Colour::Shown
+            && let Some(position) = rest.find(ESCAPE)
+        {
+            push_inert(out, &rest[..position], KEPT_IN_A_STREAM);
+            rest = &rest[position..];
+            match colour::start_of(rest) {
+                Start::Colour(length) => {
+                    out.push_str(&rest[..length]);
+                    self.has_passed_colour = true;
+                    rest = &rest[length..];
+                }
+                Start::Unfinished if may_continue => {
+                    self.partial = rest.into();
+                    return;
+                }
+                Start::Unfinished | Start::Other => {
+                    out.extend(ESCAPE.escape_default());
+                    rest = &rest[ESCAPE.len_utf8()..];
+                }
+            }
+        }
+        push_inert(out, rest, KEPT_IN_A_STREAM);
     }
 }
 
@@ -141,12 +188,8 @@ impl<W: io::Write> io::Write for InertWriter<W> {
         let mut out = String::with_capacity(all.len());
         let mut chunks = all.utf8_chunks().peekable();
         while let Some(chunk) = chunks.next() {
-            // Emoji and several scripts need the two joiners and the emoji variation selector.
-            push_inert(
-                &mut out,
-                chunk.valid(),
-                &['\n', '\r', '\t', '\u{200c}', '\u{200d}', '\u{fe0f}'],
-            );
+            // Only the last chunk can end without invalid bytes.
+            self.push_text(&mut out, chunk.valid(), chunk.invalid().is_empty());
             let is_incomplete =
                 str::from_utf8(chunk.invalid()).is_err_and(|cause| cause.error_len().is_none());
             if is_incomplete && chunks.peek().is_none() {
@@ -166,7 +209,14 @@ impl<W: io::Write> io::Write for InertWriter<W> {
 
 impl<W: io::Write> Drop for InertWriter<W> {
     fn drop(&mut self) {
-        let _ = write!(self.inner, "{}", self.partial.escape_ascii());
+        let mut out = match str::from_utf8(&self.partial) {
+            Ok(unfinished_sequence) => inert(unfinished_sequence),
+            Err(_) => self.partial.escape_ascii().to_string(),
+        };
+        if self.has_passed_colour {
+            out.push_str(RESET);
+        }
+        let _ = self.inner.write_all(out.as_bytes());
     }
 }
 
@@ -235,7 +285,7 @@ mod tests {
         let bytes = b"a\xc3\xa9\x1b]52;c\x07\r\n\xc2\x9b\x9b\xff\t\xe2\x82";
         for size in 1..=bytes.len() {
             let mut out = Vec::new();
-            let mut writer = InertWriter::new(&mut out);
+            let mut writer = InertWriter::new(&mut out, Colour::SpelledOut);
             for piece in bytes.chunks(size) {
                 writer.write_all(piece).unwrap();
             }
@@ -243,6 +293,23 @@ mod tests {
             assert_eq!(
                 String::from_utf8(out).unwrap(),
                 "aé\\u{1b}]52;c\\u{7}\r\n\\u{9b}\\x9b\\xff\t\\xe2\\x82"
+            );
+        }
+    }
+
+    #[test]
+    fn colour_passes_and_is_reset_however_the_stream_is_cut() {
+        let bytes = b"\x1b[1;31ma\x1b[8mb\x1b\x1b[m[2J\x1b[3\xc3\xa9\x1b[3";
+        for size in 1..=bytes.len() {
+            let mut out = Vec::new();
+            let mut writer = InertWriter::new(&mut out, Colour::Shown);
+            for piece in bytes.chunks(size) {
+                writer.write_all(piece).unwrap();
+            }
+            drop(writer);
+            assert_eq!(
+                String::from_utf8(out).unwrap(),
+                "\x1b[1;31ma\\u{1b}[8mb\\u{1b}\x1b[m[2J\\u{1b}[3é\\u{1b}[3\x1b[0m"
             );
         }
     }
