@@ -16,14 +16,14 @@ class Result:
     ok: bool
     stdout: str
     stderr: str
-    #: The `repr` of a cell's last expression.
+    #: The text for a cell's last expression, which is usually its `repr`.
     value: str | None
     #: The name of the exception that ended a cell.
     error: str | None
     traceback: str | None
     #: The exit code of a shell command.
     exit_code: int | None
-    #: The cell's figures, each as the bytes of a PNG file.
+    #: The cell's figures, each as the bytes of a PNG or JPEG file.
     images: list[bytes] = field(repr=False)
     #: The files in the work folder that this command made or changed.
     work_files: list[WorkFile]

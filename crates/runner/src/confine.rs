@@ -62,6 +62,9 @@ pub fn confine(
     let mut view = view_with_mounts(engine, planned)?;
     let command = find_command(&mut view, words)?;
     process_pools::provide(&mut view, &mut environment);
+    if planned.is_conversation() {
+        crate::conversation::kernel::provide(&mut view);
+    }
     let mut hints = Vec::new();
     if let Some(hint) = duckdb::provide_httpfs(&mut view)? {
         hints.push(hint);

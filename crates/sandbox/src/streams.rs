@@ -29,11 +29,11 @@ impl Streams {
         let stderr = if is_one_file {
             None
         } else {
-            Some(stdio::standard_error())
+            Some(stdio::command_error())
         };
         Self {
             stdin: stdio::standard_input(),
-            stdout: stdio::standard_output(),
+            stdout: stdio::command_output(),
             stderr,
         }
     }

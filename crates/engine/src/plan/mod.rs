@@ -118,6 +118,10 @@ impl Planned {
         &self.terms.config
     }
 
+    pub fn is_conversation(&self) -> bool {
+        self.terms.kind == Kind::Conversation
+    }
+
     /// Whether the freeze will have to list any place.
     pub fn has_inputs_to_freeze(&self) -> bool {
         self.shared.is_none() && !self.plan.sources.is_empty()

@@ -3,6 +3,7 @@
 mod capture;
 mod command;
 mod interpreter;
+pub(crate) mod kernel;
 mod notebook;
 mod outputs;
 mod running;
@@ -12,7 +13,7 @@ mod watch;
 pub use s3diode_store::{Input, Manifest};
 
 pub use self::capture::MAX_TEXT_BYTES;
-pub use self::command::{Command, Exception, Language, Reply};
+pub use self::command::{Command, Exception, Image, Language, Reply};
 pub use self::interpreter::MAX_IMAGE_BYTES;
 pub use self::outputs::{Deleted, Written};
 pub use self::running::{Conversation, Farewell};
