@@ -13,6 +13,7 @@
 
 mod arguments;
 mod channel;
+mod checking;
 mod diagnose;
 mod edit;
 mod folder;
@@ -35,6 +36,7 @@ use std::os::fd::OwnedFd;
 use s3diode_types::Backend;
 
 pub use channel::{Edit, Signal};
+pub use checking::confine_checking_process;
 pub use diagnose::{Kernel, bubblewrap, bubblewrap_version};
 pub use edit::Editor;
 pub use folder::{Entry, FileId, Folder, Stamp};

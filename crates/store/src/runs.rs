@@ -1,4 +1,8 @@
 //! One folder for each run, and the flock that says a process is working on it.
+//!
+//! A reader takes that flock too, to find out whether the run's process has died, and to recover
+//! the run. It holds a second flock, the *reader's flock*, all that time. Whoever finds the run
+//! taken waits for the reader's flock and tries again, so that a read makes nothing else fail.
 
 use std::fs::{self, File};
 use std::io;
@@ -7,12 +11,14 @@ use std::path::{Path, PathBuf};
 
 use s3diode_types::{Context, Result, RunId};
 
+use crate::footprint::{Footprint, Footprints};
 use crate::home::Home;
 use crate::{files, outbox};
 
 #[derive(Clone, Debug)]
 pub struct RunFolders {
     root: PathBuf,
+    footprints: Footprints,
 }
 
 impl RunFolders {
@@ -20,7 +26,10 @@ impl RunFolders {
         let root = home.state.join("runs");
         files::own_dir(&home.state)?;
         files::own_dir(&root)?;
-        Ok(Self { root })
+        Ok(Self {
+            root,
+            footprints: Footprints::of(home),
+        })
     }
 
     pub fn create(&self, id: &RunId) -> Result<RunFlock> {
@@ -32,13 +41,18 @@ impl RunFolders {
             Ok(file)
         };
         let file = create().context(|| format!("cannot create {}", dir.path.display()))?;
-        Ok(RunFlock { dir, _file: file })
+        Ok(RunFlock {
+            dir,
+            _own: Flock(file),
+            _readers: None,
+        })
     }
 
     /// The run's folder, which exists only if the run does.
     pub fn get(&self, id: &RunId) -> RunDir {
         RunDir {
             path: self.root.join(id.as_str()),
+            footprint: self.footprints.get(id),
         }
     }
 
@@ -58,11 +72,16 @@ impl RunFolders {
 #[derive(Clone, Debug)]
 pub struct RunDir {
     path: PathBuf,
+    footprint: Footprint,
 }
 
 impl RunDir {
     pub fn path(&self) -> &Path {
         &self.path
+    }
+
+    pub fn footprint(&self) -> Footprint {
+        self.footprint.clone()
     }
 
     pub fn record(&self) -> PathBuf {
@@ -74,18 +93,68 @@ impl RunDir {
         self.path.join("outbox")
     }
 
-    /// Returns `None` while another process has the run. The kernel frees the flock when that
-    /// process dies.
+    /// Returns `None` while another process is working on the run, and waits if that process is only
+    /// a reader. The kernel frees the flock when the process dies.
     pub fn try_flock(&self) -> Result<Option<RunFlock>> {
-        let cannot = || format!("cannot lock {}", self.path.display());
-        let file = File::open(&self.path).context(cannot)?;
-        if !files::try_flock(&file).context(cannot)? {
+        if let Some(flock) = self.try_flock_now()? {
+            return Ok(Some(flock));
+        }
+        let _no_reader = self.readers_flock()?;
+        self.try_flock_now()
+    }
+
+    /// Like [`RunDir::try_flock`], for a reader. Others wait for the returned flock, so it must be
+    /// dropped as soon as the run has been recovered.
+    pub fn try_flock_as_reader(&self) -> Result<Option<RunFlock>> {
+        let readers = self.readers_flock()?;
+        let Some(flock) = self.try_flock_now()? else {
+            return Ok(None);
+        };
+        Ok(Some(RunFlock {
+            _readers: Some(readers),
+            ..flock
+        }))
+    }
+
+    fn try_flock_now(&self) -> Result<Option<RunFlock>> {
+        let file = File::open(&self.path).context(|| self.cannot_lock())?;
+        if !files::try_flock(&file).context(|| self.cannot_lock())? {
             return Ok(None);
         }
         Ok(Some(RunFlock {
             dir: self.clone(),
-            _file: file,
+            _own: Flock(file),
+            _readers: None,
         }))
+    }
+
+    /// Waits for the reader's flock. It is on the outbox's folder, since a full disk has no room for a
+    /// new file. A run without an outbox is recovered at once, and uses the folder of all runs.
+    fn readers_flock(&self) -> Result<Flock> {
+        let flock = || -> io::Result<Flock> {
+            let folder = match files::if_present(File::open(self.outbox()))? {
+                Some(outbox) => outbox,
+                None => File::open(self.path.join(".."))?,
+            };
+            folder.lock()?;
+            Ok(Flock(folder))
+        };
+        flock().context(|| self.cannot_lock())
+    }
+
+    fn cannot_lock(&self) -> String {
+        format!("cannot lock {}", self.path.display())
+    }
+}
+
+/// A flock that ends when it is dropped. Closing the file alone would not end it while a child
+/// process that another thread is just starting has a copy of the descriptor.
+#[derive(Debug)]
+struct Flock(File);
+
+impl Drop for Flock {
+    fn drop(&mut self) {
+        let _ = self.0.unlock();
     }
 }
 
@@ -93,7 +162,9 @@ impl RunDir {
 #[derive(Debug)]
 pub struct RunFlock {
     dir: RunDir,
-    _file: File,
+    // Fields are dropped in this order, so the run is free by the time that a waiter wakes.
+    _own: Flock,
+    _readers: Option<Flock>,
 }
 
 impl RunFlock {
@@ -118,6 +189,13 @@ impl RunFlock {
     pub fn remove_run(self) -> Result<()> {
         self.remove_outbox()?;
         remove(&self.dir.path)
+    }
+}
+
+impl Drop for RunFlock {
+    /// Only the holder of the flock changes a run, so this measurement stays true until the next holder.
+    fn drop(&mut self) {
+        self.dir.footprint.measure();
     }
 }
 

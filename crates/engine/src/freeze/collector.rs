@@ -1,13 +1,14 @@
 //! Choosing the objects of one input's listing that go into the manifest.
 
 use std::cell::RefCell;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::PathBuf;
 
 use s3diode_config::Source;
 use s3diode_store::ManifestBuilder;
 use s3diode_types::{Error, Location, MAX_KEY_BYTES, Result};
-use s3diode_upstream::{CancellationToken, Listed, Visitor, interrupted};
+use s3diode_upstream::{CancellationToken, Listed, Refusal, Visitor, interrupted};
 
 use super::work::Work;
 use crate::observer::Observer;
@@ -25,6 +26,9 @@ pub struct Collector<'a> {
     builder: &'a mut ManifestBuilder,
     /// See [`Work::revisions`].
     revisions: &'a mut Vec<u64>,
+    /// See [`Work::stamps`].
+    stamps: &'a mut Vec<u64>,
+    archived: &'a mut BTreeMap<usize, Refusal>,
     observer: &'a dyn Observer,
     stop: &'a CancellationToken,
     counts: Counts,
@@ -57,6 +61,8 @@ impl<'a> Collector<'a> {
             root,
             builder: &mut work.builder,
             revisions: &mut work.revisions,
+            stamps: &mut work.stamps,
+            archived: &mut work.archived,
             observer,
             stop,
             counts: Counts::default(),
@@ -135,15 +141,24 @@ impl Visitor for Collector<'_> {
         let index = self
             .builder
             .list(&path, object.size, object.modified, &object.version)?;
+        self.stamps.resize(index, 0);
+        self.stamps.push(stamp(&object));
         if object.revision != 0 {
             self.revisions.resize(index, 0);
             self.revisions.push(object.revision);
+        }
+        if let Some(refusal) = object.expected_refusal {
+            self.archived.insert(index, refusal);
         }
         if !is_marker {
             self.counts.objects += 1;
         }
         self.observer.advance(1, 0);
         Ok(())
+    }
+
+    fn needs_restore_status(&self) -> bool {
+        true
     }
 
     fn skipped(&mut self, name: &str, why: &'static str) {
@@ -156,4 +171,13 @@ impl Visitor for Collector<'_> {
             self.observer.notice(&format!("{path} is left out: {why}"));
         }
     }
+}
+
+fn stamp(object: &Listed) -> u64 {
+    let mut hasher = DefaultHasher::new();
+    object.size.hash(&mut hasher);
+    object.modified.hash(&mut hasher);
+    object.version.hash(&mut hasher);
+    object.revision.hash(&mut hasher);
+    hasher.finish()
 }

@@ -10,7 +10,7 @@ use super::{Allowance, Fault};
 
 pub const MAX_PNG_SIDE: u32 = 32_768;
 /// An image is held in memory, at four bytes for each pixel.
-const MAX_PIXELS: u64 = 50_000_000;
+pub const MAX_PNG_PIXELS: u64 = 50_000_000;
 const MAX_FILE_BYTES: u64 = 128 << 20;
 
 pub(super) fn rewrite(
@@ -27,6 +27,7 @@ pub(super) fn rewrite(
             Size(MAX_FILE_BYTES)
         )));
     }
+    file.shrink_to_fit();
     let invalid =
         |cause: png::DecodingError| Fault::invalid(format_args!("it is not a PNG: {cause}"));
     let mut decoder = png::Decoder::new(Cursor::new(file));
@@ -46,7 +47,7 @@ pub(super) fn rewrite(
             "it is {width}x{height}, and at most {max_width}x{max_height} is allowed"
         )));
     }
-    if area > MAX_PIXELS || area > allowance.pixels {
+    if area > MAX_PNG_PIXELS || area > allowance.pixels {
         return Err(Fault::invalid(format_args!(
             "at {width}x{height} it is over 50 megapixels, or the run's images are over 4000"
         )));
@@ -59,6 +60,8 @@ pub(super) fn rewrite(
     if (frame.width, frame.height) != (width, height) {
         return Err(Fault::invalid("its first frame is not the whole image"));
     }
+    // The encoder needs about as much memory as the file that the reader holds.
+    drop(reader);
     let is_opaque = widen(&mut pixels, frame.color_type.samples());
     let mut encoder = png::Encoder::new(to, width, height);
     if is_opaque {

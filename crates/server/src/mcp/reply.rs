@@ -7,7 +7,7 @@ use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use rmcp::model::{CallToolResult, ContentBlock};
 use s3diode_runner::conversation::{ChangedFile, Reply};
-use s3diode_types::text::inert_lines;
+use s3diode_types::text::{inert_lines, without_colour};
 use serde_json::json;
 
 use super::answer::{host_block, tool_result};
@@ -41,12 +41,13 @@ fn blocks_from_the_code(reply: &Reply) -> Vec<ContentBlock> {
         if let Some(text) = text
             && !text.is_empty()
         {
-            let labelled = format!("{label}:\n{}", inert_lines(text));
+            let labelled = format!("{label}:\n{}", inert_lines(&without_colour(text)));
             blocks.push(ContentBlock::text(labelled));
         }
     }
-    for png in &reply.images {
-        blocks.push(ContentBlock::image(STANDARD.encode(png), "image/png"));
+    for image in &reply.images {
+        let encoded = STANDARD.encode(&image.bytes);
+        blocks.push(ContentBlock::image(encoded, image.media_type));
     }
     blocks
 }

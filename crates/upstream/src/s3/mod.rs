@@ -2,20 +2,25 @@
 
 mod addressing;
 mod annotations;
+mod ca_bundle;
 mod canary;
 mod cause;
 mod clock;
 mod condition;
 mod credentials;
 mod delete;
+mod directory;
 mod explain;
 mod fetch;
 mod headers;
+mod legacy_keys;
 mod list;
 mod patience;
+mod peek;
 mod piece;
 mod prefix;
 mod presign;
+mod profile;
 mod read;
 mod region;
 mod settings;
@@ -24,6 +29,7 @@ mod tries;
 mod write;
 
 pub use self::canary::{Canary, Leftover};
+pub use self::piece::UploadMemory;
 pub(crate) use self::prefix::Prefix;
 pub use self::presign::Presigner;
 pub(crate) use self::settings::Settings;

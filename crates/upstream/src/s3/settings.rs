@@ -9,15 +9,18 @@ use aws_config::timeout::TimeoutConfig;
 use aws_sdk_s3::config::interceptors::BeforeTransmitInterceptorContextMut;
 use aws_sdk_s3::config::{
     Config, ConfigBag, Intercept, Region, RequestChecksumCalculation, RuntimeComponents,
+    SharedHttpClient,
 };
 use aws_sdk_s3::error::BoxError;
 use aws_types::service_config::ServiceConfigKey;
-use s3diode_types::{Access, Result};
+use s3diode_types::{Access, Error, Result};
 
 use super::addressing::forces_path_style;
+use super::ca_bundle::{self, SendNothing};
 use super::cause::{credentials_error, deepest_cause};
 use super::credentials::CredentialSource;
 use super::piece::Memory;
+use super::profile::{Profile, SignIn};
 use super::region::{LAST_RESORT, first_region};
 
 #[derive(Clone, Debug)]
@@ -25,6 +28,11 @@ pub(crate) struct Settings {
     pub(super) config: Config,
     /// It is `None` if requests are not signed.
     pub(super) credentials: Option<CredentialSource>,
+    /// The profile that was named to give the credentials, by the place or by the environment.
+    credentials_profile: Option<String>,
+    sign_in: Option<SignIn>,
+    /// Why the CA bundle cannot be used. No request is then sent.
+    pub(super) bundle_error: Option<Error>,
     pub(super) access: Access,
     pub endpoint: Option<String>,
     /// Whether the user says that the server lists in the order of the keys' bytes.
@@ -34,14 +42,24 @@ pub(crate) struct Settings {
 
 impl Settings {
     pub async fn load(access: &Access) -> Self {
-        let region = Box::pin(first_region(access)).await;
-        let shared = Box::pin(load_shared(access, region)).await;
+        let profile = Box::pin(Profile::load(access)).await;
+        let with_profile = Access {
+            profile: profile.chosen_name.clone(),
+            ..access.clone()
+        };
+        let region = Box::pin(first_region(&with_profile)).await;
+        let (http_client, bundle_error) = match ca_bundle::http_client(&profile) {
+            Ok(client) => (client, None),
+            Err(error) => (None, Some(error)),
+        };
+        let shared = Box::pin(load_shared(access, &profile, region, http_client)).await;
         let endpoint = endpoint_of(access, &shared).map(|url| without_password(&url));
-        let is_path_style = forces_path_style(access, endpoint.is_some()).await;
-        let credentials = CredentialSource::of(access, &shared);
+        let is_path_style = forces_path_style(access, &profile, endpoint.is_some());
+        let credentials = CredentialSource::of(access, &profile, &shared);
         let mut config = aws_sdk_s3::config::Builder::from(&shared)
             .force_path_style(is_path_style)
-            // Uploads carry Content-MD5, which every S3 server checks.
+            // Uploads carry Content-MD5, which every S3 server checks. Those to a directory bucket
+            // ask for a CRC32 instead.
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
         config.set_retry_config(shared.retry_config().cloned().map(more_retries));
         if let Some(endpoint) = &access.endpoint {
@@ -50,13 +68,15 @@ impl Settings {
         if let Some(credentials) = &credentials {
             config = config.credentials_provider(credentials.clone());
         }
-        config = config.interceptor(PlaceHeaders {
-            expected_owner: access.expected_owner.clone(),
-            requester_pays: access.requester_pays,
-        });
+        if let Some(error) = &bundle_error {
+            config = config.interceptor(SendNothing(error.clone()));
+        }
         Self {
             config: config.build(),
             credentials,
+            credentials_profile: profile.chosen_name.clone(),
+            sign_in: profile.sign_in(),
+            bundle_error,
             access: access.clone(),
             endpoint,
             sorts_listings: std::env::var_os("S3DIODE_SORTED_LISTINGS")
@@ -67,7 +87,8 @@ impl Settings {
 
     /// The server that would stand in for AWS. Unlike `load`, this never asks the instance for its region.
     pub async fn find_endpoint(access: &Access) -> Option<String> {
-        let shared = Box::pin(load_shared(access, LAST_RESORT)).await;
+        let profile = Box::pin(Profile::load(access)).await;
+        let shared = Box::pin(load_shared(access, &profile, LAST_RESORT, None)).await;
         endpoint_of(access, &shared).map(|url| without_password(&url))
     }
 
@@ -82,21 +103,46 @@ impl Settings {
     /// Checks that credentials can be loaded. That may take a request to STS, SSO or a metadata service,
     /// but never one to a bucket.
     pub async fn check_credentials(&self) -> Result<()> {
+        if let Some(error) = &self.bundle_error {
+            return Err(error.clone());
+        }
         let Some(credentials) = &self.credentials else {
             return Ok(());
         };
         let Err(error) = credentials.check().await else {
             return Ok(());
         };
-        let cause = deepest_cause(&error);
-        Err(credentials_error(self.access.profile.as_deref(), &cause))
+        Err(self.explain_missing_credentials(&deepest_cause(&error)))
+    }
+
+    /// The error for credentials that cannot be loaded. Its help fits the way that the profile signs in.
+    pub(super) fn explain_missing_credentials(&self, cause: &str) -> Error {
+        let error = credentials_error(self.credentials_profile.as_deref(), cause);
+        match &self.sign_in {
+            Some(SignIn::Console(name)) => error.help(format!(
+                "if the session has expired, run `aws login --profile {name}`"
+            )),
+            Some(SignIn::Mfa(name)) => error.help(format!(
+                "s3diode cannot ask for the code of an mfa_serial, so use a second profile with \
+                 `credential_process = aws configure export-credentials --profile {name}`"
+            )),
+            None => error,
+        }
     }
 }
 
 /// Loads the settings that all AWS services share. It sends no request.
-async fn load_shared(access: &Access, region: Region) -> SdkConfig {
+async fn load_shared(
+    access: &Access,
+    profile: &Profile,
+    region: Region,
+    http_client: Option<SharedHttpClient>,
+) -> SdkConfig {
     let mut loader = aws_config::from_env();
-    if let Some(name) = &access.profile {
+    if let Some(client) = http_client {
+        loader = loader.http_client(client);
+    }
+    if let Some(name) = &profile.chosen_name {
         loader = loader.profile_name(name);
     }
     if access.no_sign_request {
@@ -140,9 +186,9 @@ fn more_retries(retries: RetryConfig) -> RetryConfig {
 /// Adds the headers that a place asks for. They are set on the whole client, so that no request can
 /// lack them.
 #[derive(Debug)]
-struct PlaceHeaders {
-    expected_owner: Option<String>,
-    requester_pays: bool,
+pub(super) struct PlaceHeaders {
+    pub expected_owner: Option<String>,
+    pub requester_pays: bool,
 }
 
 impl Intercept for PlaceHeaders {
