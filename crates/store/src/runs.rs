@@ -107,13 +107,11 @@ impl RunDir {
     /// dropped as soon as the run has been recovered.
     pub fn try_flock_as_reader(&self) -> Result<Option<RunFlock>> {
         let readers = self.readers_flock()?;
-        let Some(flock) = self.try_flock_now()? else {
+        let Some(mut flock) = self.try_flock_now()? else {
             return Ok(None);
         };
-        Ok(Some(RunFlock {
-            _readers: Some(readers),
-            ..flock
-        }))
+        flock._readers = Some(readers);
+        Ok(Some(flock))
     }
 
     fn try_flock_now(&self) -> Result<Option<RunFlock>> {
