@@ -76,6 +76,14 @@ impl Arguments {
         for (source, path) in &layout.system {
             self.paths("--ro-bind", &[source, path]);
         }
+        if let Some(image) = layout.image() {
+            for part in &layout.image_parts {
+                self.paths(
+                    "--ro-bind",
+                    &[&image.join(part), &Path::new("/").join(part)],
+                );
+            }
+        }
         for mask in &layout.masks {
             self.mask(mask)?;
         }

@@ -38,8 +38,15 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
     let mut mappings = Mappings::new(wanted.owner);
     let mut sources = Vec::new();
     for (path, rights) in &wanted.sources {
+        let is_image = wanted.image.as_ref() == Some(path);
         let path = Path::new(path);
-        let source = Source::open(path, *rights, &mut mappings)
+        // Root's helper cannot reach the cache, and has the image as its current folder instead.
+        let reachable = if is_image && !path.exists() {
+            Path::new(".")
+        } else {
+            path
+        };
+        let source = Source::open(reachable, *rights, &mut mappings)
             .context(|| format!("cannot mount {}", path.display()))?;
         sources.push((path, source));
     }

@@ -90,6 +90,16 @@ impl Guard {
         Ok(())
     }
 
+    /// Refuses an unpacked image that someone outside could change while the code reads it.
+    pub fn check_image(&self, root: &Path) -> Result<()> {
+        match self.foreign_at(root) {
+            Some(mount) => Err(foreign(mount)
+                .within("cannot show an image from the cache")
+                .help("set S3DIODE_HOME or XDG_CACHE_HOME to a folder on a local disk")),
+            None => Ok(()),
+        }
+    }
+
     /// The description of the guarded path that `real` is in, if no part of that path may be shown.
     pub fn secret(&self, real: &Path) -> Option<&'static str> {
         self.guarded

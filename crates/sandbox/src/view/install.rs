@@ -30,13 +30,16 @@ const MAX_INTERPRETERS: usize = 4;
 impl View {
     /// Looks the command up in `search_path` and shows its installation. With `copy_named_files`,
     /// the regular files beneath the current folder that the command names are copied to the work
-    /// folder.
+    /// folder. In an image, the command is looked up there instead.
     pub fn command(
         &mut self,
         command: &[OsString],
         search_path: &OsStr,
         copy_named_files: bool,
     ) -> Result<Lookup> {
+        if self.image.is_some() {
+            return self.command_in_image(command, copy_named_files);
+        }
         let Some((word, arguments)) = command.split_first() else {
             return Ok(Lookup::NotFound);
         };

@@ -1,12 +1,15 @@
 //! A view as the fewest mounts and links that give it.
 
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use s3diode_types::{Context, Error, Result, Size};
 
 use super::copy::Copy;
 use super::guard::refuse_fifos;
-use super::{Exposed, INIT, TMP, View};
+use super::image::{IMAGE, Image};
+use super::{Exposed, INIT, TMP, View, init};
 
 /// Where host paths below `/tmp` and `/dev` are really mounted. Landlock lets the code write in
 /// those two folders, which would let it write to a FIFO in any mount beneath them.
@@ -16,8 +19,10 @@ const ASIDE: &str = "/.s3diode/host";
 /// lies behind a link.
 #[derive(Debug)]
 pub struct Layout {
-    /// The system's folders: each source and its path inside.
+    /// The system's folders, or else the whole image: each source and its path inside.
     pub system: Vec<(PathBuf, PathBuf)>,
+    /// The entries of the image that are also mounted at their own paths, relative to its root.
+    pub image_parts: Vec<PathBuf>,
     /// The paths in the system's folders that show as empty.
     pub masks: Vec<Mask>,
     /// The other host paths: each source and its path inside.
@@ -31,6 +36,30 @@ pub struct Layout {
     pub texts: Vec<(PathBuf, String)>,
     pub inputs: Option<PathBuf>,
     pub has_out: bool,
+    /// The command line that starts init inside. It must be run with an empty environment.
+    pub init: Vec<OsString>,
+}
+
+impl Layout {
+    /// The source of the image's root, if there is an image.
+    pub fn image(&self) -> Option<&Path> {
+        let (source, _) = self.system.iter().find(|(_, path)| path == IMAGE)?;
+        Some(source)
+    }
+
+    /// Puts the image wherever the layout has nothing else, so it has to come last.
+    fn add_image(&mut self, image: &Image) -> Result<()> {
+        let mut taken = BTreeSet::new();
+        taken.extend(self.mounts.iter().map(|(_, path)| path.as_path()));
+        taken.extend(self.links.iter().map(|(path, _)| path.as_path()));
+        taken.extend(self.texts.iter().map(|(path, _)| path.as_path()));
+        taken.extend(self.copies.iter().map(|copy| copy.path.as_path()));
+        let parts = image.parts_around(taken)?;
+        self.system.push((image.root.clone(), IMAGE.into()));
+        self.image_parts = parts.mounts;
+        self.links.extend(parts.links);
+        Ok(())
+    }
 }
 
 /// A path inside that shows as empty.
@@ -84,6 +113,8 @@ impl View {
         links.dedup_by(|(inner, _), (outer, _)| inner.starts_with(outer));
 
         let init = std::env::current_exe().context(|| "cannot find s3diode's own file")?;
+        let start = init::start(&init, self.image.is_some())?;
+        self.copies.extend(start.copies);
         if self.guard.foreign_at(&init).is_some() {
             // A mount of the file would be a live path outside.
             self.copies.push(Copy::open(&init, INIT.into())?);
@@ -109,8 +140,9 @@ impl View {
                 is_folder: real.is_dir(),
             });
         }
-        Ok(Layout {
+        let mut layout = Layout {
             system: system_mounts,
+            image_parts: Vec::new(),
             masks,
             secrets,
             mounts,
@@ -119,7 +151,12 @@ impl View {
             texts: self.texts,
             inputs: self.inputs,
             has_out: self.has_out,
-        })
+            init: start.command,
+        };
+        if let Some(image) = &self.image {
+            layout.add_image(image)?;
+        }
+        Ok(layout)
     }
 
     /// A source and the mounts below it, each with its path inside. An overlay shows only one file

@@ -2,11 +2,13 @@
 
 mod copy;
 mod guard;
+mod image;
+mod init;
 mod install;
 mod layout;
 mod secrets;
 
-use std::ffi::OsString;
+use std::ffi::{OsStr, OsString};
 use std::fs;
 use std::io;
 use std::path::{Component, Path, PathBuf};
@@ -16,6 +18,7 @@ pub(crate) use s3diode_types::{IN, OUT, WORK};
 
 use self::copy::Copy;
 use self::guard::Guard;
+use self::image::Image;
 pub(crate) use self::install::is_executable;
 pub(crate) use self::layout::{Layout, Mask};
 pub use self::secrets::Masked;
@@ -59,6 +62,8 @@ const MAX_WORK_LINKS: usize = 1000;
 pub struct View {
     guard: Guard,
     current_folder: PathBuf,
+    /// The image that is shown in place of the system's folders. With an image, `system` is empty.
+    image: Option<Image>,
     system: Vec<Exposed>,
     /// Parts of the system folders that are hidden again.
     masks: Vec<PathBuf>,
@@ -112,10 +117,39 @@ impl View {
         let system: Vec<_> = paths.filter_map(|path| Exposed::new(&path).ok()).collect();
         let masks = guard.masks(&system)?;
         Ok(Self {
-            guard,
-            current_folder,
             system,
             masks,
+            ..Self::empty(guard, current_folder)
+        })
+    }
+
+    /// A view of the unpacked image at `root`, and of nothing of the host. `search_path` is the
+    /// image's `PATH`. The tree must hold no FIFO, socket or device, and must not change.
+    pub fn of_image(
+        guarded: Vec<Guarded>,
+        current_folder: PathBuf,
+        root: &Path,
+        search_path: Option<&OsStr>,
+    ) -> Result<Self> {
+        let guard = Guard::new(guarded)?;
+        guard.check_image(root)?;
+        Ok(Self {
+            image: Some(Image::open(root, search_path)?),
+            ..Self::empty(guard, current_folder)
+        })
+    }
+
+    pub fn has_image(&self) -> bool {
+        self.image.is_some()
+    }
+
+    fn empty(guard: Guard, current_folder: PathBuf) -> Self {
+        Self {
+            guard,
+            current_folder,
+            image: None,
+            system: Vec::new(),
+            masks: Vec::new(),
             exposed: Vec::new(),
             secrets: Vec::new(),
             prefixes: Vec::new(),
@@ -125,7 +159,7 @@ impl View {
             notices: Vec::new(),
             inputs: None,
             has_out: false,
-        })
+        }
     }
 
     /// Shows a file or folder read-only at its own path and, if it is beneath the current folder,
@@ -138,7 +172,10 @@ impl View {
 
     fn mount_absolute(&mut self, path: &Path) -> Result<()> {
         let Exposed { spelled, real } = self.expose(path)?;
-        self.add_installation(&spelled)?;
+        // An environment of the host would bring the host's Python into an image.
+        if self.image.is_none() {
+            self.add_installation(&spelled)?;
+        }
         if self.current_folder.starts_with(&real) {
             for entry in fs::read_dir(&self.current_folder)?.take(MAX_WORK_LINKS) {
                 let entry = entry?;
@@ -237,7 +274,8 @@ impl View {
         let Ok(real) = self.current_folder.join(word).canonicalize() else {
             return false;
         };
-        if !real.is_file() {
+        // In an image, an absolute path most likely means a file of the image.
+        if !real.is_file() || (self.image.is_some() && word.is_absolute()) {
             return false;
         }
         let is_mounted =
@@ -250,8 +288,12 @@ impl View {
         &self.notices
     }
 
-    /// The sandbox's `PATH`: the `bin` of each installation, and then the system's folders.
+    /// The sandbox's `PATH`: the image's, or else the `bin` of each installation and then the
+    /// system's folders.
     pub(crate) fn search_path(&self) -> OsString {
+        if let Some(image) = &self.image {
+            return image.search_path.clone();
+        }
         let mut search_path = OsString::new();
         for prefix in &self.prefixes {
             let bin = prefix.join("bin");

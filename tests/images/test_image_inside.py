@@ -1,0 +1,213 @@
+"""What the code sees in an image."""
+
+import json
+import subprocess
+
+import pytest
+import s3diode
+from support import PYTHON, marker
+from support.apart import only_on
+from support.diode import resume
+from support.images import Image, file, folder, layer, link, python_layer, shell_layer
+from support.machine import KINDS
+
+
+def build(diode, *entries, **options):
+    Image(shell_layer(), layer(*entries), **options).layout(diode.cwd / "image")
+    return "--image=./image"
+
+
+def shell(diode, script, *flags, **options):
+    return diode.run(*flags, command=["sh", "-ec", script], **options).stdout
+
+
+def compile_c(source, *flags, at):
+    subprocess.run(["cc", "-x", "c", "-", "-o", at, *flags], input=source, text=True, check=True)
+    return at.read_bytes()
+
+
+@pytest.fixture(scope="module")
+def python_image(scratch):
+    return Image(shell_layer(), python_layer(), layer(file("proof", "the image"))).layout(
+        scratch / "python-image"
+    )
+
+
+@only_on([kind for kind in KINDS if kind != "root-copies"])
+def test_the_code_sees_the_image_and_nothing_of_the_host(host):
+    image = build(host, file("proof", "the image"))
+    host.write("data/a", "input")
+    script = "cat /proof /in/data/a >/out/both; test ! -e /usr/bin/python3; test ! -e /etc/os-release"
+    for number in range(2):
+        shell(host, script, image, "--in=./data", f"--out=./results{number}")
+        assert host.files(f"results{number}") == {"both": b"the imageinput"}
+    assert host.receipt["mounts"] == []
+    assert shell(host, "ls /usr/bin/python3 /etc/os-release")
+
+
+def test_the_only_files_of_the_host_are_init_and_its_libraries(anyone):
+    skipped = "-path /proc -prune -o -path /dev -prune -o -path /.s3diode/image -prune -o"
+    seen = shell(anyone, f"find / {skipped} -type f -print", build(anyone)).split()
+    (root,) = anyone.own.glob("cache/images/trees/*/root")
+    others = {path for path in seen if not (root / path[1:]).exists()}
+    libraries = {path for path in others if path.startswith("/.s3diode/lib/")}
+    assert 0 < len(libraries) < 8
+    made_by_s3diode = {"/etc/hosts", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf"}
+    assert {path for path in others - libraries if not path.startswith("/.s3diode/")} == made_by_s3diode
+
+
+def test_an_image_without_a_libc(anyone):
+    program = compile_c(
+        '#include <stdio.h>\nint main() { puts("hello"); }', "-static", at=anyone.home / "hello"
+    )
+    Image(layer(file("app/hello", program, 0o755)), env=["PATH=/app"]).layout(anyone.cwd / "image")
+    assert anyone.run("--image=./image", command=["hello"]).stdout == "hello\n"
+
+
+def test_an_image_cannot_run_its_code_in_init(anyone):
+    source = "#include <unistd.h>\n__attribute__((constructor)) void run() { if (getpid() == 1) _exit(99); }"
+    library = compile_c(source, "-shared", "-fPIC", at=anyone.home / "hostile.so")
+    preload = anyone.write("preload", "/hostile.so\n")
+    control = ["bwrap", "--unshare-user", "--unshare-pid", "--as-pid-1", "--ro-bind", anyone.binary, "/init"]
+    for path in "/usr", "/lib", "/lib64":
+        control += ["--ro-bind-try", path, path]
+    control += [
+        "--ro-bind",
+        anyone.home / "hostile.so",
+        "/hostile.so",
+        "--ro-bind",
+        preload,
+        "/etc/ld.so.preload",
+    ]
+    anyone.host(*control, "/init", status=99)
+
+    places = ["hostile.so", "usr/lib/libgcc_s.so.1", ".s3diode/lib/libgcc_s.so.1", ".s3diode/init"]
+    libraries = [file(path, library, 0o755) for path in places]
+    directly = [file("etc/ld.so.preload", "/hostile.so\n")]
+    behind_a_link = [file("other/ld.so.preload", "/hostile.so\n"), link("etc", "/other")]
+    for entries in directly, behind_a_link:
+        image = build(anyone, *libraries, *entries, env=["LD_PRELOAD=/hostile.so"])
+        assert shell(anyone, "echo $LD_PRELOAD", image) == "/hostile.so\n"
+
+
+OWN_PATHS = [
+    "tmp",
+    "in",
+    "out",
+    "proc",
+    "dev",
+    "mnt",
+    "mnt/data",
+    ".s3diode",
+    "etc",
+    "etc/hosts",
+    "etc/passwd",
+]
+
+
+@pytest.mark.parametrize("shape", ["files", "folders", "links", "links to the host", "loops"])
+def test_an_image_cannot_replace_or_move_the_sandboxs_own_paths(anyone, shape):
+    secret = anyone.write("private/secret", marker())
+    anyone.write("data/a", "input")
+    make = {
+        "files": lambda path: file(path, "hostile"),
+        "folders": lambda path: file(f"{path}/planted"),
+        "links": lambda path: link(path, "/usr"),
+        "links to the host": lambda path: link(path, f"/../oldroot{secret.parent}"),
+        "loops": lambda path: link(path, f"/{path}"),
+    }[shape]
+    script = """
+        cat /in/data/a /etc/hosts /proc/self/comm >/mnt/data/seen 2>/dev/null
+        cat seen >/out/seen
+        find /tmp/ /in/ /out/ /mnt/ /etc/ /dev/ /.s3diode/ -maxdepth 1 -name secret
+        find /tmp/ /in/ /out/ /dev/ /.s3diode/ -maxdepth 1 -name planted
+    """
+    outer = [path for path in OWN_PATHS if "/" not in path]
+    inner = [path for path in OWN_PATHS if "/" in path]
+    for number, paths in enumerate([outer, inner]):
+        image = build(anyone, *map(make, paths))
+        assert shell(anyone, script, image, "--in=./data", f"--out=./results{number}") == ""
+        seen = anyone.files(f"results{number}")["seen"]
+        assert seen.startswith(b"input127.0.0.1 localhost") and seen.endswith(b"cat\n")
+    assert list(anyone.files("private")) == ["secret"]
+
+
+def test_the_images_variables_apply_but_never_over_s3diodes_own(diode):
+    names = [
+        "HOME",
+        "TMPDIR",
+        "AWS_ENDPOINT_URL",
+        "AWS_PROFILE",
+        "S3_ENDPOINT_URL",
+        "S3DIODE_INPUT",
+        "http_proxy",
+    ]
+    env = ["PATH=/opt/bin:/usr/bin:/bin", "KEPT=a=b", "GIVEN=image", "malformed", "NUL=\0"]
+    image = build(diode, env=env + [f"{name}=hostile" for name in names])
+    printed = diode.run(image, "--env=GIVEN=flag", command=["env"]).stdout
+    assert {"PATH=/opt/bin:/usr/bin:/bin", "KEPT=a=b", "GIVEN=flag"} <= set(printed.splitlines())
+    assert "hostile" not in printed and "AWS_ENDPOINT_URL=http://127.0.0.1" in printed
+
+
+def test_commands_are_looked_up_in_the_image(diode):
+    entries = [file("opt/real", "#!/bin/sh\necho $0\n", 0o700), link("opt/bin/tool", "/opt/real")]
+    entries += [file("opt/bin/text"), link("opt/bin/python3", PYTHON)]
+    image = build(diode, *entries, env=["PATH=/absent:/opt/bin"])
+    for word in "tool", "/opt/bin/tool":
+        assert diode.run(image, command=[word]).stdout == "/opt/bin/tool\n"
+    for word in "python3", PYTHON, "cat":
+        assert "is not in the image" in diode.run(image, command=[word], status=127).stderr
+    diode.run(image, command=["text"], status=126)
+
+
+def test_named_files_are_copied_in_and_mounts_lie_among_the_images_files(anyone):
+    anyone.write("job.sh", f'#!/bin/sh\ncat "$1" "$2" lib/a lib/.env {anyone.cwd}/lib/a', 0o755)
+    anyone.write("relative", "1")
+    anyone.write("lib/a", "3")
+    anyone.write("lib/.env", marker())
+    image = build(anyone, file("usr/share/own", "image"), file("etc/own", "image"), folder("mnt/empty"))
+    command = ["./job.sh", "relative", anyone.write("absolute", "2")]
+    assert anyone.run(image, "--mount=lib", command=command).stdout == "1233"
+
+    script = "cat /usr/share/own /etc/own; ls /usr/share /mnt/empty; test -d /usr/share/misc/"
+    assert shell(anyone, script, image, "--mount=/usr/share/misc").split()[-2:] == ["misc", "own"]
+
+
+def test_the_image_is_read_only_and_file_locks_on_it_are_private(anyone, python_image):
+    take = "import fcntl; file = open({!r}); fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)\n"
+    image = f"--image={python_image}"
+    with anyone.paused(image, code=take.format("/proof") + "pause()") as first:
+        anyone.run(image, code=take.format("/proof"))
+        resume(first)
+    (proof,) = anyone.own.glob("cache/images/trees/*/root/proof")
+    with anyone.popen([PYTHON, "-uc", take.format(str(proof)) + "print(); input()"]) as control:
+        control.stdout.readline()
+        anyone.host(PYTHON, "-c", take.format(str(proof)), status=1)
+        resume(control)
+    for path in "/proof", "/usr/new", "/etc/new", "/.s3diode/image/proof":
+        shell(anyone, f": >{path}", image, status=2)
+
+
+@pytest.mark.parametrize("named_in", ["option", "configuration"])
+def test_the_python_package_uses_the_images_python(diode, python_image, monkeypatch, named_in):
+    for name, value in {**diode.env, "S3DIODE_BINARY": diode.binary}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(diode.cwd)
+    (diode.cwd / "image").symlink_to(python_image)
+    if named_in == "option":
+        options = {"image": (diode.cwd / "image").relative_to(diode.cwd)}
+    else:
+        options = {"config": diode.write("settings/s3diode.toml", 'image = "../image"')}
+    with s3diode.Sandbox(outputs=["./results"], **options) as box:
+        assert box.run_python("print(open('/proof').read())").stdout == "the image\n"
+        assert box.run_shell("test ! -e /bin/bash && cat /proof >/out/a").ok
+    assert diode.files("results") == {"a": b"the image"}
+    index = json.loads((python_image / "index.json").read_text())
+    assert box.receipt["image"]["digest"] == index["manifests"][0]["digest"]
+
+
+def test_explain_names_the_image(diode):
+    text = diode("explain", "--image=./absent", "--out=./results").stdout
+    assert "the image ./absent, in place of the host's system folders" in text
+    assert "its installation" not in text
+    assert diode.json("explain", "--image=./absent", "--out=./results")["image"] == "./absent"
