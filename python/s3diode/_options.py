@@ -76,7 +76,10 @@ def flags(inputs: Paths, outputs: Paths, updates: Paths, options: Options) -> li
     words += repeated_flag("update", updates)
     words += repeated_flag("include", options.get("include", ()))
     words += repeated_flag("mount", options.get("mounts", ()))
-    for name in ("isolation", "image", "project", "packages", "scratch"):
+    image = options.get("image")
+    # A path object drops its "./", without which the path would be a name in a registry.
+    words += flag("image", os.path.abspath(image) if isinstance(image, os.PathLike) else image)
+    for name in ("isolation", "project", "packages", "scratch"):
         words += flag(name, options.get(name))
     words += flag("config", options.get("config"))
     words += flag("lock", options.get("lock"))
@@ -90,7 +93,8 @@ def flags(inputs: Paths, outputs: Paths, updates: Paths, options: Options) -> li
     for name, most in options.get("limits", {}).items():
         limit = name.removeprefix("max_").replace("_", "-")
         words += flag(f"max-{limit}", most)
-    words += flag("python", options.get("python") or sys.executable)
+    # Only s3diode knows whether the configuration names an image, which has a Python of its own.
+    words += flag("python", options.get("python") or None) or flag("python-without-image", sys.executable)
     for name in ("hold", "overwrite", "add"):
         if options.get(name):
             words.append(f"--{name}")

@@ -68,6 +68,13 @@ fn describe_reads(run: &Explanation, text: &mut Text) {
     for name in &run.variables {
         text.line(format!("  the variable {name}"));
     }
+    if let Some(image) = &run.image {
+        text.line(format!(
+            "  the image {image}, in place of the host's system folders"
+        ));
+        text.line("  its standard input, and the files that its command line names");
+        return;
+    }
     text.line(
         "  its standard input, the files that its command line names, its installation and \
          the system's folders",

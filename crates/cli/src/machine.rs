@@ -20,8 +20,20 @@ pub struct Gc {
     /// Keep the receipts of released and discarded runs for this long
     #[arg(long, value_name = "TIME", default_value = "30d")]
     pub keep_receipts: Span,
+    /// Keep an image for this long after a run last used it
+    #[arg(long, value_name = "TIME", default_value = "7d")]
+    pub keep_images: Span,
     #[command(flatten)]
     pub report: Report,
+}
+
+/// The body of the `gc` document.
+#[derive(Serialize)]
+struct Cleaned {
+    #[serde(flatten)]
+    runs: Collected,
+    images_removed: u64,
+    images_kept: u64,
 }
 
 /// The body of the `doctor` document.
@@ -35,14 +47,21 @@ pub fn gc(flags: &Gc) -> Result<u8> {
     let engine = Engine::from_env()?;
     let observer = Progress::observer(true);
     let collected = Runs::of(&engine).collect(flags.keep.0, flags.keep_receipts.0, &*observer)?;
+    let (images_removed, images_kept) = sandboxed::collect_images(&engine, flags.keep_images.0)?;
+    let cleaned = Cleaned {
+        runs: collected,
+        images_removed,
+        images_kept,
+    };
     match flags.report.format {
-        Format::Json => output::json("gc", collected)?,
-        Format::Text => describe_collected(&collected).to_stdout()?,
+        Format::Json => output::json("gc", cleaned)?,
+        Format::Text => describe_cleaned(&cleaned).to_stdout()?,
     }
     Ok(0)
 }
 
-fn describe_collected(collected: &Collected) -> Text {
+fn describe_cleaned(cleaned: &Cleaned) -> Text {
+    let collected = &cleaned.runs;
     let mut text = Text::default();
     text.line(format!(
         "removed {} ({}) and {}",
@@ -57,6 +76,13 @@ fn describe_collected(collected: &Collected) -> Text {
         Size(collected.held_bytes),
         count(collected.live_runs, "live run")
     ));
+    if cleaned.images_removed + cleaned.images_kept > 0 {
+        let removed = count(cleaned.images_removed, "unused image");
+        text.line(format!(
+            "removed {removed}, and kept {}",
+            cleaned.images_kept
+        ));
+    }
     text
 }
 

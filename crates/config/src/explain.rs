@@ -17,6 +17,8 @@ pub struct Explanation {
     pub inputs: Vec<Readable>,
     pub outputs: Vec<Writable>,
     pub mounts: Vec<String>,
+    /// The image as it was typed, if the code sees one in place of the host's system folders.
+    pub image: Option<String>,
     /// The names of the variables. Their values may be secret.
     pub variables: Vec<String>,
     pub hold: bool,
@@ -125,6 +127,7 @@ impl Explanation {
             inputs: plan.sources.iter().map(Readable::of).collect(),
             outputs: outputs.collect(),
             mounts: mounts.collect(),
+            image: config.sandbox.image.clone().map(|image| image.reference),
             variables: variables.collect(),
             hold: config.hold,
             timeout_seconds: limits.timeout.as_millis().div_ceil(1000) as u64,

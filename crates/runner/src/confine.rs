@@ -12,6 +12,7 @@ use s3diode_types::{Context, Error, ErrorKind, IN, Result, WORK};
 
 use crate::environment::{self, PORT};
 use crate::files::{self, InputFolder};
+use crate::image::{self, Image};
 use crate::{duckdb, exposure, process_pools};
 
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
@@ -27,6 +28,8 @@ pub struct Confined {
     pub listener: TcpListener,
     /// The command as it is run inside.
     pub command: Vec<OsString>,
+    /// The program that runs a conversation's shell commands.
+    pub shell: &'static str,
     /// What may explain a failure of the command, and is not worth saying otherwise.
     pub hints: Vec<String>,
 }
@@ -44,6 +47,7 @@ pub struct Folders {
 pub fn confine(
     engine: &Engine,
     planned: &mut Planned,
+    image: Option<&Image>,
     words: &[OsString],
     observer: &dyn Observer,
 ) -> Result<(Confined, Folders), Ending> {
@@ -59,7 +63,12 @@ pub fn confine(
     }
     let mut environment = environment::of_sandbox(planned.id(), plan, &config.variables)?;
 
-    let mut view = view_with_mounts(engine, planned)?;
+    if let Some(image) = image {
+        image::add_variables(image, &mut environment);
+    }
+
+    let mut view = view_with_mounts(engine, planned, image)?;
+    let shell = view.shell()?;
     let command = find_command(&mut view, words)?;
     process_pools::provide(&mut view, &mut environment);
     let mut hints = Vec::new();
@@ -99,6 +108,7 @@ pub fn confine(
         sandbox,
         listener,
         command,
+        shell,
         hints,
     };
     Ok((confined, Folders::new(inputs, &covered_by_mounts)))
@@ -133,11 +143,14 @@ pub fn start_sandbox(spec: Spec, inputs: Option<&InputFolder>) -> Result<(Sandbo
     })
 }
 
-fn view_with_mounts(engine: &Engine, planned: &Planned) -> Result<View> {
+fn view_with_mounts(engine: &Engine, planned: &Planned, image: Option<&Image>) -> Result<View> {
     let mut guarded = engine.guarded_paths();
     guarded.extend(planned.plan().guarded());
     let current = std::env::current_dir().context(|| "cannot find the current folder")?;
-    let mut view = View::new(guarded, current)?;
+    let mut view = match image {
+        Some(image) => View::of_image(guarded, current, &image.root, image::search_path(image))?,
+        None => View::new(guarded, current)?,
+    };
     for path in &planned.config().mounts {
         view.mount(path)?;
     }
@@ -151,6 +164,12 @@ fn find_command(view: &mut View, words: &[OsString]) -> Result<Vec<OsString>, En
     let program = program_of(words);
     match view.command(words, &search_path, true)? {
         Lookup::Found(command) => Ok(command),
+        Lookup::NotFound if view.has_image() => {
+            let error = Error::not_found(format!("cannot run {program}: it is not in the image"));
+            Err(Ending::NotFound(
+                error.help("check the name and the image's PATH"),
+            ))
+        }
         Lookup::NotFound => {
             let error = Error::not_found(format!("cannot run {program}: command not found"));
             Err(Ending::NotFound(

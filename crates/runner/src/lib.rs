@@ -17,6 +17,7 @@ mod duckdb;
 mod environment;
 mod exposure;
 mod files;
+pub mod image;
 mod job;
 mod live;
 mod process_pools;

@@ -15,6 +15,7 @@ use tokio::task::JoinHandle;
 
 use crate::confine::{Confined, Folders, confine};
 use crate::files::{Activity, Files, InputFolder, Watched};
+use crate::image::{self, Image};
 
 /// An open run, with the folders of its sandbox.
 pub struct Live {
@@ -25,6 +26,8 @@ pub struct Live {
     /// Which updated places are not there as files. The observer has been told already.
     pub notices: Vec<String>,
     inputs: Option<InputFolder>,
+    /// Keeps `gc` from removing the image that the sandbox shows.
+    _image: Option<Image>,
     /// The task that answers the code's requests, once it has been started.
     server: Option<JoinHandle<Infallible>>,
     engine: Engine,
@@ -40,10 +43,15 @@ pub fn set_up(
     observer: &Arc<dyn Observer>,
     stop: &CancellationToken,
 ) -> Step<(Confined, Live)> {
-    let (confined, folders) = match confine(engine, &mut planned, command, &**observer) {
-        Ok(both) => both,
-        Err(ending) => return Err(planned.abandon(ending, stop)),
+    let image = match image::prepare(engine, &mut planned, &**observer, stop) {
+        Ok(image) => image,
+        Err(error) => return Err(planned.abandon(error.into(), stop)),
     };
+    let (confined, folders) =
+        match confine(engine, &mut planned, image.as_ref(), command, &**observer) {
+            Ok(both) => both,
+            Err(ending) => return Err(planned.abandon(ending, stop)),
+        };
     let sandbox = &confined.sandbox;
     let limits = planned.config().limits;
     let frozen = planned.freeze(observer, stop)?;
@@ -71,6 +79,7 @@ pub fn set_up(
         hints,
         notices,
         inputs,
+        _image: image,
         server: None,
         engine: engine.clone(),
         observer: observer.clone(),

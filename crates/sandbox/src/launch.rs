@@ -12,7 +12,7 @@ use s3diode_types::{Context, Error, Result};
 
 use crate::arguments::{Arguments, ID, USER};
 use crate::private::{self, Namespace, Rights, Wanted};
-use crate::view::{INIT, Layout, WORK};
+use crate::view::{Layout, WORK};
 use crate::{Fuse, sys, unused_id};
 
 /// All that is needed to start bubblewrap.
@@ -77,8 +77,10 @@ impl Launch {
         arguments.add(["--disable-userns", "--cap-drop", "ALL"]);
         arguments.add(["--uid", ID, "--gid", ID, "--hostname", USER]);
         arguments.add(["--new-session", "--die-with-parent", "--as-pid-1"]);
+        let init = self.layout.init.clone();
         arguments.file_system(self.layout, self.work_bytes, &self.host_names)?;
-        arguments.add(["--chdir", WORK, "--", INIT]);
+        arguments.add(["--chdir", WORK, "--"]);
+        arguments.command.args(init);
 
         let Arguments { mut command, files } = arguments;
         sys::pass_to(&mut command, files);
@@ -111,6 +113,7 @@ impl Launch {
         bubblewrap: &Path,
         command: &mut Command,
     ) -> Result<(Shown, Option<Fuse>)> {
+        let image = self.layout.image().map(Into::into);
         let Layout {
             system,
             mounts,
@@ -126,6 +129,7 @@ impl Launch {
         }
         let wanted = Wanted {
             sources: wanted_sources,
+            image,
             copies: inputs.clone().map(Into::into),
             scratch: private::scratch_folder(bubblewrap)?,
             owner: unused_id::owner(),
@@ -149,6 +153,11 @@ impl Launch {
                 sys::start_in(command, namespaces);
             }
         } else if unused_id::id().is_some() {
+            if wanted.image.is_some() {
+                let error =
+                    Error::unsupported("root cannot show an image without a mount namespace");
+                return Err(error.help("run s3diode as an ordinary user"));
+            }
             // The copies lie in a folder that only root can enter.
             *inputs = None;
         }

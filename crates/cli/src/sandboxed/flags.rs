@@ -54,6 +54,9 @@ pub struct Mcp {
     /// The Python that runs the code, with its packages
     #[arg(long, value_name = "PATH", default_value = "python3")]
     pub python: PathBuf,
+    /// The Python package's default, which gives way to an image's python3
+    #[arg(long, value_name = "PATH", hide = true, conflicts_with = "python")]
+    pub python_without_image: Option<PathBuf>,
     /// Keep one freeze and one outbox across connections, until `s3diode runs release NAME`
     #[arg(long, value_name = "NAME")]
     pub conversation: Option<Name>,

@@ -19,7 +19,8 @@ use crate::receipt_file::ReceiptFile;
 use crate::signals::Signals;
 
 pub fn mcp(flags: Mcp) -> Result<u8> {
-    let python = OsString::from(expand_tilde(&flags.python));
+    let on_the_host = flags.python_without_image.as_ref().unwrap_or(&flags.python);
+    let mut python = OsString::from(expand_tilde(on_the_host));
     let command = [python.clone()];
     let file = ReceiptFile::open(flags.receipt.as_deref(), &command)?;
     let note_failure = |error: &Error| file.note_failure(&command, error);
@@ -31,6 +32,9 @@ pub fn mcp(flags: Mcp) -> Result<u8> {
         return Err(error.help("name a file"));
     }
 
+    if config.sandbox.image.is_some() {
+        python = expand_tilde(&flags.python).into();
+    }
     config.release_on_close |= flags.release_on_close;
     // Here --timeout is for each command, and the run as a whole has the lifetime.
     let command_timeout = config.limits.timeout;

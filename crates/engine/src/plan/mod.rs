@@ -131,6 +131,11 @@ impl Planned {
         record.add_masked(masked);
     }
 
+    /// The image that a named conversation began with, if this is a later connection.
+    pub fn earlier_image(&self) -> Option<&Image> {
+        self.pending.record().image.as_ref()
+    }
+
     /// Notes the image on the receipt. A named conversation has to keep the image that it began with.
     pub fn note_image(&mut self, image: Option<Image>) -> Result<()> {
         if let Pending::Resumed(run) = &self.pending {

@@ -160,6 +160,22 @@ impl Runs<'_> {
         Ok(freezes)
     }
 
+    /// The digests of the images that open conversations will need again.
+    pub fn images_of_conversations(self) -> Result<Vec<s3diode_types::LabelledDigest>> {
+        let names = self.names();
+        let mut digests = Vec::new();
+        for name in names.all()? {
+            if let Ok(Some(named)) = names.get(&name)
+                && let Ok(record) = read::record(self.engine, &named.run)
+                && is_open(&record)
+                && let Some(image) = &record.image
+            {
+                digests.push(image.digest);
+            }
+        }
+        Ok(digests)
+    }
+
     fn is_open_conversation(self, id: &RunId) -> bool {
         self.record(id).is_ok_and(|record| is_open(&record))
     }

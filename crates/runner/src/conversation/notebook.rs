@@ -8,7 +8,6 @@ use std::io;
 use std::net::Shutdown;
 use std::os::fd::{AsFd, BorrowedFd};
 use std::os::unix::process::ExitStatusExt;
-use std::path::Path;
 use std::process::ExitStatus;
 use std::time::Duration;
 
@@ -43,6 +42,7 @@ pub struct Notebook {
     pub session: Session,
     /// The command line that starts Python with the kernel.
     python: Vec<OsString>,
+    shell: &'static str,
     limits: Limits,
     /// `None` before Python has started, and from its death until the next cell.
     interpreter: Option<Interpreter>,
@@ -53,12 +53,18 @@ pub struct Notebook {
 }
 
 impl Notebook {
-    pub fn new(session: Session, mut python: Vec<OsString>, limits: Limits) -> io::Result<Self> {
+    pub fn new(
+        session: Session,
+        mut python: Vec<OsString>,
+        shell: &'static str,
+        limits: Limits,
+    ) -> io::Result<Self> {
         python.push("-c".into());
         python.push(KERNEL.into());
         Ok(Self {
             session,
             python,
+            shell,
             limits,
             interpreter: None,
             cells: 0,
@@ -179,13 +185,11 @@ impl Notebook {
         cancel: &CancellationToken,
         reply: &mut Reply,
     ) -> io::Result<()> {
-        // The sandbox has the host's `/bin`.
-        let shell = if Path::new("/bin/bash").exists() {
-            "/bin/bash"
-        } else {
-            "/bin/sh"
-        };
-        let words = vec![shell.into(), "-c".into(), OsString::from(&command.code)];
+        let words = vec![
+            self.shell.into(),
+            "-c".into(),
+            OsString::from(&command.code),
+        ];
         // A pipe without a writer reads as empty.
         let (empty_input, writer) = io::pipe()?;
         drop(writer);

@@ -73,7 +73,13 @@ pub fn start(
     };
     let (confined, mut live) = set_up(engine, planned, &[python], observer, stop)?;
     let stopper = confined.sandbox.stopper();
-    let started = start_python(confined.sandbox, confined.command, &live, stop);
+    let started = start_python(
+        confined.sandbox,
+        confined.command,
+        confined.shell,
+        &live,
+        stop,
+    );
     let notebook = match started {
         Ok(notebook) => notebook,
         Err(error) => return Err(live.abandon(error.into(), stop)),
@@ -119,12 +125,13 @@ fn take_name(
 fn start_python(
     sandbox: Sandbox,
     python: Vec<OsString>,
+    shell: &'static str,
     live: &Live,
     stop: &CancellationToken,
 ) -> Result<Notebook> {
     let cannot = || "cannot start the sandbox";
     let session = Session::new(sandbox).context(cannot)?;
-    let mut notebook = Notebook::new(session, python, live.open.limits()).context(cannot)?;
+    let mut notebook = Notebook::new(session, python, shell, live.open.limits()).context(cannot)?;
     notebook.start(stop)?;
     live.open.register_name()?;
     Ok(notebook)

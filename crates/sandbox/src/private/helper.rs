@@ -2,7 +2,7 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
@@ -30,6 +30,11 @@ pub(super) fn ask(wanted: &Wanted) -> io::Result<Namespace> {
         .stderr(Stdio::null());
     if let Some(id) = unused_id::id() {
         command.uid(id).gid(id);
+    }
+    // Root's helper cannot reach an image by its path, so the helper starts in the image's root.
+    let image = wanted.image.as_ref().map(File::open).transpose()?;
+    if let Some(image) = &image {
+        command.current_dir(format!("/proc/self/fd/{}", image.as_raw_fd()));
     }
     let mut helper = command.spawn()?;
     // The command's copy of the socket would keep the channel open if the helper died.

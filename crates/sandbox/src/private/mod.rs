@@ -29,6 +29,8 @@ use crate::sys;
 #[derive(Debug, Serialize, Deserialize)]
 pub struct Wanted {
     pub sources: Vec<(OsString, Rights)>,
+    /// The source that is an image's root, which lies in a folder that only its owner can enter.
+    pub image: Option<OsString>,
     /// The folder to show at `/in` if there is no FUSE.
     pub copies: Option<OsString>,
     /// A folder that a tmpfs may cover in the new namespace, to hold the new mounts.
