@@ -15,7 +15,7 @@ from support.machine import WITH_OVERLAYS
 pytestmark = pytest.mark.both_backends
 
 LOCKS = """
-import fcntl, json, struct
+import contextlib, fcntl, json, struct
 def byte_range(file, command, kind, start):
     answer = fcntl.fcntl(file, command, struct.pack("hhqqi4x", kind, os.SEEK_SET, start, 1, 0))
     return struct.unpack("hhqqi4x", answer)[0]
@@ -23,12 +23,13 @@ def descriptor(path):
     return os.eventfd(0) if path == "eventfd" else os.open(path, os.O_RDONLY)
 def hold(paths, start):
     for file in [descriptor(path) for path in paths]:
-        byte_range(file, fcntl.F_SETLK, fcntl.F_RDLCK, start)
-        byte_range(file, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, start + 1)
-        try:
+        # gVisor refuses locks on some files. The controls check that Linux takes them all.
+        with contextlib.suppress(OSError):
+            byte_range(file, fcntl.F_SETLK, fcntl.F_RDLCK, start)
+        with contextlib.suppress(OSError):
+            byte_range(file, fcntl.F_OFD_SETLK, fcntl.F_RDLCK, start + 1)
+        with contextlib.suppress(OSError):
             fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
-        except OSError:
-            pass
     pause()
 def is_held(file, kind, start):
     try:
@@ -45,7 +46,9 @@ def is_held(file, kind, start):
 def find(paths, start):
     found = [f"{kind} {path}" for path in paths for kind in ("flock", "posix", "ofd")
              if is_held(descriptor(path), kind, start)]
-    print(json.dumps(found + ["/proc/locks"] * (str(start + 1) in open("/proc/locks").read())))
+    if os.path.exists("/proc/locks") and str(start + 1) in open("/proc/locks").read():
+        found.append("/proc/locks")
+    print(json.dumps(found))
 """
 
 
@@ -99,7 +102,8 @@ def test_locks_on_the_systems_files_are_private(host):
 @only_on(["root", "user"])
 def test_locks_on_the_kernels_own_inodes_are_shared_as_the_threat_model_says(host):
     run = [host.binary, "run", "--"]
-    assert "posix eventfd" in locks_seen(host, ["eventfd"], run, run)
+    is_shared = "posix eventfd" in locks_seen(host, ["eventfd"], run, run)
+    assert is_shared == (host.backend == "bubblewrap")
 
 
 @only_on(["user-no-namespace"])

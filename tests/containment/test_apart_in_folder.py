@@ -7,7 +7,7 @@ import textwrap
 
 import pandas as pd
 import pytest
-from support import marker, processes_with, wait_until
+from support import descendants, is_alive, marker, processes_with, wait_until
 from support.apart import LARGE, LONG_AGO, only_on, printed, stat_all
 from support.diode import python
 from support.machine import WITH_COPIES
@@ -121,8 +121,10 @@ def test_killing_s3diode_leaves_no_mount_and_no_process(host):
         pause()
     """
     with host.paused("--in=./data", "--mount=mounted", code=code) as run:
-        assert len(processes_with(note)) >= 3 and host.mounts() == before
+        sandboxed = descendants(run.pid)
+        assert len(sandboxed) >= 4 and host.mounts() == before
         run.kill()
+        wait_until(lambda: not any(map(is_alive, sandboxed)))
         wait_until(lambda: not processes_with(note))
     assert host.mounts() == before
     host("gc")

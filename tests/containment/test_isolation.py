@@ -79,7 +79,7 @@ def test_a_fifo_in_a_mount_is_closed(anyone, landlock):
     anyone.wrapper = [] if landlock else WITHOUT_LANDLOCK
     code = attempt(f"os.write(os.open('{path}', os.O_WRONLY), b'x')")
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb", 0) as reader:
-        if landlock and HAS_LANDLOCK:
+        if (landlock and HAS_LANDLOCK) or anyone.backend == "gvisor":
             assert anyone.run("--mount", "mounted", code=code).stdout == "closed\n"
         else:
             assert "is a FIFO" in anyone.run("--mount", "mounted", code=code, status=125).stderr
@@ -101,7 +101,9 @@ def test_only_the_work_folders_can_be_written(anyone):
                 print("-", end=" ")
     """
     done = anyone.run("--mount", "mounted", command=[*python(code), "copied"])
-    assert done.stdout.split() == ["copied", "new", "new", "new", "new", "null", *"--------"]
+    # gVisor's /dev is in the guest's own memory.
+    in_dev = "new" if anyone.backend == "gvisor" else "-"
+    assert done.stdout.split() == ["copied", "new", "new", "new", "new", "null", *"------", in_dev, "-"]
     assert mounted.read_text() == copied.read_text() == "host"
     assert anyone.host(*python(attempt(f"open('{mounted}', 'w')"))).stdout == "open\n"
 
@@ -141,8 +143,10 @@ def test_a_call_through_a_foreign_abi_kills_the_process(diode):
 
 def test_the_code_has_no_privileges_terminal_or_inherited_descriptors(anyone):
     code = """
+        import ctypes
         status = dict(line.split(":") for line in open("/proc/self/status"))
-        print(int(status["CapEff"], 16) + int(status["CapBnd"], 16) == 0, int(status["NoNewPrivs"]) == 1)
+        no_new_privileges = ctypes.CDLL(None).prctl(39, 0, 0, 0, 0)
+        print(int(status["CapEff"], 16) + int(status["CapBnd"], 16) == 0, no_new_privileges == 1)
         print(len(os.listdir("/proc/self/fd")) == 4, not os.isatty(0))
         print(len([name for name in os.listdir("/proc") if name.isdigit()]) == 2)
         print(open("/proc/self/stat").read().rpartition(")")[2].split()[4] == "0")
@@ -233,6 +237,26 @@ def test_no_name_is_looked_up_outside(anyone):
     anyone.run(command=["getent", "hosts", "marker.invalid"], status=2)
 
 
+def test_the_code_cannot_stop_init_or_read_its_memory(anyone):
+    code = """
+        import signal, time
+        for number in (signal.SIGSTOP, signal.SIGKILL):
+            try:
+                os.kill(os.getppid(), number)
+            except PermissionError:
+                pass
+        time.sleep(0.2)
+        try:
+            open(f"/proc/{os.getppid()}/mem")
+        except OSError:
+            print("closed")
+    """
+    assert anyone.run("--timeout=60s", code=code).stdout == "closed\n"
+    anyone.host("sh", "-c", '"$@"; :', "sh", *python(code), status=-9)
+
+
+# gVisor shows init's environment, which is empty, and the names of its descriptors.
+@pytest.mark.bubblewrap_only
 def test_the_parent_process_is_closed(anyone):
     code = """
         for name in ("environ", "fd/0", "root/usr"):

@@ -7,7 +7,7 @@ import sys
 import textwrap
 
 import pytest
-from support import KEY, SECRET, marker, processes_with, wait_until
+from support import KEY, SECRET, descendants, is_alive, marker, processes_with, wait_until
 from support.diode import python, resume
 
 pytestmark = pytest.mark.both_backends
@@ -261,8 +261,11 @@ def daemon(note):
 def test_fail_closed_the_sandbox_dies_with_its_supervisor_and_nothing_is_lost(anyone):
     note = marker()
     with anyone.paused("--out", "results", code=f"\n        put('results/a', b'kept'){daemon(note)}") as run:
-        wait_until(lambda: processes_with(f"{note}-daemon"))
+        # These are bubblewrap, init, the code and its daemon, and under gVisor some more.
+        sandboxed = descendants(run.pid)
+        assert len(sandboxed) >= 4
         run.kill()
+        wait_until(lambda: not any(map(is_alive, sandboxed)))
         wait_until(lambda: not processes_with(note))
     receipt = anyone.json("runs", "show", anyone.receipt["run"])
     assert (receipt["state"], receipt["reason"], receipt["exit_code"]) == ("held", "crashed", None)

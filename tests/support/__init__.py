@@ -1,5 +1,6 @@
 """Servers, a recording proxy and a driver for the command, for the end-to-end tests."""
 
+import contextlib
 import os
 import re
 import time
@@ -39,6 +40,23 @@ def peak_memory(pid):
     """The most bytes that a child has had in memory so far, or 0 once it has ended."""
     found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
     return int(found[1]) << 10 if found else 0
+
+
+def descendants(pid):
+    """The ids of all processes below `pid`. Under gVisor, no command line shows which are the code's."""
+    found = []
+    for path in Path(f"/proc/{pid}/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            for child in map(int, path.read_text().split()):
+                found += [child, *descendants(child)]
+    return found
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(")")[2].split()[0] != "Z"
+    except OSError:
+        return False
 
 
 def processes_with(word):

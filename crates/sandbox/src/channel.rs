@@ -47,7 +47,10 @@ pub struct Confined;
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
     /// Runs the command of the [`Setup`]. Init answers with [`Ended`], and takes no more requests.
-    Run,
+    Run {
+        /// Standard output and standard error are the same pipe.
+        has_one_output: bool,
+    },
     /// Starts one command of a session, in a process group of its own. Init answers with the
     /// command's pid and pidfd, or with an errno. The guest's init can send no pidfd, so it gets a
     /// socket after the streams, and closes that when the command has ended.
@@ -63,6 +66,8 @@ pub enum Request {
     Edit(Edit),
     /// Asks the guest's init for the [`OpenFiles`].
     OpenFiles,
+    /// Has the guest's init pass on all output that the commands have written, and then answer.
+    Flush,
     /// Has the outer init start gVisor. It comes with the guest's channel and the relay's socket, and
     /// init does not answer.
     StartGuest,

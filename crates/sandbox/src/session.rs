@@ -12,6 +12,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
 use std::thread;
 use std::time::{Duration, Instant};
 
+use serde::de::DeserializeOwned;
+
 use crate::channel::{self, Request, Signal};
 use crate::open_files::OpenFiles;
 use crate::supervise::{SAMPLE_EVERY, pause_after};
@@ -19,6 +21,9 @@ use crate::{Dead, Edit, Editor, Ending, FileId, Sandbox, streams};
 
 /// Init answers at once, unless the code has found a way to starve it.
 const ANSWER_DUE: Duration = Duration::from_secs(60);
+
+/// How long init may leave a request unanswered while the code is past a limit.
+const KILL_DUE: Duration = Duration::from_secs(5);
 
 /// A running sandbox. After an error from any of its methods, it can no longer be used.
 #[derive(Debug)]
@@ -77,7 +82,7 @@ impl Session {
         for stream in streams {
             streams::hand_over(stream);
         }
-        let watched = self.lock();
+        let mut watched = self.lock();
         let channel = watched.sandbox.commands();
         let request = Request::Spawn(command);
         // The process's handle is a pidfd that init sends, or a socket that the guest's init closes.
@@ -90,7 +95,7 @@ impl Session {
         } else {
             channel::send(channel, &request, &streams)?;
         }
-        let (answer, received) = channel::receive_any::<Result<i32, i32>>(channel)?;
+        let (answer, received) = watched.answer::<Result<i32, i32>>()?;
         descriptors.extend(received);
         match answer {
             Ok(pid) => {
@@ -110,29 +115,32 @@ impl Session {
     /// Blocks until the command has ended, for at most a minute.
     pub fn wait(&self, process: &Process) -> io::Result<ExitStatus> {
         channel::is_readable(process, Some(ANSWER_DUE))?;
-        let watched = self.lock();
-        let channel = watched.sandbox.commands();
-        channel::send(channel, &Request::Wait(process.pid), &[])?;
-        let (status, []) = channel::receive::<Option<i32>, 0>(channel)?;
+        let status: Option<i32> = self.lock().ask(&Request::Wait(process.pid))?;
         match status {
             Some(raw) => Ok(ExitStatus::from_raw(raw)),
             None => Err(io::ErrorKind::TimedOut.into()),
         }
     }
 
+    /// Returns once all that the commands have written to their streams can be read on the host.
+    pub fn flush(&self) -> io::Result<()> {
+        let mut watched = self.lock();
+        if watched.sandbox.guest.is_none() {
+            return Ok(());
+        }
+        watched.ask(&Request::Flush)
+    }
+
     pub fn files_open_for_writing(&self) -> BTreeSet<FileId> {
-        let sandbox = &self.lock().sandbox;
-        let Some(guest) = &sandbox.guest else {
-            return sandbox.meter.files_open_for_writing();
-        };
-        let answer = channel::send(&guest.channel, &Request::OpenFiles, &[])
-            .and_then(|()| channel::receive::<OpenFiles, 0>(&guest.channel));
-        match answer {
-            Ok((files, [])) => sandbox.identify(files),
+        let mut watched = self.lock();
+        if watched.sandbox.guest.is_none() {
+            return watched.sandbox.meter.files_open_for_writing();
+        }
+        match watched.ask::<OpenFiles>(&Request::OpenFiles) {
+            Ok(files) => watched.sandbox.identify(files),
             Err(_) => {
-                // The conversation must not end as if no file were open, so its sandbox dies first.
-                sandbox.stopper().stop();
-                let _ = channel::is_readable(&sandbox.channel, Some(ANSWER_DUE));
+                // The conversation must not end in good order as if no file were open.
+                let _ = watched.sandbox.end();
                 BTreeSet::new()
             }
         }
@@ -165,13 +173,35 @@ impl Editor for Session {
 }
 
 impl Watched {
-    /// Kills every process but init if the code is past a limit.
-    fn enforce_limits(&mut self) -> io::Result<()> {
-        if let Some(excess) = self.sandbox.excess(0)? {
-            self.excess = Some(excess);
-            channel::send(self.sandbox.commands(), &Request::KillAll, &[])?;
+    fn ask<T: DeserializeOwned>(&mut self, request: &Request) -> io::Result<T> {
+        channel::send(self.sandbox.commands(), request, &[])?;
+        let (answer, _no_descriptors) = self.answer()?;
+        Ok(answer)
+    }
+
+    /// Waits for init's answer. The code can slow init down, so the limits are enforced meanwhile.
+    fn answer<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<OwnedFd>)> {
+        let mut due = Instant::now() + ANSWER_DUE;
+        while !channel::is_readable(self.sandbox.commands(), Some(SAMPLE_EVERY))? {
+            if self.enforce_limits()? {
+                due = due.min(Instant::now() + KILL_DUE);
+            }
+            if Instant::now() > due {
+                self.sandbox.stopper().stop();
+                return Err(io::ErrorKind::TimedOut.into());
+            }
         }
-        Ok(())
+        channel::receive_any(self.sandbox.commands())
+    }
+
+    /// Kills every process but init if the code is past a limit, and returns whether it was.
+    fn enforce_limits(&mut self) -> io::Result<bool> {
+        let Some(excess) = self.sandbox.excess(0)? else {
+            return Ok(false);
+        };
+        self.excess = Some(excess);
+        channel::send(self.sandbox.commands(), &Request::KillAll, &[])?;
+        Ok(true)
     }
 }
 

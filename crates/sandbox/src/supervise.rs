@@ -24,7 +24,7 @@ use crate::launch::{Launch, Shown};
 use crate::open_files::OpenFiles;
 use crate::streams::Pump;
 use crate::usage::Meter;
-use crate::view::{HOME, INIT, TMP, WORK};
+use crate::view::{HOME, TMP, WORK};
 use crate::{Edit, Editor, FileId, Folder, Fuse, Limits, Spec, Streams, edit};
 
 pub(crate) const SAMPLE_EVERY: Duration = Duration::from_millis(50);
@@ -122,7 +122,7 @@ impl Sandbox {
             spec.backend == Backend::Gvisor || kernel.guards_fifos(),
         )?;
         if spec.backend == Backend::Gvisor {
-            gvisor::add_to_layout(&mut layout, gvisor::runsc()?, &[INIT.into()]);
+            gvisor::add_to_layout(&mut layout)?;
         }
         let has_out = layout.has_out;
         let setup = Setup {
@@ -251,12 +251,13 @@ impl Sandbox {
 
     /// Runs the command, and blocks until every process is dead.
     pub fn run(mut self, streams: Streams) -> Result<Finished> {
+        let has_one_output = streams.stderr.is_none();
         let (ends, pumps) = streams
             .connect()
             .context(|| "cannot make the command's streams")?;
         let started = channel::send(
             self.commands(),
-            &Request::Run,
+            &Request::Run { has_one_output },
             &ends.each_ref().map(AsFd::as_fd),
         );
         drop(ends);

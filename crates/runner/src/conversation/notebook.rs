@@ -114,6 +114,7 @@ impl Notebook {
             }
             reply.notices.insert(0, notice);
         }
+        self.session.flush()?;
         reply.stdout = self.stdout.take(&mut reply.truncated);
         reply.stderr = self.stderr.take(&mut reply.truncated);
         if reply.timed_out || cancel.is_cancelled() || reply.exit_code.is_some_and(reports_a_kill) {

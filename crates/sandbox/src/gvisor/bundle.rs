@@ -1,13 +1,15 @@
 //! What runsc is told to run: its options, and the container's specification.
 
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::Command;
 
+use s3diode_types::Result;
 use serde_json::{Value, json};
 
+use super::runsc::{refuse_dynamic, runsc};
+
 use crate::arguments::USER;
-use crate::view::{Layout, OUT, SHARED_MEMORY, TMP};
+use crate::view::{Layout, OUT, SHARED_MEMORY, TMP, WORK};
 
 /// The folder of the bubblewrap sandbox that holds runsc and its files. The guest sees it as empty.
 const BUNDLE: &str = "/.s3diode/gvisor";
@@ -17,12 +19,17 @@ pub const STATE: &str = "/.s3diode/gvisor/state";
 /// The argument that tells init that it is the guest's.
 pub const GUEST_ARGUMENT: &str = "guest";
 
-/// Adds runsc and the specification to the sandbox's files. `init` is init's command line.
-pub fn add_to_layout(layout: &mut Layout, runsc: PathBuf, init: &[OsString]) {
-    let specification = specification(layout, init).to_string();
+/// Adds runsc and the specification to the sandbox's files.
+pub fn add_to_layout(layout: &mut Layout) -> Result<()> {
+    let runsc = runsc()?;
+    if layout.image().is_some() {
+        refuse_dynamic(&runsc)?;
+    }
+    let specification = specification(layout).to_string();
     layout.mounts.push((runsc, RUNSC.into()));
     let path = Path::new(BUNDLE).join("config.json");
     layout.texts.push((path, specification));
+    Ok(())
 }
 
 /// runsc's command line inside the bubblewrap sandbox.
@@ -44,19 +51,18 @@ pub fn command() -> Command {
         "--file-access-mounts=shared",
     ]);
     command.args(["--root", STATE, "run", "--bundle", BUNDLE, "s3diode"]);
-    command.env_clear().current_dir("/");
+    // Without TZ, runsc would read the time zone from a file that an image may have chosen.
+    command.env_clear().env("TZ", "").current_dir("/");
     command
 }
 
-fn specification(layout: &Layout, init: &[OsString]) -> Value {
+fn specification(layout: &Layout) -> Value {
+    let init = &layout.init;
     let mut arguments: Vec<String> = init.iter().map(|word| word.display().to_string()).collect();
     arguments.push(GUEST_ARGUMENT.to_owned());
 
     let mut mounts = vec![
         json!({"destination": "/proc", "type": "proc", "source": "proc"}),
-        // gVisor fills this folder with devices of its own, which a read-only mount would close. So
-        // the folder belongs to another user.
-        json!({"destination": "/dev", "type": "tmpfs", "source": "tmpfs", "options": ["uid=1", "mode=755"]}),
         json!({"destination": BUNDLE, "type": "tmpfs", "source": "tmpfs", "options": ["ro"]}),
         writable_folder(TMP),
         writable_folder(SHARED_MEMORY),
@@ -79,7 +85,7 @@ fn specification(layout: &Layout, init: &[OsString]) -> Value {
         "mounts": mounts,
         "process": {
             "args": arguments,
-            "cwd": "/",
+            "cwd": WORK,
             "user": {"uid": 0, "gid": 0},
             "noNewPrivileges": true,
             "capabilities": {

@@ -5,12 +5,13 @@ use std::io::{self, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
+use std::sync::atomic::Ordering;
 
 use rustix::process::{DumpableBehavior, Uid};
 use rustix::thread::CapabilitySet;
 use s3diode_types::{Context, Result};
 
-use super::relay;
+use super::{outputs, relay};
 use crate::arguments::ID;
 use crate::channel::{self, Confined, Setup};
 use crate::inside::{commands, listen, seccomp};
@@ -74,7 +75,8 @@ async fn count_tasks(most: u64, mut alarm: UnixStream) -> io::Result<()> {
     loop {
         tokio::time::sleep(SAMPLE_EVERY).await;
         let tasks = u64::from(rustix::system::sysinfo().procs);
-        let is_over = tasks.saturating_sub(OWN_THREADS) > most;
+        let own = OWN_THREADS + outputs::THREADS.load(Ordering::SeqCst);
+        let is_over = tasks.saturating_sub(own) > most;
         if is_over && !was_over {
             alarm.write_all(&[1])?;
         }

@@ -12,12 +12,13 @@
 //!
 //! A descriptor can be sent into the guest, and never out of it. So the outer init still makes the
 //! gateway's socket and changes files for the host, and the guest's init only starts commands.
-//! That init keeps no descriptor of the host but sockets. gVisor would let the code open any other
-//! kind again through `/proc/1/fd`.
+//! Beside the commands' output streams, that init keeps no descriptor of the host but sockets. gVisor
+//! would let the code open any other kind again through `/proc/1/fd`.
 
 mod bundle;
 mod guest;
 mod inside;
+mod outputs;
 mod outside;
 mod relay;
 mod runsc;
@@ -25,6 +26,7 @@ mod runsc;
 pub(crate) use self::bundle::{GUEST_ARGUMENT, STATE, add_to_layout};
 pub(crate) use self::guest::Guest;
 pub(crate) use self::inside::init as guest_init;
+pub(crate) use self::outputs::Outputs;
 pub(crate) use self::outside::serve as serve_outside;
 pub(crate) use self::runsc::{explain, host_tasks};
 pub use self::runsc::{runsc, runsc_version};

@@ -1,5 +1,8 @@
 //! Finding gVisor's program, and what to change when it does not start.
 
+use std::fs::File;
+use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -52,6 +55,44 @@ pub fn runsc_version(path: &Path) -> Result<String> {
         .context(|| format!("cannot run {}", path.display()))?;
     let printed = String::from_utf8_lossy(&output.stdout);
     Ok(printed.lines().next().unwrap_or_default().to_owned())
+}
+
+/// runsc starts among an image's files and on the host's kernel. If it needed a loader, the image's
+/// own would run there.
+pub fn refuse_dynamic(path: &Path) -> Result<()> {
+    if is_static(path).context(|| format!("cannot read {}", path.display()))? {
+        return Ok(());
+    }
+    let message = format!(
+        "{} is not a static program, so it cannot be used with an image",
+        path.display()
+    );
+    Err(Error::unsupported(message)
+        .help("use a build of runsc from gVisor's releases or from Debian"))
+}
+
+/// Whether the file is a 64-bit ELF program that names no loader. elf(5) has the offsets.
+fn is_static(path: &Path) -> io::Result<bool> {
+    let file = File::open(path)?;
+    if &read_at(&file, 0)? != b"\x7fELF\x02" {
+        return Ok(false);
+    }
+    let table = u64::from_ne_bytes(read_at(&file, 32)?);
+    let entry_bytes = u16::from_ne_bytes(read_at(&file, 54)?);
+    let entries = u16::from_ne_bytes(read_at(&file, 56)?);
+    for index in 0..u64::from(entries) {
+        let offset = table.saturating_add(index * u64::from(entry_bytes));
+        if u32::from_ne_bytes(read_at(&file, offset)?) == libc::PT_INTERP {
+            return Ok(false);
+        }
+    }
+    Ok(true)
+}
+
+fn read_at<const N: usize>(file: &File, offset: u64) -> io::Result<[u8; N]> {
+    let mut bytes = [0; N];
+    file.read_exact_at(&mut bytes, offset)?;
+    Ok(bytes)
 }
 
 /// The error for a guest that ended before it was confined, with what runsc `said`.

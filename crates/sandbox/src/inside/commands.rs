@@ -15,6 +15,7 @@ use s3diode_types::{Backend, Error, Result};
 use super::background;
 use crate::arguments::ID;
 use crate::channel::{self, Ended, Request, Setup, Signal};
+use crate::gvisor::Outputs;
 use crate::open_files::OpenFiles;
 use crate::view::WORK;
 
@@ -35,6 +36,8 @@ enum Status {
 /// Answers the supervisor's requests until the channel closes, or the one command of a job ends.
 pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
     let mut statuses = Statuses::new();
+    // Only the guest's init has any.
+    let mut outputs = Outputs::default();
     loop {
         let has_request = channel::is_readable(supervisor, Some(REAP_EVERY))?;
         reap(&mut statuses);
@@ -43,8 +46,10 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
         }
         let (request, mut streams) = channel::receive_any(supervisor)?;
         match request {
-            Request::Run => {
+            Request::Run { has_one_output } => {
+                let streams = standard_streams(setup, streams, has_one_output, &mut outputs)?;
                 let ended = run(command(setup, &setup.command, streams)?, setup)?;
+                outputs.flush();
                 channel::send(supervisor, &ended, &[])?;
                 // Init waits here, so that the supervisor can measure the sandbox before ending it.
                 let _count = supervisor.read(&mut [0])?;
@@ -55,6 +60,7 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
                     Backend::Bubblewrap => None,
                     Backend::Gvisor => streams.pop(),
                 };
+                let streams = standard_streams(setup, streams, false, &mut outputs)?;
                 let command = command(setup, &words, streams)?;
                 spawn_and_answer(supervisor, command, end_notice, &mut statuses)?;
             }
@@ -75,6 +81,10 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
             Request::OpenFiles => {
                 let files = OpenFiles::find(setup.backend, setup.has_out)?;
                 channel::send(supervisor, &files, &[])?;
+            }
+            Request::Flush => {
+                outputs.flush();
+                channel::send(supervisor, &(), &[])?;
             }
             Request::StartGuest => return Err(Error::bug("a guest without gVisor")),
         }
@@ -142,11 +152,31 @@ fn signal_group(pid: i32, signal: Signal) -> Result<()> {
     Ok(())
 }
 
-fn command(setup: &Setup, words: &[OsString], streams: Vec<OwnedFd>) -> Result<Command> {
+/// A command's standard input, output and error, from the descriptors that the supervisor has sent.
+fn standard_streams(
+    setup: &Setup,
+    descriptors: Vec<OwnedFd>,
+    has_one_output: bool,
+    outputs: &mut Outputs,
+) -> Result<[OwnedFd; 3]> {
+    let [stdin, stdout, stderr] = channel::exactly(descriptors)?;
+    if setup.backend == Backend::Bubblewrap {
+        return Ok([stdin, stdout, stderr]);
+    }
+    let stdout = outputs.add(stdout)?;
+    let stderr = if has_one_output {
+        stdout.try_clone()?
+    } else {
+        outputs.add(stderr)?
+    };
+    Ok([stdin, stdout, stderr])
+}
+
+fn command(setup: &Setup, words: &[OsString], streams: [OwnedFd; 3]) -> Result<Command> {
     let Some((program, arguments)) = words.split_first() else {
         return Err(Error::bug("an empty command"));
     };
-    let [stdin, stdout, stderr] = channel::exactly(streams)?;
+    let [stdin, stdout, stderr] = streams;
     let mut command = Command::new(program);
     command.args(arguments);
     command.env_clear().envs(setup.environment.iter().cloned());

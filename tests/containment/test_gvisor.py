@@ -1,0 +1,176 @@
+"""What only `--isolation gvisor` does. The other files here run their tests on both back ends."""
+
+import json
+import os
+import platform
+import shutil
+import subprocess
+
+import pytest
+import s3diode
+from support import PYTHON, RUNSC, descendants, marker
+from support.diode import python
+from support.images import Image, python_layer, shell_layer
+
+pytestmark = pytest.mark.skipif(not RUNSC.exists(), reason="runsc is not installed")
+
+GVISOR = "--isolation=gvisor"
+
+
+@pytest.fixture
+def sandbox(diode, monkeypatch):
+    for name, value in {**diode.env, "S3DIODE_BINARY": diode.binary}.items():
+        monkeypatch.setenv(name, value)
+    monkeypatch.chdir(diode.cwd)
+    return lambda **options: s3diode.Sandbox(**{"isolation": "gvisor", "python": PYTHON, **options})
+
+
+def test_another_kernel_answers_and_the_receipt_says_so(anyone):
+    assert anyone.run(GVISOR, command=["uname", "-r"]).stdout != platform.release() + "\n"
+    assert anyone.receipt["isolation"] == "gvisor"
+    assert "gVisor" in anyone("runs", "show", "last").stdout
+    assert anyone.run(command=["uname", "-r"]).stdout == platform.release() + "\n"
+    assert anyone.receipt["isolation"] == "bubblewrap"
+
+
+def test_no_process_of_the_host_runs_the_codes_program(diode):
+    def programs(*flags):
+        with diode.paused(*flags, code="pause()") as run:
+            paths = [f"/proc/{pid}/exe" for pid in descendants(run.pid)]
+            return {os.readlink(path) for path in paths if os.path.exists(path)}
+
+    assert not any("python" in program for program in programs(GVISOR))
+    assert any("python" in program for program in programs())
+
+
+def test_the_configuration_can_ask_for_it(diode):
+    diode.write("s3diode.toml", 'isolation = "gVisor"')
+    diode.run("--config=s3diode.toml")
+    assert diode.receipt["isolation"] == "gvisor"
+    assert "use one of: bubblewrap, gvisor" in diode.run("--isolation=docker", status=125).stderr
+
+
+@pytest.mark.parametrize(
+    ("script", "cause"),
+    [
+        (None, "S3DIODE_RUNSC"),
+        ("exit 0", "gVisor did not start"),
+        ("echo flag provided but not defined: -host-uds >&2; exit 2", "20240729 or later"),
+    ],
+)
+def test_asking_for_it_never_falls_back(anyone, bucket, proxy, script, cause):
+    bucket.put("in/a", b"input")
+    fake = anyone.cwd / "runsc"
+    if script:
+        anyone.write("runsc", f"#!/bin/sh\n{script}\n", 0o755)
+    anyone.env["S3DIODE_RUNSC"] = str(fake)
+    done = anyone.run(GVISOR, f"--in={bucket}/in/", command=["echo", "ran"], status=125)
+    assert done.stdout == "" and cause in done.stderr
+    assert proxy.requests == []
+
+    [check] = [check for check in anyone.json("doctor", status=None)["checks"] if check["name"] == "gvisor"]
+    assert check["status"] == "warning" and check["help"]
+
+
+def test_doctor_reports_it(anyone):
+    [check] = [check for check in anyone.json("doctor", status=None)["checks"] if check["name"] == "gvisor"]
+    assert check["status"] == "ok" and "runsc version" in check["detail"]
+
+
+def test_the_code_cannot_reach_runsc_or_inits_sockets(anyone):
+    code = """
+        print(os.listdir("/.s3diode/gvisor"))
+        for number in os.listdir("/proc/1/fd"):
+            path = f"/proc/1/fd/{number}"
+            try:
+                opened = os.open(path, os.O_RDWR | os.O_NONBLOCK)
+            except OSError:
+                continue
+            import stat
+            assert not stat.S_ISSOCK(os.fstat(opened).st_mode), path
+    """
+    assert anyone.run(GVISOR, code=code).stdout == "[]\n"
+
+
+def test_output_is_whole_and_in_order_however_slowly_it_is_read(diode):
+    code = """
+        for number in range(40):
+            print(str(number) * 100_000, file=(sys.stdout, sys.stderr)[number % 2])
+        os.system("echo last > /dev/stdout")
+    """
+    expected = "".join(str(number) * 100_000 + "\n" for number in range(40)) + "last\n"
+    assert diode.run(GVISOR, "--quiet", code=code, stderr=subprocess.STDOUT).stdout == expected
+
+
+def test_large_bodies_pass_the_relay_whole_in_both_directions(diode):
+    code = """
+        import concurrent.futures, random
+        def there_and_back(number):
+            body = random.Random(number).randbytes(3_000_000)
+            put(f"results/{number}", body)
+            assert s3("GET", f"results/{number}").body == body
+        with concurrent.futures.ThreadPoolExecutor(8) as pool:
+            list(pool.map(there_and_back, range(16)))
+    """
+    diode.run(GVISOR, "--out=results", code=code)
+    assert [len(body) for body in diode.files("results").values()] == [3_000_000] * 16
+
+
+def test_threads_count_towards_the_limit_on_processes(diode):
+    code = """
+        import threading, time
+        for _ in range(int(sys.argv[1])):
+            threading.Thread(target=time.sleep, args=(int(sys.argv[2]),)).start()
+    """
+    diode.run(GVISOR, "--max-processes=20", command=[*python(code), "19", "1"])
+    done = diode.run(GVISOR, "--max-processes=20", command=[*python(code), "20", "60"], status=137)
+    assert "--max-processes" in done.stderr
+
+
+def test_memory_that_no_process_maps_counts_too(diode):
+    fill = "head -c 400000000 /dev/zero > /dev/filler; sleep 60"
+    assert (
+        "--max-memory"
+        in diode.run(GVISOR, "--max-memory=200MiB", command=["sh", "-c", fill], status=137).stderr
+    )
+
+
+def test_a_file_that_a_killed_process_was_writing_is_not_released(diode):
+    script = "cd results; echo whole > whole; (echo half; sleep 60) > half & sleep 0.3"
+    diode.run(GVISOR, "--out=results", command=["sh", "-c", script], status=123)
+    cut_short = {output["url"]: output.get("cut_short", False) for output in diode.receipt["outputs"]}
+    assert cut_short == {"s3://results/half": True, "s3://results/whole": False}
+
+
+def test_a_conversation_keeps_its_variables_and_survives_its_limits(diode, sandbox):
+    diode.write("data/a", "input")
+    with sandbox(inputs="./data", outputs="./results", limits={"max_memory": "400MiB"}) as box:
+        box.run_python("kept = open('/in/data/a').read()").check()
+        assert box.run_python("print('x' * 5); kept").stdout == "xxxxx\n"
+        assert box.run_shell("echo out; echo err >&2; exit 3").exit_code == 3
+        assert box.run_python("import time; time.sleep(60)", timeout=1).timed_out
+        assert box.run_python("kept").value == "'input'"
+        assert box.run_python("held = [b'x' * (1 << 20) + b'y' * n for n in range(2000)]").variables_lost
+        box.run_shell("echo done > results/b").check()
+    assert diode.files("results") == {"b": b"done\n"}
+
+
+def test_a_named_conversation_keeps_its_isolation(sandbox):
+    with sandbox(conversation="chat") as box:
+        box.run_python("1").check()
+    with pytest.raises(s3diode.StartError, match="began with other isolation"):
+        with sandbox(conversation="chat", isolation="bubblewrap") as box:
+            box.run_python("1")
+
+
+def test_it_runs_an_image_and_refuses_a_runsc_that_the_image_would_load(anyone):
+    note = marker()
+    Image(shell_layer(), python_layer()).layout(anyone.cwd / "image")
+    flags = [GVISOR, "--image=./image", "--out=results"]
+    code = f"import json, os; open('results/a', 'w').write('{note}'); print(json.dumps(os.uname().release))"
+    done = anyone.run(*flags, command=["python3", "-c", code])
+    assert json.loads(done.stdout) != platform.release()
+    assert anyone.files("results") == {"a": note.encode()}
+
+    anyone.env["S3DIODE_RUNSC"] = shutil.copy("/usr/bin/true", anyone.cwd / "runsc")
+    assert "not a static program" in anyone.run(*flags, command=["python3"], status=125).stderr
