@@ -74,3 +74,47 @@ def test_a_process_that_writes_one_file_after_another_leaves_no_half_file_unmark
         outputs = diode.receipt["outputs"]
         assert len(outputs) == 20 and len(cut_short(diode.receipt)) <= 1
         assert all(output["bytes"] == len("halfwhole") or output.get("cut_short") for output in outputs)
+
+
+def test_a_log_is_whole_although_tee_has_yet_to_open_it(diode):
+    for _ in range(6):
+        diode.run(OUT, "--overwrite", command=bash("exec > >(tee /out/log); echo hi"))
+        assert diode.files("results") == {"log": b"hi\n"}
+        (diode.cwd / "results/log").unlink()
+
+
+def test_the_wait_for_background_processes_is_no_timeout(diode):
+    done = diode.run(OUT, "--timeout=2s", command=bash("printf x >/out/a; sleep 999 >/tmp/log 2>&1 &"))
+    assert diode.files("results") == {"a": b"x"}
+    assert "background processes outlived the command" in done.stderr
+
+
+UPLOADS = {
+    "half a PUT": """
+        connection = http.client.HTTPConnection(*ADDRESS)
+        connection.putrequest("PUT", "/results/big")
+        connection.putheader("Content-Length", "10")
+        connection.putheader("Expect", "100-continue")
+        connection.endheaders()
+        assert b"100" in connection.sock.recv(100)
+        connection.send(b"half")
+    """,
+    "an upload in parts": """
+        assert s3("POST", "results/big?uploads").status == 200
+    """,
+}
+
+
+@pytest.mark.parametrize("upload", UPLOADS)
+def test_an_upload_that_a_background_process_has_begun_holds_the_run(diode, upload):
+    begin = f"\n        put('results/whole'){UPLOADS[upload]}"
+    linger = "\n        if os.fork() == 0: import time; time.sleep(999)"
+    diode.run(OUT, code=begin + linger, status=123)
+    [denial] = diode.receipt["denied_requests"]["requests"]
+    assert denial["url"] == "s3://results/big" and "still uploading" in denial["reason"]
+    diode("runs", "release", "last", status=123)
+    assert diode.files("results") == {}
+
+    # Code that gives an upload up leaves no object on S3 either.
+    assert "background" not in diode.run(OUT, code=begin).stderr
+    assert diode.files("results") == {"whole": b"x"}

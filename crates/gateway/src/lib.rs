@@ -26,6 +26,7 @@ mod scope;
 mod sendfile;
 mod server;
 mod small;
+mod unfinished;
 mod whole_checksum;
 mod write;
 
@@ -76,6 +77,7 @@ pub struct Gateway {
     small: Arc<SmallInputs>,
     outbox: Outbox,
     uploads: Uploads,
+    puts: unfinished::Puts,
     journal: Journal,
     /// A request holds a permit while its XML body is in memory.
     documents: Semaphore,
@@ -101,6 +103,7 @@ impl Gateway {
             small: Arc::default(),
             outbox,
             uploads: Uploads::default(),
+            puts: unfinished::Puts::default(),
             journal: Journal::default(),
             documents: Semaphore::new(DOCUMENTS_AT_ONCE),
             started: now(),
@@ -167,6 +170,10 @@ impl Gateway {
             Err(error) => return response::error(&error, &target),
         };
         let name = operation.name();
+        let mut _under_way = None;
+        if request.method == http::Method::PUT {
+            _under_way = Some(self.puts.begin(&target));
+        }
         match self.perform(operation, &target, body).await {
             Ok(response) => response,
             Err(failure) => {

@@ -66,6 +66,10 @@ impl Uploads {
         locked(&self.open)
     }
 
+    pub fn open_paths(&self) -> Vec<String> {
+        self.lock().keys().map(|key| key.path.clone()).collect()
+    }
+
     /// Calls `visit` with an open upload, under the mutex.
     fn with<T>(
         &self,

@@ -1,6 +1,7 @@
 //! Whether a sandbox can work on this machine, found out by trying.
 
 use std::io;
+use std::time::Duration;
 
 use s3diode_config::Limits;
 use s3diode_engine::Engine;
@@ -131,7 +132,7 @@ fn try_sandbox(backend: Backend, inputs: Option<&InputFolder>) -> Result<Shown> 
     };
     let (sandbox, _listener) = start_sandbox(spec, inputs)?;
     let shown = sandbox.shown();
-    match sandbox.run(streams)?.ending {
+    match sandbox.run(streams, Duration::MAX, || ())?.ending {
         Ending::Exited(status) if status.success() => Ok(shown),
         other => {
             let error = Error::unsupported(format!("`true` did not succeed in it: {other:?}"));

@@ -1,5 +1,6 @@
 //! One command from start to end: plan, confine, freeze, execute, seal, and release or hold.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
@@ -13,7 +14,7 @@ use s3diode_engine::{
     Step,
 };
 use s3diode_sandbox::{Finished, Sandbox, Streams};
-use s3diode_types::{Error, Result, Size, Span};
+use s3diode_types::{Error, Result, S3Url, Size, Span};
 use tokio::time::timeout;
 
 use crate::confine::{Confined, not_started, program_of};
@@ -37,6 +38,8 @@ pub struct Job {
 struct Ran {
     finished: Finished,
     has_timed_out: bool,
+    /// The objects that background processes were uploading when they were killed.
+    broken_off: BTreeSet<S3Url>,
 }
 
 /// Runs a job. `on_start` gets the first receipt, and can stop the run before it does anything.
@@ -99,7 +102,11 @@ fn carry_out(
         Ok(ran) => {
             let ending = ending_of(&ran, &program_of(&job.command), &limits);
             let ending = ending.unless_interrupted(stop);
+            if ran.finished.had_lingering_processes {
+                observer.notice("background processes outlived the command and were killed; have it wait for work that it needs");
+            }
             let activity = Activity {
+                broken_off: ran.broken_off,
                 orphaned: ran.finished.orphaned_files.clone(),
                 ..Activity::default()
             };
@@ -142,8 +149,8 @@ fn execute(
 ) -> Result<Ran> {
     // The clock has a task of its own, so that a slow disk cannot hold it up.
     let has_timed_out = Arc::new(AtomicBool::new(false));
+    let time_allowed = live.open.limits().timeout;
     let clock = tokio::spawn({
-        let time_allowed = live.open.limits().timeout;
         let has_timed_out = has_timed_out.clone();
         let stopper = sandbox.stopper();
         let stop = stop.clone();
@@ -155,7 +162,15 @@ fn execute(
         }
     });
 
-    let mut running = tokio::task::spawn_blocking(move || sandbox.run(streams));
+    let gateway = live.open.gateway().clone();
+    let mut running = tokio::task::spawn_blocking(move || {
+        let mut uploading = BTreeSet::new();
+        let finished = sandbox.run(streams, time_allowed, || {
+            uploading = gateway.arriving_objects();
+            uploading.append(&mut gateway.objects_with_open_uploads());
+        });
+        (finished, uploading)
+    });
     let joined = loop {
         match engine.block_on(timeout(CHECKPOINT_EVERY, &mut running)) {
             Ok(joined) => break joined,
@@ -163,8 +178,15 @@ fn execute(
         }
     };
     clock.abort();
+    let (finished, mut broken_off) = joined.map_err(Error::bug)?;
+    let finished = finished?;
+    // If no process was left, the code has given these uploads up, and S3 would not have them either.
+    if !finished.had_lingering_processes {
+        broken_off.clear();
+    }
     Ok(Ran {
-        finished: joined.map_err(Error::bug)??,
+        finished,
+        broken_off,
         has_timed_out: has_timed_out.load(Ordering::SeqCst),
     })
 }

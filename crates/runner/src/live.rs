@@ -171,6 +171,13 @@ impl Live {
                 report.left_out += 1;
             }
         }
+        for url in &activity.broken_off {
+            let why = format!(
+                "{url} is left out: a background process was still uploading it, and was killed"
+            );
+            gateway.deny_file(url, why);
+            report.left_out += 1;
+        }
         let store = self.engine.work_files();
         if let Err(error) = files.work.keep(store, self.open.id(), &mut report) {
             let notice = format!("the work files are not kept: {error}");

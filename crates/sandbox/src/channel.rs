@@ -50,6 +50,8 @@ pub enum Request {
     Run {
         /// Standard output and standard error are the same pipe.
         has_one_output: bool,
+        /// The supervisor ends the sandbox after this long.
+        time_allowed: Duration,
     },
     /// Starts one command of a session, in a process group of its own. Init answers with the
     /// command's pid and pidfd, or with an errno. The guest's init can send no pidfd, so it gets a
@@ -91,14 +93,16 @@ pub enum Signal {
 /// Init's last message.
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Ended {
-    Exited {
-        status: i32,
-        /// The files that background processes have open for writing. Those processes are paused.
-        open_files: OpenFiles,
-    },
-    NotStarted {
-        errno: i32,
-    },
+    Exited { status: i32, lingering: Lingering },
+    NotStarted { errno: i32 },
+}
+
+/// The background processes that have outlived a job's command. They are paused.
+#[derive(Debug, Serialize, Deserialize)]
+pub struct Lingering {
+    pub has_processes: bool,
+    /// The files that they have open for writing.
+    pub open_files: OpenFiles,
 }
 
 /// Sends the message's length together with the descriptors, and then the message as JSON.

@@ -17,7 +17,7 @@ use rustix::process::{Resource, Rlimit, Signal};
 use s3diode_types::{Backend, Context, Error, Result};
 
 use crate::arguments::USER;
-use crate::channel::{self, Confined, Ended, Request, Setup, is_readable};
+use crate::channel::{self, Confined, Ended, Lingering, Request, Setup, is_readable};
 use crate::diagnose::{self, Kernel};
 use crate::gvisor::{self, Guest};
 use crate::launch::{Launch, Shown};
@@ -82,6 +82,8 @@ pub struct Finished {
     /// The files that background processes had open for writing when they were killed. It is empty
     /// unless the command ended by itself.
     pub orphaned_files: BTreeSet<FileId>,
+    /// The command ended by itself, and background processes had to be killed.
+    pub had_lingering_processes: bool,
     pumps: Vec<Pump>,
 }
 
@@ -249,23 +251,39 @@ impl Sandbox {
         self.init.clone()
     }
 
-    /// Runs the command, and blocks until every process is dead.
-    pub fn run(mut self, streams: Streams) -> Result<Finished> {
+    /// Runs the command, and blocks until every process is dead. The caller stops the sandbox after
+    /// `time_allowed`. `before_kill` is called while background processes are paused and still alive.
+    pub fn run(
+        mut self,
+        streams: Streams,
+        time_allowed: Duration,
+        before_kill: impl FnOnce(),
+    ) -> Result<Finished> {
         let has_one_output = streams.stderr.is_none();
         let (ends, pumps) = streams
             .connect()
             .context(|| "cannot make the command's streams")?;
         let started = channel::send(
             self.commands(),
-            &Request::Run { has_one_output },
+            &Request::Run {
+                has_one_output,
+                time_allowed,
+            },
             &ends.each_ref().map(AsFd::as_fd),
         );
         drop(ends);
-        let (ending, orphaned_files) = match started {
+        let (ending, lingering) = match started {
             Ok(()) => self.watch().context(|| "cannot watch the sandbox")?,
             // Init has gone, so something has stopped the sandbox already.
-            Err(_) => (Ending::Stopped, BTreeSet::new()),
+            Err(_) => (Ending::Stopped, None),
         };
+        let mut orphaned_files = BTreeSet::new();
+        let mut had_lingering_processes = false;
+        if let Some(lingering) = lingering {
+            orphaned_files = self.identify(lingering.open_files);
+            had_lingering_processes = lingering.has_processes;
+        }
+        before_kill();
         let work_folder_was_full = self.meter.is_full();
         let dead = self.end().context(|| "cannot end the sandbox")?;
         Ok(Finished {
@@ -273,30 +291,29 @@ impl Sandbox {
             ending,
             work_folder_was_full,
             orphaned_files,
+            had_lingering_processes,
             pumps,
         })
     }
 
-    /// Waits until the command ends or passes a limit. Also returns [`Finished::orphaned_files`].
-    fn watch(&self) -> io::Result<(Ending, BTreeSet<FileId>)> {
+    /// Waits until the command ends or passes a limit. Only a command that has exited leaves a [`Lingering`].
+    fn watch(&self) -> io::Result<(Ending, Option<Lingering>)> {
         let mut pause = SAMPLE_EVERY;
         while !is_readable(self.commands(), Some(pause))? {
             let began = Instant::now();
             if let Some(excess) = self.excess(0)? {
-                return Ok((excess, BTreeSet::new()));
+                return Ok((excess, None));
             }
             pause = pause_after(began);
         }
         let Ok((ended, [])) = channel::receive(self.commands()) else {
-            return Ok((Ending::Stopped, BTreeSet::new()));
+            return Ok((Ending::Stopped, None));
         };
         match ended {
-            Ended::Exited { status, open_files } => {
-                Ok((self.ending_of(status)?, self.identify(open_files)))
-            }
+            Ended::Exited { status, lingering } => Ok((self.ending_of(status)?, Some(lingering))),
             Ended::NotStarted { errno } => {
                 let cause = io::Error::from_raw_os_error(errno);
-                Ok((Ending::NotStarted(cause), BTreeSet::new()))
+                Ok((Ending::NotStarted(cause), None))
             }
         }
     }

@@ -194,6 +194,7 @@ impl Conversation {
         let activity = Activity {
             was_cut: has_deaths,
             orphaned,
+            broken_off: self.live.open.gateway().arriving_objects(),
             ..Activity::default()
         };
         let ending = match self.early_ending() {

@@ -3,6 +3,7 @@
 use std::collections::BTreeSet;
 
 use s3diode_sandbox::FileId;
+use s3diode_types::S3Url;
 
 /// What has happened in the sandbox since the files were last collected.
 ///
@@ -16,6 +17,8 @@ pub struct Activity {
     pub was_cut: bool,
     /// The files that a process had open for writing when it was killed.
     pub orphaned: BTreeSet<FileId>,
+    /// The objects that a process was sending to the gateway when it was killed.
+    pub broken_off: BTreeSet<S3Url>,
     /// The files that have been open for writing. A write through a memory mapping can change
     /// these files and leave their stamps as they were.
     pub open: BTreeSet<FileId>,

@@ -1,4 +1,4 @@
-//! The processes that outlive a job's command, and the files that they leave unfinished.
+//! The processes that outlive a job's command, and the work that they leave unfinished.
 
 use std::fs;
 use std::io;
@@ -8,42 +8,60 @@ use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, Signal};
 
-use crate::channel::Setup;
+use crate::channel::{Lingering, Setup};
 use crate::open_files::OpenFiles;
 
-/// How long background processes get to close their files. A `tee` that copies the command's output
-/// to a log, for example, always ends a moment after the command does.
-const TIME_TO_CLOSE: Duration = Duration::from_secs(2);
+/// How long background processes get to finish. A `tee` that copies the command's output to a log,
+/// for example, always ends a moment after the command does.
+const TIME_TO_FINISH: Duration = Duration::from_secs(2);
 /// How long to wait for the processes to pause. The parent of a paused `vfork` child never does.
 const TIME_TO_PAUSE: Duration = Duration::from_secs(2);
+/// Each wait ends this long before the run's time limit, which the command itself has kept.
+const TIME_TO_REPORT: Duration = Duration::from_millis(250);
 const LOOK_EVERY: Duration = Duration::from_millis(5);
 
-/// Pauses every process of the code for good, and returns the files in `/out` and the work folder's
-/// file system that those processes have open for writing. Call it once the command has ended.
-pub fn pause_and_find_open_files(setup: &Setup) -> io::Result<OpenFiles> {
-    let find = || OpenFiles::find(setup.backend, setup.has_out);
-    let began = Instant::now();
-    while began.elapsed() < TIME_TO_CLOSE && !find()?.is_empty() {
-        thread::sleep(LOOK_EVERY);
-    }
-    // A running process could open another file between the last search and its own death.
-    pause_all()?;
-    find()
+/// What a thread is doing, by its letter in `/proc`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    /// It is running, or waiting for a disk.
+    Busy,
+    Asleep,
+    Paused,
+    Dead,
 }
 
-fn pause_all() -> io::Result<()> {
-    // The group 1 stands for every process of this namespace but the caller. The call fails if
-    // there is none.
+/// Gives the code's remaining processes a moment to finish, and then pauses them for good. Call it
+/// once the command has ended, with what is left of the run's time limit.
+pub fn pause(setup: &Setup, time_left: Duration) -> io::Result<Lingering> {
+    let find_open_files = || OpenFiles::find(setup.backend, setup.has_out);
+    let began = Instant::now();
+    let to_pause = time_left.saturating_sub(TIME_TO_REPORT);
+    let to_finish = TIME_TO_FINISH.min(to_pause.saturating_sub(TIME_TO_REPORT));
+
+    // A busy process may be about to open its file.
+    while began.elapsed() < to_finish
+        && (thread_states()?.contains(&State::Busy) || !find_open_files()?.is_empty())
+    {
+        thread::sleep(LOOK_EVERY);
+    }
+
+    // A running process could open another file between the last search and its own death. The group
+    // 1 stands for every process of this namespace but the caller. The call fails if there is none.
     let _ = rustix::process::kill_process_group(Pid::INIT, Signal::STOP);
     // A thread first finishes the system call that it is in, which may be opening a file.
-    let began = Instant::now();
-    while began.elapsed() < TIME_TO_PAUSE && has_active_thread()? {
+    let to_pause = to_pause.min(began.elapsed() + TIME_TO_PAUSE);
+    while began.elapsed() < to_pause && thread_states()?.iter().any(|state| state.can_act()) {
         thread::sleep(LOOK_EVERY);
     }
-    Ok(())
+    Ok(Lingering {
+        has_processes: thread_states()?.iter().any(|state| *state != State::Dead),
+        open_files: find_open_files()?,
+    })
 }
 
-fn has_active_thread() -> io::Result<bool> {
+/// The state of each thread of the code.
+fn thread_states() -> io::Result<Vec<State>> {
+    let mut states = Vec::new();
     for process in fs::read_dir("/proc")? {
         let process = process?;
         let pid = process.file_name().to_string_lossy().parse::<u32>();
@@ -54,22 +72,32 @@ fn has_active_thread() -> io::Result<bool> {
         let Ok(threads) = fs::read_dir(process.path().join("task")) else {
             continue;
         };
-        if threads.flatten().any(|thread| is_active(&thread.path())) {
-            return Ok(true);
+        for thread in threads.flatten() {
+            states.push(State::of(&thread.path()));
         }
     }
-    Ok(false)
+    Ok(states)
 }
 
-/// Whether the thread with this folder in `/proc` is neither paused nor dead.
-fn is_active(thread: &Path) -> bool {
-    let Ok(stat) = fs::read(thread.join("stat")) else {
-        return false;
-    };
-    // The line is `PID (NAME) STATE ...`, and the name may have parentheses of its own.
-    let Some(end_of_name) = stat.iter().rposition(|byte| *byte == b')') else {
-        return false;
-    };
-    let state = stat.get(end_of_name + 2);
-    !matches!(state, Some(b'T' | b't' | b'Z' | b'X'))
+impl State {
+    /// `thread` is the thread's folder in `/proc`.
+    fn of(thread: &Path) -> Self {
+        let Ok(stat) = fs::read(thread.join("stat")) else {
+            return Self::Dead;
+        };
+        // The line is `PID (NAME) STATE ...`, and the name may have parentheses of its own.
+        let Some(end_of_name) = stat.iter().rposition(|byte| *byte == b')') else {
+            return Self::Dead;
+        };
+        match stat.get(end_of_name + 2) {
+            Some(b'R' | b'D') => Self::Busy,
+            Some(b'T' | b't') => Self::Paused,
+            Some(b'Z' | b'X') => Self::Dead,
+            _ => Self::Asleep,
+        }
+    }
+
+    fn can_act(self) -> bool {
+        self == Self::Busy || self == Self::Asleep
+    }
 }

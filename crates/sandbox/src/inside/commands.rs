@@ -7,7 +7,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use rustix::process::{Pid, PidfdFlags, WaitOptions};
 use s3diode_types::{Backend, Error, Result};
@@ -46,9 +46,16 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
         }
         let (request, mut streams) = channel::receive_any(supervisor)?;
         match request {
-            Request::Run { has_one_output } => {
+            Request::Run {
+                has_one_output,
+                time_allowed,
+            } => {
                 let streams = standard_streams(setup, streams, has_one_output, &mut outputs)?;
-                let ended = run(command(setup, &setup.command, streams)?, setup)?;
+                let ended = run(
+                    command(setup, &setup.command, streams)?,
+                    setup,
+                    time_allowed,
+                )?;
                 outputs.flush();
                 channel::send(supervisor, &ended, &[])?;
                 // Init waits here, so that the supervisor can measure the sandbox before ending it.
@@ -206,7 +213,8 @@ fn spawn(command: &mut Command) -> Result<Pid, i32> {
 }
 
 /// Runs the one command of a job to its end, and reaps orphans meanwhile.
-fn run(mut command: Command, setup: &Setup) -> Result<Ended> {
+fn run(mut command: Command, setup: &Setup, time_allowed: Duration) -> Result<Ended> {
+    let began = Instant::now();
     let spawned = spawn(&mut command);
     // Init's own copies would keep the streams open.
     drop(command);
@@ -221,7 +229,7 @@ fn run(mut command: Command, setup: &Setup) -> Result<Ended> {
         {
             return Ok(Ended::Exited {
                 status: status.as_raw(),
-                open_files: background::pause_and_find_open_files(setup)?,
+                lingering: background::pause(setup, time_allowed.saturating_sub(began.elapsed()))?,
             });
         }
     }
