@@ -1,6 +1,7 @@
 """An analyst's ordinary S3 work, done with unmodified clients that only the environment configures.
 
 python workloads list           print the names of the cases
+python workloads list-sandboxed print the names of the further cases that run only in s3diode's sandbox
 python workloads seed           create the buckets `data` and `results`, and fill s3://data/in/
 python workloads run CASE...    run each case in a new process, and print {CASE: null or why it failed}
 
@@ -16,9 +17,10 @@ from pathlib import Path
 
 import aws_cases  # noqa: F401
 import fsspec_cases  # noqa: F401
+import named_host_cases  # noqa: F401
 import other_cases  # noqa: F401
 import table_cases  # noqa: F401
-from harness import CASES, Out, need
+from harness import CASES, SANDBOX_CASES, Out, need
 from seed import seed
 
 
@@ -32,6 +34,8 @@ def failure_of(name):
 def main(command="", *names):
     if command == "list":
         return print(*CASES, sep="\n")
+    if command == "list-sandboxed":
+        return print(*SANDBOX_CASES, sep="\n")
     need("AWS_ENDPOINT_URL")
     if command == "seed":
         seed()
@@ -39,7 +43,7 @@ def main(command="", *names):
         with ThreadPoolExecutor(2) as pool:
             print(json.dumps(dict(zip(names, pool.map(failure_of, names), strict=True))))
     elif command == "case":
-        CASES[names[0]](Out(names[0]))
+        (CASES | SANDBOX_CASES)[names[0]](Out(names[0]))
     else:
         sys.exit(__doc__)
 

@@ -17,6 +17,8 @@ ODD = ["100%.txt", "a b.txt", "a&b=c.txt", "a+b.txt", "résumé.txt"]
 SMALL = {"region": ["east", "west", "east"], "amount": [1, 2, 4]}
 CSV = b"region,amount\neast,1\nwest,2\neast,4\n"
 CASES = {}
+# These cases name AWS's own hosts, which are the loopback only in s3diode's sandbox.
+SANDBOX_CASES = {}
 
 
 class Lazy:
@@ -67,6 +69,16 @@ class Out:
 
 def case(fn):
     CASES[fn.__name__] = fn
+    return fn
+
+
+def sandbox_case(fn):
+    def only_in_the_sandbox(out):
+        if not os.path.exists("/.s3diode/init"):
+            raise RuntimeError("this is not s3diode's sandbox; refusing to use AWS's host names")
+        fn(out)
+
+    SANDBOX_CASES[fn.__name__] = only_in_the_sandbox
     return fn
 
 

@@ -14,6 +14,7 @@ use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
+use tokio_rustls::TlsAcceptor;
 
 use crate::Gateway;
 use crate::response::{self, Body, CHUNK_BYTES, Response};
@@ -26,11 +27,70 @@ const REFUSING_AT_ONCE: usize = 16;
 /// How long a connection past the limit stays open to be told why.
 const REFUSING_TIME: Duration = Duration::from_secs(2);
 
+/// The sockets on which one run's gateway answers.
+#[derive(Debug)]
+pub struct Listeners {
+    /// The socket of the endpoint that clients are given.
+    pub own: TcpListener,
+    pub aws: Option<AwsListeners>,
+}
+
+/// The sockets to which AWS's host names lead.
+pub struct AwsListeners {
+    pub http: TcpListener,
+    pub https: TcpListener,
+    pub tls: TlsAcceptor,
+}
+
+impl std::fmt::Debug for AwsListeners {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("AwsListeners")
+    }
+}
+
+/// A connection that has been accepted, and from which nothing has been read.
+enum Accepted {
+    Plain(TcpStream),
+    Tls(TcpStream, TlsAcceptor),
+}
+
+impl Listeners {
+    async fn accept(&self) -> Accepted {
+        let Some(aws) = &self.aws else {
+            let (stream, _) = accept(&self.own).await;
+            return Accepted::Plain(stream);
+        };
+        tokio::select! {
+            (stream, _) = accept(&self.own) => Accepted::Plain(stream),
+            (stream, _) = accept(&aws.http) => Accepted::Plain(stream),
+            (stream, _) = accept(&aws.https) => Accepted::Tls(stream, aws.tls.clone()),
+        }
+    }
+}
+
+impl Accepted {
+    async fn serve<F: Future<Output = Response>>(
+        self,
+        answer: impl Fn(Request<hyper::body::Incoming>) -> F,
+    ) {
+        match self {
+            Self::Plain(stream) => serve_tcp(stream, answer).await,
+            // The boxes keep the large state of TLS out of every connection that has none.
+            Self::Tls(stream, tls) => {
+                if let Ok(stream) = Box::pin(tls.accept(stream)).await {
+                    Box::pin(serve_stream(stream, answer)).await;
+                }
+            }
+        }
+    }
+}
+
 impl Gateway {
-    /// Serves until the future is dropped, which ends every connection.
+    /// Serves until the future is dropped, which ends every connection. `max_connections` is for
+    /// all the listeners together, and counts a connection from before its TLS handshake.
     pub async fn serve(
         self: Arc<Self>,
-        listener: TcpListener,
+        listeners: Listeners,
         max_connections: usize,
     ) -> Infallible {
         let permits = Arc::new(Semaphore::new(max_connections));
@@ -41,17 +101,17 @@ impl Gateway {
             if connections.len() >= max_connections + REFUSING_AT_ONCE {
                 connections.join_next().await;
             }
-            let (stream, _) = accept(&listener).await;
+            let accepted = listeners.accept().await;
             let gateway = self.clone();
             match permits.clone().try_acquire_owned() {
                 Ok(permit) => connections.spawn(async move {
-                    serve_tcp(stream, |request| gateway.answer(request)).await;
+                    accepted.serve(|request| gateway.answer(request)).await;
                     drop(permit);
                 }),
                 Err(_) => connections.spawn(async move {
                     let refuse =
                         |request| std::future::ready(gateway.refuse(request, max_connections));
-                    let _ = tokio::time::timeout(REFUSING_TIME, serve_tcp(stream, refuse)).await;
+                    let _ = tokio::time::timeout(REFUSING_TIME, accepted.serve(refuse)).await;
                 }),
             };
         }

@@ -8,6 +8,8 @@ use s3diode_engine::{DUCKDB_ENDPOINT, Reach, client_environment};
 use s3diode_gateway::REGION;
 use s3diode_types::{Context, Error, Result, RunId};
 
+use crate::aws_names;
+
 /// The gateway's port. It is on the sandbox's own loopback, so every run has the same one.
 pub const PORT: u16 = 7733;
 
@@ -45,6 +47,7 @@ pub fn of_sandbox(run: &RunId, plan: &Plan, added: &[OsString]) -> Result<Vec<Va
         }
         environment.push((name.into(), value.into()));
     }
+    environment.extend(aws_names::variables());
     // The streams are pipes, where Python would hold lines back and lose them at a timeout.
     environment.push(("PYTHONUNBUFFERED".into(), "1".into()));
     for text in added {

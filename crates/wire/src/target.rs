@@ -8,6 +8,8 @@ use s3diode_types::MAX_KEY_BYTES;
 
 use crate::{Code, S3Error};
 
+const AWS_DOMAINS: [&str; 3] = [".amazonaws.com", ".amazonaws.com.cn", ".amazonaws.eu"];
+
 /// A bucket and a key as a client named them. Either may be empty, and neither has to exist.
 ///
 /// The bucket never holds a `/`, so `bucket/key` names one object and no other.
@@ -18,7 +20,8 @@ pub struct Target {
 }
 
 impl Target {
-    /// Reads `/bucket/key`, or `/key` with the host `bucket.localhost`.
+    /// Reads `/bucket/key`, or `/key` with the bucket in the host, as in `bucket.localhost` and
+    /// `bucket.s3.amazonaws.com`.
     pub fn of_request(request: &Parts) -> Result<Self, S3Error> {
         let path = request
             .uri
@@ -66,12 +69,37 @@ impl Target {
     }
 }
 
-/// The bucket in the host `bucket.localhost`. DuckDB can be made to send
+/// The bucket in a host name, if the name has one. DuckDB can be made to send
 /// `bucket.localhost@ADDRESS`, which needs no DNS.
 fn virtual_bucket(host: &str) -> Option<&str> {
     let name = host.split([':', '@']).next()?;
-    let (bucket, domain) = name.rsplit_once('.')?;
-    domain.eq_ignore_ascii_case("localhost").then_some(bucket)
+    if let Some(bucket) = strip_domain(name, ".localhost") {
+        return Some(bucket);
+    }
+    let below_aws = AWS_DOMAINS
+        .iter()
+        .find_map(|domain| strip_domain(name, domain))?;
+    bucket_before_endpoint(below_aws)
+}
+
+fn strip_domain<'a>(name: &'a str, domain: &str) -> Option<&'a str> {
+    let (rest, end) = name.split_at_checked(name.len().checked_sub(domain.len())?)?;
+    end.eq_ignore_ascii_case(domain).then_some(rest)
+}
+
+/// The bucket in `bucket.s3`, `bucket.s3-REGION`, `bucket.s3.dualstack.REGION` and the like.
+///
+/// A bucket may have `s3` as a label too, but a region never does. So the endpoint starts at the
+/// last label that is `s3` or starts with `s3-`.
+fn bucket_before_endpoint(mut labels: &str) -> Option<&str> {
+    loop {
+        let (before, label) = labels.rsplit_once('.')?;
+        let service = label.split('-').next()?;
+        if service.eq_ignore_ascii_case("s3") {
+            return Some(before);
+        }
+        labels = before;
+    }
 }
 
 /// Decodes percent-encoded UTF-8.
