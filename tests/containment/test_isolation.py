@@ -220,7 +220,7 @@ def test_no_name_is_looked_up_outside(anyone):
         code = f"""
             import socket
             socket.socket(type=socket.SOCK_DGRAM).sendto(b"query", {resolver.getsockname()})
-            print(os.path.exists("/etc/resolv.conf"), os.path.exists("/run"))
+            print("nameserver" in open("/etc/resolv.conf").read(), os.path.exists("/run"))
             print(*(line for line in open("/etc/nsswitch.conf") if line.startswith("hosts")), end="")
         """
         assert anyone.run(code=code).stdout == "False False\nhosts: files\n"

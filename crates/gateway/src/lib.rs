@@ -52,7 +52,7 @@ pub use crate::port::{Admission, Counts, Lease, PORT_REGION, Port, Unauthenticat
 pub use crate::response::{Body, Response};
 use crate::response::{Failure, Outcome};
 pub use crate::scope::{Scope, Writable, unsafe_name};
-pub use crate::server::accept;
+pub use crate::server::{AwsListeners, Listeners, accept};
 use crate::small::SmallInputs;
 
 /// The one region that every bucket of a run claims to be in, unless the run is on a [`Port`].

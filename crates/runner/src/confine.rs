@@ -2,14 +2,14 @@
 
 use std::ffi::OsString;
 use std::io;
-use std::net::TcpListener;
 use std::path::Path;
 
 use s3diode_config::Limits;
 use s3diode_engine::{Ending, Engine, Observer, Planned};
-use s3diode_sandbox::{Lookup, Sandbox, Spec, View};
+use s3diode_sandbox::{Listeners, Lookup, Sandbox, Spec, View};
 use s3diode_types::{Context, Error, ErrorKind, IN, Result, WORK};
 
+use crate::aws_names::{AwsNames, Sockets};
 use crate::environment::{self, PORT};
 use crate::files::{self, InputFolder};
 use crate::{duckdb, exposure, process_pools};
@@ -23,8 +23,8 @@ const MAX_HINTS_OF_HIDDEN_PATHS: usize = 3;
 #[derive(Debug)]
 pub struct Confined {
     pub sandbox: Sandbox,
-    /// The gateway's socket on the sandbox's loopback. It is the only way in or out.
-    pub listener: TcpListener,
+    /// The gateway's sockets on the sandbox's loopback. They are the only ways in or out.
+    pub listener: Sockets,
     /// The command as it is run inside.
     pub command: Vec<OsString>,
     /// What may explain a failure of the command, and is not worth saying otherwise.
@@ -81,18 +81,18 @@ pub fn confine(
         observer.notice(notice);
     }
 
-    let scope = plan.scope();
-    let host_names = scope.buckets().map(|bucket| format!("{bucket}.localhost"));
+    let aws_names = AwsNames::provide(&plan.scope(), &mut view, &mut environment)?;
     let spec = Spec {
         view,
         command: command.clone(),
         environment,
         port: PORT,
-        host_names: host_names.collect(),
+        host_names: aws_names.host_names.clone(),
         limits: sandbox_limits(&config.limits),
     };
     let (sandbox, listener) = start_sandbox(spec, inputs.as_ref())
         .context(|| "cannot set up the sandbox, so nothing was run")?;
+    let listener = aws_names.with_listeners(listener, &mut hints);
     planned.note_host_paths(mounts, masked);
 
     let confined = Confined {
@@ -126,7 +126,7 @@ pub fn sandbox_limits(limits: &Limits) -> s3diode_sandbox::Limits {
 }
 
 /// Starts a sandbox whose `/in` shows `inputs`.
-pub fn start_sandbox(spec: Spec, inputs: Option<&InputFolder>) -> Result<(Sandbox, TcpListener)> {
+pub fn start_sandbox(spec: Spec, inputs: Option<&InputFolder>) -> Result<(Sandbox, Listeners)> {
     Sandbox::new(spec, |mount| match inputs {
         Some(folder) => folder.serve(mount),
         None => Ok(()),

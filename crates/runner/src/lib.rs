@@ -10,6 +10,7 @@
 #![cfg(target_os = "linux")]
 #![forbid(unsafe_code)]
 
+mod aws_names;
 mod confine;
 pub mod conversation;
 pub mod doctor;

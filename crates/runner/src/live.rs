@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::ffi::OsString;
-use std::net::TcpListener;
 use std::sync::Arc;
 
 use s3diode_engine::{
@@ -13,6 +12,7 @@ use s3diode_sandbox::{Dead, Sandbox};
 use s3diode_types::{Context, Error, Result};
 use tokio::task::JoinHandle;
 
+use crate::aws_names::Sockets;
 use crate::confine::{Confined, Folders, confine};
 use crate::files::{Activity, Files, InputFolder, Watched};
 
@@ -107,8 +107,8 @@ fn show_and_watch(
 
 impl Live {
     /// Starts answering the code's requests on the sandbox's socket.
-    pub fn serve(&mut self, listener: TcpListener) -> Result<()> {
-        let listener = tokio::net::TcpListener::from_std(listener)?;
+    pub fn serve(&mut self, listener: Sockets) -> Result<()> {
+        let listener = listener.register()?;
         let gateway = self.open.gateway().clone();
         let max_connections = self.open.limits().connections;
         self.server = Some(tokio::spawn(gateway.serve(listener, max_connections)));

@@ -26,6 +26,7 @@ mod sys;
 mod unused_id;
 mod usage;
 mod view;
+mod web_ports;
 
 use std::ffi::OsString;
 use std::os::fd::OwnedFd;
@@ -40,6 +41,7 @@ pub use session::{Process, Session};
 pub use streams::Streams;
 pub use supervise::{Dead, Ending, Finished, Sandbox, Stopper};
 pub use view::{Lookup, Masked, View};
+pub use web_ports::{Listeners, WebListeners};
 
 /// What to run, and what it may see and use.
 #[derive(Debug)]

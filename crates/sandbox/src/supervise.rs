@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, PipeReader, Read};
-use std::net::TcpListener;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
@@ -23,7 +22,7 @@ use crate::launch::{Launch, Shown};
 use crate::streams::Pump;
 use crate::usage::Meter;
 use crate::view::{HOME, TMP, WORK};
-use crate::{Edit, Editor, FileId, Folder, Fuse, Limits, Spec, Streams, edit};
+use crate::{Edit, Editor, FileId, Folder, Fuse, Limits, Listeners, Spec, Streams, edit};
 
 pub(crate) const SAMPLE_EVERY: Duration = Duration::from_millis(50);
 
@@ -101,13 +100,13 @@ impl Finished {
 }
 
 impl Sandbox {
-    /// Sets everything up but does not start the command. The listener is the only way in or out.
+    /// Sets everything up but does not start the command. The listeners are the only ways in or out.
     ///
     /// `serve_inputs` has to start a server for `/in`, if that is a FUSE mount.
     pub fn new(
         spec: Spec,
         serve_inputs: impl FnOnce(Fuse) -> io::Result<()>,
-    ) -> Result<(Self, TcpListener)> {
+    ) -> Result<(Self, Listeners)> {
         let bubblewrap = diagnose::bubblewrap()?;
         let kernel = Kernel::probe();
         raise_descriptor_limit();
@@ -192,7 +191,8 @@ impl Sandbox {
             keeper: Some(keeper),
             _complaints: complaints,
         };
-        Ok((sandbox, listener.into()))
+        let listeners = Listeners::receive(listener, &sandbox.channel)?;
+        Ok((sandbox, listeners))
     }
 
     pub fn shown(&self) -> Shown {

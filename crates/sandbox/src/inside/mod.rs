@@ -19,7 +19,7 @@ use s3diode_types::{Context, Error, Result};
 pub(crate) use self::landlock::{guards_fifos, guards_sockets};
 use crate::channel::{self, Confined, Setup};
 use crate::view::{INIT, OUT, SHARED_MEMORY, TMP};
-use crate::{private, sys};
+use crate::{private, sys, web_ports};
 
 /// Call this first in `main`. In a sandbox's first process, or in the helper that makes its mounts,
 /// it does that job and returns the exit code. In any other process it returns `None`.
@@ -81,6 +81,7 @@ fn init() -> Result<()> {
     let borrowed: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
     channel::send(&supervisor, &Confined, &borrowed)?;
     drop(descriptors);
+    web_ports::offer(&supervisor)?;
     commands::serve(&supervisor, &setup)
 }
 

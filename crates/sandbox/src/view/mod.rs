@@ -26,7 +26,7 @@ pub(crate) const SHARED_MEMORY: &str = "/dev/shm";
 pub(crate) const INIT: &str = "/.s3diode/init";
 
 /// Programs and libraries, and the settings that they cannot do without. None holds a secret.
-const SYSTEM: [&str; 22] = [
+const SYSTEM: [&str; 20] = [
     "/usr",
     "/bin",
     "/sbin",
@@ -44,10 +44,8 @@ const SYSTEM: [&str; 22] = [
     "/etc/mime.types",
     "/etc/os-release",
     "/etc/pki/ca-trust",
-    "/etc/pki/tls/certs",
     "/etc/R",
-    "/etc/ssl/cert.pem",
-    "/etc/ssl/certs",
+    "/etc/ssl/certs/java",
     "/etc/ssl/openssl.cnf",
 ];
 const SYSTEM_PATH: &str = "/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin:/sbin:/bin";
