@@ -17,6 +17,7 @@ use crate::channel::{self, Confined, Setup};
 use crate::inside::{commands, listen, seccomp};
 use crate::supervise::SAMPLE_EVERY;
 use crate::sys;
+use crate::web_ports::{HTTP_PORT, HTTPS_PORT};
 
 /// Init's main thread, and the relay's.
 const OWN_THREADS: u64 = 2;
@@ -25,7 +26,10 @@ pub fn init() -> Result<()> {
     let supervisor = UnixStream::from(io::stdin().as_fd().try_clone_to_owned()?);
     let (setup, [dial, alarm]) =
         channel::receive::<Setup, 2>(&supervisor).context(|| "cannot read the set-up")?;
-    let listener = listen(setup.port).context(|| "cannot make the relay's socket")?;
+    let mut listeners = Vec::new();
+    for port in [setup.port, HTTP_PORT, HTTPS_PORT] {
+        listeners.push(listen(port).context(|| format!("cannot listen on port {port}"))?);
+    }
 
     take_own_identity().context(|| "cannot set the user ids")?;
     // gVisor answers for Unix sockets itself, and reaches none of the host's.
@@ -33,11 +37,12 @@ pub fn init() -> Result<()> {
     seccomp::restrict(allow_unix_sockets).context(|| "cannot apply seccomp")?;
 
     let runtime = relay::runtime().context(|| "cannot start the relay")?;
-    let listener = {
+    let dial = Arc::new(UnixStream::from(dial));
+    for listener in listeners {
         let _entered = runtime.enter();
-        tokio::net::TcpListener::from_std(listener.into())?
-    };
-    runtime.spawn(relay::accept_inside(listener, Arc::new(dial.into())));
+        let listener = tokio::net::TcpListener::from_std(listener.into())?;
+        runtime.spawn(relay::accept_inside(listener, dial.clone()));
+    }
     runtime.spawn(count_tasks(setup.processes, alarm.into()));
 
     let null = File::options().write(true).open("/dev/null")?;

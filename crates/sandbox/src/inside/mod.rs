@@ -19,7 +19,7 @@ use s3diode_types::{Backend, Context, Error, Result};
 pub(crate) use self::landlock::{guards_fifos, guards_sockets};
 use crate::channel::{self, Confined, Setup};
 use crate::view::{INIT, OUT, SHARED_MEMORY, TMP};
-use crate::{gvisor, private, sys};
+use crate::{gvisor, private, sys, web_ports};
 
 /// Call this first in `main`. In a sandbox's first process, or in the helper that makes its mounts,
 /// it does that job and returns the exit code. In any other process it returns `None`.
@@ -92,6 +92,7 @@ fn init() -> Result<()> {
     let borrowed: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
     channel::send(&supervisor, &Confined, &borrowed)?;
     drop(descriptors);
+    web_ports::offer(&supervisor)?;
     match setup.backend {
         Backend::Bubblewrap => commands::serve(&supervisor, &setup),
         Backend::Gvisor => gvisor::serve_outside(&supervisor),
