@@ -80,7 +80,10 @@ impl<'a> Work<'a> {
         let (counts, secrets) = collector.finish();
         tell_what_is_left_out(&source.location, &secrets, counts.skipped, observer);
         // An empty input is most likely a mistake, but an updated place may start empty.
-        if counts.objects == 0 && !source.is_update {
+        let is_folder = matches!(source.location, Location::Folder(_));
+        let is_allowed_empty_folder =
+            self.allows_empty_folders && is_folder && counts.not_included == 0;
+        if counts.objects == 0 && !source.is_update && !is_allowed_empty_folder {
             return Err(empty_input(&source.location, counts));
         }
         let recorded = secrets.into_iter().take(MAX_RECORDED_SECRETS);

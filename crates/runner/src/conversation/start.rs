@@ -82,6 +82,10 @@ pub fn start(
         return Err(live.abandon(error.into(), stop));
     }
 
+    if name.is_some() {
+        live.watched.files().work.keep_whole_folder();
+    }
+
     let mut notices = std::mem::take(&mut live.hints);
     notices.append(&mut live.notices);
     if live.open.is_resumed() {
@@ -135,6 +139,10 @@ fn news_of_earlier_connections(receipt: &Receipt) -> Vec<String> {
     let not_kept = receipt.work_files.iter().filter(|file| !file.kept);
     for file in not_kept.take(MAX_NOTICES_OF_FILES) {
         notices.push(format!("the work file {} was not kept", file.path));
+    }
+    if receipt.record.unnamed_work_files {
+        let notice = "some work files were not kept, since they were too many or could not be read";
+        notices.push(notice.to_owned());
     }
     let latest_losses = receipt.record.lost_files.iter().rev();
     for path in latest_losses.take(MAX_NOTICES_OF_FILES) {

@@ -1,24 +1,30 @@
 //! Work files: what the code makes or changes in the work folder outside the areas. They are stored
 //! with the run, and no release sends them anywhere.
 
+use std::cell::RefCell;
 use std::collections::BTreeMap;
 use std::fs::{File, Permissions};
 use std::io;
 use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 
 use s3diode_engine::{FileReport, WorkFile};
-use s3diode_sandbox::{Editor, Entry, Folder, Stamp};
-use s3diode_store::{Archive, ArchivedFile, WorkStore};
+use s3diode_sandbox::{Edit, Editor, Entry, Folder, Stamp};
+use s3diode_store::{Archive, ArchivedFile, Skeleton, WorkStore};
 use s3diode_types::{Error, ErrorKind, Result, RunId};
 use serde::Serialize;
 
 /// A listing stops after this many entries. The folder is listed after every command, and can hold
 /// a whole installation.
 const MAX_ENTRIES: u64 = 20_000;
-/// A reply or a receipt names at most this many work files.
+/// The same for the listings at the start and at the end of a connection to a named conversation.
+const MAX_ENTRIES_OF_WHOLE_FOLDER: u64 = 200_000;
+/// A reply or a receipt names at most this many work files, unless the whole folder is kept.
 const MAX_NAMED: usize = 1000;
-/// The work files that are stored with one run take at most this much.
+/// The work files that are stored with one run take at most this much, unless the whole folder is kept.
 const MAX_KEPT_BYTES: u64 = 256 << 20;
+/// A file takes a whole number of these in the work folder.
+const PAGE_BYTES: u64 = 4096;
 
 /// The stamps of files, by their paths in the work folder.
 type Stamps = BTreeMap<String, Stamp>;
@@ -37,9 +43,11 @@ pub struct Work {
     reported: Stamps,
     /// How much the folder can hold.
     pub(super) max_bytes: u64,
+    /// A later connection will go on with this folder, so all that the folder can hold is stored.
+    keeps_whole_folder: bool,
 }
 
-/// A work file, as a reply names it.
+/// A work file or an output, as a reply names it.
 #[derive(Clone, Debug, Serialize)]
 pub struct ChangedFile {
     pub path: String,
@@ -56,10 +64,28 @@ impl Work {
             restored: Stamps::new(),
             reported: Stamps::new(),
             max_bytes,
+            keeps_whole_folder: false,
         };
-        let (given, _is_whole) = work.list();
+        let (given, _is_whole) = work.list_up_to(MAX_ENTRIES_OF_WHOLE_FOLDER);
         work.given = given;
         work
+    }
+
+    /// Makes [`Work::keep`] store the whole folder, for the next connection to a named conversation.
+    pub fn keep_whole_folder(&mut self) {
+        self.keeps_whole_folder = true;
+    }
+
+    /// Whether `path` is an area, lies in an area, or is a folder above an area.
+    pub fn touches_area(&self, path: &str) -> bool {
+        let path = Path::new(path);
+        let mut areas = self.areas.iter().map(Path::new);
+        areas.any(|area| path.starts_with(area) || area.starts_with(path))
+    }
+
+    /// Records an upload, so that the next reply does not name the file as its command's work.
+    pub fn note_upload(&mut self, path: &str, stamp: Stamp) {
+        self.reported.insert(path.to_owned(), stamp);
     }
 
     /// Records that the host has put a note at `path` in place of an area.
@@ -71,9 +97,13 @@ impl Work {
     /// The work files, and whether the listing is whole. It is not whole if the folder has too many
     /// entries, or an entry that cannot be read.
     pub(super) fn list(&self) -> (Stamps, bool) {
+        self.list_up_to(MAX_ENTRIES)
+    }
+
+    fn list_up_to(&self, max_entries: u64) -> (Stamps, bool) {
         let mut files = Stamps::new();
         let mut is_whole = true;
-        for (path, entry) in self.folder.list(MAX_ENTRIES, |path| self.skips(path)) {
+        for (path, entry) in self.folder.list(max_entries, |path| self.skips(path)) {
             match entry {
                 Entry::File(stamp) if self.given.get(&path) != Some(&stamp) => {
                     files.insert(path, stamp);
@@ -120,6 +150,10 @@ impl Work {
     pub fn restore(&mut self, archive: &Archive, editor: &dyn Editor) -> Result<()> {
         for (index, archived) in archive.files.iter().enumerate() {
             let path = &archived.path;
+            // The code had changed a file that each connection is given, and its version counts.
+            if self.given.remove(path).is_some() {
+                editor.remove_file(path)?;
+            }
             let stamp = restore_file(archive, index, archived, editor).map_err(|cause| {
                 let kind = kind_of_failed_restore(&cause);
                 Error::of_kind(
@@ -131,22 +165,79 @@ impl Work {
             self.restored.insert(path.clone(), stamp);
         }
         self.reported = self.restored.clone();
-        Ok(())
+        restore_skeleton(&archive.skeleton, editor).map_err(|cause| {
+            let message = format!("cannot put the work folder's folders and links back: {cause}");
+            Error::of_kind(kind_of_failed_restore(&cause), message)
+                .help("start from the same folder as before, with the same --max-work-size")
+        })
+    }
+
+    /// The folders and links outside the areas.
+    fn skeleton(&self) -> Skeleton {
+        // A listing returns no folders, but asks about each folder before entering it.
+        let folders = RefCell::new(Vec::new());
+        let entries = self.folder.list(MAX_ENTRIES_OF_WHOLE_FOLDER, |path| {
+            let is_skipped = self.skips(path);
+            if !is_skipped {
+                folders.borrow_mut().push(path.to_owned());
+            }
+            is_skipped
+        });
+        let mut links = Vec::new();
+        for (path, entry) in entries {
+            if matches!(entry, Entry::Special)
+                && !self.touches_area(&path)
+                && let Ok(target) = self.folder.link_target(&path)
+            {
+                links.push((path, target));
+            }
+        }
+        Skeleton {
+            folders: folders.into_inner(),
+            links,
+        }
+    }
+
+    /// The room that the next connection will have for the work files. Holes and hard links are put
+    /// back at their full length, so not all that the folder holds now has to fit.
+    fn room_after_reconnect(&self, files: &Stamps) -> u64 {
+        let mut room = self.max_bytes;
+        for (path, stamp) in &self.given {
+            if !files.contains_key(path) {
+                room = room.saturating_sub(room_for(stamp));
+            }
+        }
+        room
     }
 
     /// Stores the work files with the run, as far as they fit. Call it after the last collection.
     /// Even if storing fails, `report` names the files.
     pub fn keep(&self, store: &WorkStore, run: &RunId, report: &mut FileReport) -> Result<()> {
-        let (files, is_whole) = self.list();
-        report.has_unnamed_work_files = !is_whole || files.len() > MAX_NAMED;
+        let (files, is_whole) = if self.keeps_whole_folder {
+            self.list_up_to(MAX_ENTRIES_OF_WHOLE_FOLDER)
+        } else {
+            self.list()
+        };
+        let mut max_files = MAX_NAMED;
+        let mut bytes_left = MAX_KEPT_BYTES;
+        let mut skeleton = Skeleton::default();
+        if self.keeps_whole_folder {
+            max_files = files.len();
+            bytes_left = self.room_after_reconnect(&files);
+            skeleton = self.skeleton();
+        }
+        report.has_unnamed_work_files = !is_whole || files.len() > max_files;
         report.work_files.clear();
 
-        let mut bytes_left = MAX_KEPT_BYTES;
         let mut to_store = Vec::new();
-        for (path, stamp) in likeliest_results(files) {
-            let is_kept = stamp.size <= bytes_left && self.open(&path).is_ok();
+        for (path, stamp) in likeliest_results(files, max_files) {
+            let mut bytes = stamp.size;
+            if self.keeps_whole_folder {
+                bytes = room_for(&stamp);
+            }
+            let is_kept = bytes <= bytes_left && self.open(&path).is_ok();
             if is_kept {
-                bytes_left -= stamp.size;
+                bytes_left -= bytes;
                 to_store.push(ArchivedFile {
                     path: path.clone(),
                     bytes: stamp.size,
@@ -163,7 +254,7 @@ impl Work {
             .work_files
             .sort_by(|first, second| first.path.cmp(&second.path));
 
-        let saved = store.save(run, &to_store, |path| self.open(path));
+        let saved = store.save(run, &to_store, &skeleton, |path| self.open(path));
         if saved.is_err() {
             for file in &mut report.work_files {
                 file.kept = false;
@@ -190,6 +281,35 @@ fn restore_file(
     Stamp::of(&file)
 }
 
+/// Makes the folders and then the links. Call it after the files are back, so that no file is
+/// written through a link. A path that this connection began with stays as it is.
+fn restore_skeleton(skeleton: &Skeleton, editor: &dyn Editor) -> io::Result<()> {
+    let mut edits = Vec::new();
+    for path in &skeleton.folders {
+        edits.push(Edit::CreateFolder(path.clone()));
+    }
+    for (path, target) in &skeleton.links {
+        edits.push(Edit::CreateLink {
+            path: path.clone(),
+            target: target.clone(),
+        });
+    }
+    for edit in edits {
+        if let Err(cause) = editor.edit(edit)
+            && cause.kind() != io::ErrorKind::AlreadyExists
+            && cause.kind() != io::ErrorKind::NotADirectory
+        {
+            return Err(cause);
+        }
+    }
+    Ok(())
+}
+
+/// How much of the work folder a copy of the file takes.
+fn room_for(stamp: &Stamp) -> u64 {
+    stamp.size.div_ceil(PAGE_BYTES).saturating_mul(PAGE_BYTES)
+}
+
 /// Who is at fault if a file of an earlier connection cannot be put back into the sandbox.
 pub fn kind_of_failed_restore(cause: &io::Error) -> ErrorKind {
     match cause.kind() {
@@ -201,12 +321,12 @@ pub fn kind_of_failed_restore(cause: &io::Error) -> ErrorKind {
     }
 }
 
-/// The [`MAX_NAMED`] files that are nearest to the top, with the smaller first at each depth. A result
+/// The `max_files` files that are nearest to the top, with the smaller first at each depth. A result
 /// is more often near the top than inside an unpacked archive or an installation.
-fn likeliest_results(files: Stamps) -> Vec<(String, Stamp)> {
+fn likeliest_results(files: Stamps, max_files: usize) -> Vec<(String, Stamp)> {
     let mut files = Vec::from_iter(files);
     files.sort_by_key(|(path, stamp)| (path.matches('/').count(), stamp.size));
-    files.truncate(MAX_NAMED);
+    files.truncate(max_files);
     files
 }
 
