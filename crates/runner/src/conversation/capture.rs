@@ -6,6 +6,8 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use rustix::event::{PollFd, PollFlags};
 
+use super::feed::Tap;
+
 /// How much a reply keeps of each of its texts: the two streams, the value and the traceback.
 pub const MAX_TEXT_BYTES: usize = 24 << 10;
 const HALF: usize = MAX_TEXT_BYTES / 2;
@@ -37,7 +39,14 @@ pub struct Capture {
 struct Shared {
     /// Reading it never blocks.
     reader: PipeReader,
-    text: Mutex<Clipped>,
+    captured: Mutex<Captured>,
+}
+
+#[derive(Debug, Default)]
+struct Captured {
+    text: Clipped,
+    /// This gets a copy of what arrives, while a command runs whose caller wants that.
+    tap: Option<Tap>,
 }
 
 impl Clipped {
@@ -65,13 +74,19 @@ impl Clipped {
     /// clears `is_cut`, so that one flag can serve all the texts of a reply.
     pub fn take(&mut self, is_cut: &mut bool) -> String {
         let clipped = std::mem::take(self);
-        let mut bytes = clipped.start;
         if clipped.has_gap {
             *is_cut = true;
+        }
+        String::from_utf8_lossy(&clipped.joined()).into_owned()
+    }
+
+    fn joined(&self) -> Vec<u8> {
+        let mut bytes = self.start.clone();
+        if self.has_gap {
             bytes.extend(GAP_MARK.as_bytes());
         }
-        bytes.extend(clipped.end);
-        String::from_utf8_lossy(&bytes).into_owned()
+        bytes.extend(&self.end);
+        bytes
     }
 }
 
@@ -82,7 +97,7 @@ impl Capture {
         rustix::io::ioctl_fionbio(&reader, true)?;
         let shared = Arc::new(Shared {
             reader,
-            text: Mutex::default(),
+            captured: Mutex::default(),
         });
         let for_thread = shared.clone();
         std::thread::Builder::new()
@@ -91,11 +106,20 @@ impl Capture {
         Ok(Self { writer, shared })
     }
 
+    /// Copies to `tap` all that the next [`Capture::take`] will cover, as it arrives.
+    pub(super) fn copy_to(&self, tap: &Tap) {
+        let mut captured = self.shared.read_available();
+        // A job in the background may have printed since the last command.
+        tap.push(&captured.text.joined());
+        captured.tap = Some(tap.clone());
+    }
+
     /// Returns what has been printed since the last call. See [`Clipped::take`] for `is_cut`.
     pub fn take(&self, is_cut: &mut bool) -> String {
         // The thread may not have read the command's last words yet.
-        let mut text = self.shared.read_available();
-        text.take(is_cut)
+        let mut captured = self.shared.read_available();
+        captured.tap = None;
+        captured.text.take(is_cut)
     }
 }
 
@@ -113,14 +137,17 @@ impl Shared {
 
     /// Adds what the pipe holds to the text, and returns the text. The mutex is held while reading,
     /// so that the bytes stay in order when two threads read.
-    fn read_available(&self) -> MutexGuard<'_, Clipped> {
-        let mut text = self.text.lock().unwrap_or_else(PoisonError::into_inner);
+    fn read_available(&self) -> MutexGuard<'_, Captured> {
+        let mut captured = self.captured.lock().unwrap_or_else(PoisonError::into_inner);
         let mut pipe = (&self.reader).take(PIPE_BYTES);
         let mut buffer = [0; 16 << 10];
         while let Ok(length @ 1..) = pipe.read(&mut buffer) {
-            text.push(&buffer[..length]);
+            captured.text.push(&buffer[..length]);
+            if let Some(tap) = &captured.tap {
+                tap.push(&buffer[..length]);
+            }
         }
-        text
+        captured
     }
 }
 

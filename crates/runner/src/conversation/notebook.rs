@@ -20,6 +20,7 @@ use s3diode_types::{Error, Result, Size, Span};
 
 use super::capture::Capture;
 use super::command::{Command, Language, Reply};
+use super::feed::Feed;
 use super::interpreter::{Interpreter, KERNEL, Line};
 use super::watch::{End, watch};
 
@@ -86,6 +87,12 @@ impl Notebook {
             cause_of_failed_start(&reply)
         ));
         Err(error.help("name a Python 3.9 or later with --python"))
+    }
+
+    /// Copies what the next command prints to `feed`.
+    pub fn copy_next_command_to(&self, feed: &Feed) {
+        self.stdout.copy_to(&feed.stdout);
+        self.stderr.copy_to(&feed.stderr);
     }
 
     /// Runs a command to its end. A command that fails has a reply too, so an error means that the

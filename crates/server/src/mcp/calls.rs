@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use rmcp::model::JsonObject;
 use s3diode_engine::CancellationToken;
-use s3diode_runner::conversation::{Command, Conversation, Language};
+use s3diode_runner::conversation::{Command, Conversation, Feed, Language};
 use s3diode_types::Error;
 use serde::Deserialize;
 use serde_json::json;
@@ -68,11 +68,13 @@ impl Call {
         }
     }
 
-    /// Carries out the call. It blocks, and `cancel` interrupts a command.
+    /// Carries out the call. It blocks, and `cancel` interrupts a command. `feed` gets what a
+    /// command prints.
     pub fn answer(
         self,
         conversation: &mut Conversation,
         tools: &Tools,
+        feed: Option<&Feed>,
         cancel: &CancellationToken,
     ) -> Answer {
         match self {
@@ -82,7 +84,7 @@ impl Call {
                     code,
                     timeout: command_timeout(timeout, tools.timeout),
                 };
-                run(conversation, &command, cancel)
+                run(conversation, &command, feed, cancel)
             }
             Self::RunShell { command, timeout } => {
                 let command = Command {
@@ -90,7 +92,7 @@ impl Call {
                     code: command,
                     timeout: command_timeout(timeout, tools.timeout),
                 };
-                run(conversation, &command, cancel)
+                run(conversation, &command, feed, cancel)
             }
             Self::ListInputs {
                 prefix,
@@ -116,12 +118,17 @@ impl Call {
     }
 }
 
-fn run(conversation: &mut Conversation, command: &Command, cancel: &CancellationToken) -> Answer {
+fn run(
+    conversation: &mut Conversation,
+    command: &Command,
+    feed: Option<&Feed>,
+    cancel: &CancellationToken,
+) -> Answer {
     // After this check, `Conversation::run` can fail only because it runs no more code.
     if let Err(error) = command.check() {
         return Err(Failure::new("bad-request", error));
     }
-    match conversation.run(command, cancel) {
+    match conversation.run(command, feed, cancel) {
         Ok(reply) => Ok(reply_result(&reply)),
         Err(error) => Err(Failure::new("ended", error)),
     }
