@@ -21,7 +21,8 @@ from ._errors import (
     StartError,
 )
 from ._options import Options, find_binary
-from ._results import Delete, Input, Output, Receipt, Result, WorkFile
+from ._results import Delete, File, Input, Output, Receipt, Result, Upload, WorkFile
+from ._runs import discard, release, show
 from ._sandbox import Sandbox
 
 __all__ = [
@@ -33,6 +34,7 @@ __all__ = [
     "ControlError",
     "Delete",
     "Error",
+    "File",
     "Freeze",
     "Input",
     "Options",
@@ -47,6 +49,10 @@ __all__ = [
     "Sandbox",
     "SandboxEnded",
     "StartError",
+    "Upload",
     "WorkFile",
+    "discard",
     "find_binary",
+    "release",
+    "show",
 ]

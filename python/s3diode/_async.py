@@ -2,10 +2,14 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+import inspect
+from typing import TYPE_CHECKING, cast, overload
 
-from ._core import Core, Steps, T
-from ._results import Delete, Input, Output, Result, WorkFile
+from . import _transfers as transfers
+from ._core import Core, OnOutput
+from ._options import Path
+from ._results import Delete, Input, Output, Receipt, Result, Upload, WorkFile
+from ._steps import Blocking, Callback, Step, Steps, T
 
 if TYPE_CHECKING:
     # Python 3.10 lacks this name. Type checkers know typing_extensions without it being installed.
@@ -33,11 +37,35 @@ class AsyncSandbox(Core):
 
         await asyncio.to_thread(self._close, release)
 
-    async def run_python(self, code: str, *, timeout: float | None = None) -> Result:
-        return await perform(self._run("run_python", code=code, timeout=timeout))
+    async def release(self) -> Receipt:
+        import asyncio
 
-    async def run_shell(self, command: str, *, timeout: float | None = None) -> Result:
-        return await perform(self._run("run_shell", command=command, timeout=timeout))
+        return await asyncio.to_thread(self._release)
+
+    async def discard(self) -> Receipt:
+        import asyncio
+
+        return await asyncio.to_thread(self._discard)
+
+    async def run_python(
+        self,
+        code: str,
+        *,
+        timeout: float | None = None,
+        on_stdout: OnOutput = None,
+        on_stderr: OnOutput = None,
+    ) -> Result:
+        return await perform(self._run("run_python", timeout, on_stdout, on_stderr, code=code))
+
+    async def run_shell(
+        self,
+        command: str,
+        *,
+        timeout: float | None = None,
+        on_stdout: OnOutput = None,
+        on_stderr: OnOutput = None,
+    ) -> Result:
+        return await perform(self._run("run_shell", timeout, on_stdout, on_stderr, command=command))
 
     async def list_inputs(self, prefix: str = "") -> list[Input]:
         return await perform(self._inputs(prefix))
@@ -54,20 +82,41 @@ class AsyncSandbox(Core):
     async def read_output(self, url: str) -> bytes:
         return await perform(self._read(url))
 
+    async def upload(self, name: Path, data: transfers.Source) -> Upload:
+        return await perform(transfers.upload(self._open_server(), name, data))
+
+    @overload
+    async def download(self, path: Path, to: None = None) -> bytes: ...
+    @overload
+    async def download(self, path: Path, to: transfers.Target) -> None: ...
+    async def download(self, path: Path, to: transfers.Target | None = None) -> bytes | None:
+        return await perform(transfers.download(self._open_server(), path, to))
+
 
 async def perform(steps: Steps[T]) -> T:
-    """Runs an operation to its end, awaiting each future that the operation yields."""
+    """Runs an operation to its end, awaiting each step that the operation yields."""
+    try:
+        step = next(steps)
+        while True:
+            try:
+                result = await perform_step(step)
+            except BaseException as error:
+                step = steps.throw(error)
+            else:
+                step = steps.send(result)
+    except StopIteration as end:
+        return cast(T, end.value)
+
+
+async def perform_step(step: Step) -> object:
     # asyncio takes longer to import than the whole package, and `Sandbox` does not need it.
     import asyncio
 
-    try:
-        future = next(steps)
-        while True:
-            try:
-                answer = await asyncio.wrap_future(future)
-            except BaseException as error:
-                future = steps.throw(error)
-            else:
-                future = steps.send(answer)
-    except StopIteration as end:
-        return cast(T, end.value)
+    if isinstance(step, Blocking):
+        return await asyncio.to_thread(step.function)
+    if isinstance(step, Callback):
+        result = step.function(step.text)
+        if inspect.isawaitable(result):
+            return await result
+        return result
+    return await asyncio.wrap_future(step)

@@ -1,39 +1,28 @@
-"""The operations that `Sandbox` and `AsyncSandbox` share.
-
-Each operation is a generator that yields a future and is sent the future's result. That lets `Sandbox` block
-on the future, and `AsyncSandbox` await it.
-"""
+"""The operations that `Sandbox` and `AsyncSandbox` share. `_steps.py` says what form an operation has."""
 
 from __future__ import annotations
 
 import base64
 import weakref
-from collections.abc import Generator
-from concurrent.futures import Future
-from typing import TYPE_CHECKING, TypeVar
+from collections.abc import Callable
+from typing import TYPE_CHECKING
 
 from . import _errors as errors
+from . import _runs as runs
+from ._feed import Feed
 from ._options import Options, Paths, flags
 from ._results import Delete, Input, Output, Receipt, Result, WorkFile
 from ._server import Json, Server
+from ._steps import Callback, Steps, checked
 
 if TYPE_CHECKING:
     # Python 3.10 lacks this name. Type checkers know typing_extensions without it being installed.
     from typing_extensions import Unpack
 
-T = TypeVar("T")
-Steps = Generator[Future[Json], Json, T]
-#: The exception for each `kind` of an MCP `failure` document.
-FAILURES: dict[str, type[errors.Error]] = {
-    "not-started": errors.StartError,
-    "ended": errors.SandboxEnded,
-    "bad-request": errors.BadRequest,
-    "not-found": errors.OutputNotFound,
-}
+#: A function that gets each piece of a stream while its command runs.
+OnOutput = Callable[[str], object] | None
 #: The most objects that one call asks for in a listing.
 PAGE = 10_000
-#: How many violations of the rules an exception's message names. The receipt has more.
-VIOLATIONS_IN_MESSAGE = 3
 #: JSON has no infinity, so a longer timeout is sent as this many seconds.
 LONGEST_TIMEOUT = 1e9
 
@@ -43,6 +32,8 @@ class Core:
         self, inputs: Paths = (), outputs: Paths = (), updates: Paths = (), **options: Unpack[Options]
     ) -> None:
         self._flags = flags(inputs, outputs, updates, options)
+        self._overwrite = options.get("overwrite", False)
+        self._add = options.get("add", False)
         self._server: Server | None = None
         self._receipt: Receipt | None = None
 
@@ -75,21 +66,32 @@ class Core:
             return
         status = self._end(release)
         if release and status != 0:
-            raise self._release_error(status)
+            raise runs.release_error(self._receipt or Receipt(), self._cause(status))
 
-    def _release_error(self, status: int) -> errors.ReleaseError:
-        """Explains why the process, which has exited with `status`, did not release the run."""
-        receipt = self._receipt or Receipt()
-        cause = self._cause(status)
-        # A run that has nothing in it is discarded instead of held.
-        state = "discarded" if receipt.get("state") == "discarded" else "held"
-        message = f"run {receipt.get('run')} is {state}: {cause['message']}"
-        for violation in receipt.get("violations", [])[:VIOLATIONS_IN_MESSAGE]:
-            message += f"; {violation['url']}: {violation['message']}"
-        kind = errors.ReleaseRefused if receipt.get("reason") == "refused" else errors.ReleaseFailed
-        error = kind(message, cause.get("help"), cause.get("code"))
-        error.receipt = receipt
-        return error
+    def _release(self) -> Receipt:
+        """Closes the sandbox, and releases the run unless it is held for more than its name or `hold`."""
+        self._close(release=True)
+        receipt = self.receipt
+        if receipt.state == "released":
+            return receipt
+        if receipt["reason"] != "hold":
+            unexplained = {"message": f"its reason is {receipt['reason']}"}
+            raise runs.release_error(receipt, receipt["error"] or unexplained)
+        try:
+            # The digest keeps out what another connection has written since this one ended.
+            self._receipt = runs.release(
+                receipt.run, expect=receipt.outbox_digest or "", overwrite=self._overwrite, add=self._add
+            )
+        except errors.ReleaseError as error:
+            self._receipt = error.receipt
+            raise
+        return self._receipt
+
+    def _discard(self) -> Receipt:
+        self._close(release=False)
+        if self.receipt.state != "discarded":
+            self._receipt = runs.discard(self.receipt.run)
+        return self.receipt
 
     def _end(self, in_good_order: bool) -> int:
         """Ends the process, keeps its last receipt, and returns its exit status."""
@@ -115,10 +117,32 @@ class Core:
 
     def _call(self, tool: str, **arguments: object) -> Steps[Json]:
         """Calls an MCP tool, and returns its whole answer. A `failure` document becomes an exception."""
-        answer = yield self._open_server().call(tool, **arguments)
-        if failure := answer["structuredContent"].get("failure"):
-            kind = FAILURES.get(failure["kind"], errors.Error)
-            raise kind(failure["message"], failure["help"], failure.get("code"))
+        answer: Json = yield self._open_server().call(tool, **arguments)
+        checked(answer["structuredContent"])
+        return answer
+
+    def _call_with_output(self, tool: str, arguments: Json, callbacks: dict[str, OnOutput]) -> Steps[Json]:
+        """Like `_call`, and meanwhile passes each piece of a stream to the callback for that stream."""
+        feed = Feed()
+        future = self._open_server().request("tools/call", {"name": tool, "arguments": arguments}, feed.add)
+        future.add_done_callback(feed.wake)
+        try:
+            while True:
+                # Every piece comes before the answer, so the take after the answer gets the last pieces.
+                was_done = future.done()
+                pieces, news = feed.take()
+                for stream, text in pieces:
+                    if (callback := callbacks[stream]) is not None:
+                        yield Callback(callback, text)
+                if was_done:
+                    break
+                if not future.done():
+                    yield news
+        except BaseException:
+            future.cancel()
+            raise
+        answer = future.result()
+        checked(answer["structuredContent"])
         return answer
 
     def _document(self, tool: str, **arguments: object) -> Steps[Json]:
@@ -127,7 +151,9 @@ class Core:
         document: Json = answer["structuredContent"]
         return document
 
-    def _run(self, tool: str, timeout: float | None, **arguments: str) -> Steps[Result]:
+    def _run(
+        self, tool: str, timeout: float | None, on_stdout: OnOutput, on_stderr: OnOutput, **arguments: str
+    ) -> Steps[Result]:
         if timeout is not None:
             # This form of the comparison also refuses NaN.
             if not timeout > 0:
@@ -135,7 +161,11 @@ class Core:
                     "a timeout has to be above zero", "leave it out for the sandbox's own"
                 )
             timeout = min(timeout, LONGEST_TIMEOUT)
-        answer = yield from self._call(tool, timeout=timeout, **arguments)
+        if on_stdout is None and on_stderr is None:
+            answer = yield from self._call(tool, timeout=timeout, **arguments)
+        else:
+            callbacks = {"stdout": on_stdout, "stderr": on_stderr}
+            answer = yield from self._call_with_output(tool, {"timeout": timeout, **arguments}, callbacks)
         return Result.of(answer)
 
     def _list(self, tool: str, **arguments: object) -> Steps[list[Json]]:

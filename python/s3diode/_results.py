@@ -27,6 +27,8 @@ class Result:
     images: list[bytes] = field(repr=False)
     #: The files in the work folder that this command made or changed.
     work_files: list[WorkFile]
+    #: Those work files, and the outputs that this command made or changed.
+    files: list[File]
     timed_out: bool
     variables_lost: bool
     truncated: bool
@@ -56,6 +58,7 @@ class Result:
             exit_code=reply["exit_code"],
             images=images,
             work_files=[WorkFile(file["path"], file["bytes"]) for file in reply["work_files"]],
+            files=[File(file["path"], file["bytes"]) for file in reply["work_files"] + reply["output_files"]],
             timed_out=reply["timed_out"],
             variables_lost=reply["variables_lost"],
             truncated=reply["truncated"],
@@ -119,6 +122,25 @@ class WorkFile:
     bytes: int
 
 
+@dataclass(frozen=True)
+class File:
+    """A work file or an output that a command has made or changed."""
+
+    #: A path in the sandbox, or the URL to which the code wrote. `download` takes either. The code chose it.
+    path: str
+    bytes: int
+
+
+@dataclass(frozen=True)
+class Upload:
+    """A file that the caller has put into the work folder, as the receipt lists it."""
+
+    #: The path is relative to the work folder.
+    path: str
+    bytes: int
+    sha256: str
+
+
 class Receipt(dict[str, Any]):
     """The receipt's JSON, with its main fields also as attributes."""
 
@@ -147,6 +169,10 @@ class Receipt(dict[str, Any]):
     @property
     def work_files(self) -> list[dict[str, Any]]:
         return list(self["work_files"])
+
+    @property
+    def uploads(self) -> list[dict[str, Any]]:
+        return list(self.get("uploads", []))
 
     @property
     def violations(self) -> list[dict[str, str]]:

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from typing import TYPE_CHECKING, cast
+import inspect
+from typing import TYPE_CHECKING, cast, overload
 
-from ._core import Core, Steps, T
-from ._results import Delete, Input, Output, Result, WorkFile
+from . import _transfers as transfers
+from ._core import Core, OnOutput
+from ._errors import BadRequest
+from ._options import Path
+from ._results import Delete, Input, Output, Receipt, Result, Upload, WorkFile
+from ._steps import Blocking, Callback, Step, Steps, T
 
 if TYPE_CHECKING:
     # Python 3.10 lacks this name. Type checkers know typing_extensions without it being installed.
@@ -33,16 +38,39 @@ class Sandbox(Core):
         """Ends the sandbox. Raises `ReleaseError` if the run was to be released, and was not."""
         self._close(release)
 
-    def run_python(self, code: str, *, timeout: float | None = None) -> Result:
+    def release(self) -> Receipt:
+        """Ends the sandbox if it is open, and releases a run that its name or `hold` keeps held."""
+        return self._release()
+
+    def discard(self) -> Receipt:
+        """Ends the sandbox if it is open, and deletes the run's outputs and work files."""
+        return self._discard()
+
+    def run_python(
+        self,
+        code: str,
+        *,
+        timeout: float | None = None,
+        on_stdout: OnOutput = None,
+        on_stderr: OnOutput = None,
+    ) -> Result:
         """Runs a cell of Python. An exception in the cell is part of the result, and is not raised.
 
-        `timeout` is in seconds, and can only shorten the sandbox's own timeout.
+        `timeout` is in seconds, and can only shorten the sandbox's own timeout. `on_stdout` and `on_stderr`
+        get each piece of their stream while the cell runs.
         """
-        return perform(self._run("run_python", code=code, timeout=timeout))
+        return perform(self._run("run_python", timeout, on_stdout, on_stderr, code=code))
 
-    def run_shell(self, command: str, *, timeout: float | None = None) -> Result:
-        """Runs a shell command. A failure is part of the result, and `timeout` is as in `run_python`."""
-        return perform(self._run("run_shell", command=command, timeout=timeout))
+    def run_shell(
+        self,
+        command: str,
+        *,
+        timeout: float | None = None,
+        on_stdout: OnOutput = None,
+        on_stderr: OnOutput = None,
+    ) -> Result:
+        """Runs a shell command. A failure is part of the result, and the options are as in `run_python`."""
+        return perform(self._run("run_shell", timeout, on_stdout, on_stderr, command=command))
 
     def list_inputs(self, prefix: str = "") -> list[Input]:
         """Lists the frozen objects whose URLs start with `prefix`."""
@@ -64,19 +92,46 @@ class Sandbox(Core):
         """Reads an output by its URL or its path in /out, or a work file by its relative path."""
         return perform(self._read(url))
 
+    def upload(self, name: Path, data: transfers.Source) -> Upload:
+        """Puts bytes, the file at a `pathlib.Path` or a binary file object at `name` in the work folder."""
+        return perform(transfers.upload(self._open_server(), name, data))
+
+    @overload
+    def download(self, path: Path, to: None = None) -> bytes: ...
+    @overload
+    def download(self, path: Path, to: transfers.Target) -> None: ...
+    def download(self, path: Path, to: transfers.Target | None = None) -> bytes | None:
+        """Returns a work file or an output, or writes it to the path or the binary file object `to`."""
+        return perform(transfers.download(self._open_server(), path, to))
+
 
 def perform(steps: Steps[T]) -> T:
-    """Runs an operation to its end, blocking on each future that the operation yields."""
+    """Runs an operation to its end, blocking on each step that the operation yields."""
     try:
-        future = next(steps)
+        step = next(steps)
         while True:
             try:
-                answer = future.result()
+                result = perform_step(step)
             except BaseException as error:
-                # After Ctrl-C the command is still running, and cancelling its future interrupts it.
-                future.cancel()
-                future = steps.throw(error)
+                step = steps.throw(error)
             else:
-                future = steps.send(answer)
+                step = steps.send(result)
     except StopIteration as end:
         return cast(T, end.value)
+
+
+def perform_step(step: Step) -> object:
+    if isinstance(step, Blocking):
+        return step.function()
+    if isinstance(step, Callback):
+        result = step.function(step.text)
+        if inspect.iscoroutine(result):
+            result.close()
+            raise BadRequest("Sandbox cannot await a callback", "give a plain function, or use AsyncSandbox")
+        return result
+    try:
+        return step.result()
+    except BaseException:
+        # After Ctrl-C the command is still running, and cancelling its future interrupts it.
+        step.cancel()
+        raise

@@ -11,6 +11,7 @@ import socket
 import subprocess
 import tempfile
 import threading
+from collections.abc import Callable
 from concurrent.futures import Future, InvalidStateError
 from typing import Any
 
@@ -42,9 +43,11 @@ class Server:
         self._has_cancelled = False
         #: The futures of the requests that have no answer yet, by the id of the request.
         self._waiting: dict[int, Future[Json]] = {}
+        #: The functions that get those requests' progress notifications. A request's id is its token.
+        self._listeners: dict[int, Callable[[Json], None]] = {}
         self._reader = threading.Thread(target=self._read_answers, name="s3diode", daemon=True)
         self._reader.start()
-        self._request("initialize", HELLO)
+        self.request("initialize", HELLO)
         self._send({"method": "notifications/initialized"})
 
     def _start_process(self, flags: list[str]) -> None:
@@ -67,7 +70,7 @@ class Server:
 
     def call(self, tool: str, **arguments: object) -> Future[Json]:
         """Calls an MCP tool. Cancelling the future interrupts the call."""
-        return self._request("tools/call", {"name": tool, "arguments": arguments})
+        return self.request("tools/call", {"name": tool, "arguments": arguments})
 
     def receipt(self) -> Receipt | None:
         """Returns the receipt that the process wrote last, or None if it has written no receipt."""
@@ -114,13 +117,21 @@ class Server:
             for line in log.read().splitlines():
                 logging.getLogger("s3diode").info("%s", line)
 
-    def _request(self, method: str, parameters: Json) -> Future[Json]:
+    def request(
+        self, method: str, parameters: Json, on_progress: Callable[[Json], None] | None = None
+    ) -> Future[Json]:
+        """Sends a request. The reader's thread calls `on_progress`, which therefore must not block."""
         request_id = next(self._request_ids)
         future: Future[Json] = Future()
+        if on_progress is not None:
+            self._listeners[request_id] = on_progress
+            parameters = {**parameters, "_meta": {"progressToken": request_id}}
 
-        def on_done(_: object) -> None:
+        # If this function referred to `future`, the cycle would keep each answer in memory for a long time.
+        def on_done(done: Future[Json]) -> None:
             self._waiting.pop(request_id, None)
-            if future.cancelled():
+            self._listeners.pop(request_id, None)
+            if done.cancelled():
                 self._has_cancelled = True
                 self._send({"method": "notifications/cancelled", "params": {"requestId": request_id}})
 
@@ -148,6 +159,10 @@ class Server:
             settle(future, SandboxEnded("s3diode has ended"))
 
     def _deliver(self, message: Json) -> None:
+        if message.get("method") == "notifications/progress":
+            listener = self._listeners.get(message["params"]["progressToken"])
+            if listener is not None:
+                listener(message["params"])
         # A notification has no id.
         if "id" not in message:
             return

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use s3diode_config::Limits;
 use s3diode_gateway::Gateway;
 use s3diode_store::{Manifest, Named, Names};
-use s3diode_types::{Result, RunId, S3Url};
+use s3diode_types::{Error, Result, RunId, S3Url};
 use s3diode_upstream::CancellationToken;
 
 pub use self::environment::{DUCKDB_ENDPOINT, Environment, Reach, client_environment};
@@ -17,9 +17,12 @@ pub use self::stopped::Stopped;
 use crate::freeze::Snapshot;
 use crate::outcome::{Ending, Outcome};
 use crate::plan::{Pending, Terms};
-use crate::receipt::{Receipt, Record};
+use crate::receipt::{Receipt, Record, Upload};
 use crate::seal::{Checker, hold_as_before};
 use crate::storage::{Run, UnsavedNote};
+
+/// A receipt lists every upload of its conversation, so a conversation has at most this many.
+const MAX_UPLOADS: usize = 1000;
 
 /// A run whose code may be running. The gateway answers from the freeze, and writes to the outbox.
 #[derive(Debug)]
@@ -91,6 +94,28 @@ impl Open {
         self.note_what_the_gateway_saw();
         // If the disk stays full, the save after the seal reports that.
         let _ = self.run.save_record();
+    }
+
+    /// Stores an upload on the receipt. The code may see the file only if this has succeeded.
+    /// The same contents at the same path are listed once.
+    pub fn record_upload(&mut self, upload: &Upload) -> Result<()> {
+        let uploads = &mut self.run.receipt.record.uploads;
+        if uploads.contains(upload) {
+            return Ok(());
+        }
+        if uploads.len() >= MAX_UPLOADS {
+            let error = Error::limit(format!(
+                "the conversation has had {MAX_UPLOADS} uploads, and its receipt lists no more"
+            ));
+            return Err(error.help("upload many files as one archive, or give them as an input"));
+        }
+        uploads.push(upload.clone());
+        // The longer record must not use up the disk space that the run needs in order to end.
+        let stored = self.run.save_record().and_then(|()| self.run.keep_room());
+        if stored.is_err() {
+            self.run.receipt.record.uploads.pop();
+        }
+        stored
     }
 
     pub(crate) fn note_what_the_gateway_saw(&mut self) {

@@ -1,14 +1,10 @@
-//! What a conversation has written so far, for its client to list and read.
+//! What a conversation has written so far, for its client to list.
 
-use std::fs::File;
-use std::ops::Range;
-
-use s3diode_engine::Opened;
-use s3diode_types::{Result, S3Url, WORK};
+use s3diode_types::{Result, S3Url};
 use serde::Serialize;
 
 use super::running::{CUT_SHORT, Conversation};
-use crate::files::{Activity, ChangedFile, LeftOut};
+use crate::files::{ChangedFile, LeftOut};
 
 #[derive(Debug, Serialize)]
 pub struct Written {
@@ -28,11 +24,7 @@ pub struct Deleted {
 impl Conversation {
     /// The outputs, sorted by URL. This reads every output that has a rule for its contents.
     pub fn outputs(&mut self) -> Result<Vec<Written>> {
-        // A process in the background may have written since the last command.
-        self.collect(&Activity {
-            open: self.open_files.clone(),
-            ..Activity::default()
-        });
+        self.collect_between_commands();
         let gateway = self.live.open.gateway();
         let objects = gateway.written();
         let refusals = self.live.open.refusals_of_writes(&objects)?;
@@ -72,28 +64,4 @@ impl Conversation {
     pub fn work_files(&self) -> Vec<ChangedFile> {
         self.live.watched.files().work.all()
     }
-
-    pub fn read(&self, url: &S3Url, range: Range<u64>) -> Option<Opened> {
-        self.live.open.gateway().open(url, range)
-    }
-
-    /// The URL of a file in `/out`, or in a local output at its relative path.
-    pub fn url_of(&self, path: &str) -> Option<S3Url> {
-        self.live.watched.files().url_of(relative(path))
-    }
-
-    pub fn work_file(&self, path: &str) -> Option<File> {
-        if path.split('/').any(|part| part == "..") {
-            return None;
-        }
-        self.live.watched.files().work.open(relative(path)).ok()
-    }
-}
-
-/// A path in the work folder without the folder's own path or `./` in front.
-fn relative(path: &str) -> &str {
-    let below = path
-        .strip_prefix(WORK)
-        .and_then(|rest| rest.strip_prefix('/'));
-    below.unwrap_or(path).trim_start_matches("./")
 }

@@ -4,12 +4,14 @@ use std::collections::BTreeSet;
 use std::time::Instant;
 
 use s3diode_engine::{CancellationToken, Decision, Ending, interrupted};
-use s3diode_sandbox::{FileId, Stopper};
+use s3diode_sandbox::{FileId, Session, Stopper};
 use s3diode_store::Manifest;
 use s3diode_types::{Context, Error, ErrorKind, Result, RunId, S3Url, Span};
 use tokio::task::JoinHandle;
 
 use super::command::{Command, Reply};
+use super::feed::Feed;
+use super::news::Reported;
 use super::notebook::Notebook;
 use crate::files::{Activity, LeftOut};
 use crate::live::Live;
@@ -38,7 +40,8 @@ pub struct Conversation {
     /// The objects that a reply has said are not there as files.
     unshown: BTreeSet<S3Url>,
     /// The files that were open for writing at the end of the last command.
-    pub(super) open_files: BTreeSet<FileId>,
+    open_files: BTreeSet<FileId>,
+    reported_outputs: Reported,
 }
 
 /// How a conversation's client went away.
@@ -65,6 +68,7 @@ impl Conversation {
         });
         Self {
             has_lost_variables: live.open.is_resumed(),
+            reported_outputs: Reported::new(live.open.gateway()),
             live,
             notebook,
             clock,
@@ -86,12 +90,33 @@ impl Conversation {
         self.live.open.gateway().manifest()
     }
 
-    /// Runs a command to its end. `cancel` interrupts it.
-    pub fn run(&mut self, command: &Command, cancel: &CancellationToken) -> Result<Reply> {
+    pub(super) fn session(&self) -> &Session {
+        &self.notebook.session
+    }
+
+    /// Fails if the conversation runs no more code, with an error of the kind `Gone` or `Limit`.
+    pub fn check_running(&self) -> Result<()> {
+        match self.early_ending() {
+            Some(ending) => Err(ending.error().unwrap_or_else(sandbox_died)),
+            None => Ok(()),
+        }
+    }
+
+    /// Runs a command to its end. `feed` gets what the command prints meanwhile, and `cancel`
+    /// interrupts the command.
+    pub fn run(
+        &mut self,
+        command: &Command,
+        feed: Option<&Feed>,
+        cancel: &CancellationToken,
+    ) -> Result<Reply> {
         command.check()?;
         self.has_unfinished_command = true;
         if cancel.is_cancelled() {
             return Err(interrupted());
+        }
+        if let Some(feed) = feed {
+            self.notebook.copy_next_command_to(feed);
         }
         let reply = self.run_in_sandbox(command, cancel);
         self.live.open.checkpoint();
@@ -166,10 +191,19 @@ impl Conversation {
         }
         self.unshown = unshown;
         reply.work_files = files.work.news();
+        reply.output_files = self.reported_outputs.news(self.live.open.gateway());
+    }
+
+    /// Collects what a process in the background may have written since the last command.
+    pub(super) fn collect_between_commands(&mut self) {
+        self.collect(&Activity {
+            open: self.open_files.clone(),
+            ..Activity::default()
+        });
     }
 
     /// Brings the outbox into step with the folders, and then the folders with the outbox.
-    pub(super) fn collect(&mut self, activity: &Activity) {
+    fn collect(&mut self, activity: &Activity) {
         let gateway = self.live.open.gateway();
         let mut files = self.live.watched.files();
         self.left_out = files.collect(gateway, activity).into_iter().collect();

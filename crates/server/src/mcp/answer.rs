@@ -1,8 +1,8 @@
 //! The form of every answer to a tool call: blocks of text for a model, and a JSON document for a program.
 
 use rmcp::model::{CallToolResult, ContentBlock};
-use s3diode_types::Error;
 use s3diode_types::text::inert;
+use s3diode_types::{Error, ErrorKind};
 use serde_json::{Value, json};
 
 /// The version of the documents in `structuredContent`.
@@ -23,6 +23,17 @@ pub struct Failure {
 impl Failure {
     pub fn new(kind: &'static str, error: Error) -> Self {
         Self { kind, error }
+    }
+
+    /// The failure of a call that reads or writes a file.
+    pub fn of(error: Error) -> Self {
+        let kind = match error.kind {
+            ErrorKind::NotFound => "not-found",
+            ErrorKind::Gone => "ended",
+            ErrorKind::Invalid | ErrorKind::Limit | ErrorKind::Conflict => "bad-request",
+            _ => "failed",
+        };
+        Self::new(kind, error)
     }
 
     /// The answer to every call of a conversation that could not start. Only an interrupted start has

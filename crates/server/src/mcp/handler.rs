@@ -3,25 +3,30 @@
 use std::sync::Arc;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, Implementation, ListToolsResult,
-    PaginatedRequestParams, ServerCapabilities, ServerConfig,
+    CallToolRequestParams, CallToolResponse, CallToolResult, CustomRequest, CustomResult,
+    ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
+    ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
-use s3diode_engine::{CancellationToken, Outcome};
+use s3diode_engine::Outcome;
 use s3diode_runner::conversation::Conversation;
 use s3diode_types::{Error, ErrorKind};
 use tokio::sync::Mutex;
+use tokio::task::{JoinError, JoinHandle};
 
-use super::answer::Failure;
+use super::answer::{Answer, Failure};
 use super::calls::Call;
+use super::progress::Progress;
 use super::stdio::Turn;
 use super::tools::Tools;
+use super::transfers::{Transfer, Uploads};
 
 pub struct Handler {
     pub tools: Arc<Tools>,
     /// The mutex is held until the freeze is over, and then by one call at a time.
     pub phase: Arc<Mutex<Phase>>,
+    pub uploads: Arc<Mutex<Uploads>>,
 }
 
 /// What a call finds when it gets its turn.
@@ -32,20 +37,35 @@ pub enum Phase {
 }
 
 impl Phase {
-    fn answer(
-        &mut self,
-        call: Call,
-        tools: &Tools,
-        cancel: &CancellationToken,
-    ) -> Result<CallToolResult, Failure> {
+    fn conversation(&mut self) -> Result<&mut Conversation, Failure> {
         match self {
-            Self::Open(conversation) => call.answer(conversation, tools, cancel),
+            Self::Open(conversation) => Ok(conversation),
             Self::NotStarted(outcome) => Err(Failure::not_started(outcome.ending.error())),
             Self::Ended => {
                 let error = Error::of_kind(ErrorKind::Gone, "the conversation has ended");
                 Err(Failure::new("ended", error))
             }
         }
+    }
+}
+
+impl Handler {
+    /// Waits for the request's turn, and then starts `work` on a thread that may block.
+    async fn start_in_turn(
+        &self,
+        context: &RequestContext<RoleServer>,
+        work: impl FnOnce(&mut Phase) -> Answer + Send + 'static,
+    ) -> JoinHandle<Answer> {
+        let turn = context.extensions.get::<Turn>().cloned();
+        if let Some(turn) = &turn {
+            turn.wait().await;
+        }
+        let mut phase = self.phase.clone().lock_owned().await;
+        tokio::task::spawn_blocking(move || {
+            // The next call starts only when this thread is done, even if the client has cancelled.
+            let _turn = turn;
+            work(&mut phase)
+        })
     }
 }
 
@@ -69,24 +89,57 @@ impl ServerHandler for Handler {
         request: CallToolRequestParams,
         context: RequestContext<RoleServer>,
     ) -> Result<CallToolResponse, ErrorData> {
-        let turn = context.extensions.get::<Turn>().cloned();
         let Some(parsed) = Call::parse(&request.name, request.arguments.unwrap_or_default()) else {
             return Err(ErrorData::invalid_params("there is no such tool", None));
         };
-        if let Some(turn) = &turn {
-            turn.wait().await;
-        }
-        let mut phase = self.phase.clone().lock_owned().await;
+        let token = context.meta.get_progress_token();
+        let progress = token.map(|token| Progress::new(context.peer.clone(), token));
+        let feed = progress.as_ref().map(|progress| progress.feed.clone());
         let tools = self.tools.clone();
-        let answering = tokio::task::spawn_blocking(move || {
-            // The next call starts only when this thread is done, even if the client has cancelled.
-            let _turn = turn;
-            phase.answer(parsed?, &tools, &context.ct)
-        });
-        match answering.await {
-            Ok(Ok(result)) => Ok(result.into()),
-            Ok(Err(failure)) => Ok(failure.into_result().into()),
-            Err(panic) => Err(ErrorData::internal_error(panic.to_string(), None)),
-        }
+        let cancel = context.ct.clone();
+        let work = move |phase: &mut Phase| {
+            let call = parsed?;
+            call.answer(phase.conversation()?, &tools, feed.as_ref(), &cancel)
+        };
+        let answering = self.start_in_turn(&context, work).await;
+        // `context` still holds the turn, so the next call's progress comes after this call's.
+        let outcome = match progress {
+            Some(progress) => progress.send_during(answering).await,
+            None => answering.await,
+        };
+        Ok(result_of(outcome)?.into())
+    }
+
+    async fn on_custom_request(
+        &self,
+        request: CustomRequest,
+        context: RequestContext<RoleServer>,
+    ) -> Result<CustomResult, ErrorData> {
+        let parameters = request.params.unwrap_or_default();
+        let Some(parsed) = Transfer::parse(&request.method, parameters) else {
+            return Err(ErrorData::new(
+                ErrorCode::METHOD_NOT_FOUND,
+                request.method,
+                None,
+            ));
+        };
+        let cancel = context.ct.clone();
+        let uploads = self.uploads.clone();
+        let work = move |phase: &mut Phase| {
+            let transfer = parsed?;
+            transfer.answer(phase.conversation()?, &mut uploads.blocking_lock(), &cancel)
+        };
+        let answering = self.start_in_turn(&context, work).await;
+        // No model reads the answer, so it is only the document.
+        let document = result_of(answering.await)?.structured_content;
+        Ok(CustomResult(document.unwrap_or_default()))
+    }
+}
+
+fn result_of(outcome: Result<Answer, JoinError>) -> Result<CallToolResult, ErrorData> {
+    match outcome {
+        Ok(Ok(result)) => Ok(result),
+        Ok(Err(failure)) => Ok(failure.into_result()),
+        Err(panic) => Err(ErrorData::internal_error(panic.to_string(), None)),
     }
 }

@@ -10,10 +10,12 @@ mod lines;
 mod listings;
 mod message;
 mod places;
+mod progress;
 mod read;
 mod reply;
 mod stdio;
 mod tools;
+mod transfers;
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -51,6 +53,7 @@ pub fn serve_mcp(
     let handler = Handler {
         tools: Arc::new(Tools::new(explanation, id, command_timeout)),
         phase: phase.clone(),
+        uploads: Arc::default(),
     };
 
     // The client can list the tools during the freeze. Its calls wait for this guard.

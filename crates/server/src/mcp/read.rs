@@ -1,15 +1,11 @@
 //! The answer to `read_output`: a piece of an output or of a work file.
 
-use std::fs::File;
-use std::io::{self, Read, Seek, SeekFrom};
-use std::os::unix::fs::MetadataExt;
-
 use base64::Engine as _;
 use base64::engine::general_purpose::STANDARD;
 use rmcp::model::ContentBlock;
-use s3diode_runner::conversation::{Conversation, MAX_IMAGE_BYTES, MAX_TEXT_BYTES};
+use s3diode_runner::conversation::{Conversation, MAX_IMAGE_BYTES, MAX_TEXT_BYTES, Piece};
+use s3diode_types::Error;
 use s3diode_types::text::inert_lines;
-use s3diode_types::{Error, S3Url};
 use serde_json::json;
 
 use super::answer::{Answer, Failure, host_block, tool_result};
@@ -20,15 +16,6 @@ const PNG_SIGNATURE: &[u8] = b"\x89PNG\r\n\x1a\n";
 /// A character has up to four bytes in UTF-8, so a cut inside it leaves up to three.
 const MAX_PARTIAL_CHARACTER_BYTES: usize = 3;
 
-/// A part of an output or of a work file.
-struct Piece {
-    bytes: Vec<u8>,
-    /// The size of the whole output or file.
-    size: u64,
-    /// This changes whenever the whole changes, so a client can tell that its pieces fit together.
-    etag: String,
-}
-
 /// `name` is an output's URL, or the path of a file in the sandbox.
 pub fn read_output(
     conversation: &Conversation,
@@ -36,7 +23,10 @@ pub fn read_output(
     offset: u64,
     wants_base64: bool,
 ) -> Answer {
-    let Piece { bytes, size, etag } = read_piece(conversation, name, offset)?;
+    let piece = conversation.read(name, offset, MAX_PIECE_BYTES);
+    let Piece {
+        bytes, size, etag, ..
+    } = piece.map_err(Failure::of)?;
     let mut document = json!({"bytes": size, "etag": etag, "offset": offset});
     let mut blocks = Vec::new();
     let mut length = bytes.len();
@@ -88,51 +78,4 @@ fn leading_text(bytes: &[u8]) -> Option<&str> {
         return None;
     }
     Some(text)
-}
-
-fn read_piece(conversation: &Conversation, name: &str, offset: u64) -> Result<Piece, Failure> {
-    let url = conversation.url_of(name).or_else(|| name.parse().ok());
-    let piece = if let Some(url) = url {
-        read_object(conversation, &url, offset)
-    } else if let Some(file) = conversation.work_file(name) {
-        read_work_file(file, offset).map(Some)
-    } else {
-        Ok(None)
-    };
-    match piece {
-        Ok(Some(piece)) => Ok(piece),
-        Ok(None) => {
-            // The message has room for the longest URL, and does not repeat all of a longer name.
-            let error = Error::not_found(format!("there is no output or work file {name:.1100}"));
-            let error = error.help("list_outputs shows them");
-            Err(Failure::new("not-found", error))
-        }
-        Err(cause) => Err(Failure::new("failed", cause.into())),
-    }
-}
-
-/// `None` if there is no object at `url`.
-fn read_object(conversation: &Conversation, url: &S3Url, offset: u64) -> io::Result<Option<Piece>> {
-    let end = offset.saturating_add(MAX_PIECE_BYTES);
-    let Some(mut object) = conversation.read(url, offset..end) else {
-        return Ok(None);
-    };
-    let mut bytes = Vec::new();
-    object.read_to_end(&mut bytes)?;
-    Ok(Some(Piece {
-        bytes,
-        size: object.size,
-        etag: object.etag,
-    }))
-}
-
-fn read_work_file(mut file: File, offset: u64) -> io::Result<Piece> {
-    let metadata = file.metadata()?;
-    let size = metadata.len();
-    file.seek(SeekFrom::Start(offset.min(size)))?;
-    let mut bytes = Vec::new();
-    file.take(MAX_PIECE_BYTES).read_to_end(&mut bytes)?;
-    // A file has no ETag, so its size and the time of its last change stand in.
-    let etag = format!("{size}-{}.{}", metadata.ctime(), metadata.ctime_nsec());
-    Ok(Piece { bytes, size, etag })
 }

@@ -1,8 +1,8 @@
 //! The connection to the client over standard input and output.
 //!
-//! The MCP library answers each call in a task of its own, so this transport gives each tool call a
-//! [`Turn`], which keeps the calls in the order of their arrival. It also tells a client that left in
-//! good order from a client that died or a connection that failed, whose run is held.
+//! The MCP library answers each call in a task of its own, so this transport gives each tool call and
+//! each transfer a [`Turn`], which keeps them in the order of their arrival. It also tells a client that
+//! left in good order from a client that died or a connection that failed, whose run is held.
 
 use std::io;
 use std::sync::Arc;
@@ -146,7 +146,10 @@ impl Transport<RoleServer> for Stdio {
             match self.next_message().await {
                 Ok(Some(mut message)) => {
                     if let JsonRpcMessage::Request(call) = &mut message
-                        && matches!(call.request, ClientRequest::CallToolRequest(_))
+                        && matches!(
+                            call.request,
+                            ClientRequest::CallToolRequest(_) | ClientRequest::CustomRequest(_)
+                        )
                     {
                         call.request.extensions_mut().insert(self.next_turn());
                     }

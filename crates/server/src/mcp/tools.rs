@@ -62,12 +62,12 @@ impl Tools {
     fn run_python(&self) -> Tool {
         let description = format!(
             "Run Python as a notebook cell. Variables persist between calls. You get what it prints, the value \
-             of its last expression, any traceback, and matplotlib figures as images. Text over {MAX_TEXT} is cut. \
+             of its last expression, any traceback, and figures as images. Text over {MAX_TEXT} is cut. \
              There is no network, so nothing can be installed.\n\n{}",
             self.places.describe()
         );
         let arguments = json!({
-            "code": argument("string", "The cell. It has no % or ! commands"),
+            "code": argument("string", "The cell. Magics and !commands work as in Jupyter"),
             "timeout": self.timeout_argument(),
         });
         tool("run_python", description, arguments, &["code"])
