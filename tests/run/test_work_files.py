@@ -243,7 +243,7 @@ def test_each_reply_names_the_files_that_its_command_changed(anyone):
 
 def test_work_files_are_back_after_a_reconnect(anyone):
     with connect(anyone, "--conversation=chat") as client:
-        client.call("run_shell", command="mkdir d; echo 1 >d/log; echo 1 >gone; truncate -s 300M big")
+        client.call("run_shell", command="mkdir d; echo 1 >d/log; echo 1 >gone; truncate -s 1T big")
         client.call("run_shell", command="echo 'echo ran' >tool; chmod +x tool")
         client.close()
     assert cat(anyone, "d/log", "chat").stdout == "1\n"

@@ -38,6 +38,7 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
         summary.execution();
     }
     summary.inputs();
+    summary.uploads();
     summary.outputs();
     summary.deletes();
     summary.dropped_headers();
@@ -141,6 +142,19 @@ impl Summary<'_> {
             heading += &format!(", {digest}");
         }
         self.heading("inputs", heading);
+    }
+
+    fn uploads(&mut self) {
+        let uploads = &self.record.uploads;
+        if uploads.is_empty() {
+            return;
+        }
+        let files = count(uploads.len(), "file");
+        self.heading("uploads", format!("{files} from the caller"));
+        self.list(uploads.iter().map(|upload| {
+            let size = size_column(upload.bytes);
+            format!("{size}sha256:{}  {}", upload.sha256, upload.path)
+        }));
     }
 
     fn outputs(&mut self) {

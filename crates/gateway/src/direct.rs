@@ -222,6 +222,23 @@ impl Gateway {
         })
     }
 
+    /// Each object that the code has written with its ETag, sorted and without directory markers.
+    pub fn written_with_etags(&self) -> Vec<(Visible, String)> {
+        let mut written = Vec::new();
+        self.outbox.read(|changes| {
+            for (path, object) in &changes.objects {
+                if let Ok(url) = S3Url::from_path(path)
+                    && !url.is_prefix()
+                {
+                    let size = object.size();
+                    let origin = Some(object.origin.clone());
+                    written.push((Visible { url, size, origin }, object.etag.clone()));
+                }
+            }
+        });
+        written
+    }
+
     /// The URL and size of each object that the code has written, sorted and without directory
     /// markers.
     pub fn written(&self) -> Vec<(S3Url, u64)> {

@@ -16,7 +16,7 @@ use crate::{duckdb, exposure, process_pools};
 
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Models have learnt to keep their files here, so this path is a link to the work folder.
-const FAMILIAR_WORK_FOLDER: &str = "/mnt/data";
+pub const FAMILIAR_WORK_FOLDER: &str = "/mnt/data";
 const MAX_HINTS_OF_HIDDEN_PATHS: usize = 3;
 
 /// A sandbox that is set up, and whose command has not started.

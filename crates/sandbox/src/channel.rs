@@ -65,6 +65,14 @@ pub enum Edit {
     /// Creates the file and the folders above it. It fails if the name is taken.
     CreateFile(String),
     RemoveFile(String),
+    CreateLink {
+        path: String,
+        target: String,
+    },
+    /// Creates a file that has no name yet, and the folders above the path that it is to get.
+    CreateUnnamedFile(String),
+    /// Gives this path to the unnamed file that comes with the request.
+    NameFile(String),
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

@@ -5,11 +5,12 @@
 
 use std::fs::{self, File};
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
 use crate::channel::{self, Edit, Request};
+use crate::unnamed;
 use crate::view::WORK;
 
 /// A sandbox whose files the host can change.
@@ -32,8 +33,12 @@ pub trait Editor {
 }
 
 /// The supervisor's side: asks init for the change, and waits for the answer.
-pub(crate) fn ask(init: &UnixStream, edit: Edit) -> io::Result<Option<File>> {
-    channel::send(init, &Request::Edit(edit), &[])?;
+pub(crate) fn ask(
+    init: &UnixStream,
+    edit: Edit,
+    files: &[BorrowedFd<'_>],
+) -> io::Result<Option<File>> {
+    channel::send(init, &Request::Edit(edit), files)?;
     let (errno, mut descriptors) = channel::receive_any::<Option<i32>>(init)?;
     match errno {
         Some(errno) => Err(io::Error::from_raw_os_error(errno)),
@@ -42,9 +47,9 @@ pub(crate) fn ask(init: &UnixStream, edit: Edit) -> io::Result<Option<File>> {
 }
 
 /// Init's side: makes the change, and answers the supervisor.
-pub(crate) fn answer(supervisor: &UnixStream, edit: &Edit) -> io::Result<()> {
+pub(crate) fn answer(supervisor: &UnixStream, edit: &Edit, files: Vec<OwnedFd>) -> io::Result<()> {
     let no_errno: Option<i32> = None;
-    match perform(edit) {
+    match perform(edit, files) {
         Ok(Some(file)) => channel::send(supervisor, &no_errno, &[file.as_fd()]),
         Ok(None) => channel::send(supervisor, &no_errno, &[]),
         Err(cause) => {
@@ -54,7 +59,7 @@ pub(crate) fn answer(supervisor: &UnixStream, edit: &Edit) -> io::Result<()> {
     }
 }
 
-fn perform(edit: &Edit) -> io::Result<Option<File>> {
+fn perform(edit: &Edit, files: Vec<OwnedFd>) -> io::Result<Option<File>> {
     let work = Path::new(WORK);
     match edit {
         Edit::CreateFolder(path) => {
@@ -69,6 +74,16 @@ fn perform(edit: &Edit) -> io::Result<Option<File>> {
             let path = work.join(path);
             fs::create_dir_all(path.parent().unwrap_or(work))?;
             File::create_new(path).map(Some)
+        }
+        Edit::CreateLink { path, target } => {
+            std::os::unix::fs::symlink(target, work.join(path))?;
+            Ok(None)
+        }
+        Edit::CreateUnnamedFile(path) => unnamed::create(path).map(Some),
+        Edit::NameFile(path) => {
+            let [file] = channel::exactly(files)?;
+            unnamed::name(&file, path)?;
+            Ok(None)
         }
     }
 }

@@ -208,6 +208,13 @@ impl Folder {
         }
     }
 
+    /// The text of the symbolic link at `name`, which is never followed.
+    pub fn link_target(&self, name: &str) -> io::Result<String> {
+        let (above, last) = name.rsplit_once('/').unwrap_or(("", name));
+        let target = rustix::fs::readlinkat(self.beneath(above)?, last, Vec::new())?;
+        target.into_string().map_err(io::Error::other)
+    }
+
     /// Opens a path in the folder. It follows no link, which could lead to the host's files, and it
     /// does not block, because a FIFO or a lease would make the host wait.
     fn beneath(&self, name: &str) -> io::Result<OwnedFd> {

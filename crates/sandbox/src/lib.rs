@@ -23,6 +23,7 @@ mod session;
 mod streams;
 mod supervise;
 mod sys;
+mod unnamed;
 mod unused_id;
 mod usage;
 mod view;

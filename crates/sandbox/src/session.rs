@@ -129,6 +129,15 @@ impl Session {
     }
 }
 
+impl Session {
+    /// Puts a file from [`Edit::CreateUnnamedFile`] at `path` in the work folder.
+    pub fn name_file(&self, file: &File, path: &str) -> io::Result<()> {
+        let edit = Edit::NameFile(path.to_owned());
+        crate::edit::ask(&self.lock().sandbox.channel, edit, &[file.as_fd()])?;
+        Ok(())
+    }
+}
+
 impl Editor for Session {
     fn edit(&self, edit: Edit) -> io::Result<Option<File>> {
         self.lock().sandbox.edit(edit)

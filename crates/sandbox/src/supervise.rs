@@ -298,7 +298,7 @@ impl Sandbox {
 
 impl Editor for Sandbox {
     fn edit(&self, edit: Edit) -> io::Result<Option<File>> {
-        edit::ask(&self.channel, edit)
+        edit::ask(&self.channel, edit, &[])
     }
 }
 

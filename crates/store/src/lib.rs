@@ -25,4 +25,4 @@ pub use outbox::{
     OutboxLimits, Question, Refusal, SealedObject, SealedOutbox, Staged, Writer,
 };
 pub use runs::{RunDir, RunFlock, RunFolders};
-pub use work::{Archive, ArchivedFile, StoredArchive, WorkStore};
+pub use work::{Archive, ArchivedFile, Skeleton, StoredArchive, WorkStore};

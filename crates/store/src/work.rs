@@ -31,9 +31,24 @@ pub struct WorkStore {
 #[derive(Debug)]
 pub struct Archive {
     pub files: Vec<ArchivedFile>,
+    pub skeleton: Skeleton,
     file: File,
-    /// Where the bytes of the first file begin.
-    start: u64,
+    /// Where the bytes of each file begin.
+    starts: Vec<u64>,
+}
+
+/// The folders and symbolic links of a work folder. Only a named conversation stores them.
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Skeleton {
+    pub folders: Vec<String>,
+    /// The path of each link, and its target.
+    pub links: Vec<(String, String)>,
+}
+
+impl Skeleton {
+    fn is_empty(&self) -> bool {
+        self.folders.is_empty() && self.links.is_empty()
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -54,6 +69,8 @@ pub struct StoredArchive {
 #[derive(Serialize, Deserialize)]
 struct Index {
     files: Vec<ArchivedFile>,
+    #[serde(default, skip_serializing_if = "Skeleton::is_empty")]
+    skeleton: Skeleton,
 }
 
 impl WorkStore {
@@ -68,9 +85,10 @@ impl WorkStore {
         &self,
         run: &RunId,
         files: &[ArchivedFile],
+        skeleton: &Skeleton,
         open: impl Fn(&str) -> io::Result<File>,
     ) -> Result<()> {
-        if files.is_empty() {
+        if files.is_empty() && skeleton.is_empty() {
             return self.remove(run);
         }
         let path = self.path(run);
@@ -79,6 +97,7 @@ impl WorkStore {
             files::replace(&path, Durability::Synced, |out| {
                 let index = Index {
                     files: files.to_vec(),
+                    skeleton: skeleton.clone(),
                 };
                 FORMAT.write_line(out, index)?;
                 for file in files {
@@ -146,24 +165,30 @@ impl Archive {
         };
         let mut line = String::new();
         let start = BufReader::new(&file).read_line(&mut line)? as u64;
-        let Index { files } = FORMAT.parse(&line, "remove it")?;
+        let Index { files, skeleton } = FORMAT.parse(&line, "remove it")?;
         let mut length = start;
+        let mut starts = Vec::new();
         for archived in &files {
+            starts.push(length);
             length = length.saturating_add(archived.bytes);
         }
         if file.metadata()?.len() != length {
             return Err(damaged("its length is wrong").help("remove it"));
         }
-        Ok(Some(Self { files, file, start }))
+        Ok(Some(Self {
+            files,
+            skeleton,
+            file,
+            starts,
+        }))
     }
 
     /// The bytes of `files[index]`. All readers share one offset, so finish with a reader before
     /// taking the next.
     pub fn read(&self, index: usize) -> io::Result<impl Read + use<>> {
         let bytes = self.files.get(index).ok_or(io::ErrorKind::NotFound)?.bytes;
-        let before: u64 = self.files.iter().take(index).map(|file| file.bytes).sum();
         let mut file = self.file.try_clone()?;
-        file.seek(SeekFrom::Start(self.start + before))?;
+        file.seek(SeekFrom::Start(self.starts[index]))?;
         Ok(file.take(bytes))
     }
 }

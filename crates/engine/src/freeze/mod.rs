@@ -84,7 +84,15 @@ impl Planned {
             _ => None,
         };
         let engine = self.pending.engine();
-        let taken = snapshot::take(engine, &self.plan, lock_path.as_deref(), observer, stop)?;
+        let is_conversation = self.terms.kind == Kind::Conversation;
+        let taken = snapshot::take(
+            engine,
+            &self.plan,
+            is_conversation,
+            lock_path.as_deref(),
+            observer,
+            stop,
+        )?;
         // The caller of the control API knows an input only by its URL, and is not told the host's paths in it.
         if self.terms.kind != Kind::Served {
             self.pending.record_mut().add_masked(taken.secrets);
@@ -130,7 +138,7 @@ pub fn freeze_for_lock(
     for notice in &plan.notices {
         observer.notice(notice);
     }
-    let taken = snapshot::take(engine, &plan, Some(path), observer, stop)?;
+    let taken = snapshot::take(engine, &plan, false, Some(path), observer, stop)?;
     let Some(lock) = taken.lock else {
         return Err(Error::bug("a freeze without its lock"));
     };

@@ -44,6 +44,7 @@ struct Locked {
 pub fn take(
     engine: &Engine,
     plan: &Plan,
+    allows_empty_folders: bool,
     lock_path: Option<&Path>,
     observer: &Arc<dyn Observer>,
     stop: &CancellationToken,
@@ -51,6 +52,7 @@ pub fn take(
     Runs::of(engine).evict_if_disk_is_full();
     let cache = Arc::new(engine.cache.begin_freeze()?);
     let mut work = Work::default();
+    work.allows_empty_folders = allows_empty_folders;
 
     let listing = During::new(&**observer, Stage::Listing, 0, 0);
     for source in &plan.sources {

@@ -26,6 +26,8 @@ pub struct Work<'a> {
     pub is_lock_proven: bool,
     /// The paths that were left out of local folders because they may hold secrets.
     pub secrets: Vec<String>,
+    /// A conversation may begin before its user has any data, since files can be uploaded later.
+    pub allows_empty_folders: bool,
 }
 
 /// One input after its listing.

@@ -51,6 +51,8 @@ pub struct Reply {
     pub notices: Vec<String>,
     /// The work files that this command has made or changed.
     pub work_files: Vec<ChangedFile>,
+    /// The outputs that this command has made or changed, each by the path or URL that it wrote to.
+    pub output_files: Vec<ChangedFile>,
     /// The command did not get to its own end.
     #[serde(skip)]
     pub(super) was_killed: bool,

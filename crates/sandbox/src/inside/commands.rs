@@ -51,7 +51,7 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
                 let _ =
                     rustix::process::kill_process_group(Pid::INIT, rustix::process::Signal::KILL);
             }
-            Request::Edit(edit) => crate::edit::answer(supervisor, &edit)?,
+            Request::Edit(edit) => crate::edit::answer(supervisor, &edit, streams)?,
             Request::Wait(pid) => {
                 let status = statuses.remove(&pid).flatten();
                 channel::send(supervisor, &status, &[])?;
