@@ -8,20 +8,23 @@ use std::thread;
 use s3diode_types::{Context, Error, Result};
 
 use super::{bundle, relay};
-use crate::channel::{self, Request};
+use crate::channel::{self, Request, Setup};
+use crate::inside;
 
 /// Answers the supervisor's requests until the channel closes or runsc ends.
-pub fn serve(supervisor: &UnixStream) -> Result<()> {
+pub fn serve(supervisor: &UnixStream, setup: &Setup) -> Result<()> {
     let (Request::StartGuest, [guest_channel, dial]) = channel::receive(supervisor)? else {
         return Err(Error::bug("a request before the guest's start"));
     };
     start_runsc(guest_channel)?;
+    // Changing a file follows the links that the code has left, so init is now confined as usual.
+    inside::confine(setup)?;
     relay::start_outside(dial.into()).context(|| "cannot start the relay")?;
     loop {
-        let (Request::Edit(edit), []) = channel::receive(supervisor)? else {
+        let (Request::Edit(edit), files) = channel::receive_any(supervisor)? else {
             return Err(Error::bug("a request that is for the guest"));
         };
-        crate::edit::answer(supervisor, &edit)?;
+        crate::edit::answer(supervisor, &edit, files)?;
     }
 }
 

@@ -77,7 +77,7 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
                 let _ =
                     rustix::process::kill_process_group(Pid::INIT, rustix::process::Signal::KILL);
             }
-            Request::Edit(edit) => crate::edit::answer(supervisor, &edit)?,
+            Request::Edit(edit) => crate::edit::answer(supervisor, &edit, streams)?,
             Request::Wait(pid) => {
                 let status = match statuses.remove(&pid) {
                     Some(Status::Ended(status)) => Some(status),

@@ -81,12 +81,10 @@ fn init() -> Result<()> {
     for signal in 1..libc::SIGRTMIN() {
         sys::default_action(signal);
     }
-    // Under gVisor, this process runs only runsc. That has to make mounts and namespaces, and then
-    // confines itself with a far stricter filter.
+    // runsc has to make mounts and namespaces, and then confines itself with a far stricter filter. So
+    // under gVisor, init confines itself only once it has started runsc.
     if setup.backend == Backend::Bubblewrap {
-        landlock::restrict(setup.landlock_abi, setup.has_out)
-            .context(|| "cannot apply Landlock")?;
-        seccomp::restrict(guards_sockets(setup.landlock_abi)).context(|| "cannot apply seccomp")?;
+        confine(&setup)?;
     }
 
     let borrowed: Vec<_> = descriptors.iter().map(AsFd::as_fd).collect();
@@ -95,8 +93,14 @@ fn init() -> Result<()> {
     web_ports::offer(&supervisor)?;
     match setup.backend {
         Backend::Bubblewrap => commands::serve(&supervisor, &setup),
-        Backend::Gvisor => gvisor::serve_outside(&supervisor),
+        Backend::Gvisor => gvisor::serve_outside(&supervisor, &setup),
     }
+}
+
+/// Applies Landlock and seccomp to this thread, and to all that it starts from now on.
+pub(crate) fn confine(setup: &Setup) -> Result<()> {
+    landlock::restrict(setup.landlock_abi, setup.has_out).context(|| "cannot apply Landlock")?;
+    seccomp::restrict(guards_sockets(setup.landlock_abi)).context(|| "cannot apply seccomp")
 }
 
 /// Closes every descriptor but the three standard streams.
