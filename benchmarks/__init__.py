@@ -14,6 +14,7 @@ ROOT = Path(__file__).resolve().parents[1]
 TOOLS = ROOT / ".tools"
 PEERS = TOOLS / "bench-conda/bin"
 BINARY = Path(os.environ.get("S3DIODE_BINARY", ROOT / "target/release/s3diode"))
+RUNSC = TOOLS / "gvisor/runsc"
 KEY, SECRET = "benchmark", "benchmark-secret"
 # With these and an endpoint, no client falls back to AWS or to the metadata address.
 ENVIRONMENT = {
@@ -39,7 +40,7 @@ class Measured:
 
 
 def environment(folder: Path, endpoint: str | None = None) -> dict[str, str]:
-    own = {"HOME": str(folder / "home"), "S3DIODE_HOME": str(folder / "s3diode")}
+    own = {"HOME": str(folder / "home"), "S3DIODE_HOME": str(folder / "s3diode"), "S3DIODE_RUNSC": str(RUNSC)}
     return (
         ENVIRONMENT | own | ({"AWS_ENDPOINT_URL": endpoint, "S3_ENDPOINT_URL": endpoint} if endpoint else {})
     )

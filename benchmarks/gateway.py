@@ -47,7 +47,9 @@ def main(folder: Path) -> None:
     (data / "large").write_bytes(os.urandom(LARGE))
     script.write_text(SCRIPT)
 
-    def rate(server: str, path: str, connections: int, put: int | None, scale: float) -> Callable[[], float]:
+    def rate(
+        server: str, path: str, connections: int, put: int | None, scale: float, isolation: str = "bubblewrap"
+    ) -> Callable[[], float]:
         def once() -> float:
             url = server + path + (f"-{time.time_ns()}" if put else "")
             command: list[str | Path] = [
@@ -65,6 +67,7 @@ def main(folder: Path) -> None:
                     f"--in={data}",
                     f"--out={folder}/out",
                     f"--mount={script}",
+                    f"--isolation={isolation}",
                     "--hold",
                     "--max-outbox-objects=9999999",
                 ]
@@ -88,6 +91,17 @@ def main(folder: Path) -> None:
         best, name = max(zip(theirs, peers, strict=True))
         row(work, unit, ours, name, best)
 
+    def under_gvisor(work: str, path: str, connections: int, put: int | None = None) -> None:
+        unit, scale = ("MB/s", LARGE / 1e6) if connections == 1 else ("requests/s", 1)
+        gvisor, bubblewrap = in_turns(
+            rate(GATEWAY, path, connections, put, scale, "gvisor"),
+            rate(GATEWAY, path, connections, put, scale),
+        )
+        row(f"{work}, under gVisor", unit, gvisor, "s3diode without gVisor", bubblewrap)
+
+    under_gvisor("GET 4 KiB, 16 connections", "/data/small", 16)
+    under_gvisor("GET 64 MiB", "/data/large", 1)
+    under_gvisor("PUT 64 MiB", "/out/large", 1, LARGE)
     with servers.nginx(folder, data.parent) as nginx:
         compare("GET 4 KiB, 16 connections", {"nginx": nginx}, "/data/small", 16)
         compare("GET 4 KiB, 1,000 keys in turn", {"nginx": nginx}, "/data/list/part-", 16)

@@ -174,3 +174,26 @@ def test_it_runs_an_image_and_refuses_a_runsc_that_the_image_would_load(anyone):
 
     anyone.env["S3DIODE_RUNSC"] = shutil.copy("/usr/bin/true", anyone.cwd / "runsc")
     assert "not a static program" in anyone.run(*flags, command=["python3"], status=125).stderr
+
+
+def test_two_live_runs_share_no_futex(diode):
+    futex = """
+        import ctypes, mmap, platform, threading, time
+        libc = ctypes.CDLL(None)
+        libc.mmap.restype = ctypes.c_void_p
+        path = next(line.split()[-1] for line in open("/proc/self/maps") if "/libc." in line)
+        page = libc.mmap(None, 4096, mmap.PROT_READ, mmap.MAP_SHARED, os.open(path, os.O_RDONLY), 0)
+        word = ctypes.c_int.from_address(page + 64)
+        def futex(operation, value):
+            number = {"x86_64": 202, "aarch64": 98}[platform.machine()]
+            return libc.syscall(number, ctypes.byref(word), operation, value, None)
+    """
+    wait = "threading.Thread(target=futex, args=(0, word.value), daemon=True).start(); pause()"
+    wake = "print(any(futex(1, 1) > 0 or time.sleep(0.05) for _ in range(40)))"
+
+    def wakes(*flags):
+        with diode.paused(*flags, code=f"{futex}\n        {wait}"):
+            return diode.run(*flags, code=f"{futex}\n        {wake}").stdout
+
+    assert wakes(GVISOR) == "False\n"
+    assert wakes() == "True\n"
