@@ -1,49 +1,81 @@
-//! DuckDB reads `s3://` URLs with an extension, which it cannot download in a sandbox.
+//! DuckDB's extensions, such as httpfs for `s3://` URLs, which it cannot download in a sandbox.
 
-use std::fs;
-use std::os::unix::ffi::OsStrExt;
+use std::collections::BTreeMap;
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use s3diode_sandbox::View;
 use s3diode_types::Result;
 
-const FILE: &str = "httpfs.duckdb_extension";
+use crate::python::{self, children};
+
+/// This program does the same inside the sandbox, for the packages that the host does not find:
+/// those of the system's Python or of an image, and those that the code installs.
+const PROGRAM: &str = include_str!("../kernel/tools/duckdb_extensions.py");
+const ENDING: &str = "duckdb_extension";
+const HTTPFS: &str = "httpfs.duckdb_extension";
 const PLATFORM: &str = if cfg!(target_arch = "aarch64") {
     "linux_arm64"
 } else {
     "linux_amd64"
 };
 
-/// Puts the host's copy of the extension where DuckDB looks for it. Returns a hint if the command's
-/// installation has DuckDB, and there is no such copy.
-pub fn provide_httpfs(view: &mut View) -> Result<Option<String>> {
-    let mut package_folders = Vec::new();
-    for prefix in view.prefixes() {
-        for library in children(&prefix.join("lib"), "python") {
-            package_folders.push(library.join("site-packages"));
-        }
-    }
+/// Puts the extension of every installed `duckdb-extension-*` package where DuckDB looks for it.
+/// Returns a hint if the command's installation has DuckDB, and the host has no httpfs for it.
+pub fn provide_extensions(view: &mut View) -> Result<Option<String>> {
+    python::add_tool(view, "duckdb_extensions.py", PROGRAM);
+    let package_folders = python::package_folders(view);
     let Some(version) = package_folders.iter().find_map(|folder| version_in(folder)) else {
         return Ok(None);
     };
+    let in_home = PathBuf::from(format!(".duckdb/extensions/v{version}/{PLATFORM}"));
 
-    let in_home = PathBuf::from(format!(".duckdb/extensions/v{version}/{PLATFORM}/{FILE}"));
-    let in_package = format!("duckdb_extension_httpfs/extensions/v{version}/{FILE}");
-    let mut candidates = Vec::new();
+    // Of several files with one name, the first one wins.
+    let mut extensions = BTreeMap::new();
     for folder in &package_folders {
-        candidates.push(folder.join(&in_package));
+        for file in extensions_in(folder, &version) {
+            let name = file.file_name().unwrap_or_default().to_owned();
+            extensions.entry(name).or_insert(file);
+        }
     }
     if let Some(home) = std::env::home_dir() {
-        candidates.push(home.join(&in_home));
+        let downloaded = home.join(&in_home).join(HTTPFS);
+        if downloaded.is_file() {
+            extensions.entry(HTTPFS.into()).or_insert(downloaded);
+        }
     }
-    let Some(file) = candidates.iter().find(|path| path.is_file()) else {
-        return Ok(Some(format!(
-            "DuckDB needs its httpfs extension to read s3:// URLs, and cannot download it in the sandbox: \
-             pip install duckdb-extension-httpfs=={version}"
-        )));
+    for (name, file) in &extensions {
+        view.link_in_home(&in_home.join(name), file)?;
+    }
+
+    if extensions.contains_key(OsStr::new(HTTPFS)) {
+        return Ok(None);
+    }
+    Ok(Some(format!(
+        "DuckDB needs its httpfs extension to read s3:// URLs, and cannot download it in the sandbox: \
+         pip install duckdb-extension-httpfs=={version}"
+    )))
+}
+
+/// The extensions for one version of DuckDB in a folder of Python packages.
+fn extensions_in(packages: &Path, version: &str) -> Vec<PathBuf> {
+    let mut files = Vec::new();
+    for package in children(packages, "duckdb_extension_") {
+        for file in children(&package.join(format!("extensions/v{version}")), "") {
+            if file.extension().is_some_and(|ending| ending == ENDING) && is_extension(&file) {
+                files.push(file);
+            }
+        }
+    }
+    files
+}
+
+/// A package must not choose a mount, so a link has to lead to a file that is named as an extension.
+fn is_extension(file: &Path) -> bool {
+    let Ok(real) = file.canonicalize() else {
+        return false;
     };
-    view.link_in_home(&in_home, file)?;
-    Ok(None)
+    real.is_file() && real.extension().is_some_and(|ending| ending == ENDING)
 }
 
 /// The version of DuckDB that is installed in a folder of Python packages.
@@ -53,18 +85,4 @@ fn version_in(packages: &Path) -> Option<String> {
         let version = name.strip_prefix("duckdb-")?.strip_suffix(".dist-info")?;
         Some(version.to_owned())
     })
-}
-
-/// The entries of a folder whose names start with `prefix`. A folder that cannot be read has none.
-fn children(folder: &Path, prefix: &str) -> Vec<PathBuf> {
-    let Ok(entries) = fs::read_dir(folder) else {
-        return Vec::new();
-    };
-    let mut paths = Vec::new();
-    for entry in entries.flatten() {
-        if entry.file_name().as_bytes().starts_with(prefix.as_bytes()) {
-            paths.push(entry.path());
-        }
-    }
-    paths
 }

@@ -1,32 +1,17 @@
 //! Python's default process pools, in a sandbox where the code cannot use Unix sockets.
 //!
-//! The sandbox allows nothing more for the pools. A start-up module has Python use pipes instead.
-
-use std::ffi::OsString;
-use std::path::Path;
+//! The sandbox allows nothing more for the pools. A start-up program has Python use pipes instead.
 
 use s3diode_sandbox::{Kernel, View};
 
-const FOLDER: &str = "/.s3diode/python";
-const MODULE: &str = include_str!("../kernel/sitecustomize.py");
-const SEARCH_PATH: &str = "PYTHONPATH";
+use crate::python;
 
-/// Shows the start-up module, and puts its folder before the operator's `PYTHONPATH`. It does
-/// nothing on a kernel where the code can use Unix sockets.
-pub fn provide(view: &mut View, environment: &mut Vec<(OsString, OsString)>) {
-    if Kernel::probe().guards_sockets() {
-        return;
-    }
-    view.add_text(Path::new(FOLDER).join("sitecustomize.py"), MODULE);
+const PROGRAM: &str = include_str!("../kernel/tools/process_pools.py");
 
-    let mut folders = OsString::from(FOLDER);
-    // If a variable is repeated, its last value wins.
-    if let Some((_, given)) = environment.iter().rfind(|(name, _)| name == SEARCH_PATH)
-        && !given.is_empty()
-    {
-        folders.push(":");
-        folders.push(given);
+/// Shows the program, which Python's start-up module runs if it is there. It does nothing on a
+/// kernel where the code can use Unix sockets.
+pub fn provide(view: &mut View) {
+    if !Kernel::probe().guards_sockets() {
+        python::add_tool(view, "process_pools.py", PROGRAM);
     }
-    environment.retain(|(name, _)| name != SEARCH_PATH);
-    environment.push((SEARCH_PATH.into(), folders));
 }
