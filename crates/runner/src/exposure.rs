@@ -1,5 +1,6 @@
 //! Checks on what a sandbox shows of the host: no release may write to it, and its secrets are masked.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +11,13 @@ use s3diode_types::{Error, Location, Result};
 
 /// A notice names at most this many masked paths.
 const MAX_NAMED: usize = 5;
+/// The endings by which a file in a project counts as code.
+const CODE_ENDINGS: [&str; 10] = [
+    "R", "bash", "cjs", "js", "mjs", "pth", "py", "sh", "sql", "ts",
+];
+/// The search for code in an output stops after this many entries.
+const MAX_SEARCHED: usize = 2000;
+const OWN_FOLDER: &str = "give the results a folder of their own, such as ./results";
 
 /// What a release puts into a mount or an installation, the next run would read or execute.
 pub fn refuse_outputs_around_programs(view: &View, destinations: &[Destination]) -> Result<()> {
@@ -30,9 +38,73 @@ pub fn refuse_outputs_around_programs(view: &View, destinations: &[Destination])
             folder.display(),
             path.display()
         ));
-        return Err(error.help("give the results a folder of their own, such as ./results"));
+        return Err(error.help(OWN_FOLDER));
     }
     Ok(())
+}
+
+/// Checks a local output or updated `folder` against the project at `root`, because what a release
+/// puts into a project, a later run may execute. It returns a notice if that is possible but the
+/// folder may well be meant for it. `is_ignored` says that no copy of the project has the folder.
+pub fn check_output_of_project(
+    root: &Path,
+    folder: &Path,
+    destination: &Destination,
+    is_ignored: bool,
+) -> Result<Option<String>> {
+    let shown = folder.display();
+    if root.starts_with(folder) {
+        let message = format!("a release to {shown} could rewrite it");
+        return Err(Error::invalid(message).help(OWN_FOLDER));
+    }
+    let Ok(name) = folder.strip_prefix(root) else {
+        return Ok(None);
+    };
+    if name.iter().any(|part| part == ".git") {
+        let message = format!("a release to {shown} could rewrite its repository");
+        return Err(Error::invalid(message).help(OWN_FOLDER));
+    }
+    if is_ignored {
+        return Ok(None);
+    }
+    // With --update, the operator has asked for the files there to be changed.
+    if !destination.update
+        && let Some(code) = code_in(folder)
+    {
+        let message = format!("the output {shown} holds its code ({})", code.display());
+        let help = format!("{OWN_FOLDER}, or add the folder to .gitignore if it is not code");
+        return Err(Error::invalid(message).help(help));
+    }
+    Ok(Some(format!(
+        "{} is in the project, so a later run could import or execute what is released there; to \
+         rule that out, add the folder to .gitignore",
+        name.display()
+    )))
+}
+
+/// A file of code at any depth in the folder.
+fn code_in(top: &Path) -> Option<PathBuf> {
+    let mut folders = vec![top.to_owned()];
+    let mut searched = 0;
+    while let Some(folder) = folders.pop() {
+        let Ok(entries) = fs::read_dir(folder) else {
+            continue;
+        };
+        for entry in entries.flatten() {
+            searched += 1;
+            if searched > MAX_SEARCHED {
+                return None;
+            }
+            let path = entry.path();
+            let ending = path.extension().unwrap_or_default();
+            if entry.file_type().is_ok_and(|kind| kind.is_dir()) {
+                folders.push(path);
+            } else if CODE_ENDINGS.iter().any(|code| ending == *code) {
+                return Some(path);
+            }
+        }
+    }
+    None
 }
 
 /// Something in the folder that this or a later run would execute, as a description and a path.
@@ -79,13 +151,33 @@ pub fn notice_of_masks(masks: &[Masked]) -> Option<String> {
     if paths.is_empty() {
         return None;
     }
-    let unnamed = paths.len().saturating_sub(MAX_NAMED);
-    paths.truncate(MAX_NAMED);
-    let mut named = paths.join(", ");
-    if unnamed > 0 {
-        named += &format!(" and {unnamed} more");
-    }
     Some(format!(
-        "masked, since such files often hold secrets: {named}; to show one, --mount that very path"
+        "masked, since such files often hold secrets: {}; to show one, --mount that very path",
+        first_few(&paths)
     ))
+}
+
+/// The notices that name what a project's copy lacks: its secrets, and what could not be copied.
+pub fn notices_of_omissions(secrets: &BTreeSet<PathBuf>, skipped: &[String]) -> Vec<String> {
+    let mut masks = Vec::new();
+    for path in secrets {
+        masks.push(Masked {
+            path: path.clone(),
+            is_stock: false,
+        });
+    }
+    let mut notices = Vec::from_iter(notice_of_masks(&masks));
+    if !skipped.is_empty() {
+        notices.push(format!("left out of the project: {}", first_few(skipped)));
+    }
+    notices
+}
+
+fn first_few(items: &[String]) -> String {
+    let (named, unnamed) = items.split_at(items.len().min(MAX_NAMED));
+    let mut text = named.join(", ");
+    if !unnamed.is_empty() {
+        text += &format!(" and {} more", unnamed.len());
+    }
+    text
 }

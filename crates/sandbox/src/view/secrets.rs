@@ -93,6 +93,12 @@ impl View {
         if self.is_system(&self.current_folder) {
             paths.push(self.current_folder.clone());
         }
+        // With --project, the view's current folder is the project, and not the operator's own.
+        if let Ok(own) = std::env::current_dir()
+            && self.is_system(&own)
+        {
+            paths.push(own);
+        }
         outermost(paths.into_iter())
     }
 
