@@ -1,0 +1,1 @@
+"""Adds up orders by region."""
