@@ -62,6 +62,14 @@ fn describe_reads(run: &Explanation, text: &mut Text) {
     for input in &run.inputs {
         text.line(input_line(input));
     }
+    if let Some(path) = &run.project {
+        text.line(format!(
+            "  the project {path}, copied when it starts, without secrets and ignored files"
+        ));
+    }
+    if let Some(path) = &run.packages {
+        text.line(format!("  the packages in {path}, mounted and not frozen"));
+    }
     for path in &run.mounts {
         text.line(format!("  {path}, mounted and not frozen"));
     }

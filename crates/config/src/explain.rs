@@ -1,6 +1,7 @@
 //! What a run would be able to do, worked out before anything runs and without any request.
 
 use std::ffi::OsStr;
+use std::path::Path;
 
 use s3diode_rules::{Capacity, Rule};
 use s3diode_store::Home;
@@ -16,6 +17,8 @@ use crate::plan::{Destination, Plan, Source};
 pub struct Explanation {
     pub inputs: Vec<Readable>,
     pub outputs: Vec<Writable>,
+    pub project: Option<String>,
+    pub packages: Option<String>,
     pub mounts: Vec<String>,
     /// The names of the variables. Their values may be secret.
     pub variables: Vec<String>,
@@ -124,6 +127,8 @@ impl Explanation {
         Ok(Explanation {
             inputs: plan.sources.iter().map(Readable::of).collect(),
             outputs: outputs.collect(),
+            project: config.sandbox.project.as_deref().map(text_of),
+            packages: config.sandbox.packages.as_deref().map(text_of),
             mounts: mounts.collect(),
             variables: variables.collect(),
             hold: config.hold,
@@ -136,6 +141,10 @@ impl Explanation {
             capacity,
         })
     }
+}
+
+fn text_of(path: &Path) -> String {
+    path.display().to_string()
 }
 
 /// `variable` is `NAME` or `NAME=VALUE`.

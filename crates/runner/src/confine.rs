@@ -12,7 +12,8 @@ use s3diode_types::{Context, Error, ErrorKind, IN, Result, WORK};
 
 use crate::environment::{self, PORT};
 use crate::files::{self, InputFolder};
-use crate::{duckdb, exposure, process_pools};
+use crate::project::{Project, ProjectCopy};
+use crate::{duckdb, exposure, python_tools};
 
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Models have learnt to keep their files here, so this path is a link to the work folder.
@@ -36,6 +37,7 @@ pub struct Confined {
 pub struct Folders {
     /// `None` if the run has no inputs, or if a mount is in the way.
     pub inputs: Option<InputFolder>,
+    pub project: Option<ProjectCopy>,
     /// Why `/in` or `/out` is not as usual.
     pub hints: Vec<String>,
 }
@@ -59,15 +61,32 @@ pub fn confine(
     }
     let mut environment = environment::of_sandbox(planned.id(), plan, &config.variables)?;
 
-    let mut view = view_with_mounts(engine, planned)?;
-    let command = find_command(&mut view, words)?;
-    process_pools::provide(&mut view, &mut environment);
+    let project = Project::of(engine, planned)?;
+    let mut view = view_with_mounts(engine, planned, project.as_ref())?;
+    let mut command = match &project {
+        Some(project) => find_command(&mut view, &project.command_line(words))?,
+        None => find_command(&mut view, words)?,
+    };
+    python_tools::provide(
+        &mut view,
+        &mut environment,
+        &mut command,
+        &config.sandbox,
+        project.as_ref(),
+    )?;
     let mut hints = Vec::new();
-    if let Some(hint) = duckdb::provide_httpfs(&mut view)? {
+    if let Some(hint) = duckdb::provide_extensions(&mut view)? {
         hints.push(hint);
     }
     hints.extend(hints_of_hidden_paths(&view, words));
+    if let Some(project) = &project {
+        hints.extend(project.hint_for(words));
+    }
     exposure::refuse_outputs_around_programs(&view, &plan.destinations)?;
+    let chosen = match project {
+        Some(project) => Some(project.choose(engine, planned, &mut view, observer)?),
+        None => None,
+    };
     let masks = view.mask_secrets()?;
     if let Some(notice) = exposure::notice_of_masks(&masks) {
         observer.notice(&notice);
@@ -94,6 +113,10 @@ pub fn confine(
     let (sandbox, listener) = start_sandbox(spec, inputs.as_ref())
         .context(|| "cannot set up the sandbox, so nothing was run")?;
     planned.note_host_paths(mounts, masked);
+    let mut folders = Folders::new(inputs, &covered_by_mounts);
+    if let Some(chosen) = chosen {
+        folders.project = Some(chosen.copy(engine, planned, &sandbox)?);
+    }
 
     let confined = Confined {
         sandbox,
@@ -101,7 +124,7 @@ pub fn confine(
         command,
         hints,
     };
-    Ok((confined, Folders::new(inputs, &covered_by_mounts)))
+    Ok((confined, folders))
 }
 
 impl Folders {
@@ -113,7 +136,11 @@ impl Folders {
         for folder in covered_by_mounts {
             hints.push(format!("{folder} holds a mount, and not the run's files"));
         }
-        Self { inputs, hints }
+        Self {
+            inputs,
+            project: None,
+            hints,
+        }
     }
 }
 
@@ -133,13 +160,19 @@ pub fn start_sandbox(spec: Spec, inputs: Option<&InputFolder>) -> Result<(Sandbo
     })
 }
 
-fn view_with_mounts(engine: &Engine, planned: &Planned) -> Result<View> {
+fn view_with_mounts(engine: &Engine, planned: &Planned, project: Option<&Project>) -> Result<View> {
     let mut guarded = engine.guarded_paths();
     guarded.extend(planned.plan().guarded());
     let current = std::env::current_dir().context(|| "cannot find the current folder")?;
-    let mut view = View::new(guarded, current)?;
+    // The work folder stands for the project if there is one, and otherwise for the current folder.
+    let mut start = current.clone();
+    if let Some(project) = project {
+        guarded.push(project.guarded());
+        start = project.root.clone();
+    }
+    let mut view = View::new(guarded, start)?;
     for path in &planned.config().mounts {
-        view.mount(path)?;
+        view.mount(&current.join(path))?;
     }
     Ok(view)
 }

@@ -18,6 +18,7 @@ use tokio::time::timeout;
 
 use crate::confine::{Confined, not_started, program_of};
 use crate::files::Activity;
+use crate::imports::FailedImport;
 use crate::live::{Live, set_up};
 
 /// How often the denied requests are stored while the command runs.
@@ -68,6 +69,7 @@ fn carry_out(
     observer: &Arc<dyn Observer>,
     stop: &CancellationToken,
 ) -> Step<Outcome> {
+    let settings = job.config.sandbox.clone();
     let planned = Planned::new(engine, new, job.config, job.lock, stop)?;
     let (confined, mut live) = set_up(engine, planned, &job.command, observer, stop)?;
     let Confined {
@@ -77,6 +79,7 @@ fn carry_out(
         ..
     } = confined;
     let limits = live.open.limits();
+    let failed_import = FailedImport::watch(&sandbox);
     let ran = live
         .serve(listener)
         .and_then(|()| execute(engine, sandbox, &mut live, job.streams, stop));
@@ -124,6 +127,7 @@ fn carry_out(
             Ok(*outcome)
         }
         Decision::Held(outcome) => {
+            hints.extend(failed_import.hint(&settings, &job.command));
             for hint in &hints {
                 observer.notice(hint);
             }

@@ -17,9 +17,14 @@ mod duckdb;
 mod environment;
 mod exposure;
 mod files;
+mod imports;
 mod job;
 mod live;
+mod packages;
 mod process_pools;
+mod project;
+mod python;
+mod python_tools;
 
 pub use s3diode_sandbox::{Streams, become_init_if_asked};
 

@@ -15,6 +15,7 @@ use tokio::task::JoinHandle;
 
 use crate::confine::{Confined, Folders, confine};
 use crate::files::{Activity, Files, InputFolder, Watched};
+use crate::project::ProjectCopy;
 
 /// An open run, with the folders of its sandbox.
 pub struct Live {
@@ -25,6 +26,7 @@ pub struct Live {
     /// Which updated places are not there as files. The observer has been told already.
     pub notices: Vec<String>,
     inputs: Option<InputFolder>,
+    project: Option<ProjectCopy>,
     /// The task that answers the code's requests, once it has been started.
     server: Option<JoinHandle<Infallible>>,
     engine: Engine,
@@ -48,13 +50,21 @@ pub fn set_up(
     let limits = planned.config().limits;
     let frozen = planned.freeze(observer, stop)?;
 
-    let mut files = Files::new(sandbox, &frozen.plan().destinations, limits);
+    let project_root = folders.project.as_ref().map(|project| &*project.root);
+    let mut files = Files::new(sandbox, &frozen.plan().destinations, project_root, limits);
+    if let Some(project) = &folders.project {
+        files.work.allow_for_project(project.entries());
+    }
     if let Err(error) = restore_work_files(engine, &frozen, &mut files, sandbox) {
         return Err(frozen.abandon(error.into(), stop));
     }
     let open = frozen.open(stop)?;
 
-    let Folders { inputs, mut hints } = folders;
+    let Folders {
+        inputs,
+        project,
+        mut hints,
+    } = folders;
     if let Some(inputs) = &inputs {
         let mounted = sandbox.shown().inputs;
         hints.extend(inputs.fill(mounted, open.gateway(), &limits, &**observer, stop));
@@ -69,6 +79,7 @@ pub fn set_up(
         hints,
         notices,
         inputs,
+        project,
         server: None,
         engine: engine.clone(),
         observer: observer.clone(),
@@ -166,12 +177,18 @@ impl Live {
         if let Err(error) = files.work.keep(store, self.open.id(), &mut report) {
             let notice = format!("the work files are not kept: {error}");
             self.observer.notice(&notice);
+        } else if let Some(project) = &self.project
+            && let Err(error) = project.keep_removals()
+        {
+            let notice = format!("the files removed from the project will be back: {error}");
+            self.observer.notice(&notice);
         }
         report.moved = files.work.find_moved_objects(gateway, &report.work_files);
 
         drop(files);
         drop(self.watched);
         drop(self.inputs);
+        drop(self.project);
         (self.open, report)
     }
 }

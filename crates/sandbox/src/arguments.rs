@@ -141,7 +141,12 @@ impl Arguments {
     fn text(&mut self, path: impl AsRef<Path>, text: &str) -> Result<()> {
         let path = path.as_ref();
         let file = memory_file(text).context(|| format!("cannot prepare {}", path.display()))?;
-        self.file(file.into(), path, "0644");
+        let mode = if text.starts_with("#!") {
+            "0755"
+        } else {
+            "0644"
+        };
+        self.file(file.into(), path, mode);
         Ok(())
     }
 }

@@ -65,6 +65,14 @@ pub enum Edit {
     /// Creates the file and the folders above it. It fails if the name is taken.
     CreateFile(String),
     RemoveFile(String),
+    CreateLink {
+        path: String,
+        target: String,
+    },
+    SetMode {
+        path: String,
+        mode: u32,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

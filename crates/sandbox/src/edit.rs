@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::AsFd;
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
@@ -63,6 +64,14 @@ fn perform(edit: &Edit) -> io::Result<Option<File>> {
         }
         Edit::RemoveFile(path) => {
             fs::remove_file(work.join(path))?;
+            Ok(None)
+        }
+        Edit::CreateLink { path, target } => {
+            symlink(target, work.join(path))?;
+            Ok(None)
+        }
+        Edit::SetMode { path, mode } => {
+            fs::set_permissions(work.join(path), fs::Permissions::from_mode(*mode))?;
             Ok(None)
         }
         Edit::CreateFile(path) => {

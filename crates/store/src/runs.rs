@@ -85,6 +85,11 @@ impl RunDir {
         self.path.join("outbox")
     }
 
+    /// Holds the frozen project of a named conversation, and goes with the outbox.
+    pub fn project(&self) -> PathBuf {
+        self.path.join("project")
+    }
+
     /// Returns `None` while another process has the run. The kernel frees the flock when that
     /// process dies.
     pub fn try_flock(&self) -> Result<Option<RunFlock>> {
@@ -121,6 +126,7 @@ impl RunFlock {
     }
 
     pub fn remove_outbox(&self) -> Result<()> {
+        remove(&self.dir.project())?;
         files::remove_many(&outbox::blobs_folder(&self.dir.outbox()));
         remove(&self.dir.outbox())
     }

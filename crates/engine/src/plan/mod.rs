@@ -2,6 +2,7 @@
 
 mod new_run;
 mod pending;
+mod project;
 mod resume;
 mod terms;
 
@@ -143,9 +144,11 @@ impl Planned {
         Ok(())
     }
 
-    /// Notes on the receipt which project the work folder begins as.
-    pub fn note_project(&mut self, project: Project) {
-        self.pending.record_mut().project = Some(project);
+    /// Notes on the receipt which project the work folder begins as, and which secrets it lacks.
+    pub fn note_project(&mut self, project: Project, masked: Vec<String>) {
+        let record = self.pending.record_mut();
+        record.project = Some(project);
+        record.add_masked(masked);
     }
 
     /// Ends the run before its code has started.

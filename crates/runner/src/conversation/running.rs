@@ -12,6 +12,7 @@ use tokio::task::JoinHandle;
 use super::command::{Command, Reply};
 use super::notebook::Notebook;
 use crate::files::{Activity, LeftOut};
+use crate::imports::ImportHints;
 use crate::live::Live;
 
 /// A reply has at most this many notices of each kind about files.
@@ -29,6 +30,7 @@ pub struct Conversation {
     notices: Vec<String>,
     /// What the next reply that is a failure is to say.
     hints: Vec<String>,
+    import_hints: ImportHints,
     /// Python's variables are gone, and no reply has said so yet.
     has_lost_variables: bool,
     /// The latest command was cancelled or has not ended, so its outputs may be half written.
@@ -56,6 +58,7 @@ impl Conversation {
         stopper: Stopper,
         notices: Vec<String>,
         hints: Vec<String>,
+        import_hints: ImportHints,
     ) -> Self {
         let lifetime = live.open.limits().timeout;
         let began = Instant::now();
@@ -71,6 +74,7 @@ impl Conversation {
             began,
             notices,
             hints,
+            import_hints,
             has_unfinished_command: false,
             left_out: BTreeSet::new(),
             unshown: BTreeSet::new(),
@@ -105,6 +109,11 @@ impl Conversation {
         reply.notices.append(&mut self.notices);
         if !reply.ok {
             reply.notices.append(&mut self.hints);
+            let text = match &reply.error {
+                Some(error) => &error.traceback,
+                None => &reply.stderr,
+            };
+            reply.notices.extend(self.import_hints.for_error(text));
         }
         reply.variables_lost |= self.has_lost_variables;
         self.has_lost_variables = false;

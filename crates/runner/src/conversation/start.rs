@@ -13,6 +13,7 @@ use s3diode_types::{Context, Result};
 
 use super::notebook::Notebook;
 use super::running::{Conversation, MAX_NOTICES_OF_FILES};
+use crate::imports::ImportHints;
 use crate::live::{Live, set_up};
 
 const NEW_CONNECTION: &str = "this is a new connection: earlier variables are gone, and the outputs and the kept work files are back";
@@ -66,6 +67,7 @@ pub fn start(
         python,
         name,
     } = settings;
+    let import_hints = ImportHints::new(&config.sandbox, &[]);
     let planned = match take_name(engine, name.as_ref(), &new, on_start, &**observer, stop) {
         Ok(Some(taken)) => Planned::named(engine, new, taken, config, lock, stop)?,
         Ok(None) => Planned::new(engine, new, config, lock, stop)?,
@@ -93,6 +95,7 @@ pub fn start(
         stopper,
         notices,
         confined.hints,
+        import_hints,
     ))
 }
 

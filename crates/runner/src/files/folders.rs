@@ -29,7 +29,12 @@ pub struct Files {
 }
 
 impl Files {
-    pub fn new(sandbox: &Sandbox, destinations: &[Destination], limits: Limits) -> Self {
+    pub fn new(
+        sandbox: &Sandbox,
+        destinations: &[Destination],
+        project: Option<&Path>,
+        limits: Limits,
+    ) -> Self {
         let mut areas = Vec::new();
         if let Some(folder) = sandbox.out_folder() {
             areas.push(Area::new(folder, OUT.to_owned(), destinations.to_vec()));
@@ -37,7 +42,7 @@ impl Files {
         let work_folder = sandbox.work_folder();
         let mut area_paths: Vec<String> = Vec::new();
         for destination in destinations {
-            let Some(path) = relative_path(destination) else {
+            let Some(path) = relative_path(destination, project) else {
                 continue;
             };
             // Through a link, one output can be spelled as if it were inside another.

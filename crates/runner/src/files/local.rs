@@ -32,14 +32,17 @@ pub fn refuse_update_of_current_folder(destinations: &[Destination]) -> Result<(
 }
 
 /// The path of a local destination from the current folder, if it lies below that folder. The path
-/// as the user spelled it comes before the path with its links resolved.
-pub fn relative_path(destination: &Destination) -> Option<String> {
+/// as the user spelled it comes before the path with its links resolved. For a destination in the
+/// `project`, the path starts at the project's folder.
+pub fn relative_path(destination: &Destination, project: Option<&Path>) -> Option<String> {
     let Location::Folder(real) = &destination.location else {
         return None;
     };
     let current = std::env::current_dir().ok()?;
     let spelled = current.join(destination.spelled.as_ref()?);
-    path_below(&current, &spelled).or_else(|| path_below(&current, real))
+    let path_from =
+        |folder: &Path| path_below(folder, &spelled).or_else(|| path_below(folder, real));
+    project.and_then(path_from).or_else(|| path_from(&current))
 }
 
 /// The part of `path` after `folder`. It must be UTF-8, have no `..`, and not be empty.

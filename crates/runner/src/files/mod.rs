@@ -30,6 +30,6 @@ pub use self::activity::Activity;
 pub use self::collect::LeftOut;
 pub use self::folders::Files;
 pub use self::inputs::InputFolder;
-pub use self::local::refuse_update_of_current_folder;
+pub use self::local::{refuse_update_of_current_folder, relative_path};
 pub use self::unsaved::Watched;
 pub use self::work::ChangedFile;

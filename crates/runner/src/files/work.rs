@@ -35,6 +35,8 @@ pub struct Work {
     restored: Stamps,
     /// The work files as of the last call of [`Work::news`].
     reported: Stamps,
+    /// A listing stops after this many entries.
+    max_entries: u64,
     /// How much the folder can hold.
     pub(super) max_bytes: u64,
 }
@@ -55,11 +57,20 @@ impl Work {
             given: Stamps::new(),
             restored: Stamps::new(),
             reported: Stamps::new(),
+            max_entries: MAX_ENTRIES,
             max_bytes,
         };
         let (given, _is_whole) = work.list();
         work.given = given;
         work
+    }
+
+    /// Keeps a project's entries from counting against the listing's limit. Call it before anything
+    /// is restored.
+    pub fn allow_for_project(&mut self, entries: u64) {
+        self.max_entries += entries;
+        let (beyond_the_limit, _is_whole) = self.list();
+        self.given.extend(beyond_the_limit);
     }
 
     /// Records that the host has put a note at `path` in place of an area.
@@ -73,7 +84,7 @@ impl Work {
     pub(super) fn list(&self) -> (Stamps, bool) {
         let mut files = Stamps::new();
         let mut is_whole = true;
-        for (path, entry) in self.folder.list(MAX_ENTRIES, |path| self.skips(path)) {
+        for (path, entry) in self.folder.list(self.max_entries, |path| self.skips(path)) {
             match entry {
                 Entry::File(stamp) if self.given.get(&path) != Some(&stamp) => {
                     files.insert(path, stamp);

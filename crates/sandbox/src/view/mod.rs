@@ -5,6 +5,8 @@ mod guard;
 mod install;
 mod layout;
 mod secrets;
+mod tools;
+mod work;
 
 use std::ffi::OsString;
 use std::fs;
@@ -160,7 +162,8 @@ impl View {
         Ok(())
     }
 
-    /// Adds a read-only file with a fixed text. `path` must not be in a folder of the host.
+    /// Adds a read-only file with a fixed text, which is executable if it starts with `#!`. `path`
+    /// must not be in a folder of the host.
     pub fn add_text(&mut self, path: PathBuf, text: impl Into<String>) {
         self.texts.push((path, text.into()));
     }

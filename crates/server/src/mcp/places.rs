@@ -22,6 +22,7 @@ pub struct Places {
     outputs: Vec<Writable>,
     /// The paths of the host's folders that are mounted read-only.
     mounts: Vec<String>,
+    has_project: bool,
     /// How much `/out` holds.
     out_bytes: u64,
 }
@@ -58,6 +59,7 @@ impl Places {
             inputs,
             outputs,
             mounts: explanation.mounts,
+            has_project: explanation.project.is_some(),
             out_bytes: explanation.max_work_bytes,
         };
         if let Some(run) = run {
@@ -78,6 +80,9 @@ impl Places {
     /// The text about the places, for the server's instructions and the description of `run_python`.
     pub fn describe(&self) -> String {
         let mut lines = vec![self.describe_inputs()];
+        if self.has_project {
+            lines.push("The current folder is your own copy of a project, which you can import and change.".into());
+        }
         if !self.mounts.is_empty() {
             lines.push(format!("Also read-only: {}.", name_some(&self.mounts)));
         }

@@ -23,6 +23,7 @@ const MAX_TEXT: Size = Size(MAX_TEXT_BYTES as u64);
 pub struct Tools {
     /// The longest that one command may run.
     pub timeout: Duration,
+    has_packages: bool,
     places: Places,
 }
 
@@ -31,6 +32,7 @@ impl Tools {
     pub fn new(explanation: Explanation, run: Option<&RunId>, timeout: Duration) -> Self {
         Self {
             timeout,
+            has_packages: explanation.packages.is_some(),
             places: Places::new(explanation, run),
         }
     }
@@ -63,7 +65,12 @@ impl Tools {
         let description = format!(
             "Run Python as a notebook cell. Variables persist between calls. You get what it prints, the value \
              of its last expression, any traceback, and matplotlib figures as images. Text over {MAX_TEXT} is cut. \
-             There is no network, so nothing can be installed.\n\n{}",
+             There is no network{}.\n\n{}",
+            if self.has_packages {
+                ", but `pip install` works for the wheels in /.s3diode/wheels/"
+            } else {
+                ", so nothing can be installed"
+            },
             self.places.describe()
         );
         let arguments = json!({
