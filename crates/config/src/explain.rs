@@ -1,6 +1,7 @@
 //! What a run would be able to do, worked out before anything runs and without any request.
 
 use std::ffi::OsStr;
+use std::path::Path;
 
 use s3diode_rules::{Capacity, Rule};
 use s3diode_store::Home;
@@ -16,6 +17,8 @@ use crate::plan::{Destination, Plan, Source};
 pub struct Explanation {
     pub inputs: Vec<Readable>,
     pub outputs: Vec<Writable>,
+    pub project: Option<String>,
+    pub packages: Option<String>,
     pub mounts: Vec<String>,
     /// The image as it was typed, if the code sees one in place of the host's system folders.
     pub image: Option<String>,
@@ -126,6 +129,8 @@ impl Explanation {
         Ok(Explanation {
             inputs: plan.sources.iter().map(Readable::of).collect(),
             outputs: outputs.collect(),
+            project: config.sandbox.project.as_deref().map(text_of),
+            packages: config.sandbox.packages.as_deref().map(text_of),
             mounts: mounts.collect(),
             image: config.sandbox.image.clone().map(|image| image.reference),
             variables: variables.collect(),
@@ -139,6 +144,10 @@ impl Explanation {
             capacity,
         })
     }
+}
+
+fn text_of(path: &Path) -> String {
+    path.display().to_string()
 }
 
 /// `variable` is `NAME` or `NAME=VALUE`.

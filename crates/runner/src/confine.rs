@@ -13,7 +13,8 @@ use crate::aws_names::{AwsNames, Sockets};
 use crate::environment::{self, PORT};
 use crate::files::{self, InputFolder};
 use crate::image::{self, Image};
-use crate::{duckdb, exposure, process_pools};
+use crate::project::{Project, ProjectCopy};
+use crate::{duckdb, exposure, python_tools};
 
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Models have learnt to keep their files here, so this path is a link to the work folder.
@@ -39,6 +40,7 @@ pub struct Confined {
 pub struct Folders {
     /// `None` if the run has no inputs, or if a mount is in the way.
     pub inputs: Option<InputFolder>,
+    pub project: Option<ProjectCopy>,
     /// Why `/in` or `/out` is not as usual.
     pub hints: Vec<String>,
 }
@@ -67,19 +69,36 @@ pub fn confine(
         image::add_variables(image, &mut environment);
     }
 
-    let mut view = view_with_mounts(engine, planned, image)?;
+    let project = Project::of(engine, planned)?;
+    let mut view = view_with_mounts(engine, planned, image, project.as_ref())?;
     let shell = view.shell()?;
-    let command = find_command(&mut view, words)?;
-    process_pools::provide(&mut view, &mut environment);
+    let mut command = match &project {
+        Some(project) => find_command(&mut view, &project.command_line(words))?,
+        None => find_command(&mut view, words)?,
+    };
+    python_tools::provide(
+        &mut view,
+        &mut environment,
+        &mut command,
+        &config.sandbox,
+        project.as_ref(),
+    )?;
     if planned.is_conversation() {
         crate::conversation::kernel::provide(&mut view);
     }
     let mut hints = Vec::new();
-    if let Some(hint) = duckdb::provide_httpfs(&mut view)? {
+    if let Some(hint) = duckdb::provide_extensions(&mut view)? {
         hints.push(hint);
     }
     hints.extend(hints_of_hidden_paths(&view, words));
+    if let Some(project) = &project {
+        hints.extend(project.hint_for(words));
+    }
     exposure::refuse_outputs_around_programs(&view, &plan.destinations)?;
+    let chosen = match project {
+        Some(project) => Some(project.choose(engine, planned, &mut view, observer)?),
+        None => None,
+    };
     let masks = view.mask_secrets()?;
     if let Some(notice) = exposure::notice_of_masks(&masks) {
         observer.notice(&notice);
@@ -107,6 +126,10 @@ pub fn confine(
         .context(|| "cannot set up the sandbox, so nothing was run")?;
     let listener = aws_names.with_listeners(listener, &mut hints);
     planned.note_host_paths(mounts, masked);
+    let mut folders = Folders::new(inputs, &covered_by_mounts);
+    if let Some(chosen) = chosen {
+        folders.project = Some(chosen.copy(engine, planned, &sandbox)?);
+    }
 
     let confined = Confined {
         sandbox,
@@ -115,7 +138,7 @@ pub fn confine(
         shell,
         hints,
     };
-    Ok((confined, Folders::new(inputs, &covered_by_mounts)))
+    Ok((confined, folders))
 }
 
 impl Folders {
@@ -127,7 +150,11 @@ impl Folders {
         for folder in covered_by_mounts {
             hints.push(format!("{folder} holds a mount, and not the run's files"));
         }
-        Self { inputs, hints }
+        Self {
+            inputs,
+            project: None,
+            hints,
+        }
     }
 }
 
@@ -147,16 +174,27 @@ pub fn start_sandbox(spec: Spec, inputs: Option<&InputFolder>) -> Result<(Sandbo
     })
 }
 
-fn view_with_mounts(engine: &Engine, planned: &Planned, image: Option<&Image>) -> Result<View> {
+fn view_with_mounts(
+    engine: &Engine,
+    planned: &Planned,
+    image: Option<&Image>,
+    project: Option<&Project>,
+) -> Result<View> {
     let mut guarded = engine.guarded_paths();
     guarded.extend(planned.plan().guarded());
     let current = std::env::current_dir().context(|| "cannot find the current folder")?;
+    // The work folder stands for the project if there is one, and otherwise for the current folder.
+    let mut start = current.clone();
+    if let Some(project) = project {
+        guarded.push(project.guarded());
+        start = project.root.clone();
+    }
     let mut view = match image {
-        Some(image) => View::of_image(guarded, current, &image.root, image::search_path(image))?,
-        None => View::new(guarded, current)?,
+        Some(image) => View::of_image(guarded, start, &image.root, image::search_path(image))?,
+        None => View::new(guarded, start)?,
     };
     for path in &planned.config().mounts {
-        view.mount(path)?;
+        view.mount(&current.join(path))?;
     }
     Ok(view)
 }

@@ -19,9 +19,14 @@ mod environment;
 mod exposure;
 mod files;
 pub mod image;
+mod imports;
 mod job;
 mod live;
+mod packages;
 mod process_pools;
+mod project;
+mod python;
+mod python_tools;
 
 pub use s3diode_sandbox::{Streams, become_init_if_asked, confine_checking_process};
 

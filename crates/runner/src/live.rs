@@ -16,6 +16,7 @@ use crate::aws_names::Sockets;
 use crate::confine::{Confined, Folders, confine};
 use crate::files::{Activity, Files, InputFolder, Watched};
 use crate::image::{self, Image};
+use crate::project::ProjectCopy;
 
 /// An open run, with the folders of its sandbox.
 pub struct Live {
@@ -28,6 +29,7 @@ pub struct Live {
     inputs: Option<InputFolder>,
     /// Keeps `gc` from removing the image that the sandbox shows.
     _image: Option<Image>,
+    project: Option<ProjectCopy>,
     /// The task that answers the code's requests, once it has been started.
     server: Option<JoinHandle<Infallible>>,
     engine: Engine,
@@ -56,13 +58,21 @@ pub fn set_up(
     let limits = planned.config().limits;
     let frozen = planned.freeze(observer, stop)?;
 
-    let mut files = Files::new(sandbox, &frozen.plan().destinations, limits);
+    let project_root = folders.project.as_ref().map(|project| &*project.root);
+    let mut files = Files::new(sandbox, &frozen.plan().destinations, project_root, limits);
+    if let Some(project) = &folders.project {
+        files.work.allow_for_project(project.entries());
+    }
     if let Err(error) = restore_work_files(engine, &frozen, &mut files, sandbox) {
         return Err(frozen.abandon(error.into(), stop));
     }
     let open = frozen.open(stop)?;
 
-    let Folders { inputs, mut hints } = folders;
+    let Folders {
+        inputs,
+        project,
+        mut hints,
+    } = folders;
     if let Some(inputs) = &inputs {
         let mounted = sandbox.shown().inputs;
         hints.extend(inputs.fill(mounted, open.gateway(), &limits, &**observer, stop));
@@ -78,6 +88,7 @@ pub fn set_up(
         notices,
         inputs,
         _image: image,
+        project,
         server: None,
         engine: engine.clone(),
         observer: observer.clone(),
@@ -182,12 +193,18 @@ impl Live {
         if let Err(error) = files.work.keep(store, self.open.id(), &mut report) {
             let notice = format!("the work files are not kept: {error}");
             self.observer.notice(&notice);
+        } else if let Some(project) = &self.project
+            && let Err(error) = project.keep_removals()
+        {
+            let notice = format!("the files removed from the project will be back: {error}");
+            self.observer.notice(&notice);
         }
         report.moved = files.work.find_moved_objects(gateway, &report.work_files);
 
         drop(files);
         drop(self.watched);
         drop(self.inputs);
+        drop(self.project);
         (self.open, report)
     }
 }

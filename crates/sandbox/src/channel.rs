@@ -90,6 +90,10 @@ pub enum Edit {
     CreateUnnamedFile(String),
     /// Gives this path to the unnamed file that comes with the request.
     NameFile(String),
+    SetMode {
+        path: String,
+        mode: u32,
+    },
 }
 
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]

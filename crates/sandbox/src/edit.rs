@@ -6,6 +6,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
+use std::os::unix::fs::{PermissionsExt, symlink};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 
@@ -70,15 +71,20 @@ fn perform(edit: &Edit, files: Vec<OwnedFd>) -> io::Result<Option<File>> {
             fs::remove_file(work.join(path))?;
             Ok(None)
         }
+        Edit::CreateLink { path, target } => {
+            symlink(target, work.join(path))?;
+            Ok(None)
+        }
+        Edit::SetMode { path, mode } => {
+            fs::set_permissions(work.join(path), fs::Permissions::from_mode(*mode))?;
+            Ok(None)
+        }
         Edit::CreateFile(path) => {
             let path = work.join(path);
             fs::create_dir_all(path.parent().unwrap_or(work))?;
             File::create_new(path).map(Some)
         }
-        Edit::CreateLink { path, target } => {
-            std::os::unix::fs::symlink(target, work.join(path))?;
-            Ok(None)
-        }
+
         Edit::CreateUnnamedFile(path) => unnamed::create(path).map(Some),
         Edit::NameFile(path) => {
             let [file] = channel::exactly(files)?;

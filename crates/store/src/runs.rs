@@ -93,6 +93,11 @@ impl RunDir {
         self.path.join("outbox")
     }
 
+    /// Holds the frozen project of a named conversation, and goes with the outbox.
+    pub fn project(&self) -> PathBuf {
+        self.path.join("project")
+    }
+
     /// Returns `None` while another process is working on the run, and waits if that process is only
     /// a reader. The kernel frees the flock when the process dies.
     pub fn try_flock(&self) -> Result<Option<RunFlock>> {
@@ -179,6 +184,7 @@ impl RunFlock {
     }
 
     pub fn remove_outbox(&self) -> Result<()> {
+        remove(&self.dir.project())?;
         files::remove_many(&outbox::blobs_folder(&self.dir.outbox()));
         remove(&self.dir.outbox())
     }

@@ -14,6 +14,7 @@ use super::feed::Feed;
 use super::news::Reported;
 use super::notebook::Notebook;
 use crate::files::{Activity, LeftOut};
+use crate::imports::ImportHints;
 use crate::live::Live;
 
 /// A reply has at most this many notices of each kind about files.
@@ -31,6 +32,7 @@ pub struct Conversation {
     notices: Vec<String>,
     /// What the next reply that is a failure is to say.
     hints: Vec<String>,
+    import_hints: ImportHints,
     /// Python's variables are gone, and no reply has said so yet.
     has_lost_variables: bool,
     /// The latest command was cancelled or has not ended, so its outputs may be half written.
@@ -59,6 +61,7 @@ impl Conversation {
         stopper: Stopper,
         notices: Vec<String>,
         hints: Vec<String>,
+        import_hints: ImportHints,
     ) -> Self {
         let lifetime = live.open.limits().timeout;
         let began = Instant::now();
@@ -75,6 +78,7 @@ impl Conversation {
             began,
             notices,
             hints,
+            import_hints,
             has_unfinished_command: false,
             left_out: BTreeSet::new(),
             unshown: BTreeSet::new(),
@@ -130,6 +134,11 @@ impl Conversation {
         reply.notices.append(&mut self.notices);
         if !reply.ok {
             reply.notices.append(&mut self.hints);
+            let text = match &reply.error {
+                Some(error) => &error.traceback,
+                None => &reply.stderr,
+            };
+            reply.notices.extend(self.import_hints.for_error(text));
         }
         reply.variables_lost |= self.has_lost_variables;
         self.has_lost_variables = false;

@@ -41,6 +41,8 @@ pub struct Work {
     restored: Stamps,
     /// The work files as of the last call of [`Work::news`].
     reported: Stamps,
+    /// A listing stops after this many entries.
+    max_entries: u64,
     /// How much the folder can hold.
     pub(super) max_bytes: u64,
     /// A later connection will go on with this folder, so all that the folder can hold is stored.
@@ -63,6 +65,7 @@ impl Work {
             given: Stamps::new(),
             restored: Stamps::new(),
             reported: Stamps::new(),
+            max_entries: MAX_ENTRIES,
             max_bytes,
             keeps_whole_folder: false,
         };
@@ -88,6 +91,14 @@ impl Work {
         self.reported.insert(path.to_owned(), stamp);
     }
 
+    /// Keeps a project's entries from counting against the listing's limit. Call it before anything
+    /// is restored.
+    pub fn allow_for_project(&mut self, entries: u64) {
+        self.max_entries += entries;
+        let (beyond_the_limit, _is_whole) = self.list();
+        self.given.extend(beyond_the_limit);
+    }
+
     /// Records that the host has put a note at `path` in place of an area.
     pub(super) fn area_became_note(&mut self, path: &str, stamp: Stamp) {
         self.given.insert(path.to_owned(), stamp);
@@ -97,7 +108,7 @@ impl Work {
     /// The work files, and whether the listing is whole. It is not whole if the folder has too many
     /// entries, or an entry that cannot be read.
     pub(super) fn list(&self) -> (Stamps, bool) {
-        self.list_up_to(MAX_ENTRIES)
+        self.list_up_to(self.max_entries)
     }
 
     fn list_up_to(&self, max_entries: u64) -> (Stamps, bool) {
