@@ -65,6 +65,13 @@ pub trait Visitor {
     fn object(&mut self, object: Listed) -> Result<()>;
     /// Reports something in a folder that cannot be an object, such as a socket.
     fn skipped(&mut self, name: &str, why: &'static str);
+    /// Whether it is worth a second look at a folder to find what was moved during its listing.
+    fn needs_moved_files(&self) -> bool {
+        false
+    }
+    /// Reports a name, or a folder's name with its `/`, that was moved or removed during the listing
+    /// of a folder. The listing may lack those files under both their old and their new names.
+    fn missed(&mut self, _name: &str) {}
     /// Whether it is worth further requests to learn which archived objects have been restored.
     fn needs_restore_status(&self) -> bool {
         false

@@ -14,6 +14,9 @@ pub struct Changes {
     pub repeats: usize,
     /// The objects that have changed since the current listings. The freeze cannot end with any.
     pub unsettled: BTreeSet<usize>,
+    /// The real paths of the local files and folders that moved or vanished while the current listings
+    /// were made. The listings may lack files, so the freeze cannot end with any of these either.
+    pub missed: BTreeSet<String>,
     /// The objects that are in the manifest at a version other than the listed one.
     pub off_listing: BTreeSet<usize>,
     /// The objects that a download has left unfilled.

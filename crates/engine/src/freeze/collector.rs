@@ -29,6 +29,7 @@ pub struct Collector<'a> {
     /// See [`Work::stamps`].
     stamps: &'a mut Vec<u64>,
     archived: &'a mut BTreeMap<usize, Refusal>,
+    missed: &'a mut BTreeSet<String>,
     observer: &'a dyn Observer,
     stop: &'a CancellationToken,
     counts: Counts,
@@ -63,6 +64,7 @@ impl<'a> Collector<'a> {
             revisions: &mut work.revisions,
             stamps: &mut work.stamps,
             archived: &mut work.archived,
+            missed: &mut work.changes.missed,
             observer,
             stop,
             counts: Counts::default(),
@@ -155,6 +157,18 @@ impl Visitor for Collector<'_> {
         }
         self.observer.advance(1, 0);
         Ok(())
+    }
+
+    fn needs_moved_files(&self) -> bool {
+        true
+    }
+
+    fn missed(&mut self, name: &str) {
+        // The globs match the names of files, so they cannot rule out a folder.
+        let is_wanted = name.ends_with('/') || self.source.filter.includes(name);
+        if is_wanted && !self.source.filter.leaves_out(name) {
+            self.missed.insert(self.source.location.describe(name));
+        }
     }
 
     fn needs_restore_status(&self) -> bool {

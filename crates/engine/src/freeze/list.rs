@@ -80,7 +80,8 @@ impl<'a> Work<'a> {
         let (counts, secrets) = collector.finish();
         tell_what_is_left_out(&source.location, &secrets, counts.skipped, observer);
         // An empty input is most likely a mistake, but an updated place may start empty.
-        if counts.objects == 0 && !source.is_update {
+        // After a listing that has missed something, the next listing decides.
+        if counts.objects == 0 && !source.is_update && self.changes.missed.is_empty() {
             return Err(empty_input(&source.location, counts));
         }
         let recorded = secrets.into_iter().take(MAX_RECORDED_SECRETS);

@@ -45,7 +45,7 @@ impl Work<'_> {
         observer: &dyn Observer,
         stop: &CancellationToken,
     ) -> Result<Option<Vec<usize>>> {
-        if self.changes.unsettled.is_empty() {
+        if self.changes.unsettled.is_empty() && self.changes.missed.is_empty() {
             self.changes.history.tell(observer);
             return Ok(None);
         }
@@ -72,6 +72,13 @@ impl Work<'_> {
     }
 
     fn never_settled(&self) -> Error {
+        if let Some(path) = self.changes.missed.first() {
+            let message = format!(
+                "cannot freeze the inputs: they were listed {MAX_LISTINGS} times, and {path:?} was moved or removed during the last time"
+            );
+            return Error::conflict(message)
+                .help("try again once less is being moved, or choose inputs that do not hold it");
+        }
         let unsettled = Vec::from_iter(self.changes.unsettled.iter().copied());
         let objects = count(unsettled.len(), "object");
         let names = self.name_some(&unsettled);
@@ -122,7 +129,11 @@ impl Work<'_> {
     }
 
     /// Whether the restless objects may stay at the versions that were read before the new listing.
-    fn may_keep_restless(&self, difference: &Difference) -> bool {
+    fn may_keep_restless(&self, next: &Self, difference: &Difference) -> bool {
+        // The difference does not show what happened to the files that either listing has missed.
+        if !self.changes.missed.is_empty() || !next.changes.missed.is_empty() {
+            return false;
+        }
         // An old version may refer to what has been removed or replaced.
         if !difference.removed.is_empty() || difference.fates.contains(&Fate::Replaced) {
             return false;
@@ -148,7 +159,7 @@ impl Work<'_> {
                 .history
                 .note(earlier.describe(old), Change::Removed);
         }
-        let keeps_restless = earlier.may_keep_restless(difference);
+        let keeps_restless = earlier.may_keep_restless(self, difference);
         // Two inputs can hold the same object, and have to agree on its version.
         let mut kept_by_address = HashMap::new();
         let mut missing = Vec::new();
