@@ -23,6 +23,8 @@ pub struct Changes {
     pub unfetched: BTreeSet<usize>,
     /// The objects that an earlier listing had at another version, and that are to be fetched again.
     pub refetched: BTreeSet<usize>,
+    /// Set if the cache could not spare room for the `refetched` objects to grow.
+    pub is_short_of_room: bool,
     pub history: History,
 }
 

@@ -175,6 +175,9 @@ impl Work<'_> {
                     self.copy_object(index, earlier, kept)?;
                     self.changes.off_listing.insert(index);
                 }
+                Fate::Restless(old) if self.lists_later_version(index, earlier, old) => {
+                    self.copy_object(index, earlier, old)?;
+                }
                 Fate::Restless(_) | Fate::Replaced => {
                     self.changes
                         .history
@@ -191,6 +194,19 @@ impl Work<'_> {
             }
         }
         Ok(missing)
+    }
+
+    /// Whether the new listing shows the very version that `earlier` read in place of the listed one.
+    ///
+    /// The object's fate is not `Same` then, because the object did change between the listings, and
+    /// an old version of another object may refer to what it held before.
+    fn lists_later_version(&self, index: usize, earlier: &Self, old: usize) -> bool {
+        let listed = self.builder.listed(index);
+        let fetched = earlier.builder.listed(old);
+        earlier.changes.off_listing.contains(&old)
+            && listed.etag == fetched.etag
+            && listed.size == fetched.size
+            && listed.modified == fetched.modified
     }
 
     /// Copies every field, so that the size, time and ETag belong to the bytes.

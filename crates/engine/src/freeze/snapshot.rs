@@ -77,7 +77,13 @@ pub fn take(
 
     // If objects have changed meanwhile, the inputs are listed again.
     while let Some(mut missing) = engine.block_on(work.list_again(&**observer, stop))? {
+        if missing.is_empty() {
+            continue;
+        }
+        cache.keep_only(work.filled(&missing))?;
         if !cache.reserve(work.sizes(&missing))? {
+            // Room to grow is no reason to refuse objects that fit as they are listed.
+            work.changes.is_short_of_room = true;
             missing = make_room(engine, &cache, &mut work, missing, &**observer, stop)?;
         }
         cache.check_room(missing.len() as u64, work.total_size(&missing))?;

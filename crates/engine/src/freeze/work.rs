@@ -107,7 +107,7 @@ impl<'a> Work<'a> {
     /// How many bytes the freeze reserves in the cache for an object.
     pub fn room(&self, index: usize) -> u64 {
         let size = self.builder.listed(index).size;
-        if self.changes.refetched.contains(&index) {
+        if self.changes.refetched.contains(&index) && !self.changes.is_short_of_room {
             return size.saturating_add(size / 8 + ROOM_TO_GROW);
         }
         size
@@ -120,6 +120,16 @@ impl<'a> Work<'a> {
 
     pub fn total_size(&self, indices: &[usize]) -> u64 {
         self.sizes(indices).fold(0, u64::saturating_add)
+    }
+
+    /// The hash and size of each object but the `missing` ones, whose indices are in ascending order.
+    pub fn filled(&self, missing: &[usize]) -> impl Iterator<Item = (Digest, u64)> {
+        let indices = 0..self.builder.count();
+        let filled = indices.filter(|index| missing.binary_search(index).is_err());
+        filled.map(|index| {
+            let input = self.builder.listed(index);
+            (input.sha256, input.size)
+        })
     }
 
     /// Completes a listed object with its hash and its attributes.

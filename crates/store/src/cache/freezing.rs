@@ -134,6 +134,18 @@ impl Freezing {
         temporary.file.try_clone().context(cannot)
     }
 
+    /// Gives back all reserved room, and unpins every object but these, each given by its hash and
+    /// size. No download of this freeze may be under way.
+    ///
+    /// The cache's usage stays too high until an eviction, which comes before any freeze is refused.
+    pub fn keep_only(&self, objects: impl Iterator<Item = (Digest, u64)>) -> Result<()> {
+        let cannot = || self.cache.cannot("write to");
+        let _flock = self.cache.hold_off_eviction().context(cannot)?;
+        // Only the reserved room accounts for the objects that are still in the folder of downloads.
+        self.store_postponed().context(cannot)?;
+        self.growing.replace(objects).context(cannot)
+    }
+
     /// Records the manifest as the latest freeze, and pins its objects.
     pub fn pin(&self, name: Digest, manifest: &Manifest) -> Result<Pin> {
         let cannot = || self.cache.cannot("write to");

@@ -10,7 +10,7 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Mutex, PoisonError};
+use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::SystemTime;
 
 use s3diode_types::Digest;
@@ -73,10 +73,29 @@ impl GrowingPin {
         self.add(&Line::Reserved { reserved })
     }
 
+    /// Replaces all lines with the pins of these objects. The caller must hold the cache's flock, so
+    /// that no eviction reads the file meanwhile, and no other thread may be adding a line.
+    pub fn replace(&self, objects: impl Iterator<Item = (Digest, u64)>) -> io::Result<()> {
+        // The old lines are overwritten and not cut off first, since a full disk has no new blocks.
+        *self.end() = 0;
+        for (sha256, size) in objects {
+            self.add_found(sha256, size)?;
+        }
+        self.pin.file.set_len(*self.end())
+    }
+
+    pub fn path(&self) -> &Path {
+        &self.pin.path
+    }
+
+    fn end(&self) -> MutexGuard<'_, u64> {
+        self.end.lock().unwrap_or_else(PoisonError::into_inner)
+    }
+
     fn add(&self, line: &Line) -> io::Result<()> {
         let mut text = Vec::with_capacity(128);
         files::write_line(&mut text, line)?;
-        let mut end = self.end.lock().unwrap_or_else(PoisonError::into_inner);
+        let mut end = self.end();
         self.pin.file.write_all_at(&text, *end)?;
         *end += text.len() as u64;
         Ok(())

@@ -105,10 +105,12 @@ impl Freezing {
                 return Ok(Room::Reserved);
             };
             if evicted.is_all_pinned {
+                let mut other_freezes = evicted.reserving_freezes;
+                other_freezes.retain(|pin| pin != self.growing.path());
                 return Ok(Room::Lacking(Box::new(Shortage {
                     error,
                     cache: cache.clone(),
-                    other_freezes: evicted.reserving_freezes,
+                    other_freezes,
                 })));
             }
             // The last resort is to evict everything that is not pinned.

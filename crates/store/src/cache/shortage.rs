@@ -25,8 +25,8 @@ impl Shortage {
     /// Waits until each freeze that had reserved room has ended or stalled, and returns whether any
     /// has ended. Those freezes may be fetching the same objects, or may leave theirs unpinned.
     ///
-    /// Freezes that begin meanwhile are not waited for. A freeze that waits has reserved nothing, so
-    /// no two freezes wait for each other.
+    /// Freezes that begin meanwhile are not waited for. A freeze that waits has reserved nothing, or
+    /// has given its room back with `Freezing::keep_only`, so no two freezes wait for each other.
     pub fn wait_for_other_freezes(&self, on_wait: OnWait<'_>) -> Result<bool> {
         let cannot = || self.cache.cannot("read");
         let mut has_any_ended = false;
