@@ -127,7 +127,13 @@ def test_a_table_that_never_settles_fails_the_freeze(diode, prefix, proxy):
         prefix.change({f"t/metadata/v{number}.metadata.json": b"{}", pointer: b"%d" % number})
 
     write_version(0)
-    before_downloads(proxy, pointer, write_version)
+    numbers = itertools.count(1)
+
+    def commit_again(request):
+        if request.is_listing or is_download(request, pointer):
+            write_version(next(numbers))
+
+    proxy.tamper = commit_again
     stderr = diode.run(f"--in={prefix.location}", status=125).stderr
     assert "listed 5 times" in stderr and pointer in stderr and listings(proxy) == 5
     assert diode.receipt["error"]["code"] == "conflict"
