@@ -14,12 +14,17 @@ pub struct Changes {
     pub repeats: usize,
     /// The objects that have changed since the current listings. The freeze cannot end with any.
     pub unsettled: BTreeSet<usize>,
+    /// The real paths of the local files and folders that moved or vanished while the current listings
+    /// were made. The listings may lack files, so the freeze cannot end with any of these either.
+    pub missed: BTreeSet<String>,
     /// The objects that are in the manifest at a version other than the listed one.
     pub off_listing: BTreeSet<usize>,
     /// The objects that a download has left unfilled.
     pub unfetched: BTreeSet<usize>,
     /// The objects that an earlier listing had at another version, and that are to be fetched again.
     pub refetched: BTreeSet<usize>,
+    /// Set if the cache could not spare room for the `refetched` objects to grow.
+    pub is_short_of_room: bool,
     pub history: History,
 }
 

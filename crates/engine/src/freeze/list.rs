@@ -83,7 +83,9 @@ impl<'a> Work<'a> {
         let is_folder = matches!(source.location, Location::Folder(_));
         let is_allowed_empty_folder =
             self.allows_empty_folders && is_folder && counts.not_included == 0;
-        if counts.objects == 0 && !source.is_update && !is_allowed_empty_folder {
+        let may_be_empty = source.is_update || is_allowed_empty_folder;
+        // After a listing that has missed something, the next listing decides.
+        if counts.objects == 0 && !may_be_empty && self.changes.missed.is_empty() {
             return Err(empty_input(&source.location, counts));
         }
         let recorded = secrets.into_iter().take(MAX_RECORDED_SECRETS);

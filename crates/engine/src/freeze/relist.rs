@@ -45,7 +45,7 @@ impl Work<'_> {
         observer: &dyn Observer,
         stop: &CancellationToken,
     ) -> Result<Option<Vec<usize>>> {
-        if self.changes.unsettled.is_empty() {
+        if self.changes.unsettled.is_empty() && self.changes.missed.is_empty() {
             self.changes.history.tell(observer);
             return Ok(None);
         }
@@ -72,6 +72,13 @@ impl Work<'_> {
     }
 
     fn never_settled(&self) -> Error {
+        if let Some(path) = self.changes.missed.first() {
+            let message = format!(
+                "cannot freeze the inputs: they were listed {MAX_LISTINGS} times, and {path:?} was moved or removed during the last time"
+            );
+            return Error::conflict(message)
+                .help("try again once less is being moved, or choose inputs that do not hold it");
+        }
         let unsettled = Vec::from_iter(self.changes.unsettled.iter().copied());
         let objects = count(unsettled.len(), "object");
         let names = self.name_some(&unsettled);
@@ -122,7 +129,11 @@ impl Work<'_> {
     }
 
     /// Whether the restless objects may stay at the versions that were read before the new listing.
-    fn may_keep_restless(&self, difference: &Difference) -> bool {
+    fn may_keep_restless(&self, next: &Self, difference: &Difference) -> bool {
+        // The difference does not show what happened to the files that either listing has missed.
+        if !self.changes.missed.is_empty() || !next.changes.missed.is_empty() {
+            return false;
+        }
         // An old version may refer to what has been removed or replaced.
         if !difference.removed.is_empty() || difference.fates.contains(&Fate::Replaced) {
             return false;
@@ -148,7 +159,7 @@ impl Work<'_> {
                 .history
                 .note(earlier.describe(old), Change::Removed);
         }
-        let keeps_restless = earlier.may_keep_restless(difference);
+        let keeps_restless = earlier.may_keep_restless(self, difference);
         // Two inputs can hold the same object, and have to agree on its version.
         let mut kept_by_address = HashMap::new();
         let mut missing = Vec::new();
@@ -163,6 +174,9 @@ impl Work<'_> {
                     let kept = *kept_by_address.entry(address).or_insert(old);
                     self.copy_object(index, earlier, kept)?;
                     self.changes.off_listing.insert(index);
+                }
+                Fate::Restless(old) if self.lists_later_version(index, earlier, old) => {
+                    self.copy_object(index, earlier, old)?;
                 }
                 Fate::Restless(_) | Fate::Replaced => {
                     self.changes
@@ -180,6 +194,19 @@ impl Work<'_> {
             }
         }
         Ok(missing)
+    }
+
+    /// Whether the new listing shows the very version that `earlier` read in place of the listed one.
+    ///
+    /// The object's fate is not `Same` then, because the object did change between the listings, and
+    /// an old version of another object may refer to what it held before.
+    fn lists_later_version(&self, index: usize, earlier: &Self, old: usize) -> bool {
+        let listed = self.builder.listed(index);
+        let fetched = earlier.builder.listed(old);
+        earlier.changes.off_listing.contains(&old)
+            && listed.etag == fetched.etag
+            && listed.size == fetched.size
+            && listed.modified == fetched.modified
     }
 
     /// Copies every field, so that the size, time and ETag belong to the bytes.
