@@ -17,6 +17,7 @@ mod incoming;
 mod integrity;
 mod journal;
 mod list;
+mod mirror;
 mod multipart;
 mod port;
 mod read;
@@ -29,7 +30,7 @@ mod small;
 mod whole_checksum;
 mod write;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
@@ -47,6 +48,7 @@ use crate::integrity::Integrity;
 use crate::journal::Journal;
 pub use crate::journal::{Denial, Denials};
 pub use crate::list::{common_prefix, past};
+pub use crate::mirror::Mirror;
 use crate::multipart::Uploads;
 pub use crate::port::{Admission, Counts, Lease, PORT_REGION, Port, Unauthenticated};
 pub use crate::response::{Body, Response};
@@ -77,6 +79,7 @@ pub struct Gateway {
     outbox: Outbox,
     uploads: Uploads,
     journal: Journal,
+    mirror: OnceLock<Box<dyn Mirror>>,
     /// A request holds a permit while its XML body is in memory.
     documents: Semaphore,
     /// In seconds since the epoch. It is reported as the creation date of every bucket.
@@ -102,6 +105,7 @@ impl Gateway {
             outbox,
             uploads: Uploads::default(),
             journal: Journal::default(),
+            mirror: OnceLock::new(),
             documents: Semaphore::new(DOCUMENTS_AT_ONCE),
             started: now(),
         }
@@ -188,6 +192,7 @@ impl Gateway {
         if !matches!(operation, Operation::ListBuckets(_) | Operation::Other(_)) {
             self.scope.check_bucket(target)?;
         }
+        self.mirror_before(&operation, target);
         match operation {
             Operation::Other(_) => Err(Failure::denied(ALLOWED_OPERATIONS)),
             Operation::ListBuckets(list) => {

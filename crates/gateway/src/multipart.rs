@@ -228,6 +228,8 @@ impl Gateway {
         };
         let response = completion.response(target);
         locked(&self.uploads.completed).remember(completion);
+        drop(open);
+        self.mirror_change(target);
         Ok(response)
     }
 

@@ -94,6 +94,7 @@ impl Gateway {
         let permit = self.scope.permit(target)?;
         let received = self.receive(payload, None, body).await?;
         self.commit(&permit, Draft::from(&received), attributes, conditions)?;
+        self.mirror_change(target);
         Ok(received.response())
     }
 
@@ -119,6 +120,7 @@ impl Gateway {
         attributes.retain(|(name, _)| settings.iter().all(|(setting, _)| setting != name));
         attributes.extend(settings);
         self.commit(&permit, Draft::from(&copy), attributes, conditions)?;
+        self.mirror_change(target);
         Ok(response::xml(reply::copied(
             false,
             &copy.etag,
@@ -129,6 +131,15 @@ impl Gateway {
 
     pub(crate) fn delete(&self, target: &Target, conditions: &WriteConditions) -> Outcome<()> {
         let permit = self.scope.permit(target)?;
+        if conditions.has_any() {
+            self.mirror_lookup(target);
+        }
+        self.delete_permitted(&permit, conditions)?;
+        self.mirror_change(target);
+        Ok(())
+    }
+
+    fn delete_permitted(&self, permit: &Permit<'_>, conditions: &WriteConditions) -> Outcome<()> {
         let path = permit.path();
         let is_frozen = self.manifest.get(path).is_some();
         if is_frozen && !permit.is_update {

@@ -4,10 +4,14 @@
 //! as in `/out/a/b.csv`. Its [`Stamp`] is the metadata that shows whether the file has changed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use s3diode_config::Destination;
 use s3diode_sandbox::{Entry, Folder, Stamp};
 use s3diode_types::{OUT, S3Url};
+
+use super::replaced::ReplacedFiles;
+use super::room::Room;
 
 #[derive(Debug)]
 pub struct Area {
@@ -27,6 +31,14 @@ pub struct Area {
     pub unshown: BTreeSet<S3Url>,
     /// The files that stay out of the outbox until the code writes them again, by name.
     pub clashes: BTreeMap<String, Clash>,
+    /// What is left for the copies that requests make before the next collection.
+    pub room: Room,
+    /// How many folders have been made for those copies.
+    pub made_folders: u64,
+    /// The files that requests have replaced or removed.
+    pub replaced: ReplacedFiles,
+    /// The first object that the code wrote by URL, and then deleted by removing the object's copy.
+    pub first_deleted_copy: Option<S3Url>,
 }
 
 /// A file and its object, as they were when they last had the same contents.
@@ -42,6 +54,19 @@ pub struct Known {
     pub is_cut_short: bool,
     /// The host made the file from the object, so the file counts against the room for copies.
     pub is_copy: bool,
+    pub midway: Midway,
+}
+
+/// What requests have done with a file since the last collection.
+#[derive(Debug, Default)]
+pub struct Midway {
+    /// A request has set [`Known::is_settled`] without knowing whether the file is mapped into memory.
+    pub was_checked: bool,
+    /// The file has changed during this command, although it may now be in step with its object.
+    pub was_imported: bool,
+    /// The code has uploaded its own file to the file's URL. If the code now removes the file, it is
+    /// tidying up, and does not mean to delete the object.
+    pub was_uploaded: bool,
 }
 
 /// A file that was refused because importing it would undo another change to its object.
@@ -72,6 +97,10 @@ impl Area {
             given,
             unshown: BTreeSet::new(),
             clashes: BTreeMap::new(),
+            room: Room::default(),
+            made_folders: 0,
+            replaced: ReplacedFiles::default(),
+            first_deleted_copy: None,
         }
     }
 
@@ -87,6 +116,13 @@ impl Area {
     /// Whether `url` is in an updated place whose frozen objects the code could see in this area.
     pub fn shows(&self, url: &S3Url) -> bool {
         self.shown.iter().any(|place| place.contains(url))
+    }
+
+    /// The first known file whose name begins with `start`.
+    pub fn first_known_in(&self, start: &str) -> Option<(&String, &Known)> {
+        let from_start = (Bound::Included(start), Bound::Unbounded);
+        let first = self.known.range::<str, _>(from_start).next();
+        first.filter(|(name, _)| name.starts_with(start))
     }
 
     pub fn path_of(&self, name: &str) -> String {
@@ -117,8 +153,7 @@ impl Area {
         } else {
             url.path()
         };
-        let has_special_part = name.split('/').any(|part| matches!(part, "" | "." | ".."));
-        if has_special_part || self.url_of(&name) != *url {
+        if !is_plain_name(&name) || self.url_of(&name) != *url {
             return None;
         }
         Some(name)
@@ -131,7 +166,7 @@ impl Area {
     }
 
     /// The first destination if that is a prefix, or the folder around it if it is a single key.
-    fn first_folder(&self) -> S3Url {
+    pub fn first_folder(&self) -> S3Url {
         let S3Url { bucket, key } = &self.destinations[0].url;
         let folder = key.trim_end_matches(|character| character != '/');
         S3Url {
@@ -139,4 +174,9 @@ impl Area {
             key: folder.to_owned(),
         }
     }
+}
+
+/// Whether no part of the name is empty, `.` or `..`.
+pub fn is_plain_name(name: &str) -> bool {
+    !name.split('/').any(|part| matches!(part, "" | "." | ".."))
 }

@@ -7,7 +7,7 @@ use s3diode_sandbox::{Entry, Stamp};
 use s3diode_types::{S3Url, Size};
 
 use super::activity::Activity;
-use super::area::{Area, Known};
+use super::area::{Area, Known, Midway};
 use super::import::{Collection, ListedFile};
 
 /// The clock that stamps files advances in ticks, so a file that changed this recently can change
@@ -49,24 +49,33 @@ impl Listing {
     /// Whether the file's stamp can be trusted to show its next change. The last collection trusts
     /// no stamp, since no later collection could make up for a missed change.
     fn is_settled(&self, stamp: &Stamp, activity: &Activity) -> bool {
-        let is_old = self.began - stamp.changed > CLOCK_TICK_NANOSECONDS;
-        is_old && !activity.is_last && !activity.open.contains(&stamp.file)
+        is_settled_at(self.began, stamp, activity)
     }
+}
+
+/// The same for a stamp that was read after the time `began`, in nanoseconds since the epoch.
+pub fn is_settled_at(began: i128, stamp: &Stamp, activity: &Activity) -> bool {
+    let is_old = began - stamp.changed > CLOCK_TICK_NANOSECONDS;
+    is_old && !activity.is_last && !activity.open.contains(&stamp.file)
 }
 
 impl Area {
     pub fn list(&self, limits: &Limits) -> Listing {
         let began = Timestamp::now().as_nanosecond();
-        // The code decides how many entries there are, so the listing has a bound. Folders count
-        // too, and so the bound is well above the number of files that could be objects.
+        Listing {
+            began,
+            entries: self.folder.list(self.max_entries(limits), |_| false),
+        }
+    }
+
+    /// The code decides how many entries there are, so a listing has a bound. Folders count too, and
+    /// so the bound is well above the number of files that could be objects.
+    pub fn max_entries(&self, limits: &Limits) -> u64 {
         let max_files = limits
             .outbox_objects
             .saturating_add(self.known.len() as u64);
-        let max_entries = max_files.saturating_mul(2).saturating_add(1000);
-        Listing {
-            began,
-            entries: self.folder.list(max_entries, |_| false),
-        }
+        let spare = self.made_folders + 1000;
+        max_files.saturating_mul(2).saturating_add(spare)
     }
 
     /// Applies to the outbox the removal of each file that the listing lacks.
@@ -118,17 +127,42 @@ impl Area {
         places
     }
 
+    /// Whether `name` is below the bucket's folder of such a place, and the place has had files there.
+    pub fn is_in_bucket_removed_whole(&self, name: &str) -> bool {
+        let Some((top_folder, _)) = name.split_once('/') else {
+            return false;
+        };
+        for place in self.later_places() {
+            if place.bucket.as_str() == top_folder
+                && self.shown.contains(place)
+                && self.first_known_in(&place.path()).is_some()
+            {
+                return !self.folder.has(top_folder);
+            }
+        }
+        false
+    }
+
     /// Removes the object of a file that is gone, and forgets the file.
-    fn remove_object(&mut self, gateway: &Gateway, name: &str) -> Result<(), String> {
-        let Some(Known { url, etag, .. }) = self.known.get(name) else {
+    pub fn remove_object(&mut self, gateway: &Gateway, name: &str) -> Result<(), String> {
+        let Some(known) = self.known.get(name) else {
             return Ok(());
         };
+        if known.midway.was_uploaded {
+            self.known.remove(name);
+            return Ok(());
+        }
+        let Known { url, etag, .. } = known;
+        let was_written = gateway.is_written(url);
         if self.shows(url) {
             gateway.remove(url, etag)?;
         } else {
             // The code cannot have meant to delete a frozen object that it never saw here, so only
             // its own write is taken back.
             gateway.take_back(url, etag)?;
+        }
+        if known.is_copy && was_written && !gateway.is_written(url) {
+            self.first_deleted_copy.get_or_insert_with(|| url.clone());
         }
         self.known.remove(name);
         Ok(())
@@ -146,6 +180,11 @@ impl Area {
         // Holes and hard links take no room in the folder, but they would take it in the outbox.
         let mut bytes_left = limits.work_bytes;
         let mut left_out = Vec::new();
+        for known in self.known.values_mut() {
+            if known.midway.was_checked {
+                known.is_settled = false;
+            }
+        }
         for (name, entry) in &listing.entries {
             let imported = match entry {
                 Entry::Special => Err("it is not a regular file".to_owned()),
@@ -172,6 +211,13 @@ impl Area {
                 let has_data = uncovers_frozen || !matches!(entry, Entry::Special);
                 left_out.push(self.left_out(name, why, has_data));
             }
+        }
+        for known in self.known.values_mut() {
+            known.midway = Midway::default();
+        }
+        for name in self.replaced.written() {
+            let why = "it was still being written when a request replaced or deleted its object; write it again";
+            left_out.push(self.left_out(&name, why.to_owned(), true));
         }
         left_out
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
 use std::path::Path;
 
+use jiff::Timestamp;
 use s3diode_config::{Destination, Limits};
 use s3diode_gateway::Gateway;
 use s3diode_sandbox::{Edit, Editor, FileId, Sandbox, Stamp};
@@ -11,10 +12,11 @@ use s3diode_types::{Context, OUT, Result, S3Url};
 
 use super::activity::Activity;
 use super::area::Area;
-use super::collect::LeftOut;
-use super::import::Collection;
+use super::collect::{LeftOut, is_settled_at};
+use super::early::Findings;
+use super::import::{Collection, ListedFile};
 use super::local::relative_path;
-use super::show::Room;
+use super::room::Room;
 use super::work::Work;
 
 #[derive(Debug)]
@@ -25,6 +27,10 @@ pub struct Files {
     /// The modification times of the files that have been cut short. A file keeps that time when it
     /// is moved or compressed, so the time identifies the same incomplete data under a new name.
     cut_short_times: BTreeSet<i128>,
+    /// What an early collection goes by: the files that were open for writing after the last command.
+    before_command: Activity,
+    has_had_last_collection: bool,
+    is_job: bool,
     limits: Limits,
 }
 
@@ -52,8 +58,15 @@ impl Files {
             areas,
             work: Work::new(work_folder, area_paths, limits.work_bytes),
             cut_short_times: BTreeSet::new(),
+            before_command: Activity::default(),
+            has_had_last_collection: false,
+            is_job: false,
             limits,
         }
+    }
+
+    pub(super) fn areas(&self) -> &[Area] {
+        &self.areas
     }
 
     pub fn has_areas(&self) -> bool {
@@ -88,7 +101,16 @@ impl Files {
             area.show_written(gateway, editor, &self.limits);
             self.areas.push(area);
         }
+        self.note_cut_short_times();
         Ok(notices)
+    }
+
+    /// Call it after [`Files::show`], if the run is a job.
+    pub fn prepare_for_job(&mut self) {
+        self.is_job = true;
+        for area in &mut self.areas {
+            area.room.shrink_for_job(&self.limits);
+        }
     }
 
     /// Puts a note at the path of an area whose updated place is not shown, and returns whether it
@@ -109,14 +131,11 @@ impl Files {
 
     /// Brings the outbox into step with the areas. Returns what could not join the outbox.
     pub fn collect(&mut self, gateway: &Gateway, activity: &Activity) -> Vec<LeftOut> {
+        self.has_had_last_collection |= activity.is_last;
+        self.note_cut_short_times();
         let mut listings = Vec::new();
         for area in &self.areas {
             listings.push(area.list(&self.limits));
-            for (_name, known) in area.cut_short() {
-                if let Some(stamp) = known.stamp {
-                    self.cut_short_times.insert(stamp.modified);
-                }
-            }
         }
         // All removals come before all imports, because a folder, or a file in another area, may
         // have taken the name of a removed file.
@@ -142,6 +161,94 @@ impl Files {
         for area in &mut self.areas {
             area.refresh(gateway, editor, open, &self.limits);
         }
+        self.before_command.open.clone_from(open);
+        self.note_cut_short_times();
+    }
+
+    fn note_cut_short_times(&mut self) {
+        for area in &self.areas {
+            for (_name, known) in area.cut_short() {
+                if let Some(stamp) = known.stamp {
+                    self.cut_short_times.insert(stamp.modified);
+                }
+            }
+        }
+    }
+
+    /// After that, a request that is still under way must change nothing more.
+    pub(super) fn has_had_last_collection(&self) -> bool {
+        self.has_had_last_collection
+    }
+
+    /// Brings the object at `url` into step with its files, while a command runs.
+    pub(super) fn collect_url(&mut self, gateway: &Gateway, url: &S3Url) {
+        self.collect_early(gateway, |area| area.find_url(url));
+    }
+
+    /// Does the same for the objects that a listing of `prefix` depends on.
+    pub(super) fn collect_prefix(&mut self, gateway: &Gateway, prefix: &S3Url, is_shallow: bool) {
+        let limits = self.limits;
+        self.collect_early(gateway, |area| {
+            area.find_prefix(gateway, prefix, is_shallow, &limits)
+        });
+    }
+
+    fn collect_early(&mut self, gateway: &Gateway, find: impl Fn(&Area) -> Findings) {
+        let began = Timestamp::now().as_nanosecond();
+        let all_findings: Vec<Findings> = self.areas.iter().map(find).collect();
+        // As in a whole collection, all removals come before all imports.
+        for (area, findings) in self.areas.iter_mut().zip(&all_findings) {
+            for name in &findings.removed {
+                area.remove_early(gateway, name);
+            }
+        }
+        let collection = Collection {
+            gateway,
+            activity: &self.before_command,
+            cut_short_times: &self.cut_short_times,
+            claimed: BTreeSet::new(),
+        };
+        for (area, findings) in self.areas.iter_mut().zip(&all_findings) {
+            // Holes and hard links take no room in the folder, but they would take it in the outbox.
+            let mut bytes_left = self.limits.work_bytes;
+            for (name, stamp) in &findings.present {
+                if stamp.size > bytes_left {
+                    continue;
+                }
+                bytes_left -= stamp.size;
+                let file = ListedFile {
+                    name,
+                    stamp: *stamp,
+                    is_settled: is_settled_at(began, stamp, collection.activity),
+                    was_cut: false,
+                };
+                area.import_early(&file, &collection);
+            }
+        }
+    }
+
+    /// Makes each area show what a request has just done to the object at `url`.
+    pub(super) fn show_change(&mut self, gateway: &Gateway, editor: &dyn Editor, url: &S3Url) {
+        for area in &mut self.areas {
+            area.follow(gateway, editor, url, &self.before_command.open);
+        }
+    }
+
+    /// A job that clears a folder of its temporary files may not know that its results are there too.
+    pub fn notice_of_deleted_copies(&self) -> Option<String> {
+        if !self.is_job {
+            return None;
+        }
+        for area in &self.areas {
+            if let Some(url) = &area.first_deleted_copy {
+                return Some(format!(
+                    "the command wrote {url} by its URL and then removed its file from {}, which deleted the \
+                     object; keep temporary files in another folder",
+                    area.path
+                ));
+            }
+        }
+        None
     }
 
     /// The paths of the files that may be cut short.

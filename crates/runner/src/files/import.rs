@@ -10,7 +10,7 @@ use s3diode_store::Origin;
 use s3diode_types::S3Url;
 
 use super::activity::Activity;
-use super::area::{Area, Clash, Known};
+use super::area::{Area, Clash, Known, Midway};
 
 const COMPARE_BUFFER_BYTES: usize = 128 << 10;
 
@@ -84,7 +84,45 @@ impl Area {
             self.clashes.insert(file.name.to_owned(), clash);
             return Err(why.to_owned());
         }
+        if is_changed {
+            self.replaced.settle(file.name);
+        }
         self.import(gateway, file, object.url, is_cut_short)
+    }
+
+    /// Imports a changed file while a command runs. A clash is not recorded here, because a recorded
+    /// clash means that the code has been told of it.
+    pub fn import_early(&mut self, file: &ListedFile<'_>, collection: &Collection<'_>) {
+        let gateway = collection.gateway;
+        let is_given = self.given.get(file.name) == Some(&file.stamp);
+        if is_given || self.clashes.contains_key(file.name) {
+            return;
+        }
+        let object = self.object_of(gateway, file.name);
+        if !self.has_changed(gateway, file, &object) {
+            if let Some(known) = self.known.get_mut(file.name)
+                && file.is_settled
+                && !known.is_settled
+            {
+                known.is_settled = true;
+                known.midway.was_checked = true;
+            }
+            return;
+        }
+        if self
+            .find_clash(gateway, file.name, &object, false)
+            .is_some()
+        {
+            return;
+        }
+        let is_cut_short = self.may_be_cut_short(file, &object, true, collection);
+        if self.import(gateway, file, object.url, is_cut_short).is_ok()
+            && let Some(known) = self.known.get_mut(file.name)
+        {
+            known.midway.was_checked = true;
+            known.midway.was_imported = true;
+            self.replaced.settle(file.name);
+        }
     }
 
     fn object_of(&self, gateway: &Gateway, name: &str) -> Object {
@@ -133,7 +171,8 @@ impl Area {
         let known = self.known.get(file.name);
         let was_cut_short = known.is_some_and(|known| known.is_cut_short);
         if !is_changed {
-            return was_cut_short;
+            let was_imported = known.is_some_and(|known| known.midway.was_imported);
+            return was_cut_short || (was_imported && file.was_cut);
         }
         if file.was_cut || collection.cut_short_times.contains(&file.stamp.modified) {
             return true;
@@ -208,6 +247,7 @@ impl Area {
             is_settled: file.is_settled,
             is_cut_short,
             is_copy: false,
+            midway: Midway::default(),
         };
         self.known.insert(name.to_owned(), known);
         Ok(())
@@ -237,7 +277,7 @@ impl Area {
         true
     }
 
-    fn matches_object(&self, gateway: &Gateway, name: &str, url: &S3Url) -> bool {
+    pub fn matches_object(&self, gateway: &Gateway, name: &str, url: &S3Url) -> bool {
         matches!(self.compare(gateway, name, url), Ok(Some(Ordering::Equal)))
     }
 

@@ -12,16 +12,25 @@
 //! in both directions. To *collect* is to bring the outbox into step with the areas (`collect.rs` and
 //! `import.rs`). To *show* objects is to copy them into the areas (`show.rs`). `folders.rs` does both
 //! for all of a sandbox's areas.
+//!
+//! A whole collection comes after each command. While a command runs, the gateway calls `mirror.rs`,
+//! which collects only the files that a request looks at (`early.rs`), and shows only the object that
+//! a request has changed (`follow.rs`).
 
 mod activity;
 mod area;
 mod collect;
+mod early;
 mod folders;
+mod follow;
 mod fuse;
 mod import;
 mod inputs;
 mod local;
+mod mirror;
 mod moved;
+mod replaced;
+mod room;
 mod show;
 mod unsaved;
 mod work;

@@ -6,60 +6,17 @@ use std::io::{self, BufReader};
 use std::time::{Duration, UNIX_EPOCH};
 
 use s3diode_config::Limits;
-use s3diode_gateway::{Gateway, Visible};
+use s3diode_gateway::{Gateway, Opened, Visible};
 use s3diode_sandbox::{Editor, FileId, Stamp};
 use s3diode_store::Origin;
-use s3diode_types::{Error, Result, S3Url, Size};
+use s3diode_types::{Error, Result, S3Url};
 
-use super::area::{Area, Known};
+use super::area::{Area, Known, Midway};
 use super::local::block_other_paths;
+use super::room::{MAX_COPIES, Room, too_many_copies};
 use super::work::kind_of_failed_restore;
 
-/// Making a copy takes a request to the sandbox's init, and every collection looks at every copy.
-const MAX_COPIES: usize = 10_000;
-/// The sandbox's file systems are in memory, where a file takes whole pages.
-const PAGE_BYTES: u64 = 4096;
 const COPY_BUFFER_BYTES: usize = 256 << 10;
-
-/// What is left of one file system for copies of objects.
-pub struct Room {
-    files: usize,
-    bytes: u64,
-}
-
-impl Room {
-    /// Copies may take half of the file system. The other half is for the code's own files.
-    pub fn new(limits: &Limits) -> Self {
-        Self {
-            files: MAX_COPIES,
-            bytes: limits.work_bytes / 2,
-        }
-    }
-
-    /// Takes room for files of all these sizes, or takes nothing and says why.
-    fn take(&mut self, sizes: &[u64]) -> Result<(), String> {
-        if sizes.len() > self.files {
-            return Err(too_many_copies());
-        }
-        let mut bytes = 0;
-        for size in sizes {
-            bytes += size.next_multiple_of(PAGE_BYTES);
-        }
-        if bytes > self.bytes {
-            return Err(format!(
-                "they take {}, and half of --max-work-size does not hold that",
-                Size(bytes)
-            ));
-        }
-        self.files -= sizes.len();
-        self.bytes -= bytes;
-        Ok(())
-    }
-}
-
-fn too_many_copies() -> String {
-    format!("there are over {MAX_COPIES}")
-}
 
 impl Area {
     /// Fills the area before the code starts. Returns a notice for each updated place that is not shown.
@@ -220,6 +177,7 @@ impl Area {
                 }
             }
         }
+        self.room = room;
     }
 
     /// The room that the copies in this area leave for more.
@@ -246,6 +204,18 @@ impl Area {
         let Some(object) = gateway.open(url, 0..u64::MAX) else {
             return Err(io::ErrorKind::NotFound.into());
         };
+        self.copy_opened(gateway, editor, name, url, object)
+    }
+
+    /// Does the same for an object that is already open from its first byte to its last.
+    pub fn copy_opened(
+        &mut self,
+        gateway: &Gateway,
+        editor: &dyn Editor,
+        name: &str,
+        url: &S3Url,
+        object: Opened,
+    ) -> io::Result<&mut Known> {
         let etag = object.etag.clone();
         let modified_seconds = u64::try_from(object.modified).unwrap_or(0);
         let mut file = editor.create_file(&self.path_of(name))?;
@@ -263,6 +233,7 @@ impl Area {
             is_settled: false,
             is_cut_short: gateway.is_cut_short(url),
             is_copy: true,
+            midway: Midway::default(),
         };
         let entry = self.known.entry(name.to_owned()).insert_entry(known);
         Ok(entry.into_mut())

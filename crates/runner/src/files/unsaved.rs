@@ -5,8 +5,11 @@ use std::time::{Duration, Instant};
 use std::{io, thread};
 
 use s3diode_engine::UnsavedNote;
+use s3diode_gateway::Gateway;
+use s3diode_sandbox::SharedEditor;
 
 use super::folders::Files;
+use super::mirror::AreaMirror;
 
 const LOOK_EVERY: Duration = Duration::from_secs(1);
 
@@ -34,6 +37,12 @@ impl Watched {
 
     pub fn files(&self) -> MutexGuard<'_, Files> {
         locked(&self.files)
+    }
+
+    /// From now on, the gateway's requests keep the areas and the outbox in step.
+    pub fn mirror(&self, gateway: &Gateway, editor: SharedEditor) {
+        let files = Arc::downgrade(&self.files);
+        gateway.set_mirror(Box::new(AreaMirror { files, editor }));
     }
 
     /// Call it after a collection, so that the note names nothing that has been saved.

@@ -1,0 +1,166 @@
+//! Making one file of an area follow the write or the delete of its object, while a command runs.
+
+use std::collections::BTreeSet;
+use std::fs::File;
+use std::io;
+use std::path::Path;
+
+use s3diode_gateway::Gateway;
+use s3diode_sandbox::{Editor, FileId, Stamp};
+use s3diode_types::{MAX_KEY_BYTES, S3Url};
+
+use super::area::{Area, Known, Midway};
+
+/// A folder stays when its files are deleted, so requests may make only this many in one area.
+const MAX_MADE_FOLDERS: u64 = 10_000;
+
+impl Area {
+    /// Makes, replaces or removes the file for `url`. Where that is not possible, the file and the
+    /// object stay out of step, and a collection refuses a later change to the file.
+    ///
+    /// The files in `open` were open for writing when the command began.
+    pub fn follow(
+        &mut self,
+        gateway: &Gateway,
+        editor: &dyn Editor,
+        url: &S3Url,
+        open: &BTreeSet<FileId>,
+    ) {
+        let Some(name) = self.name_to_follow(url) else {
+            return;
+        };
+        self.replaced.settle(&name);
+        match self.folder.open(&name) {
+            Ok(file) => {
+                let Ok(stamp) = Stamp::of(&file) else {
+                    return;
+                };
+                if self.keep_if_equal(gateway, &name, stamp, url) || open.contains(&stamp.file) {
+                    return;
+                }
+                if self.remove_watched(editor, &name, &file).is_err() {
+                    return;
+                }
+            }
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+            // A link or a folder is in the way. A copy made through a link would look like a removed file.
+            Err(_) => return,
+        }
+        self.forget(&name);
+        self.copy_if_it_fits(gateway, editor, &name, url);
+    }
+
+    /// Whether there is no file for `url` to remove, and no copy to make.
+    pub fn has_nothing_to_edit(&self, gateway: &Gateway, url: &S3Url) -> bool {
+        let Some(name) = self.name_to_follow(url) else {
+            return true;
+        };
+        let object = gateway.open(url, 0..0);
+        let gets_copy = object.is_some_and(|object| self.room.holds(object.size));
+        !gets_copy && !self.folder.has(&name)
+    }
+
+    /// The name of the file for `url`, if this area is to have that file.
+    fn name_to_follow(&self, url: &S3Url) -> Option<String> {
+        let mut destinations = self.destinations.iter();
+        let destination = destinations.find(|destination| destination.url.contains(url))?;
+        // The code would take a few files for the whole of an updated place.
+        let is_hidden_update = destination.update && !self.shows(url);
+        let name = self.name_for(url)?;
+        if is_hidden_update && !self.known.contains_key(&name) {
+            return None;
+        }
+        // A new file would bring the bucket's folder back, and its other files would count as deleted.
+        if name.len() > MAX_KEY_BYTES || self.is_in_bucket_removed_whole(&name) {
+            return None;
+        }
+        Some(name)
+    }
+
+    /// If the file already has the object's contents, records that the two are in step.
+    fn keep_if_equal(&mut self, gateway: &Gateway, name: &str, stamp: Stamp, url: &S3Url) -> bool {
+        let Some(object) = gateway.open(url, 0..0) else {
+            return false;
+        };
+        if object.size != stamp.size || !self.matches_object(gateway, name, url) {
+            return false;
+        }
+        // Another request may have written the object during the comparison.
+        let etag_now = gateway.open(url, 0..0).map(|object| object.etag);
+        if etag_now.as_ref() != Some(&object.etag) {
+            return false;
+        }
+        let earlier = self.known.get(name);
+        let is_copy = earlier.is_some_and(|known| known.is_copy && known.stamp == Some(stamp));
+        let known = Known {
+            url: url.clone(),
+            etag: object.etag,
+            stamp: Some(stamp),
+            is_settled: false,
+            is_cut_short: false,
+            is_copy,
+            midway: Midway {
+                was_uploaded: !is_copy,
+                ..Midway::default()
+            },
+        };
+        self.known.insert(name.to_owned(), known);
+        self.given.remove(name);
+        self.clashes.remove(name);
+        self.unshown.remove(url);
+        true
+    }
+
+    fn remove_watched(&mut self, editor: &dyn Editor, name: &str, file: &File) -> io::Result<()> {
+        self.replaced.watch(name, file)?;
+        editor.remove_file(&self.path_of(name))
+    }
+
+    /// Forgets all about a file that is gone.
+    fn forget(&mut self, name: &str) {
+        self.given.remove(name);
+        self.clashes.remove(name);
+        if let Some(known) = self.known.remove(name)
+            && known.is_copy
+        {
+            self.room
+                .give_back(known.stamp.map_or(0, |stamp| stamp.size));
+        }
+    }
+
+    fn copy_if_it_fits(&mut self, gateway: &Gateway, editor: &dyn Editor, name: &str, url: &S3Url) {
+        self.unshown.remove(url);
+        let Some(object) = gateway.open(url, 0..u64::MAX) else {
+            return;
+        };
+        let size = object.size;
+        if self.room.take(&[size]).is_err() {
+            return;
+        }
+        let new_folders = self.count_missing_folders(name);
+        if self.made_folders + new_folders > MAX_MADE_FOLDERS {
+            self.room.give_back(size);
+            return;
+        }
+        self.made_folders += new_folders;
+        if self
+            .copy_opened(gateway, editor, name, url, object)
+            .is_err()
+        {
+            self.room.give_back(size);
+        }
+    }
+
+    /// How many of the folders above `name` do not exist.
+    fn count_missing_folders(&self, name: &str) -> u64 {
+        let mut count = 0;
+        for folder in Path::new(name).ancestors().skip(1) {
+            let folder = folder.to_string_lossy();
+            if folder.is_empty() || self.folder.has(&folder) {
+                break;
+            }
+            count += 1;
+        }
+        count
+    }
+}

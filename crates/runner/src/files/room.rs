@@ -1,0 +1,71 @@
+//! How much of a sandbox's file system the copies of objects may take.
+
+use s3diode_config::Limits;
+use s3diode_types::Size;
+
+/// Making a copy takes a request to the sandbox's init, and every collection looks at every copy.
+pub const MAX_COPIES: usize = 10_000;
+/// A job may write far more by URL than it reads back as files, so its copies have to stay cheap.
+const MAX_COPIES_IN_JOB: usize = 1000;
+const MAX_BYTES_IN_JOB: u64 = 32 << 20;
+/// The sandbox's file systems are in memory, where a file takes whole pages.
+const PAGE_BYTES: u64 = 4096;
+
+/// What is left of one file system for copies of objects.
+#[derive(Debug, Default)]
+pub struct Room {
+    files: usize,
+    bytes: u64,
+}
+
+impl Room {
+    /// Copies may take half of the file system. The other half is for the code's own files.
+    pub fn new(limits: &Limits) -> Self {
+        Self {
+            files: MAX_COPIES,
+            bytes: limits.work_bytes / 2,
+        }
+    }
+
+    /// Leaves only the room that a job has for copies of what it writes by URL.
+    pub fn shrink_for_job(&mut self, limits: &Limits) {
+        let max_bytes = MAX_BYTES_IN_JOB.min(limits.work_bytes / 16);
+        self.files = self.files.min(MAX_COPIES_IN_JOB);
+        self.bytes = self.bytes.min(max_bytes);
+    }
+
+    /// Whether there is room for one more file of this size.
+    pub fn holds(&self, size: u64) -> bool {
+        self.files > 0 && size.next_multiple_of(PAGE_BYTES) <= self.bytes
+    }
+
+    /// Takes room for files of all these sizes, or takes nothing and says why.
+    pub fn take(&mut self, sizes: &[u64]) -> Result<(), String> {
+        if sizes.len() > self.files {
+            return Err(too_many_copies());
+        }
+        let mut bytes = 0;
+        for size in sizes {
+            bytes += size.next_multiple_of(PAGE_BYTES);
+        }
+        if bytes > self.bytes {
+            return Err(format!(
+                "they take {}, and half of --max-work-size does not hold that",
+                Size(bytes)
+            ));
+        }
+        self.files -= sizes.len();
+        self.bytes -= bytes;
+        Ok(())
+    }
+
+    /// Returns the room of one copy that is gone.
+    pub fn give_back(&mut self, size: u64) {
+        self.files += 1;
+        self.bytes += size.next_multiple_of(PAGE_BYTES);
+    }
+}
+
+pub fn too_many_copies() -> String {
+    format!("there are over {MAX_COPIES}")
+}

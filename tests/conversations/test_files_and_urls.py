@@ -1,0 +1,239 @@
+"""One object as a file and by its URL, within one cell or one job."""
+
+import textwrap
+
+import pytest
+from support.bare import connect
+from support.diode import PRELUDE
+
+OUT, UPDATE = "--out=./results", "--update=./results"
+HELPERS = """\
+import mmap, re, shutil, time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+def get(name):
+    answer = s3("GET", "results/" + name)
+    return answer.body if answer.status == 200 else answer.status
+def listed(query=""):
+    body = s3("GET", "results?list-type=2&" + query).body.decode()
+    return sorted(re.findall("<(?:Key|CommonPrefixes><Prefix)>([^<]*)", body))
+def write(path, data):
+    Path(path).parent.mkdir(parents=True, exist_ok=True)
+    Path(path).write_bytes(data)
+def read(path):
+    return Path(path).read_bytes() if os.path.exists(path) else None
+"""
+
+
+def job(diode, *flags, code, status=0):
+    done = diode.run(*flags, code=HELPERS + textwrap.dedent(code), status=status)
+    assert diode.receipt["exit_code"] == 0, done.stderr
+    return done.stderr
+
+
+def cell(diode, *flags, code, status=0):
+    with connect(diode, *flags) as client:
+        reply = client.python(PRELUDE + HELPERS + textwrap.dedent(code))
+        assert reply["ok"], reply
+        return client.close(status)[1]
+
+
+both = pytest.mark.parametrize("run", [job, cell])
+
+
+@both
+@pytest.mark.parametrize("area", ["/out", "results"])
+def test_files_and_urls_see_each_other(anyone, run, area):
+    code = """
+        write(F + "/a", b"1")
+        assert get("a") == b"1"
+        write(F + "/a", b"2")
+        assert get("a") == b"2"
+        put("results/a", b"3")
+        assert read("/out/a") == read("results/a") == b"3"
+        with open(F + "/a", "ab") as file:
+            file.write(b"4")
+        put("results/d/copy", None, x_amz_copy_source="results/a")
+        assert read(F + "/d/copy") == b"34"
+
+        write(F + "/by-file", b"1")
+        assert s3("PUT", "results/by-file", b"2", If_None_Match="*").status == 412
+        os.remove(F + "/by-file")
+        assert get("by-file") == 404
+        write(F + "/by-url", b"1")
+        s3("DELETE", "results/by-url")
+        write(F + "/many", b"1")
+        s3("POST", "results?delete", b"<Delete><Object><Key>many</Key></Object></Delete>")
+        put("results/removed")
+        os.remove(F + "/removed")
+        assert sorted(os.listdir(F)) == ["a", "d"]
+
+        upload = re.search("<UploadId>(.*?)<", s3("POST", "results/parts?uploads").body.decode())[1]
+        etag = s3("PUT", f"results/parts?uploadId={upload}&partNumber=1", b"p").getheader("etag")
+        part = f"<Part><PartNumber>1</PartNumber><ETag>{etag}</ETag></Part>"
+        parts = f"<CompleteMultipartUpload>{part}</CompleteMultipartUpload>"
+        s3("POST", f"results/parts?uploadId={upload}", parts)
+        assert read(F + "/parts") == b"p"
+    """
+    run(anyone, OUT, code=f"F = {area!r}" + textwrap.dedent(code))
+    assert anyone.files("results") == {"a": b"34", "d/copy": b"34", "parts": b"p"}
+
+
+@both
+def test_listings_follow_the_files_of_an_update(diode, run):
+    for name in "d/old", "gone/old", "top":
+        diode.write(f"results/{name}", "0")
+    code = """
+        write("/out/d/new", b"1"), write("results/e/f/g", b"2"), shutil.rmtree("/out/gone")
+        assert listed("delimiter=/") == ["d/", "e/", "top"]
+        assert listed("prefix=d/n") == ["d/new"]
+        os.remove("/out/d/old")
+        assert listed() == ["d/new", "e/f/g", "top"]
+        put("results/top", b"url")
+        with open("/out/top", "ab") as file:
+            file.write(b"+")
+    """
+    run(diode, UPDATE, code=code)
+    assert diode.files("results") == {"d/new": b"1", "e/f/g": b"2", "top": b"url+"}
+
+
+def test_a_later_output_is_below_its_bucket(diode):
+    code = """
+        write("/out/more/a", b"1")
+        assert b"<Key>a<" in s3("GET", "more").body and listed() == []
+        put("more/b", b"2")
+        assert read("/out/more/b") == read("more/b") == b"2"
+    """
+    job(diode, OUT, "--out=./more", code=code)
+    assert (diode.files("results"), diode.files("more")) == ({}, {"a": b"1", "b": b"2"})
+
+
+def test_a_request_takes_in_only_the_files_that_it_looks_at(diode):
+    """The outbox has room for two objects, so taking in any other file would use up the room."""
+    code = """
+        for name in "other/1", "other/2", "z":
+            write("/out/" + name, b"temporary")
+        write("/out/d/a", b"1")
+        assert get("d/a") == b"1" and listed("prefix=d/") == ["d/a"]
+        put("results/b", b"2")
+        shutil.rmtree("/out/other"), os.remove("/out/z")
+    """
+    job(diode, OUT, "--max-outbox-objects=2", code=code)
+    assert diode.files("results") == {"d/a": b"1", "b": b"2"}
+
+
+@pytest.mark.parametrize("is_found", [True, False])
+def test_only_a_lookup_that_finds_nothing_is_a_false_view(diode, is_found):
+    diode.write("results/a", "old")
+    steps = ["write('/out/a', b'new')", "get('a')"]
+    code = "\n".join(steps if is_found else reversed(steps))
+    job(diode, OUT, "--overwrite", code=code, status=0 if is_found else 123)
+    assert diode.files("results") == {"a": b"new" if is_found else b"old"}
+
+
+def test_a_job_writes_more_by_url_than_its_folders_hold(anyone):
+    code = """
+        put("results/0", b"small")
+        for number in range(24):
+            put(f"results/{number}", bytes(1 << 20))
+        assert len(os.listdir("/out")) == 1 and len(os.listdir("results")) == 1
+        assert read("/out/0") == bytes(1 << 20)
+        put("results/0", bytes(2 << 20))
+        assert read("/out/0") is None
+        write("scratch", bytes(14 << 20)), os.remove("scratch")
+    """
+    job(anyone, OUT, "--max-work-size=16MiB", code=code)
+    assert sum(map(len, anyone.files("results").values())) == 25 << 20
+
+
+@both
+def test_removing_a_file_after_its_upload_keeps_the_object(diode, run):
+    code = """
+        write("results/a", b"1")
+        assert get("a") == b"1"
+        put("results/a", read("results/a"))
+        os.remove("results/a")
+        assert get("a") == b"1"
+    """
+    assert "removed its file" not in run(diode, OUT, code=code)
+    assert diode.files("results") == {"a": b"1"}
+
+
+def test_a_job_is_told_when_clearing_a_folder_deletes_what_it_wrote_by_url(diode):
+    said = job(diode, OUT, code="put('results/a'); shutil.rmtree('results')")
+    assert "s3://results/a by its URL and then removed its file" in said and not diode.files("results")
+
+
+@both
+@pytest.mark.parametrize("last_step, status", [("", 123), ("write('/out/a', b'url')", 0)])
+def test_a_write_to_a_replaced_file_is_not_lost_in_silence(anyone, run, last_step, status):
+    code = f"""
+        with open("/out/a", "w") as file:
+            put("results/a", b"url")
+            file.write("late")
+        {last_step}
+    """
+    said = run(anyone, OUT, code=code, status=status)
+    assert ("still being written" in said) == bool(status)
+    assert anyone.files("results") == ({} if status else {"a": b"url"})
+
+
+@both
+def test_a_file_can_go_on_after_it_was_read_by_url(diode, run):
+    code = """
+        with open("/out/log", "wb", buffering=0) as log, open("/out/map", "w+b") as file:
+            file.truncate(2)
+            with mmap.mmap(file.fileno(), 0) as mapped:
+                log.write(b"1")
+                mapped[0] = ord("1")
+                time.sleep(0.1)
+                assert (get("log"), get("map")) == (b"1", b"1\\0")
+                log.write(b"2")
+                mapped[1] = ord("2")
+    """
+    run(diode, OUT, code=code)
+    assert diode.files("results") == {"log": b"12", "map": b"12"}
+
+
+def test_a_file_that_was_read_by_url_is_still_cut_short(diode):
+    with connect(diode, OUT) as client:
+        client.python(PRELUDE + HELPERS + "write('/out/a', b'half'); get('a'); os._exit(1)")
+        client.close(123)
+    assert diode.receipt["reason"] == "cut-short"
+
+
+def test_an_object_is_not_copied_through_a_link(diode):
+    code = """
+        os.mkdir("/tmp/elsewhere"), os.symlink("/tmp/elsewhere", "/out/d")
+        put("results/d/a")
+        assert os.listdir("/tmp/elsewhere") == []
+        os.remove("/out/d")
+    """
+    job(diode, OUT, code=code)
+    assert diode.files("results") == {"d/a": b"x"}
+
+
+def test_requests_do_not_turn_the_clearing_of_out_into_deletes(diode):
+    diode.write("data/a", "old")
+    code = """
+        shutil.rmtree("/out/data")
+        put("data/b")
+        assert s3("GET", "data/a").status == 200 and b"<Key>a<" in s3("GET", "data").body
+    """
+    job(diode, OUT, "--update=./data", code=code, status=123)
+    assert diode.receipt["deletes"] == []
+
+
+@both
+def test_many_threads_use_both_ways_at_once(diode, run):
+    code = """
+        def work(number):
+            write(f"/out/{number}/file", b"f")
+            put(f"results/{number}/url", get(f"{number}/file") + b"u")
+            assert read(f"/out/{number}/url") == b"fu"
+            assert {f"{number}/file", f"{number}/url"} <= set(listed())
+        with ThreadPoolExecutor(8) as pool:
+            list(pool.map(work, range(40)))
+    """
+    run(diode, OUT, code=code)
+    assert sorted(diode.files("results").values()) == [b"f"] * 40 + [b"fu"] * 40
