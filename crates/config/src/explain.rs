@@ -1,10 +1,11 @@
 //! What a run would be able to do, worked out before anything runs and without any request.
 
 use std::ffi::OsStr;
+use std::path::PathBuf;
 
 use s3diode_rules::{Capacity, Rule};
 use s3diode_store::Home;
-use s3diode_types::{RUN_PLACEHOLDER, Result, RunId};
+use s3diode_types::{Location, RUN_PLACEHOLDER, Result, RunId};
 use serde::Serialize;
 
 use crate::config::Config;
@@ -37,6 +38,9 @@ pub struct Readable {
     pub include: Vec<String>,
     /// How many objects a lock pins.
     pub locked_objects: Option<usize>,
+    /// The real path of a local folder, from which a freeze leaves out the files of secrets.
+    #[serde(skip)]
+    pub folder: Option<PathBuf>,
 }
 
 #[derive(Debug, Serialize)]
@@ -54,11 +58,16 @@ pub struct Writable {
 
 impl Readable {
     fn of(source: &Source) -> Self {
+        let folder = match &source.location {
+            Location::Folder(path) => Some(path.clone()),
+            Location::S3(_) => None,
+        };
         Self {
             url: source.url.to_string(),
             from: source.location.to_string(),
             include: source.include.clone(),
             locked_objects: source.pinned.as_ref().map(Objects::count),
+            folder,
         }
     }
 }

@@ -106,6 +106,11 @@ impl Filter {
         self.exact_names.contains(name) || self.include.is_match(name)
     }
 
+    /// The positions of the compiled globs that match `name`, counted without the exact names.
+    pub(super) fn globs_matching(&self, name: &str) -> Vec<usize> {
+        self.include.matches(name)
+    }
+
     pub fn has_globs(&self) -> bool {
         !self.include.is_empty() || !self.exact_names.is_empty()
     }

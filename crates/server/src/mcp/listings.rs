@@ -9,6 +9,7 @@ use s3diode_types::text::inert_json;
 use serde_json::{Value, json};
 
 use super::answer::{Answer, Failure, tool_result};
+use super::gaps::notes_for_listing;
 use super::tools::Tools;
 
 /// The summary of a long list of inputs has at most this many folders.
@@ -24,6 +25,7 @@ struct FolderTotals<'a> {
 
 pub fn list_inputs(
     conversation: &Conversation,
+    tools: &Tools,
     prefix: &str,
     after: Option<&str>,
     limit: usize,
@@ -55,6 +57,13 @@ pub fn list_inputs(
         let folders = folder_totals(manifest, prefix);
         document["total"] = inputs_from(manifest, prefix, "").count().into();
         document["folders"] = folders.iter().map(FolderTotals::to_json).collect();
+    }
+    if after.is_none() {
+        let gaps = &tools.places.gaps;
+        let notes = notes_for_listing(gaps, conversation, prefix, objects.is_empty());
+        if !notes.is_empty() {
+            document["notes"] = notes.into();
+        }
     }
     listing_result("inputs", document)
 }

@@ -9,6 +9,8 @@ use s3diode_types::{RUN_PLACEHOLDER, RunId, Size};
 use serde::Serialize;
 use serde_json::json;
 
+use super::gaps::Gaps;
+
 /// The description names at most this many items of each list of places or rules. `list_inputs` and
 /// `list_outputs` show the rest.
 const MAX_NAMED: usize = 10;
@@ -20,6 +22,8 @@ pub struct Places {
     /// The URLs of the places that the code can only read.
     inputs: Vec<String>,
     outputs: Vec<Writable>,
+    /// What the inputs and the updated places may lack.
+    pub gaps: Vec<Gaps>,
     /// The paths of the host's folders that are mounted read-only.
     mounts: Vec<String>,
     /// How much `/out` holds.
@@ -46,6 +50,7 @@ impl Places {
                 allow: output.allow,
             });
         }
+        let gaps = explanation.inputs.iter().map(Gaps::of).collect();
         let mut inputs = Vec::new();
         for input in explanation.inputs {
             // An updated place is an input too, but it must not be called read-only.
@@ -56,6 +61,7 @@ impl Places {
         }
         let mut places = Self {
             inputs,
+            gaps,
             outputs,
             mounts: explanation.mounts,
             out_bytes: explanation.max_work_bytes,
@@ -78,6 +84,7 @@ impl Places {
     /// The text about the places, for the server's instructions and the description of `run_python`.
     pub fn describe(&self) -> String {
         let mut lines = vec![self.describe_inputs()];
+        lines.extend(self.describe_gaps());
         if !self.mounts.is_empty() {
             lines.push(format!("Also read-only: {}.", name_some(&self.mounts)));
         }
@@ -109,6 +116,29 @@ impl Places {
         } else {
             "There are no inputs.".to_owned()
         }
+    }
+
+    fn describe_gaps(&self) -> Vec<String> {
+        let mut lines = Vec::new();
+        let mut folders = Vec::new();
+        for gaps in &self.gaps {
+            lines.extend(gaps.describe(MAX_NAMED));
+            if gaps.is_folder() {
+                folders.push(gaps.url.clone());
+            }
+        }
+        if lines.len() > MAX_NAMED {
+            lines.truncate(MAX_NAMED);
+            lines.push("The notes of list_inputs say what the other inputs leave out.".into());
+        }
+        // The tools are described before the freeze has found out whether there are such files.
+        if !folders.is_empty() {
+            lines.push(format!(
+                "Files that often hold secrets, such as .env, may be left out of {}; see list_inputs.",
+                name_some(&folders)
+            ));
+        }
+        lines
     }
 
     /// The names in `/out` are relative to the folder of the `first` output.
