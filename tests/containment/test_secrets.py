@@ -163,7 +163,7 @@ def test_only_an_include_without_wildcards_freezes_a_secret(diode):
         return readable(notes, diode.run(*flags, command=grep("/in")))
 
     assert frozen("--in=./data", "--include=**") == ["data/a.csv"]
-    assert frozen("--in=./data", "--include=.en*", "--include=*.csv") == ["data/a.csv"]
+    assert frozen("--in=./data", "--include={.en*,*.csv}") == ["data/a.csv"]
     assert frozen("--in=./data", "--include=.env", "--include=*.csv") == ["data/.env", "data/a.csv"]
     assert frozen("--in=./data", "--include=sub/.aws/config") == ["data/sub/.aws/config"]
     assert frozen("--in=./data/sub/.aws::s3://data/") == ["data/sub/.aws/config"]

@@ -75,15 +75,15 @@ def test_an_append_in_out_keeps_what_an_earlier_cell_wrote_another_way(diode, pl
 
 
 @pytest.mark.parametrize("is_put_right", [False, True])
-def test_a_change_by_url_and_by_file_in_one_cell_is_refused(diode, is_put_right):
+def test_a_change_in_both_folders_in_one_cell_is_refused(diode, is_put_right):
     diode.write("results/a", "0")
     with talk(diode, UPDATE, status=0 if is_put_right else 123) as client:
-        reply = cell(client, "put('results/a', b'url'); open('/out/a', 'a').write('1')")
-        assert "/out/a" in " ".join(reply["notices"])
+        reply = cell(client, "open('/out/a', 'a').write('1'); open('results/a', 'a').write('2')")
+        assert "results/a" in " ".join(reply["notices"])
         cell(client, "1")
         assert refused(client) == ["s3://results/a"]
         if is_put_right:
-            shell(client, "printf both >/out/a")
+            shell(client, "printf both >results/a")
             assert refused(client) == []
     assert diode.files("results") == {"a": b"both" if is_put_right else b"0"}
 

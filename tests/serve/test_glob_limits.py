@@ -27,7 +27,7 @@ def test_too_many_globs_are_refused_before_they_are_compiled(server, bucket):
 
 def test_the_limit_is_on_all_inputs_and_rules_together(server, bucket):
     half = globs(MAX_GLOBS // 2)
-    assert create(server, bucket, half, half).status == 201
+    assert b"match none" in create(server, bucket, half, half).body
     output = {"to": f"{bucket}/out/", "allow": [{"name": "*.csv"}]}
     assert b"5001 globs" in create(server, bucket, half, half, output=[output]).body
 
@@ -38,7 +38,7 @@ def test_a_few_long_globs_are_refused(server, bucket):
 
 def test_exact_names_do_not_count_and_take_little_memory(server, bucket):
     before = peak_memory(server.process.pid)
-    assert create(server, bucket, [f"x/{number}.csv" for number in range(50_000)]).status == 201
+    assert b"match none" in create(server, bucket, [f"x/{number}.csv" for number in range(50_000)]).body
     assert peak_memory(server.process.pid) - before < 60 << 20
 
 

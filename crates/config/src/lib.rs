@@ -19,5 +19,7 @@ pub use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
 pub use crate::limits::Limits;
 pub use crate::lock::{Claim, Lock, LockedObject, Objects};
 pub use crate::new_lock::NewLock;
-pub use crate::plan::{Destination, Filter, Plan, Source, inputs_of_lock, resolve, secret_above};
+pub use crate::plan::{
+    Destination, Filter, Plan, Source, Unmatched, inputs_of_lock, resolve, secret_above,
+};
 pub use crate::sandbox::{ImageName, SandboxSettings};

@@ -73,6 +73,7 @@ fn carry_out(
         ..
     } = confined;
     let limits = live.open.limits();
+    live.watched.files().prepare_for_job();
     let ran = live
         .serve(listener)
         .and_then(|()| execute(engine, sandbox, &mut live, job.streams, stop));

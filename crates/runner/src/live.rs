@@ -104,6 +104,10 @@ fn show_and_watch(
         observer.notice(notice);
     }
     let watched = Watched::new(files, open.unsaved_note()).context(|| "cannot start a thread")?;
+    let editor = sandbox
+        .shared_editor()
+        .context(|| "cannot reach the sandbox")?;
+    watched.mirror(open.gateway(), editor);
     Ok((watched, notices))
 }
 
@@ -163,6 +167,9 @@ impl Live {
             if left_out.has_data {
                 report.left_out += 1;
             }
+        }
+        if let Some(notice) = files.notice_of_deleted_copies() {
+            self.observer.notice(&notice);
         }
         let store = self.engine.work_files();
         if let Err(error) = files.work.keep(store, self.open.id(), &mut report) {

@@ -56,6 +56,8 @@ pub enum Request {
     Wait(i32),
     /// Changes a file. Init answers with an errno, or with `None` and any file that it created.
     Edit(Edit),
+    /// Has a thread of init answer edits on the socket that comes along. Init does not answer.
+    ServeEdits,
 }
 
 /// A change to the sandbox's files. A relative path is in the work folder.

@@ -113,10 +113,10 @@ impl Sandbox {
         raise_descriptor_limit();
 
         let environment = environment(spec.view.search_path(), spec.environment);
-        // The kernel's limit leaves room for init and for one process too many, so that the meter
-        // can see that the code has passed its own limit.
+        // The kernel's limit leaves room for init's two threads and for one process too many, so that
+        // the meter can see that the code has passed its own limit.
         let max_tasks = if kernel.counts_processes_by_namespace {
-            Some(spec.limits.processes.saturating_add(2))
+            Some(spec.limits.processes.saturating_add(3))
         } else {
             None
         };

@@ -21,6 +21,8 @@ pub struct Plan {
     /// The outputs, and then the updated places.
     pub destinations: Vec<Destination>,
     pub notices: Vec<String>,
+    /// The globs of `--include`, which several inputs can share.
+    pub flag_globs: Vec<String>,
     /// The digest that the inputs must have, if they are from a lock.
     pub claim: Option<Claim>,
 }
@@ -49,6 +51,7 @@ impl Plan {
             sources: Vec::new(),
             destinations: Vec::new(),
             notices: Vec::new(),
+            flag_globs: config.named_secrets.clone(),
             claim: lock.as_ref().map(Lock::claim),
         };
         let inputs = match &lock {

@@ -9,9 +9,11 @@ mod resolve;
 mod source;
 #[cfg(test)]
 mod tests;
+mod unmatched;
 
 pub use self::build::{Plan, inputs_of_lock};
 pub use self::destination::Destination;
 pub use self::filter::{Filter, secret_above};
 pub use self::resolve::resolve;
 pub use self::source::Source;
+pub use self::unmatched::Unmatched;

@@ -23,6 +23,7 @@ impl Lock {
             if source.access.expected_owner.is_none() {
                 source.access.expected_owner = input.access.expected_owner;
             }
+            source.include = input.include;
             source.pinned = Some(input.objects);
         }
         if let Some(extra) = self.inputs.first() {

@@ -81,7 +81,7 @@ impl<'a> Work<'a> {
         tell_what_is_left_out(&source.location, &secrets, counts.skipped, observer);
         // An empty input is most likely a mistake, but an updated place may start empty.
         if counts.objects == 0 && !source.is_update {
-            return Err(empty_input(&source.location, counts));
+            return Err(empty_input(source, counts));
         }
         let recorded = secrets.into_iter().take(MAX_RECORDED_SECRETS);
         self.secrets.extend(recorded);
@@ -114,15 +114,12 @@ fn tell_what_is_left_out(
 }
 
 /// The error for an input without objects, which names the most likely mistake.
-fn empty_input(location: &Location, counts: Counts) -> Error {
+fn empty_input(source: &Source, counts: Counts) -> Error {
     if counts.not_included > 0 {
         let objects = count(counts.not_included, "object");
-        let error = Error::not_found(format!("--include matches none of its {objects}"));
-        return error.help(
-            "a glob is matched against the whole name below the input, and only ** crosses a /, as in '**/*.csv'",
-        );
+        return super::globs::match_nothing(&source.include, &format!("its {objects}"));
     }
-    let Location::S3(url) = location else {
+    let Location::S3(url) = &source.location else {
         return Error::not_found("it holds no regular files").help("check the path");
     };
     if url.key.contains('*') {

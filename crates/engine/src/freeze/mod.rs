@@ -4,6 +4,7 @@
 
 mod collector;
 mod fetch;
+mod globs;
 mod list;
 mod snapshot;
 mod work;

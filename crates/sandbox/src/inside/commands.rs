@@ -52,6 +52,7 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
                     rustix::process::kill_process_group(Pid::INIT, rustix::process::Signal::KILL);
             }
             Request::Edit(edit) => crate::edit::answer(supervisor, &edit)?,
+            Request::ServeEdits => crate::shared_editor::serve(streams)?,
             Request::Wait(pid) => {
                 let status = statuses.remove(&pid).flatten();
                 channel::send(supervisor, &status, &[])?;

@@ -5,6 +5,7 @@
 
 mod answer;
 mod calls;
+mod gaps;
 mod handler;
 mod lines;
 mod listings;

@@ -23,7 +23,7 @@ const MAX_TEXT: Size = Size(MAX_TEXT_BYTES as u64);
 pub struct Tools {
     /// The longest that one command may run.
     pub timeout: Duration,
-    places: Places,
+    pub places: Places,
 }
 
 impl Tools {
@@ -92,7 +92,7 @@ impl Tools {
 
 fn list_inputs() -> Tool {
     let description = "List the objects that code can read, with their sizes. s3://BUCKET/KEY is also the file \
-         /in/BUCKET/KEY. A long list comes with a summary of its folders.";
+         /in/BUCKET/KEY. A long list comes with a summary of its folders. The `notes` say what an input leaves out.";
     let arguments = json!({
         "prefix": argument("string", "Only the URLs that start so, such as s3://bucket/folder/"),
         "after": after_argument(),
