@@ -17,6 +17,7 @@ mod incoming;
 mod integrity;
 mod journal;
 mod list;
+mod mirror;
 mod multipart;
 mod port;
 mod read;
@@ -30,7 +31,7 @@ mod unfinished;
 mod whole_checksum;
 mod write;
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex, MutexGuard, OnceLock, PoisonError};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use bytes::Bytes;
@@ -48,6 +49,7 @@ use crate::integrity::Integrity;
 use crate::journal::Journal;
 pub use crate::journal::{Denial, Denials};
 pub use crate::list::{common_prefix, past};
+pub use crate::mirror::Mirror;
 use crate::multipart::Uploads;
 pub use crate::port::{Admission, Counts, Lease, PORT_REGION, Port, Unauthenticated};
 pub use crate::response::{Body, Response};
@@ -79,6 +81,7 @@ pub struct Gateway {
     uploads: Uploads,
     puts: unfinished::Puts,
     journal: Journal,
+    mirror: OnceLock<Box<dyn Mirror>>,
     /// A request holds a permit while its XML body is in memory.
     documents: Semaphore,
     /// In seconds since the epoch. It is reported as the creation date of every bucket.
@@ -105,6 +108,7 @@ impl Gateway {
             uploads: Uploads::default(),
             puts: unfinished::Puts::default(),
             journal: Journal::default(),
+            mirror: OnceLock::new(),
             documents: Semaphore::new(DOCUMENTS_AT_ONCE),
             started: now(),
         }
@@ -195,6 +199,7 @@ impl Gateway {
         if !matches!(operation, Operation::ListBuckets(_) | Operation::Other(_)) {
             self.scope.check_bucket(target)?;
         }
+        self.mirror_before(&operation, target);
         match operation {
             Operation::Other(_) => Err(Failure::denied(ALLOWED_OPERATIONS)),
             Operation::ListBuckets(list) => {

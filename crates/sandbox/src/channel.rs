@@ -73,6 +73,8 @@ pub enum Request {
     /// Has the outer init start gVisor. It comes with the guest's channel and the relay's socket, and
     /// init does not answer.
     StartGuest,
+    /// Has a thread of init answer edits on the socket that comes along. Init does not answer.
+    ServeEdits,
 }
 
 /// A change to the sandbox's files. A relative path is in the work folder.

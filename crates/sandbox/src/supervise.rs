@@ -381,9 +381,9 @@ fn max_tasks(kernel: Kernel, backend: Backend, processes: u64) -> Option<u64> {
         return None;
     }
     match backend {
-        // This leaves room for init and for one process too many, so that the meter can see that the
-        // code has passed its own limit.
-        Backend::Bubblewrap => Some(processes.saturating_add(2)),
+        // This leaves room for init's two threads and for one process too many, so that the meter can
+        // see that the code has passed its own limit.
+        Backend::Bubblewrap => Some(processes.saturating_add(3)),
         Backend::Gvisor => Some(gvisor::host_tasks(processes)),
     }
 }

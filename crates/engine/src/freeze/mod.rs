@@ -6,6 +6,7 @@ mod changes;
 mod collector;
 mod download;
 mod fetch;
+mod globs;
 mod list;
 mod order;
 mod probe;

@@ -21,10 +21,12 @@ pub fn serve(supervisor: &UnixStream, setup: &Setup) -> Result<()> {
     inside::confine(setup)?;
     relay::start_outside(dial.into()).context(|| "cannot start the relay")?;
     loop {
-        let (Request::Edit(edit), files) = channel::receive_any(supervisor)? else {
-            return Err(Error::bug("a request that is for the guest"));
-        };
-        crate::edit::answer(supervisor, &edit, files)?;
+        let (request, descriptors) = channel::receive_any(supervisor)?;
+        match request {
+            Request::Edit(edit) => crate::edit::answer(supervisor, &edit, descriptors)?,
+            Request::ServeEdits => crate::shared_editor::serve(descriptors)?,
+            _ => return Err(Error::bug("a request that is for the guest")),
+        }
     }
 }
 
