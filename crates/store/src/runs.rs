@@ -1,8 +1,9 @@
 //! One folder for each run, and the flock that says a process is working on it.
 //!
 //! A reader takes that flock too, to find out whether the run's process has died, and to recover
-//! the run. It holds a second flock, the *reader's flock*, all that time. Whoever finds the run
-//! taken waits for the reader's flock and tries again, so that a read makes nothing else fail.
+//! the run. It holds a second flock, the *reader's flock*, all that time. That tells whoever finds
+//! the run taken that trying again is worthwhile. Nothing here waits, since a recovery can take
+//! minutes and a reader can be suspended.
 
 use std::fs::{self, File};
 use std::io;
@@ -69,6 +70,17 @@ impl RunFolders {
     }
 }
 
+/// The result of one attempt to take a run.
+#[derive(Debug)]
+#[must_use]
+pub enum Claim<T> {
+    Taken(T),
+    /// A process that executes, releases or discards the run has it.
+    InUse,
+    /// A reader has the run, and will let go of it once the run is recovered.
+    BeingRead,
+}
+
 #[derive(Clone, Debug)]
 pub struct RunDir {
     path: PathBuf,
@@ -93,25 +105,32 @@ impl RunDir {
         self.path.join("outbox")
     }
 
-    /// Returns `None` while another process is working on the run, and waits if that process is only
-    /// a reader. The kernel frees the flock when the process dies.
-    pub fn try_flock(&self) -> Result<Option<RunFlock>> {
+    /// Takes the run unless another process has it. The kernel frees the flock when the process dies.
+    pub fn try_flock(&self) -> Result<Claim<RunFlock>> {
         if let Some(flock) = self.try_flock_now()? {
-            return Ok(Some(flock));
+            return Ok(Claim::Taken(flock));
         }
-        let _no_reader = self.readers_flock()?;
-        self.try_flock_now()
+        let Some(_no_reader) = self.try_readers_flock()? else {
+            return Ok(Claim::BeingRead);
+        };
+        // A reader may have let go of the run since the first attempt.
+        match self.try_flock_now()? {
+            Some(flock) => Ok(Claim::Taken(flock)),
+            None => Ok(Claim::InUse),
+        }
     }
 
     /// Like [`RunDir::try_flock`], for a reader. Others wait for the returned flock, so it must be
     /// dropped as soon as the run has been recovered.
-    pub fn try_flock_as_reader(&self) -> Result<Option<RunFlock>> {
-        let readers = self.readers_flock()?;
+    pub fn try_flock_as_reader(&self) -> Result<Claim<RunFlock>> {
+        let Some(readers) = self.try_readers_flock()? else {
+            return Ok(Claim::BeingRead);
+        };
         let Some(mut flock) = self.try_flock_now()? else {
-            return Ok(None);
+            return Ok(Claim::InUse);
         };
         flock._readers = Some(readers);
-        Ok(Some(flock))
+        Ok(Claim::Taken(flock))
     }
 
     fn try_flock_now(&self) -> Result<Option<RunFlock>> {
@@ -126,16 +145,18 @@ impl RunDir {
         }))
     }
 
-    /// Waits for the reader's flock. It is on the outbox's folder, since a full disk has no room for a
+    /// The reader's flock is on the outbox's folder, since a full disk has no room for a
     /// new file. A run without an outbox is recovered at once, and uses the folder of all runs.
-    fn readers_flock(&self) -> Result<Flock> {
-        let flock = || -> io::Result<Flock> {
+    fn try_readers_flock(&self) -> Result<Option<Flock>> {
+        let flock = || -> io::Result<Option<Flock>> {
             let folder = match files::if_present(File::open(self.outbox()))? {
                 Some(outbox) => outbox,
                 None => File::open(self.path.join(".."))?,
             };
-            folder.lock()?;
-            Ok(Flock(folder))
+            if !files::try_flock(&folder)? {
+                return Ok(None);
+            }
+            Ok(Some(Flock(folder)))
         };
         flock().context(|| self.cannot_lock())
     }
@@ -160,7 +181,7 @@ impl Drop for Flock {
 #[derive(Debug)]
 pub struct RunFlock {
     dir: RunDir,
-    // Fields are dropped in this order, so the run is free by the time that a waiter wakes.
+    // Fields are dropped in this order, so the run is free by the time that the reader's flock is.
     _own: Flock,
     _readers: Option<Flock>,
 }

@@ -2,11 +2,11 @@
 
 use std::time::{Duration, SystemTime};
 
-use s3diode_store::{Footprints, Freed, RunDir};
+use s3diode_store::{Claim, Footprints, Freed, RunDir};
 use s3diode_types::{Result, RunId};
 use serde::Serialize;
 
-use super::Runs;
+use super::{Patience, Runs};
 use crate::observer::Observer;
 use crate::receipt::State;
 use crate::storage::read;
@@ -63,8 +63,9 @@ impl Runs<'_> {
         observer: &dyn Observer,
     ) -> Result<Collected> {
         let mut collected = Collected::default();
+        let mut patience = Patience::to_read();
         for id in self.engine.folders.ids()? {
-            if let Err(error) = self.collect_run(&id, receipt_age, &mut collected) {
+            if let Err(error) = self.collect_run(&id, receipt_age, &mut patience, &mut collected) {
                 observer.notice(&error.to_string());
                 collected.unreadable_runs += 1;
             }
@@ -99,13 +100,14 @@ impl Runs<'_> {
         self,
         id: &RunId,
         receipt_age: Duration,
+        patience: &mut Patience,
         collected: &mut Collected,
     ) -> Result<()> {
         let dir = self.engine.folders.get(id);
         if !self.exists(id) {
             return remove_if_abandoned(&dir);
         }
-        let record = self.record(id)?;
+        let record = self.record_within(id, patience)?;
         match record.state() {
             State::Running | State::Releasing => collected.live_runs += 1,
             State::Held => {
@@ -114,7 +116,7 @@ impl Runs<'_> {
             }
             // No run ever leaves these states, so the record need not be read again under the flock.
             State::Released | State::Discarded => {
-                let Some(flock) = dir.try_flock()? else {
+                let Claim::Taken(flock) = dir.try_flock()? else {
                     return Ok(());
                 };
                 flock.remove_outbox()?;
@@ -133,7 +135,7 @@ impl Runs<'_> {
 fn remove_if_abandoned(dir: &RunDir) -> Result<()> {
     let modified = dir.path().metadata()?.modified()?;
     if is_older_than(modified, MAX_TIME_WITHOUT_RECORD)
-        && let Some(flock) = dir.try_flock()?
+        && let Claim::Taken(flock) = dir.try_flock()?
     {
         flock.remove_run()?;
     }

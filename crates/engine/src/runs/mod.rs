@@ -2,17 +2,23 @@
 
 mod gc;
 mod names;
+mod patience;
 mod recovery;
 
+use std::fmt;
 use std::io::Read;
 
+use s3diode_store::{Claim, RunFlock};
 use s3diode_types::{Context, Error, ErrorKind, LabelledDigest, Result, RunId};
 
 pub use self::gc::Collected;
 pub(crate) use self::names::NameFlock;
 pub use self::names::TakenName;
+pub use self::patience::Patience;
+use self::patience::being_recovered;
 use self::recovery::{last_activity, note_crash, recover};
 use crate::engine::Engine;
+use crate::observer::Observer;
 use crate::receipt::{Isolation, Reason, Receipt, Record, State, Status, WorkFile};
 use crate::release::Taken;
 use crate::storage::{HeldOutputs, Run, read};
@@ -22,9 +28,17 @@ use crate::storage::{HeldOutputs, Run, read};
 /// If a process died with a run open, the first look at that run seals it and marks it held. So no
 /// method here reports a run as running or releasing unless a live process has it. Only the methods
 /// that discard never seal a run.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy)]
 pub struct Runs<'a> {
     engine: &'a Engine,
+    /// Hears of the waits for other processes.
+    observer: &'a dyn Observer,
+}
+
+impl fmt::Debug for Runs<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Runs").finish_non_exhaustive()
+    }
 }
 
 /// The records of all runs. A run that cannot be read does not hide the others.
@@ -38,21 +52,61 @@ pub struct Records {
 
 impl<'a> Runs<'a> {
     pub fn of(engine: &'a Engine) -> Self {
-        Self { engine }
+        Self {
+            engine,
+            observer: &(),
+        }
+    }
+
+    /// The same runs, with a notice for each long wait.
+    pub fn observed_by(self, observer: &'a dyn Observer) -> Self {
+        Self { observer, ..self }
     }
 
     pub fn exists(self, id: &RunId) -> bool {
         read::exists(self.engine, id)
     }
 
+    /// While another reader is recovering the run, this is the record as it was last stored.
     pub fn record(self, id: &RunId) -> Result<Record> {
-        let record = read::record(self.engine, id)?;
-        if record.state().is_live()
-            && let Some(run) = Run::try_claim_as_reader(self.engine, id)?
-        {
-            return Ok(recovered(run)?.receipt.record);
+        self.record_within(id, &mut Patience::to_read())
+    }
+
+    pub(crate) fn record_within(self, id: &RunId, patience: &mut Patience) -> Result<Record> {
+        if let Some(record) = self.recovered_record(id, patience)? {
+            return Ok(record);
         }
-        Ok(record)
+        let stored = read::record(self.engine, id)?;
+        if stored.state().is_live() {
+            self.observer.notice(&format!(
+                "another process is recovering run {id}, so its state and its outputs may be out of date"
+            ));
+        }
+        Ok(stored)
+    }
+
+    /// The record for a caller that relies on the run's outputs. It fails while another reader is
+    /// recovering the run, since the stored record then lists none.
+    pub(crate) fn current_record(self, id: &RunId, mut patience: Patience) -> Result<Record> {
+        let record = self.recovered_record(id, &mut patience)?;
+        record.ok_or_else(|| being_recovered(id))
+    }
+
+    /// Recovers the run if its process has died. `None` if another reader has the run for too long.
+    fn recovered_record(self, id: &RunId, patience: &mut Patience) -> Result<Option<Record>> {
+        let stored = read::record(self.engine, id)?;
+        if !stored.state().is_live() {
+            return Ok(Some(stored));
+        }
+        let dir = self.engine.folders.get(id);
+        match patience.claim(id, self.observer, || dir.try_flock_as_reader())? {
+            Claim::Taken(flock) => {
+                let run = Run::load(self.engine, id, flock)?;
+                Ok(Some(recovered(run)?.receipt.record))
+            }
+            Claim::InUse => Ok(Some(stored)),
+            Claim::BeingRead => Ok(None),
+        }
     }
 
     pub fn receipt(self, id: &RunId) -> Result<Receipt> {
@@ -61,11 +115,12 @@ impl<'a> Runs<'a> {
 
     pub fn records(self) -> Result<Records> {
         let mut records = Records::default();
+        let mut patience = Patience::to_read();
         for id in self.engine.folders.ids()? {
             if !self.exists(&id) {
                 continue;
             }
-            match self.record(&id) {
+            match self.record_within(&id, &mut patience) {
                 Ok(record) => records.readable.push(record),
                 Err(error) => records.unreadable.push(error),
             }
@@ -99,7 +154,7 @@ impl<'a> Runs<'a> {
     /// Removes all of a run whose receipt cannot be read. The returned receipt is not stored, and has
     /// only the run's id and the damage.
     fn remove_damaged(self, id: &RunId, mut damage: Error) -> Result<Receipt> {
-        let Some(flock) = self.engine.folders.get(id).try_flock()? else {
+        let Some(flock) = self.flock_to_change(id)? else {
             return Err(in_another_process(id, "in use"));
         };
         // If only the lists are damaged, the record is all that shows that results have left.
@@ -144,9 +199,10 @@ impl<'a> Runs<'a> {
             return Ok(None);
         }
         // The run is judged again under its flock, since its conversation may have gone on meanwhile.
-        let Some(mut run) = Run::try_claim(self.engine, id)? else {
+        let Some(flock) = self.flock_to_change(id)? else {
             return Ok(None);
         };
+        let mut run = Run::load(self.engine, id, flock)?;
         // The crash is noted only in memory, so a run that is not chosen is left for its next reader.
         if run.record().state().is_live() {
             let crashed_at = last_activity(&run);
@@ -198,17 +254,28 @@ impl<'a> Runs<'a> {
 
     /// Takes and recovers a run. `None` while another process is working on it.
     fn try_take(self, id: &RunId) -> Result<Option<Run>> {
-        match Run::try_claim(self.engine, id)? {
-            Some(run) => Ok(Some(recovered(run)?)),
-            None => Ok(None),
+        let Claim::Taken(flock) = self.engine.folders.get(id).try_flock()? else {
+            return Ok(None);
+        };
+        let run = Run::load(self.engine, id, flock)?;
+        Ok(Some(recovered(run)?))
+    }
+
+    /// Waits for a reader, and fails if that takes too long. `None` while any other process has the run.
+    fn flock_to_change(self, id: &RunId) -> Result<Option<RunFlock>> {
+        let dir = self.engine.folders.get(id);
+        match Patience::to_change().claim(id, self.observer, || dir.try_flock())? {
+            Claim::Taken(flock) => Ok(Some(flock)),
+            Claim::InUse => Ok(None),
+            Claim::BeingRead => Err(being_recovered(id)),
         }
     }
 
     /// Takes a run as it is stored, which may be as a crash has left it.
     fn claim(self, id: &RunId) -> Result<Run> {
         let state = read::record(self.engine, id)?.state();
-        if let Some(run) = Run::try_claim(self.engine, id)? {
-            return Ok(run);
+        if let Some(flock) = self.flock_to_change(id)? {
+            return Run::load(self.engine, id, flock);
         }
         let doing = if state.is_live() {
             state.as_str()
@@ -229,7 +296,7 @@ impl<'a> Runs<'a> {
     }
 }
 
-fn in_another_process(id: &RunId, doing: &str) -> Error {
+pub(crate) fn in_another_process(id: &RunId, doing: &str) -> Error {
     Error::conflict(format!("run {id} is {doing} in another process"))
         .help("wait for that to end, or stop it")
 }

@@ -19,3 +19,4 @@ pub use self::on_port::{Credentials, KeyTerms, OnPort, Revoked};
 pub use self::outputs::{IndexedRun, OutputContents};
 pub use self::release::{Clearance, Cleared, ReleaseRequest};
 pub use self::shared::SharedInputs;
+pub use crate::runs::Patience;

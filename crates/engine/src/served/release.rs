@@ -10,6 +10,7 @@ use super::host::Host;
 use crate::observer::Observer;
 use crate::receipt::{Receipt, State};
 use crate::release::{Attempt, NotReleased, Review, Selection, Taken};
+use crate::runs::in_another_process;
 use crate::seal::decision::awaited_review;
 
 /// The body of a request to release. The fields mean what they do in a [`Review`].
@@ -51,7 +52,9 @@ impl Host {
                 let error = Error::conflict(format!("run {id} is discarded"));
                 return Err(error.help("create another run"));
             }
-            State::Running | State::Held | State::Releasing => {}
+            // The receipt has no outputs yet, so it cannot show whether the run needs a review.
+            State::Running => return Err(in_another_process(id, State::Running.as_str())),
+            State::Held | State::Releasing => {}
         }
         // The run may have been created by a server that allowed other places.
         for destination in &receipt.record.destinations {

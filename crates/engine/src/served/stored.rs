@@ -7,7 +7,7 @@ use s3diode_types::{Error, Result, RunId};
 use super::host::Host;
 use super::outputs::IndexedRun;
 use crate::receipt::{Event, Hold, Reason, Receipt, Record, State};
-use crate::runs::Records;
+use crate::runs::{Patience, Records};
 use crate::storage::read;
 
 impl Host {
@@ -30,12 +30,13 @@ impl Host {
     }
 
     /// The receipt of a served run, for a caller that relies on its outputs. It fails if the run is
-    /// no longer open and cannot be sealed.
-    pub fn receipt(&self, id: &RunId) -> Result<Option<Receipt>> {
+    /// no longer open and cannot be sealed, or if another reader's recovery outlasts `patience`.
+    pub fn receipt(&self, id: &RunId, patience: Patience) -> Result<Option<Receipt>> {
         if self.stored_record(id)?.is_none() {
             return Ok(None);
         }
-        Ok(Some(self.runs().receipt(id)?))
+        let record = self.runs().current_record(id, patience)?;
+        Ok(Some(read::receipt(&self.engine, record)?))
     }
 
     /// A served run, for reading its outputs. Only the first call for a held run reads its lists.
@@ -44,7 +45,7 @@ impl Host {
             return Ok(None);
         };
         if record.state().is_live() {
-            record = self.runs().record(id)?;
+            record = self.runs().current_record(id, Patience::to_read())?;
         }
         Ok(Some(self.recent_runs.get(&self.engine, record)?))
     }
@@ -76,8 +77,9 @@ impl Host {
     /// The records of all served runs. A run that cannot be sealed is among the readable ones.
     pub fn records(&self) -> Result<Records> {
         let mut records = Records::default();
+        let mut patience = Patience::to_read();
         for id in self.engine.folders.ids()? {
-            match self.record_to_show(&id) {
+            match self.record_to_show(&id, &mut patience) {
                 Ok(Some(record)) => records.readable.push(record),
                 Ok(None) => {}
                 Err(error) => records.unreadable.push(error),
@@ -87,14 +89,14 @@ impl Host {
         Ok(records)
     }
 
-    fn record_to_show(&self, id: &RunId) -> Result<Option<Record>> {
+    fn record_to_show(&self, id: &RunId, patience: &mut Patience) -> Result<Option<Record>> {
         let Some(mut stored) = self.stored_record(id)? else {
             return Ok(None);
         };
         if !stored.state().is_live() {
             return Ok(Some(stored));
         }
-        match self.runs().record(id) {
+        match self.runs().record_within(id, patience) {
             Ok(record) => Ok(Some(record)),
             Err(cause) => {
                 show_as_held(&mut stored, cause)?;

@@ -44,28 +44,14 @@ impl Run {
         Ok(run)
     }
 
-    /// Takes a stored run as it is. `None` while another process has it.
-    pub fn try_claim(engine: &Engine, id: &RunId) -> Result<Option<Self>> {
-        let flock = engine.folders.get(id).try_flock()?;
-        Self::load(engine, id, flock)
-    }
-
-    /// The same for a reader, who keeps the run only to recover it. Other claims wait for this one.
-    pub fn try_claim_as_reader(engine: &Engine, id: &RunId) -> Result<Option<Self>> {
-        let flock = engine.folders.get(id).try_flock_as_reader()?;
-        Self::load(engine, id, flock)
-    }
-
-    fn load(engine: &Engine, id: &RunId, flock: Option<RunFlock>) -> Result<Option<Self>> {
-        let Some(flock) = flock else {
-            return Ok(None);
-        };
+    /// Reads a stored run as it is, which may be as a crash has left it.
+    pub fn load(engine: &Engine, id: &RunId, flock: RunFlock) -> Result<Self> {
         let record = read::record(engine, id)?;
-        Ok(Some(Self {
+        Ok(Self {
             engine: engine.clone(),
             flock,
             receipt: read::receipt(engine, record)?,
-        }))
+        })
     }
 
     pub fn id(&self) -> &RunId {

@@ -13,6 +13,10 @@ pub enum Lane {
     /// Seals and discards.
     Seal,
     Release,
+    /// Reading a run that may have crashed. That seals the run, or waits for the reader that does.
+    Recovery,
+    /// Reading all runs, which also seals those that have crashed.
+    Listing,
 }
 
 /// The permits of each lane. A piece of work holds one permit while it has a thread.
@@ -22,6 +26,8 @@ pub struct Lanes {
     freeze: Semaphore,
     seal: Semaphore,
     release: Semaphore,
+    recovery: Semaphore,
+    listing: Semaphore,
 }
 
 impl Lanes {
@@ -31,6 +37,8 @@ impl Lanes {
             freeze: Semaphore::new(8),
             seal: Semaphore::new(16),
             release: Semaphore::new(12),
+            recovery: Semaphore::new(16),
+            listing: Semaphore::new(16),
         }
     }
 
@@ -46,6 +54,8 @@ impl Lanes {
             Lane::Freeze => &self.freeze,
             Lane::Seal => &self.seal,
             Lane::Release => &self.release,
+            Lane::Recovery => &self.recovery,
+            Lane::Listing => &self.listing,
         };
         let _permit = permits.acquire().await.map_err(Error::bug)?;
         tokio::task::spawn_blocking(work)

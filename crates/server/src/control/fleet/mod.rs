@@ -252,7 +252,7 @@ impl Fleet {
                 fleet.keys.retain(|run| fleet.runs.is_stored(run));
                 Ok(())
             };
-            if let Err(error) = self.lanes.run(Lane::Quick, tidy).await {
+            if let Err(error) = self.lanes.run(Lane::Listing, tidy).await {
                 warn!(error = error.message, "old receipts could not be removed");
             }
         }

@@ -6,9 +6,9 @@ use std::time::Duration;
 use ipnet::IpNet;
 use s3diode_config::Destination;
 use s3diode_engine::served::{
-    Clearance, Host, KeyTerms, OnPort, OutputContents, Port, ReleaseRequest,
+    Clearance, Host, KeyTerms, OnPort, OutputContents, Patience, Port, ReleaseRequest,
 };
-use s3diode_engine::{Attempt, Frozen, Idempotency, Receipt, Record, Released, Revocation};
+use s3diode_engine::{Attempt, Frozen, Idempotency, Receipt, Record, Released, Revocation, State};
 use s3diode_types::{Error, ErrorKind, LabelledDigest, Result, RunId, S3Url};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -153,9 +153,11 @@ impl Runs {
     }
 
     pub async fn seal(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
-        let seal = self.end(id, End::Seal(Revocation::Asked));
-        self.turns.in_turn(id, seal).await?;
-        self.receipt_after_end(id).await
+        let change = async {
+            self.end(id, End::Seal(Revocation::Asked)).await?;
+            self.receipt_after_end(id, Patience::to_change()).await
+        };
+        self.turns.in_turn(id, change).await
     }
 
     /// Seals the run if it is open, and releases it if it may leave.
@@ -163,6 +165,10 @@ impl Runs {
         let change = async {
             self.refuse_expect_while_open(id, request.expect)?;
             self.end(id, End::Seal(Revocation::Asked)).await?;
+            // A crashed run is sealed first, so that it takes no turn from other releases meanwhile.
+            if self.may_have_crashed(id).await? {
+                self.receipt_after_end(id, Patience::to_change()).await?;
+            }
             let destinations = self.destinations_to_reach(id).await?;
             let _turns = self.destinations.take_turns(&destinations).await?;
             let runs = self.clone();
@@ -185,7 +191,8 @@ impl Runs {
     }
 
     fn release_sealed(&self, id: &RunId, request: &ReleaseRequest) -> Result<Attempt> {
-        let cleared = match self.host.clear_release(self.stored_receipt(id)?, request)? {
+        let receipt = self.stored_receipt(id, Patience::to_change())?;
+        let cleared = match self.host.clear_release(receipt, request)? {
             Clearance::Cleared(cleared) => cleared,
             Clearance::AlreadyReleased(receipt) => return Ok(Ok(Released { receipt: *receipt })),
             Clearance::AwaitsReview(refusal) => return Ok(Err(refusal)),
@@ -230,7 +237,7 @@ impl Runs {
             self.report(RunEvent::Discarded, id);
             return Ok(receipt);
         }
-        let receipt = self.stored_receipt(id)?;
+        let receipt = self.stored_receipt(id, Patience::to_change())?;
         receipt.expect(expect)?;
         Ok(receipt)
     }
@@ -244,7 +251,7 @@ impl Runs {
         let host = self.host.clone();
         let run = id.clone();
         let read = move || host.receipt_to_show(&run);
-        let receipt = self.lanes.run(Lane::Quick, read).await?;
+        let receipt = self.read_stored(id, read).await?;
         receipt.ok_or_else(|| no_such_run(id.as_str()))
     }
 
@@ -255,16 +262,44 @@ impl Runs {
         }
     }
 
-    async fn receipt_after_end(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
+    async fn receipt_after_end(
+        self: &Arc<Self>,
+        id: &RunId,
+        patience: Patience,
+    ) -> Result<Receipt> {
         self.wait_for_end(id).await;
         let runs = self.clone();
-        let id = id.clone();
-        let read = move || runs.stored_receipt(&id);
-        self.lanes.run(Lane::Quick, read).await
+        let run = id.clone();
+        let read = move || runs.stored_receipt(&run, patience);
+        self.read_stored(id, read).await
     }
 
-    fn stored_receipt(&self, id: &RunId) -> Result<Receipt> {
-        let receipt = self.host.receipt(id)?;
+    /// Reads a run that is not open here. A read that can take long stays out of the quick lane,
+    /// which every request needs.
+    async fn read_stored<T: Send + 'static>(
+        &self,
+        id: &RunId,
+        read: impl FnOnce() -> Result<T> + Send + 'static,
+    ) -> Result<T> {
+        let lane = if self.may_have_crashed(id).await? {
+            Lane::Recovery
+        } else {
+            Lane::Quick
+        };
+        self.lanes.run(lane, read).await
+    }
+
+    /// Whether a run that is not open here is stored as though a process were working on it.
+    async fn may_have_crashed(&self, id: &RunId) -> Result<bool> {
+        let host = self.host.clone();
+        let id = id.clone();
+        let read = move || host.stored_state(&id);
+        let state = self.lanes.run(Lane::Quick, read).await?;
+        Ok(matches!(state, Some(State::Running | State::Releasing)))
+    }
+
+    fn stored_receipt(&self, id: &RunId, patience: Patience) -> Result<Receipt> {
+        let receipt = self.host.receipt(id, patience)?;
         receipt.ok_or_else(|| no_such_run(id.as_str()))
     }
 
@@ -274,10 +309,11 @@ impl Runs {
             let gateway = open.run().gateway();
             Changes::of_open_run(gateway.written(), gateway.deleted())
         });
-        match so_far {
-            Some(changes) => Ok(changes),
-            None => Ok(Changes::of_sealed_run(self.receipt_after_end(id).await?)),
+        if let Some(changes) = so_far {
+            return Ok(changes);
         }
+        let receipt = self.receipt_after_end(id, Patience::to_read()).await?;
+        Ok(Changes::of_sealed_run(receipt))
     }
 
     /// Opens one output of an open or held run.
@@ -298,9 +334,9 @@ impl Runs {
         }
         self.wait_for_end(id).await;
         let runs = self.clone();
-        let id = id.clone();
-        let read = move || runs.read_held(&id, &url, expect);
-        self.lanes.run(Lane::Quick, read).await
+        let run = id.clone();
+        let read = move || runs.read_held(&run, &url, expect);
+        self.read_stored(id, read).await
     }
 
     fn read_held(
@@ -327,7 +363,7 @@ impl Runs {
     pub async fn records(&self) -> Result<Vec<Record>> {
         let host = self.host.clone();
         let read = move || host.records();
-        let records = self.lanes.run(Lane::Quick, read).await?;
+        let records = self.lanes.run(Lane::Listing, read).await?;
         if !records.unreadable.is_empty() {
             let runs = records.unreadable.len();
             warn!(
