@@ -14,7 +14,7 @@
 //! no run. `s3diode gc` sets right what a crash or an earlier s3diode has left wrong.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Write};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::sync::{Mutex, OnceLock, PoisonError};
@@ -28,7 +28,7 @@ use crate::home::Home;
 const BLOCK_BYTES: u64 = 4096;
 /// The unit in which `stat` counts the blocks of a file.
 const STAT_BLOCK_BYTES: u64 = 512;
-/// An open outbox stores its growth in steps of this many blocks, so that few writes pay for that.
+/// Growth is stored in steps of this many blocks, so that few writes pay for that.
 const STEP_BLOCKS: u64 = 64;
 
 /// The footprints of all runs.
@@ -44,12 +44,20 @@ pub struct Footprint {
     run: RunId,
 }
 
-/// Follows the size of an outbox while the code writes to it.
+/// Follows the size of a run's files while they are written.
 #[derive(Debug, Default)]
-pub(crate) struct Growth {
+pub struct Growth {
     footprint: OnceLock<Footprint>,
     /// The change, in blocks, that the footprint does not have yet.
     unstored: Mutex<i64>,
+}
+
+/// Writes one new file, and adds the file to a footprint as it grows.
+#[derive(Debug)]
+pub struct Counted<'a, W> {
+    out: &'a mut W,
+    growth: &'a Growth,
+    bytes: u64,
 }
 
 impl Footprints {
@@ -153,6 +161,20 @@ impl Footprint {
 }
 
 impl Growth {
+    pub fn of(footprint: Footprint) -> Self {
+        let growth = Self::default();
+        growth.report_to(footprint);
+        growth
+    }
+
+    pub fn count<'a, W>(&'a self, out: &'a mut W) -> Counted<'a, W> {
+        Counted {
+            out,
+            growth: self,
+            bytes: 0,
+        }
+    }
+
     /// Names the footprint that gets the changes.
     pub fn report_to(&self, footprint: Footprint) {
         let _ = self.footprint.set(footprint);
@@ -164,15 +186,47 @@ impl Growth {
         if change == 0 {
             return;
         }
+        self.add(change, STEP_BLOCKS);
+    }
+
+    /// Stores the change that is left, although it is less than a step.
+    pub(crate) fn finish(self) {
+        self.add(0, 1);
+    }
+
+    fn add(&self, change: i64, least_step: u64) {
         let Some(footprint) = self.footprint.get() else {
             return;
         };
         let mut unstored = self.unstored.lock().unwrap_or_else(PoisonError::into_inner);
         *unstored += change;
-        if unstored.unsigned_abs() >= STEP_BLOCKS {
+        if unstored.unsigned_abs() >= least_step {
             let step = std::mem::take(&mut *unstored);
             let _ = footprint.change(|blocks| blocks.saturating_add_signed(step));
         }
+    }
+}
+
+impl<W> Counted<'_, W> {
+    /// Notes that the file is about to be emptied or removed, and returns its writer.
+    pub fn take_back(&mut self) -> &mut W {
+        self.growth.resize(self.bytes, 0);
+        self.bytes = 0;
+        self.out
+    }
+}
+
+impl<W: Write> Write for Counted<'_, W> {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        let written = self.out.write(bytes)?;
+        let size = self.bytes + written as u64;
+        self.growth.resize(self.bytes, size);
+        self.bytes = size;
+        Ok(written)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.out.flush()
     }
 }
 
@@ -192,7 +246,7 @@ fn disk_bytes(path: &Path) -> u64 {
     bytes
 }
 
-fn length(path: &Path) -> u64 {
+pub(crate) fn length(path: &Path) -> u64 {
     match fs::metadata(path) {
         Ok(metadata) => metadata.len(),
         Err(_) => 0,

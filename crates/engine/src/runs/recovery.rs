@@ -19,6 +19,8 @@ pub fn recover(run: &mut Run) -> Result<()> {
         }
         State::Running => {
             hold_after_crash(run, died_before_seal())?;
+            // The caller may keep the run's flock for a whole release or connection.
+            run.dir().footprint().measure();
             run.discard_if_empty()
         }
         State::Releasing => {

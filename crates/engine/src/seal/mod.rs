@@ -85,6 +85,8 @@ impl Open {
         }
 
         let stored = store(&mut run, &gateway, &terms, &ending, files);
+        // The run keeps its flock until its release has ended, and other runs freeze meanwhile.
+        run.dir().footprint().measure();
         let mut sealed = Sealed {
             run,
             terms,
@@ -114,6 +116,8 @@ fn store(
         run.save_left_out(files.left_out as u64)?;
     }
     let outbox = gateway.outbox().seal()?;
+    // The seal has put an index in the log's place, and the checks that follow can take minutes.
+    run.dir().footprint().measure();
     examine::examine(run, &outbox, Some(gateway.manifest()))?;
     let left_out = run.record().left_out_error();
     let grounds = Grounds {

@@ -200,6 +200,8 @@ impl Run {
         }
         marks::remove(self.dir())?;
         let outbox = Outbox::reopen(&folder, limits, Timestamp::now().as_second())?;
+        // The canonical forms and the index are gone, and must no longer count as the run's space.
+        self.dir().footprint().measure();
         Ok(outbox.counted_in(self.dir().footprint()))
     }
 

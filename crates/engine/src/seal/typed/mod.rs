@@ -17,6 +17,7 @@ use std::io::{self, BufWriter, Read, Seek, Write};
 use std::sync::RwLock;
 
 use s3diode_rules::{Allowance, MAX_PNG_PIXELS, Rule};
+use s3diode_store::{Counted, Growth};
 
 pub use self::child::become_checking_process_if_asked;
 use self::limits::Limits;
@@ -47,10 +48,11 @@ impl Sink for io::Sink {
     }
 }
 
-impl Sink for BufWriter<&File> {
+impl Sink for Counted<'_, BufWriter<&File>> {
     fn clear(&mut self) -> io::Result<()> {
-        self.rewind()?;
-        self.get_ref().set_len(0)
+        let file = self.take_back();
+        file.rewind()?;
+        file.get_ref().set_len(0)
     }
 }
 
@@ -93,6 +95,25 @@ impl<'a> TypedChecks<'a> {
             }
             to.clear()?;
         }
+    }
+
+    /// Like [`TypedChecks::check`], into a file that the caller keeps only if the object is valid.
+    /// A canonical form can be far larger than its object, so `growth` counts it while it is written.
+    pub fn check_into_file<R: Read>(
+        &mut self,
+        rule: &'a Rule,
+        size: u64,
+        open: impl Fn() -> io::Result<R>,
+        file: &mut BufWriter<&File>,
+        growth: &Growth,
+    ) -> io::Result<Finding> {
+        let mut counted = growth.count(file);
+        let checked = self.check(rule, size, open, &mut counted);
+        let is_valid = matches!(&checked, Ok(finding) if finding.violation.is_none());
+        if !is_valid {
+            counted.take_back();
+        }
+        checked
     }
 
     /// Keeps the process for the next object, unless anything has failed.
