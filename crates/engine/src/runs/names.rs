@@ -12,7 +12,7 @@ use s3diode_upstream::CancellationToken;
 use super::Runs;
 use crate::observer::Observer;
 use crate::receipt::{Reason, Receipt, Record, State};
-use crate::storage::{Run, inputs_lock_path, read};
+use crate::storage::{Head, Run, inputs_lock_path, read};
 use crate::wait;
 
 /// The word for the run that started last.
@@ -112,17 +112,17 @@ impl Runs<'_> {
             Some(named) if self.exists(&named.run) => named.run,
             _ => return Ok(Some(taken)),
         };
-        // Taking a run reads the list of its outputs, whose length its code chose. The new
+        // Taking a run reads its record and its outputs, whose lengths its code chose. The new
         // conversation's freeze comes next, and S3 would see the delay.
-        let record = read::record(self.engine, &id)?;
-        if !record.state().is_live() && !is_open(&record) {
+        let head = Head::read(self.engine, &id)?;
+        if !head.state.is_live() && !is_open(head) {
             return Ok(Some(taken));
         }
         // The name is free, but an operator may be releasing its run.
         let Some(run) = self.try_take(&id)? else {
             return Ok(None);
         };
-        if is_open(run.record()) {
+        if is_open(Head::of(run.record())) {
             if has_tried_to_leave(run.record()) {
                 return Err(runs_no_more_code(name));
             }
@@ -143,7 +143,7 @@ impl Runs<'_> {
     /// The freezes of the open conversations, which have to stay in the cache. If an input had to be
     /// fetched again, S3 could decide whether the conversation goes on.
     ///
-    /// Every freeze waits while an eviction calls this, so it recovers no run.
+    /// Every freeze waits while an eviction calls this, so it reads only the head of each record.
     pub(crate) fn freezes_of_conversations(self) -> Result<HashSet<Digest>> {
         let names = self.names();
         let mut freezes = HashSet::new();
@@ -155,8 +155,8 @@ impl Runs<'_> {
                 Err(error) if error.kind == ErrorKind::Io => return Err(error),
                 Err(_) => continue,
             };
-            let may_be_open = match read::record(self.engine, &named.run) {
-                Ok(record) => is_open(&record),
+            let may_be_open = match Head::read(self.engine, &named.run) {
+                Ok(head) => is_open(head),
                 Err(error) => error.kind != ErrorKind::NotFound,
             };
             if may_be_open {
@@ -166,14 +166,15 @@ impl Runs<'_> {
         Ok(freezes)
     }
 
-    /// The digests of the images that open conversations will need again.
+    /// The digests of the images that open conversations will need again. Only `gc` asks for them,
+    /// and holds up no freeze meanwhile, so this may read whole records.
     pub fn images_of_conversations(self) -> Result<Vec<s3diode_types::LabelledDigest>> {
         let names = self.names();
         let mut digests = Vec::new();
         for name in names.all()? {
             if let Ok(Some(named)) = names.get(&name)
+                && self.is_open_conversation(&named.run)
                 && let Ok(record) = read::record(self.engine, &named.run)
-                && is_open(&record)
                 && let Some(image) = &record.image
             {
                 digests.push(image.digest);
@@ -183,7 +184,7 @@ impl Runs<'_> {
     }
 
     fn is_open_conversation(self, id: &RunId) -> bool {
-        self.record(id).is_ok_and(|record| is_open(&record))
+        Head::read(self.engine, id).is_ok_and(is_open)
     }
 
     fn names(self) -> Names {
@@ -197,9 +198,8 @@ fn second_of(id: &RunId) -> Option<&str> {
 }
 
 /// Once anything has left, the name stands for a new conversation.
-fn is_open(record: &Record) -> bool {
-    let has_sent = record.outbox.released > 0 || record.outbox.deleted > 0;
-    matches!(record.state(), State::Held | State::Running) && !has_sent
+fn is_open(head: Head) -> bool {
+    matches!(head.state, State::Held | State::Running) && !head.has_sent
 }
 
 /// A release that fails has still shown names and times to the destination. More code in the same

@@ -21,7 +21,7 @@ use crate::receipt::{
 };
 
 /// Version 2 adds updates and deletes. A reader of version 1 would release without them.
-const RECORD: Format = Format {
+pub(super) const RECORD: Format = Format {
     kind: "run",
     version: 2,
 };
@@ -51,6 +51,11 @@ pub fn save_record(dir: &RunDir, record: &Record, durability: Durability) -> Res
         RECORD_SLACK_BYTES
     };
     RECORD.save_with_spare(&dir.record(), stored, durability, slack)
+}
+
+/// Whether a release has sent any output or delete.
+pub(super) fn has_sent(record: &Record) -> bool {
+    record.outbox.released > 0 || record.outbox.deleted > 0
 }
 
 pub fn load_record(dir: &RunDir) -> Result<Option<Record>> {
@@ -124,6 +129,9 @@ fn write_deletes<S: Serializer>(deletes: &[Delete], serializer: S) -> Result<S::
 struct StoredRecord {
     run: RunId,
     isolation: Isolation,
+    /// This repeats what `outbox` says. It and `state` have to stay in front, where `head.rs` reads them.
+    #[serde(default, skip_serializing_if = "is_default")]
+    has_sent: bool,
     state: State,
     reason: Option<Reason>,
     error: Option<Error>,
@@ -209,6 +217,7 @@ struct StoredDelete {
 impl From<Record> for StoredRecord {
     fn from(record: Record) -> Self {
         Self {
+            has_sent: has_sent(&record),
             run: record.run,
             isolation: record.isolation,
             state: record.status.state(),
@@ -395,6 +404,7 @@ mod tests {
             "capacity_bits": 23,
             "counts_exact_times": true,
             "release_attempted": true,
+            "has_sent": true,
             "hold": true,
             "unnamed_work_files": true,
             "lost_files": ["/out/b"],

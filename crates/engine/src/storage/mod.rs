@@ -11,6 +11,7 @@
 //! ```
 
 pub mod format;
+mod head;
 pub mod marks;
 mod outputs;
 pub mod read;
@@ -18,6 +19,7 @@ pub mod room;
 mod run;
 pub mod unsaved;
 
+pub use self::head::Head;
 pub use self::outputs::{HeldOutputs, canonical_path};
 pub use self::run::{Run, inputs_lock_path};
 pub use self::unsaved::UnsavedNote;
