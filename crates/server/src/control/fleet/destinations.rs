@@ -8,10 +8,9 @@ use std::collections::BTreeSet;
 use s3diode_config::Destination;
 use s3diode_types::{Location, Result};
 
+use super::buckets::{BucketTurn, Buckets};
 use super::turns::{Turn, Turns};
 
-/// This is less than the release lane has, so a bucket that stalls leaves permits for the others.
-const RELEASES_TO_A_BUCKET: usize = 8;
 /// All local folders count as one bucket. No real bucket has a space in its name.
 const FOLDERS: &str = "local folders";
 
@@ -19,19 +18,26 @@ const FOLDERS: &str = "local folders";
 #[derive(Debug)]
 pub struct Destinations {
     updated_places: Turns<String>,
-    buckets: Turns<String>,
+    buckets: Buckets,
+}
+
+/// A release's turns at all its destinations, which last until this is dropped.
+#[derive(Debug)]
+pub struct DestinationTurns<'a> {
+    _updated_places: Vec<Turn<'a, String>>,
+    _buckets: BucketTurn<'a>,
 }
 
 impl Destinations {
     pub fn new() -> Self {
         Self {
-            updated_places: Turns::new(1),
-            buckets: Turns::new(RELEASES_TO_A_BUCKET),
+            updated_places: Turns::new(),
+            buckets: Buckets::default(),
         }
     }
 
     /// Waits until a release to these destinations may begin.
-    pub async fn take_turns(&self, destinations: &[Destination]) -> Result<Vec<Turn<'_, String>>> {
+    pub async fn take_turns(&self, destinations: &[Destination]) -> Result<DestinationTurns<'_>> {
         // Every release takes its turns in the same order, so no two wait for each other.
         let mut updated_places = BTreeSet::new();
         let mut buckets = BTreeSet::new();
@@ -49,9 +55,9 @@ impl Destinations {
         for place in &updated_places {
             turns.push(self.updated_places.take(place).await?);
         }
-        for bucket in &buckets {
-            turns.push(self.buckets.take(bucket).await?);
-        }
-        Ok(turns)
+        Ok(DestinationTurns {
+            _updated_places: turns,
+            _buckets: self.buckets.take(buckets).await?,
+        })
     }
 }

@@ -2,6 +2,7 @@
 //!
 //! Only open runs are in memory. Every other run is read from the disk, and so survives a crash.
 
+mod buckets;
 mod changes;
 mod destinations;
 mod expiry;
@@ -92,7 +93,7 @@ impl Fleet {
             lanes: lanes.clone(),
             metrics,
             open_runs: open_runs.clone(),
-            turns: Turns::new(1),
+            turns: Turns::new(),
             destinations: Destinations::new(),
             tasks: tasks.clone(),
             drain_ended: CancellationToken::new(),

@@ -13,8 +13,6 @@ use super::locked::locked;
 #[derive(Debug)]
 pub struct Turns<K> {
     queues: Mutex<HashMap<K, Arc<Semaphore>>>,
-    /// How many turns at one key can be held together.
-    at_once: usize,
 }
 
 /// A turn at one key, which lasts until this is dropped.
@@ -27,10 +25,9 @@ pub struct Turn<'a, K: Eq + Hash> {
 }
 
 impl<K: Clone + Eq + Hash> Turns<K> {
-    pub fn new(at_once: usize) -> Self {
+    pub fn new() -> Self {
         Self {
             queues: Mutex::default(),
-            at_once,
         }
     }
 
@@ -53,7 +50,7 @@ impl<K: Clone + Eq + Hash> Turns<K> {
     }
 
     fn queue(&self, key: &K) -> Arc<Semaphore> {
-        let new_queue = || Arc::new(Semaphore::new(self.at_once));
+        let new_queue = || Arc::new(Semaphore::new(1));
         let mut queues = locked(&self.queues);
         queues.entry(key.clone()).or_insert_with(new_queue).clone()
     }
