@@ -7,7 +7,7 @@ import contextlib
 import fcntl
 import os
 import shutil
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from pathlib import Path
 
 import pytest
@@ -43,12 +43,12 @@ def run(server, bucket):
     return run
 
 
-def state_after(change, pool, folder, lists):
+def state_after(change, pool, lists):
     """Makes the change while a reader has the run's flock, and is stopped at the run's lists."""
     wait_for_a_reader_of(lists)
-    outbox = (folder / "outbox").stat()
     changing = pool.submit(change)
-    wait_until(lambda: changing.done() or waited_for(outbox))
+    # This is longer than a mere reader would wait.
+    assert not wait([changing], timeout=2).done
     lists.close()
     return changing.result().state
 
@@ -64,7 +64,7 @@ def test_a_listing_that_overlaps_a_seal_makes_no_request_fail(diode, run, change
         # The reader now learns that the run is running, finds its flock free, and takes it.
         lists = stop_readers_of(folder / "outputs.json", stack)
         record.close()
-        assert state_after(getattr(run, change), pool, folder, lists) == state
+        assert state_after(getattr(run, change), pool, lists) == state
         assert run.id in listing.result().stdout
 
 
@@ -78,5 +78,5 @@ def test_a_read_that_finishes_a_failed_seal_makes_no_request_fail(diode, run, ch
     with ThreadPoolExecutor() as pool, contextlib.ExitStack() as stack:
         lists = stop_readers_of(folder / "outputs.json", stack)
         reading = pool.submit(run.receipt)
-        assert state_after(getattr(run, change), pool, folder, lists) == state
+        assert state_after(getattr(run, change), pool, lists) == state
         assert reading.result()["run"] == run.id

@@ -160,7 +160,8 @@ impl DiscardFlags {
 
 pub fn perform(command: RunsCommand) -> Result<u8> {
     let engine = Engine::from_env()?;
-    let runs = Runs::of(&engine);
+    let notices = Progress::observer(true);
+    let runs = Runs::of(&engine).observed_by(&*notices);
     match command {
         RunsCommand::List(report) => {
             let records = runs.records()?;

@@ -16,7 +16,7 @@ pub mod spare;
 mod work;
 
 pub use cache::{Cache, Freed, Freezing, Incoming, KeptFreezes, Pin, Room, Tree};
-pub use footprint::{Footprint, Footprints};
+pub use footprint::{Counted, Footprint, Footprints, Growth};
 pub use format::Format;
 pub use home::Home;
 pub use manifest::{Cached, Digests, Input, Manifest, ManifestBuilder, Node};
@@ -26,5 +26,5 @@ pub use outbox::{
     Blob, Changes, Charge, Extent, ExtentReader, Listing, Object, Objects, Origin, Outbox,
     OutboxLimits, Question, Refusal, SealedObject, SealedOutbox, Staged, Writer,
 };
-pub use runs::{RunDir, RunFlock, RunFolders};
+pub use runs::{Claim, RunDir, RunFlock, RunFolders};
 pub use work::{Archive, ArchivedFile, StoredArchive, WorkStore};

@@ -4,7 +4,7 @@
 //! chose ever becomes a path on the host.
 
 use std::fs::{self, File};
-use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, SystemTime};
 
@@ -12,6 +12,7 @@ use s3diode_types::{Context, Result, RunId};
 use serde::{Deserialize, Serialize};
 
 use crate::files::{self, Durability};
+use crate::footprint::{Footprints, Growth, length};
 use crate::format::{Format, damaged};
 use crate::home::Home;
 
@@ -25,6 +26,7 @@ const LONGEST_SAVE: Duration = Duration::from_secs(3600);
 #[derive(Clone, Debug)]
 pub struct WorkStore {
     root: PathBuf,
+    footprints: Footprints,
 }
 
 /// One run's work files.
@@ -60,38 +62,41 @@ impl WorkStore {
     pub fn of(home: &Home) -> Self {
         Self {
             root: home.state.join("work"),
+            footprints: Footprints::of(home),
         }
     }
 
-    /// Replaces the run's archive.
+    /// Replaces the run's archive. The run's footprint follows while the archive is written.
     pub fn save(
         &self,
         run: &RunId,
         files: &[ArchivedFile],
         open: impl Fn(&str) -> io::Result<File>,
     ) -> Result<()> {
-        if files.is_empty() {
-            return self.remove(run);
-        }
         let path = self.path(run);
+        let old_bytes = length(&path);
+        let growth = Growth::of(self.footprints.get(run));
         let save = || {
             files::create_dirs(&self.root)?;
             files::replace(&path, Durability::Synced, |out| {
-                let index = Index {
-                    files: files.to_vec(),
-                };
-                FORMAT.write_line(out, index)?;
-                for file in files {
-                    let mut contents = open(&file.path)?.take(file.bytes);
-                    let copied = io::copy(&mut contents, out)?;
-                    if copied != file.bytes {
-                        return Err(io::ErrorKind::UnexpectedEof.into());
-                    }
+                let mut out = growth.count(out);
+                let written = write_archive(&mut out, files, open);
+                if written.is_err() {
+                    out.take_back();
                 }
-                Ok(())
+                written
             })
         };
-        save().context(|| format!("cannot write {}", path.display()))
+        let saved = if files.is_empty() {
+            self.remove(run)
+        } else {
+            save().context(|| format!("cannot write {}", path.display()))
+        };
+        if saved.is_ok() {
+            growth.resize(old_bytes, 0);
+        }
+        growth.finish();
+        saved
     }
 
     pub fn open(&self, run: &RunId) -> Result<Option<Archive>> {
@@ -137,6 +142,25 @@ impl WorkStore {
     fn path(&self, run: &RunId) -> PathBuf {
         self.root.join(run.as_str())
     }
+}
+
+fn write_archive(
+    out: &mut impl Write,
+    files: &[ArchivedFile],
+    open: impl Fn(&str) -> io::Result<File>,
+) -> io::Result<()> {
+    let index = Index {
+        files: files.to_vec(),
+    };
+    FORMAT.write_line(out, index)?;
+    for file in files {
+        let mut contents = open(&file.path)?.take(file.bytes);
+        let copied = io::copy(&mut contents, out)?;
+        if copied != file.bytes {
+            return Err(io::ErrorKind::UnexpectedEof.into());
+        }
+    }
+    Ok(())
 }
 
 impl Archive {

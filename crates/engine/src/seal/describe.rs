@@ -5,7 +5,7 @@ use std::io::{self, BufWriter};
 use std::path::Path;
 
 use s3diode_store::files::{self, Durability};
-use s3diode_store::{Original, Originals, SealedObject, SealedOutbox};
+use s3diode_store::{Growth, Original, Originals, RunDir, SealedObject, SealedOutbox};
 use s3diode_types::{Context, Digest, Error, Result, S3Url};
 
 use super::check::Checker;
@@ -16,18 +16,19 @@ use crate::storage::canonical_path;
 use crate::table_formats::misplaced_table;
 
 impl Checker<'_> {
-    /// Describes each object. The canonical form of each typed output is stored in the folder `outbox`.
+    /// Describes each object. The canonical form of each typed output is stored in the run's outbox.
     pub fn outputs(
         &self,
         sealed: &SealedOutbox,
         originals: &Originals,
-        outbox: &Path,
+        dir: &RunDir,
     ) -> Result<Vec<Output>> {
         let mut describer = Describer {
             checker: self,
             sealed,
             originals,
-            outbox,
+            outbox: &dir.outbox(),
+            growth: Growth::of(dir.footprint()),
             typed: TypedChecks::default(),
             encodings: FrozenEncodings::of(originals),
         };
@@ -76,6 +77,7 @@ struct Describer<'a> {
     sealed: &'a SealedOutbox,
     originals: &'a Originals,
     outbox: &'a Path,
+    growth: Growth,
     typed: TypedChecks<'a>,
     encodings: FrozenEncodings<'a>,
 }
@@ -129,7 +131,8 @@ impl Describer<'_> {
         let path = canonical_path(self.outbox, index);
         let stored = store_canonical(&path, |out| {
             let open = || Ok(self.sealed.read(object));
-            self.typed.check(rule, object.size, open, out)
+            self.typed
+                .check_into_file(rule, object.size, open, out, &self.growth)
         });
         match stored.context(|| format!("cannot check {}", object.url))? {
             Canonical::Invalid(why) => output.violation = Some(why),

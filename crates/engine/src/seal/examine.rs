@@ -21,7 +21,7 @@ pub fn examine(run: &mut Run, outbox: &SealedOutbox, manifest: Option<&Manifest>
         run.originals()?
     };
     let checker = Checker::new(&run.record().destinations)?;
-    let mut outputs = checker.outputs(outbox, &originals, &run.dir().outbox())?;
+    let mut outputs = checker.outputs(outbox, &originals, run.dir())?;
     let deletes = checker.deletes(outbox, &originals)?;
     if let Some(manifest) = manifest {
         metadata::describe_moves(&mut outputs, outbox, manifest, &checker);
