@@ -2,6 +2,7 @@
 //!
 //! Only open runs are in memory. Every other run is read from the disk, and so survives a crash.
 
+mod buckets;
 mod changes;
 mod destinations;
 mod expiry;
@@ -92,7 +93,7 @@ impl Fleet {
             lanes: lanes.clone(),
             metrics,
             open_runs: open_runs.clone(),
-            turns: Turns::new(1),
+            turns: Turns::new(),
             destinations: Destinations::new(),
             tasks: tasks.clone(),
             drain_ended: CancellationToken::new(),
@@ -252,7 +253,7 @@ impl Fleet {
                 fleet.keys.retain(|run| fleet.runs.is_stored(run));
                 Ok(())
             };
-            if let Err(error) = self.lanes.run(Lane::Quick, tidy).await {
+            if let Err(error) = self.lanes.run(Lane::Listing, tidy).await {
                 warn!(error = error.message, "old receipts could not be removed");
             }
         }
