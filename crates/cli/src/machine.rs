@@ -47,6 +47,8 @@ pub fn gc(flags: &Gc) -> Result<u8> {
     let engine = Engine::from_env()?;
     let observer = Progress::observer(true);
     let collected = Runs::of(&engine).collect(flags.keep.0, flags.keep_receipts.0, &*observer)?;
+    #[cfg(target_os = "linux")]
+    s3diode_runner::remove_unused_scratch(&engine)?;
     let (images_removed, images_kept) = sandboxed::collect_images(&engine, flags.keep_images.0)?;
     let cleaned = Cleaned {
         runs: collected,

@@ -110,6 +110,9 @@ impl Setup {
         config.variables.extend(self.variables);
         self.sandbox.apply_to(&mut config.sandbox);
         self.limits.apply_to(&mut config.limits);
+        if config.sandbox.scratch.is_some() {
+            config.limits.put_work_on_disk();
+        }
 
         let access = &self.places.access;
         let Some(path) = &self.lock else {
@@ -236,13 +239,13 @@ struct LimitFlags {
     /// The objects that the code may have written at any one time [default: 200000]
     #[arg(long, value_name = "N")]
     max_outbox_objects: Option<u64>,
-    /// The size of the work folder and of /out, which are in memory [default: an eighth of memory, at most 4GiB]
+    /// The size of the work folder and of /out, in memory or below --scratch [default: an eighth of memory, at most 4GiB; 32GiB with --scratch]
     #[arg(long, value_name = "SIZE", value_parser = positive::<Size>)]
     max_work_size: Option<Size>,
     /// Open connections to the gateway [default: 512]
     #[arg(long, value_name = "N")]
     max_connections: Option<NonZeroU32>,
-    /// Processes and threads [default: 16 for each core, at least 1024]
+    /// Processes and threads [default: 1024, or more with over 24 cores]
     #[arg(long, value_name = "N")]
     max_processes: Option<NonZeroU64>,
     /// The memory of all processes together [default: half of memory]
@@ -266,7 +269,7 @@ impl LimitFlags {
             limits.outbox_objects = objects;
         }
         if let Some(Size(bytes)) = self.max_work_size {
-            limits.work_bytes = bytes;
+            limits.set_work_size(bytes);
         }
         if let Some(connections) = self.max_connections {
             limits.connections = connections.get() as usize;

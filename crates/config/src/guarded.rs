@@ -60,6 +60,10 @@ pub fn on_this_host(own: &Home) -> Vec<Guarded> {
     }
     guard(&own.state, "s3diode's state", Sensitivity::Throughout);
     guard(&own.cache, "s3diode's cache", Sensitivity::Throughout);
+    for record in crate::scratch_records::all(own) {
+        let what = "the scratch folder of a run";
+        guard(&record.folder, what, Sensitivity::Throughout);
+    }
     guarded
 }
 

@@ -14,6 +14,7 @@ mod new_lock;
 mod plan;
 mod read;
 mod sandbox;
+pub mod scratch_records;
 
 pub use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
 pub use crate::limits::Limits;

@@ -6,7 +6,7 @@ use std::path::Path;
 
 use s3diode_config::Limits;
 use s3diode_engine::{Ending, Engine, Observer, Planned};
-use s3diode_sandbox::{Listeners, Lookup, Sandbox, Spec, View};
+use s3diode_sandbox::{Listeners, Lookup, Sandbox, Scratch, Spec, View};
 use s3diode_types::{Context, Error, ErrorKind, IN, Result, WORK};
 
 use crate::aws_names::{AwsNames, Sockets};
@@ -14,7 +14,7 @@ use crate::environment::{self, PORT};
 use crate::files::{self, InputFolder};
 use crate::image::{self, Image};
 use crate::project::{Project, ProjectCopy};
-use crate::{duckdb, exposure, python_tools};
+use crate::{duckdb, exposure, machine, python_tools, scratch};
 
 const DEFAULT_SEARCH_PATH: &str = "/usr/local/bin:/usr/bin:/bin";
 /// Models have learnt to keep their files here, so this path is a link to the work folder.
@@ -41,6 +41,8 @@ pub struct Folders {
     /// `None` if the run has no inputs, or if a mount is in the way.
     pub inputs: Option<InputFolder>,
     pub project: Option<ProjectCopy>,
+    /// The folder on disk that holds the work folder and `/out`, with `--scratch`.
+    pub scratch: Option<Scratch>,
     /// Why `/in` or `/out` is not as usual.
     pub hints: Vec<String>,
 }
@@ -86,6 +88,7 @@ pub fn confine(
     if planned.is_conversation() {
         crate::conversation::kernel::provide(&mut view);
     }
+    machine::show(config, &mut view, &mut environment);
     let mut hints = Vec::new();
     if let Some(hint) = duckdb::provide_extensions(&mut view)? {
         hints.push(hint);
@@ -113,9 +116,16 @@ pub fn confine(
     }
 
     let aws_names = AwsNames::provide(&plan.scope(), &mut view, &mut environment)?;
+    let scratch = scratch::create(engine, planned, &view)?;
+    let on_disk = match &scratch {
+        Some(scratch) => Some(scratch.for_sandbox(config.limits.shared_memory_bytes())?),
+        None => None,
+    };
+
     let spec = Spec {
         backend: config.sandbox.backend,
         view,
+        on_disk,
         command: command.clone(),
         environment,
         port: PORT,
@@ -126,7 +136,7 @@ pub fn confine(
         .context(|| "cannot set up the sandbox, so nothing was run")?;
     let listener = aws_names.with_listeners(listener, &mut hints);
     planned.note_host_paths(mounts, masked);
-    let mut folders = Folders::new(inputs, &covered_by_mounts);
+    let mut folders = Folders::new(inputs, scratch, &covered_by_mounts);
     if let Some(chosen) = chosen {
         folders.project = Some(chosen.copy(engine, planned, &sandbox)?);
     }
@@ -142,7 +152,11 @@ pub fn confine(
 }
 
 impl Folders {
-    fn new(mut inputs: Option<InputFolder>, covered_by_mounts: &[&str]) -> Self {
+    fn new(
+        mut inputs: Option<InputFolder>,
+        scratch: Option<Scratch>,
+        covered_by_mounts: &[&str],
+    ) -> Self {
         if covered_by_mounts.contains(&IN) {
             inputs = None;
         }
@@ -153,6 +167,7 @@ impl Folders {
         Self {
             inputs,
             project: None,
+            scratch,
             hints,
         }
     }

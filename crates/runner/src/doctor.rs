@@ -119,6 +119,7 @@ fn try_sandbox(backend: Backend, inputs: Option<&InputFolder>) -> Result<Shown> 
     let spec = Spec {
         backend,
         view,
+        on_disk: None,
         command,
         environment: Vec::new(),
         port: PORT,

@@ -21,6 +21,7 @@ use crate::confine::{Confined, not_started, program_of};
 use crate::files::Activity;
 use crate::imports::FailedImport;
 use crate::live::{Live, set_up};
+use crate::scratch;
 
 /// How often the denied requests are stored while the command runs.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
@@ -59,6 +60,7 @@ pub fn run_job(
     let ended = carry_out(&engine, new, job, observer, stop);
     // Old work files only take room, so a failure to remove them is no failure of the run.
     let _ = Runs::of(&engine).collect_work_files();
+    scratch::remove_scratch_after_run(&engine, &**observer);
     match ended {
         Ok(outcome) => Ok(outcome),
         Err(never_started) => Ok(*never_started),
@@ -91,10 +93,7 @@ fn carry_out(
         .as_ref()
         .is_ok_and(|ran| ran.finished.work_folder_was_full)
     {
-        let size = Size(limits.work_bytes);
-        hints.push(format!(
-            "the work folder was full at {size}, or /out was; raise --max-work-size"
-        ));
+        hints.push(scratch::hint_of_full_folder(&limits));
     }
     hints.append(&mut live.hints);
 
@@ -197,7 +196,9 @@ fn execute(
 }
 
 fn ending_of(ran: &Ran, program: &str, limits: &Limits) -> Ending {
-    use s3diode_sandbox::Ending::{Exited, NotStarted, Stopped, TooManyProcesses, TooMuchMemory};
+    use s3diode_sandbox::Ending::{
+        Exited, NotStarted, Scratch, Stopped, TooManyProcesses, TooMuchMemory,
+    };
 
     match &ran.finished.ending {
         Exited(status) => Ending::Exited(shell_status(*status)),
@@ -218,6 +219,10 @@ fn ending_of(ran: &Ran, program: &str, limits: &Limits) -> Ending {
                 limits.processes
             );
             Ending::OverLimit(over_limit(&cause, "--max-processes"))
+        }
+        Scratch(excess) => {
+            let (cause, help) = scratch::describe(excess, limits);
+            Ending::OverLimit(Error::limit(format!("the command was stopped: {cause}")).help(help))
         }
         TooMuchMemory => {
             let cause = format!("it used more than {} of memory", Size(limits.memory_bytes));

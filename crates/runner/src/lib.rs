@@ -22,12 +22,15 @@ pub mod image;
 mod imports;
 mod job;
 mod live;
+mod machine;
 mod packages;
 mod process_pools;
 mod project;
 mod python;
 mod python_tools;
+mod scratch;
 
 pub use s3diode_sandbox::{Streams, become_init_if_asked, confine_checking_process};
 
 pub use crate::job::{Job, run_job};
+pub use crate::scratch::{remove_scratch_after_run, remove_unused_scratch};

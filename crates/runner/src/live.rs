@@ -8,7 +8,7 @@ use s3diode_engine::{
     CancellationToken, Ending, Engine, FileReport, Frozen, Observer, Open, Outcome, Planned,
     Sealed, Step, Stopped,
 };
-use s3diode_sandbox::{Dead, Sandbox};
+use s3diode_sandbox::{Dead, Sandbox, Scratch};
 use s3diode_types::{Context, Error, Result};
 use tokio::task::JoinHandle;
 
@@ -30,6 +30,8 @@ pub struct Live {
     /// Keeps `gc` from removing the image that the sandbox shows.
     _image: Option<Image>,
     project: Option<ProjectCopy>,
+    /// This keeps other processes from removing the folder before its files are collected.
+    _scratch: Option<Scratch>,
     /// The task that answers the code's requests, once it has been started.
     server: Option<JoinHandle<Infallible>>,
     engine: Engine,
@@ -71,6 +73,7 @@ pub fn set_up(
     let Folders {
         inputs,
         project,
+        scratch,
         mut hints,
     } = folders;
     if let Some(inputs) = &inputs {
@@ -89,6 +92,7 @@ pub fn set_up(
         inputs,
         _image: image,
         project,
+        _scratch: scratch,
         server: None,
         engine: engine.clone(),
         observer: observer.clone(),

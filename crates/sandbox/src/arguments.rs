@@ -11,6 +11,7 @@ use std::process::Command;
 use rustix::fs::MemfdFlags;
 use s3diode_types::{Context, Result};
 
+use crate::scratch::DiskMounts;
 use crate::view::{HOME, IN, Layout, Mask, OUT, SHARED_MEMORY, TMP, WORK};
 
 /// These files show values that processes outside the sandbox have chosen: the ranges of their
@@ -40,19 +41,27 @@ impl Arguments {
         &mut self,
         layout: Layout,
         work_bytes: u64,
+        disk: Option<&DiskMounts>,
         host_names: &[String],
     ) -> Result<()> {
         // A tmpfs of size 0 would have no limit at all.
-        let size = work_bytes.max(1).to_string();
+        let bytes_in_memory = disk.map_or(work_bytes, |disk| disk.shared_memory_bytes);
+        let size = bytes_in_memory.max(1).to_string();
         self.add(["--proc", "/proc", "--dev", "/dev"]);
         self.add(["--size", &size, "--tmpfs", SHARED_MEMORY]);
-        self.add(["--size", &size, "--tmpfs", TMP]);
+        match disk {
+            Some(disk) => self.paths("--bind", &[&disk.source_of_tmp(), Path::new(TMP)]),
+            None => self.add(["--size", &size, "--tmpfs", TMP]),
+        }
         self.add(["--dir", WORK, "--dir", HOME]);
         if let Some(inputs) = &layout.inputs {
             self.paths("--ro-bind", &[inputs, Path::new(IN)]);
         }
         if layout.has_out {
-            self.add(["--size", &size, "--tmpfs", OUT]);
+            match disk {
+                Some(disk) => self.paths("--bind", &[&disk.source_of_out(), Path::new(OUT)]),
+                None => self.add(["--size", &size, "--tmpfs", OUT]),
+            }
         }
 
         let mut hosts = format!("127.0.0.1 localhost {USER}\n");
@@ -149,6 +158,15 @@ impl Arguments {
     fn text(&mut self, path: impl AsRef<Path>, text: &str) -> Result<()> {
         let path = path.as_ref();
         let file = memory_file(text).context(|| format!("cannot prepare {}", path.display()))?;
+        if path.starts_with("/proc") {
+            // No file can be made in `/proc`, so the text covers the kernel's own file.
+            let descriptor = file.as_raw_fd().to_string();
+            self.add(["--perms", "0444", "--ro-bind-data", &descriptor]);
+            self.command.arg(path);
+            self.files.push(file.into());
+            return Ok(());
+        }
+
         let mode = if text.starts_with("#!") {
             "0755"
         } else {

@@ -32,6 +32,9 @@ pub struct Setup {
     pub processes: u64,
     /// The limit that the host's kernel is to enforce.
     pub max_tasks: Option<u64>,
+    /// The length that no file may pass, where no file system's size bounds it.
+    pub max_file_bytes: Option<u64>,
+    pub memory_bytes: u64,
     /// The Landlock ABI version that the supervisor found, which is 0 without Landlock.
     pub landlock_abi: i32,
     pub has_out: bool,

@@ -108,7 +108,7 @@ impl Folder {
     }
 
     pub fn is_full(&self) -> bool {
-        rustix::fs::fstatvfs(&self.mount).is_ok_and(|disk| disk.f_bavail == 0)
+        crate::space::has_no_space(&self.mount)
     }
 
     /// Lists everything but the folders, at any depth and sorted by name. After `most` entries,

@@ -12,6 +12,7 @@ use s3diode_types::{Backend, Context, Error, Result};
 
 use crate::arguments::{Arguments, ID, USER};
 use crate::private::{self, Namespace, Rights, Wanted};
+use crate::scratch::DiskMounts;
 use crate::view::{Layout, WORK};
 use crate::{Fuse, gvisor, sys, unused_id};
 
@@ -21,6 +22,7 @@ pub struct Launch {
     pub backend: Backend,
     pub layout: Layout,
     pub work_bytes: u64,
+    pub disk: Option<DiskMounts>,
     pub host_names: Vec<String>,
     /// Init's end of the channel to the supervisor, which becomes init's standard input.
     pub channel: UnixStream,
@@ -85,7 +87,12 @@ impl Launch {
         arguments.add(["--uid", &id, "--gid", &id, "--hostname", USER]);
         arguments.add(["--new-session", "--die-with-parent", "--as-pid-1"]);
         let init = self.layout.init.clone();
-        arguments.file_system(self.layout, self.work_bytes, &self.host_names)?;
+        arguments.file_system(
+            self.layout,
+            self.work_bytes,
+            self.disk.as_ref(),
+            &self.host_names,
+        )?;
         arguments.add(["--chdir", WORK, "--"]);
         arguments.command.args(init);
 
@@ -139,6 +146,7 @@ impl Launch {
             image,
             copies: inputs.clone().map(Into::into),
             scratch: private::scratch_folder(bubblewrap)?,
+            writable: self.disk.as_ref().map(|disk| disk.path.clone().into()),
             owner: unused_id::owner(),
         };
         let mut has_overlays = false;
@@ -150,6 +158,11 @@ impl Launch {
                 *source = private_source;
             }
             *inputs = namespace.mounted.inputs;
+            if let Some(disk) = &mut self.disk
+                && let Some(path) = namespace.mounted.writable
+            {
+                disk.path = path;
+            }
             has_overlays = namespace.mounted.is_private;
             guards_devices = namespace.mounted.guards_devices;
             fuse = namespace.fuse.map(|connection| Fuse {

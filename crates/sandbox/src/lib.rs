@@ -22,8 +22,10 @@ mod inside;
 mod launch;
 mod open_files;
 mod private;
+mod scratch;
 mod session;
 mod shared_editor;
+mod space;
 mod streams;
 mod supervise;
 mod sys;
@@ -46,6 +48,7 @@ pub use folder::{Entry, FileId, Folder, Stamp};
 pub use gvisor::{runsc, runsc_version};
 pub use inside::become_init_if_asked;
 pub use launch::{Inputs, Shown};
+pub use scratch::{OnDisk, Scratch, ScratchExcess};
 pub use session::{Process, Session};
 pub use shared_editor::SharedEditor;
 pub use streams::Streams;
@@ -58,6 +61,8 @@ pub use web_ports::{Listeners, WebListeners};
 pub struct Spec {
     pub backend: Backend,
     pub view: View,
+    /// Where `/tmp` and `/out` are, if they are not in memory. They then share [`Limits::work_bytes`].
+    pub on_disk: Option<OnDisk>,
     /// The command line, as [`View::command`] returned it.
     pub command: Vec<OsString>,
     /// Variables to set beside `PATH`, `HOME` and the like. Nothing else of the host's environment

@@ -21,6 +21,7 @@ use crate::diagnose::{self, Kernel};
 use crate::gvisor::{self, Guest};
 use crate::launch::{Launch, Shown};
 use crate::open_files::OpenFiles;
+use crate::scratch::{Quota, ScratchExcess};
 use crate::streams::Pump;
 use crate::usage::Meter;
 use crate::view::{HOME, TMP, WORK};
@@ -39,6 +40,8 @@ pub struct Sandbox {
     tmp: Folder,
     init: Stopper,
     pub(crate) meter: Meter,
+    /// Set if `/tmp` and `/out` are on disk.
+    quota: Option<Quota>,
     limits: Limits,
     /// The thread that started bubblewrap, and waits for it.
     keeper: Option<JoinHandle<Result<ExitStatus>>>,
@@ -66,6 +69,7 @@ pub enum Ending {
     Stopped,
     TooManyProcesses,
     TooMuchMemory,
+    Scratch(ScratchExcess),
 }
 
 /// Proof that no process of a sandbox is left. Only the wait for init's end makes this value.
@@ -134,6 +138,8 @@ impl Sandbox {
             backend: spec.backend,
             processes: spec.limits.processes,
             max_tasks: max_tasks(kernel, spec.backend, spec.limits.processes),
+            max_file_bytes: max_file_bytes(spec.backend, spec.on_disk.is_some(), spec.limits),
+            memory_bytes: spec.limits.memory_bytes,
             landlock_abi: kernel.landlock_abi,
         };
 
@@ -143,6 +149,7 @@ impl Sandbox {
             backend: spec.backend,
             layout,
             work_bytes: spec.limits.work_bytes,
+            disk: spec.on_disk.as_ref().map(|disk| disk.mounts.clone()),
             host_names: spec.host_names,
             channel: channel_of_init,
             complaints: complaints_writer,
@@ -166,7 +173,7 @@ impl Sandbox {
             let folders = descriptors.split_off(descriptors.len().min(3));
             Ok((shown, channel::exactly(descriptors)?, folders))
         };
-        let Ok((shown, [listener, init, proc], folders)) = confine() else {
+        let Ok((shown, [listener, init, proc], mut folders)) = confine() else {
             drop(channel);
             let mut said = Vec::new();
             complaints.by_ref().take(4096).read_to_end(&mut said)?;
@@ -185,6 +192,10 @@ impl Sandbox {
             return Err(Error::bug("a sandbox without /tmp"));
         };
         let tmp = Folder::new(tmp.try_clone()?);
+        let quota = match spec.on_disk {
+            Some(disk) => Some(disk.watch(&proc, &mut folders, spec.limits.work_bytes)?),
+            None => None,
+        };
         let mut sandbox = Self {
             channel,
             guest: None,
@@ -193,6 +204,7 @@ impl Sandbox {
             tmp,
             init: Stopper(Arc::new(init)),
             meter: Meter { proc, folders },
+            quota,
             limits: spec.limits,
             keeper: Some(keeper),
             complaints,
@@ -284,7 +296,9 @@ impl Sandbox {
             had_lingering_processes = lingering.has_processes;
         }
         before_kill();
-        let work_folder_was_full = self.meter.is_full();
+
+        let is_disk_full = self.quota.as_ref().is_some_and(Quota::is_disk_full);
+        let work_folder_was_full = is_disk_full || self.meter.is_full();
         let dead = self.end().context(|| "cannot end the sandbox")?;
         Ok(Finished {
             dead,
@@ -320,6 +334,12 @@ impl Sandbox {
 
     fn ending_of(&self, raw_status: i32) -> io::Result<Ending> {
         let status = ExitStatus::from_raw(raw_status);
+        if let Some(excess) = self.quota.as_ref().and_then(Quota::excess_now) {
+            return Ok(Ending::Scratch(excess));
+        }
+        if self.quota.is_some() && status.signal() == Some(libc::SIGXFSZ) {
+            return Ok(Ending::Scratch(ScratchExcess::OverQuota));
+        }
         // A command that could not fork may have given up before the next sample.
         if !status.success()
             && let Some(excess) = self.excess(1)?
@@ -348,6 +368,9 @@ impl Sandbox {
         if memory_bytes > self.limits.memory_bytes {
             return Ok(Some(Ending::TooMuchMemory));
         }
+        if let Some(quota) = &self.quota {
+            return Ok(quota.take_excess()?.map(Ending::Scratch));
+        }
         Ok(None)
     }
 
@@ -373,6 +396,16 @@ impl Drop for Sandbox {
     fn drop(&mut self) {
         let _ = self.end();
     }
+}
+
+/// The limit on the length of each file that the host's kernel is to enforce.
+fn max_file_bytes(backend: Backend, is_on_disk: bool, limits: Limits) -> Option<u64> {
+    // gVisor keeps the guest's memory in one long file, to which the limit would apply too.
+    if !is_on_disk || backend == Backend::Gvisor {
+        return None;
+    }
+    // One byte is added so that a file which this limit has cut short is over the quota.
+    Some(limits.work_bytes.saturating_add(1))
 }
 
 /// The limit on processes and threads that the host's kernel is to enforce.

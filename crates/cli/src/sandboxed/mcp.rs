@@ -63,6 +63,7 @@ pub fn mcp(flags: Mcp) -> Result<u8> {
     };
     // Old work files only take room, so a failure to remove them is no failure of the run.
     let _ = Runs::of(&engine).collect_work_files();
+    s3diode_runner::remove_scratch_after_run(&engine, &*observer);
     if has_left_before_the_start(&outcome) && signals.exit_code().is_none() {
         file.write(&outcome.receipt)?;
         return Ok(0);

@@ -52,6 +52,9 @@ impl Config {
             named_secrets: Vec::new(),
             own_files: Vec::new(),
         };
+        if config.sandbox.scratch.is_some() {
+            config.limits.put_work_on_disk();
+        }
         // A release that replaced one of these files would change the rules of the next run.
         config.protect(path, CONFIGURATION, false);
         for schema_file in &operator.schema_files {

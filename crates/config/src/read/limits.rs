@@ -30,7 +30,7 @@ pub fn read_run_limits(table: &Table<'_>, limits: &mut Limits) -> Result<()> {
 /// Reads the limits of a sandbox on this host, which only the operator may set.
 pub fn read_sandbox_limits(table: &Table<'_>, limits: &mut Limits) -> Result<()> {
     if let Some(item) = table.get("max_work_size") {
-        limits.work_bytes = positive_size(&item)?;
+        limits.set_work_size(positive_size(&item)?);
     }
     if let Some(item) = table.get("max_processes") {
         limits.processes = positive_count(&item)?.into();

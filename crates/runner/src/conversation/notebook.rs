@@ -279,6 +279,12 @@ impl Notebook {
                 "every process was stopped: there were over {}",
                 self.limits.processes
             ),
+            Ending::Scratch(excess) => {
+                let (cause, _help) = crate::scratch::describe(excess, &self.limits);
+                format!(
+                    "every process was stopped: {cause}; remove files to get back within --max-work-size"
+                )
+            }
             // Memory is the only other limit for which a session kills its processes.
             _ => format!(
                 "every process was stopped: together they used over {} of memory",

@@ -81,12 +81,12 @@ impl Files {
     /// Makes the areas' folders, and fills them with the objects that the code is to find there.
     /// Call it before the code starts. Returns a notice for each updated place that is not shown.
     pub fn show(&mut self, gateway: &Gateway, editor: &dyn Editor) -> Result<Vec<String>> {
-        // `/out` is a file system of its own. All other areas share that of the work folder.
+        // In memory, `/out` is a file system of its own. All other areas share that of the work folder.
         let mut out_room = Room::new(&self.limits);
         let mut work_room = Room::new(&self.limits);
         let mut notices = Vec::new();
         for mut area in std::mem::take(&mut self.areas) {
-            let room = if area.is_out() {
+            let room = if area.is_out() && !self.limits.is_work_on_disk {
                 &mut out_room
             } else {
                 &mut work_room

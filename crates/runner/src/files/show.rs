@@ -70,7 +70,7 @@ impl Area {
                 Err(cause) => {
                     let kind = kind_of_failed_restore(&cause);
                     let error = Error::of_kind(kind, format!("cannot put {path} back: {cause}"));
-                    return Err(error.help("raise --max-work-size"));
+                    return Err(error.help("raise --max-work-size, or free the disk of --scratch"));
                 }
             }
         }

@@ -16,6 +16,8 @@ const BUNDLE: &str = "/.s3diode/gvisor";
 const RUNSC: &str = "/.s3diode/gvisor/runsc";
 /// A tmpfs for runsc's control socket.
 pub const STATE: &str = "/.s3diode/gvisor/state";
+/// The files that state the run's limits, which gVisor's own `/sys` would cover.
+const STATED_LIMITS: [&str; 2] = ["/sys/fs/cgroup", "/sys/devices/system/cpu/online"];
 /// The argument that tells init that it is the guest's.
 pub const GUEST_ARGUMENT: &str = "guest";
 
@@ -69,6 +71,11 @@ fn specification(layout: &Layout) -> Value {
     ];
     if layout.has_out {
         mounts.push(writable_folder(OUT));
+    }
+    for path in STATED_LIMITS {
+        if layout.texts.iter().any(|(text, _)| text.starts_with(path)) {
+            mounts.push(json!({"destination": path, "type": "bind", "source": path, "options": ["bind", "ro"]}));
+        }
     }
 
     // These count only in the guest, and its init gives them up before any code runs.

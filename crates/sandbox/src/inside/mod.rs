@@ -78,6 +78,11 @@ fn init() -> Result<()> {
     if let Some(tasks) = setup.max_tasks {
         limit(Resource::Nproc, tasks).context(|| "cannot limit processes")?;
     }
+    if let Some(bytes) = setup.max_file_bytes {
+        limit(Resource::Fsize, bytes).context(|| "cannot limit the length of files")?;
+    }
+    // The kernel ignores this limit, but GNU sort sizes its buffer by it.
+    limit(Resource::Rss, setup.memory_bytes).context(|| "cannot state the memory limit")?;
     for signal in 1..libc::SIGRTMIN() {
         sys::default_action(signal);
     }

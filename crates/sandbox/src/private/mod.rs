@@ -35,6 +35,8 @@ pub struct Wanted {
     pub copies: Option<OsString>,
     /// A folder that a tmpfs may cover in the new namespace, to hold the new mounts.
     pub scratch: PathBuf,
+    /// The folder on disk that holds `/tmp` and `/out`.
+    pub writable: Option<OsString>,
     /// The user and group id of the sandbox's processes on the host.
     pub owner: (u32, u32),
 }
@@ -54,6 +56,7 @@ pub enum Rights {
 pub struct Mounted {
     pub sources: Vec<PathBuf>,
     pub inputs: Option<PathBuf>,
+    pub writable: Option<PathBuf>,
     /// No source shares an inode with the host.
     pub is_private: bool,
     /// The code cannot change the host's device nodes.

@@ -56,6 +56,15 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
         None => None,
     };
 
+    let writable = match &wanted.writable {
+        Some(path) => {
+            let flags = OpenTreeFlags::OPEN_TREE_CLONE | OpenTreeFlags::OPEN_TREE_CLOEXEC;
+            let tree = rustix::mount::open_tree(CWD, path, flags);
+            Some(tree.context(|| "cannot mount the scratch folder")?)
+        }
+        None => None,
+    };
+
     let scratch = &wanted.scratch;
     rustix::mount::mount("tmpfs", scratch, "tmpfs", MountFlags::NOSUID, c"mode=755")
         .context(|| "cannot mount a tmpfs")?;
@@ -64,6 +73,7 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
     let mut mounted = Mounted {
         sources: Vec::new(),
         inputs: None,
+        writable: None,
         is_private: true,
         guards_devices: devices::guard(scratch).is_ok(),
     };
@@ -74,6 +84,14 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
             .context(|| format!("cannot mount {}", path.display()))?;
         mounted.is_private &= is_private;
         mounted.sources.push(target);
+    }
+
+    if let Some(tree) = writable {
+        let target = scratch.join("writable");
+        open_folder(&target)?;
+        let from_descriptor = MoveMountFlags::MOVE_MOUNT_F_EMPTY_PATH;
+        rustix::mount::move_mount(tree, "", CWD, &target, from_descriptor)?;
+        mounted.writable = Some(target);
     }
 
     let mut fuse = None;

@@ -6,6 +6,7 @@ mod image;
 mod init;
 mod install;
 mod layout;
+mod scratch;
 mod secrets;
 mod tools;
 mod work;
