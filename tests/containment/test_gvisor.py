@@ -10,7 +10,7 @@ import pytest
 import s3diode
 from support import PYTHON, RUNSC, descendants, marker
 from support.diode import python
-from support.images import Image, python_layer, shell_layer
+from support.images import Image, file, layer, link, python_layer, shell_layer
 
 pytestmark = pytest.mark.skipif(not RUNSC.exists(), reason="runsc is not installed")
 
@@ -128,11 +128,57 @@ def test_threads_count_towards_the_limit_on_processes(diode):
 
 
 def test_memory_that_no_process_maps_counts_too(diode):
-    fill = "head -c 400000000 /dev/zero > /dev/filler; sleep 60"
-    assert (
-        "--max-memory"
-        in diode.run(GVISOR, "--max-memory=200MiB", command=["sh", "-c", fill], status=137).stderr
+    code = """
+        import mmap, time
+        shared = mmap.mmap(-1, 400 << 20)
+        for start in range(0, len(shared), 1 << 20):
+            shared[start : start + (1 << 20)] = bytes([1]) * (1 << 20)
+            shared.madvise(mmap.MADV_DONTNEED, start, 1 << 20)
+        time.sleep(60)
+    """
+    assert "--max-memory" in diode.run(GVISOR, "--max-memory=200MiB", code=code, status=137).stderr
+
+
+def test_the_code_cannot_stop_init_by_a_descriptors_signal(diode):
+    code = """
+        import fcntl, signal, threading, time
+        reader, writer = os.pipe()
+        fcntl.fcntl(reader, fcntl.F_SETOWN, 1)
+        try:
+            fcntl.fcntl(reader, fcntl.F_SETSIG, signal.SIGSTOP)
+            fcntl.fcntl(reader, fcntl.F_SETFL, os.O_ASYNC)
+        except PermissionError:
+            print("refused")
+        os.write(writer, b"x")
+        for _ in range(60):
+            threading.Thread(target=time.sleep, args=(60,)).start()
+    """
+    done = diode.run(GVISOR, "--max-processes=20", code=code, status=137)
+    assert done.stdout == "refused\n" and "--max-processes" in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("entries", "shown"),
+    [
+        ([file("zone", "TZif"), link("etc/localtime", "/zone")], "4"),
+        ([file("etc/localtime", "x" * (2 << 20))], "none"),
+        ([file("big", "x" * (2 << 20)), link("etc/localtime", "../big")], "none"),
+    ],
+)
+def test_runsc_gets_no_large_time_zone_from_an_image(diode, entries, shown):
+    Image(python_layer(), layer(*entries)).layout(diode.cwd / "image")
+    code = (
+        "import os; path = '/etc/localtime'; print(os.path.getsize(path) if os.path.exists(path) else 'none')"
     )
+    size = ["python3", "-c", code]
+    assert diode.run(GVISOR, "--image=./image", command=size).stdout == shown + "\n"
+    assert diode.run("--image=./image", command=size).stdout != "none\n"
+
+
+def test_no_output_may_hold_runsc(diode):
+    (diode.cwd / "tools").mkdir()
+    diode.env["S3DIODE_RUNSC"] = str(diode.write("tools/runsc", mode=0o755))
+    assert "a program that runs on the host" in diode.run("--out=./tools", status=125).stderr
 
 
 def test_a_file_that_a_killed_process_was_writing_is_not_released(diode):

@@ -101,9 +101,7 @@ def test_only_the_work_folders_can_be_written(anyone):
                 print("-", end=" ")
     """
     done = anyone.run("--mount", "mounted", command=[*python(code), "copied"])
-    # gVisor's /dev is in the guest's own memory.
-    in_dev = "new" if anyone.backend == "gvisor" else "-"
-    assert done.stdout.split() == ["copied", "new", "new", "new", "new", "null", *"------", in_dev, "-"]
+    assert done.stdout.split() == ["copied", "new", "new", "new", "new", "null", *"--------"]
     assert mounted.read_text() == copied.read_text() == "host"
     assert anyone.host(*python(attempt(f"open('{mounted}', 'w')"))).stdout == "open\n"
 

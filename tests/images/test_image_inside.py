@@ -211,3 +211,19 @@ def test_explain_names_the_image(diode):
     assert "the image ./absent, in place of the host's system folders" in text
     assert "its installation" not in text
     assert diode.json("explain", "--image=./absent", "--out=./results")["image"] == "./absent"
+
+
+def test_an_image_cannot_turn_pip_away_from_the_packages(diode):
+    image = build(diode, env=["PATH=/usr/bin:/bin", "PIP_FIND_LINKS=/its-own", "UV_OFFLINE=0", "OTHER=kept"])
+    (diode.cwd / "wheels").mkdir()
+    script = "echo $PIP_FIND_LINKS $UV_OFFLINE $OTHER"
+    assert shell(diode, script, image, "--packages=wheels") == "/.s3diode/wheels 1 kept\n"
+
+
+def test_the_registrys_credentials_stay_out_wherever_they_are(diode):
+    secret = marker()
+    diode.write("ci/config.json", secret)
+    assert shell(diode, "cat ci/config.json", "--project=.") == secret
+    diode.env["DOCKER_CONFIG"] = str(diode.cwd / "ci")
+    assert secret not in shell(diode, "cat ci/config.json", "--project=.", status=None)
+    assert "credentials" in diode.run("--mount=ci", status=125).stderr

@@ -22,7 +22,7 @@ const CREDENTIALS_IN_HOME: [&str; 12] = [
     ".s3cfg",
     ".ssh",
 ];
-const CREDENTIALS_BY_VARIABLE: [&str; 7] = [
+const CREDENTIALS_BY_VARIABLE: [&str; 8] = [
     "AWS_CONFIG_FILE",
     "AWS_CONTAINER_AUTHORIZATION_TOKEN_FILE",
     "AWS_CREDENTIAL_FILE",
@@ -30,6 +30,7 @@ const CREDENTIALS_BY_VARIABLE: [&str; 7] = [
     "AWS_SHARED_CREDENTIALS_FILE",
     "AWS_WEB_IDENTITY_TOKEN_FILE",
     "BOTO_CONFIG",
+    "DOCKER_CONFIG",
 ];
 /// The host takes keys from this file, as the AWS CLI does.
 const SYSTEM_BOTO_FILE: &str = "/etc/boto.cfg";

@@ -93,8 +93,11 @@ impl<'a> Registry<'a> {
         match kind_of(&cause) {
             ErrorKind::Forbidden => {
                 let how = self.credentials.description;
-                Error::upstream(format!("{registry} refused access {how}"))
-                    .help(format!("check the name, and run `docker login {registry}`"))
+                // The client library does not say with which status a sign-in has failed.
+                Error::upstream(format!("{registry} refused access {how}")).help(format!(
+                    "check the name, and run `docker login {registry}`; if its sign-in is down, \
+                     name a cached image by its digest"
+                ))
             }
             ErrorKind::NotFound => Error::not_found(format!("{registry} does not have it"))
                 .help("check the name and the tag or digest"),

@@ -115,6 +115,7 @@ fn program_in(view: &View, folder: &Path) -> Option<(&'static str, PathBuf)> {
     let own_programs = [
         std::env::current_exe().ok(),
         s3diode_sandbox::bubblewrap().ok(),
+        s3diode_sandbox::runsc().ok(),
     ];
     for program in own_programs.into_iter().flatten() {
         let real = program.canonicalize();

@@ -90,6 +90,7 @@ pub(crate) fn add_variables(image: &Image, environment: &mut Vec<(OsString, OsSt
     for (name, value) in &image.variables {
         let upper = name.to_ascii_uppercase();
         let is_own = OWN_VARIABLES.contains(&name.as_str())
+            || crate::packages::is_setting(&upper)
             || OWN_PREFIXES.iter().any(|prefix| upper.starts_with(prefix));
         if !is_own && !PROXY_VARIABLES.contains(&upper.as_str()) {
             all.push((name.into(), value.into()));

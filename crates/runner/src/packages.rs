@@ -29,6 +29,14 @@ const OFFLINE: [(&str, &str); 5] = [
     ("UV_PYTHON_DOWNLOADS", "never"),
 ];
 
+/// With these, pip and uv find the wheels of `--packages`.
+const FIND_LINKS: [&str; 2] = ["PIP_FIND_LINKS", "UV_FIND_LINKS"];
+
+/// Whether s3diode sets this variable for pip or uv, so that only the operator may override it.
+pub fn is_setting(name: &str) -> bool {
+    FIND_LINKS.contains(&name) || OFFLINE.iter().any(|(setting, _)| *setting == name)
+}
+
 /// Whether the command, as it is run inside, is uv.
 pub fn is_uv(command: &[OsString]) -> bool {
     program_of(command).is_some_and(|program| program.ends_with("uv"))
@@ -50,8 +58,9 @@ pub fn provide(
     if let Some(folder) = wheels {
         show_wheels(view, folder)
             .context(|| format!("cannot use the packages in {}", folder.display()))?;
-        defaults.push(("PIP_FIND_LINKS".into(), WHEELS.into()));
-        defaults.push(("UV_FIND_LINKS".into(), WHEELS.into()));
+        for name in FIND_LINKS {
+            defaults.push((name.into(), WHEELS.into()));
+        }
     }
     if let Some(python) = python.or_else(|| python_of(command)) {
         defaults.push(("S3DIODE_PYTHON".into(), python.into()));

@@ -22,7 +22,7 @@ use crate::{Dead, Edit, Editor, Ending, FileId, Sandbox, streams};
 /// Init answers at once, unless the code has found a way to starve it.
 const ANSWER_DUE: Duration = Duration::from_secs(60);
 
-/// How long init may leave a request unanswered while the code is past a limit.
+/// How long the guest may stay past its limit on memory after its init was told to kill the code.
 const KILL_DUE: Duration = Duration::from_secs(5);
 
 /// A running sandbox. After an error from any of its methods, it can no longer be used.
@@ -34,6 +34,8 @@ struct Watched {
     sandbox: Sandbox,
     /// The limit that the code last passed, for which every process was killed.
     excess: Option<Ending>,
+    /// Since when every sample has found too much memory in use.
+    over_memory_since: Option<Instant>,
 }
 
 /// A command of a session. Its descriptor becomes readable when the command has ended.
@@ -64,6 +66,7 @@ impl Session {
         let session = Self(Arc::new(Mutex::new(Watched {
             sandbox,
             excess: None,
+            over_memory_since: None,
         })));
         let watched = Arc::downgrade(&session.0);
         thread::Builder::new()
@@ -190,12 +193,10 @@ impl Watched {
 
     /// Waits for init's answer. The code can slow init down, so the limits are enforced meanwhile.
     fn answer<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<OwnedFd>)> {
-        let mut due = Instant::now() + ANSWER_DUE;
+        let began = Instant::now();
         while !channel::is_readable(self.sandbox.commands(), Some(SAMPLE_EVERY))? {
-            if self.enforce_limits()? {
-                due = due.min(Instant::now() + KILL_DUE);
-            }
-            if Instant::now() > due {
+            self.enforce_limits()?;
+            if began.elapsed() > ANSWER_DUE {
                 self.sandbox.stopper().stop();
                 return Err(io::ErrorKind::TimedOut.into());
             }
@@ -203,14 +204,32 @@ impl Watched {
         channel::receive_any(self.sandbox.commands())
     }
 
-    /// Kills every process but init if the code is past a limit, and returns whether it was.
-    fn enforce_limits(&mut self) -> io::Result<bool> {
-        let Some(excess) = self.sandbox.excess(0)? else {
-            return Ok(false);
-        };
-        self.excess = Some(excess);
-        channel::send(self.sandbox.commands(), &Request::KillAll, &[])?;
-        Ok(true)
+    /// Kills every process but init if the code is past a limit. A sandbox that cannot be measured, or
+    /// in which that does not help, is ended.
+    fn enforce_limits(&mut self) -> io::Result<()> {
+        let enforced = self.kill_if_past_limit();
+        if enforced.is_err() {
+            self.sandbox.stopper().stop();
+        }
+        enforced
+    }
+
+    fn kill_if_past_limit(&mut self) -> io::Result<()> {
+        let excess = self.sandbox.excess(0)?;
+        // The guest's init shares a kernel with the code, so the host does not rely on it.
+        if matches!(excess, Some(Ending::TooMuchMemory)) && self.sandbox.guest.is_some() {
+            let since = self.over_memory_since.get_or_insert_with(Instant::now);
+            if since.elapsed() > KILL_DUE {
+                return Err(io::ErrorKind::OutOfMemory.into());
+            }
+        } else {
+            self.over_memory_since = None;
+        }
+        if excess.is_some() {
+            self.excess = excess;
+            channel::send(self.sandbox.commands(), &Request::KillAll, &[])?;
+        }
+        Ok(())
     }
 }
 
@@ -225,8 +244,6 @@ fn watch(session: &Weak<Mutex<Watched>>) {
         let mut watched = session.lock();
         let began = Instant::now();
         if watched.enforce_limits().is_err() {
-            // A sandbox that cannot be measured must not go on running.
-            watched.sandbox.stopper().stop();
             return;
         }
         pause = pause_after(began);

@@ -26,6 +26,7 @@ pub fn add_to_layout(layout: &mut Layout) -> Result<()> {
     let runsc = runsc()?;
     if layout.image().is_some() {
         refuse_dynamic(&runsc)?;
+        layout.bound_time_zone()?;
     }
     let specification = specification(layout).to_string();
     layout.mounts.push((runsc, RUNSC.into()));
@@ -80,6 +81,7 @@ fn specification(layout: &Layout) -> Value {
 
     // These count only in the guest, and its init gives them up before any code runs.
     let capabilities = json!([
+        "CAP_CHOWN",
         "CAP_NET_BIND_SERVICE",
         "CAP_SETFCAP",
         "CAP_SETGID",

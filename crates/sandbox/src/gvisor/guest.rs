@@ -1,9 +1,10 @@
 //! The supervisor's side of the guest.
 
+use std::cell::Cell;
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use crate::channel::{self, Confined, Request, Setup};
 use crate::usage::Meter;
@@ -15,12 +16,21 @@ const STAT_BLOCK_BYTES: u64 = 512;
 /// gVisor starts in a fraction of a second.
 const START_DUE: Duration = Duration::from_secs(60);
 
+/// The guest's init sends a [`BEAT`] each second, unless the code has found a way to stop it.
+const BEAT_DUE: Duration = Duration::from_secs(20);
+
+/// The guest's init is still counting the code's processes.
+pub(super) const BEAT: u8 = 0;
+/// The code has passed its limit on processes.
+pub(super) const OVER: u8 = 1;
+
 /// A guest whose init is confined, and waits for commands.
 #[derive(Debug)]
 pub struct Guest {
     pub channel: UnixStream,
-    /// The guest's init writes to this socket when the code passes its limit on processes.
+    /// The guest's init writes [`BEAT`] and [`OVER`] to this socket.
     alarm: UnixStream,
+    last_heard: Cell<Instant>,
     memory: OwnedFd,
 }
 
@@ -48,17 +58,26 @@ impl Guest {
         Ok(Self {
             channel,
             alarm,
+            last_heard: Cell::new(Instant::now()),
             memory,
         })
     }
 
-    /// Whether the code has passed its limit on processes since the last call.
+    /// Whether the code has passed its limit on processes since the last call. It fails if nothing is
+    /// counting them any more.
     pub fn take_alarm(&self) -> io::Result<bool> {
-        if !channel::is_readable(&self.alarm, Some(Duration::ZERO))? {
-            return Ok(false);
+        let mut bytes = [BEAT; 4096];
+        if channel::is_readable(&self.alarm, Some(Duration::ZERO))? {
+            // If the guest has ended, this reads nothing, and the channel tells of the end.
+            let _length = (&self.alarm).read(&mut bytes)?;
+            self.last_heard.set(Instant::now());
         }
-        let length = (&self.alarm).read(&mut [0; 64])?;
-        Ok(length > 0)
+        if self.last_heard.get().elapsed() > BEAT_DUE {
+            return Err(io::Error::other(
+                "its processes are no longer being counted",
+            ));
+        }
+        Ok(bytes.contains(&OVER))
     }
 
     /// The guest's memory, and what gVisor and the relay take to run it.

@@ -69,6 +69,16 @@ pub fn restrict(allow_unix_sockets: bool) -> Result<()> {
     Ok(())
 }
 
+/// gVisor lets a process name any other as the receiver of a descriptor's signal. With `F_SETSIG`, the
+/// code could make that signal SIGSTOP, and stop the guest's init.
+pub fn refuse_choice_of_io_signal() -> Result<()> {
+    const F_SETSIG: libc::c_int = 10;
+    let rule = when([(1, Eq, F_SETSIG)]).map_err(Error::bug)?;
+    let calls = Calls::from([(libc::SYS_fcntl, vec![rule])]);
+    let program = answer(libc::EPERM, calls).map_err(Error::bug)?;
+    seccompiler::apply_filter(&program).map_err(|cause| Error::unsupported(cause.to_string()))
+}
+
 /// A filter gives the same result for all the calls that it matches, so there is one filter for the
 /// calls that fail, and one for the calls that succeed without effect.
 ///

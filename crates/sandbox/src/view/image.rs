@@ -15,6 +15,8 @@ use rustix::fs::{AtFlags, Dir, FileType, Mode, OFlags, ResolveFlags};
 use rustix::io::Errno;
 use s3diode_types::{Context, Error, Result};
 
+use super::copy::Copy;
+use super::layout::Layout;
 use super::{IN, Lookup, OUT, SYSTEM_PATH, TMP, View, is_executable};
 
 /// Where the whole image is mounted.
@@ -36,6 +38,9 @@ const RESERVED: [&str; 12] = [
     OUT,
     TMP,
 ];
+const TIME_ZONE: &str = "/etc/localtime";
+/// The largest real time zone has a few kilobytes.
+const MAX_TIME_ZONE_BYTES: u64 = 1 << 20;
 /// Each part takes three of the 9,000 arguments that bubblewrap accepts.
 const MAX_PARTS: usize = 1000;
 /// The kernel asks for another try if a rename or mount anywhere has raced with a `..` in a path.
@@ -159,6 +164,37 @@ impl Image {
         } else {
             Ok(Candidate::Other)
         }
+    }
+}
+
+impl Layout {
+    /// Shows an image's time zone as a copy of bounded size. runsc copies that file into memory
+    /// before any limit applies, and an image could make it huge, or a link to `/dev/zero`.
+    pub(crate) fn bound_time_zone(&mut self) -> Result<()> {
+        let Some(root) = self.image() else {
+            return Ok(());
+        };
+        let image = Image::open(root, None)?;
+        let path = Path::new(TIME_ZONE);
+        let link_count = self.links.len();
+        self.links.retain(|(link, _)| link != path);
+        if self.links.len() == link_count {
+            return Ok(());
+        }
+        let Some(opened) = image.resolve(path, OFlags::RDONLY, ResolveFlags::empty())? else {
+            return Ok(());
+        };
+        let file = std::fs::File::from(opened);
+        let found = file.metadata()?;
+        if found.is_file() && found.len() <= MAX_TIME_ZONE_BYTES {
+            self.copies.push(Copy {
+                file,
+                path: path.into(),
+                size: found.len(),
+                executable: false,
+            });
+        }
+        Ok(())
     }
 }
 
