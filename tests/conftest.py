@@ -139,6 +139,15 @@ def host(request, binary, folder, proxy):
         yield host
 
 
+@pytest.fixture
+def small(binary, folder, proxy):
+    """The command, with its state and its cache on a disk of 64 MiB. The default cap is then 16 MiB."""
+    with machine(binary, folder, proxy.endpoint, "root") as host:
+        host.env["S3DIODE_HOME"] = str(host.disk / "s3diode")
+        host.seen = Path(f"/proc/{host.keeper}/root{host.disk}")
+        yield host
+
+
 @pytest.fixture(params=["bucket", "folder"])
 def place(request, diode, bucket):
     """An empty place of each kind."""

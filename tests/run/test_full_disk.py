@@ -2,25 +2,14 @@
 
 import json
 import os
-from pathlib import Path
 
 import pytest
 from support.bare import connect
 from support.diode import resume
-from support.machine import machine
 from support.proxy import error
 from support.serve import Signed, serve
 
 MIB = 1 << 20
-
-
-@pytest.fixture
-def small(binary, folder, proxy):
-    """The command, with its state and its cache on a disk of 64 MiB."""
-    with machine(binary, folder, proxy.endpoint, "root") as host:
-        host.env["S3DIODE_HOME"] = str(host.disk / "s3diode")
-        host.seen = Path(f"/proc/{host.keeper}/root{host.disk}")
-        yield host
 
 
 def free_bytes(small):

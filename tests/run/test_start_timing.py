@@ -5,23 +5,12 @@ S3 sees when each request arrives. The tests count system calls, which do not de
 
 import os
 import shutil
-from pathlib import Path
 
 import pytest
 from support.bare import connect
 from support.diode import resume
-from support.machine import machine
 
 MIB = 1 << 20
-
-
-@pytest.fixture
-def small(binary, folder, proxy):
-    """The command, with its state and its cache on a disk of 64 MiB."""
-    with machine(binary, folder, proxy.endpoint, "root") as host:
-        host.env["S3DIODE_HOME"] = str(host.disk / "s3diode")
-        host.seen = Path(f"/proc/{host.keeper}/root{host.disk}")
-        yield host
 
 
 def fill(small, leave):

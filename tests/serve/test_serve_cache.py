@@ -3,23 +3,12 @@
 import os
 import statistics
 import time
-from pathlib import Path
 
 import pytest
 from support import wait_until
-from support.machine import machine
 from support.serve import serve
 
 MIB = 1 << 20
-
-
-@pytest.fixture
-def small(binary, folder, proxy):
-    """The command, with its state and its cache on a disk of 64 MiB. The default cap is then 16 MiB."""
-    with machine(binary, folder, proxy.endpoint, "root") as host:
-        host.env["S3DIODE_HOME"] = str(host.disk / "s3diode")
-        host.seen = Path(f"/proc/{host.keeper}/root{host.disk}")
-        yield host
 
 
 def serve_bucket(small, bucket, outbox="1MiB"):

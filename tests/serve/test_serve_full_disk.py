@@ -1,23 +1,12 @@
 """`serve` on a disk that has little or no free space, and its restarts there."""
 
 import os
-from pathlib import Path
 
 import pytest
-from support.machine import machine
 from support.serve import Signed, serve
 
 # The lists of this many outputs are longer than the spare files that an open run has for them.
 MANY = 200
-
-
-@pytest.fixture
-def small(binary, folder, proxy):
-    """The command, with its state and its cache on a disk of 64 MiB."""
-    with machine(binary, folder, proxy.endpoint, "root") as host:
-        host.env["S3DIODE_HOME"] = str(host.disk / "s3diode")
-        host.seen = Path(f"/proc/{host.keeper}/root{host.disk}")
-        yield host
 
 
 def free_bytes(small):
