@@ -7,8 +7,8 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-pub use self::colour::without_colour;
-use self::colour::{ESCAPE, RESET, Start};
+use self::colour::{ESCAPE, Start};
+pub use self::colour::{RESET, unfinished_colour_bytes, without_colour};
 use crate::{Error, ErrorKind, Result, Size};
 
 /// Whether a terminal would act on the character, or reorder or hide text because of it.
@@ -151,6 +151,12 @@ impl<W: io::Write> InertWriter<W> {
             has_passed_colour: false,
             partial: Vec::new(),
         }
+    }
+
+    /// Ends the text without resetting the colours, and returns whether the caller has to send
+    /// [`RESET`] later.
+    pub fn finish_without_reset(mut self) -> bool {
+        std::mem::take(&mut self.has_passed_colour)
     }
 
     /// Appends `text` to `out`. If the next write may continue the text, an unfinished colour

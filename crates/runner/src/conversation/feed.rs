@@ -6,7 +6,7 @@ use std::collections::VecDeque;
 use std::io::Write;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
-use s3diode_types::text::{Colour, InertWriter};
+use s3diode_types::text::{Colour, InertWriter, RESET, unfinished_colour_bytes};
 use serde::Serialize;
 
 /// A feed holds at most this much of each stream.
@@ -22,7 +22,7 @@ pub enum Stream {
 }
 
 /// A piece of one stream. It has only whole characters, and nothing on which a terminal would act
-/// but line breaks, carriage returns and tabs.
+/// but line breaks, carriage returns, tabs and whole colour sequences.
 #[derive(Debug, Serialize)]
 pub struct Printed {
     pub stream: Stream,
@@ -45,11 +45,13 @@ struct Waiting {
     bytes: VecDeque<u8>,
     /// How many bytes before these have been dropped.
     skipped: usize,
+    /// An earlier piece has set a colour, so the last piece has to reset the colours.
+    needs_reset: bool,
 }
 
 impl Feed {
-    /// What has been printed since the last call. An unfinished character waits for its end, unless
-    /// the command `has_ended`.
+    /// What has been printed since the last call. An unfinished character or colour sequence waits
+    /// for its end, unless the command `has_ended`.
     pub fn take(&self, has_ended: bool) -> Vec<Printed> {
         let mut pieces = Vec::new();
         for (stream, tap) in [
@@ -79,7 +81,9 @@ impl Tap {
         let mut bytes = Vec::from(std::mem::take(&mut waiting.bytes));
         let skipped = std::mem::take(&mut waiting.skipped);
         if !has_ended {
-            let whole = bytes.len() - unfinished_character_bytes(&bytes);
+            let unfinished =
+                unfinished_character_bytes(&bytes).max(unfinished_colour_bytes(&bytes));
+            let whole = bytes.len() - unfinished;
             waiting.bytes = bytes.split_off(whole).into();
         }
         drop(waiting);
@@ -92,8 +96,15 @@ impl Tap {
             let skipped = skipped.saturating_add(start);
             text.extend(format!("\n[… {skipped} bytes are skipped …]\n").as_bytes());
         }
+        let mut writer = InertWriter::new(&mut text, Colour::Shown);
         // Writing to a vector cannot fail.
-        let _ = InertWriter::new(&mut text, Colour::Shown).write_all(&bytes[start..]);
+        let _ = writer.write_all(&bytes[start..]);
+        if writer.finish_without_reset() {
+            self.waiting().needs_reset = true;
+        }
+        if has_ended && std::mem::take(&mut self.waiting().needs_reset) {
+            text.extend(RESET.as_bytes());
+        }
         String::from_utf8_lossy(&text).into_owned()
     }
 

@@ -41,6 +41,18 @@ pub fn start_of(text: &str) -> Start {
     }
 }
 
+/// How many bytes at the end may still become a colour sequence.
+pub fn unfinished_colour_bytes(bytes: &[u8]) -> usize {
+    let end = &bytes[bytes.len().saturating_sub(MAX_SEQUENCE_BYTES)..];
+    let Some(position) = end.iter().rposition(|byte| char::from(*byte) == ESCAPE) else {
+        return 0;
+    };
+    match str::from_utf8(&end[position..]) {
+        Ok(text) if start_of(text) == Start::Unfinished => text.len(),
+        _ => 0,
+    }
+}
+
 /// Whether every parameter is on the list. Concealing (8), blinking (5, 6) and fonts (10 to 20) are not.
 fn are_harmless(parameters: &str) -> bool {
     let mut numbers = Vec::new();
