@@ -99,6 +99,20 @@ impl Work {
         self.given.extend(beyond_the_limit);
     }
 
+    /// Records an entry that shows an input in a project. It is no work file, and does not count
+    /// against the listing's limit. Only a file has a stamp.
+    pub fn note_input(&mut self, path: &str, stamp: Option<Stamp>) {
+        self.max_entries += 1;
+        if let Some(stamp) = stamp {
+            self.given.insert(path.to_owned(), stamp);
+        }
+    }
+
+    /// How many bytes the folder can hold.
+    pub fn capacity(&self) -> u64 {
+        self.max_bytes
+    }
+
     /// Records that the host has put a note at `path` in place of an area.
     pub(super) fn area_became_note(&mut self, path: &str, stamp: Stamp) {
         self.given.insert(path.to_owned(), stamp);

@@ -8,11 +8,14 @@ use std::io::{self, BufReader, Read};
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
+use s3diode_gateway::Gateway;
 use s3diode_sandbox::{Edit, Editor, Folder, Stamp};
 use s3diode_types::{Error, Result};
 
 use super::entry::{Entry, Kind};
+use super::inputs::{self, Allowance, LocalInput, Shown};
 use super::kept::Kept;
+use crate::files::Work;
 
 const BUFFER_BYTES: u64 = 256 << 10;
 
@@ -55,6 +58,7 @@ pub struct ProjectCopy {
     made: Vec<(Entry, Option<Stamp>)>,
     /// Only a named conversation keeps its project.
     kept: Option<Kept>,
+    inputs: Vec<LocalInput>,
 }
 
 impl ProjectCopy {
@@ -64,6 +68,7 @@ impl ProjectCopy {
         taken: Claims,
         stored: Claims,
         gone: BTreeSet<String>,
+        inputs: Vec<LocalInput>,
     ) -> Self {
         Self {
             root,
@@ -73,6 +78,7 @@ impl ProjectCopy {
             gone,
             made: Vec::new(),
             kept: None,
+            inputs,
         }
     }
 
@@ -88,16 +94,111 @@ impl ProjectCopy {
         contents: &mut dyn Read,
         editor: &dyn Editor,
     ) -> Result<()> {
-        if self.stored.exclude(entry) {
-            self.gone.insert(entry.name.clone());
-        }
-        if self.gone.contains(&entry.name) || self.taken.exclude(entry) {
+        if !self.admit(entry) {
             io::copy(contents, &mut io::sink()).map_err(|cause| cannot_copy(entry, &cause))?;
             return Ok(());
         }
         let stamp = make(entry, contents, editor).map_err(|cause| cannot_copy(entry, &cause))?;
         self.made.push((entry.clone(), stamp));
         Ok(())
+    }
+
+    /// Whether the entry is to be made. An entry that a stored work file replaces is noted as gone.
+    fn admit(&mut self, entry: &Entry) -> bool {
+        if self.stored.exclude(entry) {
+            self.gone.insert(entry.name.clone());
+        }
+        let mut paths = Path::new(&entry.name).ancestors().filter_map(Path::to_str);
+        let is_gone = paths.any(|path| self.gone.contains(path));
+        !is_gone && !self.taken.exclude(entry)
+    }
+
+    /// Fails if the project has a local input. Call it if `/in` lacks the inputs, with the reason.
+    pub fn refuse_inputs(&self, why: &str) -> Result<()> {
+        match self.inputs.first() {
+            Some(input) => Err(input.cannot_show(why)),
+            None => Ok(()),
+        }
+    }
+
+    /// Shows the frozen local inputs at their paths in the project, and returns notices about them.
+    /// Call it after the work files are restored, because it makes the inputs' folders read-only.
+    pub fn show_inputs(
+        &mut self,
+        gateway: &Gateway,
+        work: &mut Work,
+        editor: &dyn Editor,
+    ) -> Result<Vec<String>> {
+        let first_new = self.made.len();
+        let mut free_bytes = work.capacity();
+        for (entry, _stamp) in &self.made {
+            free_bytes = free_bytes.saturating_sub(entry.bytes());
+        }
+        let mut allowance = Allowance::new(free_bytes);
+        let mut notices = Vec::new();
+        for input in self.inputs.clone() {
+            // Nothing may be made through a link, which stands for an outer input or was left by an
+            // earlier connection.
+            let mut above = Path::new(&input.name)
+                .ancestors()
+                .skip(1)
+                .filter_map(Path::to_str);
+            if above.any(|path| self.folder.link_target(path).is_ok()) {
+                continue;
+            }
+            let shown = match self.folder.link_target(&input.name) {
+                Ok(_) => input.as_one_link(),
+                Err(_) => input.show(gateway.manifest(), &mut allowance),
+            };
+            if self.add_input(&shown, gateway, editor)? {
+                notices.extend(shown.notice);
+            }
+        }
+        for (entry, stamp) in &self.made[first_new..] {
+            work.note_input(&entry.name, *stamp);
+            // The folder of an output inside the input is yet to be made.
+            if entry.is_folder() && !self.taken.folders.contains(Path::new(&entry.name)) {
+                let path = entry.name.clone();
+                let mode = inputs::FOLDER_MODE;
+                let changed = editor.edit(Edit::SetMode { path, mode });
+                changed.map_err(|cause| cannot_copy(entry, &cause))?;
+            }
+        }
+        Ok(notices)
+    }
+
+    /// Makes the entries of one input, and returns whether there were any to make.
+    fn add_input(
+        &mut self,
+        shown: &Shown<'_>,
+        gateway: &Gateway,
+        editor: &dyn Editor,
+    ) -> Result<bool> {
+        let mut is_first = true;
+        for (entry, object) in &shown.entries {
+            if !self.admit(entry) {
+                continue;
+            }
+            let cannot = |cause| cannot_copy(entry, &cause);
+            // The project may ignore the folders above the input.
+            if is_first && let Some((above, _name)) = entry.name.rsplit_once('/') {
+                let folder = Edit::CreateFolder(above.to_owned());
+                editor.edit(folder).map_err(cannot)?;
+            }
+            is_first = false;
+            let mut contents = inputs::contents(gateway, object.as_ref()).map_err(cannot)?;
+            match make(entry, &mut contents, editor) {
+                Ok(stamp) => self.made.push((entry.clone(), stamp)),
+                // The entry came back with the work files, or with an input that contains it.
+                Err(cause) if cause.kind() == io::ErrorKind::AlreadyExists => {
+                    if matches!(entry.kind, Kind::Link { .. }) {
+                        self.made.push((entry.clone(), None));
+                    }
+                }
+                Err(cause) => return Err(cannot(cause)),
+            }
+        }
+        Ok(!is_first)
     }
 
     /// How many files, folders and links the work folder got from the project.
@@ -124,10 +225,19 @@ impl ProjectCopy {
     }
 
     fn is_intact(&self, entry: &Entry, stamp: Option<&Stamp>) -> bool {
-        let Some(before) = stamp else {
-            return self.folder.has(&entry.name);
-        };
-        let file = self.folder.open(&entry.name);
+        match (&entry.kind, stamp) {
+            (Kind::Folder { .. }, _) => self.folder.has_folder(&entry.name),
+            (Kind::Link { target }, _) => {
+                let now = self.folder.link_target(&entry.name);
+                now.is_ok_and(|now| now == *target)
+            }
+            (Kind::File { .. }, Some(before)) => self.is_same_file(&entry.name, before),
+            (Kind::File { .. }, None) => false,
+        }
+    }
+
+    fn is_same_file(&self, name: &str, before: &Stamp) -> bool {
+        let file = self.folder.open(name);
         let Ok(now) = file.and_then(|file| Stamp::of(&file)) else {
             return false;
         };

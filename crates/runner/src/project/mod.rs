@@ -1,30 +1,33 @@
 //! `--project`: the work folder starts as a frozen, writable copy of a folder of the host.
 //!
 //! `listing.rs` chooses the entries, by the rules of `ignores.rs`, and `copy.rs` makes them in the
-//! sandbox. A named conversation gets them from `kept.rs` in every connection.
+//! sandbox. A named conversation gets them from `kept.rs` in every connection. `inputs.rs`
+//! chooses the entries that stand for the local inputs in the project.
 
 mod copy;
 mod entry;
 mod ignores;
+mod inputs;
 mod kept;
 mod listing;
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
 use std::fs;
-use std::io::{self, Read};
+use std::io::Read;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use s3diode_engine::{Engine, Observer, Planned, is_python_environment};
 use s3diode_sandbox::{Sandbox, View};
 use s3diode_types::secret::is_secret;
-use s3diode_types::{Error, Guarded, IN, Location, Result, Sensitivity, WORK, resolve_path};
+use s3diode_types::{Error, Guarded, Location, Result, Sensitivity, WORK, resolve_path};
 
 use self::copy::Claims;
 pub use self::copy::ProjectCopy;
-use self::entry::{Entry, Kind, Tally};
+use self::entry::{Entry, Tally};
 use self::ignores::Ignores;
+use self::inputs::LocalInput;
 use self::kept::Kept;
 use self::listing::{Listing, Omissions};
 use crate::{exposure, files, python};
@@ -167,7 +170,12 @@ impl Project {
                 .list(planned, &omissions, observer)
                 .map_err(|error| cannot_use(&self.root, error))?;
             // A file that the command line names is copied even if the project leaves it out.
-            for name in view.drop_copies(|name| listed.provides(name)) {
+            // A file in an input is never copied from the host, where it is not frozen.
+            let inputs = LocalInput::all(&self.root, &planned.plan().sources);
+            let is_provided = |name: &Path| {
+                listed.provides(name) || inputs.iter().any(|input| input.contains(&self.root, name))
+            };
+            for name in view.drop_copies(is_provided) {
                 listed.masked.remove(&self.root.join(&name));
                 names.push(name);
             }
@@ -249,6 +257,7 @@ impl Chosen {
             self.taken,
             stored,
             gone,
+            LocalInput::all(&self.root, &planned.plan().sources),
         );
 
         let mut tally = Tally::default();
@@ -273,10 +282,6 @@ impl Chosen {
             return Err(kept.damaged());
         }
 
-        for link in links_to_inputs(&self.root, planned) {
-            // The link is a convenience. The input is at its URL and in /in without it.
-            let _ = copy.add(&link, &mut io::empty(), sandbox);
-        }
         copy.report_to(kept);
         let mut masked = Vec::new();
         if let Some(listing) = &self.listing {
@@ -334,26 +339,6 @@ fn omissions(engine: &Engine, planned: &Planned) -> Omissions {
         omissions.silent.extend(resolve_path(folder));
     }
     omissions
-}
-
-/// For each local input in the project, a link from its usual path to its frozen files in `/in`.
-fn links_to_inputs(root: &Path, planned: &Planned) -> Vec<Entry> {
-    let mut links = Vec::new();
-    for source in &planned.plan().sources {
-        if let Location::Folder(folder) = &source.location
-            && !source.is_update
-            && let Ok(name) = folder.strip_prefix(root)
-            && let Some(name) = name.to_str()
-            && !name.is_empty()
-        {
-            let target = format!("{IN}/{}", source.url.path());
-            links.push(Entry {
-                name: name.to_owned(),
-                kind: Kind::Link { target },
-            });
-        }
-    }
-    links
 }
 
 /// The text of a `.pth` file, whose lines add folders to Python's path. Any other file has none.
