@@ -24,7 +24,7 @@ pub struct Live {
     pub watched: Watched,
     /// Why `/in` or `/out` is not as usual.
     pub hints: Vec<String>,
-    /// Which updated places are not there as files. The observer has been told already.
+    /// Which updated places and project inputs are not plain files. The observer has been told already.
     pub notices: Vec<String>,
     inputs: Option<InputFolder>,
     /// Keeps `gc` from removing the image that the sandbox shows.
@@ -71,16 +71,27 @@ pub fn set_up(
     let open = frozen.open(stop)?;
 
     let Folders {
-        inputs,
-        project,
+        mut inputs,
+        mut project,
         scratch,
         mut hints,
     } = folders;
-    if let Some(inputs) = &inputs {
+    if let Some(inputs) = &mut inputs {
         let mounted = sandbox.shown().inputs;
         hints.extend(inputs.fill(mounted, open.gateway(), &limits, &**observer, stop));
     }
-    let (watched, notices) = match show_and_watch(files, &open, sandbox, &**observer) {
+    let mut notices = Vec::new();
+    if let Some(project) = &mut project {
+        let mut checked = Ok(());
+        if !inputs.as_ref().is_some_and(|inputs| inputs.has_files) {
+            checked = project.refuse_inputs(&hints.join("; "));
+        }
+        match checked.and_then(|()| project.show_inputs(open.gateway(), &mut files.work, sandbox)) {
+            Ok(of_inputs) => notices = of_inputs,
+            Err(error) => return Err(open.abandon(error.into(), stop)),
+        }
+    }
+    let (watched, notices) = match show_and_watch(files, notices, &open, sandbox, &**observer) {
         Ok(both) => both,
         Err(error) => return Err(open.abandon(error.into(), stop)),
     };
@@ -114,14 +125,15 @@ fn restore_work_files(
 }
 
 /// Fills the outputs' folders with the objects that the code is to see there, and starts watching
-/// the files. Also returns a notice for each updated place that did not fit.
+/// the files. Also returns `notices`, with one more for each updated place that did not fit.
 fn show_and_watch(
     mut files: Files,
+    mut notices: Vec<String>,
     open: &Open,
     sandbox: &Sandbox,
     observer: &dyn Observer,
 ) -> Result<(Watched, Vec<String>)> {
-    let notices = files.show(open.gateway(), sandbox)?;
+    notices.extend(files.show(open.gateway(), sandbox)?);
     for notice in &notices {
         observer.notice(notice);
     }

@@ -199,6 +199,14 @@ impl Folder {
         }
     }
 
+    /// Whether this name is a folder, with no link on the way. The folder may be unreadable.
+    pub fn has_folder(&self, name: &str) -> bool {
+        match self.beneath(&format!("{name}/")) {
+            Ok(_) => true,
+            Err(cause) => cause.kind() == io::ErrorKind::PermissionDenied,
+        }
+    }
+
     pub fn open(&self, name: &str) -> io::Result<File> {
         let file = File::from(self.beneath(name)?);
         if file.metadata()?.is_file() {

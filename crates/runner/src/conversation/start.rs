@@ -16,7 +16,7 @@ use super::running::{Conversation, MAX_NOTICES_OF_FILES};
 use crate::imports::ImportHints;
 use crate::live::{Live, set_up};
 
-const NEW_CONNECTION: &str = "this is a new connection: earlier variables are gone, and the outputs and the kept work files are back";
+const NEW_CONNECTION: &str = "this is a new connection: earlier variables and the packages that you installed are gone, and the outputs and the kept work files are back";
 
 /// All that the operator decides about a conversation.
 #[derive(Debug)]

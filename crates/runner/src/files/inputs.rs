@@ -27,6 +27,8 @@ pub struct InputFolder {
     pub copies: Tree,
     /// What the FUSE server shows. It is set once, after the freeze.
     contents: Arc<OnceLock<Contents>>,
+    /// Whether [`InputFolder::fill`] has shown the inputs as files.
+    pub has_files: bool,
 }
 
 impl InputFolder {
@@ -34,6 +36,7 @@ impl InputFolder {
         Self {
             copies,
             contents: Arc::default(),
+            has_files: false,
         }
     }
 
@@ -45,7 +48,7 @@ impl InputFolder {
     /// Shows the frozen inputs. If any are not there as files, it returns a hint that says why. The
     /// code can read every input by its URL in any case.
     pub fn fill(
-        &self,
+        &mut self,
         mounted: Inputs,
         gateway: &Arc<Gateway>,
         limits: &Limits,
@@ -73,6 +76,7 @@ impl InputFolder {
         } else if let Err(why) = self.copy_inputs(gateway, stop) {
             return Some(self.replace_with_note(mounted, &why));
         }
+        self.has_files = true;
 
         let hint = hint_of_keys_without_files(manifest)?;
         observer.notice(&hint);
