@@ -214,3 +214,13 @@ def test_explain_names_the_project_and_the_packages(diode):
     text = diode("explain", *flags).stdout
     assert "the project ., copied when it starts" in text and "the packages in wheels" in text
     assert diode.json("explain", *flags)["project"] == "."
+
+
+@pytest.mark.parametrize(
+    ("contents", "cause"), [("private\n".encode("utf-16"), "UTF-16"), (b"build\rprivate\r", "lone CR")]
+)
+def test_an_ignore_file_that_git_cannot_read_is_refused(diode, contents, cause):
+    diode.write("private")
+    diode.write(".gitignore", contents)
+    done = diode.run("--project=.", command=["ls"], status=125)
+    assert cause in done.stderr and done.stdout == ""

@@ -148,6 +148,15 @@ fn read(path: &Path, more_flags: OFlags) -> Result<String> {
     let mut bytes = Vec::new();
     let mut limited = file.take(MAX_FILE_BYTES);
     limited.read_to_end(&mut bytes).context(cannot)?;
+    // Git would find no pattern in these files, and the copy would have all that they mean to keep out.
+    if bytes.contains(&0) {
+        let message = format!("{} is in UTF-16, or is not text", path.display());
+        return Err(Error::invalid(message).help("save it in UTF-8, as git needs too"));
+    }
+    if !bytes.contains(&b'\n') && bytes.trim_ascii_end().contains(&b'\r') {
+        let message = format!("the lines of {} end in a lone CR", path.display());
+        return Err(Error::invalid(message).help("save it with LF or CRLF, as git needs too"));
+    }
     Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
