@@ -1,4 +1,4 @@
-"""One object as a file and by its URL, within one cell or one job."""
+"""One object as a file and by its URL, within one cell."""
 
 import textwrap
 
@@ -25,12 +25,6 @@ def read(path):
 """
 
 
-def job(diode, *flags, code, status=0):
-    done = diode.run(*flags, code=HELPERS + textwrap.dedent(code), status=status)
-    assert diode.receipt["exit_code"] == 0, done.stderr
-    return done.stderr
-
-
 def cell(diode, *flags, code, status=0):
     with connect(diode, *flags) as client:
         reply = client.python(PRELUDE + HELPERS + textwrap.dedent(code))
@@ -38,12 +32,8 @@ def cell(diode, *flags, code, status=0):
         return client.close(status)[1]
 
 
-both = pytest.mark.parametrize("run", [job, cell])
-
-
-@both
 @pytest.mark.parametrize("area", ["/out", "results"])
-def test_files_and_urls_see_each_other(anyone, run, area):
+def test_files_and_urls_see_each_other(anyone, area):
     code = """
         write(F + "/a", b"1")
         assert get("a") == b"1"
@@ -75,12 +65,11 @@ def test_files_and_urls_see_each_other(anyone, run, area):
         s3("POST", f"results/parts?uploadId={upload}", parts)
         assert read(F + "/parts") == b"p"
     """
-    run(anyone, OUT, code=f"F = {area!r}" + textwrap.dedent(code))
+    cell(anyone, OUT, code=f"F = {area!r}" + textwrap.dedent(code))
     assert anyone.files("results") == {"a": b"34", "d/copy": b"34", "parts": b"p"}
 
 
-@both
-def test_listings_follow_the_files_of_an_update(diode, run):
+def test_listings_follow_the_files_of_an_update(diode):
     for name in "d/old", "gone/old", "top":
         diode.write(f"results/{name}", "0")
     code = """
@@ -93,7 +82,7 @@ def test_listings_follow_the_files_of_an_update(diode, run):
         with open("/out/top", "ab") as file:
             file.write(b"+")
     """
-    run(diode, UPDATE, code=code)
+    cell(diode, UPDATE, code=code)
     assert diode.files("results") == {"d/new": b"1", "e/f/g": b"2", "top": b"url+"}
 
 
@@ -104,7 +93,7 @@ def test_a_later_output_is_below_its_bucket(diode):
         put("more/b", b"2")
         assert read("/out/more/b") == read("more/b") == b"2"
     """
-    job(diode, OUT, "--out=./more", code=code)
+    cell(diode, OUT, "--out=./more", code=code)
     assert (diode.files("results"), diode.files("more")) == ({}, {"a": b"1", "b": b"2"})
 
 
@@ -118,7 +107,7 @@ def test_a_request_takes_in_only_the_files_that_it_looks_at(diode):
         put("results/b", b"2")
         shutil.rmtree("/out/other"), os.remove("/out/z")
     """
-    job(diode, OUT, "--max-outbox-objects=2", code=code)
+    cell(diode, OUT, "--max-outbox-objects=2", code=code)
     assert diode.files("results") == {"d/a": b"1", "b": b"2"}
 
 
@@ -127,27 +116,11 @@ def test_only_a_lookup_that_finds_nothing_is_a_false_view(diode, is_found):
     diode.write("results/a", "old")
     steps = ["write('/out/a', b'new')", "get('a')"]
     code = "\n".join(steps if is_found else reversed(steps))
-    job(diode, OUT, "--overwrite", code=code, status=0 if is_found else 123)
+    cell(diode, OUT, "--overwrite", code=code, status=0 if is_found else 123)
     assert diode.files("results") == {"a": b"new" if is_found else b"old"}
 
 
-def test_a_job_writes_more_by_url_than_its_folders_hold(anyone):
-    code = """
-        put("results/0", b"small")
-        for number in range(24):
-            put(f"results/{number}", bytes(1 << 20))
-        assert len(os.listdir("/out")) == 1 and len(os.listdir("results")) == 1
-        assert read("/out/0") == bytes(1 << 20)
-        put("results/0", bytes(2 << 20))
-        assert read("/out/0") is None
-        write("scratch", bytes(14 << 20)), os.remove("scratch")
-    """
-    job(anyone, OUT, "--max-work-size=16MiB", code=code)
-    assert sum(map(len, anyone.files("results").values())) == 25 << 20
-
-
-@both
-def test_removing_a_file_after_its_upload_keeps_the_object(diode, run):
+def test_removing_a_file_after_its_upload_keeps_the_object(diode):
     code = """
         write("results/a", b"1")
         assert get("a") == b"1"
@@ -155,31 +128,24 @@ def test_removing_a_file_after_its_upload_keeps_the_object(diode, run):
         os.remove("results/a")
         assert get("a") == b"1"
     """
-    assert "removed its file" not in run(diode, OUT, code=code)
+    cell(diode, OUT, code=code)
     assert diode.files("results") == {"a": b"1"}
 
 
-def test_a_job_is_told_when_clearing_a_folder_deletes_what_it_wrote_by_url(diode):
-    said = job(diode, OUT, code="put('results/a'); shutil.rmtree('results')")
-    assert "s3://results/a by its URL and then removed its file" in said and not diode.files("results")
-
-
-@both
 @pytest.mark.parametrize("last_step, status", [("", 123), ("write('/out/a', b'url')", 0)])
-def test_a_write_to_a_replaced_file_is_not_lost_in_silence(anyone, run, last_step, status):
+def test_a_write_to_a_replaced_file_is_not_lost_in_silence(anyone, last_step, status):
     code = f"""
         with open("/out/a", "w") as file:
             put("results/a", b"url")
             file.write("late")
         {last_step}
     """
-    said = run(anyone, OUT, code=code, status=status)
+    said = cell(anyone, OUT, code=code, status=status)
     assert ("still being written" in said) == bool(status)
     assert anyone.files("results") == ({} if status else {"a": b"url"})
 
 
-@both
-def test_a_file_can_go_on_after_it_was_read_by_url(diode, run):
+def test_a_file_can_go_on_after_it_was_read_by_url(diode):
     code = """
         with open("/out/log", "wb", buffering=0) as log, open("/out/map", "w+b") as file:
             file.truncate(2)
@@ -191,7 +157,7 @@ def test_a_file_can_go_on_after_it_was_read_by_url(diode, run):
                 log.write(b"2")
                 mapped[1] = ord("2")
     """
-    run(diode, OUT, code=code)
+    cell(diode, OUT, code=code)
     assert diode.files("results") == {"log": b"12", "map": b"12"}
 
 
@@ -209,7 +175,7 @@ def test_an_object_is_not_copied_through_a_link(diode):
         assert os.listdir("/tmp/elsewhere") == []
         os.remove("/out/d")
     """
-    job(diode, OUT, code=code)
+    cell(diode, OUT, code=code)
     assert diode.files("results") == {"d/a": b"x"}
 
 
@@ -220,12 +186,11 @@ def test_requests_do_not_turn_the_clearing_of_out_into_deletes(diode):
         put("data/b")
         assert s3("GET", "data/a").status == 200 and b"<Key>a<" in s3("GET", "data").body
     """
-    job(diode, OUT, "--update=./data", code=code, status=123)
+    cell(diode, OUT, "--update=./data", code=code, status=123)
     assert diode.receipt["deletes"] == []
 
 
-@both
-def test_many_threads_use_both_ways_at_once(diode, run):
+def test_many_threads_use_both_ways_at_once(diode):
     code = """
         def work(number):
             write(f"/out/{number}/file", b"f")
@@ -235,5 +200,5 @@ def test_many_threads_use_both_ways_at_once(diode, run):
         with ThreadPoolExecutor(8) as pool:
             list(pool.map(work, range(40)))
     """
-    run(diode, OUT, code=code)
+    cell(diode, OUT, code=code)
     assert sorted(diode.files("results").values()) == [b"f"] * 40 + [b"fu"] * 40

@@ -396,7 +396,8 @@ def test_a_file_of_an_update_that_the_command_names_is_the_same_file(diode):
     "code",
     [
         "open('/out/a', 'a').write('1'); open('lake/a', 'a').write('2')",
-        "file = open('lake/a', 'a'); put('lake/a', b'new'); file.write('1'); file.close()",
+        "put('lake/a', b'new'); open('lake/a', 'a').write('1')",
+        "open('lake/a', 'a').write('1'); put('lake/a', b'new')",
         "os.remove('lake/a'); os.symlink('b', 'lake/a')",
     ],
 )

@@ -78,8 +78,8 @@ def test_clearing_out_does_not_delete_an_updated_place_in_it(diode):
 
 
 def test_a_file_does_not_undo_a_later_write_by_url(diode):
-    diode.run(OUT, code="open('/out/a', 'w').write('draft'); put('results/a', b'final')")
-    assert diode.files("results") == {"a": b"final"}
+    diode.run(OUT, code="open('/out/a', 'w').write('draft'); put('results/a', b'final')", status=123)
+    assert diode("runs", "cat", diode.receipt["run"], "s3://results/a").stdout == "final"
 
 
 def test_the_metadata_that_a_moved_file_loses_is_named(diode, prefix):

@@ -85,7 +85,6 @@ fn carry_out(
     } = confined;
     let limits = live.open.limits();
     let failed_import = FailedImport::watch(&sandbox);
-    live.watched.files().prepare_for_job();
     let ran = live
         .serve(listener)
         .and_then(|()| execute(engine, sandbox, &mut live, job.streams, stop));

@@ -126,10 +126,6 @@ fn show_and_watch(
         observer.notice(notice);
     }
     let watched = Watched::new(files, open.unsaved_note()).context(|| "cannot start a thread")?;
-    let editor = sandbox
-        .shared_editor()
-        .context(|| "cannot reach the sandbox")?;
-    watched.mirror(open.gateway(), editor);
     Ok((watched, notices))
 }
 
@@ -196,9 +192,6 @@ impl Live {
             );
             gateway.deny_file(url, why);
             report.left_out += 1;
-        }
-        if let Some(notice) = files.notice_of_deleted_copies() {
-            self.observer.notice(&notice);
         }
         let store = self.engine.work_files();
         if let Err(error) = files.work.keep(store, self.open.id(), &mut report) {

@@ -1,4 +1,4 @@
-//! Changing the sandbox's files from any thread of the host, also while a job's command runs.
+//! Changing the sandbox's files from any thread of the host, also while a command runs.
 //!
 //! The requests have a socket of their own, and a thread of init that does nothing else. So an edit
 //! never waits for a command, or for a session's mutex.

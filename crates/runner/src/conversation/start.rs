@@ -137,6 +137,8 @@ fn start_python(
     stop: &CancellationToken,
 ) -> Result<Notebook> {
     let cannot = || "cannot start the sandbox";
+    let editor = sandbox.shared_editor().context(cannot)?;
+    live.watched.mirror(live.open.gateway(), editor);
     let session = Session::new(sandbox).context(cannot)?;
     let mut notebook = Notebook::new(session, python, shell, live.open.limits()).context(cannot)?;
     notebook.start(stop)?;

@@ -37,8 +37,6 @@ pub struct Area {
     pub made_folders: u64,
     /// The files that requests have replaced or removed.
     pub replaced: ReplacedFiles,
-    /// The first object that the code wrote by URL, and then deleted by removing the object's copy.
-    pub first_deleted_copy: Option<S3Url>,
 }
 
 /// A file and its object, as they were when they last had the same contents.
@@ -100,7 +98,6 @@ impl Area {
             room: Room::default(),
             made_folders: 0,
             replaced: ReplacedFiles::default(),
-            first_deleted_copy: None,
         }
     }
 

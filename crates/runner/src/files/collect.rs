@@ -153,16 +153,12 @@ impl Area {
             return Ok(());
         }
         let Known { url, etag, .. } = known;
-        let was_written = gateway.is_written(url);
         if self.shows(url) {
             gateway.remove(url, etag)?;
         } else {
             // The code cannot have meant to delete a frozen object that it never saw here, so only
             // its own write is taken back.
             gateway.take_back(url, etag)?;
-        }
-        if known.is_copy && was_written && !gateway.is_written(url) {
-            self.first_deleted_copy.get_or_insert_with(|| url.clone());
         }
         self.known.remove(name);
         Ok(())

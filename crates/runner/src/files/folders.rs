@@ -30,7 +30,6 @@ pub struct Files {
     /// What an early collection goes by: the files that were open for writing after the last command.
     before_command: Activity,
     has_had_last_collection: bool,
-    is_job: bool,
     limits: Limits,
 }
 
@@ -65,7 +64,6 @@ impl Files {
             cut_short_times: BTreeSet::new(),
             before_command: Activity::default(),
             has_had_last_collection: false,
-            is_job: false,
             limits,
         }
     }
@@ -108,14 +106,6 @@ impl Files {
         }
         self.note_cut_short_times();
         Ok(notices)
-    }
-
-    /// Call it after [`Files::show`], if the run is a job.
-    pub fn prepare_for_job(&mut self) {
-        self.is_job = true;
-        for area in &mut self.areas {
-            area.room.shrink_for_job(&self.limits);
-        }
     }
 
     /// Puts a note at the path of an area whose updated place is not shown, and returns whether it
@@ -237,23 +227,6 @@ impl Files {
         for area in &mut self.areas {
             area.follow(gateway, editor, url, &self.before_command.open);
         }
-    }
-
-    /// A job that clears a folder of its temporary files may not know that its results are there too.
-    pub fn notice_of_deleted_copies(&self) -> Option<String> {
-        if !self.is_job {
-            return None;
-        }
-        for area in &self.areas {
-            if let Some(url) = &area.first_deleted_copy {
-                return Some(format!(
-                    "the command wrote {url} by its URL and then removed its file from {}, which deleted the \
-                     object; keep temporary files in another folder",
-                    area.path
-                ));
-            }
-        }
-        None
     }
 
     /// The paths of the files that may be cut short.

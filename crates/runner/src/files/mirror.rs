@@ -1,4 +1,4 @@
-//! The gateway's mirror: it keeps the areas and the outbox in step while a command runs.
+//! The gateway's mirror: it keeps the areas and the outbox in step while a conversation's command runs.
 //!
 //! A request takes the mutex of the [`Files`], and then either the editor's mutex or the outbox's.
 //! The editor needs no session, and nothing takes these mutexes in another order.

@@ -13,9 +13,10 @@
 //! `import.rs`). To *show* objects is to copy them into the areas (`show.rs`). `folders.rs` does both
 //! for all of a sandbox's areas.
 //!
-//! A whole collection comes after each command. While a command runs, the gateway calls `mirror.rs`,
-//! which collects only the files that a request looks at (`early.rs`), and shows only the object that
-//! a request has changed (`follow.rs`).
+//! A whole collection comes after each command. While a conversation's command runs, the gateway calls
+//! `mirror.rs`, which collects only the files that a request looks at (`early.rs`), and shows only the
+//! object that a request has changed (`follow.rs`). A job has no mirror, because a program that uploads
+//! its files and then tidies up would delete its own results, and nobody reads a reply that says so.
 
 mod activity;
 mod area;

@@ -5,9 +5,6 @@ use s3diode_types::Size;
 
 /// Making a copy takes a request to the sandbox's init, and every collection looks at every copy.
 pub const MAX_COPIES: usize = 10_000;
-/// A job may write far more by URL than it reads back as files, so its copies have to stay cheap.
-const MAX_COPIES_IN_JOB: usize = 1000;
-const MAX_BYTES_IN_JOB: u64 = 32 << 20;
 /// The sandbox's file systems are in memory, where a file takes whole pages.
 const PAGE_BYTES: u64 = 4096;
 
@@ -25,13 +22,6 @@ impl Room {
             files: MAX_COPIES,
             bytes: limits.work_bytes / 2,
         }
-    }
-
-    /// Leaves only the room that a job has for copies of what it writes by URL.
-    pub fn shrink_for_job(&mut self, limits: &Limits) {
-        let max_bytes = MAX_BYTES_IN_JOB.min(limits.work_bytes / 16);
-        self.files = self.files.min(MAX_COPIES_IN_JOB);
-        self.bytes = self.bytes.min(max_bytes);
     }
 
     /// Whether there is room for one more file of this size.
