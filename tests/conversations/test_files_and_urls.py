@@ -145,6 +145,56 @@ def test_a_write_to_a_replaced_file_is_not_lost_in_silence(anyone, last_step, st
     assert anyone.files("results") == ({} if status else {"a": b"url"})
 
 
+@pytest.mark.parametrize("last_step", ["", "put('results/log', read('/out/log'))"])
+def test_a_file_goes_on_after_a_snapshot_of_it_was_uploaded(anyone, last_step):
+    code = f"""
+        with open("/out/log", "wb", buffering=0) as log:
+            for _ in range(2):
+                log.write(b"1")
+                snapshot = read("/out/log")
+                log.write(b"2")
+                put("results/log", snapshot)
+            log.write(b"3")
+            assert get("log") == b"12123"
+            log.write(b"4")
+        {last_step}
+    """
+    cell(anyone, OUT, code=code)
+    assert anyone.files("results") == {"log": b"121234"}
+
+
+@pytest.mark.parametrize(
+    "remedy, released",
+    [("1", None), ("os.remove('/out/a')", b"1"), ("put('results/a', read('/out/a'))", b"12")],
+)
+def test_neither_a_file_nor_its_uploaded_beginning_wins_in_silence(diode, remedy, released):
+    with connect(diode, OUT) as client:
+        reply = client.python(PRELUDE + HELPERS + "write('/out/a', b'12'); put('results/a', b'1')")
+        assert "/out/a is not an output: only its beginning" in " ".join(reply["notices"])
+        assert client.python(remedy)["ok"]
+        client.close(0 if released else 123)
+    assert diode.files("results").get("a") == released
+
+
+def test_a_write_by_url_shortens_the_file_of_an_earlier_cell(diode):
+    with connect(diode, OUT) as client:
+        client.python(PRELUDE + HELPERS + "write('/out/a', b'12')")
+        assert client.python("put('results/a', b'1'); assert read('/out/a') == b'1'")["ok"]
+        client.close()
+    assert diode.files("results") == {"a": b"1"}
+
+
+def test_uploading_the_copy_does_not_make_up_for_writes_to_the_replaced_file(diode):
+    code = """
+        with open("/out/a", "w") as file:
+            put("results/a", b"url")
+            file.write("late")
+        put("results/a", read("/out/a"))
+    """
+    assert "still being written" in cell(diode, OUT, code=code, status=123)
+    assert diode.files("results") == {}
+
+
 def test_a_file_can_go_on_after_it_was_read_by_url(diode):
     code = """
         with open("/out/log", "wb", buffering=0) as log, open("/out/map", "w+b") as file:

@@ -9,7 +9,7 @@ use s3diode_gateway::Gateway;
 use s3diode_sandbox::{Editor, FileId, Stamp};
 use s3diode_types::{MAX_KEY_BYTES, S3Url};
 
-use super::area::{Area, Known, Midway};
+use super::area::{Area, Clash, Known, Midway};
 
 /// A folder stays when its files are deleted, so requests may make only this many in one area.
 const MAX_MADE_FOLDERS: u64 = 10_000;
@@ -29,20 +29,29 @@ impl Area {
         let Some(name) = self.name_to_follow(url) else {
             return;
         };
-        self.replaced.settle(&name);
         match self.folder.open(&name) {
             Ok(file) => {
                 let Ok(stamp) = Stamp::of(&file) else {
                     return;
                 };
-                if self.keep_if_equal(gateway, &name, stamp, url) || open.contains(&stamp.file) {
+                let is_equal = self.keep_if_equal(gateway, &name, stamp, url);
+                // The host's copy lacks what was written to the file that the copy replaced, so an
+                // upload of the copy does not make up for those writes.
+                if is_equal && self.is_unchanged_copy(&name, stamp) {
+                    return;
+                }
+                self.replaced.settle(&name);
+                if is_equal
+                    || self.keep_if_longer(gateway, &name, stamp, url)
+                    || open.contains(&stamp.file)
+                {
                     return;
                 }
                 if self.remove_watched(editor, &name, &file).is_err() {
                     return;
                 }
             }
-            Err(cause) if cause.kind() == io::ErrorKind::NotFound => {}
+            Err(cause) if cause.kind() == io::ErrorKind::NotFound => self.replaced.settle(&name),
             // A link or a folder is in the way. A copy made through a link would look like a removed file.
             Err(_) => return,
         }
@@ -90,8 +99,7 @@ impl Area {
         if etag_now.as_ref() != Some(&object.etag) {
             return false;
         }
-        let earlier = self.known.get(name);
-        let is_copy = earlier.is_some_and(|known| known.is_copy && known.stamp == Some(stamp));
+        let is_copy = self.is_unchanged_copy(name, stamp);
         let known = Known {
             url: url.clone(),
             etag: object.etag,
@@ -109,6 +117,46 @@ impl Area {
         self.clashes.remove(name);
         self.unshown.remove(url);
         true
+    }
+
+    /// Keeps a file that the code is working on, if the object is only the file's beginning.
+    ///
+    /// The object may be a snapshot of a growing file, or the code may have meant to shorten it. So
+    /// the two are recorded as a clash, which the next write to the file or to the URL resolves.
+    fn keep_if_longer(&mut self, gateway: &Gateway, name: &str, stamp: Stamp, url: &S3Url) -> bool {
+        let Some(object) = gateway.open(url, 0..0) else {
+            return false;
+        };
+        if object.size >= stamp.size
+            || !self.is_in_use_by_command(name, stamp)
+            || !self.extends_object(gateway, name, url)
+        {
+            return false;
+        }
+        let clash = Clash {
+            stamp,
+            etag: Some(object.etag),
+            why: "only its beginning was then written to its URL; upload the whole file, or remove it to keep the shorter object",
+        };
+        self.clashes.insert(name.to_owned(), clash);
+        self.known.remove(name);
+        self.given.remove(name);
+        self.unshown.remove(url);
+        true
+    }
+
+    /// Whether the file has changes that no collection has taken, or has been uploaded since the last one.
+    fn is_in_use_by_command(&self, name: &str, stamp: Stamp) -> bool {
+        let Some(known) = self.known.get(name) else {
+            return self.given.get(name) != Some(&stamp);
+        };
+        known.stamp != Some(stamp) || known.midway.was_imported || known.midway.was_uploaded
+    }
+
+    /// Whether the host made the file, and the code has not written to it.
+    fn is_unchanged_copy(&self, name: &str, stamp: Stamp) -> bool {
+        let known = self.known.get(name);
+        known.is_some_and(|known| known.is_copy && known.stamp == Some(stamp))
     }
 
     fn remove_watched(&mut self, editor: &dyn Editor, name: &str, file: &File) -> io::Result<()> {

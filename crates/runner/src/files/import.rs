@@ -90,12 +90,14 @@ impl Area {
         self.import(gateway, file, object.url, is_cut_short)
     }
 
-    /// Imports a changed file while a command runs. A clash is not recorded here, because a recorded
-    /// clash means that the code has been told of it.
+    /// Imports a changed file while a command runs. A clash is not recorded here, because the next
+    /// write to the file would then replace the object before the code has been told of the clash.
     pub fn import_early(&mut self, file: &ListedFile<'_>, collection: &Collection<'_>) {
         let gateway = collection.gateway;
         let is_given = self.given.get(file.name) == Some(&file.stamp);
-        if is_given || self.clashes.contains_key(file.name) {
+        let clash = self.clashes.get(file.name);
+        let is_refused = clash.is_some_and(|clash| clash.stamp == file.stamp);
+        if is_given || is_refused {
             return;
         }
         let object = self.object_of(gateway, file.name);
@@ -250,6 +252,7 @@ impl Area {
             midway: Midway::default(),
         };
         self.known.insert(name.to_owned(), known);
+        self.clashes.remove(name);
         Ok(())
     }
 
@@ -282,7 +285,7 @@ impl Area {
     }
 
     /// Whether the file has the object's contents with more after them.
-    fn extends_object(&self, gateway: &Gateway, name: &str, url: &S3Url) -> bool {
+    pub fn extends_object(&self, gateway: &Gateway, name: &str, url: &S3Url) -> bool {
         matches!(
             self.compare(gateway, name, url),
             Ok(Some(Ordering::Greater))
