@@ -120,6 +120,49 @@ def test_only_a_lookup_that_finds_nothing_is_a_false_view(diode, is_found):
     assert diode.files("results") == {"a": b"new" if is_found else b"old"}
 
 
+def notices_of(diode, *cells):
+    """The notices in the reply to the last cell. The reply after it must not repeat them."""
+    with connect(diode, OUT) as client:
+        client.python(PRELUDE + HELPERS)
+        for code in cells:
+            reply = client.python(code)
+            assert reply["ok"], reply
+        assert client.python("1")["notices"] == []
+        client.close()
+    return " ".join(reply["notices"])
+
+
+@pytest.mark.parametrize(
+    "cells",
+    [
+        ["put('results/a'); os.remove('/out/a')"],
+        ["put('results/a'); os.remove('results/a'); get('a')"],
+        ["write('/out/a', b'1'); listed(); os.remove('/out/a')"],
+        ["write('/out/a', b'1')", "get('a')", "write('/out/a', b'22')", "os.remove('/out/a')"],
+        ["write('/out/a', b'1'); put('results/a', b'1')", "os.remove('/out/a')"],
+    ],
+)
+def test_the_reply_names_an_object_that_went_with_its_file(diode, cells):
+    assert "these are gone: s3://results/a;" in notices_of(diode, *cells)
+    assert diode.files("results") == {}
+
+
+def test_the_reply_names_no_object_that_the_code_cannot_miss(diode):
+    code = """
+        write("/out/temporary", b"1"), os.remove("/out/temporary"), os.remove("/out/earlier")
+        put("results/deleted"), s3("DELETE", "results/deleted")
+        put("results/back"), os.remove("/out/back"), get("back"), write("/out/back", b"1")
+        write("/out/uploaded", b"1"), put("results/uploaded", b"1"), os.remove("/out/uploaded")
+    """
+    assert notices_of(diode, "write('/out/earlier', b'1')", textwrap.dedent(code)) == ""
+    assert diode.files("results") == {"back": b"1", "uploaded": b"1"}
+
+
+def test_the_reply_names_only_the_first_of_many_objects_that_are_gone(diode):
+    said = notices_of(diode, "for n in range(21): put(f'results/{n}'), os.remove(f'/out/{n}')")
+    assert said.count("s3://results/") == 20 and "and others" in said
+
+
 def test_removing_a_file_after_its_upload_keeps_the_object(diode):
     code = """
         write("results/a", b"1")

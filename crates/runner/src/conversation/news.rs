@@ -1,6 +1,6 @@
-//! Finding the outputs that a command has made or changed.
+//! Finding the outputs that a command has made, changed or deleted.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use s3diode_gateway::Gateway;
 use s3diode_store::Origin;
@@ -10,6 +10,8 @@ use crate::files::ChangedFile;
 
 /// A reply names at most this many outputs.
 const MAX_NAMED: usize = 1000;
+/// A notice names at most this many deleted objects.
+const MAX_NAMED_AS_DELETED: usize = 20;
 
 /// The ETag that each output had at the end of the last command.
 #[derive(Debug, Default)]
@@ -43,4 +45,20 @@ impl Reported {
         }
         news
     }
+}
+
+/// Tells the code of the objects that it has deleted by removing their files, if there are any.
+pub fn notice_of_gone_objects(urls: &BTreeSet<S3Url>) -> Option<String> {
+    if urls.is_empty() {
+        return None;
+    }
+    let named = urls.iter().take(MAX_NAMED_AS_DELETED);
+    let names: Vec<String> = named.map(S3Url::to_string).collect();
+    let mut list = names.join(", ");
+    if urls.len() > names.len() {
+        list.push_str(" and others");
+    }
+    Some(format!(
+        "removing an output's file also deletes its object, so these are gone: {list}; write again any that you need, and leave their files in place"
+    ))
 }

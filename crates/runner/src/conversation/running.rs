@@ -11,7 +11,7 @@ use tokio::task::JoinHandle;
 
 use super::command::{Command, Reply};
 use super::feed::Feed;
-use super::news::Reported;
+use super::news::{Reported, notice_of_gone_objects};
 use super::notebook::Notebook;
 use crate::files::{Activity, LeftOut};
 use crate::imports::ImportHints;
@@ -199,6 +199,8 @@ impl Conversation {
             ));
         }
         self.unshown = unshown;
+        let gone = files.take_gone_with_files(self.live.open.gateway());
+        reply.notices.extend(notice_of_gone_objects(&gone));
         reply.work_files = files.work.news();
         reply.output_files = self.reported_outputs.news(self.live.open.gateway());
     }

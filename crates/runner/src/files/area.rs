@@ -37,6 +37,8 @@ pub struct Area {
     pub made_folders: u64,
     /// The files that requests have replaced or removed.
     pub replaced: ReplacedFiles,
+    /// The objects that went with their files since the last reply, and that the code may count on.
+    pub gone_with_files: BTreeSet<S3Url>,
 }
 
 /// A file and its object, as they were when they last had the same contents.
@@ -52,6 +54,9 @@ pub struct Known {
     pub is_cut_short: bool,
     /// The host made the file from the object, so the file counts against the room for copies.
     pub is_copy: bool,
+    /// A request has seen or written the object, or the file began as a copy of a written object.
+    /// The code may then expect the object to outlast the file.
+    pub is_counted_on: bool,
     pub midway: Midway,
 }
 
@@ -98,6 +103,7 @@ impl Area {
             room: Room::default(),
             made_folders: 0,
             replaced: ReplacedFiles::default(),
+            gone_with_files: BTreeSet::new(),
         }
     }
 

@@ -13,6 +13,8 @@ use super::import::{Collection, ListedFile};
 /// The clock that stamps files advances in ticks, so a file that changed this recently can change
 /// again and keep its stamp.
 const CLOCK_TICK_NANOSECONDS: i128 = 50_000_000;
+/// One command can write and remove any number of files, and its reply names only a few.
+const MAX_GONE_WITH_FILES: usize = 10_000;
 
 /// A file or a removal in an area that the outbox does not have.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -153,12 +155,16 @@ impl Area {
             return Ok(());
         }
         let Known { url, etag, .. } = known;
+        let had_object = gateway.open(url, 0..0).is_some();
         if self.shows(url) {
             gateway.remove(url, etag)?;
         } else {
             // The code cannot have meant to delete a frozen object that it never saw here, so only
             // its own write is taken back.
             gateway.take_back(url, etag)?;
+        }
+        if known.is_counted_on && had_object && self.gone_with_files.len() < MAX_GONE_WITH_FILES {
+            self.gone_with_files.insert(url.clone());
         }
         self.known.remove(name);
         Ok(())

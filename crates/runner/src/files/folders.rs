@@ -218,6 +218,9 @@ impl Files {
                     was_cut: false,
                 };
                 area.import_early(&file, &collection);
+                if let Some(known) = area.known.get_mut(name) {
+                    known.is_counted_on = true;
+                }
             }
         }
     }
@@ -227,6 +230,17 @@ impl Files {
         for area in &mut self.areas {
             area.follow(gateway, editor, url, &self.before_command.open);
         }
+    }
+
+    /// The objects that went with their files since the last call, that the code may count on, and
+    /// that it has not written again.
+    pub fn take_gone_with_files(&mut self, gateway: &Gateway) -> BTreeSet<S3Url> {
+        let mut urls = BTreeSet::new();
+        for area in &mut self.areas {
+            urls.append(&mut area.gone_with_files);
+        }
+        urls.retain(|url| !gateway.is_written(url));
+        urls
     }
 
     /// The paths of the files that may be cut short.

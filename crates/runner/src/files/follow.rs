@@ -107,6 +107,7 @@ impl Area {
             is_settled: false,
             is_cut_short: false,
             is_copy,
+            is_counted_on: true,
             midway: Midway {
                 was_uploaded: !is_copy,
                 ..Midway::default()

@@ -233,6 +233,8 @@ impl Area {
         is_cut_short: bool,
     ) -> Result<(), String> {
         let name = file.name;
+        let earlier = self.known.get(name);
+        let is_counted_on = earlier.is_some_and(|known| known.is_counted_on);
         // The earlier version would count against the outbox's limits beside the new version.
         self.take_back(gateway, name);
         let contents = self.folder.open(name).map_err(|cause| cause.to_string())?;
@@ -249,6 +251,7 @@ impl Area {
             is_settled: file.is_settled,
             is_cut_short,
             is_copy: false,
+            is_counted_on,
             midway: Midway::default(),
         };
         self.known.insert(name.to_owned(), known);

@@ -233,6 +233,7 @@ impl Area {
             is_settled: false,
             is_cut_short: gateway.is_cut_short(url),
             is_copy: true,
+            is_counted_on: gateway.is_written(url),
             midway: Midway::default(),
         };
         let entry = self.known.entry(name.to_owned()).insert_entry(known);
