@@ -165,6 +165,10 @@ impl Area {
                 if self.known.contains_key(&name) {
                     continue;
                 }
+                // A new file would bring the bucket's folder back, and its other files would count as deleted.
+                if self.is_in_bucket_removed_whole(&name) {
+                    continue;
+                }
                 if room.take(&[size]).is_err() {
                     self.unshown.insert(url);
                     continue;
