@@ -30,7 +30,6 @@ pub struct Files {
     /// What an early collection goes by: the files that were open for writing after the last command.
     before_command: Activity,
     has_had_last_collection: bool,
-    is_job: bool,
     limits: Limits,
 }
 
@@ -65,7 +64,6 @@ impl Files {
             cut_short_times: BTreeSet::new(),
             before_command: Activity::default(),
             has_had_last_collection: false,
-            is_job: false,
             limits,
         }
     }
@@ -108,14 +106,6 @@ impl Files {
         }
         self.note_cut_short_times();
         Ok(notices)
-    }
-
-    /// Call it after [`Files::show`], if the run is a job.
-    pub fn prepare_for_job(&mut self) {
-        self.is_job = true;
-        for area in &mut self.areas {
-            area.room.shrink_for_job(&self.limits);
-        }
     }
 
     /// Puts a note at the path of an area whose updated place is not shown, and returns whether it
@@ -228,6 +218,9 @@ impl Files {
                     was_cut: false,
                 };
                 area.import_early(&file, &collection);
+                if let Some(known) = area.known.get_mut(name) {
+                    known.is_counted_on = true;
+                }
             }
         }
     }
@@ -239,21 +232,15 @@ impl Files {
         }
     }
 
-    /// A job that clears a folder of its temporary files may not know that its results are there too.
-    pub fn notice_of_deleted_copies(&self) -> Option<String> {
-        if !self.is_job {
-            return None;
+    /// The objects that went with their files since the last call, that the code may count on, and
+    /// that it has not written again.
+    pub fn take_gone_with_files(&mut self, gateway: &Gateway) -> BTreeSet<S3Url> {
+        let mut urls = BTreeSet::new();
+        for area in &mut self.areas {
+            urls.append(&mut area.gone_with_files);
         }
-        for area in &self.areas {
-            if let Some(url) = &area.first_deleted_copy {
-                return Some(format!(
-                    "the command wrote {url} by its URL and then removed its file from {}, which deleted the \
-                     object; keep temporary files in another folder",
-                    area.path
-                ));
-            }
-        }
-        None
+        urls.retain(|url| !gateway.is_written(url));
+        urls
     }
 
     /// The paths of the files that may be cut short.

@@ -165,6 +165,10 @@ impl Area {
                 if self.known.contains_key(&name) {
                     continue;
                 }
+                // A new file would bring the bucket's folder back, and its other files would count as deleted.
+                if self.is_in_bucket_removed_whole(&name) {
+                    continue;
+                }
                 if room.take(&[size]).is_err() {
                     self.unshown.insert(url);
                     continue;
@@ -233,6 +237,7 @@ impl Area {
             is_settled: false,
             is_cut_short: gateway.is_cut_short(url),
             is_copy: true,
+            is_counted_on: gateway.is_written(url),
             midway: Midway::default(),
         };
         let entry = self.known.entry(name.to_owned()).insert_entry(known);
