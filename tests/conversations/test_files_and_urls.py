@@ -295,3 +295,16 @@ def test_many_threads_use_both_ways_at_once(diode):
     """
     cell(diode, OUT, code=code)
     assert sorted(diode.files("results").values()) == [b"f"] * 40 + [b"fu"] * 40
+
+
+def test_a_write_through_a_mapping_that_has_been_closed_shows_by_url(diode):
+    """The first use of the page is a read, so the write changes none of the file's times."""
+    change = """
+        with open("/out/b", "r+b") as file, mmap.mmap(file.fileno(), 0) as mapped:
+            assert mapped[:] == b"old"
+            mapped[:] = b"new"
+    """
+    with connect(diode, OUT) as client:
+        for code in PRELUDE + HELPERS + "write('/out/b', b'old')", "time.sleep(0.1)", textwrap.dedent(change):
+            assert client.python(code)["ok"]
+        assert client.python("get('b')")["value"] == "b'new'"

@@ -32,11 +32,24 @@ impl Area {
         findings
     }
 
+    /// Has the first request for `url` in each command compare the file's contents. A write through
+    /// a memory mapping that an earlier command has made and closed can have left the stamp as it was.
+    pub fn distrust_stamp(&mut self, url: &S3Url) {
+        if let Some(name) = self.name_for(url)
+            && let Some(known) = self.known.get_mut(&name)
+            && !known.midway.was_checked
+        {
+            known.is_settled = false;
+        }
+    }
+
     /// Whether the file for `url` is missing, or its stamp alone shows that it has not changed.
     pub fn has_nothing_to_read(&self, url: &S3Url) -> bool {
         self.find_url(url).present.iter().all(|(name, stamp)| {
             let known = self.known.get(name);
-            known.is_some_and(|known| known.is_settled && known.stamp == Some(*stamp))
+            known.is_some_and(|known| {
+                known.midway.was_checked && known.is_settled && known.stamp == Some(*stamp)
+            })
         })
     }
 

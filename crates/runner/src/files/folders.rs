@@ -177,6 +177,9 @@ impl Files {
 
     /// Brings the object at `url` into step with its files, while a command runs.
     pub(super) fn collect_url(&mut self, gateway: &Gateway, url: &S3Url) {
+        for area in &mut self.areas {
+            area.distrust_stamp(url);
+        }
         self.collect_early(gateway, |area| area.find_url(url));
     }
 
