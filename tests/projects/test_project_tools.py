@@ -18,7 +18,7 @@ requires-dist = [{ name = "extra" }]
 [[package]]
 name = "extra"
 version = "1.0"
-source = { registry = "https://pypi.org/simple" }
+source = { registry = "https://index.invalid/simple" }
 wheels = [{ url = "https://files.invalid/extra-1.0-py3-none-any.whl" }]
 """
 

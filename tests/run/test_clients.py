@@ -16,13 +16,18 @@ pytestmark = pytest.mark.both_backends
 
 
 @pytest.fixture(scope="module")
-def one_run(binary, scratch, endpoint, client, isolation):
+def endpoint(scratch, isolation):
+    """The workloads' buckets have fixed names, so each back end gets a server of its own."""
+    with tempfile.TemporaryDirectory(dir=scratch) as folder, s3.server(Path(folder)) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="module")
+def one_run(binary, scratch, endpoint):
     with tempfile.TemporaryDirectory(dir=scratch) as folder:
         diode = Diode(binary, Path(folder), endpoint)
         diode.host(sys.executable, WORKLOADS, "seed", timeout=600)
         mounts = [WORKLOADS, TOOLS / "js", Path(shutil.which("node")).resolve().parents[1], CONDA]
-        for key in s3.keys(client, "results"):
-            client.delete_object(Bucket="results", Key=key)
         done = diode.run(
             *("--in", "s3://data/in/", "--out", "s3://results/out/", "--timeout", "15m"),
             *(f"--mount={path}" for path in mounts if path.exists()),
@@ -46,8 +51,9 @@ def test_ordinary_work_is_never_denied(one_run):
     assert receipt["denied_requests"] == {"count": 0, "requests": []}
 
 
-def test_the_bucket_holds_exactly_what_the_receipt_lists(one_run, client):
+def test_the_bucket_holds_exactly_what_the_receipt_lists(one_run, endpoint):
     _, receipt = one_run
+    client = s3.client(endpoint)
 
     def sha256(key):
         return hashlib.sha256(client.get_object(Bucket="results", Key=key)["Body"].read()).hexdigest()
