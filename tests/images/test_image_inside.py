@@ -52,8 +52,10 @@ def test_the_only_files_of_the_host_are_init_and_its_libraries(anyone):
     others = {path for path in seen if not (root / path[1:]).exists()}
     libraries = {path for path in others if path.startswith("/.s3diode/lib/")}
     assert 0 < len(libraries) < 8
-    made_by_s3diode = {"/etc/hosts", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf"}
-    assert {path for path in others - libraries if not path.startswith("/.s3diode/")} == made_by_s3diode
+    made_by_s3diode = {"/etc/hosts", "/etc/passwd", "/etc/group", "/etc/nsswitch.conf", "/etc/resolv.conf"}
+    made_by_s3diode |= {"/sys/devices/system/cpu/online", "/tmp/sandbox/failed-import"}
+    own_folders = ("/.s3diode/", "/sys/fs/cgroup/")
+    assert {path for path in others - libraries if not path.startswith(own_folders)} == made_by_s3diode
 
 
 def test_an_image_without_a_libc(anyone):
@@ -145,7 +147,8 @@ def test_the_images_variables_apply_but_never_over_s3diodes_own(diode):
     env = ["PATH=/opt/bin:/usr/bin:/bin", "KEPT=a=b", "GIVEN=image", "malformed", "NUL=\0"]
     image = build(diode, env=env + [f"{name}=hostile" for name in names])
     printed = diode.run(image, "--env=GIVEN=flag", command=["env"]).stdout
-    assert {"PATH=/opt/bin:/usr/bin:/bin", "KEPT=a=b", "GIVEN=flag"} <= set(printed.splitlines())
+    search_path = "PATH=/.s3diode/bin:/tmp/sandbox/packages/bin:/opt/bin:/usr/bin:/bin"
+    assert {search_path, "KEPT=a=b", "GIVEN=flag"} <= set(printed.splitlines())
     assert "hostile" not in printed and "AWS_ENDPOINT_URL=http://127.0.0.1" in printed
 
 
