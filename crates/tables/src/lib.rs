@@ -1,0 +1,1 @@
+//! Which files make up one snapshot of a Delta or Iceberg table.
