@@ -5,7 +5,9 @@ use std::num::{NonZeroU32, NonZeroU64};
 use std::path::{Path, PathBuf};
 
 use clap::Args;
-use s3diode_config::{Config, ImageName, Limits, Lock, SandboxSettings, inputs_of_lock};
+use s3diode_config::{
+    Config, ImageName, Limits, Lock, SandboxSettings, StageSpec, TableVersion, inputs_of_lock,
+};
 use s3diode_types::{
     Access, AddressingStyle, Backend, Error, LabelledDigest, Location, Result, Size, Span,
 };
@@ -20,6 +22,12 @@ pub struct Places {
     /// What the code can read, frozen before it starts
     #[arg(long = "in", value_name = "PLACE")]
     inputs: Vec<String>,
+    /// A Delta or Iceberg table, of which only the current snapshot is frozen
+    #[arg(long = "table", value_name = "PLACE")]
+    tables: Vec<String>,
+    /// The same for a Delta version, or for an Iceberg snapshot, branch or tag
+    #[arg(long = "table-at", num_args = 2, value_names = ["PLACE", "VERSION"])]
+    tables_at: Vec<String>,
     /// Freeze only the names below each input that match, such as '2026/**/*.parquet'
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
@@ -29,6 +37,9 @@ pub struct Places {
     /// Data that the code can read and change; the release applies the difference
     #[arg(long = "update", value_name = "PLACE")]
     updates: Vec<String>,
+    /// Have S3 copy the inputs to this private prefix and read them from there, in place of downloading them
+    #[arg(long, value_name = "URL")]
+    stage: Option<String>,
     #[command(flatten)]
     access: AccessFlags,
 }
@@ -81,11 +92,20 @@ impl Places {
         for place in &self.inputs {
             config.add_input(place)?;
         }
+        for place in &self.tables {
+            config.add_table(place, TableVersion::Current)?;
+        }
+        for [place, version] in self.tables_at.as_chunks().0 {
+            config.add_table(place, TableVersion::Named(version.clone()))?;
+        }
         for place in &self.outputs {
             config.add_output(place)?;
         }
         for place in &self.updates {
             config.add_update(place)?;
+        }
+        if let Some(url) = &self.stage {
+            config.stage = Some(StageSpec::of_flag(url)?);
         }
         config.include(&self.include)?;
         if let Some(path) = lock {
@@ -164,6 +184,11 @@ impl AccessFlags {
         if self.no_sign_request && !has_unsigned_input {
             let help = "it applies to each input on S3 that has neither profile nor requester_pays";
             return Err(Error::invalid("--no-sign-request has no input to apply to").help(help));
+        }
+        if let Some(stage) = &mut config.stage
+            && stage.access.addressing_style.is_none()
+        {
+            stage.access.addressing_style = self.addressing_style;
         }
         for output in config.outputs.iter_mut().chain(&mut config.updates) {
             if let Location::S3(_) = output.place.location {

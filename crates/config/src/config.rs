@@ -9,12 +9,15 @@ use s3diode_types::{Access, Context, Error, Place, Result, resolve_path};
 
 use crate::limits::Limits;
 use crate::sandbox::SandboxSettings;
+use crate::stage::StageSpec;
+use crate::table::TableVersion;
 
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub inputs: Vec<InputSpec>,
     pub outputs: Vec<OutputSpec>,
     pub updates: Vec<OutputSpec>,
+    pub stage: Option<StageSpec>,
     /// The globs of `--include`. They do not narrow an updated place, which is frozen whole. They
     /// only let in the files of secrets that they name, which would otherwise be left out.
     pub named_secrets: Vec<String>,
@@ -36,6 +39,8 @@ pub struct InputSpec {
     /// How an error names the input.
     pub label: String,
     pub include: Vec<String>,
+    /// Set if only one snapshot of a table is frozen.
+    pub table: Option<TableVersion>,
     pub access: Access,
 }
 
@@ -65,6 +70,14 @@ pub struct OwnFile {
 
 impl Config {
     pub fn add_input(&mut self, text: &str) -> Result<()> {
+        self.push_input(text, None)
+    }
+
+    pub fn add_table(&mut self, text: &str, version: TableVersion) -> Result<()> {
+        self.push_input(text, Some(version))
+    }
+
+    fn push_input(&mut self, text: &str, table: Option<TableVersion>) -> Result<()> {
         let place = text
             .parse::<Place>()
             .context(|| format!("cannot use the input {text}"))?;
@@ -72,6 +85,7 @@ impl Config {
             place,
             label: text.to_owned(),
             include: Vec::new(),
+            table,
             access: Access::default(),
         });
         Ok(())

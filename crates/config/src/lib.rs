@@ -15,6 +15,8 @@ mod plan;
 mod read;
 mod sandbox;
 pub mod scratch_records;
+mod stage;
+mod table;
 
 pub use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
 pub use crate::limits::Limits;
@@ -24,3 +26,5 @@ pub use crate::plan::{
     Destination, Filter, Plan, Source, Unmatched, inputs_of_lock, resolve, secret_above,
 };
 pub use crate::sandbox::{ImageName, SandboxSettings};
+pub use crate::stage::StageSpec;
+pub use crate::table::TableVersion;

@@ -19,7 +19,9 @@ pub use cache::{Cache, Freed, Freezing, Incoming, KeptFreezes, Pin, Room, Tree};
 pub use footprint::{Counted, Footprint, Footprints, Growth};
 pub use format::Format;
 pub use home::Home;
-pub use manifest::{Cached, Digests, Input, Manifest, ManifestBuilder, Node};
+pub use manifest::{
+    Cached, Digests, Input, Manifest, ManifestBuilder, Node, StagedCopy, staged_identity,
+};
 pub use names::{Name, Named, Names};
 pub use originals::{Original, Originals};
 pub use outbox::{

@@ -155,6 +155,7 @@ impl LockedInput {
             place,
             label: format!("{} (from the lock)", self.from),
             include: self.include.clone(),
+            table: None,
             access: owner_only(&self.access),
         })
     }

@@ -13,6 +13,7 @@ use super::resolve::resolve;
 use super::source::Source;
 use crate::config::{Config, InputSpec, OutputSpec};
 use crate::lock::{Claim, Lock};
+use crate::stage::StageSpec;
 
 #[derive(Debug)]
 pub struct Plan {
@@ -20,6 +21,7 @@ pub struct Plan {
     pub sources: Vec<Source>,
     /// The outputs, and then the updated places.
     pub destinations: Vec<Destination>,
+    pub stage: Option<StageSpec>,
     pub notices: Vec<String>,
     /// The globs of `--include`, which several inputs can share.
     pub flag_globs: Vec<String>,
@@ -50,6 +52,7 @@ impl Plan {
         let mut plan = Self {
             sources: Vec::new(),
             destinations: Vec::new(),
+            stage: config.stage.clone(),
             notices: Vec::new(),
             flag_globs: config.named_secrets.clone(),
             claim: lock.as_ref().map(Lock::claim),

@@ -11,6 +11,7 @@ use super::filter::Filter;
 use super::resolve::resolve;
 use crate::config::{InputSpec, OwnFile};
 use crate::lock::{LockedObject, Objects};
+use crate::table::TableVersion;
 
 /// An input or an updated place.
 #[derive(Debug)]
@@ -20,6 +21,8 @@ pub struct Source {
     /// Where the code sees the place.
     pub url: S3Url,
     pub include: Vec<String>,
+    /// Set if only one snapshot of a table is frozen.
+    pub table: Option<TableVersion>,
     pub access: Access,
     pub filter: Filter,
     /// An updated place is also a destination, and may be empty.
@@ -45,6 +48,7 @@ impl Source {
             location,
             url,
             include: input.include.clone(),
+            table: input.table.clone(),
             access: input.access.clone(),
             filter,
             is_update: false,
@@ -62,6 +66,7 @@ impl Source {
             location,
             url,
             include: Vec::new(),
+            table: None,
             // Only uploads name a KMS key.
             access: Access {
                 kms_key: None,

@@ -14,6 +14,7 @@ use crate::config::Config;
 use crate::limits::Limits;
 use crate::named_file;
 use crate::sandbox::{ImageName, SandboxSettings};
+use crate::stage::{self, StageSpec};
 
 const MAX_FILE_BYTES: u64 = 1 << 20;
 const CONFIGURATION: &str = "the configuration";
@@ -49,6 +50,7 @@ impl Config {
             inputs: places::read_inputs(&top, &operator)?,
             outputs: places::read_outputs(&top, &mut operator)?,
             updates: places::read_updates(&top, &mut operator)?,
+            stage: read_stage(&top, &operator)?,
             named_secrets: Vec::new(),
             own_files: Vec::new(),
         };
@@ -142,6 +144,22 @@ fn read_sandbox(top: &Table<'_>, operator: &Operator<'_>) -> Result<SandboxSetti
         });
     }
     Ok(settings)
+}
+
+/// `stage` is a URL, or a table that also says how to reach the bucket.
+fn read_stage(top: &Table<'_>, operator: &Operator<'_>) -> Result<Option<StageSpec>> {
+    let Some(item) = top.get("stage") else {
+        return Ok(None);
+    };
+    let Value::Table(_) = item.value() else {
+        let url = item.parsed(stage::parse_url)?;
+        let access = Access::default();
+        return Ok(Some(StageSpec { url, access }));
+    };
+    let table = item.table(&keys::STAGE)?;
+    let url = table.required("to")?.parsed(stage::parse_url)?;
+    let access = operator.access(&table, &Location::S3(url.clone()))?;
+    Ok(Some(StageSpec { url, access }))
 }
 
 fn read_folder(top: &Table<'_>, key: &str, operator: &Operator<'_>) -> Result<Option<PathBuf>> {

@@ -18,6 +18,7 @@ pub const TOP: TableKind = TableKind {
         "project",
         "packages",
         "scratch",
+        "stage",
         "mounts",
         "env",
         "limits",
@@ -45,6 +46,8 @@ pub const INPUT: TableKind = TableKind {
         "from",
         "as",
         "include",
+        "table",
+        "table_version",
         "profile",
         "region",
         "endpoint",
@@ -139,7 +142,20 @@ pub const UPDATE_RULE: TableKind = TableKind {
     ],
 };
 
-pub const ALL_TABLES: [&TableKind; 8] = [
+pub const STAGE: TableKind = TableKind {
+    name: "[stage]",
+    keys: &[
+        "to",
+        "profile",
+        "region",
+        "endpoint",
+        "expected_owner",
+        "kms_key",
+        "addressing_style",
+    ],
+};
+
+pub const ALL_TABLES: [&TableKind; 9] = [
     &TOP,
     &LIMITS,
     &INPUT,
@@ -148,6 +164,7 @@ pub const ALL_TABLES: [&TableKind; 8] = [
     &COLUMN,
     &UPDATE,
     &UPDATE_RULE,
+    &STAGE,
 ];
 
 /// The first kind of table that takes `key`.

@@ -7,6 +7,7 @@ use super::keys::{self, TableKind};
 use super::rules;
 use super::table::Table;
 use crate::config::{InputSpec, OutputSpec};
+use crate::table::TableVersion;
 
 /// What inputs, outputs and updates all have.
 struct TypedPlace {
@@ -24,6 +25,7 @@ pub fn read_inputs(top: &Table<'_>, author: &dyn Author) -> Result<Vec<InputSpec
             place: typed.place,
             label: typed.label,
             include: read_include(&table)?,
+            table: read_table_version(&table)?,
             access: typed.access,
         });
     }
@@ -66,6 +68,21 @@ fn read_include(input: &Table<'_>) -> Result<Vec<String>> {
         ));
     }
     Ok(globs)
+}
+
+fn read_table_version(input: &Table<'_>) -> Result<Option<TableVersion>> {
+    let is_table = input.flag("table")?;
+    let Some(item) = input.get("table_version") else {
+        return Ok(is_table.then_some(TableVersion::Current));
+    };
+    if !is_table {
+        return Err(item.error("is only for a table", "add table = true"));
+    }
+    let name = match item.integer::<i64>() {
+        Ok(number) => number.to_string(),
+        Err(_) => item.string()?.to_owned(),
+    };
+    Ok(Some(TableVersion::Named(name)))
 }
 
 fn read_output(

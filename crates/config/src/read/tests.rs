@@ -189,6 +189,7 @@ fn the_schema_for_editors_has_exactly_the_keys_that_are_read() {
         "/$defs/column",
         "/$defs/update",
         "/$defs/update_rule",
+        "/$defs/stage",
     ];
     for (pointer, kind) in tables.into_iter().zip(ALL_TABLES) {
         let table = schema.pointer(pointer).unwrap();

@@ -172,7 +172,7 @@ impl Freezing {
     }
 
     fn check_none_evicted(&self, manifest: &Manifest) -> Result<()> {
-        for input in manifest.from("") {
+        for input in manifest.cached() {
             if !self.has_file(input.sha256, input.size) {
                 let message = format!(
                     "{} was evicted during the freeze, because the cache's disk had no space to pin it",

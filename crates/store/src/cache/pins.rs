@@ -77,7 +77,7 @@ impl Cache {
             // in place and never replaced.
             let file = files::private().create(true).truncate(false).open(&path)?;
             let mut out = BufWriter::with_capacity(64 << 10, &file);
-            write_pins(&mut out, manifest.from(""))?;
+            write_pins(&mut out, manifest.cached())?;
             out.write_all(last_line.as_bytes())?;
             out.flush()?;
             let bytes = file.metadata()?.len().next_multiple_of(BLOCK_BYTES);

@@ -5,6 +5,7 @@
 
 mod digest;
 mod nodes;
+mod staged;
 
 use std::collections::HashMap;
 
@@ -15,6 +16,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::digest::Digests;
 pub use self::nodes::Node;
+pub use self::staged::{StagedCopy, staged_identity};
 
 /// The frozen inputs, sorted by path.
 #[derive(Debug, Default)]
@@ -22,6 +24,8 @@ pub struct Manifest {
     text: String,
     entries: Vec<Entry>,
     attributes: Vec<Attributes>,
+    /// The copy of each staged input, by its [`staged_identity`].
+    staged: HashMap<Digest, StagedCopy>,
 }
 
 /// One frozen object.
@@ -34,6 +38,7 @@ pub struct Input<'a> {
     pub modified: i64,
     /// Without quotes.
     pub etag: &'a str,
+    /// For a staged input, this is its [`staged_identity`].
     pub sha256: Digest,
     pub attributes: &'a [(String, String)],
 }
