@@ -38,6 +38,7 @@ impl Config {
             sandbox: SandboxSettings::default(),
             mounts: Vec::new(),
             variables: Vec::new(),
+            stage: None,
             named_secrets: Vec::new(),
             own_files: Vec::new(),
         };
