@@ -10,11 +10,14 @@
 
 use std::io;
 use std::net::Ipv4Addr;
-use std::os::fd::{AsFd, OwnedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
+
+use rustix::net::{SendFlags, Shutdown};
+use tokio::io::Interest;
 
 use tokio::net::{TcpListener, TcpStream};
 use tokio::runtime::{Builder, Runtime};
@@ -74,12 +77,61 @@ fn answer_dial(dial: &UnixStream, runtime: &Runtime) -> io::Result<()> {
 }
 
 /// Copies in both directions until both have ended. An error closes both sockets.
-async fn copy(mut tcp: TcpStream, unix: OwnedFd) -> io::Result<()> {
+async fn copy(tcp: TcpStream, unix: OwnedFd) -> io::Result<()> {
     tcp.set_nodelay(true)?;
+    let tcp = Socket::Tcp(tcp);
     let unix = UnixStream::from(unix);
     unix.set_nonblocking(true)?;
-    let mut unix = tokio::net::UnixStream::from_std(unix)?;
-    tokio::io::copy_bidirectional_with_sizes(&mut tcp, &mut unix, BUFFER_BYTES, BUFFER_BYTES)
-        .await?;
+    let unix = Socket::Unix(tokio::net::UnixStream::from_std(unix)?);
+    tokio::try_join!(copy_one_way(&tcp, &unix), copy_one_way(&unix, &tcp))?;
     Ok(())
+}
+
+async fn copy_one_way(from: &Socket, to: &Socket) -> io::Result<()> {
+    let mut buffer = vec![0; BUFFER_BYTES];
+    loop {
+        let read = || Ok(rustix::io::read(from, &mut buffer)?);
+        let length = from.when_ready(Interest::READABLE, read).await?;
+        if length == 0 {
+            return Ok(rustix::net::shutdown(to, Shutdown::Write)?);
+        }
+        let mut unsent = &buffer[..length];
+        while !unsent.is_empty() {
+            let send = || Ok(rustix::net::send(to, unsent, SendFlags::NOSIGNAL)?);
+            let sent = to.when_ready(Interest::WRITABLE, send).await?;
+            unsent = &unsent[sent..];
+        }
+    }
+}
+
+enum Socket {
+    Tcp(TcpStream),
+    Unix(tokio::net::UnixStream),
+}
+
+impl Socket {
+    /// Makes a system call, and waits for the socket only after the call has failed with EAGAIN.
+    ///
+    /// Tokio's own reads and writes also wait after a call that was short. On Linux that means that
+    /// the socket is empty or full, but gVisor cuts a call short at the size of its buffer. No
+    /// further event would come for the bytes that are left.
+    async fn when_ready(
+        &self,
+        interest: Interest,
+        call: impl FnMut() -> io::Result<usize>,
+    ) -> io::Result<usize> {
+        match self {
+            Self::Tcp(stream) => stream.async_io(interest, call).await,
+            Self::Unix(stream) => stream.async_io(interest, call).await,
+        }
+    }
+}
+
+impl AsFd for Socket {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        match self {
+            Self::Tcp(stream) => stream.as_fd(),
+            Self::Unix(stream) => stream.as_fd(),
+        }
+    }
 }
