@@ -15,6 +15,7 @@ from support.machine import machine  # noqa: E402
 from support.places import Place  # noqa: E402
 from support.proxy import Proxy  # noqa: E402
 from support.serve import serve  # noqa: E402
+from support.stage import Stage  # noqa: E402
 
 # An id that owns nothing on the machine.
 ORDINARY_USER = 54321
@@ -109,6 +110,12 @@ def client(endpoint):
 @pytest.fixture
 def bucket(client):
     return s3.Bucket(client)
+
+
+@pytest.fixture
+def stage(client):
+    """A new bucket, with a stage at its `url`."""
+    return Stage(client)
 
 
 @pytest.fixture

@@ -142,6 +142,15 @@ impl Summary<'_> {
             heading += &format!(", {digest}");
         }
         self.heading("inputs", heading);
+        if let Some(stage) = &inputs.stage {
+            let staged = objects_and_size(stage.objects, stage.bytes);
+            let copied = objects_and_size(stage.copied_objects, stage.copied_bytes);
+            let url = &stage.url;
+            self.heading(
+                "stage",
+                format!("{staged} in {url}, known by ETag and not by hash; copied {copied}"),
+            );
+        }
     }
 
     fn uploads(&mut self) {

@@ -16,7 +16,7 @@ pub struct Engine {
     pub(crate) work_files: WorkStore,
     pub(crate) cache: Cache,
     pub(crate) upstream: Arc<Upstream>,
-    runtime: Handle,
+    pub(crate) runtime: Handle,
 }
 
 impl Engine {

@@ -32,6 +32,7 @@ mod release;
 mod runs;
 mod seal;
 pub mod served;
+mod stage;
 mod storage;
 mod table_formats;
 mod wait;
@@ -49,7 +50,7 @@ pub use crate::outcome::{Ending, Outcome, ReleaseStatus, Revocation};
 pub use crate::plan::{NewRun, Planned, Step};
 pub use crate::receipt::{
     Change, Delete, Idempotency, Image, Inputs, Isolation, Output, Project, Reason, Receipt,
-    Record, State, Upload, Violation, Warning, WorkFile,
+    Record, StageUse, State, Upload, Violation, Warning, WorkFile,
 };
 pub use crate::release::{
     Approved, Attempt, Due, Ended, Handover, Held, NotReleased, Released, Review, Selection, Taken,
@@ -59,4 +60,5 @@ pub use crate::runs::{Collected, Records, Runs, TakenName};
 pub use crate::seal::{
     Decision, FileReport, MovedObject, MovedObjects, Sealed, become_checking_process_if_asked,
 };
+pub use crate::stage::EXPIRE_COPIES_AFTER;
 pub use crate::storage::{HeldOutputs, UnsavedNote};

@@ -7,8 +7,10 @@ use s3diode_store::{Origin, Question, Refusal};
 use s3diode_types::{MAX_KEY_BYTES, Md5, S3Url};
 use s3diode_wire::{Code, Target, WriteConditions};
 
+use crate::body::CHUNK_BYTES;
 use crate::read::Found;
-use crate::response::{CHUNK_BYTES, Contents, Failure, Outcome};
+use crate::reader::Reader;
+use crate::response::{Failure, Outcome};
 use crate::write::Draft;
 use crate::{Gateway, now};
 
@@ -20,7 +22,7 @@ pub struct Opened {
     pub etag: String,
     /// In seconds since the epoch.
     pub modified: i64,
-    contents: Contents,
+    reader: Reader,
 }
 
 /// An object that the code can see.
@@ -34,7 +36,7 @@ pub struct Visible {
 
 impl Read for Opened {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
-        self.contents.reader.read(buffer)
+        self.reader.read(buffer)
     }
 }
 
@@ -148,7 +150,7 @@ impl Gateway {
             size: summary.size,
             etag: summary.etag.to_owned(),
             modified: summary.modified,
-            contents: self.contents(&found, range),
+            reader: self.reader(&found, range),
         })
     }
 

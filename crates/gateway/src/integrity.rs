@@ -107,7 +107,7 @@ impl Gateway {
             return Ok(());
         };
         // What is in memory was checked when it was read.
-        if self.small.has(input) {
+        if self.small.has(input) || self.is_staged(input) {
             return Ok(());
         }
         let sha256 = input.sha256;
@@ -153,6 +153,9 @@ impl Gateway {
         max_bytes: u32,
     ) -> io::Result<Vec<u8>> {
         let length = input.size.saturating_sub(offset).min(max_bytes.into());
+        if let Some(read) = self.read_staged(input, offset..offset + length) {
+            return read;
+        }
         let mut bytes = vec![0; length as usize];
         let file = File::open(self.cache.object_path(input.sha256));
         let read = file.and_then(|file| file.read_exact_at(&mut bytes, offset));
@@ -165,6 +168,10 @@ impl Gateway {
 
     /// Fails if the cache's copy of an input is no longer whole. It blocks.
     pub fn check_input(&self, input: &Input<'_>) -> io::Result<()> {
+        // Each read from a stage has a check of its own.
+        if self.is_staged(input) {
+            return Ok(());
+        }
         let file = self.cache.object_path(input.sha256);
         let Some(check) = self.integrity.check_for(&file, input.sha256) else {
             return Ok(());

@@ -1,7 +1,7 @@
 //! Answers S3 requests from a manifest and an outbox.
 //!
 //! The gateway accepts connections and never makes one: it has no S3 client and no credentials, so
-//! no request can be forwarded and no answer can depend on what S3 holds now. This crate's
+//! no request can be forwarded and no answer can depend on what an input holds now. This crate's
 //! `clippy.toml` bans the calls that connect, resolve a name or start a process.
 
 #![forbid(unsafe_code)]
@@ -11,6 +11,7 @@
     forbid(clippy::disallowed_methods, clippy::disallowed_types)
 )]
 
+mod body;
 mod completed;
 mod direct;
 mod incoming;
@@ -21,12 +22,14 @@ mod mirror;
 mod multipart;
 mod port;
 mod read;
+mod reader;
 mod response;
 mod scope;
 #[cfg(target_os = "linux")]
 mod sendfile;
 mod server;
 mod small;
+mod staged;
 mod unfinished;
 mod whole_checksum;
 mod write;
@@ -43,6 +46,7 @@ pub use s3diode_wire::sigv4::Secret;
 use s3diode_wire::{Code, Operation, S3Error, Target, reply};
 use tokio::sync::Semaphore;
 
+pub use crate::body::Body;
 pub use crate::direct::{Opened, Visible};
 use crate::incoming::Incoming;
 use crate::integrity::Integrity;
@@ -52,11 +56,15 @@ pub use crate::list::{common_prefix, past};
 pub use crate::mirror::Mirror;
 use crate::multipart::Uploads;
 pub use crate::port::{Admission, Counts, Lease, PORT_REGION, Port, Unauthenticated};
-pub use crate::response::{Body, Response};
+pub use crate::response::Response;
 use crate::response::{Failure, Outcome};
 pub use crate::scope::{Scope, Writable, unsafe_name};
 pub use crate::server::{AwsListeners, Listeners, accept};
 use crate::small::SmallInputs;
+use crate::staged::StagedInputs;
+pub use crate::staged::{
+    BLOCK_BYTES, BlockSource, Blocks, FetchedBlocks, StageAccess, StageFailure,
+};
 
 /// The one region that every bucket of a run claims to be in, unless the run is on a [`Port`].
 pub const REGION: &str = "us-east-1";
@@ -77,6 +85,7 @@ pub struct Gateway {
     cache: Cache,
     integrity: Integrity,
     small: Arc<SmallInputs>,
+    staged: Option<Arc<StagedInputs>>,
     outbox: Outbox,
     uploads: Uploads,
     puts: unfinished::Puts,
@@ -104,6 +113,7 @@ impl Gateway {
             cache,
             integrity: Integrity::new(checked_at),
             small: Arc::default(),
+            staged: None,
             outbox,
             uploads: Uploads::default(),
             puts: unfinished::Puts::default(),

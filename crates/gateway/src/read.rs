@@ -1,6 +1,5 @@
 //! GetObject and HeadObject.
 
-use std::io;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,7 +9,9 @@ use s3diode_wire::reply::{Summary, http_date};
 use s3diode_wire::{Code, Get, S3Error, SETTINGS, Target};
 
 use crate::Gateway;
-use crate::response::{self, Body, Contents, Outcome, Response, quoted};
+use crate::body::Body;
+use crate::reader::{Contents, Reader};
+use crate::response::{self, Outcome, Response, quoted};
 use crate::small::MAX_SMALL_BYTES;
 
 /// The headers that only the gateway may set.
@@ -88,7 +89,17 @@ impl Gateway {
     }
 
     /// A reader of one range of an object.
-    pub(crate) fn contents(&self, found: &Found<'_>, range: Range<u64>) -> Contents {
+    pub(crate) fn reader(&self, found: &Found<'_>, range: Range<u64>) -> Reader {
+        if let Found::Input(input) = found
+            && let Some(reader) = self.staged_reader(input, range.clone())
+        {
+            return Reader::Stage(reader);
+        }
+        Reader::Disk(self.contents(found, range))
+    }
+
+    /// The same for an object that is on the host's disk.
+    fn contents(&self, found: &Found<'_>, range: Range<u64>) -> Contents {
         match found {
             Found::Input(input) => {
                 let extent = Extent {
@@ -121,14 +132,15 @@ impl Gateway {
         self.check_cached(&found).await?;
         let (mut response, range) = describe(&found, request)?;
         if let Some(range) = range {
-            *response.body_mut() = self.body(&found, range)?;
+            *response.body_mut() = self.body(&found, range).await?;
         }
         Ok(response)
     }
 
-    fn body(&self, found: &Found<'_>, range: Range<u64>) -> io::Result<Body> {
+    async fn body(&self, found: &Found<'_>, range: Range<u64>) -> Outcome<Body> {
         if let Found::Input(input) = found
             && input.size <= MAX_SMALL_BYTES
+            && !self.is_staged(input)
         {
             let whole = self.small.get_or_read(input, || {
                 self.contents(found, 0..input.size)
@@ -137,7 +149,7 @@ impl Gateway {
             })?;
             return Ok(whole.slice(range.start as usize..range.end as usize).into());
         }
-        Body::of(self.contents(found, range))
+        Ok(Body::of(self.reader(found, range)).await?)
     }
 }
 

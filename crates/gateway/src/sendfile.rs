@@ -15,7 +15,8 @@ use bytes::Bytes;
 use tokio::io::{AsyncRead, AsyncWrite, Interest, ReadBuf};
 use tokio::net::TcpStream;
 
-use crate::{locked, response::Contents};
+use crate::locked;
+use crate::reader::Contents;
 
 /// The buffer whose slices stand for bytes of a file. Its pages are never touched, so it takes no
 /// memory.

@@ -17,7 +17,8 @@ use tokio::task::JoinSet;
 use tokio_rustls::TlsAcceptor;
 
 use crate::Gateway;
-use crate::response::{self, Body, CHUNK_BYTES, Response};
+use crate::body::{Body, CHUNK_BYTES};
+use crate::response::{self, Response};
 #[cfg(target_os = "linux")]
 use crate::sendfile::{FileQueue, SendfileStream};
 

@@ -3,7 +3,8 @@
 use s3diode_store::ExtentReader;
 use s3diode_wire::{Algorithm, Checksum, ChecksumType, Code, Complete, Hasher, UploadChecksum};
 
-use crate::response::{CHUNK_BYTES, Outcome};
+use crate::body::CHUNK_BYTES;
+use crate::response::Outcome;
 use crate::write::Received;
 
 /// The checksum of the completed object, if what the request claims about that checksum is true.

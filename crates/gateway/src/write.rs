@@ -13,9 +13,10 @@ use s3diode_wire::{
     xml,
 };
 
+use crate::body::CHUNK_BYTES;
 use crate::incoming::Incoming;
 use crate::read::Found;
-use crate::response::{self, CHUNK_BYTES, Failure, Outcome, Response, quoted};
+use crate::response::{self, Failure, Outcome, Response, quoted};
 use crate::scope::Permit;
 use crate::{Gateway, now};
 
@@ -238,16 +239,16 @@ impl Gateway {
         algorithm: Option<Algorithm>,
     ) -> Outcome<Received> {
         self.check_cached(found).await?;
-        let mut contents = self.contents(found, range);
-        if contents.reader.left() > MAX_PUT_BYTES {
+        let mut reader = self.reader(found, range);
+        if reader.left() > MAX_PUT_BYTES {
             return Err(Code::InvalidRequest
                 .because("One request copies at most 5 GiB; copy it in parts.")
                 .into());
         }
-        let mut staged = self.outbox.stage(Some(contents.reader.left()))?;
+        let mut staged = self.outbox.stage(Some(reader.left()))?;
         let mut hashes = Payload::default().reader(algorithm);
         loop {
-            let mut chunk = Bytes::from(contents.reader.next_chunk(CHUNK_BYTES)?);
+            let mut chunk = reader.next_chunk(CHUNK_BYTES).await?;
             let Some(data) = hashes.next(&mut chunk)? else {
                 break;
             };

@@ -11,6 +11,7 @@ mod manifest;
 mod names;
 mod originals;
 mod outbox;
+mod ring;
 mod runs;
 pub mod spare;
 mod work;
@@ -28,5 +29,6 @@ pub use outbox::{
     Blob, Changes, Charge, Extent, ExtentReader, Listing, Object, Objects, Origin, Outbox,
     OutboxLimits, Question, Refusal, SealedObject, SealedOutbox, Staged, Writer,
 };
+pub use ring::Ring;
 pub use runs::{Claim, RunDir, RunFlock, RunFolders};
 pub use work::{Archive, ArchivedFile, Skeleton, StoredArchive, WorkStore};

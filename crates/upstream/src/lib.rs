@@ -19,7 +19,7 @@ pub use crate::contents::Contents;
 pub use crate::errors::{changed, interrupted};
 pub use crate::object::{
     Existing, Expected, Fetched, Fingerprint, FrozenObject, Listed, Newest, Refusal, Unfetched,
-    Upload, Visitor, Wanted, Written, content_type,
+    Upload, Version, Visitor, Wanted, Written, content_type,
 };
 pub use crate::remote::{Remote, Upstream, Writer};
-pub use crate::s3::{Canary, Leftover, Presigner, UploadMemory};
+pub use crate::s3::{Canary, CopyFrom, Leftover, Presigner, Route, Stage, UploadMemory};

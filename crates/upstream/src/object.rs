@@ -86,6 +86,18 @@ pub enum Wanted<'a> {
     Current,
 }
 
+/// Exactly one version of an object in a bucket. Each request for it is conditional on its ETag.
+#[derive(Clone, Debug)]
+pub struct Version {
+    pub name: String,
+    pub size: u64,
+    pub etag: String,
+    /// Without an id, the object has to have this version now.
+    pub id: Option<String>,
+    /// Whether the object has a `Content-Encoding`, which some servers would undo.
+    pub is_encoded: bool,
+}
+
 #[derive(Debug)]
 pub struct Fetched {
     pub etag: String,

@@ -5,7 +5,7 @@ use std::collections::hash_map::Entry;
 use std::io::Write;
 use std::sync::Arc;
 
-use s3diode_types::{Access, Digest, Location, Result};
+use s3diode_types::{Access, Digest, Error, Location, Result, S3Url};
 use tokio::sync::Mutex;
 use tokio_util::sync::CancellationToken;
 
@@ -16,7 +16,7 @@ use crate::object::{
     Existing, Fetched, Fingerprint, FrozenObject, Listed, Newest, Unfetched, Upload, Visitor,
     Wanted, Written,
 };
-use crate::s3::{Prefix, Settings, UploadMemory};
+use crate::s3::{Prefix, Settings, Stage, UploadMemory};
 
 /// Opens places. AWS settings are read when the first bucket is opened, and never for folders.
 #[derive(Debug, Default)]
@@ -35,6 +35,13 @@ impl Upstream {
             Location::Folder(path) => Kind::Folder(Folder::new(path.clone())),
         };
         Remote(Arc::new(kind))
+    }
+
+    /// Sends no request to S3. A stage can be written to, so Clippy allows this call only where the
+    /// place is known to be the operator's stage.
+    pub async fn open_stage(&self, url: &S3Url, access: &Access) -> Stage {
+        let settings = self.settings(access).await;
+        Stage::new(Prefix::new(&settings, url.clone()))
     }
 
     /// The server that stands in for AWS, if any. It sends no request.
@@ -80,6 +87,25 @@ impl Remote {
             Kind::S3(prefix) => Box::pin(prefix.list(visitor)).await,
             Kind::Folder(folder) => folder.list(visitor),
         }
+    }
+
+    /// The place as a source of copies. It has to be in a bucket.
+    pub(crate) fn prefix(&self) -> Result<&Prefix> {
+        match &*self.0 {
+            Kind::S3(prefix) => Ok(prefix),
+            Kind::Folder(_) => Err(Error::bug("a local folder in place of a bucket")),
+        }
+    }
+
+    /// The server of a place in a bucket: its endpoint, or else the partition of AWS.
+    pub fn server_name(&self) -> Result<&str> {
+        Ok(self.prefix()?.server_name())
+    }
+
+    /// All that a fetch would find out about the current version of an object in a bucket, without
+    /// its bytes. Returns `None` if there is no such object.
+    pub async fn describe(&self, name: &str) -> Result<Option<Newest<()>>> {
+        Box::pin(self.prefix()?.describe(name, None)).await
     }
 
     /// About the first `most` names directly in a prefix or folder. Returns `None` if the host is

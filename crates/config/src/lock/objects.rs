@@ -13,7 +13,7 @@ use std::sync::Arc;
 
 use jiff::Timestamp;
 use rayon::prelude::*;
-use s3diode_store::{Cached, ManifestBuilder};
+use s3diode_store::{Cached, ManifestBuilder, staged_identity};
 use s3diode_types::{Digest, Error, Result};
 use serde::{Deserialize, Serialize};
 
@@ -34,7 +34,9 @@ pub struct LockedObject<'a> {
     #[serde(borrow)]
     pub name: Cow<'a, str>,
     pub size: u64,
-    pub sha256: Digest,
+    /// A staged object has no hash, since the host has not read it. Its ETag pins it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sha256: Option<Digest>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub version_id: Option<String>,
     #[serde(borrow)]
@@ -48,8 +50,12 @@ impl LockedObject<'_> {
     /// [`ManifestBuilder::fill`] needs for that index.
     pub fn list_as(self, path: &str, builder: &mut ManifestBuilder) -> Result<(usize, Cached)> {
         let index = builder.list(path, self.size, self.modified.as_second(), &self.etag)?;
+        let sha256 = match self.sha256 {
+            Some(sha256) => sha256,
+            None => staged_identity(path, self.size, &self.etag),
+        };
         let cached = Cached {
-            sha256: self.sha256,
+            sha256,
             etag: self.etag.into_owned(),
             attributes: self.attributes.into_iter().collect(),
             version_id: self.version_id,

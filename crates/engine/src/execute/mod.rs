@@ -1,4 +1,4 @@
-//! The stage in which the code runs. It can reach the gateway, which has no way to S3.
+//! The phase in which the code runs. It can reach the gateway, which has no way to an input or output.
 
 mod environment;
 mod opening;
@@ -87,8 +87,9 @@ impl Open {
     pub fn checkpoint(&mut self) {
         let record = self.run.record();
         let has_new_denials = self.gateway.denials().count != record.denied_requests.count;
-        let has_new_damage =
-            self.gateway.damaged_input().is_some() && record.damaged_input.is_none();
+        let has_damage =
+            self.gateway.damaged_input().is_some() || self.gateway.stage_failure().is_some();
+        let has_new_damage = has_damage && record.damaged_input.is_none();
         if !has_new_denials && !has_new_damage {
             return;
         }
@@ -122,7 +123,12 @@ impl Open {
     pub(crate) fn note_what_the_gateway_saw(&mut self) {
         let record = &mut self.run.receipt.record;
         record.denied_requests = self.gateway.denials();
-        if let Some(path) = self.gateway.damaged_input() {
+        if let Some(failure) = self.gateway.stage_failure() {
+            record.damaged_input = Some(format!("s3://{}", failure.path));
+            if let Some(stage) = &mut record.inputs.stage {
+                stage.failure = Some(failure.cause.message);
+            }
+        } else if let Some(path) = self.gateway.damaged_input() {
             record.damaged_input = Some(format!("s3://{path}"));
         }
     }

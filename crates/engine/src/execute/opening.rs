@@ -12,6 +12,7 @@ use super::{Open, undo_opening};
 use crate::freeze::{Frozen, Snapshot};
 use crate::plan::{Kind, Pending, Step, Terms};
 use crate::receipt::Record;
+use crate::stage::access_for_run;
 use crate::storage::Run;
 
 /// The memory that a served run may use for names, metadata and open uploads.
@@ -37,6 +38,10 @@ impl Frozen {
             terms,
             snapshot,
         } = self;
+        let stage = match access_for_run(pending.engine(), &snapshot, terms.kind, stop) {
+            Ok(stage) => stage,
+            Err(error) => return Err(pending.abandon(error.into(), stop)),
+        };
         let scope = plan.scope();
         let is_resumed = matches!(pending, Pending::Resumed(_));
         if is_resumed {
@@ -78,8 +83,11 @@ impl Frozen {
 
         let manifest = snapshot.manifest.clone();
         let cache = run.engine.cache.clone();
-        let gateway = Gateway::new(scope, manifest, cache, snapshot.checked_at, outbox)
+        let mut gateway = Gateway::new(scope, manifest, cache, snapshot.checked_at, outbox)
             .with_denials(run.record().denied_requests.clone());
+        if let Some(access) = stage {
+            gateway = gateway.with_stage(access);
+        }
         Ok(Open {
             run,
             terms,

@@ -12,6 +12,7 @@ mod order;
 mod probe;
 mod relist;
 mod snapshot;
+mod staging;
 mod unreadable;
 mod work;
 
@@ -23,6 +24,7 @@ use s3diode_store::files::{Durability, replace};
 use s3diode_types::{Context, Error, Result, RunId};
 use s3diode_upstream::{CancellationToken, interrupted};
 
+use self::snapshot::Purpose;
 pub(crate) use self::snapshot::Snapshot;
 use crate::engine::Engine;
 use crate::observer::Observer;
@@ -91,11 +93,14 @@ impl Planned {
             _ => None,
         };
         let engine = self.pending.engine();
-        let is_conversation = self.terms.kind == Kind::Conversation;
+        let purpose = match self.terms.kind {
+            Kind::Conversation => Purpose::Conversation,
+            _ => Purpose::Run,
+        };
         let taken = snapshot::take(
             engine,
             &self.plan,
-            is_conversation,
+            purpose,
             lock_path.as_deref(),
             observer,
             stop,
@@ -145,7 +150,7 @@ pub fn freeze_for_lock(
     for notice in &plan.notices {
         observer.notice(notice);
     }
-    let taken = snapshot::take(engine, &plan, false, Some(path), observer, stop)?;
+    let taken = snapshot::take(engine, &plan, Purpose::Lock, Some(path), observer, stop)?;
     let Some(lock) = taken.lock else {
         return Err(Error::bug("a freeze without its lock"));
     };

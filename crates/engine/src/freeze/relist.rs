@@ -6,7 +6,7 @@
 use std::collections::{BTreeSet, HashMap};
 use std::mem;
 
-use s3diode_store::Cached;
+use s3diode_store::{Cached, staged_identity};
 use s3diode_types::text::count;
 use s3diode_types::{Context, Error, Result};
 use s3diode_upstream::CancellationToken;
@@ -212,12 +212,18 @@ impl Work<'_> {
     /// Copies every field, so that the size, time and ETag belong to the bytes.
     fn copy_object(&mut self, index: usize, earlier: &Self, old: usize) -> Result<()> {
         let input = earlier.builder.listed(old);
-        let cached = Cached {
+        let mut cached = Cached {
             sha256: input.sha256,
             etag: input.etag.to_owned(),
             attributes: input.attributes.to_vec(),
             version_id: earlier.version_id(old),
         };
+        if let Some(copy) = earlier.builder.staged_copy(old) {
+            // Another input may show the object under another path, and so with another identity.
+            let path = self.builder.listed(index).path;
+            cached.sha256 = staged_identity(path, input.size, input.etag);
+            self.builder.note_staged(cached.sha256, copy.clone());
+        }
         self.builder.restate(index, input.size, input.modified);
         self.fill(index, cached)
     }

@@ -7,7 +7,9 @@ use std::time::SystemTime;
 use s3diode_config::{NewLock, Plan};
 use s3diode_store::{Digests, Freezing, Manifest, Pin, Room};
 use s3diode_types::{Context, LabelledDigest, Result};
-use s3diode_upstream::{CancellationToken, interrupted};
+use s3diode_upstream::{self as upstream, CancellationToken, interrupted};
+
+use super::staging::Staging;
 
 use super::work::Work;
 use crate::engine::Engine;
@@ -27,6 +29,17 @@ pub struct Snapshot {
     /// When the cache was known to hold the manifest's bytes.
     pub checked_at: SystemTime,
     pub pin: Pin,
+    /// Where the bytes of the manifest's staged inputs are, if it has any.
+    pub stage: Option<upstream::Stage>,
+}
+
+/// What the inputs are frozen for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Purpose {
+    Run,
+    Conversation,
+    /// A lock of the operator's, which may be used long after the freeze.
+    Lock,
 }
 
 /// A snapshot, and what else its freeze has found.
@@ -48,7 +61,7 @@ struct Locked {
 pub fn take(
     engine: &Engine,
     plan: &Plan,
-    allows_empty_folders: bool,
+    purpose: Purpose,
     lock_path: Option<&Path>,
     observer: &Arc<dyn Observer>,
     stop: &CancellationToken,
@@ -56,7 +69,7 @@ pub fn take(
     Runs::of(engine).evict_if_disk_is_full();
     let cache = Arc::new(engine.cache.begin_freeze()?);
     let mut work = Work::default();
-    work.allows_empty_folders = allows_empty_folders;
+    work.allows_empty_folders = purpose == Purpose::Conversation;
 
     let listing = During::new(&**observer, Stage::Listing, 0, 0);
     for source in &plan.sources {
@@ -68,18 +81,22 @@ pub fn take(
     work.check_globs(plan)?;
     // A lock needs no listing. It is checked before any request, so that an edited lock causes none.
     let locked = check_lock(plan, &mut work, &cache)?;
-    let mut missing = work.look_up(&cache, 0..work.builder.count(), stop)?;
+    let is_for_lock = purpose == Purpose::Lock;
+    let mut staging = Staging::begin(engine, plan, &work, is_for_lock, observer, stop)?;
+    drop(listing);
+    let all = Vec::from_iter(0..work.builder.count());
+    let unstaged = engine.block_on(staging.take_own(&mut work, all, stop))?;
+    let mut missing = work.look_up(&cache, unstaged.into_iter(), stop)?;
     if !cache.reserve(work.sizes(&missing))? {
         missing = make_room(engine, &cache, &mut work, missing, &**observer, stop)?;
     }
-    drop(listing);
-
     cache.check_room(missing.len() as u64, work.total_size(&missing))?;
     engine.block_on(work.fetch(&missing, &cache, observer, stop))?;
     drop(missing);
 
     // If objects have changed meanwhile, the inputs are listed again.
-    while let Some(mut missing) = engine.block_on(work.list_again(&**observer, stop))? {
+    while let Some(changed) = engine.block_on(work.list_again(&**observer, stop))? {
+        let mut missing = engine.block_on(staging.take_own(&mut work, changed, stop))?;
         if missing.is_empty() {
             continue;
         }
@@ -93,7 +110,7 @@ pub fn take(
         engine.block_on(work.fetch(&missing, &cache, observer, stop))?;
     }
 
-    finish(plan, work, &cache, locked, lock_path)
+    finish(plan, work, &cache, staging, locked, lock_path)
 }
 
 fn check_lock(plan: &Plan, work: &mut Work<'_>, cache: &Freezing) -> Result<Option<Locked>> {
@@ -157,6 +174,7 @@ fn finish(
     plan: &Plan,
     work: Work<'_>,
     cache: &Freezing,
+    staging: Staging,
     locked: Option<Locked>,
     lock_path: Option<&Path>,
 ) -> Result<Taken> {
@@ -182,10 +200,12 @@ fn finish(
         Some(locked) => locked.stated,
         None => digest,
     };
+    let (stage, stage_use) = staging.finish(&manifest).unzip();
     let summary = Inputs {
         digest: Some(shown_digest.to_string()),
         objects: manifest.len() as u64,
         bytes: manifest.bytes(),
+        stage: stage_use,
     };
     let pin = cache.pin(name, &manifest)?;
     let snapshot = Snapshot {
@@ -193,6 +213,7 @@ fn finish(
         manifest: Arc::new(manifest),
         checked_at: SystemTime::now(),
         pin,
+        stage,
     };
     Ok(Taken {
         snapshot,

@@ -127,7 +127,11 @@ impl<'a> Work<'a> {
     /// The hash and size of each object but the `missing` ones, whose indices are in ascending order.
     pub fn filled(&self, missing: &[usize]) -> impl Iterator<Item = (Digest, u64)> {
         let indices = 0..self.builder.count();
-        let filled = indices.filter(|index| missing.binary_search(index).is_err());
+        let filled = indices.filter(|index| {
+            let is_cached = self.builder.staged_copy(*index).is_none();
+            let is_fetched = !self.changes.unfetched.contains(index);
+            is_cached && is_fetched && missing.binary_search(index).is_err()
+        });
         filled.map(|index| {
             let input = self.builder.listed(index);
             (input.sha256, input.size)
@@ -217,10 +221,14 @@ impl<'a> Work<'a> {
 
     fn locked(&self, listing: &Listing<'_>, index: usize) -> LockedObject<'_> {
         let input = self.builder.listed(index);
+        let sha256 = match self.builder.staged_copy(index) {
+            Some(_) => None,
+            None => Some(input.sha256),
+        };
         LockedObject {
             name: input.path[listing.root.len()..].into(),
             size: input.size,
-            sha256: input.sha256,
+            sha256,
             version_id: self.version_id(index),
             etag: input.etag.into(),
             modified: Timestamp::from_second(input.modified).unwrap_or_default(),

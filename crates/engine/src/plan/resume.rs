@@ -14,6 +14,12 @@ pub fn plan_again(run: &Run, config: &Config, given: Option<&Lock>) -> Result<Pl
     if record.isolation != config.sandbox.backend.into() {
         return Err(began_with_other("isolation", record));
     }
+    // The receipt also names one stage.
+    if let Some(used) = &record.inputs.stage
+        && config.stage.as_ref().map(|stage| &stage.url) != Some(&used.url)
+    {
+        return Err(began_with_other("settings for --stage", record));
+    }
     let kept = Lock::read_own(&inputs_lock_path(run.dir()))?;
     let may_be_same_freeze = may_be_same_freeze(&kept, config, given)?;
 

@@ -5,10 +5,12 @@ mod changes;
 mod lists;
 mod record;
 mod sandbox;
+mod stage;
 mod status;
 
 pub use self::changes::{Change, Delete, Output, Progress, Violation, Warning, WorkFile};
 pub use self::lists::Receipt;
 pub use self::record::{Idempotency, Inputs, Record, Totals};
 pub use self::sandbox::{Image, Isolation, Project, Upload};
+pub use self::stage::{Evidence, StageUse};
 pub use self::status::{Event, Hold, Reason, State, Status};

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::changes::{Violation, is_default};
 use super::sandbox::{Image, Isolation, Project, Upload};
+use super::stage::StageUse;
 use super::status::{Event, Reason, State, Status};
 
 /// A receipt without its lists of outputs, deletes and work files, which can be long.
@@ -68,7 +69,7 @@ pub struct Record {
     /// served run whose seal keeps failing.
     #[serde(skip_serializing_if = "is_default")]
     pub never_sealed: bool,
-    /// An input whose copy in the cache was found to have changed while the code could read it.
+    /// An input whose copy, in the cache or on the stage, failed while the code could read it.
     #[serde(skip_serializing_if = "is_default")]
     pub damaged_input: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
@@ -89,6 +90,8 @@ pub struct Inputs {
     pub digest: Option<String>,
     pub objects: u64,
     pub bytes: u64,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub stage: Option<StageUse>,
 }
 
 /// A summary of the sealed outbox.
@@ -215,9 +218,19 @@ impl Record {
         ))
     }
 
-    /// The error for an input that changed in the cache during the run, if one did.
+    /// The error for an input whose copy changed or could not be read during the run, if there is one.
     pub(crate) fn damaged_input_error(&self) -> Option<Error> {
         let url = self.damaged_input.as_ref()?;
+        if let Some(stage) = &self.inputs.stage
+            && let Some(cause) = &stage.failure
+        {
+            let error = Error::upstream(format!(
+                "the code could not read all of {url} from the stage: {cause}"
+            ));
+            return Some(error.help(
+                "discard this run and run the command again, which copies what the stage lacks",
+            ));
+        }
         let error = Error::damaged(format!(
             "the cache's copy of {url} changed during the run, so the code may have read wrong bytes"
         ));

@@ -64,6 +64,7 @@ impl Open {
     }
 
     fn seal_as(mut self, mut ending: Ending, stopped_at: Instant, files: FileReport) -> Sealed {
+        self.gateway.close_stage();
         self.note_what_the_gateway_saw();
         let Self {
             mut run,

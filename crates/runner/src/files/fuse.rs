@@ -1,5 +1,5 @@
-//! The read-only FUSE server for `/in`. Every answer comes from the manifest, or from bytes of the
-//! cache that the gateway has checked.
+//! The read-only FUSE server for `/in`. Every answer comes from the manifest, or from bytes
+//! that the gateway has checked.
 
 use std::ffi::OsStr;
 use std::io;
@@ -143,20 +143,19 @@ impl Server {
         Ok(INodeNo(child.number()))
     }
 
-    /// Reads up to `size` bytes of a file.
-    fn bytes(&self, ino: INodeNo, offset: u64, size: u32) -> Result<Vec<u8>, Errno> {
-        if let Some(note) = self.note() {
-            let rest = note.bytes().skip(offset as usize);
-            return Ok(rest.take(size as usize).collect());
-        }
-        let gateway = self.gateway()?;
-        let node = gateway.manifest().node(ino.0).ok_or(Errno::EIO)?;
-        if !node.is_file() {
-            return Err(Errno::EIO);
-        }
-        gateway
-            .read_input(&node.input, offset, size)
-            .map_err(|_| Errno::EIO)
+    /// Answers with up to `size` bytes of an input. The answer may come later, from another thread.
+    fn read_input(&self, ino: INodeNo, offset: u64, size: u32, reply: ReplyData) {
+        let Ok(gateway) = self.gateway() else {
+            return reply.error(Errno::EIO);
+        };
+        let node = gateway.manifest().node(ino.0);
+        let Some(node) = node.filter(Node::is_file) else {
+            return reply.error(Errno::EIO);
+        };
+        gateway.read_input_then(&node.input, offset, size, |read| match read {
+            Ok(bytes) => reply.data(&bytes),
+            Err(_) => reply.error(Errno::EIO),
+        });
     }
 
     /// Adds a folder's entries from `offset` on, until the reply is full. Each entry carries the offset
@@ -239,10 +238,11 @@ impl Filesystem for Server {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        match self.bytes(ino, offset, size) {
-            Ok(bytes) => reply.data(&bytes),
-            Err(errno) => reply.error(errno),
-        }
+        let Some(note) = self.note() else {
+            return self.read_input(ino, offset, size, reply);
+        };
+        let rest = note.bytes().skip(offset as usize);
+        reply.data(&Vec::from_iter(rest.take(size as usize)));
     }
 
     fn readdir(

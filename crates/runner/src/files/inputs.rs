@@ -86,6 +86,9 @@ impl InputFolder {
     /// The error says why the inputs are not there as files.
     fn copy_inputs(&self, gateway: &Gateway, stop: &CancellationToken) -> Result<(), String> {
         let manifest = gateway.manifest();
+        if manifest.has_staged() {
+            return Err("there is no FUSE, and inputs on a stage are not downloaded".to_owned());
+        }
         if !self.copies.has_room(manifest) {
             let why = "there is no FUSE, and copies would take over half of the free disk space";
             return Err(why.to_owned());

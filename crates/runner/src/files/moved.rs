@@ -25,6 +25,13 @@ impl Work {
         let (files, is_whole) = self.list();
         moved.may_be_more = !is_whole && !deleted.is_empty();
 
+        // The hash of a staged object is not known, so a file of its size may be its only copy.
+        let mut staged_by_size = HashMap::new();
+        for input in deleted.values() {
+            if gateway.is_staged(input) {
+                staged_by_size.insert(input.size, input);
+            }
+        }
         let originals = deleted.values().chain(replaced.values());
         let sizes: HashSet<u64> = originals.map(|input| input.size).collect();
         let kept_files = work_files.iter().filter(|file| file.kept);
@@ -46,6 +53,9 @@ impl Work {
             bytes_left -= stamp.size;
 
             let mut original = deleted.get(&hash);
+            if original.is_none() {
+                original = staged_by_size.get(&stamp.size).copied();
+            }
             if original.is_none() && !kept.contains(path.as_str()) {
                 original = replaced.get(&hash);
             }

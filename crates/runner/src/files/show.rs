@@ -92,6 +92,10 @@ impl Area {
         if in_manifest.nth(2 * MAX_COPIES).is_some() {
             return Err(too_many_copies());
         }
+        let mut in_manifest = gateway.manifest().within(place);
+        if in_manifest.any(|input| gateway.is_staged(&input)) {
+            return Err("its objects are on the stage, and are not downloaded".to_owned());
+        }
         let mut wanted = Vec::new();
         for object in gateway.frozen_in(place) {
             let Some(name) = self.name_for(&object.url) else {

@@ -91,7 +91,7 @@ impl Cache {
     }
 
     /// The user's cap, or else a quarter of the disk.
-    pub(super) fn cap(&self) -> Result<u64> {
+    pub fn cap(&self) -> Result<u64> {
         if let Some(cap) = self.user_cap {
             return Ok(cap);
         }

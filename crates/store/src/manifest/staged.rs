@@ -1,8 +1,8 @@
 //! The inputs whose bytes are on a stage, and not in the cache.
 
-use s3diode_types::{Digest, Result, Sha256};
+use s3diode_types::{Digest, Sha256};
 
-use super::{Cached, Input, Manifest, ManifestBuilder};
+use super::{Input, Manifest, ManifestBuilder};
 
 /// One object on a stage. Every read of the object is conditional on this ETag.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -29,6 +29,16 @@ impl Manifest {
         self.staged.get(&input.sha256)
     }
 
+    /// The input at a position in the order of the paths.
+    pub fn at(&self, position: usize) -> Option<Input<'_>> {
+        Some(self.input(self.entries.get(position)?))
+    }
+
+    /// The position of one of this manifest's inputs.
+    pub fn position_of(&self, input: &Input<'_>) -> usize {
+        self.position(input.path)
+    }
+
     pub fn has_staged(&self) -> bool {
         !self.staged.is_empty()
     }
@@ -41,10 +51,9 @@ impl Manifest {
 }
 
 impl ManifestBuilder {
-    /// Completes a listed object whose bytes are on the stage. `cached` has its [`staged_identity`].
-    pub fn fill_staged(&mut self, index: usize, cached: Cached, copy: StagedCopy) -> Result<()> {
-        self.manifest.staged.insert(cached.sha256, copy);
-        self.fill(index, cached)
+    /// Says where the bytes are of the object that has this [`staged_identity`].
+    pub fn note_staged(&mut self, identity: Digest, copy: StagedCopy) {
+        self.manifest.staged.insert(identity, copy);
     }
 
     pub fn staged_copy(&self, index: usize) -> Option<&StagedCopy> {

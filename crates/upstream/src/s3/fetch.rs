@@ -3,7 +3,6 @@
 use std::collections::VecDeque;
 use std::io::Write;
 use std::ops::Range;
-use std::sync::atomic::Ordering;
 
 use aws_sdk_s3::operation::get_object::GetObjectOutput;
 use bytes::Bytes;
@@ -12,12 +11,13 @@ use tokio::sync::Semaphore;
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
+use super::attributes::{self, real_version_id};
 use super::clock::ServerClock;
 use super::explain::{Needs, unsound};
 use super::headers::Gzip;
 use super::prefix::{Prefix, status, unquoted};
 use crate::errors::changed;
-use crate::object::{Fetched, Listed, Newest, Unfetched, Wanted};
+use crate::object::{Fetched, Listed, Newest, Unfetched, Version, Wanted};
 
 /// The SDK retries a request, but not a body that breaks off.
 const BODY_ATTEMPTS: u32 = 4;
@@ -115,17 +115,11 @@ impl Prefix {
         let (mut sink, answer, length) = first.map_err(Unread::into_unfetched)?;
         get.read_rest(length, &mut sink).await?;
 
-        // A write within the listed second can change the metadata and nothing that a listing shows.
-        // So that second must be over, and one more for a clock that rounds up.
-        let is_past_its_second = get
-            .clock
-            .first_answer()
-            .is_some_and(|now| now >= object.modified + 2);
         let fetched = Fetched {
             etag: object.version.clone(),
             version_id: version_id(&answer),
             attributes: attributes(answer),
-            version_is_reliable: is_past_its_second || self.shows_revisions.load(Ordering::Relaxed),
+            version_is_reliable: self.would_show_changes(object.modified, &get.clock),
         };
         Ok((sink, fetched))
     }
@@ -170,6 +164,39 @@ impl Prefix {
                 fetched,
             }));
         }
+    }
+
+    /// Reads a range that is not empty into memory. It fails with the kind `Conflict` unless the
+    /// answer has the version's ETag and size.
+    pub(super) async fn fetch_range(
+        &self,
+        version: &Version,
+        range: Range<u64>,
+    ) -> Result<Vec<Bytes>, Unfetched> {
+        let mut get = Get {
+            prefix: self.clone(),
+            name: version.name.clone(),
+            size: version.size,
+            etag: Some(version.etag.clone()),
+            version_id: version.id.clone(),
+            clock: ServerClock::default(),
+            gzip: Gzip::NotAccepted,
+        };
+        if version.is_encoded {
+            get.gzip = Gzip::Accepted;
+        }
+        let wanted_bytes = range.end - range.start;
+        let keep = |(pieces, kept_bytes): &mut (Vec<Bytes>, u64), bytes: Bytes| {
+            *kept_bytes += bytes.len() as u64;
+            if *kept_bytes > wanted_bytes {
+                return Err(unsound("a whole object for a range of it"));
+            }
+            pieces.push(bytes);
+            Ok(())
+        };
+        let read = get.read(Some(range), || Ok((Vec::new(), 0)), keep).await;
+        let ((pieces, _), _, _) = read.map_err(Unread::into_unfetched)?;
+        Ok(pieces)
     }
 
     /// Asks for the first byte. A HEAD would not do: it succeeds for an archived object and without
@@ -397,28 +424,17 @@ impl Get {
     }
 }
 
-/// S3 gives the id "null" to an object that was written while its bucket had no versions.
 fn version_id(answer: &GetObjectOutput) -> Option<String> {
-    answer.version_id.clone().filter(|id| id != "null")
+    real_version_id(answer.version_id.clone())
 }
 
 fn attributes(answer: GetObjectOutput) -> Attributes {
     let standard = [
-        ("cache-control", answer.cache_control),
-        ("content-disposition", answer.content_disposition),
-        ("content-encoding", answer.content_encoding),
-        ("content-language", answer.content_language),
-        ("content-type", answer.content_type),
+        answer.cache_control,
+        answer.content_disposition,
+        answer.content_encoding,
+        answer.content_language,
+        answer.content_type,
     ];
-    let mut attributes = Attributes::new();
-    for (name, value) in standard {
-        if let Some(value) = value {
-            attributes.push((name.to_owned(), value));
-        }
-    }
-    for (name, value) in answer.metadata.unwrap_or_default() {
-        attributes.push((format!("x-amz-meta-{name}"), value));
-    }
-    attributes.sort();
-    attributes
+    attributes::attributes(standard, answer.metadata)
 }

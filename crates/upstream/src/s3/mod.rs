@@ -2,6 +2,7 @@
 
 mod addressing;
 mod annotations;
+mod attributes;
 mod ca_bundle;
 mod canary;
 mod cause;
@@ -24,6 +25,7 @@ mod profile;
 mod read;
 mod region;
 mod settings;
+mod stage;
 mod throttle;
 mod tries;
 mod write;
@@ -33,3 +35,4 @@ pub use self::piece::UploadMemory;
 pub(crate) use self::prefix::Prefix;
 pub use self::presign::Presigner;
 pub(crate) use self::settings::Settings;
+pub use self::stage::{CopyFrom, Route, Stage};

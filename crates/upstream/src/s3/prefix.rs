@@ -70,14 +70,26 @@ impl Prefix {
         prefix
     }
 
+    /// The names that start with `name`, reached by the same client.
+    pub(super) fn below(&self, name: &str) -> Self {
+        Self {
+            url: self.url.join(name),
+            ..self.clone()
+        }
+    }
+
     pub fn address(&self, name: &str) -> String {
+        format!("{} {}", self.server_name(), self.url.join(name))
+    }
+
+    /// The endpoint, or else the partition of AWS. A bucket's name is unique within one of these.
+    pub fn server_name(&self) -> &str {
         let partition = match self.settings.config.region().map_or("", Region::as_ref) {
             region if region.starts_with("cn-") => "aws-cn",
             region if region.starts_with("us-gov-") => "aws-us-gov",
             _ => "aws",
         };
-        let server = self.settings.endpoint.as_deref().unwrap_or(partition);
-        format!("{server} {}", self.url.join(name))
+        self.settings.endpoint.as_deref().unwrap_or(partition)
     }
 
     pub(super) fn client(&self) -> Client {

@@ -1,0 +1,235 @@
+//! Bringing the bytes of staged inputs, from memory, from the ring, or else from the stage.
+
+use std::ops::Range;
+use std::sync::{Arc, Mutex, OnceLock};
+
+use bytes::Bytes;
+use s3diode_store::Ring;
+use s3diode_types::{Error, ErrorKind, Result};
+use tokio::runtime::Handle;
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio_util::sync::CancellationToken;
+
+use super::ahead::Sequences;
+use super::spans::{Arrival, Arrived, SpanKey, Spans, Whereabouts};
+use super::{BLOCK_BYTES, BlockSource, Blocks, StageAccess, StagedObject};
+use crate::body::CHUNK_BYTES;
+use crate::locked;
+
+/// The most that one request to the stage asks for.
+const MAX_REQUEST_BYTES: u64 = 4 << 20;
+/// A request counts as at least this share of the memory, which limits the number of connections.
+const REQUESTS_AT_ONCE: u32 = 64;
+
+/// One run's way to its staged inputs.
+#[derive(Debug)]
+pub(crate) struct StagedInputs {
+    source: Box<dyn BlockSource>,
+    ring: Option<Ring>,
+    memory_bytes: u32,
+    /// Has a permit for each byte that is on its way, or that the ring has yet to take.
+    memory: Arc<Semaphore>,
+    pub runtime: Handle,
+    spans: Mutex<Spans>,
+    sequences: Mutex<Sequences>,
+    /// The manifest position of the first input that could not be read, and the reason.
+    failure: OnceLock<(usize, Error)>,
+    closed: CancellationToken,
+}
+
+impl StagedInputs {
+    pub fn new(access: StageAccess) -> Self {
+        Self {
+            source: access.source,
+            ring: access.ring,
+            memory_bytes: access.memory_bytes,
+            memory: Arc::new(Semaphore::new(access.memory_bytes as usize)),
+            runtime: access.runtime,
+            spans: Mutex::default(),
+            sequences: Mutex::default(),
+            failure: OnceLock::new(),
+            closed: CancellationToken::new(),
+        }
+    }
+
+    pub fn failure(&self) -> Option<&(usize, Error)> {
+        self.failure.get()
+    }
+
+    /// Ends the fetches that are under way, and starts no more.
+    pub fn close(&self) {
+        self.closed.cancel();
+    }
+
+    /// How far one reader may be fetched ahead of. Several readers then fit in the memory together.
+    pub fn max_ahead_bytes(&self) -> u64 {
+        u64::from(self.memory_bytes) / 3
+    }
+
+    fn max_request_bytes(&self) -> u64 {
+        let bytes = MAX_REQUEST_BYTES.min(self.max_ahead_bytes() / 2);
+        (bytes / BLOCK_BYTES).max(1) * BLOCK_BYTES
+    }
+
+    /// Takes note that the code has asked for a range. Returns what it is likely to ask for next.
+    pub fn predict(&self, object: StagedObject, range: &Range<u64>) -> Option<Range<u64>> {
+        locked(&self.sequences).note(object.position, range, self.max_ahead_bytes())
+    }
+
+    /// Starts to fetch what is missing of a range, as far as memory is free now.
+    pub fn prefetch(self: &Arc<Self>, object: StagedObject, range: Range<u64>) {
+        let mut spans = locked(&self.spans);
+        while let Some(gap) = self.next_request(&spans, object, &range) {
+            let permits = self.memory.clone();
+            let Ok(permits) = permits.try_acquire_many_owned(self.permits_for(&gap)) else {
+                return;
+            };
+            self.start(&mut spans, object, gap, Some(permits));
+        }
+    }
+
+    /// Gives the first bytes of a range, which must not be empty: at least one, and at most a chunk.
+    /// A failure is recorded, since the code may go on without those bytes.
+    pub async fn read(self: &Arc<Self>, object: StagedObject, range: Range<u64>) -> Result<Bytes> {
+        let most = (range.end - range.start).min(CHUNK_BYTES as u64);
+        let mut bytes = loop {
+            let found = {
+                let mut spans = locked(&self.spans);
+                if let Whereabouts::Missing = spans.find(object.position, range.start)
+                    && let Some(gap) = self.next_request(&spans, object, &range)
+                {
+                    self.start(&mut spans, object, gap, None);
+                }
+                spans.find(object.position, range.start)
+            };
+            match found {
+                Whereabouts::Missing => return Err(Error::bug("a read beyond an input's end")),
+                Whereabouts::InMemory(bytes) => break bytes,
+                Whereabouts::OnTheirWay { start, arrival } => match arrival.wait().await {
+                    Ok(arrived) => break arrived.piece_from(range.start - start),
+                    Err(error) => return Err(self.note_failure(object, error)),
+                },
+                Whereabouts::InRing { position, length } => {
+                    let length = length.min(most) as usize;
+                    let ring = self.ring.as_ref();
+                    if let Some(bytes) = ring.and_then(|ring| ring.read(position, length)) {
+                        break bytes.into();
+                    }
+                    locked(&self.spans).note_not_in_ring(object.position, range.start);
+                }
+            }
+        };
+        bytes.truncate(most as usize);
+        Ok(bytes)
+    }
+
+    fn note_failure(&self, object: StagedObject, error: &Error) -> Error {
+        if !self.closed.is_cancelled() {
+            self.failure
+                .get_or_init(|| (object.position, error.clone()));
+        }
+        error.clone()
+    }
+
+    /// The whole blocks that one request should bring next, so that a range will be at hand.
+    fn next_request(
+        &self,
+        spans: &Spans,
+        object: StagedObject,
+        range: &Range<u64>,
+    ) -> Option<Range<u64>> {
+        let start = range.start / BLOCK_BYTES * BLOCK_BYTES;
+        let end = range.end.next_multiple_of(BLOCK_BYTES).min(object.size);
+        let gap = spans.first_gap(object.position, start..end)?;
+        Some(gap.start..gap.end.min(gap.start + self.max_request_bytes()))
+    }
+
+    fn permits_for(&self, range: &Range<u64>) -> u32 {
+        let length = u32::try_from(range.end - range.start).unwrap_or(u32::MAX);
+        length.clamp(self.memory_bytes / REQUESTS_AT_ONCE, self.memory_bytes)
+    }
+
+    /// Starts a fetch as a task of its own, which waits for memory if it has no permits yet.
+    fn start(
+        self: &Arc<Self>,
+        spans: &mut Spans,
+        object: StagedObject,
+        range: Range<u64>,
+        permits: Option<OwnedSemaphorePermit>,
+    ) {
+        let arrival = spans.expect((object.position, range.start), range.end - range.start);
+        let fetch = self.clone().fetch(object, range, permits, arrival);
+        self.runtime.spawn(fetch);
+    }
+
+    async fn fetch(
+        self: Arc<Self>,
+        object: StagedObject,
+        range: Range<u64>,
+        permits: Option<OwnedSemaphorePermit>,
+        arrival: Arrival,
+    ) {
+        let key = (object.position, range.start);
+        let request = self.request(object, &range, permits);
+        let fetched = match self.closed.run_until_cancelled(request).await {
+            Some(fetched) => fetched,
+            None => Err(Error::interrupted("the run has ended")),
+        };
+        match fetched {
+            Ok((arrived, permits)) => {
+                let max_bytes = self.memory_bytes.into();
+                locked(&self.spans).keep_in_memory(key, arrived.clone(), max_bytes);
+                let _ = arrival.set(Ok(arrived.clone()));
+                tokio::task::spawn_blocking(move || {
+                    self.store(key, range.end - range.start, &arrived);
+                    drop(permits);
+                });
+            }
+            Err(error) => {
+                // A change on the stage fails the run even if no read is waiting for these bytes.
+                if error.kind == ErrorKind::Conflict {
+                    self.note_failure(object, &error);
+                }
+                locked(&self.spans).forget(key);
+                let _ = arrival.set(Err(error));
+            }
+        }
+    }
+
+    async fn request(
+        &self,
+        object: StagedObject,
+        range: &Range<u64>,
+        permits: Option<OwnedSemaphorePermit>,
+    ) -> Result<(Arrived, OwnedSemaphorePermit)> {
+        let permits = match permits {
+            Some(permits) => permits,
+            None => {
+                let waiting = self
+                    .memory
+                    .clone()
+                    .acquire_many_owned(self.permits_for(range));
+                waiting.await.map_err(Error::bug)?
+            }
+        };
+        let blocks = Blocks {
+            object: object.position,
+            numbers: range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES),
+        };
+        let pieces = self.source.fetch(blocks).await?;
+        let length: u64 = pieces.iter().map(|piece| piece.len() as u64).sum();
+        if length != range.end - range.start {
+            return Err(Error::bug("blocks of another length than was asked for"));
+        }
+        Ok((Arrived(pieces.into()), permits))
+    }
+
+    /// If the disk fails, the bytes are fetched again when they are next needed.
+    fn store(&self, key: SpanKey, length: u64, arrived: &Arrived) {
+        if let Some(ring) = &self.ring
+            && let Ok(position) = ring.append(&arrived.0)
+        {
+            locked(&self.spans).note_in_ring(key, length, position, ring);
+        }
+    }
+}

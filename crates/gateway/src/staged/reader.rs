@@ -1,0 +1,92 @@
+//! Reading one range of a staged input from its start to its end.
+
+use std::io;
+use std::ops::Range;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::{StagedInputs, StagedObject};
+
+/// How far a reader is fetched ahead of at first. The distance grows with what has been read, so a
+/// client that asks for a whole object and takes only its start causes little traffic.
+const FIRST_AHEAD_BYTES: u64 = 8 << 20;
+
+#[derive(Debug)]
+pub(crate) struct StagedReader {
+    inputs: Arc<StagedInputs>,
+    object: StagedObject,
+    range: Range<u64>,
+    /// The next byte to read.
+    offset: u64,
+    /// The offset at which the reader next looks ahead.
+    next_look: u64,
+}
+
+impl StagedReader {
+    pub fn new(inputs: Arc<StagedInputs>, object: StagedObject, range: Range<u64>) -> Self {
+        let end = range.end.min(object.size);
+        let start = range.start.min(end);
+        Self {
+            inputs,
+            object,
+            range: start..end,
+            offset: start,
+            next_look: start,
+        }
+    }
+
+    pub fn left(&self) -> u64 {
+        self.range.end - self.offset
+    }
+
+    /// The next bytes, which are at most `most`. They are empty at the end of the range.
+    ///
+    /// The error says nothing of the stage, because it may reach the code.
+    pub async fn next_chunk(&mut self, most: usize) -> io::Result<Bytes> {
+        if self.left() == 0 || most == 0 {
+            return Ok(Bytes::new());
+        }
+        if self.offset >= self.next_look {
+            self.look_ahead();
+        }
+        let read = self.inputs.read(self.object, self.offset..self.range.end);
+        let Ok(mut bytes) = read.await else {
+            return Err(io::Error::other("the host cannot read this input"));
+        };
+        bytes.truncate(most);
+        self.offset += bytes.len() as u64;
+        Ok(bytes)
+    }
+
+    /// The same for a caller that is no asynchronous task.
+    pub fn blocking_next_chunk(&mut self, most: usize) -> io::Result<Bytes> {
+        let runtime = self.inputs.runtime.clone();
+        tokio::task::block_in_place(|| runtime.block_on(self.next_chunk(most)))
+    }
+
+    /// All that is left of the range.
+    pub async fn rest(mut self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(self.left() as usize);
+        while self.left() > 0 {
+            bytes.extend_from_slice(&self.next_chunk(usize::MAX).await?);
+        }
+        Ok(bytes)
+    }
+
+    fn look_ahead(&mut self) {
+        let read_bytes = self.offset - self.range.start;
+        let distance = (FIRST_AHEAD_BYTES + read_bytes).min(self.inputs.max_ahead_bytes());
+        let end = self.range.end.min(self.offset + distance);
+        self.inputs.prefetch(self.object, self.offset..end);
+        if end < self.range.end {
+            self.next_look = self.offset + distance / 4;
+            return;
+        }
+        // The whole range is on its way, so it is time for what the code may ask for next.
+        self.next_look = u64::MAX;
+        if let Some(next) = self.inputs.predict(self.object, &self.range) {
+            self.inputs.prefetch(self.object, next);
+        }
+    }
+}

@@ -1,0 +1,193 @@
+//! Copying a large object to a stage in parts, several at a time.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
+use futures_util::{StreamExt, TryStreamExt, stream};
+use s3diode_types::{Error, Result};
+use tokio_util::sync::CancellationToken;
+
+use super::copy::Copying;
+use super::documents::{content_md5, required_etag};
+use super::{CONTENT_TYPE, Route};
+use crate::blocking::blocking;
+use crate::errors::{changed, interrupted};
+use crate::object::Unfetched;
+use crate::s3::explain::Needs;
+use crate::s3::tries;
+
+/// How many parts of one object may be under way.
+const PARTS_AT_ONCE: usize = 32;
+const ABORT_TIME: Duration = Duration::from_secs(10);
+
+impl Copying<'_> {
+    pub async fn in_parts(&self, cancel: &CancellationToken) -> Result<String, Unfetched> {
+        let created = cancel.run_until_cancelled(self.create_upload()).await;
+        let id = created.ok_or_else(interrupted)??;
+        let copied = match cancel.run_until_cancelled(self.fill_upload(&id)).await {
+            Some(copied) => copied,
+            None => Err(interrupted().into()),
+        };
+        if copied.is_err() {
+            self.abort_upload(&id).await;
+        }
+        copied
+    }
+
+    async fn create_upload(&self) -> Result<String> {
+        let prefix = &self.stage.prefix;
+        let created = prefix.send(|client| {
+            client
+                .create_multipart_upload()
+                .bucket(prefix.bucket())
+                .key(prefix.key(self.name))
+                .content_type(CONTENT_TYPE)
+                .set_server_side_encryption(self.stage.encryption())
+                .set_ssekms_key_id(self.stage.kms_key())
+                .send()
+        });
+        match created.await {
+            Ok(created) => Ok(created.upload_id.unwrap_or_default()),
+            Err(error) => Err(prefix.explain(&error, Needs::Put)),
+        }
+    }
+
+    async fn fill_upload(&self, id: &str) -> Result<String, Unfetched> {
+        let part_count = self.version.size.div_ceil(self.part_bytes());
+        let parts = stream::iter(0..part_count)
+            .map(|position| self.send_part(id, position))
+            .buffer_unordered(PARTS_AT_ONCE);
+        let mut parts: Vec<CompletedPart> = parts.try_collect().await?;
+        parts.sort_by_key(CompletedPart::part_number);
+        if self.route == Route::WithinServer {
+            self.check_source_is_unchanged().await?;
+        }
+        Ok(self.complete_upload(id, parts).await?)
+    }
+
+    /// `position` counts from 0, and a part's number from 1.
+    async fn send_part(&self, id: &str, position: u64) -> Result<CompletedPart, Unfetched> {
+        let number = i32::try_from(position + 1).map_err(Error::bug)?;
+        let start = position * self.part_bytes();
+        let range = start..self.version.size.min(start + self.part_bytes());
+        let etag = if self.route == Route::WithinServer {
+            self.copy_part(id, number, range).await?
+        } else {
+            self.relay_part(id, number, range).await?
+        };
+        let part = CompletedPart::builder().part_number(number);
+        Ok(part.e_tag(format!("\"{etag}\"")).build())
+    }
+
+    async fn copy_part(
+        &self,
+        id: &str,
+        number: i32,
+        range: Range<u64>,
+    ) -> Result<String, Unfetched> {
+        let prefix = &self.stage.prefix;
+        let permit = self.stage.copy_requests.acquire();
+        let _permit = permit.await.map_err(Error::bug)?;
+        let answer = prefix.send(|client| {
+            client
+                .upload_part_copy()
+                .bucket(prefix.bucket())
+                .key(prefix.key(self.name))
+                .upload_id(id)
+                .part_number(number)
+                .copy_source(self.source_header())
+                .copy_source_range(format!("bytes={}-{}", range.start, range.end - 1))
+                .copy_source_if_match(self.condition())
+                .set_expected_source_bucket_owner(self.expected_source_owner())
+                .set_request_payer(self.payer())
+                .customize()
+                .config_override(tries::for_joining(prefix.patience))
+                .send()
+        });
+        let answer = answer.await.map_err(|error| self.explain(&error))?;
+        let etag = answer.copy_part_result().and_then(|part| part.e_tag());
+        Ok(required_etag(etag)?)
+    }
+
+    async fn relay_part(
+        &self,
+        id: &str,
+        number: i32,
+        range: Range<u64>,
+    ) -> Result<String, Unfetched> {
+        let prefix = &self.stage.prefix;
+        let (bytes, _memory) = self.read_into_memory(range).await?;
+        let to_hash = bytes.clone();
+        let md5 = blocking(move || Ok(content_md5(&to_hash))).await?;
+        let answer = prefix.send(|client| {
+            client
+                .upload_part()
+                .bucket(prefix.bucket())
+                .key(prefix.key(self.name))
+                .upload_id(id)
+                .part_number(number)
+                .content_md5(&md5)
+                .body(bytes.clone().into())
+                .customize()
+                .config_override(tries::for_upload(prefix.patience))
+                .send()
+        });
+        match answer.await {
+            Ok(answer) => Ok(required_etag(answer.e_tag())?),
+            Err(error) => Err(prefix.explain(&error, Needs::Put).into()),
+        }
+    }
+
+    /// A server that checks the condition of a whole copy may still ignore it for a part. The copy
+    /// would then mix two versions, so this check comes before the copy appears.
+    async fn check_source_is_unchanged(&self) -> Result<()> {
+        let version = self.version;
+        let now = self.source.describe(&version.name, version.id.as_deref());
+        match now.await? {
+            Some(now) if now.fetched.etag == version.etag && now.size == version.size => Ok(()),
+            _ => Err(changed()),
+        }
+    }
+
+    async fn complete_upload(&self, id: &str, parts: Vec<CompletedPart>) -> Result<String> {
+        let prefix = &self.stage.prefix;
+        let parts = CompletedMultipartUpload::builder()
+            .set_parts(Some(parts))
+            .build();
+        let answer = prefix.send(|client| {
+            client
+                .complete_multipart_upload()
+                .bucket(prefix.bucket())
+                .key(prefix.key(self.name))
+                .upload_id(id)
+                .multipart_upload(parts.clone())
+                .customize()
+                .config_override(tries::for_joining(prefix.patience))
+                .send()
+        });
+        let error = match answer.await {
+            Ok(answer) => return required_etag(answer.e_tag()),
+            Err(error) => error,
+        };
+        // The first try may have got through, and only its answer been lost. Nobody else has this name.
+        match prefix.describe(self.name, None).await {
+            Ok(Some(copy)) if copy.size == self.version.size => Ok(copy.fetched.etag),
+            _ => Err(prefix.explain(&error, Needs::Put)),
+        }
+    }
+
+    /// A failure is ignored, since the stage's lifecycle rule removes the parts that are left.
+    async fn abort_upload(&self, id: &str) {
+        let prefix = &self.stage.prefix;
+        let abort = prefix.send(|client| {
+            client
+                .abort_multipart_upload()
+                .bucket(prefix.bucket())
+                .key(prefix.key(self.name))
+                .upload_id(id)
+                .send()
+        });
+        let _ = tokio::time::timeout(ABORT_TIME, abort).await;
+    }
+}
