@@ -9,6 +9,7 @@ NAMES = [
     "gateway",
     "whole",
     "transfer",
+    "lake",
     "throttled",
     "scale",
     "conversation",

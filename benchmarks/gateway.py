@@ -2,6 +2,7 @@
 
 import json
 import os
+import sys
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -37,6 +38,24 @@ function done(run)
     local errors = run.errors.connect + run.errors.read + run.errors.write + run.errors.status
     print(string.format("[%d, %d, %d]", run.requests, run.duration, errors))
 end
+"""
+
+
+# wrk reads 8 KiB at a time, with two system calls. This client reads 256 KiB at a time, as boto3's
+# transfers do, and prints its megabytes a second.
+DOWNLOAD = f"""
+import http.client, time
+connection = http.client.HTTPConnection("{GATEWAY.removeprefix("http://")}")
+buffer = bytearray(256 << 10)
+total = 0
+began = time.perf_counter()
+while time.perf_counter() - began < {SECONDS}:
+    connection.request("GET", "/data/large")
+    answer = connection.getresponse()
+    assert answer.status == 200
+    while length := answer.readinto(buffer):
+        total += length
+print(total / (time.perf_counter() - began) / 1e6)
 """
 
 
@@ -99,6 +118,12 @@ def main(folder: Path) -> None:
         )
         row(f"{work}, under gVisor", unit, gvisor, "s3diode without gVisor", bubblewrap)
 
+    def download(isolation: str) -> float:
+        flags = [f"--in={data}", f"--isolation={isolation}"]
+        return float(measure([BINARY, "run", *flags, "--", sys.executable, "-c", DOWNLOAD], env).stdout)
+
+    gvisor, bubblewrap = in_turns(lambda: download("gvisor"), lambda: download("bubblewrap"))
+    row("GET 64 MiB from Python, under gVisor", "MB/s", gvisor, "s3diode without gVisor", bubblewrap)
     under_gvisor("GET 4 KiB, 16 connections", "/data/small", 16)
     under_gvisor("GET 64 MiB", "/data/large", 1)
     under_gvisor("PUT 64 MiB", "/out/large", 1, LARGE)
