@@ -3,10 +3,11 @@
 import os
 import re
 import shutil
+import sys
 
 import deltalake
 import pytest
-from support import KEY, PYTHON, ROOT, SECRET
+from support import KEY, ROOT, SECRET
 from support.s3 import needs_minio
 from support.stage import MIB, bytes_asked, is_block_read
 
@@ -21,7 +22,7 @@ def test_it_answers_from_a_table_twenty_times_its_cache(diode, bucket, stage, pr
     script = re.search(r"```sh\n(.*?)```", readme, re.DOTALL)[1]
     script = script.replace("my-lake", bucket.name).replace("my-private", stage.name)
     make, run = script.split("\n", 1)
-    folders = [os.path.dirname(PYTHON), os.path.dirname(diode.binary), diode.env["PATH"]]
+    folders = [os.path.dirname(sys.executable), os.path.dirname(diode.binary), diode.env["PATH"]]
     diode.env.update(PATH=os.pathsep.join(folders), AWS_ALLOW_HTTP="true")
     diode.host("sh", "-c", f"AWS_ENDPOINT_URL={endpoint} {make}")
 

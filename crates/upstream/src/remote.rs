@@ -22,6 +22,9 @@ use crate::s3::{Prefix, Settings, Stage, UploadMemory};
 #[derive(Debug, Default)]
 pub struct Upstream {
     settings: Mutex<HashMap<Access, Settings>>,
+    /// Stages have credentials and connections of their own. The code chooses when a stage is read,
+    /// and so when those are renewed, which a destination's log would show if a release used them.
+    stage_settings: Mutex<HashMap<Access, Settings>>,
 }
 
 impl Upstream {
@@ -40,7 +43,7 @@ impl Upstream {
     /// Sends no request to S3. A stage can be written to, so Clippy allows this call only where the
     /// place is known to be the operator's stage.
     pub async fn open_stage(&self, url: &S3Url, access: &Access) -> Stage {
-        let settings = self.settings(access).await;
+        let settings = load_once(&self.stage_settings, access).await;
         Stage::new(Prefix::new(&settings, url.clone()))
     }
 
@@ -62,10 +65,14 @@ impl Upstream {
     }
 
     async fn settings(&self, access: &Access) -> Settings {
-        match self.settings.lock().await.entry(access.clone()) {
-            Entry::Occupied(known) => known.get().clone(),
-            Entry::Vacant(new) => new.insert(Settings::load(access).await).clone(),
-        }
+        load_once(&self.settings, access).await
+    }
+}
+
+async fn load_once(loaded: &Mutex<HashMap<Access, Settings>>, access: &Access) -> Settings {
+    match loaded.lock().await.entry(access.clone()) {
+        Entry::Occupied(known) => known.get().clone(),
+        Entry::Vacant(new) => new.insert(Settings::load(access).await).clone(),
     }
 }
 

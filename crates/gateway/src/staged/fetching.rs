@@ -84,26 +84,21 @@ impl StagedInputs {
             let Ok(permits) = permits.try_acquire_many_owned(self.permits_for(&gap)) else {
                 return;
             };
-            self.start(&mut spans, object, gap, Some(permits));
+            self.start(&mut spans, object, gap, permits);
         }
     }
 
-    /// Gives the first bytes of a range, which must not be empty: at least one, and at most a chunk.
+    /// Gives at least one byte, and at most a chunk, from the start of a range within the object.
     /// A failure is recorded, since the code may go on without those bytes.
     pub async fn read(self: &Arc<Self>, object: StagedObject, range: Range<u64>) -> Result<Bytes> {
         let most = (range.end - range.start).min(CHUNK_BYTES as u64);
         let mut bytes = loop {
-            let found = {
-                let mut spans = locked(&self.spans);
-                if let Whereabouts::Missing = spans.find(object.position, range.start)
-                    && let Some(gap) = self.next_request(&spans, object, &range)
-                {
-                    self.start(&mut spans, object, gap, None);
-                }
-                spans.find(object.position, range.start)
-            };
+            let mut found = locked(&self.spans).find(object.position, range.start);
+            if let Whereabouts::Missing = found {
+                found = self.fetch_start_of(object, &range).await?;
+            }
             match found {
-                Whereabouts::Missing => return Err(Error::bug("a read beyond an input's end")),
+                Whereabouts::Missing => {}
                 Whereabouts::InMemory(bytes) => break bytes,
                 Whereabouts::OnTheirWay { start, arrival } => match arrival.wait().await {
                     Ok(arrived) => break arrived.piece_from(range.start - start),
@@ -121,6 +116,28 @@ impl StagedInputs {
         };
         bytes.truncate(most as usize);
         Ok(bytes)
+    }
+
+    /// Waits for memory, starts to fetch the first blocks of a range, and says where those are.
+    ///
+    /// The wait is the reader's own, so a client that hangs up leaves nothing behind in a queue.
+    async fn fetch_start_of(
+        self: &Arc<Self>,
+        object: StagedObject,
+        range: &Range<u64>,
+    ) -> Result<Whereabouts> {
+        let gap = self.next_request(&locked(&self.spans), object, range);
+        let Some(gap) = gap else {
+            return Ok(Whereabouts::Missing);
+        };
+        let waiting = self.memory.clone().acquire_many_owned(self.permits_for(&gap));
+        let permits = waiting.await.map_err(Error::bug)?;
+        let mut spans = locked(&self.spans);
+        // Another reader may have asked for some of the blocks meanwhile.
+        if let Some(gap) = self.next_request(&spans, object, &gap) {
+            self.start(&mut spans, object, gap, permits);
+        }
+        Ok(spans.find(object.position, range.start))
     }
 
     fn note_failure(&self, object: StagedObject, error: &Error) -> Error {
@@ -149,13 +166,13 @@ impl StagedInputs {
         length.clamp(self.memory_bytes / REQUESTS_AT_ONCE, self.memory_bytes)
     }
 
-    /// Starts a fetch as a task of its own, which waits for memory if it has no permits yet.
+    /// Starts a fetch as a task of its own, which goes on if the reader that caused it is dropped.
     fn start(
         self: &Arc<Self>,
         spans: &mut Spans,
         object: StagedObject,
         range: Range<u64>,
-        permits: Option<OwnedSemaphorePermit>,
+        permits: OwnedSemaphorePermit,
     ) {
         let arrival = spans.expect((object.position, range.start), range.end - range.start);
         let fetch = self.clone().fetch(object, range, permits, arrival);
@@ -166,17 +183,17 @@ impl StagedInputs {
         self: Arc<Self>,
         object: StagedObject,
         range: Range<u64>,
-        permits: Option<OwnedSemaphorePermit>,
+        permits: OwnedSemaphorePermit,
         arrival: Arrival,
     ) {
         let key = (object.position, range.start);
-        let request = self.request(object, &range, permits);
+        let request = self.request(object, &range);
         let fetched = match self.closed.run_until_cancelled(request).await {
             Some(fetched) => fetched,
             None => Err(Error::interrupted("the run has ended")),
         };
         match fetched {
-            Ok((arrived, permits)) => {
+            Ok(arrived) => {
                 let max_bytes = self.memory_bytes.into();
                 locked(&self.spans).keep_in_memory(key, arrived.clone(), max_bytes);
                 let _ = arrival.set(Ok(arrived.clone()));
@@ -196,22 +213,7 @@ impl StagedInputs {
         }
     }
 
-    async fn request(
-        &self,
-        object: StagedObject,
-        range: &Range<u64>,
-        permits: Option<OwnedSemaphorePermit>,
-    ) -> Result<(Arrived, OwnedSemaphorePermit)> {
-        let permits = match permits {
-            Some(permits) => permits,
-            None => {
-                let waiting = self
-                    .memory
-                    .clone()
-                    .acquire_many_owned(self.permits_for(range));
-                waiting.await.map_err(Error::bug)?
-            }
-        };
+    async fn request(&self, object: StagedObject, range: &Range<u64>) -> Result<Arrived> {
         let blocks = Blocks {
             object: object.position,
             numbers: range.start / BLOCK_BYTES..range.end.div_ceil(BLOCK_BYTES),
@@ -221,7 +223,7 @@ impl StagedInputs {
         if length != range.end - range.start {
             return Err(Error::bug("blocks of another length than was asked for"));
         }
-        Ok((Arrived(pieces.into()), permits))
+        Ok(Arrived(pieces.into()))
     }
 
     /// If the disk fails, the bytes are fetched again when they are next needed.

@@ -9,6 +9,8 @@ mod fetching;
 mod reader;
 mod serve;
 mod spans;
+#[cfg(test)]
+mod tests;
 
 use std::fmt::Debug;
 use std::ops::Range;
