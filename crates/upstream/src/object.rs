@@ -65,6 +65,19 @@ pub trait Visitor {
     fn object(&mut self, object: Listed) -> Result<()>;
     /// Reports something in a folder that cannot be an object, such as a socket.
     fn skipped(&mut self, name: &str, why: &'static str);
+    /// Every name that the visitor wants starts with one of these. A listing on S3 asks for little
+    /// else, but the visitor may still be given other names.
+    fn prefixes(&self) -> Vec<String> {
+        vec![String::new()]
+    }
+    /// Whether to read a subfolder of a local folder. The subfolder's name ends in a slash.
+    fn enters(&mut self, _folder: &str) -> bool {
+        true
+    }
+    /// Whether the file of this name must not be reached through a link.
+    fn excludes(&self, _name: &str) -> bool {
+        false
+    }
     /// Whether it is worth a second look at a folder to find what was moved during its listing.
     fn needs_moved_files(&self) -> bool {
         false

@@ -180,6 +180,7 @@ impl Folder {
         visitor: &mut impl Visitor,
     ) -> io::Result<Found> {
         match self.classify(entry, name, visitor) {
+            Ok(Found::Folder) if !visitor.enters(&format!("{name}/")) => return Ok(Found::LeftOut),
             Err(cause) if is_gone(&cause) => {}
             other => return other,
         }
@@ -207,6 +208,9 @@ impl Folder {
         if metadata.is_symlink() {
             let target = self.target_of(&entry.path());
             match target.as_deref().and_then(Path::to_str) {
+                Some(target) if visitor.excludes(target) => {
+                    return Ok(Found::Skipped("it links to something that is excluded"));
+                }
                 Some(target) if !visitor.leaves_out(target) => {
                     metadata = fs::metadata(self.root.join(target))?;
                 }

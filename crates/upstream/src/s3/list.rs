@@ -1,18 +1,21 @@
 //! Listing a prefix.
 //!
 //! A page can only be requested once the page before it has come. So a long listing is split into
-//! spans of keys, which are listed at the same time.
+//! spans of keys, which are listed at the same time. If the visitor wants only the names with certain
+//! prefixes, each of those starts as a span of its own.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering;
 
 use aws_sdk_s3::types::{EncodingType, Object, ObjectStorageClass, OptionalObjectAttributes};
 use futures_util::StreamExt;
 use futures_util::stream::FuturesUnordered;
 use percent_encoding::percent_decode_str;
-use s3diode_types::Result;
+use s3diode_types::{Error, Result};
 
 use super::explain::{Needs, unsound};
-use super::prefix::{Prefix, unquoted};
+use super::narrow::prefixes_to_list;
+use super::prefix::{Prefix, status, unquoted};
 use crate::object::{Listed, Refusal, Visitor};
 
 /// Each split wastes about a page, because a span's last page runs on into the next span. So a span
@@ -21,9 +24,10 @@ const PAGES_BEFORE_A_SPLIT: usize = 12;
 const MAX_NEW_SPANS: usize = 8;
 const SPANS_AT_ONCE: usize = 16;
 
-/// The names above `after`, up to and including `until`.
+/// The names that start with `prefix` and are above `after`, up to and including `until`.
 #[derive(Debug, Default)]
 struct Span {
+    prefix: String,
     after: Option<String>,
     until: Option<String>,
     /// The continuation token for the span's next page.
@@ -44,10 +48,54 @@ struct Page {
     next: Option<String>,
 }
 
+/// A request for a page that has failed.
+struct Failure {
+    error: Error,
+    /// The server has denied or rejected the request, as opposed to failing to answer it.
+    is_refusal: bool,
+}
+
+impl From<Error> for Failure {
+    fn from(error: Error) -> Self {
+        Self {
+            error,
+            is_refusal: false,
+        }
+    }
+}
+
 impl Prefix {
-    /// Which requests are sent depends on the keys alone, and not on when the answers come.
+    /// Which requests are sent depends on the visitor's prefixes and the keys alone, and not on when the
+    /// answers come.
     pub(super) async fn list_prefix(&self, visitor: &mut impl Visitor) -> Result<()> {
-        let mut waiting = vec![Span::default()];
+        let prefixes = prefixes_to_list(visitor.prefixes(), self.is_in_directory_bucket());
+        let listed = self.list_spans(&prefixes, &prefixes, visitor).await;
+        let refused = listed.map_err(|failure| failure.error)?;
+        let Some(error) = refused.values().next().cloned() else {
+            return Ok(());
+        };
+        // A policy may allow no other prefix than the place's own, and a server may reject a prefix that
+        // is no valid path. The names below the refused prefixes then come from a listing of the whole place.
+        let unlisted: Vec<String> = refused.into_keys().collect();
+        let whole = [String::new()];
+        match self.list_spans(&whole, &unlisted, visitor).await {
+            Ok(_) => Ok(()),
+            // The first refusal names the smaller right that would do.
+            Err(failure) if failure.is_refusal => Err(error),
+            Err(failure) => Err(failure.error),
+        }
+    }
+
+    /// Lists `prefixes`, and gives the visitor the names that start with one of `wanted`. Returns the
+    /// narrow prefixes that the server has refused, of which the visitor has been given nothing.
+    async fn list_spans(
+        &self,
+        prefixes: &[String],
+        wanted: &[String],
+        visitor: &mut impl Visitor,
+    ) -> Result<BTreeMap<String, Error>, Failure> {
+        let mut waiting: Vec<Span> = prefixes.iter().rev().cloned().map(Span::all_of).collect();
+        let mut refused = BTreeMap::new();
         let mut pages = FuturesUnordered::new();
         let mut is_split = false;
         let needs_restore_status = visitor.needs_restore_status();
@@ -58,18 +106,26 @@ impl Prefix {
                 pages.push(async move { (self.page(&span, needs_restore_status).await, span) });
             }
             let Some((page, mut span)) = pages.next().await else {
-                return Ok(());
+                return Ok(refused);
             };
-            let Page { objects, mut next } = page?;
+            let Page { objects, mut next } = match page {
+                Ok(page) => page,
+                Err(failure) if failure.is_refusal && span.is_unread_narrow_prefix() => {
+                    refused.insert(span.prefix, failure.error);
+                    continue;
+                }
+                Err(failure) => return Err(failure),
+            };
             for object in objects {
                 span.note(&object.name);
                 // Spans rely on the order, so keys may have been lost between them.
                 if span.is_unsorted && is_split {
-                    return Err(unsound("keys that are out of order"));
+                    return Err(unsound("keys that are out of order").into());
                 }
+                let is_wanted = wanted.iter().any(|prefix| object.name.starts_with(prefix));
                 if span.ends_before(&object.name) {
                     next = None;
-                } else if !visitor.leaves_out(&object.name) {
+                } else if is_wanted && !visitor.leaves_out(&object.name) {
                     visitor.object(object)?;
                 }
             }
@@ -98,7 +154,7 @@ impl Prefix {
 
     /// The restore status takes a header that not every server knows. So the header is sent only in
     /// a second request for a page that has archived objects, and that request may fail.
-    async fn page(&self, span: &Span, needs_restore_status: bool) -> Result<Page> {
+    async fn page(&self, span: &Span, needs_restore_status: bool) -> Result<Page, Failure> {
         let page = self.ask_page(span, None).await?;
         let is_archived = |object: &Listed| object.expected_refusal.is_some();
         if !needs_restore_status || !page.objects.iter().any(is_archived) {
@@ -113,7 +169,7 @@ impl Prefix {
         &self,
         span: &Span,
         attributes: Option<Vec<OptionalObjectAttributes>>,
-    ) -> Result<Page> {
+    ) -> Result<Page, Failure> {
         // The span's start is only for its first page. The token takes over from there.
         let after = match &span.after {
             Some(name) if span.token.is_none() => Some(self.key(name)),
@@ -123,7 +179,7 @@ impl Prefix {
             let request = client
                 .list_objects_v2()
                 .bucket(self.bucket())
-                .prefix(&self.url.key)
+                .prefix(self.key(&span.prefix))
                 .set_optional_object_attributes(attributes.clone())
                 .set_start_after(after.clone());
             // XML cannot carry every character that a key can hold.
@@ -132,16 +188,24 @@ impl Prefix {
                 .set_continuation_token(span.token.clone())
                 .send()
         });
-        let page = page
-            .await
-            .map_err(|error| self.explain(&error, Needs::List))?;
+        let page = page.await.map_err(|error| {
+            // The help for a denial has to name the prefix that was asked for.
+            let mut asked = self.clone();
+            asked.url = self.url.join(&span.prefix);
+            Failure {
+                error: asked.explain(&error, Needs::List),
+                is_refusal: matches!(status(&error), Some(400 | 403)),
+            }
+        })?;
         let url_encoded = page.encoding_type() == Some(&EncodingType::Url);
         let mut objects = Vec::new();
         for entry in page.contents() {
-            let Some(object) = self.listed(entry, url_encoded) else {
-                return Err(unsound("an entry that is incomplete or outside the prefix"));
-            };
-            objects.push(object);
+            match self.listed(entry, url_encoded) {
+                Some(object) if object.name.starts_with(&span.prefix) => objects.push(object),
+                _ => {
+                    return Err(unsound("an entry that is incomplete or outside the prefix").into());
+                }
+            }
         }
         if page.is_truncated == Some(false) {
             return Ok(Page {
@@ -151,9 +215,7 @@ impl Prefix {
         }
         let next = page.next_continuation_token;
         if next.is_none() || next == span.token {
-            return Err(unsound(
-                "a page that neither ends the listing nor continues it",
-            ));
+            return Err(unsound("a page that neither ends the listing nor continues it").into());
         }
         Ok(Page { objects, next })
     }
@@ -202,6 +264,18 @@ fn expected_refusal(object: &Object) -> Option<Refusal> {
 }
 
 impl Span {
+    fn all_of(prefix: String) -> Self {
+        Self {
+            prefix,
+            ..Self::default()
+        }
+    }
+
+    /// Whether the span is all of a prefix below the place's own, and has had no page yet.
+    fn is_unread_narrow_prefix(&self) -> bool {
+        !self.prefix.is_empty() && self.after.is_none() && self.token.is_none()
+    }
+
     /// Takes note of the next name that the server has sent for this span.
     fn note(&mut self, name: &str) {
         let previous = self.last.as_deref().or(self.after.as_deref());
@@ -227,7 +301,7 @@ impl Span {
             new_spans.push(Span {
                 after: Some(point),
                 until,
-                ..Span::default()
+                ..Span::all_of(self.prefix.clone())
             });
         }
         self.pages = 0;
@@ -253,6 +327,7 @@ impl Span {
             .bytes()
             .enumerate()
             .take(shared + 1)
+            .skip(self.prefix.len())
             .rev()
             .filter(|(_, byte)| byte.is_ascii_alphanumeric());
         let mut points = Vec::new();
