@@ -31,6 +31,15 @@ pub struct Places {
     /// Freeze only the names below each input that match, such as '2026/**/*.parquet'
     #[arg(long, value_name = "GLOB")]
     include: Vec<String>,
+    /// Keep the names below each input that match from the code, and all that is in a folder that matches
+    #[arg(long, value_name = "GLOB")]
+    exclude: Vec<String>,
+    /// The same as --include, for one input alone
+    #[arg(long, num_args = 2, value_names = ["PLACE", "GLOB"])]
+    include_for: Vec<String>,
+    /// The same as --exclude, for one input alone
+    #[arg(long, num_args = 2, value_names = ["PLACE", "GLOB"])]
+    exclude_for: Vec<String>,
     /// Where the code can write; {run} stands for the run's id
     #[arg(long = "out", value_name = "PLACE")]
     outputs: Vec<String>,
@@ -107,7 +116,10 @@ impl Places {
         if let Some(url) = &self.stage {
             config.stage = Some(StageSpec::of_flag(url)?);
         }
+        config.include_for(self.include_for.as_chunks().0)?;
+        config.exclude_for(self.exclude_for.as_chunks().0)?;
         config.include(&self.include)?;
+        config.exclude(&self.exclude)?;
         if let Some(path) = lock {
             config.protect(path, "the lock", true);
         }

@@ -4,8 +4,7 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 
 use s3diode_rules::Rule;
-use s3diode_types::secret::may_be_secret;
-use s3diode_types::{Access, Context, Error, Place, Result, resolve_path};
+use s3diode_types::{Access, Context, Place, Result, resolve_path};
 
 use crate::limits::Limits;
 use crate::sandbox::SandboxSettings;
@@ -39,6 +38,10 @@ pub struct InputSpec {
     /// How an error names the input.
     pub label: String,
     pub include: Vec<String>,
+    /// The excludes that were given for this input alone.
+    pub exclude: Vec<String>,
+    /// The globs of `--exclude`, which other inputs have too.
+    pub shared_exclude: Vec<String>,
     /// Set if only one snapshot of a table is frozen.
     pub table: Option<TableVersion>,
     pub access: Access,
@@ -85,6 +88,8 @@ impl Config {
             place,
             label: text.to_owned(),
             include: Vec::new(),
+            exclude: Vec::new(),
+            shared_exclude: Vec::new(),
             table,
             access: Access::default(),
         });
@@ -104,24 +109,6 @@ impl Config {
         Ok(())
     }
 
-    /// Narrows every input that has no globs of its own.
-    pub fn include(&mut self, globs: &[String]) -> Result<()> {
-        let narrows_an_input = self.inputs.iter().any(|input| input.include.is_empty());
-        let names_secrets = globs.iter().any(|glob| glob.split('/').any(may_be_secret));
-        let is_for_an_update = names_secrets && !self.updates.is_empty();
-        if !globs.is_empty() && !narrows_an_input && !is_for_an_update {
-            return Err(Error::invalid("--include has no input to choose from")
-                .help("it applies to each --in, and to each [[input]] that has no include"));
-        }
-        for input in &mut self.inputs {
-            if input.include.is_empty() {
-                input.include = globs.to_vec();
-            }
-        }
-        self.named_secrets = globs.to_vec();
-        Ok(())
-    }
-
     /// Keeps every output from containing the file at `path`.
     pub fn protect(&mut self, path: &Path, what: &'static str, is_written: bool) {
         if let Ok(path) = resolve_path(path) {
@@ -131,6 +118,13 @@ impl Config {
                 is_written,
             });
         }
+    }
+}
+
+impl InputSpec {
+    /// Every exclude that applies to this input.
+    pub fn all_excludes(&self) -> Vec<String> {
+        [self.exclude.as_slice(), self.shared_exclude.as_slice()].concat()
     }
 }
 

@@ -67,6 +67,7 @@ fn locked_input(source: &Source, lock_folder: &Path) -> LockedInput {
         from,
         url: source.url.clone(),
         include: source.include.clone(),
+        exclude: source.exclude.clone(),
         access: owner_only(&source.access),
         objects: Objects::default(),
     }

@@ -1,44 +1,29 @@
 //! Which names below an input are frozen.
 
-use std::collections::HashSet;
 use std::path::Path;
 
-use globset::{GlobSet, GlobSetBuilder};
+use s3diode_types::Result;
 use s3diode_types::secret::{is_secret, may_be_secret};
-use s3diode_types::{Error, Result};
 
-use super::globs::exact_name;
+use super::patterns::Patterns;
 
 #[derive(Clone, Debug, Default)]
 pub struct Filter {
-    /// The patterns that have wildcards. A filter without any pattern takes everything.
-    include: GlobSet,
-    /// The patterns that match one name each. They are not compiled, so a long list is cheap.
-    exact_names: HashSet<String>,
-    /// Each glob read as a plain path. A file of secrets is taken only if one of these names it.
+    /// A filter without any include takes everything that is not excluded.
+    pub include: Patterns,
+    pub exclude: Patterns,
+    /// Each include read as a plain path. A file of secrets is taken only if one of these names it.
     named: Vec<String>,
     left_out_names: Vec<String>,
     left_out_prefixes: Vec<String>,
 }
 
 impl Filter {
-    pub fn new(patterns: &[String]) -> Result<Self> {
-        let mut globs = GlobSetBuilder::new();
-        let mut exact_names = HashSet::new();
-        for pattern in patterns {
-            if let Some(name) = exact_name(pattern) {
-                exact_names.insert(name.to_owned());
-            } else {
-                globs.add(s3diode_rules::glob(pattern)?);
-            }
-        }
-        let include = globs
-            .build()
-            .map_err(|cause| Error::invalid(cause.to_string()).help("use simpler globs"))?;
+    pub fn new(include: &[String], exclude: &[String]) -> Result<Self> {
         Ok(Self {
-            include,
-            exact_names,
-            ..Self::naming(patterns)
+            include: Patterns::new(include)?,
+            exclude: Patterns::new(exclude)?,
+            ..Self::naming(include)
         })
     }
 
@@ -97,22 +82,29 @@ impl Filter {
                 .any(|prefix| name.starts_with(prefix))
     }
 
-    /// Whether the globs take this name. An input that is one key has the empty name, and is always
+    /// Whether [`Filter::leaves_out`] is true of any name.
+    pub fn leaves_out_any(&self) -> bool {
+        !self.left_out_names.is_empty() || !self.left_out_prefixes.is_empty()
+    }
+
+    /// Whether an include matches this name and no exclude covers it.
+    pub fn takes(&self, name: &str) -> bool {
+        self.includes(name) && !self.excludes(name)
+    }
+
+    /// Whether the includes take this name. An input that is one key has the empty name, and is always
     /// taken.
     pub fn includes(&self, name: &str) -> bool {
-        if !self.has_globs() || name.is_empty() {
-            return true;
-        }
-        self.exact_names.contains(name) || self.include.is_match(name)
+        !self.has_includes() || name.is_empty() || self.include.matches(name)
     }
 
-    /// The positions of the compiled globs that match `name`, counted without the exact names.
-    pub(super) fn globs_matching(&self, name: &str) -> Vec<usize> {
-        self.include.matches(name)
+    /// Whether an exclude matches this name or a folder above it.
+    pub fn excludes(&self, name: &str) -> bool {
+        self.exclude.covers(name)
     }
 
-    pub fn has_globs(&self) -> bool {
-        !self.include.is_empty() || !self.exact_names.is_empty()
+    pub fn has_includes(&self) -> bool {
+        !self.include.is_empty()
     }
 }
 

@@ -24,12 +24,19 @@ pub fn check_limits(inputs: &[InputSpec], config: &Config) -> Result<()> {
     let mut patterns = Vec::new();
     for input in inputs {
         patterns.extend(&input.include);
+        patterns.extend(&input.exclude);
+        patterns.extend(&input.shared_exclude);
     }
     for output in config.outputs.iter().chain(&config.updates) {
         for rule in &output.rules {
             patterns.push(&rule.name);
         }
     }
+    check_size(patterns)
+}
+
+/// Refuses a list of globs that is over the limits.
+pub fn check_size(mut patterns: Vec<&String>) -> Result<()> {
     patterns.retain(|pattern| exact_name(pattern).is_none());
 
     let help = "use fewer and wider globs, or exact names, which do not count";

@@ -1,19 +1,27 @@
 //! Matching the inputs of a lock with the sources of a plan.
 
+use std::collections::HashSet;
+
 use s3diode_types::{Access, Error, Location, Result};
 
+use super::globs::check_size;
+use super::patterns::Patterns;
 use super::source::Source;
+use crate::config::InputSpec;
 use crate::lock::{Lock, LockedInput};
 
 impl Lock {
     /// Gives each source the objects that the lock pins for it. The sources and the lock must have
     /// the same inputs, and it is the sources that say where to fetch from.
     pub fn pin(mut self, sources: &mut [Source], notices: &mut Vec<String>) -> Result<()> {
+        let excludes = self.inputs.iter().flat_map(|input| &input.exclude);
+        check_size(excludes.collect())?;
         for source in sources {
             let Some(index) = self.inputs.iter().position(|input| is_same(input, source)) else {
                 return Err(other_inputs(&format!("it lacks {}", source.location)));
             };
             let input = self.inputs.remove(index);
+            check_has_excludes(&input, &source.exclude)?;
             if names_a_server(&input.access) && !names_a_server(&source.access) && !self.is_own {
                 notices.push(format!(
                     "the lock's endpoint or profile for {} is ignored; give yours in --config or the environment",
@@ -24,6 +32,9 @@ impl Lock {
                 source.access.expected_owner = input.access.expected_owner;
             }
             source.include = input.include;
+            // The lock's excludes hold even if the run names its inputs without them.
+            source.filter.exclude = Patterns::new(&input.exclude)?;
+            source.exclude = input.exclude;
             source.pinned = Some(input.objects);
         }
         if let Some(extra) = self.inputs.first() {
@@ -31,6 +42,34 @@ impl Lock {
         }
         Ok(())
     }
+
+    /// Refuses a lock that was frozen without an exclude of these inputs on S3. It is for a caller that
+    /// makes no plan.
+    pub fn check_excludes(&self, inputs: &[InputSpec]) -> Result<()> {
+        for input in inputs {
+            for locked in &self.inputs {
+                if locked.from == input.place.location.to_string() {
+                    check_has_excludes(locked, &input.all_excludes())?;
+                }
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The names in a lock cannot show that an exclude is mistyped, or that a file was a link to an excluded
+/// file. So only an exclude that the lock's own freeze has applied is accepted.
+fn check_has_excludes(input: &LockedInput, excludes: &[String]) -> Result<()> {
+    let applied: HashSet<&String> = input.exclude.iter().collect();
+    for glob in excludes {
+        if !applied.contains(glob) {
+            let url = &input.url;
+            let message = format!("the lock has {url} without the exclude '{glob}'");
+            let help = "run `s3diode freeze` again, with that exclude";
+            return Err(Error::invalid(message).help(help));
+        }
+    }
+    Ok(())
 }
 
 fn is_same(input: &LockedInput, source: &Source) -> bool {

@@ -21,6 +21,12 @@ pub struct Source {
     /// Where the code sees the place.
     pub url: S3Url,
     pub include: Vec<String>,
+    /// Every exclude. Unless a lock pins the source, these are the next two lists together.
+    pub exclude: Vec<String>,
+    /// The excludes that have to match in this input.
+    pub own_exclude: Vec<String>,
+    /// The globs of `--exclude`, each of which has to match in one of the inputs that share them.
+    pub shared_exclude: Vec<String>,
     /// Set if only one snapshot of a table is frozen.
     pub table: Option<TableVersion>,
     pub access: Access,
@@ -39,7 +45,8 @@ impl Source {
         notices: &mut Vec<String>,
     ) -> Result<Self> {
         let (location, url) = resolve(&input.place, guarded)?;
-        let mut filter = Filter::new(&input.include)?;
+        let exclude = input.all_excludes();
+        let mut filter = Filter::new(&input.include, &exclude)?;
         if let Location::Folder(root) = &location {
             leave_out_written_files(&mut filter, root, own_files);
             leave_out_guarded_paths(&mut filter, root, guarded, notices);
@@ -48,6 +55,9 @@ impl Source {
             location,
             url,
             include: input.include.clone(),
+            exclude,
+            own_exclude: input.exclude.clone(),
+            shared_exclude: input.shared_exclude.clone(),
             table: input.table.clone(),
             access: input.access.clone(),
             filter,
@@ -66,6 +76,9 @@ impl Source {
             location,
             url,
             include: Vec::new(),
+            exclude: Vec::new(),
+            own_exclude: Vec::new(),
+            shared_exclude: Vec::new(),
             table: None,
             // Only uploads name a KMS key.
             access: Access {
@@ -169,6 +182,11 @@ impl Source {
                 return Err(
                     Error::invalid(message).help("freeze again, with the same outputs as the run")
                 );
+            }
+            if self.filter.excludes(&object.name) {
+                let place = self.location.describe(&object.name);
+                let message = format!("the lock holds {place}, which is excluded");
+                return Err(Error::invalid(message).help("freeze again, with the same excludes"));
             }
             visit(object)
         })

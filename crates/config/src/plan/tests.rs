@@ -201,13 +201,13 @@ fn a_link_does_not_hide_an_overlap_or_a_secret() {
 
 #[test]
 fn only_a_double_star_crosses_a_slash() {
-    let filter =
-        Filter::new(&["*.csv".into(), "./2026/**/*.parquet".into(), "raw/".into()]).unwrap();
+    let include = ["*.csv".into(), "./2026/**/*.parquet".into(), "raw/".into()];
+    let filter = Filter::new(&include, &[]).unwrap();
     for name in ["a.csv", "2026/a.parquet", "2026/01/02/a.parquet", "raw/x/y"] {
         assert!(filter.includes(name), "{name}");
     }
     for name in ["sub/a.csv", "a.csv.bak", "2025/a.parquet", "rawer"] {
         assert!(!filter.includes(name), "{name}");
     }
-    assert!(Filter::new(&["[".into()]).is_err());
+    assert!(Filter::new(&["[".into()], &[]).is_err());
 }

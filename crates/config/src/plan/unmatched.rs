@@ -1,33 +1,28 @@
-//! Finding the globs of an input that match none of its objects.
+//! Finding the globs of a list that match none of an input's names.
 
 use std::collections::HashSet;
 
 use super::globs::exact_name;
-use super::source::Source;
+use super::patterns::{Patterns, name_and_folders};
 
-/// The globs of one input that have matched none of the names so far.
+/// The globs of one list that have matched none of the names so far.
 #[derive(Debug)]
 pub struct Unmatched<'a> {
-    source: &'a Source,
+    globs: &'a [String],
+    patterns: &'a Patterns,
     exact_names: HashSet<&'a str>,
     /// The globs that have wildcards, by their positions among the globs that have wildcards.
     positions: HashSet<usize>,
 }
 
 impl<'a> Unmatched<'a> {
-    pub fn new(source: &'a Source) -> Self {
-        let mut exact_names = HashSet::new();
-        let mut positions = HashSet::new();
-        for pattern in &source.include {
-            match exact_name(pattern) {
-                Some(name) => exact_names.insert(name),
-                None => positions.insert(positions.len()),
-            };
-        }
+    /// `patterns` has to be the compiled form of `globs`.
+    pub fn new(globs: &'a [String], patterns: &'a Patterns) -> Self {
         Self {
-            source,
-            exact_names,
-            positions,
+            globs,
+            patterns,
+            exact_names: patterns.exact_names().iter().map(String::as_str).collect(),
+            positions: (0..patterns.compiled().len()).collect(),
         }
     }
 
@@ -39,18 +34,28 @@ impl<'a> Unmatched<'a> {
     pub fn cross_out(&mut self, name: &str) {
         self.exact_names.remove(name);
         if !self.positions.is_empty() {
-            for position in self.source.filter.globs_matching(name) {
+            for position in self.patterns.compiled().matches(name) {
                 self.positions.remove(&position);
             }
         }
     }
 
+    /// Crosses out each glob that matches this name or a folder above it.
+    pub fn cross_out_covering(&mut self, name: &str) {
+        for path in name_and_folders(name) {
+            if self.is_empty() {
+                return;
+            }
+            self.cross_out(path);
+        }
+    }
+
     /// The remaining globs, as they were typed and in that order.
-    pub fn patterns(&self) -> Vec<String> {
-        let mut patterns = Vec::new();
+    pub fn globs(&self) -> Vec<String> {
+        let mut remaining = Vec::new();
         let mut position = 0;
-        for pattern in &self.source.include {
-            let is_unmatched = match exact_name(pattern) {
+        for glob in self.globs {
+            let is_unmatched = match exact_name(glob) {
                 Some(name) => self.exact_names.contains(name),
                 None => {
                     position += 1;
@@ -58,9 +63,9 @@ impl<'a> Unmatched<'a> {
                 }
             };
             if is_unmatched {
-                patterns.push(pattern.clone());
+                remaining.push(glob.clone());
             }
         }
-        patterns
+        remaining
     }
 }

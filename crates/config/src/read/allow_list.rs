@@ -34,7 +34,14 @@ const LIMITS: Shape = Shape {
     nested: &[],
 };
 const INPUT: Shape = Shape {
-    keys: &["from", "as", "include", "region", "expected_owner"],
+    keys: &[
+        "from",
+        "as",
+        "include",
+        "exclude",
+        "region",
+        "expected_owner",
+    ],
     nested: &[],
 };
 const OUTPUT: Shape = Shape {

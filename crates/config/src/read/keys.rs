@@ -46,6 +46,7 @@ pub const INPUT: TableKind = TableKind {
         "from",
         "as",
         "include",
+        "exclude",
         "table",
         "table_version",
         "profile",

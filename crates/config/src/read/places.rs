@@ -24,7 +24,9 @@ pub fn read_inputs(top: &Table<'_>, author: &dyn Author) -> Result<Vec<InputSpec
         inputs.push(InputSpec {
             place: typed.place,
             label: typed.label,
-            include: read_include(&table)?,
+            include: read_globs(&table, "include")?,
+            exclude: read_globs(&table, "exclude")?,
+            shared_exclude: Vec::new(),
             table: read_table_version(&table)?,
             access: typed.access,
         });
@@ -52,17 +54,24 @@ pub fn read_updates(top: &Table<'_>, author: &mut dyn Author) -> Result<Vec<Outp
     Ok(updates)
 }
 
-fn read_include(input: &Table<'_>) -> Result<Vec<String>> {
+/// `key` is `include` or `exclude`.
+fn read_globs(input: &Table<'_>, key: &str) -> Result<Vec<String>> {
     let mut globs = Vec::new();
-    let Some(include) = input.get("include") else {
+    let Some(list) = input.get(key) else {
         return Ok(globs);
     };
-    for item in include.list() {
+    if input.flag("table")? {
+        return Err(list.error(
+            "cannot narrow a table",
+            "leave it out, since a table needs every file of its snapshot",
+        ));
+    }
+    for item in list.list() {
         item.parsed(s3diode_rules::glob)?;
         globs.push(item.string()?.to_owned());
     }
     if globs.is_empty() {
-        return Err(include.error(
+        return Err(list.error(
             "is empty",
             "name a glob, or leave it out to take everything",
         ));

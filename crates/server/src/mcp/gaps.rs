@@ -14,7 +14,8 @@ const MAX_INPUTS: usize = 50;
 #[derive(Debug)]
 pub struct Gaps {
     pub url: String,
-    globs: Vec<String>,
+    includes: Vec<String>,
+    excludes: Vec<String>,
     is_locked: bool,
     /// The real path of a local folder. The model is never told it.
     folder: Option<PathBuf>,
@@ -22,14 +23,15 @@ pub struct Gaps {
 
 impl Gaps {
     pub fn of(input: &Readable) -> Self {
-        let mut globs = Vec::new();
+        let mut includes = Vec::new();
         // Globs do not narrow an input that is one key.
         if input.url.ends_with('/') {
-            globs.clone_from(&input.include);
+            includes.clone_from(&input.include);
         }
         Self {
             url: input.url.clone(),
-            globs,
+            includes,
+            excludes: input.exclude.clone(),
             is_locked: input.locked_objects.is_some(),
             folder: input.folder.clone(),
         }
@@ -39,16 +41,23 @@ impl Gaps {
         self.folder.is_some()
     }
 
-    /// A sentence or two for the input's globs, of which it names up to `max_named`, and for its lock.
+    /// A sentence or two for the input's includes, its excludes and its lock. It names up to `max_named`
+    /// globs of each kind.
     pub fn describe(&self, max_named: usize) -> Vec<String> {
         let url = &self.url;
         let mut lines = Vec::new();
-        if !self.globs.is_empty() {
-            let quoted: Vec<String> = self.globs.iter().map(|glob| format!("'{glob}'")).collect();
+        if !self.includes.is_empty() {
             lines.push(format!(
                 "{url} is filtered: it has only the names that match {}. Other data may exist there, so report \
                  it as not available to you, never as zero or missing.",
-                name_up_to(&quoted, max_named)
+                name_up_to(&quoted(&self.includes), max_named)
+            ));
+        }
+        if !self.excludes.is_empty() {
+            lines.push(format!(
+                "{url} is filtered: the files and folders that match {} are left out. Report that data as not \
+                 available to you, never as zero or missing.",
+                name_up_to(&quoted(&self.excludes), max_named)
             ));
         }
         if self.is_locked {
@@ -127,6 +136,10 @@ pub fn notes_for_listing(
 /// Whether some name could start with both prefixes.
 fn overlap(first: &str, second: &str) -> bool {
     first.starts_with(second) || second.starts_with(first)
+}
+
+fn quoted(globs: &[String]) -> Vec<String> {
+    globs.iter().map(|glob| format!("'{glob}'")).collect()
 }
 
 fn name_up_to(names: &[String], max_named: usize) -> String {
