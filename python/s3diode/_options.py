@@ -12,6 +12,8 @@ from ._errors import StartError
 
 Path = str | os.PathLike[str]
 Paths = Path | Iterable[Path]
+# The keys of a mapping are invariant, so a dict with only str keys is not a Mapping[Path, Paths].
+GlobsByPlace = Mapping[str, Paths] | Mapping[Path, Paths]
 
 
 class Options(TypedDict, total=False):
@@ -22,6 +24,10 @@ class Options(TypedDict, total=False):
     #: The digest that the lock has to have.
     lock_digest: str | None
     include: Paths
+    exclude: Paths
+    #: The globs for single inputs, such as `{"s3://lake/events/": "day=29/*"}`.
+    include_for: GlobsByPlace
+    exclude_for: GlobsByPlace
     #: The Python that runs the code. By default it is the Python that runs this program.
     python: Path | None
     #: "bubblewrap", which is the default, or "gvisor".
@@ -75,6 +81,9 @@ def flags(inputs: Paths, outputs: Paths, updates: Paths, options: Options) -> li
     words += repeated_flag("out", outputs)
     words += repeated_flag("update", updates)
     words += repeated_flag("include", options.get("include", ()))
+    words += repeated_flag("exclude", options.get("exclude", ()))
+    words += flags_for_places("include-for", options.get("include_for", {}))
+    words += flags_for_places("exclude-for", options.get("exclude_for", {}))
     words += repeated_flag("mount", options.get("mounts", ()))
     image = options.get("image")
     # A path object drops its "./", without which the path would be a name in a registry.
@@ -120,6 +129,25 @@ def repeated_flag(name: str, values: Paths) -> list[str]:
     for value in values:
         words += flag(name, value)
     return words
+
+
+def flags_for_places(name: str, globs_by_place: GlobsByPlace) -> list[str]:
+    """Returns the flag, a place and a glob for each glob of each place."""
+    words = []
+    for place, given in globs_by_place.items():
+        globs = [given] if isinstance(given, str | os.PathLike) else list(given)
+        # With no flag at all, the whole input would be frozen.
+        if not globs and name == "include-for":
+            raise ValueError(f"include_for has no glob for {os.fspath(place)}")
+        for glob in globs:
+            words += [f"--{name}", unlike_a_flag(place), unlike_a_flag(glob)]
+    return words
+
+
+def unlike_a_flag(value: Path) -> str:
+    """A leading "./" changes the meaning of neither a folder nor a glob."""
+    text = os.fspath(value)
+    return f"./{text}" if text.startswith("-") else text
 
 
 def time_flag(name: str, time: float | str | None) -> list[str]:
