@@ -100,7 +100,7 @@ def test_a_file_that_hides_its_change_is_copied_again(diode):
 def test_a_listing_is_followed_to_its_last_page(diode, bucket, proxy):
     with ThreadPoolExecutor(8) as pool:
         list(pool.map(lambda n: bucket.put(f"in/{n:04}", b""), range(1005)))
-    diode.run("--in", f"{bucket}/in/", "--include", "{0000,1004}")
+    diode.run("--in", f"{bucket}/in/", "--include", "*{0000,1004}")
     assert sum(request.is_listing for request in proxy.requests) == 2
     assert fetched(proxy) == ["in/0000", "in/1004"]
 

@@ -72,6 +72,11 @@ pub fn harden(arguments: Harden) -> Result<u8> {
     let config = arguments.places.config(None)?;
     let lock = arguments.lock.as_deref().map(Lock::read).transpose()?;
     let has_globs = lock.is_none() && config.inputs.iter().any(|input| !input.include.is_empty());
+    let mut inputs = config.inputs.iter();
+    let has_excludes = lock.is_none() && inputs.any(|input| !input.all_excludes().is_empty());
+    if let Some(lock) = &lock {
+        lock.check_excludes(&config.inputs)?;
+    }
     let mut left_out = Vec::new();
     let places = places_on_aws(config, lock, &mut left_out)?;
     if places.inputs.is_empty() && places.outputs.is_empty() && places.updates.is_empty() {
@@ -89,6 +94,10 @@ pub fn harden(arguments: Harden) -> Result<u8> {
         notes.push(
             "a policy cannot follow an include; freeze the inputs, and give --lock".to_owned(),
         );
+    }
+    if has_excludes {
+        let note = "these policies let the role read the excluded objects; freeze the inputs, and give --lock";
+        notes.push(note.to_owned());
     }
     for location in left_out {
         let note = format!("{location} is not on AWS, so no policy names it");

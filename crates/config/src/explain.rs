@@ -40,6 +40,7 @@ pub struct Readable {
     pub url: String,
     pub from: String,
     pub include: Vec<String>,
+    pub exclude: Vec<String>,
     /// How many objects a lock pins.
     pub locked_objects: Option<usize>,
     /// The real path of a local folder, from which a freeze leaves out the files of secrets.
@@ -70,6 +71,7 @@ impl Readable {
             url: source.url.to_string(),
             from: source.location.to_string(),
             include: source.include.clone(),
+            exclude: source.exclude.clone(),
             locked_objects: source.pinned.as_ref().map(Objects::count),
             folder,
         }

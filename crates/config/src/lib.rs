@@ -6,6 +6,7 @@
 mod capacity;
 mod config;
 pub mod explain;
+mod filter_flags;
 pub mod guarded;
 mod limits;
 mod lock;
@@ -23,7 +24,8 @@ pub use crate::limits::Limits;
 pub use crate::lock::{Claim, Lock, LockedObject, Objects};
 pub use crate::new_lock::NewLock;
 pub use crate::plan::{
-    Destination, Filter, Plan, Source, Unmatched, inputs_of_lock, resolve, secret_above,
+    Destination, Filter, Patterns, Plan, Reach, Source, Unmatched, inputs_of_lock, resolve,
+    secret_above,
 };
 pub use crate::sandbox::{ImageName, SandboxSettings};
 pub use crate::stage::StageSpec;

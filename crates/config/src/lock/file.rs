@@ -45,6 +45,8 @@ pub struct LockedInput {
     #[serde(rename = "as")]
     pub(crate) url: S3Url,
     pub(crate) include: Vec<String>,
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub(crate) exclude: Vec<String>,
     pub(crate) access: Access,
     #[serde(skip_serializing)]
     pub objects: Objects,
@@ -155,6 +157,8 @@ impl LockedInput {
             place,
             label: format!("{} (from the lock)", self.from),
             include: self.include.clone(),
+            exclude: self.exclude.clone(),
+            shared_exclude: Vec::new(),
             table: None,
             access: owner_only(&self.access),
         })

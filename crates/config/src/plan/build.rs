@@ -79,6 +79,11 @@ impl Plan {
         if let Some(lock) = lock {
             lock.pin(&mut plan.sources, &mut plan.notices)?;
         }
+        for source in &plan.sources {
+            source
+                .check_excluded_is_not_shown(config)
+                .context(|| format!("cannot use the input {}", source.location))?;
+        }
         Ok(plan)
     }
 

@@ -10,6 +10,7 @@ use s3diode_store::ManifestBuilder;
 use s3diode_types::{Error, Location, MAX_KEY_BYTES, Result};
 use s3diode_upstream::{CancellationToken, Listed, Refusal, Visitor, interrupted};
 
+use super::choice::{Choice, LeftOut};
 use super::work::Work;
 use crate::observer::Observer;
 
@@ -32,6 +33,7 @@ pub struct Collector<'a> {
     missed: &'a mut BTreeSet<String>,
     observer: &'a dyn Observer,
     stop: &'a CancellationToken,
+    choice: Choice<'a>,
     counts: Counts,
     /// The names that were left out of a local folder only because they may hold secrets. They are
     /// found in [`Visitor::leaves_out`], which cannot otherwise change the collector.
@@ -43,8 +45,6 @@ pub struct Collector<'a> {
 pub struct Counts {
     /// The objects that are now in the manifest.
     pub objects: u64,
-    /// The objects that `--include` does not match.
-    pub not_included: u64,
     /// The entries of a local folder that cannot be objects, such as sockets.
     pub skipped: usize,
 }
@@ -67,19 +67,20 @@ impl<'a> Collector<'a> {
             missed: &mut work.changes.missed,
             observer,
             stop,
+            choice: Choice::new(source),
             counts: Counts::default(),
             secrets: RefCell::default(),
         }
     }
 
-    /// Returns the counts, and the local paths that were left out because they may hold secrets.
-    pub fn finish(self) -> (Counts, Vec<String>) {
+    /// Returns the counts, what the globs left out, and the local paths that may hold secrets.
+    pub fn finish(self) -> (Counts, LeftOut, Vec<String>) {
         let location = &self.source.location;
         let names = self.secrets.into_inner();
         let paths = names
             .iter()
             .map(|name| location.describe(&name.to_string_lossy()));
-        (self.counts, paths.collect())
+        (self.counts, self.choice.finish(), paths.collect())
     }
 
     fn check_limits(&self, name: &str) -> Result<()> {
@@ -87,7 +88,7 @@ impl<'a> Collector<'a> {
             let error = Error::limit(format!(
                 "the key of {name} would be over {MAX_KEY_BYTES} bytes"
             ));
-            let help = "shorten it, leave it out with --include, or give the input a shorter URL";
+            let help = "shorten it, leave it out with --exclude, or give the input a shorter URL";
             return Err(error.help(help));
         }
         if self.builder.count() == MAX_OBJECTS {
@@ -111,27 +112,31 @@ impl Visitor for Collector<'_> {
         let Some(secret) = filter.secret(folder, name) else {
             return false;
         };
-        if filter.includes(name) {
+        if filter.takes(name) {
             self.secrets.borrow_mut().insert(secret.to_owned());
         }
         true
+    }
+
+    fn prefixes(&self) -> Vec<String> {
+        self.choice.prefixes()
+    }
+
+    fn enters(&mut self, folder: &str) -> bool {
+        self.choice.enters(folder)
+    }
+
+    fn excludes(&self, name: &str) -> bool {
+        self.source.filter.excludes(name)
     }
 
     fn object(&mut self, object: Listed) -> Result<()> {
         if self.stop.is_cancelled() {
             return Err(interrupted());
         }
-        let filter = &self.source.filter;
         let path = [self.root, object.name.as_str()].concat();
         let is_marker = path.ends_with('/') && object.size == 0;
-        // `--include` picks objects, so it leaves out every directory marker.
-        if is_marker && filter.has_globs() {
-            return Ok(());
-        }
-        if !filter.includes(&object.name) {
-            if !is_marker {
-                self.counts.not_included += 1;
-            }
+        if !self.choice.takes(&object.name, is_marker) {
             return Ok(());
         }
         self.check_limits(&object.name)?;
@@ -165,7 +170,7 @@ impl Visitor for Collector<'_> {
 
     fn missed(&mut self, name: &str) {
         // The globs match the names of files, so they cannot rule out a folder.
-        let is_wanted = name.ends_with('/') || self.source.filter.includes(name);
+        let is_wanted = name.ends_with('/') || self.source.filter.takes(name);
         if is_wanted && !self.source.filter.leaves_out(name) {
             self.missed.insert(self.source.location.describe(name));
         }
@@ -176,7 +181,7 @@ impl Visitor for Collector<'_> {
     }
 
     fn skipped(&mut self, name: &str, why: &'static str) {
-        if !self.source.filter.includes(name) {
+        if !self.source.filter.takes(name) {
             return;
         }
         self.counts.skipped += 1;

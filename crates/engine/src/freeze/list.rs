@@ -1,11 +1,11 @@
 //! Finding out which objects an input has, from a listing or from a lock.
 
 use s3diode_config::Source;
-use s3diode_types::text::count;
 use s3diode_types::{Error, Location, Result};
 use s3diode_upstream::{CancellationToken, Remote, interrupted};
 
-use super::collector::{Collector, Counts, MAX_NOTICES};
+use super::collector::{Collector, MAX_NOTICES};
+use super::globs::nothing_chosen;
 use super::work::{Listing, Work};
 use crate::observer::Observer;
 
@@ -77,17 +77,19 @@ impl<'a> Work<'a> {
             return Err(interrupted());
         };
         listed?;
-        let (counts, secrets) = collector.finish();
+        let (counts, left_out, secrets) = collector.finish();
         tell_what_is_left_out(&source.location, &secrets, counts.skipped, observer);
         // An empty input is most likely a mistake, but an updated place may start empty.
         let is_folder = matches!(source.location, Location::Folder(_));
+        let due_to_globs = nothing_chosen(source, &left_out);
         let is_allowed_empty_folder =
-            self.allows_empty_folders && is_folder && counts.not_included == 0;
+            self.allows_empty_folders && is_folder && due_to_globs.is_none();
         let may_be_empty = source.is_update || is_allowed_empty_folder;
         // After a listing that has missed something, the next listing decides.
         if counts.objects == 0 && !may_be_empty && self.changes.missed.is_empty() {
-            return Err(empty_input(source, counts));
+            return Err(due_to_globs.unwrap_or_else(|| empty_input(source)));
         }
+        self.left_out.insert(self.listings.len(), left_out);
         let recorded = secrets.into_iter().take(MAX_RECORDED_SECRETS);
         self.secrets.extend(recorded);
         Ok(())
@@ -119,11 +121,7 @@ fn tell_what_is_left_out(
 }
 
 /// The error for an input without objects, which names the most likely mistake.
-fn empty_input(source: &Source, counts: Counts) -> Error {
-    if counts.not_included > 0 {
-        let objects = count(counts.not_included, "object");
-        return super::globs::match_nothing(&source.include, &format!("its {objects}"));
-    }
+fn empty_input(source: &Source) -> Error {
     let Location::S3(url) = &source.location else {
         return Error::not_found("it holds no regular files").help("check the path");
     };

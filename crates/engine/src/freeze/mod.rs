@@ -3,14 +3,17 @@
 //! This is the last time that a request goes to S3 until the release.
 
 mod changes;
+mod choice;
 mod collector;
 mod download;
+mod excluded;
 mod fetch;
 mod globs;
 mod list;
 mod order;
 mod probe;
 mod relist;
+mod search;
 mod snapshot;
 mod unreadable;
 mod work;

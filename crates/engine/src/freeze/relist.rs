@@ -63,6 +63,7 @@ impl Work<'_> {
             let added = next.add(source, listing.remote.clone(), &(), stop).await;
             added.context(|| format!("cannot freeze {}", source.location))?;
         }
+        next.check_excluded_is_absent()?;
         let difference = self.compare(&next);
         next.changes.repeats = repeats;
         next.changes.history = mem::take(&mut self.changes.history);
@@ -86,7 +87,7 @@ impl Work<'_> {
             "cannot freeze the inputs: they were listed {MAX_LISTINGS} times, and {objects} changed or vanished again after the last time ({names})"
         );
         Error::conflict(message)
-            .help("try again once less is being written, or leave out what changes with --include")
+            .help("try again once less is being written, or leave out what changes with --exclude")
     }
 
     fn compare(&self, next: &Self) -> Difference {

@@ -65,7 +65,7 @@ pub fn take(
             .block_on(work.add(source, remote, &**observer, stop))
             .context(|| format!("cannot freeze {}", source.location))?;
     }
-    work.check_globs(plan)?;
+    engine.block_on(work.check_globs(plan, &**observer, stop))?;
     // A lock needs no listing. It is checked before any request, so that an edited lock causes none.
     let locked = check_lock(plan, &mut work, &cache)?;
     let mut missing = work.look_up(&cache, 0..work.builder.count(), stop)?;

@@ -143,7 +143,7 @@ impl Findings {
 }
 
 const RESTORE: &str =
-    "restore the object with `aws s3api restore-object`, or leave it out with --include";
+    "restore the object with `aws s3api restore-object`, or leave it out with --exclude";
 const WAIT_FOR_RESTORE: &str = "wait until the object's restore has finished";
 
 fn cause(refusal: Refusal) -> &'static str {

@@ -12,6 +12,7 @@ use s3diode_types::{Context, Digest, Result, Sha256};
 use s3diode_upstream::{CancellationToken, Listed, Refusal, Remote, interrupted};
 
 use super::changes::Changes;
+use super::choice::LeftOut;
 
 /// An object that has changed once may grow again, so it gets an eighth more room, and this much.
 const ROOM_TO_GROW: u64 = 64 << 10;
@@ -36,6 +37,8 @@ pub struct Work<'a> {
     pub is_lock_proven: bool,
     /// The paths that were left out of local folders because they may hold secrets.
     pub secrets: Vec<String>,
+    /// What the globs have left out of each input that was listed, by its position in `listings`.
+    pub left_out: BTreeMap<usize, LeftOut>,
     /// A conversation may begin before its user has any data, since files can be uploaded later.
     pub allows_empty_folders: bool,
 }

@@ -40,12 +40,21 @@ impl Settings {
     pub fn explain(&self, engine: &Engine) -> Result<Explanation> {
         let outline = |lock| Explanation::outline(engine.home(), &self.config, lock);
         let as_given = outline(self.lock.clone());
-        if as_given.is_err()
-            && let Some(name) = &self.name
+        if let Some(name) = &self.name
             && let Some(kept) = Runs::of(engine).kept_lock(name)
             && let Ok(as_kept) = outline(Some(kept))
         {
-            return Ok(as_kept);
+            let Ok(mut explanation) = as_given else {
+                return Ok(as_kept);
+            };
+            // The conversation keeps the globs that it began with, even if this connection omits them.
+            for (input, kept) in explanation.inputs.iter_mut().zip(as_kept.inputs) {
+                if input.url == kept.url {
+                    input.include = kept.include;
+                    input.exclude = kept.exclude;
+                }
+            }
+            return Ok(explanation);
         }
         as_given
     }

@@ -68,7 +68,7 @@ impl Prefix {
         if code == "InvalidRequest" && said.contains(SSE_C_WORDS) {
             return Error::upstream(answer).help(
                 "s3diode cannot send a customer's key (SSE-C), so copy the object with another \
-                 kind of encryption, or leave it out with --include",
+                 kind of encryption, or leave it out with --exclude",
             );
         }
         if code == "NoSuchBucket" {
@@ -128,7 +128,7 @@ impl Prefix {
         } else if code == "RequestTimeTooSkewed" {
             Some("set this machine's clock".to_owned())
         } else if code == "InvalidObjectState" {
-            Some("restore it from its archive tier, or leave it out with --include".to_owned())
+            Some("restore it from its archive tier, or leave it out with --exclude".to_owned())
         } else if code.starts_with("KMS.") {
             Some("check that the object's KMS key exists and is enabled".to_owned())
         } else {

@@ -15,6 +15,7 @@ mod fetch;
 mod headers;
 mod legacy_keys;
 mod list;
+mod narrow;
 mod patience;
 mod peek;
 mod piece;
