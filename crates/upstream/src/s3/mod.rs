@@ -16,6 +16,7 @@ mod fetch;
 mod headers;
 mod legacy_keys;
 mod list;
+mod narrow;
 mod patience;
 mod peek;
 mod piece;
