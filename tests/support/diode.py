@@ -12,11 +12,7 @@ from support import AWS_ENVIRONMENT, PYTHON
 
 # Bare requests start far faster than any S3 library, and say exactly what is sent.
 PRELUDE = """\
-import os, sys
-# http.client would load ssl, which takes a fifth of the start.
-sys.modules["ssl"] = None
-import http.client
-del sys.modules["ssl"]
+import http.client, os, sys
 ADDRESS = ("127.0.0.1", int(os.environ["AWS_ENDPOINT_URL"].rpartition(":")[2]))
 def s3(method, path, body=None, **headers):
     connection = http.client.HTTPConnection(*ADDRESS)
