@@ -6,22 +6,11 @@ import os
 import pytest
 from support.bare import connect
 from support.diode import resume
+from support.disk import fill, free_bytes
 from support.proxy import error
 from support.serve import Signed, serve
 
 MIB = 1 << 20
-
-
-def free_bytes(small):
-    disk = os.statvfs(small.seen)
-    return disk.f_bavail * disk.f_frsize
-
-
-def fill(small, leave=0):
-    """Takes all the free space but for `leave` bytes."""
-    with open(small.seen / "ballast", "ab", buffering=0) as ballast:
-        ballast.write(bytes(free_bytes(small) - leave))
-    assert free_bytes(small) == leave
 
 
 def out(bucket):

@@ -1,22 +1,11 @@
 """`serve` on a disk that has little or no free space, and its restarts there."""
 
-import os
-
 import pytest
+from support.disk import fill, free_bytes
 from support.serve import Signed, serve
 
 # The lists of this many outputs are longer than the spare files that an open run has for them.
 MANY = 200
-
-
-def free_bytes(small):
-    disk = os.statvfs(small.seen)
-    return disk.f_bavail * disk.f_frsize
-
-
-def fill(small, leave=0):
-    with open(small.seen / "ballast", "ab", buffering=0) as ballast:
-        ballast.write(bytes(free_bytes(small) - leave))
 
 
 def replica(small, bucket, outbox="1MiB"):
