@@ -2,12 +2,12 @@
 
 import contextlib
 import os
-import subprocess
-from pathlib import Path
 
 import pytest
 from support import wait_until
 from support.bare import connect
+from support.diode import PRELUDE
+from support.disk import LOGS, OUTBOXES, OVERWRITE, Disk
 from support.machine import machine
 
 
@@ -62,39 +62,6 @@ def test_a_run_that_can_have_no_results_never_waits_for_the_disk(diode):
     assert "run.json" in trace.read_text() and "sync" not in trace.read_text()
 
 
-class Disk:
-    """An ext4 image that holds the command's state.
-
-    With `noauto_da_alloc`, ext4 does not write a file's contents just because the file is renamed over
-    another (the kernel's admin-guide/ext4.rst). Other file systems never do.
-    """
-
-    def __init__(self, host):
-        self.host = host
-        self.image = host.cwd / "disk.img"
-        subprocess.run(["mkfs.ext4", "-q", self.image, "32M"], check=True, capture_output=True)
-        self.mount(self.image)
-
-    def mount(self, image):
-        folder = image.with_suffix("")
-        folder.mkdir()
-        self.host.host("mount", "-o", "loop,noauto_da_alloc", image, folder)
-        self.host.env["S3DIODE_HOME"] = str(folder / "s3diode")
-        self.seen = Path(f"/proc/{self.host.keeper}/root{folder}")
-
-    def cut_power(self):
-        """Goes on with a copy of what has reached the image. The outboxes happen to have reached it."""
-        other = self.seen / "other"
-        other.write_text("syncing this file commits the journal, with every rename so far")
-        for path in [*self.seen.glob("s3diode/state/runs/*/outbox/**/*"), other]:
-            descriptor = os.open(path, os.O_RDONLY)
-            os.fsync(descriptor)
-            os.close(descriptor)
-        copy = self.image.with_name("copy.img")
-        copy.write_bytes(self.image.read_bytes())
-        self.mount(copy)
-
-
 @pytest.fixture
 def disk(binary, folder, proxy):
     if not os.path.exists("/dev/loop-control"):
@@ -118,13 +85,20 @@ def test_a_power_cut_leaves_the_work_files_of_a_run_without_outputs(disk):
     assert disk.host("runs", "cat", "last", "notes").stdout == "kept"
 
 
+@contextlib.contextmanager
+def second_connection(disk, first="printf x >/out/a"):
+    """A client of a conversation whose first connection ran the command `first`."""
+    flags = ["--out=results", "--conversation=chat"]
+    with connect(disk.host, *flags) as client:
+        assert client.call("run_shell", command=first)["ok"]
+        client.close()
+    with connect(disk.host, *flags) as client:
+        yield client
+
+
 def test_a_power_cut_leaves_the_results_of_a_conversations_earlier_connections(disk):
     diode = disk.host
-    flags = ["--out=results", "--conversation=chat"]
-    with connect(diode, *flags) as client:
-        assert client.call("run_shell", command="printf x >/out/a")["ok"]
-        client.close()
-    with connect(diode, *flags) as client:
+    with second_connection(disk) as client:
         # A denied request makes s3diode store the record again.
         client.python(
             "import os, urllib.request; urllib.request.urlopen(os.environ['AWS_ENDPOINT_URL'] + '/no/a')"
@@ -134,6 +108,62 @@ def test_a_power_cut_leaves_the_results_of_a_conversations_earlier_connections(d
         disk.cut_power()
     diode("runs", "release", "chat")
     assert diode.files("results") == {"a": b"x"}
+
+
+def test_a_power_cut_after_a_compaction_leaves_the_results_of_earlier_connections(disk):
+    with second_connection(disk, "printf x >/out/a; printf old >/out/b") as client:
+        assert client.python(PRELUDE + "put('results/b', b'new')" + OVERWRITE)["ok"]
+        [log] = disk.seen.glob(LOGS)
+        assert len(log.read_text().splitlines()) < 100
+        disk.cut_power(synced=None)
+    disk.host("runs", "release", "chat")
+    files = disk.host.files("results")
+    assert files["a"] == b"x" and files["b"] in (b"old", b"new")
+
+
+@pytest.mark.parametrize("synced", [None, LOGS, OUTBOXES], ids=["nothing", "log", "everything"])
+def test_a_power_cut_leaves_the_old_or_the_new_contents_of_a_rewritten_object(disk, synced):
+    code = """
+put("results/url", b"between")
+put("results/url", b"new")
+open("/out/file", "w").write("new")
+s3("DELETE", "results/anew")
+put("results/anew", b"new")
+s3("DELETE", "results/deleted")
+"""
+    with second_connection(disk, "cd /out; printf old | tee url file anew deleted") as client:
+        assert client.python(PRELUDE + code)["ok"]
+        [log] = disk.seen.glob(LOGS)
+        # The log may be cut after any line, so no line may remove a file that is only written again.
+        assert '"results/file","parts":null' not in log.read_text()
+        disk.cut_power(synced)
+    is_deleted = 'results/deleted","parts":null' in next(disk.seen.glob(LOGS)).read_text()
+    disk.host("runs", "release", "chat")
+    files = disk.host.files("results")
+    assert files.pop("deleted", None) == (None if is_deleted else b"old")
+    assert sorted(files) == ["anew", "file", "url"]
+    assert set(files.values()) <= ({b"new"} if synced == OUTBOXES else {b"old", b"new"})
+
+
+@pytest.mark.parametrize(("command", "blobs"), [("printf new >/out/a", [b"new"]), ("rm /out/a", [])])
+def test_the_old_contents_go_when_the_later_connection_ends(disk, command, blobs):
+    def stored():
+        return [path.read_bytes() for path in disk.seen.glob("s3diode/state/runs/*/outbox/blobs/*")]
+
+    with second_connection(disk) as client:
+        assert client.call("run_shell", command=command)["ok"]
+        assert b"x" in stored()
+        client.close()
+    assert stored() == blobs
+    assert not list(disk.seen.rglob("earlier.json"))
+
+
+def test_a_file_is_written_again_although_the_outbox_has_room_for_only_one_version(diode):
+    with connect(diode, "--out=results", "--max-outbox-size=1000") as client:
+        for letter in "ab":
+            assert client.python(f"open('/out/a', 'w').write('{letter}' * 900)")["notices"] == []
+        client.close()
+    assert diode.files("results") == {"a": b"b" * 900}
 
 
 def test_an_update_is_released_from_a_full_ext4_where_even_a_folder_takes_a_block(disk):

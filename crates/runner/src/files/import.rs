@@ -5,7 +5,7 @@ use std::collections::BTreeSet;
 use std::io::{self, BufRead, BufReader};
 
 use s3diode_gateway::Gateway;
-use s3diode_sandbox::Stamp;
+use s3diode_sandbox::{Folder, Stamp};
 use s3diode_store::Origin;
 use s3diode_types::S3Url;
 
@@ -235,15 +235,24 @@ impl Area {
         let name = file.name;
         let earlier = self.known.get(name);
         let is_counted_on = earlier.is_some_and(|known| known.is_counted_on);
-        // The earlier version would count against the outbox's limits beside the new version.
-        self.take_back(gateway, name);
-        let contents = self.folder.open(name).map_err(|cause| cause.to_string())?;
+        let has_earlier = earlier.is_some();
         let origin = Origin::File {
             path: self.path_of(name),
             saw_frozen: self.shows(&url),
             is_cut_short,
         };
-        let etag = gateway.import(&url, file.stamp.size, contents, origin)?;
+        let copy = |folder: &Folder| {
+            let contents = folder.open(name).map_err(|cause| cause.to_string())?;
+            gateway.import(&url, file.stamp.size, contents, origin.clone())
+        };
+        // The earlier version stays until the new version replaces it, so that a crash leaves one of them.
+        let mut imported = copy(&self.folder);
+        if imported.is_err() && has_earlier {
+            // The outbox or the disk may have room for only one version.
+            self.take_back(gateway, name);
+            imported = copy(&self.folder);
+        }
+        let etag = imported?;
         let known = Known {
             url,
             etag,
