@@ -19,7 +19,6 @@ pub struct Activity {
     pub orphaned: BTreeSet<FileId>,
     /// The objects that a process was sending to the gateway when it was killed.
     pub broken_off: BTreeSet<S3Url>,
-    /// The files that have been open for writing. A write through a memory mapping can change
-    /// these files and leave their stamps as they were.
+    /// The files that have been open for writing.
     pub open: BTreeSet<FileId>,
 }

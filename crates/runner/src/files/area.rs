@@ -1,7 +1,7 @@
 //! What the host knows about one area, and which object each file in the area stands for.
 //!
 //! A file's *name* is relative to its area, as in `a/b.csv`. Its *path* is what the code would use,
-//! as in `/out/a/b.csv`. Its [`Stamp`] is the metadata that shows whether the file has changed.
+//! as in `/out/a/b.csv`. Its [`Stamp`] is the metadata that shows most changes to the file.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
@@ -10,6 +10,8 @@ use s3diode_config::Destination;
 use s3diode_sandbox::{Entry, Folder, Stamp};
 use s3diode_types::{OUT, S3Url};
 
+use super::given::Given;
+use super::quiet::{QuietFiles, Spell};
 use super::replaced::ReplacedFiles;
 use super::room::Room;
 
@@ -26,7 +28,7 @@ pub struct Area {
     pub known: BTreeMap<String, Known>,
     /// The files that the host copied in because the command line names them, by name. Such a file
     /// becomes an object only if the code changes it.
-    pub given: BTreeMap<String, Stamp>,
+    pub given: BTreeMap<String, Given>,
     /// The objects that the code has written, and whose files here are missing or out of date.
     pub unshown: BTreeSet<S3Url>,
     /// The files that stay out of the outbox until the code writes them again, by name.
@@ -37,6 +39,8 @@ pub struct Area {
     pub made_folders: u64,
     /// The files that requests have replaced or removed.
     pub replaced: ReplacedFiles,
+    /// The files that need not be read to know that they are unchanged.
+    pub quiet: QuietFiles,
     /// The objects that went with their files since the last reply, and that the code may count on.
     pub gone_with_files: BTreeSet<S3Url>,
 }
@@ -48,9 +52,9 @@ pub struct Known {
     pub etag: String,
     /// `None` once the file is known to differ from the object.
     pub stamp: Option<Stamp>,
-    /// Any later change to the file will change its stamp. While this is false, only reading the
-    /// file shows whether it has changed.
-    pub is_settled: bool,
+    /// The quiet spell that the file was in. Outside that spell, only reading the file shows whether
+    /// it has changed.
+    pub spell: Option<Spell>,
     pub is_cut_short: bool,
     /// The host made the file from the object, so the file counts against the room for copies.
     pub is_copy: bool,
@@ -63,8 +67,6 @@ pub struct Known {
 /// What requests have done with a file since the last collection.
 #[derive(Debug, Default)]
 pub struct Midway {
-    /// A request has set [`Known::is_settled`] without knowing whether the file is mapped into memory.
-    pub was_checked: bool,
     /// The file has changed during this command, although it may now be in step with its object.
     pub was_imported: bool,
     /// The code has uploaded its own file to the file's URL. If the code now removes the file, it is
@@ -88,7 +90,8 @@ impl Area {
         let mut given = BTreeMap::new();
         for (name, entry) in folder.list(u64::MAX, |_| false) {
             if let Entry::File(stamp) = entry {
-                given.insert(name, stamp);
+                let file = Given::new(&folder, &name, stamp);
+                given.insert(name, file);
             }
         }
         Self {
@@ -103,12 +106,27 @@ impl Area {
             room: Room::default(),
             made_folders: 0,
             replaced: ReplacedFiles::default(),
+            quiet: QuietFiles::default(),
             gone_with_files: BTreeSet::new(),
         }
     }
 
     pub fn is_out(&self) -> bool {
         self.path == OUT
+    }
+
+    /// Whether this is a given file in which no change has been found.
+    pub fn looks_as_given(&self, name: &str, stamp: Stamp) -> bool {
+        let given = self.given.get(name);
+        given.is_some_and(|given| given.looks_unchanged(stamp))
+    }
+
+    /// The same, after reading the file if a write to it may have left its stamp as it was.
+    pub fn is_as_given(&mut self, name: &str, stamp: Stamp, spell: Option<Spell>) -> bool {
+        if let Some(given) = self.given.get_mut(name) {
+            given.check(&self.folder, name, stamp, spell);
+        }
+        self.looks_as_given(name, stamp)
     }
 
     /// The files that may be cut short, with their names.

@@ -1,18 +1,13 @@
 //! Collecting one area: listing its files, and passing the removed and changed ones on to the outbox.
 
-use jiff::Timestamp;
 use s3diode_config::Limits;
 use s3diode_gateway::Gateway;
-use s3diode_sandbox::{Entry, Stamp};
+use s3diode_sandbox::Entry;
 use s3diode_types::{S3Url, Size};
 
-use super::activity::Activity;
 use super::area::{Area, Known, Midway};
 use super::import::{Collection, ListedFile};
 
-/// The clock that stamps files advances in ticks, so a file that changed this recently can change
-/// again and keep its stamp.
-const CLOCK_TICK_NANOSECONDS: i128 = 50_000_000;
 /// One command can write and remove any number of files, and its reply names only a few.
 const MAX_GONE_WITH_FILES: usize = 10_000;
 
@@ -29,8 +24,6 @@ pub struct LeftOut {
 
 /// The contents of an area at one time.
 pub struct Listing {
-    /// When the listing began, in nanoseconds since the epoch.
-    began: i128,
     /// Sorted by name.
     entries: Vec<(String, Entry)>,
 }
@@ -47,25 +40,11 @@ impl Listing {
             .iter()
             .any(|(_, entry)| matches!(entry, Entry::Unreadable(_)))
     }
-
-    /// Whether the file's stamp can be trusted to show its next change. The last collection trusts
-    /// no stamp, since no later collection could make up for a missed change.
-    fn is_settled(&self, stamp: &Stamp, activity: &Activity) -> bool {
-        is_settled_at(self.began, stamp, activity)
-    }
-}
-
-/// The same for a stamp that was read after the time `began`, in nanoseconds since the epoch.
-pub fn is_settled_at(began: i128, stamp: &Stamp, activity: &Activity) -> bool {
-    let is_old = began - stamp.changed > CLOCK_TICK_NANOSECONDS;
-    is_old && !activity.is_last && !activity.open.contains(&stamp.file)
 }
 
 impl Area {
     pub fn list(&self, limits: &Limits) -> Listing {
-        let began = Timestamp::now().as_nanosecond();
         Listing {
-            began,
             entries: self.folder.list(self.max_entries(limits), |_| false),
         }
     }
@@ -93,7 +72,7 @@ impl Area {
         // release has to know that the code asked for this.
         let removed = self.given.extract_if(.., |name, _| !listing.has(name));
         let removed: Vec<_> = removed.collect();
-        for (name, _stamp) in removed {
+        for (name, _given) in removed {
             if let Err(why) = gateway.note_delete(&self.url_of(&name)) {
                 left_out.push(self.unrecorded_removal(&name, &why));
             }
@@ -182,16 +161,19 @@ impl Area {
         // Holes and hard links take no room in the folder, but they would take it in the outbox.
         let mut bytes_left = limits.work_bytes;
         let mut left_out = Vec::new();
-        for known in self.known.values_mut() {
-            if known.midway.was_checked {
-                known.is_settled = false;
-            }
-        }
         for (name, entry) in &listing.entries {
+            // The last collection reads every file, since no later collection could make up for a
+            // missed change.
+            let spell = match entry {
+                Entry::File(stamp) if !activity.is_last => {
+                    self.quiet.spell_of(&self.folder, name, *stamp)
+                }
+                _ => None,
+            };
             let imported = match entry {
                 Entry::Special => Err("it is not a regular file".to_owned()),
                 Entry::Unreadable(why) => Err(why.clone()),
-                Entry::File(stamp) if self.given.get(name) == Some(stamp) => continue,
+                Entry::File(stamp) if self.is_as_given(name, *stamp, spell) => continue,
                 Entry::File(stamp) if stamp.size > bytes_left => Err(format!(
                     "the files' lengths add up to over the {} of --max-work-size",
                     Size(limits.work_bytes)
@@ -201,7 +183,7 @@ impl Area {
                     let file = ListedFile {
                         name,
                         stamp: *stamp,
-                        is_settled: listing.is_settled(stamp, activity),
+                        spell,
                         was_cut,
                     };
                     self.import_if_changed(&file, collection)
@@ -232,7 +214,7 @@ impl Area {
                 continue;
             };
             let saved = self.known.get(&name).and_then(|known| known.stamp);
-            if saved != Some(stamp) && self.given.get(&name) != Some(&stamp) {
+            if saved != Some(stamp) && !self.looks_as_given(&name, stamp) {
                 paths.push(self.path_of(&name));
             }
         }

@@ -5,7 +5,7 @@
 use std::cell::RefCell;
 use std::collections::BTreeSet;
 use std::io;
-use std::ops::Bound;
+use std::ops::{Bound, Range};
 
 use s3diode_config::Limits;
 use s3diode_gateway::{Gateway, past};
@@ -32,25 +32,34 @@ impl Area {
         findings
     }
 
-    /// Has the first request for `url` in each command compare the file's contents. A write through
-    /// a memory mapping that an earlier command has made and closed can have left the stamp as it was.
-    pub fn distrust_stamp(&mut self, url: &S3Url) {
-        if let Some(name) = self.name_for(url)
-            && let Some(known) = self.known.get_mut(&name)
-            && !known.midway.was_checked
+    /// Does the same, but leaves out a file that is not quiet if `range` of it is as in the object.
+    /// Otherwise, reading a large object in pieces would compare the whole file for each piece.
+    pub fn find_range(&self, gateway: &Gateway, url: &S3Url, range: &Range<u64>) -> Findings {
+        let mut findings = self.find_url(url);
+        if let Some((name, stamp)) = findings.present.first()
+            && let Some(known) = self.known.get(name)
+            && known.spell.is_none()
+            && known.stamp == Some(*stamp)
+            && known.is_counted_on
+            && self.matches_range(gateway, name, url, range)
         {
-            known.is_settled = false;
+            findings.present.clear();
         }
+        findings
     }
 
-    /// Whether the file for `url` is missing, or its stamp alone shows that it has not changed.
-    pub fn has_nothing_to_read(&self, url: &S3Url) -> bool {
-        self.find_url(url).present.iter().all(|(name, stamp)| {
-            let known = self.known.get(name);
-            known.is_some_and(|known| {
-                known.midway.was_checked && known.is_settled && known.stamp == Some(*stamp)
-            })
-        })
+    /// Whether the file for `url` is missing, or is known to be unchanged without reading it.
+    pub fn has_nothing_to_read(&mut self, url: &S3Url) -> bool {
+        for (name, stamp) in self.find_url(url).present {
+            let spell = self.quiet.spell_of(&self.folder, &name, stamp);
+            let Some(known) = self.known.get(&name) else {
+                return false;
+            };
+            if spell.is_none() || known.spell != spell || known.stamp != Some(stamp) {
+                return false;
+            }
+        }
+        true
     }
 
     fn find_name(&self, name: String, findings: &mut Findings) {

@@ -2,9 +2,9 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::io::Write;
+use std::ops::Range;
 use std::path::Path;
 
-use jiff::Timestamp;
 use s3diode_config::{Destination, Limits};
 use s3diode_gateway::Gateway;
 use s3diode_sandbox::{Edit, Editor, FileId, Sandbox, Stamp};
@@ -12,7 +12,7 @@ use s3diode_types::{Context, OUT, Result, S3Url};
 
 use super::activity::Activity;
 use super::area::Area;
-use super::collect::{LeftOut, is_settled_at};
+use super::collect::LeftOut;
 use super::early::Findings;
 use super::import::{Collection, ListedFile};
 use super::local::relative_path;
@@ -68,8 +68,8 @@ impl Files {
         }
     }
 
-    pub(super) fn areas(&self) -> &[Area] {
-        &self.areas
+    pub(super) fn areas_mut(&mut self) -> &mut [Area] {
+        &mut self.areas
     }
 
     pub fn has_areas(&self) -> bool {
@@ -177,10 +177,12 @@ impl Files {
 
     /// Brings the object at `url` into step with its files, while a command runs.
     pub(super) fn collect_url(&mut self, gateway: &Gateway, url: &S3Url) {
-        for area in &mut self.areas {
-            area.distrust_stamp(url);
-        }
         self.collect_early(gateway, |area| area.find_url(url));
+    }
+
+    /// Does the same for a request that reads only `range` of the object.
+    pub(super) fn collect_range(&mut self, gateway: &Gateway, url: &S3Url, range: &Range<u64>) {
+        self.collect_early(gateway, |area| area.find_range(gateway, url, range));
     }
 
     /// Does the same for the objects that a listing of `prefix` depends on.
@@ -192,7 +194,6 @@ impl Files {
     }
 
     fn collect_early(&mut self, gateway: &Gateway, find: impl Fn(&Area) -> Findings) {
-        let began = Timestamp::now().as_nanosecond();
         let all_findings: Vec<Findings> = self.areas.iter().map(find).collect();
         // As in a whole collection, all removals come before all imports.
         for (area, findings) in self.areas.iter_mut().zip(&all_findings) {
@@ -217,7 +218,7 @@ impl Files {
                 let file = ListedFile {
                     name,
                     stamp: *stamp,
-                    is_settled: is_settled_at(began, stamp, collection.activity),
+                    spell: area.quiet.spell_of(&area.folder, name, *stamp),
                     was_cut: false,
                 };
                 area.import_early(&file, &collection);
@@ -231,7 +232,13 @@ impl Files {
     /// Makes each area show what a request has just done to the object at `url`.
     pub(super) fn show_change(&mut self, gateway: &Gateway, editor: &dyn Editor, url: &S3Url) {
         for area in &mut self.areas {
-            area.follow(gateway, editor, url, &self.before_command.open);
+            area.follow(
+                gateway,
+                editor,
+                url,
+                &self.before_command.open,
+                &self.limits,
+            );
         }
     }
 

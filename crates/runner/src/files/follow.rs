@@ -5,6 +5,7 @@ use std::fs::File;
 use std::io;
 use std::path::Path;
 
+use s3diode_config::Limits;
 use s3diode_gateway::Gateway;
 use s3diode_sandbox::{Editor, FileId, Stamp};
 use s3diode_types::{MAX_KEY_BYTES, S3Url};
@@ -25,6 +26,7 @@ impl Area {
         editor: &dyn Editor,
         url: &S3Url,
         open: &BTreeSet<FileId>,
+        limits: &Limits,
     ) {
         let Some(name) = self.name_to_follow(url) else {
             return;
@@ -47,7 +49,7 @@ impl Area {
                 {
                     return;
                 }
-                if self.remove_watched(editor, &name, &file).is_err() {
+                if self.remove_watched(editor, &name, &file, limits).is_err() {
                     return;
                 }
             }
@@ -104,7 +106,7 @@ impl Area {
             url: url.clone(),
             etag: object.etag,
             stamp: Some(stamp),
-            is_settled: false,
+            spell: None,
             is_cut_short: false,
             is_copy,
             is_counted_on: true,
@@ -149,7 +151,7 @@ impl Area {
     /// Whether the file has changes that no collection has taken, or has been uploaded since the last one.
     fn is_in_use_by_command(&self, name: &str, stamp: Stamp) -> bool {
         let Some(known) = self.known.get(name) else {
-            return self.given.get(name) != Some(&stamp);
+            return !self.looks_as_given(name, stamp);
         };
         known.stamp != Some(stamp) || known.midway.was_imported || known.midway.was_uploaded
     }
@@ -160,8 +162,15 @@ impl Area {
         known.is_some_and(|known| known.is_copy && known.stamp == Some(stamp))
     }
 
-    fn remove_watched(&mut self, editor: &dyn Editor, name: &str, file: &File) -> io::Result<()> {
+    fn remove_watched(
+        &mut self,
+        editor: &dyn Editor,
+        name: &str,
+        file: &File,
+        limits: &Limits,
+    ) -> io::Result<()> {
         self.replaced.watch(name, file)?;
+        self.replaced.watch_mappings(name, file, limits)?;
         editor.remove_file(&self.path_of(name))
     }
 

@@ -2,7 +2,8 @@
 
 use std::cmp::Ordering;
 use std::collections::BTreeSet;
-use std::io::{self, BufRead, BufReader};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom};
+use std::ops::Range;
 
 use s3diode_gateway::Gateway;
 use s3diode_sandbox::{Folder, Stamp};
@@ -11,8 +12,10 @@ use s3diode_types::S3Url;
 
 use super::activity::Activity;
 use super::area::{Area, Clash, Known, Midway};
+use super::quiet::Spell;
 
 const COMPARE_BUFFER_BYTES: usize = 128 << 10;
+const WHOLE: Range<u64> = 0..u64::MAX;
 
 /// What the areas share during one collection.
 pub struct Collection<'a> {
@@ -28,8 +31,8 @@ pub struct Collection<'a> {
 pub struct ListedFile<'a> {
     pub name: &'a str,
     pub stamp: Stamp,
-    /// See [`Known::is_settled`].
-    pub is_settled: bool,
+    /// See [`Known::spell`].
+    pub spell: Option<Spell>,
     /// A command was killed or the folder is full, so the file may be cut short if it has changed.
     pub was_cut: bool,
 }
@@ -65,7 +68,7 @@ impl Area {
         if !is_changed && let Some(known) = self.known.get_mut(file.name) {
             let needs_new_mark = object.is_in_step && is_cut_short != known.is_cut_short;
             if !needs_new_mark {
-                known.is_settled = file.is_settled;
+                known.spell = file.spell;
                 return Ok(());
             }
         }
@@ -94,7 +97,7 @@ impl Area {
     /// write to the file would then replace the object before the code has been told of the clash.
     pub fn import_early(&mut self, file: &ListedFile<'_>, collection: &Collection<'_>) {
         let gateway = collection.gateway;
-        let is_given = self.given.get(file.name) == Some(&file.stamp);
+        let is_given = self.is_as_given(file.name, file.stamp, file.spell);
         let clash = self.clashes.get(file.name);
         let is_refused = clash.is_some_and(|clash| clash.stamp == file.stamp);
         if is_given || is_refused {
@@ -102,12 +105,8 @@ impl Area {
         }
         let object = self.object_of(gateway, file.name);
         if !self.has_changed(gateway, file, &object) {
-            if let Some(known) = self.known.get_mut(file.name)
-                && file.is_settled
-                && !known.is_settled
-            {
-                known.is_settled = true;
-                known.midway.was_checked = true;
+            if let Some(known) = self.known.get_mut(file.name) {
+                known.spell = file.spell;
             }
             return;
         }
@@ -121,7 +120,6 @@ impl Area {
         if self.import(gateway, file, object.url, is_cut_short).is_ok()
             && let Some(known) = self.known.get_mut(file.name)
         {
-            known.midway.was_checked = true;
             known.midway.was_imported = true;
             self.replaced.settle(file.name);
         }
@@ -149,7 +147,7 @@ impl Area {
         if known.stamp != Some(file.stamp) {
             return true;
         }
-        if known.is_settled && file.is_settled {
+        if known.spell.is_some() && known.spell == file.spell {
             return false;
         }
         // The stamp may have missed a write, so the contents decide. That works only while the
@@ -257,7 +255,7 @@ impl Area {
             url,
             etag,
             stamp: Some(file.stamp),
-            is_settled: file.is_settled,
+            spell: file.spell,
             is_cut_short,
             is_copy: false,
             is_counted_on,
@@ -293,23 +291,43 @@ impl Area {
     }
 
     pub fn matches_object(&self, gateway: &Gateway, name: &str, url: &S3Url) -> bool {
-        matches!(self.compare(gateway, name, url), Ok(Some(Ordering::Equal)))
+        self.matches_range(gateway, name, url, &WHOLE)
+    }
+
+    pub fn matches_range(
+        &self,
+        gateway: &Gateway,
+        name: &str,
+        url: &S3Url,
+        range: &Range<u64>,
+    ) -> bool {
+        let compared = self.compare(gateway, name, url, range);
+        matches!(compared, Ok(Some(Ordering::Equal)))
     }
 
     /// Whether the file has the object's contents with more after them.
     pub fn extends_object(&self, gateway: &Gateway, name: &str, url: &S3Url) -> bool {
         matches!(
-            self.compare(gateway, name, url),
+            self.compare(gateway, name, url, &WHOLE),
             Ok(Some(Ordering::Greater))
         )
     }
 
-    /// Compares the file's length with the object's. It is `None` if any byte that both have differs.
-    fn compare(&self, gateway: &Gateway, name: &str, url: &S3Url) -> io::Result<Option<Ordering>> {
-        let Some(object) = gateway.open(url, 0..u64::MAX) else {
+    /// Compares how much of `range` the file and the object have. It is `None` if any byte that both
+    /// have there differs.
+    fn compare(
+        &self,
+        gateway: &Gateway,
+        name: &str,
+        url: &S3Url,
+        range: &Range<u64>,
+    ) -> io::Result<Option<Ordering>> {
+        let Some(object) = gateway.open(url, range.clone()) else {
             return Err(io::ErrorKind::NotFound.into());
         };
-        let file = self.folder.open(name)?;
+        let mut file = self.folder.open(name)?;
+        file.seek(SeekFrom::Start(range.start))?;
+        let file = file.take(range.end - range.start);
         let mut file = BufReader::with_capacity(COMPARE_BUFFER_BYTES, file);
         let mut object = BufReader::with_capacity(COMPARE_BUFFER_BYTES, object);
         loop {

@@ -3,6 +3,7 @@
 //! A request takes the mutex of the [`Files`], and then either the editor's mutex or the outbox's.
 //! The editor needs no session, and nothing takes these mutexes in another order.
 
+use std::ops::Range;
 use std::sync::{Mutex, PoisonError, Weak};
 
 use s3diode_gateway::{Gateway, Mirror};
@@ -23,7 +24,7 @@ impl AreaMirror {
     /// Work that waits or copies must not hold up the runtime's other tasks, such as the run's clock.
     /// Moving those tasks to another thread costs as much as a small request, so `is_quick` says for
     /// each area whether that can be spared. Its answer changes nothing else.
-    fn with_files(&self, is_quick: impl Fn(&Area) -> bool, work: impl FnOnce(&mut Files)) {
+    fn with_files(&self, is_quick: impl Fn(&mut Area) -> bool, work: impl FnOnce(&mut Files)) {
         let Some(files) = self.files.upgrade() else {
             return;
         };
@@ -33,7 +34,7 @@ impl AreaMirror {
             }
         };
         if let Ok(mut files) = files.try_lock()
-            && files.areas().iter().all(is_quick)
+            && files.areas_mut().iter_mut().all(is_quick)
         {
             work_unless_over(&mut files);
             return;
@@ -46,19 +47,24 @@ impl AreaMirror {
 
 impl Mirror for AreaMirror {
     fn before_lookup(&self, gateway: &Gateway, url: &S3Url) {
-        let is_quick = |area: &Area| area.has_nothing_to_read(url);
+        let is_quick = |area: &mut Area| area.has_nothing_to_read(url);
         self.with_files(is_quick, |files| files.collect_url(gateway, url));
     }
 
+    fn before_range(&self, gateway: &Gateway, url: &S3Url, range: Range<u64>) {
+        let is_quick = |area: &mut Area| area.has_nothing_to_read(url);
+        self.with_files(is_quick, |files| files.collect_range(gateway, url, &range));
+    }
+
     fn before_listing(&self, gateway: &Gateway, prefix: &S3Url, is_shallow: bool) {
-        let is_quick = |_: &Area| false;
+        let is_quick = |_: &mut Area| false;
         self.with_files(is_quick, |files| {
             files.collect_prefix(gateway, prefix, is_shallow)
         });
     }
 
     fn after_change(&self, gateway: &Gateway, url: &S3Url) {
-        let is_quick = |area: &Area| area.has_nothing_to_edit(gateway, url);
+        let is_quick = |area: &mut Area| area.has_nothing_to_edit(gateway, url);
         self.with_files(is_quick, |files| {
             files.show_change(gateway, &self.editor, url)
         });

@@ -2,7 +2,8 @@
 //!
 //! A process may still have the file open, and what it writes then reaches no object. Asking the
 //! sandbox for its open files is too slow for each request, so the kernel watches the file instead.
-//! An inotify watch does not keep a removed file in memory, and ends when the file is gone.
+//! An inotify watch does not keep a removed file in memory, and ends when the file is gone. It does
+//! not see a write through a memory mapping, which `lingering.rs` looks for.
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
@@ -11,6 +12,9 @@ use std::mem::MaybeUninit;
 use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
+use s3diode_config::Limits;
+
+use super::lingering::LingeringFiles;
 
 /// The code can keep removed files open, and each watch counts against a limit of the host's user.
 const MAX_WATCHES: usize = 2000;
@@ -21,6 +25,7 @@ pub struct ReplacedFiles {
     inotify: Option<OwnedFd>,
     /// The name that each watched file had, by the number of its watch.
     names: HashMap<i32, String>,
+    lingering: LingeringFiles,
     written: BTreeSet<String>,
 }
 
@@ -42,15 +47,23 @@ impl ReplacedFiles {
         Ok(())
     }
 
+    /// Does the same for writes through a memory mapping.
+    pub fn watch_mappings(&mut self, name: &str, file: &File, limits: &Limits) -> io::Result<()> {
+        self.lingering.keep_if_open(name, file, limits.work_bytes)
+    }
+
     /// The names of the files that were written after their removal.
     pub fn written(&mut self) -> BTreeSet<String> {
         self.read_events();
+        self.lingering.check(|_| true, &mut self.written);
         self.written.clone()
     }
 
     /// The code has written or deleted this name again, so the writes that were lost no longer matter.
     pub fn settle(&mut self, name: &str) {
         self.read_events();
+        self.lingering
+            .check(|other| other == name, &mut self.written);
         self.written.remove(name);
     }
 

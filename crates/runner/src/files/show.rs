@@ -149,6 +149,13 @@ impl Area {
             }
         }
         for name in out_of_date {
+            // `open` lacks a file that a process has mapped and has no descriptor for.
+            if let Ok(file) = self.folder.open(&name)
+                && self.replaced.watch_mappings(&name, &file, limits).is_err()
+            {
+                self.unshown.insert(self.url_of(&name));
+                continue;
+            }
             self.remove_file(editor, &name);
         }
         self.show_written(gateway, editor, limits);
@@ -234,7 +241,7 @@ impl Area {
             url: url.clone(),
             etag,
             stamp: Some(Stamp::of(&file)?),
-            is_settled: false,
+            spell: None,
             is_cut_short: gateway.is_cut_short(url),
             is_copy: true,
             is_counted_on: gateway.is_written(url),
