@@ -11,6 +11,10 @@ pub const MAX_ENTRIES: u64 = 2_000_000;
 pub const MAX_LAYERS: usize = 256;
 /// The size of an index, a manifest or a configuration.
 pub const MAX_DOCUMENT_BYTES: u64 = 4 << 20;
+/// The size of a token service's answer.
+pub const MAX_TOKEN_BYTES: u64 = 256 << 10;
+/// The size of a registry's error. Of a larger error, only the status is used.
+pub const MAX_ERROR_BYTES: u64 = 64 << 10;
 /// How many indexes may lie on the way to a manifest.
 pub const MAX_INDEXES: usize = 4;
 /// The size of a tar entry's headers, which the tar library holds in memory.
@@ -62,6 +66,13 @@ impl Budget {
         self.entries.set(left);
         Ok(())
     }
+}
+
+pub fn document_too_large() -> Error {
+    let most = Size(MAX_DOCUMENT_BYTES);
+    exceeded(format!(
+        "an index, manifest or configuration is larger than {most}"
+    ))
 }
 
 pub fn exceeded(message: String) -> Error {

@@ -13,11 +13,12 @@ use tokio_util::sync::CancellationToken;
 use crate::archive::Archive;
 use crate::cache::{Cache, Image};
 use crate::documents::architecture;
+use crate::http::PATIENCE;
 use crate::layer::Unpacker;
 use crate::limits::Budget;
 use crate::local::{Local, open_regular};
 use crate::name::{self, Choice, Name};
-use crate::registry::{PATIENCE, Registry};
+use crate::registry::Registry;
 use crate::source::{Manifest, Source};
 use crate::tree::Tree;
 

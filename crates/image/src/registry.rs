@@ -1,46 +1,49 @@
-//! Asking a registry for an image's documents and blobs.
+//! Asking a registry for an image's documents and blobs, as the OCI Distribution Specification describes.
+//!
+//! `oci_client` reads each answer whole, however large it is. So the requests are made here, and that
+//! library gives only the names and the formats.
 
+use std::cell::RefCell;
 use std::io::{self, Cursor, Read};
 use std::net::Ipv4Addr;
-use std::panic::AssertUnwindSafe;
 use std::time::Duration;
 
-use futures_util::{FutureExt, StreamExt};
-use oci_client::client::{ClientConfig, ClientProtocol, SizedStream};
-use oci_client::errors::{OciDistributionError, OciErrorCode};
+use oci_client::Reference;
+use oci_client::errors::{OciEnvelope, OciErrorCode};
 use oci_client::manifest::{
     IMAGE_MANIFEST_LIST_MEDIA_TYPE, IMAGE_MANIFEST_MEDIA_TYPE, OCI_IMAGE_INDEX_MEDIA_TYPE,
     OCI_IMAGE_MEDIA_TYPE,
 };
-use oci_client::{Client, Reference, RegistryOperation};
-use s3diode_types::{Error, ErrorKind, LabelledDigest, Result, Span};
-use tokio::runtime::Handle;
+use reqwest::header::ACCEPT;
+use reqwest::{Client, Method, Response, StatusCode};
+use s3diode_types::{Digest, Error, ErrorKind, LabelledDigest, Result};
 use tokio_util::sync::CancellationToken;
 
 use crate::credentials::{self, Credentials};
+use crate::http::{self, Deadline, PATIENCE, Server};
+use crate::limits::{MAX_DOCUMENT_BYTES, MAX_ERROR_BYTES, document_too_large};
+use crate::sign_in::{Challenge, with_password};
 use crate::source::Source;
-use crate::stream::{interrupted, read_document};
 
-/// How long one answer, or the next piece of a blob, may take.
-pub const PATIENCE: Duration = Duration::from_secs(30);
+const SERVER: Server = Server::Registry;
+const DIGEST_HEADER: &str = "docker-content-digest";
 const DOCUMENT_TYPES: [&str; 4] = [
     OCI_IMAGE_INDEX_MEDIA_TYPE,
     OCI_IMAGE_MEDIA_TYPE,
     IMAGE_MANIFEST_LIST_MEDIA_TYPE,
     IMAGE_MANIFEST_MEDIA_TYPE,
 ];
-/// Nothing can listen on port 0. As the proxy for plain HTTP, this address keeps a registry from
-/// sending the client, and its credentials, to a token service or a redirect without TLS.
-const NO_PLAIN_HTTP: &str = "http://127.0.0.1:0";
-const LOOPBACK_HOSTS: &str = "localhost,127.0.0.0/8";
-/// An error quotes at most this many characters of what a registry has said.
-const MAX_QUOTED: usize = 300;
 
-/// One repository of a registry. An error of the kind `Unavailable` means that the registry is down.
+/// One repository of a registry. An error of the kind `Unavailable` means that the registry or its
+/// token service is down.
 pub struct Registry<'a> {
     client: Client,
+    /// The URL below which the repository's manifests and blobs are.
+    repository_url: String,
     reference: Reference,
     credentials: Credentials,
+    challenge: Challenge,
+    token: RefCell<Option<String>>,
     stop: &'a CancellationToken,
 }
 
@@ -51,84 +54,137 @@ impl<'a> Registry<'a> {
         patience: Duration,
         stop: &'a CancellationToken,
     ) -> Result<(Self, LabelledDigest)> {
-        let is_local = is_loopback(reference.registry());
-        let protocol = if is_local {
-            ClientProtocol::Http
-        } else {
-            ClientProtocol::Https
-        };
-        let mut registry = Self {
-            client: client(protocol, is_local)?,
-            credentials: find_credentials(reference.registry(), stop)?,
+        let host = reference.resolve_registry();
+        let is_local = is_loopback(host);
+        let client = http::client(is_local)?;
+        let credentials = find_credentials(reference.registry(), stop)?;
+        let deadline = Deadline::after(patience, stop);
+        let (api_url, challenge) = greet(&client, host, is_local, deadline)?;
+        let registry = Self {
+            client,
+            repository_url: format!("{api_url}{}", reference.repository()),
             reference,
+            credentials,
+            challenge,
+            token: RefCell::new(None),
             stop,
         };
-        let mut answer = wait(registry.current_digest(), patience, stop)?;
-        // A registry on the loopback may have TLS all the same.
-        if is_local && answer.as_ref().is_err_and(may_want_tls) {
-            registry.client = client(ClientProtocol::Https, is_local)?;
-            let with_tls = wait(registry.current_digest(), patience, stop)?;
-            if !with_tls.as_ref().is_err_and(may_want_tls) {
-                answer = with_tls;
-            }
-        }
-        let digest = answer.map_err(|cause| registry.explain(cause))?.parse()?;
+        registry.renew_token(deadline)?;
+        let digest = registry.current_digest(deadline)?;
         Ok((registry, digest))
     }
 
-    async fn current_digest(&self) -> Result<String, OciDistributionError> {
+    fn renew_token(&self, deadline: Deadline<'_>) -> Result<()> {
+        let Challenge::Token(service) = &self.challenge else {
+            return Ok(());
+        };
+        let repository = self.reference.repository();
         let auth = &self.credentials.auth;
-        let signed_in = self
-            .client
-            .auth(&self.reference, auth, RegistryOperation::Pull);
-        signed_in.await?;
-        self.client
-            .fetch_manifest_digest(&self.reference, auth)
-            .await
+        let Some(token) = service.ask(&self.client, repository, auth, deadline)? else {
+            return Err(self.refusal());
+        };
+        self.token.replace(Some(token));
+        Ok(())
     }
 
-    fn explain(&self, cause: OciDistributionError) -> Error {
-        let registry = self.reference.registry();
-        let said: String = innermost(&cause).chars().take(MAX_QUOTED).collect();
-        match kind_of(&cause) {
-            ErrorKind::Forbidden => {
-                let how = self.credentials.description;
-                // The client library does not say with which status a sign-in has failed.
-                Error::upstream(format!("{registry} refused access {how}")).help(format!(
-                    "check the name, and run `docker login {registry}`; if its sign-in is down, \
-                     name a cached image by its digest"
-                ))
-            }
-            ErrorKind::NotFound => Error::not_found(format!("{registry} does not have it"))
-                .help("check the name and the tag or digest"),
-            ErrorKind::Unavailable => down(&said),
-            _ => Error::upstream(format!("{registry} gave a wrong answer ({said})"))
-                .help("check that the name is that of an image, or push the image again"),
+    fn current_digest(&self, deadline: Deadline<'_>) -> Result<LabelledDigest> {
+        if let Some(digest) = self.reference.digest() {
+            return digest.parse();
         }
+        let path = format!("manifests/{}", self.reference.tag().unwrap_or("latest"));
+        let answer = self.ask(Method::HEAD, &path, deadline)?;
+        let Some(header) = answer.headers().get(DIGEST_HEADER) else {
+            let bytes = self.read_manifest(&path, deadline)?;
+            return Ok(LabelledDigest(Digest::of(&bytes)));
+        };
+        match header.to_str().map(str::parse) {
+            Ok(Ok(digest)) => Ok(digest),
+            _ => Err(SERVER.wrong_answer("the tag's digest is no SHA-256")),
+        }
+    }
+
+    fn read_manifest(&self, path: &str, deadline: Deadline<'_>) -> Result<Vec<u8>> {
+        let answer = self.ask(Method::GET, path, deadline)?;
+        let body = deadline.body(SERVER, answer, MAX_DOCUMENT_BYTES)?;
+        body.ok_or_else(document_too_large)
+    }
+
+    /// Returns only an answer with the status 200.
+    fn ask(&self, method: Method, path: &str, deadline: Deadline<'_>) -> Result<Response> {
+        let mut answer = self.send(method.clone(), path, deadline)?;
+        // A token can expire during a long pull.
+        if answer.status() == StatusCode::UNAUTHORIZED && self.token.borrow().is_some() {
+            self.renew_token(deadline)?;
+            answer = self.send(method, path, deadline)?;
+        }
+        if answer.status() == StatusCode::OK {
+            return Ok(answer);
+        }
+        let status = answer.status();
+        let body = deadline.body(SERVER, answer, MAX_ERROR_BYTES)?;
+        Err(self.explain(status, &body.unwrap_or_default()))
+    }
+
+    /// The client drops the password or the token when it follows a redirect to another host.
+    fn send(&self, method: Method, path: &str, deadline: Deadline<'_>) -> Result<Response> {
+        let url = format!("{}/{path}", self.repository_url);
+        let mut request = self.client.request(method, url);
+        request = request.header(ACCEPT, DOCUMENT_TYPES.join(", "));
+        if let Some(token) = &*self.token.borrow() {
+            request = request.bearer_auth(token);
+        } else if matches!(self.challenge, Challenge::Password) {
+            request = with_password(request, &self.credentials.auth);
+        }
+        deadline.send(SERVER, request)
+    }
+
+    fn explain(&self, status: StatusCode, body: &[u8]) -> Error {
+        let mut said = format!("the status was {}", status.as_u16());
+        let mut code = None;
+        if let Ok(envelope) = serde_json::from_slice::<OciEnvelope>(body)
+            && let Some(first) = envelope.errors.into_iter().next()
+        {
+            if !first.message.is_empty() {
+                said = format!("{said}: {}", first.message);
+            }
+            code = Some(first.code);
+        }
+        match (status.as_u16(), code) {
+            (429 | 500.., _) | (_, Some(OciErrorCode::Toomanyrequests)) => SERVER.down(&said),
+            (401 | 403, _) | (_, Some(OciErrorCode::Denied | OciErrorCode::Unauthorized)) => {
+                self.refusal()
+            }
+            (404, _) | (_, Some(OciErrorCode::ManifestUnknown | OciErrorCode::NameUnknown)) => {
+                Error::not_found(format!("{} does not have it", self.reference.registry()))
+                    .help("check the name and the tag or digest")
+            }
+            _ => SERVER.wrong_answer(&said),
+        }
+    }
+
+    fn refusal(&self) -> Error {
+        let registry = self.reference.registry();
+        let how = self.credentials.description;
+        Error::upstream(format!("{registry} refused access {how}"))
+            .help(format!("check the name, and run `docker login {registry}`"))
     }
 }
 
 impl Source for Registry<'_> {
     fn document(&self, digest: LabelledDigest) -> Result<Vec<u8>> {
-        let reference = self.reference.clone_with_digest(digest.to_string());
-        let auth = &self.credentials.auth;
-        let request = self
-            .client
-            .pull_manifest_raw(&reference, auth, &DOCUMENT_TYPES);
-        let answer = wait(request, PATIENCE, self.stop)?;
-        let (bytes, _) = answer.map_err(|cause| self.explain(cause))?;
-        read_document(&bytes[..])
+        let deadline = Deadline::after(PATIENCE, self.stop);
+        let bytes = self.read_manifest(&format!("manifests/{digest}"), deadline)?;
+        if LabelledDigest(Digest::of(&bytes)) != digest {
+            return Err(SERVER.wrong_answer(&format!("it is not the document {digest}")));
+        }
+        Ok(bytes)
     }
 
     /// A blob is asked for by its digest alone, so the `urls` that a manifest may name are never used.
     fn blob(&self, digest: LabelledDigest) -> Result<Box<dyn Read + '_>> {
-        let digest = digest.to_string();
-        let request = self
-            .client
-            .pull_blob_stream(&self.reference, digest.as_str());
-        let answer = wait(request, PATIENCE, self.stop)?;
+        let deadline = Deadline::after(PATIENCE, self.stop);
         Ok(Box::new(Download {
-            pieces: answer.map_err(|cause| self.explain(cause))?,
+            answer: self.ask(Method::GET, &format!("blobs/{digest}"), deadline)?,
             piece: Cursor::default(),
             stop: self.stop,
         }))
@@ -137,7 +193,7 @@ impl Source for Registry<'_> {
 
 /// The body of a blob, as it arrives.
 struct Download<'a> {
-    pieces: SizedStream,
+    answer: Response,
     piece: Cursor<Vec<u8>>,
     stop: &'a CancellationToken,
 }
@@ -149,38 +205,42 @@ impl Read for Download<'_> {
             if length > 0 || buffer.is_empty() {
                 return Ok(length);
             }
-            match wait(self.pieces.next(), PATIENCE, self.stop).map_err(io::Error::other)? {
+            let next = Deadline::after(PATIENCE, self.stop).piece(SERVER, &mut self.answer);
+            match next.map_err(io::Error::other)? {
                 None => return Ok(0),
-                Some(Ok(piece)) => self.piece = Cursor::new(piece.into()),
-                Some(Err(cause)) => return Err(io::Error::other(down(&innermost(&cause)))),
+                Some(piece) => self.piece = Cursor::new(piece),
             }
         }
     }
 }
 
-fn client(protocol: ClientProtocol, is_local: bool) -> Result<Client> {
-    let mut config = ClientConfig {
-        protocol,
-        http_proxy: Some(NO_PLAIN_HTTP.to_owned()),
-        ..ClientConfig::default()
+/// Finds the URL of the registry's API, and how the registry wants its clients to sign in.
+fn greet(
+    client: &Client,
+    host: &str,
+    is_local: bool,
+    deadline: Deadline<'_>,
+) -> Result<(String, Challenge)> {
+    let try_scheme = |scheme: &str| -> Result<(String, Challenge)> {
+        let url = format!("{scheme}://{host}/v2/");
+        let answer = deadline.send(SERVER, client.get(&url))?;
+        // A TLS server hangs up on a plain request, or answers it with the status 400.
+        if scheme == "http" && answer.status() == StatusCode::BAD_REQUEST {
+            return Err(SERVER.down("it wants TLS, and no secure connection could be made"));
+        }
+        Ok((url, Challenge::of(&answer)))
     };
-    if is_local {
-        config.no_proxy = Some(LOOPBACK_HOSTS.to_owned());
-    } else if let Some(proxy) = variable(["HTTPS_PROXY", "https_proxy"]) {
-        config.https_proxy = Some(proxy);
-        config.no_proxy = variable(["NO_PROXY", "no_proxy"]);
+    if !is_local {
+        return try_scheme("https");
     }
-    Client::try_from(config).map_err(|cause| {
-        Error::unsupported(format!("cannot set up HTTPS ({})", innermost(&cause))).help(
-            "install the system's CA certificates or set SSL_CERT_FILE, and check HTTPS_PROXY",
-        )
-    })
-}
-
-/// The first of the variables that is set and not empty.
-fn variable(names: [&str; 2]) -> Option<String> {
-    let mut values = names.iter().filter_map(|name| std::env::var(name).ok());
-    values.find(|value| !value.is_empty())
+    match try_scheme("http") {
+        // A registry on the loopback may have TLS all the same.
+        Err(plain) if plain.kind == ErrorKind::Unavailable => match try_scheme("https") {
+            Err(secure) if secure.kind == ErrorKind::Unavailable => Err(plain),
+            other => other,
+        },
+        other => other,
+    }
 }
 
 /// `registry` is a host, with or without a port.
@@ -199,82 +259,12 @@ fn find_credentials(registry: &str, stop: &CancellationToken) -> Result<Credenti
     std::thread::Builder::new().spawn(move || {
         let _ = sender.send(credentials::stored_for(&registry));
     })?;
-    match wait(receiver, PATIENCE, stop) {
+    match Deadline::after(PATIENCE, stop).wait(SERVER, receiver) {
         Ok(found) => found.map_err(Error::bug),
         Err(error) if error.kind == ErrorKind::Interrupted => Err(error),
         Err(_) => Err(Error::upstream("Docker's credential helper did not answer")
             .help("unlock its store, or check the helper that Docker's config.json names")),
     }
-}
-
-/// Blocks until the work is done, the time is up or the run is stopped.
-fn wait<T>(work: impl Future<Output = T>, most: Duration, stop: &CancellationToken) -> Result<T> {
-    // The client library panics on a token that cannot be a header's value.
-    let work = AssertUnwindSafe(work).catch_unwind();
-    let in_time = tokio::time::timeout(most, work);
-    match Handle::current().block_on(stop.run_until_cancelled(in_time)) {
-        None => Err(interrupted()),
-        Some(Err(_)) => Err(down(&format!("no answer in {}", Span(most)))),
-        Some(Ok(Err(_))) => Err(Error::upstream(
-            "the registry gave an answer that cannot be used",
-        )),
-        Some(Ok(Ok(done))) => Ok(done),
-    }
-}
-
-/// A TLS server hangs up on a plain request, or answers it with the status 400.
-fn may_want_tls(cause: &OciDistributionError) -> bool {
-    matches!(
-        cause,
-        OciDistributionError::RequestError(_) | OciDistributionError::ServerError { code: 400, .. }
-    )
-}
-
-fn kind_of(cause: &OciDistributionError) -> ErrorKind {
-    use OciDistributionError::{
-        AuthenticationFailure, RegistryError, RequestError, ServerError, UnauthorizedError,
-    };
-
-    match cause {
-        AuthenticationFailure(_) | UnauthorizedError { .. } | ServerError { code: 403, .. } => {
-            ErrorKind::Forbidden
-        }
-        ServerError { code: 404, .. } => ErrorKind::NotFound,
-        RequestError(_)
-        | ServerError {
-            code: 429 | 500.., ..
-        } => ErrorKind::Unavailable,
-        RegistryError { envelope, .. } => match envelope.errors.first().map(|error| &error.code) {
-            Some(OciErrorCode::Denied | OciErrorCode::Unauthorized) => ErrorKind::Forbidden,
-            Some(OciErrorCode::Toomanyrequests) => ErrorKind::Unavailable,
-            Some(
-                OciErrorCode::ManifestUnknown | OciErrorCode::NameUnknown | OciErrorCode::NotFound,
-            ) => ErrorKind::NotFound,
-            _ => ErrorKind::Upstream,
-        },
-        _ => ErrorKind::Upstream,
-    }
-}
-
-/// The first cause of a failure. The outer errors name the URL, which may be a signed one.
-fn innermost(mut cause: &(dyn std::error::Error + 'static)) -> String {
-    if let Some(OciDistributionError::ServerError { code, .. }) = cause.downcast_ref() {
-        return format!("the status was {code}");
-    }
-    if let Some(OciDistributionError::RegistryError { envelope, .. }) = cause.downcast_ref() {
-        return envelope.to_string();
-    }
-    while let Some(inner) = cause.source() {
-        cause = inner;
-    }
-    cause.to_string()
-}
-
-fn down(cause: &str) -> Error {
-    let message = format!("the registry is not available ({cause})");
-    Error::of_kind(ErrorKind::Unavailable, message).help(
-        "check the name and the network, and try again; only a registry on the loopback may lack TLS",
-    )
 }
 
 #[cfg(test)]

@@ -7,7 +7,7 @@ use flate2::bufread::MultiGzDecoder;
 use s3diode_types::{Error, LabelledDigest, Result, Sha256, Size};
 use tokio_util::sync::CancellationToken;
 
-use crate::limits::{Budget, MAX_DOCUMENT_BYTES, MAX_HEADER_BYTES, exceeded};
+use crate::limits::{Budget, MAX_DOCUMENT_BYTES, MAX_HEADER_BYTES, document_too_large, exceeded};
 
 pub const BUFFER_BYTES: usize = 128 << 10;
 /// This many bytes at the start of a stream tell how it is compressed.
@@ -160,10 +160,7 @@ pub fn read_document(reader: impl Read) -> Result<Vec<u8>> {
     let mut limited = reader.take(MAX_DOCUMENT_BYTES + 1);
     limited.read_to_end(&mut bytes).map_err(read_failure)?;
     if bytes.len() as u64 > MAX_DOCUMENT_BYTES {
-        let most = Size(MAX_DOCUMENT_BYTES);
-        return Err(exceeded(format!(
-            "an index, manifest or configuration is larger than {most}"
-        )));
+        return Err(document_too_large());
     }
     Ok(bytes)
 }
