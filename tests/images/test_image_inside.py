@@ -10,6 +10,7 @@ from support.apart import only_on
 from support.diode import resume
 from support.images import Image, file, folder, layer, link, python_layer, shell_layer
 from support.machine import KINDS
+from support.unprotected import unpack
 
 
 def build(diode, *entries, **options):
@@ -132,6 +133,14 @@ def test_an_image_cannot_replace_or_move_the_sandboxs_own_paths(anyone, shape):
         seen = anyone.files(f"results{number}")["seen"]
         assert seen.startswith(b"input127.0.0.1 localhost") and seen.endswith(b"cat\n")
     assert list(anyone.files("private")) == ["secret"]
+
+
+def test_without_protection_a_link_of_the_image_moves_a_mount_point_to_the_host(tmp_path):
+    private = tmp_path / "private"
+    private.mkdir()
+    unpack(tmp_path / "root", layer(link("mnt", private)))
+    (tmp_path / "root/mnt/data").mkdir()
+    assert (private / "data").is_dir()
 
 
 def test_the_images_variables_apply_but_never_over_s3diodes_own(diode):

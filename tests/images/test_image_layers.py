@@ -1,5 +1,7 @@
 """Layers as the OCI Image Format Specification defines them in layer.md, and hostile ones."""
 
+import gzip
+import io
 import os
 import stat
 import subprocess
@@ -20,6 +22,7 @@ from support.images import (
     link,
     shell_layer,
 )
+from support.unprotected import unpack
 
 
 def run(diode, image, script="true", **options):
@@ -79,9 +82,17 @@ def test_later_layers_replace_and_remove_what_earlier_ones_have(diode):
     ]
 
 
-def test_names_and_links_that_lead_out_stay_in_the_image(anyone, outside):
+@pytest.fixture
+def control(tmp_path):
+    """A folder for a control to unpack into, and beside it a folder like `outside` for it to harm."""
+    (tmp_path / "outside").mkdir()
+    (tmp_path / "outside/secret").write_text("secret")
+    return tmp_path / "root", tmp_path / "outside"
+
+
+def writes_to(outside):
     up = "../" * 20
-    writes = layer(
+    return layer(
         file(f"{up}{outside}/dots"),
         file(f"{outside}/absolute"),
         link("absolute-link", outside),
@@ -92,28 +103,70 @@ def test_names_and_links_that_lead_out_stay_in_the_image(anyone, outside):
         hard_link("twin", "last"),
         file("last", "replaces the link"),
     )
-    listed = seen(anyone, writes, script=f"ls /.s3diode/image{outside}; cat /twin 2>/dev/null || true")
+
+
+def test_names_and_links_that_lead_out_stay_in_the_image(anyone, outside):
+    script = f"ls /.s3diode/image{outside}; cat /twin 2>/dev/null || true"
+    listed = seen(anyone, writes_to(outside), script=script)
     assert listed == ["absolute", "by-link", "by-relative-link", "dots"]
 
 
-def test_the_control_shows_that_such_a_layer_escapes_a_plain_unpacker(diode):
-    outside = diode.write("outside/secret").parent
-    with tarfile.open(diode.write("layer.tar", layer(link("a", outside), file("a/planted")))) as archive:
-        archive.extractall(diode.cwd / "plain", filter="fully_trusted")
-    assert (outside / "planted").exists()
+def test_without_protection_those_names_and_links_write_outside(control):
+    root, outside = control
+    unpack(root, writes_to(outside))
+    assert sorted(os.listdir(outside)) == ["absolute", "by-link", "by-relative-link", "dots", "secret"]
+    assert (outside / "secret").read_text() == "replaces the link"
+
+
+def links_to(outside):
+    return layer(link("a", outside), link("b", outside), link("c/d", outside))
+
+
+def whiteouts_of(outside):
+    return ["a/.wh.secret", "a/.wh..wh..opq", f"{'../' * 20}{outside}/.wh.secret", ".wh.b", ".wh.c"]
 
 
 def test_whiteouts_remove_nothing_outside(anyone, outside):
-    links = layer(link("a", outside), link("b", outside), link("c/d", outside))
-    whiteouts = ["a/.wh.secret", "a/.wh..wh..opq", f"{'../' * 20}{outside}/.wh.secret", ".wh.b", ".wh.c"]
-    assert seen(anyone, links, layer(*map(file, whiteouts)), script="test ! -L /b; test -L /a") == []
+    whiteouts = layer(*map(file, whiteouts_of(outside)))
+    assert seen(anyone, links_to(outside), whiteouts, script="test ! -L /b; test -L /a") == []
+
+
+@pytest.mark.parametrize("number", range(5))
+def test_without_protection_each_of_those_whiteouts_removes_a_file_outside(control, number):
+    root, outside = control
+    unpack(root, links_to(outside), layer(file(whiteouts_of(outside)[number])))
+    assert os.listdir(outside) == []
+
+
+def hard_links_to(outside):
+    return [
+        [hard_link("a", outside / "secret")],
+        [hard_link("a", f"{'../' * 20}{outside}/secret")],
+        [link("b", outside), hard_link("a", "b/secret")],
+    ]
+
+
+@pytest.mark.parametrize("number", range(3))
+def test_without_protection_each_hard_link_brings_in_a_file_from_outside(control, number):
+    root, outside = control
+    unpack(root, layer(*hard_links_to(outside)[number]))
+    assert (root / "a").read_text() == "secret"
+
+
+def test_without_protection_the_other_refused_layers_change_the_outside(control):
+    root, outside = control
+    unpack(root, layer(link("b", outside), file("b/new/a")))
+    assert (outside / "new/a").exists()
+    unpack(root.with_name("second"), layer(link(".", outside), file("a")))
+    assert (outside / "a").exists()
+    # This whiteout names the folder above the image.
+    unpack(outside / "third", layer(file(".wh...")))
+    assert not (outside / "secret").exists()
 
 
 def test_hard_links_and_whiteouts_that_lead_out_are_refused(anyone, outside):
     for hostile in [
-        [hard_link("a", outside / "secret")],
-        [hard_link("a", f"{'../' * 20}{outside}/secret")],
-        [link("b", outside), hard_link("a", "b/secret")],
+        *hard_links_to(outside),
         [link("b", outside), file("b/new/a")],
         [file(".wh...")],
         [file(".wh..")],
@@ -125,9 +178,8 @@ def test_hard_links_and_whiteouts_that_lead_out_are_refused(anyone, outside):
         assert "cannot unpack layer 1" in refusal(anyone, Image(layer(*hostile)), "invalid")
 
 
-def test_special_files_are_left_out_and_modes_are_made_plain(anyone):
-    anyone.wrapper = ["sh", "-c", 'umask 077; exec "$@"', "sh"]
-    entries = layer(
+def special_files():
+    return layer(
         file("t/fifo"),
         entry("t/fifo", tarfile.FIFOTYPE),
         entry("t/null", tarfile.CHRTYPE, devmajor=1, devminor=3),
@@ -137,8 +189,20 @@ def test_special_files_are_left_out_and_modes_are_made_plain(anyone):
         file("t/closed/file", "readable", mode=0, uid=7, mtime=1234567890),
         file("t/attributes", pax_headers={"SCHILY.xattr.user.overlay.redirect": "/"}),
     )
+
+
+def test_without_protection_special_files_and_modes_reach_the_host(control):
+    root, _ = control
+    unpack(root, special_files())
+    modes = {path.name: stat.filemode(path.lstat().st_mode) for path in (root / "t").iterdir()}
+    (root / "t/closed").chmod(0o700)
+    assert (modes["fifo"][0], modes["setuid"], modes["closed"]) == ("p", "-rwsrwsrwx", "d---------")
+
+
+def test_special_files_are_left_out_and_modes_are_made_plain(anyone):
+    anyone.wrapper = ["sh", "-c", 'umask 077; exec "$@"', "sh"]
     script = "cat /t/closed/file; stat -c ' %Y' /t/closed/file"
-    assert seen(anyone, entries, script=script) == ["readable", "1234567890"]
+    assert seen(anyone, special_files(), script=script) == ["readable", "1234567890"]
     (top,) = anyone.own.glob("cache/images/trees/*/root/t")
     assert {path.name: stat.filemode(path.lstat().st_mode) for path in top.rglob("*")} == {
         "setuid": "-rwxr-xr-x",
@@ -150,12 +214,25 @@ def test_special_files_are_left_out_and_modes_are_made_plain(anyone):
     assert anyone.json("gc", "--keep-images=0s")["images_removed"] == 1
 
 
-def test_every_digest_is_checked(diode):
-    def fresh():
-        return Image(layer(file("a", "right")), compress=fast_gzip)
+def fresh():
+    return Image(layer(file("a", "right")), compress=fast_gzip)
 
-    altered_layer = fresh()
-    altered_layer.blobs[altered_layer.manifest["layers"][0]["digest"]] = fast_gzip(layer(file("a", "wrong")))
+
+def with_altered_layer():
+    image = fresh()
+    image.blobs[image.manifest["layers"][0]["digest"]] = fast_gzip(layer(file("a", "wrong")))
+    return image
+
+
+def test_without_protection_an_altered_layer_passes_under_the_right_digest(control):
+    root, _ = control
+    image = with_altered_layer()
+    unpack(root, image.blobs[image.manifest["layers"][0]["digest"]])
+    assert image.digest == fresh().digest and (root / "a").read_text() == "wrong"
+
+
+def test_every_digest_is_checked(diode):
+    altered_layer = with_altered_layer()
     cut_layer = fresh()
     cut_layer.blobs[cut_layer.manifest["layers"][0]["digest"]] = fast_gzip(layer(file("a", "right")))[:30]
     altered_config = fresh()
@@ -170,14 +247,30 @@ def test_every_digest_is_checked(diode):
         assert "do not match the digest" in refusal(diode, image, "invalid")
 
 
+def file_of_holes(folder):
+    """A layer with one sparse file of 65 GiB."""
+    with open(folder / "sparse", "wb") as sparse:
+        sparse.truncate(65 << 30)
+    return subprocess.run(["tar", "-cS", "--format=gnu", "sparse"], cwd=folder, capture_output=True).stdout
+
+
+def test_without_protection_a_small_layer_takes_a_great_deal(tmp_path):
+    holes = file_of_holes(tmp_path)
+    with tarfile.open(fileobj=io.BytesIO(holes)) as archive:
+        archive.extractall(tmp_path / "root", filter="fully_trusted")
+    assert len(holes) < 64 << 10 and (tmp_path / "root/sparse").stat().st_size == 65 << 30
+
+    long_name = fast_gzip(layer(file("a" * (2 << 20))))
+    with tarfile.open(fileobj=io.BytesIO(long_name)) as archive:
+        assert len(archive.next().name) > 100 * len(long_name)
+    padding = fast_gzip(layer() + bytes(2 << 20))
+    assert len(gzip.decompress(padding)) > 100 * len(padding)
+
+
 def test_each_limit_refuses_a_bomb(diode):
     huge = file("huge")[0]
     huge.size = 65 << 30
-    with open(diode.cwd / "sparse", "wb") as sparse:
-        sparse.truncate(65 << 30)
-    holes = subprocess.run(
-        ["tar", "-cS", "--format=gnu", "sparse"], cwd=diode.cwd, capture_output=True
-    ).stdout
+    holes = file_of_holes(diode.cwd)
     deep = "d/" * 100
     nested = Image(layer())
     for _ in range(5):
