@@ -1,15 +1,19 @@
 """What only `--isolation gvisor` does. The other files here run their tests on both back ends."""
 
+import contextlib
 import json
 import os
 import platform
 import shutil
+import signal
 import subprocess
+from pathlib import Path
 
 import pytest
 import s3diode
-from support import PYTHON, RUNSC, descendants, marker
-from support.diode import python
+from support import PYTHON, RUNSC, descendants, is_alive, marker, wait_until
+from support.bare import connect
+from support.diode import python, resume
 from support.images import Image, file, layer, link, python_layer, shell_layer
 
 pytestmark = pytest.mark.skipif(not RUNSC.exists(), reason="runsc is not installed")
@@ -199,6 +203,61 @@ def test_a_conversation_keeps_its_variables_and_survives_its_limits(diode, sandb
         assert box.run_python("held = [b'x' * (1 << 20) + b'y' * n for n in range(2000)]").variables_lost
         box.run_shell("echo done > results/b").check()
     assert diode.files("results") == {"b": b"done\n"}
+
+
+def guest_memory(process):
+    """The id of the process that is gVisor's kernel, and that process's link to the guest's memory."""
+    for pid in descendants(process.pid):
+        with contextlib.suppress(OSError):
+            if Path(f"/proc/{pid}/cmdline").read_bytes().startswith(b"runsc-sandbox"):
+                for path in Path(f"/proc/{pid}/fd").iterdir():
+                    if os.readlink(path).startswith("/memfd:runsc-memory"):
+                        return pid, path
+    raise AssertionError("the run has no guest")
+
+
+@pytest.mark.slow
+def test_a_guest_that_stops_its_heartbeat_is_ended(diode):
+    """The test suspends gVisor's kernel, since the code has no known way to stop the guest's init.
+
+    The control is a run that began earlier, is just as idle, and outlives the wait.
+    """
+    with (
+        diode.paused(GVISOR, code="pause(); print('alive')") as control,
+        diode.paused(GVISOR, "--out=results", code="put('results/a'); pause()") as job,
+        connect(diode, GVISOR) as client,
+    ):
+        assert client.python("1")["ok"]
+        kernels = [guest_memory(process)[0] for process in (job, client.process)]
+        for pid in kernels:
+            os.kill(pid, signal.SIGSTOP)
+        wait_until(lambda: not any(map(is_alive, kernels)))
+
+        _, said = job.communicate(timeout=60)
+        assert job.returncode == 125 and "no longer being counted" in said
+        answer = client.ask("tools/call", name="run_python", arguments={"code": "1"})
+        assert "the sandbox has ended" in json.dumps(answer)
+        assert resume(control) == "alive\n"
+    assert diode.files("results") == {}
+
+
+def test_a_conversation_ends_if_a_kill_does_not_free_its_memory(diode):
+    """The test itself takes pages in the guest's memory, which no kill inside the guest gives back."""
+    with connect(diode, GVISOR, "--max-memory=200MiB", "--out=results") as client:
+        # The control: where the kill helps, the conversation goes on.
+        assert client.python("import time; held = b'x' * (300 << 20); time.sleep(60)")["variables_lost"]
+        assert client.python("open('/out/a', 'w').write('kept')")["ok"]
+
+        kernel, memory = guest_memory(client.process)
+        with open(memory, "r+b") as pages:
+            os.posix_fallocate(pages.fileno(), 400 << 20, 220 << 20)
+        wait_until(lambda: not is_alive(kernel))
+        answer = client.ask("tools/call", name="run_python", arguments={"code": "1"})
+        assert "the sandbox has ended" in json.dumps(answer)
+        client.close(125)
+    assert diode.files("results") == {}
+    diode("runs", "release", "last")
+    assert diode.files("results") == {"a": b"kept"}
 
 
 def test_a_named_conversation_keeps_its_isolation(sandbox):
