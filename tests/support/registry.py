@@ -50,6 +50,9 @@ class Handler(BaseHTTPRequestHandler):
         basic = registry.login and "Basic " + base64.b64encode(registry.login.encode()).decode()
         if registry.status:
             return self.answer(registry.status)
+        for part, act in registry.faults.items():
+            if part in self.path:
+                return act(self)
         if self.path.startswith("/token?"):
             if basic and given != basic:
                 return self.error(401, "UNAUTHORIZED")
@@ -87,6 +90,8 @@ class Registry(ThreadingHTTPServer):
         self.first_bytes = []
         # If this is set, every request gets this status.
         self.status = None
+        # A function in here answers each request whose path has its key in it.
+        self.faults = {}
         # The blob with this digest stops half way, until `go_on` is set.
         self.stalled = "no digest"
         self.is_stalling = threading.Event()

@@ -1,9 +1,10 @@
 //! Telling a mirror, which holds the outputs' objects as files, about the requests that concern it.
 
 use std::fmt::Debug;
+use std::ops::Range;
 
 use s3diode_types::S3Url;
-use s3diode_wire::{List, ListStyle, Operation, Target};
+use s3diode_wire::{ByteRange, List, ListStyle, Operation, Target};
 
 use crate::Gateway;
 
@@ -14,6 +15,9 @@ use crate::Gateway;
 pub trait Mirror: Debug + Send + Sync {
     /// A request's answer is about to depend on the object at `url`.
     fn before_lookup(&self, gateway: &Gateway, url: &S3Url);
+
+    /// A request is about to read only these bytes of the object at `url`.
+    fn before_range(&self, gateway: &Gateway, url: &S3Url, range: Range<u64>);
 
     /// A listing of the keys that start with `prefix` is about to begin. With `is_shallow`, the
     /// listing names each subfolder but not the keys in it.
@@ -32,6 +36,12 @@ impl Gateway {
     /// Lets the mirror bring in what the operation will look at. That has to come first, or the
     /// outbox would record that the code was told of a missing object which the mirror has.
     pub(crate) fn mirror_before(&self, operation: &Operation, target: &Target) {
+        if let Operation::GetObject(get) = operation
+            && let Some(ByteRange::Between(first, last)) = get.range
+            && let Some((mirror, url)) = self.mirror_of(target)
+        {
+            return mirror.before_range(self, &url, first..last.saturating_add(1));
+        }
         let looks_at_target = match operation {
             Operation::GetObject(_) | Operation::HeadObject(_) | Operation::GetObjectTagging => {
                 true

@@ -216,6 +216,11 @@ impl Folder {
         }
     }
 
+    /// Opens a subfolder, or with an empty name the folder itself.
+    pub fn open_folder(&self, name: &str) -> io::Result<OwnedFd> {
+        self.beneath(name)
+    }
+
     /// The text of the symbolic link at `name`, which is never followed.
     pub fn link_target(&self, name: &str) -> io::Result<String> {
         let (above, last) = name.rsplit_once('/').unwrap_or(("", name));

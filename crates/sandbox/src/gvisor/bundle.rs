@@ -71,7 +71,10 @@ fn specification(layout: &Layout) -> Value {
         writable_folder(SHARED_MEMORY),
     ];
     if layout.has_out {
-        mounts.push(writable_folder(OUT));
+        // With a cache of names, gVisor would keep a file open for writing after the code has closed
+        // it, and the host would have to read the file to know that it is unchanged.
+        let options = ["bind", "rw", "dcache=0"];
+        mounts.push(json!({"destination": OUT, "type": "bind", "source": OUT, "options": options}));
     }
     for path in STATED_LIMITS {
         if layout.texts.iter().any(|(text, _)| text.starts_with(path)) {

@@ -62,6 +62,8 @@ pub struct Blob {
     id: u64,
     md5: [u8; 16],
     committed: AtomicBool,
+    /// The earlier seal names this blob, so only the next seal may remove its file (`earlier.rs`).
+    is_adopted: bool,
     bytes: Charge,
     _memory: Charge,
 }
@@ -107,6 +109,7 @@ impl Blobs {
             id,
             md5,
             committed: AtomicBool::new(true),
+            is_adopted: true,
             bytes,
             _memory: memory,
         }))
@@ -115,7 +118,7 @@ impl Blobs {
 
 impl Drop for Blob {
     fn drop(&mut self) {
-        if self.size() > 0 && !*self.committed.get_mut() {
+        if self.size() > 0 && !*self.committed.get_mut() && !self.is_adopted {
             let _ = fs::remove_file(self.extent().path);
             self.blobs.growth.resize(self.size(), 0);
         }
@@ -138,6 +141,7 @@ impl Staged {
             blobs: blobs.clone(),
             md5: [0; 16],
             committed: AtomicBool::new(false),
+            is_adopted: false,
         };
         Ok(Self { blob, file: None })
     }

@@ -4,10 +4,12 @@
 //! blobs/ID       the bytes of one Put or one part, never named after a key
 //! log.jsonl      every commit, delete and question, so that the outbox outlives its process
 //! sealed.json    what the log came to, with the SHA-256 of each object
+//! earlier.json   the last seal of a reopened outbox, until the next seal
 //! baseline.json  the frozen objects of the places that the run updates
 //! ```
 
 mod blob;
+mod earlier;
 mod extent;
 mod log;
 mod object;

@@ -11,6 +11,7 @@ use s3diode_types::{Attributes, Context, Digest, Error, ErrorKind, Md5, Result, 
 use serde::{Deserialize, Serialize};
 
 use super::blob::{self, BlobRef, Blobs};
+use super::earlier;
 use super::extent::ExtentReader;
 use super::log::{self, Log, Logged};
 use super::object::{Object, Origin};
@@ -222,7 +223,10 @@ impl SealedOutbox {
     }
 
     fn seal_log(dir: &Path, check: Check) -> Result<Self> {
-        let replayed = log::replay(dir)?;
+        let mut replayed = log::replay(dir)?;
+        if matches!(check, Check::Blobs) {
+            earlier::stand_in(dir, FORMAT, &mut replayed, |part| is_damaged(dir, part))?;
+        }
         let logged_count = replayed.objects.len();
         let objects = hash_objects(dir, replayed.objects, check)?;
         let left_out = (logged_count - objects.len()) as u64;
@@ -235,14 +239,17 @@ impl SealedOutbox {
                 damaged: replayed.damaged + left_out,
             },
         };
+        earlier::supersede(dir, || sealed.sync_blobs())?;
         sealed.remove_unused_blobs()?;
         if logged_count == 0 && sealed.deleted().is_empty() && sealed.asked().is_empty() {
             // The log already says that the outbox is empty, and a power cut has nothing to lose.
+            earlier::remove(dir)?;
             return Ok(sealed);
         }
         // The blobs must be on disk before the index that names them, and the index before the log goes.
         sealed.sync_blobs()?;
         FORMAT.save_with_spare(&Self::index_path(dir), &sealed.index, Durability::Synced, 0)?;
+        earlier::remove(dir)?;
         fs::remove_file(log::path(dir))?;
         Ok(sealed)
     }
@@ -312,7 +319,7 @@ fn is_damaged(dir: &Path, part: &BlobRef) -> bool {
     }
 }
 
-/// Removes `sealed.json`, but only once the new log would survive a power cut.
+/// Makes `sealed.json` the earlier seal, but only once the new log would survive a power cut.
 fn remove_seal(dir: &Path) -> io::Result<()> {
     let seal = SealedOutbox::index_path(dir);
     if files::if_present(File::open(&seal))?.is_none() {
@@ -320,7 +327,7 @@ fn remove_seal(dir: &Path) -> io::Result<()> {
     }
     files::sync_path(&log::path(dir))?;
     files::sync_path(dir)?;
-    fs::remove_file(seal)?;
+    fs::rename(seal, earlier::path(dir))?;
     files::sync_path(dir)
 }
 
