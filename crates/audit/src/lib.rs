@@ -33,6 +33,7 @@ mod reason;
 mod report;
 mod request;
 mod routes;
+pub mod stage;
 mod stand_ins;
 mod subjects;
 mod tree;

@@ -4,6 +4,8 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::Serialize;
 
+pub use crate::pattern::literal;
+
 /// AWS's limit on the size of a managed policy, which does not count white space.
 pub const MAX_MANAGED: usize = 6144;
 /// AWS's limit on the size of an endpoint's or a bucket's policy, which counts white space.
@@ -83,19 +85,6 @@ impl Statement {
 fn sorted(values: impl IntoIterator<Item: ToString>) -> Vec<String> {
     let set: BTreeSet<_> = values.into_iter().map(|value| value.to_string()).collect();
     set.into_iter().collect()
-}
-
-/// Escapes text so that a policy does not take any of it for a wildcard or a variable.
-pub fn literal(text: &str) -> String {
-    let mut escaped = String::new();
-    for character in text.chars() {
-        if "*?$".contains(character) {
-            escaped += &format!("${{{character}}}");
-        } else {
-            escaped.push(character);
-        }
-    }
-    escaped
 }
 
 /// The policy in at most `most` bytes, and indented if that fits. `None` if it does not fit at all.

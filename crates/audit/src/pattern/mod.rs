@@ -352,3 +352,16 @@ fn wildcard(mut pattern: &[Symbol], text: &str) -> bool {
         }
     }
 }
+
+/// Escapes text so that a policy does not take any of it for a wildcard or a variable.
+pub fn literal(text: &str) -> String {
+    let mut escaped = String::new();
+    for character in text.chars() {
+        if "*?$".contains(character) {
+            escaped += &format!("${{{character}}}");
+        } else {
+            escaped.push(character);
+        }
+    }
+    escaped
+}

@@ -14,6 +14,9 @@ pub struct StageUse {
     pub copied_bytes: u64,
     /// What stands for the contents of those inputs in the inputs' digest.
     pub digest_rests_on: Evidence,
+    /// What the freeze found when it read the policy and the ACL of the stage's bucket.
+    #[serde(default)]
+    pub policy: StagePolicy,
     /// Why the record's `damaged_input` could not be read from the stage.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub failure: Option<String>,
@@ -24,4 +27,17 @@ pub struct StageUse {
 pub enum Evidence {
     /// The sizes and ETags that the sources gave. The host has not hashed the bytes.
     Etags,
+}
+
+/// There is no value for an open stage, since a freeze refuses it.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum StagePolicy {
+    /// The bucket has a policy, and neither that nor its ACL lets in anyone from another account.
+    Private,
+    /// The bucket has no policy, and its ACL lets in nobody from another account.
+    None,
+    /// The host could not read one of the two, or could not decide.
+    #[default]
+    Unknown,
 }
