@@ -9,7 +9,9 @@ use clap::Args;
 use s3diode_audit::harden::{self, Hardened, Input, MARK, Output, TERRAFORM_FILE, Update};
 use s3diode_audit::{File, Report};
 use s3diode_config::{Config, Lock};
-use s3diode_engine::{Durability, replace_file};
+use s3diode_engine::{
+    ABORT_UPLOADS_AFTER, Durability, EXPIRE_COPIES_AFTER, STAGE_COPIES, STAGE_KEY, replace_file,
+};
 use s3diode_types::{Access, Context, Error, Location, Result, S3Url, expand_tilde};
 use serde::Serialize;
 
@@ -21,13 +23,16 @@ pub const HELP: &str = "\
 It writes the policies for a sandbox that reaches S3 itself, and the one that the host of `s3diode run` needs, \
 as JSON, as Terraform and as CloudFormation. \
 It changes nothing in AWS. From a lock of a versioned bucket, the policies pin each object's version. \
-Only `s3diode run` can update a place safely, so --update gives rights to the host and none to the sandbox.
+Only `s3diode run` can update a place safely, so --update gives rights to the host and none to the sandbox. \
+With --stage and --host-role, it also writes the stage's bucket policy and lifecycle rule.
 
 Example:
   s3diode harden --lock inputs.lock --out s3://my-results/out/ \\
       --role arn:aws:iam::111122223333:role/sandbox --vpc-endpoint vpce-0123456789abcdef0
 
 Exit status: 0 written, 2 bad input.";
+
+const SECONDS_IN_A_DAY: u64 = 24 * 60 * 60;
 
 #[derive(Debug, Args)]
 pub struct Harden {
@@ -39,6 +44,12 @@ pub struct Harden {
     /// The sandbox's role; its account owns each bucket that has no expected_owner
     #[arg(long, value_name = "ARN")]
     role: String,
+    /// The role of the host of `s3diode run`, which alone may use the stage
+    #[arg(long, value_name = "ARN")]
+    host_role: Option<String>,
+    /// A role that may also list the stage's bucket, as Terraform does to manage it
+    #[arg(long = "admin-role", value_name = "ARN", requires = "host_role")]
+    admin_roles: Vec<String>,
     /// The sandbox's S3 endpoint, outside which the role's credentials then do not work
     #[arg(long, value_name = "ID", value_parser = crate::audit::endpoint_id)]
     vpc_endpoint: Option<String>,
@@ -73,8 +84,13 @@ pub fn harden(arguments: Harden) -> Result<u8> {
     let lock = arguments.lock.as_deref().map(Lock::read).transpose()?;
     let has_globs = lock.is_none() && config.inputs.iter().any(|input| !input.include.is_empty());
     let mut left_out = Vec::new();
-    let places = places_on_aws(config, lock, &mut left_out)?;
-    if places.inputs.is_empty() && places.outputs.is_empty() && places.updates.is_empty() {
+    check_stage_is_apart(&config, lock.as_ref())?;
+    let stage = stage_on_aws(&config, &arguments, &mut left_out)?;
+    let mut places = places_on_aws(config, lock, &mut left_out)?;
+    places.stage = stage;
+    let has_place =
+        !places.inputs.is_empty() || !places.outputs.is_empty() || !places.updates.is_empty();
+    if !has_place && places.stage.is_none() {
         return Err(Error::invalid("no place on AWS is named")
             .help("give --lock, --config, or s3:// places with --in, --out and --update"));
     }
@@ -120,6 +136,57 @@ pub fn harden(arguments: Harden) -> Result<u8> {
         Format::Text => describe(&summary).to_stdout()?,
     }
     Ok(0)
+}
+
+/// Refuses the stages that a run refuses too.
+fn check_stage_is_apart(config: &Config, lock: Option<&Lock>) -> Result<()> {
+    let Some(stage) = &config.stage else {
+        return Ok(());
+    };
+    let mut inputs = config.inputs.clone();
+    if let Some(lock) = lock {
+        inputs.extend(lock.specs()?);
+    }
+    for input in &inputs {
+        stage.check_apart_from(&input.place.location, &input.access)?;
+    }
+    for output in config.outputs.iter().chain(&config.updates) {
+        stage.check_apart_from(&output.place.location, &output.access)?;
+    }
+    Ok(())
+}
+
+/// The stage, if a policy can name it. Any other stage is added to `left_out`.
+fn stage_on_aws(
+    config: &Config,
+    arguments: &Harden,
+    left_out: &mut Vec<Location>,
+) -> Result<Option<harden::Stage>> {
+    let Some(spec) = &config.stage else {
+        if arguments.host_role.is_some() {
+            return Err(Error::invalid("--host-role is only for a stage's policy")
+                .help("add --stage URL, or leave it out"));
+        }
+        return Ok(None);
+    };
+    let Some(url) = on_aws(spec.location(), &spec.access, left_out) else {
+        return Ok(None);
+    };
+    let Some(host_role) = arguments.host_role.clone() else {
+        let message = format!("the policy of the stage {url} has to name the host's role");
+        return Err(Error::invalid(message).help("add --host-role ARN"));
+    };
+    Ok(Some(harden::Stage {
+        key: url.join(STAGE_KEY),
+        copies: url.join(STAGE_COPIES),
+        url,
+        owner: spec.access.expected_owner.clone(),
+        kms_key: spec.access.kms_key.clone(),
+        host_role,
+        admin_roles: arguments.admin_roles.clone(),
+        expire_after_days: EXPIRE_COPIES_AFTER.as_secs() / SECONDS_IN_A_DAY,
+        abort_after_days: ABORT_UPLOADS_AFTER.as_secs() / SECONDS_IN_A_DAY,
+    }))
 }
 
 /// The places that a policy can name. The others are added to `left_out`.
@@ -270,7 +337,7 @@ fn write(folder: &Path, files: &[File]) -> Result<()> {
     }
     for entry in fs::read_dir(folder)? {
         let name = entry?.file_name().to_string_lossy().into_owned();
-        let is_policy = ["role-", "host-", "bucket-", "endpoint-"]
+        let is_policy = ["role-", "host-", "bucket-", "endpoint-", "lifecycle-"]
             .iter()
             .any(|start| name.starts_with(start))
             && name.ends_with(".json");

@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 
 use super::directory::is_directory_bucket;
+use super::stage::{NONCURRENT_DAYS, RULE_ID, Stage};
 use super::{Policies, Sandbox};
 use crate::request::name_of;
 
@@ -29,6 +30,16 @@ const BUCKET_PARAMETER: &str = r#""CreateBucketPolicies": {
 
 const BUCKET_CONDITION: &str =
     r#""HasBucketPolicies": {"Fn::Equals": [{"Ref": "CreateBucketPolicies"}, "true"]}"#;
+
+const STAGE_PARAMETER: &str = r#""CreateStageBucket": {
+  "Type": "String",
+  "AllowedValues": ["true", "false"],
+  "Default": "false",
+  "Description": "Choose true to create the stage's bucket with its lifecycle rule. Otherwise give the bucket lifecycle-NAME.json yourself."
+}"#;
+
+const STAGE_CONDITION: &str =
+    r#""HasStageBucket": {"Fn::Equals": [{"Ref": "CreateStageBucket"}, "true"]}"#;
 
 /// The names of roles and buckets have no character that JSON would have to escape.
 pub fn template(sandbox: &Sandbox<'_>, policies: &Policies) -> String {
@@ -83,8 +94,18 @@ pub fn template(sandbox: &Sandbox<'_>, policies: &Policies) -> String {
         while !ids.insert(id.clone()) {
             id.push('X');
         }
+        let mut name = format!(r#""{}""#, bucket.name);
+        if let Some(stage) = sandbox.own_stage()
+            && stage.url.bucket.as_str() == bucket.name
+        {
+            parameters.push(STAGE_PARAMETER.to_owned());
+            conditions.push(STAGE_CONDITION.to_owned());
+            resources.push(stage_bucket(stage));
+            // The reference makes the policy wait for a bucket that the stack creates.
+            name = format!(r#"{{"Fn::If": ["HasStageBucket", {{"Ref": "StageBucket"}}, {name}]}}"#);
+        }
         let properties = [
-            format!(r#""Bucket": "{}""#, bucket.name),
+            format!(r#""Bucket": {name}"#),
             policy_property(&bucket.document),
         ];
         let kind = if is_directory_bucket(&bucket.name) {
@@ -119,6 +140,28 @@ pub fn template(sandbox: &Sandbox<'_>, policies: &Policies) -> String {
     } else {
         on_one_line(&indented) + "\n"
     }
+}
+
+/// CloudFormation can set the lifecycle rules only of a bucket that it has made.
+fn stage_bucket(stage: &Stage) -> String {
+    let rules = serde_json::json!({"Rules": [{
+        "Id": RULE_ID,
+        "Status": "Enabled",
+        "Prefix": stage.copies.key,
+        "ExpirationInDays": stage.expire_after_days,
+        "NoncurrentVersionExpiration": {"NoncurrentDays": NONCURRENT_DAYS},
+        "AbortIncompleteMultipartUpload": {"DaysAfterInitiation": stage.abort_after_days},
+    }]});
+    let properties = [
+        format!(r#""BucketName": "{}""#, stage.url.bucket),
+        format!(r#""LifecycleConfiguration": {rules:#}"#),
+    ];
+    resource(
+        "StageBucket",
+        "AWS::S3::Bucket",
+        Some("HasStageBucket"),
+        &properties,
+    )
 }
 
 fn resource(id: &str, kind: &str, condition: Option<&str>, properties: &[String]) -> String {

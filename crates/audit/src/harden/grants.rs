@@ -226,11 +226,16 @@ impl Sandbox<'_> {
 
     /// The Allow that a writer needs under SSE-KMS. An upload in parts also needs to decrypt.
     pub fn key_grant(&self, key: &str) -> Statement {
+        self.key_grant_in(self.account, key)
+    }
+
+    /// The same Allow, where a key that is not named by its ARN belongs to `owner`.
+    pub fn key_grant_in(&self, owner: &str, key: &str) -> Statement {
         let any_key =
             |region, account| format!("arn:{}:kms:{region}:{account}:key/", self.partition);
         let (keys, name) = match Vec::from_iter(key.splitn(6, ':')).as_slice() {
             ["arn", _, _, region, account, name] => (any_key(*region, *account), *name),
-            _ => (any_key("*", self.account), key),
+            _ => (any_key("*", owner), key),
         };
         let grant = Statement::allow("EncryptOutputs")
             .with("Action", ["kms:Decrypt", "kms:GenerateDataKey"])

@@ -64,6 +64,7 @@ impl Sandbox<'_> {
                 statements.push(self.key_grant(key));
             }
         }
+        statements.extend(self.host_on_stage());
         statements.extend(self.host_sessions());
         statements
     }

@@ -6,6 +6,7 @@ mod document;
 mod grants;
 mod host;
 mod notes;
+mod stage;
 mod terraform;
 
 use std::collections::BTreeMap;
@@ -15,6 +16,7 @@ use s3diode_types::{Error, RUN_PLACEHOLDER, Result, S3Url, is_account_id};
 use self::directory::{Directory, is_directory_bucket};
 use self::document::{MAX_ATTACHED, Statement};
 use self::grants::{Detail, Holder, NARROWEST_FIRST, READS, WRITES, fixed_part};
+pub use self::stage::Stage;
 pub use self::terraform::MARK;
 
 use crate::{File, Inputs, Report};
@@ -55,6 +57,8 @@ pub struct Places {
     pub inputs: Vec<Input>,
     pub outputs: Vec<Output>,
     pub updates: Vec<Update>,
+    /// The caller has checked that no other place is in the stage's bucket.
+    pub stage: Option<Stage>,
 }
 
 #[derive(Debug)]
@@ -80,6 +84,8 @@ struct Sandbox<'a> {
     inputs: &'a [Input],
     outputs: &'a [Output],
     updates: &'a [Update],
+    /// The stage, and the account that owns it.
+    stage: Option<(&'a Stage, &'a str)>,
 }
 
 struct Policies {
@@ -136,6 +142,9 @@ pub fn harden(role: &str, endpoint: Option<&str>, places: &Places) -> Result<Har
         });
     }
     files.extend(policies.buckets.iter().map(BucketPolicy::file));
+    if let Some(stage) = &places.stage {
+        files.push(stage.lifecycle_file());
+    }
     files.extend(numbered("host", &policies.host));
     let template = cloudformation::template(&sandbox, &policies);
     let notes = notes::notes(&sandbox, &policies, &template);
@@ -279,24 +288,7 @@ impl<'a> Sandbox<'a> {
         places: &'a Places,
         general: &'a Places,
     ) -> Result<Self> {
-        let is_plain = role
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b":/+=,.@_-".contains(&byte));
-        let parts = Vec::from_iter(role.split(':'));
-        let (partition, account) = match parts.as_slice() {
-            ["arn", partition, "iam", "", account, name]
-                if is_plain
-                    && is_account_id(account)
-                    && name.starts_with("role/")
-                    && !name.ends_with('/') =>
-            {
-                (*partition, *account)
-            }
-            _ => {
-                return Err(Error::invalid(format!("{role} is not the ARN of a role"))
-                    .help("write arn:aws:iam::ACCOUNT:role/NAME"));
-            }
-        };
+        let (partition, account) = parse_role(role)?;
         places.check()?;
         let owners = places.bucket_owners(account)?;
         let directories = places.directories(&owners)?;
@@ -304,7 +296,12 @@ impl<'a> Sandbox<'a> {
             inputs,
             outputs,
             updates,
+            stage: _,
         } = general;
+        let mut stage = None;
+        if let Some(named) = &places.stage {
+            stage = Some((named, named.check(role)?));
+        }
         Ok(Self {
             role,
             partition,
@@ -315,6 +312,7 @@ impl<'a> Sandbox<'a> {
             inputs,
             outputs,
             updates,
+            stage,
         })
     }
 
@@ -351,6 +349,9 @@ impl<'a> Sandbox<'a> {
         }
         for directory in &self.directories {
             buckets.push(self.directory_policy(directory)?);
+        }
+        if let Some((stage, owner)) = self.stage {
+            buckets.push(self.stage_policy(stage, owner)?);
         }
         Ok(Policies {
             role,
@@ -482,6 +483,26 @@ impl<'a> Sandbox<'a> {
         let deny = Statement::deny("OnlyThroughTheEndpoint").with("Action", ["s3:*"]);
         self.endpoint
             .map(|id| deny.when("StringNotEquals", "aws:SourceVpce", [id]))
+    }
+}
+
+/// The partition and the account of a role's ARN.
+fn parse_role(role: &str) -> Result<(&str, &str)> {
+    let is_plain = role
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b":/+=,.@_-".contains(&byte));
+    let parts = Vec::from_iter(role.split(':'));
+    match parts.as_slice() {
+        ["arn", partition, "iam", "", account, name]
+            if is_plain
+                && is_account_id(account)
+                && name.starts_with("role/")
+                && !name.ends_with('/') =>
+        {
+            Ok((partition, account))
+        }
+        _ => Err(Error::invalid(format!("{role} is not the ARN of a role"))
+            .help("write arn:aws:iam::ACCOUNT:role/NAME")),
     }
 }
 

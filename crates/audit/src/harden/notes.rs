@@ -22,6 +22,7 @@ pub fn notes(sandbox: &Sandbox<'_>, policies: &Policies, template: &str) -> Vec<
     notes.push("a bucket has one policy: add these statements to the one that it has".into());
     notes.extend(about_the_lock(sandbox, policies));
     notes.extend(sandbox.notes_on_sessions());
+    notes.extend(sandbox.notes_on_stage());
     match sandbox.endpoint {
         None => notes
             .push("the role's credentials also work from outside the VPC; --vpc-endpoint stops that".into()),

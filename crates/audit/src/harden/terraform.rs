@@ -1,5 +1,6 @@
 //! The same policies as Terraform resources.
 
+use super::stage::{NONCURRENT_DAYS, RULE_ID, Stage};
 use super::{Policies, Sandbox};
 use crate::request::name_of;
 
@@ -83,7 +84,46 @@ resource "aws_s3_bucket_policy" "{label}" {{
             heredoc(&bucket.document)
         ));
     }
+    if let Some(stage) = sandbox.own_stage() {
+        blocks.push(lifecycle(stage));
+    }
     blocks.join("\n\n") + "\n"
+}
+
+/// The resource replaces all of a bucket's rules, so its variable has no default.
+fn lifecycle(stage: &Stage) -> String {
+    let bucket = &stage.url.bucket;
+    let prefix = &stage.copies.key;
+    let expire_days = stage.expire_after_days;
+    let abort_days = stage.abort_after_days;
+    format!(
+        r#"variable "s3diode_set_stage_lifecycle" {{
+  description = "Whether to replace the lifecycle rules of {bucket}. If it has any, choose false and add lifecycle-{bucket}.json to them."
+  type        = bool
+}}
+
+resource "aws_s3_bucket_lifecycle_configuration" "s3diode_stage" {{
+  count  = var.s3diode_set_stage_lifecycle ? 1 : 0
+  bucket = "{bucket}"
+
+  rule {{
+    id     = "{RULE_ID}"
+    status = "Enabled"
+    filter {{
+      prefix = "{prefix}"
+    }}
+    expiration {{
+      days = {expire_days}
+    }}
+    noncurrent_version_expiration {{
+      noncurrent_days = {NONCURRENT_DAYS}
+    }}
+    abort_incomplete_multipart_upload {{
+      days_after_initiation = {abort_days}
+    }}
+  }}
+}}"#
+    )
 }
 
 /// The document as a heredoc. No line of JSON can be `POLICY`, which would end the heredoc early.
