@@ -1,10 +1,13 @@
 //! `s3diode gc` and `s3diode doctor`: the commands about the machine and not about one run.
 
+use std::path::PathBuf;
+
 use clap::Args;
+use s3diode_config::{Config, StageSpec};
 use s3diode_engine::health::{self, Check, Status};
-use s3diode_engine::{Collected, Engine, Runs};
+use s3diode_engine::{CleanedStage, Collected, EXPIRE_COPIES_AFTER, Engine, Runs};
 use s3diode_types::text::count;
-use s3diode_types::{Result, Size, Span};
+use s3diode_types::{Error, Result, Size, Span};
 use serde::Serialize;
 
 use crate::args::{Format, Report};
@@ -23,6 +26,15 @@ pub struct Gc {
     /// Keep an image for this long after a run last used it
     #[arg(long, value_name = "TIME", default_value = "7d")]
     pub keep_images: Span,
+    /// Also delete the expired copies on this stage
+    #[arg(long, value_name = "URL", group = "a_stage")]
+    pub stage: Option<String>,
+    /// The same for the stage that this configuration names
+    #[arg(long, value_name = "FILE", group = "a_stage")]
+    pub config: Option<PathBuf>,
+    /// Keep the stage's copies for this long; less can fail the jobs that are reading them [default: 30d]
+    #[arg(long, value_name = "TIME", requires = "a_stage")]
+    pub keep_copies: Option<Span>,
     #[command(flatten)]
     pub report: Report,
 }
@@ -34,6 +46,8 @@ struct Cleaned {
     runs: Collected,
     images_removed: u64,
     images_kept: u64,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stage: Option<CleanedStage>,
 }
 
 /// The body of the `doctor` document.
@@ -43,17 +57,40 @@ struct Diagnosis {
     checks: Vec<Check>,
 }
 
+impl Gc {
+    fn stage(&self) -> Result<Option<StageSpec>> {
+        if let Some(url) = &self.stage {
+            return StageSpec::of_flag(url).map(Some);
+        }
+        let Some(path) = &self.config else {
+            return Ok(None);
+        };
+        match Config::load(path)?.stage {
+            Some(spec) => Ok(Some(spec)),
+            None => Err(Error::invalid(format!("{} names no stage", path.display()))
+                .help("leave --config out, since gc reads nothing else from it")),
+        }
+    }
+}
+
 pub fn gc(flags: &Gc) -> Result<u8> {
+    let stage_spec = flags.stage()?;
     let engine = Engine::from_env()?;
     let observer = Progress::observer(true);
     let collected = Runs::of(&engine).collect(flags.keep.0, flags.keep_receipts.0, &*observer)?;
     #[cfg(target_os = "linux")]
     s3diode_runner::remove_unused_scratch(&engine)?;
     let (images_removed, images_kept) = sandboxed::collect_images(&engine, flags.keep_images.0)?;
+    let mut stage = None;
+    if let Some(spec) = &stage_spec {
+        let Span(age) = flags.keep_copies.unwrap_or(Span(EXPIRE_COPIES_AFTER));
+        stage = Some(engine.clean_stage(spec, age)?);
+    }
     let cleaned = Cleaned {
         runs: collected,
         images_removed,
         images_kept,
+        stage,
     };
     match flags.report.format {
         Format::Json => output::json("gc", cleaned)?,
@@ -85,7 +122,26 @@ fn describe_cleaned(cleaned: &Cleaned) -> Text {
             cleaned.images_kept
         ));
     }
+    if let Some(stage) = &cleaned.stage {
+        describe_cleaned_stage(stage, &mut text);
+    }
     text
+}
+
+fn describe_cleaned_stage(stage: &CleanedStage, text: &mut Text) {
+    text.line(format!(
+        "removed {} ({}) and {} from {}, and kept {} ({})",
+        count(stage.copies_removed, "staged object"),
+        Size(stage.bytes_removed),
+        count(stage.uploads_aborted, "unfinished upload"),
+        stage.url,
+        stage.copies_kept,
+        Size(stage.bytes_kept)
+    ));
+    if stage.unknown_objects > 0 {
+        let objects = count(stage.unknown_objects, "object");
+        text.line(format!("left {objects} there that s3diode did not write"));
+    }
 }
 
 pub fn doctor(format: Format) -> Result<u8> {

@@ -1,15 +1,17 @@
 //! Freeing disk space without touching a held or live run.
 
+use std::collections::HashSet;
 use std::time::{Duration, SystemTime};
 
-use s3diode_store::{Claim, Footprints, Freed, RunDir};
-use s3diode_types::{Result, RunId};
+use s3diode_config::Lock;
+use s3diode_store::{Claim, Footprints, Freed, Names, RunDir};
+use s3diode_types::{Context, Result, RunId, S3Url};
 use serde::Serialize;
 
 use super::{Patience, Runs};
 use crate::observer::Observer;
 use crate::receipt::State;
-use crate::storage::read;
+use crate::storage::{inputs_lock_path, read};
 
 /// A run's folder lacks its record only for an instant, unless its process died just then.
 const MAX_TIME_WITHOUT_RECORD: Duration = Duration::from_secs(3600);
@@ -47,6 +49,44 @@ impl Runs<'_> {
         let footprints = Footprints::of(&self.engine.home);
         let _ = footprints.recount(&self.engine.folders.ids()?);
         Ok(collected)
+    }
+
+    /// The sizes of the objects that open conversations read from this stage.
+    ///
+    /// A copy's name depends on the endpoint that its conversation was started with, which is not
+    /// stored. Its size does not, so keeping every copy of these sizes can only keep too much.
+    pub(crate) fn staged_sizes_of_conversations(self, stage: &S3Url) -> Result<HashSet<u64>> {
+        let names = Names::of(&self.engine.home);
+        let mut sizes = HashSet::new();
+        for name in names.all()? {
+            let cannot = || format!("cannot tell which copies the conversation {name} needs");
+            if let Some(named) = names.get(&name).context(cannot)?
+                && self.exists(&named.run)
+            {
+                self.add_staged_sizes(&named.run, stage, &mut sizes)
+                    .context(cannot)?;
+            }
+        }
+        Ok(sizes)
+    }
+
+    fn add_staged_sizes(self, id: &RunId, stage: &S3Url, sizes: &mut HashSet<u64>) -> Result<()> {
+        let record = read::record(self.engine, id)?;
+        let may_go_on = matches!(record.state(), State::Held | State::Running);
+        let uses_stage = record.inputs.stage.is_some_and(|used| used.url == *stage);
+        if !may_go_on || !uses_stage {
+            return Ok(());
+        }
+        let lock = Lock::read_own(&inputs_lock_path(&self.engine.folders.get(id)))?;
+        for input in &lock.inputs {
+            input.objects.try_for_each(|object| {
+                if object.sha256.is_none() {
+                    sizes.insert(object.size);
+                }
+                Ok(())
+            })?;
+        }
+        Ok(())
     }
 
     /// Evicts old freezes if the disk is too full for a run to begin.
