@@ -4,13 +4,15 @@ use std::time::Duration;
 
 use clap::Args;
 use s3diode_config::explain::{Explanation, Readable, Writable};
-use s3diode_engine::Engine;
+use s3diode_engine::{Amount, Engine, StageForecast, StagePolicy, StagedObjects};
 use s3diode_rules::{Content, Rule, Share};
 use s3diode_types::text::count;
 use s3diode_types::{Result, Size, Span};
+use serde::Serialize;
 
 use crate::args::{Format, Report};
 use crate::output::{self, Text};
+use crate::progress::Progress;
 use crate::setup::Setup;
 
 #[derive(Debug, Args)]
@@ -21,6 +23,15 @@ pub struct Explain {
     pub setup: Setup,
 }
 
+/// The body of the `explanation` document.
+#[derive(Serialize)]
+struct Explained {
+    #[serde(flatten)]
+    run: Explanation,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    stage: Option<StageForecast>,
+}
+
 /// From this many bits on, which is 1 KiB, a capacity is also given in bytes.
 const MIN_BITS_SHOWN_AS_BYTES: u64 = 8192;
 /// A rule whose names can each carry more bits than this gets advice on narrower names.
@@ -29,7 +40,9 @@ const MANY_NAME_BITS: f64 = 1000.0;
 pub fn explain(arguments: Explain) -> Result<u8> {
     let (config, lock) = arguments.setup.load()?;
     let engine = Engine::from_env()?;
-    let explanation = Explanation::checked(engine.home(), &config, lock)?;
+    let run = Explanation::checked(engine.home(), &config, lock.clone())?;
+    let stage = StageForecast::of(&engine, &config, lock, &*Progress::observer(true))?;
+    let explanation = Explained { run, stage };
     match arguments.report.format {
         Format::Json => output::json("explanation", &explanation)?,
         Format::Text => describe(&explanation).to_stdout()?,
@@ -37,16 +50,20 @@ pub fn explain(arguments: Explain) -> Result<u8> {
     Ok(0)
 }
 
-fn describe(run: &Explanation) -> Text {
+fn describe(Explained { run, stage }: &Explained) -> Text {
     let mut text = Text::default();
     describe_reads(run, &mut text);
     text.line("");
+    if let Some(stage) = stage {
+        describe_stage(stage, &mut text);
+        text.line("");
+    }
     if run.outputs.is_empty() {
         text.line("It can write nothing to S3, so it can send 0 bits that way.");
     } else {
         describe_writes(run, &mut text);
         text.line("");
-        describe_capacity(run, &mut text);
+        describe_capacity(run, stage.is_some(), &mut text);
         text.list("To narrow it", advice(run));
     }
     text.line("");
@@ -54,7 +71,71 @@ fn describe(run: &Explanation) -> Text {
         "Not counted: standard output, standard error, the exit status and the receipt, \
          which go to the caller.",
     );
+    if stage.is_some() {
+        text.line(
+            "Nor is what the code reads from the stage, and when, which shows in the stage's logs.",
+        );
+    }
     text
+}
+
+fn describe_stage(stage: &StageForecast, text: &mut Text) {
+    let url = &stage.url;
+    if let Some(error) = &stage.error {
+        text.line(format!("What it would copy to the stage {url} is unknown:"));
+        text.line(format!("  {}", error.message));
+        if let Some(help) = &error.help {
+            text.line(format!("  help: {help}"));
+        }
+    }
+    if let Some(objects) = &stage.objects {
+        text.line(format!("A freeze would now use the stage {url} like this:"));
+        describe_staged_objects(objects, text);
+    }
+    match stage.policy {
+        Some(StagePolicy::Private) => text.line("  its bucket's policy lets in no other account"),
+        Some(StagePolicy::None) => text.line("  its bucket has no policy"),
+        Some(StagePolicy::Unknown) => text.line("  whether it is private is unknown"),
+        None => {}
+    }
+}
+
+fn describe_staged_objects(objects: &StagedObjects, text: &mut Text) {
+    let shown = |amount: &Amount| {
+        format!(
+            "{} ({})",
+            count(amount.objects, "object"),
+            Size(amount.bytes)
+        )
+    };
+    text.line(format!("  to copy: {}", shown(&objects.to_copy)));
+    text.line(format!(
+        "  already there: {}",
+        shown(&objects.already_there)
+    ));
+    if objects.not_staged.objects > 0 {
+        text.line(format!(
+            "  not staged, and kept in the cache: {}",
+            shown(&objects.not_staged)
+        ));
+    }
+    let relayed = &objects.through_host;
+    let perhaps_relayed = &objects.perhaps_through_host;
+    if relayed.objects > 0 {
+        text.line(format!(
+            "  through this host, from another server: {}",
+            shown(relayed)
+        ));
+    }
+    if perhaps_relayed.objects > 0 {
+        text.line(format!(
+            "  through this host only if the server cannot make a copy conditional: {}",
+            shown(perhaps_relayed)
+        ));
+    }
+    if objects.to_copy.objects > 0 && relayed.objects + perhaps_relayed.objects == 0 {
+        text.line("  S3 makes the copies, so no byte passes through this host");
+    }
 }
 
 fn describe_reads(run: &Explanation, text: &mut Text) {
@@ -169,14 +250,15 @@ fn update_clause(rules: &[Rule]) -> &'static str {
 }
 
 /// Adds the most bits that a run can send, and a table of what carries them.
-fn describe_capacity(run: &Explanation, text: &mut Text) {
+fn describe_capacity(run: &Explanation, has_stage: bool, text: &mut Text) {
     let capacity = &run.capacity;
     let mut total = count(capacity.bits, "bit");
     if capacity.bits >= MIN_BITS_SHOWN_AS_BYTES {
         total += &format!(" ({})", Size(capacity.bits.div_ceil(8)));
     }
+    let way = if has_stage { "its outputs" } else { "S3" };
     text.line(format!(
-        "In one run, any code can send at most {total} through S3:"
+        "In one run, any code can send at most {total} through {way}:"
     ));
 
     let mut rows = vec![timing_row(run)];
