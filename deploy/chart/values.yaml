@@ -7,6 +7,9 @@ replicas: 2
 # The places that requests may name, as s3:// prefixes.
 allowIn: []
 allowOut: []
+# An s3:// prefix in a private bucket of its own, to which S3 copies the inputs. The replicas share it,
+# and download no input whole.
+stage: ""
 # A secret with the key `token`, of at least 16 characters.
 tokenSecret: ""
 # More flags of `s3diode serve`, such as --ttl=1h.

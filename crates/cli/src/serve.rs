@@ -4,7 +4,7 @@ use std::num::{NonZeroU32, NonZeroUsize};
 use std::path::PathBuf;
 
 use clap::Args;
-use s3diode_config::Limits;
+use s3diode_config::{Limits, StageSpec};
 use s3diode_server::control::{self, Address, PortSettings, Settings, TlsFiles, Url};
 use s3diode_types::{Result, Size, Span, expand_tilde};
 
@@ -40,6 +40,9 @@ pub struct Serve {
     /// Requests may name outputs under this place
     #[arg(long, value_name = "PLACE")]
     allow_out: Vec<String>,
+    /// Have S3 copy every run's inputs to this private prefix, in place of downloading them
+    #[arg(long, value_name = "URL")]
+    stage: Option<String>,
     /// The data port as sandboxes reach it [default: its own address]
     #[arg(long, value_name = "URL")]
     advertise: Option<Url>,
@@ -121,12 +124,13 @@ pub struct Serve {
 /// Serves until a signal, and returns the exit status.
 pub async fn serve(flags: Serve) -> Result<u8> {
     let signals = Signals::listen()?;
-    control::serve(settings(flags), &signals.stop).await?;
+    control::serve(settings(flags)?, &signals.stop).await?;
     Ok(0)
 }
 
-fn settings(flags: Serve) -> Settings {
-    Settings {
+fn settings(flags: Serve) -> Result<Settings> {
+    let stage = flags.stage.as_deref().map(StageSpec::of_flag).transpose()?;
+    Ok(Settings {
         data: PortSettings {
             listen: flags.listen,
             advertise: flags.advertise,
@@ -141,6 +145,7 @@ fn settings(flags: Serve) -> Settings {
         allow_plain_control: flags.allow_plain_control,
         allow_in: flags.allow_in,
         allow_out: flags.allow_out,
+        stage,
         limits: Limits {
             timeout: flags.ttl.0,
             outbox_bytes: flags.max_outbox_size.0,
@@ -151,7 +156,7 @@ fn settings(flags: Serve) -> Settings {
         max_runs: flags.max_runs.get() as usize,
         drain: flags.drain.0,
         keep_receipts: flags.keep_receipts.0,
-    }
+    })
 }
 
 /// clap makes sure that a certificate chain and its key are given together.

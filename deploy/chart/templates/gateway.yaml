@@ -81,6 +81,9 @@ spec:
             {{- range .Values.allowOut }}
             - {{ printf "--allow-out=%s" . | quote }}
             {{- end }}
+            {{- with .Values.stage }}
+            - {{ printf "--stage=%s" . | quote }}
+            {{- end }}
             {{- if .Values.tls.dataSecret }}
             - --tls-cert=/run/secrets/data/tls.crt
             - --tls-key=/run/secrets/data/tls.key

@@ -4,10 +4,11 @@
 use std::cmp::Reverse;
 use std::path::{Path, PathBuf};
 
-use s3diode_config::resolve;
+use s3diode_config::{StageSpec, resolve};
 use s3diode_gateway::unsafe_name;
 use s3diode_types::{
-    Context, Error, Guarded, Location, Place, RUN_PLACEHOLDER, Result, RunId, S3Url, resolve_path,
+    Access, Context, Error, Guarded, Location, Place, RUN_PLACEHOLDER, Result, RunId, S3Url,
+    resolve_path,
 };
 
 /// The places given with `--allow-in`, or those given with `--allow-out`.
@@ -35,6 +36,14 @@ impl Allowed {
         }
         roots.sort_by_key(|root| Reverse(root.url.key.len()));
         Ok(Self { flag, roots })
+    }
+
+    /// Fails if a request could name a place in the stage's bucket.
+    pub fn check_apart_from(&self, stage: &StageSpec) -> Result<()> {
+        for root in &self.roots {
+            stage.check_apart_from(&root.location, &Access::default())?;
+        }
+        Ok(())
     }
 
     /// The real place for one that a request names.

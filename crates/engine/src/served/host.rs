@@ -1,9 +1,10 @@
 //! The operator's limits on what a request may ask for, and the way from a request to a plan.
 
 use std::path::Path;
+use std::time::Duration;
 
-use s3diode_config::{Config, Limits, Plan};
-use s3diode_types::{Context, Error, ErrorKind, Guarded, Result, Sensitivity, resolve_path};
+use s3diode_config::{Config, Limits, Plan, StageSpec};
+use s3diode_types::{Context, Error, ErrorKind, Guarded, Result, Sensitivity, Span, resolve_path};
 use serde_json::{Map, Value};
 
 use super::allowed::Allowed;
@@ -12,9 +13,16 @@ use super::shared::SharedInputs;
 use crate::engine::Engine;
 use crate::plan::{NewRun, Pending, Planned, Terms};
 use crate::runs::Runs;
+use crate::stage::{EXPIRE_COPIES_AFTER, REUSE_COPIES_FOR};
 
 /// What a new run takes beside its outbox: its folders, its record and its spare files.
 const BYTES_TO_OPEN_A_RUN: u64 = 256 << 10;
+/// The longest time to live with a stage. A run can begin as its shared freeze ends, so the copies have
+/// to last for twice this time after the freeze.
+const MAX_TTL_WITH_STAGE: Duration = Duration::from_secs(4 * 24 * 60 * 60);
+const _: () = assert!(
+    REUSE_COPIES_FOR.as_secs() + 2 * MAX_TTL_WITH_STAGE.as_secs() < EXPIRE_COPIES_AFTER.as_secs()
+);
 
 /// The engine as the callers of the control API may use it.
 #[derive(Debug)]
@@ -23,6 +31,8 @@ pub struct Host {
     guarded: Vec<Guarded>,
     inputs: Allowed,
     pub(super) outputs: Allowed,
+    /// Every freeze uses it. A request can neither name a stage nor do without this one.
+    stage: Option<StageSpec>,
     /// A request may ask for lower limits than these, and never for higher ones.
     max_limits: Limits,
     pub(super) recent_runs: RecentRuns,
@@ -51,9 +61,24 @@ impl Host {
             outputs: Allowed::new("--allow-out", outputs, &guarded)?,
             engine,
             guarded,
+            stage: None,
             max_limits,
             recent_runs: RecentRuns::default(),
         })
+    }
+
+    /// Has every freeze use this stage. It sends no request.
+    pub fn use_stage(&mut self, stage: StageSpec) -> Result<()> {
+        self.inputs.check_apart_from(&stage)?;
+        self.outputs.check_apart_from(&stage)?;
+        if self.max_limits.timeout > MAX_TTL_WITH_STAGE {
+            let ttl = Span(self.max_limits.timeout);
+            let message = format!("with --ttl {ttl}, a run could outlast its copies on the stage");
+            let help = format!("give a --ttl of at most {}", Span(MAX_TTL_WITH_STAGE));
+            return Err(Error::invalid(message).help(help));
+        }
+        self.stage = Some(stage);
+        Ok(())
     }
 
     /// Plans the run that a request asks for, if the operator allows its places. With `shared`, the
@@ -65,6 +90,7 @@ impl Host {
     ) -> Result<Planned> {
         let mut config = Config::of_request(body, self.max_limits).map_err(of_the_request)?;
         self.admit(&mut config)?;
+        config.stage = self.stage.clone();
         if let Some(shared) = shared {
             shared.add_to(&mut config)?;
         }

@@ -19,6 +19,13 @@ pub struct SharedInputs {
     notices: Vec<String>,
 }
 
+impl Frozen {
+    /// What the run's receipt will say of its inputs.
+    pub fn inputs(&self) -> &Inputs {
+        &self.snapshot.summary
+    }
+}
+
 impl SharedInputs {
     /// Keeps the inputs of a served run that will never open.
     pub fn of(frozen: Frozen) -> Self {

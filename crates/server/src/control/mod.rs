@@ -40,13 +40,16 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
     let token = Token::read(&settings.token_file)?;
     settings.check_data_has_one_address()?;
     settings.check_control_is_protected()?;
-    let host = Host::new(
+    let mut host = Host::new(
         Engine::from_env()?,
         &settings.allow_in,
         &settings.allow_out,
         settings.secret_files().into_iter(),
         settings.limits,
     )?;
+    if let Some(stage) = &settings.stage {
+        host.use_stage(stage.clone())?;
+    }
     let data = Listener::bind(&settings.data, "--listen")?;
     let control = Listener::bind(&settings.control, "--control")?;
 

@@ -3,7 +3,7 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use s3diode_config::Limits;
+use s3diode_config::{Limits, StageSpec};
 use s3diode_types::{Error, Result};
 
 use super::address::{Address, Url};
@@ -22,6 +22,8 @@ pub struct Settings {
     pub allow_in: Vec<String>,
     /// The places under which requests may name outputs.
     pub allow_out: Vec<String>,
+    /// Where every freeze has S3 copy its inputs, in place of downloading them.
+    pub stage: Option<StageSpec>,
     /// The limits of each run. The timeout is the run's time to live.
     pub limits: Limits,
     /// The limit on open runs, which is also the limit on shared freezes.

@@ -4,9 +4,10 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use s3diode_engine::served::{Host, SharedInputs};
-use s3diode_engine::{Frozen, Observer, Planned};
+use s3diode_engine::{Frozen, Observer, Planned, StagePolicy};
 use s3diode_types::Result;
 use tokio_util::sync::CancellationToken;
+use tracing::warn;
 
 use super::lanes::{Lane, Lanes};
 use super::request::{self, Body};
@@ -54,6 +55,13 @@ impl Planner {
         }
         if result.is_err() {
             self.metrics.count(RunEvent::FreezeFailed);
+        }
+        if has_inputs
+            && let Ok(frozen) = &result
+            && let Some(stage) = &frozen.inputs().stage
+            && let StagePolicy::Unknown = stage.policy
+        {
+            warn!(stage = %stage.url, "cannot tell whether the stage is private");
         }
         result.map_err(|outcome| outcome.into_error())
     }
