@@ -22,6 +22,8 @@ class Options(TypedDict, total=False):
     #: The digest that the lock has to have.
     lock_digest: str | None
     include: Paths
+    #: A private s3:// prefix, from which the inputs are read in place of being downloaded.
+    stage: str | None
     #: The Python that runs the code. By default it is the Python that runs this program.
     python: Path | None
     #: "bubblewrap", which is the default, or "gvisor".
@@ -79,7 +81,7 @@ def flags(inputs: Paths, outputs: Paths, updates: Paths, options: Options) -> li
     image = options.get("image")
     # A path object drops its "./", without which the path would be a name in a registry.
     words += flag("image", os.path.abspath(image) if isinstance(image, os.PathLike) else image)
-    for name in ("isolation", "project", "packages", "scratch"):
+    for name in ("isolation", "project", "packages", "scratch", "stage"):
         words += flag(name, options.get(name))
     words += flag("config", options.get("config"))
     words += flag("lock", options.get("lock"))

@@ -40,6 +40,7 @@ def test_every_size_reads_the_same_by_url_and_as_a_file(anyone, bucket, stage, p
         "copied_objects": len(sizes),
         "copied_bytes": sum(sizes),
         "digest_rests_on": "etags",
+        "policy": "none",
     }
     # No byte has come from the source, and none was uploaded.
     requests = proxy.take()

@@ -44,13 +44,13 @@ pub use s3diode_upstream::{CancellationToken, interrupted};
 
 pub use crate::engine::Engine;
 pub use crate::execute::{DUCKDB_ENDPOINT, Environment, Open, Reach, Stopped, client_environment};
-pub use crate::freeze::{Frozen, freeze_for_lock};
+pub use crate::freeze::{Amount, Frozen, StageForecast, StagedObjects, freeze_for_lock};
 pub use crate::observer::{Observer, Stage};
 pub use crate::outcome::{Ending, Outcome, ReleaseStatus, Revocation};
 pub use crate::plan::{NewRun, Planned, Step};
 pub use crate::receipt::{
     Change, Delete, Idempotency, Image, Inputs, Isolation, Output, Project, Reason, Receipt,
-    Record, StageUse, State, Upload, Violation, Warning, WorkFile,
+    Record, StagePolicy, StageUse, State, Upload, Violation, Warning, WorkFile,
 };
 pub use crate::release::{
     Approved, Attempt, Due, Ended, Handover, Held, NotReleased, Released, Review, Selection, Taken,
@@ -60,5 +60,8 @@ pub use crate::runs::{Collected, Records, Runs, TakenName};
 pub use crate::seal::{
     Decision, FileReport, MovedObject, MovedObjects, Sealed, become_checking_process_if_asked,
 };
-pub use crate::stage::EXPIRE_COPIES_AFTER;
+pub use crate::stage::{
+    ABORT_UPLOADS_AFTER, COPIES as STAGE_COPIES, CleanedStage, EXPIRE_COPIES_AFTER,
+    KEY as STAGE_KEY,
+};
 pub use crate::storage::{HeldOutputs, UnsavedNote};

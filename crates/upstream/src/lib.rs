@@ -22,4 +22,6 @@ pub use crate::object::{
     Upload, Version, Visitor, Wanted, Written, content_type,
 };
 pub use crate::remote::{Remote, Upstream, Writer};
-pub use crate::s3::{Canary, CopyFrom, Leftover, Presigner, Route, Stage, UploadMemory};
+pub use crate::s3::{
+    BucketAcl, BucketPolicy, Canary, CopyFrom, Leftover, Presigner, Route, Stage, UploadMemory,
+};

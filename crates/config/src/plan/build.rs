@@ -79,6 +79,14 @@ impl Plan {
         if let Some(lock) = lock {
             lock.pin(&mut plan.sources, &mut plan.notices)?;
         }
+        if let Some(stage) = &plan.stage {
+            for source in &plan.sources {
+                stage.check_apart_from(&source.location, &source.access)?;
+            }
+            for destination in &plan.destinations {
+                stage.check_apart_from(&destination.location, &destination.access)?;
+            }
+        }
         Ok(plan)
     }
 

@@ -26,6 +26,7 @@ use s3diode_upstream::{CancellationToken, interrupted};
 
 use self::snapshot::Purpose;
 pub(crate) use self::snapshot::Snapshot;
+pub use self::staging::{Amount, StageForecast, StagedObjects};
 use crate::engine::Engine;
 use crate::observer::Observer;
 use crate::outcome::{Ending, Outcome};

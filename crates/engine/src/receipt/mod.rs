@@ -12,5 +12,5 @@ pub use self::changes::{Change, Delete, Output, Progress, Violation, Warning, Wo
 pub use self::lists::Receipt;
 pub use self::record::{Idempotency, Inputs, Record, Totals};
 pub use self::sandbox::{Image, Isolation, Project, Upload};
-pub use self::stage::{Evidence, StageUse};
+pub use self::stage::{Evidence, StagePolicy, StageUse};
 pub use self::status::{Event, Hold, Reason, State, Status};

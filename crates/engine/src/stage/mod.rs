@@ -11,8 +11,10 @@
 //! Which objects are written depends on the inputs alone, and never on what any code has read.
 
 mod blocks;
+mod clean;
 mod names;
 mod notes;
+mod privacy;
 
 use std::time::Duration;
 
@@ -21,9 +23,14 @@ use s3diode_types::{Context, Error, Result};
 use s3diode_upstream::Stage;
 
 pub(crate) use self::blocks::access_for_run;
-pub(crate) use self::names::{Entry, KEY, Label, Names};
+pub use self::clean::{ABORT_UPLOADS_AFTER, CleanedStage};
+pub use self::names::{COPIES, KEY};
+pub(crate) use self::names::{Entry, Label, Names};
 pub(crate) use self::notes::Notes;
+pub(crate) use self::privacy::check_while;
 use crate::engine::Engine;
+use crate::observer::Observer;
+use crate::receipt::StagePolicy;
 
 const DAY: Duration = Duration::from_secs(24 * 60 * 60);
 /// A freeze makes a new copy in place of one that is older than this. With the expiry below, every
@@ -54,11 +61,19 @@ pub(crate) async fn read_names(stage: &Stage) -> Result<Option<Names>> {
     }
 }
 
-/// The names of a stage, which gets its key if it has none.
-pub(crate) async fn read_or_create_names(stage: &Stage) -> Result<Names> {
-    if let Some(names) = read_names(stage).await? {
-        return Ok(names);
+/// Refuses an open stage, and gives any other its key if it has none. Every freeze does this before
+/// its first write.
+pub(crate) async fn prepare(
+    stage: &Stage,
+    observer: &dyn Observer,
+) -> Result<(StagePolicy, Names)> {
+    match check_while(stage, observer, read_names(stage)).await? {
+        (policy, Some(names)) => Ok((policy, names)),
+        (policy, None) => Ok((policy, create_names(stage).await?)),
     }
+}
+
+async fn create_names(stage: &Stage) -> Result<Names> {
     let created = stage.create_document(KEY, Names::new_key()?).await;
     created.context(|| "cannot write its key")?;
     // If several hosts have come this far together, the key of one of them counts for all.

@@ -35,4 +35,4 @@ pub use self::piece::UploadMemory;
 pub(crate) use self::prefix::Prefix;
 pub use self::presign::Presigner;
 pub(crate) use self::settings::Settings;
-pub use self::stage::{CopyFrom, Route, Stage};
+pub use self::stage::{BucketAcl, BucketPolicy, CopyFrom, Route, Stage};

@@ -3,6 +3,7 @@
 mod choice;
 mod copies;
 mod find;
+mod forecast;
 mod object;
 
 use std::sync::Arc;
@@ -12,12 +13,13 @@ use s3diode_store::Manifest;
 use s3diode_types::{Context, Result};
 use s3diode_upstream::{CancellationToken, Stage, interrupted};
 
+pub use self::forecast::{Amount, StageForecast, StagedObjects};
 use self::object::Shared;
 use super::work::Work;
 use crate::engine::Engine;
 use crate::observer::Observer;
-use crate::receipt::{Evidence, StageUse};
-use crate::stage::{Notes, read_or_create_names};
+use crate::receipt::{Evidence, StagePolicy, StageUse};
+use crate::stage::{Notes, prepare};
 
 /// What one freeze does on a stage. Without a stage, it takes no input and does nothing.
 pub struct Staging {
@@ -26,6 +28,7 @@ pub struct Staging {
     /// It is set if any source is staged.
     shared: Option<Arc<Shared>>,
     copied: Copied,
+    policy: StagePolicy,
 }
 
 /// What was not on the stage yet.
@@ -50,6 +53,7 @@ impl Staging {
             is_staged: choice::choose(plan, work, &**observer)?,
             shared: None,
             copied: Copied::default(),
+            policy: StagePolicy::Unknown,
         };
         let Some(spec) = &plan.stage else {
             return Ok(staging);
@@ -58,10 +62,11 @@ impl Staging {
             return Ok(staging);
         }
         let stage = engine.stage(spec);
-        let names = engine.block_on(stop.run_until_cancelled(read_or_create_names(&stage)));
-        let names = names
+        let prepared = engine.block_on(stop.run_until_cancelled(prepare(&stage, &**observer)));
+        let (policy, names) = prepared
             .ok_or_else(interrupted)?
             .context(|| cannot_use(&stage))?;
+        staging.policy = policy;
         staging.shared = Some(Arc::new(Shared {
             notes: Notes::new(stage.clone(), names.clone()),
             stage,
@@ -117,6 +122,7 @@ impl Staging {
             copied_objects: self.copied.objects,
             copied_bytes: self.copied.bytes,
             digest_rests_on: Evidence::Etags,
+            policy: self.policy,
             failure: None,
         };
         for input in manifest.from("") {

@@ -1,9 +1,11 @@
 //! A stage: a private prefix that holds copies of inputs. The engine chooses the names in it.
 
+mod access;
 mod copy;
 mod documents;
 mod parts;
 mod route;
+mod uploads;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,6 +15,7 @@ use bytes::Bytes;
 use s3diode_types::{Result, S3Url};
 use tokio::sync::{OnceCell, Semaphore};
 
+pub use self::access::{BucketAcl, BucketPolicy};
 pub use self::copy::CopyFrom;
 pub use self::route::Route;
 use super::prefix::Prefix;
