@@ -28,6 +28,8 @@ class Options(TypedDict, total=False):
     #: The globs for single inputs, such as `{"s3://lake/events/": "day=29/*"}`.
     include_for: GlobsByPlace
     exclude_for: GlobsByPlace
+    #: A private s3:// prefix, from which the inputs are read in place of being downloaded.
+    stage: str | None
     #: The Python that runs the code. By default it is the Python that runs this program.
     python: Path | None
     #: "bubblewrap", which is the default, or "gvisor".
@@ -88,7 +90,7 @@ def flags(inputs: Paths, outputs: Paths, updates: Paths, options: Options) -> li
     image = options.get("image")
     # A path object drops its "./", without which the path would be a name in a registry.
     words += flag("image", os.path.abspath(image) if isinstance(image, os.PathLike) else image)
-    for name in ("isolation", "project", "packages", "scratch"):
+    for name in ("isolation", "project", "packages", "scratch", "stage"):
         words += flag(name, options.get(name))
     words += flag("config", options.get("config"))
     words += flag("lock", options.get("lock"))

@@ -84,6 +84,14 @@ impl Plan {
                 .check_excluded_is_not_shown(config)
                 .context(|| format!("cannot use the input {}", source.location))?;
         }
+        if let Some(stage) = &plan.stage {
+            for source in &plan.sources {
+                stage.check_apart_from(&source.location, &source.access)?;
+            }
+            for destination in &plan.destinations {
+                stage.check_apart_from(&destination.location, &destination.access)?;
+            }
+        }
         Ok(plan)
     }
 
