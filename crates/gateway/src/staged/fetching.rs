@@ -130,7 +130,10 @@ impl StagedInputs {
         let Some(gap) = gap else {
             return Ok(Whereabouts::Missing);
         };
-        let waiting = self.memory.clone().acquire_many_owned(self.permits_for(&gap));
+        let waiting = self
+            .memory
+            .clone()
+            .acquire_many_owned(self.permits_for(&gap));
         let permits = waiting.await.map_err(Error::bug)?;
         let mut spans = locked(&self.spans);
         // Another reader may have asked for some of the blocks meanwhile.

@@ -22,7 +22,9 @@ impl BlockSource for Source {
     fn fetch(&self, blocks: Blocks) -> FetchedBlocks {
         let object = &self.objects[blocks.object];
         let start = (blocks.numbers.start * BLOCK_BYTES) as usize;
-        let end = object.len().min((blocks.numbers.end * BLOCK_BYTES) as usize);
+        let end = object
+            .len()
+            .min((blocks.numbers.end * BLOCK_BYTES) as usize);
         let chunks = object[start..end].chunks(50_000);
         let pieces = chunks.map(|chunk| object.slice_ref(chunk)).collect();
         Box::pin(async {
