@@ -8,7 +8,6 @@
 //! before the seal ends, so its work is part of the seal's time and never overlaps a release.
 
 mod child;
-mod limits;
 mod process;
 mod protocol;
 
@@ -20,9 +19,9 @@ use s3diode_rules::{Allowance, MAX_PNG_PIXELS, Rule};
 use s3diode_store::{Counted, Growth};
 
 pub use self::child::become_checking_process_if_asked;
-use self::limits::Limits;
 use self::process::{Death, Failure, Process, Task};
 pub use self::protocol::Finding;
+use crate::confined::Limits;
 
 /// Every check of this s3diode holds this for reading. A check whose process was killed is repeated
 /// while holding it for writing, because the kernel may have lacked memory for all the checks at once.

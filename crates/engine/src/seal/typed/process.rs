@@ -2,11 +2,9 @@
 //! the process sends is trusted in its size or its order.
 
 use std::io::{self, Read, Write};
-use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::{CommandExt, ExitStatusExt};
-use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::os::unix::process::ExitStatusExt;
+use std::process::Child;
 use std::ptr;
 use std::time::Duration;
 
@@ -15,8 +13,9 @@ use s3diode_rules::{MAX_REASON_CHARS, Rule, largest_canonical_form};
 use s3diode_types::Size;
 use s3diode_types::text::count;
 
-use super::limits::Limits;
-use super::protocol::{self, Answer, CHUNK_BYTES, Finding, Frame, PROCESS_NAME, Request, VERSION};
+use super::protocol::{Answer, CHUNK_BYTES, Finding, PROCESS_NAME, Request, VERSION};
+use crate::confined::frames::{self, Frame};
+use crate::confined::{self, Limits};
 
 /// A process that waits uses no processor time, so only this ends it. A process that works sends a
 /// frame after at most about 90 seconds of processor time, even for the largest JSON or PNG.
@@ -99,17 +98,7 @@ impl<'a> Process<'a> {
         let (socket, theirs) = UnixStream::pair()?;
         socket.set_read_timeout(Some(MAX_SILENCE))?;
         socket.set_write_timeout(Some(MAX_SILENCE))?;
-        // In a group of its own, the process does not get a Ctrl-C that is meant for the code.
-        let child = Command::new(own_binary()?)
-            .arg0(PROCESS_NAME)
-            .arg(limits.memory_bytes.to_string())
-            .arg(limits.processor_seconds.to_string())
-            .env_clear()
-            .process_group(0)
-            .stdin(OwnedFd::from(theirs))
-            .stdout(Stdio::null())
-            .stderr(Stdio::null())
-            .spawn()?;
+        let child = confined::spawn(PROCESS_NAME, limits, theirs)?;
         Ok(Self {
             child,
             socket,
@@ -119,7 +108,7 @@ impl<'a> Process<'a> {
     }
 
     fn when_ready(self) -> io::Result<Self> {
-        let cause = match protocol::receive(&self.socket, CHUNK_BYTES) {
+        let cause = match frames::receive(&self.socket, CHUNK_BYTES) {
             Ok(Frame::Message(Answer::Ready { version: VERSION })) => return Ok(self),
             Ok(Frame::Message(Answer::NotConfined(cause))) => cause,
             Ok(_) => "it is another version of s3diode, so restart this one".to_owned(),
@@ -141,13 +130,13 @@ impl<'a> Process<'a> {
 
         let mut room = largest_canonical_form(task.rule, task.size);
         loop {
-            let received = protocol::receive(&self.socket, CHUNK_BYTES);
+            let received = frames::receive(&self.socket, CHUNK_BYTES);
             match received.map_err(|cause| self.failure(&cause))? {
                 Frame::Message(Answer::Read) => {
                     let mut chunk = Vec::new();
                     let mut next = from.by_ref().take(CHUNK_BYTES as u64);
                     next.read_to_end(&mut chunk)?;
-                    let sent = protocol::send_bytes(&self.socket, &chunk);
+                    let sent = frames::send_bytes(&self.socket, &chunk);
                     sent.map_err(|cause| self.failure(&cause))?;
                 }
                 Frame::Bytes(bytes) if bytes.len() as u64 <= room => {
@@ -173,7 +162,7 @@ impl<'a> Process<'a> {
     }
 
     fn send(&mut self, request: &Request) -> Result<(), Failure> {
-        let sent = protocol::send_message(&self.socket, request);
+        let sent = frames::send_message(&self.socket, request);
         sent.map_err(|cause| self.failure(&cause))
     }
 
@@ -212,17 +201,10 @@ fn is_in_bounds(finding: &Finding, task: &Task<'_>) -> bool {
     violation.chars().count() <= MAX_REASON_CHARS && finding.pixels <= task.pixels
 }
 
-/// On Linux this is the running binary, even after an upgrade has replaced or removed its file.
-fn own_binary() -> io::Result<PathBuf> {
-    if cfg!(target_os = "linux") {
-        Ok(PathBuf::from("/proc/self/exe"))
-    } else {
-        std::env::current_exe()
-    }
-}
-
 #[cfg(test)]
 mod tests {
+    use std::process::Command;
+
     use s3diode_rules::Content;
 
     use super::*;
@@ -258,8 +240,8 @@ mod tests {
 
     fn answer(canonical: &[u8], violation: Option<String>, pixels: u64) -> Vec<u8> {
         let mut frames = Vec::new();
-        protocol::send_bytes(&mut frames, canonical).unwrap();
-        protocol::send_message(&mut frames, &Answer::Done(Finding { violation, pixels })).unwrap();
+        frames::send_bytes(&mut frames, canonical).unwrap();
+        frames::send_message(&mut frames, &Answer::Done(Finding { violation, pixels })).unwrap();
         frames
     }
 

@@ -11,13 +11,9 @@
 //!                          ◄──  Done
 //! ```
 //!
-//! During a check s3diode sends only what was asked for, so the two never both wait to write. A frame
-//! is one byte for its kind, four for its length, and then either JSON or plain bytes.
-
-use std::io::{self, Read, Write};
+//! During a check s3diode sends only what was asked for, so the two never both wait to write.
 
 use s3diode_rules::Rule;
-use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 /// The name under which this binary is started as a checking process.
@@ -29,9 +25,6 @@ pub const VERSION: u32 = 1;
 
 /// The most bytes in a frame from the process, and in a frame of an object's bytes.
 pub const CHUNK_BYTES: usize = 256 << 10;
-
-const MESSAGE: u8 = 0;
-const BYTES: u8 = 1;
 
 #[derive(Debug, Serialize, Deserialize)]
 pub enum Request {
@@ -70,50 +63,4 @@ impl Finding {
             pixels: 0,
         }
     }
-}
-
-#[derive(Debug)]
-pub enum Frame<M> {
-    Message(M),
-    Bytes(Vec<u8>),
-}
-
-pub fn send_message(to: impl Write, message: &impl Serialize) -> io::Result<()> {
-    send(to, MESSAGE, &serde_json::to_vec(message)?)
-}
-
-pub fn send_bytes(to: impl Write, bytes: &[u8]) -> io::Result<()> {
-    send(to, BYTES, bytes)
-}
-
-fn send(mut to: impl Write, kind: u8, body: &[u8]) -> io::Result<()> {
-    let length = u32::try_from(body.len()).map_err(io::Error::other)?;
-    let frame = [&[kind][..], &length.to_le_bytes(), body].concat();
-    to.write_all(&frame)
-}
-
-/// A frame that is malformed, or longer than `max_bytes`, is an error of the kind `InvalidData`.
-pub fn receive<M: DeserializeOwned>(mut from: impl Read, max_bytes: usize) -> io::Result<Frame<M>> {
-    let mut header = [0; 5];
-    from.read_exact(&mut header)?;
-    let [kind, length @ ..] = header;
-    let length = u32::from_le_bytes(length) as usize;
-    if length > max_bytes {
-        return Err(unexpected());
-    }
-    let mut body = vec![0; length];
-    from.read_exact(&mut body)?;
-    match kind {
-        BYTES => Ok(Frame::Bytes(body)),
-        MESSAGE => match serde_json::from_slice(&body) {
-            Ok(message) => Ok(Frame::Message(message)),
-            Err(_) => Err(unexpected()),
-        },
-        _ => Err(unexpected()),
-    }
-}
-
-/// The error for a frame that breaks the protocol.
-pub fn unexpected() -> io::Error {
-    io::ErrorKind::InvalidData.into()
 }

@@ -1,10 +1,10 @@
-//! How much memory and processor time a checking process gets. Neither depends on the machine's load.
+//! How much memory and processor time a confined process gets. Neither depends on the machine's load.
 
 use std::io;
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
-/// The address space. The largest PNG and the most wasteful JSON that the rules accept both fit.
+/// The address space for checking typed outputs. The largest PNG and the most wasteful JSON that the rules accept both fit.
 /// The allocator of macOS reserves far more address space than it uses.
 const MEMORY_BYTES: u64 = if cfg!(target_os = "macos") {
     4 << 30
@@ -16,6 +16,14 @@ const MEMORY_BYTES: u64 = if cfg!(target_os = "macos") {
 const BASE_SECONDS: u64 = 60;
 const SECONDS_PER_MIB: u64 = 2;
 
+/// The limits for reading the metadata of one table.
+const TABLE_MEMORY_BYTES: u64 = if cfg!(target_os = "macos") {
+    8 << 30
+} else {
+    2 << 30
+};
+const TABLE_SECONDS: u64 = 600;
+
 #[derive(Clone, Copy, Debug)]
 pub struct Limits {
     pub memory_bytes: u64,
@@ -23,13 +31,22 @@ pub struct Limits {
 }
 
 impl Limits {
-    /// The limits for an object of `size` bytes. They are never above those of s3diode itself.
+    /// The limits for checking a typed output of `size` bytes.
     pub fn for_object(size: u64) -> Self {
         let seconds = BASE_SECONDS + SECONDS_PER_MIB * (size >> 20);
+        Self::within_own(MEMORY_BYTES, seconds)
+    }
+
+    pub fn for_table() -> Self {
+        Self::within_own(TABLE_MEMORY_BYTES, TABLE_SECONDS)
+    }
+
+    /// A process's limits are never above those of s3diode itself.
+    fn within_own(memory_bytes: u64, seconds: u64) -> Self {
         // One second is left for the step from the soft limit to the hard limit.
         let own_seconds = own_limit(Resource::Cpu).saturating_sub(1);
         Self {
-            memory_bytes: MEMORY_BYTES.min(own_limit(Resource::As)),
+            memory_bytes: memory_bytes.min(own_limit(Resource::As)),
             processor_seconds: seconds.min(own_seconds),
         }
     }

@@ -1,0 +1,10 @@
+//! Starting this binary again as a confined process, which parses hostile input away from the credentials.
+//!
+//! `seal/typed/` checks typed outputs in such a process, and `freeze/table/` reads a table's metadata in one.
+
+pub mod frames;
+mod limits;
+mod start;
+
+pub use self::limits::Limits;
+pub use self::start::{Confine, confine_self, own_socket, spawn};
