@@ -55,6 +55,10 @@ fn main() -> ExitCode {
     {
         return status;
     }
+    // So is the process that reads a table's metadata.
+    if let Some(status) = s3diode_engine::become_table_process_if_asked(confine_checking_process) {
+        return status;
+    }
     let command_name = std::env::args_os().nth(1).unwrap_or_default();
     let status = match Arguments::try_parse() {
         Ok(arguments) => match commands::perform(arguments.command) {
@@ -69,7 +73,7 @@ fn main() -> ExitCode {
     ExitCode::from(status)
 }
 
-/// Other systems have no seccomp, so there a checking process has only its limits.
+/// Other systems have no seccomp, so there a confined process has only its limits.
 #[cfg(not(target_os = "linux"))]
 fn confine_checking_process(_socket: &std::fs::File) -> s3diode_types::Result<()> {
     Ok(())

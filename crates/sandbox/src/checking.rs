@@ -1,4 +1,4 @@
-//! Confines the process that checks typed outputs to computing, and to talking on one socket.
+//! Confines a process that parses typed outputs or a table's metadata to computing, and to one socket.
 //!
 //! This needs no namespace and no privilege, so it also works for `serve` in an ordinary container.
 
@@ -25,6 +25,8 @@ const ALLOWED: &[libc::c_long] = &[
     libc::SYS_munmap,
     // Hash tables take a random seed, so that an output cannot choose keys that collide.
     libc::SYS_getrandom,
+    // The table libraries time their steps. This is a system call only if the clock has no vDSO.
+    libc::SYS_clock_gettime,
     // A failed allocation aborts, and `abort` needs these to signal its own thread.
     libc::SYS_getpid,
     libc::SYS_gettid,

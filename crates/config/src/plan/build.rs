@@ -14,6 +14,7 @@ use super::source::Source;
 use crate::config::{Config, InputSpec, OutputSpec};
 use crate::lock::{Claim, Lock};
 use crate::stage::StageSpec;
+use crate::table::{self, TableVersion};
 
 #[derive(Debug)]
 pub struct Plan {
@@ -79,6 +80,8 @@ impl Plan {
         if let Some(lock) = lock {
             lock.pin(&mut plan.sources, &mut plan.notices)?;
         }
+        plan.mark_updated_tables();
+        plan.check_tables_are_apart()?;
         Ok(plan)
     }
 
@@ -111,9 +114,14 @@ impl Plan {
     fn add_input(&mut self, input: &InputSpec, around: &Surroundings<'_>) -> Result<()> {
         let own_files = &around.config.own_files;
         let source = Source::of_input(input, own_files, around.guarded, &mut self.notices)?;
+        check_table(&source)?;
         // The objects of a lock may all be in the cache, and then their folder need not exist.
         let is_locked = self.claim.is_some();
-        if !is_locked {
+        // An updated table need not exist either, since the code may create it.
+        let mut updates = around.config.updates.iter();
+        let is_updated_table = input.table.is_some()
+            && updates.any(|update| update.place.location == input.place.location);
+        if !is_locked && !is_updated_table {
             source.check_exists()?;
         }
         self.sources.push(source);
@@ -138,14 +146,62 @@ impl Plan {
         // An update replaces what was frozen anyway, and must never replace what another writer has
         // put there since.
         destination.overwrite = false;
-        self.add_destination(destination, &location, around)?;
         let named_secrets = &around.config.named_secrets;
-        self.sources.push(Source::of_update(
-            location,
-            url,
-            &update.access,
-            named_secrets,
-        ));
+        let mut source = Source::of_update(location, url, &update.access, named_secrets);
+        source.table = self.take_table(&source)?;
+        self.add_destination(destination, &source.location, around)?;
+        self.sources.push(source);
+        Ok(())
+    }
+
+    /// If an input is a table at the same place as this update, removes that input and returns its
+    /// version. The place is then frozen once, as the update's source.
+    fn take_table(&mut self, update: &Source) -> Result<Option<TableVersion>> {
+        let is_same_place =
+            |input: &Source| input.location == update.location && input.url == update.url;
+        let position = self
+            .sources
+            .iter()
+            .position(|input| input.table.is_some() && !input.is_update && is_same_place(input));
+        let Some(position) = position else {
+            return Ok(None);
+        };
+        let input = self.sources.remove(position);
+        table::check_same_access(&input.access, &update.access)?;
+        Ok(input.table)
+    }
+
+    /// Call this after a lock has been applied, since the lock can say that an updated place is a table.
+    fn mark_updated_tables(&mut self) {
+        for source in &self.sources {
+            if !source.is_update || source.table.is_none() {
+                continue;
+            }
+            for destination in &mut self.destinations {
+                if destination.url == source.url {
+                    destination.table = true;
+                }
+            }
+        }
+    }
+
+    /// Another input's objects could lead a reader of the table to another snapshot.
+    fn check_tables_are_apart(&self) -> Result<()> {
+        for (position, table) in self.sources.iter().enumerate() {
+            if table.table.is_none() {
+                continue;
+            }
+            for (other_position, other) in self.sources.iter().enumerate() {
+                if other_position != position && may_show_log_of(other, table) {
+                    let message = format!(
+                        "cannot use the table {}: the code would see it as {}, where the input {} is too",
+                        table.location, table.url, other.location
+                    );
+                    return Err(Error::invalid(message)
+                        .help("give one of them another URL with PLACE::s3://name/"));
+                }
+            }
+        }
         Ok(())
     }
 
@@ -194,6 +250,43 @@ pub fn inputs_of_lock(lock: &Lock, config: &Config, guarded: &[Guarded]) -> Resu
         }
     }
     Ok(inputs)
+}
+
+fn check_table(source: &Source) -> Result<()> {
+    let Some(version) = &source.table else {
+        return Ok(());
+    };
+    version.check()?;
+    if !source.url.is_prefix() {
+        let help = format!("end it with a slash: {}/", source.location);
+        return Err(Error::invalid("a table is a prefix, and not a key").help(help));
+    }
+    if !source.include.is_empty() {
+        return Err(Error::invalid(
+            "globs cannot narrow a table, since a reader needs all of a snapshot",
+        )
+        .help("leave the globs out, and filter in the code's query"));
+    }
+    Ok(())
+}
+
+/// Whether the code could see objects of `other` in the folders that hold the table's log.
+fn may_show_log_of(other: &Source, table: &Source) -> bool {
+    for folder in ["_delta_log/", "metadata/"] {
+        let log = table.url.join(folder);
+        if log.contains(&other.url) {
+            return true;
+        }
+        let Some(name) = other.url.relative(&log) else {
+            continue;
+        };
+        // A table freezes only its own files, so it shows nothing of a table in a folder below it.
+        let is_another_table_above = other.table.is_some() && other.url != table.url;
+        if !is_another_table_above && !other.filter.leaves_out(name) {
+            return true;
+        }
+    }
+    false
 }
 
 /// A release could replace any file below its destination.

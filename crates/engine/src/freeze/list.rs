@@ -3,9 +3,10 @@
 use s3diode_config::Source;
 use s3diode_types::text::count;
 use s3diode_types::{Error, Location, Result};
-use s3diode_upstream::{CancellationToken, Remote, interrupted};
+use s3diode_upstream::{CancellationToken, Remote, Visitor, interrupted};
 
 use super::collector::{Collector, Counts, MAX_NOTICES};
+use super::table;
 use super::work::{Listing, Work};
 use crate::observer::Observer;
 
@@ -26,6 +27,9 @@ impl<'a> Work<'a> {
         let start = self.builder.count();
         if source.pinned.is_some() {
             self.add_pinned(source, &root, observer)?;
+        } else if source.table.is_some() {
+            self.add_table(source, &root, &remote, observer, stop)
+                .await?;
         } else {
             self.add_listed(source, &root, &remote, observer, stop)
                 .await?;
@@ -61,6 +65,28 @@ impl<'a> Work<'a> {
                 "the lock gives the code {path}, and such files often hold secrets; freeze again to leave them out"
             ));
         }
+        Ok(())
+    }
+
+    /// Adds only the objects of one snapshot. They are then fetched like those of any other listing.
+    async fn add_table(
+        &mut self,
+        source: &Source,
+        root: &str,
+        remote: &Remote,
+        observer: &dyn Observer,
+        stop: &CancellationToken,
+    ) -> Result<()> {
+        let selecting = table::select(source, remote, stop);
+        let Some(selection) = stop.run_until_cancelled(selecting).await else {
+            return Err(interrupted());
+        };
+        let selection = selection?;
+        let mut collector = Collector::new(self, source, root, observer, stop);
+        for object in selection.objects {
+            collector.object(object)?;
+        }
+        self.tables.extend(selection.table);
         Ok(())
     }
 

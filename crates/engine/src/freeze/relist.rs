@@ -47,6 +47,10 @@ impl Work<'_> {
     ) -> Result<Option<Vec<usize>>> {
         if self.changes.unsettled.is_empty() && self.changes.missed.is_empty() {
             self.changes.history.tell(observer);
+            // Only now is it certain that no later listing will choose another snapshot.
+            for table in &self.tables {
+                observer.notice(&table.notice);
+            }
             return Ok(None);
         }
         let repeats = self.changes.repeats + 1;
@@ -141,6 +145,10 @@ impl Work<'_> {
         let mut restless = BTreeSet::new();
         for fate in &difference.fates {
             if let Fate::Restless(old) = fate {
+                // A snapshot was chosen by the metadata of the new listing, so no other version may stay.
+                if self.listing_of(*old).source.table.is_some() {
+                    return false;
+                }
                 restless.insert(self.describe(*old));
             }
         }

@@ -24,6 +24,8 @@ pub struct Places {
     outputs: Vec<Writable>,
     /// What the inputs and the updated places may lack.
     pub gaps: Vec<Gaps>,
+    /// A sentence for each input that is one snapshot of a table.
+    tables: Vec<String>,
     /// The paths of the host's folders that are mounted read-only.
     mounts: Vec<String>,
     has_project: bool,
@@ -53,7 +55,11 @@ impl Places {
         }
         let gaps = explanation.inputs.iter().map(Gaps::of).collect();
         let mut inputs = Vec::new();
+        let mut tables = Vec::new();
         for input in explanation.inputs {
+            if let Some(version) = &input.table {
+                tables.push(format!("{} holds only {}.", input.url, version.describe()));
+            }
             // An updated place is an input too, but it must not be called read-only.
             let is_updated = outputs.iter().any(|output| output.url == input.url);
             if !is_updated {
@@ -63,6 +69,7 @@ impl Places {
         let mut places = Self {
             inputs,
             gaps,
+            tables,
             outputs,
             mounts: explanation.mounts,
             has_project: explanation.project.is_some(),
@@ -86,6 +93,7 @@ impl Places {
     /// The text about the places, for the server's instructions and the description of `run_python`.
     pub fn describe(&self) -> String {
         let mut lines = vec![self.describe_inputs()];
+        lines.extend(self.describe_tables());
         lines.extend(self.describe_gaps());
         if self.has_project {
             lines.push("The current folder is your own copy of a project, which you can import and change.".into());
@@ -121,6 +129,23 @@ impl Places {
         } else {
             "There are no inputs.".to_owned()
         }
+    }
+
+    fn describe_tables(&self) -> Vec<String> {
+        if self.tables.is_empty() {
+            return Vec::new();
+        }
+        let mut lines: Vec<String> = self.tables.iter().take(MAX_NAMED).cloned().collect();
+        if self.tables.len() > MAX_NAMED {
+            lines.push("More of the inputs are tables.".into());
+        }
+        lines.push(
+            "Read a table with a Delta library if it has _delta_log/, and otherwise with an Iceberg library, from \
+             the last metadata/*.metadata.json. Do not read its Parquet files directly. The files of other \
+             versions are not here, so time travel, the change feed and vacuum do not work."
+                .into(),
+        );
+        lines
     }
 
     fn describe_gaps(&self) -> Vec<String> {
