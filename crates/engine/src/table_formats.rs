@@ -23,6 +23,10 @@ const POINTERS: [&str; 8] = [
     "_metadata",
     "_common_metadata",
 ];
+/// How the `commitInfo` of a Delta vacuum begins its operation, which is `VACUUM START` or `VACUUM END`.
+const VACUUM_OPERATION: &[u8] = br#""operation":"VACUUM"#;
+/// A vacuum's commit has no other action than its `commitInfo`, so a larger commit is not a vacuum's.
+pub const MAX_VACUUM_COMMIT_BYTES: u64 = 4096;
 /// Every SQLite database starts with these bytes.
 pub const SQLITE_MAGIC: &[u8; 16] = b"SQLite format 3\0";
 
@@ -144,6 +148,12 @@ fn is_data_extension(extension: &str) -> bool {
     DATA_EXTENSIONS
         .iter()
         .any(|known| extension.eq_ignore_ascii_case(known))
+}
+
+/// Whether these are the contents of a Delta commit that records a vacuum.
+pub fn records_vacuum(commit: &[u8]) -> bool {
+    let mut windows = commit.windows(VACUUM_OPERATION.len());
+    windows.any(|window| window == VACUUM_OPERATION)
 }
 
 /// Splits a path into its folder, with the final slash, and its last part.

@@ -12,7 +12,7 @@ use super::review::Review;
 use crate::receipt::{Change, Output};
 use crate::seal::Checker;
 use crate::storage::{HeldOutputs, Run};
-use crate::table_formats::{LogFile, Phase, SQLITE_MAGIC};
+use crate::table_formats::{LogFile, MAX_VACUUM_COMMIT_BYTES, Phase, SQLITE_MAGIC, records_vacuum};
 
 /// A SQLite file consists of whole pages, and the size of a page is a multiple of this.
 const SMALLEST_SQLITE_PAGE: u64 = 512;
@@ -46,6 +46,8 @@ pub struct Item {
     pub frozen: Option<FrozenObject>,
     /// Whether the code wrote the object by a request or as a file. A delete counts as a request.
     pub origin: Origin,
+    /// The item is the commit of a vacuum, in a table of which only one snapshot was frozen.
+    pub is_vacuum: bool,
     /// False for an item that `--only` leaves out of this release.
     is_chosen: bool,
 }
@@ -71,6 +73,11 @@ impl Changes {
                 Some(output) => phase_of_upload(&held, index, output, &real)?,
                 None => Phase::Deletes,
             };
+            let is_table_commit = destinations[route.destination].table && phase == Phase::Commits;
+            let is_vacuum = match output {
+                Some(output) if is_table_commit => is_vacuum(&held, index, output)?,
+                _ => false,
+            };
             let frozen = originals.objects.get(&path).map(as_frozen);
             items.push(Item {
                 index,
@@ -82,6 +89,7 @@ impl Changes {
                 output: output.cloned(),
                 frozen,
                 origin: origin_of(&held, index),
+                is_vacuum,
                 is_chosen: review.chooses(index),
             });
         }
@@ -204,6 +212,18 @@ fn phase_of_upload(held: &HeldOutputs, index: usize, output: &Output, real: &str
         return Ok(Phase::Pointers);
     }
     Ok(phase)
+}
+
+fn is_vacuum(held: &HeldOutputs, index: usize, output: &Output) -> Result<bool> {
+    if output.bytes > MAX_VACUUM_COMMIT_BYTES {
+        return Ok(false);
+    }
+    let mut commit = Vec::new();
+    held.read_unverified(index, output)?
+        .take(MAX_VACUUM_COMMIT_BYTES)
+        .read_to_end(&mut commit)
+        .context(|| format!("cannot read {}", output.url))?;
+    Ok(records_vacuum(&commit))
 }
 
 fn is_sqlite(held: &HeldOutputs, index: usize, output: &Output) -> Result<bool> {

@@ -13,6 +13,7 @@ use super::tables;
 use super::target::Target;
 use super::transfer::Transfer;
 use crate::receipt::{Progress, Reason};
+use crate::table_formats::LogFile;
 
 /// What the release has to do for one item.
 pub enum Need {
@@ -80,6 +81,9 @@ async fn look_in_update(
             if is_waiting && secret_that_hides(&target.to, &item.name).is_some() {
                 return Err(hidden_secret(item));
             }
+            if is_waiting && target.to.table && LogFile::of(&item.real).is_none() {
+                return Err(outside_snapshot(item));
+            }
             "added"
         }
         (Some(_), None) => "deleted",
@@ -135,6 +139,18 @@ fn hidden_secret(item: &Item) -> Stop {
     let help = format!("to let the code see and change it, add --include {name}");
     Stop {
         reason: Reason::Refused,
+        error: error.help(help).within(item.cannot()),
+    }
+}
+
+/// The item would replace a file that is not in the table's frozen snapshot, and that the code never saw.
+fn outside_snapshot(item: &Item) -> Stop {
+    let error = Error::conflict(
+        "it exists outside the table's frozen snapshot, so the code was not shown it",
+    );
+    let help = "write under a new name, or run the command again without --table";
+    Stop {
+        reason: Reason::Conflict,
         error: error.help(help).within(item.cannot()),
     }
 }

@@ -13,6 +13,7 @@ use s3diode_store::Origin;
 use s3diode_types::{Error, Location};
 
 use super::changes::{Changes, Item};
+use super::left_out::LeftOut;
 use super::questions::{How, Missed, Questions, Unseen};
 use super::stop::Stop;
 use super::survey::Survey;
@@ -33,6 +34,8 @@ pub struct View<'a> {
     items: Vec<&'a Item>,
     /// The paths that the code has written there.
     written: BTreeSet<&'a str>,
+    /// Set if the code saw only one snapshot of a table there.
+    left_out: Option<LeftOut<'a>>,
     /// When the time for judging the code's questions ends, in a paced release.
     deadline: Option<Instant>,
 }
@@ -50,6 +53,7 @@ impl<'a> View<'a> {
             root: target.to.url.path(),
             items: changes.at(destination).collect(),
             written: changes.written(destination),
+            left_out: LeftOut::of(changes, target),
             deadline,
         }
     }
@@ -114,7 +118,51 @@ impl<'a> View<'a> {
         let data_set_folders = self
             .folders_with(|item| item.origin != Origin::Request && is_of_a_data_set(&item.real));
         self.check_nothing_added(&data_set_folders, survey, receipt)?;
-        self.check_beside_deletes(survey, receipt)
+        self.check_beside_deletes(survey, receipt)?;
+        self.check_outside_snapshot(survey, receipt)
+    }
+
+    /// Fails if the code may have acted differently on a table's files outside the frozen snapshot, as
+    /// a vacuum would. An append asks about none of those files.
+    fn check_outside_snapshot(&self, survey: &Survey, receipt: &Receipt) -> Result<(), Stop> {
+        let Some(left_out) = &self.left_out else {
+            return Ok(());
+        };
+        let mut all = self.not_from_this_run(survey, receipt);
+        all.retain(|path| left_out.has(path) && self.secret_that_hides(path).is_none());
+        let mut in_listings = all.clone();
+        in_listings.retain(|path| left_out.is_data(path));
+        let unseen = Unseen { all, in_listings };
+        if let Some(missed) = self.questions().first_missed(&unseen) {
+            return Err(self.missed_outside_snapshot(missed.path, missed.how.phrase()));
+        }
+
+        // The gateway does not see the code list or delete files in a folder. So a vacuum is also
+        // recognised by its commit, and by the data files that it did delete.
+        let Some(path) = unseen.in_listings.first() else {
+            return Ok(());
+        };
+        for item in &self.items {
+            if item.is_vacuum {
+                return Err(
+                    self.missed_outside_snapshot(path, "committed a vacuum without seeing it")
+                );
+            }
+            if item.is_delete() && left_out.is_data(&item.path) {
+                return Err(self
+                    .missed_outside_snapshot(path, "deleted other data files without seeing it"));
+            }
+        }
+        Ok(())
+    }
+
+    fn missed_outside_snapshot(&self, path: &str, phrase: &str) -> Stop {
+        let real = self.target.real(path);
+        let cause =
+            format!("{real} exists outside the table's frozen snapshot, and the code {phrase}");
+        let help = "to let the code see every file, as a vacuum needs to, run the command again without --table; \
+                    to release the run and keep the files that it did not see, use --add";
+        false_view(&cause, help)
     }
 
     /// Fails if another writer has added to a folder in which the code deletes, since the code chose
@@ -244,11 +292,14 @@ impl<'a> View<'a> {
     }
 
     /// The objects that other writers have added to an updated place since the freeze. A file of
-    /// secrets does not count, since it may have been there all along.
+    /// secrets does not count, since it may have been there all along, nor does a table's dead file.
     fn added_by_others<'s>(&self, survey: &'s Survey, receipt: &Receipt) -> BTreeSet<&'s str> {
         let mut paths = self.not_from_this_run(survey, receipt);
         paths.retain(|path| !self.was_frozen(path));
         paths.retain(|path| self.secret_that_hides(path).is_none());
+        if let Some(left_out) = &self.left_out {
+            paths.retain(|path| !left_out.has(path));
+        }
         paths
     }
 
