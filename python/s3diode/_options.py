@@ -22,6 +22,8 @@ class Options(TypedDict, total=False):
     #: The digest that the lock has to have.
     lock_digest: str | None
     include: Paths
+    #: Delta or Iceberg tables. A mapping gives each table's version, or None for its current snapshot.
+    tables: Paths | Mapping[str, int | str | None]
     #: The Python that runs the code. By default it is the Python that runs this program.
     python: Path | None
     #: "bubblewrap", which is the default, or "gvisor".
@@ -74,6 +76,7 @@ def flags(inputs: Paths, outputs: Paths, updates: Paths, options: Options) -> li
     words = repeated_flag("in", inputs)
     words += repeated_flag("out", outputs)
     words += repeated_flag("update", updates)
+    words += table_flags(options.get("tables", ()))
     words += repeated_flag("include", options.get("include", ()))
     words += repeated_flag("mount", options.get("mounts", ()))
     image = options.get("image")
@@ -119,6 +122,18 @@ def repeated_flag(name: str, values: Paths) -> list[str]:
     words = []
     for value in values:
         words += flag(name, value)
+    return words
+
+
+def table_flags(tables: Paths | Mapping[str, int | str | None]) -> list[str]:
+    if not isinstance(tables, Mapping):
+        return repeated_flag("table", tables)
+    words = []
+    for place, version in tables.items():
+        if version is None:
+            words += flag("table", place)
+        else:
+            words += ["--table-at", os.fspath(place), str(version)]
     return words
 
 

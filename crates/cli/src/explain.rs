@@ -97,6 +97,9 @@ fn input_line(input: &Readable) -> String {
     if !input.include.is_empty() {
         line += &format!(", only {}", input.include.join(" and "));
     }
+    if let Some(version) = &input.table {
+        line += &format!(", only {}", version.describe());
+    }
     match input.locked_objects {
         Some(objects) => line += &format!(", frozen by the lock, {}", count(objects, "object")),
         None => line += ", frozen when it starts",

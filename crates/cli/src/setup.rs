@@ -26,7 +26,7 @@ pub struct Places {
     #[arg(long = "table", value_name = "PLACE")]
     tables: Vec<String>,
     /// The same for a Delta version, or for an Iceberg snapshot, branch or tag
-    #[arg(long = "table-at", num_args = 2, value_names = ["PLACE", "VERSION"])]
+    #[arg(long = "table-at", num_args = 2, allow_negative_numbers = true, value_names = ["PLACE", "VERSION"])]
     tables_at: Vec<String>,
     /// Freeze only the names below each input that match, such as '2026/**/*.parquet'
     #[arg(long, value_name = "GLOB")]

@@ -12,6 +12,7 @@ use crate::config::Config;
 use crate::guarded;
 use crate::lock::{Lock, Objects};
 use crate::plan::{Destination, Plan, Source};
+use crate::table::TableVersion;
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
@@ -40,6 +41,8 @@ pub struct Readable {
     pub url: String,
     pub from: String,
     pub include: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<TableVersion>,
     /// How many objects a lock pins.
     pub locked_objects: Option<usize>,
     /// The real path of a local folder, from which a freeze leaves out the files of secrets.
@@ -70,6 +73,7 @@ impl Readable {
             url: source.url.to_string(),
             from: source.location.to_string(),
             include: source.include.clone(),
+            table: source.table.clone(),
             locked_objects: source.pinned.as_ref().map(Objects::count),
             folder,
         }

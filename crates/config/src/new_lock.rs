@@ -68,6 +68,7 @@ fn locked_input(source: &Source, lock_folder: &Path) -> LockedInput {
         url: source.url.clone(),
         include: source.include.clone(),
         access: owner_only(&source.access),
+        table: source.table.clone(),
         objects: Objects::default(),
     }
 }

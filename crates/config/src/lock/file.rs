@@ -14,6 +14,7 @@ use super::claim::Claim;
 use super::objects::Objects;
 use crate::config::InputSpec;
 use crate::named_file;
+use crate::table::TableVersion;
 
 /// The digest of version 2 also covers ETags, times and metadata.
 pub const FORMAT: Format = Format {
@@ -46,6 +47,8 @@ pub struct LockedInput {
     pub(crate) url: S3Url,
     pub(crate) include: Vec<String>,
     pub(crate) access: Access,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) table: Option<TableVersion>,
     #[serde(skip_serializing)]
     pub objects: Objects,
 }
@@ -155,7 +158,7 @@ impl LockedInput {
             place,
             label: format!("{} (from the lock)", self.from),
             include: self.include.clone(),
-            table: None,
+            table: self.table.clone(),
             access: owner_only(&self.access),
         })
     }

@@ -20,6 +20,9 @@ pub struct Destination {
     /// The code sees the frozen objects there, and the release applies the difference.
     #[serde(default)]
     pub update: bool,
+    /// The place is an updated table, of which only one snapshot was frozen.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub table: bool,
     pub overwrite: bool,
     #[serde(default)]
     pub add: bool,
@@ -61,6 +64,7 @@ impl Destination {
             url: fill_url(url, run)?,
             spelled,
             update: false,
+            table: false,
             overwrite: output.overwrite,
             add: output.add,
             access: output.access.clone(),

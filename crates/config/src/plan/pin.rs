@@ -24,6 +24,7 @@ impl Lock {
                 source.access.expected_owner = input.access.expected_owner;
             }
             source.include = input.include;
+            source.table = input.table;
             source.pinned = Some(input.objects);
         }
         if let Some(extra) = self.inputs.first() {
@@ -40,7 +41,9 @@ fn is_same(input: &LockedInput, source: &Source) -> bool {
         Location::Folder(_) => true,
     };
     let has_same_globs = source.include.is_empty() || source.include == input.include;
-    is_same_location && input.url == source.url && has_same_globs
+    // An update need not repeat that its place was frozen as a table.
+    let is_same_table = source.table == input.table || (source.is_update && source.table.is_none());
+    is_same_location && input.url == source.url && has_same_globs && is_same_table
 }
 
 fn names_a_server(access: &Access) -> bool {

@@ -34,7 +34,15 @@ const LIMITS: Shape = Shape {
     nested: &[],
 };
 const INPUT: Shape = Shape {
-    keys: &["from", "as", "include", "region", "expected_owner"],
+    keys: &[
+        "from",
+        "as",
+        "include",
+        "table",
+        "table_version",
+        "region",
+        "expected_owner",
+    ],
     nested: &[],
 };
 const OUTPUT: Shape = Shape {

@@ -12,6 +12,7 @@ mod order;
 mod probe;
 mod relist;
 mod snapshot;
+mod table;
 mod unreadable;
 mod work;
 
@@ -24,6 +25,7 @@ use s3diode_types::{Context, Error, Result, RunId};
 use s3diode_upstream::{CancellationToken, interrupted};
 
 pub(crate) use self::snapshot::Snapshot;
+pub use self::table::become_table_process_if_asked;
 use crate::engine::Engine;
 use crate::observer::Observer;
 use crate::outcome::{Ending, Outcome};

@@ -186,6 +186,7 @@ fn finish(
         digest: Some(shown_digest.to_string()),
         objects: manifest.len() as u64,
         bytes: manifest.bytes(),
+        tables: work.tables.into_iter().map(|table| table.receipt).collect(),
     };
     let pin = cache.pin(name, &manifest)?;
     let snapshot = Snapshot {

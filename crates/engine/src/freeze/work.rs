@@ -12,6 +12,7 @@ use s3diode_types::{Context, Digest, Result, Sha256};
 use s3diode_upstream::{CancellationToken, Listed, Refusal, Remote, interrupted};
 
 use super::changes::Changes;
+use super::table::Chosen;
 
 /// An object that has changed once may grow again, so it gets an eighth more room, and this much.
 const ROOM_TO_GROW: u64 = 64 << 10;
@@ -36,6 +37,8 @@ pub struct Work<'a> {
     pub is_lock_proven: bool,
     /// The paths that were left out of local folders because they may hold secrets.
     pub secrets: Vec<String>,
+    /// The snapshot that was chosen of each table.
+    pub tables: Vec<Chosen>,
     /// A conversation may begin before its user has any data, since files can be uploaded later.
     pub allows_empty_folders: bool,
 }

@@ -32,8 +32,7 @@ pub fn plan_again(run: &Run, config: &Config, given: Option<&Lock>) -> Result<Pl
         return Err(began_with_other("inputs", record));
     };
     // A configuration without inputs gets all of the lock's, which counts as a change too.
-    let configured = config.inputs.len() + config.updates.len();
-    if given.is_none() && plan.sources.len() != configured {
+    if given.is_none() && config.inputs.is_empty() && plan.sources.len() != config.updates.len() {
         return Err(began_with_other("inputs", record));
     }
 

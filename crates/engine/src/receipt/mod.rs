@@ -6,9 +6,11 @@ mod lists;
 mod record;
 mod sandbox;
 mod status;
+mod table;
 
 pub use self::changes::{Change, Delete, Output, Progress, Violation, Warning, WorkFile};
 pub use self::lists::Receipt;
 pub use self::record::{Idempotency, Inputs, Record, Totals};
 pub use self::sandbox::{Image, Isolation, Project, Upload};
 pub use self::status::{Event, Hold, Reason, State, Status};
+pub use self::table::FrozenTable;

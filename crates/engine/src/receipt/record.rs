@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use super::changes::{Violation, is_default};
 use super::sandbox::{Image, Isolation, Project, Upload};
 use super::status::{Event, Reason, State, Status};
+use super::table::FrozenTable;
 
 /// A receipt without its lists of outputs, deletes and work files, which can be long.
 #[derive(Clone, Debug, Serialize)]
@@ -89,6 +90,9 @@ pub struct Inputs {
     pub digest: Option<String>,
     pub objects: u64,
     pub bytes: u64,
+    /// The tables whose metadata this freeze has read. A freeze from a lock reads none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<FrozenTable>,
 }
 
 /// A summary of the sealed outbox.

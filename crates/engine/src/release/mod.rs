@@ -15,6 +15,7 @@ mod existing;
 mod held;
 mod inspect;
 mod judge;
+mod left_out;
 mod misled;
 mod pace;
 mod questions;

@@ -172,6 +172,7 @@ mod tests {
             url: "s3://out/".parse().unwrap(),
             spelled: None,
             update: false,
+            table: false,
             overwrite: false,
             add: false,
             content_encodings: false,
