@@ -30,6 +30,8 @@ class Options(TypedDict, total=False):
     exclude_for: GlobsByPlace
     #: A private s3:// prefix, from which the inputs are read in place of being downloaded.
     stage: str | None
+    #: Delta or Iceberg tables. A mapping gives each table's version, or None for its current snapshot.
+    tables: Paths | Mapping[str, int | str | None]
     #: The Python that runs the code. By default it is the Python that runs this program.
     python: Path | None
     #: "bubblewrap", which is the default, or "gvisor".
@@ -82,6 +84,7 @@ def flags(inputs: Paths, outputs: Paths, updates: Paths, options: Options) -> li
     words = repeated_flag("in", inputs)
     words += repeated_flag("out", outputs)
     words += repeated_flag("update", updates)
+    words += table_flags(options.get("tables", ()))
     words += repeated_flag("include", options.get("include", ()))
     words += repeated_flag("exclude", options.get("exclude", ()))
     words += flags_for_places("include-for", options.get("include_for", {}))
@@ -150,6 +153,18 @@ def unlike_a_flag(value: Path) -> str:
     """A leading "./" changes the meaning of neither a folder nor a glob."""
     text = os.fspath(value)
     return f"./{text}" if text.startswith("-") else text
+
+
+def table_flags(tables: Paths | Mapping[str, int | str | None]) -> list[str]:
+    if not isinstance(tables, Mapping):
+        return repeated_flag("table", tables)
+    words = []
+    for place, version in tables.items():
+        if version is None:
+            words += flag("table", place)
+        else:
+            words += ["--table-at", os.fspath(place), str(version)]
+    return words
 
 
 def time_flag(name: str, time: float | str | None) -> list[str]:

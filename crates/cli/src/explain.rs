@@ -181,6 +181,9 @@ fn input_line(input: &Readable) -> String {
     if !input.exclude.is_empty() {
         line += &format!(", without {}", input.exclude.join(" and "));
     }
+    if let Some(version) = &input.table {
+        line += &format!(", only {}", version.describe());
+    }
     match input.locked_objects {
         Some(objects) => line += &format!(", frozen by the lock, {}", count(objects, "object")),
         None => line += ", frozen when it starts",

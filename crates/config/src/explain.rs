@@ -12,6 +12,7 @@ use crate::config::Config;
 use crate::guarded;
 use crate::lock::{Lock, Objects};
 use crate::plan::{Destination, Plan, Source};
+use crate::table::TableVersion;
 
 #[derive(Debug, Serialize)]
 pub struct Explanation {
@@ -41,6 +42,8 @@ pub struct Readable {
     pub from: String,
     pub include: Vec<String>,
     pub exclude: Vec<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub table: Option<TableVersion>,
     /// How many objects a lock pins.
     pub locked_objects: Option<usize>,
     /// The real path of a local folder, from which a freeze leaves out the files of secrets.
@@ -72,6 +75,7 @@ impl Readable {
             from: source.location.to_string(),
             include: source.include.clone(),
             exclude: source.exclude.clone(),
+            table: source.table.clone(),
             locked_objects: source.pinned.as_ref().map(Objects::count),
             folder,
         }

@@ -69,6 +69,7 @@ fn locked_input(source: &Source, lock_folder: &Path) -> LockedInput {
         include: source.include.clone(),
         exclude: source.exclude.clone(),
         access: owner_only(&source.access),
+        table: source.table.clone(),
         objects: Objects::default(),
     }
 }

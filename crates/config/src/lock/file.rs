@@ -14,6 +14,7 @@ use super::claim::Claim;
 use super::objects::Objects;
 use crate::config::InputSpec;
 use crate::named_file;
+use crate::table::TableVersion;
 
 /// The digest of version 2 also covers ETags, times and metadata.
 pub const FORMAT: Format = Format {
@@ -48,6 +49,8 @@ pub struct LockedInput {
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub(crate) exclude: Vec<String>,
     pub(crate) access: Access,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) table: Option<TableVersion>,
     #[serde(skip_serializing)]
     pub objects: Objects,
 }
@@ -159,7 +162,7 @@ impl LockedInput {
             include: self.include.clone(),
             exclude: self.exclude.clone(),
             shared_exclude: Vec::new(),
-            table: None,
+            table: self.table.clone(),
             access: owner_only(&self.access),
         })
     }

@@ -35,6 +35,7 @@ impl Lock {
             // The lock's excludes hold even if the run names its inputs without them.
             source.filter.exclude = Patterns::new(&input.exclude)?;
             source.exclude = input.exclude;
+            source.table = input.table;
             source.pinned = Some(input.objects);
         }
         if let Some(extra) = self.inputs.first() {
@@ -79,7 +80,9 @@ fn is_same(input: &LockedInput, source: &Source) -> bool {
         Location::Folder(_) => true,
     };
     let has_same_globs = source.include.is_empty() || source.include == input.include;
-    is_same_location && input.url == source.url && has_same_globs
+    // An update need not repeat that its place was frozen as a table.
+    let is_same_table = source.table == input.table || (source.is_update && source.table.is_none());
+    is_same_location && input.url == source.url && has_same_globs && is_same_table
 }
 
 fn names_a_server(access: &Access) -> bool {

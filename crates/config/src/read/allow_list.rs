@@ -39,6 +39,8 @@ const INPUT: Shape = Shape {
         "as",
         "include",
         "exclude",
+        "table",
+        "table_version",
         "region",
         "expected_owner",
     ],

@@ -16,6 +16,7 @@ mod relist;
 mod search;
 mod snapshot;
 mod staging;
+mod table;
 mod unreadable;
 mod work;
 
@@ -30,6 +31,7 @@ use s3diode_upstream::{CancellationToken, interrupted};
 use self::snapshot::Purpose;
 pub(crate) use self::snapshot::Snapshot;
 pub use self::staging::{Amount, StageForecast, StagedObjects};
+pub use self::table::become_table_process_if_asked;
 use crate::engine::Engine;
 use crate::observer::Observer;
 use crate::outcome::{Ending, Outcome};

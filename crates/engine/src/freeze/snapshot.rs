@@ -206,6 +206,7 @@ fn finish(
         objects: manifest.len() as u64,
         bytes: manifest.bytes(),
         stage: stage_use,
+        tables: work.tables.into_iter().map(|table| table.receipt).collect(),
     };
     let pin = cache.pin(name, &manifest)?;
     let snapshot = Snapshot {

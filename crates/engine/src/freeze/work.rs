@@ -13,6 +13,7 @@ use s3diode_upstream::{CancellationToken, Listed, Refusal, Remote, interrupted};
 
 use super::changes::Changes;
 use super::choice::LeftOut;
+use super::table::Chosen;
 
 /// An object that has changed once may grow again, so it gets an eighth more room, and this much.
 const ROOM_TO_GROW: u64 = 64 << 10;
@@ -39,6 +40,8 @@ pub struct Work<'a> {
     pub secrets: Vec<String>,
     /// What the globs have left out of each input that was listed, by its position in `listings`.
     pub left_out: BTreeMap<usize, LeftOut>,
+    /// The snapshot that was chosen of each table.
+    pub tables: Vec<Chosen>,
     /// A conversation may begin before its user has any data, since files can be uploaded later.
     pub allows_empty_folders: bool,
 }

@@ -7,6 +7,7 @@ mod record;
 mod sandbox;
 mod stage;
 mod status;
+mod table;
 
 pub use self::changes::{Change, Delete, Output, Progress, Violation, Warning, WorkFile};
 pub use self::lists::Receipt;
@@ -14,3 +15,4 @@ pub use self::record::{Idempotency, Inputs, Record, Totals};
 pub use self::sandbox::{Image, Isolation, Project, Upload};
 pub use self::stage::{Evidence, StagePolicy, StageUse};
 pub use self::status::{Event, Hold, Reason, State, Status};
+pub use self::table::FrozenTable;

@@ -13,6 +13,7 @@ use super::changes::{Violation, is_default};
 use super::sandbox::{Image, Isolation, Project, Upload};
 use super::stage::StageUse;
 use super::status::{Event, Reason, State, Status};
+use super::table::FrozenTable;
 
 /// A receipt without its lists of outputs, deletes and work files, which can be long.
 #[derive(Clone, Debug, Serialize)]
@@ -92,6 +93,9 @@ pub struct Inputs {
     pub bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<StageUse>,
+    /// The tables whose metadata this freeze has read. A freeze from a lock reads none.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tables: Vec<FrozenTable>,
 }
 
 /// A summary of the sealed outbox.
