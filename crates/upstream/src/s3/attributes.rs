@@ -3,14 +3,15 @@
 use std::collections::HashMap;
 use std::sync::atomic::Ordering;
 
-use aws_sdk_s3::operation::head_object::HeadObjectOutput;
+use aws_sdk_s3::error::SdkError;
+use aws_sdk_s3::operation::head_object::{HeadObjectError, HeadObjectOutput};
 use s3diode_types::{Attributes, Result};
 
 use super::clock::ServerClock;
 use super::explain::{Needs, unsound};
 use super::headers::Gzip;
 use super::prefix::{Prefix, status, unquoted};
-use crate::object::{Fetched, Newest};
+use crate::object::{Fetched, Newest, Unfetched};
 
 /// The standard headers, in the order of [`attributes`]' first argument.
 const STANDARD: [&str; 5] = [
@@ -59,7 +60,7 @@ impl Prefix {
         &self,
         name: &str,
         version_id: Option<&str>,
-    ) -> Result<Option<Newest<()>>> {
+    ) -> Result<Option<Newest<()>>, Unfetched> {
         // The second request is for a server that has unzipped the object. See `Gzip`.
         for gzip in [Gzip::NotAccepted, Gzip::Accepted] {
             let clock = ServerClock::default();
@@ -77,13 +78,46 @@ impl Prefix {
             let head = match answer.await {
                 Ok(head) => head,
                 Err(error) if status(&error) == Some(404) => return Ok(None),
-                Err(error) => return Err(self.explain(&error, Needs::Get)),
+                Err(error) => return Err(self.explain_head(&error, name, version_id).await),
             };
             if let Some(described) = self.described(head, &clock) {
                 return Ok(Some(described));
             }
         }
-        Err(unsound("an object without its size, time or ETag"))
+        Err(unsound("an object without its size, time or ETag").into())
+    }
+
+    /// The answer to a HEAD has no body, and so names no cause. A GET of the first byte finds that.
+    async fn explain_head(
+        &self,
+        error: &SdkError<HeadObjectError>,
+        name: &str,
+        version_id: Option<&str>,
+    ) -> Unfetched {
+        let needs = match version_id {
+            Some(_) => Needs::Other("GetObjectVersion"),
+            None => Needs::Get,
+        };
+        if matches!(status(error), Some(400 | 403)) {
+            let answer = self.send(|client| {
+                client
+                    .get_object()
+                    .bucket(self.bucket())
+                    .key(self.key(name))
+                    .set_version_id(version_id.map(str::to_owned))
+                    .range("bytes=0-0")
+                    .send()
+            });
+            if let Err(with_cause) = Box::pin(answer).await
+                && status(&with_cause) == status(error)
+            {
+                return Unfetched {
+                    error: self.explain(&with_cause, needs),
+                    refusal: self.refusal(&with_cause),
+                };
+            }
+        }
+        self.explain(error, needs).into()
     }
 
     fn described(&self, head: HeadObjectOutput, clock: &ServerClock) -> Option<Newest<()>> {

@@ -7,7 +7,8 @@ use bytes::Bytes;
 use s3diode_store::StagedCopy;
 use s3diode_types::{Attributes, Error, ErrorKind, Result};
 use s3diode_upstream::{
-    CancellationToken, CopyFrom, Listed, Remote, Route, Stage, Unfetched, Version, interrupted,
+    CancellationToken, CopyFrom, Listed, Newest, Remote, Route, Stage, Unfetched, Version,
+    interrupted,
 };
 
 use super::find::Found;
@@ -89,7 +90,7 @@ impl Task {
     }
 
     /// Takes the metadata from the lock, from the stage, or else from the source.
-    async fn describe(&mut self) -> Result<Option<Description>> {
+    async fn describe(&mut self) -> Result<Option<Description>, Unfetched> {
         let found_label = self.found.as_ref().and_then(|found| found.label.clone());
         if let Some(pin) = &self.pin {
             // Anyone may have edited the lock, so its metadata never becomes a note.
@@ -107,6 +108,10 @@ impl Task {
                 .is_label_of(&label, &self.stem, self.object.revision)
             && let Some(attributes) = shared.notes.read(&label.note).await?
         {
+            // The old copy is about to be renewed, and its note would expire long before the new copy.
+            if self.found.as_ref().is_some_and(Found::is_old) {
+                shared.notes.write(Notes::text_of(&attributes)?).await?;
+            }
             return Ok(Some(Description {
                 attributes,
                 version_id: None,
@@ -116,12 +121,12 @@ impl Task {
         self.ask_source().await
     }
 
-    async fn ask_source(&mut self) -> Result<Option<Description>> {
-        let Some(now) = self.remote.describe(&self.object.name).await? else {
+    async fn ask_source(&mut self) -> Result<Option<Description>, Unfetched> {
+        let Some(now) = self.remote.describe(&self.object.name, None).await? else {
             return Ok(None);
         };
         let names = &self.shared.names;
-        let is_as_listed = now.fetched.etag == self.object.version && now.size == self.object.size;
+        let is_as_listed = self.is_sought(&now);
         if !is_as_listed {
             self.object.version = now.fetched.etag;
             self.object.size = now.size;
@@ -168,10 +173,7 @@ impl Task {
         Ok(copy)
     }
 
-    /// The current version comes first, because a request for a version's id needs a further right.
     async fn copy_from_source(&self, description: &Description) -> Result<StagedCopy, Unfetched> {
-        let from = CopyFrom::Source(&self.remote);
-        let label = description.label.as_ref();
         let attributes = &description.attributes;
         let mut version = Version {
             name: self.object.name.clone(),
@@ -182,20 +184,38 @@ impl Task {
                 .iter()
                 .any(|(name, _)| name == "content-encoding"),
         };
-        let failure = match self.copy(from, &version, label).await {
-            Err(failure) if failure.error.kind == ErrorKind::Conflict => failure,
-            other => return other,
-        };
-        let Some(pin) = &self.pin else {
-            return Err(failure);
-        };
-        if let Some(id) = &pin.version_id {
-            version.id = Some(id.clone());
-            return self.copy(from, &version, label).await;
+        if let Some(pin) = &self.pin {
+            let finding = self.find_pinned_version(pin);
+            let found = self.cancel.run_until_cancelled(finding).await;
+            version.id = found.ok_or_else(interrupted)??;
         }
+        let from = CopyFrom::Source(&self.remote);
+        self.copy(from, &version, description.label.as_ref()).await
+    }
+
+    /// The id under which the source has the pinned version, or `None` if that is the current one.
+    ///
+    /// A copy's condition covers neither the size nor an empty object. Without this check, an edited
+    /// lock could give the code an object that the source never had.
+    async fn find_pinned_version(&self, pin: &Pinned) -> Result<Option<String>, Unfetched> {
         // If the bucket has got versions since the lock was made, the old bytes have the id "null".
-        version.id = Some("null".to_owned());
-        self.copy(from, &version, label).await.or(Err(failure))
+        let pinned_id = pin.version_id.as_deref().unwrap_or("null");
+        let mut first_failure = None;
+        // The current version comes first, because a request for a version's id needs a further right.
+        for id in [None, Some(pinned_id)] {
+            match self.remote.describe(&self.object.name, id).await {
+                Ok(Some(now)) if self.is_sought(&now) => return Ok(id.map(str::to_owned)),
+                Ok(_) => {}
+                // The id "null" is only a guess, which a server or a policy may refuse.
+                Err(_) if id.is_some() && pin.version_id.is_none() => {}
+                Err(failure) => first_failure = first_failure.or(Some(failure)),
+            }
+        }
+        Err(first_failure.unwrap_or_else(|| pinned_version_is_gone().into()))
+    }
+
+    fn is_sought(&self, now: &Newest<()>) -> bool {
+        now.fetched.etag == self.object.version && now.size == self.object.size
     }
 
     async fn copy(

@@ -8,7 +8,7 @@ use aws_sdk_s3::operation::copy_object::builders::CopyObjectFluentBuilder;
 use aws_sdk_s3::types::{AnnotationDirective, MetadataDirective, RequestPayer, TaggingDirective};
 use bytes::Bytes;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
-use s3diode_types::{Error, Result};
+use s3diode_types::{Error, ErrorKind, Result};
 use tokio::sync::SemaphorePermit;
 use tokio_util::sync::CancellationToken;
 
@@ -54,7 +54,7 @@ pub(super) struct Copying<'a> {
 
 impl Stage {
     /// Returns the copy's ETag. It fails with the kind `Conflict` if the source no longer has this
-    /// version, and the stage then has no object of this name.
+    /// version.
     pub async fn copy(
         &self,
         from: CopyFrom<'_>,
@@ -126,7 +126,10 @@ impl Copying<'_> {
                 .config_override(tries::for_joining(stage.prefix.patience))
                 .send()
         });
-        let answer = answer.await.map_err(|error| self.explain(&error))?;
+        let answer = match answer.await {
+            Ok(answer) => answer,
+            Err(error) => return Err(self.explain(&error).await),
+        };
         let etag = answer.copy_object_result().and_then(|copy| copy.e_tag());
         Ok(required_etag(etag)?)
     }
@@ -166,30 +169,43 @@ impl Copying<'_> {
     }
 
     /// Explains the failure of a request that both reads the source and writes to the stage.
-    pub fn explain<E>(&self, error: &SdkError<E>) -> Unfetched
+    pub async fn explain<E>(&self, error: &SdkError<E>) -> Unfetched
     where
         E: ProvideErrorMetadata + std::error::Error + 'static,
     {
-        let is_gone = matches!(error.code(), Some("NoSuchKey" | "NoSuchVersion"));
-        if is_gone || status(error) == Some(412) {
+        // S3 can send the error of a copy after the status 200, so the code counts too.
+        let has_changed = matches!(
+            error.code(),
+            Some("NoSuchKey" | "NoSuchVersion" | "PreconditionFailed")
+        );
+        if has_changed || status(error) == Some(412) {
             return changed().into();
+        }
+        if matches!(status(error), Some(400 | 403 | 404 | 405 | 416))
+            && let Some(failure) = Box::pin(self.failure_of_source()).await
+        {
+            return failure;
         }
         let prefix = &self.stage.prefix;
         let explained = prefix.explain(error, Needs::Put);
-        match prefix.refusal(error) {
-            // S3 does not say which of the two it has denied, so this is no refusal of the one object.
-            Some(Refusal::Denied) => {
-                let help = format!(
-                    "S3 makes the copy with the stage's credentials, which need s3:GetObject on {} and s3:PutObject on {}",
-                    self.source.url, prefix.url
-                );
-                explained.help(help).into()
-            }
-            refusal => Unfetched {
-                error: explained,
-                refusal,
-            },
+        if prefix.refusal(error) != Some(Refusal::Denied) {
+            return explained.into();
         }
+        let help = format!(
+            "S3 makes the copy with the stage's credentials, which need s3:GetObject on {} and s3:PutObject on {}",
+            self.source.url, prefix.url
+        );
+        explained.help(help).into()
+    }
+
+    /// S3 does not say whether it has refused a copy because of its source or because of the stage.
+    /// Asking the source for the first byte shows whether the object is refused or has changed.
+    async fn failure_of_source(&self) -> Option<Unfetched> {
+        let failure = self.source.fetch_range(self.version, 0..1).await.err()?;
+        if failure.refusal.is_some() || failure.error.kind == ErrorKind::Conflict {
+            return Some(failure);
+        }
+        None
     }
 }
 

@@ -1,22 +1,46 @@
 //! The small objects that the host itself writes to a stage, and reads again.
 
+use aws_sdk_s3::error::SdkError;
+use aws_sdk_s3::operation::put_object::{PutObjectError, PutObjectOutput};
+use aws_sdk_s3::types::ChecksumAlgorithm;
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use s3diode_types::{Md5, Result};
+use s3diode_types::{Error, Md5, Result};
 
 use super::{CONTENT_TYPE, Stage};
-use crate::s3::condition::lost_a_race;
+use crate::blocking::blocking;
+use crate::s3::condition::{TRIES_IN_A_RACE, lost_a_race};
 use crate::s3::explain::{Needs, unsound};
+use crate::s3::patience::Backoff;
 use crate::s3::prefix::{status, unquoted};
 use crate::s3::tries;
 
 /// No document is larger, since S3 limits an object's headers to a few KiB.
 const MAX_DOCUMENT_BYTES: i64 = 64 << 10;
+/// The SDK retries a request, but not a body that breaks off.
+const BODY_ATTEMPTS: u32 = 4;
+
+/// What one attempt to read a document has found.
+enum Attempt {
+    Done(Option<Bytes>),
+    BrokenOff(Error),
+}
 
 impl Stage {
     /// Returns `None` if there is no such object, or if it is too large to be a document.
     pub async fn read_document(&self, name: &str) -> Result<Option<Bytes>> {
+        let mut attempts = 1;
+        loop {
+            match self.try_to_read(name).await? {
+                Attempt::Done(document) => return Ok(document),
+                Attempt::BrokenOff(error) if attempts == BODY_ATTEMPTS => return Err(error),
+                Attempt::BrokenOff(_) => attempts += 1,
+            }
+        }
+    }
+
+    async fn try_to_read(&self, name: &str) -> Result<Attempt> {
         let prefix = &self.prefix;
         let answer = Box::pin(prefix.send(|client| {
             let request = client.get_object().bucket(prefix.bucket());
@@ -25,50 +49,75 @@ impl Stage {
         let answer = match answer.await {
             Ok(answer) => answer,
             Err(error) if error.as_service_error().is_some_and(|e| e.is_no_such_key()) => {
-                return Ok(None);
+                return Ok(Attempt::Done(None));
             }
             Err(error) => return Err(prefix.explain(&error, Needs::Get)),
         };
         match answer.content_length {
             Some(length) if length <= MAX_DOCUMENT_BYTES => {}
-            Some(_) => return Ok(None),
+            Some(_) => return Ok(Attempt::Done(None)),
             None => return Err(unsound("an object without its size")),
         }
         match tokio::time::timeout(prefix.patience, answer.body.collect()).await {
-            Ok(Ok(body)) => Ok(Some(body.into_bytes())),
-            Ok(Err(error)) => Err(prefix.explain_no_answer(&error)),
+            Ok(Ok(body)) => Ok(Attempt::Done(Some(body.into_bytes()))),
+            Ok(Err(error)) => Ok(Attempt::BrokenOff(prefix.explain_no_answer(&error))),
             Err(elapsed) => Err(prefix.explain_no_answer(&elapsed)),
         }
     }
 
     /// Writes an object, and returns its ETag.
     pub async fn write_document(&self, name: &str, body: Bytes) -> Result<String> {
-        let etag = Box::pin(self.put(name, body, None)).await?;
-        etag.ok_or_else(|| unsound("a failed condition for a write that had none"))
+        let md5 = self.content_md5(&body).await?;
+        match Box::pin(self.put(name, &body, md5, None)).await {
+            Ok(put) => required_etag(put.e_tag()),
+            Err(error) => Err(self.prefix.explain(&error, Needs::Put)),
+        }
     }
 
     /// Writes an object unless another host has written it first.
+    ///
+    /// A server without conditional writes gets the object all the same, so the caller has to bear
+    /// that hosts which start together replace each other's object.
     pub async fn create_document(&self, name: &str, body: Bytes) -> Result<()> {
-        Box::pin(self.put(name, body, Some("*"))).await?;
-        Ok(())
+        let md5 = self.content_md5(&body).await?;
+        let create = || Box::pin(self.put(name, &body, md5.clone(), Some("*")));
+        let mut backoff = Backoff::default();
+        let mut answer = create().await;
+        // The write that has won a race may be unfinished, and may yet fail.
+        for _ in 1..TRIES_IN_A_RACE {
+            if !lost_a_race(&answer) {
+                break;
+            }
+            backoff.pause().await;
+            answer = create().await;
+        }
+        match answer {
+            Ok(_) => Ok(()),
+            Err(error) if status(&error) == Some(412) => Ok(()),
+            Err(error) if status(&error) == Some(501) => {
+                self.write_document(name, body.clone()).await?;
+                Ok(())
+            }
+            Err(error) => Err(self.prefix.explain(&error, Needs::Put)),
+        }
     }
 
-    /// Returns the ETag, or `None` if the condition has failed.
     async fn put(
         &self,
         name: &str,
-        body: Bytes,
+        body: &Bytes,
+        md5: Option<String>,
         if_none_match: Option<&str>,
-    ) -> Result<Option<String>> {
+    ) -> Result<PutObjectOutput, SdkError<PutObjectError>> {
         let prefix = &self.prefix;
-        let md5 = content_md5(&body);
         let sent = prefix.send(|client| {
             client
                 .put_object()
                 .bucket(prefix.bucket())
                 .key(prefix.key(name))
                 .content_type(CONTENT_TYPE)
-                .content_md5(&md5)
+                .set_content_md5(md5.clone())
+                .set_checksum_algorithm(self.checksum_algorithm())
                 .set_server_side_encryption(self.encryption())
                 .set_ssekms_key_id(self.kms_key())
                 .set_if_none_match(if_none_match.map(str::to_owned))
@@ -77,15 +126,25 @@ impl Stage {
                 .config_override(tries::for_upload(prefix.patience))
                 .send()
         });
-        let answer = sent.await;
-        if lost_a_race(&answer) {
+        sent.await
+    }
+
+    /// A directory bucket answers 501 to Content-MD5, so the SDK sends it a CRC32 of each body.
+    pub(super) fn checksum_algorithm(&self) -> Option<ChecksumAlgorithm> {
+        if self.prefix.is_in_directory_bucket() {
+            Some(ChecksumAlgorithm::Crc32)
+        } else {
+            None
+        }
+    }
+
+    pub(super) async fn content_md5(&self, body: &Bytes) -> Result<Option<String>> {
+        if self.checksum_algorithm().is_some() {
             return Ok(None);
         }
-        match answer {
-            Ok(put) => Ok(Some(required_etag(put.e_tag())?)),
-            Err(error) if status(&error) == Some(412) => Ok(None),
-            Err(error) => Err(prefix.explain(&error, Needs::Put)),
-        }
+        let body = body.clone();
+        let md5 = blocking(move || Ok(Md5::of(&body))).await?;
+        Ok(Some(BASE64_STANDARD.encode(md5)))
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
@@ -99,10 +158,6 @@ impl Stage {
             Err(error) => Err(prefix.explain(&error, Needs::Other("DeleteObject"))),
         }
     }
-}
-
-pub(super) fn content_md5(body: &[u8]) -> String {
-    BASE64_STANDARD.encode(Md5::of(body))
 }
 
 /// Any web server can answer 200, so only an ETag shows that an object was written.

@@ -3,23 +3,30 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
+use aws_sdk_s3::types::builders::CompletedPartBuilder;
+use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use s3diode_types::{Error, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::copy::Copying;
-use super::documents::{content_md5, required_etag};
+use super::documents::required_etag;
 use super::{CONTENT_TYPE, Route};
-use crate::blocking::blocking;
 use crate::errors::{changed, interrupted};
 use crate::object::Unfetched;
-use crate::s3::explain::Needs;
+use crate::s3::explain::{Needs, unsound};
 use crate::s3::tries;
 
 /// How many parts of one object may be under way.
 const PARTS_AT_ONCE: usize = 32;
 const ABORT_TIME: Duration = Duration::from_secs(10);
+
+/// Tells two writes of the same bytes apart, between which the object may have had other bytes.
+#[derive(PartialEq, Eq)]
+struct Write {
+    modified: i64,
+    version_id: Option<String>,
+}
 
 impl Copying<'_> {
     pub async fn in_parts(&self, cancel: &CancellationToken) -> Result<String, Unfetched> {
@@ -43,25 +50,38 @@ impl Copying<'_> {
                 .bucket(prefix.bucket())
                 .key(prefix.key(self.name))
                 .content_type(CONTENT_TYPE)
+                .set_checksum_algorithm(self.checksum_algorithm())
                 .set_server_side_encryption(self.stage.encryption())
                 .set_ssekms_key_id(self.stage.kms_key())
                 .send()
         });
-        match created.await {
-            Ok(created) => Ok(created.upload_id.unwrap_or_default()),
-            Err(error) => Err(prefix.explain(&error, Needs::Put)),
+        let created = match created.await {
+            Ok(created) => created,
+            Err(error) => return Err(prefix.explain(&error, Needs::Put)),
+        };
+        match created.upload_id {
+            Some(id) if !id.is_empty() => Ok(id),
+            _ => Err(unsound("no id for an upload in parts")),
         }
     }
 
     async fn fill_upload(&self, id: &str) -> Result<String, Unfetched> {
+        let mut written_before = None;
+        if self.route == Route::WithinServer {
+            written_before = Some(self.write_of_source().await?);
+        }
         let part_count = self.version.size.div_ceil(self.part_bytes());
         let parts = stream::iter(0..part_count)
             .map(|position| self.send_part(id, position))
             .buffer_unordered(PARTS_AT_ONCE);
         let mut parts: Vec<CompletedPart> = parts.try_collect().await?;
         parts.sort_by_key(CompletedPart::part_number);
-        if self.route == Route::WithinServer {
-            self.check_source_is_unchanged().await?;
+        // A server that checks the condition of a whole copy may still ignore it for a part. The copy
+        // would then mix two versions, so this check comes before the copy appears.
+        if let Some(before) = written_before
+            && self.write_of_source().await? != before
+        {
+            return Err(changed().into());
         }
         Ok(self.complete_upload(id, parts).await?)
     }
@@ -71,13 +91,11 @@ impl Copying<'_> {
         let number = i32::try_from(position + 1).map_err(Error::bug)?;
         let start = position * self.part_bytes();
         let range = start..self.version.size.min(start + self.part_bytes());
-        let etag = if self.route == Route::WithinServer {
-            self.copy_part(id, number, range).await?
+        if self.route == Route::WithinServer {
+            self.copy_part(id, number, range).await
         } else {
-            self.relay_part(id, number, range).await?
-        };
-        let part = CompletedPart::builder().part_number(number);
-        Ok(part.e_tag(format!("\"{etag}\"")).build())
+            self.relay_part(id, number, range).await
+        }
     }
 
     async fn copy_part(
@@ -85,7 +103,7 @@ impl Copying<'_> {
         id: &str,
         number: i32,
         range: Range<u64>,
-    ) -> Result<String, Unfetched> {
+    ) -> Result<CompletedPart, Unfetched> {
         let prefix = &self.stage.prefix;
         let permit = self.stage.copy_requests.acquire();
         let _permit = permit.await.map_err(Error::bug)?;
@@ -105,9 +123,12 @@ impl Copying<'_> {
                 .config_override(tries::for_joining(prefix.patience))
                 .send()
         });
-        let answer = answer.await.map_err(|error| self.explain(&error))?;
+        let answer = match answer.await {
+            Ok(answer) => answer,
+            Err(error) => return Err(self.explain(&error).await),
+        };
         let etag = answer.copy_part_result().and_then(|part| part.e_tag());
-        Ok(required_etag(etag)?)
+        Ok(completed_part(number, etag)?.build())
     }
 
     async fn relay_part(
@@ -115,11 +136,10 @@ impl Copying<'_> {
         id: &str,
         number: i32,
         range: Range<u64>,
-    ) -> Result<String, Unfetched> {
+    ) -> Result<CompletedPart, Unfetched> {
         let prefix = &self.stage.prefix;
         let (bytes, _memory) = self.read_into_memory(range).await?;
-        let to_hash = bytes.clone();
-        let md5 = blocking(move || Ok(content_md5(&to_hash))).await?;
+        let md5 = self.stage.content_md5(&bytes).await?;
         let answer = prefix.send(|client| {
             client
                 .upload_part()
@@ -127,26 +147,45 @@ impl Copying<'_> {
                 .key(prefix.key(self.name))
                 .upload_id(id)
                 .part_number(number)
-                .content_md5(&md5)
+                .set_content_md5(md5.clone())
+                .set_checksum_algorithm(self.checksum_algorithm())
                 .body(bytes.clone().into())
                 .customize()
                 .config_override(tries::for_upload(prefix.patience))
                 .send()
         });
-        match answer.await {
-            Ok(answer) => Ok(required_etag(answer.e_tag())?),
-            Err(error) => Err(prefix.explain(&error, Needs::Put).into()),
+        let answer = match answer.await {
+            Ok(answer) => answer,
+            Err(error) => return Err(prefix.explain(&error, Needs::Put).into()),
+        };
+        let mut part = completed_part(number, answer.e_tag())?;
+        if self.checksum_algorithm().is_some() {
+            // An upload that names an algorithm has to repeat each part's checksum at its end.
+            part = part.set_checksum_crc32(answer.checksum_crc32);
+        }
+        Ok(part.build())
+    }
+
+    /// Only parts that pass through the host need a checksum.
+    fn checksum_algorithm(&self) -> Option<ChecksumAlgorithm> {
+        match self.route {
+            Route::WithinServer => None,
+            Route::BetweenServers | Route::AroundServersCopy => self.stage.checksum_algorithm(),
         }
     }
 
-    /// A server that checks the condition of a whole copy may still ignore it for a part. The copy
-    /// would then mix two versions, so this check comes before the copy appears.
-    async fn check_source_is_unchanged(&self) -> Result<()> {
+    /// Fails with the kind `Conflict` unless the source has the version that is being copied.
+    async fn write_of_source(&self) -> Result<Write, Unfetched> {
         let version = self.version;
         let now = self.source.describe(&version.name, version.id.as_deref());
         match now.await? {
-            Some(now) if now.fetched.etag == version.etag && now.size == version.size => Ok(()),
-            _ => Err(changed()),
+            Some(now) if now.fetched.etag == version.etag && now.size == version.size => {
+                Ok(Write {
+                    modified: now.modified,
+                    version_id: now.fetched.version_id,
+                })
+            }
+            _ => Err(changed().into()),
         }
     }
 
@@ -190,4 +229,10 @@ impl Copying<'_> {
         });
         let _ = tokio::time::timeout(ABORT_TIME, abort).await;
     }
+}
+
+fn completed_part(number: i32, etag: Option<&str>) -> Result<CompletedPartBuilder> {
+    let etag = required_etag(etag)?;
+    let part = CompletedPart::builder().part_number(number);
+    Ok(part.e_tag(format!("\"{etag}\"")))
 }
