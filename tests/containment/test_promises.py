@@ -9,6 +9,8 @@ import textwrap
 import pytest
 from support import KEY, SECRET, descendants, is_alive, marker, processes_with, wait_until
 from support.diode import python, resume
+from support.s3 import needs_minio
+from support.stage import bucket_of, is_block_read
 
 pytestmark = pytest.mark.both_backends
 
@@ -64,6 +66,12 @@ def test_in_changes_upstream_are_invisible(diode, bucket):
     assert what_changes(diode, bucket, *run) == set()
 
 
+@needs_minio
+def test_in_changes_upstream_are_invisible_through_a_stage(diode, bucket, stage):
+    run = [diode.binary, "run", "--in", f"{bucket}/in/", "--out", f"{bucket}/out/", "--add", stage.flag, "--"]
+    assert what_changes(diode, bucket, *run) == set()
+
+
 def test_in_control(diode, bucket):
     assert len(what_changes(diode, bucket)) == 8
 
@@ -93,6 +101,17 @@ def traffic_between_pauses(process, proxy):
     print(file=process.stdin, flush=True)
     assert process.stdout.readline() == "paused\n"
     return proxy.take(), proxy.connections - connections
+
+
+@needs_minio
+def test_out_only_the_stage_hears_anything_between_the_freeze_and_the_release(diode, bucket, stage, proxy):
+    bucket.put("in/a", b"a")
+    note = marker()
+    flags = ["--in", f"{bucket}/in/", "--out", f"{bucket}/out/", stage.flag]
+    with diode.paused(*flags, code=busy(bucket, proxy, note)) as run:
+        [read], _ = traffic_between_pauses(run, proxy)
+        resume(run)
+    assert is_block_read(read) and bucket_of(read) == stage.name and note not in repr(read)
 
 
 def test_out_s3_hears_nothing_between_the_freeze_and_the_release(diode, bucket, proxy):

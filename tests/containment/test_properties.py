@@ -9,6 +9,7 @@ import pytest
 from support import PYTHON, ROOT, s3
 from support.model import MinioModel, Model
 from support.programs import INPUTS, OUTPUTS, generate
+from support.stage import Stage, bucket_of, is_block_read
 
 pytestmark = pytest.mark.both_backends
 
@@ -157,7 +158,7 @@ def hostile(seed, length=120):
     return steps
 
 
-def heard(proxy):
+def heard(proxy, wanted=lambda request: True):
     """The requests that S3 has received, without what differs between any two clients or moments."""
     varying = ("authorization", "x-amz-date", "amz-sdk-invocation-id", "amz-sdk-request")
     return sorted(
@@ -168,6 +169,7 @@ def heard(proxy):
             one.body,
         )
         for one in proxy.take()
+        if wanted(one)
     )
 
 
@@ -266,6 +268,10 @@ def answers_under(diode, client, proxy, program, history, command, more=()):
 
     proxy.tamper = make_old
     text = json.dumps(carry_out(diode, command(bucket), program, change)).replace(bucket.name, "seen")
+    return without_times(text)
+
+
+def without_times(text):
     return re.sub(r"\w+, \d+ \w+ 20[2-9]\d [\d:]+ GMT|20[2-9]\d-[\d-]+T[\d:.]+Z", "NOW", text)
 
 
@@ -304,3 +310,83 @@ def test_two_histories_control(diode, client, proxy):
         return [result["meaning"] for result in json.loads(text)]
 
     assert meanings(0) == meanings(0) != meanings(1)
+
+
+@s3.needs_minio
+@pytest.mark.parametrize("seed", SOME_SEEDS)
+def test_a_program_gets_the_same_answers_with_and_without_a_stage(diode, client, stage, seed):
+    bucket = seeded(client)
+    headers = {"CacheControl": "no-store", "ContentDisposition": "inline", "ContentLanguage": "de"}
+    bucket.put("in/a", INPUTS["in/a"], ContentType="text/x", Metadata={"m": "v"}, Tagging="t=v", **headers)
+    # The times of the inputs count too. They are taken before the program has written anything.
+    look = [["list", 2, "", "", None, 1000], *(["GET", key, None, None] for key in INPUTS)]
+
+    def answers(*flags):
+        results = carry_out(diode, in_a_run(diode, bucket, "--hold", *flags), look + hostile(seed))
+        for result in results:
+            for answer in result["bytes"]:
+                answer[1] = [header for header in answer[1] if header[0].lower() != "date"]
+        return results[: len(look)], without_times(json.dumps(results))
+
+    downloaded = answers()
+    assert "no-store" in downloaded[1]
+    assert answers(stage.flag) == downloaded
+    # This freeze takes the headers from the stage.
+    assert answers(stage.flag) == downloaded
+
+
+@s3.needs_minio
+@pytest.mark.parametrize("seed", SOME_SEEDS)
+def test_with_a_stage_two_programs_cause_the_same_requests_but_for_reads_of_it(diode, client, proxy, seed):
+    bucket = seeded(client)
+    ending = [["delete_many", OUTPUTS], *(["put", key, key, None] for key in OUTPUTS[:3])]
+
+    def requests(steps):
+        """Of a run on a new stage and of the run after it: all but the code's reads, and those reads."""
+        stage = Stage(client)
+        # The same key gives the same names on both stages.
+        stage.put("stage/s3diode-stage-key", "0" * 64)
+
+        def only_the_stage_is_read():
+            during = proxy.requests[frozen_at[0] :]
+            assert all(is_block_read(one) and bucket_of(one) == stage.name for one in during)
+
+        def at_pause():
+            frozen_at.append(len(proxy.requests))
+            only_the_stage_is_read()
+
+        frozen_at = []
+        carry_out(
+            diode, in_a_run(diode, bucket, stage.flag), [["pause"], *steps, *ending, ["pause"]], at_pause
+        )
+        reset(bucket, {})
+        carry_out(diode, in_a_run(diode, bucket, stage.flag), [])
+        reads = [one for one in proxy.requests if is_block_read(one)]
+        others = heard(proxy, lambda one: not is_block_read(one))
+        return sorted(without_chance(repr(one), stage) for one in others), len(reads)
+
+    def without_chance(text, stage):
+        """A copy's name ends in a random part. The copy that tries the server is named after any object."""
+        text = re.sub(r"copies/[0-9a-f/]+\.x\.", "trial.", text.replace(stage.name, "stage"))
+        return re.sub(r"\.[0-9a-f]{16}\?", "?", text)
+
+    busy, busy_reads = requests([["GET", "in/a", None, None], *hostile(seed, 60)])
+    idle, idle_reads = requests([])
+    assert busy == idle
+    # The control: the stage does hear what the code reads.
+    assert busy_reads > idle_reads == 0
+
+
+@s3.needs_minio
+@pytest.mark.parametrize("seed", SOME_SEEDS)
+def test_with_a_stage_one_program_gets_the_same_answers_under_two_histories(
+    diode, client, proxy, stage, seed
+):
+    def command(bucket):
+        return in_a_run(diode, bucket, "--hold", stage.flag)
+
+    # The source changes several times before the program has read anything.
+    steps = [["pause"]] * 3 + [["GET", key, None, None] for key in INPUTS] + hostile(seed, 60)
+    one, other = (answers_under(diode, client, proxy, steps, 2 * seed + n, command) for n in (0, 1))
+    assert one == other and INPUTS["in/b/c"] in one
+    assert any(map(is_block_read, proxy.take()))
