@@ -102,10 +102,14 @@ impl Remote {
         Ok(self.prefix()?.server_name())
     }
 
-    /// All that a fetch would find out about the current version of an object in a bucket, without
-    /// its bytes. Returns `None` if there is no such object.
-    pub async fn describe(&self, name: &str) -> Result<Option<Newest<()>>> {
-        Box::pin(self.prefix()?.describe(name, None)).await
+    /// All that a fetch would find out about an object in a bucket, without its bytes. Returns `None`
+    /// if there is no such object. Without `version_id`, it describes the current version.
+    pub async fn describe(
+        &self,
+        name: &str,
+        version_id: Option<&str>,
+    ) -> Result<Option<Newest<()>>, Unfetched> {
+        Box::pin(self.prefix()?.describe(name, version_id)).await
     }
 
     /// About the first `most` names directly in a prefix or folder. Returns `None` if the host is

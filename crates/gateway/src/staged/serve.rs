@@ -2,12 +2,17 @@
 
 use std::io;
 use std::ops::Range;
+use std::pin::pin;
 use std::sync::Arc;
+use std::time::Duration;
 
 use s3diode_store::Input;
 
 use super::{StageAccess, StageFailure, StagedInputs, StagedObject, StagedReader};
 use crate::Gateway;
+
+/// How often a read that waits for the stage asks whether anyone still wants its bytes.
+const ABANDONMENT_CHECK: Duration = Duration::from_millis(200);
 
 impl Gateway {
     /// A gateway whose manifest has staged inputs needs this, or it finds their bytes nowhere.
@@ -40,18 +45,21 @@ impl Gateway {
     }
 
     /// Reads like [`Gateway::read_input`], and gives the result to `done`. A staged input is read on
-    /// another thread, so that the caller can start further reads meanwhile.
+    /// another thread, so that the caller can start further reads meanwhile. That read fails as soon
+    /// as `is_abandoned` says so, which is no failure of the stage.
     pub fn read_input_then(
         &self,
         input: &Input<'_>,
         offset: u64,
         max_bytes: u32,
+        is_abandoned: impl Fn() -> bool + Send + 'static,
         done: impl FnOnce(io::Result<Vec<u8>>) + Send + 'static,
     ) {
         let range = offset..offset.saturating_add(max_bytes.into());
         match (&self.staged, self.staged_reader(input, range)) {
             (Some(inputs), Some(reader)) => {
-                inputs.runtime.spawn(async { done(reader.rest().await) });
+                let read = rest_unless(reader, is_abandoned);
+                inputs.runtime.spawn(async { done(read.await) });
             }
             _ => done(self.read_input(input, offset, max_bytes)),
         }
@@ -85,5 +93,17 @@ impl Gateway {
             size: input.size,
         };
         Some(StagedReader::new(inputs.clone(), object, range))
+    }
+}
+
+async fn rest_unless(reader: StagedReader, is_abandoned: impl Fn() -> bool) -> io::Result<Vec<u8>> {
+    let mut rest = pin!(reader.rest());
+    loop {
+        if let Ok(read) = tokio::time::timeout(ABANDONMENT_CHECK, &mut rest).await {
+            return read;
+        }
+        if is_abandoned() {
+            return Err(io::ErrorKind::Interrupted.into());
+        }
     }
 }

@@ -16,6 +16,8 @@ use s3diode_gateway::Gateway;
 use s3diode_sandbox::Fuse;
 use s3diode_store::{Manifest, Node};
 
+use super::killed::is_killed;
+
 /// The name of the file that says why the inputs are not there. No bucket can have this name.
 pub const NOTE: &str = "NOT-HERE.txt";
 /// The note is never shown beside the inputs, so any number but the root's will do.
@@ -144,7 +146,7 @@ impl Server {
     }
 
     /// Answers with up to `size` bytes of an input. The answer may come later, from another thread.
-    fn read_input(&self, ino: INodeNo, offset: u64, size: u32, reply: ReplyData) {
+    fn read_input(&self, thread: u32, ino: INodeNo, offset: u64, size: u32, reply: ReplyData) {
         let Ok(gateway) = self.gateway() else {
             return reply.error(Errno::EIO);
         };
@@ -152,7 +154,8 @@ impl Server {
         let Some(node) = node.filter(Node::is_file) else {
             return reply.error(Errno::EIO);
         };
-        gateway.read_input_then(&node.input, offset, size, |read| match read {
+        let is_abandoned = move || is_killed(thread);
+        gateway.read_input_then(&node.input, offset, size, is_abandoned, |read| match read {
             Ok(bytes) => reply.data(&bytes),
             Err(_) => reply.error(Errno::EIO),
         });
@@ -229,7 +232,7 @@ impl Filesystem for Server {
 
     fn read(
         &self,
-        _: &Request,
+        request: &Request,
         ino: INodeNo,
         _: FileHandle,
         offset: u64,
@@ -239,7 +242,7 @@ impl Filesystem for Server {
         reply: ReplyData,
     ) {
         let Some(note) = self.note() else {
-            return self.read_input(ino, offset, size, reply);
+            return self.read_input(request.pid(), ino, offset, size, reply);
         };
         let rest = note.bytes().skip(offset as usize);
         reply.data(&Vec::from_iter(rest.take(size as usize)));

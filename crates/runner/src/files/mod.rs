@@ -27,6 +27,7 @@ mod follow;
 mod fuse;
 mod import;
 mod inputs;
+mod killed;
 mod local;
 mod mirror;
 mod moved;
