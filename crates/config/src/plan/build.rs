@@ -274,7 +274,7 @@ fn check_table(source: &Source) -> Result<()> {
         let help = format!("end it with a slash: {}/", source.location);
         return Err(Error::invalid("a table is a prefix, and not a key").help(help));
     }
-    if !source.include.is_empty() {
+    if !source.include.is_empty() || !source.exclude.is_empty() {
         return Err(Error::invalid(
             "globs cannot narrow a table, since a reader needs all of a snapshot",
         )

@@ -28,6 +28,7 @@ mod fuse;
 mod given;
 mod import;
 mod inputs;
+mod killed;
 mod lingering;
 mod local;
 mod mirror;
