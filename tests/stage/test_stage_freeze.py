@@ -18,7 +18,7 @@ import zlib
 import pytest
 from support import marker, peak_memory
 from support.diode import python, resume
-from support.directory_bucket import DirectoryBucket, xml
+from support.directory_bucket import xml
 from support.proxy import Proxy, error
 from support.s3 import Bucket, keys, needs_minio
 from support.stage import (
@@ -535,19 +535,3 @@ def test_a_stage_on_another_server_gets_the_bytes_from_the_host(diode, bucket, s
             assert copied(diode) == expected and ("pass through this host" in done.stderr) == (expected > 0)
         assert not any(map(is_copy, second.requests)) and not sent_to(bucket, second.requests)
     assert not sent_to(stage, proxy.take())
-
-
-def test_a_directory_bucket_can_be_a_stage(diode, bucket, endpoint):
-    bucket.put("in/a", b"a")
-    bucket.put("in/large", bytes(8 * MIB + 1))
-    with Proxy(endpoint) as second:
-        directory = second.tamper = DirectoryBucket()
-        flags = [as_data(bucket), on_server(diode, f"{directory}/stage/", second.endpoint)]
-        diode.run(*flags)
-        assert bytes(8 * MIB + 1) in directory.contents().values()
-        # The mock dates every object years back, which would have the copies renewed.
-        today = datetime.date.today().isoformat().encode() + b"T00:00:00"
-        second.tamper = lambda request: (
-            with_dates(directory(request), today) if request.is_listing else directory(request)
-        )
-        assert data_seen(diode, *flags, "--include=a") == {"a": b"a"} and copied(diode) == 0

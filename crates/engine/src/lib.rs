@@ -45,7 +45,9 @@ pub use s3diode_upstream::{CancellationToken, interrupted};
 
 pub use crate::engine::Engine;
 pub use crate::execute::{DUCKDB_ENDPOINT, Environment, Open, Reach, Stopped, client_environment};
-pub use crate::freeze::{Amount, Frozen, StageForecast, StagedObjects, become_table_process_if_asked, freeze_for_lock};
+pub use crate::freeze::{
+    Amount, Frozen, StageForecast, StagedObjects, become_table_process_if_asked, freeze_for_lock,
+};
 pub use crate::observer::{Observer, Stage};
 pub use crate::outcome::{Ending, Outcome, ReleaseStatus, Revocation};
 pub use crate::plan::{NewRun, Planned, Step};

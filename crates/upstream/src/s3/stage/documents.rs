@@ -2,7 +2,7 @@
 
 use aws_sdk_s3::error::SdkError;
 use aws_sdk_s3::operation::put_object::{PutObjectError, PutObjectOutput};
-use aws_sdk_s3::types::ChecksumAlgorithm;
+
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
@@ -67,8 +67,8 @@ impl Stage {
 
     /// Writes an object, and returns its ETag.
     pub async fn write_document(&self, name: &str, body: Bytes) -> Result<String> {
-        let md5 = self.content_md5(&body).await?;
-        match Box::pin(self.put(name, &body, md5, None)).await {
+        let md5 = content_md5(&body).await?;
+        match Box::pin(self.put(name, &body, &md5, None)).await {
             Ok(put) => required_etag(put.e_tag()),
             Err(error) => Err(self.prefix.explain(&error, Needs::Put)),
         }
@@ -79,8 +79,8 @@ impl Stage {
     /// A server without conditional writes gets the object all the same, so the caller has to bear
     /// that hosts which start together replace each other's object.
     pub async fn create_document(&self, name: &str, body: Bytes) -> Result<()> {
-        let md5 = self.content_md5(&body).await?;
-        let create = || Box::pin(self.put(name, &body, md5.clone(), Some("*")));
+        let md5 = content_md5(&body).await?;
+        let create = || Box::pin(self.put(name, &body, &md5, Some("*")));
         let mut backoff = Backoff::default();
         let mut answer = create().await;
         // The write that has won a race may be unfinished, and may yet fail.
@@ -106,7 +106,7 @@ impl Stage {
         &self,
         name: &str,
         body: &Bytes,
-        md5: Option<String>,
+        md5: &str,
         if_none_match: Option<&str>,
     ) -> Result<PutObjectOutput, SdkError<PutObjectError>> {
         let prefix = &self.prefix;
@@ -116,8 +116,7 @@ impl Stage {
                 .bucket(prefix.bucket())
                 .key(prefix.key(name))
                 .content_type(CONTENT_TYPE)
-                .set_content_md5(md5.clone())
-                .set_checksum_algorithm(self.checksum_algorithm())
+                .content_md5(md5)
                 .set_server_side_encryption(self.encryption())
                 .set_ssekms_key_id(self.kms_key())
                 .set_if_none_match(if_none_match.map(str::to_owned))
@@ -127,24 +126,6 @@ impl Stage {
                 .send()
         });
         sent.await
-    }
-
-    /// A directory bucket answers 501 to Content-MD5, so the SDK sends it a CRC32 of each body.
-    pub(super) fn checksum_algorithm(&self) -> Option<ChecksumAlgorithm> {
-        if self.prefix.is_in_directory_bucket() {
-            Some(ChecksumAlgorithm::Crc32)
-        } else {
-            None
-        }
-    }
-
-    pub(super) async fn content_md5(&self, body: &Bytes) -> Result<Option<String>> {
-        if self.checksum_algorithm().is_some() {
-            return Ok(None);
-        }
-        let body = body.clone();
-        let md5 = blocking(move || Ok(Md5::of(&body))).await?;
-        Ok(Some(BASE64_STANDARD.encode(md5)))
     }
 
     pub async fn delete(&self, name: &str) -> Result<()> {
@@ -166,4 +147,10 @@ pub(super) fn required_etag(etag: Option<&str>) -> Result<String> {
         Some(etag) => Ok(etag.to_owned()),
         None => Err(unsound("no ETag for an object on the stage")),
     }
+}
+
+pub(super) async fn content_md5(body: &Bytes) -> Result<String> {
+    let body = body.clone();
+    let md5 = blocking(move || Ok(Md5::of(&body))).await?;
+    Ok(BASE64_STANDARD.encode(md5))
 }

@@ -72,18 +72,11 @@ impl Stage {
 
     /// Visits the objects whose names start with `start`. Each is given its whole name in the stage.
     pub async fn list(&self, start: &str, mut visit: impl FnMut(Listed)) -> Result<()> {
-        let mut listed = start;
-        // A directory bucket lists only whole folders.
-        if self.prefix.is_in_directory_bucket() {
-            listed = start.trim_end_matches(|character| character != '/');
-        }
         let mut visitor = EachObject(|mut object: Listed| {
-            object.name.insert_str(0, listed);
-            if object.name.starts_with(start) {
-                visit(object);
-            }
+            object.name.insert_str(0, start);
+            visit(object);
         });
-        Box::pin(self.prefix.below(listed).list_prefix(&mut visitor)).await
+        Box::pin(self.prefix.below(start).list_prefix(&mut visitor)).await
     }
 
     /// Reads a range of a copy. It fails with the kind `Conflict` if the copy has changed or is gone.

@@ -3,14 +3,13 @@
 use std::ops::Range;
 use std::time::Duration;
 
-use aws_sdk_s3::types::builders::CompletedPartBuilder;
-use aws_sdk_s3::types::{ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart};
+use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use s3diode_types::{Error, Result};
 use tokio_util::sync::CancellationToken;
 
 use super::copy::Copying;
-use super::documents::required_etag;
+use super::documents::{content_md5, required_etag};
 use super::{CONTENT_TYPE, Route};
 use crate::errors::{changed, interrupted};
 use crate::object::Unfetched;
@@ -50,7 +49,6 @@ impl Copying<'_> {
                 .bucket(prefix.bucket())
                 .key(prefix.key(self.name))
                 .content_type(CONTENT_TYPE)
-                .set_checksum_algorithm(self.checksum_algorithm())
                 .set_server_side_encryption(self.stage.encryption())
                 .set_ssekms_key_id(self.stage.kms_key())
                 .send()
@@ -128,7 +126,7 @@ impl Copying<'_> {
             Err(error) => return Err(self.explain(&error).await),
         };
         let etag = answer.copy_part_result().and_then(|part| part.e_tag());
-        Ok(completed_part(number, etag)?.build())
+        Ok(completed_part(number, etag)?)
     }
 
     async fn relay_part(
@@ -139,7 +137,7 @@ impl Copying<'_> {
     ) -> Result<CompletedPart, Unfetched> {
         let prefix = &self.stage.prefix;
         let (bytes, _memory) = self.read_into_memory(range).await?;
-        let md5 = self.stage.content_md5(&bytes).await?;
+        let md5 = content_md5(&bytes).await?;
         let answer = prefix.send(|client| {
             client
                 .upload_part()
@@ -147,8 +145,7 @@ impl Copying<'_> {
                 .key(prefix.key(self.name))
                 .upload_id(id)
                 .part_number(number)
-                .set_content_md5(md5.clone())
-                .set_checksum_algorithm(self.checksum_algorithm())
+                .content_md5(&md5)
                 .body(bytes.clone().into())
                 .customize()
                 .config_override(tries::for_upload(prefix.patience))
@@ -158,20 +155,7 @@ impl Copying<'_> {
             Ok(answer) => answer,
             Err(error) => return Err(prefix.explain(&error, Needs::Put).into()),
         };
-        let mut part = completed_part(number, answer.e_tag())?;
-        if self.checksum_algorithm().is_some() {
-            // An upload that names an algorithm has to repeat each part's checksum at its end.
-            part = part.set_checksum_crc32(answer.checksum_crc32);
-        }
-        Ok(part.build())
-    }
-
-    /// Only parts that pass through the host need a checksum.
-    fn checksum_algorithm(&self) -> Option<ChecksumAlgorithm> {
-        match self.route {
-            Route::WithinServer => None,
-            Route::BetweenServers | Route::AroundServersCopy => self.stage.checksum_algorithm(),
-        }
+        Ok(completed_part(number, answer.e_tag())?)
     }
 
     /// Fails with the kind `Conflict` unless the source has the version that is being copied.
@@ -231,8 +215,8 @@ impl Copying<'_> {
     }
 }
 
-fn completed_part(number: i32, etag: Option<&str>) -> Result<CompletedPartBuilder> {
+fn completed_part(number: i32, etag: Option<&str>) -> Result<CompletedPart> {
     let etag = required_etag(etag)?;
     let part = CompletedPart::builder().part_number(number);
-    Ok(part.e_tag(format!("\"{etag}\"")))
+    Ok(part.e_tag(format!("\"{etag}\"")).build())
 }
