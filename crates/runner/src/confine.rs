@@ -56,7 +56,6 @@ pub fn confine(
     observer: &dyn Observer,
 ) -> Result<(Confined, Folders), Ending> {
     let plan = planned.plan();
-    let config = planned.config();
     files::refuse_update_of_current_folder(&plan.destinations)?;
     for notice in &plan.notices {
         observer.notice(notice);
@@ -65,90 +64,164 @@ pub fn confine(
     if !plan.sources.is_empty() {
         inputs = Some(InputFolder::new(engine.cache().tree(planned.id())?));
     }
-    let mut environment = environment::of_sandbox(planned.id(), plan, &config.variables)?;
-
-    if let Some(image) = image {
-        image::add_variables(image, &mut environment);
-    }
-
+    let environment = environment_of(planned, image)?;
     let project = Project::of(engine, planned)?;
-    let mut view = view_with_mounts(engine, planned, image, project.as_ref())?;
-    let shell = view.shell()?;
-    let mut command = match &project {
-        Some(project) => find_command(&mut view, &project.command_line(words))?,
-        None => find_command(&mut view, words)?,
-    };
-    python_tools::provide(
-        &mut view,
-        &mut environment,
-        &mut command,
-        &config.sandbox,
-        project.as_ref(),
-    )?;
-    if planned.is_conversation() {
-        crate::conversation::kernel::provide(&mut view);
-    }
-    machine::show(config, &mut view, &mut environment);
-    let mut hints = Vec::new();
-    if let Some(hint) = duckdb::provide_extensions(&mut view)? {
-        hints.push(hint);
-    }
-    hints.extend(hints_of_hidden_paths(&view, words));
-    if let Some(project) = &project {
-        hints.extend(project.hint_for(words));
-    }
-    exposure::refuse_outputs_around_programs(&view, &plan.destinations)?;
+    let view = view_with_mounts(engine, planned, image, project.as_ref())?;
+
+    let mut draft = Draft::for_command(view, environment, project.as_ref(), words)?;
+    draft.add_tools(planned, project.as_ref())?;
+    draft.add_hints(project.as_ref(), words);
+    exposure::refuse_outputs_around_programs(&draft.view, &plan.destinations)?;
     let chosen = match project {
-        Some(project) => Some(project.choose(engine, planned, &mut view, observer)?),
+        Some(project) => Some(project.choose(engine, planned, &mut draft.view, observer)?),
         None => None,
     };
-    let masks = view.mask_secrets()?;
-    if let Some(notice) = exposure::notice_of_masks(&masks) {
-        observer.notice(&notice);
-    }
-    let masked = masks.iter().map(|mask| text_of(&mask.path)).collect();
-    let mounts = view.mounts().iter().map(|path| text_of(path)).collect();
-    view.add_link(FAMILIAR_WORK_FOLDER, WORK);
-    let copies = inputs.as_ref().map(|folder| folder.copies.path());
-    let covered_by_mounts = view.add_folders(copies, !plan.destinations.is_empty());
-    for notice in view.notices() {
-        observer.notice(notice);
-    }
+    // No host path is added after this step, so every shown path has its secrets masked.
+    let masked = draft.mask_secrets(observer)?;
+    let mounts = draft.mounts();
+    let covered_by_mounts = draft.add_folders(planned, inputs.as_ref(), observer);
 
-    let aws_names = AwsNames::provide(&plan.scope(), &mut view, &mut environment)?;
-    let scratch = scratch::create(engine, planned, &view)?;
-    let on_disk = match &scratch {
-        Some(scratch) => Some(scratch.for_sandbox(config.limits.shared_memory_bytes())?),
-        None => None,
-    };
-
-    let spec = Spec {
-        backend: config.sandbox.backend,
-        view,
-        on_disk,
-        command: command.clone(),
-        environment,
-        port: PORT,
-        host_names: aws_names.host_names.clone(),
-        limits: sandbox_limits(&config.limits),
-    };
-    let (sandbox, listener) = start_sandbox(spec, inputs.as_ref())
-        .context(|| "cannot set up the sandbox, so nothing was run")?;
-    let listener = aws_names.with_listeners(listener, &mut hints);
+    let (confined, scratch) = draft.start(engine, planned, inputs.as_ref())?;
     planned.note_host_paths(mounts, masked);
     let mut folders = Folders::new(inputs, scratch, &covered_by_mounts);
     if let Some(chosen) = chosen {
-        folders.project = Some(chosen.copy(engine, planned, &sandbox)?);
+        folders.project = Some(chosen.copy(engine, planned, &confined.sandbox)?);
+    }
+    Ok((confined, folders))
+}
+
+/// What a sandbox is to show and to run, while that is being put together.
+struct Draft {
+    view: View,
+    environment: Vec<(OsString, OsString)>,
+    command: Vec<OsString>,
+    shell: &'static str,
+    hints: Vec<String>,
+}
+
+impl Draft {
+    /// Finds the shell and the command, and adds the command's installation to the view.
+    fn for_command(
+        mut view: View,
+        environment: Vec<(OsString, OsString)>,
+        project: Option<&Project>,
+        words: &[OsString],
+    ) -> Result<Self, Ending> {
+        let shell = view.shell()?;
+        let command = match project {
+            Some(project) => find_command(&mut view, &project.command_line(words))?,
+            None => find_command(&mut view, words)?,
+        };
+        Ok(Self {
+            view,
+            environment,
+            command,
+            shell,
+            hints: Vec::new(),
+        })
     }
 
-    let confined = Confined {
-        sandbox,
-        listener,
-        command,
-        shell,
-        hints,
-    };
-    Ok((confined, folders))
+    /// Adds what s3diode supplies to programs: Python's tools, a conversation's kernel, the size of
+    /// the machine and DuckDB's extensions.
+    fn add_tools(&mut self, planned: &Planned, project: Option<&Project>) -> Result<()> {
+        let config = planned.config();
+        python_tools::provide(
+            &mut self.view,
+            &mut self.environment,
+            &mut self.command,
+            &config.sandbox,
+            project,
+        )?;
+        if planned.is_conversation() {
+            crate::conversation::kernel::provide(&mut self.view);
+        }
+        machine::show(config, &mut self.view, &mut self.environment);
+        if let Some(hint) = duckdb::provide_extensions(&mut self.view)? {
+            self.hints.push(hint);
+        }
+        Ok(())
+    }
+
+    /// Adds the hints about paths in the command line that the code will not find.
+    fn add_hints(&mut self, project: Option<&Project>, words: &[OsString]) {
+        self.hints.extend(hints_of_hidden_paths(&self.view, words));
+        if let Some(project) = project {
+            self.hints.extend(project.hint_for(words));
+        }
+    }
+
+    /// Hides the shown files that usually hold credentials, and returns their paths.
+    fn mask_secrets(&mut self, observer: &dyn Observer) -> Result<Vec<String>> {
+        let masks = self.view.mask_secrets()?;
+        if let Some(notice) = exposure::notice_of_masks(&masks) {
+            observer.notice(&notice);
+        }
+        Ok(masks.iter().map(|mask| text_of(&mask.path)).collect())
+    }
+
+    /// The host paths that are shown, beside the system's folders.
+    fn mounts(&self) -> Vec<String> {
+        self.view
+            .mounts()
+            .iter()
+            .map(|path| text_of(path))
+            .collect()
+    }
+
+    /// Adds the run's own folders, and returns those that a mount is in the way of.
+    fn add_folders(
+        &mut self,
+        planned: &Planned,
+        inputs: Option<&InputFolder>,
+        observer: &dyn Observer,
+    ) -> Vec<&'static str> {
+        self.view.add_link(FAMILIAR_WORK_FOLDER, WORK);
+        let copies = inputs.map(|folder| folder.copies.path());
+        let has_out = !planned.plan().destinations.is_empty();
+        let covered_by_mounts = self.view.add_folders(copies, has_out);
+        for notice in self.view.notices() {
+            observer.notice(notice);
+        }
+        covered_by_mounts
+    }
+
+    /// Adds AWS's host names and the scratch folder, and starts the sandbox.
+    fn start(
+        mut self,
+        engine: &Engine,
+        planned: &Planned,
+        inputs: Option<&InputFolder>,
+    ) -> Result<(Confined, Option<Scratch>)> {
+        let config = planned.config();
+        let scope = planned.plan().scope();
+        let aws_names = AwsNames::provide(&scope, &mut self.view, &mut self.environment)?;
+        let scratch = scratch::create(engine, planned, &self.view)?;
+        let on_disk = match &scratch {
+            Some(scratch) => Some(scratch.for_sandbox(config.limits.shared_memory_bytes())?),
+            None => None,
+        };
+        let spec = Spec {
+            backend: config.sandbox.backend,
+            view: self.view,
+            on_disk,
+            command: self.command.clone(),
+            environment: self.environment,
+            port: PORT,
+            host_names: aws_names.host_names.clone(),
+            limits: sandbox_limits(&config.limits),
+        };
+        let (sandbox, listeners) = start_sandbox(spec, inputs)
+            .context(|| "cannot set up the sandbox, so nothing was run")?;
+        let listener = aws_names.with_listeners(listeners, &mut self.hints);
+        let confined = Confined {
+            sandbox,
+            listener,
+            command: self.command,
+            shell: self.shell,
+            hints: self.hints,
+        };
+        Ok((confined, scratch))
+    }
 }
 
 impl Folders {
@@ -187,6 +260,15 @@ pub fn start_sandbox(spec: Spec, inputs: Option<&InputFolder>) -> Result<(Sandbo
         Some(folder) => folder.serve(mount),
         None => Ok(()),
     })
+}
+
+fn environment_of(planned: &Planned, image: Option<&Image>) -> Result<Vec<(OsString, OsString)>> {
+    let variables = &planned.config().variables;
+    let mut environment = environment::of_sandbox(planned.id(), planned.plan(), variables)?;
+    if let Some(image) = image {
+        image::add_variables(image, &mut environment);
+    }
+    Ok(environment)
 }
 
 fn view_with_mounts(
