@@ -5,13 +5,12 @@ use std::time::Duration;
 use aws_sdk_s3::Client;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use aws_sdk_s3::operation::complete_multipart_upload::CompleteMultipartUploadError;
-use aws_sdk_s3::types::{
-    ChecksumAlgorithm, CompletedMultipartUpload, CompletedPart, ServerSideEncryption,
-};
+use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, ServerSideEncryption};
 use s3diode_types::{Error, Result};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 
+use super::checksum::Checksums;
 use super::condition::{Condition, TRIES_IN_A_RACE, lost_a_race};
 use super::explain::{Needs, unsound};
 use super::patience::Backoff;
@@ -30,6 +29,14 @@ const STARTS_IN_A_RACE: u32 = 3;
 
 /// The answer to CompleteMultipartUpload. A success holds the object's ETag.
 type Completion = Result<Option<String>, SdkError<CompleteMultipartUploadError>>;
+
+/// An upload in parts that the server has started.
+#[derive(Clone)]
+struct Started {
+    key: String,
+    id: String,
+    checksums: Checksums,
+}
 
 impl Prefix {
     pub async fn upload(&self, upload: Upload, cancel: &CancellationToken) -> Result<Written> {
@@ -67,12 +74,12 @@ impl Prefix {
             let Some(created) = cancel.run_until_cancelled(create).await else {
                 return Err(interrupted());
             };
-            let id = created?;
+            let started = created?;
             starts += 1;
             let write = async {
-                let parts = self.put_parts(key, &id, contents).await?;
+                let parts = self.put_parts(&started, contents).await?;
                 upload.turn.cancelled().await;
-                Ok(self.complete(key, &id, parts, condition).await)
+                Ok(self.complete(&started, parts, condition).await)
             };
             let completion = match cancel.run_until_cancelled(write).await {
                 Some(completion) => completion,
@@ -80,7 +87,7 @@ impl Prefix {
             };
             let is_done = matches!(completion, Ok(Ok(Some(_))));
             if !is_done {
-                self.abort(key, &id).await;
+                self.abort(&started).await;
             }
             let answer = completion?;
             let starts_anew = lost_a_race(&answer) && starts < STARTS_IN_A_RACE;
@@ -94,18 +101,18 @@ impl Prefix {
         }
     }
 
-    /// Starts an upload in parts, and returns its id.
-    async fn create_upload(&self, key: &str, encoding: Option<String>) -> Result<String> {
+    async fn create_upload(&self, key: &str, encoding: Option<String>) -> Result<Started> {
         if encoding.is_some() && self.is_in_directory_bucket() {
             let message =
                 "a directory bucket takes no Content-Encoding for an object of over 8 MiB";
             return Err(Error::unsupported(message)
                 .help("write the object without that header, or to a general purpose bucket"));
         }
+        let offered = self.checksums_to_offer();
         let created = self.send(|client| {
             client
                 .create_multipart_upload()
-                .set_checksum_algorithm(self.checksum_algorithm())
+                .set_checksum_algorithm(offered.algorithm())
                 .bucket(self.bucket())
                 .key(key)
                 .content_type(content_type(key))
@@ -115,20 +122,24 @@ impl Prefix {
                 .send()
         });
         match created.await {
-            Ok(created) => Ok(created.upload_id.unwrap_or_default()),
+            Ok(created) => Ok(Started {
+                key: key.to_owned(),
+                checksums: offered.after_confirmation(created.checksum_algorithm()),
+                id: created.upload_id.unwrap_or_default(),
+            }),
             Err(error) => Err(self.explain(&error, Needs::Put)),
         }
     }
 
     /// A failure is ignored. The upload's own failure is the error to report, and the bucket's
     /// lifecycle rule removes the parts that are left.
-    async fn abort(&self, key: &str, id: &str) {
+    async fn abort(&self, started: &Started) {
         let abort = self.send(|client| {
             client
                 .abort_multipart_upload()
                 .bucket(self.bucket())
-                .key(key)
-                .upload_id(id)
+                .key(&started.key)
+                .upload_id(&started.id)
                 .send()
         });
         let _ = tokio::time::timeout(ABORT_TIME, abort).await;
@@ -143,7 +154,8 @@ impl Prefix {
     ) -> Result<Written> {
         let memory = &self.settings.upload_memory;
         let (piece, _) = memory.next_piece(contents, PART_BYTES).await?;
-        let md5 = self.content_md5(&piece).await?;
+        let checksums = self.checksums_of_whole_object();
+        let md5 = content_md5(&piece, checksums).await?;
         let put = |client: Client| {
             let request = client
                 .put_object()
@@ -154,7 +166,7 @@ impl Prefix {
                 .set_server_side_encryption(self.encryption())
                 .set_ssekms_key_id(self.settings.access.kms_key.clone())
                 .set_content_md5(md5.clone())
-                .set_checksum_algorithm(self.checksum_algorithm())
+                .set_checksum_algorithm(checksums.algorithm())
                 .set_content_encoding(encoding.clone())
                 .set_if_none_match(condition.if_none_match.clone())
                 .set_if_match(condition.if_match.clone())
@@ -181,8 +193,7 @@ impl Prefix {
 
     async fn put_parts(
         &self,
-        key: &str,
-        id: &str,
+        started: &Started,
         mut contents: Contents,
     ) -> Result<Vec<CompletedPart>> {
         let part_bytes = PART_BYTES.max(contents.size().div_ceil(MAX_PARTS));
@@ -193,9 +204,7 @@ impl Prefix {
         for number in 1.. {
             let (piece, rest) = memory.next_piece(contents, part_bytes).await?;
             contents = rest;
-            let put_part = self
-                .clone()
-                .put_part(key.to_owned(), id.to_owned(), number, piece);
+            let put_part = self.clone().put_part(started.clone(), number, piece);
             sending.spawn(put_part);
             // A part that has failed ends the upload before more is read.
             while let Some(part) = sending.try_join_next() {
@@ -215,8 +224,7 @@ impl Prefix {
 
     async fn complete(
         &self,
-        key: &str,
-        id: &str,
+        started: &Started,
         parts: Vec<CompletedPart>,
         condition: &Condition,
     ) -> Completion {
@@ -227,8 +235,8 @@ impl Prefix {
             let request = client
                 .complete_multipart_upload()
                 .bucket(self.bucket())
-                .key(key)
-                .upload_id(id);
+                .key(&started.key)
+                .upload_id(&started.id);
             request
                 .multipart_upload(parts.clone())
                 .set_if_none_match(condition.if_none_match.clone())
@@ -242,24 +250,18 @@ impl Prefix {
         complete.await.map(|complete| complete.e_tag)
     }
 
-    async fn put_part(
-        self,
-        key: String,
-        id: String,
-        number: i32,
-        piece: Piece,
-    ) -> Result<CompletedPart> {
-        let md5 = self.content_md5(&piece).await?;
+    async fn put_part(self, started: Started, number: i32, piece: Piece) -> Result<CompletedPart> {
+        let md5 = content_md5(&piece, started.checksums).await?;
         let sent = self.send(|client| {
             let request = client
                 .upload_part()
                 .bucket(self.bucket())
-                .key(&key)
-                .upload_id(&id)
+                .key(&started.key)
+                .upload_id(&started.id)
                 .part_number(number);
             request
                 .set_content_md5(md5.clone())
-                .set_checksum_algorithm(self.checksum_algorithm())
+                .set_checksum_algorithm(started.checksums.algorithm())
                 .body(piece.0.clone().into())
                 .customize()
                 .config_override(tries::for_upload(self.patience))
@@ -271,27 +273,32 @@ impl Prefix {
         let mut part = CompletedPart::builder()
             .part_number(number)
             .set_e_tag(sent.e_tag);
-        if self.checksum_algorithm().is_some() {
+        if started.checksums.algorithm().is_some() {
             // An upload that names an algorithm has to repeat each part's checksum at its end.
             part = part.set_checksum_crc32(sent.checksum_crc32);
         }
         Ok(part.build())
     }
 
-    /// A directory bucket answers 501 to Content-MD5, so the SDK sends it a CRC32 of each piece.
-    fn checksum_algorithm(&self) -> Option<ChecksumAlgorithm> {
+    /// The checksums of an object that is sent in one request, before which the server confirms
+    /// nothing. A directory bucket answers 501 to Content-MD5.
+    fn checksums_of_whole_object(&self) -> Checksums {
         if self.is_in_directory_bucket() {
-            Some(ChecksumAlgorithm::Crc32)
+            Checksums::Crc32
         } else {
-            None
+            Checksums::Md5
         }
     }
 
-    async fn content_md5(&self, piece: &Piece) -> Result<Option<String>> {
-        if self.checksum_algorithm().is_some() {
-            return Ok(None);
+    /// The checksums of an upload in parts, unless the server's answer allows fewer.
+    fn checksums_to_offer(&self) -> Checksums {
+        if self.is_in_directory_bucket() {
+            Checksums::Crc32
+        } else if self.server.takes_crc32() {
+            Checksums::Both
+        } else {
+            Checksums::Md5
         }
-        Ok(Some(piece.md5().await?))
     }
 
     fn encryption(&self) -> Option<ServerSideEncryption> {
@@ -356,4 +363,11 @@ impl Prefix {
             explained
         }
     }
+}
+
+async fn content_md5(piece: &Piece, checksums: Checksums) -> Result<Option<String>> {
+    if !checksums.has_md5() {
+        return Ok(None);
+    }
+    Ok(Some(piece.md5().await?))
 }
