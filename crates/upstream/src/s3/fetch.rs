@@ -2,13 +2,15 @@
 
 use std::collections::VecDeque;
 use std::io::Write;
+use std::num::NonZero;
 use std::ops::Range;
+use std::sync::LazyLock;
 use std::sync::atomic::Ordering;
 
 use aws_sdk_s3::operation::get_object::GetObjectOutput;
 use bytes::Bytes;
 use s3diode_types::{Attributes, Context, Error, ErrorKind, Result};
-use tokio::sync::Semaphore;
+use tokio::sync::{Semaphore, SemaphorePermit};
 use tokio::time::{Instant, timeout, timeout_at};
 use tokio_util::task::AbortOnDropHandle;
 
@@ -16,6 +18,7 @@ use super::clock::ServerClock;
 use super::explain::{Needs, unsound};
 use super::headers::Gzip;
 use super::prefix::{Prefix, status, unquoted};
+use super::streamed::Streamed;
 use crate::errors::changed;
 use crate::object::{Fetched, Listed, Newest, Unfetched, Wanted};
 
@@ -24,11 +27,24 @@ const BODY_ATTEMPTS: u32 = 4;
 /// A body has to bring this many bytes, or its end, each time before the patience runs out.
 const LEAST_PROGRESS: u64 = 1 << 20;
 const RANGE_BYTES: u64 = 8 << 20;
-/// How many ranges of one object may be under way. They wait in memory for their turn, since a hash
-/// takes its bytes in order.
-const RANGES_AT_ONCE: usize = 4;
-/// Each object may always have one range under way. All objects share these permits for further ranges.
-static SPARE_RANGES: Semaphore = Semaphore::const_new(6);
+/// How many ranges of one object may be fetched ahead of the range that is being written. They wait
+/// in memory for their turn, since a hash takes its bytes in order.
+const MAX_RANGES_AHEAD: usize = 3;
+
+/// Has one permit for each range that is under way, of any object. An object may always fetch its
+/// next range, but it fetches ahead only with a permit.
+static RANGES: LazyLock<Semaphore> = LazyLock::new(|| {
+    // Four connections keep one core busy with hashing and writing. More ranges would only wait in
+    // memory, which costs a page fault for every 4 KiB.
+    let cores = std::thread::available_parallelism().map_or(1, NonZero::get);
+    Semaphore::new((4 * cores).clamp(8, 14))
+});
+
+/// A range that is being fetched before its turn.
+struct Ahead {
+    pieces: AbortOnDropHandle<Result<Vec<Bytes>, Unfetched>>,
+    permit: SemaphorePermit<'static>,
+}
 
 /// What every request for one object has in common.
 #[derive(Clone)]
@@ -101,11 +117,12 @@ impl Prefix {
         open: impl Fn() -> Result<W>,
     ) -> Result<(W, Fetched), Unfetched> {
         let mut get = Get::new(self, object, wanted);
-        let first_range = if object.size > 2 * RANGE_BYTES {
-            Some(0..RANGE_BYTES)
-        } else {
-            None
-        };
+        let mut first_range = None;
+        let mut permit = None;
+        if object.size > 2 * RANGE_BYTES {
+            first_range = Some(0..RANGE_BYTES);
+            permit = RANGES.try_acquire().ok();
+        }
         let mut first = get.read(first_range.clone(), &open, write_to_cache).await;
         // The server may have unzipped the object. AWS never does that.
         if matches!(first, Err(Unread::Misfit(_))) && self.settings.endpoint.is_some() {
@@ -113,7 +130,7 @@ impl Prefix {
             first = get.read(first_range, &open, write_to_cache).await;
         }
         let (mut sink, answer, length) = first.map_err(Unread::into_unfetched)?;
-        get.read_rest(length, &mut sink).await?;
+        get.read_rest(length, permit, &mut sink).await?;
 
         // A write within the listed second can change the metadata and nothing that a listing shows.
         // So that second must be over, and one more for a clock that rounds up.
@@ -193,6 +210,13 @@ fn write_to_cache<W: Write>(sink: &mut W, bytes: Bytes) -> Result<()> {
         .context(|| "cannot write to the cache")
 }
 
+/// Removes the next range from the start of `unasked`.
+fn take_range(unasked: &mut Range<u64>) -> Range<u64> {
+    let start = unasked.start;
+    unasked.start = unasked.end.min(start + RANGE_BYTES);
+    start..unasked.start
+}
+
 impl Get {
     fn new(prefix: &Prefix, object: &Listed, wanted: Wanted<'_>) -> Self {
         let mut get = Self {
@@ -212,30 +236,68 @@ impl Get {
         get
     }
 
-    /// Fetches the bytes from `start` on in ranges, and writes them in order.
-    async fn read_rest(&self, mut start: u64, sink: &mut impl Write) -> Result<(), Unfetched> {
-        let mut under_way = VecDeque::new();
+    /// Fetches the bytes from `start` on in ranges, and writes them in order. `permit` is for the
+    /// range whose turn it is.
+    async fn read_rest(
+        &self,
+        start: u64,
+        mut permit: Option<SemaphorePermit<'static>>,
+        sink: &mut impl Write,
+    ) -> Result<(), Unfetched> {
+        let mut unasked = start..self.size;
+        let mut ahead: VecDeque<Ahead> = VecDeque::new();
         loop {
-            while start < self.size && under_way.len() < RANGES_AT_ONCE {
-                let mut permit = None;
-                if !under_way.is_empty() {
-                    let Ok(spare) = SPARE_RANGES.try_acquire() else {
-                        break;
-                    };
-                    permit = Some(spare);
+            if let Some(next) = ahead.pop_front() {
+                permit = Some(next.permit);
+                self.fetch_ahead(&mut unasked, &mut ahead);
+                for bytes in next.pieces.await.map_err(Error::bug)?? {
+                    write_to_cache(sink, bytes)?;
                 }
-                let end = self.size.min(start + RANGE_BYTES);
-                let task = tokio::spawn(self.clone().range(start..end));
-                under_way.push_back((AbortOnDropHandle::new(task), permit));
-                start = end;
-            }
-            let Some((task, _permit)) = under_way.pop_front() else {
+            } else if unasked.is_empty() {
                 return Ok(());
-            };
-            for bytes in task.await.map_err(Error::bug)?? {
-                write_to_cache(sink, bytes)?;
+            } else {
+                if permit.is_none() {
+                    permit = RANGES.try_acquire().ok();
+                }
+                let next = take_range(&mut unasked);
+                self.fetch_ahead(&mut unasked, &mut ahead);
+                self.stream(next, sink).await?;
             }
         }
+    }
+
+    /// Starts as many further ranges as there are permits for.
+    fn fetch_ahead(&self, unasked: &mut Range<u64>, ahead: &mut VecDeque<Ahead>) {
+        while !unasked.is_empty() && ahead.len() < MAX_RANGES_AHEAD {
+            let Ok(permit) = RANGES.try_acquire() else {
+                return;
+            };
+            let task = tokio::spawn(self.clone().range(take_range(unasked)));
+            ahead.push_back(Ahead {
+                pieces: AbortOnDropHandle::new(task),
+                permit,
+            });
+        }
+    }
+
+    /// Writes a range as it arrives, while its bytes are still in the processor's cache. If the body
+    /// breaks off, the whole range is fetched again.
+    async fn stream(&self, range: Range<u64>, sink: &mut impl Write) -> Result<(), Unfetched> {
+        let asked = self.ask(Some(&range)).await;
+        let (mut answer, length) = asked.map_err(Unread::into_unfetched)?;
+        let mut streamed = Streamed::new(&mut *sink);
+        let body = self
+            .read_body(&mut answer, length, &mut streamed, write_to_cache)
+            .await;
+        if let Body::Whole = body.map_err(Unread::into_unfetched)? {
+            return Ok(());
+        }
+        drop(answer);
+        let again = self.clone().range(range).await?;
+        for bytes in streamed.rest_of(again)? {
+            write_to_cache(sink, bytes)?;
+        }
+        Ok(())
     }
 
     async fn range(self, range: Range<u64>) -> Result<Vec<Bytes>, Unfetched> {
