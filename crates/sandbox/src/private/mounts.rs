@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::CWD;
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags};
 use s3diode_types::{Context, Result};
 
@@ -166,12 +166,21 @@ impl Source {
 
         let file = folder.join(name);
         // An overlay does not show the mounts below it, and this file may be a mount.
-        let is_a_mount = fs::metadata(&file)?.dev() != fs::metadata(&folder)?.dev();
-        let is_private = !is_a_mount && overlay(&folder, empty).is_ok();
+        let is_private = !is_a_mount(&file, &folder)? && overlay(&folder, empty).is_ok();
         File::create(target)?;
         rustix::mount::mount_bind(file, target)?;
         Ok(is_private)
     }
+}
+
+/// Whether a file of `folder` is a mount. A mount from the folder's own file system has the folder's
+/// device, so only the kernel's attribute shows it, and kernels before 5.8 lack that attribute.
+fn is_a_mount(file: &Path, folder: &Path) -> io::Result<bool> {
+    let found = rustix::fs::statx(CWD, file, AtFlags::empty(), StatxFlags::empty())?;
+    if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+        return Ok(true);
+    }
+    Ok(fs::metadata(file)?.dev() != fs::metadata(folder)?.dev())
 }
 
 /// Covers a folder with an overlay of itself.
