@@ -12,7 +12,7 @@ use rustix::fs::MemfdFlags;
 use s3diode_types::{Context, Result};
 
 use crate::scratch::DiskMounts;
-use crate::view::{HOME, IN, Layout, Mask, OUT, SHARED_MEMORY, TMP, WORK};
+use crate::view::{Copy, HOME, IN, Layout, Mask, OUT, SHARED_MEMORY, TMP, WORK};
 
 /// These files show values that processes outside the sandbox have chosen: the ranges of their
 /// `flock` and `fcntl` calls, their keys and their names. So the sandbox sees the files as empty.
@@ -44,6 +44,7 @@ impl Arguments {
         disk: Option<&DiskMounts>,
         host_names: &[String],
     ) -> Result<()> {
+        let image = layout.image().map(Path::to_owned);
         // A tmpfs of size 0 would have no limit at all.
         let bytes_in_memory = disk.map_or(work_bytes, |disk| disk.shared_memory_bytes);
         let size = bytes_in_memory.max(1).to_string();
@@ -82,10 +83,13 @@ impl Arguments {
             self.text(path, text)?;
         }
 
+        for copy in layout.system_files {
+            self.copy(copy);
+        }
         for (source, path) in &layout.system {
             self.paths("--ro-bind", &[source, path]);
         }
-        if let Some(image) = layout.image() {
+        if let Some(image) = &image {
             for part in &layout.image_parts {
                 self.paths(
                     "--ro-bind",
@@ -114,8 +118,7 @@ impl Arguments {
             }
         }
         for copy in layout.copies {
-            let mode = if copy.executable { "0755" } else { "0644" };
-            self.file(copy.file.into(), &copy.path, mode);
+            self.copy(copy);
         }
 
         for mask in layout.masks.iter().chain(&layout.secrets) {
@@ -153,6 +156,11 @@ impl Arguments {
         self.add(["--perms", mode, "--file", &contents.as_raw_fd().to_string()]);
         self.command.arg(path);
         self.files.push(contents);
+    }
+
+    fn copy(&mut self, copy: Copy) {
+        let mode = if copy.executable { "0755" } else { "0644" };
+        self.file(copy.file.into(), &copy.path, mode);
     }
 
     fn text(&mut self, path: impl AsRef<Path>, text: &str) -> Result<()> {

@@ -106,22 +106,20 @@ pub fn start_in(command: &mut Command, namespaces: [OwnedFd; 2]) {
 
 /// Calls `visit` with a process that is alone in a new user namespace.
 pub fn with_user_namespace<T>(visit: impl FnOnce(Pid) -> io::Result<T>) -> io::Result<T> {
-    // SAFETY: this is a fork, whose child exits at once and so touches nothing of the parent's.
-    // The child keeps its namespace as a zombie. It has no exit signal, so only the wait below
+    extern "C" fn exit_at_once(_: *mut libc::c_void) -> libc::c_int {
+        0
+    }
+    // The child shares this process's memory and descriptors, because copying them takes longer than
+    // all the rest. It keeps its namespace as a zombie, and has no exit signal, so only the wait below
     // reaps it.
-    let child = unsafe {
-        match libc::syscall(
-            libc::SYS_clone,
-            libc::CLONE_NEWUSER,
-            0usize,
-            0usize,
-            0usize,
-            0usize,
-        ) {
-            0 => libc::_exit(0),
-            child => checked(child)?,
-        }
-    };
+    let flags = libc::CLONE_NEWUSER | libc::CLONE_VM | libc::CLONE_FILES | libc::CLONE_VFORK;
+    // Elements of 16 bytes give the alignment of a stack. The 64 KiB have room for a signal's handler.
+    let mut stack: Vec<u128> = Vec::with_capacity(4096);
+    let top = stack.spare_capacity_mut().as_mut_ptr_range().end;
+    // SAFETY: the child runs on `stack` and only returns. CLONE_VFORK suspends this thread until the
+    // child has left this process's memory, so the stack outlives its use.
+    let child = unsafe { libc::clone(exit_at_once, top.cast(), flags, std::ptr::null_mut()) };
+    let child = checked(child.into())?;
     let child = child
         .try_into()
         .ok()

@@ -52,7 +52,7 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
     }
     // A failure is no error here: root's helper has given up its rights, and cannot reach the cache.
     let copies = match &wanted.copies {
-        Some(path) => Source::open(path.as_ref(), Rights::OfOwner, &mut mappings).ok(),
+        Some(path) => File::open(path).ok(),
         None => None,
     };
 
@@ -100,7 +100,9 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
         fuse = mount_fuse(&view, wanted.owner).ok();
         if fuse.is_some() {
             mounted.inputs = Some(view);
-        } else if let Some(copies) = copies {
+        } else if let Some(folder) = copies
+            && let Ok(copies) = Source::of_open_folder(&folder, &mut mappings)
+        {
             let target = scratch.join("copies");
             // No other run has these files, so they are private with or without an overlay.
             copies
@@ -136,6 +138,13 @@ impl Source {
             mappings.hand_over(&tree, &found);
         }
         Ok(Self::Tree(tree, name))
+    }
+
+    /// The source for a folder whose path the scratch folder may cover by now. Making a source that
+    /// is then not needed would cost a wait for every core of the machine.
+    fn of_open_folder(folder: &File, mappings: &mut Mappings) -> io::Result<Self> {
+        let path = format!("/proc/self/fd/{}", folder.as_raw_fd());
+        Self::open(path.as_ref(), Rights::OfOwner, mappings)
     }
 
     /// Shows the source at `target`, and returns whether it has inodes of its own there.

@@ -2,6 +2,8 @@
 
 use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::fs;
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 
 use s3diode_types::{Context, Error, Result, Size};
@@ -15,12 +17,18 @@ use super::{Exposed, INIT, TMP, View, init};
 /// those two folders, which would let it write to a FIFO in any mount beneath them.
 const ASIDE: &str = "/.s3diode/host";
 
+/// A larger file of the system is mounted, and not copied.
+const MAX_SYSTEM_COPY_BYTES: u64 = 1 << 20;
+
 /// What bubblewrap is told to mount, link and copy. No link or copy lies in a mount, and no mount
 /// lies behind a link.
 #[derive(Debug)]
 pub struct Layout {
     /// The system's folders, or else the whole image: each source and its path inside.
     pub system: Vec<(PathBuf, PathBuf)>,
+    /// The system's small files. A copy is faster than a mount, for which bubblewrap reads the whole
+    /// table of mounts again.
+    pub system_files: Vec<Copy>,
     /// The entries of the image that are also mounted at their own paths, relative to its root.
     pub image_parts: Vec<PathBuf>,
     /// The paths in the system's folders that show as empty.
@@ -123,8 +131,12 @@ impl View {
         }
 
         let mut system_mounts = Vec::new();
+        let mut system_files = Vec::new();
         for source in system {
-            system_mounts.extend(self.with_mounts_below(source));
+            match copy_of_small_file(&source) {
+                Some(copy) => system_files.push(copy),
+                None => system_mounts.extend(self.with_mounts_below(source)),
+            }
         }
         let mut masks = Vec::new();
         for real in &self.masks {
@@ -142,6 +154,7 @@ impl View {
         }
         let mut layout = Layout {
             system: system_mounts,
+            system_files,
             image_parts: Vec::new(),
             masks,
             secrets,
@@ -168,6 +181,21 @@ impl View {
         let all = std::iter::once(source).chain(below);
         all.map(|real| (real.clone(), inside(&real))).collect()
     }
+}
+
+/// Opens a system path for copying, if it is a small file that every user may read. Root's sandbox
+/// must not get a copy of a file that is for root alone.
+fn copy_of_small_file(real: &Path) -> Option<Copy> {
+    let found = fs::metadata(real).ok()?;
+    let is_public = found.mode() & libc::S_IROTH != 0;
+    if !found.is_file() || !is_public || found.len() > MAX_SYSTEM_COPY_BYTES {
+        return None;
+    }
+    // A copy below `/tmp` or `/dev` could be written to.
+    if inside(real) != real {
+        return None;
+    }
+    Copy::open(real, real.to_owned()).ok()
 }
 
 /// Where a host path is really mounted.

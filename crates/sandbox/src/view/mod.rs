@@ -19,7 +19,7 @@ use std::path::{Component, Path, PathBuf};
 use s3diode_types::{Context, Error, ErrorKind, Guarded, Result};
 pub(crate) use s3diode_types::{IN, OUT, WORK};
 
-use self::copy::Copy;
+pub(crate) use self::copy::Copy;
 use self::guard::Guard;
 use self::image::Image;
 pub(crate) use self::install::is_executable;
