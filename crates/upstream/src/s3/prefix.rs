@@ -9,6 +9,7 @@ use aws_sdk_s3::config::Region;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
 use s3diode_types::S3Url;
 
+use super::checksum::KnownServer;
 use super::directory::{is_directory_bucket, session_error};
 use super::headers::{IgnoreChecksumOfRange, ReadLatin1};
 use super::patience::{Backoff, patience};
@@ -26,6 +27,7 @@ pub(crate) struct Prefix {
     /// Whether the listing shows a change of metadata within one second. A listing from AWS has whole
     /// seconds, and does not.
     pub(super) shows_revisions: Arc<AtomicBool>,
+    pub(super) server: KnownServer,
     /// How long the server may go without making progress.
     pub(super) patience: Duration,
     throttle: Arc<Throttle>,
@@ -49,6 +51,8 @@ impl Prefix {
         if settings.endpoint.is_some() {
             config = config.interceptor(IgnoreChecksumOfRange);
         }
+        let server = KnownServer::default();
+        config = config.interceptor(server.clone());
         let mut settings = settings.clone();
         settings.config = config.build();
         let client = Arc::new(RwLock::new(Client::from_conf(settings.config.clone())));
@@ -57,6 +61,7 @@ impl Prefix {
             settings: Arc::new(settings),
             client,
             shows_revisions: Arc::default(),
+            server,
             patience,
             throttle: Arc::new(Throttle::new(patience)),
             delete_throttle: Arc::new(Throttle::new(patience)),

@@ -58,8 +58,7 @@ impl Settings {
         let credentials = CredentialSource::of(access, &profile, &shared);
         let mut config = aws_sdk_s3::config::Builder::from(&shared)
             .force_path_style(is_path_style)
-            // Uploads carry Content-MD5, which every S3 server checks. Those to a directory bucket
-            // ask for a CRC32 instead.
+            // `checksum.rs` chooses the checksums of an upload.
             .request_checksum_calculation(RequestChecksumCalculation::WhenRequired);
         config.set_retry_config(shared.retry_config().cloned().map(more_retries));
         if let Some(endpoint) = &access.endpoint {
