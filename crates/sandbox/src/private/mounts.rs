@@ -8,7 +8,7 @@ use std::os::fd::{AsRawFd, OwnedFd};
 use std::os::unix::fs::{MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 
-use rustix::fs::CWD;
+use rustix::fs::{AtFlags, CWD, StatxAttributes, StatxFlags};
 use rustix::mount::{MountFlags, MountPropagationFlags, MoveMountFlags, OpenTreeFlags};
 use s3diode_types::{Context, Result};
 
@@ -52,7 +52,7 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
     }
     // A failure is no error here: root's helper has given up its rights, and cannot reach the cache.
     let copies = match &wanted.copies {
-        Some(path) => Source::open(path.as_ref(), Rights::OfOwner, &mut mappings).ok(),
+        Some(path) => File::open(path).ok(),
         None => None,
     };
 
@@ -100,7 +100,9 @@ pub(super) fn mount_all(wanted: &Wanted) -> Result<(Mounted, Option<OwnedFd>)> {
         fuse = mount_fuse(&view, wanted.owner).ok();
         if fuse.is_some() {
             mounted.inputs = Some(view);
-        } else if let Some(copies) = copies {
+        } else if let Some(folder) = copies
+            && let Ok(copies) = Source::of_open_folder(&folder, &mut mappings)
+        {
             let target = scratch.join("copies");
             // No other run has these files, so they are private with or without an overlay.
             copies
@@ -138,6 +140,13 @@ impl Source {
         Ok(Self::Tree(tree, name))
     }
 
+    /// The source for a folder whose path the scratch folder may cover by now. Making a source that
+    /// is then not needed would cost a wait for every core of the machine.
+    fn of_open_folder(folder: &File, mappings: &mut Mappings) -> io::Result<Self> {
+        let path = format!("/proc/self/fd/{}", folder.as_raw_fd());
+        Self::open(path.as_ref(), Rights::OfOwner, mappings)
+    }
+
     /// Shows the source at `target`, and returns whether it has inodes of its own there.
     fn show_at(self, target: &Path, empty: &Path, owner: (u32, u32)) -> io::Result<bool> {
         let (tree, name) = match self {
@@ -166,12 +175,21 @@ impl Source {
 
         let file = folder.join(name);
         // An overlay does not show the mounts below it, and this file may be a mount.
-        let is_a_mount = fs::metadata(&file)?.dev() != fs::metadata(&folder)?.dev();
-        let is_private = !is_a_mount && overlay(&folder, empty).is_ok();
+        let is_private = !is_a_mount(&file, &folder)? && overlay(&folder, empty).is_ok();
         File::create(target)?;
         rustix::mount::mount_bind(file, target)?;
         Ok(is_private)
     }
+}
+
+/// Whether a file of `folder` is a mount. A mount from the folder's own file system has the folder's
+/// device, so only the kernel's attribute shows it, and kernels before 5.8 lack that attribute.
+fn is_a_mount(file: &Path, folder: &Path) -> io::Result<bool> {
+    let found = rustix::fs::statx(CWD, file, AtFlags::empty(), StatxFlags::empty())?;
+    if found.stx_attributes.contains(StatxAttributes::MOUNT_ROOT) {
+        return Ok(true);
+    }
+    Ok(fs::metadata(file)?.dev() != fs::metadata(folder)?.dev())
 }
 
 /// Covers a folder with an overlay of itself.
