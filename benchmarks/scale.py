@@ -8,7 +8,19 @@ import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from benchmarks import BINARY, PEERS, Measured, empty, environment, measure, random_files, row, servers, weigh
+from benchmarks import (
+    BINARY,
+    PEERS,
+    Command,
+    Measured,
+    empty,
+    environment,
+    measure,
+    random_files,
+    row,
+    servers,
+    weigh,
+)
 
 Steps = Iterator[tuple[str, Measured]]
 # One connection, and a Put for each number.
@@ -50,13 +62,12 @@ def inputs(folder: Path, count: int) -> Steps:
         path.write_text(f'{{"n": {number}}}')
     env, lock = environment(folder), folder / "lock"
     empty(folder / "s3diode")
-    yield (
-        f"{count:,} inputs: cold freeze of a folder",
-        weigh([BINARY, "freeze", "--in", folder / "data", "--lock", lock], env),
-    )
+    freeze: Command = [BINARY, "freeze", "--in", folder / "data", "--lock", lock]
+    yield f"{count:,} inputs: cold freeze of a folder", weigh(freeze, env)
     empty(folder / "nothing")
     starts = [weigh([BINARY, "run", "--lock", lock, "--", "true"], env) for _ in range(3)]
     yield f"{count:,} inputs: `run --lock -- true`", sorted(starts, key=lambda one: one.seconds)[1]
+    yield f"{count:,} inputs: freezing them again", weigh(freeze, env)
 
 
 def large(folder: Path, size: int) -> Steps:

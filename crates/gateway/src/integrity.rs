@@ -1,22 +1,26 @@
 //! Checking that the cache still holds the bytes that the freeze saw.
 //!
 //! The freeze hashes every input. No program can change a file and keep its change time, so only a
-//! file whose change time is later than the start of the run has to be hashed again.
+//! file whose change time is later than the start of the run has to be hashed again. A small
+//! input may share its file with others, and is hashed whenever it is read from the disk.
 
 use std::collections::HashMap;
 use std::fs::{self, File, Metadata};
 use std::io;
+use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, OnceLock};
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use s3diode_store::Input;
+use bytes::Bytes;
+use s3diode_store::{Extent, ExtentReader, Input};
 use s3diode_types::{Digest, S3Url};
 use s3diode_wire::Code;
 
 use crate::read::Found;
 use crate::response::{Failure, Outcome};
+use crate::small::MAX_SMALL_BYTES;
 use crate::{Gateway, locked};
 
 /// A file system that counts whole seconds can be this far behind.
@@ -106,9 +110,11 @@ impl Gateway {
         let Found::Input(input) = found else {
             return Ok(());
         };
-        // What is in memory was checked when it was read.
-        if self.small.has(input) {
-            return Ok(());
+        if input.size <= MAX_SMALL_BYTES {
+            return match self.small.get_or_read(&self.cache, input)? {
+                Some(_) => Ok(()),
+                None => Err(self.refuse_damaged(input)),
+            };
         }
         let sha256 = input.sha256;
         let file = self.cache.object_path(sha256);
@@ -127,13 +133,42 @@ impl Gateway {
         if is_whole {
             return Ok(());
         }
+        Err(self.refuse_damaged(input))
+    }
+
+    fn refuse_damaged(&self, input: &Input<'_>) -> Failure {
         self.note_damage(input);
         let error = Code::InternalError
             .because("The host's copy of this input has changed since the freeze.");
-        Err(Failure {
+        Failure {
             error,
             denied: true,
-        })
+        }
+    }
+
+    /// All of a small input, which then stays in memory for a while.
+    pub(crate) fn small_input(&self, input: &Input<'_>) -> io::Result<Bytes> {
+        let bytes = self.small.get_or_read(&self.cache, input)?;
+        bytes.ok_or_else(|| self.damage_error(input))
+    }
+
+    /// A reader of one range of an input that is in the cache.
+    pub(crate) fn cached_reader(&self, input: &Input<'_>, range: Range<u64>) -> ExtentReader {
+        let mut extent = Extent {
+            path: PathBuf::new(),
+            range: 0..input.size,
+        };
+        if input.size > MAX_SMALL_BYTES {
+            extent.path = self.cache.object_path(input.sha256);
+            return ExtentReader::new([extent], range);
+        }
+        let Ok(bytes) = self.small_input(input) else {
+            // No file has the empty path, so the first read fails.
+            return ExtentReader::new([extent], range);
+        };
+        let end = range.end.min(input.size);
+        let start = range.start.min(end);
+        ExtentReader::of_bytes(bytes[start as usize..end as usize].to_vec())
     }
 
     /// Checks a frozen object that the host has read through [`Gateway::open`], and records any
@@ -153,6 +188,11 @@ impl Gateway {
         max_bytes: u32,
     ) -> io::Result<Vec<u8>> {
         let length = input.size.saturating_sub(offset).min(max_bytes.into());
+        if input.size <= MAX_SMALL_BYTES {
+            let start = offset.min(input.size) as usize;
+            let whole = self.read_small(input)?;
+            return Ok(whole[start..][..length as usize].to_vec());
+        }
         let mut bytes = vec![0; length as usize];
         let file = File::open(self.cache.object_path(input.sha256));
         let read = file.and_then(|file| file.read_exact_at(&mut bytes, offset));
@@ -165,6 +205,10 @@ impl Gateway {
 
     /// Fails if the cache's copy of an input is no longer whole. It blocks.
     pub fn check_input(&self, input: &Input<'_>) -> io::Result<()> {
+        if input.size <= MAX_SMALL_BYTES {
+            self.read_small(input)?;
+            return Ok(());
+        }
         let file = self.cache.object_path(input.sha256);
         let Some(check) = self.integrity.check_for(&file, input.sha256) else {
             return Ok(());
@@ -172,10 +216,18 @@ impl Gateway {
         if *check.get_or_init(|| has_hash(&file, input.sha256)) {
             return Ok(());
         }
+        Err(self.damage_error(input))
+    }
+
+    /// The kernel keeps what the code has read as a file, so these bytes do not stay in memory.
+    fn read_small(&self, input: &Input<'_>) -> io::Result<Bytes> {
+        let bytes = self.small.read(&self.cache, input)?;
+        bytes.ok_or_else(|| self.damage_error(input))
+    }
+
+    fn damage_error(&self, input: &Input<'_>) -> io::Error {
         self.note_damage(input);
-        Err(io::Error::other(
-            "the cache's copy has changed since the freeze",
-        ))
+        io::Error::other("the cache's copy has changed since the freeze")
     }
 
     /// The `bucket/key` of an input whose copy was found to have changed.

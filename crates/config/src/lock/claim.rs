@@ -17,6 +17,11 @@ pub struct Claim {
 }
 
 impl Claim {
+    /// False for a lock of version 1, whose digest covers only names and contents.
+    pub fn covers_everything(&self) -> bool {
+        self.version > 1
+    }
+
     /// Checks the claim against the objects' digests, and returns the digest of all that the code can see.
     pub fn check(&self, digests: &Digests) -> Result<LabelledDigest> {
         let view_digest = LabelledDigest(digests.of_view(&self.urls));

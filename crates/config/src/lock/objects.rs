@@ -14,7 +14,7 @@ use std::sync::Arc;
 use jiff::Timestamp;
 use rayon::prelude::*;
 use s3diode_store::{Cached, ManifestBuilder};
-use s3diode_types::{Digest, Error, Result};
+use s3diode_types::{Digest, Error, Result, Sha256};
 use serde::{Deserialize, Serialize};
 
 /// How a freeze starts the line of an object.
@@ -25,6 +25,8 @@ pub const LIST_START: &str = ",\"objects\":[";
 const LIST_END: &str = "    ]}";
 /// About this much of the file is parsed at once.
 const BLOCK_BYTES: u64 = 2 << 20;
+/// This much is hashed at once, which fits in the processor's cache.
+const HASH_BYTES: usize = 64 << 10;
 /// A longer line is not read to its end. An object's line is far shorter, since S3 limits its key
 /// and its metadata to a few KiB.
 const MAX_LINE_BYTES: u64 = 2 << 20;
@@ -164,6 +166,20 @@ impl Objects {
         }
     }
 
+    /// A hash of the objects' lines as they are in the file, which is far quicker than parsing them.
+    /// Returns `None` if the lock is not laid out as a freeze writes it, or cannot be read.
+    pub fn fingerprint(&self) -> Option<Digest> {
+        let Self::InFile { file, blocks, .. } = self else {
+            return None;
+        };
+        let hashes = blocks.par_iter().map(|block| hash_block(file, block));
+        let mut fingerprint = Sha256::default();
+        for hash in hashes.collect::<Vec<_>>() {
+            fingerprint.update(&hash?.0);
+        }
+        Some(fingerprint.finish())
+    }
+
     pub fn try_for_each(
         &self,
         mut visit: impl FnMut(LockedObject<'_>) -> Result<()>,
@@ -188,6 +204,17 @@ impl Objects {
         }
         Ok(())
     }
+}
+
+fn hash_block(file: &File, block: &Range<u64>) -> Option<Digest> {
+    let mut hash = Sha256::default();
+    let mut buffer = vec![0; HASH_BYTES];
+    for start in block.clone().step_by(HASH_BYTES) {
+        let length = (block.end - start).min(HASH_BYTES as u64) as usize;
+        file.read_exact_at(&mut buffer[..length], start).ok()?;
+        hash.update(&buffer[..length]);
+    }
+    Some(hash.finish())
 }
 
 type Parsed<'a> = Vec<LockedObject<'a>>;

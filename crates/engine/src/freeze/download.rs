@@ -44,6 +44,26 @@ pub enum Downloaded {
 }
 
 impl Download {
+    /// Copies a local file on the calling thread. After a `None`, [`Self::run`] deals with whatever
+    /// was in the way.
+    pub fn copy_file(&self) -> Option<Result<Downloaded>> {
+        let wanted = match self.pin {
+            Some(_) => Wanted::Current,
+            None => Wanted::Listed,
+        };
+        let mut sink = self.sink();
+        let fetched = self.remote.copy_file(&self.object, wanted, &mut sink)?;
+        let sha256 = match self.cache.keep(sink.inner) {
+            Ok(sha256) => sha256,
+            Err(error) => return Some(Err(error)),
+        };
+        match &self.pin {
+            Some(pin) if pin.sha256 == sha256 => Some(Ok(Downloaded::Pinned)),
+            Some(_) => None,
+            None => Some(self.remember(sha256, fetched).map(Downloaded::AsListed)),
+        }
+    }
+
     pub async fn run(self) -> Result<Downloaded, Unfetched> {
         if let Some(pin) = &self.pin {
             self.fetch_pinned(pin).await?;
@@ -109,6 +129,11 @@ impl Download {
     /// Fetches the version that the listing showed, and fails if the object has changed since.
     async fn fetch_listed(&self) -> Result<Cached, Unfetched> {
         let (sha256, fetched) = self.download(Wanted::Listed).await?;
+        Ok(self.remember(sha256, fetched)?)
+    }
+
+    /// Tells later freezes what the listed version holds.
+    fn remember(&self, sha256: Digest, fetched: Fetched) -> Result<Cached> {
         let cached = Cached {
             sha256,
             etag: fetched.etag,
@@ -118,7 +143,7 @@ impl Download {
         // A later freeze may reuse these bytes only if its listing would show a change to the object.
         if fetched.version_is_reliable {
             let origin = self.remote.origin(&self.object);
-            self.cache.remember(origin, &cached)?;
+            self.cache.remember(origin, self.object.size, &cached)?;
         }
         Ok(cached)
     }

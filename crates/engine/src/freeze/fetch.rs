@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
+use futures_util::{StreamExt, stream};
 use s3diode_store::Freezing;
 use s3diode_types::{Error, Location, Result};
 use s3diode_upstream::{CancellationToken, Unfetched, interrupted};
-use tokio::task::JoinSet;
+use tokio::task::{JoinSet, spawn_blocking};
 
 use super::download::{Download, Downloaded, Locked};
 use super::unreadable::Findings;
@@ -17,13 +18,20 @@ use crate::observer::{During, Observer, Stage};
 const WEIGHT_AT_ONCE: u64 = 64 << 20;
 const LEAST_WEIGHT: u64 = 512 << 10;
 const MOST_WEIGHT: u64 = 8 << 20;
+/// One thread copies up to this many small local files in a row. A task for each file would cost
+/// more than the copy.
+const FILES_AT_ONCE: usize = 128;
+/// Of the files whose plain copy has failed, each task tries this many again at a time.
+const RETRIES_AT_ONCE: usize = 8;
 
-/// A download that has ended.
+/// The downloads of one task, each with its object's index in the manifest.
+type Batch = Vec<(usize, Download)>;
+type Results = Vec<(usize, Result<Downloaded, Unfetched>)>;
+
+/// A task that has ended.
 struct Finished {
-    /// The object's index in the manifest.
-    index: usize,
     weight: u64,
-    result: Result<Downloaded, Unfetched>,
+    results: Result<Results>,
 }
 
 impl Work<'_> {
@@ -40,6 +48,7 @@ impl Work<'_> {
     ) -> Result<()> {
         let bytes = self.total_size(missing);
         let _during = During::new(&**observer, Stage::Fetching, missing.len() as u64, bytes);
+        cache.begin_downloads(self.sizes(missing));
         let order = self.widest_first(missing);
         let mut findings = Findings::new(self);
         let mut tasks = JoinSet::new();
@@ -51,9 +60,11 @@ impl Work<'_> {
         let fetched = stop.run_until_cancelled(steps).await;
         // After a failure, this waits until each remaining task has removed its unfinished file.
         tasks.shutdown().await;
+        // Even a freeze that fails leaves its downloads to the next try.
+        let stored = cache.end_downloads();
         fetched.ok_or_else(interrupted)??;
         if !findings.has_refusals() {
-            return Ok(());
+            return stored;
         }
         let probes = self.probe_after_refusal(&order, &mut findings);
         let probed = stop.run_until_cancelled(probes).await;
@@ -70,22 +81,26 @@ impl Work<'_> {
         cache: &Arc<Freezing>,
         observer: &Arc<dyn Observer>,
     ) -> Result<()> {
-        let mut unstarted = order.iter().copied();
+        let mut unstarted = order.iter().copied().peekable();
         let mut weight_under_way = 0;
         while !findings.has_refusals() {
             while weight_under_way < WEIGHT_AT_ONCE
                 && let Some(index) = unstarted.next()
             {
                 let weight = self.weight(index);
-                let download = self.prepare(index, cache, observer);
                 weight_under_way += weight;
+                let mut batch = vec![(index, self.prepare(index, cache, observer))];
+                let is_copied = self.is_copied_in_batches(index, cache);
+                while is_copied
+                    && batch.len() < FILES_AT_ONCE
+                    && let Some(next) =
+                        unstarted.next_if(|next| self.is_copied_in_batches(*next, cache))
+                {
+                    batch.push((next, self.prepare(next, cache, observer)));
+                }
                 tasks.spawn(async move {
-                    let result = download.run().await;
-                    Finished {
-                        index,
-                        weight,
-                        result,
-                    }
+                    let results = run_batch(batch, is_copied).await;
+                    Finished { weight, results }
                 });
             }
             let Some(joined) = tasks.join_next().await else {
@@ -93,16 +108,23 @@ impl Work<'_> {
             };
             let finished = joined.map_err(Error::bug)?;
             weight_under_way -= finished.weight;
-            match finished.result {
-                Ok(downloaded) => {
-                    findings.note_readable(finished.index);
-                    self.complete(finished.index, downloaded)?;
-                    observer.advance(1, 0);
+            for (index, result) in finished.results? {
+                match result {
+                    Ok(downloaded) => {
+                        findings.note_readable(index);
+                        self.complete(index, downloaded)?;
+                        observer.advance(1, 0);
+                    }
+                    Err(failure) => findings.note_failure(self, index, failure)?,
                 }
-                Err(failure) => findings.note_failure(self, finished.index, failure)?,
             }
         }
         Ok(())
+    }
+
+    fn is_copied_in_batches(&self, index: usize, cache: &Freezing) -> bool {
+        let is_local = matches!(self.listing_of(index).source.location, Location::Folder(_));
+        is_local && cache.is_packed(self.builder.listed(index).size)
     }
 
     fn weight(&self, index: usize) -> u64 {
@@ -155,4 +177,36 @@ impl Work<'_> {
         }
         Ok(())
     }
+}
+
+/// With `is_copied`, the downloads are local files, and are first tried in a row on one thread.
+async fn run_batch(mut batch: Batch, is_copied: bool) -> Result<Results> {
+    let mut results = Vec::new();
+    if is_copied {
+        let copying = spawn_blocking(move || copy_files(batch));
+        (results, batch) = copying.await.map_err(Error::bug)?;
+    }
+    // A file that has changed is watched for a while, so the rest must not wait for each other.
+    let mut downloads = Vec::new();
+    for (index, download) in batch {
+        downloads.push(async move { (index, download.run().await) });
+    }
+    let mut rest = stream::iter(downloads).buffer_unordered(RETRIES_AT_ONCE);
+    while let Some(result) = rest.next().await {
+        results.push(result);
+    }
+    Ok(results)
+}
+
+/// Returns the results of the plain copies, and the downloads that need more than that.
+fn copy_files(batch: Batch) -> (Results, Batch) {
+    let mut results = Vec::with_capacity(batch.len());
+    let mut rest = Vec::new();
+    for (index, download) in batch {
+        match download.copy_file() {
+            Some(result) => results.push((index, result.map_err(Unfetched::from))),
+            None => rest.push((index, download)),
+        }
+    }
+    (results, rest)
 }

@@ -5,19 +5,16 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use s3diode_config::{NewLock, Plan};
-use s3diode_store::{Digests, Freezing, Manifest, Pin, Room};
-use s3diode_types::{Context, LabelledDigest, Result};
+use s3diode_store::{Digests, Freezing, MAX_WAITS_FOR_ROOM, Manifest, Pin, Room};
+use s3diode_types::{Context, Digest, LabelledDigest, Result};
 use s3diode_upstream::{CancellationToken, interrupted};
 
-use super::work::Work;
+use super::parsed::{self, LEAST_OBJECTS, LargeLock};
+use super::work::{Listing, Work};
 use crate::engine::Engine;
 use crate::observer::{During, Observer, Stage};
 use crate::receipt::Inputs;
 use crate::runs::Runs;
-
-/// How often a freeze that lacks room waits for other freezes. More than once is needed when the
-/// freeze that it waited for has failed, and a third freeze has taken over the same downloads.
-const MAX_WAITS_FOR_ROOM: usize = 3;
 
 /// The frozen inputs. Their bytes stay in the cache as long as this lives.
 #[derive(Debug)]
@@ -27,6 +24,23 @@ pub struct Snapshot {
     /// When the cache was known to hold the manifest's bytes.
     pub checked_at: SystemTime,
     pub pin: Pin,
+}
+
+impl Snapshot {
+    /// Call it once the cache is known to hold the manifest's bytes.
+    fn new(manifest: Manifest, digest: LabelledDigest, pin: Pin) -> Self {
+        let summary = Inputs {
+            digest: Some(digest.to_string()),
+            objects: manifest.len() as u64,
+            bytes: manifest.bytes(),
+        };
+        Self {
+            summary,
+            manifest: Arc::new(manifest),
+            checked_at: SystemTime::now(),
+            pin,
+        }
+    }
 }
 
 /// A snapshot, and what else its freeze has found.
@@ -59,6 +73,18 @@ pub fn take(
     work.allows_empty_folders = allows_empty_folders;
 
     let listing = During::new(&**observer, Stage::Listing, 0, 0);
+    let large_lock = LargeLock::of(engine, plan);
+    // A new lock needs the objects' version ids, which only the lines of the given lock have.
+    if lock_path.is_none()
+        && let Some(large_lock) = &large_lock
+        && let Some(found) = large_lock.find(&cache, stop)
+    {
+        return Ok(Taken {
+            snapshot: Snapshot::new(found.manifest, found.digest, found.pin),
+            lock: None,
+            secrets: Vec::new(),
+        });
+    }
     for source in &plan.sources {
         let remote = engine.remote(&source.location, &source.access);
         engine
@@ -74,7 +100,7 @@ pub fn take(
     }
     drop(listing);
 
-    cache.check_room(missing.len() as u64, work.total_size(&missing))?;
+    cache.check_room(work.sizes(&missing))?;
     engine.block_on(work.fetch(&missing, &cache, observer, stop))?;
     drop(missing);
 
@@ -89,11 +115,12 @@ pub fn take(
             work.changes.is_short_of_room = true;
             missing = make_room(engine, &cache, &mut work, missing, &**observer, stop)?;
         }
-        cache.check_room(missing.len() as u64, work.total_size(&missing))?;
+        cache.check_room(work.sizes(&missing))?;
         engine.block_on(work.fetch(&missing, &cache, observer, stop))?;
     }
 
-    finish(plan, work, &cache, locked, lock_path)
+    let lock_key = large_lock.map(|lock| lock.key);
+    finish(plan, work, &cache, locked, lock_key, lock_path)
 }
 
 fn check_lock(plan: &Plan, work: &mut Work<'_>, cache: &Freezing) -> Result<Option<Locked>> {
@@ -152,12 +179,14 @@ fn make_room(
     }
 }
 
-/// Makes the manifest of inputs that are all in the cache, and pins them there.
+/// Makes the manifest of inputs that are all in the cache, and pins them there. `lock_key` is
+/// set if the inputs come from a [`LargeLock`].
 fn finish(
     plan: &Plan,
     work: Work<'_>,
     cache: &Freezing,
     locked: Option<Locked>,
+    mut lock_key: Option<Digest>,
     lock_path: Option<&Path>,
 ) -> Result<Taken> {
     let digests = match &locked {
@@ -168,7 +197,13 @@ fn finish(
     let digest = LabelledDigest(digests.of_view(urls));
     let mut lock = None;
     if let Some(path) = lock_path {
-        let mut new_lock = work.lock(cache, path)?;
+        let (mut new_lock, lists) = work.lock(cache, path, LEAST_OBJECTS)?;
+        if let Some(lists) = lists
+            && plan.stage.is_none()
+        {
+            let places: Vec<_> = work.listings.iter().map(Listing::place).collect();
+            lock_key = parsed::key(&places, &lists);
+        }
         new_lock.digest = digest.to_string();
         lock = Some(new_lock);
     }
@@ -182,18 +217,12 @@ fn finish(
         Some(locked) => locked.stated,
         None => digest,
     };
-    let summary = Inputs {
-        digest: Some(shown_digest.to_string()),
-        objects: manifest.len() as u64,
-        bytes: manifest.bytes(),
-    };
     let pin = cache.pin(name, &manifest)?;
-    let snapshot = Snapshot {
-        summary,
-        manifest: Arc::new(manifest),
-        checked_at: SystemTime::now(),
-        pin,
-    };
+    let snapshot = Snapshot::new(manifest, shown_digest, pin);
+    if let Some(key) = lock_key {
+        // Without this file, the next start from the lock only takes longer.
+        let _ = cache.store_parsed(key, name, &snapshot.manifest);
+    }
     Ok(Taken {
         snapshot,
         lock,

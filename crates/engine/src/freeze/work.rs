@@ -1,12 +1,13 @@
 //! The objects of a freeze that is under way, and which of them the cache has.
 
 use std::collections::BTreeMap;
+use std::io::Seek;
 use std::ops::Range;
 use std::path::Path;
 
 use jiff::Timestamp;
 use rayon::prelude::*;
-use s3diode_config::{LockedObject, NewLock, Source};
+use s3diode_config::{LockedObject, NewLock, Objects, Source};
 use s3diode_store::{Cached, Digests, Freezing, ManifestBuilder};
 use s3diode_types::{Context, Digest, Result, Sha256};
 use s3diode_upstream::{CancellationToken, Listed, Refusal, Remote, interrupted};
@@ -49,6 +50,40 @@ pub struct Listing<'a> {
     pub indices: Range<usize>,
 }
 
+impl Listing<'_> {
+    pub fn place(&self) -> PlaceOfInput {
+        PlaceOfInput::new(self.source, &self.remote)
+    }
+}
+
+/// Where the code sees an input, and where the input really is.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord)]
+pub struct PlaceOfInput {
+    pub root: String,
+    pub address: String,
+}
+
+impl PlaceOfInput {
+    pub fn new(source: &Source, remote: &Remote) -> Self {
+        Self {
+            root: source.url.path(),
+            address: remote.address(""),
+        }
+    }
+}
+
+/// See [`Work::name`].
+pub fn freeze_name(digests: &Digests, mut places: Vec<PlaceOfInput>) -> Digest {
+    places.sort();
+    let mut name = Sha256::default();
+    name.field(digests.contents.0);
+    for place in places {
+        name.field(place.root);
+        name.field(place.address);
+    }
+    name.finish()
+}
+
 /// What the cache has of one object.
 enum Lookup {
     Missing,
@@ -61,18 +96,8 @@ impl<'a> Work<'a> {
     /// The freeze's name in the cache. A freeze of this name proves that these contents once came
     /// from these places.
     pub fn name(&self, digests: &Digests) -> Digest {
-        let mut places = Vec::new();
-        for listing in &self.listings {
-            places.push((&listing.root, listing.remote.address("")));
-        }
-        places.sort();
-        let mut name = Sha256::default();
-        name.field(digests.contents.0);
-        for (root, address) in places {
-            name.field(root);
-            name.field(address);
-        }
-        name.finish()
+        let places = self.listings.iter().map(Listing::place);
+        freeze_name(digests, places.collect())
     }
 
     pub fn listing_of(&self, index: usize) -> &Listing<'a> {
@@ -149,9 +174,11 @@ impl<'a> Work<'a> {
     pub fn look_up(
         &mut self,
         cache: &Freezing,
-        mut indices: impl Iterator<Item = usize>,
+        indices: impl Iterator<Item = usize>,
         stop: &CancellationToken,
     ) -> Result<Vec<usize>> {
+        let unpacked = self.look_up_in_packs(cache, indices.collect(), stop)?;
+        let mut indices = unpacked.into_iter();
         let mut missing = Vec::new();
         loop {
             let batch: Vec<usize> = indices.by_ref().take(LOOKUPS_AT_ONCE).collect();
@@ -204,15 +231,30 @@ impl<'a> Work<'a> {
         }
     }
 
-    /// A lock of all the objects, which is to be written at `path`.
-    pub fn lock(&self, cache: &Freezing, path: &Path) -> Result<NewLock> {
+    /// A lock of all the objects, which is to be written at `path`. It comes with each input's objects
+    /// as a reader of the lock will find them, if it has at least `least` objects.
+    pub fn lock(
+        &self,
+        cache: &Freezing,
+        path: &Path,
+        least: usize,
+    ) -> Result<(NewLock, Option<Vec<Objects>>)> {
         let inputs = self.listings.iter().map(|listing| {
             let mut indices: Vec<usize> = listing.indices.clone().collect();
             indices.sort_unstable_by_key(|index| self.builder.listed(*index).path);
             let objects = indices.into_iter().map(|index| self.locked(listing, index));
             (listing.source, objects)
         });
-        NewLock::new(cache.scratch()?, path, inputs).context(|| "cannot write the lock")
+        let cannot = || "cannot write the lock";
+        let mut scratch = cache.scratch()?;
+        let lock =
+            NewLock::new(scratch.try_clone().context(cannot)?, path, inputs).context(cannot)?;
+        if self.builder.count() < least {
+            return Ok((lock, None));
+        }
+        scratch.rewind().context(cannot)?;
+        let lists = Objects::split(scratch).map(|(_, lists)| lists);
+        Ok((lock, lists))
     }
 
     fn locked(&self, listing: &Listing<'_>, index: usize) -> LockedObject<'_> {

@@ -2,6 +2,7 @@
 
 use std::cmp::Reverse;
 use std::collections::HashSet;
+use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
@@ -12,7 +13,9 @@ use serde::Serialize;
 
 use super::flock::MOMENT;
 use super::folder::{BLOCK_BYTES, BYTES_PER_OBJECT, Cache};
+use super::pack::MAX_PACKED_BYTES;
 use super::pins::{Pins, read_pins};
+use super::repack::Staying;
 use crate::files::{self, children};
 use crate::manifest::Cached;
 
@@ -46,6 +49,11 @@ pub(super) struct Evicted {
 #[derive(Default)]
 struct Chosen {
     objects: HashSet<Digest>,
+    /// The names of the finished freezes.
+    freezes: HashSet<Digest>,
+    /// How much of the eviction's limit the chosen freezes leave.
+    spare_bytes: u64,
+    /// Whether a stricter eviction could free more.
     has_unpinned: bool,
     /// The pins of the freezes that are under way.
     growing_pins: Vec<PathBuf>,
@@ -54,10 +62,13 @@ struct Chosen {
     /// All the room that they have reserved, and the objects that this room covers.
     reserved: u64,
     fetched: HashSet<Digest>,
+    /// The packs that this room covers.
+    packs: HashSet<OsString>,
 }
 
 impl Chosen {
-    /// Notes a freeze that is under way. Returns how much of its room it has yet to fill.
+    /// Notes a freeze that is under way. Returns how much of its room is not filled with files of
+    /// single objects.
     fn add_growing_pin(&mut self, path: &Path, pins: &Pins) -> u64 {
         let mut filled = 0;
         for (sha256, size) in &pins.objects {
@@ -66,13 +77,35 @@ impl Chosen {
                 self.fetched.insert(*sha256);
             }
         }
+        self.packs.extend(pins.packs.keys().cloned());
+        let packed: u64 = pins.packs.values().sum();
         // An object may have grown since its listing.
-        self.reserved += pins.reserved.max(filled);
+        let room = pins.reserved.max(filled + packed);
+        self.reserved += room;
         self.growing_pins.push(path.to_owned());
-        if pins.reserved > 0 {
+        if pins.reserved > 0 && !pins.is_lasting {
             self.reserving_freezes.push(path.to_owned());
         }
-        pins.reserved.saturating_sub(filled)
+        room - filled
+    }
+}
+
+/// What each object counts as beyond its size.
+#[derive(Default)]
+struct Overhead {
+    of_file: u64,
+    /// It is `None` if nothing is packed.
+    of_packed: Option<u64>,
+    /// The objects that are files of their own. They are listed only if others are packed.
+    files: HashSet<Digest>,
+}
+
+impl Overhead {
+    fn of(&self, sha256: &Digest, size: u64) -> u64 {
+        match self.of_packed {
+            Some(packed) if size <= MAX_PACKED_BYTES && !self.files.contains(sha256) => packed,
+            _ => self.of_file,
+        }
     }
 }
 
@@ -152,8 +185,9 @@ impl Cache {
         self.evict_alone(keep_within(self.share_of_disk()?), BYTES_PER_OBJECT, kept)
     }
 
-    /// The caller must hold the cache's exclusive flock. Each object counts as its size plus
-    /// `overhead`. Unless that is 0, the files in `manifests` and reserved room count too.
+    /// The caller must hold the cache's exclusive flock. Each file of an object counts as its size plus
+    /// `overhead`. Unless that is 0, the rest of the packs, the files in `manifests` and reserved room
+    /// count too.
     pub(super) fn evict_alone(
         &self,
         keep: u64,
@@ -161,11 +195,13 @@ impl Cache {
         kept: KeptFreezes<'_>,
     ) -> Result<Evicted> {
         let freezes = self.freezes_by_priority(kept)?;
-        let chosen = Self::choose(freezes, keep, overhead)?;
+        let mut chosen = Self::choose(freezes, keep, &self.overhead(overhead)?)?;
         let mut freed = Freed::default();
-        let used = self.sweep(&chosen, &mut freed)?;
+        let used = self.sweep(&mut chosen, &mut freed)?;
         // On a full disk the count stays as it was, which is too high or not known.
-        let _ = self.set_usage(used);
+        if self.set_usage(used).is_ok() && self.packs_folder().exists() {
+            let _ = self.mark_packs_counted();
+        }
         if chosen.has_unpinned {
             self.forget_all_pinned();
         } else {
@@ -179,24 +215,43 @@ impl Cache {
         })
     }
 
+    fn overhead(&self, of_file: u64) -> io::Result<Overhead> {
+        let mut overhead = Overhead::default();
+        if of_file == 0 {
+            return Ok(overhead);
+        }
+        overhead.of_file = of_file;
+        overhead.of_packed = self.packed_overhead()?;
+        if overhead.of_packed.is_some() {
+            for shard in children(&self.root.join("objects"))? {
+                for path in children(&shard)? {
+                    overhead.files.extend(files::parse_name::<Digest>(&path));
+                }
+            }
+        }
+        Ok(overhead)
+    }
+
     /// Removes the manifests of the freezes that have to go, and returns what the others use.
-    fn choose(freezes: Vec<Freeze>, keep: u64, overhead: u64) -> io::Result<Chosen> {
+    fn choose(freezes: Vec<Freeze>, keep: u64, overhead: &Overhead) -> io::Result<Chosen> {
         let mut chosen = Chosen::default();
         let mut bytes = 0;
+        let mut kept_bytes = 0;
         let mut is_full = keep == 0;
         for freeze in freezes {
             if freeze.is_pinned || !is_full {
                 let pins = read_pins(&freeze.path)?;
                 let mut unfilled = 0;
-                if freeze.is_pinned && files::parse_name::<Digest>(&freeze.path).is_none() {
+                let name = files::parse_name::<Digest>(&freeze.path);
+                if freeze.is_pinned && name.is_none() {
                     unfilled = chosen.add_growing_pin(&freeze.path, &pins);
                 }
                 let mut objects = pins.objects;
                 objects.retain(|sha256, _| !chosen.objects.contains(sha256));
-                for size in objects.values() {
-                    bytes += size + overhead;
+                for (sha256, size) in &objects {
+                    bytes += size + overhead.of(sha256, *size);
                 }
-                if overhead > 0 {
+                if overhead.of_file > 0 {
                     bytes += freeze.file_bytes.next_multiple_of(BLOCK_BYTES) + unfilled;
                 }
                 if bytes > keep {
@@ -204,12 +259,15 @@ impl Cache {
                 }
                 if freeze.is_pinned || !is_full {
                     chosen.objects.extend(objects.into_keys());
+                    chosen.freezes.extend(name);
+                    kept_bytes = bytes;
                     chosen.has_unpinned |= !freeze.is_pinned;
                     continue;
                 }
             }
             files::if_present(fs::remove_file(freeze.path))?;
         }
+        chosen.spare_bytes = keep.saturating_sub(kept_bytes);
         Ok(chosen)
     }
 
@@ -242,7 +300,7 @@ impl Cache {
     }
 
     /// Removes everything that is not chosen. Returns the cache's usage.
-    fn sweep(&self, chosen: &Chosen, freed: &mut Freed) -> io::Result<u64> {
+    fn sweep(&self, chosen: &mut Chosen, freed: &mut Freed) -> io::Result<u64> {
         let mut used = chosen.reserved;
         used += self.sweep_objects(chosen, freed)?;
         used += self.sweep_notes(&chosen.objects)?;
@@ -250,6 +308,11 @@ impl Cache {
         used += self.sweep_shards("seen")?;
         self.sweep_downloads(&chosen.growing_pins)?;
         self.sweep_trees()?;
+        let parsed = self.sweep_parsed(&chosen.freezes, chosen.spare_bytes)?;
+        chosen.has_unpinned |= parsed > 0;
+        used += parsed;
+        // The packs come last, since rewriting a pack needs some of the space that has been freed.
+        used += self.sweep_packs(chosen, freed)?;
         for manifest in children(&self.root.join("manifests"))? {
             if let Ok(metadata) = fs::metadata(manifest) {
                 used += metadata.len().next_multiple_of(BLOCK_BYTES);
@@ -258,10 +321,26 @@ impl Cache {
         Ok(used)
     }
 
+    /// Returns the disk space that the remaining packs take outside of reserved room.
+    fn sweep_packs(&self, chosen: &mut Chosen, freed: &mut Freed) -> io::Result<u64> {
+        let repacked = self.repack(&Staying {
+            objects: &chosen.objects,
+            whole_packs: &chosen.packs,
+            is_space_short: chosen.spare_bytes == 0,
+        })?;
+        freed.objects += repacked.removed_objects;
+        freed.bytes += repacked.removed_bytes;
+        freed.kept_bytes += repacked.kept_bytes;
+        chosen.has_unpinned |= repacked.has_spared_dead;
+        Ok(repacked.used)
+    }
+
     /// Removes the downloads of freezes that have died.
     fn sweep_downloads(&self, growing_pins: &[PathBuf]) -> io::Result<()> {
         for download in children(&self.root.join("incoming"))? {
-            fs::remove_file(download)?;
+            if download != self.packs_counted_path() {
+                fs::remove_file(download)?;
+            }
         }
         for download in children(&self.downloads_folder())? {
             let is_live = growing_pins
@@ -341,12 +420,8 @@ impl Cache {
 
 #[cfg(test)]
 mod tests {
-    use super::super::tests::{cache, freeze, has};
+    use super::super::tests::{cache, freeze, has, none_kept};
     use super::*;
-
-    fn none_kept() -> Result<HashSet<Digest>> {
-        Ok(HashSet::new())
-    }
 
     fn age_every_freeze(cache: &Cache) {
         for path in children(&cache.root.join("manifests")).unwrap() {

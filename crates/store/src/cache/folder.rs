@@ -50,6 +50,8 @@ impl Cache {
         })
     }
 
+    /// Where an object is if it is a file of its own. A small object may be in a pack instead, and is
+    /// read through a [`super::SmallReader`].
     pub fn object_path(&self, sha256: Digest) -> PathBuf {
         self.sharded("objects", sha256)
     }
@@ -65,6 +67,43 @@ impl Cache {
     /// An earlier s3diode empties `incoming` whenever it evicts, so downloads have another folder.
     pub(super) fn downloads_folder(&self) -> PathBuf {
         self.root.join("downloads")
+    }
+
+    pub(super) fn parsed_folder(&self) -> PathBuf {
+        self.root.join("parsed")
+    }
+
+    pub(super) fn packs_folder(&self) -> PathBuf {
+        self.root.join("packs")
+    }
+
+    /// The paths of the packs, with the latest first.
+    pub(super) fn packs(&self) -> io::Result<Vec<PathBuf>> {
+        let mut paths = files::children(&self.packs_folder())?;
+        paths.sort_unstable_by(|a, b| b.as_os_str().cmp(a.as_os_str()));
+        Ok(paths)
+    }
+
+    pub(super) fn create_packs_folder(&self) -> io::Result<()> {
+        if self.packs_folder().exists() {
+            return Ok(());
+        }
+        self.mark_packs_counted()?;
+        files::create_dirs(&self.packs_folder())
+    }
+
+    /// An eviction by an earlier s3diode leaves the packs out of the usage. That eviction also empties
+    /// `incoming`, so the usage is right only while this file is there.
+    pub(super) fn packs_counted_path(&self) -> PathBuf {
+        self.root.join("incoming/packs-counted")
+    }
+
+    pub(super) fn mark_packs_counted(&self) -> io::Result<()> {
+        let path = self.packs_counted_path();
+        in_shard(&path, || {
+            files::private().create(true).truncate(false).open(&path)
+        })?;
+        Ok(())
     }
 
     fn sharded(&self, folder: &str, name: Digest) -> PathBuf {
@@ -91,7 +130,7 @@ impl Cache {
     }
 
     /// The user's cap, or else a quarter of the disk.
-    pub(super) fn cap(&self) -> Result<u64> {
+    pub fn cap(&self) -> Result<u64> {
         if let Some(cap) = self.user_cap {
             return Ok(cap);
         }

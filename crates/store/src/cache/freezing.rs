@@ -2,15 +2,22 @@
 
 use std::fs::{self, File};
 use std::io::{self, Write};
+use std::iter;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Mutex, PoisonError};
 
+use rayon::prelude::*;
 use s3diode_types::{Context, Digest, Error, Result, Size};
 
-use super::folder::{BYTES_PER_OBJECT, Cache, create_download, in_shard};
+use super::cost::Missing;
+use super::folder::{Cache, create_download, in_shard};
 use super::growing::GrowingPin;
+use super::note;
+use super::pack::{Row, Section};
+use super::packing::Packing;
 use super::pins::Pin;
+use super::search::{IsStopped, ObjectAt};
 use crate::files;
 use crate::manifest::{Cached, Manifest};
 
@@ -21,6 +28,7 @@ pub struct Freezing {
     pub(super) growing: GrowingPin,
     /// The downloads that ended during an eviction. They join the cache at the end of the freeze.
     pub(super) postponed: Mutex<Vec<Postponed>>,
+    packing: Packing,
     /// Set if a full disk has kept an object out of the growing pin.
     has_unpinned: AtomicBool,
 }
@@ -47,13 +55,14 @@ impl Cache {
             cache: self.clone(),
             growing,
             postponed: Mutex::default(),
+            packing: Packing::default(),
             has_unpinned: AtomicBool::new(false),
         })
     }
 }
 
 impl Freezing {
-    /// What an earlier freeze found for this `origin`, if the contents are still here and whole.
+    /// What an earlier freeze found for this `origin`, if the contents are still here as a whole file.
     pub fn recall(&self, origin: Digest, size: u64) -> Option<Cached> {
         let note = fs::read(self.cache.seen_path(origin)).ok()?;
         let cached: Cached = serde_json::from_slice(&note).ok()?;
@@ -64,7 +73,7 @@ impl Freezing {
         }
     }
 
-    /// Whether these contents are here and whole. If so, they stay until the freeze ends.
+    /// Whether these contents are here as a whole file. If so, they stay until the freeze ends.
     ///
     /// It waits for an eviction that is under way.
     pub fn holds(&self, sha256: Digest, size: u64) -> bool {
@@ -72,12 +81,61 @@ impl Freezing {
         if !self.has_file(sha256, size) {
             return false;
         }
-        let pinned = self.growing.add_found(sha256, size);
+        self.pin_found(iter::once((sha256, size)));
+        self.is_whole(sha256, size)
+    }
+
+    fn pin_found(&self, objects: impl Iterator<Item = (Digest, u64)>) {
+        let pinned = self.growing.add_found(objects);
         if pinned.is_err() || self.growing.wait_for_eviction().is_err() {
             // A conversation has to find its inputs on a full disk too. `pin` checks that they stayed.
             self.has_unpinned.store(true, Ordering::Relaxed);
         }
-        self.is_whole(sha256, size)
+    }
+
+    /// False if no pack has ever been written to this cache.
+    pub fn may_have_packs(&self) -> bool {
+        self.cache.packs_folder().exists()
+    }
+
+    /// Gives `visit` the position of each origin that a pack has a note on, and the latest such
+    /// note. The contents that a note names need not be here any more.
+    pub fn recall_packed(
+        &self,
+        origins: &[Digest],
+        is_stopped: IsStopped<'_>,
+        visit: impl FnMut(usize, Cached),
+    ) {
+        self.cache.for_each_note(origins, is_stopped, visit);
+    }
+
+    /// Says of each of `count` objects whether a pack has it whole. Those objects stay until the
+    /// freeze ends. It waits for an eviction that is under way.
+    pub fn holds_packed(
+        &self,
+        count: usize,
+        object_at: ObjectAt<'_>,
+        is_stopped: IsStopped<'_>,
+    ) -> Vec<bool> {
+        let pin =
+            |rows: &[Row]| self.pin_found(rows.iter().map(|row| (row.key, row.length.into())));
+        self.cache
+            .find_packed(count, object_at, Some(&pin), is_stopped)
+    }
+
+    /// Whether every object of a manifest is here and whole. The caller must have pinned the manifest.
+    pub fn holds_all(&self, manifest: &Manifest, is_stopped: IsStopped<'_>) -> bool {
+        let is_packed = self.packed_of(manifest, is_stopped);
+        is_packed.par_iter().enumerate().all(|(index, is_packed)| {
+            let (sha256, size) = manifest.hash_and_size(index);
+            *is_packed || (!is_stopped() && self.is_whole(sha256, size))
+        })
+    }
+
+    fn packed_of(&self, manifest: &Manifest, is_stopped: IsStopped<'_>) -> Vec<bool> {
+        let object_at = |index| manifest.hash_and_size(index);
+        self.cache
+            .find_packed(manifest.len(), &object_at, None, is_stopped)
     }
 
     fn has_file(&self, sha256: Digest, size: u64) -> bool {
@@ -99,8 +157,44 @@ impl Freezing {
         self.cache.manifest_path(name).exists()
     }
 
-    /// Notes what a fetch found, for [`Self::recall`].
-    pub fn remember(&self, origin: Digest, cached: &Cached) -> Result<()> {
+    /// Decides whether the small ones among the next downloads go into packs. The sizes are those
+    /// for which room was reserved.
+    pub fn begin_downloads(&self, sizes: impl Iterator<Item = u64>) {
+        self.packing.turn(Missing::of(sizes).are_packed());
+    }
+
+    /// Whether a download of this size goes into a pack.
+    pub fn is_packed(&self, size: u64) -> bool {
+        self.packing.takes(size)
+    }
+
+    pub(super) fn add_to_pack(
+        &self,
+        section: Section,
+        key: Digest,
+        value: &[u8],
+    ) -> io::Result<()> {
+        match self.packing.add(section, key, value) {
+            Some(pack) => self.packing.write(&pack, &self.cache, &self.growing),
+            None => Ok(()),
+        }
+    }
+
+    /// Writes the downloads that are still in memory.
+    pub fn end_downloads(&self) -> Result<()> {
+        let rest = self.packing.take_rest();
+        let written = self.packing.write(&rest, &self.cache, &self.growing);
+        written.context(|| self.cache.cannot("write to"))
+    }
+
+    /// Notes what the fetch of an object of this size found, for [`Self::recall`] or
+    /// [`Self::recall_packed`].
+    pub fn remember(&self, origin: Digest, size: u64, cached: &Cached) -> Result<()> {
+        if self.is_packed(size) {
+            let note = note::encode(origin, cached).map_err(Error::bug)?;
+            let added = self.add_to_pack(Section::Notes, origin, &note);
+            return added.context(|| self.cache.cannot("write to"));
+        }
         let path = self.cache.seen_path(origin);
         let write = || {
             let mut file = files::private().create(true).truncate(true).open(&path)?;
@@ -109,9 +203,12 @@ impl Freezing {
         in_shard(&path, write).context(|| self.cache.cannot("write to"))
     }
 
-    /// Refuses a fetch that the disk cannot hold.
-    pub fn check_room(&self, objects: u64, bytes: u64) -> Result<()> {
-        let needed = bytes.saturating_add(objects.saturating_mul(BYTES_PER_OBJECT));
+    /// Refuses a fetch of objects of these sizes if the disk cannot hold them.
+    pub fn check_room(&self, sizes: impl Iterator<Item = u64>) -> Result<()> {
+        self.check_disk(Missing::of(sizes).file_bytes())
+    }
+
+    pub(super) fn check_disk(&self, needed: u64) -> Result<()> {
         let free = self.cache.free_bytes()?;
         if needed <= free {
             return Ok(());
@@ -122,7 +219,8 @@ impl Freezing {
             self.cache.root.display(),
             Size(free)
         );
-        let help = "narrow the inputs with --include, run `s3diode gc`, or set S3DIODE_HOME to a larger disk";
+        let help = "narrow the inputs with --include, run `s3diode gc`, set S3DIODE_HOME to a larger disk, \
+            or keep the inputs on S3 with --stage s3://private/prefix/";
         Err(Error::limit(message).help(help))
     }
 
@@ -158,6 +256,7 @@ impl Freezing {
     }
 
     fn store_postponed(&self) -> io::Result<()> {
+        self.packing.publish_postponed(&self.cache)?;
         let mut postponed = self
             .postponed
             .lock()
@@ -172,8 +271,10 @@ impl Freezing {
     }
 
     fn check_none_evicted(&self, manifest: &Manifest) -> Result<()> {
-        for input in manifest.cached() {
-            if !self.has_file(input.sha256, input.size) {
+        let is_packed = self.packed_of(manifest, &|| false);
+        for (input, is_packed) in manifest.from("").zip(is_packed) {
+            let is_staged = manifest.staged_copy(&input).is_some();
+            if !is_packed && !is_staged && !self.has_file(input.sha256, input.size) {
                 let message = format!(
                     "{} was evicted during the freeze, because the cache's disk had no space to pin it",
                     input.path

@@ -1,4 +1,5 @@
-//! The pin of a freeze that is under way. It gains a line for each object that the freeze comes to use.
+//! The pin of a freeze that is under way. It gains a line for each object that the freeze comes to use,
+//! and for each pack that the freeze writes.
 //!
 //! The pin is a temporary file in `manifests`, which an earlier s3diode respects like any other pin.
 //! A freeze first adds an object's line, then makes sure that no eviction is under way, and only then
@@ -19,6 +20,9 @@ use super::folder::Cache;
 use super::pins::Line;
 use crate::files::{self, Temporary};
 
+/// About this many bytes of lines are written at once.
+const WRITE_BYTES: usize = 256 << 10;
+
 #[derive(Debug)]
 pub(super) struct GrowingPin {
     pin: Temporary,
@@ -30,6 +34,8 @@ pub(super) struct GrowingPin {
     /// The path with which the names of this freeze's downloads start.
     download_prefix: PathBuf,
     next_download: AtomicU64,
+    /// The sum of the lines of reserved room.
+    reserved: AtomicU64,
 }
 
 impl GrowingPin {
@@ -44,19 +50,40 @@ impl GrowingPin {
         Ok(Self {
             download_prefix: cache.downloads_folder().join(name),
             next_download: AtomicU64::new(0),
+            reserved: AtomicU64::new(0),
             pin,
             end: Mutex::new(0),
             root,
         })
     }
 
-    /// Pins an object that the freeze has found in the cache.
-    pub fn add_found(&self, sha256: Digest, size: u64) -> io::Result<()> {
-        self.add(&Line::Object {
-            sha256,
-            size,
-            is_fetched: false,
-        })
+    /// Pins objects that the freeze has found in the cache, each given by its hash and size.
+    pub fn add_found(&self, objects: impl Iterator<Item = (Digest, u64)>) -> io::Result<()> {
+        let mut text = Vec::new();
+        for (sha256, size) in objects {
+            let line = Line::Object {
+                sha256,
+                size,
+                is_fetched: false,
+            };
+            files::write_line(&mut text, &line)?;
+            if text.len() >= WRITE_BYTES {
+                self.append(&text)?;
+                text.clear();
+            }
+        }
+        self.append(&text)
+    }
+
+    /// Pins all of a pack for which the freeze has reserved room.
+    pub fn add_pack(&self, name: &str, size: u64) -> io::Result<()> {
+        let pack = name.to_owned();
+        self.add(&Line::Pack { pack, size })
+    }
+
+    /// Tells other freezes not to wait for this pin's room.
+    pub fn add_lasting(&self) -> io::Result<()> {
+        self.add(&Line::Lasting { is_lasting: true })
     }
 
     /// Pins an object for which the freeze has reserved room.
@@ -70,7 +97,14 @@ impl GrowingPin {
 
     /// Tells evictions of room that the freeze has reserved. The caller must hold the cache's flock.
     pub fn add_reserved(&self, reserved: u64) -> io::Result<()> {
-        self.add(&Line::Reserved { reserved })
+        self.add(&Line::Reserved { reserved })?;
+        self.reserved.fetch_add(reserved, Ordering::Relaxed);
+        Ok(())
+    }
+
+    /// The room that this pin has in the cache's usage.
+    pub fn reserved(&self) -> u64 {
+        self.reserved.load(Ordering::Relaxed)
     }
 
     /// Replaces all lines with the pins of these objects. The caller must hold the cache's flock, so
@@ -78,9 +112,8 @@ impl GrowingPin {
     pub fn replace(&self, objects: impl Iterator<Item = (Digest, u64)>) -> io::Result<()> {
         // The old lines are overwritten and not cut off first, since a full disk has no new blocks.
         *self.end() = 0;
-        for (sha256, size) in objects {
-            self.add_found(sha256, size)?;
-        }
+        self.reserved.store(0, Ordering::Relaxed);
+        self.add_found(objects)?;
         self.pin.file.set_len(*self.end())
     }
 
@@ -95,8 +128,12 @@ impl GrowingPin {
     fn add(&self, line: &Line) -> io::Result<()> {
         let mut text = Vec::with_capacity(128);
         files::write_line(&mut text, line)?;
+        self.append(&text)
+    }
+
+    fn append(&self, text: &[u8]) -> io::Result<()> {
         let mut end = self.end();
-        self.pin.file.write_all_at(&text, *end)?;
+        self.pin.file.write_all_at(text, *end)?;
         *end += text.len() as u64;
         Ok(())
     }

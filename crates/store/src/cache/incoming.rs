@@ -9,6 +9,7 @@ use s3diode_types::{Context, Digest, Result, Sha256};
 
 use super::folder::{create_download, in_shard};
 use super::freezing::{Freezing, Postponed};
+use super::pack::Section;
 use crate::files::{self, Temporary};
 
 /// An object up to this size waits in memory until its name is known. The kernel renames between folders
@@ -81,6 +82,9 @@ impl Freezing {
     }
 
     fn store(&self, mut incoming: Incoming, sha256: Digest) -> io::Result<()> {
+        if incoming.file.is_none() && self.is_packed(incoming.size) {
+            return self.add_to_pack(Section::Objects, sha256, &incoming.in_memory);
+        }
         self.growing.add_fetched(sha256, incoming.size)?;
         if self.growing.is_eviction_under_way()? {
             return self.postpone(incoming, sha256);

@@ -5,6 +5,7 @@
 //! The growing pin of a freeze that is under way has only the lines of [`Line`].
 
 use std::collections::{HashMap, HashSet};
+use std::ffi::OsString;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader, BufWriter, Write};
 use std::os::unix::fs::FileExt;
@@ -43,6 +44,10 @@ pub(super) enum Line {
     },
     /// The freeze has added this many bytes to the cache's usage.
     Reserved { reserved: u64 },
+    /// The freeze has written this pack, and its reserved room covers the pack.
+    Pack { pack: String, size: u64 },
+    /// The room is for a [`super::ReservedFile`], which lasts as long as its run.
+    Lasting { is_lasting: bool },
 }
 
 /// Any line as it is read. Reading an untagged enum would be several times slower.
@@ -53,6 +58,8 @@ struct AnyLine {
     size: u64,
     is_fetched: bool,
     reserved: u64,
+    pack: Option<String>,
+    is_lasting: bool,
 }
 
 /// What a file in `manifests` says.
@@ -63,6 +70,9 @@ pub(super) struct Pins {
     /// The objects that the reserved room covers.
     pub fetched: HashSet<Digest>,
     pub reserved: u64,
+    /// The size of each pack that the reserved room covers.
+    pub packs: HashMap<OsString, u64>,
+    pub is_lasting: bool,
 }
 
 impl Cache {
@@ -114,6 +124,10 @@ pub(super) fn read_pins(path: &Path) -> io::Result<Pins> {
             continue;
         };
         pins.reserved = pins.reserved.saturating_add(line.reserved);
+        pins.is_lasting |= line.is_lasting;
+        if let Some(pack) = line.pack {
+            pins.packs.insert(pack.into(), line.size);
+        }
         if let Some(sha256) = line.sha256 {
             pins.objects.insert(sha256, line.size);
             if line.is_fetched {

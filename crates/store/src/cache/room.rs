@@ -4,14 +4,12 @@ use std::time::Duration;
 
 use s3diode_types::{Context, Error, Result, Size};
 
+use super::cost::Missing;
 use super::evict::KeptFreezes;
 use super::flock::OnWait;
-use super::folder::{BLOCK_BYTES, BYTES_PER_OBJECT};
 use super::freezing::Freezing;
 use super::shortage::Shortage;
 
-/// How many folders `objects` and `seen` can each have.
-const SHARDS: u64 = 256;
 /// How long a freeze waits for the cache's flock if it fits without an eviction. It then goes on
 /// without evicting.
 const PATIENCE: Duration = Duration::from_secs(2);
@@ -22,32 +20,6 @@ const PATIENCE: Duration = Duration::from_secs(2);
 pub enum Room {
     Reserved,
     Lacking(Box<Shortage>),
-}
-
-/// The objects that a freeze has to fetch.
-#[derive(Clone, Copy, Default)]
-struct Missing {
-    objects: u64,
-    bytes: u64,
-}
-
-impl Missing {
-    fn of(sizes: impl Iterator<Item = u64>) -> Self {
-        let mut missing = Self::default();
-        for size in sizes {
-            missing.objects += 1;
-            missing.bytes = missing.bytes.saturating_add(size);
-        }
-        missing
-    }
-
-    /// The most that the objects can add to the cache.
-    fn cost(self) -> u64 {
-        // An object and its note may each be the first file in their folder.
-        let folders = self.objects.min(SHARDS) * 2 * BLOCK_BYTES;
-        let overhead = self.objects * BYTES_PER_OBJECT + folders;
-        self.bytes.saturating_add(overhead)
-    }
 }
 
 impl Freezing {
@@ -120,7 +92,7 @@ impl Freezing {
 
     /// Returns the reason if the objects do not fit.
     fn count_or_refuse(&self, missing: Missing) -> Result<Option<Error>> {
-        if let Err(error) = self.check_room(missing.objects, missing.bytes) {
+        if let Err(error) = self.check_disk(missing.file_bytes()) {
             return Ok(Some(error));
         }
         if self.count_within_user_cap(missing.cost())? {
@@ -131,7 +103,8 @@ impl Freezing {
             Size(missing.cost()),
             Size(self.cache.cap()?)
         );
-        let help = "raise S3DIODE_CACHE_SIZE, narrow the inputs with --include, or end other runs";
+        let help = "raise S3DIODE_CACHE_SIZE, narrow the inputs with --include, end other runs, \
+            or keep the inputs on S3 with --stage s3://private/prefix/";
         Ok(Some(Error::limit(message).help(help)))
     }
 
@@ -179,15 +152,16 @@ impl Freezing {
                 Size(needed),
                 Size(cap)
             );
-            return Err(Error::limit(message)
-                .help("raise S3DIODE_CACHE_SIZE, or narrow the inputs with --include"));
+            let help = "raise S3DIODE_CACHE_SIZE, narrow the inputs with --include, \
+                or keep them on S3 with --stage s3://private/prefix/";
+            return Err(Error::limit(message).help(help));
         }
         let evictable = match cache.usage() {
             Some(used) => used,
             None => cache.disk_in_use()?,
         };
         if needed.saturating_sub(evictable) > cache.free_bytes()? {
-            self.check_room(0, needed)?;
+            self.check_disk(needed)?;
         }
         Ok(())
     }

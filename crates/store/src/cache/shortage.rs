@@ -10,6 +10,9 @@ use super::folder::Cache;
 
 /// A freeze that has stored nothing for this long is not waited for.
 const STALLED_AFTER: Duration = Duration::from_secs(60);
+/// How often a freeze that lacks room waits for other freezes. More than once is needed when the
+/// freeze that it waited for has failed, and a third freeze has taken over the same downloads.
+pub const MAX_WAITS_FOR_ROOM: usize = 3;
 const LOOK_EVERY: Duration = Duration::from_millis(50);
 
 #[derive(Debug)]

@@ -1,9 +1,10 @@
 //! Tests of the cache as a freeze uses it, and helpers for the tests of its parts.
 
+use std::collections::HashSet;
 use std::fs::{self, File};
 use std::io::Write;
 
-use s3diode_types::{Digest, ErrorKind};
+use s3diode_types::{Digest, ErrorKind, Result};
 
 use super::{Cache, Pin};
 use crate::home::Home;
@@ -20,6 +21,10 @@ pub fn cache() -> (tempfile::TempDir, Cache) {
     (dir, cache)
 }
 
+pub fn none_kept() -> Result<HashSet<Digest>> {
+    Ok(HashSet::new())
+}
+
 /// Freezes one object whose origin is the digest of its contents.
 pub fn freeze(cache: &Cache, contents: &str) -> Pin {
     let freezing = cache.begin_freeze().unwrap();
@@ -31,7 +36,9 @@ pub fn freeze(cache: &Cache, contents: &str) -> Pin {
         attributes: vec![],
         version_id: None,
     };
-    freezing.remember(cached.sha256, &cached).unwrap();
+    freezing
+        .remember(cached.sha256, contents.len() as u64, &cached)
+        .unwrap();
     let mut builder = ManifestBuilder::default();
     let index = builder.list("b/k", contents.len() as u64, 0, "e").unwrap();
     builder.fill(index, cached).unwrap();
@@ -80,8 +87,8 @@ fn a_change_that_keeps_the_size_and_the_time_is_noticed() {
 fn refuses_more_than_the_disk_holds() {
     let (_dir, cache) = cache();
     let freezing = cache.begin_freeze().unwrap();
-    assert_eq!(freezing.check_room(1, 1), Ok(()));
-    let error = freezing.check_room(1, u64::MAX).unwrap_err();
+    assert_eq!(freezing.check_room([1].into_iter()), Ok(()));
+    let error = freezing.check_room([u64::MAX].into_iter()).unwrap_err();
     assert!(error.message.contains("disk space"));
     assert_eq!(error.kind, ErrorKind::Limit);
 }

@@ -8,6 +8,8 @@ use std::path::{Path, PathBuf};
 use s3diode_types::{Context, Result, RunId};
 
 use super::folder::{BLOCK_BYTES, Cache};
+use super::pack::MAX_PACKED_BYTES;
+use super::small::SmallReader;
 use crate::files;
 use crate::manifest::{Input, Manifest};
 
@@ -64,13 +66,16 @@ impl Tree {
         manifest: &Manifest,
         on_copy: impl Fn(&Input<'_>) -> io::Result<()>,
     ) -> io::Result<()> {
+        let small = SmallReader::default();
         let mut folders = vec![None];
         while let Some(folder) = folders.pop() {
             for (node, _) in manifest.children(folder, 0) {
                 let path = self.path.join(node.path);
                 if node.is_file() {
-                    self.copy(&node.input, &path)?;
+                    let copied = self.copy(&node.input, &path, &small);
+                    // Damage may be why the copy has failed, and `on_copy` is what records damage.
                     on_copy(&node.input)?;
+                    copied?;
                 } else {
                     create_folder(&path)?;
                     folders.push(Some(node));
@@ -89,10 +94,15 @@ impl Tree {
     }
 
     /// On a file system that can share blocks between files, this takes no space.
-    fn copy(&self, input: &Input<'_>, path: &Path) -> io::Result<()> {
+    fn copy(&self, input: &Input<'_>, path: &Path, small: &SmallReader) -> io::Result<()> {
         let mut copy = create_file(path)?;
-        let mut original = File::open(self.cache.object_path(input.sha256))?;
-        io::copy(&mut original, &mut copy)?;
+        if input.size <= MAX_PACKED_BYTES {
+            let bytes = small.read(&self.cache, input)?;
+            copy.write_all(&bytes.ok_or(io::ErrorKind::InvalidData)?)?;
+        } else {
+            let mut original = File::open(self.cache.object_path(input.sha256))?;
+            io::copy(&mut original, &mut copy)?;
+        }
         let time = input.time();
         copy.set_times(FileTimes::new().set_accessed(time).set_modified(time))
     }

@@ -29,6 +29,15 @@ impl Cache {
         Ok(true)
     }
 
+    /// Takes `less` off the count, if the count is known.
+    pub(super) fn subtract_usage(&self, less: u64) -> io::Result<()> {
+        let mut file = self.open_usage()?;
+        match self.read_usage(&mut file) {
+            Some(used) => self.write_usage(&file, used.saturating_sub(less)),
+            None => Ok(()),
+        }
+    }
+
     /// The count, if it is known.
     pub(super) fn usage(&self) -> Option<u64> {
         let mut file = self.open_usage().ok()?;
@@ -53,7 +62,12 @@ impl Cache {
     fn read_usage(&self, file: &mut File) -> Option<u64> {
         let mut text = String::new();
         let _ = file.read_to_string(&mut text);
-        let is_new_cache = text.is_empty() && fs::metadata(self.root.join("objects")).is_err();
+        let has_packs = self.packs_folder().exists();
+        if has_packs && !self.packs_counted_path().exists() {
+            return None;
+        }
+        let is_new_cache =
+            text.is_empty() && !has_packs && fs::metadata(self.root.join("objects")).is_err();
         if is_new_cache {
             return Some(0);
         }

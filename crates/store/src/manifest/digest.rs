@@ -2,7 +2,10 @@
 
 use s3diode_types::{Digest, S3Url, Sha256};
 
-use super::{Input, ManifestBuilder};
+use super::{Entry, Manifest, ManifestBuilder};
+
+/// Hashing this much at once is several times as fast as hashing each field.
+const HASH_BYTES: usize = 16 << 10;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Digests {
@@ -28,31 +31,69 @@ impl Digests {
 impl ManifestBuilder {
     /// The digests of the manifest that [`Self::finish`] will return.
     pub fn digests(&self) -> Digests {
-        let mut contents = Sha256::default();
-        let mut details = Sha256::default();
-        // Hashing a whole object at once is several times as fast as hashing each of its fields.
-        let mut bytes = Vec::new();
-        for input in self.sorted() {
-            bytes.clear();
-            push(&mut bytes, input.path);
-            bytes.extend_from_slice(&input.sha256.0);
-            contents.update(&bytes);
-            bytes.clear();
-            push_details(&mut bytes, &input);
-            details.update(&bytes);
-        }
+        let sorted = self.sorted();
         Digests {
-            contents: contents.finish(),
-            details: details.finish(),
+            contents: self.manifest.contents_digest(sorted.iter().copied()),
+            details: self.manifest.details_digest(sorted.iter().copied()),
         }
     }
 }
 
-fn push_details(bytes: &mut Vec<u8>, input: &Input<'_>) {
-    bytes.extend_from_slice(&input.size.to_be_bytes());
-    bytes.extend_from_slice(&input.modified.to_be_bytes());
-    push(bytes, input.etag);
-    let mut attributes = Vec::from_iter(input.attributes);
+impl Manifest {
+    /// Computes the two digests side by side, which pays only for a large manifest.
+    pub fn digests(&self) -> Digests {
+        let (contents, details) = rayon::join(
+            || self.contents_digest(self.entries.iter()),
+            || self.details_digest(self.entries.iter()),
+        );
+        Digests { contents, details }
+    }
+
+    fn contents_digest<'a>(&self, entries: impl Iterator<Item = &'a Entry>) -> Digest {
+        hash_each(entries, |bytes, entry| {
+            push(bytes, entry.path(&self.text));
+            bytes.extend_from_slice(&entry.sha256.0);
+        })
+    }
+
+    fn details_digest<'a>(&self, entries: impl Iterator<Item = &'a Entry>) -> Digest {
+        // Neighbours mostly have the same attributes, so the bytes of the last set are kept.
+        let mut last_set = None;
+        let mut set_bytes = Vec::new();
+        hash_each(entries, |bytes, entry| {
+            if last_set != Some(entry.attributes) {
+                last_set = Some(entry.attributes);
+                set_bytes.clear();
+                push_attributes(&mut set_bytes, self.input(entry).attributes);
+            }
+            bytes.extend_from_slice(&entry.size.to_be_bytes());
+            bytes.extend_from_slice(&entry.modified.to_be_bytes());
+            push(bytes, entry.etag(&self.text));
+            bytes.extend_from_slice(&set_bytes);
+        })
+    }
+}
+
+/// Hashes the bytes that `encode` appends for each entry.
+fn hash_each<'a>(
+    entries: impl Iterator<Item = &'a Entry>,
+    mut encode: impl FnMut(&mut Vec<u8>, &Entry),
+) -> Digest {
+    let mut hash = Sha256::default();
+    let mut bytes = Vec::new();
+    for entry in entries {
+        encode(&mut bytes, entry);
+        if bytes.len() >= HASH_BYTES {
+            hash.update(&bytes);
+            bytes.clear();
+        }
+    }
+    hash.update(&bytes);
+    hash.finish()
+}
+
+fn push_attributes(bytes: &mut Vec<u8>, attributes: &[(String, String)]) {
+    let mut attributes = Vec::from_iter(attributes);
     attributes.sort_unstable();
     bytes.extend_from_slice(&(attributes.len() as u64).to_be_bytes());
     for (name, value) in attributes {

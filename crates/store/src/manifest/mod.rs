@@ -3,6 +3,7 @@
 //! All text lies in one buffer and equal attributes are kept once, so an object costs 64 bytes plus
 //! its key and ETag.
 
+mod binary;
 mod digest;
 mod nodes;
 mod staged;
@@ -116,6 +117,12 @@ impl Manifest {
         self.entries.iter().map(|entry| entry.size).sum()
     }
 
+    /// The hash and the size of the object with this index.
+    pub(crate) fn hash_and_size(&self, index: usize) -> (Digest, u64) {
+        let entry = &self.entries[index];
+        (entry.sha256, entry.size)
+    }
+
     pub fn get(&self, path: &str) -> Option<Input<'_>> {
         self.from(path).next().filter(|input| input.path == path)
     }
@@ -202,6 +209,11 @@ impl ManifestBuilder {
         entry.modified = modified;
     }
 
+    /// Notes the hash that a listed object is likely to have. The object still has to be filled.
+    pub fn presume(&mut self, index: usize, sha256: Digest) {
+        self.manifest.entries[index].sha256 = sha256;
+    }
+
     /// Completes a listed object with what its fetch found out.
     pub fn fill(&mut self, index: usize, cached: Cached) -> Result<()> {
         let etag_len = length(&cached.etag)?;
@@ -241,12 +253,12 @@ impl ManifestBuilder {
     }
 
     /// The objects as [`Self::finish`] will have them.
-    fn sorted(&self) -> impl Iterator<Item = Input<'_>> {
+    fn sorted(&self) -> Vec<&Entry> {
         let text = &self.manifest.text;
         let mut entries = Vec::from_iter(&self.manifest.entries);
         entries.sort_unstable_by_key(|entry| entry.order(text));
         entries.dedup_by(|a, b| a.repeats(b, text));
-        entries.into_iter().map(|entry| self.manifest.input(entry))
+        entries
     }
 
     /// Two inputs may both hold a path, as long as they agree on its contents.
