@@ -5,7 +5,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
-use s3diode_store::{Changes, Extent, ExtentReader, Input, Object, Question};
+use s3diode_store::{Changes, ExtentReader, Input, Object, Question};
 use s3diode_wire::reply::{Summary, http_date};
 use s3diode_wire::{Code, Get, S3Error, SETTINGS, Target};
 
@@ -90,16 +90,10 @@ impl Gateway {
     /// A reader of one range of an object.
     pub(crate) fn contents(&self, found: &Found<'_>, range: Range<u64>) -> Contents {
         match found {
-            Found::Input(input) => {
-                let extent = Extent {
-                    path: self.cache.object_path(input.sha256),
-                    range: 0..input.size,
-                };
-                Contents {
-                    reader: ExtentReader::new([extent], range),
-                    _object: None,
-                }
-            }
+            Found::Input(input) => Contents {
+                reader: self.cached_reader(input, range),
+                _object: None,
+            },
             Found::Written(object) => {
                 let extents = object.parts.iter().map(|part| part.extent());
                 Contents {
@@ -130,11 +124,7 @@ impl Gateway {
         if let Found::Input(input) = found
             && input.size <= MAX_SMALL_BYTES
         {
-            let whole = self.small.get_or_read(input, || {
-                self.contents(found, 0..input.size)
-                    .reader
-                    .next_chunk(usize::MAX)
-            })?;
+            let whole = self.small_input(input)?;
             return Ok(whole.slice(range.start as usize..range.end as usize).into());
         }
         Body::of(self.contents(found, range))

@@ -15,7 +15,10 @@ mod runs;
 pub mod spare;
 mod work;
 
-pub use cache::{Cache, Freed, Freezing, Incoming, KeptFreezes, Pin, Room, Tree};
+pub use cache::{
+    Cache, Freed, Freezing, Incoming, KeptFreezes, MAX_PACKED_BYTES, MAX_WAITS_FOR_ROOM, Pin,
+    ReservedFile, Room, SmallReader, Tree,
+};
 pub use footprint::{Counted, Footprint, Footprints, Growth};
 pub use format::Format;
 pub use home::Home;

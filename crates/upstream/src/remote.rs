@@ -152,6 +152,25 @@ impl Remote {
         }
     }
 
+    /// Like [`Self::fetch`], but on the calling thread and only from a folder. It blocks. After a
+    /// `None`, `fetch` can say what is wrong.
+    pub fn copy_file(
+        &self,
+        object: &Listed,
+        wanted: Wanted<'_>,
+        sink: &mut impl Write,
+    ) -> Option<Fetched> {
+        let Kind::Folder(folder) = &*self.0 else {
+            return None;
+        };
+        if wanted == Wanted::Listed {
+            return folder.fetch(object, sink).ok();
+        }
+        folder
+            .fetch(&folder.current(object.clone()).ok()?, sink)
+            .ok()
+    }
+
     /// Streams one whole version of an object that has changed since it was listed. `open` is given
     /// that version's size. Returns `None` if only a new listing can say what has the name now.
     pub async fn fetch_newest<W: Write + Send + 'static>(

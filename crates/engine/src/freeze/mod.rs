@@ -9,6 +9,8 @@ mod fetch;
 mod globs;
 mod list;
 mod order;
+mod packed;
+mod parsed;
 mod probe;
 mod relist;
 mod snapshot;

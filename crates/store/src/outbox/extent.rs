@@ -21,6 +21,8 @@ pub struct Extent {
 pub struct ExtentReader {
     extents: VecDeque<Extent>,
     file: Option<File>,
+    /// Stands in for the extents in a reader that was made of bytes.
+    in_memory: VecDeque<u8>,
     left: u64,
 }
 
@@ -30,6 +32,7 @@ impl ExtentReader {
         let mut reader = Self {
             extents: VecDeque::new(),
             file: None,
+            in_memory: VecDeque::new(),
             left: 0,
         };
         let mut start = 0;
@@ -49,6 +52,16 @@ impl ExtentReader {
         reader
     }
 
+    /// Reads bytes that are already in memory.
+    pub fn of_bytes(bytes: Vec<u8>) -> Self {
+        Self {
+            extents: VecDeque::new(),
+            file: None,
+            left: bytes.len() as u64,
+            in_memory: bytes.into(),
+        }
+    }
+
     pub fn left(&self) -> u64 {
         self.left
     }
@@ -62,6 +75,13 @@ impl ExtentReader {
 
     /// Sends up to `most` bytes, and returns how many the socket took.
     pub fn send_to(&mut self, socket: BorrowedFd<'_>, most: usize) -> io::Result<usize> {
+        if !self.in_memory.is_empty() {
+            let bytes = self.in_memory.make_contiguous();
+            let sent = rustix::io::write(socket, &bytes[..most.min(bytes.len())])?;
+            self.in_memory.drain(..sent);
+            self.left -= sent as u64;
+            return Ok(sent);
+        }
         self.advance(most, |file, offset, length| {
             let sent = send_file(socket, file, offset, length)?;
             if sent == 0 {
@@ -98,6 +118,11 @@ impl ExtentReader {
 
 impl Read for ExtentReader {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        if !self.in_memory.is_empty() {
+            let length = self.in_memory.read(buffer)?;
+            self.left -= length as u64;
+            return Ok(length);
+        }
         self.advance(buffer.len(), |file, offset, length| {
             file.read_exact_at(&mut buffer[..length], offset)?;
             Ok(length)
