@@ -4,7 +4,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use http::{HeaderMap, HeaderName, HeaderValue, StatusCode, header};
-use s3diode_store::{Changes, Extent, ExtentReader, Input, Object, Question};
+use s3diode_store::{Changes, ExtentReader, Input, Object, Question};
 use s3diode_wire::reply::{Summary, http_date};
 use s3diode_wire::{Code, Get, S3Error, SETTINGS, Target};
 
@@ -101,16 +101,10 @@ impl Gateway {
     /// The same for an object that is on the host's disk.
     fn contents(&self, found: &Found<'_>, range: Range<u64>) -> Contents {
         match found {
-            Found::Input(input) => {
-                let extent = Extent {
-                    path: self.cache.object_path(input.sha256),
-                    range: 0..input.size,
-                };
-                Contents {
-                    reader: ExtentReader::new([extent], range),
-                    _object: None,
-                }
-            }
+            Found::Input(input) => Contents {
+                reader: self.cached_reader(input, range),
+                _object: None,
+            },
             Found::Written(object) => {
                 let extents = object.parts.iter().map(|part| part.extent());
                 Contents {
@@ -142,11 +136,7 @@ impl Gateway {
             && input.size <= MAX_SMALL_BYTES
             && !self.is_staged(input)
         {
-            let whole = self.small.get_or_read(input, || {
-                self.contents(found, 0..input.size)
-                    .reader
-                    .next_chunk(usize::MAX)
-            })?;
+            let whole = self.small_input(input)?;
             return Ok(whole.slice(range.start as usize..range.end as usize).into());
         }
         Ok(Body::of(self.reader(found, range)).await?)

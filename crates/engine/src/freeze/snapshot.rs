@@ -5,21 +5,17 @@ use std::sync::Arc;
 use std::time::SystemTime;
 
 use s3diode_config::{NewLock, Plan};
-use s3diode_store::{Digests, Freezing, Manifest, Pin, Room};
-use s3diode_types::{Context, LabelledDigest, Result};
-use s3diode_upstream::{self as upstream, CancellationToken, interrupted};
+use s3diode_store::{Digests, Freezing, MAX_WAITS_FOR_ROOM, Manifest, Pin, Room};
+use s3diode_types::{Context, Digest, LabelledDigest, Result};
+use s3diode_upstream::{CancellationToken, Stage, interrupted};
 
+use super::parsed::{self, LEAST_OBJECTS, LargeLock};
 use super::staging::Staging;
-
-use super::work::Work;
+use super::work::{Listing, Work};
 use crate::engine::Engine;
-use crate::observer::{During, Observer, Stage};
+use crate::observer::{During, Observer, Activity};
 use crate::receipt::Inputs;
 use crate::runs::Runs;
-
-/// How often a freeze that lacks room waits for other freezes. More than once is needed when the
-/// freeze that it waited for has failed, and a third freeze has taken over the same downloads.
-const MAX_WAITS_FOR_ROOM: usize = 3;
 
 /// The frozen inputs. Their bytes stay in the cache as long as this lives.
 #[derive(Debug)]
@@ -30,7 +26,7 @@ pub struct Snapshot {
     pub checked_at: SystemTime,
     pub pin: Pin,
     /// Where the bytes of the manifest's staged inputs are, if it has any.
-    pub stage: Option<upstream::Stage>,
+    pub stage: Option<Stage>,
 }
 
 /// What the inputs are frozen for.
@@ -40,6 +36,25 @@ pub enum Purpose {
     Conversation,
     /// A lock of the operator's, which may be used long after the freeze.
     Lock,
+}
+
+impl Snapshot {
+    /// Call it once the cache is known to hold the manifest's bytes.
+    fn new(manifest: Manifest, digest: LabelledDigest, pin: Pin) -> Self {
+        let summary = Inputs {
+            digest: Some(digest.to_string()),
+            objects: manifest.len() as u64,
+            bytes: manifest.bytes(),
+            ..Inputs::default()
+        };
+        Self {
+            summary,
+            manifest: Arc::new(manifest),
+            checked_at: SystemTime::now(),
+            pin,
+            stage: None,
+        }
+    }
 }
 
 /// A snapshot, and what else its freeze has found.
@@ -71,7 +86,19 @@ pub fn take(
     let mut work = Work::default();
     work.allows_empty_folders = purpose == Purpose::Conversation;
 
-    let listing = During::new(&**observer, Stage::Listing, 0, 0);
+    let listing = During::new(&**observer, Activity::Listing, 0, 0);
+    let large_lock = LargeLock::of(engine, plan);
+    // A new lock needs the objects' version ids, which only the lines of the given lock have.
+    if lock_path.is_none()
+        && let Some(large_lock) = &large_lock
+        && let Some(found) = large_lock.find(&cache, stop)
+    {
+        return Ok(Taken {
+            snapshot: Snapshot::new(found.manifest, found.digest, found.pin),
+            lock: None,
+            secrets: Vec::new(),
+        });
+    }
     for source in &plan.sources {
         let remote = engine.remote(&source.location, &source.access);
         engine
@@ -90,7 +117,7 @@ pub fn take(
     if !cache.reserve(work.sizes(&missing))? {
         missing = make_room(engine, &cache, &mut work, missing, &**observer, stop)?;
     }
-    cache.check_room(missing.len() as u64, work.total_size(&missing))?;
+    cache.check_room(work.sizes(&missing))?;
     engine.block_on(work.fetch(&missing, &cache, observer, stop))?;
     drop(missing);
 
@@ -106,11 +133,12 @@ pub fn take(
             work.changes.is_short_of_room = true;
             missing = make_room(engine, &cache, &mut work, missing, &**observer, stop)?;
         }
-        cache.check_room(missing.len() as u64, work.total_size(&missing))?;
+        cache.check_room(work.sizes(&missing))?;
         engine.block_on(work.fetch(&missing, &cache, observer, stop))?;
     }
 
-    finish(plan, work, &cache, staging, locked, lock_path)
+    let lock_key = large_lock.map(|lock| lock.key);
+    finish(plan, work, &cache, staging, locked, lock_key, lock_path)
 }
 
 fn check_lock(plan: &Plan, work: &mut Work<'_>, cache: &Freezing) -> Result<Option<Locked>> {
@@ -169,13 +197,15 @@ fn make_room(
     }
 }
 
-/// Makes the manifest of inputs that are all in the cache, and pins them there.
+/// Makes the manifest of inputs that are all in the cache or on the stage, and pins the former. `lock_key` is
+/// set if the inputs come from a [`LargeLock`].
 fn finish(
     plan: &Plan,
     work: Work<'_>,
     cache: &Freezing,
     staging: Staging,
     locked: Option<Locked>,
+    mut lock_key: Option<Digest>,
     lock_path: Option<&Path>,
 ) -> Result<Taken> {
     let digests = match &locked {
@@ -186,7 +216,13 @@ fn finish(
     let digest = LabelledDigest(digests.of_view(urls));
     let mut lock = None;
     if let Some(path) = lock_path {
-        let mut new_lock = work.lock(cache, path)?;
+        let (mut new_lock, lists) = work.lock(cache, path, LEAST_OBJECTS)?;
+        if let Some(lists) = lists
+            && plan.stage.is_none()
+        {
+            let places: Vec<_> = work.listings.iter().map(Listing::place).collect();
+            lock_key = parsed::key(&places, &lists);
+        }
         new_lock.digest = digest.to_string();
         lock = Some(new_lock);
     }
@@ -200,22 +236,19 @@ fn finish(
         Some(locked) => locked.stated,
         None => digest,
     };
-    let (stage, stage_use) = staging.finish(&manifest).unzip();
-    let summary = Inputs {
-        digest: Some(shown_digest.to_string()),
-        objects: manifest.len() as u64,
-        bytes: manifest.bytes(),
-        stage: stage_use,
-        tables: work.tables.into_iter().map(|table| table.receipt).collect(),
-    };
     let pin = cache.pin(name, &manifest)?;
-    let snapshot = Snapshot {
-        summary,
-        manifest: Arc::new(manifest),
-        checked_at: SystemTime::now(),
-        pin,
-        stage,
-    };
+    let mut snapshot = Snapshot::new(manifest, shown_digest, pin);
+    if let Some((stage, used)) = staging.finish(&snapshot.manifest) {
+        snapshot.stage = Some(stage);
+        snapshot.summary.stage = Some(used);
+    }
+    for table in work.tables {
+        snapshot.summary.tables.push(table.receipt);
+    }
+    if let Some(key) = lock_key {
+        // Without this file, the next start from the lock only takes longer.
+        let _ = cache.store_parsed(key, name, &snapshot.manifest);
+    }
     Ok(Taken {
         snapshot,
         lock,
