@@ -7,13 +7,13 @@ use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
 use indicatif::{ProgressBar, ProgressFinish, ProgressState, ProgressStyle};
-use s3diode_engine::{Observer, Stage};
+use s3diode_engine::{Activity, Observer};
 
 use crate::output;
 
 const TICK: Duration = Duration::from_millis(100);
 
-/// Follows the engine's stages, with one bar at a time.
+/// Follows the engine's activitys, with one bar at a time.
 #[derive(Debug)]
 pub struct Progress {
     shows_bars: bool,
@@ -34,11 +34,11 @@ impl Progress {
 }
 
 impl Observer for Progress {
-    fn begin(&self, stage: Stage, objects: u64, bytes: u64) {
+    fn begin(&self, activity: Activity, objects: u64, bytes: u64) {
         // A listing does not know its number of objects when it begins.
-        let has_work = objects > 0 || stage == Stage::Listing;
+        let has_work = objects > 0 || activity == Activity::Listing;
         if self.shows_bars && has_work {
-            let bar = StageBar::start(stage, objects, bytes);
+            let bar = StageBar::start(activity, objects, bytes);
             *self.current() = Some(bar);
         }
     }
@@ -66,25 +66,25 @@ impl Observer for Progress {
     }
 }
 
-/// The bar of one stage.
+/// The bar of one activity.
 #[derive(Debug)]
 struct StageBar {
     bar: ProgressBar,
     /// The number that the bar's template shows as `{done}`.
     objects_done: Arc<AtomicU64>,
-    /// The bar fills with bytes if the stage moves any, and with objects otherwise.
+    /// The bar fills with bytes if the activity moves any, and with objects otherwise.
     follows_bytes: bool,
 }
 
 impl StageBar {
-    fn start(stage: Stage, objects: u64, bytes: u64) -> Self {
+    fn start(activity: Activity, objects: u64, bytes: u64) -> Self {
         let follows_bytes = bytes > 0;
         let objects_done = Arc::new(AtomicU64::new(0));
         let done = Arc::clone(&objects_done);
         let write_done = move |_: &ProgressState, out: &mut dyn fmt::Write| {
             let _ = write!(out, "{}", done.load(Ordering::Relaxed));
         };
-        let template = stage_template(stage, objects, follows_bytes);
+        let template = activity_template(activity, objects, follows_bytes);
         let style = style(&template).with_key("done", write_done);
         let length = if follows_bytes { bytes } else { objects };
         Self {
@@ -101,23 +101,23 @@ impl StageBar {
     }
 }
 
-/// The layout of a stage's bar, in indicatif's template language.
-fn stage_template(stage: Stage, objects: u64, follows_bytes: bool) -> String {
+/// The layout of an activity's bar, in indicatif's template language.
+fn activity_template(activity: Activity, objects: u64, follows_bytes: bool) -> String {
     let bar = format!("{{wide_bar}} {{done}}/{objects} objects");
     let volume = if follows_bytes {
         ", {bytes}/{total_bytes}, {bytes_per_sec}"
     } else {
         ""
     };
-    match stage {
-        Stage::Listing => "{spinner} listing {done} objects".to_owned(),
-        Stage::Comparing => format!("comparing {bar}"),
-        Stage::Fetching => format!("freezing {bar}{volume}"),
-        Stage::Releasing => format!("releasing {bar}{volume}"),
+    match activity {
+        Activity::Listing => "{spinner} listing {done} objects".to_owned(),
+        Activity::Comparing => format!("comparing {bar}"),
+        Activity::Fetching => format!("freezing {bar}{volume}"),
+        Activity::Releasing => format!("releasing {bar}{volume}"),
     }
 }
 
-/// A bar for work that is no stage of the engine. The bar leaves the screen when it is dropped.
+/// A bar for work that is no activity of the engine. The bar leaves the screen when it is dropped.
 pub fn bar(quiet: bool, template: &str, total: u64) -> ProgressBar {
     if shows_bars(quiet) {
         ticking(style(template), total)

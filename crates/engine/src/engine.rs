@@ -1,4 +1,4 @@
-//! What every stage of a run works with: the state folder, the cache, and the way to S3.
+//! What every phase of a run works with: the state folder, the cache, and the way to S3.
 
 use std::sync::Arc;
 

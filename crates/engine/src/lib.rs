@@ -10,7 +10,7 @@
 //! shortcuts do not compile. `seal/decision.rs` is the only place that decides whether a run may leave
 //! without an operator.
 //!
-//! The other folders serve every stage. `receipt` is the public account of a run, `storage` keeps one run
+//! The other folders serve every phase. `receipt` is the public account of a run, `storage` keeps one run
 //! on disk, `runs` finds stored runs again, and `served` admits the runs that a network's callers ask for.
 //!
 //! Every public function blocks, on the disk or on S3. Call them on a thread that may block, and never
@@ -48,7 +48,7 @@ pub use crate::execute::{DUCKDB_ENDPOINT, Environment, Open, Reach, Stopped, cli
 pub use crate::freeze::{
     Amount, Frozen, StageForecast, StagedObjects, become_table_process_if_asked, freeze_for_lock,
 };
-pub use crate::observer::{Observer, Stage};
+pub use crate::observer::{Activity, Observer};
 pub use crate::outcome::{Ending, Outcome, ReleaseStatus, Revocation};
 pub use crate::plan::{NewRun, Planned, Step};
 pub use crate::receipt::{

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 /// A part of the freeze or of the release that can take long enough to need a progress bar.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stage {
+pub enum Activity {
     /// The freeze lists the inputs. The totals are not known yet.
     Listing,
     /// The freeze downloads what the cache lacks.
@@ -18,11 +18,11 @@ pub enum Stage {
 
 /// Receives the reports. Every method does nothing by default, so `()` is the silent observer.
 pub trait Observer: Send + Sync + 'static {
-    /// A stage begins, with this many objects and bytes to go.
-    fn begin(&self, _stage: Stage, _objects: u64, _bytes: u64) {}
+    /// An activity begins, with this many objects and bytes to go.
+    fn begin(&self, _activity: Activity, _objects: u64, _bytes: u64) {}
     /// This many more objects and bytes are done. A transfer that is retried counts its bytes again.
     fn advance(&self, _objects: u64, _bytes: u64) {}
-    /// The stage has ended, whether or not it has succeeded.
+    /// The activity has ended, whether or not it has succeeded.
     fn end(&self) {}
     /// A sentence for the operator. It may quote hostile names, so escape it before it is shown.
     fn notice(&self, _text: &str) {}
@@ -30,12 +30,12 @@ pub trait Observer: Send + Sync + 'static {
 
 impl Observer for () {}
 
-/// Reports the beginning of a stage, and reports its end when dropped, also after an error.
+/// Reports the beginning of an activity, and reports its end when dropped, also after an error.
 pub(crate) struct During<'a>(&'a dyn Observer);
 
 impl<'a> During<'a> {
-    pub fn new(observer: &'a dyn Observer, stage: Stage, objects: u64, bytes: u64) -> Self {
-        observer.begin(stage, objects, bytes);
+    pub fn new(observer: &'a dyn Observer, activity: Activity, objects: u64, bytes: u64) -> Self {
+        observer.begin(activity, objects, bytes);
         Self(observer)
     }
 }

@@ -62,7 +62,7 @@ impl Gateway {
     ) -> Outcome<String> {
         let target = Target::new(url.bucket.as_str(), &url.key)?;
         let permit = self.scope.permit(&target)?;
-        let mut staged = self.outbox.stage(Some(size))?;
+        let mut new_blob = self.outbox.begin_blob(Some(size))?;
         let mut source = source.take(size);
         let mut md5 = Md5::default();
         let mut buffer = vec![0; size.min(CHUNK_BYTES as u64) as usize];
@@ -72,9 +72,9 @@ impl Gateway {
                 break;
             }
             md5.update(&buffer[..length]);
-            staged.write(&buffer[..length])?;
+            new_blob.write(&buffer[..length])?;
         }
-        let blob = staged.finish(md5.finish());
+        let blob = new_blob.finish(md5.finish());
         let etag = hex::encode(blob.md5());
         let draft = Draft {
             parts: vec![blob],

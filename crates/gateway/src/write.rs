@@ -210,12 +210,12 @@ impl Gateway {
         B: http_body::Body<Data = Bytes> + Unpin,
     {
         payload.check_framed()?;
-        let mut staged = self.outbox.stage(payload.length())?;
+        let mut new_blob = self.outbox.begin_blob(payload.length())?;
         let verified = body
-            .stream(payload.reader(algorithm), |data| Ok(staged.write(data)?))
+            .stream(payload.reader(algorithm), |data| Ok(new_blob.write(data)?))
             .await?;
         Ok(Received::new(
-            staged.finish(verified.md5),
+            new_blob.finish(verified.md5),
             verified.checksum,
         ))
     }
@@ -245,19 +245,19 @@ impl Gateway {
                 .because("One request copies at most 5 GiB; copy it in parts.")
                 .into());
         }
-        let mut staged = self.outbox.stage(Some(reader.left()))?;
+        let mut new_blob = self.outbox.begin_blob(Some(reader.left()))?;
         let mut hashes = Payload::default().reader(algorithm);
         loop {
             let mut chunk = reader.next_chunk(CHUNK_BYTES).await?;
             let Some(data) = hashes.next(&mut chunk)? else {
                 break;
             };
-            staged.write(&data)?;
+            new_blob.write(&data)?;
             tokio::task::yield_now().await;
         }
         let verified = hashes.finish()?;
         Ok(Received::new(
-            staged.finish(verified.md5),
+            new_blob.finish(verified.md5),
             verified.checksum,
         ))
     }

@@ -29,8 +29,8 @@ pub use manifest::{
 pub use names::{Name, Named, Names};
 pub use originals::{Original, Originals};
 pub use outbox::{
-    Blob, Changes, Charge, Extent, ExtentReader, Listing, Object, Objects, Origin, Outbox,
-    OutboxLimits, Question, Refusal, SealedObject, SealedOutbox, Staged, Writer,
+    Blob, Changes, Charge, Extent, ExtentReader, Listing, NewBlob, Object, Objects, Origin, Outbox,
+    OutboxLimits, Question, Refusal, SealedObject, SealedOutbox, Writer,
 };
 pub use ring::Ring;
 pub use runs::{Claim, RunDir, RunFlock, RunFolders};

@@ -11,7 +11,7 @@ use tokio::task::{JoinSet, spawn_blocking};
 use super::download::{Download, Downloaded, Locked};
 use super::unreadable::Findings;
 use super::work::Work;
-use crate::observer::{During, Observer, Stage};
+use crate::observer::{Activity, During, Observer};
 
 /// Downloads are started until their weights add up to this. An object's weight is its size, kept
 /// within the two bounds below, so that 128 small objects are under way together, or 8 large objects.
@@ -47,7 +47,7 @@ impl Work<'_> {
         stop: &CancellationToken,
     ) -> Result<()> {
         let bytes = self.total_size(missing);
-        let _during = During::new(&**observer, Stage::Fetching, missing.len() as u64, bytes);
+        let _during = During::new(&**observer, Activity::Fetching, missing.len() as u64, bytes);
         cache.begin_downloads(self.sizes(missing));
         let order = self.widest_first(missing);
         let mut findings = Findings::new(self);

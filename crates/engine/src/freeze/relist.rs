@@ -13,7 +13,7 @@ use s3diode_upstream::CancellationToken;
 
 use super::changes::Change;
 use super::work::Work;
-use crate::observer::{During, Observer, Stage};
+use crate::observer::{Activity, During, Observer};
 use crate::table_formats::{Phase, is_of_a_data_set};
 
 /// How often one freeze may list its inputs, the first time included.
@@ -58,7 +58,7 @@ impl Work<'_> {
             return Err(self.never_settled());
         }
 
-        let _during = During::new(observer, Stage::Listing, 0, 0);
+        let _during = During::new(observer, Activity::Listing, 0, 0);
         let mut next = Work::default();
         // One table can be spread over several inputs, so all are listed. The observer is the silent
         // one, because the first listing has already given the notices.

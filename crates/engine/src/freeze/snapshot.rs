@@ -13,7 +13,7 @@ use super::parsed::{self, LEAST_OBJECTS, LargeLock};
 use super::staging::Staging;
 use super::work::{Listing, Work};
 use crate::engine::Engine;
-use crate::observer::{During, Observer, Activity};
+use crate::observer::{Activity, During, Observer};
 use crate::receipt::Inputs;
 use crate::runs::Runs;
 

@@ -1,4 +1,4 @@
-//! The first stage: a run gets its id, its record and its places. Nothing here sends a request.
+//! The first phase: a run gets its id, its record and its places. Nothing here sends a request.
 
 mod new_run;
 mod pending;

@@ -1,4 +1,4 @@
-//! What the operator has decided about a run, which every later stage keeps to.
+//! What the operator has decided about a run, which every later phase keeps to.
 
 use s3diode_config::Config;
 

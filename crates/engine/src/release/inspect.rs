@@ -17,7 +17,7 @@ use super::pace::Pause;
 use super::stop::Stop;
 use super::survey::Survey;
 use super::transfer::{ONE_BY_ONE_UP_TO, REQUESTS_AT_ONCE, Transfer};
-use crate::observer::{During, Stage};
+use crate::observer::{Activity, During};
 use crate::receipt::{Progress, Reason, Receipt};
 use crate::storage::marks::Marks;
 use crate::table_formats::Phase;
@@ -38,7 +38,7 @@ pub async fn inspect<'t>(
         }
     }
     let observer = &**transfer.observer;
-    let _during = During::new(observer, Stage::Comparing, items.len() as u64, 0);
+    let _during = During::new(observer, Activity::Comparing, items.len() as u64, 0);
 
     // Every destination is listed before any is judged. Otherwise the listings that S3 receives
     // would show at which destination the code's questions had stopped the release.

@@ -14,7 +14,7 @@ use super::changes::Item;
 use super::send::{Arrival, Failed, send};
 use super::stop::Stop;
 use super::transfer::{ONE_BY_ONE_UP_TO, REQUESTS_AT_ONCE, Transfer};
-use crate::observer::{During, Stage};
+use crate::observer::{Activity, During};
 use crate::receipt::{Progress, Reason};
 use crate::storage::marks::Marks;
 use crate::table_formats::Phase;
@@ -43,7 +43,7 @@ pub async fn send_all<'t>(
     }
     let bytes = items.iter().filter_map(|item| item.size()).sum();
     let observer = &**transfer.observer;
-    let _during = During::new(observer, Stage::Releasing, items.len() as u64, bytes);
+    let _during = During::new(observer, Activity::Releasing, items.len() as u64, bytes);
     for phase in items.chunk_by(|item, next| item.phase == next.phase) {
         if phase[0].phase == Phase::Unchanged {
             for item in phase {

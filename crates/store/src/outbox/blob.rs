@@ -127,12 +127,12 @@ impl Drop for Blob {
 
 /// A write under way. Dropping it leaves nothing behind.
 #[derive(Debug)]
-pub struct Staged {
+pub struct NewBlob {
     blob: Blob,
     file: Option<File>,
 }
 
-impl Staged {
+impl NewBlob {
     pub(super) fn new(blobs: &Arc<Blobs>, announced: Option<u64>) -> Result<Self, Refusal> {
         let blob = Blob {
             bytes: blobs.quota.bytes(announced.unwrap_or(0))?,

@@ -21,7 +21,7 @@ mod seal;
 mod tests;
 
 pub(crate) use blob::folder as blobs_folder;
-pub use blob::{Blob, Staged};
+pub use blob::{Blob, NewBlob};
 pub use extent::{Extent, ExtentReader};
 pub use object::{Changes, Object, Objects, Origin};
 pub use open::{Outbox, Writer};

@@ -5,7 +5,7 @@ use std::sync::{Arc, PoisonError, RwLock, RwLockWriteGuard};
 
 use s3diode_types::{Attributes, Context, Result};
 
-use super::blob::{self, Blobs, Staged};
+use super::blob::{self, Blobs, NewBlob};
 use super::log::{Line, Log};
 use super::object::{Changes, Object, is_marker};
 use super::question::{Asked, Question};
@@ -51,8 +51,8 @@ impl Outbox {
     }
 
     /// Starts a write, which is refused at once if its announced size cannot fit.
-    pub fn stage(&self, announced: Option<u64>) -> Result<Staged, Refusal> {
-        Staged::new(&self.blobs, announced)
+    pub fn begin_blob(&self, announced: Option<u64>) -> Result<NewBlob, Refusal> {
+        NewBlob::new(&self.blobs, announced)
     }
 
     /// Accounts for the memory that a name and its attributes take, until the result is dropped.

@@ -32,9 +32,9 @@ impl Fixture {
     fn put(&self, path: &str, parts: &[&str]) -> Result<(), Refusal> {
         let mut blobs = Vec::new();
         for part in parts {
-            let mut staged = self.outbox.stage(None)?;
-            staged.write(part.as_bytes())?;
-            blobs.push(staged.finish(Md5::of(part.as_bytes())));
+            let mut new_blob = self.outbox.begin_blob(None)?;
+            new_blob.write(part.as_bytes())?;
+            blobs.push(new_blob.finish(Md5::of(part.as_bytes())));
         }
         let charge = self.outbox.charge(path, &vec![])?;
         let object = Object {
@@ -101,7 +101,7 @@ fn a_dead_process_loses_no_acknowledged_write() {
     let f = Fixture::new(100, 10);
     f.put("b/kept", &["kept"]).unwrap();
     f.put("b/torn", &["torn"]).unwrap();
-    let mut unfinished = f.outbox.stage(None).unwrap();
+    let mut unfinished = f.outbox.begin_blob(None).unwrap();
     unfinished.write(b"half").unwrap();
     std::mem::forget(unfinished);
     fs::write(blob::folder(f.dir.path()).join("1"), [0; 4]).unwrap();
@@ -121,7 +121,10 @@ fn a_dead_process_loses_no_acknowledged_write() {
 fn the_quota_counts_what_is_on_disk_until_it_is_gone() {
     let f = Fixture::new(10, 2);
     f.put("b/a", &["123456"]).unwrap();
-    assert!(matches!(f.outbox.stage(Some(5)), Err(Refusal::Bytes(10))));
+    assert!(matches!(
+        f.outbox.begin_blob(Some(5)),
+        Err(Refusal::Bytes(10))
+    ));
     assert!(matches!(
         f.put("b/b", &["123", "45"]),
         Err(Refusal::Bytes(10))

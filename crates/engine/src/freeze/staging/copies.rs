@@ -12,7 +12,7 @@ use super::find::Sought;
 use super::object::{Obtained, Pinned, Shared, Task};
 use crate::freeze::unreadable::Findings;
 use crate::freeze::work::Work;
-use crate::observer::{During, Stage};
+use crate::observer::{Activity, During};
 
 const OBJECTS_AT_ONCE: usize = 128;
 
@@ -32,7 +32,7 @@ pub async fn obtain_all(
     let missing: Vec<usize> = lacking.map(|sought| sought.index).collect();
     let bytes = work.total_size(&missing);
     let observer = &*shared.observer;
-    let _during = During::new(observer, Stage::Fetching, missing.len() as u64, bytes);
+    let _during = During::new(observer, Activity::Fetching, missing.len() as u64, bytes);
 
     let mut findings = Findings::new(work);
     let mut tasks: JoinSet<Finished> = JoinSet::new();
