@@ -13,8 +13,9 @@ from support.stage import MIB, as_data, random_bytes
 
 pytestmark = needs_minio
 
-# With this object, an updated place is too large to be downloaded.
-BALLAST = bytes(64 * MIB)
+# With this object and this limit, an updated place is too large to be shown as files, and so is staged.
+BALLAST = bytes(2 * MIB)
+LITTLE_WORK = "--max-work-size=4MiB"
 
 
 def test_a_small_update_is_downloaded_so_that_it_is_also_there_as_files(diode, prefix, bucket, stage):
@@ -44,14 +45,14 @@ def test_a_staged_update_leaves_what_the_code_leaves_directly_or_is_held(diode, 
     assert directly == NEW
 
     prefix.change({"added": None} | OLD)
-    diode.run(prefix.update, stage.flag, code=BY_URL)
+    diode.run(prefix.update, stage.flag, LITTLE_WORK, code=BY_URL)
     assert diode.receipt["inputs"]["stage"]["objects"] == 4
     assert small_objects() == directly
 
     # Someone else replaces an object that the code replaces, and then one that it deletes.
     for name in "sub/changed", "gone":
         prefix.change({"added": None} | OLD)
-        with diode.paused(prefix.update, stage.flag, code="pause()" + BY_URL) as run:
+        with diode.paused(prefix.update, stage.flag, LITTLE_WORK, code="pause()" + BY_URL) as run:
             prefix.change({name: b"theirs"})
             resume(run, 123)
         assert outcome(diode.receipt)[0] == "held" and small_objects() == OLD | {name: b"theirs"}
@@ -63,12 +64,12 @@ def test_a_staged_update_leaves_what_the_code_leaves_directly_or_is_held(diode, 
         s3("DELETE", "data/gone")
         put("data/kept", s3("GET", "data/kept").body)
     """
-    diode.run(prefix.update, stage.flag, code=code)
+    diode.run(prefix.update, stage.flag, LITTLE_WORK, code=code)
     assert small_objects() == dict.fromkeys(NEW, b"old")
 
     # An object that is only in a work file afterwards would be lost.
     code = "open('moved', 'wb').write(s3('GET', 'data/kept').body); s3('DELETE', 'data/kept')"
-    assert "moved" in diode.run(prefix.update, stage.flag, code=code, status=None).stderr
+    assert "moved" in diode.run(prefix.update, stage.flag, LITTLE_WORK, code=code, status=None).stderr
     assert outcome(diode.receipt)[0] == "held" and "kept" in small_objects()
 
 

@@ -169,3 +169,10 @@ def test_a_policy_that_cannot_be_read_gives_a_notice_and_a_failure_stops_the_run
     diode.env["AWS_MAX_ATTEMPTS"] = "1"
     answer(proxy, "policy", error(500, "InternalError"))
     assert "500" in diode.run(*flags, status=125).stderr
+
+
+def test_an_action_that_aws_does_not_have_counts_as_open(finding, stage):
+    """With this action, MinIO tells anyone of each read of the bucket."""
+    document = policy(allow("s3:ListenBucketNotification", stage.name, Principal="*"))
+    stage.s3.put_bucket_policy(Bucket=stage.name, Policy=json.dumps(document))
+    assert finding() == "open"

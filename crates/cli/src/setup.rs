@@ -114,7 +114,7 @@ impl Places {
             config.add_update(place)?;
         }
         if let Some(url) = &self.stage {
-            config.stage = Some(StageSpec::of_flag(url)?);
+            config.stage = Some(StageSpec::of_flag(url)?.in_place_of(config.stage.take())?);
         }
         config.include_for(self.include_for.as_chunks().0)?;
         config.exclude_for(self.exclude_for.as_chunks().0)?;

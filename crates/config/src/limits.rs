@@ -79,6 +79,15 @@ fn machine_memory() -> u64 {
 }
 
 impl Limits {
+    /// The most objects of updated places that a sandbox shows as files. Making a copy takes a request
+    /// to the sandbox's init, and every collection looks at every copy.
+    pub const MAX_COPIES: usize = 10_000;
+
+    /// Those copies may take half of a file system. The other half is for the code's own files.
+    pub fn bytes_for_copies(&self) -> u64 {
+        self.work_bytes / 2
+    }
+
     pub fn set_work_size(&mut self, bytes: u64) {
         self.work_bytes = bytes;
         self.is_work_size_given = true;

@@ -23,6 +23,23 @@ impl StageSpec {
         })
     }
 
+    /// A flag's stage keeps the configuration's settings for the bucket. Without those, the inputs
+    /// could be copied to another server, or without their KMS key.
+    pub fn in_place_of(mut self, configured: Option<Self>) -> Result<Self> {
+        let Some(configured) = configured else {
+            return Ok(self);
+        };
+        if configured.url.bucket != self.url.bucket && configured.access != Access::default() {
+            let message = format!(
+                "--stage names another bucket than {}, for which the configuration has settings",
+                configured.url
+            );
+            return Err(Error::invalid(message).help("change [stage] in the configuration instead"));
+        }
+        self.access = configured.access;
+        Ok(self)
+    }
+
     pub fn location(&self) -> Location {
         Location::S3(self.url.clone())
     }

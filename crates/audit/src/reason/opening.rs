@@ -70,7 +70,13 @@ fn opening_for(
     let whole_bucket = Shape::new([Glob::literal(&bucket)], bucket);
 
     let formula = policies.formula(&actor.caller, &owner.account);
-    for Class { question, .. } in group(&formula, &[], scenario, bears_on_objects) {
+    let mut unknown = Vec::new();
+    for statement in policies.statements() {
+        for name in statement.unknown_actions() {
+            unknown.extend(Action::unknown(name));
+        }
+    }
+    for Class { question, .. } in group(&formula, &unknown, scenario, bears_on_objects) {
         let action = question.action;
         let shape = match action.target {
             Target::Object => &objects,
@@ -90,8 +96,9 @@ fn opening_for(
 /// Reading a bucket's settings tells nothing about its objects. Changing them can: a new policy, a
 /// replication or a log would each open the prefix.
 fn bears_on_objects(action: &Action<'_>) -> bool {
+    // A policy can name an action of another server, such as MinIO's stream of the bucket's events.
     if !action.is_known() {
-        return false;
+        return !action.is_placeholder();
     }
     match action.target {
         Target::Object => true,

@@ -23,6 +23,8 @@ pub struct Plan {
     /// The outputs, and then the updated places.
     pub destinations: Vec<Destination>,
     pub stage: Option<StageSpec>,
+    /// The size up to which the code may get an updated place as files too.
+    pub bytes_for_copies: u64,
     pub notices: Vec<String>,
     /// The globs of `--include`, which several inputs can share.
     pub flag_globs: Vec<String>,
@@ -54,6 +56,7 @@ impl Plan {
             sources: Vec::new(),
             destinations: Vec::new(),
             stage: config.stage.clone(),
+            bytes_for_copies: config.limits.bytes_for_copies(),
             notices: Vec::new(),
             flag_globs: config.named_secrets.clone(),
             claim: lock.as_ref().map(Lock::claim),

@@ -30,7 +30,6 @@ use s3diode_store::files::{Durability, replace};
 use s3diode_types::{Context, Error, Result, RunId};
 use s3diode_upstream::{CancellationToken, interrupted};
 
-use self::snapshot::Purpose;
 pub(crate) use self::snapshot::Snapshot;
 pub use self::staging::{Amount, StageForecast, StagedObjects};
 pub use self::table::become_table_process_if_asked;
@@ -101,14 +100,11 @@ impl Planned {
             _ => None,
         };
         let engine = self.pending.engine();
-        let purpose = match self.terms.kind {
-            Kind::Conversation => Purpose::Conversation,
-            _ => Purpose::Run,
-        };
+        let is_conversation = self.terms.kind == Kind::Conversation;
         let taken = snapshot::take(
             engine,
             &self.plan,
-            purpose,
+            is_conversation,
             lock_path.as_deref(),
             observer,
             stop,
@@ -158,7 +154,7 @@ pub fn freeze_for_lock(
     for notice in &plan.notices {
         observer.notice(notice);
     }
-    let taken = snapshot::take(engine, &plan, Purpose::Lock, Some(path), observer, stop)?;
+    let taken = snapshot::take(engine, &plan, false, Some(path), observer, stop)?;
     let Some(lock) = taken.lock else {
         return Err(Error::bug("a freeze without its lock"));
     };

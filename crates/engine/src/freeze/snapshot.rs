@@ -6,7 +6,7 @@ use std::time::SystemTime;
 
 use s3diode_config::{NewLock, Plan};
 use s3diode_store::{Digests, Freezing, MAX_WAITS_FOR_ROOM, Manifest, Pin, Room};
-use s3diode_types::{Context, Digest, LabelledDigest, Result};
+use s3diode_types::{Context, Digest, Error, ErrorKind, LabelledDigest, Result};
 use s3diode_upstream::{CancellationToken, Stage, interrupted};
 
 use super::parsed::{self, LEAST_OBJECTS, LargeLock};
@@ -27,15 +27,6 @@ pub struct Snapshot {
     pub pin: Pin,
     /// Where the bytes of the manifest's staged inputs are, if it has any.
     pub stage: Option<Stage>,
-}
-
-/// What the inputs are frozen for.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Purpose {
-    Run,
-    Conversation,
-    /// A lock of the operator's, which may be used long after the freeze.
-    Lock,
 }
 
 impl Snapshot {
@@ -76,7 +67,7 @@ struct Locked {
 pub fn take(
     engine: &Engine,
     plan: &Plan,
-    purpose: Purpose,
+    allows_empty_folders: bool,
     lock_path: Option<&Path>,
     observer: &Arc<dyn Observer>,
     stop: &CancellationToken,
@@ -84,7 +75,7 @@ pub fn take(
     Runs::of(engine).evict_if_disk_is_full();
     let cache = Arc::new(engine.cache.begin_freeze()?);
     let mut work = Work::default();
-    work.allows_empty_folders = purpose == Purpose::Conversation;
+    work.allows_empty_folders = allows_empty_folders;
 
     let listing = During::new(&**observer, Activity::Listing, 0, 0);
     let large_lock = LargeLock::of(engine, plan);
@@ -108,16 +99,18 @@ pub fn take(
     engine.block_on(work.check_globs(plan, &**observer, stop))?;
     // A lock needs no listing. It is checked before any request, so that an edited lock causes none.
     let locked = check_lock(plan, &mut work, &cache)?;
-    let is_for_lock = purpose == Purpose::Lock;
+    let is_for_lock = lock_path.is_some();
     let mut staging = Staging::begin(engine, plan, &work, is_for_lock, observer, stop)?;
     drop(listing);
     let all = Vec::from_iter(0..work.builder.count());
     let unstaged = engine.block_on(staging.take_own(&mut work, all, stop))?;
     let mut missing = work.look_up(&cache, unstaged.into_iter(), stop)?;
     if !cache.reserve(work.sizes(&missing))? {
-        missing = make_room(engine, &cache, &mut work, missing, &**observer, stop)?;
+        let made = make_room(engine, &cache, &mut work, missing, &**observer, stop);
+        missing = made.map_err(|error| with_help_for_stage(error, plan))?;
     }
-    cache.check_room(work.sizes(&missing))?;
+    let has_room = cache.check_room(work.sizes(&missing));
+    has_room.map_err(|error| with_help_for_stage(error, plan))?;
     engine.block_on(work.fetch(&missing, &cache, observer, stop))?;
     drop(missing);
 
@@ -139,6 +132,17 @@ pub fn take(
 
     let lock_key = large_lock.map(|lock| lock.key);
     finish(plan, work, &cache, staging, locked, lock_key, lock_path)
+}
+
+/// The cache's errors about room offer a stage, which does not help a run that has one.
+fn with_help_for_stage(error: Error, plan: &Plan) -> Error {
+    if plan.stage.is_none() || error.kind != ErrorKind::Limit {
+        return error;
+    }
+    error.help(
+        "local folders, locks with hashes, and updated places within half of --max-work-size are \
+         not staged; give the cache more room, or lower that limit",
+    )
 }
 
 fn check_lock(plan: &Plan, work: &mut Work<'_>, cache: &Freezing) -> Result<Option<Locked>> {

@@ -232,7 +232,8 @@ impl Record {
                 "the code could not read all of {url} from the stage: {cause}"
             ));
             return Some(error.help(
-                "discard this run and run the command again, which copies what the stage lacks",
+                "run the command again, which copies what the stage lacks; \
+                 or review the run, and release what is right with --only GLOB",
             ));
         }
         let error = Error::damaged(format!(

@@ -106,27 +106,34 @@ pub fn describe_moves(
     checker: &Checker<'_>,
 ) {
     let mut deleted = HashMap::new();
+    // The hash of a staged object is not known, so any file of its size may be that object.
+    let mut staged_by_size = HashMap::new();
     for path in sealed.deleted() {
         // All empty objects have the same hash, so a match between them would not show a move.
         if let Some(input) = manifest.get(path)
             && input.size > 0
         {
             deleted.insert(input.sha256, input);
+            if manifest.staged_copy(&input).is_some() {
+                staged_by_size.insert(input.size, input);
+            }
         }
     }
     for (output, object) in outputs.iter_mut().zip(sealed.objects()) {
         if !is_file(object) {
             continue;
         }
-        let Some(original) = deleted.get(&object.sha256) else {
+        let known = deleted.get(&object.sha256);
+        let Some(original) = known.or(staged_by_size.get(&object.size)) else {
             continue;
         };
         let Some(to) = checker.destination_of(&object.url) else {
             continue;
         };
         for (name, value) in original.attributes.iter() {
-            // `describe` has already kept or dropped the encoding.
-            if name != CONTENT_ENCODING && !is_implied(name, &normalised(value), output, to) {
+            // `describe` has already kept or dropped the encoding of an object whose hash is known.
+            let is_settled = name == CONTENT_ENCODING && known.is_some();
+            if !is_settled && !is_implied(name, &normalised(value), output, to) {
                 output.dropped.push(name.clone());
             }
         }

@@ -3,7 +3,7 @@
 //! A warning holds the run only if a rule lists it in `hold_on`. A check that is skipped or cut short
 //! gives a warning of its own, so that an output without warnings has had every check.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::io::{self, Read};
 
 use flate2::read::MultiGzDecoder;
@@ -30,6 +30,7 @@ pub fn names_and_copies(
     manifest: Option<&Manifest>,
 ) {
     let copied = copied_inputs(sealed, manifest);
+    let staged = staged_inputs_of_same_size(sealed, manifest);
     for (output, object) in outputs.iter_mut().zip(sealed.objects()) {
         if let Some(route) = checker.route(&object.url)
             && advice::looks_encoded(route.name)
@@ -44,8 +45,31 @@ pub fn names_and_copies(
             output.warn(COPY_OF_INPUT, message);
         } else if manifest.is_none() {
             output.warn(NOT_EXAMINED, "it was not compared with the inputs".into());
+        } else if let Some(path) = staged.get(&object.size) {
+            let message =
+                format!("it may be a copy of the staged input s3://{path}, whose size it has");
+            output.warn(NOT_EXAMINED, message);
         }
     }
+}
+
+/// For each size of an object, the path of the first staged input with that size. The hash of a
+/// staged input is not known, and its ETag need not be one.
+fn staged_inputs_of_same_size<'m>(
+    sealed: &SealedOutbox,
+    manifest: Option<&'m Manifest>,
+) -> HashMap<u64, &'m str> {
+    let mut paths = HashMap::new();
+    let Some(manifest) = manifest.filter(|manifest| manifest.has_staged()) else {
+        return paths;
+    };
+    let sizes: HashSet<u64> = sealed.objects().iter().map(|object| object.size).collect();
+    for input in manifest.from("") {
+        if sizes.contains(&input.size) && manifest.staged_copy(&input).is_some() {
+            paths.entry(input.size).or_insert(input.path);
+        }
+    }
+    paths
 }
 
 /// For the hash of each object that is not empty, the path of the first input with that hash.

@@ -95,7 +95,9 @@ impl Host {
             shared.add_to(&mut config)?;
         }
         let new = NewRun::served()?;
-        let plan = Plan::new(&config, None, new.id(), &self.guarded).map_err(of_the_request)?;
+        let mut plan = Plan::new(&config, None, new.id(), &self.guarded).map_err(of_the_request)?;
+        // A served run has no files, so an updated place of any size can be staged.
+        plan.bytes_for_copies = 0;
         if let Some(shared) = shared {
             shared.check_fits(&plan)?;
         }

@@ -132,6 +132,12 @@ impl Conversation {
         };
         self.collect_after(&mut reply);
         reply.notices.append(&mut self.notices);
+        if let Some(failure) = self.live.open.gateway().stage_failure() {
+            reply.notices.push(format!(
+                "the host has failed to read the input s3://{}, so results may lack its data, and will be held for a review",
+                failure.path
+            ));
+        }
         if !reply.ok {
             reply.notices.append(&mut self.hints);
             let text = match &reply.error {

@@ -25,13 +25,8 @@ impl Work {
         let (files, is_whole) = self.list();
         moved.may_be_more = !is_whole && !deleted.is_empty();
 
-        // The hash of a staged object is not known, so a file of its size may be its only copy.
-        let mut staged_by_size = HashMap::new();
-        for input in deleted.values() {
-            if gateway.is_staged(input) {
-                staged_by_size.insert(input.size, input);
-            }
-        }
+        let deleted_by_size = staged_by_size(gateway, &deleted);
+        let replaced_by_size = staged_by_size(gateway, &replaced);
         let originals = deleted.values().chain(replaced.values());
         let sizes: HashSet<u64> = originals.map(|input| input.size).collect();
         let kept_files = work_files.iter().filter(|file| file.kept);
@@ -52,12 +47,9 @@ impl Work {
             };
             bytes_left -= stamp.size;
 
-            let mut original = deleted.get(&hash);
-            if original.is_none() {
-                original = staged_by_size.get(&stamp.size).copied();
-            }
+            let mut original = deleted.get(&hash).or(deleted_by_size.get(&stamp.size));
             if original.is_none() && !kept.contains(path.as_str()) {
-                original = replaced.get(&hash);
+                original = replaced.get(&hash).or(replaced_by_size.get(&stamp.size));
             }
             if let Some(original) = original {
                 let object = MovedObject {
@@ -69,6 +61,20 @@ impl Work {
         }
         moved
     }
+}
+
+/// The hash of a staged object is not known, so any file of its size may be its only copy.
+fn staged_by_size<'m>(
+    gateway: &Gateway,
+    objects: &HashMap<Digest, Input<'m>>,
+) -> HashMap<u64, Input<'m>> {
+    let mut by_size = HashMap::new();
+    for input in objects.values() {
+        if gateway.is_staged(input) {
+            by_size.insert(input.size, *input);
+        }
+    }
+    by_size
 }
 
 /// The frozen objects at these URLs, by the hashes of their contents.

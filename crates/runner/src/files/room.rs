@@ -3,8 +3,7 @@
 use s3diode_config::Limits;
 use s3diode_types::Size;
 
-/// Making a copy takes a request to the sandbox's init, and every collection looks at every copy.
-pub const MAX_COPIES: usize = 10_000;
+pub const MAX_COPIES: usize = Limits::MAX_COPIES;
 /// The sandbox's file systems are in memory, where a file takes whole pages.
 const PAGE_BYTES: u64 = 4096;
 
@@ -16,11 +15,10 @@ pub struct Room {
 }
 
 impl Room {
-    /// Copies may take half of the file system. The other half is for the code's own files.
     pub fn new(limits: &Limits) -> Self {
         Self {
             files: MAX_COPIES,
-            bytes: limits.work_bytes / 2,
+            bytes: limits.bytes_for_copies(),
         }
     }
 

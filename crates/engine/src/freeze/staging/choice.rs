@@ -1,16 +1,11 @@
 //! Which inputs go to the stage, and which into the cache.
 
-use s3diode_config::Plan;
+use s3diode_config::{Limits, Plan};
 use s3diode_store::staged_identity;
 use s3diode_types::{Error, Location, Result};
 
 use crate::freeze::work::{Listing, Work};
 use crate::observer::Observer;
-
-/// An updated place up to this size is downloaded, so that the code also has it as files in `/out`.
-/// Telling what the code has done to those files takes the hash of each object.
-const MAX_DOWNLOADED_UPDATE_BYTES: u64 = 64 << 20;
-const MAX_DOWNLOADED_UPDATE_OBJECTS: usize = 1000;
 
 /// Whether each listing is staged.
 pub fn choose(plan: &Plan, work: &Work<'_>, observer: &dyn Observer) -> Result<Vec<bool>> {
@@ -34,15 +29,18 @@ fn is_to_be_staged(
     if source.pinned.is_some() {
         return is_staged_by_lock(plan, work, listing, observer);
     }
-    Ok(plan.stage.is_some() && !is_small_update(work, listing))
+    Ok(plan.stage.is_some() && !may_be_shown_as_files(plan, work, listing))
 }
 
-fn is_small_update(work: &Work<'_>, listing: &Listing<'_>) -> bool {
-    if !listing.source.is_update || listing.indices.len() > MAX_DOWNLOADED_UPDATE_OBJECTS {
+/// Such a place is downloaded, so that code which uses its files works as it does without a stage.
+/// Telling what the code has done to those files takes the hash of each object.
+fn may_be_shown_as_files(plan: &Plan, work: &Work<'_>, listing: &Listing<'_>) -> bool {
+    if !listing.source.is_update {
         return false;
     }
-    let indices = Vec::from_iter(listing.indices.clone());
-    work.total_size(&indices) <= MAX_DOWNLOADED_UPDATE_BYTES
+    let mut files = Vec::from_iter(listing.indices.clone());
+    files.retain(|index| !work.builder.listed(*index).path.ends_with('/'));
+    files.len() <= Limits::MAX_COPIES && work.total_size(&files) <= plan.bytes_for_copies
 }
 
 /// A lock decides by itself. A hash can only be checked by a download, and an object without a hash
