@@ -2,9 +2,13 @@
 
 import datetime
 import re
+import tempfile
+from pathlib import Path
 
+import pytest
 from support.bare import connect
-from support.s3 import keys, needs_minio
+from support.s3 import client as client_of
+from support.s3 import keys, needs_minio, server
 
 pytestmark = needs_minio
 
@@ -31,6 +35,18 @@ def age_listings(proxy, days):
 def uploads(stage):
     listed = stage.s3.list_multipart_uploads(Bucket=stage.name)
     return [upload["Key"] for upload in listed.get("Uploads", []) if upload["Key"].startswith("stage/")]
+
+
+@pytest.fixture(scope="module")
+def endpoint(scratch):
+    """MinIO lists the unfinished uploads of all its buckets together, so this file has its own server."""
+    with server(Path(tempfile.mkdtemp(dir=scratch))) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture(scope="module")
+def client(endpoint):
+    return client_of(endpoint)
 
 
 def test_only_what_s3diode_wrote_goes_and_only_once_it_has_expired(anyone, bucket, stage, proxy):

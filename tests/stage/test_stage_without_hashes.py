@@ -13,7 +13,7 @@ def test_a_copy_of_a_staged_input_still_holds_a_run_that_asks_for_that(diode, bu
     diode.write("c.toml", '[[output]]\nto = "./results"\nhold_on = ["copy-of-input"]')
     flags = ["--config=c.toml", as_data(bucket), stage.flag]
     diode.run(*flags, code="put('results/a', s3('GET', 'data/a').body)", status=123)
-    assert [warning["code"] for warning in diode.receipt["outputs"][0]["warnings"]] == ["not-examined"]
+    assert [warning["kind"] for warning in diode.receipt["outputs"][0]["warnings"]] == ["not-examined"]
     diode.run(*flags, code="put('results/a', b'2 rows')")
     assert diode.files("results") == {"a": b"2 rows"}
 
