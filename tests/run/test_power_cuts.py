@@ -138,11 +138,34 @@ s3("DELETE", "results/deleted")
         assert '"results/file","parts":null' not in log.read_text()
         disk.cut_power(synced)
     is_deleted = 'results/deleted","parts":null' in next(disk.seen.glob(LOGS)).read_text()
+    is_damaged = disk.host.json("runs", "show", "chat")["outbox"]["damaged"] > 0
     disk.host("runs", "release", "chat")
     files = disk.host.files("results")
-    assert files.pop("deleted", None) == (None if is_deleted else b"old")
+    assert files.pop("deleted", None) == (None if is_deleted and not is_damaged else b"old")
     assert sorted(files) == ["anew", "file", "url"]
     assert set(files.values()) <= ({b"new"} if synced == OUTBOXES else {b"old", b"new"})
+
+
+@pytest.mark.parametrize(
+    ("target", "is_lost", "files"),
+    [
+        ("new", True, {"a": b"x", "b": b"y"}),
+        ("b", True, {"a": b"x", "b": b"y"}),
+        ("new", False, {"new": b"x", "b": b"y"}),
+    ],
+)
+def test_a_moved_object_comes_back_if_its_new_blob_is_lost(disk, target, is_lost, files):
+    blobs = "s3diode/state/runs/*/outbox/blobs/*"
+    with second_connection(disk, "printf x >/out/a; printf y >/out/b") as client:
+        earlier = {path.name for path in disk.seen.glob(blobs)}
+        assert client.call("run_shell", command=f"mv /out/a /out/{target}")["ok"]
+        disk.cut_power()
+    if is_lost:
+        [blob] = [path for path in disk.seen.glob(blobs) if path.name not in earlier]
+        blob.write_bytes(b"")
+    assert disk.host.json("runs", "show", "chat")["outbox"]["damaged"] == int(is_lost)
+    disk.host("runs", "release", "chat")
+    assert disk.host.files("results") == files
 
 
 @pytest.mark.parametrize(("command", "blobs"), [("printf new >/out/a", [b"new"]), ("rm /out/a", [])])

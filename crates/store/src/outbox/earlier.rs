@@ -36,6 +36,7 @@ pub(super) fn path(outbox: &Path) -> PathBuf {
 }
 
 /// Replaces each damaged write in `replayed` with what the earlier seal has at the same path.
+/// If any write is lost, it also brings back the earlier seal's objects that the log has deleted.
 /// `format` is the format of a seal.
 pub(super) fn stand_in(
     outbox: &Path,
@@ -47,8 +48,10 @@ pub(super) fn stand_in(
         return Ok(());
     };
     let is_whole = |object: &Logged| !object.parts.iter().any(&is_damaged);
+    let mut removed = Vec::new();
     for earlier in seal.objects {
         let Some(later) = replayed.objects.get_mut(&earlier.url.path()) else {
+            removed.push(earlier);
             continue;
         };
         let is_written_again = later.parts != earlier.logged.parts;
@@ -65,6 +68,22 @@ pub(super) fn stand_in(
             replayed.objects.remove(&path);
             replayed.deleted.insert(path);
             replayed.damaged += 1;
+        }
+    }
+    if removed.is_empty() {
+        return Ok(());
+    }
+    // A move is a write and a delete, and the log does not say which belong together. So after any
+    // lost write, a deleted object may be the only good copy of its contents.
+    let has_lost_write = replayed.damaged > 0 || !replayed.objects.values().all(is_whole);
+    if !has_lost_write {
+        return Ok(());
+    }
+    for earlier in removed {
+        if is_whole(&earlier.logged) {
+            let path = earlier.url.path();
+            replayed.deleted.remove(&path);
+            replayed.objects.insert(path, earlier.logged);
         }
     }
     Ok(())
