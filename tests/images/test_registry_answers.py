@@ -136,3 +136,23 @@ def test_a_redirect_to_another_server_does_not_get_the_token(diode, registry, im
         registry.faults["/blobs/"] = redirect
         assert run(diode, registry.push(image)).stdout == "pulled"
     assert seen == [None] * 3
+
+
+def test_a_second_redirect_within_the_other_server_does_not_bring_the_token_back(diode, registry, image):
+    with Registry() as storage:
+        seen = []
+
+        def serve(handler):
+            seen.append(handler.headers["Authorization"])
+            if not handler.path.startswith("/moved/"):
+                return handler.answer(307, Location=f"http://{storage.host}/moved{handler.path}")
+            handler.answer(200, image.blobs[handler.path.rpartition("/")[2]])
+
+        def redirect(handler):
+            assert handler.headers["Authorization"] == f"Bearer {TOKEN}"
+            handler.answer(307, Location=f"http://{storage.host}{handler.path}")
+
+        storage.faults["/blobs/"] = serve
+        registry.faults["/blobs/"] = redirect
+        assert run(diode, registry.push(image)).stdout == "pulled"
+    assert seen == [None] * 6
