@@ -1,6 +1,7 @@
 """Writes through memory mappings, which can leave a file's times as they were."""
 
 import contextlib
+import os
 import re
 import textwrap
 from pathlib import Path
@@ -154,3 +155,71 @@ def test_an_unchanged_file_is_not_read_again_and_a_range_reads_only_that_range(d
         assert bytes_read_for("open('/out/a').close(); s3('HEAD', 'results/a'); is_listed(b'')") < size
         ranges = "memory = mapped('/out/a')\nfor n in range(50): get('a', Range=f'bytes={n}-{n}')"
         assert size < bytes_read_for(ranges) < 10 * size
+
+
+@pytest.mark.parametrize(
+    ("change", "then", "status"),
+    [
+        ("put('results/a', b'url')", "memory.raw = b'new'", 123),
+        ("put('results/a', b'url'); memory.raw = b'new'", "pass", 123),
+        ("write('results/a', b'url')", "memory.raw = b'new'", 123),
+        ("write('results/a', b'url'); get('a'); memory.raw = b'new'", "pass", 123),
+        ("put('results/a', b'url')", "pass", 0),
+    ],
+)
+def test_a_write_through_a_mapping_to_a_file_that_stayed_holds_the_run(diode, change, then, status):
+    with conversation(diode) as client:
+        cell(client, "write('/out/a', b'old'); file = open('/out/a', 'r+b'); memory = mapped('/out/a')")
+        cell(client, change)
+        cell(client, f"{then}; unmap(memory); file.close()")
+        client.close(status)
+    assert diode.files("results") == ({} if status else {"a": b"url"})
+
+
+@pytest.mark.parametrize("fault", ["inotify_add_watch:error=ENOSPC", "inotify_init1:error=EMFILE"])
+def test_without_inotify_a_file_is_replaced_unless_it_has_a_writer_which_holds_the_run(diode, fault):
+    calls = "--trace=inotify_add_watch,inotify_init1"
+    diode.wrapper = ["strace", "-f", "-b", "execve", "-qq", "-o", os.devnull, calls, f"--inject={fault}"]
+    with conversation(diode) as client:
+        cell(client, "write('/out/a', b'old'); write('/out/b', b'old')")
+        reply = cell(client, "put('results/a', b'new'); print(open('/out/a').read(), end='')")
+        assert reply["stdout"] == "new" and reply["notices"] == []
+        reply = cell(client, "memory = mapped('/out/b'); put('results/b', b'new'); unmap(memory)")
+        assert "may have read old contents" in str(reply) and "/out/b" in str(reply)
+        client.close(123)
+
+
+@pytest.mark.parametrize(
+    ("then", "status"), [("assert memory[20 << 30] == 0", 0), ("memory[20 << 30] = 1", 123)]
+)
+def test_the_holes_of_a_replaced_file_are_not_read(diode, then, status):
+    (diode.cwd.parent / "spill").mkdir()
+    code = f"""
+        file = open("/out/a", "w+b")
+        file.write(b"x")
+        file.truncate(30 << 30)
+        memory = mmap.mmap(file.fileno(), 0)
+        put("results/a", b"url")
+        assert open("/out/a").read(9) == "url"
+        {then}
+    """
+    with conversation(diode, "--scratch=../spill", "--max-work-size=32G") as client:
+        cell(client, code)
+        io = Path(f"/proc/{client.process.pid}/io").read_text()
+        assert int(re.search(r"rchar: (\d+)", io)[1]) < 1 << 30
+        client.close(status)
+
+
+@pytest.mark.skipif(os.geteuid() != 0, reason="only root needs CAP_LEASE for the sandbox's files")
+@pytest.mark.parametrize("size", [3, 2 << 20], ids=["hashed", "beyond-the-budget"])
+@pytest.mark.parametrize("is_written", [True, False])
+def test_without_leases_a_write_through_a_mapping_to_a_replaced_file_holds_the_run(diode, size, is_written):
+    diode.wrapper = ["setpriv", "--bounding-set=-lease"]
+    with conversation(diode, "--max-work-size=16M") as client:
+        cell(client, f"write('/out/a', b'o' * {size})")
+        if is_written:
+            cell(client, "memory = mapped('/out/a'); put('results/a', b'url'); memory.raw = b'new'")
+        else:
+            cell(client, "for n in range(130): put('results/a', b'%d' % n)")
+        _, said = client.close(123 if is_written else 0)
+    assert ("still being written" in said) == is_written

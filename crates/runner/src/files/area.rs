@@ -7,10 +7,12 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Bound;
 
 use s3diode_config::Destination;
+use s3diode_gateway::Gateway;
 use s3diode_sandbox::{Entry, Folder, Stamp};
 use s3diode_types::{OUT, S3Url};
 
 use super::given::Given;
+use super::outdated::OutdatedFiles;
 use super::quiet::{QuietFiles, Spell};
 use super::replaced::ReplacedFiles;
 use super::room::Room;
@@ -39,6 +41,8 @@ pub struct Area {
     pub made_folders: u64,
     /// The files that requests have replaced or removed.
     pub replaced: ReplacedFiles,
+    /// The known files that have stayed while their objects changed.
+    pub outdated: OutdatedFiles,
     /// The files that need not be read to know that they are unchanged.
     pub quiet: QuietFiles,
     /// The objects that went with their files since the last reply, and that the code may count on.
@@ -106,6 +110,7 @@ impl Area {
             room: Room::default(),
             made_folders: 0,
             replaced: ReplacedFiles::default(),
+            outdated: OutdatedFiles::default(),
             quiet: QuietFiles::default(),
             gone_with_files: BTreeSet::new(),
         }
@@ -127,6 +132,18 @@ impl Area {
             given.check(&self.folder, name, stamp, spell);
         }
         self.looks_as_given(name, stamp)
+    }
+
+    /// If the file's object has changed, records the file's hash, so that a later write to the file shows.
+    pub fn note_if_outdated(&mut self, gateway: &Gateway, name: &str) {
+        let Some(known) = self.known.get(name) else {
+            return;
+        };
+        let object = gateway.open(&known.url, 0..0);
+        let is_in_step = object.is_some_and(|object| object.etag == known.etag);
+        if !is_in_step && let Some(stamp) = known.stamp {
+            self.outdated.record(&self.folder, name, stamp);
+        }
     }
 
     /// The files that may be cut short, with their names.

@@ -203,6 +203,11 @@ impl Area {
             let why = "it was still being written when a request replaced or deleted its object; write it again";
             left_out.push(self.left_out(&name, why.to_owned(), true));
         }
+        for name in self.replaced.stuck() {
+            let why = "it could not be replaced when a request changed its object, so the code may have read old contents; close it, and write the object again";
+            left_out.push(self.left_out(name, why.to_owned(), true));
+        }
+        self.outdated.retain(|name| self.known.contains_key(name));
         left_out
     }
 

@@ -1,7 +1,6 @@
 //! Making one file of an area follow the write or the delete of its object, while a command runs.
 
 use std::collections::BTreeSet;
-use std::fs::File;
 use std::io;
 use std::path::Path;
 
@@ -43,13 +42,18 @@ impl Area {
                     return;
                 }
                 self.replaced.settle(&name);
-                if is_equal
-                    || self.keep_if_longer(gateway, &name, stamp, url)
-                    || open.contains(&stamp.file)
-                {
+                if is_equal || self.keep_if_longer(gateway, &name, stamp, url) {
                     return;
                 }
-                if self.remove_watched(editor, &name, &file, limits).is_err() {
+                if open.contains(&stamp.file) {
+                    self.note_if_outdated(gateway, &name);
+                    return;
+                }
+                let path = self.path_of(&name);
+                let remove = || editor.remove_file(&path);
+                if self.replaced.remove(&name, &file, limits, remove).is_err() {
+                    self.replaced.note_stuck(&name);
+                    self.note_if_outdated(gateway, &name);
                     return;
                 }
             }
@@ -116,6 +120,7 @@ impl Area {
             },
         };
         self.known.insert(name.to_owned(), known);
+        self.outdated.forget(name);
         self.given.remove(name);
         self.clashes.remove(name);
         self.unshown.remove(url);
@@ -160,18 +165,6 @@ impl Area {
     fn is_unchanged_copy(&self, name: &str, stamp: Stamp) -> bool {
         let known = self.known.get(name);
         known.is_some_and(|known| known.is_copy && known.stamp == Some(stamp))
-    }
-
-    fn remove_watched(
-        &mut self,
-        editor: &dyn Editor,
-        name: &str,
-        file: &File,
-        limits: &Limits,
-    ) -> io::Result<()> {
-        self.replaced.watch(name, file)?;
-        self.replaced.watch_mappings(name, file, limits)?;
-        editor.remove_file(&self.path_of(name))
     }
 
     /// Forgets all about a file that is gone.

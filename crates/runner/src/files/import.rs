@@ -150,9 +150,12 @@ impl Area {
         if known.spell.is_some() && known.spell == file.spell {
             return false;
         }
-        // The stamp may have missed a write, so the contents decide. That works only while the
-        // object still has the contents that the file had.
-        object.is_in_step && !self.matches_object(gateway, file.name, &object.url)
+        // The stamp may have missed a write, so the contents decide.
+        if object.is_in_step {
+            return !self.matches_object(gateway, file.name, &object.url);
+        }
+        self.outdated
+            .has_changed(&self.folder, file.name, file.stamp)
     }
 
     /// Whether the file's end may be missing. A file that was cut short stays so until the code
@@ -263,6 +266,7 @@ impl Area {
         };
         self.known.insert(name.to_owned(), known);
         self.clashes.remove(name);
+        self.outdated.forget(name);
         Ok(())
     }
 

@@ -1,21 +1,53 @@
 //! Noticing a write through a memory mapping to a file that the host has removed from an area.
 //!
 //! No event and no time shows that write, so the host keeps the file open and compares its hash.
-//! It lets go of the file as soon as no process can write to the file any more.
+//! It lets go of the file as soon as the kernel says that no process can write to the file any more.
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io;
 
-use s3diode_sandbox::has_writer;
-use s3diode_types::Digest;
+use s3diode_config::Limits;
+
+use super::sparse::SparseHash;
 
 /// Each file takes one of the host's descriptors.
 const MAX_FILES: usize = 2000;
+/// Requests and the end of the run wait while the files are hashed.
+const MAX_DATA_BYTES: u64 = 1 << 30;
 
-/// The removed files that had a writer at the last look.
+/// How much all the lingering files of an area may take together.
+#[derive(Clone, Copy, Debug)]
+pub struct Budget {
+    files: usize,
+    data_bytes: u64,
+}
+
+impl Budget {
+    pub fn whole(limits: &Limits) -> Self {
+        Self {
+            files: MAX_FILES,
+            data_bytes: limits.work_bytes.min(MAX_DATA_BYTES),
+        }
+    }
+
+    /// Without leases the host never lets go of a file, which goes on taking room in the code's folder.
+    pub fn without_leases(limits: &Limits) -> Self {
+        let whole = Self::whole(limits);
+        Self {
+            files: whole.files / 16,
+            data_bytes: whole.data_bytes / 16,
+        }
+    }
+}
+
+/// The removed files that may have had a writer at the last look.
 #[derive(Debug, Default)]
-pub struct LingeringFiles(Vec<Lingering>);
+pub struct LingeringFiles {
+    files: Vec<Lingering>,
+    /// The sum of the files' `data_bytes`.
+    data_bytes: u64,
+}
 
 #[derive(Debug)]
 struct Lingering {
@@ -23,55 +55,61 @@ struct Lingering {
     file: File,
     size: u64,
     /// The hash of the contents that the file had when it was removed, or when it was last checked.
-    hash: Digest,
+    hash: SparseHash,
 }
 
 impl LingeringFiles {
-    /// Call it before removing the file. After an error, the file has to stay.
-    pub fn keep_if_open(&mut self, name: &str, file: &File, max_bytes: u64) -> io::Result<()> {
-        // Where the kernel does not answer, the host would never learn when to let go of the file.
-        if !has_writer(file).unwrap_or(false) {
-            return Ok(());
-        }
-        // A file of holes could take any time to hash.
-        let size = file.metadata()?.len();
-        if self.0.len() >= MAX_FILES || size > max_bytes {
+    /// Call it before removing the file. It fails if the file does not fit into the budget.
+    pub fn keep(&mut self, name: &str, file: &File, budget: Budget) -> io::Result<()> {
+        if self.files.len() >= budget.files {
             return Err(io::ErrorKind::QuotaExceeded.into());
         }
-        self.0.push(Lingering {
+        let file = file.try_clone()?;
+        let size = file.metadata()?.len();
+        let bytes_left = budget.data_bytes.saturating_sub(self.data_bytes);
+        let hash = SparseHash::of(&file, size, bytes_left)?;
+        self.data_bytes += hash.data_bytes;
+        self.files.push(Lingering {
             name: name.to_owned(),
-            file: file.try_clone()?,
+            file,
             size,
-            hash: hash_of(file, size)?,
+            hash,
         });
         Ok(())
     }
 
     /// Adds to `written` the names of the files that have changed, and lets go of the files that have
-    /// no writer. A file that still has a writer is read only if `is_asked_for` is true for its name.
+    /// no writer. A file that may still have a writer is read only if `is_asked_for` is true for its name.
     pub fn check(&mut self, is_asked_for: impl Fn(&str) -> bool, written: &mut BTreeSet<String>) {
-        self.0.retain_mut(|lingering| {
+        self.files.retain_mut(|lingering| {
             // This is asked first, so the contents of a file without a writer are final.
-            let is_open = has_writer(&lingering.file).unwrap_or(false);
+            let is_open = may_have_writer(&lingering.file);
             if is_open && !is_asked_for(&lingering.name) {
                 return true;
             }
-            match hash_of(&lingering.file, lingering.size) {
-                Ok(hash) if hash == lingering.hash => {}
+            // The code may have filled the file's holes since the last look.
+            self.data_bytes -= lingering.hash.data_bytes;
+            let bytes_left = MAX_DATA_BYTES.saturating_sub(self.data_bytes);
+            match SparseHash::of(&lingering.file, lingering.size, bytes_left) {
                 Ok(hash) => {
+                    if hash.digest != lingering.hash.digest {
+                        written.insert(lingering.name.clone());
+                    }
                     lingering.hash = hash;
-                    written.insert(lingering.name.clone());
                 }
                 Err(_) => {
                     written.insert(lingering.name.clone());
                 }
+            }
+            if is_open {
+                self.data_bytes += lingering.hash.data_bytes;
             }
             is_open
         });
     }
 }
 
-fn hash_of(mut file: &File, size: u64) -> io::Result<Digest> {
-    file.rewind()?;
-    Digest::of_reader(file.take(size))
+/// It is true also where the kernel does not answer.
+pub fn may_have_writer(file: &File) -> bool {
+    s3diode_sandbox::has_writer(file).unwrap_or(true)
 }

@@ -15,8 +15,9 @@ use std::os::unix::fs::MetadataExt;
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use s3diode_sandbox::{FileId, Folder, Stamp, has_writer};
 
-/// Each watched folder counts against a limit of the host's user.
-const MAX_FOLDERS: usize = 4000;
+/// Each watched folder counts against a limit that all runs of the host's user share, and that can
+/// be as low as 8,192.
+const MAX_FOLDERS: usize = 256;
 
 /// A span of time in which no process could write to one file. If two looks at a file find the same
 /// spell, the file's contents have not changed in between.

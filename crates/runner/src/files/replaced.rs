@@ -13,8 +13,9 @@ use std::os::fd::{AsRawFd, OwnedFd};
 
 use rustix::fs::inotify::{self, CreateFlags, ReadFlags, WatchFlags};
 use s3diode_config::Limits;
+use s3diode_sandbox::{Stamp, has_writer};
 
-use super::lingering::LingeringFiles;
+use super::lingering::{Budget, LingeringFiles, may_have_writer};
 
 /// The code can keep removed files open, and each watch counts against a limit of the host's user.
 const MAX_WATCHES: usize = 2000;
@@ -27,11 +28,41 @@ pub struct ReplacedFiles {
     names: HashMap<i32, String>,
     lingering: LingeringFiles,
     written: BTreeSet<String>,
+    stuck: BTreeSet<String>,
 }
 
 impl ReplacedFiles {
-    /// Call it before removing the file. After an error, the file has to stay.
-    pub fn watch(&mut self, name: &str, file: &File) -> io::Result<()> {
+    /// Removes the file with `remove`, such that a later write to the file is noticed. After an error,
+    /// the file is still there.
+    pub fn remove(
+        &mut self,
+        name: &str,
+        file: &File,
+        limits: &Limits,
+        remove: impl FnOnce() -> io::Result<()>,
+    ) -> io::Result<()> {
+        let Err(cause) = self.watch(name, file, WatchFlags::MODIFY) else {
+            self.watch_mappings(name, file, limits)?;
+            return remove();
+        };
+        // Other programs can use up the user's watches. A file without a writer needs none.
+        let before = Stamp::of(file)?;
+        if may_have_writer(file) {
+            return Err(cause);
+        }
+        remove()?;
+        // A process may have opened the file just before its removal.
+        let is_open = may_have_writer(file);
+        let is_unchanged = Stamp::of(file)
+            .is_ok_and(|after| after.size == before.size && after.modified == before.modified);
+        if is_open || !is_unchanged {
+            self.written.insert(name.to_owned());
+        }
+        Ok(())
+    }
+
+    /// Counts the file as written at the first of `events`. This replaces an earlier watch of the file.
+    fn watch(&mut self, name: &str, file: &File, events: WatchFlags) -> io::Result<()> {
         self.read_events();
         if self.names.len() >= MAX_WATCHES {
             return Err(io::ErrorKind::QuotaExceeded.into());
@@ -42,14 +73,37 @@ impl ReplacedFiles {
         };
         let inotify = self.inotify.insert(inotify);
         let path = format!("/proc/self/fd/{}", file.as_raw_fd());
-        let number = inotify::add_watch(inotify, path, WatchFlags::MODIFY | WatchFlags::ONESHOT)?;
+        let number = inotify::add_watch(inotify, path, events | WatchFlags::ONESHOT)?;
         self.names.insert(number, name.to_owned());
         Ok(())
     }
 
-    /// Does the same for writes through a memory mapping.
+    /// Looks out for writes through a memory mapping. Call it before removing the file. After an
+    /// error, the file has to stay.
     pub fn watch_mappings(&mut self, name: &str, file: &File, limits: &Limits) -> io::Result<()> {
-        self.lingering.keep_if_open(name, file, limits.work_bytes)
+        match has_writer(file) {
+            Ok(false) => Ok(()),
+            Ok(true) => self.lingering.keep(name, file, Budget::whole(limits)),
+            Err(_) => {
+                let budget = Budget::without_leases(limits);
+                if self.lingering.keep(name, file, budget).is_ok() {
+                    return Ok(());
+                }
+                // The end of a writable mapping closes its file, at the latest when the process
+                // dies. Without a hash, every writer has to count as having written.
+                self.watch(name, file, WatchFlags::MODIFY | WatchFlags::CLOSE_WRITE)
+            }
+        }
+    }
+
+    /// Records that a request has changed the file's object, and that the file could not be removed.
+    pub fn note_stuck(&mut self, name: &str) {
+        self.stuck.insert(name.to_owned());
+    }
+
+    /// The names of the files from which the code may have read old contents.
+    pub fn stuck(&self) -> &BTreeSet<String> {
+        &self.stuck
     }
 
     /// The names of the files that were written after their removal.
@@ -65,6 +119,7 @@ impl ReplacedFiles {
         self.lingering
             .check(|other| other == name, &mut self.written);
         self.written.remove(name);
+        self.stuck.remove(name);
     }
 
     fn read_events(&mut self) {
@@ -80,7 +135,9 @@ impl ReplacedFiles {
             }
             // A watch's first event is a write or the file's end, and the watch ends with either.
             if let Some(name) = self.names.remove(&event.wd())
-                && event.events().contains(ReadFlags::MODIFY)
+                && event
+                    .events()
+                    .intersects(ReadFlags::MODIFY | ReadFlags::CLOSE_WRITE)
             {
                 self.written.insert(name);
             }
