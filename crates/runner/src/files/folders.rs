@@ -227,6 +227,14 @@ impl Files {
                 }
             }
         }
+        // An import from one area leaves the object's file in another area out of date.
+        if self.areas.len() > 1 {
+            for (area, findings) in self.areas.iter_mut().zip(&all_findings) {
+                for (name, _) in &findings.present {
+                    area.note_if_outdated(gateway, name);
+                }
+            }
+        }
     }
 
     /// Makes each area show what a request has just done to the object at `url`.

@@ -33,10 +33,12 @@ mod lingering;
 mod local;
 mod mirror;
 mod moved;
+mod outdated;
 mod quiet;
 mod replaced;
 mod room;
 mod show;
+mod sparse;
 mod unsaved;
 mod work;
 

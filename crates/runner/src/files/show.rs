@@ -135,6 +135,7 @@ impl Area {
         limits: &Limits,
     ) {
         let mut out_of_date = Vec::new();
+        let mut staying = Vec::new();
         self.unshown.clear();
         for (name, known) in &mut self.known {
             let is_in_step = gateway
@@ -149,6 +150,7 @@ impl Area {
                 Some(stamp) if !open.contains(&stamp.file) => out_of_date.push(name.clone()),
                 _ => {
                     self.unshown.insert(known.url.clone());
+                    staying.push(name.clone());
                 }
             }
         }
@@ -158,9 +160,13 @@ impl Area {
                 && self.replaced.watch_mappings(&name, &file, limits).is_err()
             {
                 self.unshown.insert(self.url_of(&name));
+                staying.push(name);
                 continue;
             }
             self.remove_file(editor, &name);
+        }
+        for name in staying {
+            self.note_if_outdated(gateway, &name);
         }
         self.show_written(gateway, editor, limits);
     }
