@@ -176,7 +176,7 @@ impl Item {
     }
 }
 
-fn as_frozen(original: &Original) -> FrozenObject {
+pub fn as_frozen(original: &Original) -> FrozenObject {
     FrozenObject {
         etag: original.etag.clone(),
         contents: Fingerprint {

@@ -148,7 +148,8 @@ fn outside_snapshot(item: &Item) -> Stop {
     let error = Error::conflict(
         "it exists outside the table's frozen snapshot, so the code was not shown it",
     );
-    let help = "write under a new name, or run the command again without --table";
+    let help = "write under a new name, or run the command again without --table \
+                (with a lock, freeze again; in a named conversation, start a new one)";
     Stop {
         reason: Reason::Conflict,
         error: error.help(help).within(item.cannot()),

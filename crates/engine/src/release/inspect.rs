@@ -16,6 +16,7 @@ use super::judge::{Pass, judge};
 use super::pace::Pause;
 use super::stop::Stop;
 use super::survey::Survey;
+use super::table_base;
 use super::transfer::{ONE_BY_ONE_UP_TO, REQUESTS_AT_ONCE, Transfer};
 use crate::observer::{Activity, During};
 use crate::receipt::{Progress, Reason, Receipt};
@@ -51,6 +52,21 @@ pub async fn inspect<'t>(
         pause.end(transfer.stop).await?;
     }
     judgement?;
+
+    for (destination, target) in transfer.targets.iter().enumerate() {
+        if target.to.update
+            && let Some(Ok(survey)) = &surveys[destination]
+        {
+            table_base::check(
+                &transfer.changes,
+                destination,
+                target,
+                survey,
+                marks.receipt,
+            )
+            .await?;
+        }
+    }
 
     if pass == Pass::First {
         check_environments(transfer, &items, marks.receipt)?;

@@ -3,6 +3,7 @@
 //! The freeze keeps no list of those objects, and a lock has none. So every unfrozen object counts as left
 //! out, unless it continues the table's log. Another writer's new data files count too, which does no
 //! harm: they are not part of the table until a commit names them, and that commit is a conflict.
+//! `table_base.rs` finds the commits that came after the freeze and have an earlier version.
 
 use super::changes::Changes;
 use super::target::Target;

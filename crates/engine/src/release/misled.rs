@@ -160,7 +160,8 @@ impl<'a> View<'a> {
         let real = self.target.real(path);
         let cause =
             format!("{real} exists outside the table's frozen snapshot, and the code {phrase}");
-        let help = "to let the code see every file, as a vacuum needs to, run the command again without --table; \
+        let help = "to let the code see every file, as a vacuum needs to, run the command again without --table \
+                    (with a lock, freeze again; in a named conversation, start a new one); \
                     to release the run and keep the files that it did not see, use --add";
         false_view(&cause, help)
     }

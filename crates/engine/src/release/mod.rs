@@ -25,6 +25,7 @@ mod send;
 mod steps;
 mod stop;
 mod survey;
+mod table_base;
 mod tables;
 mod target;
 mod transfer;

@@ -7,6 +7,8 @@ use s3diode_tables::{LogEntry, is_log_entry};
 use s3diode_types::{Error, Location, Result};
 use s3diode_upstream::{CancellationToken, Listed, Remote, Visitor, interrupted};
 
+use crate::table_formats::LogFile;
+
 /// The limit for the live and dead objects of one table. Each takes about 250 bytes of memory.
 const MAX_OBJECTS: usize = 10_000_000;
 /// The same for a table that is updated. Its release lists the place again, and allows twice as many.
@@ -23,9 +25,15 @@ impl TableListing {
         let mut visitor = Everything {
             source,
             objects: Vec::new(),
+            skipped_log_file: None,
             stop,
         };
         remote.list(&mut visitor).await?;
+        if let Some((name, why)) = visitor.skipped_log_file {
+            let message =
+                format!("{name:?} is part of the table's log, and cannot be frozen: {why}");
+            return Err(Error::invalid(message).help("put a regular file in its place"));
+        }
         let mut objects = visitor.objects;
         objects.sort_unstable_by(|first, second| first.name.cmp(&second.name));
         Ok(Self {
@@ -111,6 +119,8 @@ impl TableListing {
 struct Everything<'a> {
     source: &'a Source,
     objects: Vec<Listed>,
+    /// The name of a file of the log that cannot be an object, and the reason.
+    skipped_log_file: Option<(String, &'static str)>,
     stop: &'a CancellationToken,
 }
 
@@ -150,7 +160,13 @@ impl Visitor for Everything<'_> {
     }
 
     /// If the snapshot needs a file that was skipped, the selection reports that file as missing.
-    fn skipped(&mut self, _: &str, _: &'static str) {}
+    /// Nothing names the latest file of the log, so without it an earlier version would seem current.
+    fn skipped(&mut self, name: &str, why: &'static str) {
+        let is_log_file = LogFile::of(&format!("/{name}")).is_some();
+        if is_log_entry(name) && (is_log_file || name == "metadata/version-hint.text") {
+            self.skipped_log_file = Some((name.to_owned(), why));
+        }
+    }
 
     fn needs_restore_status(&self) -> bool {
         true

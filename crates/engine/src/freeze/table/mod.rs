@@ -94,6 +94,9 @@ async fn select_from(
     let selected = process::run(query, listing, remote).await?;
     if source.is_update {
         check_is_latest(&selected, listing)?;
+        if let Some(name) = &selected.metadata_file {
+            keep_metadata_as_new_as(name, listing)?;
+        }
     }
     Ok(Some(Chosen::new(source, selected)))
 }
@@ -118,6 +121,24 @@ fn check_is_latest(selected: &Selected, listing: &TableListing) -> Result<()> {
             return Err(Error::invalid(message)
                 .help("name no version, or give the place with --update alone"));
         }
+    }
+    Ok(())
+}
+
+/// The release takes an unfrozen Iceberg metadata file for another writer's commit, unless it is older
+/// than the chosen file. So the files that are not older are frozen too, as a copied table can have.
+fn keep_metadata_as_new_as(chosen: &str, listing: &mut TableListing) -> Result<()> {
+    let time = listing.get(chosen)?.modified;
+    let mut names = Vec::new();
+    for entry in listing.log() {
+        let is_iceberg = entry.name.starts_with("metadata/");
+        let is_commit = LogFile::of(&format!("/{}", entry.name)).is_some();
+        if is_iceberg && is_commit && entry.modified >= time {
+            names.push(entry.name);
+        }
+    }
+    for name in &names {
+        listing.keep(name)?;
     }
     Ok(())
 }
