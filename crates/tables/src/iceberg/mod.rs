@@ -8,7 +8,7 @@ mod metadata;
 mod named;
 
 use iceberg::spec::{Manifest, ManifestList, Snapshot, TableMetadata};
-use s3diode_types::Result;
+use s3diode_types::{Error, ErrorKind, Result};
 
 use self::current::{HINT, Hint};
 use self::metadata::MetadataFile;
@@ -16,6 +16,15 @@ pub use self::metadata::{METADATA_FOLDER, is_metadata_name, is_table};
 use crate::files::{Files, LogEntry, MAX_READS_AT_ONCE, unreadable};
 use crate::roots::Roots;
 use crate::selection::{Format, Query, Selected};
+
+const HOST_PATH_WARNING: &str = "its metadata names its files by paths of the host, which do not exist in the \
+                                 sandbox, so a reader has to map them to the table's folder in /in";
+/// The Avro codecs that this build lacks, each with its entry in the header of an Avro file. A string
+/// there follows a byte that is twice its length.
+const MISSING_CODECS: [(&str, &[u8]); 2] = [
+    ("bzip2", b"\x14avro.codec\x0abzip2"),
+    ("xz", b"\x14avro.codec\x04xz"),
+];
 
 /// A metadata file, and the snapshot in it that is wanted.
 struct Choice {
@@ -45,11 +54,23 @@ pub fn select(query: &Query, log: &[LogEntry], files: &dyn Files) -> Result<Sele
     if let Some(snapshot) = choice.snapshot_id.and_then(|id| table.snapshot_by_id(id)) {
         keep_snapshot(table, snapshot, &roots, files)?;
     }
+    let mut warnings = Vec::from_iter(choice.warning);
+    if table
+        .location()
+        .trim_start_matches("file:")
+        .starts_with('/')
+    {
+        warnings.push(HOST_PATH_WARNING.to_owned());
+    }
+    let mut warning = None;
+    if !warnings.is_empty() {
+        warning = Some(warnings.join("; "));
+    }
     Ok(Selected {
         format: Format::Iceberg,
         version: choice.snapshot_id,
         metadata_file: Some(choice.file.name),
-        warning: choice.warning,
+        warning,
     })
 }
 
@@ -105,9 +126,9 @@ fn keep_snapshot(
 ) -> Result<()> {
     let list_name = roots.name_of(snapshot.manifest_list())?;
     files.keep(list_name)?;
-    let list =
-        ManifestList::parse_with_version(&files.read_one(list_name)?, table.format_version())
-            .map_err(|cause| unreadable(list_name, cause))?;
+    let contents = files.read_one(list_name)?;
+    let list = ManifestList::parse_with_version(&contents, table.format_version())
+        .map_err(|cause| unreadable_avro(list_name, &contents, &cause))?;
 
     let mut manifest_names = Vec::new();
     for manifest in list.entries() {
@@ -133,13 +154,26 @@ fn keep_snapshot(
 
 /// An entry is a data file, a delete file, or a Puffin file of deletion vectors.
 fn keep_live_entries(name: &str, contents: &[u8], roots: &Roots, files: &dyn Files) -> Result<()> {
-    let manifest = Manifest::parse_avro(contents).map_err(|cause| unreadable(name, cause))?;
+    let manifest =
+        Manifest::parse_avro(contents).map_err(|cause| unreadable_avro(name, contents, &cause))?;
     for entry in manifest.entries() {
         if entry.is_alive() {
             files.keep(roots.name_of(entry.file_path())?)?;
         }
     }
     Ok(())
+}
+
+/// The library reports a codec that it lacks as it reports damage, so the file's header decides.
+fn unreadable_avro(name: &str, contents: &[u8], cause: &iceberg::Error) -> Error {
+    for (codec, entry) in MISSING_CODECS {
+        if contents.windows(entry.len()).any(|window| window == entry) {
+            let message = format!("{name} is compressed with {codec}, which is not supported");
+            let error = Error::invalid(message).with_kind(ErrorKind::Unsupported);
+            return error.help("freeze the whole place with --in");
+        }
+    }
+    unreadable(name, cause)
 }
 
 /// Keeps a file that no query's answer depends on, unless the file is missing or outside the place.
