@@ -67,7 +67,7 @@ def test_mistakes_are_explained(diode, prefix):
     assert "end it with a slash" in failure(diode, f"--table={prefix.bucket}/data")
     prefix.change(overwritten(2))
     config = diode.write("c.toml", f"[[input]]\nfrom = '{prefix.location}'\ntable = true\ninclude = ['*']")
-    assert "globs cannot narrow a table" in failure(diode, f"--config={config}")
+    assert "cannot narrow a table" in failure(diode, f"--config={config}")
     around = failure(diode, "--table-at", prefix.location, "0", f"--in={prefix.bucket}/")
     assert "give one of them another URL" in around
     both = ["--table-at", f"{prefix.location}::s3://old/", "0", *table_flags(prefix)]

@@ -11,6 +11,7 @@ use super::destination::Destination;
 use super::globs;
 use super::resolve::resolve;
 use super::source::Source;
+use super::tables::check_tables_are_apart;
 use crate::config::{Config, InputSpec, OutputSpec};
 use crate::lock::{Claim, Lock};
 use crate::stage::StageSpec;
@@ -81,7 +82,7 @@ impl Plan {
             lock.pin(&mut plan.sources, &mut plan.notices)?;
         }
         plan.mark_updated_tables();
-        plan.check_tables_are_apart()?;
+        check_tables_are_apart(&plan.sources, config)?;
         for source in &plan.sources {
             source
                 .check_excluded_is_not_shown(config)
@@ -96,6 +97,14 @@ impl Plan {
             }
         }
         Ok(plan)
+    }
+
+    /// Refuses a host file that the command line names, if an input excludes it.
+    pub fn check_named_file(&self, path: &Path) -> Result<()> {
+        for source in &self.sources {
+            source.check_named_file(path)?;
+        }
+        Ok(())
     }
 
     /// The buckets that the gateway shows, and the places in them that the code may write to.
@@ -162,6 +171,7 @@ impl Plan {
         let named_secrets = &around.config.named_secrets;
         let mut source = Source::of_update(location, url, &update.access, named_secrets);
         source.table = self.take_table(&source)?;
+        destination.table = source.table.is_some();
         self.add_destination(destination, &source.location, around)?;
         self.sources.push(source);
         Ok(())
@@ -196,26 +206,6 @@ impl Plan {
                 }
             }
         }
-    }
-
-    /// Another input's objects could lead a reader of the table to another snapshot.
-    fn check_tables_are_apart(&self) -> Result<()> {
-        for (position, table) in self.sources.iter().enumerate() {
-            if table.table.is_none() {
-                continue;
-            }
-            for (other_position, other) in self.sources.iter().enumerate() {
-                if other_position != position && may_show_log_of(other, table) {
-                    let message = format!(
-                        "cannot use the table {}: the code would see it as {}, where the input {} is too",
-                        table.location, table.url, other.location
-                    );
-                    return Err(Error::invalid(message)
-                        .help("give one of them another URL with PLACE::s3://name/"));
-                }
-            }
-        }
-        Ok(())
     }
 
     /// `template` is the destination's location before `{run}` was filled in.
@@ -283,25 +273,6 @@ fn check_table(source: &Source) -> Result<()> {
     Ok(())
 }
 
-/// Whether the code could see objects of `other` in the folders that hold the table's log.
-fn may_show_log_of(other: &Source, table: &Source) -> bool {
-    for folder in ["_delta_log/", "metadata/"] {
-        let log = table.url.join(folder);
-        if log.contains(&other.url) {
-            return true;
-        }
-        let Some(name) = other.url.relative(&log) else {
-            continue;
-        };
-        // A table freezes only its own files, so it shows nothing of a table in a folder below it.
-        let is_another_table_above = other.table.is_some() && other.url != table.url;
-        if !is_another_table_above && !other.filter.leaves_out(name) {
-            return true;
-        }
-    }
-    false
-}
-
 /// A release could replace any file below its destination.
 fn check_does_not_contain(new: &Destination, path: &Path, what: &str) -> Result<()> {
     if new.location.contains(&Location::Folder(path.to_owned())) {
@@ -328,7 +299,9 @@ fn check_apart_from_output(new: &Destination, other: &Destination) -> Result<()>
 
 fn check_does_not_contain_input(new: &Destination, source: &Source) -> Result<()> {
     if new.location.contains(&source.location) {
-        let help = if new.update {
+        let help = if new.update && (new.table || source.table.is_some()) {
+            "to update one snapshot, give one --table and --update the same place and URL; to read other versions or files too, give the place with --update alone"
+        } else if new.update {
             "leave that input out, since the code can read all of an updated place"
         } else {
             "write beside the input or below it; to change the data in place, give it with --update alone"

@@ -10,6 +10,7 @@ mod reach;
 mod resolve;
 mod shown;
 mod source;
+mod tables;
 #[cfg(test)]
 mod tests;
 mod unmatched;

@@ -50,6 +50,11 @@ impl Patterns {
         !self.is_empty() && name_and_folders(name).any(|path| self.matches(path))
     }
 
+    /// Like [`Patterns::covers`], but a match of `folder` or of a folder above it does not count.
+    pub fn covers_below(&self, folder: &str, name: &str) -> bool {
+        name_and_folders(name).any(|path| path.len() > folder.len() && self.matches(path))
+    }
+
     pub(super) fn exact_names(&self) -> &HashSet<String> {
         &self.exact_names
     }

@@ -9,6 +9,7 @@ use super::patterns::Patterns;
 use super::source::Source;
 use crate::config::InputSpec;
 use crate::lock::{Lock, LockedInput};
+use crate::table::TableVersion;
 
 impl Lock {
     /// Gives each source the objects that the lock pins for it. The sources and the lock must have
@@ -22,6 +23,9 @@ impl Lock {
             };
             let input = self.inputs.remove(index);
             check_has_excludes(&input, &source.exclude)?;
+            if source.is_update {
+                check_can_be_updated(&input)?;
+            }
             if names_a_server(&input.access) && !names_a_server(&source.access) && !self.is_own {
                 notices.push(format!(
                     "the lock's endpoint or profile for {} is ignored; give yours in --config or the environment",
@@ -71,6 +75,21 @@ fn check_has_excludes(input: &LockedInput, excludes: &[String]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// Code that updates a place takes what it sees for the whole place, or for a table's latest version.
+fn check_can_be_updated(input: &LockedInput) -> Result<()> {
+    let part = if !input.include.is_empty() || !input.exclude.is_empty() {
+        "only the objects that its globs chose".to_owned()
+    } else if let Some(version @ TableVersion::Named(_)) = &input.table
+        && !input.was_latest
+    {
+        format!("only {}", version.describe())
+    } else {
+        return Ok(());
+    };
+    let message = format!("cannot update {}: the lock has {part}", input.from);
+    Err(Error::invalid(message).help("run `s3diode freeze` again, with that --update"))
 }
 
 fn is_same(input: &LockedInput, source: &Source) -> bool {

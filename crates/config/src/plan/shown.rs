@@ -1,4 +1,4 @@
-//! Refusing a mount or a project that could show the code what a local input excludes.
+//! Refusing a mount, a project or a named file that could show the code what a local input excludes.
 
 use std::path::Path;
 
@@ -28,6 +28,22 @@ impl Source {
             if self.may_exclude_from(root, &path) {
                 return Err(would_show("project", &path));
             }
+        }
+        Ok(())
+    }
+
+    pub(super) fn check_named_file(&self, path: &Path) -> Result<()> {
+        if let Location::Folder(root) = &self.location
+            && let Ok(name) = path.strip_prefix(root)
+            && self.filter.excludes(&name.to_string_lossy())
+        {
+            let message = format!(
+                "the command line names {}, which the input {} excludes",
+                path.display(),
+                self.location
+            );
+            return Err(Error::invalid(message)
+                .help("leave the file out of the command, or narrow the exclude"));
         }
         Ok(())
     }

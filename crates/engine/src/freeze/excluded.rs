@@ -5,6 +5,7 @@ use s3diode_types::{Error, Location, Result};
 
 use super::work::{Listing, Work};
 use crate::observer::Observer;
+use crate::table_formats::folder_of;
 
 impl Work<'_> {
     /// Refuses an object that one input excludes and another source has. Dropping the object from
@@ -29,18 +30,24 @@ impl Work<'_> {
 
     fn check_other_source(&self, excluding: &Source, other: &Listing<'_>) -> Result<()> {
         let root = excluding.location.to_string();
+        let table = ExcludedTable::of(excluding, other.source)?;
         for name in self.names(other) {
             for path in real_paths(&other.source.location, name) {
-                if let Some(name_there) = path.strip_prefix(&root)
-                    && excluding.filter.excludes(name_there)
-                {
+                let Some(name_there) = path.strip_prefix(&root) else {
+                    continue;
+                };
+                let is_excluded = match &table {
+                    Some(table) if name_there.starts_with(&table.folder) => {
+                        table.narrower.covers_below(&table.folder, name_there)
+                    }
+                    _ => excluding.filter.excludes(name_there),
+                };
+                if is_excluded {
                     let url = other.source.url.join(name);
                     let message = format!(
                         "the input {root} excludes {path}, but the code would see it as {url}"
                     );
-                    return Err(Error::invalid(message).help(
-                        "exclude it from both inputs with --exclude-for, or choose places that do not overlap",
-                    ));
+                    return Err(Error::invalid(message).help(help_for_overlap(other.source)));
                 }
             }
         }
@@ -85,6 +92,51 @@ impl Work<'_> {
         let start = listing.root.len();
         let indices = listing.indices.clone();
         indices.map(move |index| &self.builder.listed(index).path[start..])
+    }
+}
+
+/// A table whose own folder is excluded from the input around it, to make room for one snapshot.
+struct ExcludedTable {
+    /// The table's name in that input, with its final slash.
+    folder: String,
+    /// The input's excludes, without those that match every name in the folder.
+    narrower: Patterns,
+}
+
+impl ExcludedTable {
+    fn of(excluding: &Source, other: &Source) -> Result<Option<Self>> {
+        let location = other.location.to_string();
+        let Some(folder) = location.strip_prefix(&excluding.location.to_string()) else {
+            return Ok(None);
+        };
+        // An exclude of a folder above the table was not written with the table in mind.
+        let above = folder_of(folder.trim_end_matches('/'));
+        let filter = &excluding.filter;
+        if other.table.is_none() || !filter.excludes(folder) || filter.excludes(above) {
+            return Ok(None);
+        }
+        // No glob spells this name out, so only a glob such as `events/*` matches it.
+        let any_name = format!("{folder}\u{1}\u{2}\u{3}");
+        let mut narrower = Vec::new();
+        for glob in &excluding.exclude {
+            if !Patterns::new(std::slice::from_ref(glob))?.matches(&any_name) {
+                narrower.push(glob.clone());
+            }
+        }
+        Ok(Some(Self {
+            folder: folder.to_owned(),
+            narrower: Patterns::new(&narrower)?,
+        }))
+    }
+}
+
+fn help_for_overlap(other: &Source) -> &'static str {
+    if other.table.is_some() {
+        "a table's snapshot is frozen whole, so exclude the table's own folder, and nothing above it or in it"
+    } else if other.is_update {
+        "an updated place is frozen whole, so update a place without that object, or remove the exclude"
+    } else {
+        "exclude it from both inputs with --exclude-for, or choose places that do not overlap"
     }
 }
 

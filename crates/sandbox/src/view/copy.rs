@@ -21,6 +21,8 @@ pub struct Copy {
     pub path: PathBuf,
     pub size: u64,
     pub executable: bool,
+    /// The file's path on the host, without links. `None` for a file of an image.
+    pub(super) real: Option<PathBuf>,
 }
 
 impl Copy {
@@ -34,11 +36,24 @@ impl Copy {
             path,
             size: found.size(),
             executable: found.mode() & 0o100 != 0,
+            real: Some(real.to_owned()),
         })
     }
 }
 
 impl View {
+    /// The host paths of the files that are copied in, both as they were named and without links.
+    pub fn copied_host_paths(&self) -> Vec<PathBuf> {
+        let mut paths = Vec::new();
+        for copy in &self.copies {
+            if let Ok(name) = copy.path.strip_prefix(WORK) {
+                paths.push(self.current_folder.join(name));
+            }
+            paths.extend(copy.real.clone());
+        }
+        paths
+    }
+
     /// Copies in each file that an argument names, by itself or as the value in `--option=FILE`.
     pub(super) fn copy_named_files(&mut self, arguments: &[OsString]) -> Result<()> {
         for argument in arguments {

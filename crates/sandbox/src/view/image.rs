@@ -192,6 +192,7 @@ impl Layout {
                 path: path.into(),
                 size: found.len(),
                 executable: false,
+                real: None,
             });
         }
         Ok(())
