@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use crate::lock::{FORMAT, LIST_START, LockedInput, LockedObject, Objects, folder_of, owner_only};
 use crate::plan::Source;
+use crate::table::TableVersion;
 
 /// A lock's digest comes first in the file but is known last, so the inputs wait in a scratch file.
 #[derive(Debug)]
@@ -70,6 +71,7 @@ fn locked_input(source: &Source, lock_folder: &Path) -> LockedInput {
         exclude: source.exclude.clone(),
         access: owner_only(&source.access),
         table: source.table.clone(),
+        was_latest: source.is_update && matches!(source.table, Some(TableVersion::Named(_))),
         objects: Objects::default(),
     }
 }

@@ -76,6 +76,9 @@ pub fn confine(
         Some(project) => Some(project.choose(engine, planned, &mut draft.view, observer)?),
         None => None,
     };
+    for path in draft.view.copied_host_paths() {
+        plan.check_named_file(&path)?;
+    }
     // No host path is added after this step, so every shown path has its secrets masked.
     let masked = draft.mask_secrets(observer)?;
     let mounts = draft.mounts();

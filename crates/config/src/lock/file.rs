@@ -51,6 +51,9 @@ pub struct LockedInput {
     pub(crate) access: Access,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) table: Option<TableVersion>,
+    /// The table's named version was frozen for an update, so it was the latest version then.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) was_latest: bool,
     #[serde(skip_serializing)]
     pub objects: Objects,
 }
