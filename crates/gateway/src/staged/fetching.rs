@@ -10,6 +10,7 @@ use tokio::runtime::Handle;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
+use super::admission::Admission;
 use super::ahead::Sequences;
 use super::spans::{Arrival, Arrived, SpanKey, Spans, Whereabouts};
 use super::{BLOCK_BYTES, BlockSource, Blocks, StageAccess, StagedObject};
@@ -17,7 +18,7 @@ use crate::body::CHUNK_BYTES;
 use crate::locked;
 
 /// The most that one request to the stage asks for.
-const MAX_REQUEST_BYTES: u64 = 4 << 20;
+const MAX_REQUEST_BYTES: u64 = 8 << 20;
 /// A request counts as at least this share of the memory, which limits the number of connections.
 const REQUESTS_AT_ONCE: u32 = 64;
 
@@ -32,6 +33,7 @@ pub(crate) struct StagedInputs {
     pub runtime: Handle,
     spans: Mutex<Spans>,
     sequences: Mutex<Sequences>,
+    admission: Mutex<Admission>,
     /// The manifest position of the first input that could not be read, and the reason.
     failure: OnceLock<(usize, Error)>,
     closed: CancellationToken,
@@ -47,6 +49,7 @@ impl StagedInputs {
             runtime: access.runtime,
             spans: Mutex::default(),
             sequences: Mutex::default(),
+            admission: Mutex::default(),
             failure: OnceLock::new(),
             closed: CancellationToken::new(),
         }
@@ -66,7 +69,7 @@ impl StagedInputs {
         u64::from(self.memory_bytes) / 3
     }
 
-    fn max_request_bytes(&self) -> u64 {
+    pub fn max_request_bytes(&self) -> u64 {
         let bytes = MAX_REQUEST_BYTES.min(self.max_ahead_bytes() / 2);
         (bytes / BLOCK_BYTES).max(1) * BLOCK_BYTES
     }
@@ -161,7 +164,13 @@ impl StagedInputs {
         let start = range.start / BLOCK_BYTES * BLOCK_BYTES;
         let end = range.end.next_multiple_of(BLOCK_BYTES).min(object.size);
         let gap = spans.first_gap(object.position, start..end)?;
-        Some(gap.start..gap.end.min(gap.start + self.max_request_bytes()))
+        // Long reads are cut at fixed offsets. Servers store objects in aligned pieces, and read each
+        // piece whole that a request touches.
+        let most = self.max_request_bytes();
+        if gap.end - gap.start <= most {
+            return Some(gap);
+        }
+        Some(gap.start..(gap.start + 1).next_multiple_of(most))
     }
 
     fn permits_for(&self, range: &Range<u64>) -> u32 {
@@ -200,10 +209,12 @@ impl StagedInputs {
                 let max_bytes = self.memory_bytes.into();
                 locked(&self.spans).keep_in_memory(key, arrived.clone(), max_bytes);
                 let _ = arrival.set(Ok(arrived.clone()));
-                tokio::task::spawn_blocking(move || {
-                    self.store(key, range.end - range.start, &arrived);
-                    drop(permits);
-                });
+                if self.is_for_the_ring(object, &range) {
+                    tokio::task::spawn_blocking(move || {
+                        self.store(key, range.end - range.start, &arrived);
+                        drop(permits);
+                    });
+                }
             }
             Err(error) => {
                 // A change on the stage fails the run even if no read is waiting for these bytes.
@@ -227,6 +238,13 @@ impl StagedInputs {
             return Err(Error::bug("blocks of another length than was asked for"));
         }
         Ok(Arrived(pieces.into()))
+    }
+
+    fn is_for_the_ring(&self, object: StagedObject, range: &Range<u64>) -> bool {
+        match &self.ring {
+            Some(ring) => locked(&self.admission).admits(object.position, range, ring.capacity()),
+            None => false,
+        }
     }
 
     /// If the disk fails, the bytes are fetched again when they are next needed.

@@ -4,6 +4,7 @@
 //! and can say nothing else. The blocks are kept for this run alone: in a cache that runs shared, one
 //! run could tell from the speed of its reads what another had read.
 
+mod admission;
 mod ahead;
 mod fetching;
 mod reader;

@@ -10,7 +10,7 @@ use super::{StagedInputs, StagedObject};
 
 /// How far a reader is fetched ahead of at first. The distance grows with what has been read, so a
 /// client that asks for a whole object and takes only its start causes little traffic.
-const FIRST_AHEAD_BYTES: u64 = 8 << 20;
+const FIRST_AHEAD_BYTES: u64 = 12 << 20;
 
 #[derive(Debug)]
 pub(crate) struct StagedReader {
@@ -77,7 +77,10 @@ impl StagedReader {
     fn look_ahead(&mut self) {
         let read_bytes = self.offset - self.range.start;
         let distance = (FIRST_AHEAD_BYTES + read_bytes).min(self.inputs.max_ahead_bytes());
-        let end = self.range.end.min(self.offset + distance);
+        // Ending where a request ends anyway keeps the requests few.
+        let request_bytes = self.inputs.max_request_bytes();
+        let end = (self.offset + distance) / request_bytes * request_bytes;
+        let end = self.range.end.min(end.max(self.offset + distance / 2));
         self.inputs.prefetch(self.object, self.offset..end);
         if end < self.range.end {
             self.next_look = self.offset + distance / 4;
