@@ -1,4 +1,4 @@
-//! Which fetched bytes are worth writing to the ring.
+//! Which bytes are worth writing to the ring as soon as they have been fetched.
 //!
 //! Until the ring is full, all are. After that, only bytes that have been fetched before are. So one
 //! scan of a large input costs no writes, and does not push out what the code reads again and again.

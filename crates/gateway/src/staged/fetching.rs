@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 
 use super::admission::Admission;
 use super::ahead::Sequences;
-use super::spans::{Arrival, Arrived, SpanKey, Spans, Whereabouts};
+use super::spans::{Arrival, Arrived, ForRing, Spans, Whereabouts};
 use super::{BLOCK_BYTES, BlockSource, Blocks, StageAccess, StagedObject};
 use crate::body::CHUNK_BYTES;
 use crate::locked;
@@ -118,6 +118,10 @@ impl StagedInputs {
             }
         };
         bytes.truncate(most as usize);
+        // The rest of a block is only there because requests are for whole blocks.
+        let end = range.start + bytes.len() as u64;
+        let end_of_block = end.next_multiple_of(BLOCK_BYTES).min(object.size);
+        locked(&self.spans).note_read_up_to(object.position, end_of_block);
         Ok(bytes)
     }
 
@@ -207,11 +211,20 @@ impl StagedInputs {
         match fetched {
             Ok(arrived) => {
                 let max_bytes = self.memory_bytes.into();
-                locked(&self.spans).keep_in_memory(key, arrived.clone(), max_bytes);
+                let mut for_ring =
+                    locked(&self.spans).keep_in_memory(key, arrived.clone(), max_bytes);
                 let _ = arrival.set(Ok(arrived.clone()));
                 if self.is_for_the_ring(object, &range) {
+                    let length = range.end - range.start;
+                    for_ring.push(ForRing {
+                        key,
+                        length,
+                        arrived,
+                    });
+                }
+                if self.ring.is_some() && !for_ring.is_empty() {
                     tokio::task::spawn_blocking(move || {
-                        self.store(key, range.end - range.start, &arrived);
+                        self.store(for_ring);
                         drop(permits);
                     });
                 }
@@ -248,11 +261,13 @@ impl StagedInputs {
     }
 
     /// If the disk fails, the bytes are fetched again when they are next needed.
-    fn store(&self, key: SpanKey, length: u64, arrived: &Arrived) {
-        if let Some(ring) = &self.ring
-            && let Ok(position) = ring.append(&arrived.0)
-        {
-            locked(&self.spans).note_in_ring(key, length, position, ring);
+    fn store(&self, spans: Vec<ForRing>) {
+        for span in spans {
+            if let Some(ring) = &self.ring
+                && let Ok(position) = ring.append(&span.arrived.0)
+            {
+                locked(&self.spans).note_in_ring(span.key, span.length, position, ring);
+            }
         }
     }
 }

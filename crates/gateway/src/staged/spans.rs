@@ -61,6 +61,16 @@ struct Span {
     arrival: Option<Arrival>,
     in_memory: Option<Arrived>,
     ring_position: Option<u64>,
+    /// Whether the span has to go to the ring when it leaves the memory. That ends once a reader has
+    /// reached the span's end.
+    is_awaited: bool,
+}
+
+/// A span that is to be written to the ring.
+pub(super) struct ForRing {
+    pub key: SpanKey,
+    pub length: u64,
+    pub arrived: Arrived,
 }
 
 impl Span {
@@ -80,6 +90,16 @@ pub(super) struct Spans {
 }
 
 impl Spans {
+    /// Notes that a reader has got the bytes just before this offset.
+    pub fn note_read_up_to(&mut self, object: usize, offset: u64) {
+        let mut before = self.all.range_mut((object, 0)..(object, offset));
+        if let Some((&(_, start), span)) = before.next_back()
+            && start + span.length <= offset
+        {
+            span.is_awaited = false;
+        }
+    }
+
     pub fn find(&self, object: usize, offset: u64) -> Whereabouts {
         let Some((start, span)) = self.holding(object, offset) else {
             return Whereabouts::Missing;
@@ -131,6 +151,7 @@ impl Spans {
             arrival: Some(arrival.clone()),
             in_memory: None,
             ring_position: None,
+            is_awaited: true,
         };
         self.all.insert(key, span);
         arrival
@@ -142,27 +163,55 @@ impl Spans {
     }
 
     /// Keeps a span that has arrived in memory, and drops the oldest spans beyond `max_bytes`.
-    pub fn keep_in_memory(&mut self, key: SpanKey, arrived: Arrived, max_bytes: u64) {
+    /// Returns those of them that have yet to be read, and that the ring lacks.
+    pub fn keep_in_memory(
+        &mut self,
+        key: SpanKey,
+        arrived: Arrived,
+        max_bytes: u64,
+    ) -> Vec<ForRing> {
         if let Some(span) = self.all.get_mut(&key) {
             span.arrival = None;
             span.in_memory = Some(arrived);
             self.memory_bytes += span.memory_bytes();
             self.in_memory.push_back(key);
         }
+        let mut unread = Vec::new();
         while self.memory_bytes > max_bytes
             && let Some(oldest) = self.in_memory.pop_front()
         {
-            if let Some(span) = self.all.get_mut(&oldest) {
-                span.in_memory = None;
+            if let Some(span) = self.all.get_mut(&oldest)
+                && let Some(arrived) = span.in_memory.take()
+            {
                 self.memory_bytes -= span.memory_bytes();
+                if span.is_awaited && span.ring_position.is_none() {
+                    unread.push(ForRing {
+                        key: oldest,
+                        length: span.length,
+                        arrived,
+                    });
+                }
             }
             self.forget_if_nowhere(oldest);
         }
+        unread
     }
 
     /// Notes where the ring has these bytes, and forgets what the ring has overwritten.
     pub fn note_in_ring(&mut self, key: SpanKey, length: u64, position: u64, ring: &Ring) {
-        // The span may have left the memory meanwhile, and another span may have taken its place.
+        // The span may have left the memory, and another span may have taken its place since.
+        let (object, start) = key;
+        let range = start..start + length;
+        if self.first_gap(object, range.clone()) == Some(range) {
+            let span = Span {
+                length,
+                arrival: None,
+                in_memory: None,
+                ring_position: None,
+                is_awaited: false,
+            };
+            self.all.insert(key, span);
+        }
         if let Some(span) = self.all.get_mut(&key)
             && span.length == length
             && span.arrival.is_none()
