@@ -84,7 +84,8 @@ def compare_staging(folder: Path, near: str, env: dict[str, str], where: str) ->
         assert json.loads(done.stdout)["inputs"]["stage"]["copied_objects"] == FILES
         return done.seconds
 
-    theirs, ours = in_turns(copy, stage)
+    # One round copies 20 GiB, and takes over a minute.
+    theirs, ours = in_turns(copy, stage, rounds=1)
     row(f"The first staging{where}", "s", ours, "s5cmd cp", theirs)
 
 
