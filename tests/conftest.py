@@ -23,6 +23,7 @@ ORDINARY_USER = 54321
 
 def pytest_addoption(parser):
     parser.addoption("--skip-slow", action="store_true", help="skip the tests that are marked slow")
+    parser.addoption("--skip-exhaustive", action="store_true", help="skip the tests that are marked so")
     parser.addoption(
         "--backend", default="bubblewrap", help="the isolation for tests that are not marked both_backends"
     )
@@ -31,7 +32,9 @@ def pytest_addoption(parser):
 def pytest_generate_tests(metafunc):
     test = metafunc.definition
     if test.get_closest_marker("both_backends") and not test.get_closest_marker("bubblewrap_only"):
-        under_gvisor = pytest.param("gvisor", marks=pytest.mark.slow)
+        # A test whose second run takes minutes says so with `both_backends(is_long=True)`.
+        is_long = test.get_closest_marker("both_backends").kwargs.get("is_long")
+        under_gvisor = pytest.param("gvisor", marks=pytest.mark.exhaustive if is_long else pytest.mark.slow)
         metafunc.parametrize("backend", ["bubblewrap", under_gvisor], indirect=True, scope="module")
 
 
@@ -44,12 +47,11 @@ def is_further_seed_under_gvisor(item):
 def pytest_collection_modifyitems(config, items):
     """Slow tests are skipped and not deselected, so that the summary lists them."""
     items[:] = [item for item in items if not is_further_seed_under_gvisor(item)]
-    if not config.getoption("--skip-slow"):
-        return
     for item in items:
-        if item.get_closest_marker("slow"):
-            # A test's own `skipif` comes before its file's, so this reason is the one that is shown.
-            item.add_marker(pytest.mark.skipif(True, reason="slow; scripts/test --all runs it"))
+        for kind in "slow", "exhaustive":
+            if config.getoption(f"--skip-{kind}") and item.get_closest_marker(kind):
+                # A test's own `skipif` comes before its file's, so this reason is the one that is shown.
+                item.add_marker(pytest.mark.skipif(True, reason=f"{kind}; scripts/test --all runs it"))
 
 
 @pytest.fixture(scope="session", autouse=True)

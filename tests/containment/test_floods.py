@@ -4,7 +4,7 @@ import pytest
 from support import marker, peak_memory, processes_with
 from support.diode import python, resume
 
-pytestmark = pytest.mark.both_backends
+pytestmark = pytest.mark.both_backends(is_long=True)
 
 FLOODS = {
     "denied requests": """

@@ -12,7 +12,7 @@ from support import CONDA, TOOLS, s3
 from support.diode import Diode
 from support.workloads import CASES, WORKLOADS, is_installed
 
-pytestmark = pytest.mark.both_backends
+pytestmark = pytest.mark.both_backends(is_long=True)
 
 
 @pytest.fixture(scope="module")

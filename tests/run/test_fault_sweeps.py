@@ -337,9 +337,9 @@ def log_lines(path):
 
 
 def cases(fronts, faults, quick):
-    """Each front with each fault. All but the `quick` faults are marked slow."""
+    """Each front with each fault. All but the `quick` faults are marked exhaustive."""
     return [
-        pytest.param(front, *fault, marks=[] if fault in quick else [pytest.mark.slow])
+        pytest.param(front, *fault, marks=[] if fault in quick else [pytest.mark.exhaustive])
         for front in fronts
         for fault in faults
     ]

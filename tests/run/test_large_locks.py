@@ -41,7 +41,7 @@ def test_a_start_opens_no_file_for_each_object_and_shows_what_the_lock_has(diode
     diode.wrapper = []
     assert 0 < log.read_text().count("/s3diode/cache") < 200
 
-    code = "print(s3('GET', 'data?list-type=2').body, s3('HEAD', 'data/0500').getheaders()[:6])"
+    code = "print(s3('GET', 'data?list-type=2').body, s3('HEAD', 'data/0500').getheaders()[:5])"
     shown = diode.run("--lock=lock", code=code).stdout
     inputs = diode.receipt["inputs"]
     assert inputs["digest"] == json.loads((diode.cwd / "lock").read_text())["digest"]

@@ -94,6 +94,7 @@ def in_box(site, run, *command):
     ]
 
 
+@pytest.mark.exhaustive
 def test_every_client_works_there(site, firewall):
     install = "import duckdb, duckdb_extension_httpfs as e, pathlib\n"
     install += "duckdb.install_extension(str(*pathlib.Path(e.__path__[0]).rglob('httpfs.duckdb_extension')))"

@@ -156,9 +156,10 @@ class Case:
 def all_cases():
     for job in ALL_JOBS:
         for kind in ["bucket", "folder"] if job.in_folder else ["bucket"]:
-            yield Case(job, kind, "seeded")
+            marks = [pytest.mark.exhaustive] if kind == "folder" else []
+            yield pytest.param(Case(job, kind, "seeded"), marks=marks)
             if job.from_empty:
-                yield Case(job, kind, "empty")
+                yield pytest.param(Case(job, kind, "empty"), marks=marks)
 
 
 def write_files(folder, files):
