@@ -72,7 +72,7 @@ def test_an_install_builds_each_library_with_the_features_that_were_tested():
     assert installed < tested, installed - tested
 
 
-@pytest.mark.parametrize("source", ["wheel", "git"])
+@pytest.mark.parametrize("source", ["wheel", pytest.param("git", marks=pytest.mark.exhaustive)])
 def test_the_package_runs_an_analysis_in_a_clean_environment(diode, folder, clone, environment, source):
     package = f"git+file://{clone}"
     if source == "wheel":

@@ -159,7 +159,7 @@ def all_cases():
             marks = [pytest.mark.exhaustive] if kind == "folder" else []
             yield pytest.param(Case(job, kind, "seeded"), marks=marks)
             if job.from_empty:
-                yield pytest.param(Case(job, kind, "empty"), marks=marks)
+                yield pytest.param(Case(job, kind, "empty"), marks=pytest.mark.exhaustive)
 
 
 def write_files(folder, files):
