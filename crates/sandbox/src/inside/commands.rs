@@ -22,10 +22,6 @@ use crate::view::WORK;
 /// Until it is reaped, an orphan counts against the limit on processes.
 const REAP_EVERY: Duration = Duration::from_millis(20);
 
-/// Under gVisor the supervisor learns of a command's end only when init has reaped the command. So
-/// init looks this often just after a command has started, and then less and less often.
-const FIRST_REAP_AFTER: Duration = Duration::from_millis(1);
-
 /// The commands that `Request::Spawn` has started, by pid.
 type Statuses = HashMap<i32, Status>;
 
@@ -42,15 +38,8 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
     let mut statuses = Statuses::new();
     // Only the guest's init has any.
     let mut outputs = Outputs::default();
-    let mut last_spawn: Option<Instant> = None;
     loop {
-        let pause = match last_spawn {
-            Some(time) if setup.backend == Backend::Gvisor => {
-                (time.elapsed() / 10).clamp(FIRST_REAP_AFTER, REAP_EVERY)
-            }
-            _ => REAP_EVERY,
-        };
-        let has_request = channel::is_readable(supervisor, Some(pause))?;
+        let has_request = channel::is_readable(supervisor, Some(REAP_EVERY))?;
         reap(&mut statuses);
         if !has_request {
             continue;
@@ -81,7 +70,6 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
                 let streams = standard_streams(setup, streams, false, &mut outputs)?;
                 let command = command(setup, &words, streams)?;
                 spawn_and_answer(supervisor, command, end_notice, &mut statuses)?;
-                last_spawn = Some(Instant::now());
             }
             Request::Signal(pid, signal) => signal_group(pid, signal)?,
             Request::KillAll => {
