@@ -120,6 +120,14 @@ def test_a_token_that_has_expired_is_renewed(diode, registry, image):
     assert run(diode, registry.push(image)).stdout == "pulled"
 
 
+def redirect_to(storage):
+    def redirect(handler):
+        assert handler.headers["Authorization"] == f"Bearer {TOKEN}"
+        handler.answer(307, Location=f"http://{storage.host}{handler.path}")
+
+    return redirect
+
+
 def test_a_redirect_to_another_server_does_not_get_the_token(diode, registry, image):
     with Registry() as storage:
         seen = []
@@ -128,12 +136,8 @@ def test_a_redirect_to_another_server_does_not_get_the_token(diode, registry, im
             seen.append(handler.headers["Authorization"])
             handler.answer(200, image.blobs[handler.path.rpartition("/")[2]])
 
-        def redirect(handler):
-            assert handler.headers["Authorization"] == f"Bearer {TOKEN}"
-            handler.answer(307, Location=f"http://{storage.host}{handler.path}")
-
         storage.faults["/blobs/"] = serve
-        registry.faults["/blobs/"] = redirect
+        registry.faults["/blobs/"] = redirect_to(storage)
         assert run(diode, registry.push(image)).stdout == "pulled"
     assert seen == [None] * 3
 
@@ -148,11 +152,7 @@ def test_a_second_redirect_within_the_other_server_does_not_bring_the_token_back
                 return handler.answer(307, Location=f"http://{storage.host}/moved{handler.path}")
             handler.answer(200, image.blobs[handler.path.rpartition("/")[2]])
 
-        def redirect(handler):
-            assert handler.headers["Authorization"] == f"Bearer {TOKEN}"
-            handler.answer(307, Location=f"http://{storage.host}{handler.path}")
-
         storage.faults["/blobs/"] = serve
-        registry.faults["/blobs/"] = redirect
+        registry.faults["/blobs/"] = redirect_to(storage)
         assert run(diode, registry.push(image)).stdout == "pulled"
     assert seen == [None] * 6
