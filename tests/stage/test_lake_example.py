@@ -1,4 +1,4 @@
-"""examples/lake does what its README says."""
+"""examples/large-table does what its README says."""
 
 import os
 import re
@@ -11,7 +11,7 @@ from support import KEY, ROOT, SECRET
 from support.s3 import needs_minio
 from support.stage import MIB, bytes_asked, is_block_read
 
-EXAMPLE = ROOT / "examples/lake"
+EXAMPLE = ROOT / "examples/large-table"
 
 
 @needs_minio

@@ -58,7 +58,12 @@ class Stage(Bucket):
             self.put(key, b"?" * self.get(key)["ContentLength"])
 
     def open_uploads(self):
-        return self.s3.list_multipart_uploads(Bucket=self.name).get("Uploads", [])
+        """MinIO lists the uploads of every bucket, unless the request names one key."""
+        everywhere = self.s3.list_multipart_uploads(Bucket=self.name).get("Uploads", [])
+        uploads = []
+        for key in {upload["Key"] for upload in everywhere}:
+            uploads += self.s3.list_multipart_uploads(Bucket=self.name, Prefix=key).get("Uploads", [])
+        return uploads
 
 
 def as_data(bucket):
