@@ -59,6 +59,11 @@ impl StagedInputs {
         self.failure.get()
     }
 
+    /// Waits for a read, for a caller that is no asynchronous task.
+    pub fn block_on<T>(&self, read: impl Future<Output = T>) -> T {
+        tokio::task::block_in_place(|| self.runtime.block_on(read))
+    }
+
     /// Ends the fetches that are under way, and starts no more.
     pub fn close(&self) {
         self.closed.cancel();

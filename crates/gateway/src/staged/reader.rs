@@ -61,8 +61,8 @@ impl StagedReader {
 
     /// The same for a caller that is no asynchronous task.
     pub fn blocking_next_chunk(&mut self, most: usize) -> io::Result<Bytes> {
-        let runtime = self.inputs.runtime.clone();
-        tokio::task::block_in_place(|| runtime.block_on(self.next_chunk(most)))
+        let inputs = self.inputs.clone();
+        inputs.block_on(self.next_chunk(most))
     }
 
     /// All that is left of the range.

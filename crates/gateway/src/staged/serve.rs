@@ -72,10 +72,7 @@ impl Gateway {
         range: Range<u64>,
     ) -> Option<io::Result<Vec<u8>>> {
         let reader = self.staged_reader(input, range)?;
-        let runtime = &self.staged.as_ref()?.runtime;
-        Some(tokio::task::block_in_place(|| {
-            runtime.block_on(reader.rest())
-        }))
+        Some(self.staged.as_ref()?.block_on(reader.rest()))
     }
 
     /// Returns `None` for an input in the cache.

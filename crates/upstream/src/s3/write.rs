@@ -1,11 +1,8 @@
 //! Uploading an object, in parts whose sizes depend on its size alone.
 
-use std::time::Duration;
-
 use aws_sdk_s3::Client;
 use aws_sdk_s3::error::{ProvideErrorMetadata, SdkError};
-use aws_sdk_s3::operation::complete_multipart_upload::CompleteMultipartUploadError;
-use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart, ServerSideEncryption};
+use aws_sdk_s3::types::{CompletedPart, ServerSideEncryption};
 use s3diode_types::{Error, Result};
 use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
@@ -13,6 +10,7 @@ use tokio_util::sync::CancellationToken;
 use super::checksum::Checksums;
 use super::condition::{Condition, TRIES_IN_A_RACE, lost_a_race};
 use super::explain::{Needs, unsound};
+use super::multipart::{NewObject, Started};
 use super::patience::Backoff;
 use super::piece::{PART_BYTES, Piece};
 use super::prefix::{Prefix, status};
@@ -22,21 +20,9 @@ use crate::errors::interrupted;
 use crate::object::{Upload, Written, content_type};
 
 const MAX_PARTS: u64 = 10_000;
-const ABORT_TIME: Duration = Duration::from_secs(10);
 /// How often an upload in parts is started while S3 answers that it has lost a race. This is fewer
 /// than for a single request, because each start sends every part again.
 const STARTS_IN_A_RACE: u32 = 3;
-
-/// The answer to CompleteMultipartUpload. A success holds the object's ETag.
-type Completion = Result<Option<String>, SdkError<CompleteMultipartUploadError>>;
-
-/// An upload in parts that the server has started.
-#[derive(Clone)]
-struct Started {
-    key: String,
-    id: String,
-    checksums: Checksums,
-}
 
 impl Prefix {
     pub async fn upload(&self, upload: Upload, cancel: &CancellationToken) -> Result<Written> {
@@ -70,7 +56,7 @@ impl Prefix {
         let mut backoff = Backoff::default();
         let mut starts = 0;
         loop {
-            let create = self.create_upload(key, upload.content_encoding.clone());
+            let create = self.start_upload(key, upload.content_encoding.clone());
             let Some(created) = cancel.run_until_cancelled(create).await else {
                 return Err(interrupted());
             };
@@ -79,7 +65,7 @@ impl Prefix {
             let write = async {
                 let parts = self.put_parts(&started, contents).await?;
                 upload.turn.cancelled().await;
-                Ok(self.complete(&started, parts, condition).await)
+                Ok(self.complete_upload(&started, parts, condition).await)
             };
             let completion = match cancel.run_until_cancelled(write).await {
                 Some(completion) => completion,
@@ -87,7 +73,7 @@ impl Prefix {
             };
             let is_done = matches!(completion, Ok(Ok(Some(_))));
             if !is_done {
-                self.abort(&started).await;
+                self.abort_upload(&started).await;
             }
             let answer = completion?;
             let starts_anew = lost_a_race(&answer) && starts < STARTS_IN_A_RACE;
@@ -101,48 +87,21 @@ impl Prefix {
         }
     }
 
-    async fn create_upload(&self, key: &str, encoding: Option<String>) -> Result<Started> {
+    async fn start_upload(&self, key: &str, encoding: Option<String>) -> Result<Started> {
         if encoding.is_some() && self.is_in_directory_bucket() {
             let message =
                 "a directory bucket takes no Content-Encoding for an object of over 8 MiB";
             return Err(Error::unsupported(message)
                 .help("write the object without that header, or to a general purpose bucket"));
         }
-        let offered = self.checksums_to_offer();
-        let created = self.send(|client| {
-            client
-                .create_multipart_upload()
-                .set_checksum_algorithm(offered.algorithm())
-                .bucket(self.bucket())
-                .key(key)
-                .content_type(content_type(key))
-                .set_content_encoding(encoding.clone())
-                .set_server_side_encryption(self.encryption())
-                .set_ssekms_key_id(self.settings.access.kms_key.clone())
-                .send()
-        });
-        match created.await {
-            Ok(created) => Ok(Started {
-                key: key.to_owned(),
-                checksums: offered.after_confirmation(created.checksum_algorithm()),
-                id: created.upload_id.unwrap_or_default(),
-            }),
-            Err(error) => Err(self.explain(&error, Needs::Put)),
-        }
-    }
-
-    /// A failure is ignored. The upload's own failure is the error to report, and the bucket's
-    /// lifecycle rule removes the parts that are left.
-    async fn abort(&self, started: &Started) {
-        let abort = self.send(|client| {
-            client
-                .abort_multipart_upload()
-                .bucket(self.bucket())
-                .key(&started.key)
-                .upload_id(&started.id)
-                .send()
-        });
-        let _ = tokio::time::timeout(ABORT_TIME, abort).await;
+        let object = NewObject {
+            key,
+            content_type: content_type(key),
+            content_encoding: encoding,
+            kms_key: self.settings.access.kms_key.clone(),
+            checksums: self.checksums_to_offer(),
+        };
+        self.create_upload(object).await
     }
 
     async fn put(
@@ -220,34 +179,6 @@ impl Prefix {
         }
         parts.sort_by_key(CompletedPart::part_number);
         Ok(parts)
-    }
-
-    async fn complete(
-        &self,
-        started: &Started,
-        parts: Vec<CompletedPart>,
-        condition: &Condition,
-    ) -> Completion {
-        let parts = CompletedMultipartUpload::builder()
-            .set_parts(Some(parts))
-            .build();
-        let complete = self.send(|client| {
-            let request = client
-                .complete_multipart_upload()
-                .bucket(self.bucket())
-                .key(&started.key)
-                .upload_id(&started.id);
-            request
-                .multipart_upload(parts.clone())
-                .set_if_none_match(condition.if_none_match.clone())
-                .set_if_match(condition.if_match.clone())
-                .customize()
-                .mutate_request(condition.counter())
-                .interceptor(condition.slow_down_counter())
-                .config_override(tries::for_joining(self.patience))
-                .send()
-        });
-        complete.await.map(|complete| complete.e_tag)
     }
 
     async fn put_part(self, started: Started, number: i32, piece: Piece) -> Result<CompletedPart> {

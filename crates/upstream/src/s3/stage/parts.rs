@@ -1,9 +1,8 @@
 //! Copying a large object to a stage in parts, several at a time.
 
 use std::ops::Range;
-use std::time::Duration;
 
-use aws_sdk_s3::types::{CompletedMultipartUpload, CompletedPart};
+use aws_sdk_s3::types::CompletedPart;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use s3diode_types::{Error, Result};
 use tokio_util::sync::CancellationToken;
@@ -13,12 +12,14 @@ use super::documents::{content_md5, required_etag};
 use super::{CONTENT_TYPE, Route};
 use crate::errors::{changed, interrupted};
 use crate::object::Unfetched;
-use crate::s3::explain::{Needs, unsound};
+use crate::s3::checksum::Checksums;
+use crate::s3::condition::Condition;
+use crate::s3::explain::Needs;
+use crate::s3::multipart::{NewObject, Started};
 use crate::s3::tries;
 
 /// How many parts of one object may be under way.
 const PARTS_AT_ONCE: usize = 32;
-const ABORT_TIME: Duration = Duration::from_secs(10);
 
 /// Tells two writes of the same bytes apart, between which the object may have had other bytes.
 #[derive(PartialEq, Eq)]
@@ -29,48 +30,35 @@ struct Write {
 
 impl Copying<'_> {
     pub async fn in_parts(&self, cancel: &CancellationToken) -> Result<String, Unfetched> {
-        let created = cancel.run_until_cancelled(self.create_upload()).await;
-        let id = created.ok_or_else(interrupted)??;
-        let copied = match cancel.run_until_cancelled(self.fill_upload(&id)).await {
+        let prefix = &self.stage.prefix;
+        let object = NewObject {
+            key: &prefix.key(self.name),
+            content_type: CONTENT_TYPE,
+            content_encoding: None,
+            kms_key: self.stage.kms_key(),
+            checksums: Checksums::Md5,
+        };
+        let create = prefix.create_upload(object);
+        let created = cancel.run_until_cancelled(create).await;
+        let started = created.ok_or_else(interrupted)??;
+        let copied = match cancel.run_until_cancelled(self.fill_upload(&started)).await {
             Some(copied) => copied,
             None => Err(interrupted().into()),
         };
         if copied.is_err() {
-            self.abort_upload(&id).await;
+            prefix.abort_upload(&started).await;
         }
         copied
     }
 
-    async fn create_upload(&self) -> Result<String> {
-        let prefix = &self.stage.prefix;
-        let created = prefix.send(|client| {
-            client
-                .create_multipart_upload()
-                .bucket(prefix.bucket())
-                .key(prefix.key(self.name))
-                .content_type(CONTENT_TYPE)
-                .set_server_side_encryption(self.stage.encryption())
-                .set_ssekms_key_id(self.stage.kms_key())
-                .send()
-        });
-        let created = match created.await {
-            Ok(created) => created,
-            Err(error) => return Err(prefix.explain(&error, Needs::Put)),
-        };
-        match created.upload_id {
-            Some(id) if !id.is_empty() => Ok(id),
-            _ => Err(unsound("no id for an upload in parts")),
-        }
-    }
-
-    async fn fill_upload(&self, id: &str) -> Result<String, Unfetched> {
+    async fn fill_upload(&self, started: &Started) -> Result<String, Unfetched> {
         let mut written_before = None;
         if self.route == Route::WithinServer {
             written_before = Some(self.write_of_source().await?);
         }
         let part_count = self.version.size.div_ceil(self.part_bytes());
         let parts = stream::iter(0..part_count)
-            .map(|position| self.send_part(id, position))
+            .map(|position| self.send_part(&started.id, position))
             .buffer_unordered(PARTS_AT_ONCE);
         let mut parts: Vec<CompletedPart> = parts.try_collect().await?;
         parts.sort_by_key(CompletedPart::part_number);
@@ -81,7 +69,7 @@ impl Copying<'_> {
         {
             return Err(changed().into());
         }
-        Ok(self.complete_upload(id, parts).await?)
+        Ok(self.join_parts(started, parts).await?)
     }
 
     /// `position` counts from 0, and a part's number from 1.
@@ -173,24 +161,11 @@ impl Copying<'_> {
         }
     }
 
-    async fn complete_upload(&self, id: &str, parts: Vec<CompletedPart>) -> Result<String> {
+    async fn join_parts(&self, started: &Started, parts: Vec<CompletedPart>) -> Result<String> {
         let prefix = &self.stage.prefix;
-        let parts = CompletedMultipartUpload::builder()
-            .set_parts(Some(parts))
-            .build();
-        let answer = prefix.send(|client| {
-            client
-                .complete_multipart_upload()
-                .bucket(prefix.bucket())
-                .key(prefix.key(self.name))
-                .upload_id(id)
-                .multipart_upload(parts.clone())
-                .customize()
-                .config_override(tries::for_joining(prefix.patience))
-                .send()
-        });
-        let error = match answer.await {
-            Ok(answer) => return required_etag(answer.e_tag()),
+        let no_condition = Condition::default();
+        let error = match prefix.complete_upload(started, parts, &no_condition).await {
+            Ok(etag) => return required_etag(etag.as_deref()),
             Err(error) => error,
         };
         // The first try may have got through, and only its answer been lost. Nobody else has this name.
@@ -198,20 +173,6 @@ impl Copying<'_> {
             Ok(Some(copy)) if copy.size == self.version.size => Ok(copy.fetched.etag),
             _ => Err(prefix.explain(&error, Needs::Put)),
         }
-    }
-
-    /// A failure is ignored, since the stage's lifecycle rule removes the parts that are left.
-    async fn abort_upload(&self, id: &str) {
-        let prefix = &self.stage.prefix;
-        let abort = prefix.send(|client| {
-            client
-                .abort_multipart_upload()
-                .bucket(prefix.bucket())
-                .key(prefix.key(self.name))
-                .upload_id(id)
-                .send()
-        });
-        let _ = tokio::time::timeout(ABORT_TIME, abort).await;
     }
 }
 
