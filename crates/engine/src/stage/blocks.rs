@@ -14,7 +14,7 @@ use crate::plan::Kind;
 use crate::runs::Runs;
 
 /// The memory for blocks on their way, and the most disk space for blocks that have come.
-const MEMORY_BYTES: u32 = 48 << 20;
+const MEMORY_BYTES: u32 = 64 << 20;
 const MAX_RING_BYTES: u64 = 4 << 30;
 /// The same for a served run, of which one process has many.
 const SERVED_MEMORY_BYTES: u32 = 12 << 20;

@@ -69,13 +69,13 @@ impl StagedInputs {
         self.closed.cancel();
     }
 
-    /// How far one reader may be fetched ahead of. Several readers then fit in the memory together.
+    /// How far one reader may be fetched ahead of. That leaves room for the requests of other readers.
     pub fn max_ahead_bytes(&self) -> u64 {
-        u64::from(self.memory_bytes) / 3
+        u64::from(self.memory_bytes) * 2 / 3
     }
 
     pub fn max_request_bytes(&self) -> u64 {
-        let bytes = MAX_REQUEST_BYTES.min(self.max_ahead_bytes() / 2);
+        let bytes = MAX_REQUEST_BYTES.min(self.max_ahead_bytes() / 4);
         (bytes / BLOCK_BYTES).max(1) * BLOCK_BYTES
     }
 

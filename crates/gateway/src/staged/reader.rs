@@ -8,8 +8,8 @@ use bytes::Bytes;
 
 use super::{StagedInputs, StagedObject};
 
-/// How far a reader is fetched ahead of at first. The distance grows with what has been read, so a
-/// client that asks for a whole object and takes only its start causes little traffic.
+/// How far a read to an object's end is fetched ahead of at first. The distance grows with what has
+/// been read, so a client that asks for a whole object and takes only its start causes little traffic.
 const FIRST_AHEAD_BYTES: u64 = 12 << 20;
 
 #[derive(Debug)]
@@ -75,15 +75,19 @@ impl StagedReader {
     }
 
     fn look_ahead(&mut self) {
-        let read_bytes = self.offset - self.range.start;
-        let distance = (FIRST_AHEAD_BYTES + read_bytes).min(self.inputs.max_ahead_bytes());
+        let mut distance = self.inputs.max_ahead_bytes();
+        // A client that has chosen where its range ends wants all of that range.
+        if self.range.end == self.object.size {
+            let read_bytes = self.offset - self.range.start;
+            distance = distance.min(FIRST_AHEAD_BYTES + read_bytes);
+        }
         // Ending where a request ends anyway keeps the requests few.
         let request_bytes = self.inputs.max_request_bytes();
         let end = (self.offset + distance) / request_bytes * request_bytes;
         let end = self.range.end.min(end.max(self.offset + distance / 2));
         self.inputs.prefetch(self.object, self.offset..end);
         if end < self.range.end {
-            self.next_look = self.offset + distance / 4;
+            self.next_look = self.offset + request_bytes / 2;
             return;
         }
         // The whole range is on its way, so it is time for what the code may ask for next.

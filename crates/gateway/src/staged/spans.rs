@@ -14,6 +14,7 @@ use tokio::sync::SetOnce;
 use super::BLOCK_BYTES;
 
 /// The most spans that are remembered in the ring. Each takes about 150 bytes of memory.
+/// The queue of spans in memory has the same limit, since it keeps the keys of those that left early.
 const MAX_SPANS_IN_RING: usize = 100_000;
 
 /// An input's position in the manifest, and the offset at which a span starts.
@@ -97,6 +98,19 @@ impl Spans {
             && start + span.length <= offset
         {
             span.is_awaited = false;
+            self.leave_to_the_ring((object, start));
+        }
+    }
+
+    /// Frees the memory of a span that has been read, and that the ring has. The next span can then
+    /// use that memory, where new memory would cost a page fault for every 4 KiB.
+    fn leave_to_the_ring(&mut self, key: SpanKey) {
+        if let Some(span) = self.all.get_mut(&key)
+            && !span.is_awaited
+            && span.ring_position.is_some()
+            && span.in_memory.take().is_some()
+        {
+            self.memory_bytes -= span.memory_bytes();
         }
     }
 
@@ -177,7 +191,7 @@ impl Spans {
             self.in_memory.push_back(key);
         }
         let mut unread = Vec::new();
-        while self.memory_bytes > max_bytes
+        while (self.memory_bytes > max_bytes || self.in_memory.len() > MAX_SPANS_IN_RING)
             && let Some(oldest) = self.in_memory.pop_front()
         {
             if let Some(span) = self.all.get_mut(&oldest)
@@ -218,6 +232,7 @@ impl Spans {
         {
             span.ring_position = Some(position);
             self.in_ring.push_back((key, position));
+            self.leave_to_the_ring(key);
         }
         while let Some(&(oldest, position)) = self.in_ring.front()
             && (!ring.has(position) || self.in_ring.len() > MAX_SPANS_IN_RING)
