@@ -208,8 +208,8 @@ def test_the_current_iceberg_file_is_never_guessed(diode, bucket, endpoint):
     assert current in refusal and again in refusal
 
     bucket.put("t/metadata/version-hint.text", again + "\n")
-    name, notices = frozen_file(diode, f"--table={url}")
-    assert name == again and f"although metadata/{current} is later" in notices
+    refusal = failure(diode, f"--table={url}")
+    assert current in refusal and again in refusal
 
 
 @pytest.mark.parametrize("spelling", ["file://{}/lake/t", "lake/t"])

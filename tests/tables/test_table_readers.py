@@ -210,4 +210,5 @@ def test_iceberg_tables(diode, bucket, endpoint, proxy):
         "format": "iceberg",
         "version": first_id,
         "metadata_file": tagged["id"].removeprefix(f"{bucket}/id/"),
+        "found_by": "highest-version",
     }

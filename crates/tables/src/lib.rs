@@ -17,7 +17,7 @@ use std::sync::Arc;
 use s3diode_types::{Error, Result};
 
 pub use crate::files::{Files, LogEntry, MAX_FILE_BYTES, MAX_READS_AT_ONCE};
-pub use crate::selection::{Format, Query, Selected};
+pub use crate::selection::{Format, FoundBy, Query, Selected};
 
 /// The folders below a table that hold its log, for Delta and for Iceberg.
 const LOG_FOLDERS: [&str; 2] = [delta::LOG_FOLDER, iceberg::METADATA_FOLDER];

@@ -23,6 +23,18 @@ pub enum Format {
     Iceberg,
 }
 
+/// What showed which Iceberg metadata file to start from. A named snapshot is looked up in that file.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum FoundBy {
+    /// The operator named the file.
+    Name,
+    /// The file has the highest version, and `version-hint.text` names it.
+    VersionHint,
+    /// The file has the highest version, and only the catalog could confirm its commit.
+    HighestVersion,
+}
+
 /// The snapshot whose files were kept.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Selected {
@@ -31,6 +43,8 @@ pub struct Selected {
     pub version: Option<i64>,
     /// The name of the Iceberg metadata file that readers have to open.
     pub metadata_file: Option<String>,
+    /// Set for an Iceberg table.
+    pub found_by: Option<FoundBy>,
     /// What the operator has to know about this snapshot, as a clause.
     pub warning: Option<String>,
 }
@@ -44,6 +58,9 @@ impl fmt::Display for Selected {
         }
         if let Some(name) = &self.metadata_file {
             write!(f, ", from {name}")?;
+        }
+        if self.found_by == Some(FoundBy::HighestVersion) {
+            write!(f, ", which no catalog has confirmed")?;
         }
         Ok(())
     }

@@ -1,6 +1,6 @@
 //! Which snapshot of a table a run has read.
 
-use s3diode_tables::Format;
+use s3diode_tables::{Format, FoundBy};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -14,4 +14,7 @@ pub struct FrozenTable {
     /// The Iceberg metadata file that was frozen, by its name below `url`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub metadata_file: Option<String>,
+    /// How the freeze found an Iceberg table's current metadata file.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub found_by: Option<FoundBy>,
 }

@@ -45,6 +45,7 @@ pub fn select(query: &Query, log: &[LogEntry], files: Arc<dyn Files>) -> Result<
         format: Format::Delta,
         version: i64::try_from(version).ok(),
         metadata_file: None,
+        found_by: None,
         warning: None,
     })
 }

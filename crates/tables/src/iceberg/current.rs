@@ -1,11 +1,12 @@
 //! Finding an Iceberg table's current metadata file without its catalog.
 //!
-//! `version-hint.text` decides if it exists. Otherwise the file with the highest version is taken,
-//! unless the folder shows that the catalog could name another file.
+//! A writer first writes a metadata file, and then asks the catalog to point to that file. So the files
+//! prove only that a file was current once another file's `metadata-log` names it. The file with the
+//! highest version is taken, and only if nothing in the folder suggests that the catalog names another.
 
 use std::collections::{BTreeMap, HashSet};
 
-use s3diode_types::{Error, Result};
+use s3diode_types::{Error, ErrorKind, Result};
 
 use super::metadata::{ENDINGS, MetadataFile, last_part, metadata_files, version_of};
 use crate::files::{Files, LogEntry};
@@ -45,44 +46,7 @@ impl Hint {
     }
 }
 
-pub struct Current {
-    pub file: MetadataFile,
-    pub warning: Option<String>,
-}
-
-pub fn find(log: &[LogEntry], hint: Option<&Hint>, files: &dyn Files) -> Result<Current> {
-    match hint {
-        Some(hint) => by_hint(log, hint, files),
-        None => by_highest_version(log, files),
-    }
-}
-
-fn by_hint(log: &[LogEntry], hint: &Hint, files: &dyn Files) -> Result<Current> {
-    let mut hinted = metadata_files(log).filter(|entry| hint.names(&entry.name));
-    let Some(entry) = hinted.next() else {
-        let message = format!(
-            "{HINT} says {:?}, and there is no such metadata file",
-            hint.0
-        );
-        return Err(Error::not_found(message).help(NAME_THE_FILE));
-    };
-    if let Some(other) = hinted.next() {
-        return Err(ambiguous(&entry.name, &other.name));
-    }
-    let mut warning = None;
-    if let Some(highest) = metadata_files(log).max_by_key(|entry| version_of(&entry.name))
-        && version_of(&highest.name) > version_of(&entry.name)
-    {
-        warning = Some(format!(
-            "{HINT} was followed, although {} is later",
-            highest.name
-        ));
-    }
-    let file = MetadataFile::read(&entry.name, files)?;
-    Ok(Current { file, warning })
-}
-
-fn by_highest_version(log: &[LogEntry], files: &dyn Files) -> Result<Current> {
+pub fn find(log: &[LogEntry], hint: Option<&Hint>, files: &dyn Files) -> Result<MetadataFile> {
     let mut by_version: BTreeMap<Option<u64>, Vec<&LogEntry>> = BTreeMap::new();
     for entry in metadata_files(log) {
         by_version
@@ -93,48 +57,129 @@ fn by_highest_version(log: &[LogEntry], files: &dyn Files) -> Result<Current> {
     let highest = match by_version.pop_last().unwrap_or_default().1.as_slice() {
         [] => return Err(Error::bug("a table without metadata")),
         [only] => *only,
-        [first, second, ..] => return Err(ambiguous(&first.name, &second.name)),
+        [first, second, ..] => return Err(ambiguous(first, second, "they have the same version")),
     };
-    let file = MetadataFile::read(&highest.name, files)?;
+    if let Some(hint) = hint {
+        check_hint(hint, highest, log)?;
+    }
+    let file = read(highest, files)?;
 
-    // A table that was dropped and created again, or set back to an earlier file, continues with lower
-    // versions. Its files then share a version with an old file, or were written after the highest.
-    let mut rivals: Vec<&LogEntry> = Vec::new();
+    let line = Line::of(highest, &file);
+    let newest = metadata_files(log).max_by_key(|entry| entry.modified);
     for (version, entries) in &by_version {
-        if version.is_none() || entries.len() > 1 {
-            rivals.extend(entries);
+        for &entry in entries {
+            if line.has(&entry.name) {
+                continue;
+            }
+            if line.versions.contains(version) {
+                line.check_lost_a_race(entry, &read(entry, files)?)?;
+                continue;
+            }
+            // The file is older than the metadata-log reaches. A table that was dropped and created
+            // again, or set back to an earlier file, continues with such low versions. Its files then
+            // share a version with an old file, or were written after the highest.
+            let is_newest = newest.is_some_and(|newest| newest.name == entry.name);
+            let was_written_later = is_newest && entry.modified > highest.modified;
+            if version.is_none() || entries.len() > 1 || was_written_later {
+                line.check_is_not_later(entry, &read(entry, files)?)?;
+            }
         }
     }
-    if let Some(newest) = metadata_files(log).max_by_key(|entry| entry.modified)
-        && newest.modified > highest.modified
-    {
-        rivals.push(newest);
+    Ok(file)
+}
+
+/// A writer updates the hint after its commit, and can fail between the two. So a file beyond the
+/// hint may be a commit or the remains of a failed commit.
+fn check_hint(hint: &Hint, highest: &LogEntry, log: &[LogEntry]) -> Result<()> {
+    if hint.names(&highest.name) {
+        return Ok(());
     }
-    check_none_is_later(&file, &rivals, files)?;
-    Ok(Current {
-        file,
-        warning: None,
+    if let Some(hinted) = metadata_files(log).find(|entry| hint.names(&entry.name)) {
+        let cause = format!("{HINT} names the first, and the second has a higher version");
+        return Err(ambiguous(hinted, highest, &cause));
+    }
+    let message = format!(
+        "{HINT} says {:?}, and there is no such metadata file",
+        hint.0
+    );
+    Err(Error::not_found(message).help(NAME_THE_FILE))
+}
+
+/// The file with the highest version, and the earlier files that its `metadata-log` names.
+struct Line<'a> {
+    highest: &'a LogEntry,
+    file: &'a MetadataFile,
+    /// The last parts of the earlier files' names.
+    names: HashSet<&'a str>,
+    versions: HashSet<Option<u64>>,
+}
+
+impl<'a> Line<'a> {
+    fn of(highest: &'a LogEntry, file: &'a MetadataFile) -> Self {
+        let mut names = HashSet::new();
+        let mut versions = HashSet::new();
+        for earlier in file.table.metadata_log() {
+            names.insert(last_part(&earlier.metadata_file));
+            versions.insert(version_of(&earlier.metadata_file));
+        }
+        Self {
+            highest,
+            file,
+            names,
+            versions,
+        }
+    }
+
+    fn has(&self, path: &str) -> bool {
+        self.names.contains(last_part(path))
+    }
+
+    /// `rival` has the version of one of the line's files. Writers that race leave such files in any
+    /// busy table, and those are harmless: each continues the line, and no file continues them.
+    fn check_lost_a_race(&self, entry: &LogEntry, rival: &MetadataFile) -> Result<()> {
+        if rival.table.uuid() != self.file.table.uuid() {
+            let cause = "they belong to different tables";
+            return Err(ambiguous(self.highest, entry, cause));
+        }
+        if let Some(parent) = rival.table.metadata_log().last()
+            && !self.has(&parent.metadata_file)
+            && self.versions.contains(&version_of(&parent.metadata_file))
+        {
+            let cause = "the table's history has forked, and both branches have had commits";
+            return Err(ambiguous(self.highest, entry, cause));
+        }
+        // The times in the files come from the writers' clocks, so the listed times count too.
+        if entry.modified > self.highest.modified {
+            return Err(self.later(entry));
+        }
+        self.check_is_not_later(entry, rival)
+    }
+
+    fn check_is_not_later(&self, entry: &LogEntry, rival: &MetadataFile) -> Result<()> {
+        if rival.table.last_updated_ms() > self.file.table.last_updated_ms() {
+            return Err(self.later(entry));
+        }
+        Ok(())
+    }
+
+    fn later(&self, entry: &LogEntry) -> Error {
+        let cause = "the first has the highest version, and the second was written later";
+        ambiguous(self.highest, entry, cause)
+    }
+}
+
+/// A failed commit can leave a file that is cut short, and naming the current file avoids that file.
+fn read(entry: &LogEntry, files: &dyn Files) -> Result<MetadataFile> {
+    MetadataFile::read(&entry.name, files).map_err(|error| match error.kind {
+        ErrorKind::Invalid => error.help(NAME_THE_FILE),
+        _ => error,
     })
 }
 
-fn check_none_is_later(file: &MetadataFile, rivals: &[&LogEntry], files: &dyn Files) -> Result<()> {
-    let earlier = file.table.metadata_log().iter();
-    let ancestors: HashSet<&str> = earlier
-        .map(|entry| last_part(&entry.metadata_file))
-        .collect();
-    for rival in rivals {
-        if ancestors.contains(last_part(&rival.name)) {
-            continue;
-        }
-        let rival = MetadataFile::read(&rival.name, files)?;
-        if rival.table.last_updated_ms() > file.table.last_updated_ms() {
-            return Err(ambiguous(&file.name, &rival.name));
-        }
-    }
-    Ok(())
-}
-
-fn ambiguous(first: &str, second: &str) -> Error {
-    let message = format!("either {first} or {second} could be the table's current metadata file");
+fn ambiguous(first: &LogEntry, second: &LogEntry, cause: &str) -> Error {
+    let message = format!(
+        "either {} or {} could be the table's current metadata file: {cause}",
+        first.name, second.name
+    );
     Error::invalid(message).help(NAME_THE_FILE)
 }

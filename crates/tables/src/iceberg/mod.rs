@@ -15,7 +15,7 @@ use self::metadata::MetadataFile;
 pub use self::metadata::{METADATA_FOLDER, is_metadata_name, is_table};
 use crate::files::{Files, LogEntry, MAX_READS_AT_ONCE, unreadable};
 use crate::roots::Roots;
-use crate::selection::{Format, Query, Selected};
+use crate::selection::{Format, FoundBy, Query, Selected};
 
 const HOST_PATH_WARNING: &str = "its metadata names its files by paths of the host, which do not exist in the \
                                  sandbox, so a reader has to map them to the table's folder in /in";
@@ -36,6 +36,13 @@ struct Choice {
 pub fn select(query: &Query, log: &[LogEntry], files: &dyn Files) -> Result<Selected> {
     let hint = Hint::read(log, files)?;
     let choice = choose(query, log, hint.as_ref(), files)?;
+    let found_by = if query.version.as_deref().is_some_and(is_metadata_name) {
+        FoundBy::Name
+    } else if hint.is_some() {
+        FoundBy::VersionHint
+    } else {
+        FoundBy::HighestVersion
+    };
     let table = &choice.file.table;
     let mut roots = Roots::of(query);
     roots.add_if_relative(query, table.location());
@@ -70,6 +77,7 @@ pub fn select(query: &Query, log: &[LogEntry], files: &dyn Files) -> Result<Sele
         format: Format::Iceberg,
         version: choice.snapshot_id,
         metadata_file: Some(choice.file.name),
+        found_by: Some(found_by),
         warning,
     })
 }
@@ -84,36 +92,36 @@ fn choose(
         && is_metadata_name(typed)
     {
         let file = named::file(typed, log, files)?;
-        return Ok(Choice::current_of(file, None));
+        return Ok(Choice::current_of(file));
     }
     let current = current::find(log, hint, files)?;
     let Some(typed) = &query.version else {
-        return Ok(Choice::current_of(current.file, current.warning));
+        return Ok(Choice::current_of(current));
     };
 
-    let id = named::snapshot_id(typed, &current.file)?;
-    if current.file.table.current_snapshot_id() == Some(id) {
-        return Ok(Choice::current_of(current.file, current.warning));
+    let id = named::snapshot_id(typed, &current)?;
+    if current.table.current_snapshot_id() == Some(id) {
+        return Ok(Choice::current_of(current));
     }
-    if let Some(earlier) = named::file_where_current(id, &current.file.table, log, files)? {
-        return Ok(Choice::current_of(earlier, current.warning));
+    if let Some(earlier) = named::file_where_current(id, &current.table, log, files)? {
+        return Ok(Choice::current_of(earlier));
     }
-    named::check_plain_read_fails(id, &current.file.table)?;
+    named::check_plain_read_fails(id, &current.table)?;
     let warning = "no metadata file has that snapshot as its current one, so the code has to ask for the \
                    snapshot by its id, branch or tag, and any other read of the table fails";
     Ok(Choice {
-        file: current.file,
+        file: current,
         snapshot_id: Some(id),
         warning: Some(warning.to_owned()),
     })
 }
 
 impl Choice {
-    fn current_of(file: MetadataFile, warning: Option<String>) -> Self {
+    fn current_of(file: MetadataFile) -> Self {
         Self {
             snapshot_id: file.table.current_snapshot_id(),
             file,
-            warning,
+            warning: None,
         }
     }
 }

@@ -85,7 +85,7 @@ impl TableListing {
             Error::not_found(format!(
                 "the snapshot needs the file {name:?}, which is not among the place's objects"
             ))
-            .help("restore the file, or name a version that has not been vacuumed or expired")
+            .help("restore the file, or use --table-at to name a committed version that has not been vacuumed or expired")
         })
     }
 

@@ -22,7 +22,7 @@ pub const PROCESS_NAME: &str = "/.s3diode/table";
 
 /// Raise this with every change to the messages. On macOS a process is started from the binary's path,
 /// where an upgrade may have put another version.
-pub const VERSION: u32 = 1;
+pub const VERSION: u32 = 2;
 
 /// The most names in one `Keep` or `Log`.
 pub const NAMES_AT_ONCE: usize = 256;
