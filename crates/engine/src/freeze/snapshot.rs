@@ -11,6 +11,7 @@ use s3diode_upstream::{CancellationToken, Stage, interrupted};
 
 use super::parsed::{self, LEAST_OBJECTS, LargeLock};
 use super::staging::Staging;
+use super::table::locked_tables;
 use super::work::{Listing, Work};
 use crate::engine::Engine;
 use crate::observer::{Activity, During, Observer};
@@ -84,8 +85,10 @@ pub fn take(
         && let Some(large_lock) = &large_lock
         && let Some(found) = large_lock.find(&cache, stop)
     {
+        let mut snapshot = Snapshot::new(found.manifest, found.digest, found.pin);
+        snapshot.summary.tables = locked_tables(&plan.sources, &snapshot.manifest)?;
         return Ok(Taken {
-            snapshot: Snapshot::new(found.manifest, found.digest, found.pin),
+            snapshot,
             lock: None,
             secrets: Vec::new(),
         });
@@ -246,6 +249,7 @@ fn finish(
         snapshot.stage = Some(stage);
         snapshot.summary.stage = Some(used);
     }
+    snapshot.summary.tables = locked_tables(&plan.sources, &snapshot.manifest)?;
     for table in work.tables {
         snapshot.summary.tables.push(table.receipt);
     }

@@ -14,7 +14,7 @@ use s3diode_upstream::{CancellationToken, Listed, Refusal, Remote, interrupted};
 
 use super::changes::Changes;
 use super::choice::LeftOut;
-use super::table::Chosen;
+use super::table::{Chosen, snapshot_for_lock};
 
 /// An object that has changed once may grow again, so it gets an eighth more room, and this much.
 const ROOM_TO_GROW: u64 = 64 << 10;
@@ -249,11 +249,13 @@ impl<'a> Work<'a> {
         path: &Path,
         least: usize,
     ) -> Result<(NewLock, Option<Vec<Objects>>)> {
+        let tables = Vec::from_iter(self.tables.iter().map(|table| &table.receipt));
         let inputs = self.listings.iter().map(|listing| {
             let mut indices: Vec<usize> = listing.indices.clone().collect();
             indices.sort_unstable_by_key(|index| self.builder.listed(*index).path);
             let objects = indices.into_iter().map(|index| self.locked(listing, index));
-            (listing.source, objects)
+            let snapshot = snapshot_for_lock(listing.source, &tables);
+            (listing.source, snapshot, objects)
         });
         let cannot = || "cannot write the lock";
         let mut scratch = cache.scratch()?;

@@ -93,7 +93,7 @@ pub struct Inputs {
     pub bytes: u64,
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub stage: Option<StageUse>,
-    /// The tables whose metadata this freeze has read. A freeze from a lock reads none.
+    /// The snapshot of each table. A freeze from a lock takes them from the lock.
     #[serde(default, skip_serializing_if = "Vec::is_empty")]
     pub tables: Vec<FrozenTable>,
 }

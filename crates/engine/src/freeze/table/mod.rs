@@ -10,6 +10,7 @@
 
 mod child;
 mod listing;
+mod locked;
 mod process;
 mod protocol;
 mod reads;
@@ -21,6 +22,7 @@ use s3diode_upstream::{CancellationToken, Listed, Remote};
 
 pub use self::child::become_table_process_if_asked;
 use self::listing::TableListing;
+pub use self::locked::{locked_tables, snapshot_for_lock};
 use crate::receipt::FrozenTable;
 use crate::table_formats::LogFile;
 
@@ -154,6 +156,7 @@ impl Chosen {
             format: selected.format,
             version: selected.version.map(|version| version.to_string()),
             metadata_file: selected.metadata_file,
+            found_by: selected.found_by,
         };
         Self { receipt, notice }
     }
