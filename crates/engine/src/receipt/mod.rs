@@ -3,6 +3,7 @@
 
 mod changes;
 mod lists;
+mod losses;
 mod record;
 mod sandbox;
 mod stage;

@@ -102,8 +102,9 @@ pub fn asked_hold(terms: &Terms, receipt: &Receipt) -> Option<Hold> {
 /// Why the caller of the control API has to name the outbox's digest to release this served run.
 /// `None` if the run needs no review.
 pub fn awaited_review(receipt: &Receipt) -> Result<Option<Error>> {
-    let error = match holding_warning(receipt)? {
-        Some(warning) => warning.with_kind(ErrorKind::Conflict),
+    let ground = holding_warning(receipt)?.or(receipt.refused_write_error());
+    let error = match ground {
+        Some(ground) => ground.with_kind(ErrorKind::Conflict),
         None if receipt.record.hold => {
             Error::conflict("the run was created with hold, so nothing was sent")
         }

@@ -76,6 +76,11 @@ impl Files {
         !self.areas.is_empty()
     }
 
+    /// Whether any area has the frozen objects of an updated place as files.
+    pub(super) fn shows_an_update(&self) -> bool {
+        self.areas.iter().any(|area| !area.shown.is_empty())
+    }
+
     /// Makes the areas' folders, and fills them with the objects that the code is to find there.
     /// Call it before the code starts. Returns a notice for each updated place that is not shown.
     pub fn show(&mut self, gateway: &Gateway, editor: &dyn Editor) -> Result<Vec<String>> {

@@ -39,6 +39,16 @@ impl Watched {
         locked(&self.files)
     }
 
+    /// The files, for a whole collection. A collection deletes the old name of a moved object before it
+    /// imports the new name. After a crash between the two, only the note shows that a write is missing.
+    pub fn files_to_collect(&self) -> MutexGuard<'_, Files> {
+        let can_delete_frozen = self.files().shows_an_update();
+        if can_delete_frozen {
+            self.look_now();
+        }
+        self.files()
+    }
+
     /// From now on, the gateway's requests keep the areas and the outbox in step.
     pub fn mirror(&self, gateway: &Gateway, editor: SharedEditor) {
         let files = Arc::downgrade(&self.files);
