@@ -30,6 +30,8 @@ pub struct MovedObjects {
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct MovedObject {
+    /// The work file only has the size of a staged object. Such a find sorts after the certain ones.
+    pub is_guess: bool,
     /// The frozen object's `bucket/key`.
     pub original: String,
     pub work_file: String,
@@ -43,6 +45,10 @@ impl MovedObjects {
             self.found.remove(&object.sha256);
         }
         let cause = match self.found.values().min() {
+            Some(moved) if moved.is_guess => format!(
+                "the work file {} has the size of the staged object s3://{}, which the run removes, and no release sends a work file",
+                moved.work_file, moved.original
+            ),
             Some(moved) => format!(
                 "s3://{} was moved to the work file {}, which no release sends",
                 moved.original, moved.work_file

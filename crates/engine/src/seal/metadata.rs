@@ -3,7 +3,7 @@
 //! Headers could carry a message past the rules, so only a known `Content-Encoding` ever leaves. The
 //! receipt names each other header whose loss makes a difference to the object.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, BTreeSet, HashMap};
 
 use s3diode_config::Destination;
 use s3diode_rules::CONTENT_ENCODINGS;
@@ -12,6 +12,7 @@ use s3diode_types::Digest;
 use s3diode_upstream::content_type;
 
 use super::check::Checker;
+use super::likeness::Likeness;
 use crate::receipt::Output;
 
 const CONTENT_ENCODING: &str = "content-encoding";
@@ -25,6 +26,9 @@ const DEFAULTS: [(&str, &str); 6] = [
     ("x-amz-acl", "private"),
     ("x-amz-storage-class", "standard"),
 ];
+
+/// The normalised values that some objects have for each header.
+type Headers<'a> = BTreeMap<&'a str, BTreeSet<String>>;
 
 /// The `Content-Encoding` of the updated places' frozen objects, by the hash of their contents.
 pub struct FrozenEncodings<'a>(HashMap<Digest, &'a str>);
@@ -105,36 +109,36 @@ pub fn describe_moves(
     manifest: &Manifest,
     checker: &Checker<'_>,
 ) {
-    let mut deleted = HashMap::new();
-    // The hash of a staged object is not known, so any file of its size may be that object.
-    let mut staged_by_size = HashMap::new();
+    // Several deleted objects can be alike, and a file may be any of them. So all their headers count.
+    let mut deleted: HashMap<Likeness, Headers<'_>> = HashMap::new();
     for path in sealed.deleted() {
-        // All empty objects have the same hash, so a match between them would not show a move.
-        if let Some(input) = manifest.get(path)
-            && input.size > 0
-        {
-            deleted.insert(input.sha256, input);
-            if manifest.staged_copy(&input).is_some() {
-                staged_by_size.insert(input.size, input);
-            }
+        let Some(input) = manifest.get(path) else {
+            continue;
+        };
+        let headers = deleted.entry(Likeness::of(&input, manifest)).or_default();
+        for (name, value) in input.attributes.iter() {
+            headers.entry(name).or_default().insert(normalised(value));
         }
     }
     for (output, object) in outputs.iter_mut().zip(sealed.objects()) {
         if !is_file(object) {
             continue;
         }
-        let known = deleted.get(&object.sha256);
-        let Some(original) = known.or(staged_by_size.get(&object.size)) else {
+        let Some((likeness, headers)) = Likeness::find(&deleted, object.sha256, object.size) else {
             continue;
         };
         let Some(to) = checker.destination_of(&object.url) else {
             continue;
         };
-        for (name, value) in original.attributes.iter() {
+        for (&name, values) in headers {
             // `describe` has already kept or dropped the encoding of an object whose hash is known.
-            let is_settled = name == CONTENT_ENCODING && known.is_some();
-            if !is_settled && !is_implied(name, &normalised(value), output, to) {
-                output.dropped.push(name.clone());
+            let is_settled = name == CONTENT_ENCODING && likeness.is_certain();
+            let is_reported = output.dropped.iter().any(|dropped| dropped == name);
+            let is_lost = values
+                .iter()
+                .any(|value| !is_implied(name, value, output, to));
+            if is_lost && !is_settled && !is_reported {
+                output.dropped.push(name.to_owned());
             }
         }
     }

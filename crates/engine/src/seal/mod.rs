@@ -7,6 +7,7 @@ pub(crate) mod decision;
 mod describe;
 mod examine;
 mod files;
+mod likeness;
 mod metadata;
 mod preview;
 mod typed;
@@ -20,6 +21,7 @@ pub(crate) use self::check::Checker;
 use self::decision::{Grounds, Verdict};
 pub(crate) use self::examine::{hold_after_crash, hold_as_before};
 pub use self::files::{FileReport, MovedObject, MovedObjects};
+pub use self::likeness::Likeness;
 pub(crate) use self::preview::Previewed;
 pub use self::typed::become_checking_process_if_asked;
 use crate::execute::{Open, Stopped};
@@ -121,9 +123,11 @@ fn store(
     run.dir().footprint().measure();
     examine::examine(run, &outbox, Some(gateway.manifest()))?;
     let left_out = run.record().left_out_error();
+    let moved = files.moved.loss(&outbox);
+    let refused_write = run.receipt.refused_write_error();
     let grounds = Grounds {
         ending: ending.hold(),
-        loss: left_out.or(files.moved.loss(&outbox)),
+        loss: left_out.or(moved).or(refused_write),
         objection: decision::objection(&run.receipt)?,
         asked: decision::asked_hold(terms, &run.receipt),
     };

@@ -9,9 +9,10 @@ use std::io::{self, Read};
 use flate2::read::MultiGzDecoder;
 use s3diode_rules::advice::{self, COPY_OF_INPUT, CREDENTIAL, ENCODED_NAME, NOT_EXAMINED};
 use s3diode_store::{Manifest, SealedOutbox};
-use s3diode_types::{Context, Digest, Result, Size};
+use s3diode_types::{Context, Result, Size};
 
 use super::check::Checker;
+use super::likeness::Likeness;
 use crate::receipt::Output;
 use crate::storage::HeldOutputs;
 
@@ -29,71 +30,52 @@ pub fn names_and_copies(
     checker: &Checker<'_>,
     manifest: Option<&Manifest>,
 ) {
-    let copied = copied_inputs(sealed, manifest);
-    let staged = staged_inputs_of_same_size(sealed, manifest);
+    let mut copied = HashMap::new();
+    if let Some(manifest) = manifest {
+        copied = copied_inputs(sealed, manifest);
+    }
     for (output, object) in outputs.iter_mut().zip(sealed.objects()) {
         if let Some(route) = checker.route(&object.url)
             && advice::looks_encoded(route.name)
         {
             output.warn(ENCODED_NAME, "its name looks like encoded data".into());
         }
-        let Some(input) = copied.get(&object.sha256) else {
-            continue;
-        };
-        if let Some(path) = input {
-            let message = format!("it is a copy of the input s3://{path}");
-            output.warn(COPY_OF_INPUT, message);
-        } else if manifest.is_none() {
-            output.warn(NOT_EXAMINED, "it was not compared with the inputs".into());
-        } else if let Some(path) = staged.get(&object.size) {
-            let message =
-                format!("it may be a copy of the staged input s3://{path}, whose size it has");
-            output.warn(NOT_EXAMINED, message);
+        match Likeness::find(&copied, object.sha256, object.size) {
+            Some((Likeness::Hash(_), path)) => {
+                let message = format!("it is a copy of the input s3://{path}");
+                output.warn(COPY_OF_INPUT, message);
+            }
+            Some((Likeness::Size(_), path)) => {
+                let message =
+                    format!("it may be a copy of the staged input s3://{path}, whose size it has");
+                output.warn(NOT_EXAMINED, message);
+            }
+            None if manifest.is_none() && object.size > 0 => {
+                output.warn(NOT_EXAMINED, "it was not compared with the inputs".into());
+            }
+            None => {}
         }
     }
 }
 
-/// For each size of an object, the path of the first staged input with that size. The hash of a
-/// staged input is not known, and its ETag need not be one.
-fn staged_inputs_of_same_size<'m>(
-    sealed: &SealedOutbox,
-    manifest: Option<&'m Manifest>,
-) -> HashMap<u64, &'m str> {
+/// The path of the first input of each likeness that an object has. The other inputs are left out,
+/// since the inputs can be far more numerous than the objects.
+fn copied_inputs<'m>(sealed: &SealedOutbox, manifest: &'m Manifest) -> HashMap<Likeness, &'m str> {
+    let mut wanted = HashSet::new();
+    for object in sealed.objects() {
+        wanted.extend(Likeness::keys(object.sha256, object.size));
+    }
     let mut paths = HashMap::new();
-    let Some(manifest) = manifest.filter(|manifest| manifest.has_staged()) else {
+    if wanted.is_empty() {
         return paths;
-    };
-    let sizes: HashSet<u64> = sealed.objects().iter().map(|object| object.size).collect();
+    }
     for input in manifest.from("") {
-        if sizes.contains(&input.size) && manifest.staged_copy(&input).is_some() {
-            paths.entry(input.size).or_insert(input.path);
+        let likeness = Likeness::of(&input, manifest);
+        if wanted.contains(&likeness) {
+            paths.entry(likeness).or_insert(input.path);
         }
     }
     paths
-}
-
-/// For the hash of each object that is not empty, the path of the first input with that hash.
-/// The map is built from the outbox, since the inputs can be far more numerous.
-fn copied_inputs<'m>(
-    sealed: &SealedOutbox,
-    manifest: Option<&'m Manifest>,
-) -> HashMap<Digest, Option<&'m str>> {
-    let mut copied = HashMap::new();
-    for object in sealed.objects() {
-        if object.size > 0 {
-            copied.insert(object.sha256, None);
-        }
-    }
-    if let Some(manifest) = manifest
-        && !copied.is_empty()
-    {
-        for input in manifest.from("") {
-            if let Some(first) = copied.get_mut(&input.sha256) {
-                first.get_or_insert(input.path);
-            }
-        }
-    }
-    copied
 }
 
 /// Reads each output, to set its kind and to search it for credentials.

@@ -3,7 +3,7 @@
 
 use std::collections::{HashMap, HashSet};
 
-use s3diode_engine::{MovedObject, MovedObjects, WorkFile};
+use s3diode_engine::{Likeness, MovedObject, MovedObjects, WorkFile};
 use s3diode_gateway::Gateway;
 use s3diode_store::{Input, Manifest};
 use s3diode_types::{Digest, S3Url};
@@ -25,8 +25,6 @@ impl Work {
         let (files, is_whole) = self.list();
         moved.may_be_more = !is_whole && !deleted.is_empty();
 
-        let deleted_by_size = staged_by_size(gateway, &deleted);
-        let replaced_by_size = staged_by_size(gateway, &replaced);
         let originals = deleted.values().chain(replaced.values());
         let sizes: HashSet<u64> = originals.map(|input| input.size).collect();
         let kept_files = work_files.iter().filter(|file| file.kept);
@@ -47,12 +45,13 @@ impl Work {
             };
             bytes_left -= stamp.size;
 
-            let mut original = deleted.get(&hash).or(deleted_by_size.get(&stamp.size));
-            if original.is_none() && !kept.contains(path.as_str()) {
-                original = replaced.get(&hash).or(replaced_by_size.get(&stamp.size));
+            let mut found = Likeness::find(&deleted, hash, stamp.size);
+            if found.is_none() && !kept.contains(path.as_str()) {
+                found = Likeness::find(&replaced, hash, stamp.size);
             }
-            if let Some(original) = original {
+            if let Some((likeness, original)) = found {
                 let object = MovedObject {
+                    is_guess: !likeness.is_certain(),
                     original: original.path.to_owned(),
                     work_file: path,
                 };
@@ -63,29 +62,15 @@ impl Work {
     }
 }
 
-/// The hash of a staged object is not known, so any file of its size may be its only copy.
-fn staged_by_size<'m>(
-    gateway: &Gateway,
-    objects: &HashMap<Digest, Input<'m>>,
-) -> HashMap<u64, Input<'m>> {
-    let mut by_size = HashMap::new();
-    for input in objects.values() {
-        if gateway.is_staged(input) {
-            by_size.insert(input.size, *input);
-        }
-    }
-    by_size
-}
-
-/// The frozen objects at these URLs, by the hashes of their contents.
+/// The frozen objects at these URLs, by what is known of their contents.
 fn frozen_at<'m, 'u>(
     manifest: &'m Manifest,
     urls: impl Iterator<Item = &'u S3Url>,
-) -> HashMap<Digest, Input<'m>> {
+) -> HashMap<Likeness, Input<'m>> {
     let mut objects = HashMap::new();
     for url in urls {
         if let Some(input) = manifest.get(&url.path()) {
-            objects.insert(input.sha256, input);
+            objects.insert(Likeness::of(&input, manifest), input);
         }
     }
     objects
