@@ -79,7 +79,7 @@ impl Work<'_> {
     fn never_settled(&self) -> Error {
         if let Some(path) = self.changes.missed.first() {
             let message = format!(
-                "cannot freeze the inputs: they were listed {MAX_LISTINGS} times, and {path:?} was moved or removed during the last time"
+                "cannot freeze the inputs: they were listed {MAX_LISTINGS} times, and {path:?} was moved or removed, or kept changing, during the last time"
             );
             return Error::conflict(message)
                 .help("try again once less is being moved, or choose inputs that do not hold it");

@@ -3,6 +3,9 @@
 //! Paths below the folder are opened one part at a time without following links, so neither a name
 //! nor a link that appears meanwhile can lead out of it.
 
+mod at_once;
+mod list;
+mod moves;
 mod peek;
 mod read;
 mod write;

@@ -1,12 +1,11 @@
-//! Listing and copying the regular files of a folder.
+//! Examining the entries of a folder, and copying its regular files.
 
 use std::fs::{self, DirEntry, File, Metadata, ReadDir};
-use std::hash::{DefaultHasher, Hash, Hasher};
 use std::io::{self, Read, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use rustix::io::Errno;
 use s3diode_types::{Context, Digest, Error, ErrorKind, Md5, RESERVED_PREFIX, Result};
@@ -21,12 +20,9 @@ const TRIES_OF_A_CHANGING_FILE: u32 = 8;
 const FIRST_PAUSE: Duration = Duration::from_millis(25);
 /// A file that has just changed may be half written. It has to stay the same for this long before its copy.
 const QUIET_TIME: Duration = Duration::from_millis(20);
-/// A folder can change twice within one tick of its file system's clock, and then keeps its version.
-/// FAT has the longest tick.
-const LONGEST_TICK: Duration = Duration::from_secs(2);
 
 /// What one entry of a folder is to a listing.
-enum Found {
+pub(super) enum Found {
     File(Metadata),
     Folder,
     /// The entry cannot be an object, and the visitor is told why.
@@ -37,125 +33,13 @@ enum Found {
     Gone,
 }
 
-/// What a listing has seen of one folder.
-struct Seen {
-    /// The name ends in a slash, but for the root's, which is empty.
-    folder: String,
-    /// The folder's version before it was read, if any later change is sure to give another version.
-    version: Option<String>,
-    /// The hashes of the entries' names, which take less memory than the names.
-    names: Vec<u64>,
-}
-
-impl Seen {
-    fn nothing_of(folder: String) -> Self {
-        Self {
-            folder,
-            version: None,
-            names: Vec::new(),
-        }
-    }
-}
-
 impl Folder {
-    pub fn list(&self, visitor: &mut impl Visitor) -> Result<()> {
-        let began = SystemTime::now();
-        let mut unread = vec![String::new()];
-        let mut all_seen = Vec::new();
-        while let Some(folder) = unread.pop() {
-            let mut seen = Seen::nothing_of(folder);
-            if visitor.needs_moved_files() {
-                seen.version = self.reliable_version(&seen.folder);
-            }
-            self.list_folder(&mut seen, &mut unread, visitor)?;
-            if visitor.needs_moved_files() {
-                all_seen.push(seen);
-            }
-        }
-        self.report_moved_files(all_seen, began, visitor)
-    }
-
-    /// Gives the visitor the files of one folder, and adds its subfolders to `unread`.
-    fn list_folder(
-        &self,
-        seen: &mut Seen,
-        unread: &mut Vec<String>,
-        visitor: &mut impl Visitor,
-    ) -> Result<()> {
-        let Some(entries) = self.entries(&seen.folder, visitor)? else {
-            return Ok(());
-        };
-        for entry in entries {
-            let entry = entry.context(|| self.cannot_list(&seen.folder))?;
-            seen.names.push(hash_of_name(&entry));
-            let name = format!("{}{}", seen.folder, entry.file_name().display());
-            let found = self.examine(&entry, &name, visitor);
-            match found.context(|| self.cannot_list(&seen.folder))? {
-                Found::File(metadata) => visitor.object(Listed {
-                    name,
-                    size: metadata.size(),
-                    modified: metadata.mtime(),
-                    version: version(&metadata),
-                    revision: 0,
-                    expected_refusal: None,
-                })?,
-                Found::Folder => unread.push(name + "/"),
-                Found::Skipped(why) => visitor.skipped(&name, why),
-                Found::LeftOut | Found::Gone => {}
-            }
-        }
-        Ok(())
-    }
-
-    /// A file that moves from an unread part of the tree to a part that has been read causes no
-    /// error. So each folder that may have changed is read again, for older files under new names.
-    ///
-    /// Files that were created after the listing `began` are not reported. A writer that only adds
-    /// files would otherwise keep every listing from being whole.
-    fn report_moved_files(
-        &self,
-        mut all_seen: Vec<Seen>,
-        began: SystemTime,
-        visitor: &mut impl Visitor,
-    ) -> Result<()> {
-        while let Some(mut seen) = all_seen.pop() {
-            if seen.version.is_some() && seen.version == self.reliable_version(&seen.folder) {
-                continue;
-            }
-            let Some(entries) = self.entries(&seen.folder, visitor)? else {
-                continue;
-            };
-            seen.names.sort_unstable();
-            for entry in entries {
-                let entry = entry.context(|| self.cannot_list(&seen.folder))?;
-                if seen.names.binary_search(&hash_of_name(&entry)).is_ok() {
-                    continue;
-                }
-                let name = format!("{}{}", seen.folder, entry.file_name().display());
-                let found = self.examine(&entry, &name, visitor);
-                match found.context(|| self.cannot_list(&seen.folder))? {
-                    Found::File(metadata) if existed_at(&metadata, began) => visitor.missed(&name),
-                    Found::Folder => all_seen.push(Seen::nothing_of(name + "/")),
-                    Found::File(_) | Found::Skipped(_) | Found::LeftOut | Found::Gone => {}
-                }
-            }
-        }
-        Ok(())
-    }
-
-    /// Returns `None` if the folder is absent, or has changed too recently for its version to tell.
-    fn reliable_version(&self, folder: &str) -> Option<String> {
-        let metadata = fs::metadata(self.root.join(folder)).ok()?;
-        let seconds = u64::try_from(metadata.ctime()).ok()?;
-        let changed = SystemTime::UNIX_EPOCH.checked_add(Duration::from_secs(seconds))?;
-        if changed.elapsed().ok()? <= LONGEST_TICK {
-            return None;
-        }
-        Some(version(&metadata))
-    }
-
     /// Returns `None` if the folder is not there.
-    fn entries(&self, folder: &str, visitor: &mut impl Visitor) -> Result<Option<ReadDir>> {
+    pub(super) fn entries(
+        &self,
+        folder: &str,
+        visitor: &mut impl Visitor,
+    ) -> Result<Option<ReadDir>> {
         let is_root = folder.is_empty();
         match fs::read_dir(self.root.join(folder)) {
             // A place to write to need not exist yet.
@@ -168,12 +52,12 @@ impl Folder {
         }
     }
 
-    fn cannot_list(&self, folder: &str) -> String {
+    pub(super) fn cannot_list(&self, folder: &str) -> String {
         format!("cannot list {}", self.root.join(folder).display())
     }
 
     /// Classifies an entry, and tells the visitor if the entry has gone since its folder was read.
-    fn examine(
+    pub(super) fn examine(
         &self,
         entry: &DirEntry,
         name: &str,
@@ -326,20 +210,6 @@ impl Folder {
     }
 }
 
-fn hash_of_name(entry: &DirEntry) -> u64 {
-    let mut hasher = DefaultHasher::new();
-    entry.file_name().hash(&mut hasher);
-    hasher.finish()
-}
-
-/// A rename keeps both of these times. Not every file system records when a file was created.
-fn existed_at(file: &Metadata, time: SystemTime) -> bool {
-    match file.created().or_else(|_| file.modified()) {
-        Ok(created) => created <= time,
-        Err(_) => true,
-    }
-}
-
 /// `check` fails if the file has changed. It runs before and after the copy.
 fn copy(
     mut file: &File,
@@ -418,7 +288,7 @@ fn check_unchanged(file: &File, object: &Listed) -> Result<()> {
 }
 
 /// The version covers the change time because, unlike the modification time, no program can set it back.
-fn version(file: &Metadata) -> String {
+pub(super) fn version(file: &Metadata) -> String {
     let facts = (
         file.dev(),
         file.ino(),
