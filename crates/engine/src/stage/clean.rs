@@ -37,7 +37,7 @@ struct Sweep {
     cutoff: i64,
     /// The sizes of the copies that open conversations may need.
     needed_sizes: HashSet<u64>,
-    /// The expired copies and notes.
+    /// The expired copies, labels and notes.
     expired: Vec<String>,
     expired_witnesses: Vec<String>,
     kept_copies: HashSet<String>,
@@ -119,9 +119,11 @@ impl Sweep {
                 }
             }
             Some(Entry::Witness { .. }) if has_expired => self.expired_witnesses.push(object.name),
-            // A conversation has its metadata in its lock, and so needs no note.
-            Some(Entry::Note) if has_expired => self.expired.push(object.name),
-            Some(Entry::Witness { .. } | Entry::Note) => {}
+            // A conversation has its metadata in its lock, and so needs no note or label.
+            Some(Entry::Note | Entry::Label { .. }) if has_expired => {
+                self.expired.push(object.name)
+            }
+            Some(Entry::Witness { .. } | Entry::Note | Entry::Label { .. }) => {}
         }
     }
 

@@ -4,6 +4,7 @@
 //! s3diode-stage-key                 a secret from which every other name is derived
 //! copies/A/B/…/STEM.LABEL.RANDOM    the bytes of one version of one object
 //! copies/A/B/…/STEM.LABEL.RANDOM.W  an empty witness, whose name confirms that copy's ETag
+//! copies/A/B/…/STEM.LABEL           an empty object with the label for a copy that was made without
 //! copies/notes/HASH                 a set of metadata, which many objects usually share
 //! ```
 //!

@@ -39,8 +39,18 @@ pub struct Label {
 /// What an object below [`COPIES`] is, by its name.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Entry<'a> {
-    Copy { stem: &'a str, label: Option<Label> },
-    Witness { stem: &'a str },
+    Copy {
+        stem: &'a str,
+        label: Option<Label>,
+    },
+    Witness {
+        stem: &'a str,
+    },
+    /// An empty object that gives a label to the copies of a stem whose own names lack it.
+    Label {
+        stem: &'a str,
+        label: Label,
+    },
     Note,
 }
 
@@ -78,6 +88,11 @@ impl Names {
             Some(Label { revision, note }) => format!("{stem}.{revision}-{note}.{random}"),
             None => format!("{stem}.{NO_LABEL}.{random}"),
         })
+    }
+
+    /// The name of an [`Entry::Label`].
+    pub fn of_label(stem: &str, label: &Label) -> String {
+        format!("{stem}.{}-{}", label.revision, label.note)
     }
 
     /// The name of the witness that this copy had this ETag when it was made.
@@ -126,20 +141,25 @@ impl<'a> Entry<'a> {
             return is_hex(hash, LONG).then_some(Self::Note);
         }
         let parts: Vec<&str> = name.split('.').collect();
-        let [stem, label, random, rest @ ..] = parts.as_slice() else {
+        let [stem, label, rest @ ..] = parts.as_slice() else {
             return None;
         };
         let (folders, object) = stem.strip_prefix(COPIES)?.rsplit_once('/')?;
         let has_own_folders = folders.split('/').all(|folder| is_hex(folder, SHORT));
-        if !has_own_folders || !is_hex(object, LONG) || !is_hex(random, RANDOM_BYTES) {
+        if !has_own_folders || !is_hex(object, LONG) {
             return None;
         }
         match rest {
-            [] => Some(Self::Copy {
+            [] => Some(Self::Label {
+                stem,
+                label: Label::parse(label)?,
+            }),
+            [random, ..] if !is_hex(random, RANDOM_BYTES) => None,
+            [_random] => Some(Self::Copy {
                 stem,
                 label: Label::parse(label),
             }),
-            [witness] if is_hex(witness, LONG) => Some(Self::Witness { stem }),
+            [_random, witness] if is_hex(witness, LONG) => Some(Self::Witness { stem }),
             _ => None,
         }
     }

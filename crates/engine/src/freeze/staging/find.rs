@@ -68,11 +68,17 @@ pub async fn find(
         positions.insert(sought.stem.as_str(), position);
     }
     let mut copies = Vec::new();
+    let mut labels = Vec::new();
     let mut witnesses = HashSet::new();
     let visit = |object: Listed| match Entry::of(&object.name) {
         Some(Entry::Copy { stem, label }) => {
             if let Some(&position) = positions.get(stem) {
                 copies.push((position, label, object));
+            }
+        }
+        Some(Entry::Label { stem, label }) => {
+            if let Some(&position) = positions.get(stem) {
+                labels.push((position, label));
             }
         }
         Some(Entry::Witness { stem }) if positions.contains_key(stem) => {
@@ -103,6 +109,15 @@ pub async fn find(
                 label,
                 made: object.modified,
             });
+        }
+    }
+    for (position, label) in labels {
+        let sought = &mut all[position];
+        let revision = work.object(sought.index).revision;
+        if let Some(found) = &mut sought.found
+            && names.is_label_of(&label, &sought.stem, revision)
+        {
+            found.label = Some(label);
         }
     }
     Ok(all)

@@ -141,6 +141,19 @@ impl Task {
             label = Some(names.label(&self.stem, self.object.revision, &note));
             self.shared.notes.write(note).await?;
         }
+        // A copy's name never changes. If the copy that stays lacks this label, as one that was made
+        // from a lock does, an object of its own saves later freezes from asking the source again.
+        if let Some(label) = &label
+            && let Some(found) = &self.found
+            && !found.is_old()
+            && found.label.as_ref() != Some(label)
+        {
+            let name = Names::of_label(&self.stem, label);
+            self.shared
+                .stage
+                .write_document(&name, Bytes::new())
+                .await?;
+        }
         Ok(Some(Description {
             attributes: now.fetched.attributes,
             version_id: now.fetched.version_id,
