@@ -197,8 +197,8 @@ class Conversation(Front):
             self.reconnect()
         receipt = self.receipt()
         assert self.check(receipt) == dict(STEPS)
-        # A file that was left out is counted for good, even if it has been written again.
-        part = ["--only=**"] if receipt.get("left_out_files") else []
+        # A file that was left out or lost is counted for good, even if it has been written again.
+        part = ["--only=s3://**"] if receipt.get("left_out_files") or receipt.get("lost_files") else []
         self.diode("runs", "release", "chat", "--expect", receipt["outbox"]["digest"], *part)
         assert self.place.contents() == NEW
 

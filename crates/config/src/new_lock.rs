@@ -7,6 +7,7 @@ use std::path::{Path, PathBuf};
 use s3diode_types::Location;
 use s3diode_types::text::inert_json;
 use serde::Serialize;
+use serde_json::Value;
 
 use crate::lock::{FORMAT, LIST_START, LockedInput, LockedObject, Objects, folder_of, owner_only};
 use crate::plan::Source;
@@ -21,15 +22,22 @@ pub struct NewLock {
 
 impl NewLock {
     /// Starts a lock that will be at `path`. Each source's objects must be sorted by name.
+    /// The value between the two describes a table's snapshot.
     pub fn new<'a>(
         scratch: File,
         path: &Path,
-        inputs: impl Iterator<Item = (&'a Source, impl Iterator<Item = LockedObject<'a>>)>,
+        inputs: impl Iterator<
+            Item = (
+                &'a Source,
+                Option<Value>,
+                impl Iterator<Item = LockedObject<'a>>,
+            ),
+        >,
     ) -> io::Result<Self> {
         let folder = folder_of(path)?;
         let mut out = BufWriter::with_capacity(64 << 10, scratch);
-        for (index, (source, objects)) in inputs.enumerate() {
-            let input = json_line(&locked_input(source, &folder))?;
+        for (index, (source, snapshot, objects)) in inputs.enumerate() {
+            let input = json_line(&locked_input(source, snapshot, &folder))?;
             // The input's closing brace comes after its objects.
             let unclosed = input.strip_suffix('}').unwrap_or_default();
             write!(out, "{}\n    {unclosed}{LIST_START}", comma(index))?;
@@ -59,7 +67,7 @@ impl NewLock {
     }
 }
 
-fn locked_input(source: &Source, lock_folder: &Path) -> LockedInput {
+fn locked_input(source: &Source, snapshot: Option<Value>, lock_folder: &Path) -> LockedInput {
     let from = match &source.location {
         Location::S3(url) => url.to_string(),
         Location::Folder(path) => relative(path, lock_folder).display().to_string(),
@@ -72,6 +80,7 @@ fn locked_input(source: &Source, lock_folder: &Path) -> LockedInput {
         access: owner_only(&source.access),
         table: source.table.clone(),
         was_latest: source.is_update && matches!(source.table, Some(TableVersion::Named(_))),
+        snapshot,
         objects: Objects::default(),
     }
 }

@@ -61,7 +61,8 @@ pub use crate::release::{
 };
 pub use crate::runs::{Collected, Records, Runs, TakenName};
 pub use crate::seal::{
-    Decision, FileReport, MovedObject, MovedObjects, Sealed, become_checking_process_if_asked,
+    Decision, FileReport, Likeness, MovedObject, MovedObjects, Sealed,
+    become_checking_process_if_asked,
 };
 pub use crate::stage::{
     ABORT_UPLOADS_AFTER, COPIES as STAGE_COPIES, CleanedStage, EXPIRE_COPIES_AFTER,

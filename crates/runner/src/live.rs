@@ -188,7 +188,7 @@ impl Live {
         self.stop_serving();
         let gateway = self.open.gateway();
         let mut report = FileReport::default();
-        let mut files = self.watched.files();
+        let mut files = self.watched.files_to_collect();
 
         activity.is_last = true;
         for left_out in files.collect(gateway, &activity) {

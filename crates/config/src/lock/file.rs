@@ -54,6 +54,9 @@ pub struct LockedInput {
     /// The table's named version was frozen for an update, so it was the latest version then.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub(crate) was_latest: bool,
+    /// What the freeze found out about a table's snapshot. Only the engine looks into it.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) snapshot: Option<serde_json::Value>,
     #[serde(skip_serializing)]
     pub objects: Objects,
 }

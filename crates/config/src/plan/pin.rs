@@ -40,6 +40,7 @@ impl Lock {
             source.filter.exclude = Patterns::new(&input.exclude)?;
             source.exclude = input.exclude;
             source.table = input.table;
+            source.snapshot = input.snapshot;
             source.pinned = Some(input.objects);
         }
         if let Some(extra) = self.inputs.first() {

@@ -35,6 +35,8 @@ pub struct Source {
     pub is_update: bool,
     /// The objects that a lock pins. The freeze takes them in place of a listing.
     pub pinned: Option<Objects>,
+    /// What the lock says about a table's snapshot.
+    pub snapshot: Option<serde_json::Value>,
 }
 
 impl Source {
@@ -63,6 +65,7 @@ impl Source {
             filter,
             is_update: false,
             pinned: None,
+            snapshot: None,
         })
     }
 
@@ -88,6 +91,7 @@ impl Source {
             filter: Filter::naming(named_secrets),
             is_update: true,
             pinned: None,
+            snapshot: None,
         }
     }
 

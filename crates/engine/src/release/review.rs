@@ -30,9 +30,10 @@ pub struct Selection {
 
 impl Selection {
     /// The changes whose name below their place, or whose URL, matches one of the globs.
-    /// A glob that matches nothing is an error.
+    /// A glob that matches nothing is an error. After a lost write, only a URL selects a delete.
     pub fn matching(receipt: &Receipt, globs: &[String]) -> Result<Self> {
         let checker = Checker::new(&receipt.record.destinations)?;
+        let doubtful = receipt.doubtful_deletes();
         let mut indices = Vec::new();
         for pattern in globs {
             let glob = s3diode_rules::glob(pattern)?.compile_matcher();
@@ -40,6 +41,8 @@ impl Selection {
             for (index, url) in receipt.urls().enumerate() {
                 let is_match = if pattern.starts_with("s3://") {
                     glob.is_match(url.to_string())
+                } else if doubtful.contains(&index) {
+                    false
                 } else {
                     let route = checker.route(url);
                     route.is_some_and(|route| glob.is_match(route.rule_name))
@@ -83,6 +86,9 @@ impl Review {
         if self.only.is_none() {
             if let Some(error) = receipt.record.damaged_input_error() {
                 return Err(error.with_kind(ErrorKind::Refused));
+            }
+            if let Some(error) = receipt.lost_write_error() {
+                return Err(error);
             }
             if let Some(error) = receipt.record.left_out_error() {
                 return Err(error);

@@ -222,7 +222,7 @@ impl Conversation {
     /// Brings the outbox into step with the folders, and then the folders with the outbox.
     fn collect(&mut self, activity: &Activity) {
         let gateway = self.live.open.gateway();
-        let mut files = self.live.watched.files();
+        let mut files = self.live.watched.files_to_collect();
         self.left_out = files.collect(gateway, activity).into_iter().collect();
         files.refresh(gateway, &self.notebook.session, &self.open_files);
         drop(files);
