@@ -3,6 +3,8 @@
 //! This makes every check that the ordinary freeze makes. If any check fails, the ordinary freeze
 //! follows, and either mends the cache or says what is wrong.
 
+use std::iter;
+
 use s3diode_config::{Claim, Objects, Plan, Source};
 use s3diode_store::{Freezing, Manifest, Pin};
 use s3diode_types::{Digest, LabelledDigest, Location, Sha256};
@@ -63,6 +65,11 @@ impl<'a> LargeLock<'a> {
     }
 
     pub fn find(&self, cache: &Freezing, stop: &CancellationToken) -> Option<Found> {
+        // A cache that is over its cap needs an eviction, which only the ordinary freeze makes.
+        let is_within_cap = cache.reserve(iter::empty()).ok()?;
+        if !is_within_cap {
+            return None;
+        }
         let manifest = cache.load_parsed(self.key)?;
         let (digests, is_plain) = rayon::join(
             || manifest.digests(),

@@ -1,7 +1,7 @@
 //! Removing objects from the cache, starting with the objects of the oldest freezes.
 
 use std::cmp::Reverse;
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs::{self, File};
 use std::io;
@@ -22,6 +22,10 @@ use crate::manifest::Cached;
 /// Anyone who reaches `serve` can ask whether it is ready. An eviction that this causes, and that
 /// leaves only pinned objects, is not repeated within this time.
 const PAUSE_AFTER_FUTILE: Duration = Duration::from_secs(2);
+/// Each time an input is written anew with the same contents, its object gains a note. An eviction
+/// keeps this many of the latest notes for each input that has those contents. More than one stay,
+/// because the latest may be about another place.
+const NOTES_PER_INPUT: u32 = 4;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
 pub struct Freed {
@@ -48,7 +52,8 @@ pub(super) struct Evicted {
 /// What an eviction has chosen to keep.
 #[derive(Default)]
 struct Chosen {
-    objects: HashSet<Digest>,
+    /// Each object, and how many of the notes that name it may stay.
+    objects: HashMap<Digest, u32>,
     /// The names of the finished freezes.
     freezes: HashSet<Digest>,
     /// How much of the eviction's limit the chosen freezes leave.
@@ -67,6 +72,15 @@ struct Chosen {
 }
 
 impl Chosen {
+    fn add_objects(&mut self, pins: &Pins) {
+        for sha256 in pins.objects.keys() {
+            let repeats = pins.repeats.get(sha256).copied().unwrap_or(0);
+            let more = repeats.saturating_add(1).saturating_mul(NOTES_PER_INPUT);
+            let notes = self.objects.entry(*sha256).or_default();
+            *notes = notes.saturating_add(more);
+        }
+    }
+
     /// Notes a freeze that is under way. Returns how much of its room is not filled with files of
     /// single objects.
     fn add_growing_pin(&mut self, path: &Path, pins: &Pins) -> u64 {
@@ -107,6 +121,13 @@ impl Overhead {
             _ => self.of_file,
         }
     }
+}
+
+/// A file in `seen`.
+struct SeenNote {
+    sha256: Digest,
+    written: SystemTime,
+    origin: Digest,
 }
 
 /// A file in `manifests`.
@@ -246,10 +267,10 @@ impl Cache {
                 if freeze.is_pinned && name.is_none() {
                     unfilled = chosen.add_growing_pin(&freeze.path, &pins);
                 }
-                let mut objects = pins.objects;
-                objects.retain(|sha256, _| !chosen.objects.contains(sha256));
-                for (sha256, size) in &objects {
-                    bytes += size + overhead.of(sha256, *size);
+                for (sha256, size) in &pins.objects {
+                    if !chosen.objects.contains_key(sha256) {
+                        bytes += size + overhead.of(sha256, *size);
+                    }
                 }
                 if overhead.of_file > 0 {
                     bytes += freeze.file_bytes.next_multiple_of(BLOCK_BYTES) + unfilled;
@@ -258,7 +279,7 @@ impl Cache {
                     is_full = true;
                 }
                 if freeze.is_pinned || !is_full {
-                    chosen.objects.extend(objects.into_keys());
+                    chosen.add_objects(&pins);
                     chosen.freezes.extend(name);
                     kept_bytes = bytes;
                     chosen.has_unpinned |= !freeze.is_pinned;
@@ -360,7 +381,7 @@ impl Cache {
             for path in children(&shard)? {
                 let size = fs::metadata(&path)?.len();
                 match files::parse_name(&path) {
-                    Some(sha256) if chosen.objects.contains(&sha256) => {
+                    Some(sha256) if chosen.objects.contains_key(&sha256) => {
                         freed.kept_bytes += size;
                         if !chosen.fetched.contains(&sha256) {
                             used += size.next_multiple_of(BLOCK_BYTES);
@@ -378,13 +399,34 @@ impl Cache {
     }
 
     /// Returns the disk space that the remaining notes in `seen` take.
-    fn sweep_notes(&self, kept: &HashSet<Digest>) -> io::Result<u64> {
-        let mut used = 0;
+    fn sweep_notes(&self, kept: &HashMap<Digest, u32>) -> io::Result<u64> {
+        let mut notes = Vec::new();
         for shard in children(&self.root.join("seen"))? {
             for path in children(&shard)? {
-                match serde_json::from_slice::<Cached>(&fs::read(&path)?) {
-                    Ok(cached) if kept.contains(&cached.sha256) => used += BLOCK_BYTES,
+                let origin = files::parse_name::<Digest>(&path);
+                match (origin, serde_json::from_slice::<Cached>(&fs::read(&path)?)) {
+                    (Some(origin), Ok(cached)) if kept.contains_key(&cached.sha256) => {
+                        notes.push(SeenNote {
+                            sha256: cached.sha256,
+                            written: fs::metadata(&path)?.modified()?,
+                            origin,
+                        });
+                    }
                     _ => fs::remove_file(path)?,
+                }
+            }
+        }
+        notes.sort_unstable_by_key(|note| (note.sha256, Reverse(note.written)));
+        let mut used = 0;
+        for of_one_object in notes.chunk_by(|a, b| a.sha256 == b.sha256) {
+            for (later_notes, note) in (0..).zip(of_one_object) {
+                if kept
+                    .get(&note.sha256)
+                    .is_some_and(|most| later_notes < *most)
+                {
+                    used += BLOCK_BYTES;
+                } else {
+                    files::if_present(fs::remove_file(self.seen_path(note.origin)))?;
                 }
             }
         }

@@ -180,11 +180,13 @@ impl Freezing {
         }
     }
 
-    /// Writes the downloads that are still in memory.
+    /// Writes the downloads that are still in memory. It fails if any earlier download has been lost.
     pub fn end_downloads(&self) -> Result<()> {
+        let cannot = || self.cache.cannot("write to");
         let rest = self.packing.take_rest();
         let written = self.packing.write(&rest, &self.cache, &self.growing);
-        written.context(|| self.cache.cannot("write to"))
+        written.context(cannot)?;
+        self.packing.check_none_lost().context(cannot)
     }
 
     /// Notes what the fetch of an object of this size found, for [`Self::recall`] or

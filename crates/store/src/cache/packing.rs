@@ -24,6 +24,8 @@ pub(super) struct Packing {
     filling: Mutex<Filling>,
     /// The packs that were finished during an eviction, and are still in the folder of downloads.
     postponed: Mutex<Vec<Unpublished>>,
+    /// Why the first pack that could not be written was lost.
+    loss: Mutex<Option<io::Error>>,
 }
 
 #[derive(Debug, Default)]
@@ -83,6 +85,23 @@ impl Packing {
 
     /// Puts a pack into the cache, and pins it as a whole. It never waits for an eviction.
     pub fn write(&self, pack: &NewPack, cache: &Cache, growing: &GrowingPin) -> io::Result<()> {
+        let written = self.try_write(pack, cache, growing);
+        if let Err(cause) = &written {
+            locked(&self.loss).get_or_insert_with(|| copy_of(cause));
+        }
+        written
+    }
+
+    /// Fails if any pack could not be written. Only one download gets the error of that write, and may
+    /// succeed on a second try, but the pack also held the objects of downloads that had ended.
+    pub fn check_none_lost(&self) -> io::Result<()> {
+        match &*locked(&self.loss) {
+            Some(cause) => Err(copy_of(cause)),
+            None => Ok(()),
+        }
+    }
+
+    fn try_write(&self, pack: &NewPack, cache: &Cache, growing: &GrowingPin) -> io::Result<()> {
         if pack.is_empty() {
             return Ok(());
         }
@@ -118,6 +137,13 @@ fn new_name() -> String {
     let now = SystemTime::now().duration_since(UNIX_EPOCH);
     let nanoseconds = now.unwrap_or_default().as_nanos();
     format!("{nanoseconds:020}-{}-{number}", std::process::id())
+}
+
+fn copy_of(cause: &io::Error) -> io::Error {
+    match cause.raw_os_error() {
+        Some(number) => io::Error::from_raw_os_error(number),
+        None => io::Error::new(cause.kind(), cause.to_string()),
+    }
 }
 
 fn locked<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

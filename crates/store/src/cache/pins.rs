@@ -67,6 +67,8 @@ struct AnyLine {
 pub(super) struct Pins {
     /// The size of each object.
     pub objects: HashMap<Digest, u64>,
+    /// How many more lines than one name each object. Several inputs can have the same contents.
+    pub repeats: HashMap<Digest, u32>,
     /// The objects that the reserved room covers.
     pub fetched: HashSet<Digest>,
     pub reserved: u64,
@@ -129,7 +131,11 @@ pub(super) fn read_pins(path: &Path) -> io::Result<Pins> {
             pins.packs.insert(pack.into(), line.size);
         }
         if let Some(sha256) = line.sha256 {
-            pins.objects.insert(sha256, line.size);
+            let is_repeat = pins.objects.insert(sha256, line.size).is_some();
+            if is_repeat {
+                let repeats = pins.repeats.entry(sha256).or_default();
+                *repeats = repeats.saturating_add(1);
+            }
             if line.is_fetched {
                 pins.fetched.insert(sha256);
             }

@@ -8,7 +8,7 @@ use std::collections::{HashMap, HashSet};
 use std::ffi::OsString;
 use std::fs;
 use std::io;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use s3diode_types::Digest;
 
@@ -22,7 +22,8 @@ const DEAD_ONE_IN: u64 = 16;
 
 /// What stays in the packs.
 pub(super) struct Staying<'a> {
-    pub objects: &'a HashSet<Digest>,
+    /// Each object, and how many of the notes that name it may stay.
+    pub objects: &'a HashMap<Digest, u32>,
     /// The packs of the freezes that are under way. Reserved room covers them.
     pub whole_packs: &'a HashSet<OsString>,
     /// Whether even a single dead object is worth rewriting its pack.
@@ -47,8 +48,15 @@ struct Live {
     notes: Vec<Row>,
 }
 
-/// For each object that stays, the index of the pack whose copy stays.
-type Homes = HashMap<Digest, u32>;
+/// What stays of one object.
+struct Home {
+    /// The index of the pack whose copy stays.
+    pack: u32,
+    /// How many more of the notes that name the object may stay.
+    notes_left: u32,
+}
+
+type Homes = HashMap<Digest, Home>;
 
 impl Cache {
     /// What a packed object takes on average beyond its size. `None` if there is no such object.
@@ -56,7 +64,7 @@ impl Cache {
         let mut overhead = 0;
         let mut objects = 0;
         for path in self.packs()? {
-            if let Some(pack) = Pack::open(&path)? {
+            if let Ok(Some(pack)) = Pack::open(&path) {
                 overhead += pack.file_bytes() - pack.object_bytes();
                 objects += pack.count(Section::Objects);
             }
@@ -67,25 +75,32 @@ impl Cache {
     /// The caller must hold the cache's exclusive flock.
     pub(super) fn repack(&self, staying: &Staying<'_>) -> io::Result<Repacked> {
         let mut repacked = Repacked::default();
-        let mut paths = Vec::new();
-        for path in self.packs()? {
+        let mut homes = Homes::new();
+        let mut readable = Vec::new();
+        for (index, path) in (0..).zip(self.packs()?) {
             let name = path.file_name().unwrap_or_default();
-            if !staying.whole_packs.contains(name) {
-                paths.push(path);
-            } else if let Some(pack) = Pack::open(&path)? {
-                repacked.kept_bytes += pack.object_bytes();
+            if staying.whole_packs.contains(name) {
+                if let Ok(Some(pack)) = Pack::open(&path) {
+                    repacked.kept_bytes += pack.object_bytes();
+                }
+            } else if add_homes(&mut homes, &path, index, staying.objects).is_ok() {
+                readable.push((index, path));
+            } else {
+                repacked.sweep_unreadable(&path, staying)?;
             }
         }
-        let homes = choose_homes(&paths, staying.objects)?;
 
         // The dead packs go first, because a rewrite needs free space.
         let mut partly_dead = Vec::new();
-        for (index, path) in (0..).zip(&paths) {
+        for (index, path) in &readable {
             let Some(pack) = Pack::open(path)? else {
                 files::if_present(fs::remove_file(path))?;
                 continue;
             };
-            let live = Live::of(&pack, index, &homes)?;
+            let Ok(live) = Live::of(&pack, *index, &mut homes) else {
+                repacked.sweep_unreadable(path, staying)?;
+                continue;
+            };
             if live.objects.is_empty() && live.notes.is_empty() {
                 fs::remove_file(path)?;
                 repacked.removed_objects += pack.count(Section::Objects);
@@ -93,17 +108,16 @@ impl Cache {
             } else if live.is_all_of(&pack) {
                 repacked.keep(&pack);
             } else if staying.is_space_short || live.leaves_much_dead(&pack) {
-                partly_dead.push((index, path));
+                partly_dead.push((path, live));
             } else {
                 repacked.keep(&pack);
                 repacked.has_spared_dead = true;
             }
         }
-        for (index, path) in partly_dead {
+        for (path, live) in partly_dead {
             let Some(old) = Pack::open(path)? else {
                 continue;
             };
-            let live = Live::of(&old, index, &homes)?;
             // On a full disk the pack stays as it is, and a later eviction tries again.
             let _ = self.rewrite(&old, &live, path);
             if let Some(new) = Pack::open(path)? {
@@ -145,17 +159,32 @@ impl Repacked {
         self.kept_bytes += pack.object_bytes();
         self.used += pack.file_bytes().next_multiple_of(BLOCK_BYTES);
     }
+
+    /// A pack that cannot be read now may be readable later, and may have a conversation's inputs. So
+    /// it goes only if no object stays.
+    fn sweep_unreadable(&mut self, path: &Path, staying: &Staying<'_>) -> io::Result<()> {
+        if staying.objects.is_empty() {
+            return fs::remove_file(path);
+        }
+        self.used += fs::metadata(path)?.len().next_multiple_of(BLOCK_BYTES);
+        Ok(())
+    }
 }
 
 impl Live {
-    fn of(pack: &Pack, index: u32, homes: &Homes) -> io::Result<Self> {
+    /// Call it once for each pack, and for the latest first, since it counts the notes that stay.
+    fn of(pack: &Pack, index: u32, homes: &mut Homes) -> io::Result<Self> {
         let mut objects = pack.rows(Section::Objects)?;
-        objects.retain(|row| homes.get(&row.key) == Some(&index));
+        objects.retain(|row| homes.get(&row.key).is_some_and(|home| home.pack == index));
         let mut notes = Vec::new();
         if !homes.is_empty() {
             let rows = pack.rows(Section::Notes)?;
             pack.for_each_value(Section::Notes, &rows, |position, value| {
-                if note::named_object(value).is_some_and(|sha256| homes.contains_key(&sha256)) {
+                if let Some(sha256) = note::named_object(value)
+                    && let Some(home) = homes.get_mut(&sha256)
+                    && home.notes_left > 0
+                {
+                    home.notes_left -= 1;
                     notes.push(rows[position]);
                 }
             })?;
@@ -176,32 +205,40 @@ impl Live {
     }
 }
 
+/// Notes which of the objects that stay are at home in this pack. The packs must come latest first.
+///
 /// The oldest whole copy of each object stays, since a later one may not have reached the disk yet.
-fn choose_homes(latest_first: &[PathBuf], staying: &HashSet<Digest>) -> io::Result<Homes> {
-    let mut homes = Homes::new();
-    for (index, path) in (0..).zip(latest_first) {
-        let Some(pack) = Pack::open(path)? else {
+fn add_homes(
+    homes: &mut Homes,
+    path: &Path,
+    index: u32,
+    staying: &HashMap<Digest, u32>,
+) -> io::Result<()> {
+    let Some(pack) = Pack::open(path)? else {
+        return Ok(());
+    };
+    let mut repeated = Vec::new();
+    for row in pack.rows(Section::Objects)? {
+        let Some(&notes_left) = staying.get(&row.key) else {
             continue;
         };
-        let mut repeated = Vec::new();
-        for row in pack.rows(Section::Objects)? {
-            if !staying.contains(&row.key) {
-                continue;
-            }
-            match homes.entry(row.key) {
-                Entry::Occupied(_) => repeated.push(row),
-                Entry::Vacant(home) => {
-                    home.insert(index);
-                }
+        match homes.entry(row.key) {
+            Entry::Occupied(_) => repeated.push(row),
+            Entry::Vacant(home) => {
+                home.insert(Home {
+                    pack: index,
+                    notes_left,
+                });
             }
         }
-        // The later copy may have been fetched because this one is damaged.
-        pack.for_each_value(Section::Objects, &repeated, |position, bytes| {
-            let sha256 = repeated[position].key;
-            if Digest::of(bytes) == sha256 {
-                homes.insert(sha256, index);
-            }
-        })?;
     }
-    Ok(homes)
+    // The later copy may have been fetched because this one is damaged.
+    pack.for_each_value(Section::Objects, &repeated, |position, bytes| {
+        let sha256 = repeated[position].key;
+        if Digest::of(bytes) == sha256
+            && let Some(home) = homes.get_mut(&sha256)
+        {
+            home.pack = index;
+        }
+    })
 }

@@ -19,8 +19,15 @@ use crate::manifest::Input;
 
 /// Once more positions than this are known, all are forgotten. They then take about 35 MB.
 const MAX_KNOWN: usize = 1_500_000;
-/// A search can miss an object whose only copy is in a pack that appeared during that search.
-const SEARCHES: usize = 2;
+
+/// How a search looks for an object's row in a pack.
+#[derive(Clone, Copy)]
+enum Method {
+    Binary,
+    /// One damaged row can lead a binary search past many whole objects. A freeze goes through every
+    /// row, finds those objects, and so does not fetch them again.
+    EveryRow,
+}
 
 /// Remembers, in memory and for one run, where the objects of the packs that it has used are.
 #[derive(Debug, Default)]
@@ -52,12 +59,14 @@ impl SmallReader {
         if let Some(bytes) = read_checked(&cache.object_path(input.sha256), 0, input)? {
             return Ok(Some(bytes));
         }
-        for _ in 0..SEARCHES {
-            if let Some(bytes) = self.search(cache, input)? {
+        // A search can miss an object whose only copy is in a pack that appeared during that search. So
+        // the thorough search runs twice, and only the last search reports a miss or an error.
+        for method in [Method::Binary, Method::EveryRow] {
+            if let Ok(Some(bytes)) = self.search(cache, input, method) {
                 return Ok(Some(bytes));
             }
         }
-        Ok(None)
+        self.search(cache, input, Method::EveryRow)
     }
 
     fn known_position(&self, input: &Input<'_>) -> Option<(PathBuf, u64)> {
@@ -67,16 +76,41 @@ impl SmallReader {
         Some((path.clone(), position.offset.into()))
     }
 
-    fn search(&self, cache: &Cache, input: &Input<'_>) -> io::Result<Option<Vec<u8>>> {
+    /// A pack that cannot be read is an error only if no other pack has the object.
+    fn search(
+        &self,
+        cache: &Cache,
+        input: &Input<'_>,
+        method: Method,
+    ) -> io::Result<Option<Vec<u8>>> {
+        let mut outcome = Ok(None);
         for path in cache.packs()? {
-            let Some(pack) = Pack::open(&path)? else {
-                continue;
-            };
-            let Some(row) = pack.search(Section::Objects, input.sha256)? else {
-                continue;
-            };
+            match self.search_pack(path, input, method) {
+                Ok(Some(bytes)) => return Ok(Some(bytes)),
+                Ok(None) => {}
+                Err(cause) => outcome = Err(cause),
+            }
+        }
+        outcome
+    }
+
+    fn search_pack(
+        &self,
+        path: PathBuf,
+        input: &Input<'_>,
+        method: Method,
+    ) -> io::Result<Option<Vec<u8>>> {
+        let Some(pack) = Pack::open(&path)? else {
+            return Ok(None);
+        };
+        let mut rows = match method {
+            Method::Binary => Vec::from_iter(pack.search(Section::Objects, input.sha256)?),
+            Method::EveryRow => pack.rows(Section::Objects)?,
+        };
+        rows.retain(|row| row.key == input.sha256 && u64::from(row.length) == input.size);
+        for row in rows {
             let bytes = pack.value(Section::Objects, &row)?;
-            if bytes.len() as u64 == input.size && Digest::of(&bytes) == input.sha256 {
+            if Digest::of(&bytes) == input.sha256 {
                 self.learn(&pack, path)?;
                 return Ok(Some(bytes));
             }
