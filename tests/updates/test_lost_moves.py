@@ -75,6 +75,23 @@ def test_a_refused_write_counts_although_the_receipt_has_no_room_for_it(diode, p
     assert prefix.contents() == {"a": ONLY_COPY}
 
 
+def test_many_denied_reads_hold_no_delete(diode, prefix):
+    prefix.change({"a": ONLY_COPY})
+    diode.run(prefix.update, code="for n in range(150): s3('GET', f'elsewhere/{n}')\n" + DELETE)
+    assert diode.receipt["denied_requests"]["count"] == 150 and prefix.contents() == {}
+
+
+def test_a_file_that_is_left_out_keeps_a_replacement_from_a_release_of_the_rest(diode, prefix):
+    prefix.change({"a": ONLY_COPY})
+    code = "os.rename('/out/a', '/out/old'); open('/out/a', 'w').write('new'); put('data/other')"
+    diode.run(prefix.update, NO_ROOM, code=code, status=123)
+    diode("runs", "release", "last", "--only=**")
+    assert prefix.contents() == {"a": ONLY_COPY, "other": b"x"}
+    assert "has lost a write" in diode("runs", "release", "last", status=123).stderr
+    diode("runs", "release", "last", "--only=s3://data/a")
+    assert prefix.contents()["a"] == b"new"
+
+
 def test_a_write_that_a_full_disk_refuses_holds_the_delete(small, bucket):
     place = Place(small, bucket)
     place.change({"a": ONLY_COPY})

@@ -8,11 +8,25 @@ use serde::{Deserialize, Serialize};
 use crate::locked;
 
 const MAX_KEPT: usize = 100;
+/// The operations that make an object. `Connect` stands for the unknown request of a connection
+/// beyond the limit.
+const WRITES: [&str; 7] = [
+    "PutObject",
+    "CopyObject",
+    "CreateMultipartUpload",
+    "UploadPart",
+    "UploadPartCopy",
+    "CompleteMultipartUpload",
+    "Connect",
+];
 
 /// The requests of one run that the gateway denied.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Denials {
     pub count: u64,
+    /// Whether any of the denials, listed or not, may have been a write.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub has_writes: bool,
     /// The first 100 different denials.
     pub requests: Vec<Denial>,
 }
@@ -44,6 +58,9 @@ impl Journal {
         };
         let mut denials = locked(&self.0);
         denials.count += 1;
+        // A directory marker has no contents.
+        let is_marker = !target.key().is_empty() && url.ends_with('/');
+        denials.has_writes |= WRITES.contains(&operation) && !is_marker;
         let earlier = denials.requests.iter_mut().find(|known| {
             known.url == url && known.operation == operation && known.reason == error.message
         });

@@ -5,39 +5,21 @@
 
 use std::collections::HashSet;
 
-use s3diode_gateway::Denials;
 use s3diode_types::Error;
 
-use super::changes::{Change, Delete};
+use super::changes::Change;
 use super::lists::Receipt;
-
-/// The operations that make an object.
-const WRITES: [&str; 6] = [
-    "PutObject",
-    "CopyObject",
-    "CreateMultipartUpload",
-    "UploadPart",
-    "UploadPartCopy",
-    "CompleteMultipartUpload",
-];
-/// Stands for the unknown request of a connection beyond the limit.
-const CONNECT: &str = "Connect";
 
 impl Receipt {
     /// The error for a run that deletes or replaces an object, although the gateway has refused a
     /// write that S3 might have accepted. The code was told, but may have gone on.
     pub(crate) fn refused_write_error(&self) -> Option<Error> {
-        let cause = refused_write(&self.record.denied_requests)?;
-        let deleted = self.deletes.iter().find(|delete| would_remove_data(delete));
-        let mut outputs = self.outputs.iter();
-        let replaced = outputs.find(|output| output.change == Some(Change::Replaced));
-        let removal = match (deleted, replaced) {
-            (Some(delete), _) => format!("deletes {}", delete.url),
-            (None, Some(output)) => format!("replaces {}", output.url),
-            (None, None) => return None,
-        };
+        if !self.record.denied_requests.has_writes {
+            return None;
+        }
+        let removal = self.first_removal()?;
         let error = Error::refused(format!(
-            "nothing was sent: the run {removal}, which the code may have meant to move, and {cause}"
+            "nothing was sent: the run {removal}, which the code may have meant to move, and a write was refused"
         ));
         Some(error.help(
             "mend the cause that the denied requests give, and run the command again; \
@@ -54,58 +36,53 @@ impl Receipt {
             || self.outputs.iter().any(|output| output.cut_short)
     }
 
-    /// The error for releasing a whole run that has lost a write and still has an object to delete.
+    /// The error for releasing a whole run that has lost a write and still has an object to remove.
     pub(crate) fn lost_write_error(&self) -> Option<Error> {
         if !self.has_lost_write() {
             return None;
         }
-        let delete = self
-            .deletes
-            .iter()
-            .find(|delete| would_remove_data(delete))?;
+        let removal = self.first_removal()?;
         let error = Error::refused(format!(
-            "nothing was sent: the run deletes {}, and has lost a write to which the code may have moved it",
-            delete.url
+            "nothing was sent: the run {removal}, and has lost a write to which the code may have moved it"
         ));
         Some(error.help(
-            "run the command again; or review the run, release its writes with --only '**', \
-             and release a delete with --only and its s3:// URL",
+            "run the command again; or review the run, release its additions with --only '**', \
+             and release a delete or a replacement with --only and its s3:// URL",
         ))
     }
 
-    /// The indices of the deletes that leave only if an operator selects them by URL.
-    pub(crate) fn doubtful_deletes(&self) -> HashSet<usize> {
-        let mut indices = HashSet::new();
+    /// The indices of the changes that leave only if an operator selects them by URL.
+    pub(crate) fn doubtful_removals(&self) -> HashSet<usize> {
         if !self.has_lost_write() {
-            return indices;
+            return HashSet::new();
+        }
+        HashSet::from_iter(self.removals())
+    }
+
+    /// The indices of the replacements and deletes that would remove data, and have not been released.
+    fn removals(&self) -> Vec<usize> {
+        let mut indices = Vec::new();
+        for (index, output) in self.outputs.iter().enumerate() {
+            if output.change == Some(Change::Replaced) && !output.released {
+                indices.push(index);
+            }
         }
         for (position, delete) in self.deletes.iter().enumerate() {
-            if would_remove_data(delete) {
-                indices.insert(self.outputs.len() + position);
+            if delete.bytes > 0 && !delete.released {
+                indices.push(self.outputs.len() + position);
             }
         }
         indices
     }
-}
 
-fn would_remove_data(delete: &Delete) -> bool {
-    delete.bytes > 0 && !delete.released
-}
-
-/// A clause about the first write that the gateway has denied, if it has denied any.
-fn refused_write(denials: &Denials) -> Option<String> {
-    for denial in &denials.requests {
-        if denial.operation == CONNECT {
-            return Some("a connection was refused".to_owned());
-        }
-        // A directory marker has no contents.
-        if WRITES.contains(&denial.operation.as_str()) && !denial.url.ends_with('/') {
-            return Some(format!("a write to {} was refused", denial.url));
+    /// A clause such as "deletes s3://lake/a".
+    fn first_removal(&self) -> Option<String> {
+        let index = *self.removals().first()?;
+        let url = self.urls().nth(index)?;
+        if index < self.outputs.len() {
+            Some(format!("replaces {url}"))
+        } else {
+            Some(format!("deletes {url}"))
         }
     }
-    let listed: u64 = denials.requests.iter().map(|denial| denial.count).sum();
-    if listed < denials.count {
-        return Some("more requests were denied than the receipt lists".to_owned());
-    }
-    None
 }

@@ -30,10 +30,11 @@ pub struct Selection {
 
 impl Selection {
     /// The changes whose name below their place, or whose URL, matches one of the globs.
-    /// A glob that matches nothing is an error. After a lost write, only a URL selects a delete.
+    /// A glob that matches nothing is an error. After a lost write, only a URL selects a delete or
+    /// a replacement.
     pub fn matching(receipt: &Receipt, globs: &[String]) -> Result<Self> {
         let checker = Checker::new(&receipt.record.destinations)?;
-        let doubtful = receipt.doubtful_deletes();
+        let doubtful = receipt.doubtful_removals();
         let mut indices = Vec::new();
         for pattern in globs {
             let glob = s3diode_rules::glob(pattern)?.compile_matcher();
@@ -52,6 +53,11 @@ impl Selection {
                 }
             }
             if indices.len() == before {
+                if let Some(error) = receipt.lost_write_error()
+                    && !pattern.starts_with("s3://")
+                {
+                    return Err(error.within(format!("no addition matches {pattern}")));
+                }
                 let run = &receipt.record.run;
                 let error = Error::invalid(format!("no output of run {run} matches {pattern}"));
                 return Err(error.help(

@@ -30,6 +30,8 @@ pub(crate) struct StagedInputs {
     memory_bytes: u32,
     /// Has a permit for each byte that is on its way, or that the ring has yet to take.
     memory: Arc<Semaphore>,
+    /// Has one further reference for each reader of a long range.
+    long_readers: Arc<()>,
     pub runtime: Handle,
     spans: Mutex<Spans>,
     sequences: Mutex<Sequences>,
@@ -46,6 +48,7 @@ impl StagedInputs {
             ring: access.ring,
             memory_bytes: access.memory_bytes,
             memory: Arc::new(Semaphore::new(access.memory_bytes as usize)),
+            long_readers: Arc::default(),
             runtime: access.runtime,
             spans: Mutex::default(),
             sequences: Mutex::default(),
@@ -69,13 +72,20 @@ impl StagedInputs {
         self.closed.cancel();
     }
 
-    /// How far one reader may be fetched ahead of. That leaves room for the requests of other readers.
+    /// A reader of a long range keeps this while it lives.
+    pub fn count_long_reader(&self) -> Arc<()> {
+        self.long_readers.clone()
+    }
+
+    /// How far one reader may be fetched ahead of. The long readers share two thirds of the memory,
+    /// so that the blocks of one do not push out those that another has yet to read.
     pub fn max_ahead_bytes(&self) -> u64 {
-        u64::from(self.memory_bytes) * 2 / 3
+        let readers = Arc::strong_count(&self.long_readers) as u64 - 1;
+        u64::from(self.memory_bytes) * 2 / 3 / readers.max(1)
     }
 
     pub fn max_request_bytes(&self) -> u64 {
-        let bytes = MAX_REQUEST_BYTES.min(self.max_ahead_bytes() / 4);
+        let bytes = MAX_REQUEST_BYTES.min(self.max_ahead_bytes() / 2);
         (bytes / BLOCK_BYTES).max(1) * BLOCK_BYTES
     }
 

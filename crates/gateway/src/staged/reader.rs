@@ -21,13 +21,19 @@ pub(crate) struct StagedReader {
     offset: u64,
     /// The offset at which the reader next looks ahead.
     next_look: u64,
+    _counted: Option<Arc<()>>,
 }
 
 impl StagedReader {
     pub fn new(inputs: Arc<StagedInputs>, object: StagedObject, range: Range<u64>) -> Self {
         let end = range.end.min(object.size);
         let start = range.start.min(end);
+        let mut counted = None;
+        if end - start > inputs.max_request_bytes() {
+            counted = Some(inputs.count_long_reader());
+        }
         Self {
+            _counted: counted,
             inputs,
             object,
             range: start..end,

@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
 use futures_util::future::join_all;
 use proptest::prelude::*;
@@ -53,6 +54,51 @@ fn ring(folder: &std::path::Path, bytes: u64) -> Ring {
     let cache = Cache::open(&home).unwrap();
     let file = cache.reserve_file(bytes, &|| Ok(HashSet::new()), &mut || Ok(()));
     Ring::new(file.unwrap(), bytes)
+}
+
+/// Gives zeros, and counts the blocks.
+#[derive(Debug)]
+struct Counting(Arc<AtomicU64>);
+
+impl BlockSource for Counting {
+    fn fetch(&self, blocks: Blocks) -> FetchedBlocks {
+        let count = blocks.numbers.end - blocks.numbers.start;
+        self.0.fetch_add(count, Ordering::Relaxed);
+        let zeros = vec![0; (count * BLOCK_BYTES) as usize];
+        Box::pin(async { Ok(vec![zeros.into()]) })
+    }
+}
+
+#[test]
+fn slow_readers_do_not_push_out_each_others_blocks() {
+    const BLOCKS: u64 = 400;
+    for reader_count in [1, 2, 5] {
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .build()
+            .unwrap();
+        let fetched = Arc::new(AtomicU64::new(0));
+        let inputs = Arc::new(StagedInputs::new(StageAccess {
+            source: Box::new(Counting(fetched.clone())),
+            ring: None,
+            memory_bytes: 128 * BLOCK_BYTES as u32,
+            runtime: runtime.handle().clone(),
+        }));
+        let size = BLOCKS * BLOCK_BYTES;
+        let mut readers = Vec::new();
+        for position in 0..reader_count {
+            let object = StagedObject { position, size };
+            readers.push(StagedReader::new(inputs.clone(), object, 0..size));
+        }
+        for _ in 0..BLOCKS {
+            for reader in &mut readers {
+                let chunk = runtime.block_on(reader.next_chunk(BLOCK_BYTES as usize));
+                assert_eq!(chunk.unwrap().len() as u64, BLOCK_BYTES);
+                runtime.block_on(tokio::task::yield_now());
+            }
+        }
+        let expected = BLOCKS * reader_count as u64;
+        assert_eq!(fetched.load(Ordering::Relaxed), expected);
+    }
 }
 
 proptest! {
