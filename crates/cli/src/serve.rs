@@ -26,14 +26,17 @@ Exit status: 0 after a signal, 125 if it cannot start.";
 #[derive(Debug, Args)]
 pub struct Serve {
     /// The data port, for sandboxes
-    #[arg(long, value_name = "ADDR")]
-    listen: Address,
+    #[arg(long, value_name = "ADDR", required_unless_present = "interpreters")]
+    listen: Option<Address>,
     /// The control port, which no sandbox may reach; HOST,HOST:PORT listens on several addresses
     #[arg(long, value_name = "ADDR")]
     control: Address,
     /// A file with the control API's bearer token, of 16 characters or more
     #[arg(long, value_name = "FILE")]
     token_file: PathBuf,
+    /// Run conversations with the places, rules and limits of this configuration file
+    #[arg(long = "interpreter", value_name = "NAME=CONFIG", value_parser = name_and_file)]
+    interpreters: Vec<(String, PathBuf)>,
     /// Requests may name inputs under this place
     #[arg(long, value_name = "PLACE")]
     allow_in: Vec<String>,
@@ -91,6 +94,9 @@ pub struct Serve {
         help_heading = "Limits"
     )]
     max_runs: NonZeroU32,
+    /// The most conversations of all interpreters together
+    #[arg(long, value_name = "N", default_value = "200", help_heading = "Limits")]
+    max_conversations: NonZeroUsize,
     /// How long a run stays open or a freeze lasts; a request may ask for less
     #[arg(
         long,
@@ -131,17 +137,19 @@ pub async fn serve(flags: Serve) -> Result<u8> {
 fn settings(flags: Serve) -> Result<Settings> {
     let stage = flags.stage.as_deref().map(StageSpec::of_flag).transpose()?;
     Ok(Settings {
-        data: PortSettings {
-            listen: flags.listen,
+        data: flags.listen.map(|listen| PortSettings {
+            listen,
             advertise: flags.advertise,
             tls: tls_files(flags.tls_cert, flags.tls_key),
-        },
+        }),
         control: PortSettings {
             listen: flags.control,
             advertise: flags.advertise_control,
             tls: tls_files(flags.control_tls_cert, flags.control_tls_key),
         },
         token_file: expand_tilde(&flags.token_file),
+        interpreters: flags.interpreters,
+        max_conversations: flags.max_conversations.get(),
         allow_plain_control: flags.allow_plain_control,
         allow_in: flags.allow_in,
         allow_out: flags.allow_out,
@@ -157,6 +165,13 @@ fn settings(flags: Serve) -> Result<Settings> {
         drain: flags.drain.0,
         keep_receipts: flags.keep_receipts.0,
     })
+}
+
+fn name_and_file(text: &str) -> Result<(String, PathBuf), &'static str> {
+    match text.split_once('=') {
+        Some((name, file)) => Ok((name.to_owned(), expand_tilde(file.as_ref()))),
+        None => Err("write it as NAME=CONFIG, such as sales=sales.toml"),
+    }
 }
 
 /// clap makes sure that a certificate chain and its key are given together.

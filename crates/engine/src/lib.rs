@@ -44,7 +44,9 @@ pub use s3diode_store::files::{Durability, replace as replace_file};
 pub use s3diode_upstream::{CancellationToken, interrupted};
 
 pub use crate::engine::Engine;
-pub use crate::execute::{DUCKDB_ENDPOINT, Environment, Open, Reach, Stopped, client_environment};
+pub use crate::execute::{
+    DUCKDB_ENDPOINT, Environment, Open, Reach, Stopped, View, client_environment,
+};
 pub use crate::freeze::{
     Amount, Frozen, StageForecast, StagedObjects, become_table_process_if_asked, freeze_for_lock,
 };
@@ -52,8 +54,8 @@ pub use crate::observer::{Activity, Observer};
 pub use crate::outcome::{Ending, Outcome, ReleaseStatus, Revocation};
 pub use crate::plan::{NewRun, Planned, Step};
 pub use crate::receipt::{
-    Change, Delete, Idempotency, Image, Inputs, Isolation, Output, Project, Reason, Receipt,
-    Record, StagePolicy, StageUse, State, Upload, Violation, Warning, WorkFile,
+    Change, Delete, Hosting, Idempotency, Image, Inputs, Isolation, Output, Project, Reason,
+    Receipt, Record, StagePolicy, StageUse, State, Upload, Violation, Warning, WorkFile,
 };
 pub use crate::release::{
     Approved, Attempt, Due, Ended, Handover, Held, NotReleased, Released, Review, Selection, Taken,

@@ -3,6 +3,7 @@
 mod environment;
 mod opening;
 mod stopped;
+mod view;
 
 use std::sync::Arc;
 
@@ -14,6 +15,7 @@ use s3diode_upstream::CancellationToken;
 
 pub use self::environment::{DUCKDB_ENDPOINT, Environment, Reach, client_environment};
 pub use self::stopped::Stopped;
+pub use self::view::View;
 use crate::freeze::Snapshot;
 use crate::outcome::{Ending, Outcome};
 use crate::plan::{Pending, Terms};
@@ -43,9 +45,7 @@ impl Open {
 
     /// The receipt so far. It lists no outputs until the seal.
     pub fn receipt(&self) -> Receipt {
-        let mut receipt = self.run.receipt.clone();
-        receipt.record.denied_requests = self.gateway.denials();
-        receipt
+        self.view().receipt()
     }
 
     pub fn gateway(&self) -> &Arc<Gateway> {

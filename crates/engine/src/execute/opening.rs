@@ -107,10 +107,11 @@ fn describe_new_run(
 ) {
     record.inputs = snapshot.summary.clone();
     record.destinations = destinations;
-    if terms.kind == Kind::Served {
-        // The caller of the control API chooses when to release, so a served run has no capacity.
+    if terms.kind == Kind::Served || record.is_hosted() {
         record.hold = terms.config.hold;
-    } else {
+    }
+    // The caller of the control API chooses when to release, so a served run has no capacity.
+    if terms.kind != Kind::Served {
         note_capacity(record, &terms.config.limits, false);
     }
 }

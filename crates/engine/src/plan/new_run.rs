@@ -7,7 +7,7 @@ use s3diode_upstream::CancellationToken;
 use super::pending::never_started;
 use super::terms::Kind;
 use crate::outcome::{Ending, Outcome};
-use crate::receipt::{Isolation, Receipt, Record};
+use crate::receipt::{Hosting, Idempotency, Isolation, Receipt, Record};
 
 /// A run that is about to be planned.
 #[derive(Debug)]
@@ -27,6 +27,22 @@ impl NewRun {
         let mut new = Self::of(Kind::Conversation, backend.into(), vec![python])?;
         new.record.conversation = name.map(Name::to_string);
         Ok(new)
+    }
+
+    /// Makes this conversation one that `serve` hosts for a tenant, and returns its name. That name
+    /// is the run's id.
+    pub fn host(
+        &mut self,
+        tenant: &str,
+        hosting: Hosting,
+        idempotency: Option<Idempotency>,
+    ) -> Result<Name> {
+        let name: Name = self.id().as_str().parse()?;
+        self.record.conversation = Some(name.to_string());
+        self.record.tenant = Some(tenant.to_owned());
+        self.record.interpreter = Some(hosting);
+        self.record.idempotency = idempotency;
+        Ok(name)
     }
 
     /// Code that a platform isolates, and that s3diode never sees.

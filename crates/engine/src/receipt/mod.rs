@@ -2,6 +2,7 @@
 //! `storage/format.rs` has the form in which they are stored.
 
 mod changes;
+mod hosting;
 mod lists;
 mod record;
 mod sandbox;
@@ -10,6 +11,7 @@ mod status;
 mod table;
 
 pub use self::changes::{Change, Delete, Output, Progress, Violation, Warning, WorkFile};
+pub use self::hosting::Hosting;
 pub use self::lists::Receipt;
 pub use self::record::{Idempotency, Inputs, Record, Totals};
 pub use self::sandbox::{Image, Isolation, Project, Upload};

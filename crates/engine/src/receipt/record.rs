@@ -10,6 +10,7 @@ use s3diode_types::{Digest, Error, LabelledDigest, Result, RunId};
 use serde::{Deserialize, Serialize};
 
 use super::changes::{Violation, is_default};
+use super::hosting::Hosting;
 use super::sandbox::{Image, Isolation, Project, Upload};
 use super::stage::StageUse;
 use super::status::{Event, Reason, State, Status};
@@ -75,6 +76,12 @@ pub struct Record {
     pub damaged_input: Option<String>,
     #[serde(skip_serializing_if = "is_default")]
     pub idempotency: Option<Idempotency>,
+    /// The tenant of `serve` that created the run.
+    #[serde(skip_serializing_if = "is_default")]
+    pub tenant: Option<String>,
+    /// Set for a conversation that `serve` hosts.
+    #[serde(skip_serializing_if = "is_default")]
+    pub interpreter: Option<Hosting>,
 }
 
 /// The hashes of the idempotency key and the body of the request that made a served run.
@@ -151,6 +158,8 @@ impl Record {
             never_sealed: false,
             damaged_input: None,
             idempotency: None,
+            tenant: None,
+            interpreter: None,
         }
     }
 
@@ -172,7 +181,12 @@ impl Record {
         Duration::try_from(Timestamp::now().duration_since(self.updated)).unwrap_or_default()
     }
 
-    /// Whether `s3diode serve` made the run.
+    /// Whether `s3diode serve` ran the code in a sandbox of its own.
+    pub fn is_hosted(&self) -> bool {
+        self.interpreter.is_some()
+    }
+
+    /// Whether `s3diode serve` made the run for a sandbox that a platform isolates.
     pub fn is_served(&self) -> bool {
         self.isolation == Isolation::External
     }

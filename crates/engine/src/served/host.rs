@@ -67,6 +67,10 @@ impl Host {
         })
     }
 
+    pub fn engine(&self) -> &Engine {
+        &self.engine
+    }
+
     /// Has every freeze use this stage. It sends no request.
     pub fn use_stage(&mut self, stage: StageSpec) -> Result<()> {
         self.inputs.check_apart_from(&stage)?;

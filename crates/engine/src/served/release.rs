@@ -56,9 +56,12 @@ impl Host {
             State::Running => return Err(in_another_process(id, State::Running.as_str())),
             State::Held | State::Releasing => {}
         }
-        // The run may have been created by a server that allowed other places.
-        for destination in &receipt.record.destinations {
-            self.outputs.check(&destination.location, id)?;
+        // The run may have been created by a server that allowed other places. A hosted conversation
+        // has the places of the operator's own file.
+        if receipt.record.is_served() {
+            for destination in &receipt.record.destinations {
+                self.outputs.check(&destination.location, id)?;
+            }
         }
         if request.expect.is_none()
             && let Some(error) = awaited_review(&receipt)?

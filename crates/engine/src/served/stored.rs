@@ -18,7 +18,7 @@ impl Host {
             return Ok(None);
         }
         let record = read::record(&self.engine, id)?;
-        if !record.is_served() {
+        if !record.is_served() && !record.is_hosted() {
             return Ok(None);
         }
         Ok(Some(record))

@@ -16,8 +16,8 @@ use s3diode_types::{Digest, Error, Result, RunId, S3Url};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::receipt::{
-    Change, Delete, Idempotency, Image, Inputs, Isolation, Output, Project, Reason, Receipt,
-    Record, State, Status, Totals, Upload, Violation, Warning, WorkFile,
+    Change, Delete, Hosting, Idempotency, Image, Inputs, Isolation, Output, Project, Reason,
+    Receipt, Record, State, Status, Totals, Upload, Violation, Warning, WorkFile,
 };
 
 /// Version 2 adds updates and deletes. A reader of version 1 would release without them.
@@ -173,6 +173,10 @@ struct StoredRecord {
     damaged_input: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     idempotency: Option<Idempotency>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    tenant: Option<String>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    interpreter: Option<Hosting>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -248,6 +252,8 @@ impl From<Record> for StoredRecord {
             never_sealed: record.never_sealed,
             damaged_input: record.damaged_input,
             idempotency: record.idempotency,
+            tenant: record.tenant,
+            interpreter: record.interpreter,
         }
     }
 }
@@ -283,6 +289,8 @@ impl From<StoredRecord> for Record {
             never_sealed: stored.never_sealed,
             damaged_input: stored.damaged_input,
             idempotency: stored.idempotency,
+            tenant: stored.tenant,
+            interpreter: stored.interpreter,
         }
     }
 }

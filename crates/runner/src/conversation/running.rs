@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use s3diode_engine::{CancellationToken, Decision, Ending, interrupted};
+use s3diode_engine::{CancellationToken, Decision, Ending, View, interrupted};
 use s3diode_sandbox::{FileId, Session, Stopper};
 use s3diode_store::Manifest;
 use s3diode_types::{Context, Error, ErrorKind, Result, RunId, S3Url, Span};
@@ -88,6 +88,10 @@ impl Conversation {
 
     pub fn id(&self) -> &RunId {
         self.live.open.id()
+    }
+
+    pub fn view(&self) -> View {
+        self.live.open.view()
     }
 
     pub fn inputs(&self) -> &Manifest {

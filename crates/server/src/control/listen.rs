@@ -26,8 +26,8 @@ use tower::ServiceExt;
 
 use super::address::{Address, LocalIp, Origin};
 use super::settings::PortSettings;
+use super::tenants::Tenants;
 use super::tls;
-use super::token::Token;
 
 /// The time limit for a TLS handshake, and for the head of each request.
 const HEAD_TIME: Duration = Duration::from_secs(30);
@@ -81,7 +81,7 @@ impl Listener {
     pub async fn serve(
         self,
         router: Router,
-        token: Token,
+        tenants: Arc<Tenants>,
         max_unauthenticated: usize,
     ) -> Infallible {
         let unauthenticated = Arc::new(Unauthenticated::new(max_unauthenticated));
@@ -100,7 +100,7 @@ impl Listener {
                 peer_ip: peer.ip(),
                 local_ip: LocalIp(local.ip().to_canonical()),
                 router: router.clone(),
-                token,
+                tenants: tenants.clone(),
                 unauthenticated: unauthenticated.clone(),
             };
             let evicted = CancellationToken::new();
@@ -143,7 +143,7 @@ struct Connection {
     peer_ip: IpAddr,
     local_ip: LocalIp,
     router: Router,
-    token: Token,
+    tenants: Arc<Tenants>,
     unauthenticated: Arc<Unauthenticated>,
 }
 
@@ -160,7 +160,7 @@ impl Connection {
     async fn serve_http(&self, stream: impl AsyncRead + AsyncWrite + Unpin) {
         let service = service_fn(|mut request: http::Request<Incoming>| {
             // This only spares the connection from eviction. The router checks every request.
-            if self.token.is_in(request.headers()) {
+            if self.tenants.of_request(request.headers()).is_some() {
                 self.leave_unauthenticated();
             }
             request.extensions_mut().insert(self.local_ip);

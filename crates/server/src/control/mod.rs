@@ -9,11 +9,13 @@ mod address;
 mod api;
 mod descriptors;
 mod fleet;
+mod hosted;
 mod listen;
+mod locked;
 mod metrics;
 mod settings;
+mod tenants;
 mod tls;
-mod token;
 
 use std::sync::Arc;
 
@@ -27,17 +29,18 @@ pub use self::address::{Address, Url};
 use self::api::Api;
 use self::descriptors::Descriptors;
 use self::fleet::Fleet;
+use self::hosted::Conversations;
 use self::listen::Listener;
 use self::metrics::Metrics;
 pub use self::settings::{PortSettings, Settings, TlsFiles};
-use self::token::Token;
+use self::tenants::Tenants;
 
 /// The target of every event of the server's log starts with this.
 pub const LOG_TARGET: &str = module_path!();
 
 /// Serves until `stop`, and then until no run is open and no release is under way.
 pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
-    let token = Token::read(&settings.token_file)?;
+    let tenants = Arc::new(Tenants::read(&settings)?);
     settings.check_data_has_one_address()?;
     settings.check_control_is_protected()?;
     let mut host = Host::new(
@@ -50,7 +53,11 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
     if let Some(stage) = &settings.stage {
         host.use_stage(stage.clone())?;
     }
-    let data = Listener::bind(&settings.data, "--listen")?;
+    let conversations = Arc::new(Conversations::new(host.engine(), &settings, stop)?);
+    let data = match &settings.data {
+        Some(data) => Some(Listener::bind(data, "--listen")?),
+        None => None,
+    };
     let control = Listener::bind(&settings.control, "--control")?;
 
     let descriptors = Descriptors::raise_limit();
@@ -62,7 +69,10 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
             open_files, "the limit on open files lowers --max-runs"
         );
     }
-    let advertised = settings.data.advertise.as_ref();
+    let advertised = settings
+        .data
+        .as_ref()
+        .and_then(|data| data.advertise.as_ref());
     let gateway = Port::new(
         advertised.map(|url| url.host().to_owned()),
         descriptors.max_unauthenticated(),
@@ -71,6 +81,7 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
     let metrics = Arc::new(Metrics::new());
     let fleet = Fleet::new(
         host,
+        conversations,
         gateway.clone(),
         metrics.clone(),
         max_runs,
@@ -80,24 +91,26 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
         fleet: fleet.clone(),
         metrics,
         gateway: gateway.clone(),
-        token,
-        data: data.origin.clone(),
+        tenants: tenants.clone(),
+        data: data.as_ref().map(|data| data.origin.clone()),
         control: control.origin.clone(),
     });
 
     let router = api::router(api.clone());
     let max_unauthenticated = descriptors.max_unauthenticated();
-    let data_server = tokio::spawn(gateway.serve(data.socket, data.tls));
-    let control_server = tokio::spawn(control.serve(router, token, max_unauthenticated));
+    let data_server = data.map(|data| tokio::spawn(gateway.serve(data.socket, data.tls)));
+    let control_server = tokio::spawn(control.serve(router, tenants, max_unauthenticated));
     info!(
-        data = %api.data.address,
+        data = api.data.as_ref().map(|data| data.address.to_string()),
         control = %api.control.address,
         release = env!("CARGO_PKG_VERSION"),
         "listening"
     );
 
     let result = operate(&fleet, &settings, stop).await;
-    data_server.abort();
+    if let Some(data_server) = data_server {
+        data_server.abort();
+    }
     control_server.abort();
     result
 }

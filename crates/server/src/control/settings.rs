@@ -12,10 +12,14 @@ use super::address::{Address, Url};
 #[derive(Debug)]
 pub struct Settings {
     /// The port that sandboxes use as S3.
-    pub data: PortSettings,
+    pub data: Option<PortSettings>,
     /// The port of the control API.
     pub control: PortSettings,
     pub token_file: PathBuf,
+    /// The name and the configuration file of each interpreter.
+    pub interpreters: Vec<(String, PathBuf)>,
+    /// The limit on hosted conversations.
+    pub max_conversations: usize,
     /// Whether the control port may be without TLS on an address other than loopback.
     pub allow_plain_control: bool,
     /// The places under which requests may name inputs.
@@ -53,7 +57,10 @@ pub struct TlsFiles {
 impl Settings {
     /// Fails if the data port has several addresses, since a run's `env` can name only one.
     pub(super) fn check_data_has_one_address(&self) -> Result<()> {
-        let address = &self.data.listen;
+        let Some(data) = &self.data else {
+            return Ok(());
+        };
+        let address = &data.listen;
         if address.others.is_empty() {
             return Ok(());
         }
@@ -79,7 +86,7 @@ impl Settings {
     /// The server's own secrets, which no input may show and no output may replace.
     pub(super) fn secret_files(&self) -> Vec<&Path> {
         let mut files = Vec::new();
-        for port in [&self.data, &self.control] {
+        for port in self.data.iter().chain([&self.control]) {
             if let Some(tls) = &port.tls {
                 files.push(tls.private_key.as_path());
             }

@@ -20,6 +20,7 @@ use super::state::Api;
 use crate::control::address::LocalIp;
 use crate::control::fleet::SharedFreeze;
 use crate::control::metrics;
+use crate::control::tenants::Tenant;
 
 pub const OPENAPI: &str = include_str!("../../../openapi.json");
 
@@ -56,11 +57,21 @@ struct RunDocument {
 pub async fn create_run(
     api: State<Arc<Api>>,
     Extension(local_ip): Extension<LocalIp>,
+    Extension(tenant): Extension<Arc<Tenant>>,
     IdempotencyKey(key): IdempotencyKey,
     JsonObject(body): JsonObject,
 ) -> Reply {
-    let endpoint = api.data.url(local_ip)?;
-    let created = api.fleet.create_run(body, key, endpoint).await?;
+    let created = if body.contains_key("interpreter") {
+        api.fleet.create_hosted_run(&tenant, body, key).await?
+    } else {
+        let Some(data) = &api.data else {
+            let error = Error::invalid("this server has no data port");
+            return Err(error
+                .help("name an interpreter, or start it with --listen")
+                .into());
+        };
+        api.fleet.create_run(body, key, data.url(local_ip)?).await?
+    };
     let mut answer = RunDocument {
         env: None,
         control: api.control.url(local_ip)?,

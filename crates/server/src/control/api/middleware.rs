@@ -14,7 +14,7 @@ use tracing::warn;
 
 use super::reply::Reply;
 use crate::control::metrics::Metrics;
-use crate::control::token::Token;
+use crate::control::tenants::Tenants;
 
 /// Makes `/v1/runs/` the same as `/v1/runs`.
 pub async fn trim_trailing_slashes(mut request: Request) -> Request {
@@ -71,13 +71,18 @@ pub async fn measure(State(measured): State<Measured>, request: Request, next: N
     response
 }
 
-/// Answers 401 unless the request has the token.
-pub async fn require_token(State(token): State<Token>, request: Request, next: Next) -> Reply {
-    if !token.is_in(request.headers()) {
+/// Answers 401 unless the request has a tenant's token, and gives the request that tenant.
+pub async fn require_token(
+    State(tenants): State<Arc<Tenants>>,
+    mut request: Request,
+    next: Next,
+) -> Reply {
+    let Some(tenant) = tenants.of_request(request.headers()) else {
         let error = Error::of_kind(ErrorKind::Unauthenticated, "the token is missing or wrong")
             .help("send Authorization: Bearer, with the contents of --token-file");
         return Err(error.into());
-    }
+    };
+    request.extensions_mut().insert(tenant);
     Ok(next.run(request).await)
 }
 

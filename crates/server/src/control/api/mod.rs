@@ -1,5 +1,7 @@
 //! The control API's HTTP: from a request to a call of the fleet, and back to an answer.
 
+#[cfg(target_os = "linux")]
+mod conversations;
 mod extract;
 mod handlers;
 mod middleware;

@@ -29,6 +29,8 @@ fn operations() -> Vec<Operation> {
         post("/v1/runs/{id}/release", "releaseRun", release_run),
         get("/v1/runs/{id}/outputs", "listOutputs", list_outputs),
         get("/v1/runs/{id}/output", "readOutput", read_output),
+        #[cfg(target_os = "linux")]
+        post("/v1/runs/{id}/exec", "exec", super::conversations::exec),
         post("/v1/freezes", "createFreeze", create_freeze),
         get("/v1/freezes/{id}", "getFreeze", get_freeze),
         delete("/v1/freezes/{id}", "deleteFreeze", delete_freeze),
@@ -104,7 +106,10 @@ impl Operation {
         let tasks = api.fleet.tasks.clone();
         self.endpoint
             .route_layer(from_fn_with_state(tasks, middleware::outlive_the_caller))
-            .route_layer(from_fn_with_state(api.token, middleware::require_token))
+            .route_layer(from_fn_with_state(
+                api.tenants.clone(),
+                middleware::require_token,
+            ))
             .route_layer(from_fn_with_state(measured, middleware::measure))
     }
 }
@@ -142,7 +147,10 @@ fn refusal<T: 'static>(handler: impl Handler<T, Arc<Api>>, api: &Arc<Api>) -> En
     // No operation takes HEAD. Unless HEAD has a handler, axum gives it to the handler for GET.
     routing::any(handler.clone())
         .head(handler)
-        .layer(from_fn_with_state(api.token, middleware::require_token))
+        .layer(from_fn_with_state(
+            api.tenants.clone(),
+            middleware::require_token,
+        ))
         .layer(from_fn_with_state(measured, middleware::measure))
 }
 

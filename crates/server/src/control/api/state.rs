@@ -7,7 +7,7 @@ use s3diode_engine::served::Port;
 use crate::control::address::Origin;
 use crate::control::fleet::Fleet;
 use crate::control::metrics::Metrics;
-use crate::control::token::Token;
+use crate::control::tenants::Tenants;
 
 /// The state of the router.
 pub struct Api {
@@ -15,9 +15,9 @@ pub struct Api {
     pub metrics: Arc<Metrics>,
     /// The gateway on the data port, whose counts are part of the metrics.
     pub gateway: Arc<Port>,
-    pub token: Token,
-    /// How sandboxes reach the data port.
-    pub data: Origin,
+    pub tenants: Arc<Tenants>,
+    /// How sandboxes reach the data port, if the server has one.
+    pub data: Option<Origin>,
     /// How callers reach this replica's control port.
     pub control: Origin,
 }

@@ -12,7 +12,7 @@ use tokio_util::sync::CancellationToken;
 use tracing::info;
 
 use super::expiry::expiry;
-use super::locked::locked;
+use crate::control::locked::locked;
 
 /// A freeze that requests can name by its id.
 #[derive(Clone, Debug)]

@@ -6,7 +6,7 @@ use std::sync::{Arc, Mutex};
 use s3diode_engine::Idempotency;
 use s3diode_types::{Digest, Error, Result, RunId};
 
-use super::locked::locked;
+use crate::control::locked::locked;
 
 /// The answer to a request to create a run.
 #[derive(Debug)]

@@ -4,12 +4,13 @@
 
 mod buckets;
 mod changes;
+mod conversations;
 mod destinations;
 mod expiry;
 mod freezes;
 mod keys;
 mod lanes;
-mod locked;
+
 mod open_runs;
 mod planner;
 mod request;
@@ -30,6 +31,7 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use self::destinations::Destinations;
+pub use self::expiry::expiry;
 use self::freezes::Freezes;
 pub use self::freezes::SharedFreeze;
 use self::keys::{Created, IdempotencyKeys};
@@ -40,6 +42,7 @@ use self::request::Body;
 pub use self::runs::no_such_run;
 use self::runs::{NewRun, Runs};
 use self::turns::Turns;
+use super::hosted::Conversations;
 use super::metrics::{Gauges, Metrics};
 
 /// Old receipts are removed as often as they expire, within these bounds.
@@ -55,10 +58,11 @@ const LAST_ANSWERS_TIME: Duration = Duration::from_millis(100);
 pub struct Fleet {
     pub runs: Arc<Runs>,
     pub open_runs: Arc<OpenRuns>,
+    pub conversations: Arc<Conversations>,
     pub freezes: Arc<Freezes>,
     /// The tasks that a stop waits for: requests, and the timers of open runs.
     pub tasks: TaskTracker,
-    host: Arc<Host>,
+    pub host: Arc<Host>,
     lanes: Arc<Lanes>,
     planner: Arc<Planner>,
     keys: IdempotencyKeys,
@@ -72,6 +76,7 @@ pub struct Fleet {
 impl Fleet {
     pub fn new(
         host: Host,
+        conversations: Arc<Conversations>,
         gateway: Arc<Port>,
         metrics: Arc<Metrics>,
         max_runs: usize,
@@ -93,6 +98,7 @@ impl Fleet {
             lanes: lanes.clone(),
             metrics,
             open_runs: open_runs.clone(),
+            conversations: conversations.clone(),
             turns: Turns::new(),
             destinations: Destinations::new(),
             tasks: tasks.clone(),
@@ -101,6 +107,7 @@ impl Fleet {
         Arc::new(Self {
             runs,
             open_runs,
+            conversations,
             freezes: Arc::default(),
             tasks,
             host,
@@ -267,6 +274,7 @@ impl Fleet {
             sleep(DRAIN_POLL_INTERVAL).await;
         }
         self.runs.drain_ended.cancel();
+        self.conversations.stop().await;
         self.tasks.close();
         self.tasks.wait().await;
         sleep(LAST_ANSWERS_TIME).await;

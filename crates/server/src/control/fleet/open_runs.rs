@@ -9,7 +9,7 @@ use s3diode_types::RunId;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio_util::sync::CancellationToken;
 
-use super::locked::locked;
+use crate::control::locked::locked;
 
 /// A run from its creation until its seal or discard is complete.
 #[derive(Debug)]

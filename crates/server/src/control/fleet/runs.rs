@@ -8,7 +8,9 @@ use s3diode_config::Destination;
 use s3diode_engine::served::{
     Clearance, Host, KeyTerms, OnPort, OutputContents, Patience, Port, ReleaseRequest,
 };
-use s3diode_engine::{Attempt, Frozen, Idempotency, Receipt, Record, Released, Revocation, State};
+use s3diode_engine::{
+    Attempt, Frozen, Idempotency, Receipt, Record, Released, Revocation, State, View,
+};
 use s3diode_types::{Error, ErrorKind, LabelledDigest, Result, RunId, S3Url};
 use tokio::sync::OwnedSemaphorePermit;
 use tokio::time::{Instant, sleep, sleep_until};
@@ -22,6 +24,7 @@ use super::expiry::expiry;
 use super::lanes::{Lane, Lanes};
 use super::open_runs::{OpenRun, OpenRuns};
 use super::turns::Turns;
+use crate::control::hosted::Conversations;
 use crate::control::metrics::{Metrics, RunEvent};
 
 /// How often an open run's denied requests are stored. A crash loses only those since then.
@@ -35,6 +38,7 @@ pub struct Runs {
     pub(super) lanes: Arc<Lanes>,
     pub(super) metrics: Arc<Metrics>,
     pub(super) open_runs: Arc<OpenRuns>,
+    pub(super) conversations: Arc<Conversations>,
     /// Every seal, release and discard happens in its run's turn.
     pub(super) turns: Turns<RunId>,
     pub(super) destinations: Destinations,
@@ -123,7 +127,7 @@ impl Runs {
         let Some(open) = self.open_runs.get(id).and_then(|run| run.take()) else {
             // The run is in the table now only if an earlier attempt to end it panicked.
             self.open_runs.remove(id);
-            return Ok(());
+            return self.conversations.end(id, Revocation::Asked).await;
         };
         // The key is revoked now, however long the wait for the lane is.
         let revoked = match end {
@@ -244,8 +248,8 @@ impl Runs {
 
     /// The run's receipt, even if the run cannot be sealed.
     pub async fn receipt(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
-        if let Some(receipt) = self.open_runs.while_open(id, |open| open.run().receipt()) {
-            return Ok(receipt);
+        if let Some(view) = self.view(id) {
+            return Ok(view.receipt());
         }
         self.wait_for_end(id).await;
         let host = self.host.clone();
@@ -253,6 +257,12 @@ impl Runs {
         let read = move || host.receipt_to_show(&run);
         let receipt = self.read_stored(id, read).await?;
         receipt.ok_or_else(|| no_such_run(id.as_str()))
+    }
+
+    /// A look at a served run or a hosted conversation that is open here.
+    fn view(&self, id: &RunId) -> Option<View> {
+        let served = self.open_runs.while_open(id, |open| open.run().view());
+        served.or_else(|| self.conversations.view(id))
     }
 
     /// Waits for a seal that is under way, because the receipt has no outputs until it is done.
@@ -305,12 +315,9 @@ impl Runs {
 
     /// What the code has written and deleted.
     pub async fn changes(self: &Arc<Self>, id: &RunId) -> Result<Changes> {
-        let so_far = self.open_runs.while_open(id, |open| {
-            let gateway = open.run().gateway();
-            Changes::of_open_run(gateway.written(), gateway.deleted())
-        });
-        if let Some(changes) = so_far {
-            return Ok(changes);
+        if let Some(view) = self.view(id) {
+            let gateway = view.gateway();
+            return Ok(Changes::of_open_run(gateway.written(), gateway.deleted()));
         }
         let receipt = self.receipt_after_end(id, Patience::to_read()).await?;
         Ok(Changes::of_sealed_run(receipt))
@@ -324,8 +331,8 @@ impl Runs {
         expect: Option<LabelledDigest>,
     ) -> Result<OutputContents> {
         self.refuse_expect_while_open(id, expect)?;
-        let open_whole = |open: &mut OnPort| open.run().gateway().open(&url, 0..u64::MAX);
-        if let Some(found) = self.open_runs.while_open(id, open_whole) {
+        if let Some(view) = self.view(id) {
+            let found = view.gateway().open(&url, 0..u64::MAX);
             let object = found.ok_or_else(|| no_such_output(id, &url))?;
             return Ok(OutputContents {
                 bytes: object.size,
@@ -388,9 +395,9 @@ impl Runs {
     /// An open run has no digest yet, so any expected digest is wrong, and the run stays open.
     fn refuse_expect_while_open(&self, id: &RunId, expect: Option<LabelledDigest>) -> Result<()> {
         if expect.is_some()
-            && let Some(receipt) = self.open_runs.while_open(id, |open| open.run().receipt())
+            && let Some(view) = self.view(id)
         {
-            return receipt.expect(expect);
+            return view.receipt().expect(expect);
         }
         Ok(())
     }

@@ -7,7 +7,7 @@ use std::sync::{Arc, Mutex};
 use s3diode_types::{Error, Result};
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
-use super::locked::locked;
+use crate::control::locked::locked;
 
 /// A queue for each key that is in use. Other keys have no entry.
 #[derive(Debug)]

@@ -11,11 +11,23 @@ const MIN_CHARACTERS: usize = 16;
 const MAX_FILE_BYTES: u64 = 4096;
 const HOW_TO_MAKE: &str = "make a token with `openssl rand -hex 32`";
 
-/// The hash of the token. The token itself is not kept.
-#[derive(Clone, Copy)]
-pub struct Token(Digest);
+/// The token itself is kept beside its hash, because AgentCore's clients sign with it.
+pub struct Token {
+    secret: String,
+    hash: Digest,
+}
+
+impl std::fmt::Debug for Token {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Token")
+    }
+}
 
 impl Token {
+    pub fn secret(&self) -> &str {
+        &self.secret
+    }
+
     pub fn read(path: &Path) -> Result<Self> {
         read_file(path, MAX_FILE_BYTES)
             .and_then(|text| Self::parse(text.trim()))
@@ -32,7 +44,10 @@ impl Token {
             );
             return Err(Error::invalid(message).help(HOW_TO_MAKE));
         }
-        Ok(Self(Digest::of(token.as_bytes())))
+        Ok(Self {
+            secret: token.to_owned(),
+            hash: Digest::of(token.as_bytes()),
+        })
     }
 
     /// Whether a request's headers have `Authorization: Bearer` with this token.
@@ -42,7 +57,7 @@ impl Token {
         };
         // Hashes have one length, so the time of the comparison says nothing about the token.
         let offered = Digest::of(offered.as_bytes());
-        verify_slices_are_equal(&offered.0, &self.0.0).is_ok()
+        verify_slices_are_equal(&offered.0, &self.hash.0).is_ok()
     }
 }
 

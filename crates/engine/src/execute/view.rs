@@ -1,0 +1,37 @@
+//! Looking at an open run without waiting for the command that it is running.
+
+use std::sync::Arc;
+
+use s3diode_gateway::Gateway;
+
+use super::Open;
+use crate::receipt::Receipt;
+
+/// An open run's record as it was when the view was made, and its gateway as it is now.
+#[derive(Clone, Debug)]
+pub struct View {
+    receipt: Arc<Receipt>,
+    gateway: Arc<Gateway>,
+}
+
+impl Open {
+    pub fn view(&self) -> View {
+        View {
+            receipt: Arc::new(self.run.receipt.clone()),
+            gateway: self.gateway.clone(),
+        }
+    }
+}
+
+impl View {
+    /// The receipt so far. It lists no outputs until the seal.
+    pub fn receipt(&self) -> Receipt {
+        let mut receipt = Receipt::clone(&self.receipt);
+        receipt.record.denied_requests = self.gateway.denials();
+        receipt
+    }
+
+    pub fn gateway(&self) -> &Gateway {
+        &self.gateway
+    }
+}
