@@ -2,6 +2,7 @@
 //! `storage/format.rs` has the form in which they are stored.
 
 mod changes;
+mod hosting;
 mod lists;
 mod losses;
 mod record;
@@ -11,6 +12,7 @@ mod status;
 mod table;
 
 pub use self::changes::{Change, Delete, Output, Progress, Violation, Warning, WorkFile};
+pub use self::hosting::Hosting;
 pub use self::lists::Receipt;
 pub use self::record::{Idempotency, Inputs, Record, Totals};
 pub use self::sandbox::{Image, Isolation, Project, Upload};
