@@ -215,7 +215,7 @@ def test_quotas_stop_one_run_and_not_the_next(server, bucket):
 def test_idle_connections_cannot_lock_others_out(diode, bucket):
     diode.wrapper = ["prlimit", "--nofile=256"]
     with serve(diode, f"--allow-out={bucket}/") as server, contextlib.ExitStack() as stack:
-        run = server.client.create_run(outputs=f"{bucket}/::s3://out/")
+        run = server.client.create_run(outputs=f"{bucket}/::s3://out/", source_address="any")
         early = stack.enter_context(connect(server, "127.0.0.9"))
         flood = [stack.enter_context(connect(server)) for _ in range(600)]
         assert Signed(run.env, "PUT", "/out/a", b"x").send().status == 200 and is_cut(flood[0])

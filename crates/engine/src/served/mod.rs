@@ -12,7 +12,7 @@ mod release;
 mod shared;
 mod stored;
 
-pub use s3diode_gateway::{Counts, Port, Unauthenticated, accept};
+pub use s3diode_gateway::{Counts, Port, Senders, Unauthenticated, accept};
 
 pub use self::host::Host;
 pub use self::on_port::{Credentials, KeyTerms, OnPort, Revoked};

@@ -4,8 +4,7 @@ use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
 
-use ipnet::IpNet;
-use s3diode_gateway::{Admission, Lease, PORT_REGION, Port, Secret};
+use s3diode_gateway::{Admission, Lease, PORT_REGION, Port, Secret, Senders};
 use s3diode_types::{Error, Result};
 use s3diode_upstream::CancellationToken;
 
@@ -35,8 +34,7 @@ pub struct KeyTerms<'a> {
     pub port: &'a Arc<Port>,
     /// The port's URL as the sandbox reaches it.
     pub endpoint: &'a str,
-    /// The addresses that may use the key, or `None` for any.
-    pub source_addresses: Option<IpNet>,
+    pub senders: Senders,
 }
 
 /// The sandbox's environment. It holds the run's secret key, which is never stored.
@@ -53,7 +51,7 @@ impl OnPort {
     /// Stores the run, and makes a new key work for it.
     pub fn open(
         mut frozen: Frozen,
-        terms: &KeyTerms<'_>,
+        terms: KeyTerms<'_>,
         idempotency: Option<Idempotency>,
     ) -> Result<(Self, Credentials)> {
         let key_id = format!("S3DI{}", hex::encode_upper(random_bytes::<8>()?));
@@ -71,7 +69,7 @@ impl OnPort {
         let admission = Admission {
             key_id,
             secret: Secret::new(&secret),
-            from: terms.source_addresses,
+            from: terms.senders,
             max_connections: frozen.terms.config.limits.connections,
         };
         let mut lease = None;

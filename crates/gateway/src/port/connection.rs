@@ -149,13 +149,7 @@ impl Connection {
         connections: &mut HashMap<u64, CountedConnection>,
         admission: &Admission,
     ) -> Result<(), S3Error> {
-        if admission
-            .from
-            .is_some_and(|range| !range.contains(&self.peer))
-        {
-            let reason = format!("The run's key may not be used from {}.", self.peer);
-            return Err(Code::AccessDenied.because(reason));
-        }
+        admission.from.admit(self.peer)?;
         if connections.len() >= admission.max_connections {
             return Err(too_many_connections(admission.max_connections));
         }

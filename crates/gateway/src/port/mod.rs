@@ -2,6 +2,7 @@
 //! without a valid signature is refused.
 
 mod connection;
+mod senders;
 mod unauthenticated;
 
 use std::collections::HashMap;
@@ -11,7 +12,6 @@ use std::sync::{Arc, Mutex, PoisonError, RwLock, RwLockWriteGuard};
 
 use http::request::Parts;
 use http::{HeaderValue, header};
-use ipnet::IpNet;
 use s3diode_wire::sigv4::{Authentic, Claim, Secret};
 use s3diode_wire::{Code, S3Error};
 use tokio::net::TcpListener;
@@ -20,6 +20,7 @@ use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
 
 use self::connection::Connection;
+pub use self::senders::Senders;
 pub use self::unauthenticated::Unauthenticated;
 use crate::server::accept;
 use crate::small::SmallInputs;
@@ -59,8 +60,7 @@ pub struct Counts {
 pub struct Admission {
     pub key_id: String,
     pub secret: Secret,
-    /// The addresses from which the key may be used, or `None` for all.
-    pub from: Option<IpNet>,
+    pub from: Senders,
     pub max_connections: usize,
 }
 

@@ -200,7 +200,7 @@ impl Fleet {
         idempotency: Option<Idempotency>,
         endpoint: String,
     ) -> Result<RunId> {
-        let source_addresses = request::take_source_addresses(&mut body)?;
+        let senders = request::take_senders(&mut body)?;
         let shared_freeze = match request::take_string(&mut body, "freeze")? {
             Some(id) => Some(self.freezes.get(&id)?.freeze),
             None => None,
@@ -216,7 +216,7 @@ impl Fleet {
             frozen: self.planner.freeze(planned).await?,
             ttl,
             endpoint,
-            source_addresses,
+            senders,
             idempotency,
             permit,
         };

@@ -1,8 +1,10 @@
 //! The keys of a request's body that a configuration file does not have.
 
 use std::net::IpAddr;
+use std::sync::OnceLock;
 
 use ipnet::IpNet;
+use s3diode_engine::served::Senders;
 use s3diode_types::{Digest, Error, Result};
 use serde_json::{Map, Value, json};
 
@@ -29,20 +31,23 @@ pub fn take_string(body: &mut Body, key: &str) -> Result<Option<String>> {
     }
 }
 
-/// Removes `source_address`, which is the address or the range that may use the run's key.
-pub fn take_source_addresses(body: &mut Body) -> Result<Option<IpNet>> {
+/// Removes `source_address`, which says who may use the run's key.
+pub fn take_senders(body: &mut Body) -> Result<Senders> {
     let Some(text) = take_string(body, "source_address")? else {
-        return Ok(None);
+        return Ok(Senders::First(OnceLock::new()));
     };
+    if text == "any" {
+        return Ok(Senders::Any);
+    }
     if let Ok(range) = text.parse::<IpNet>() {
-        return Ok(Some(unmapped(range)));
+        return Ok(Senders::Range(unmapped(range)));
     }
     if let Ok(address) = text.parse::<IpAddr>() {
-        return Ok(Some(unmapped(IpNet::from(address))));
+        return Ok(Senders::Range(unmapped(IpNet::from(address))));
     }
     Err(
         Error::invalid("source_address is not an address or a range")
-            .help("write it like 10.0.1.7, 10.0.1.0/24 or fd00::/64"),
+            .help("write it like 10.0.1.7, 10.0.1.0/24 or fd00::/64, or give any"),
     )
 }
 

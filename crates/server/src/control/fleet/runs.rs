@@ -3,10 +3,9 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use ipnet::IpNet;
 use s3diode_config::Destination;
 use s3diode_engine::served::{
-    Clearance, Host, KeyTerms, OnPort, OutputContents, Patience, Port, ReleaseRequest,
+    Clearance, Host, KeyTerms, OnPort, OutputContents, Patience, Port, ReleaseRequest, Senders,
 };
 use s3diode_engine::{
     Attempt, Frozen, Idempotency, Receipt, Record, Released, Revocation, State, View,
@@ -30,7 +29,7 @@ use crate::control::metrics::{Metrics, RunEvent};
 /// How often an open run's denied requests are stored. A crash loses only those since then.
 const STORE_DENIALS_EVERY: Duration = Duration::from_secs(30);
 
-/// Opens, seals, releases, discards and reads runs.
+/// Opens, seals, releases, discards and reads runs. It knows no tenant, so fronts use `runs_of.rs`.
 #[derive(Debug)]
 pub struct Runs {
     pub(super) host: Arc<Host>,
@@ -55,8 +54,8 @@ pub struct NewRun {
     pub ttl: Duration,
     /// The data port's URL as the sandbox reaches it.
     pub endpoint: String,
-    /// The addresses that may use the run's key, or `None` for any.
-    pub source_addresses: Option<IpNet>,
+    /// The addresses that may use the run's key.
+    pub senders: Senders,
     pub idempotency: Option<Idempotency>,
     pub permit: OwnedSemaphorePermit,
 }
@@ -81,9 +80,9 @@ impl Runs {
         let terms = KeyTerms {
             port: &self.gateway,
             endpoint: &new.endpoint,
-            source_addresses: new.source_addresses,
+            senders: new.senders,
         };
-        let (open, credentials) = OnPort::open(new.frozen, &terms, new.idempotency)?;
+        let (open, credentials) = OnPort::open(new.frozen, terms, new.idempotency)?;
         let id = open.run().id().clone();
         let deadline = Instant::now() + ttl;
         let run = OpenRun::new(open, credentials, expiry(ttl), new.permit);
@@ -260,7 +259,7 @@ impl Runs {
     }
 
     /// A look at a served run or a hosted conversation that is open here.
-    fn view(&self, id: &RunId) -> Option<View> {
+    pub(super) fn view(&self, id: &RunId) -> Option<View> {
         let served = self.open_runs.while_open(id, |open| open.run().view());
         served.or_else(|| self.conversations.view(id))
     }
