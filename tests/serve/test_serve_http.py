@@ -157,7 +157,7 @@ def test_the_log_has_the_servers_own_events_and_no_others(server, bucket):
         assert (line.pop("version"), line.pop("kind")) == (1, "log")
         assert line.pop("time").endswith("Z")
     start = lines.index({"level": "info", "message": "ready", "held_runs": 0})
-    frozen, *rest = lines[start + 1 :]
+    frozen, *rest = [line for line in lines[start + 1 :] if line["message"] != "audit"]
     assert frozen["message"] == "freeze created"
     assert (frozen["freeze"], frozen["inputs"]["digest"]) == (freeze.id, freeze.digest)
     assert rest == [

@@ -34,6 +34,9 @@ pub struct Serve {
     /// A file with the control API's bearer token, of 16 characters or more
     #[arg(long, value_name = "FILE")]
     token_file: PathBuf,
+    /// A TOML file of further callers, each with its own token, places, rights and quotas
+    #[arg(long, value_name = "FILE")]
+    tenants: Option<PathBuf>,
     /// Run conversations with the places, rules and limits of this configuration file
     #[arg(long = "interpreter", value_name = "NAME=CONFIG", value_parser = name_and_file)]
     interpreters: Vec<(String, PathBuf)>,
@@ -148,6 +151,7 @@ fn settings(flags: Serve) -> Result<Settings> {
             tls: tls_files(flags.control_tls_cert, flags.control_tls_key),
         },
         token_file: expand_tilde(&flags.token_file),
+        tenants: flags.tenants.as_deref().map(expand_tilde),
         interpreters: flags.interpreters,
         max_conversations: flags.max_conversations.get(),
         allow_plain_control: flags.allow_plain_control,

@@ -11,15 +11,17 @@ use s3diode_types::{
     resolve_path,
 };
 
-/// The places given with `--allow-in`, or those given with `--allow-out`.
+/// The places given with `--allow-in`, those given with `--allow-out`, or a tenant's part of either.
 #[derive(Debug)]
 pub struct Allowed {
+    /// What a message calls the places.
     flag: &'static str,
+    is_tenants: bool,
     /// The longest URL comes first, so that the narrowest place decides.
     roots: Vec<Root>,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 struct Root {
     location: Location,
     url: S3Url,
@@ -35,7 +37,72 @@ impl Allowed {
             roots.push(Root { location, url });
         }
         roots.sort_by_key(|root| Reverse(root.url.key.len()));
-        Ok(Self { flag, roots })
+        Ok(Self {
+            flag,
+            is_tenants: false,
+            roots,
+        })
+    }
+
+    /// No places yet. `name` is what a message calls them.
+    pub fn of_tenant(name: &'static str) -> Self {
+        Self {
+            flag: name,
+            is_tenants: true,
+            roots: Vec::new(),
+        }
+    }
+
+    /// The places at and below this prefix. A link in a folder cannot lead out of the part, and so
+    /// not into another tenant's part of the same folder.
+    pub fn part_at(&self, prefix: &S3Url) -> Result<Self> {
+        let asked = Place {
+            location: Location::S3(prefix.clone()),
+            alias: None,
+        };
+        let mut part = Self::of_tenant(self.flag);
+        for root in &self.roots {
+            if prefix.contains(&root.url) && root.url != *prefix {
+                part.roots.push(root.clone());
+            }
+        }
+        // The prefix has the shortest URL, and so comes last.
+        part.roots.push(Root {
+            location: self.place(&asked)?.location,
+            url: prefix.clone(),
+        });
+        Ok(part)
+    }
+
+    pub fn extend(&mut self, other: &Self) {
+        self.roots.extend_from_slice(&other.roots);
+        self.roots.sort_by_key(|root| Reverse(root.url.key.len()));
+    }
+
+    /// Whether a URL, or a real location, is in both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        for one in &self.roots {
+            for another in &other.roots {
+                if one.encloses(another) || another.encloses(one) {
+                    return true;
+                }
+            }
+        }
+        false
+    }
+
+    /// Whether a real location is in one of the places. A folder's path has to be without links.
+    pub fn contains(&self, location: &Location) -> bool {
+        let mut roots = self.roots.iter();
+        roots.any(|root| root.location.contains(location))
+    }
+
+    /// Whether a run's destination is the whole of the place that has the shortest URL.
+    pub fn is_outermost(&self, location: &Location, run: &RunId) -> bool {
+        let Some(root) = self.roots.last() else {
+            return false;
+        };
+        root.location_for(run).as_ref() == Some(location)
     }
 
     /// Fails if a request could name a place in the stage's bucket.
@@ -98,12 +165,8 @@ impl Allowed {
             Location::S3(_) => location.clone(),
         };
         for root in &self.roots {
-            let filled = root
-                .location
-                .to_string()
-                .replace(RUN_PLACEHOLDER, run.as_str());
-            if let Ok(allowed) = filled.parse::<Place>()
-                && allowed.location.contains(&location)
+            if let Some(allowed) = root.location_for(run)
+                && allowed.contains(&location)
             {
                 return Ok(());
             }
@@ -111,14 +174,29 @@ impl Allowed {
         Err(self.refusal(&format!("{location} is no longer under {}", self.flag)))
     }
 
-    fn refusal(&self, cause: &str) -> Error {
+    pub fn refusal(&self, cause: &str) -> Error {
         let urls: Vec<String> = self.roots.iter().map(|root| root.url.to_string()).collect();
-        let help = if urls.is_empty() {
-            format!("start the server with {} PLACE", self.flag)
-        } else {
+        let help = if !urls.is_empty() {
             format!("name a place under one of: {}", urls.join(", "))
+        } else if self.is_tenants {
+            format!("ask the operator to add a place to {}", self.flag)
+        } else {
+            format!("start the server with {} PLACE", self.flag)
         };
         Error::forbidden(cause).help(help)
+    }
+}
+
+impl Root {
+    fn encloses(&self, other: &Self) -> bool {
+        self.url.contains(&other.url) || self.location.contains(&other.location)
+    }
+
+    /// The real location, with the run's id in place of `{run}`.
+    fn location_for(&self, run: &RunId) -> Option<Location> {
+        let template = self.location.to_string();
+        let filled = template.replace(RUN_PLACEHOLDER, run.as_str());
+        Some(filled.parse::<Place>().ok()?.location)
     }
 }
 

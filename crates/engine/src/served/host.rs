@@ -1,13 +1,17 @@
 //! The operator's limits on what a request may ask for, and the way from a request to a plan.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use s3diode_config::tenants::TenantSpec;
 use s3diode_config::{Config, Limits, Plan, StageSpec};
-use s3diode_types::{Context, Error, ErrorKind, Guarded, Result, Sensitivity, Span, resolve_path};
+use s3diode_types::{
+    Context, Error, ErrorKind, Guarded, Location, Result, Sensitivity, Size, Span, resolve_path,
+};
 use serde_json::{Map, Value};
 
 use super::allowed::Allowed;
+use super::grants::Grants;
 use super::outputs::RecentRuns;
 use super::shared::SharedInputs;
 use crate::engine::Engine;
@@ -29,6 +33,8 @@ const _: () = assert!(
 pub struct Host {
     pub(super) engine: Engine,
     guarded: Vec<Guarded>,
+    /// The paths of the server's secrets, as the operator gave them.
+    secrets: Vec<PathBuf>,
     inputs: Allowed,
     pub(super) outputs: Allowed,
     /// Every freeze uses it. A request can neither name a stage nor do without this one.
@@ -36,6 +42,14 @@ pub struct Host {
     /// A request may ask for lower limits than these, and never for higher ones.
     max_limits: Limits,
     pub(super) recent_runs: RecentRuns,
+}
+
+/// The tenant that sent a request.
+#[derive(Clone, Copy, Debug)]
+pub struct Caller<'a> {
+    pub name: &'a str,
+    /// It is `None` for the tenant that may do all that the server allows.
+    pub grants: Option<&'a Grants>,
 }
 
 impl Host {
@@ -49,18 +63,16 @@ impl Host {
         max_limits: Limits,
     ) -> Result<Self> {
         let mut guarded = engine.guarded_paths();
-        for path in secrets {
-            guarded.push(Guarded {
-                path: resolve_path(path)?,
-                what: "a secret of the server's",
-                sensitivity: Sensitivity::Throughout,
-            });
+        let secrets: Vec<PathBuf> = secrets.map(Path::to_owned).collect();
+        for path in &secrets {
+            guarded.push(guarded_secret(resolve_path(path)?));
         }
         Ok(Self {
             inputs: Allowed::new("--allow-in", inputs, &guarded)?,
             outputs: Allowed::new("--allow-out", outputs, &guarded)?,
             engine,
             guarded,
+            secrets,
             stage: None,
             max_limits,
             recent_runs: RecentRuns::default(),
@@ -89,17 +101,32 @@ impl Host {
     /// run reads those inputs and needs no freeze of its own. Nothing is stored or sent.
     pub fn plan(
         &self,
+        caller: Caller<'_>,
         body: &Map<String, Value>,
         shared: Option<&SharedInputs>,
     ) -> Result<Planned> {
         let mut config = Config::of_request(body, self.max_limits).map_err(of_the_request)?;
-        self.admit(&mut config)?;
+        match caller.grants {
+            Some(grants) => {
+                // The request has been read once, so now only the tenant's own limits can fail it.
+                config = Config::of_request(body, grants.limits)
+                    .map_err(|_| above_the_tenants_limits(&grants.limits))?;
+                grants.impose_on(&mut config)?;
+                admit(&mut config, &grants.inputs, &grants.outputs)?;
+            }
+            None => admit(&mut config, &self.inputs, &self.outputs)?,
+        }
         config.stage = self.stage.clone();
         if let Some(shared) = shared {
             shared.add_to(&mut config)?;
+            if let Some(grants) = caller.grants {
+                grants.check_shared_inputs(&config)?;
+            }
         }
-        let new = NewRun::served()?;
-        let mut plan = Plan::new(&config, None, new.id(), &self.guarded).map_err(of_the_request)?;
+        let mut new = NewRun::served()?;
+        new.record.tenant = Some(caller.name.to_owned());
+        let guarded = self.guarded_now();
+        let mut plan = Plan::new(&config, None, new.id(), &guarded).map_err(of_the_request)?;
         // A served run has no files, so an updated place of any size can be staged.
         plan.bytes_for_copies = 0;
         if let Some(shared) = shared {
@@ -120,26 +147,41 @@ impl Host {
         })
     }
 
-    /// Replaces each place that the request names by the real place, or refuses it.
-    fn admit(&self, config: &mut Config) -> Result<()> {
-        for input in &mut config.inputs {
-            let cannot = || format!("cannot use the input {}", input.label);
-            input.place = self.inputs.place(&input.place).context(cannot)?;
+    /// The guarded paths, with the files that the secrets' paths lead to now. A rotation by Kubernetes
+    /// makes the same path lead to a new file.
+    fn guarded_now(&self) -> Vec<Guarded> {
+        let mut guarded = self.guarded.clone();
+        for secret in &self.secrets {
+            if let Ok(path) = resolve_path(secret)
+                && !guarded.iter().any(|known| known.path == path)
+            {
+                guarded.push(guarded_secret(path));
+            }
         }
-        for output in &mut config.outputs {
-            let cannot = || format!("cannot use the output {}", output.label);
-            output.place = self.outputs.place(&output.place).context(cannot)?;
-        }
-        for update in &mut config.updates {
-            let cannot = || format!("cannot update {}", update.label);
-            let readable = self.inputs.place(&update.place).context(cannot)?;
-            update.place = self.outputs.place(&update.place).context(cannot)?;
-            if readable.location != update.place.location {
-                let error = Error::forbidden(
-                    "--allow-in and --allow-out have different places at that URL",
-                )
-                .help("start the server with the same place for both");
-                return Err(error.within(cannot()));
+        guarded
+    }
+
+    /// The limits that no request and no tenant can exceed.
+    pub fn max_limits(&self) -> Limits {
+        self.max_limits
+    }
+
+    /// A tenant's part of what the server allows. It may look at local folders.
+    pub fn grants(&self, tenant: &TenantSpec) -> Result<Grants> {
+        Grants::new(tenant, &self.inputs, &self.outputs)
+    }
+
+    /// Fails if a request could read or replace this file, or the link by which the file is named.
+    pub fn check_out_of_reach(&self, file: &Path) -> Result<()> {
+        for path in std::path::absolute(file)?.ancestors() {
+            // A file that is missing now is reported when it is read.
+            let Ok(real) = resolve_path(path) else {
+                continue;
+            };
+            let real = Location::Folder(real);
+            if self.inputs.contains(&real) || self.outputs.contains(&real) {
+                let message = "it is in a folder of --allow-in or --allow-out, where runs reach it";
+                return Err(Error::invalid(message).help("move it to a folder of its own"));
             }
         }
         Ok(())
@@ -159,6 +201,48 @@ impl Host {
             .saturating_add(BYTES_TO_OPEN_A_RUN);
         crate::health::has_room(&self.engine, needed)
     }
+}
+
+/// Replaces each place that the request names by the real place, or refuses it.
+fn admit(config: &mut Config, inputs: &Allowed, outputs: &Allowed) -> Result<()> {
+    for input in &mut config.inputs {
+        let cannot = || format!("cannot use the input {}", input.label);
+        input.place = inputs.place(&input.place).context(cannot)?;
+    }
+    for output in &mut config.outputs {
+        let cannot = || format!("cannot use the output {}", output.label);
+        output.place = outputs.place(&output.place).context(cannot)?;
+    }
+    for update in &mut config.updates {
+        let cannot = || format!("cannot update {}", update.label);
+        let readable = inputs.place(&update.place).context(cannot)?;
+        update.place = outputs.place(&update.place).context(cannot)?;
+        if readable.location != update.place.location {
+            let error =
+                Error::forbidden("--allow-in and --allow-out have different places at that URL")
+                    .help("start the server with the same place for both");
+            return Err(error.within(cannot()));
+        }
+    }
+    Ok(())
+}
+
+fn guarded_secret(path: PathBuf) -> Guarded {
+    Guarded {
+        path,
+        what: "a secret of the server's",
+        sensitivity: Sensitivity::Throughout,
+    }
+}
+
+fn above_the_tenants_limits(most: &Limits) -> Error {
+    Error::invalid("the request asks for more than the tenant's limits").help(format!(
+        "ask for at most ttl {}, max_outbox_size {}, max_outbox_objects {} and max_connections {}",
+        Span(most.timeout),
+        Size(most.outbox_bytes),
+        most.outbox_objects,
+        most.connections
+    ))
 }
 
 /// A request that cannot be read or planned is the caller's to correct, even where the cause is a

@@ -5,16 +5,19 @@
 //! that can be revoked stands in for the sandbox.
 
 mod allowed;
+mod grants;
 mod host;
 mod on_port;
 mod outputs;
 mod release;
+mod required;
 mod shared;
 mod stored;
 
 pub use s3diode_gateway::{Counts, Port, Senders, Unauthenticated, accept};
 
-pub use self::host::Host;
+pub use self::grants::Grants;
+pub use self::host::{Caller, Host};
 pub use self::on_port::{Credentials, KeyTerms, OnPort, Revoked};
 pub use self::outputs::{IndexedRun, OutputContents};
 pub use self::release::{Clearance, Cleared, ReleaseRequest};

@@ -18,10 +18,10 @@ use crate::seal::decision::awaited_review;
 #[serde(deny_unknown_fields)]
 pub struct ReleaseRequest {
     #[serde(default)]
-    overwrite: bool,
+    pub overwrite: bool,
     #[serde(default)]
-    add: bool,
-    only: Option<Vec<String>>,
+    pub add: bool,
+    pub only: Option<Vec<String>>,
     pub expect: Option<LabelledDigest>,
 }
 

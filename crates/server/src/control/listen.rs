@@ -19,6 +19,7 @@ use s3diode_engine::served::{Unauthenticated, accept};
 use s3diode_types::{Error, Result};
 use tokio::io::{AsyncRead, AsyncWrite};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
+use tokio::task::JoinSet;
 use tokio::time::timeout;
 use tokio_rustls::TlsAcceptor;
 use tokio_util::sync::CancellationToken;
@@ -27,7 +28,8 @@ use tower::ServiceExt;
 use super::address::{Address, LocalIp, Origin};
 use super::settings::PortSettings;
 use super::tenants::Tenants;
-use super::tls;
+use super::tls::Certificate;
+use super::watch;
 
 /// The time limit for a TLS handshake, and for the head of each request.
 const HEAD_TIME: Duration = Duration::from_secs(30);
@@ -44,12 +46,15 @@ pub struct Listener {
 }
 
 impl Listener {
-    /// `flag` is the option that gave the address, which an error names.
-    pub fn bind(settings: &PortSettings, flag: &str) -> Result<Self> {
-        let tls = match &settings.tls {
-            Some(files) => Some(tls::acceptor(files)?),
-            None => None,
-        };
+    /// `flag` is the option that gave the address, which an error names. The task that keeps the
+    /// port's certificate current is added to `reloads`.
+    pub fn bind(settings: &PortSettings, flag: &str, reloads: &mut JoinSet<()>) -> Result<Self> {
+        let mut tls = None;
+        if let Some(files) = &settings.tls {
+            let certificate = Certificate::read(files)?;
+            tls = Some(certificate.acceptor()?);
+            reloads.spawn(watch::poll_forever(certificate, Certificate::reload));
+        }
         let socket = bind(settings.listen.first, flag)?;
         let mut bound = Address {
             first: socket.local_addr()?,

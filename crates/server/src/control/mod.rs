@@ -7,6 +7,7 @@
 
 mod address;
 mod api;
+mod audit;
 mod descriptors;
 mod fleet;
 mod hosted;
@@ -16,12 +17,14 @@ mod metrics;
 mod settings;
 mod tenants;
 mod tls;
+mod watch;
 
 use std::sync::Arc;
 
 use s3diode_engine::Engine;
 use s3diode_engine::served::{Host, Port};
 use s3diode_types::Result;
+use tokio::task::JoinSet;
 use tokio_util::sync::CancellationToken;
 use tracing::{info, warn};
 
@@ -33,14 +36,13 @@ use self::hosted::Conversations;
 use self::listen::Listener;
 use self::metrics::Metrics;
 pub use self::settings::{PortSettings, Settings, TlsFiles};
-use self::tenants::Tenants;
+use self::tenants::TenantFiles;
 
 /// The target of every event of the server's log starts with this.
 pub const LOG_TARGET: &str = module_path!();
 
 /// Serves until `stop`, and then until no run is open and no release is under way.
 pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
-    let tenants = Arc::new(Tenants::read(&settings)?);
     settings.check_data_has_one_address()?;
     settings.check_control_is_protected()?;
     let mut host = Host::new(
@@ -53,12 +55,18 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
     if let Some(stage) = &settings.stage {
         host.use_stage(stage.clone())?;
     }
+    let host = Arc::new(host);
+    let tenant_files = TenantFiles::read(&settings, &host)?;
+    let tenants = tenant_files.tenants();
+    // These tasks end when the set is dropped.
+    let mut reloads = JoinSet::new();
+    reloads.spawn(watch::poll_forever(tenant_files, TenantFiles::reload));
     let conversations = Arc::new(Conversations::new(host.engine(), &settings, stop)?);
     let data = match &settings.data {
-        Some(data) => Some(Listener::bind(data, "--listen")?),
+        Some(data) => Some(Listener::bind(data, "--listen", &mut reloads)?),
         None => None,
     };
-    let control = Listener::bind(&settings.control, "--control")?;
+    let control = Listener::bind(&settings.control, "--control", &mut reloads)?;
 
     let descriptors = Descriptors::raise_limit();
     let max_runs = settings.max_runs.min(descriptors.max_runs());
@@ -81,6 +89,7 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
     let metrics = Arc::new(Metrics::new());
     let fleet = Fleet::new(
         host,
+        tenants.clone(),
         conversations,
         gateway.clone(),
         metrics.clone(),

@@ -15,7 +15,10 @@ pub struct Settings {
     pub data: Option<PortSettings>,
     /// The port of the control API.
     pub control: PortSettings,
+    /// The file with the token of the tenant `default`.
     pub token_file: PathBuf,
+    /// The file that describes the other tenants.
+    pub tenants: Option<PathBuf>,
     /// The name and the configuration file of each interpreter.
     pub interpreters: Vec<(String, PathBuf)>,
     /// The limit on hosted conversations.
@@ -48,7 +51,7 @@ pub struct PortSettings {
 }
 
 /// The PEM files that a port needs for TLS.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct TlsFiles {
     pub certificate_chain: PathBuf,
     pub private_key: PathBuf,
@@ -91,6 +94,7 @@ impl Settings {
                 files.push(tls.private_key.as_path());
             }
         }
+        files.extend(self.tenants.as_deref());
         files.push(self.token_file.as_path());
         files
     }

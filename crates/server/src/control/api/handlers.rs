@@ -20,7 +20,7 @@ use super::state::Api;
 use crate::control::address::LocalIp;
 use crate::control::fleet::SharedFreeze;
 use crate::control::metrics;
-use crate::control::tenants::Tenant;
+use crate::control::tenants::{Tenant, owner_of};
 
 pub const OPENAPI: &str = include_str!("../../../openapi.json");
 
@@ -70,7 +70,8 @@ pub async fn create_run(
                 .help("name an interpreter, or start it with --listen")
                 .into());
         };
-        api.fleet.create_run(body, key, data.url(local_ip)?).await?
+        let endpoint = data.url(local_ip)?;
+        api.fleet.create_run(&tenant, body, key, endpoint).await?
     };
     let mut answer = RunDocument {
         env: None,
@@ -92,13 +93,18 @@ pub async fn create_run(
     Ok((headers, response).into_response())
 }
 
-pub async fn list_runs(api: State<Arc<Api>>, query: Query) -> Reply {
+pub async fn list_runs(
+    api: State<Arc<Api>>,
+    Extension(tenant): Extension<Arc<Tenant>>,
+    query: Query,
+) -> Reply {
     let wanted = wanted_state(&query)?;
     let mut runs = Vec::new();
-    for record in api.fleet.runs.records().await? {
+    for record in api.fleet.runs_of(&tenant).records().await? {
         if wanted.is_none_or(|state| record.state() == state) {
             runs.push(json!({
                 "run": record.run,
+                "tenant": owner_of(&record),
                 "state": record.state(),
                 "reason": record.reason(),
                 "started": record.started,
@@ -119,31 +125,45 @@ fn wanted_state(query: &Query) -> Result<Option<RunState>> {
     })
 }
 
-pub async fn get_run(api: State<Arc<Api>>, Run(run): Run) -> Reply {
-    let receipt = api.fleet.runs.receipt(&run).await?;
+pub async fn get_run(
+    api: State<Arc<Api>>,
+    Extension(tenant): Extension<Arc<Tenant>>,
+    Run(run): Run,
+) -> Reply {
+    let receipt = api.fleet.runs_of(&tenant).receipt(&run).await?;
     document(StatusCode::OK, "receipt", receipt)
 }
 
-pub async fn delete_run(api: State<Arc<Api>>, Run(run): Run, query: Query) -> Reply {
+pub async fn delete_run(
+    api: State<Arc<Api>>,
+    Extension(tenant): Extension<Arc<Tenant>>,
+    Run(run): Run,
+    query: Query,
+) -> Reply {
     let expect = query.expected_digest()?;
-    let receipt = api.fleet.runs.discard(&run, expect).await?;
+    let receipt = api.fleet.runs_of(&tenant).discard(&run, expect).await?;
     document(StatusCode::OK, "receipt", receipt)
 }
 
-pub async fn seal_run(api: State<Arc<Api>>, Run(run): Run) -> Reply {
-    let receipt = api.fleet.runs.seal(&run).await?;
+pub async fn seal_run(
+    api: State<Arc<Api>>,
+    Extension(tenant): Extension<Arc<Tenant>>,
+    Run(run): Run,
+) -> Reply {
+    let receipt = api.fleet.runs_of(&tenant).seal(&run).await?;
     document(StatusCode::OK, "receipt", receipt)
 }
 
 /// A release that leaves the run held answers with the receipt too, under its error's status.
 pub async fn release_run(
     api: State<Arc<Api>>,
+    Extension(tenant): Extension<Arc<Tenant>>,
     Run(run): Run,
     query: Query,
     JsonObject(body): JsonObject,
 ) -> Reply {
     let options = release_options(&query, body)?;
-    match api.fleet.runs.release(&run, options).await? {
+    match api.fleet.runs_of(&tenant).release(&run, options).await? {
         Ok(released) => document(StatusCode::OK, "receipt", released.receipt),
         Err(failed) => {
             let status = reply::status_of(failed.error.kind);
@@ -169,46 +189,58 @@ fn release_options(query: &Query, body: Map<String, Value>) -> Result<ReleaseReq
     })
 }
 
-pub async fn list_outputs(api: State<Arc<Api>>, Run(run): Run) -> Reply {
-    let changes = api.fleet.runs.changes(&run).await?;
+pub async fn list_outputs(
+    api: State<Arc<Api>>,
+    Extension(tenant): Extension<Arc<Tenant>>,
+    Run(run): Run,
+) -> Reply {
+    let changes = api.fleet.runs_of(&tenant).changes(&run).await?;
     document(StatusCode::OK, "outputs", changes)
 }
 
-pub async fn read_output(api: State<Arc<Api>>, Run(run): Run, query: Query) -> Reply {
+pub async fn read_output(
+    api: State<Arc<Api>>,
+    Extension(tenant): Extension<Arc<Tenant>>,
+    Run(run): Run,
+    query: Query,
+) -> Reply {
     let Some(url) = query.get("url") else {
         let error = Error::invalid("there is no url").help("add ?url=s3://…");
         return Err(error.into());
     };
     let url: S3Url = url.parse().map_err(as_invalid)?;
     let expect = query.expected_digest()?;
-    let output = api.fleet.runs.read(&run, url, expect).await?;
+    let output = api.fleet.runs_of(&tenant).read(&run, url, expect).await?;
     Ok(reply::download(output.bytes, output.reader))
 }
 
 pub async fn create_freeze(
     api: State<Arc<Api>>,
+    Extension(tenant): Extension<Arc<Tenant>>,
     Extension(local_ip): Extension<LocalIp>,
     JsonObject(body): JsonObject,
 ) -> Reply {
-    let shared = api.fleet.create_freeze(body).await?;
+    let shared = api.fleet.create_freeze(&tenant, body).await?;
     freeze_document(StatusCode::CREATED, &shared, api.control.url(local_ip)?)
 }
 
 pub async fn get_freeze(
     api: State<Arc<Api>>,
+    Extension(tenant): Extension<Arc<Tenant>>,
     Extension(local_ip): Extension<LocalIp>,
     PathId(id): PathId,
 ) -> Reply {
-    let shared = api.fleet.freezes.get(&id)?;
+    let shared = api.fleet.freezes.get(&tenant, &id)?;
     freeze_document(StatusCode::OK, &shared, api.control.url(local_ip)?)
 }
 
 pub async fn delete_freeze(
     api: State<Arc<Api>>,
+    Extension(tenant): Extension<Arc<Tenant>>,
     Extension(local_ip): Extension<LocalIp>,
     PathId(id): PathId,
 ) -> Reply {
-    let shared = api.fleet.freezes.delete(&id)?;
+    let shared = api.fleet.freezes.delete(&tenant, &id)?;
     freeze_document(StatusCode::OK, &shared, api.control.url(local_ip)?)
 }
 

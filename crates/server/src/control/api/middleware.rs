@@ -79,7 +79,7 @@ pub async fn require_token(
 ) -> Reply {
     let Some(tenant) = tenants.of_request(request.headers()) else {
         let error = Error::of_kind(ErrorKind::Unauthenticated, "the token is missing or wrong")
-            .help("send Authorization: Bearer, with the contents of --token-file");
+            .help("send Authorization: Bearer, with the token of --token-file or of a tenant");
         return Err(error.into());
     };
     request.extensions_mut().insert(tenant);

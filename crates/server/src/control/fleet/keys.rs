@@ -26,20 +26,22 @@ struct FirstUse {
 /// A request holds its key's slot locked while it creates a run, so that repeats wait for it.
 type Slot = Arc<tokio::sync::Mutex<Option<FirstUse>>>;
 
-/// The keys that this replica knows, by their hashes.
+/// The keys that this replica knows, by their tenants' names and their hashes.
 #[derive(Debug, Default)]
 pub struct IdempotencyKeys {
-    slots: Mutex<HashMap<Digest, Slot>>,
+    slots: Mutex<HashMap<(String, Digest), Slot>>,
 }
 
 impl IdempotencyKeys {
     /// Runs `create` unless the key has already made a run. A failure does not use up the key.
     pub async fn create_once(
         &self,
+        tenant: &str,
         request: Idempotency,
         create: impl Future<Output = Result<RunId>>,
     ) -> Result<Created> {
-        let slot = locked(&self.slots).entry(request.key).or_default().clone();
+        let key = (tenant.to_owned(), request.key);
+        let slot = locked(&self.slots).entry(key).or_default().clone();
         let mut first_use = slot.lock().await;
         if let Some(FirstUse { run, body }) = &*first_use {
             if *body != request.body {
@@ -63,13 +65,14 @@ impl IdempotencyKeys {
     }
 
     /// Learns the key of a run that an earlier server created.
-    pub fn restore(&self, request: Idempotency, run: RunId) {
+    pub fn restore(&self, tenant: &str, request: Idempotency, run: RunId) {
         let first_use = FirstUse {
             run,
             body: request.body,
         };
         let slot = Arc::new(tokio::sync::Mutex::new(Some(first_use)));
-        locked(&self.slots).insert(request.key, slot);
+        let key = (tenant.to_owned(), request.key);
+        locked(&self.slots).insert(key, slot);
     }
 
     /// Forgets each key that has no run for which `keeps_key` is true, unless a request is using it.

@@ -2,6 +2,7 @@
 //!
 //! Only open runs are in memory. Every other run is read from the disk, and so survives a crash.
 
+mod admission;
 mod buckets;
 mod changes;
 mod conversations;
@@ -10,11 +11,12 @@ mod expiry;
 mod freezes;
 mod keys;
 mod lanes;
-
 mod open_runs;
 mod planner;
+mod quotas;
 mod request;
 mod runs;
+mod runs_of;
 mod turns;
 
 use std::sync::Arc;
@@ -38,12 +40,15 @@ use self::keys::{Created, IdempotencyKeys};
 use self::lanes::{Lane, Lanes};
 use self::open_runs::OpenRuns;
 use self::planner::Planner;
+use self::quotas::{Accounts, Kind};
 use self::request::Body;
 pub use self::runs::no_such_run;
 use self::runs::{NewRun, Runs};
 use self::turns::Turns;
+use super::audit;
 use super::hosted::Conversations;
 use super::metrics::{Gauges, Metrics};
+use super::tenants::{Right, Tenant, Tenants, owner_of};
 
 /// Old receipts are removed as often as they expire, within these bounds.
 const MIN_TIDY_INTERVAL: Duration = Duration::from_secs(1);
@@ -66,6 +71,8 @@ pub struct Fleet {
     lanes: Arc<Lanes>,
     planner: Arc<Planner>,
     keys: IdempotencyKeys,
+    tenants: Arc<Tenants>,
+    accounts: Accounts,
     /// The limit on open runs, which is also the limit on shared freezes.
     max_runs: usize,
     is_recovered: AtomicBool,
@@ -75,14 +82,14 @@ pub struct Fleet {
 
 impl Fleet {
     pub fn new(
-        host: Host,
+        host: Arc<Host>,
+        tenants: Arc<Tenants>,
         conversations: Arc<Conversations>,
         gateway: Arc<Port>,
         metrics: Arc<Metrics>,
         max_runs: usize,
         stopping: CancellationToken,
     ) -> Arc<Self> {
-        let host = Arc::new(host);
         let lanes = Arc::new(Lanes::new());
         let open_runs = Arc::new(OpenRuns::new(max_runs));
         let tasks = TaskTracker::new();
@@ -114,6 +121,8 @@ impl Fleet {
             lanes,
             planner,
             keys: IdempotencyKeys::default(),
+            tenants,
+            accounts: Accounts::default(),
             max_runs,
             is_recovered: AtomicBool::new(false),
             stopping,
@@ -129,10 +138,12 @@ impl Fleet {
             if record.state() == State::Held {
                 held_runs += 1;
             }
+            self.count_stored(&record);
             // A request that failed to open its run has not used up its key.
             let has_opened = record.reason() != Some(Reason::NotStarted);
             if has_opened && let Some(idempotency) = record.idempotency {
-                self.keys.restore(idempotency, record.run);
+                let run = record.run.clone();
+                self.keys.restore(owner_of(&record), idempotency, run);
             }
         }
         self.is_recovered.store(true, Ordering::Release);
@@ -173,41 +184,53 @@ impl Fleet {
     /// `endpoint` is the data port's URL as the sandbox reaches it.
     pub async fn create_run(
         &self,
+        tenant: &Tenant,
         body: Body,
         key: Option<Digest>,
         endpoint: String,
     ) -> Result<Created> {
-        let Some(key) = key else {
-            let run = self.create_new_run(body, None, endpoint).await?;
+        // The answer to a repeated request has the run's key, so a repeat needs the right too.
+        tenant.require(Right::Run)?;
+        let idempotency = key.map(|key| Idempotency {
+            key,
+            body: request::digest(&body),
+        });
+        let create = async {
+            let created = self
+                .create_new_run(tenant, body, idempotency, endpoint)
+                .await;
+            audit::log_creation(&tenant.name, &created);
+            created
+        };
+        let Some(idempotency) = idempotency else {
             return Ok(Created {
-                run,
+                run: create.await?,
                 is_replay: false,
             });
         };
         // Before the recovery, a key that has made a run would look new.
         self.check_recovered()?;
-        let idempotency = Idempotency {
-            key,
-            body: request::digest(&body),
-        };
-        let create = self.create_new_run(body, Some(idempotency), endpoint);
-        self.keys.create_once(idempotency, create).await
+        self.keys
+            .create_once(&tenant.name, idempotency, create)
+            .await
     }
 
     async fn create_new_run(
         &self,
+        tenant: &Tenant,
         mut body: Body,
         idempotency: Option<Idempotency>,
         endpoint: String,
     ) -> Result<RunId> {
         let senders = request::take_senders(&mut body)?;
         let shared_freeze = match request::take_string(&mut body, "freeze")? {
-            Some(id) => Some(self.freezes.get(&id)?.freeze),
+            Some(id) => Some(self.freezes.get(tenant, &id)?.freeze),
             None => None,
         };
         self.check_ready()?;
-        let planned = self.planner.plan(body, shared_freeze).await?;
-        // The permit comes before the freeze, so that a full replica fetches nothing in vain.
+        let planned = self.planner.plan(tenant, body, shared_freeze).await?;
+        // The quota and the permit come before the freeze, so that nothing is fetched in vain.
+        let reservation = self.reserve(tenant, Kind::Run).await?;
         let Some(permit) = self.open_runs.reserve() else {
             return Err(self.full_of("runs"));
         };
@@ -220,27 +243,42 @@ impl Fleet {
             idempotency,
             permit,
         };
-        self.runs.open(new_run).await
+        let run = self.runs.open(new_run).await?;
+        reservation.hand_to(&run);
+        Ok(run)
     }
 
-    /// Freezes inputs that any number of later runs can share.
-    pub async fn create_freeze(&self, body: Body) -> Result<SharedFreeze> {
+    /// Freezes inputs that any number of the tenant's later runs can share.
+    pub async fn create_freeze(&self, tenant: &Tenant, body: Body) -> Result<SharedFreeze> {
+        tenant.require(Right::Run)?;
+        let created = self.create_new_freeze(tenant, body).await;
+        let mut entry = audit::Entry::new("create-freeze", &tenant.name);
+        if let Ok(shared) = &created {
+            entry = entry.of_freeze(&shared.id, &tenant.name);
+        }
+        entry.log(&created);
+        created
+    }
+
+    async fn create_new_freeze(&self, tenant: &Tenant, body: Body) -> Result<SharedFreeze> {
         if body.get("hold") == Some(&Value::Bool(true)) {
             return Err(Error::invalid("a freeze cannot be held")
                 .help("give hold when you create each run"));
         }
         self.check_ready()?;
-        let planned = self.planner.plan(body, None).await?;
+        let planned = self.planner.plan(tenant, body, None).await?;
         if !planned.has_inputs_to_freeze() {
             return Err(Error::invalid("there is no input to freeze")
                 .help(r#"add "input": [{"from": "s3://…"}]"#));
         }
+        let reservation = self.reserve(tenant, Kind::Freeze).await?;
         if self.freezes.count() >= self.max_runs {
             return Err(self.full_of("freezes"));
         }
         let ttl = planned.config().limits.timeout;
         let frozen = self.planner.freeze(planned).await?;
-        self.freezes.share(Arc::new(SharedInputs::of(frozen)), ttl)
+        let inputs = Arc::new(SharedInputs::of(frozen));
+        self.freezes.share(tenant, reservation, inputs, ttl)
     }
 
     fn full_of(&self, things: &str) -> Error {

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Instant;
 
-use s3diode_engine::served::{Host, SharedInputs};
+use s3diode_engine::served::{Caller, Host, SharedInputs};
 use s3diode_engine::{Frozen, Observer, Planned, StagePolicy};
 use s3diode_types::Result;
 use tokio_util::sync::CancellationToken;
@@ -12,6 +12,7 @@ use tracing::warn;
 use super::lanes::{Lane, Lanes};
 use super::request::{self, Body};
 use crate::control::metrics::{Metrics, RunEvent};
+use crate::control::tenants::Tenant;
 
 /// Plans requests, and freezes their inputs.
 #[derive(Debug)]
@@ -24,11 +25,23 @@ pub struct Planner {
 }
 
 impl Planner {
-    /// Checks a request against what the operator allows. It sends nothing to S3.
-    pub async fn plan(&self, mut body: Body, shared: Option<Arc<SharedInputs>>) -> Result<Planned> {
+    /// Checks a request against what the operator allows the tenant. It sends nothing to S3.
+    pub async fn plan(
+        &self,
+        tenant: &Tenant,
+        mut body: Body,
+        shared: Option<Arc<SharedInputs>>,
+    ) -> Result<Planned> {
         request::move_ttl_to_limits(&mut body)?;
         let host = self.host.clone();
-        let plan = move || host.plan(&body, shared.as_deref());
+        let tenant = tenant.clone();
+        let plan = move || {
+            let caller = Caller {
+                name: &tenant.name,
+                grants: tenant.grants(),
+            };
+            host.plan(caller, &body, shared.as_deref())
+        };
         self.lanes.run(Lane::Quick, plan).await
     }
 

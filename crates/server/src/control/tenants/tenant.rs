@@ -1,61 +1,110 @@
 //! One tenant, and the checks of what it may do.
 
+use std::sync::Arc;
+use std::time::Duration;
+
+use s3diode_config::tenants::{DEFAULT_TENANT, Quotas, Right, TenantSpec};
 use s3diode_engine::Record;
+use s3diode_engine::served::Grants;
 use s3diode_types::{Error, Result};
 
-use super::token::Token;
-
-/// The tenant of `--token-file`, which may do everything.
-const DEFAULT: &str = "default";
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Right {
-    /// Creating runs, running code in them, and sealing them.
-    Run,
-    /// Reading the outputs of held runs.
-    Review,
-    Release,
-}
+use super::token::{Offered, Token};
 
 /// A caller of the control port. Every request that has passed authentication carries its
 /// `Arc<Tenant>` as an extension.
-#[derive(Debug)]
+#[derive(Clone, Debug)]
 pub struct Tenant {
     pub name: String,
-    pub(super) token: Token,
-    rights: Vec<Right>,
+    /// It is empty while the token file of a new tenant cannot be used.
+    pub(super) tokens: Vec<Token>,
+    /// It is `None` only for the tenant `default`, which may do everything.
+    pub(super) bounds: Option<Arc<Bounds>>,
+}
+
+/// All that the tenants file allows to one tenant.
+#[derive(Debug)]
+pub(super) struct Bounds {
+    pub spec: TenantSpec,
+    pub grants: Grants,
 }
 
 impl Tenant {
-    pub(super) fn default_with(token: Token) -> Self {
-        Self {
-            name: DEFAULT.to_owned(),
-            token,
-            rights: vec![Right::Run, Right::Review, Right::Release],
-        }
-    }
-
     /// The tokens that now work for this tenant, as the secret keys of signatures.
     pub fn secrets(&self) -> Vec<&str> {
-        vec![self.token.secret()]
+        self.tokens.iter().map(Token::secret).collect()
+    }
+
+    pub(super) fn has_token(&self, offered: &Offered) -> bool {
+        self.tokens.iter().any(|token| token.is(offered))
+    }
+
+    /// Whether this is the tenant of `--token-file`, which may do everything.
+    pub fn is_default(&self) -> bool {
+        self.bounds.is_none()
+    }
+
+    pub fn has(&self, right: Right) -> bool {
+        match &self.bounds {
+            Some(bounds) => bounds.spec.rights.contains(&right),
+            None => true,
+        }
     }
 
     /// Fails with the kind `Forbidden` unless the tenant has this right.
     pub fn require(&self, right: Right) -> Result<()> {
-        if !self.rights.contains(&right) {
-            let error = Error::forbidden(format!("the tenant {} may not do that", self.name));
-            return Err(error.help("use a token that has the right"));
+        if self.has(right) {
+            return Ok(());
         }
-        Ok(())
+        let message = format!("the tenant {} lacks the right {}", self.name, right.name());
+        Err(Error::forbidden(message).help("use the token of a tenant that has the right"))
     }
 
-    /// Whether the tenant may start conversations with this interpreter.
-    pub fn may_use(&self, _interpreter: &str) -> bool {
-        self.name == DEFAULT
+    /// Whether the tenant may have conversations with this interpreter.
+    pub fn may_use(&self, interpreter: &str) -> bool {
+        let Some(bounds) = &self.bounds else {
+            return true;
+        };
+        let mut names = bounds.spec.interpreters.iter();
+        names.any(|name| name.value == interpreter)
     }
 
-    /// A run that a tenant does not see is absent for that tenant.
+    /// A run that a tenant does not see is absent for that tenant. Apart from `default`, a tenant that
+    /// has the right to run sees only its own runs.
     pub fn sees(&self, record: &Record) -> bool {
-        self.name == DEFAULT || record.tenant.as_ref() == Some(&self.name)
+        let Some(bounds) = &self.bounds else {
+            return true;
+        };
+        let owner = owner_of(record);
+        owner == self.name || bounds.spec.reviews.iter().any(|name| name == owner)
     }
+
+    /// Whether the tenant may treat a run or a freeze of this owner as its own.
+    pub fn acts_as(&self, owner: &str) -> bool {
+        self.is_default() || self.name == owner
+    }
+
+    /// The tenant's places and required rules. `default` has those of the server.
+    pub fn grants(&self) -> Option<&Grants> {
+        Some(&self.bounds.as_ref()?.grants)
+    }
+
+    /// `default` has only the server's limits.
+    pub fn quotas(&self) -> Option<Quotas> {
+        Some(self.bounds.as_ref()?.spec.quotas)
+    }
+
+    /// The longest that a conversation of the tenant may live, if the file limits that.
+    pub fn ttl(&self) -> Option<Duration> {
+        self.bounds.as_ref()?.spec.ttl
+    }
+
+    /// Whether every run of the tenant needs a review.
+    pub fn holds(&self) -> bool {
+        self.grants().is_some_and(Grants::holds)
+    }
+}
+
+/// The name of the tenant that created a run. A run from before there were tenants is `default`'s.
+pub fn owner_of(record: &Record) -> &str {
+    record.tenant.as_deref().unwrap_or(DEFAULT_TENANT)
 }

@@ -1,4 +1,4 @@
-//! The bearer token of the control API.
+//! The bearer tokens of the control API, and the files that hold them.
 
 use std::path::Path;
 
@@ -12,10 +12,14 @@ const MAX_FILE_BYTES: u64 = 4096;
 const HOW_TO_MAKE: &str = "make a token with `openssl rand -hex 32`";
 
 /// The token itself is kept beside its hash, because AgentCore's clients sign with it.
+#[derive(Clone)]
 pub struct Token {
     secret: String,
-    hash: Digest,
+    pub hash: Digest,
 }
+
+/// The hash of the token that a request offers.
+pub struct Offered(Digest);
 
 impl std::fmt::Debug for Token {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
@@ -28,10 +32,34 @@ impl Token {
         &self.secret
     }
 
-    pub fn read(path: &Path) -> Result<Self> {
+    /// Reads a file with one token, or with two during a rotation.
+    pub fn read_all(path: &Path) -> Result<Vec<Self>> {
         read_file(path, MAX_FILE_BYTES)
-            .and_then(|text| Self::parse(text.trim()))
+            .and_then(|text| Self::parse_all(&text))
             .context(|| format!("cannot read the token in {}", path.display()))
+    }
+
+    fn parse_all(text: &str) -> Result<Vec<Self>> {
+        let lines = text.lines().map(str::trim);
+        let lines: Vec<&str> = lines.filter(|line| !line.is_empty()).collect();
+        if lines.len() <= 1 {
+            return Ok(vec![Self::parse(text.trim())?]);
+        }
+        // Whoever puts `#` before the old token means to revoke it, and not to make a new token.
+        if lines.iter().any(|line| line.starts_with('#')) {
+            let error = Error::invalid("a line starts with #, but a token file has no comments");
+            return Err(error.help("remove that line"));
+        }
+        if let [first, second] = lines[..]
+            && let Ok(first) = Self::parse(first)
+            && let Ok(second) = Self::parse(second)
+        {
+            return Ok(vec![first, second]);
+        }
+        let message = format!(
+            "it is not one word of ASCII, nor two lines with {MIN_CHARACTERS} or more characters each"
+        );
+        Err(Error::invalid(message).help(HOW_TO_MAKE))
     }
 
     fn parse(token: &str) -> Result<Self> {
@@ -50,22 +78,20 @@ impl Token {
         })
     }
 
-    /// Whether a request's headers have `Authorization: Bearer` with this token.
-    pub fn is_in(&self, headers: &HeaderMap) -> bool {
-        let Some(offered) = bearer_token(headers) else {
-            return false;
-        };
+    pub fn is(&self, offered: &Offered) -> bool {
         // Hashes have one length, so the time of the comparison says nothing about the token.
-        let offered = Digest::of(offered.as_bytes());
-        verify_slices_are_equal(&offered.0, &self.hash.0).is_ok()
+        verify_slices_are_equal(&offered.0.0, &self.hash.0).is_ok()
     }
 }
 
-fn bearer_token(headers: &HeaderMap) -> Option<&str> {
-    let authorization = headers.get(header::AUTHORIZATION)?.to_str().ok()?;
-    let (scheme, token) = authorization.split_once(' ')?;
-    if !scheme.eq_ignore_ascii_case("bearer") {
-        return None;
+impl Offered {
+    /// The token of `Authorization: Bearer`, if the request has that header.
+    pub fn in_headers(headers: &HeaderMap) -> Option<Self> {
+        let authorization = headers.get(header::AUTHORIZATION)?.to_str().ok()?;
+        let (scheme, token) = authorization.split_once(' ')?;
+        if !scheme.eq_ignore_ascii_case("bearer") {
+            return None;
+        }
+        Some(Self(Digest::of(token.trim().as_bytes())))
     }
-    Some(token.trim())
 }
