@@ -18,6 +18,7 @@ mod sandbox;
 pub mod scratch_records;
 mod stage;
 mod table;
+pub mod tenants;
 
 pub use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
 pub use crate::limits::Limits;

@@ -55,7 +55,7 @@ pub use crate::journal::{Denial, Denials};
 pub use crate::list::{common_prefix, past};
 pub use crate::mirror::Mirror;
 use crate::multipart::Uploads;
-pub use crate::port::{Admission, Counts, Lease, PORT_REGION, Port, Unauthenticated};
+pub use crate::port::{Admission, Counts, Lease, PORT_REGION, Port, Senders, Unauthenticated};
 pub use crate::response::Response;
 use crate::response::{Failure, Outcome};
 pub use crate::scope::{Scope, Writable, unsafe_name};

@@ -66,10 +66,10 @@ impl Config {
     }
 }
 
-struct Operator<'a> {
-    file: &'a Path,
+pub(super) struct Operator<'a> {
+    pub file: &'a Path,
     /// The schemas that have been read so far.
-    schema_files: Vec<PathBuf>,
+    pub schema_files: Vec<PathBuf>,
 }
 
 impl Author for Operator<'_> {
@@ -114,7 +114,7 @@ impl Author for Operator<'_> {
     }
 }
 
-fn read_text(path: &Path, what: &str) -> Result<String> {
+pub(super) fn read_text(path: &Path, what: &str) -> Result<String> {
     named_file::read(path, MAX_FILE_BYTES)
         .context(|| format!("cannot read {what} {}", path.display()))
 }

@@ -16,6 +16,7 @@ mod places;
 mod request;
 mod rules;
 mod table;
+mod tenants;
 #[cfg(test)]
 mod tests;
 mod toml_text;

@@ -22,10 +22,14 @@ impl Fleet {
         let idempotency = new.idempotency;
         let create = async {
             self.check_ready()?;
-            self.conversations.create(tenant, new).await
+            self.start_conversation(tenant, new).await
         };
         match idempotency {
-            Some(idempotency) => self.keys.create_once(idempotency, create).await,
+            Some(idempotency) => {
+                self.keys
+                    .create_once(&tenant.name, idempotency, create)
+                    .await
+            }
             None => Ok(Created {
                 run: create.await?,
                 is_replay: false,
