@@ -1,9 +1,11 @@
 //! The form of every answer to a tool call: blocks of text for a model, and a JSON document for a program.
 
+use rmcp::ErrorData;
 use rmcp::model::{CallToolResult, ContentBlock};
 use s3diode_types::text::inert;
 use s3diode_types::{Error, ErrorKind};
 use serde_json::{Value, json};
+use tokio::task::JoinError;
 
 /// The version of the documents in `structuredContent`.
 const VERSION: u32 = 1;
@@ -25,7 +27,7 @@ impl Failure {
         Self { kind, error }
     }
 
-    /// The failure of a call that reads or writes a file.
+    /// The failure that follows from the error's kind.
     pub fn of(error: Error) -> Self {
         let kind = match error.kind {
             ErrorKind::NotFound => "not-found",
@@ -41,6 +43,14 @@ impl Failure {
     pub fn not_started(cause: Option<Error>) -> Self {
         let cause = cause.unwrap_or_else(|| Error::interrupted("it was interrupted"));
         Self::new("not-started", cause.within("the sandbox could not start"))
+    }
+
+    /// The failure as the control API reports it, which has only the error's kind to go by.
+    pub fn into_error(self) -> Error {
+        if self.kind == "ended" {
+            return self.error.with_kind(ErrorKind::Gone);
+        }
+        self.error
     }
 
     pub fn into_result(self) -> CallToolResult {
@@ -72,4 +82,13 @@ pub fn tool_result(blocks: Vec<ContentBlock>, kind: &str, mut document: Value) -
     result.structured_content = Some(document);
     result.is_error = Some(false);
     result
+}
+
+/// What the client gets for a call whose task has ended.
+pub fn result_of(outcome: Result<Answer, JoinError>) -> Result<CallToolResult, ErrorData> {
+    match outcome {
+        Ok(Ok(result)) => Ok(result),
+        Ok(Err(failure)) => Ok(failure.into_result()),
+        Err(panic) => Err(ErrorData::internal_error(panic.to_string(), None)),
+    }
 }

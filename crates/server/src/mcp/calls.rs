@@ -84,7 +84,7 @@ impl Call {
                     code,
                     timeout: command_timeout(timeout, tools.timeout),
                 };
-                run(conversation, &command, feed, cancel)
+                run_command(conversation, &command, feed, cancel)
             }
             Self::RunShell { command, timeout } => {
                 let command = Command {
@@ -92,7 +92,7 @@ impl Call {
                     code: command,
                     timeout: command_timeout(timeout, tools.timeout),
                 };
-                run(conversation, &command, feed, cancel)
+                run_command(conversation, &command, feed, cancel)
             }
             Self::ListInputs {
                 prefix,
@@ -124,7 +124,7 @@ impl Call {
     }
 }
 
-fn run(
+pub fn run_command(
     conversation: &mut Conversation,
     command: &Command,
     feed: Option<&Feed>,
@@ -142,7 +142,7 @@ fn run(
 
 /// A call can shorten the operator's timeout, and never extend it. A number of seconds that is not
 /// positive, or is too large for a duration, is ignored.
-fn command_timeout(asked_seconds: Option<f64>, max: Duration) -> Duration {
+pub fn command_timeout(asked_seconds: Option<f64>, max: Duration) -> Duration {
     if let Some(seconds) = asked_seconds
         && seconds > 0.0
         && let Ok(asked) = Duration::try_from_secs_f64(seconds)

@@ -3,9 +3,8 @@
 use std::sync::Arc;
 
 use rmcp::model::{
-    CallToolRequestParams, CallToolResponse, CallToolResult, CustomRequest, CustomResult,
-    ErrorCode, Implementation, ListToolsResult, PaginatedRequestParams, ServerCapabilities,
-    ServerConfig,
+    CallToolRequestParams, CallToolResponse, CustomRequest, CustomResult, ErrorCode,
+    ListToolsResult, PaginatedRequestParams, ServerConfig,
 };
 use rmcp::service::RequestContext;
 use rmcp::{ErrorData, RoleServer, ServerHandler};
@@ -13,13 +12,13 @@ use s3diode_engine::Outcome;
 use s3diode_runner::conversation::Conversation;
 use s3diode_types::{Error, ErrorKind};
 use tokio::sync::Mutex;
-use tokio::task::{JoinError, JoinHandle};
+use tokio::task::JoinHandle;
 
-use super::answer::{Answer, Failure};
+use super::answer::{Answer, Failure, result_of};
 use super::calls::Call;
 use super::progress::Progress;
 use super::stdio::Turn;
-use super::tools::Tools;
+use super::tools::{Tools, server_config};
 use super::transfers::{Transfer, Uploads};
 
 pub struct Handler {
@@ -71,9 +70,7 @@ impl Handler {
 
 impl ServerHandler for Handler {
     fn get_info(&self) -> ServerConfig {
-        ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
-            .with_server_info(Implementation::new("s3diode", env!("CARGO_PKG_VERSION")))
-            .with_instructions(self.tools.instructions())
+        server_config(self.tools.instructions())
     }
 
     async fn list_tools(
@@ -92,8 +89,7 @@ impl ServerHandler for Handler {
         let Some(parsed) = Call::parse(&request.name, request.arguments.unwrap_or_default()) else {
             return Err(ErrorData::invalid_params("there is no such tool", None));
         };
-        let token = context.meta.get_progress_token();
-        let progress = token.map(|token| Progress::new(context.peer.clone(), token));
+        let progress = Progress::asked_for(&context);
         let feed = progress.as_ref().map(|progress| progress.feed.clone());
         let tools = self.tools.clone();
         let cancel = context.ct.clone();
@@ -133,13 +129,5 @@ impl ServerHandler for Handler {
         // No model reads the answer, so it is only the document.
         let document = result_of(answering.await)?.structured_content;
         Ok(CustomResult(document.unwrap_or_default()))
-    }
-}
-
-fn result_of(outcome: Result<Answer, JoinError>) -> Result<CallToolResult, ErrorData> {
-    match outcome {
-        Ok(Ok(result)) => Ok(result),
-        Ok(Err(failure)) => Ok(failure.into_result()),
-        Err(panic) => Err(ErrorData::internal_error(panic.to_string(), None)),
     }
 }

@@ -1,10 +1,12 @@
-//! A conversation as an MCP server on standard input and output.
+//! A conversation as an MCP server on standard input and output. The fronts of `serve` use the same
+//! tools, calls and answers.
 //!
 //! The model can run code and look at the run. It cannot change places, mounts or variables, and no
 //! tool releases. A release comes only after [`serve_mcp`] has returned, when nobody is listening.
 
 mod answer;
 mod calls;
+mod documents;
 mod gaps;
 mod handler;
 mod lines;
@@ -27,9 +29,15 @@ use s3diode_runner::conversation::{self, Farewell, Settings};
 use s3diode_types::{Error, Result};
 use tokio::sync::Mutex;
 
+pub use self::answer::{Answer, Failure, host_block, result_of, tool_result};
+pub use self::calls::{Call, command_timeout, run_command};
+pub use self::documents::{plain_document, reply_document};
 use self::handler::{Handler, Phase};
+pub use self::lines::MAX_LINE_BYTES;
+pub use self::progress::{Progress, next_printed};
 use self::stdio::Stdio;
-use self::tools::Tools;
+pub use self::tools::{Tools, argument, server_config, tool};
+pub use self::transfers::PIECE_BYTES;
 
 /// Serves one conversation until its client leaves or `stop` is cancelled, and then seals it.
 /// It blocks, so it must not be called from an asynchronous task.

@@ -3,11 +3,11 @@
 use std::time::Duration;
 
 use rmcp::model::{JsonObject, ProgressNotificationParam, ProgressToken};
+use rmcp::service::RequestContext;
 use rmcp::{Peer, RoleServer};
 use s3diode_runner::conversation::{Feed, Printed, Stream};
 use s3diode_types::text::{inert_lines, without_colour};
 use serde_json::json;
-use tokio::task::{JoinError, JoinHandle};
 
 /// Each stream gets at most one notification in this time, and one more at the end.
 const SEND_EVERY: Duration = Duration::from_millis(50);
@@ -25,24 +25,25 @@ pub struct Progress {
 }
 
 impl Progress {
-    pub fn new(peer: Peer<RoleServer>, token: ProgressToken) -> Self {
-        Self {
+    /// `None` if the client has not asked for this call's progress.
+    pub fn asked_for(context: &RequestContext<RoleServer>) -> Option<Self> {
+        Some(Self {
+            token: context.meta.get_progress_token()?,
             feed: Feed::default(),
-            peer,
-            token,
+            peer: context.peer.clone(),
             sent: 0,
-        }
+        })
     }
 
     /// Sends the feed until the call has ended, and returns the call's outcome. The call has a
     /// thread of its own, so a client that does not read delays neither the command nor its timeout.
-    pub async fn send_during<T>(mut self, mut call: JoinHandle<T>) -> Result<T, JoinError> {
+    pub async fn send_during<T>(mut self, mut call: impl Future<Output = T> + Unpin) -> T {
         loop {
-            let waited = tokio::time::timeout(SEND_EVERY, &mut call).await;
-            for printed in self.feed.take(waited.is_ok()) {
+            let (pieces, outcome) = next_printed(&self.feed, &mut call).await;
+            for printed in pieces {
                 self.send(&printed).await;
             }
-            if let Ok(outcome) = waited {
+            if let Some(outcome) = outcome {
                 return outcome;
             }
         }
@@ -58,6 +59,16 @@ impl Progress {
         // Sending fails if the client has cancelled the call or has left, and then nobody is listening.
         let _ = self.peer.notify_progress(notification).await;
     }
+}
+
+/// Waits until the next pieces of a call's `feed` are due, and returns them. Once the call has ended,
+/// its outcome comes with the last pieces.
+pub async fn next_printed<T>(
+    feed: &Feed,
+    call: &mut (impl Future<Output = T> + Unpin),
+) -> (Vec<Printed>, Option<T>) {
+    let outcome = tokio::time::timeout(SEND_EVERY, call).await.ok();
+    (feed.take(outcome.is_some()), outcome)
 }
 
 /// The code could imitate s3diode, so the text starts with a label that the host chose, as in a reply.

@@ -5,7 +5,9 @@
 
 use std::time::Duration;
 
-use rmcp::model::{JsonObject, Tool, ToolAnnotations};
+use rmcp::model::{
+    Implementation, JsonObject, ServerCapabilities, ServerConfig, Tool, ToolAnnotations,
+};
 use s3diode_config::explain::Explanation;
 use s3diode_runner::conversation::MAX_TEXT_BYTES;
 use s3diode_types::{RunId, Size, Span};
@@ -97,6 +99,13 @@ impl Tools {
     }
 }
 
+/// What the server says about itself.
+pub fn server_config(instructions: String) -> ServerConfig {
+    ServerConfig::new(ServerCapabilities::builder().enable_tools().build())
+        .with_server_info(Implementation::new("s3diode", env!("CARGO_PKG_VERSION")))
+        .with_instructions(instructions)
+}
+
 fn list_inputs() -> Tool {
     let description = "List the objects that code can read, with their sizes. s3://BUCKET/KEY is also the file \
          /in/BUCKET/KEY. A long list comes with a summary of its folders. The `notes` say what an input leaves out.";
@@ -139,11 +148,11 @@ fn limit_argument() -> Value {
 }
 
 /// The JSON Schema of one argument.
-fn argument(json_type: &str, description: &str) -> Value {
+pub fn argument(json_type: &str, description: &str) -> Value {
     json!({"type": json_type, "description": description})
 }
 
-fn tool(name: &'static str, description: String, arguments: Value, required: &[&str]) -> Tool {
+pub fn tool(name: &'static str, description: String, arguments: Value, required: &[&str]) -> Tool {
     let mut schema = JsonObject::new();
     schema.insert("type".to_owned(), json!("object"));
     schema.insert("properties".to_owned(), arguments);

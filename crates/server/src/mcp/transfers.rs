@@ -17,7 +17,7 @@ use serde_json::{Value, json};
 use super::answer::{Answer, Failure, tool_result};
 
 /// One answer to a download has at most this much of the file.
-const PIECE_BYTES: u64 = 1 << 20;
+pub const PIECE_BYTES: u64 = 1 << 20;
 /// Each unfinished upload holds a file open.
 const MAX_UNFINISHED_UPLOADS: usize = 256;
 
