@@ -5,7 +5,7 @@ with s3diode.Sandbox(inputs=["s3://data/in/"], outputs=["s3://results/{run}/"]) 
 box.receipt
 """
 
-from ._async import AsyncSandbox
+from ._async import AsyncRemoteSandbox, AsyncSandbox, BaseAsyncSandbox
 from ._client import Client, Freeze, Run
 from ._errors import (
     BadRequest,
@@ -23,11 +23,14 @@ from ._errors import (
 from ._options import Options, find_binary
 from ._results import Delete, File, Input, Output, Receipt, Result, Upload, WorkFile
 from ._runs import discard, release, show
-from ._sandbox import Sandbox
+from ._sandbox import BaseSandbox, RemoteSandbox, Sandbox
 
 __all__ = [
+    "AsyncRemoteSandbox",
     "AsyncSandbox",
     "BadRequest",
+    "BaseAsyncSandbox",
+    "BaseSandbox",
     "Client",
     "CommandFailed",
     "CommandTimeout",
@@ -44,6 +47,7 @@ __all__ = [
     "ReleaseError",
     "ReleaseFailed",
     "ReleaseRefused",
+    "RemoteSandbox",
     "Result",
     "Run",
     "Sandbox",

@@ -1,13 +1,16 @@
-"""The sandbox for programs that use asyncio."""
+"""The sandboxes for programs that use asyncio."""
 
 from __future__ import annotations
 
 import inspect
+import os
 from typing import TYPE_CHECKING, cast, overload
 
-from . import _transfers as transfers
 from ._core import Core, OnOutput
+from ._files import Source, Target
+from ._local import Local
 from ._options import Path
+from ._remote import Remote
 from ._results import Delete, Input, Output, Receipt, Result, Upload, WorkFile
 from ._steps import Blocking, Callback, Step, Steps, T
 
@@ -16,11 +19,8 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-class AsyncSandbox(Core):
-    """This is `Sandbox` for `async with`, and its methods mean the same.
-
-    Cancelling the task that awaits a command interrupts the command.
-    """
+class BaseAsyncSandbox(Core):
+    """The methods of `AsyncSandbox` and of `AsyncRemoteSandbox`."""
 
     async def __aenter__(self) -> Self:
         return await self.start()
@@ -55,7 +55,7 @@ class AsyncSandbox(Core):
         on_stdout: OnOutput = None,
         on_stderr: OnOutput = None,
     ) -> Result:
-        return await perform(self._run("run_python", timeout, on_stdout, on_stderr, code=code))
+        return await perform(self._run("python", code, timeout, on_stdout, on_stderr))
 
     async def run_shell(
         self,
@@ -65,7 +65,7 @@ class AsyncSandbox(Core):
         on_stdout: OnOutput = None,
         on_stderr: OnOutput = None,
     ) -> Result:
-        return await perform(self._run("run_shell", timeout, on_stdout, on_stderr, command=command))
+        return await perform(self._run("shell", command, timeout, on_stdout, on_stderr))
 
     async def list_inputs(self, prefix: str = "") -> list[Input]:
         return await perform(self._inputs(prefix))
@@ -82,15 +82,26 @@ class AsyncSandbox(Core):
     async def read_output(self, url: str) -> bytes:
         return await perform(self._read(url))
 
-    async def upload(self, name: Path, data: transfers.Source) -> Upload:
-        return await perform(transfers.upload(self._open_server(), name, data))
+    async def upload(self, name: Path, data: Source) -> Upload:
+        return await perform(self._upload(os.fspath(name), data))
 
     @overload
     async def download(self, path: Path, to: None = None) -> bytes: ...
     @overload
-    async def download(self, path: Path, to: transfers.Target) -> None: ...
-    async def download(self, path: Path, to: transfers.Target | None = None) -> bytes | None:
-        return await perform(transfers.download(self._open_server(), path, to))
+    async def download(self, path: Path, to: Target) -> None: ...
+    async def download(self, path: Path, to: Target | None = None) -> bytes | None:
+        return await perform(self._download(path, to))
+
+
+class AsyncSandbox(BaseAsyncSandbox, Local):
+    """This is `Sandbox` for `async with`, and its methods mean the same.
+
+    Cancelling the task that awaits a command interrupts the command.
+    """
+
+
+class AsyncRemoteSandbox(BaseAsyncSandbox, Remote):
+    """This is `AsyncSandbox` on a server. `Client.async_sandbox` and `Client.async_join` make one."""
 
 
 async def perform(steps: Steps[T]) -> T:

@@ -3,33 +3,30 @@
 from __future__ import annotations
 
 import contextlib
-import ipaddress
-import json
-import os
 import urllib.parse
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
-from types import EllipsisType
 from typing import TYPE_CHECKING, Any
 
-from ._errors import BadRequest, ControlError, OutputNotFound, ReleaseFailed, ReleaseRefused
+from ._async import AsyncRemoteSandbox
+from ._control import Control, Expect, expecting, globs
+from ._errors import ControlError, OutputNotFound, ReleaseFailed
+from ._remote import NewConversation, Terms
 from ._results import Receipt
+from ._sandbox import RemoteSandbox
 
 if TYPE_CHECKING:
-    # Python 3.10 lacks this name. Type checkers know typing_extensions without it being installed.
-    from typing_extensions import Self
+    # Python 3.10 lacks these names. Type checkers know typing_extensions without it being installed.
+    from typing_extensions import Self, Unpack
 
 #: A URL, or a table of the configuration file.
 Place = str | Mapping[str, Any]
 Places = Place | Iterable[Place]
-#: The `outbox_digest` of the receipt that was reviewed, or `...` to expect no particular digest. None is
-#: refused, because None is what the receipt of an open run has as its digest.
-Expect = str | EllipsisType
 #: Reasons for which a run is held although neither its caller nor the rules asked for that.
 UNEXPECTED_HOLDS = ("timeout", "interrupted", "crashed", "cut-short", "false-view", "conflict")
 
 
-class Client:
+class Client(Control):
     """A client sends requests to the control port of `s3diode serve`.
 
     `url` can be any replica, or a service in front of the replicas. The later requests of a run go to the
@@ -40,30 +37,24 @@ class Client:
     address, unless `allow_plain` is set.
     """
 
-    def __init__(
-        self,
-        url: str,
-        token: str,
-        *,
-        ca_file: str | os.PathLike[str] | None = None,
-        allow_plain: bool = False,
-        timeout: float = 3600,
-        follow: bool = True,
-    ) -> None:
-        self.url = url.rstrip("/")
-        # A token that was read from a file may have a byte order mark and a line break.
-        self._token = token.strip("\ufeff \t\r\n")
-        self._ca_file = ca_file
-        self._allow_plain = allow_plain
-        self._timeout = timeout
-        self._follow = follow
-        if not all("!" <= character <= "~" for character in self._token):
-            raise ControlError("the token is not one word of ASCII", "give the contents of --token-file")
-        if is_plain_over_a_network(self.url) and not allow_plain:
-            raise ControlError(
-                f"{self.url} would carry the token over a network in clear",
-                "use https://, or pass allow_plain=True if the network itself is encrypted",
-            )
+    def sandbox(self, interpreter: str, **terms: Unpack[Terms]) -> RemoteSandbox:
+        """Returns a sandbox that the server runs. Entering its block starts a conversation."""
+        return RemoteSandbox(self, NewConversation.of(interpreter, terms))
+
+    def async_sandbox(self, interpreter: str, **terms: Unpack[Terms]) -> AsyncRemoteSandbox:
+        """This is `sandbox` for `async with`."""
+        return AsyncRemoteSandbox(self, NewConversation.of(interpreter, terms))
+
+    def join(self, id: str, *, control: str | None = None) -> RemoteSandbox:
+        """Returns a sandbox for a conversation that is open. Leaving its block does not end the conversation.
+
+        `id` and `control` are the attributes of the sandbox that started the conversation.
+        """
+        return RemoteSandbox(self._for_replica(control or self.url), id)
+
+    def async_join(self, id: str, *, control: str | None = None) -> AsyncRemoteSandbox:
+        """This is `join` for `async with`."""
+        return AsyncRemoteSandbox(self._for_replica(control or self.url), id)
 
     def create_run(
         self,
@@ -125,72 +116,6 @@ class Client:
         parameters = {"state": state} if state else {}
         listing = self._json("GET", f"/v1/runs?{urllib.parse.urlencode(parameters)}")
         return [self.run(entry["run"]) for entry in listing["runs"]]
-
-    def _for_replica(self, url: str) -> Client:
-        """Returns the client for the later requests of a run or a freeze that the replica at `url` has."""
-        if not self._follow:
-            return self
-        return Client(
-            url, self._token, ca_file=self._ca_file, allow_plain=self._allow_plain, timeout=self._timeout
-        )
-
-    def _json(
-        self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None
-    ) -> Any:
-        return json.loads(self._send(method, path, body, headers))
-
-    def _send(
-        self, method: str, path: str, body: object = None, headers: Mapping[str, str] | None = None
-    ) -> bytes:
-        """Sends one request, and returns the body of a successful answer."""
-        all_headers = {"Authorization": f"Bearer {self._token}", "Content-Type": "application/json"}
-        all_headers.update(headers or {})
-        text = None if body is None else json.dumps(body)
-        status, data = self._exchange(method, path, text, all_headers)
-        if status >= 300:
-            raise failure(status, data)
-        return data
-
-    def _exchange(
-        self, method: str, path: str, body: str | None, headers: Mapping[str, str]
-    ) -> tuple[int, bytes]:
-        """Returns the status and the body of the answer to one request.
-
-        `http.client` uses no proxy and follows no redirect, so the token goes only to `self.url`.
-        """
-        # These modules are slow to import, and a program that only uses `Sandbox` does not need them.
-        import http.client
-        import ssl
-
-        url = urllib.parse.urlsplit(self.url)
-        if url.scheme not in ("http", "https"):
-            raise ControlError(
-                f"{self.url} is not the URL of a server", "write it like https://10.0.0.5:7734"
-            )
-        try:
-            tls = ssl.create_default_context(cafile=self._ca_file) if url.scheme == "https" else None
-        except OSError as cause:
-            raise ControlError(
-                f"cannot read the CA in {self._ca_file}: {cause}", "give a file with PEM certificates"
-            ) from cause
-        try:
-            if tls is None:
-                connection = http.client.HTTPConnection(url.netloc, timeout=self._timeout)
-            else:
-                connection = http.client.HTTPSConnection(url.netloc, timeout=self._timeout, context=tls)
-            with contextlib.closing(connection):
-                connection.request(method, url.path + path, body, headers)
-                answer = connection.getresponse()
-                return answer.status, answer.read()
-        except ssl.SSLCertVerificationError as cause:
-            raise ControlError(
-                f"the certificate of {self.url} is not trusted: {cause.verify_message}",
-                "give the certificate of its CA as ca_file, and use a name that it covers",
-            ) from cause
-        except (OSError, http.client.HTTPException) as cause:
-            raise ControlError(
-                f"no answer from {self.url}: {cause}", "check that it is the control port"
-            ) from cause
 
 
 @dataclass(frozen=True)
@@ -294,36 +219,6 @@ class Run:
             raise
 
 
-def is_plain_over_a_network(url: str) -> bool:
-    parts = urllib.parse.urlsplit(url)
-    if parts.scheme != "http" or parts.hostname == "localhost":
-        return False
-    try:
-        return not ipaddress.ip_address(parts.hostname or "").is_loopback
-    except ValueError:
-        # The host is a name, which may stand for any address.
-        return True
-
-
-def expecting(digest: Expect) -> dict[str, str]:
-    """Returns the `expect` field of a request, or no field if the caller gave no digest."""
-    if digest is ...:
-        return {}
-    if not digest:
-        raise BadRequest(
-            "expect is empty, as the digest of an open run is", "seal the run, and review that receipt"
-        )
-    return {"expect": digest}
-
-
-def globs(only: str | Iterable[str] | None) -> list[str] | None:
-    if only is None:
-        return None
-    if isinstance(only, str):
-        return [only]
-    return list(only)
-
-
 def places(inputs: Places, outputs: Places, updates: Places) -> dict[str, Any]:
     """Returns the fields of a request that name its places."""
     body = {"input": tables(inputs, "from"), "output": tables(outputs, "to")}
@@ -356,33 +251,4 @@ def unexpected_hold(run_id: str, receipt: Receipt) -> ReleaseFailed:
     help = cause.get("help") or "review it, then release it"
     error = ReleaseFailed(message, help, cause.get("code"))
     error.receipt = receipt
-    return error
-
-
-def failure(status: int, data: bytes) -> Exception:
-    """Returns the exception for an answer that is no success.
-
-    The answer is an `error` document, or the receipt of a run that was sealed and not released.
-    """
-    try:
-        document = json.loads(data)
-        is_receipt = document["kind"] == "receipt"
-        cause = document["error"] if is_receipt else document
-        message = cause["message"]
-        help = cause["help"]
-        code = cause.get("code")
-    except (ValueError, LookupError, TypeError):
-        # Something other than the control API has answered.
-        is_receipt = False
-        message = f"the server answered with status {status}"
-        help = "check that it is the control port"
-        code = None
-    if is_receipt:
-        # The status follows from the code `refused`, and an older server sends only the status.
-        kind = ReleaseRefused if status == 422 else ReleaseFailed
-        held = kind(message, help, code)
-        held.receipt = Receipt(document)
-        return held
-    error = ControlError(message, help, code)
-    error.status = status
     return error

@@ -6,7 +6,7 @@ import threading
 from collections import deque
 from concurrent.futures import Future
 
-from ._server import Json, settle
+from ._steps import Json, settle
 
 #: A feed holds at most this many characters. Past that, its oldest pieces are dropped.
 MAX_WAITING = 4 << 20
@@ -24,9 +24,8 @@ class Feed:
         self._skipped: dict[str, int] = {}
         self._news: Future[Json] = Future()
 
-    def add(self, notification: Json) -> None:
-        """Takes the parameters of a progress notification."""
-        piece = notification["_meta"]["s3diode/output"]
+    def add(self, piece: Json) -> None:
+        """Takes the `stream` and the `text` of one piece."""
         with self._lock:
             self._pieces.append((piece["stream"], piece["text"]))
             self._waiting += len(piece["text"])

@@ -37,17 +37,9 @@ class Result:
     text: str = field(repr=False)
 
     @classmethod
-    def of(cls, answer: dict[str, Any]) -> Result:
-        """Reads the answer of the MCP tool `run_python` or `run_shell`."""
-        reply = answer["structuredContent"]
+    def of(cls, reply: dict[str, Any]) -> Result:
+        """Reads a `reply` document that has its `images` and its `text`."""
         exception = reply["error"] or {}
-        images = []
-        texts = []
-        for block in answer["content"]:
-            if block["type"] == "image":
-                images.append(base64.b64decode(block["data"]))
-            elif block["type"] == "text":
-                texts.append(block["text"])
         return cls(
             ok=reply["ok"],
             stdout=reply["stdout"],
@@ -56,14 +48,14 @@ class Result:
             error=exception.get("name"),
             traceback=exception.get("traceback"),
             exit_code=reply["exit_code"],
-            images=images,
+            images=[base64.b64decode(image["base64"]) for image in reply["images"]],
             work_files=[WorkFile(file["path"], file["bytes"]) for file in reply["work_files"]],
             files=[File(file["path"], file["bytes"]) for file in reply["work_files"] + reply["output_files"]],
             timed_out=reply["timed_out"],
             variables_lost=reply["variables_lost"],
             truncated=reply["truncated"],
             notices=reply["notices"],
-            text="\n".join(texts),
+            text=reply["text"],
         )
 
     def __str__(self) -> str:

@@ -7,7 +7,7 @@ import subprocess
 from collections.abc import Iterable
 from typing import Any
 
-from ._client import Expect, expecting, globs
+from ._control import Expect, expecting, globs
 from ._errors import BadRequest, Error, ReleaseError, ReleaseFailed, ReleaseRefused
 from ._options import find_binary
 from ._results import Receipt

@@ -1,14 +1,17 @@
-"""The sandbox whose methods block until they have their answer."""
+"""The sandboxes whose methods block until they have their answer."""
 
 from __future__ import annotations
 
 import inspect
+import os
 from typing import TYPE_CHECKING, cast, overload
 
-from . import _transfers as transfers
 from ._core import Core, OnOutput
 from ._errors import BadRequest
+from ._files import Source, Target
+from ._local import Local
 from ._options import Path
+from ._remote import Remote
 from ._results import Delete, Input, Output, Receipt, Result, Upload, WorkFile
 from ._steps import Blocking, Callback, Step, Steps, T
 
@@ -17,11 +20,8 @@ if TYPE_CHECKING:
     from typing_extensions import Self
 
 
-class Sandbox(Core):
-    """A sandbox freezes its inputs once, runs any number of commands, and releases its outputs once.
-
-    Entering the block freezes the inputs. Leaving it releases the outputs, or holds them after an exception.
-    """
+class BaseSandbox(Core):
+    """The methods of `Sandbox` and of `RemoteSandbox`."""
 
     def __enter__(self) -> Self:
         return self.start()
@@ -59,7 +59,7 @@ class Sandbox(Core):
         `timeout` is in seconds, and can only shorten the sandbox's own timeout. `on_stdout` and `on_stderr`
         get each piece of their stream while the cell runs.
         """
-        return perform(self._run("run_python", timeout, on_stdout, on_stderr, code=code))
+        return perform(self._run("python", code, timeout, on_stdout, on_stderr))
 
     def run_shell(
         self,
@@ -70,7 +70,7 @@ class Sandbox(Core):
         on_stderr: OnOutput = None,
     ) -> Result:
         """Runs a shell command. A failure is part of the result, and the options are as in `run_python`."""
-        return perform(self._run("run_shell", timeout, on_stdout, on_stderr, command=command))
+        return perform(self._run("shell", command, timeout, on_stdout, on_stderr))
 
     def list_inputs(self, prefix: str = "") -> list[Input]:
         """Lists the frozen objects whose URLs start with `prefix`."""
@@ -92,17 +92,28 @@ class Sandbox(Core):
         """Reads an output by its URL or its path in /out, or a work file by its relative path."""
         return perform(self._read(url))
 
-    def upload(self, name: Path, data: transfers.Source) -> Upload:
+    def upload(self, name: Path, data: Source) -> Upload:
         """Puts bytes, the file at a `pathlib.Path` or a binary file object at `name` in the work folder."""
-        return perform(transfers.upload(self._open_server(), name, data))
+        return perform(self._upload(os.fspath(name), data))
 
     @overload
     def download(self, path: Path, to: None = None) -> bytes: ...
     @overload
-    def download(self, path: Path, to: transfers.Target) -> None: ...
-    def download(self, path: Path, to: transfers.Target | None = None) -> bytes | None:
+    def download(self, path: Path, to: Target) -> None: ...
+    def download(self, path: Path, to: Target | None = None) -> bytes | None:
         """Returns a work file or an output, or writes it to the path or the binary file object `to`."""
-        return perform(transfers.download(self._open_server(), path, to))
+        return perform(self._download(path, to))
+
+
+class Sandbox(BaseSandbox, Local):
+    """A sandbox freezes its inputs once, runs any number of commands, and releases its outputs once.
+
+    Entering the block freezes the inputs. Leaving it releases the outputs, or holds them after an exception.
+    """
+
+
+class RemoteSandbox(BaseSandbox, Remote):
+    """This is `Sandbox` on a server. `Client.sandbox` and `Client.join` make one."""
 
 
 def perform(steps: Steps[T]) -> T:

@@ -12,14 +12,13 @@ import subprocess
 import tempfile
 import threading
 from collections.abc import Callable
-from concurrent.futures import Future, InvalidStateError
-from typing import Any
+from concurrent.futures import Future
 
-from ._errors import BadRequest, Error, SandboxEnded, StartError
+from ._errors import BadRequest, SandboxEnded, StartError
 from ._options import find_binary
 from ._results import Receipt
+from ._steps import Json, settle
 
-Json = dict[str, Any]
 #: The parameters of the `initialize` request, with which MCP begins.
 HELLO = {
     "protocolVersion": "2025-06-18",
@@ -174,12 +173,3 @@ class Server:
             settle(future, BadRequest(message["error"]["message"]))
         else:
             settle(future, message["result"])
-
-
-def settle(future: Future[Json], outcome: Json | Error) -> None:
-    """Gives a future its outcome, unless another thread has just cancelled or settled the future."""
-    with contextlib.suppress(InvalidStateError):
-        if isinstance(outcome, Error):
-            future.set_exception(outcome)
-        else:
-            future.set_result(outcome)

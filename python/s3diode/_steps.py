@@ -5,14 +5,15 @@ An operation is a generator. It yields a step, and is sent the step's result or 
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Callable, Generator
-from concurrent.futures import Future
+from concurrent.futures import Future, InvalidStateError
 from dataclasses import dataclass
 from typing import Any, TypeVar
 
 from . import _errors as errors
-from ._server import Json
 
+Json = dict[str, Any]
 T = TypeVar("T")
 #: The exception for each `kind` of an MCP `failure` document.
 FAILURES: dict[str, type[errors.Error]] = {
@@ -38,7 +39,7 @@ class Callback:
     text: str
 
 
-Step = Future[Json] | Blocking | Callback
+Step = Future[Any] | Blocking | Callback
 Steps = Generator[Step, Any, T]
 
 
@@ -48,3 +49,12 @@ def checked(document: Json) -> Json:
         kind = FAILURES.get(failure["kind"], errors.Error)
         raise kind(failure["message"], failure["help"], failure.get("code"))
     return document
+
+
+def settle(future: Future[T], outcome: T | Exception) -> None:
+    """Gives a future its outcome, unless another thread has just cancelled or settled the future."""
+    with contextlib.suppress(InvalidStateError):
+        if isinstance(outcome, Exception):
+            future.set_exception(outcome)
+        else:
+            future.set_result(outcome)
