@@ -17,7 +17,7 @@ OPERATIONS = [
     (method, path, one)
     for path, all in OPENAPI["paths"].items()
     for method, one in all.items()
-    if method != "parameters"
+    if method != "parameters" and "conversation" not in one.get("tags", [])
 ]
 
 

@@ -107,10 +107,22 @@ pub fn awaited_review(receipt: &Receipt) -> Result<Option<Error>> {
         None if receipt.record.hold => {
             Error::conflict("the run was created with hold, so nothing was sent")
         }
+        None if may_be_half_written(receipt) => Error::conflict(
+            "the conversation did not end in good order and its outputs may be half written, so nothing was sent",
+        ),
         None => return Ok(None),
     };
     let help = "review the run, and then release it with its outbox.digest as expect";
     Ok(Some(error.help(help)))
+}
+
+/// Whether a hosted conversation was ended while its code may still have been writing.
+fn may_be_half_written(receipt: &Receipt) -> bool {
+    let is_disorderly = matches!(
+        receipt.record.reason(),
+        Some(Reason::Interrupted | Reason::Timeout | Reason::Limit | Reason::Crashed)
+    );
+    receipt.record.is_hosted() && is_disorderly
 }
 
 /// The first warning on which a rule holds the run.

@@ -233,6 +233,11 @@ impl Conversation {
         self.live.watched.look_now();
     }
 
+    /// Has the conversation end as interrupted, unless another command runs to its end first.
+    pub fn mark_as_unfinished(&mut self) {
+        self.has_unfinished_command = true;
+    }
+
     /// Kills the sandbox, seals the run, and decides whether it is due for release.
     pub fn end(mut self, farewell: Farewell) -> Decision {
         let is_orderly = farewell == Farewell::InGoodOrder && !self.has_unfinished_command;

@@ -106,7 +106,7 @@ impl<S: Send + Sync> FromRequest<S> for JsonObject {
     type Rejection = ErrorReply;
 
     async fn from_request(request: Request, _: &S) -> Result<Self, ErrorReply> {
-        let bytes = read_body(request.into_body()).await?;
+        let bytes = read_body(request.into_body(), MAX_BODY_BYTES).await?;
         let text = s3diode_types::text::decode(bytes.into()).map_err(as_invalid)?;
         if text.trim().is_empty() {
             return Ok(Self(Map::new()));
@@ -120,16 +120,16 @@ impl<S: Send + Sync> FromRequest<S> for JsonObject {
     }
 }
 
-async fn read_body(body: Body) -> Result<Bytes> {
+pub async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes> {
     let incomplete = Error::invalid("the body did not arrive whole").help("send it again");
-    let reading = axum::body::to_bytes(body, MAX_BODY_BYTES);
+    let reading = axum::body::to_bytes(body, max_bytes);
     let cause = match tokio::time::timeout(BODY_TIME, reading).await {
         Ok(Ok(bytes)) => return Ok(bytes),
         Ok(Err(cause)) => cause.into_inner(),
         Err(_elapsed) => return Err(incomplete),
     };
     if cause.is::<LengthLimitError>() {
-        let message = format!("the body is over {}", Size(MAX_BODY_BYTES as u64));
+        let message = format!("the body is over {}", Size(max_bytes as u64));
         return Err(Error::limit(message).help("use globs, and smaller schemas"));
     }
     Err(incomplete)

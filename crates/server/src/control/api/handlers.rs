@@ -50,6 +50,8 @@ struct RunDocument {
     env: Option<BTreeMap<&'static str, String>>,
     control: String,
     expires: Option<Timestamp>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    handle: Option<String>,
     #[serde(flatten)]
     receipt: Receipt,
 }
@@ -61,7 +63,7 @@ pub async fn create_run(
     IdempotencyKey(key): IdempotencyKey,
     JsonObject(body): JsonObject,
 ) -> Reply {
-    let created = if body.contains_key("interpreter") {
+    let (created, handle) = if body.contains_key("interpreter") {
         api.fleet.create_hosted_run(&tenant, body, key).await?
     } else {
         let Some(data) = &api.data else {
@@ -70,12 +72,14 @@ pub async fn create_run(
                 .help("name an interpreter, or start it with --listen")
                 .into());
         };
-        api.fleet.create_run(body, key, data.url(local_ip)?).await?
+        let endpoint = data.url(local_ip)?;
+        (api.fleet.create_run(body, key, endpoint).await?, None)
     };
     let mut answer = RunDocument {
         env: None,
         control: api.control.url(local_ip)?,
         expires: None,
+        handle: handle.map(|handle| handle.to_string()),
         receipt: api.fleet.runs.receipt(&created.run).await?,
     };
     if answer.receipt.record.state() == RunState::Running
@@ -83,6 +87,11 @@ pub async fn create_run(
     {
         answer.env = Some(open.credentials.0.clone());
         answer.expires = Some(open.expires);
+    }
+    if answer.receipt.record.state() == RunState::Running
+        && let Some(hosting) = &answer.receipt.record.interpreter
+    {
+        answer.expires = Some(hosting.expires);
     }
     let headers = [
         ("location", format!("/v1/runs/{}", created.run)),

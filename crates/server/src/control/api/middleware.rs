@@ -16,11 +16,11 @@ use super::reply::Reply;
 use crate::control::metrics::Metrics;
 use crate::control::tenants::Tenants;
 
-/// Makes `/v1/runs/` the same as `/v1/runs`.
+/// Makes `/v1/runs/` the same as `/v1/runs`. A file's path keeps its slash, since `a/` is no file.
 pub async fn trim_trailing_slashes(mut request: Request) -> Request {
     let uri = request.uri();
     let path = uri.path().trim_end_matches('/');
-    if path.is_empty() || path == uri.path() {
+    if path.is_empty() || path == uri.path() || path.contains("/files/") {
         return request;
     }
     let trimmed = match uri.query() {

@@ -29,19 +29,38 @@ fn operations() -> Vec<Operation> {
         post("/v1/runs/{id}/release", "releaseRun", release_run),
         get("/v1/runs/{id}/outputs", "listOutputs", list_outputs),
         get("/v1/runs/{id}/output", "readOutput", read_output),
-        #[cfg(target_os = "linux")]
-        post("/v1/runs/{id}/exec", "exec", super::conversations::exec),
         post("/v1/freezes", "createFreeze", create_freeze),
         get("/v1/freezes/{id}", "getFreeze", get_freeze),
         delete("/v1/freezes/{id}", "deleteFreeze", delete_freeze),
     ]
 }
 
+/// The operations that only a hosted conversation has.
+#[cfg(target_os = "linux")]
+fn conversation_operations() -> Vec<Operation> {
+    use super::conversations::*;
+    let file = "/v1/runs/{id}/files/{*path}";
+    vec![
+        post("/v1/runs/{id}/exec", "exec", exec).ending_with_the_caller(),
+        Operation::new("PUT", file, "uploadFile", routing::put(upload)).ending_with_the_caller(),
+        get(file, "downloadFile", download).ending_with_the_caller(),
+        get("/v1/runs/{id}/inputs", "listInputs", list_inputs).ending_with_the_caller(),
+        get("/v1/runs/{id}/preview", "previewRun", preview).ending_with_the_caller(),
+        post("/v1/runs/{id}/abandon", "abandonRun", abandon),
+        post("/mcp/{name}", "mcp", mcp).ending_with_the_caller(),
+    ]
+}
+
+#[cfg(not(target_os = "linux"))]
+fn conversation_operations() -> Vec<Operation> {
+    Vec::new()
+}
+
 /// The whole control API. Each request has to carry its connection's `LocalIp` as an extension.
 pub fn router(api: Arc<Api>) -> Router {
     let mut routes = Router::new();
     let mut methods_by_path: BTreeMap<&str, Vec<&str>> = BTreeMap::new();
-    for operation in operations() {
+    for operation in operations().into_iter().chain(conversation_operations()) {
         let path = operation.path;
         let methods = methods_by_path.entry(path).or_default();
         methods.push(operation.method);
@@ -52,6 +71,8 @@ pub fn router(api: Arc<Api>) -> Router {
         let wrong_method = async move || handlers::wrong_method(&allowed);
         routes = routes.route(path, refusal(wrong_method, &api));
     }
+    #[cfg(target_os = "linux")]
+    let routes = super::conversations::with_shared_state(routes);
     let routes = routes
         .fallback(refusal(handlers::no_route, &api))
         .with_state(api);
@@ -70,6 +91,7 @@ struct Operation {
     /// The `operationId` in openapi.json, which is also the `route` in metrics and logs.
     name: &'static str,
     needs_token: bool,
+    outlives_the_caller: bool,
     endpoint: Endpoint,
 }
 
@@ -85,12 +107,20 @@ impl Operation {
             path,
             name,
             needs_token: true,
+            outlives_the_caller: true,
             endpoint,
         }
     }
 
     fn without_token(mut self) -> Self {
         self.needs_token = false;
+        self
+    }
+
+    /// For an operation that a caller interrupts by hanging up.
+    #[cfg(target_os = "linux")]
+    fn ending_with_the_caller(mut self) -> Self {
+        self.outlives_the_caller = false;
         self
     }
 
@@ -103,9 +133,13 @@ impl Operation {
             metrics: api.metrics.clone(),
             route: Some(self.name),
         };
-        let tasks = api.fleet.tasks.clone();
-        self.endpoint
-            .route_layer(from_fn_with_state(tasks, middleware::outlive_the_caller))
+        let mut endpoint = self.endpoint;
+        if self.outlives_the_caller {
+            let tasks = api.fleet.tasks.clone();
+            endpoint =
+                endpoint.route_layer(from_fn_with_state(tasks, middleware::outlive_the_caller));
+        }
+        endpoint
             .route_layer(from_fn_with_state(
                 api.tenants.clone(),
                 middleware::require_token,
@@ -155,6 +189,7 @@ fn refusal<T: 'static>(handler: impl Handler<T, Arc<Api>>, api: &Arc<Api>) -> En
 }
 
 #[cfg(test)]
+#[cfg(target_os = "linux")]
 mod tests {
     use std::collections::BTreeSet;
 
@@ -178,10 +213,13 @@ mod tests {
             }
         }
         let mut routed = BTreeSet::new();
-        for operation in operations() {
+        for operation in operations().into_iter().chain(conversation_operations()) {
             routed.insert(format!(
                 "{} {} {} {}",
-                operation.method, operation.path, operation.name, operation.needs_token
+                operation.method,
+                operation.path.replace("{*", "{"),
+                operation.name,
+                operation.needs_token
             ));
         }
         assert_eq!(routed, described);

@@ -8,6 +8,7 @@ mod conversations;
 mod destinations;
 mod expiry;
 mod freezes;
+mod handle;
 mod keys;
 mod lanes;
 
@@ -34,6 +35,8 @@ use self::destinations::Destinations;
 pub use self::expiry::expiry;
 use self::freezes::Freezes;
 pub use self::freezes::SharedFreeze;
+#[cfg(target_os = "linux")]
+pub use self::handle::{Handle, random_secret};
 use self::keys::{Created, IdempotencyKeys};
 use self::lanes::{Lane, Lanes};
 use self::open_runs::OpenRuns;

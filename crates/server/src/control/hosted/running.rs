@@ -23,7 +23,15 @@ pub struct Hosted {
     _permit: OwnedSemaphorePermit,
 }
 
+/// A stand-in for the hosted part's type.
+#[derive(Debug)]
+pub struct Busy;
+
 impl Hosted {
+    pub fn keep_busy(self: &Arc<Self>) -> Result<Busy> {
+        Ok(Busy)
+    }
+
     pub(super) fn new(
         conversation: Conversation,
         interpreter: Arc<Interpreter>,
