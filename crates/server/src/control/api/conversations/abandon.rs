@@ -26,7 +26,7 @@ pub async fn abandon(caller: Caller, Run(run): Run) -> Reply {
         Err(error) if error.kind == ErrorKind::Gone => {}
         Err(error) => return Err(error.into()),
     }
-    let receipt = caller.fleet.runs.seal(&run).await?;
+    let receipt = caller.runs().seal(&run).await?;
     document(StatusCode::OK, "receipt", receipt)
 }
 

@@ -10,7 +10,7 @@ use s3diode_types::{Error, Result, RunId};
 use super::transfer::{Transfer, Transfers};
 use crate::control::api::reply::ErrorReply;
 use crate::control::api::state::Api;
-use crate::control::fleet::Fleet;
+use crate::control::fleet::{Fleet, RunsOf};
 use crate::control::hosted::{Hosted, Interpreter};
 use crate::control::locked::locked;
 use crate::control::tenants::Tenant;
@@ -50,6 +50,10 @@ impl FromRequestParts<Arc<Api>> for Caller {
 }
 
 impl Caller {
+    pub fn runs(&self) -> RunsOf<'_> {
+        self.fleet.runs_of(&self.tenant)
+    }
+
     /// Finds one of the tenant's open conversations. That can include starting its sandbox again,
     /// so it goes on even if the caller hangs up.
     pub async fn conversation(&self, run: &RunId) -> Result<Arc<Hosted>> {

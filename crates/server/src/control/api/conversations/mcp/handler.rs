@@ -92,7 +92,8 @@ impl Handler {
         let run = creating.await.map_err(not_started)?.run;
         if cancel.is_cancelled() {
             // Nobody will learn the handle, and no code has run.
-            fleet.runs.discard(&run, None).await.map_err(Failure::of)?;
+            let discarding = self.caller.runs().discard(&run, None);
+            discarding.await.map_err(Failure::of)?;
             return Err(cancelled());
         }
         let handle = Handle::new(run.clone(), secret).to_string();
@@ -104,7 +105,7 @@ impl Handler {
     /// Seals the run, which stays held. The model learns nothing of the receipt.
     async fn end(self, handle: String) -> Answer {
         let run = self.run_of(&handle).await?;
-        let sealing = self.caller.fleet.runs.seal(&run);
+        let sealing = self.caller.runs().seal(&run);
         sealing.await.map_err(Failure::of)?;
         let blocks = vec![host_block("the conversation has ended")];
         Ok(tool_result(blocks, "ended", json!({"run": run})))
