@@ -4,13 +4,14 @@ use std::time::Duration;
 
 use clap::Args;
 use s3diode_config::explain::{Explanation, Readable, Writable};
-use s3diode_engine::{Amount, Engine, StageForecast, StagePolicy, StagedObjects};
+use s3diode_engine::{Amount, BudgetForecast, Engine, StageForecast, StagePolicy, StagedObjects};
 use s3diode_rules::{Content, Rule, Share};
 use s3diode_types::text::count;
 use s3diode_types::{Result, Size, Span};
 use serde::Serialize;
 
 use crate::args::{Format, Report};
+use crate::budget::describe_forecast;
 use crate::output::{self, Text};
 use crate::progress::Progress;
 use crate::setup::Setup;
@@ -30,6 +31,8 @@ struct Explained {
     run: Explanation,
     #[serde(skip_serializing_if = "Option::is_none")]
     stage: Option<StageForecast>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    budget: Option<BudgetForecast>,
 }
 
 /// From this many bits on, which is 1 KiB, a capacity is also given in bytes.
@@ -42,7 +45,8 @@ pub fn explain(arguments: Explain) -> Result<u8> {
     let engine = Engine::from_env()?;
     let run = Explanation::checked(engine.home(), &config, lock.clone())?;
     let stage = StageForecast::of(&engine, &config, lock, &*Progress::observer(true))?;
-    let explanation = Explained { run, stage };
+    let budget = BudgetForecast::of(engine.home(), &config, &run);
+    let explanation = Explained { run, stage, budget };
     match arguments.report.format {
         Format::Json => output::json("explanation", &explanation)?,
         Format::Text => describe(&explanation).to_stdout()?,
@@ -50,7 +54,7 @@ pub fn explain(arguments: Explain) -> Result<u8> {
     Ok(0)
 }
 
-fn describe(Explained { run, stage }: &Explained) -> Text {
+fn describe(Explained { run, stage, budget }: &Explained) -> Text {
     let mut text = Text::default();
     describe_reads(run, &mut text);
     text.line("");
@@ -65,6 +69,10 @@ fn describe(Explained { run, stage }: &Explained) -> Text {
         text.line("");
         describe_capacity(run, stage.is_some(), &mut text);
         text.list("To narrow it", advice(run));
+        if let Some(budget) = budget {
+            text.line("");
+            describe_forecast(budget, &mut text);
+        }
     }
     text.line("");
     text.line(

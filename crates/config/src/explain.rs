@@ -34,6 +34,9 @@ pub struct Explanation {
     pub max_work_bytes: u64,
     pub capacity_bits: u64,
     pub capacity: Capacity,
+    /// The bound if the release can come at any time, as that of a hosted conversation can.
+    #[serde(skip)]
+    pub capacity_bits_at_any_time: u64,
 }
 
 #[derive(Debug, Serialize)]
@@ -134,6 +137,7 @@ impl Explanation {
         let plan = Plan::new(config, lock, &run, &guarded::on_this_host(home))?;
         let limits = config.limits;
         let capacity = limits.capacity(&plan.destinations, false);
+        let at_any_time = limits.capacity_at_any_time(&plan.destinations, false);
         let outputs = plan
             .destinations
             .iter()
@@ -156,6 +160,7 @@ impl Explanation {
             max_work_bytes: limits.work_bytes,
             capacity_bits: capacity.bits,
             capacity,
+            capacity_bits_at_any_time: at_any_time.bits,
         })
     }
 }

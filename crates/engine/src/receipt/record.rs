@@ -9,6 +9,7 @@ use s3diode_types::text::count;
 use s3diode_types::{Digest, Error, LabelledDigest, Result, RunId};
 use serde::{Deserialize, Serialize};
 
+use super::budget::BudgetUse;
 use super::changes::{Violation, is_default};
 use super::hosting::Hosting;
 use super::sandbox::{Image, Isolation, Project, Upload};
@@ -47,11 +48,15 @@ pub struct Record {
     pub destinations: Vec<Destination>,
     pub outbox: Totals,
     pub denied_requests: Denials,
-    /// The most that the release could tell someone who watches S3. A served run has no such bound.
+    /// The most that the release could tell someone who watches S3. A served run has such a bound
+    /// only under a budget.
     pub capacity_bits: Option<u64>,
     /// `capacity_bits` counts the time of each request, so a release need not wait for a whole second.
     #[serde(skip_serializing_if = "is_default")]
     pub counts_exact_times: bool,
+    /// Set if each release is charged `capacity_bits` to a budget.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub budget: Option<BudgetUse>,
     /// A release has begun, so the destinations may have seen the run's names.
     #[serde(skip_serializing_if = "is_default")]
     pub release_attempted: bool,
@@ -150,6 +155,7 @@ impl Record {
             denied_requests: Denials::default(),
             capacity_bits: None,
             counts_exact_times: false,
+            budget: None,
             release_attempted: false,
             hold: false,
             unnamed_work_files: false,

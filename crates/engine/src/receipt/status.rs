@@ -47,6 +47,8 @@ pub enum Reason {
     Closed,
     /// A rule holds the run on a warning.
     Warning,
+    /// A budget has no room for the release, or could not be charged.
+    Budget,
 }
 
 /// A reason to hold a run, with what the operator is to be told.

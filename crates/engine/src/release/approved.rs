@@ -8,11 +8,13 @@ use s3diode_types::{Error, ErrorKind, Result};
 use s3diode_upstream::{CancellationToken, UploadMemory};
 
 use super::changes::Changes;
+use super::charge::charge;
 use super::review::Review;
 use super::stop::Stop;
 use super::target::Target;
 use super::transfer::Transfer;
 use super::{pace, turn};
+use crate::budget::show_what_is_left;
 use crate::engine::Engine;
 use crate::observer::Observer;
 use crate::receipt::{Event, Hold, Reason, Receipt};
@@ -114,6 +116,8 @@ fn send(
         }
         taken => taken?,
     };
+    // The charge follows the wait for the turns, so that its date is that of the first request.
+    charge(run, review, &**observer, stop)?;
     store_beginning(run, review)?;
 
     let transfer = Transfer {
@@ -186,12 +190,14 @@ fn store_result(run: &mut Run, sent: Result<(), Stop>, held_for: Option<Reason>)
     if let Err(ended) = sent {
         let error = ended.error.clone().with_kind(kind_of(&ended));
         run.advance(Event::Failed(Hold::new(ended.reason, error.clone())))?;
+        show_what_is_left(&run.engine.home, &mut run.receipt.record);
         // If this fails too, the marks on disk still say how far the release came.
         let _ = run.save_progress();
         return Err(error);
     }
     if !run.receipt.is_all_released() {
         run.advance(Event::PartReleased(held_for))?;
+        show_what_is_left(&run.engine.home, &mut run.receipt.record);
         return run.save_progress();
     }
     run.advance(Event::AllReleased)?;
@@ -205,6 +211,7 @@ fn kind_of(ended: &Stop) -> ErrorKind {
         Reason::FalseView | Reason::Conflict => ErrorKind::Conflict,
         Reason::Refused => ErrorKind::Refused,
         Reason::Interrupted => ErrorKind::Interrupted,
+        Reason::Budget => ended.error.kind,
         _ => match ended.error.kind {
             kind @ (ErrorKind::Conflict | ErrorKind::Io | ErrorKind::Damaged | ErrorKind::Bug) => {
                 kind

@@ -1,7 +1,8 @@
 //! The release: check a sealed outbox locally, then against its destinations, and only then change them.
 //!
 //! `due.rs` and `held.rs` are the two ways in, and both lead to the approval in `approved.rs`. Its
-//! upload is the only code that can open a writer to a destination.
+//! upload is the only code that can open a writer to a destination, and it charges the run's budgets
+//! before its first request.
 //!
 //! Which requests are sent depends on the places and on the approved names alone. What the code
 //! asked about a place only decides whether the release goes on.
@@ -9,6 +10,7 @@
 mod above;
 mod approved;
 mod changes;
+mod charge;
 mod due;
 mod environments;
 mod existing;

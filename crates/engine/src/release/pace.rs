@@ -19,8 +19,8 @@ const MARGIN: Duration = Duration::from_millis(50);
 
 const TIME_TO_CLOSE: Duration = Duration::from_millis(10);
 
-/// A release is not paced if the run has no bound on its capacity, as a served run has none, or if
-/// that bound already counts the exact times.
+/// A release is not paced if the run has no bound on its capacity, as a served run without a
+/// budget has none, or if that bound already counts the exact times.
 pub fn is_needed(record: &Record) -> bool {
     record.capacity_bits.is_some() && !record.counts_exact_times
 }

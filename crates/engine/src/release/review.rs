@@ -19,6 +19,9 @@ pub struct Review {
     pub expect: Option<LabelledDigest>,
     /// The destinations may now be on another server than they were when the run started.
     pub new_endpoint: bool,
+    /// Release although a budget has no room. It counts only together with `expect`, and only the
+    /// host's operator may set it: a caller of the control API is whom a budget limits.
+    pub over_budget: bool,
 }
 
 /// Some of a run's outputs and deletes.
@@ -111,6 +114,15 @@ impl Review {
         }
         let checker = Checker::new(&receipt.record.destinations)?;
         Ok(checker.violations(&outputs, &deletes))
+    }
+
+    /// The digest of the outbox that the operator lets past a budget, if they do.
+    /// [`Review::check`] has compared it with the run's.
+    pub(super) fn digest_past_budget(&self) -> Option<LabelledDigest> {
+        if !self.over_budget {
+            return None;
+        }
+        self.expect
     }
 
     /// Whether the change at this index of the receipt is to be released.

@@ -16,14 +16,20 @@ use s3diode_types::{Digest, Error, Result, RunId, S3Url};
 use serde::{Deserialize, Serialize, Serializer};
 
 use crate::receipt::{
-    Change, Delete, Hosting, Idempotency, Image, Inputs, Isolation, Output, Project, Reason,
-    Receipt, Record, State, Status, Totals, Upload, Violation, Warning, WorkFile,
+    BudgetUse, Change, Delete, Hosting, Idempotency, Image, Inputs, Isolation, Output, Project,
+    Reason, Receipt, Record, State, Status, Totals, Upload, Violation, Warning, WorkFile,
 };
 
 /// Version 2 adds updates and deletes. A reader of version 1 would release without them.
+/// Version 3 adds budgets. A reader of version 2 would release without a charge.
 pub(super) const RECORD: Format = Format {
     kind: "run",
+    version: 3,
+};
+/// A run that needs nothing of version 3 stays readable for an earlier s3diode.
+const RECORD_WITHOUT_BUDGET: Format = Format {
     version: 2,
+    ..RECORD
 };
 const LISTS: Format = Format {
     kind: "run-outputs",
@@ -50,7 +56,11 @@ pub fn save_record(dir: &RunDir, record: &Record, durability: Durability) -> Res
     } else {
         RECORD_SLACK_BYTES
     };
-    RECORD.save_with_spare(&dir.record(), stored, durability, slack)
+    let format = match record.budget {
+        Some(_) => RECORD,
+        None => RECORD_WITHOUT_BUDGET,
+    };
+    format.save_with_spare(&dir.record(), stored, durability, slack)
 }
 
 /// Whether a release has sent any output or delete.
@@ -157,6 +167,8 @@ struct StoredRecord {
     capacity_bits: Option<u64>,
     #[serde(default, skip_serializing_if = "is_default")]
     counts_exact_times: bool,
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    budget: Option<BudgetUse>,
     #[serde(default, skip_serializing_if = "is_default")]
     release_attempted: bool,
     #[serde(default, skip_serializing_if = "is_default")]
@@ -244,6 +256,7 @@ impl From<Record> for StoredRecord {
             denied_requests: record.denied_requests,
             capacity_bits: record.capacity_bits,
             counts_exact_times: record.counts_exact_times,
+            budget: record.budget,
             release_attempted: record.release_attempted,
             hold: record.hold,
             unnamed_work_files: record.unnamed_work_files,
@@ -281,6 +294,7 @@ impl From<StoredRecord> for Record {
             denied_requests: stored.denied_requests,
             capacity_bits: stored.capacity_bits,
             counts_exact_times: stored.counts_exact_times,
+            budget: stored.budget,
             release_attempted: stored.release_attempted,
             hold: stored.hold,
             unnamed_work_files: stored.unnamed_work_files,
@@ -381,7 +395,7 @@ mod tests {
         "ab".repeat(32)
     }
 
-    /// A record of version 2 in which every field has a value.
+    /// A record of version 3 in which every field has a value.
     fn full_record() -> Value {
         json!({
             "run": "20260102-030405-0a1b2c3d",
@@ -411,6 +425,16 @@ mod tests {
             },
             "capacity_bits": 23,
             "counts_exact_times": true,
+            "budget": {
+                "accounts": [{
+                    "name": "reports", "bits": 100, "period_seconds": 60, "left_bits": 8,
+                    "room_at": "2026-01-02T03:05:06Z",
+                }],
+                "charged_bits": 23,
+                "overrides": {
+                    "count": 1, "digest": format!("sha256:{}", hash()), "at": "2026-01-02T03:04:06Z",
+                },
+            },
             "release_attempted": true,
             "has_sent": true,
             "hold": true,

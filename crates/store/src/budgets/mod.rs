@@ -1,0 +1,7 @@
+//! The accounts of budgets: what has been charged to each, and when.
+
+mod account;
+mod ledger;
+
+pub use self::account::{Account, AccountFlock, AccountName};
+pub use self::ledger::{Ledger, MAX_PERIOD_SECONDS};
