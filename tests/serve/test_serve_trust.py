@@ -319,7 +319,8 @@ def test_every_key_of_the_configuration_is_in_the_request_schema_or_refused(serv
         return path[-1] in message and ("cannot be part" in message or "unknown key" in message)
 
     configuration = json.loads((ROOT / "docs/config.schema.json").read_text())
-    in_file = set(keys_of(configuration, configuration))
+    # A request cannot have `budget` at all, so the keys inside it need no test.
+    in_file = {path for path in keys_of(configuration, configuration) if path[:-1] != ("budget",)}
     in_request = set(keys_of(OPENAPI["components"]["schemas"]["RunRequest"], OPENAPI))
     assert {("release_on_close",), ("mounts",), ("input", 0, "endpoint")} <= in_file - in_request
     assert {("hold",), ("output", 0, "hold_on"), ("update", 0, "allow", 0, "hold_on")} <= in_file & in_request

@@ -12,6 +12,7 @@
 mod args;
 mod audit;
 mod baseline;
+mod budget;
 mod collect;
 mod commands;
 mod detect;

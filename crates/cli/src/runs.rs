@@ -82,6 +82,9 @@ pub struct ReleaseFlags {
     /// Release to the S3 endpoint that is set now, although the run started with another
     #[arg(long)]
     new_endpoint: bool,
+    /// Release although the run's budget has no room; the receipt records that
+    #[arg(long, requires = "expect")]
+    over_budget: bool,
     /// Write the receipt here as JSON, whatever the outcome
     #[arg(long, value_name = "FILE")]
     receipt: Option<PathBuf>,
@@ -214,6 +217,7 @@ fn release(runs: Runs<'_>, flags: &ReleaseFlags) -> Result<u8> {
         only: None,
         expect: flags.chosen.expect,
         new_endpoint: flags.new_endpoint,
+        over_budget: flags.over_budget,
     };
     if !flags.only.is_empty() {
         review.only = Some(Selection::matching(taken.receipt(), &flags.only)?);

@@ -50,6 +50,7 @@ pub fn of(receipt: &Receipt, detail: Detail) -> Text {
     if detail == Detail::Full {
         summary.capacity_and_digest();
     }
+    summary.budget();
     summary.next_steps();
     summary.error();
     summary.text
@@ -297,6 +298,15 @@ impl Summary<'_> {
         }
     }
 
+    fn budget(&mut self) {
+        if let Some(used) = &self.record.budget
+            && let [first, rest @ ..] = crate::budget::lines(used).as_slice()
+        {
+            self.heading("budget", first);
+            self.list(rest.iter());
+        }
+    }
+
     /// The commands that review, release or discard a held run.
     fn next_steps(&mut self) {
         let record = self.record;
@@ -383,6 +393,7 @@ fn reason_in_words(record: &Record) -> Option<String> {
         Reason::CutShort => "a file may be cut short",
         Reason::Closed => "its client has left",
         Reason::Warning => "a rule asks for a review of a warning",
+        Reason::Budget => "its budget does not allow the release",
     };
     Some(words.to_owned())
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use s3diode_rules::Rule;
 use s3diode_types::{Access, Context, Place, Result, resolve_path};
 
+use crate::budget::Budget;
 use crate::limits::Limits;
 use crate::sandbox::SandboxSettings;
 use crate::stage::StageSpec;
@@ -25,6 +26,8 @@ pub struct Config {
     /// Each is `NAME` or `NAME=VALUE`. If a name is repeated, the last entry wins.
     pub variables: Vec<OsString>,
     pub limits: Limits,
+    /// Each release is charged to all of these.
+    pub budgets: Vec<Budget>,
     pub hold: bool,
     /// Whether the end of a conversation's connection releases to S3 too.
     pub release_on_close: bool,

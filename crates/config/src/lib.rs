@@ -3,6 +3,7 @@
 
 #![forbid(unsafe_code)]
 
+mod budget;
 mod capacity;
 mod config;
 pub mod explain;
@@ -19,6 +20,7 @@ pub mod scratch_records;
 mod stage;
 mod table;
 
+pub use crate::budget::Budget;
 pub use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
 pub use crate::limits::Limits;
 pub use crate::lock::{Claim, Lock, LockedObject, Objects};

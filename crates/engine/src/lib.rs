@@ -18,6 +18,7 @@
 
 #![forbid(unsafe_code)]
 
+mod budget;
 mod confined;
 mod engine;
 mod execute;
@@ -43,6 +44,7 @@ pub use s3diode_store::Name;
 pub use s3diode_store::files::{Durability, replace as replace_file};
 pub use s3diode_upstream::{CancellationToken, interrupted};
 
+pub use crate::budget::BudgetForecast;
 pub use crate::engine::Engine;
 pub use crate::execute::{
     DUCKDB_ENDPOINT, Environment, Open, Reach, Stopped, View, client_environment,
@@ -53,6 +55,7 @@ pub use crate::freeze::{
 pub use crate::observer::{Activity, Observer};
 pub use crate::outcome::{Ending, Outcome, ReleaseStatus, Revocation};
 pub use crate::plan::{NewRun, Planned, Step};
+pub use crate::receipt::{Balance, BudgetUse, Overrides};
 pub use crate::receipt::{
     Change, Delete, Hosting, Idempotency, Image, Inputs, Isolation, Output, Project, Reason,
     Receipt, Record, StagePolicy, StageUse, State, Upload, Violation, Warning, WorkFile,

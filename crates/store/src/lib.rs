@@ -2,6 +2,7 @@
 
 #![forbid(unsafe_code)]
 
+mod budgets;
 mod cache;
 pub mod files;
 mod footprint;
@@ -16,6 +17,7 @@ mod runs;
 pub mod spare;
 mod work;
 
+pub use budgets::{Account, AccountFlock, AccountName, Ledger, MAX_PERIOD_SECONDS};
 pub use cache::{
     Cache, Freed, Freezing, Incoming, KeptFreezes, MAX_PACKED_BYTES, MAX_WAITS_FOR_ROOM, Pin,
     ReservedFile, Room, SmallReader, Tree,

@@ -9,7 +9,7 @@ use super::access::{self, Setting};
 use super::author::Author;
 use super::document::Value;
 use super::table::{Item, Table};
-use super::{keys, limits, places, toml_text};
+use super::{budget, keys, limits, places, toml_text};
 use crate::config::Config;
 use crate::limits::Limits;
 use crate::named_file;
@@ -47,6 +47,7 @@ impl Config {
             mounts: read_mounts(&top, &operator)?,
             variables: read_variables(&top)?,
             limits: read_limits(&top)?,
+            budgets: Vec::from_iter(budget::read(&top, None)?),
             inputs: places::read_inputs(&top, &operator)?,
             outputs: places::read_outputs(&top, &mut operator)?,
             updates: places::read_updates(&top, &mut operator)?,

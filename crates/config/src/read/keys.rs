@@ -22,6 +22,7 @@ pub const TOP: TableKind = TableKind {
         "mounts",
         "env",
         "limits",
+        "budget",
         "input",
         "output",
         "update",
@@ -156,7 +157,12 @@ pub const STAGE: TableKind = TableKind {
     ],
 };
 
-pub const ALL_TABLES: [&TableKind; 9] = [
+pub const BUDGET: TableKind = TableKind {
+    name: "[budget]",
+    keys: &["name", "bits", "period"],
+};
+
+pub const ALL_TABLES: [&TableKind; 10] = [
     &TOP,
     &LIMITS,
     &INPUT,
@@ -166,6 +172,7 @@ pub const ALL_TABLES: [&TableKind; 9] = [
     &UPDATE,
     &UPDATE_RULE,
     &STAGE,
+    &BUDGET,
 ];
 
 /// The first kind of table that takes `key`.

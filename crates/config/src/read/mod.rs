@@ -7,6 +7,7 @@
 mod access;
 mod allow_list;
 mod author;
+mod budget;
 mod columns;
 mod document;
 mod file;

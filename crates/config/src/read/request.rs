@@ -39,6 +39,7 @@ impl Config {
             mounts: Vec::new(),
             variables: Vec::new(),
             stage: None,
+            budgets: Vec::new(),
             named_secrets: Vec::new(),
             own_files: Vec::new(),
         };

@@ -49,6 +49,9 @@ impl Frozen {
         } else {
             describe_new_run(pending.record_mut(), plan.destinations, &snapshot, &terms);
         }
+        if let Err(error) = crate::budget::attach(&mut pending, &terms.config) {
+            return Err(pending.abandon(error.into(), stop));
+        }
 
         let mut run = match pending {
             Pending::New(run) | Pending::Resumed(run) => run,

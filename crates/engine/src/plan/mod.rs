@@ -96,6 +96,11 @@ impl Planned {
         terms: Terms,
         stop: &CancellationToken,
     ) -> Step<Self> {
+        if let Ok(plan) = &plan
+            && let Err(error) = crate::budget::check_plan(pending.record(), &terms.config, plan)
+        {
+            return Err(pending.abandon(error.into(), stop));
+        }
         match plan {
             Ok(plan) => Ok(Self {
                 pending,

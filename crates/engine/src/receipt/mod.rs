@@ -1,6 +1,7 @@
 //! The public account of a run. These types serialise as the JSON that users read, and
 //! `storage/format.rs` has the form in which they are stored.
 
+mod budget;
 mod changes;
 mod hosting;
 mod lists;
@@ -10,6 +11,7 @@ mod stage;
 mod status;
 mod table;
 
+pub use self::budget::{Balance, BudgetUse, Overrides};
 pub use self::changes::{Change, Delete, Output, Progress, Violation, Warning, WorkFile};
 pub use self::hosting::Hosting;
 pub use self::lists::Receipt;

@@ -58,6 +58,7 @@ pub fn examine(run: &mut Run, outbox: &SealedOutbox, manifest: Option<&Manifest>
 /// its release leaves it to an operator.
 pub fn store_sealed(run: &mut Run, hold: Option<Hold>) -> Result<()> {
     run.advance(Event::Sealed(hold))?;
+    crate::budget::show_what_is_left(&run.engine.home, &mut run.receipt.record);
     run.save()?;
     unsaved::remove(run.dir())?;
     run.sync_folder()

@@ -79,6 +79,7 @@ impl Host {
             only,
             expect: request.expect,
             new_endpoint: false,
+            over_budget: false,
         };
         #[expect(
             clippy::disallowed_methods,

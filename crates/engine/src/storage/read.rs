@@ -54,6 +54,7 @@ pub fn receipt(engine: &Engine, record: Record) -> Result<Receipt> {
     let lists = lists.unwrap_or_default();
 
     let mut receipt = Receipt::of(record);
+    crate::budget::show_what_is_left(&engine.home, &mut receipt.record);
     // If the record counts no changes, any in the file are from a conversation's earlier connection.
     if has_changes {
         receipt.outputs = lists.outputs;
