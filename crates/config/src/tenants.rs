@@ -6,6 +6,7 @@ use std::time::Duration;
 use s3diode_rules::Rule;
 use s3diode_types::{Error, S3Url};
 
+use crate::budget::Budget;
 use crate::limits::Limits;
 
 /// The tenant of `--token-file`, which may do everything. The file cannot define it.
@@ -35,6 +36,7 @@ pub struct TenantSpec {
     pub overwrite: bool,
     pub add: bool,
     pub kms_keys: Vec<String>,
+    pub budget: Option<Budget>,
     pub quotas: Quotas,
     /// The limits of each served run, which are never above the server's.
     pub limits: Limits,

@@ -9,7 +9,7 @@ use super::document::{Entry, Value};
 use super::file::{Operator, read_text};
 use super::keys::{self, TableKind};
 use super::table::{Item, Table};
-use super::{limits, rules, toml_text};
+use super::{budget, limits, rules, toml_text};
 use crate::limits::Limits;
 use crate::tenants::{
     DEFAULT_TENANT, Located, Quotas, Right, TenantOutput, TenantSpec, TenantsFile,
@@ -36,6 +36,7 @@ const TENANT: TableKind = TableKind {
         "overwrite",
         "add",
         "kms_keys",
+        "budget",
         "limits",
     ],
 };
@@ -162,8 +163,9 @@ fn read_tenant(
     let token_file = table.required("token_file")?;
     let token_path = operator.path(Path::new(token_file.string()?));
     let rights = read_rights(table)?;
+    let name = table.required("name")?.string()?;
     let mut tenant = TenantSpec {
-        name: table.required("name")?.string()?.to_owned(),
+        name: name.to_owned(),
         token_file: located(&token_file, "token_file", token_path),
         reviews: read_reviews(table, &rights, names)?,
         rights,
@@ -174,6 +176,7 @@ fn read_tenant(
         overwrite: table.flag("overwrite")?,
         add: table.flag("add")?,
         kms_keys: Vec::new(),
+        budget: budget::read(table, Some(&format!("tenant.{name}")))?,
         quotas: Quotas::default(),
         limits: most,
         ttl: None,

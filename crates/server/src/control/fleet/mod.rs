@@ -232,7 +232,10 @@ impl Fleet {
             None => None,
         };
         self.check_ready()?;
-        let planned = self.planner.plan(tenant, body, shared_freeze).await?;
+        let mut planned = self.planner.plan(tenant, body, shared_freeze).await?;
+        if let Some(budget) = tenant.budget() {
+            planned.add_budget(budget)?;
+        }
         // The quota and the permit come before the freeze, so that nothing is fetched in vain.
         let reservation = self.reserve(tenant, Kind::Run).await?;
         let Some(permit) = self.open_runs.reserve() else {

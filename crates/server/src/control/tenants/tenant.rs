@@ -3,6 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
+use s3diode_config::Budget;
 use s3diode_config::tenants::{DEFAULT_TENANT, Quotas, Right, TenantSpec};
 use s3diode_engine::Record;
 use s3diode_engine::served::Grants;
@@ -91,6 +92,11 @@ impl Tenant {
     /// `default` has only the server's limits.
     pub fn quotas(&self) -> Option<Quotas> {
         Some(self.bounds.as_ref()?.spec.quotas)
+    }
+
+    /// The budget to which the releases of the tenant's runs and conversations are charged.
+    pub fn budget(&self) -> Option<Budget> {
+        self.bounds.as_ref()?.spec.budget.clone()
     }
 
     /// The longest that a conversation of the tenant may live, if the file limits that.
