@@ -26,6 +26,12 @@ pub fn path(sent: &str) -> Cow<'_, str> {
     respell(sent, RESERVED_IN_PATH)
 }
 
+/// The canonical form of a path for services other than S3, in which `%3A` becomes `%253A`. Clients
+/// resolve `.`, `..` and `//` first, so the signature of a path that has those does not match.
+pub fn path_encoded_again(sent: &str) -> Cow<'_, str> {
+    percent_encode(sent.as_bytes(), RESERVED_IN_PATH).into()
+}
+
 /// The canonical request. `signed_headers` is the list of names as the client sent it.
 pub fn request(request: &Parts, path: &str, signed_headers: &str, payload: &str) -> Vec<u8> {
     let mut text = Vec::with_capacity(512);

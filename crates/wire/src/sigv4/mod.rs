@@ -2,6 +2,7 @@
 
 mod canonical;
 mod chain;
+mod service;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -12,6 +13,7 @@ pub use chain::Chain;
 use http::request::Parts;
 use http::{HeaderMap, HeaderName};
 use s3diode_types::Digest;
+pub use service::ServiceClaim;
 
 use self::chain::Signer;
 use crate::error::invalid;
@@ -36,7 +38,7 @@ pub struct Secret {
 /// The key that a secret gives for one scope.
 #[derive(Debug)]
 struct SigningKey {
-    /// `DATE/REGION/s3/aws4_request`.
+    /// `DATE/REGION/SERVICE/aws4_request`.
     scope: String,
     hmac: hmac::Key,
 }
@@ -182,22 +184,28 @@ impl<'a> Claim<'a> {
         Ok(Authentic { chain })
     }
 
-    /// The credential's scope, if it is for S3 on the day of the signature. Any region will do,
-    /// since a key is good for one run alone.
     fn checked_scope(&self) -> Result<&str, S3Error> {
+        // A client signs for `s3express` if the bucket has a directory bucket's name.
+        self.scope_for(&["s3", "s3express"])
+            .ok_or_else(|| self.malformed("The scope, which is DATE/REGION/s3/aws4_request,"))
+    }
+
+    /// The credential's scope, if it is for one of the `services` on the day of the signature. Any
+    /// region will do, since s3diode has no regions.
+    fn scope_for(&self, services: &[&str]) -> Option<&str> {
         let (_key_id, scope) = self.credential.split_once('/').unwrap_or_default();
         if let Some(day) = self.time.get(..8)
             && let Some(up_to_service) = scope.strip_suffix("/aws4_request")
-            // A client signs for `s3express` if the bucket has a directory bucket's name.
-            && let Some((day_and_region, "s3" | "s3express")) = up_to_service.rsplit_once('/')
+            && let Some((day_and_region, service)) = up_to_service.rsplit_once('/')
+            && services.contains(&service)
             && let Some((scope_day, region)) = day_and_region.split_once('/')
             && scope_day == day
             && region.len() <= 64
             && !region.contains('/')
         {
-            return Ok(scope);
+            return Some(scope);
         }
-        Err(self.malformed("The scope, which is DATE/REGION/s3/aws4_request,"))
+        None
     }
 
     fn check_time(&self, signed_at: i64, now: i64) -> Result<(), S3Error> {
