@@ -1,0 +1,87 @@
+//! Finding the tenant that has signed a request: the access key id is its name, and the secret key its token.
+
+use std::hint::black_box;
+use std::sync::Arc;
+
+use axum::extract::Request;
+use http::request::Parts;
+use jiff::Timestamp;
+use s3diode_types::{Digest, Error, ErrorKind};
+use s3diode_wire::sigv4::{Secret, ServiceClaim};
+use s3diode_wire::{Code, S3Error};
+
+use super::body::{self, Body, Memory};
+use super::connection::Connection;
+use super::fault::{Exception, Fault};
+use super::session_id;
+use crate::control::tenants::{Tenant, Tenants};
+
+/// The name that the clients of both AgentCore's data plane and its control plane sign for.
+pub const SERVICE: &str = "bedrock-agentcore";
+/// Every request is checked against at least this many secrets. So the time of a refusal does not
+/// tell an unknown tenant from a known one, unless that tenant has more tokens.
+const CHECKS_PER_REQUEST: usize = 4;
+const HOW_TO_SIGN: &str =
+    "use the tenant's name as the access key id, and its token as the secret key";
+
+/// A request whose head and body a tenant has signed.
+pub struct Signed {
+    pub tenant: Arc<Tenant>,
+    pub head: Parts,
+    pub body: Body,
+}
+
+pub async fn authenticate(
+    request: Request,
+    tenants: &Tenants,
+    memory: &Memory,
+) -> Result<Signed, Fault> {
+    let (head, arriving) = request.into_parts();
+    let Some(connection) = head.extensions.get::<Connection>() else {
+        return Err(Error::bug("a request without its connection").into());
+    };
+    let now = Timestamp::now().as_second();
+    let claim = ServiceClaim::of(&head, SERVICE, &[session_id::HEADER], now).map_err(malformed)?;
+    let (hash, body) = body::read(arriving, memory, connection).await?;
+    let Some(tenant) = signer(&claim, hash, tenants) else {
+        let message = "the access key id is no tenant's name, or the signature is wrong";
+        let error = Error::of_kind(ErrorKind::Unauthenticated, message);
+        return Err(error.help(HOW_TO_SIGN).into());
+    };
+    connection.note_good_signature();
+    let Some(body) = body else {
+        let message = "this replica has no room for another large request now";
+        let error = Error::of_kind(ErrorKind::Busy, message);
+        return Err(error.help("send it again").into());
+    };
+    Ok(Signed { tenant, head, body })
+}
+
+fn signer(claim: &ServiceClaim<'_>, body: Digest, tenants: &Tenants) -> Option<Arc<Tenant>> {
+    let tenant = tenants.named(claim.key_id());
+    let secrets = match &tenant {
+        Some(tenant) => tenant.secrets(),
+        None => Vec::new(),
+    };
+    let mut is_signed = false;
+    for secret in &secrets {
+        is_signed |= claim.is_signed_with(&Secret::new(secret), body);
+    }
+    for _ in secrets.len()..CHECKS_PER_REQUEST {
+        // This check only takes time. Its result must never count.
+        black_box(claim.is_signed_with(&Secret::new("no tenant's token"), body));
+    }
+    if !is_signed {
+        return None;
+    }
+    tenant
+}
+
+fn malformed(error: S3Error) -> Fault {
+    if error.code == Code::RequestTimeTooSkewed {
+        let message = format!("{} Set the client's clock.", error.message);
+        return Fault::new(Exception::InvalidSignature, &message);
+    }
+    let message = format!("{} To sign, {HOW_TO_SIGN}.", error.message);
+    Fault::new(Exception::AccessDenied, &message)
+}
