@@ -14,7 +14,7 @@ const HALF: usize = MAX_TEXT_BYTES / 2;
 const GAP_MARK: &str = "\n[… the middle is cut …]\n";
 /// The most that an ordinary user can make a pipe hold. Reading this much gets all that was in the
 /// pipe, whereas reading until the pipe is empty could go on for ever.
-const PIPE_BYTES: u64 = 1 << 20;
+pub(super) const PIPE_BYTES: u64 = 1 << 20;
 
 /// The first and the last [`HALF`] bytes of a text.
 #[derive(Debug, Default)]
@@ -56,7 +56,7 @@ impl Clipped {
         clipped
     }
 
-    fn push(&mut self, bytes: &[u8]) {
+    pub(super) fn push(&mut self, bytes: &[u8]) {
         let room_at_start = HALF - self.start.len();
         let (for_start, for_end) = bytes.split_at(bytes.len().min(room_at_start));
         self.start.extend(for_start);
@@ -80,7 +80,7 @@ impl Clipped {
         String::from_utf8_lossy(&clipped.joined()).into_owned()
     }
 
-    fn joined(&self) -> Vec<u8> {
+    pub(super) fn joined(&self) -> Vec<u8> {
         let mut bytes = self.start.clone();
         if self.has_gap {
             bytes.extend(GAP_MARK.as_bytes());

@@ -31,7 +31,7 @@ const EXIT_TIME: Timespec = Timespec {
     tv_nsec: 0,
 };
 /// A shell reports a process that a signal has killed as this number plus the signal's.
-const SIGNAL_EXIT_BASE: i32 = 128;
+pub(super) const SIGNAL_EXIT_BASE: i32 = 128;
 /// The exit code with which timeout(1) reports that it has killed its command.
 const TIMEOUT_EXIT_CODE: i32 = 124;
 /// The end of the notice that Python has died.
@@ -42,11 +42,11 @@ const STARTS_AFRESH: &str =
 pub struct Notebook {
     pub session: Session,
     /// The command line that starts Python with the kernel.
-    python: Vec<OsString>,
-    shell: &'static str,
+    pub(super) python: Vec<OsString>,
+    pub(super) shell: &'static str,
     limits: Limits,
     /// `None` before Python has started, and from its death until the next cell.
-    interpreter: Option<Interpreter>,
+    pub(super) interpreter: Option<Interpreter>,
     /// The number of the latest cell, by which tracebacks name it.
     cells: u64,
     stdout: Capture,
@@ -308,7 +308,7 @@ fn cause_of_failed_start(reply: &Reply) -> &str {
 
 /// Whether a shell or timeout(1) says with this exit code that a process was killed. SIGPIPE does not
 /// count, because it only means that the next process of a pipeline had read enough.
-fn reports_a_kill(exit_code: i32) -> bool {
+pub(super) fn reports_a_kill(exit_code: i32) -> bool {
     if exit_code == TIMEOUT_EXIT_CODE {
         return true;
     }

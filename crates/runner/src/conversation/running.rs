@@ -13,6 +13,7 @@ use super::command::{Command, Reply};
 use super::feed::Feed;
 use super::news::{Reported, notice_of_gone_objects};
 use super::notebook::Notebook;
+use super::tasks::Tasks;
 use crate::files::{Activity, LeftOut};
 use crate::imports::ImportHints;
 use crate::live::Live;
@@ -24,7 +25,8 @@ pub(super) const CUT_SHORT: &str = "may be cut short, since its writer was kille
 #[derive(Debug)]
 pub struct Conversation {
     pub(super) live: Live,
-    notebook: Notebook,
+    pub(super) notebook: Notebook,
+    pub(super) tasks: Tasks,
     /// The task that kills the sandbox when the conversation's lifetime is over.
     clock: JoinHandle<()>,
     began: Instant,
@@ -42,7 +44,7 @@ pub struct Conversation {
     /// The objects that a reply has said are not there as files.
     unshown: BTreeSet<S3Url>,
     /// The files that were open for writing at the end of the last command.
-    open_files: BTreeSet<FileId>,
+    pub(super) open_files: BTreeSet<FileId>,
     reported_outputs: Reported,
 }
 
@@ -74,6 +76,7 @@ impl Conversation {
             reported_outputs: Reported::new(live.open.gateway()),
             live,
             notebook,
+            tasks: Tasks::default(),
             clock,
             began,
             notices,
@@ -176,7 +179,7 @@ impl Conversation {
     }
 
     /// Collects what a command has done to the files, and adds that to its reply.
-    fn collect_after(&mut self, reply: &mut Reply) {
+    pub(super) fn collect_after(&mut self, reply: &mut Reply) {
         let open_before = std::mem::take(&mut self.open_files);
         if self.live.watched.files().has_areas() {
             self.open_files = self.notebook.session.files_open_for_writing();

@@ -6,6 +6,8 @@
 //! anything that the code chose, because whoever reads the log would then have a channel.
 
 mod address;
+#[cfg(target_os = "linux")]
+mod agentcore;
 mod api;
 mod descriptors;
 mod fleet;
@@ -97,6 +99,8 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
     });
 
     let router = api::router(api.clone());
+    #[cfg(target_os = "linux")]
+    let router = agentcore::in_front_of(router, api.clone());
     let max_unauthenticated = descriptors.max_unauthenticated();
     let data_server = data.map(|data| tokio::spawn(gateway.serve(data.socket, data.tls)));
     let control_server = tokio::spawn(control.serve(router, tenants, max_unauthenticated));
