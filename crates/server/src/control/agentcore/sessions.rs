@@ -81,8 +81,7 @@ impl Sessions<'_> {
             .unwrap_or(DEFAULT_TIMEOUT_SECONDS);
         let mut idempotency = None;
         if let Some(token) = &request.client_token {
-            // The tenant's name is part of the key, so that no token finds another tenant's session.
-            let key = json!(["clientToken", self.tenant.name, token]);
+            let key = json!(["clientToken", token]);
             let body = json!([self.interpreter, request.name, seconds]);
             idempotency = Some(Idempotency {
                 key: Digest::of(key.to_string().as_bytes()),
@@ -120,7 +119,7 @@ impl Sessions<'_> {
         }
 
         let mut sessions = Vec::new();
-        for record in self.fleet.runs.records().await? {
+        for record in self.fleet.runs_of(self.tenant).records().await? {
             if last_listed.as_ref().is_none_or(|last| record.run < *last)
                 && let Some(session) = self.session_of(record)
                 && request
@@ -151,7 +150,7 @@ impl Sessions<'_> {
         )?;
         let run = session_id::in_query(head)?;
         self.find(&run).await?;
-        self.fleet.runs.seal(&run).await?;
+        self.fleet.runs_of(self.tenant).seal(&run).await?;
         Ok(respond(&self.find(&run).await?.summary()))
     }
 
