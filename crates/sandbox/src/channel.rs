@@ -35,6 +35,7 @@ pub struct Setup {
     /// The length that no file may pass, where no file system's size bounds it.
     pub max_file_bytes: Option<u64>,
     pub memory_bytes: u64,
+    pub shares_cores: bool,
     /// The Landlock ABI version that the supervisor found, which is 0 without Landlock.
     pub landlock_abi: i32,
     pub has_out: bool,
@@ -78,6 +79,9 @@ pub enum Request {
     StartGuest,
     /// Has a thread of init answer edits on the socket that comes along. Init does not answer.
     ServeEdits,
+    /// Says whether the session has had no command for a while, so that init can wake less often.
+    /// Init does not answer.
+    Rest(bool),
 }
 
 /// A change to the sandbox's files. A relative path is in the work folder.

@@ -135,7 +135,7 @@ pub(crate) fn explain(bubblewrap: &Path, said: &str, status: ExitStatus) -> Erro
     } else {
         said.replace('\n', "; ")
     };
-    let is_root = unused_id::id().is_some();
+    let is_root = unused_id::is_needed();
     Error::unsupported(cause).help(remedy(said, read_setting, is_in_container(), is_root))
 }
 

@@ -37,6 +37,8 @@ pub struct Shown {
     /// Whether every host path has inodes of its own in this sandbox. If not, some files have the
     /// same inodes here as in other sandboxes.
     pub has_overlays: bool,
+    /// The user and group id of the sandbox's processes, if root has started it.
+    pub(crate) unused_id: Option<u32>,
 }
 
 /// What is mounted at `/in`.
@@ -63,9 +65,16 @@ impl Launch {
             command: Command::new(bubblewrap),
             files: Vec::new(),
         };
-        let shown = self.make_private(bubblewrap, &mut arguments.command)?;
+        let unused_id = unused_id::for_this_thread();
+        if let Some(id) = unused_id
+            && let Some(disk) = &self.disk
+        {
+            disk.hand_over(id)
+                .context(|| "cannot give the scratch folder to the sandbox")?;
+        }
+        let shown = self.make_private(bubblewrap, &mut arguments.command, unused_id)?;
         report.send(shown).map_err(Error::bug)?;
-        if let Some(id) = unused_id::id() {
+        if let Some(id) = unused_id {
             arguments.command.uid(id).gid(id);
         }
         // The `-try` forms of these options are not used: a missing namespace has to be an error.
@@ -109,7 +118,7 @@ impl Launch {
         command.spawn().map_err(|cause| {
             let error =
                 Error::unsupported(format!("cannot start {}: {cause}", bubblewrap.display()));
-            if unused_id::id().is_some() {
+            if unused_id.is_some() {
                 error.help(
                     "root's sandbox runs as an unused user id, so root needs CAP_SETUID and \
                      CAP_SETGID and everyone must be able to run bwrap; or run s3diode as an \
@@ -126,6 +135,7 @@ impl Launch {
         &mut self,
         bubblewrap: &Path,
         command: &mut Command,
+        unused_id: Option<u32>,
     ) -> Result<(Shown, Option<Fuse>)> {
         let image = self.layout.image().map(Into::into);
         let Layout {
@@ -147,7 +157,7 @@ impl Launch {
             copies: inputs.clone().map(Into::into),
             scratch: private::scratch_folder(bubblewrap)?,
             writable: self.disk.as_ref().map(|disk| disk.path.clone().into()),
-            owner: unused_id::owner(),
+            owner: unused_id::owner(unused_id),
         };
         let mut has_overlays = false;
         let mut guards_devices = false;
@@ -172,7 +182,7 @@ impl Launch {
             if let Some(namespaces) = namespace.to_join {
                 sys::start_in(command, namespaces);
             }
-        } else if unused_id::id().is_some() {
+        } else if unused_id.is_some() {
             if wanted.image.is_some() {
                 let error =
                     Error::unsupported("root cannot show an image without a mount namespace");
@@ -192,6 +202,7 @@ impl Launch {
         let shown = Shown {
             inputs,
             has_overlays,
+            unused_id,
         };
         Ok((shown, fuse))
     }

@@ -55,6 +55,7 @@ pub use session::{Process, Session};
 pub use shared_editor::SharedEditor;
 pub use streams::Streams;
 pub use supervise::{Dead, Ending, Finished, Sandbox, Stopper};
+pub use sys::map_large_buffers_afresh;
 pub use view::{Lookup, Masked, View};
 pub use web_ports::{Listeners, WebListeners};
 
@@ -94,4 +95,6 @@ pub struct Limits {
     /// The most processes and threads, taken together.
     pub processes: u64,
     pub memory_bytes: u64,
+    /// Whether the code gives way to s3diode and to other sandboxes when the cores are all busy.
+    pub shares_cores: bool,
 }

@@ -9,7 +9,7 @@ use std::os::unix::net::UnixStream;
 use std::os::unix::process::ExitStatusExt;
 use std::process::ExitStatus;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError, Weak};
-use std::thread;
+use std::thread::{self, Thread};
 use std::time::{Duration, Instant};
 
 use serde::de::DeserializeOwned;
@@ -25,6 +25,13 @@ const ANSWER_DUE: Duration = Duration::from_secs(60);
 /// How long the guest may stay past its limit on memory after its init was told to kill the code.
 const KILL_DUE: Duration = Duration::from_secs(5);
 
+/// A session rests once it has been idle for this long. A server has hundreds of such sessions, whose
+/// samples would otherwise take a core.
+const REST_AFTER: Duration = Duration::from_secs(2);
+/// The pause between the samples of a resting session. Code can stretch any pause to this length by
+/// being slow to measure, so a rest does not let it get further past a limit.
+const SAMPLE_AT_REST_EVERY: Duration = Duration::from_millis(500);
+
 /// A running sandbox. After an error from any of its methods, it can no longer be used.
 #[derive(Debug)]
 pub struct Session(Arc<Mutex<Watched>>);
@@ -36,6 +43,11 @@ struct Watched {
     excess: Option<Ending>,
     /// Since when every sample has found too much memory in use.
     over_memory_since: Option<Instant>,
+    /// Set from [`Session::idle`] until [`Session::wake`].
+    idle_since: Option<Instant>,
+    is_resting: bool,
+    /// The thread that takes the samples.
+    watcher: Option<Thread>,
 }
 
 /// A command of a session. Its descriptor becomes readable when the command has ended.
@@ -67,12 +79,35 @@ impl Session {
             sandbox,
             excess: None,
             over_memory_since: None,
+            idle_since: None,
+            is_resting: false,
+            watcher: None,
         })));
         let watched = Arc::downgrade(&session.0);
-        thread::Builder::new()
+        let watcher = thread::Builder::new()
             .name("limits".into())
             .spawn(move || watch(&watched))?;
+        session.lock().watcher = Some(watcher.thread().clone());
         Ok(session)
+    }
+
+    /// Says that no command is running. The limits still hold, and are soon checked less often.
+    pub fn idle(&self) {
+        self.lock().idle_since = Some(Instant::now());
+    }
+
+    /// Says that a command is about to run.
+    pub fn wake(&self) -> io::Result<()> {
+        let mut watched = self.lock();
+        watched.idle_since = None;
+        if !watched.is_resting {
+            return Ok(());
+        }
+        watched.is_resting = false;
+        if let Some(watcher) = &watched.watcher {
+            watcher.unpark();
+        }
+        channel::send(watched.sandbox.commands(), &Request::Rest(false), &[])
     }
 
     /// Starts a command. The outer error means that the sandbox is broken, and the inner error says
@@ -82,10 +117,10 @@ impl Session {
         command: Vec<OsString>,
         streams: [BorrowedFd<'_>; 3],
     ) -> io::Result<io::Result<Process>> {
-        for stream in streams {
-            streams::hand_over(stream);
-        }
         let mut watched = self.lock();
+        for stream in streams {
+            streams::hand_over(stream, watched.sandbox.shown().unused_id);
+        }
         let channel = watched.sandbox.commands();
         let request = Request::Spawn(command);
         // The process's handle is a pidfd that init sends, or a socket that the guest's init closes.
@@ -191,6 +226,17 @@ impl Watched {
         Ok(answer)
     }
 
+    fn rest_if_idle(&mut self) {
+        let is_due = self
+            .idle_since
+            .is_some_and(|since| since.elapsed() > REST_AFTER);
+        if is_due && !self.is_resting {
+            self.is_resting = true;
+            // If init has gone, the next command finds that out.
+            let _ = channel::send(self.sandbox.commands(), &Request::Rest(true), &[]);
+        }
+    }
+
     /// Waits for init's answer. The code can slow init down, so the limits are enforced meanwhile.
     fn answer<T: DeserializeOwned>(&mut self) -> io::Result<(T, Vec<OwnedFd>)> {
         let began = Instant::now();
@@ -237,7 +283,7 @@ impl Watched {
 fn watch(session: &Weak<Mutex<Watched>>) {
     let mut pause = SAMPLE_EVERY;
     loop {
-        thread::sleep(pause);
+        thread::park_timeout(pause);
         let Some(session) = session.upgrade().map(Session) else {
             return;
         };
@@ -246,6 +292,11 @@ fn watch(session: &Weak<Mutex<Watched>>) {
         if watched.enforce_limits().is_err() {
             return;
         }
-        pause = pause_after(began);
+        watched.rest_if_idle();
+        pause = if watched.is_resting {
+            SAMPLE_AT_REST_EVERY
+        } else {
+            pause_after(began)
+        };
     }
 }

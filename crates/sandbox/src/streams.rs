@@ -8,7 +8,7 @@ use std::thread::{self, JoinHandle};
 
 use s3diode_types::stdio;
 
-use crate::{FileId, sys, unused_id};
+use crate::{FileId, sys};
 
 /// A thread that copies one output stream of the command to the caller.
 pub(crate) type Pump = JoinHandle<io::Result<()>>;
@@ -39,7 +39,7 @@ impl Streams {
     }
 
     /// Returns the command's ends of the pipes, and the threads that carry its output.
-    pub(crate) fn connect(self) -> io::Result<([OwnedFd; 3], Vec<Pump>)> {
+    pub(crate) fn connect(self, unused_id: Option<u32>) -> io::Result<([OwnedFd; 3], Vec<Pump>)> {
         let (stdin, feed) = io::pipe()?;
         // This thread is never joined, because it may wait for input that does not come.
         thread::Builder::new().name("stdin".into()).spawn(move || {
@@ -54,7 +54,7 @@ impl Streams {
         };
         let ends = [stdin.into(), stdout, stderr];
         for end in &ends {
-            hand_over(end);
+            hand_over(end, unused_id);
         }
         Ok((ends, pumps))
     }
@@ -77,8 +77,8 @@ fn start_output(to: Box<dyn Write + Send>, pumps: &mut Vec<Pump>) -> io::Result<
 
 /// Gives a pipe to the unused id as which root's sandbox runs, because only a pipe's owner can open
 /// it again as `/dev/stdout`. Without CAP_CHOWN this fails, and the pipe still works otherwise.
-pub(crate) fn hand_over(end: impl AsFd) {
-    if let Some(id) = unused_id::id() {
+pub(crate) fn hand_over(end: impl AsFd, unused_id: Option<u32>) {
+    if let Some(id) = unused_id {
         let _ = std::os::unix::fs::fchown(end, Some(id), Some(id));
     }
 }

@@ -73,6 +73,19 @@ pub fn never_stop_for_input() {
     }
 }
 
+/// Keeps the memory of a process that has many sandboxes small.
+///
+/// The FUSE server of each `/in` has a zeroed buffer of 16 MiB, of which it uses a few pages. glibc
+/// maps such a block afresh only until the first one is freed. It then raises its threshold and clears
+/// every later block by writing to it (mallopt(3)). Setting the threshold stops it from rising.
+pub fn map_large_buffers_afresh() {
+    #[cfg(target_env = "gnu")]
+    for setting in [libc::M_MMAP_THRESHOLD, libc::M_TRIM_THRESHOLD] {
+        // SAFETY: the call takes two integers, and changes the setting under the allocator's own lock.
+        unsafe { libc::mallopt(setting, 12 << 20) };
+    }
+}
+
 /// Gives this thread, and the processes that it starts, a mount namespace of their own.
 pub fn unshare_mounts() -> io::Result<()> {
     // SAFETY: the descriptor table stays shared, so no other thread's descriptors change meaning.

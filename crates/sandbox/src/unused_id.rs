@@ -12,26 +12,43 @@ use std::os::unix::fs::MetadataExt;
 
 use crate::sys;
 
-/// The start of a range that systemd's list of id ranges leaves unused. The range has room to add
-/// any pid.
+/// The start of a range that systemd's list of id ranges leaves unused.
 const FIRST_ID: u32 = 0x7000_0000;
+/// No thread's id reaches this number, which is the kernel's `PID_MAX_LIMIT`.
+const IDS_PER_BLOCK: u32 = 1 << 22;
+/// The unused range has room for this many whole blocks.
+const BLOCKS: u64 = 63;
 
-/// The unused user and group id to run the sandbox as, if this process is the machine's root.
+/// Whether this process is the machine's root, whose sandboxes run as unused ids.
 ///
 /// Root in a container's user namespace is an ordinary user to the kernel, and owns no device.
-pub fn id() -> Option<u32> {
+pub fn is_needed() -> bool {
     if !rustix::process::geteuid().is_root() {
-        return None;
+        return false;
     }
-    if fs::metadata("/dev/null").is_ok_and(|null| null.uid() != 0) {
-        return None;
-    }
-    Some(FIRST_ID + std::process::id())
+    !fs::metadata("/dev/null").is_ok_and(|null| null.uid() != 0)
 }
 
-/// The user and group id that the sandbox's processes have on the host.
-pub fn owner() -> (u32, u32) {
-    match id() {
+/// The unused user and group id for the sandbox that the calling thread starts and waits for.
+///
+/// The id is made from the thread's own id. The kernel gives that to no other thread of any process
+/// in this PID namespace while the thread lives, and the sandbox dies with the thread. Containers
+/// have the same thread ids as each other, so the PID namespace picks the block.
+pub fn for_this_thread() -> Option<u32> {
+    if !is_needed() {
+        return None;
+    }
+    let block = match fs::metadata("/proc/self/ns/pid") {
+        Ok(namespace) => (namespace.ino() % BLOCKS) as u32,
+        Err(_) => 0,
+    };
+    let thread = rustix::thread::gettid().as_raw_pid().cast_unsigned();
+    Some(FIRST_ID + block * IDS_PER_BLOCK + thread)
+}
+
+/// The user and group id that a sandbox's processes have on the host.
+pub fn owner(unused_id: Option<u32>) -> (u32, u32) {
+    match unused_id {
         Some(id) => (id, id),
         None => (
             rustix::process::geteuid().as_raw(),

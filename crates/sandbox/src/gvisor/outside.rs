@@ -10,6 +10,7 @@ use s3diode_types::{Context, Error, Result};
 use super::{bundle, relay};
 use crate::channel::{self, Request, Setup};
 use crate::inside;
+use crate::inside::priority::{self, Crowding};
 
 /// Answers the supervisor's requests until the channel closes or runsc ends.
 pub fn serve(supervisor: &UnixStream, setup: &Setup) -> Result<()> {
@@ -20,7 +21,14 @@ pub fn serve(supervisor: &UnixStream, setup: &Setup) -> Result<()> {
     // Changing a file follows the links that the code has left, so init is now confined as usual.
     inside::confine(setup)?;
     relay::start_outside(dial.into()).context(|| "cannot start the relay")?;
+    let mut crowding = Crowding::new();
     loop {
+        if setup.shares_cores {
+            crowding.relieve();
+            if !channel::is_readable(supervisor, Some(priority::LOOK_EVERY))? {
+                continue;
+            }
+        }
         let (request, descriptors) = channel::receive_any(supervisor)?;
         match request {
             Request::Edit(edit) => crate::edit::answer(supervisor, &edit, descriptors)?,

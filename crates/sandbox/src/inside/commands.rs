@@ -13,6 +13,7 @@ use rustix::process::{Pid, PidfdFlags, WaitOptions};
 use s3diode_types::{Backend, Error, Result};
 
 use super::background;
+use super::priority::Crowding;
 use crate::arguments::ID;
 use crate::channel::{self, Ended, Request, Setup, Signal};
 use crate::gvisor::Outputs;
@@ -21,6 +22,8 @@ use crate::view::WORK;
 
 /// Until it is reaped, an orphan counts against the limit on processes.
 const REAP_EVERY: Duration = Duration::from_millis(20);
+/// The same while a session rests, and no process has ended.
+const REAP_AT_REST_EVERY: Duration = Duration::from_millis(500);
 
 /// The commands that `Request::Spawn` has started, by pid.
 type Statuses = HashMap<i32, Status>;
@@ -38,9 +41,17 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
     let mut statuses = Statuses::new();
     // Only the guest's init has any.
     let mut outputs = Outputs::default();
+    let mut crowding = Crowding::new();
+    let mut pause = REAP_EVERY;
     loop {
-        let has_request = channel::is_readable(supervisor, Some(REAP_EVERY))?;
-        reap(&mut statuses);
+        let has_request = channel::is_readable(supervisor, Some(pause))?;
+        if reap(&mut statuses) {
+            pause = REAP_EVERY;
+        }
+        // Under gVisor, the host's kernel schedules the threads that the outer init sees.
+        if setup.shares_cores && setup.backend == Backend::Bubblewrap {
+            crowding.relieve();
+        }
         if !has_request {
             continue;
         }
@@ -94,14 +105,19 @@ pub fn serve(mut supervisor: &UnixStream, setup: &Setup) -> Result<()> {
                 outputs.flush();
                 channel::send(supervisor, &(), &[])?;
             }
+            Request::Rest(true) => pause = REAP_AT_REST_EVERY,
+            Request::Rest(false) => pause = REAP_EVERY,
             Request::StartGuest => return Err(Error::bug("a guest without gVisor")),
         }
     }
 }
 
-/// Reaps every process that has ended, and keeps the statuses of the commands among them.
-fn reap(statuses: &mut Statuses) {
+/// Reaps every process that has ended, and keeps the statuses of the commands among them. Returns
+/// whether there was any such process.
+fn reap(statuses: &mut Statuses) -> bool {
+    let mut has_reaped = false;
     while let Ok(Some((pid, status))) = rustix::process::wait(WaitOptions::NOHANG) {
+        has_reaped = true;
         // The first status stands, since an orphan may later get the same pid.
         if let Some(known) = statuses.get_mut(&pid.as_raw_pid())
             && matches!(known, Status::Running { .. })
@@ -109,6 +125,7 @@ fn reap(statuses: &mut Statuses) {
             *known = Status::Ended(status.as_raw());
         }
     }
+    has_reaped
 }
 
 /// Starts a command of a session, and sends the supervisor its pid or the errno. Without an `end_notice`,

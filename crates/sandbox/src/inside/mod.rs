@@ -3,6 +3,7 @@
 mod background;
 pub(crate) mod commands;
 mod landlock;
+pub(crate) mod priority;
 pub(crate) mod seccomp;
 
 use std::fs::{self, File};
@@ -83,6 +84,11 @@ fn init() -> Result<()> {
     }
     // The kernel ignores this limit, but GNU sort sizes its buffer by it.
     limit(Resource::Rss, setup.memory_bytes).context(|| "cannot state the memory limit")?;
+    // The supervisor may have a far higher limit, and some programs loop over every possible descriptor.
+    let _ = rustix::process::setrlimit(Resource::Nofile, usual_descriptor_limit());
+    if setup.shares_cores {
+        priority::give_way_to_the_supervisor();
+    }
     for signal in 1..libc::SIGRTMIN() {
         sys::default_action(signal);
     }
@@ -132,6 +138,13 @@ pub(crate) fn listen(port: u16) -> rustix::io::Result<OwnedFd> {
     )?;
     rustix::net::listen(&socket, 1024)?;
     Ok(socket)
+}
+
+/// The limit on open files that the code gets, and that a supervisor has at least.
+pub(crate) fn usual_descriptor_limit() -> Rlimit {
+    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
+    let current = maximum.map(|most| most.min(65_536));
+    Rlimit { current, maximum }
 }
 
 /// Lowers both the soft and the hard limit, so that the code cannot raise them again.

@@ -28,8 +28,9 @@ pub(super) fn ask(wanted: &Wanted) -> io::Result<Namespace> {
         .stdin(OwnedFd::from(theirs))
         .stdout(Stdio::null())
         .stderr(Stdio::null());
-    if let Some(id) = unused_id::id() {
-        command.uid(id).gid(id);
+    if unused_id::is_needed() {
+        let (user, group) = wanted.owner;
+        command.uid(user).gid(group);
     }
     // Root's helper cannot reach an image by its path, so the helper starts in the image's root.
     let image = wanted.image.as_ref().map(File::open).transpose()?;

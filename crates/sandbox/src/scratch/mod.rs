@@ -19,6 +19,7 @@ use std::fs::{self, File};
 use std::io::{self, Read};
 use std::os::fd::{AsFd, OwnedFd};
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use rustix::fs::{AtFlags, Gid, Mode, Uid};
 use s3diode_types::{Error, Result};
@@ -26,7 +27,7 @@ use s3diode_types::{Error, Result};
 use self::claim::{Claim, UNLISTED};
 pub(crate) use self::quota::Quota;
 pub use self::quota::ScratchExcess;
-use crate::{FileId, unused_id};
+use crate::FileId;
 
 const PREFIX: &str = "s3diode-scratch-";
 /// A random name has this many hexadecimal digits.
@@ -44,7 +45,7 @@ pub struct Scratch {
     path: PathBuf,
     inner_name: String,
     inner: OwnedFd,
-    _claim: Claim,
+    claim: Claim,
 }
 
 /// What a sandbox needs to keep its folders in a [`Scratch`].
@@ -61,6 +62,9 @@ pub(crate) struct DiskMounts {
     pub path: PathBuf,
     /// The size of `/dev/shm`, which stays in memory.
     pub shared_memory_bytes: u64,
+    /// The run's folder, and the folder in it that `path` names.
+    outer: Arc<OwnedFd>,
+    inner: Arc<OwnedFd>,
 }
 
 impl Scratch {
@@ -79,14 +83,7 @@ impl Scratch {
     }
 
     fn fill(path: PathBuf, claim: Claim) -> Result<Self> {
-        let mut mode = UNLISTED;
-        if let Some(id) = unused_id::id() {
-            // Root's bubblewrap runs as the unused id, and has to pass through the folder.
-            let group = Some(Gid::from_raw(id));
-            rustix::fs::chownat(&claim.folder, "", None, group, AtFlags::EMPTY_PATH)?;
-            mode |= Mode::XGRP;
-        }
-        tree::set_mode(claim.folder.as_fd(), mode)?;
+        tree::set_mode(claim.folder.as_fd(), UNLISTED)?;
 
         let inner_name = random_name()?;
         let inner = make_folder_of_the_code(&claim.folder, &inner_name)?;
@@ -96,7 +93,7 @@ impl Scratch {
             path,
             inner_name,
             inner,
-            _claim: claim,
+            claim,
         })
     }
 
@@ -109,6 +106,8 @@ impl Scratch {
             mounts: DiskMounts {
                 path: self.path.join(&self.inner_name),
                 shared_memory_bytes,
+                outer: Arc::new(self.claim.folder.try_clone()?),
+                inner: Arc::new(self.inner.try_clone()?),
             },
             folder: self.inner.try_clone()?,
         })
@@ -164,6 +163,19 @@ impl OnDisk {
 }
 
 impl DiskMounts {
+    /// Gives the code's folders to the unused id as which root's sandbox runs.
+    pub fn hand_over(&self, unused_id: u32) -> io::Result<()> {
+        let user = Some(Uid::from_raw(unused_id));
+        let group = Some(Gid::from_raw(unused_id));
+        for name in [TMP_NAME, OUT_NAME] {
+            rustix::fs::chownat(&self.inner, name, user, group, AtFlags::SYMLINK_NOFOLLOW)?;
+        }
+        rustix::fs::fchown(&self.inner, user, group)?;
+        // Root's bubblewrap runs as the unused id too, and has to pass through the run's folder.
+        rustix::fs::chownat(&self.outer, "", None, group, AtFlags::EMPTY_PATH)?;
+        Ok(tree::set_mode(self.outer.as_fd(), UNLISTED | Mode::XGRP)?)
+    }
+
     pub fn source_of_tmp(&self) -> PathBuf {
         self.path.join(TMP_NAME)
     }
@@ -175,11 +187,7 @@ impl DiskMounts {
 
 fn make_folder_of_the_code(parent: &OwnedFd, name: &str) -> io::Result<OwnedFd> {
     rustix::fs::mkdirat(parent, name, Mode::RWXU)?;
-    let folder = tree::open_for_removal(parent.as_fd(), name)?;
-    if let Some(id) = unused_id::id() {
-        rustix::fs::fchown(&folder, Some(Uid::from_raw(id)), Some(Gid::from_raw(id)))?;
-    }
-    Ok(folder)
+    Ok(tree::open_for_removal(parent.as_fd(), name)?)
 }
 
 fn random_name() -> io::Result<String> {

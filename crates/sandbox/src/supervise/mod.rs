@@ -57,6 +57,11 @@ impl Stopper {
         // The one possible failure is that init has already ended.
         let _ = rustix::process::pidfd_send_signal(&self.0, Signal::KILL);
     }
+
+    /// Whether every process of the sandbox is dead. It never blocks.
+    pub fn has_ended(&self) -> bool {
+        is_readable(&self.0, Some(Duration::ZERO)).unwrap_or(false)
+    }
 }
 
 /// Why a command is no longer running.
@@ -148,7 +153,7 @@ impl Sandbox {
     ) -> Result<Finished> {
         let has_one_output = streams.stderr.is_none();
         let (ends, pumps) = streams
-            .connect()
+            .connect(self.shown.unused_id)
             .context(|| "cannot make the command's streams")?;
         let started = channel::send(
             self.commands(),

@@ -6,13 +6,14 @@ use std::os::unix::net::UnixStream;
 use std::sync::{Arc, mpsc};
 use std::thread::{self};
 
-use rustix::process::{Resource, Rlimit};
+use rustix::process::Resource;
 use s3diode_types::{Backend, Error, Result};
 
 use crate::arguments::USER;
 use crate::channel::{self, Confined, Setup};
 use crate::diagnose::{self, Kernel};
 use crate::gvisor::{self, Guest};
+use crate::inside::usual_descriptor_limit;
 use crate::launch::Launch;
 use crate::usage::Meter;
 use crate::view::{HOME, TMP, WORK};
@@ -51,6 +52,7 @@ impl Sandbox {
             max_tasks: max_tasks(kernel, spec.backend, spec.limits.processes),
             max_file_bytes: max_file_bytes(spec.backend, spec.on_disk.is_some(), spec.limits),
             memory_bytes: spec.limits.memory_bytes,
+            shares_cores: spec.limits.shares_cores,
             landlock_abi: kernel.landlock_abi,
         };
 
@@ -169,11 +171,14 @@ fn max_tasks(kernel: Kernel, backend: Backend, processes: u64) -> Option<u64> {
     }
 }
 
-/// Every connection and every file that is copied in takes one of this process's descriptors.
+/// Every connection and every file that is copied in takes one of this process's descriptors. A
+/// limit that is higher already stays, since a server has shared all of it out.
 fn raise_descriptor_limit() {
-    let maximum = rustix::process::getrlimit(Resource::Nofile).maximum;
-    let current = maximum.map(|most| most.min(65_536));
-    let _ = rustix::process::setrlimit(Resource::Nofile, Rlimit { current, maximum });
+    let limit = rustix::process::getrlimit(Resource::Nofile);
+    let usual = usual_descriptor_limit();
+    if limit.current.is_some() && limit.current < usual.current {
+        let _ = rustix::process::setrlimit(Resource::Nofile, usual);
+    }
 }
 
 /// The command's whole environment. A variable in `extra` comes last, and so overrides a basic one.

@@ -225,7 +225,7 @@ fn is_closed_to_unused_id(folder: &Path, owner: Option<u32>) -> bool {
         Some(owner) => found.uid() == owner || found.mode() & (libc::S_IXGRP | libc::S_IXOTH) != 0,
         None => found.mode() & libc::S_IXOTH != 0,
     };
-    !is_open && unused_id::id().is_some()
+    !is_open && unused_id::is_needed()
 }
 
 /// Whether a path is an activation script that exports nothing of the user's.
