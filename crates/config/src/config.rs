@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use s3diode_rules::Rule;
 use s3diode_types::{Access, Context, Place, Result, resolve_path};
 
+use crate::conversations::ConversationSettings;
 use crate::limits::Limits;
 use crate::sandbox::SandboxSettings;
 use crate::stage::StageSpec;
@@ -21,6 +22,8 @@ pub struct Config {
     /// only let in the files of secrets that they name, which would otherwise be left out.
     pub named_secrets: Vec<String>,
     pub sandbox: SandboxSettings,
+    /// Only `serve --interpreter` uses these.
+    pub conversations: ConversationSettings,
     pub mounts: Vec<PathBuf>,
     /// Each is `NAME` or `NAME=VALUE`. If a name is repeated, the last entry wins.
     pub variables: Vec<OsString>,

@@ -5,6 +5,7 @@
 
 mod capacity;
 mod config;
+mod conversations;
 pub mod explain;
 mod filter_flags;
 pub mod guarded;
@@ -20,6 +21,7 @@ mod stage;
 mod table;
 
 pub use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
+pub use crate::conversations::{ConversationSettings, MAX_LIFETIME, MAX_SHARE_FREEZE};
 pub use crate::limits::Limits;
 pub use crate::lock::{Claim, Lock, LockedObject, Objects};
 pub use crate::new_lock::NewLock;

@@ -9,7 +9,7 @@ use super::access::{self, Setting};
 use super::author::Author;
 use super::document::Value;
 use super::table::{Item, Table};
-use super::{keys, limits, places, toml_text};
+use super::{conversations, keys, limits, places, toml_text};
 use crate::config::Config;
 use crate::limits::Limits;
 use crate::named_file;
@@ -33,6 +33,15 @@ const ENDPOINT: Setting = Setting {
 
 impl Config {
     pub fn load(path: &Path) -> Result<Self> {
+        Self::load_with(path, Limits::default())
+    }
+
+    /// Loads the file of `serve --interpreter`, whose limits have lower defaults.
+    pub fn load_interpreter(path: &Path) -> Result<Self> {
+        Self::load_with(path, Limits::of_hosted_conversation())
+    }
+
+    fn load_with(path: &Path, default_limits: Limits) -> Result<Self> {
         let text = read_text(path, CONFIGURATION)?;
         let document = toml_text::parse(path, &text)?;
         let top = Table::top(&document)?;
@@ -44,9 +53,10 @@ impl Config {
             hold: top.flag("hold")?,
             release_on_close: top.flag("release_on_close")?,
             sandbox: read_sandbox(&top, &operator)?,
+            conversations: conversations::read(&top, &operator)?,
             mounts: read_mounts(&top, &operator)?,
             variables: read_variables(&top)?,
-            limits: read_limits(&top)?,
+            limits: read_limits(&top, default_limits)?,
             inputs: places::read_inputs(&top, &operator)?,
             outputs: places::read_outputs(&top, &mut operator)?,
             updates: places::read_updates(&top, &mut operator)?,
@@ -200,8 +210,7 @@ fn read_variables(top: &Table<'_>) -> Result<Vec<OsString>> {
     Ok(variables)
 }
 
-fn read_limits(top: &Table<'_>) -> Result<Limits> {
-    let mut limits = Limits::default();
+fn read_limits(top: &Table<'_>, mut limits: Limits) -> Result<Limits> {
     if let Some(item) = top.get("limits") {
         let table = item.table(&keys::LIMITS)?;
         limits::read_run_limits(&table, &mut limits)?;

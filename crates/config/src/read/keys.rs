@@ -21,6 +21,7 @@ pub const TOP: TableKind = TableKind {
         "stage",
         "mounts",
         "env",
+        "conversations",
         "limits",
         "input",
         "output",
@@ -156,7 +157,19 @@ pub const STAGE: TableKind = TableKind {
     ],
 };
 
-pub const ALL_TABLES: [&TableKind; 9] = [
+pub const CONVERSATIONS: TableKind = TableKind {
+    name: "[conversations]",
+    keys: &[
+        "python",
+        "idle_timeout",
+        "lifetime",
+        "share_freeze",
+        "max_open",
+        "reserve_memory",
+    ],
+};
+
+pub const ALL_TABLES: [&TableKind; 10] = [
     &TOP,
     &LIMITS,
     &INPUT,
@@ -166,6 +179,7 @@ pub const ALL_TABLES: [&TableKind; 9] = [
     &UPDATE,
     &UPDATE_RULE,
     &STAGE,
+    &CONVERSATIONS,
 ];
 
 /// The first kind of table that takes `key`.

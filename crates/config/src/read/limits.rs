@@ -44,14 +44,14 @@ pub fn read_sandbox_limits(table: &Table<'_>, limits: &mut Limits) -> Result<()>
     Ok(())
 }
 
-fn positive_size(item: &Item<'_>) -> Result<u64> {
+pub fn positive_size(item: &Item<'_>) -> Result<u64> {
     match item.quantity()? {
         Size(0) => Err(zero_error(item)),
         Size(bytes) => Ok(bytes),
     }
 }
 
-fn positive_count(item: &Item<'_>) -> Result<u32> {
+pub fn positive_count(item: &Item<'_>) -> Result<u32> {
     match item.integer()? {
         0 => Err(zero_error(item)),
         count => Ok(count),

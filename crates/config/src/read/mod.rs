@@ -8,6 +8,7 @@ mod access;
 mod allow_list;
 mod author;
 mod columns;
+mod conversations;
 mod document;
 mod file;
 mod keys;

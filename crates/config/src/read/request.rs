@@ -14,6 +14,7 @@ use super::document::Value;
 use super::table::{Item, Table};
 use super::{access, allow_list, keys, limits, places};
 use crate::config::Config;
+use crate::conversations::ConversationSettings;
 use crate::limits::Limits;
 use crate::sandbox::SandboxSettings;
 
@@ -36,6 +37,7 @@ impl Config {
             updates: places::read_updates(&top, &mut Caller)?,
             release_on_close: false,
             sandbox: SandboxSettings::default(),
+            conversations: ConversationSettings::default(),
             mounts: Vec::new(),
             variables: Vec::new(),
             stage: None,

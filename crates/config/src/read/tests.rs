@@ -190,6 +190,7 @@ fn the_schema_for_editors_has_exactly_the_keys_that_are_read() {
         "/$defs/update",
         "/$defs/update_rule",
         "/$defs/stage",
+        "/properties/conversations",
     ];
     for (pointer, kind) in tables.into_iter().zip(ALL_TABLES) {
         let table = schema.pointer(pointer).unwrap();
