@@ -211,7 +211,10 @@ impl Draft {
             environment: self.environment,
             port: PORT,
             host_names: aws_names.host_names.clone(),
-            limits: sandbox_limits(&config.limits),
+            limits: s3diode_sandbox::Limits {
+                shares_cores: planned.is_hosted(),
+                ..sandbox_limits(&config.limits)
+            },
         };
         let (sandbox, listeners) = start_sandbox(spec, inputs)
             .context(|| "cannot set up the sandbox, so nothing was run")?;
@@ -254,6 +257,7 @@ pub fn sandbox_limits(limits: &Limits) -> s3diode_sandbox::Limits {
         work_bytes: limits.work_bytes,
         processes: limits.processes,
         memory_bytes: limits.memory_bytes,
+        shares_cores: false,
     }
 }
 

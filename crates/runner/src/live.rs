@@ -166,6 +166,27 @@ impl Live {
         self.open.abandon(ending, stop)
     }
 
+    /// Stores the work folder of a sandbox that is still running, so that a crash does not lose it.
+    pub fn checkpoint_files(&self) -> Result<()> {
+        let store = self.engine.work_files();
+        self.watched
+            .files()
+            .work
+            .checkpoint(store, self.open.id())?;
+        if let Some(project) = &self.project {
+            project.keep_removals()?;
+        }
+        self.watched.look_now();
+        Ok(())
+    }
+
+    /// Deletes all that a killed sandbox has made, and collects no file.
+    pub fn discard(mut self) -> Result<()> {
+        self.stop_serving();
+        drop(self.watched);
+        self.open.discard()
+    }
+
     /// Collects the files of a dead sandbox, and seals the run.
     #[expect(
         clippy::disallowed_methods,

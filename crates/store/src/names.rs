@@ -1,9 +1,11 @@
 //! The names of conversations, each with the run that it now stands for.
 
 use std::fmt;
-use std::fs::File;
+use std::fs::{self, File};
+use std::os::unix::fs::MetadataExt;
 use std::path::PathBuf;
 use std::str::FromStr;
+use std::time::SystemTime;
 
 use s3diode_types::{Context, Digest, Error, Result, RunId};
 use serde::{Deserialize, Serialize};
@@ -71,8 +73,18 @@ impl Names {
         let folder = self.root.join(&name.0);
         let cannot = || format!("cannot lock {}", folder.display());
         files::create_dirs(&folder).context(cannot)?;
-        let file = File::open(&folder).context(cannot)?;
+        // The process that has the name may remove it at any time.
+        let Some(file) = files::if_present(File::open(&folder)).context(cannot)? else {
+            return Ok(None);
+        };
         if !files::try_flock(&file).context(cannot)? {
+            return Ok(None);
+        }
+        // A flock on a folder that has been removed keeps nobody out.
+        let Some(named) = files::if_present(fs::metadata(&folder)).context(cannot)? else {
+            return Ok(None);
+        };
+        if named.ino() != file.metadata().context(cannot)?.ino() {
             return Ok(None);
         }
         Ok(Some(file))
@@ -85,6 +97,30 @@ impl Names {
     /// The caller must hold the name's flock.
     pub fn set(&self, name: &Name, named: &Named) -> Result<()> {
         FORMAT.save(&self.path(name), named, Durability::Synced)
+    }
+
+    /// Whether the name has been taken, and not removed since. It may stand for no run yet.
+    pub fn has(&self, name: &Name) -> bool {
+        self.root.join(&name.0).exists()
+    }
+
+    /// Removes a name so that no power cut brings it back. That needs no room on the disk. The caller
+    /// must hold the name's flock.
+    pub fn remove(&self, name: &Name) -> Result<()> {
+        let folder = self.root.join(&name.0);
+        let cannot = || format!("cannot remove {}", folder.display());
+        files::if_present(fs::remove_dir_all(&folder)).context(cannot)?;
+        files::sync_path(&self.root).context(cannot)
+    }
+
+    /// Notes that the conversation is in use now. That needs no room on the disk either.
+    pub fn touch(&self, name: &Name) -> Result<()> {
+        Ok(File::open(self.path(name))?.set_modified(SystemTime::now())?)
+    }
+
+    /// When the name was last set or touched.
+    pub fn last_used(&self, name: &Name) -> Result<SystemTime> {
+        Ok(fs::metadata(self.path(name))?.modified()?)
     }
 
     pub fn all(&self) -> Result<Vec<Name>> {

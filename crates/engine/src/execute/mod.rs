@@ -1,6 +1,7 @@
 //! The phase in which the code runs. It can reach the gateway, which has no way to an input or output.
 
 mod environment;
+mod hosted;
 mod opening;
 mod stopped;
 mod view;

@@ -38,7 +38,13 @@ impl Frozen {
             terms,
             snapshot,
         } = self;
-        let stage = match access_for_run(pending.engine(), &snapshot, terms.kind, stop) {
+        // A hosted conversation shares its process as a served run does, and gets as much of its memory.
+        let sized_as = if pending.record().is_hosted() {
+            Kind::Served
+        } else {
+            terms.kind
+        };
+        let stage = match access_for_run(pending.engine(), &snapshot, sized_as, stop) {
             Ok(stage) => stage,
             Err(error) => return Err(pending.abandon(error.into(), stop)),
         };
@@ -60,7 +66,7 @@ impl Frozen {
                 }
             },
         };
-        let limits = outbox_limits(&terms);
+        let limits = outbox_limits(&terms.config.limits, sized_as);
         let mut before = None;
         if is_resumed {
             match run.prepare_to_reopen(limits) {
@@ -133,9 +139,9 @@ fn note_capacity(record: &mut Record, limits: &Limits, always_waits: bool) {
     record.counts_exact_times = capacity.counts_exact_times;
 }
 
-fn outbox_limits(terms: &Terms) -> OutboxLimits {
-    let mut limits = terms.config.limits.of_outbox();
-    if terms.kind == Kind::Served {
+fn outbox_limits(limits: &Limits, sized_as: Kind) -> OutboxLimits {
+    let mut limits = limits.of_outbox();
+    if sized_as == Kind::Served {
         // Many served runs share the memory of one process.
         let for_objects = limits
             .objects

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use s3diode_gateway::Gateway;
 
 use super::Open;
-use crate::receipt::Receipt;
+use crate::receipt::{Receipt, Record};
 
 /// An open run's record as it was when the view was made, and its gateway as it is now.
 #[derive(Clone, Debug)]
@@ -29,6 +29,11 @@ impl View {
         let mut receipt = Receipt::clone(&self.receipt);
         receipt.record.denied_requests = self.gateway.denials();
         receipt
+    }
+
+    /// The record, without the latest denied requests.
+    pub fn record(&self) -> &Record {
+        &self.receipt.record
     }
 
     pub fn gateway(&self) -> &Gateway {

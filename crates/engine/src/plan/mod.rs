@@ -74,6 +74,26 @@ impl Planned {
         Self::with_plan(Pending::Resumed(run), plan, terms, stop)
     }
 
+    /// Plans a conversation that is never stored or opened, in order to try out its sandbox.
+    pub fn trial(
+        engine: &Engine,
+        new: NewRun,
+        config: Config,
+        stop: &CancellationToken,
+    ) -> Step<Self> {
+        let plan = Plan::new(&config, None, new.id(), &engine.guarded_paths());
+        let terms = Terms {
+            kind: new.kind,
+            config,
+            name: None,
+        };
+        let pending = Pending::Unrecorded {
+            engine: engine.clone(),
+            record: new.record,
+        };
+        Self::with_plan(pending, plan, terms, stop)
+    }
+
     fn begin(
         engine: &Engine,
         new: NewRun,
@@ -121,6 +141,11 @@ impl Planned {
 
     pub fn is_conversation(&self) -> bool {
         self.terms.kind == Kind::Conversation
+    }
+
+    /// Whether `serve` hosts the conversation, beside many others.
+    pub fn is_hosted(&self) -> bool {
+        self.pending.record().is_hosted()
     }
 
     /// Whether the freeze will have to list any place.

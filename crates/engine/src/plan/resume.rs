@@ -75,7 +75,14 @@ fn fixed_part(destinations: &[Destination]) -> Result<Value> {
 
 pub(super) fn began_with_other(what: &str, record: &Record) -> Error {
     let name = record.conversation.as_deref().unwrap_or_default();
-    Error::conflict(format!("the conversation {name} began with other {what}")).help(format!(
+    let error = Error::conflict(format!("the conversation {name} began with other {what}"));
+    if let Some(hosting) = &record.interpreter {
+        return error.help(format!(
+            "the interpreter {} has changed; seal, release or delete the run, or restore the interpreter's file",
+            hosting.name
+        ));
+    }
+    error.help(format!(
         "give the same ones, use another name, or end it with `s3diode runs release {name}` or `discard`"
     ))
 }

@@ -1,6 +1,7 @@
 //! Finding stored runs again: to read, release or discard them, or to clean up after them.
 
 mod gc;
+mod hosted;
 mod names;
 mod patience;
 mod recovery;
@@ -12,6 +13,8 @@ use s3diode_store::{Claim, RunFlock};
 use s3diode_types::{Context, Error, ErrorKind, LabelledDigest, Result, RunId};
 
 pub use self::gc::Collected;
+pub use self::hosted::Suspended;
+pub(crate) use self::hosted::close_name;
 pub(crate) use self::names::NameFlock;
 pub use self::names::TakenName;
 pub use self::patience::Patience;

@@ -22,7 +22,15 @@ const LAST: &str = "last";
 #[derive(Debug)]
 pub struct NameFlock {
     pub name: Name,
-    _file: File,
+    file: File,
+}
+
+impl Drop for NameFlock {
+    /// A child process that another thread is just starting has a copy of the descriptor, so closing
+    /// the file would not end the flock at once.
+    fn drop(&mut self) {
+        let _ = self.file.unlock();
+    }
 }
 
 /// A conversation's name, and its run if the conversation is still open.
@@ -97,15 +105,24 @@ impl Runs<'_> {
         }
     }
 
-    fn try_take_name(self, name: &Name) -> Result<Option<TakenName>> {
+    /// `None` while another process has the name.
+    pub(super) fn try_flock_name(self, name: &Name) -> Result<Option<NameFlock>> {
         let Some(file) = self.names().try_flock(name)? else {
             return Ok(None);
         };
+        Ok(Some(NameFlock {
+            name: name.clone(),
+            file,
+        }))
+    }
+
+    fn try_take_name(self, name: &Name) -> Result<Option<TakenName>> {
+        self.refuse_hosted(name)?;
+        let Some(flock) = self.try_flock_name(name)? else {
+            return Ok(None);
+        };
         let mut taken = TakenName {
-            flock: NameFlock {
-                name: name.clone(),
-                _file: file,
-            },
+            flock,
             open_run: None,
         };
         let id = match self.names().get(name)? {
@@ -129,6 +146,20 @@ impl Runs<'_> {
             taken.open_run = Some(run);
         }
         Ok(Some(taken))
+    }
+
+    /// A hosted conversation has its run's id as its name, and only a server may go on with it.
+    fn refuse_hosted(self, name: &Name) -> Result<()> {
+        if let Ok(id) = name.to_string().parse()
+            && let Ok(record) = read::record(self.engine, &id)
+            && record.is_hosted()
+        {
+            let cause = format!("the conversation {name} is hosted by `s3diode serve`");
+            return Err(
+                Error::conflict(cause).help("reach it through that server, or use another name")
+            );
+        }
+        Ok(())
     }
 
     /// The lock of a conversation's inputs, if the conversation is open and its lock can be read.
@@ -187,7 +218,7 @@ impl Runs<'_> {
         Head::read(self.engine, id).is_ok_and(is_open)
     }
 
-    fn names(self) -> Names {
+    pub(super) fn names(self) -> Names {
         Names::of(&self.engine.home)
     }
 }
@@ -198,13 +229,13 @@ fn second_of(id: &RunId) -> Option<&str> {
 }
 
 /// Once anything has left, the name stands for a new conversation.
-fn is_open(head: Head) -> bool {
+pub(super) fn is_open(head: Head) -> bool {
     matches!(head.state, State::Held | State::Running) && !head.has_sent
 }
 
 /// A release that fails has still shown names and times to the destination. More code in the same
 /// conversation could get a second message out.
-fn has_tried_to_leave(record: &Record) -> bool {
+pub(super) fn has_tried_to_leave(record: &Record) -> bool {
     // A record of format version 1 shows the attempt only by its reason. So this also counts a
     // release that failed before its first request.
     record.release_attempted || record.reason() == Some(Reason::ReleaseFailed)

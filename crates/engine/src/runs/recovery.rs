@@ -5,7 +5,7 @@ use std::fs;
 use jiff::Timestamp;
 use s3diode_types::{Error, Result};
 
-use crate::receipt::{Event, Hold, Reason, State};
+use crate::receipt::{Event, Hold, Reason, State, WorkFile};
 use crate::seal::hold_after_crash;
 use crate::storage::{Run, unsaved};
 
@@ -18,6 +18,9 @@ pub fn recover(run: &mut Run) -> Result<()> {
             run.save_record()
         }
         State::Running => {
+            if run.record().is_hosted() {
+                list_saved_work_files(run);
+            }
             hold_after_crash(run, died_before_seal())?;
             // The caller may keep the run's flock for a whole release or connection.
             run.dir().footprint().measure();
@@ -29,6 +32,26 @@ pub fn recover(run: &mut Run) -> Result<()> {
         }
         State::Held | State::Released | State::Discarded => Ok(()),
     }
+}
+
+/// A hosted conversation stores its work files while it runs, and its lists only at a seal.
+fn list_saved_work_files(run: &mut Run) {
+    // A damaged archive must not keep the outputs from being recovered. A resume reports the damage.
+    let Ok(archive) = run.engine.work_files.open(run.id()) else {
+        return;
+    };
+    let mut files = Vec::new();
+    if let Some(archive) = archive {
+        for file in archive.files {
+            files.push(WorkFile {
+                path: file.path,
+                bytes: file.bytes,
+                kept: true,
+            });
+        }
+    }
+    files.sort_by(|first, second| first.path.cmp(&second.path));
+    run.receipt.work_files = files;
 }
 
 /// Notes the crash, if there was one, in a run that is about to be discarded. It reads no output, so

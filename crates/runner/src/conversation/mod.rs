@@ -4,6 +4,7 @@ mod capture;
 mod command;
 mod download;
 mod feed;
+pub mod hosted;
 mod interpreter;
 pub(crate) mod kernel;
 mod news;

@@ -105,6 +105,7 @@ impl Notebook {
     /// sandbox has ended.
     pub fn run(&mut self, command: &Command, cancel: &CancellationToken) -> io::Result<Reply> {
         let mut reply = Reply::default();
+        self.session.wake()?;
         self.report_deaths(&mut reply)?;
         // Those processes died before this command began, so the command itself was not killed.
         reply.was_killed = false;
@@ -127,12 +128,15 @@ impl Notebook {
         if reply.timed_out || cancel.is_cancelled() || reply.exit_code.is_some_and(reports_a_kill) {
             reply.was_killed = true;
         }
+        self.session.idle();
         Ok(reply)
     }
 
     /// Lets Python exit as a script does, which flushes the files that the cells left open. Returns
     /// whether processes have been killed since the last command.
     pub fn finish(&mut self) -> bool {
+        // If init has gone, the next step finds that out.
+        let _ = self.session.wake();
         let mut unsent_reply = Reply::default();
         let has_deaths = match self.report_deaths(&mut unsent_reply) {
             Ok(()) => unsent_reply.has_deaths,

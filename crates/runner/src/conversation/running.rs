@@ -1,10 +1,10 @@
 //! A conversation while its client is connected: running commands, and ending.
 
 use std::collections::BTreeSet;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use s3diode_engine::{CancellationToken, Decision, Ending, View, interrupted};
-use s3diode_sandbox::{FileId, Session, Stopper};
+use s3diode_sandbox::{Dead, FileId, Session, Stopper};
 use s3diode_store::Manifest;
 use s3diode_types::{Context, Error, ErrorKind, Result, RunId, S3Url, Span};
 use tokio::task::JoinHandle;
@@ -20,11 +20,15 @@ use crate::live::Live;
 /// A reply has at most this many notices of each kind about files.
 pub(super) const MAX_NOTICES_OF_FILES: usize = 5;
 pub(super) const CUT_SHORT: &str = "may be cut short, since its writer was killed or ran out of space: write it again or remove it";
+/// A server ends its conversations in good order when their lifetime is over. The conversation's own
+/// clock only kills a sandbox that is still there this much later.
+const GRACE_OF_HOSTED: Duration = Duration::from_secs(10);
 
 #[derive(Debug)]
 pub struct Conversation {
     pub(super) live: Live,
     notebook: Notebook,
+    pub(super) stopper: Stopper,
     /// The task that kills the sandbox when the conversation's lifetime is over.
     clock: JoinHandle<()>,
     began: Instant,
@@ -36,7 +40,7 @@ pub struct Conversation {
     /// Python's variables are gone, and no reply has said so yet.
     has_lost_variables: bool,
     /// The latest command was cancelled or has not ended, so its outputs may be half written.
-    has_unfinished_command: bool,
+    pub(super) has_unfinished_command: bool,
     /// The files in the outputs' folders that could not join the outbox at the last collection.
     pub(super) left_out: BTreeSet<LeftOut>,
     /// The objects that a reply has said are not there as files.
@@ -63,17 +67,22 @@ impl Conversation {
         hints: Vec<String>,
         import_hints: ImportHints,
     ) -> Self {
-        let lifetime = live.open.limits().timeout;
+        let mut lifetime = live.open.limits().timeout;
+        if live.open.hosting().is_some() {
+            lifetime += GRACE_OF_HOSTED;
+        }
         let began = Instant::now();
+        let of_clock = stopper.clone();
         let clock = tokio::spawn(async move {
             tokio::time::sleep(lifetime).await;
-            stopper.stop();
+            of_clock.stop();
         });
         Self {
             has_lost_variables: live.open.is_resumed(),
             reported_outputs: Reported::new(live.open.gateway()),
             live,
             notebook,
+            stopper,
             clock,
             began,
             notices,
@@ -236,9 +245,30 @@ impl Conversation {
     /// Kills the sandbox, seals the run, and decides whether it is due for release.
     pub fn end(mut self, farewell: Farewell) -> Decision {
         let is_orderly = farewell == Farewell::InGoodOrder && !self.has_unfinished_command;
-        // In good order, Python gets the chance to exit by itself, which flushes its open files.
+        let activity = self.wind_down(is_orderly && self.early_ending().is_none());
+        let ending = match self.early_ending() {
+            Some(ending) => ending,
+            None if is_orderly => Ending::Exited(0),
+            None => Ending::Interrupted,
+        };
+
+        match self.kill() {
+            Ok(dead) => self.live.seal(&dead, ending, activity).decide(),
+            Err(error) => Decision::Held(self.live.seal_after_failure(error, activity)),
+        }
+    }
+
+    pub(super) fn kill(&mut self) -> Result<Dead> {
+        let killed = self.notebook.session.end();
+        self.clock.abort();
+        killed.context(|| "cannot end the sandbox")
+    }
+
+    /// Returns what the last collection has to know. In good order, Python first gets the chance to exit
+    /// by itself, which flushes its open files.
+    pub(super) fn wind_down(&mut self, is_orderly: bool) -> Activity {
         let mut has_deaths = true;
-        if is_orderly && self.early_ending().is_none() {
+        if is_orderly {
             has_deaths = self.notebook.finish();
         }
         // The processes that still have these files open are about to be killed.
@@ -246,23 +276,11 @@ impl Conversation {
         if has_deaths {
             orphaned.append(&mut self.open_files);
         }
-        let activity = Activity {
+        Activity {
             was_cut: has_deaths,
             orphaned,
             broken_off: self.live.open.gateway().arriving_objects(),
             ..Activity::default()
-        };
-        let ending = match self.early_ending() {
-            Some(ending) => ending,
-            None if is_orderly => Ending::Exited(0),
-            None => Ending::Interrupted,
-        };
-
-        let killed = self.notebook.session.end();
-        self.clock.abort();
-        match killed.context(|| "cannot end the sandbox") {
-            Ok(dead) => self.live.seal(&dead, ending, activity).decide(),
-            Err(error) => Decision::Held(self.live.seal_after_failure(error, activity)),
         }
     }
 

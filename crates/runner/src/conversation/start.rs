@@ -17,6 +17,7 @@ use crate::imports::ImportHints;
 use crate::live::{Live, set_up};
 
 const NEW_CONNECTION: &str = "this is a new connection: earlier variables and the packages that you installed are gone, and the outputs and the kept work files are back";
+const RESTARTED: &str = "the server has restarted: earlier variables and the packages that you installed are gone, and the outputs and the kept work files are back";
 
 /// All that the operator decides about a conversation.
 #[derive(Debug)]
@@ -76,12 +77,24 @@ pub fn start(
         python,
         name,
     } = settings;
-    let import_hints = ImportHints::new(&config.sandbox, &[]);
     let planned = match take_name(engine, name.as_ref(), &new, on_start, &**observer, stop) {
         Ok(Some(taken)) => Planned::named(engine, new, taken, config, lock, stop)?,
         Ok(None) => Planned::new(engine, new, config, lock, stop)?,
         Err(error) => return Err(new.abandon(error.into(), stop)),
     };
+    start_planned(engine, planned, python, name.is_some(), observer, stop)
+}
+
+/// Takes a planned conversation to the point where Python waits for its first cell.
+pub(super) fn start_planned(
+    engine: &Engine,
+    planned: Planned,
+    python: OsString,
+    has_name: bool,
+    observer: &Arc<dyn Observer>,
+    stop: &CancellationToken,
+) -> Step<Conversation> {
+    let import_hints = ImportHints::new(&planned.config().sandbox, &[]);
     let (confined, mut live) = set_up(engine, planned, &[python], observer, stop)?;
     let stopper = confined.sandbox.stopper();
     let started = start_python(
@@ -99,7 +112,7 @@ pub fn start(
         return Err(live.abandon(error.into(), stop));
     }
 
-    if name.is_some() {
+    if has_name {
         live.watched.files().work.keep_whole_folder();
     }
 
@@ -156,7 +169,12 @@ fn start_python(
 }
 
 fn news_of_earlier_connections(receipt: &Receipt) -> Vec<String> {
-    let mut notices = vec![NEW_CONNECTION.to_owned()];
+    let first = if receipt.record.is_hosted() {
+        RESTARTED
+    } else {
+        NEW_CONNECTION
+    };
+    let mut notices = vec![first.to_owned()];
     let not_kept = receipt.work_files.iter().filter(|file| !file.kept);
     for file in not_kept.take(MAX_NOTICES_OF_FILES) {
         notices.push(format!("the work file {} was not kept", file.path));

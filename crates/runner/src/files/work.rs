@@ -23,6 +23,9 @@ const MAX_ENTRIES_OF_WHOLE_FOLDER: u64 = 200_000;
 const MAX_NAMED: usize = 1000;
 /// The work files that are stored with one run take at most this much, unless the whole folder is kept.
 const MAX_KEPT_BYTES: u64 = 256 << 20;
+/// A checkpoint of up to this many files and bytes is quick enough for a reply to wait for it.
+const MAX_QUICK_FILES: usize = 1000;
+const MAX_QUICK_BYTES: u64 = 8 << 20;
 /// A file takes a whole number of these in the work folder.
 const PAGE_BYTES: u64 = 4096;
 
@@ -37,8 +40,10 @@ pub struct Work {
     areas: Vec<String>,
     /// The files that the host put there. They become work files only if the code changes them.
     given: Stamps,
-    /// The work files that were put back from an earlier connection.
-    restored: Stamps,
+    /// The work files that are in the run's archive: put back from it, or stored by a checkpoint.
+    stored: Stamps,
+    /// What the folder held when the archive was last read or written, whether it fitted or not.
+    at_checkpoint: (Stamps, Skeleton),
     /// The work files as of the last call of [`Work::news`].
     reported: Stamps,
     /// A listing stops after this many entries.
@@ -63,7 +68,8 @@ impl Work {
             folder,
             areas,
             given: Stamps::new(),
-            restored: Stamps::new(),
+            stored: Stamps::new(),
+            at_checkpoint: Default::default(),
             reported: Stamps::new(),
             max_entries: MAX_ENTRIES,
             max_bytes,
@@ -160,10 +166,10 @@ impl Work {
         news
     }
 
-    /// The paths of the work files that a crash would lose. Work files are stored only at the seal.
+    /// The paths of the work files that a crash would lose. Only a seal or a checkpoint stores them.
     pub(super) fn unsaved(&self) -> Vec<String> {
         let (files, _is_whole) = self.list();
-        let unsaved = changed(&files, &self.restored);
+        let unsaved = changed(&files, &self.stored);
         unsaved.into_iter().map(|file| file.path).collect()
     }
 
@@ -187,9 +193,10 @@ impl Work {
                 )
                 .help("start from the same folder as before, with the same --max-work-size")
             })?;
-            self.restored.insert(path.clone(), stamp);
+            self.stored.insert(path.clone(), stamp);
         }
-        self.reported = self.restored.clone();
+        self.reported = self.stored.clone();
+        self.at_checkpoint = (self.stored.clone(), archive.skeleton.clone());
         restore_skeleton(&archive.skeleton, editor).map_err(|cause| {
             let message = format!("cannot put the work folder's folders and links back: {cause}");
             Error::of_kind(kind_of_failed_restore(&cause), message)
@@ -233,6 +240,44 @@ impl Work {
             }
         }
         room
+    }
+
+    /// Whether the files that replies have named differ from the last checkpoint, and are so few and
+    /// small that another checkpoint is quick.
+    pub fn has_small_change(&self) -> bool {
+        let (checkpointed, _) = &self.at_checkpoint;
+        if self.reported.len() > MAX_QUICK_FILES || self.reported == *checkpointed {
+            return false;
+        }
+        let mut bytes: u64 = 0;
+        for stamp in self.reported.values() {
+            bytes = bytes.saturating_add(stamp.size);
+        }
+        bytes <= MAX_QUICK_BYTES
+    }
+
+    /// Stores the whole folder while the sandbox lives, unless the last checkpoint found it the same.
+    /// After a failure, the earlier archive is still there.
+    pub fn checkpoint(&mut self, store: &WorkStore, run: &RunId) -> Result<()> {
+        // The stamps are taken before the copies, so a file that changes meanwhile counts as unsaved.
+        let (files, _is_whole) = self.list_up_to(MAX_ENTRIES_OF_WHOLE_FOLDER);
+        let now = (files, self.skeleton());
+        if now == self.at_checkpoint {
+            return Ok(());
+        }
+        let mut report = FileReport::default();
+        self.keep(store, run, &mut report)?;
+        let (files, _) = &now;
+        self.stored.clear();
+        for file in report.work_files {
+            if file.kept
+                && let Some(stamp) = files.get(&file.path)
+            {
+                self.stored.insert(file.path, *stamp);
+            }
+        }
+        self.at_checkpoint = now;
+        Ok(())
     }
 
     /// Stores the work files with the run, as far as they fit. Call it after the last collection.
