@@ -12,6 +12,8 @@ const MAX_EXTRA_CONNECTIONS: u64 = 1 << 20;
 #[derive(Clone, Copy, Debug)]
 pub struct Descriptors {
     limit: u64,
+    /// The part of the limit that the shares below are taken from.
+    shared: u64,
 }
 
 impl Descriptors {
@@ -25,24 +27,45 @@ impl Descriptors {
         // After a failure, the limit that is read back below is simply the old one.
         let _ = setrlimit(Resource::Nofile, raised);
         let limit = getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX);
-        Self { limit }
+        Self {
+            limit,
+            shared: limit,
+        }
     }
 
     pub fn limit(self) -> u64 {
         self.limit
     }
 
+    /// The most that hosted conversations may have together. Served runs need a data port, and without
+    /// one the rest is only for the control port and the server's own work.
+    #[cfg(target_os = "linux")]
+    pub fn most_for_conversations(self, has_data_port: bool) -> u64 {
+        if has_data_port {
+            return self.limit / 2;
+        }
+        self.limit - self.limit / 8
+    }
+
+    /// What is left to share out once hosted conversations have been given theirs.
+    pub fn without(self, for_conversations: u64) -> Self {
+        Self {
+            shared: self.limit.saturating_sub(for_conversations),
+            ..self
+        }
+    }
+
     pub fn max_runs(self) -> usize {
-        usize::try_from(self.limit / DESCRIPTORS_PER_RUN).unwrap_or(usize::MAX)
+        usize::try_from(self.shared / DESCRIPTORS_PER_RUN).unwrap_or(usize::MAX)
     }
 
     /// The unauthenticated connections of each port get a 32nd of the descriptors.
     pub fn max_unauthenticated(self) -> usize {
-        MAX_UNAUTHENTICATED.min(self.limit / 32) as usize
+        MAX_UNAUTHENTICATED.min(self.shared / 32) as usize
     }
 
     /// The connections beyond each run's first two get an eighth of the descriptors, at two each.
     pub fn max_extra_connections(self) -> usize {
-        MAX_EXTRA_CONNECTIONS.min(self.limit / 16) as usize
+        MAX_EXTRA_CONNECTIONS.min(self.shared / 16) as usize
     }
 }

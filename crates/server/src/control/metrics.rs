@@ -4,6 +4,9 @@
 //! writes decides how long a seal takes. They need no token, so the operator has to keep sandboxes
 //! and outsiders from the control port.
 
+#[cfg(target_os = "linux")]
+pub mod conversations;
+
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -90,6 +93,8 @@ pub struct Metrics {
     freeze_seconds: Histogram,
     seal_seconds: Histogram,
     release_seconds: Histogram,
+    #[cfg(target_os = "linux")]
+    pub conversations: conversations::ConversationMetrics,
 }
 
 /// The state of the fleet at the moment of a scrape.
@@ -114,6 +119,8 @@ impl Metrics {
             freeze_seconds: new_histogram(),
             seal_seconds: new_histogram(),
             release_seconds: new_histogram(),
+            #[cfg(target_os = "linux")]
+            conversations: conversations::ConversationMetrics::new(new_histogram()),
         }
     }
 
@@ -150,6 +157,8 @@ impl Metrics {
         register_gauges(own, gauges);
         register_data_port(own, data_port);
         self.register(own);
+        #[cfg(target_os = "linux")]
+        self.conversations.register(own);
         if let Some(bytes) = resident_bytes() {
             let gauge = ConstGauge::new(bytes);
             registry.register("process_resident_memory_bytes", "Resident memory", gauge);

@@ -1,51 +1,77 @@
 //! The table of hosted conversations.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
-use s3diode_engine::{Engine, Hosting, NewRun, Observer, Revocation, Runs, View};
-use s3diode_runner::conversation::{self, Conversation};
-use s3diode_types::{Context, Error, ErrorKind, Result, RunId};
-use tokio::sync::Semaphore;
+use s3diode_engine::{Engine, Receipt, Record, View};
+use s3diode_types::{Error, Result, RunId};
+use tokio::sync::{Notify, OwnedMutexGuard};
 use tokio_util::sync::CancellationToken;
+use tokio_util::task::TaskTracker;
 
-use super::running::has_ended;
-use super::{Hosted, Interpreter, NewConversation};
-use crate::control::fleet::{expiry, no_such_run};
+use super::capacity::{Capacity, Permit};
+use super::ending::watch_to_the_end;
+use super::interpreter::Interpreter;
+use super::interpreters::Interpreters;
+use super::running::Hosted;
+use super::status::Shown;
 use crate::control::locked::locked;
+use crate::control::metrics::Metrics;
 use crate::control::settings::Settings;
-use crate::control::tenants::{Right, Tenant};
+use crate::control::tenants::Tenant;
 
 #[derive(Debug)]
 pub struct Conversations {
-    engine: Engine,
-    interpreters: BTreeMap<String, Arc<Interpreter>>,
+    pub(super) engine: Engine,
+    pub(super) interpreters: Interpreters,
+    pub(super) capacity: Arc<Capacity>,
+    pub(super) metrics: Arc<Metrics>,
+    /// The conversations that are live or suspended, until their end is complete.
     table: Mutex<HashMap<RunId, Arc<Hosted>>>,
-    /// Each conversation holds one permit, from before its freeze until its seal.
-    permits: Arc<Semaphore>,
-    stopping: CancellationToken,
+    /// Held while a stored conversation is taken, so that this process never competes with itself.
+    pub(super) taking: Arc<tokio::sync::Mutex<()>>,
+    /// The tasks that a stop waits for: starts, and the watch over each conversation.
+    pub(super) tasks: TaskTracker,
+    /// Wakes the task that removes what ended conversations leave on the disk.
+    pub(super) one_has_ended: Notify,
+    /// Cancelled when the server is told to stop, which interrupts the starts.
+    pub(super) stopping: CancellationToken,
+    /// Cancelled when a stop no longer waits for callers, which suspends every conversation.
+    pub(super) drain_ended: CancellationToken,
 }
 
 impl Conversations {
-    pub fn new(engine: &Engine, settings: &Settings, stopping: &CancellationToken) -> Result<Self> {
-        let mut interpreters = BTreeMap::new();
-        for (name, file) in &settings.interpreters {
-            let interpreter = Interpreter::load(name, file)
-                .context(|| format!("cannot use the interpreter {name}"))?;
-            interpreters.insert(name.clone(), Arc::new(interpreter));
-        }
+    /// Fails unless every interpreter works.
+    pub fn new(
+        engine: &Engine,
+        settings: &Settings,
+        metrics: &Arc<Metrics>,
+        stopping: &CancellationToken,
+    ) -> Result<Self> {
+        let load = || Interpreters::load(engine, settings, metrics, stopping);
+        let interpreters = tokio::task::block_in_place(load)?;
         Ok(Self {
             engine: engine.clone(),
+            capacity: Capacity::new(interpreters.shares.conversations, metrics.clone()),
             interpreters,
+            metrics: metrics.clone(),
             table: Mutex::default(),
-            permits: Arc::new(Semaphore::new(settings.max_conversations)),
+            taking: Arc::default(),
+            tasks: TaskTracker::new(),
+            one_has_ended: Notify::new(),
             stopping: stopping.clone(),
+            drain_ended: CancellationToken::new(),
         })
+    }
+
+    /// How many of the process's descriptors are set aside for conversations.
+    pub fn descriptors(&self) -> u64 {
+        self.interpreters.shares.descriptors()
     }
 
     /// An interpreter that the tenant may not use gets the same answer as one that does not exist.
     pub fn interpreter(&self, tenant: &Tenant, name: &str) -> Result<Arc<Interpreter>> {
-        match self.interpreters.get(name) {
+        match self.interpreters.by_name.get(name) {
             Some(interpreter) if tenant.may_use(name) => Ok(interpreter.clone()),
             _ => Err(
                 Error::not_found(format!("this server has no interpreter {name:.80}"))
@@ -54,98 +80,105 @@ impl Conversations {
         }
     }
 
-    /// Starts a conversation. Fronts call it through [`crate::control::fleet::Fleet`].
-    pub async fn create(self: &Arc<Self>, tenant: &Tenant, new: NewConversation) -> Result<RunId> {
-        let interpreter = self.interpreter(tenant, &new.interpreter)?;
-        let Ok(permit) = self.permits.clone().try_acquire_owned() else {
-            let error = Error::of_kind(ErrorKind::Busy, "this replica has all its conversations");
-            return Err(error.help("end some, use another replica, or raise --max-conversations"));
-        };
-        let conversations = self.clone();
-        let tenant = tenant.name.clone();
-        let starting = tokio::task::spawn_blocking(move || {
-            let conversation = conversations.start(&interpreter, &tenant, new)?;
-            let hosted = Hosted::new(conversation, interpreter, permit);
-            let id = hosted.id.clone();
-            locked(&conversations.table).insert(id.clone(), Arc::new(hosted));
-            Ok(id)
-        });
-        starting.await.map_err(Error::bug)?
+    /// Adds a conversation to the table, where it stays until its own task has ended it.
+    pub(super) fn insert(self: &Arc<Self>, hosted: Hosted, permit: Permit) -> Arc<Hosted> {
+        let hosted = Arc::new(hosted);
+        locked(&self.table).insert(hosted.id.clone(), hosted.clone());
+        self.tasks.spawn(self.clone().keep(hosted.clone(), permit));
+        hosted
     }
 
-    fn start(
-        &self,
-        interpreter: &Interpreter,
-        tenant: &str,
-        new: NewConversation,
-    ) -> Result<Conversation> {
-        let lifetime = new.lifetime.unwrap_or(interpreter.lifetime);
-        let idle_timeout = new.idle_timeout.unwrap_or(interpreter.idle_timeout);
-        let mut config = interpreter.config.clone();
-        config.limits.timeout = lifetime.min(interpreter.lifetime);
-        config.hold |= new.hold;
-        let hosting = Hosting {
-            name: interpreter.name.clone(),
-            idle_seconds: idle_timeout.min(interpreter.idle_timeout).as_secs(),
-            expires: expiry(config.limits.timeout),
-            label: new.label,
-            handle: new.handle,
-        };
-        let python = interpreter.python.clone();
-        let backend = config.sandbox.backend;
-        let mut run = NewRun::conversation(python.display().to_string(), None, backend)?;
-        let settings = conversation::Settings {
-            config,
-            lock: None,
-            python,
-            name: Some(run.host(tenant, hosting, new.idempotency)?),
-        };
-        let silent: Arc<dyn Observer> = Arc::new(());
-        let engine = &self.engine;
-        conversation::start(engine, settings, run, |_| Ok(()), &silent, &self.stopping)
-            .map_err(|outcome| outcome.into_error())
+    async fn keep(self: Arc<Self>, hosted: Arc<Hosted>, permit: Permit) {
+        let outcome = watch_to_the_end(&hosted, &self.stopping, &self.drain_ended).await;
+        locked(&self.table).remove(&hosted.id);
+        drop(permit);
+        hosted.outcome.get_or_init(|| outcome);
+        hosted.ended.cancel();
+        self.one_has_ended.notify_one();
     }
 
-    /// The conversation in which a tenant wants to run code or move files. It fails with the kind
-    /// `Gone` if the conversation has ended, and `NotFound` if the tenant has no such conversation.
-    pub async fn get(&self, tenant: &Tenant, id: &RunId) -> Result<Arc<Hosted>> {
-        tenant.require(Right::Run)?;
-        let found = locked(&self.table).get(id).cloned();
-        if let Some(hosted) = found
-            && tenant.sees(&hosted.view().receipt().record)
-        {
-            return Ok(hosted);
+    pub(super) fn in_table(&self, id: &RunId) -> Option<Arc<Hosted>> {
+        locked(&self.table).get(id).cloned()
+    }
+
+    fn all(&self) -> Vec<Arc<Hosted>> {
+        locked(&self.table).values().cloned().collect()
+    }
+
+    /// Whether the run is a conversation that counts against this replica's capacity.
+    #[allow(dead_code, reason = "a tenant's quota asks for it")]
+    pub fn is_open(&self, id: &RunId) -> bool {
+        locked(&self.table).contains_key(id)
+    }
+
+    /// The records of the open conversations that the tenant sees, suspended ones included, oldest first.
+    #[allow(dead_code, reason = "the fronts ask for it")]
+    pub fn list(&self, tenant: &Tenant) -> Vec<Record> {
+        let mut records = Vec::new();
+        for hosted in self.all() {
+            let status = hosted.status();
+            if status.end.is_none() && tenant.sees(status.record()) {
+                records.push(status.record().clone());
+            }
         }
-        let engine = self.engine.clone();
-        let run = id.clone();
-        let reading = tokio::task::spawn_blocking(move || Runs::of(&engine).record(&run));
-        match reading.await.map_err(Error::bug)? {
-            Ok(record) if record.is_hosted() && tenant.sees(&record) => Err(has_ended(id)),
-            _ => Err(no_such_run(id.as_str())),
-        }
+        records.sort_by_key(|record| record.started);
+        records
     }
 
-    /// A look at a conversation that is open here.
+    /// How many conversations have variables that a stop would lose.
+    pub fn count_live(&self) -> usize {
+        let all = self.all();
+        all.iter()
+            .filter(|hosted| !hosted.status().is_suspended())
+            .count()
+    }
+
+    /// A look at a conversation that has a sandbox here, and has not begun to end.
     pub fn view(&self, id: &RunId) -> Option<View> {
-        Some(locked(&self.table).get(id)?.view())
+        let hosted = self.in_table(id)?;
+        let status = hosted.status();
+        match &status.shown {
+            Shown::Live { view, .. } if status.end.is_none() => Some(view.clone()),
+            _ => None,
+        }
     }
 
-    /// Seals and holds the run, if it is a conversation that is open here.
-    pub async fn end(&self, id: &RunId, revocation: Revocation) -> Result<()> {
-        let Some(hosted) = locked(&self.table).get(id).cloned() else {
-            return Ok(());
-        };
-        let ended = hosted.end(revocation).await;
-        locked(&self.table).remove(id);
-        ended
+    /// The receipt of a conversation that is open here. A suspended one is stored as held, and is
+    /// running as far as its callers are concerned.
+    pub fn receipt(&self, id: &RunId) -> Option<Receipt> {
+        let hosted = self.in_table(id)?;
+        let status = hosted.status();
+        if status.end.is_some() {
+            return None;
+        }
+        match &status.shown {
+            Shown::Live { view, .. } => Some(view.receipt()),
+            Shown::Suspended(receipt) => Some(Receipt::clone(receipt)),
+        }
     }
 
-    /// Stores every conversation, for the next server to go on with.
-    pub async fn stop(&self) {
-        let ids: Vec<RunId> = locked(&self.table).keys().cloned().collect();
-        for id in ids {
-            // A conversation that cannot be sealed now is recovered from its outbox's log.
-            let _ = self.end(&id, Revocation::ServerStopped).await;
+    /// Replaces the stored records of open conversations by what their callers are to see.
+    pub fn show_as_open(&self, records: &mut [Record]) {
+        for record in records {
+            if let Some(receipt) = self.receipt(&record.run) {
+                *record = receipt.record;
+            }
+        }
+    }
+
+    /// Waits for a resume that is under way, and keeps another from beginning while the guard lives.
+    /// Meanwhile the conversation either has a view, or has its outputs stored like a held run.
+    pub async fn hold_still(&self, id: &RunId) -> Option<OwnedMutexGuard<()>> {
+        let hosted = self.in_table(id)?;
+        Some(hosted.resuming.clone().lock_owned().await)
+    }
+
+    /// Waits for an end that is under way, because the receipt has no outputs until it is complete.
+    pub async fn wait_for_end(&self, id: &RunId) {
+        if let Some(hosted) = self.in_table(id)
+            && hosted.check_open().is_err()
+        {
+            hosted.ended.cancelled().await;
         }
     }
 }

@@ -1,11 +1,42 @@
 //! The conversations that this replica runs itself. Every front reaches them through this module.
+//!
+//! ```text
+//! starting ──► live ──► sealed or discarded
+//!              ▲  │            ▲
+//!    a request │  │ a restart  │
+//!              │  ▼            │
+//!            suspended ────────┘
+//! ```
+//!
+//! `conversations.rs` has the table. `starting.rs` adds new conversations to it, `stored.rs` adds those
+//! of an earlier server, and `ending.rs` takes them out. `running.rs` runs the requests of one.
 
+#[cfg(target_os = "linux")]
+mod capacity;
 #[cfg(target_os = "linux")]
 mod conversations;
 #[cfg(target_os = "linux")]
+mod ending;
+#[cfg(target_os = "linux")]
+mod freezes;
+#[cfg(target_os = "linux")]
 mod interpreter;
 #[cfg(target_os = "linux")]
+mod interpreters;
+#[cfg(target_os = "linux")]
+mod memory;
+#[cfg(target_os = "linux")]
+mod report;
+#[cfg(target_os = "linux")]
 mod running;
+#[cfg(target_os = "linux")]
+mod starting;
+#[cfg(target_os = "linux")]
+mod status;
+#[cfg(target_os = "linux")]
+mod stored;
+#[cfg(target_os = "linux")]
+mod threads;
 #[cfg(not(target_os = "linux"))]
 mod unsupported;
 
