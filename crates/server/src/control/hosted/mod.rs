@@ -50,7 +50,7 @@ pub use self::conversations::Conversations;
 #[cfg(target_os = "linux")]
 pub use self::interpreter::Interpreter;
 #[cfg(target_os = "linux")]
-pub use self::running::Hosted;
+pub use self::running::{Busy, Hosted};
 #[cfg(not(target_os = "linux"))]
 pub use self::unsupported::Conversations;
 
