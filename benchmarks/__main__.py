@@ -16,6 +16,7 @@ NAMES = [
     "audit",
     "detect",
     "serve",
+    "interpreter",
     "apart",
 ]
 

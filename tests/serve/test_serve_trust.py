@@ -309,6 +309,9 @@ def test_every_key_of_the_configuration_is_in_the_request_schema_or_refused(serv
         for kind, to in [("output", f"{bucket}/out/a/"), ("update", f"{bucket}/out/b/")]:
             rule = {"name": "a.csv", "columns": [{"name": "a", "type": "boolean"}]}
             body[kind] = [{"to": to, "allow": [rule]}]
+        if path[0] == "conversations":
+            # The whole table is refused, whatever keys it has.
+            path = path[:1]
         table = body
         for step in path[:-1]:
             table = table[step]

@@ -1,10 +1,11 @@
 //! What every phase of a run works with: the state folder, the cache, and the way to S3.
 
-use std::sync::Arc;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, PoisonError, RwLock};
 
 use s3diode_config::{Destination, guarded};
 use s3diode_store::{Cache, Home, RunFolders, WorkStore};
-use s3diode_types::{Access, Context, Error, Guarded, Location, Result};
+use s3diode_types::{Access, Context, Error, Guarded, Location, Result, Sensitivity, resolve_path};
 use s3diode_upstream::{CancellationToken, Remote, Upstream, interrupted};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
@@ -17,6 +18,8 @@ pub struct Engine {
     pub(crate) cache: Cache,
     pub(crate) upstream: Arc<Upstream>,
     pub(crate) runtime: Handle,
+    /// The files of a server that are guarded like the host's credentials.
+    secrets: Arc<RwLock<Vec<PathBuf>>>,
 }
 
 impl Engine {
@@ -31,6 +34,7 @@ impl Engine {
             home,
             upstream: Arc::default(),
             runtime: Handle::try_current().map_err(Error::bug)?,
+            secrets: Arc::default(),
         })
     }
 
@@ -49,7 +53,38 @@ impl Engine {
 
     /// The paths of this host that no sandbox and no input may hold.
     pub fn guarded_paths(&self) -> Vec<Guarded> {
-        guarded::on_this_host(&self.home)
+        let mut guarded = guarded::on_this_host(&self.home);
+        let secrets = self.secrets.read().unwrap_or_else(PoisonError::into_inner);
+        for secret in secrets.iter() {
+            // A secret may be rotated by pointing a link elsewhere, so its path is resolved each time.
+            let mut paths = Vec::new();
+            paths.extend(resolve_path(secret));
+            // An output that held the link itself could replace the link.
+            if let (Some(folder), Some(name)) = (secret.parent(), secret.file_name())
+                && let Ok(folder) = resolve_path(folder)
+                && !paths.contains(&folder.join(name))
+            {
+                paths.push(folder.join(name));
+            }
+            for path in paths {
+                guarded.push(Guarded {
+                    path,
+                    what: "a secret of the server's",
+                    sensitivity: Sensitivity::Throughout,
+                });
+            }
+        }
+        guarded
+    }
+
+    /// Adds a file of the server's to the guarded paths of every run that is planned from now on.
+    pub fn guard(&self, secret: &Path) -> Result<()> {
+        let secret = std::path::absolute(secret)?;
+        let mut secrets = self.secrets.write().unwrap_or_else(PoisonError::into_inner);
+        if !secrets.contains(&secret) {
+            secrets.push(secret);
+        }
+        Ok(())
     }
 
     /// Runs a future on the calling thread, which is not one of the runtime's. Disk work inside the

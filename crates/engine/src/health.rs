@@ -93,7 +93,7 @@ fn describe_storage(engine: &Engine) -> Result<String> {
 /// Whether the disk of the runs has more than `bytes` free, once the cache has given up what it can.
 ///
 /// A server that is not ready gets no runs, so no freeze would ever come to evict.
-pub(crate) fn has_room(engine: &Engine, bytes: u64) -> bool {
+pub fn has_room(engine: &Engine, bytes: u64) -> bool {
     if free_bytes_for_runs(engine) > bytes {
         return true;
     }

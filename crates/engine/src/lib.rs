@@ -48,20 +48,21 @@ pub use crate::execute::{
     DUCKDB_ENDPOINT, Environment, Open, Reach, Stopped, View, client_environment,
 };
 pub use crate::freeze::{
-    Amount, Frozen, StageForecast, StagedObjects, become_table_process_if_asked, freeze_for_lock,
+    Amount, FreezesInUse, Frozen, HostedFreeze, StageForecast, StagedObjects,
+    become_table_process_if_asked, freeze_for_lock,
 };
 pub use crate::observer::{Activity, Observer};
 pub use crate::outcome::{Ending, Outcome, ReleaseStatus, Revocation};
 pub use crate::plan::{NewRun, Planned, Step};
 pub use crate::receipt::{
-    Change, Delete, Hosting, Idempotency, Image, Inputs, Isolation, Output, Project, Reason,
-    Receipt, Record, StagePolicy, StageUse, State, Upload, Violation, Warning, WorkFile,
+    Change, Delete, HostedEnd, Hosting, Idempotency, Image, Inputs, Isolation, Output, Project,
+    Reason, Receipt, Record, StagePolicy, StageUse, State, Upload, Violation, Warning, WorkFile,
 };
 pub use crate::release::{
     Approved, Attempt, Due, Ended, Handover, Held, NotReleased, Released, Review, Selection, Taken,
     is_python_environment,
 };
-pub use crate::runs::{Collected, Records, Runs, TakenName};
+pub use crate::runs::{Collected, Records, Runs, Suspended, TakenName};
 pub use crate::seal::{
     Decision, FileReport, MovedObject, MovedObjects, Sealed, become_checking_process_if_asked,
 };

@@ -9,6 +9,7 @@ mod download;
 mod excluded;
 mod fetch;
 mod globs;
+mod hosted;
 mod list;
 mod order;
 mod packed;
@@ -30,6 +31,7 @@ use s3diode_store::files::{Durability, replace};
 use s3diode_types::{Context, Error, Result, RunId};
 use s3diode_upstream::{CancellationToken, interrupted};
 
+pub use self::hosted::{FreezesInUse, HostedFreeze};
 pub(crate) use self::snapshot::Snapshot;
 pub use self::staging::{Amount, StageForecast, StagedObjects};
 pub use self::table::become_table_process_if_asked;

@@ -11,7 +11,7 @@ mod status;
 mod table;
 
 pub use self::changes::{Change, Delete, Output, Progress, Violation, Warning, WorkFile};
-pub use self::hosting::Hosting;
+pub use self::hosting::{HostedEnd, Hosting};
 pub use self::lists::Receipt;
 pub use self::record::{Idempotency, Inputs, Record, Totals};
 pub use self::sandbox::{Image, Isolation, Project, Upload};

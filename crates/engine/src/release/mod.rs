@@ -37,3 +37,4 @@ pub use self::due::{Due, Handover};
 pub use self::environments::is_python_environment;
 pub use self::held::{Ended, Held, Taken};
 pub use self::review::{Review, Selection};
+pub(crate) use self::turn::last_turns;

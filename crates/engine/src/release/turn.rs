@@ -13,7 +13,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use s3diode_store::{Home, files};
 use s3diode_types::{Context, Digest, Error, Location, Result, Span};
@@ -60,10 +60,8 @@ pub fn take(
         if !to.update {
             continue;
         }
-        let hash = Digest::of(to.location.to_string().as_bytes());
-        let [first_byte, ..] = hash.0;
-        let folder = home.state.join("turns").join(format!("{first_byte:02x}"));
-        place_files.insert(folder.join(hex::encode(hash.0)));
+        let (folder, name) = place_file(home, &to.location);
+        place_files.insert(folder.join(name));
         hash_folders.insert(folder);
         // A flock on the updated folder itself also keeps out the releases of other users.
         if let Location::Folder(root) = &to.location
@@ -98,6 +96,28 @@ pub fn take(
         turns.folders.push(folder);
     }
     Ok(turns)
+}
+
+/// The folder and the name of the file whose flock is the turn at a place.
+fn place_file(home: &Home, place: &Location) -> (PathBuf, String) {
+    let hash = Digest::of(place.to_string().as_bytes());
+    let [first_byte, ..] = hash.0;
+    let folder = home.state.join("turns").join(format!("{first_byte:02x}"));
+    (folder, hex::encode(hash.0))
+}
+
+/// Times that change when any process ends a release to one of these places, since that removes the
+/// place's file from its folder. `None` if the places are too many to have a file each.
+pub fn last_turns(home: &Home, places: &[Location]) -> Option<Vec<Option<SystemTime>>> {
+    if places.len() > MAX_PLACES_WITH_A_FILE_EACH {
+        return None;
+    }
+    let mut times = Vec::new();
+    for place in places {
+        let (folder, _name) = place_file(home, place);
+        times.push(fs::metadata(folder).and_then(|found| found.modified()).ok());
+    }
+    Some(times)
 }
 
 /// Takes a shared or an exclusive flock, if that needs no waiting.

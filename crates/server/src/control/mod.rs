@@ -53,14 +53,16 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
     if let Some(stage) = &settings.stage {
         host.use_stage(stage.clone())?;
     }
-    let conversations = Arc::new(Conversations::new(host.engine(), &settings, stop)?);
+    let metrics = Arc::new(Metrics::new());
+    let conversations = Conversations::new(host.engine(), &settings, &metrics, stop)?;
+    let conversations = Arc::new(conversations);
     let data = match &settings.data {
         Some(data) => Some(Listener::bind(data, "--listen")?),
         None => None,
     };
     let control = Listener::bind(&settings.control, "--control")?;
 
-    let descriptors = Descriptors::raise_limit();
+    let descriptors = Descriptors::raise_limit().without(conversations.descriptors());
     let max_runs = settings.max_runs.min(descriptors.max_runs());
     if max_runs < settings.max_runs {
         let open_files = descriptors.limit();
@@ -78,7 +80,6 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
         descriptors.max_unauthenticated(),
         descriptors.max_extra_connections(),
     );
-    let metrics = Arc::new(Metrics::new());
     let fleet = Fleet::new(
         host,
         conversations,

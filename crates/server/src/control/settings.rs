@@ -92,6 +92,7 @@ impl Settings {
             }
         }
         files.push(self.token_file.as_path());
+        files.extend(self.interpreters.iter().map(|(_, file)| file.as_path()));
         files
     }
 }

@@ -31,7 +31,6 @@ use tokio_util::task::TaskTracker;
 use tracing::{info, warn};
 
 use self::destinations::Destinations;
-pub use self::expiry::expiry;
 use self::freezes::Freezes;
 pub use self::freezes::SharedFreeze;
 use self::keys::{Created, IdempotencyKeys};
@@ -124,6 +123,7 @@ impl Fleet {
     /// run open, reading its record seals it and marks it held. A run that cannot be sealed keeps
     /// its key too.
     pub async fn recover(&self) -> Result<()> {
+        self.conversations.recover().await?;
         let mut held_runs: u64 = 0;
         for record in self.runs.records().await? {
             if record.state() == State::Held {
@@ -270,7 +270,9 @@ impl Fleet {
     /// Returns when no request is under way.
     pub async fn stop(&self, drain: Duration) {
         let deadline = Instant::now() + drain;
-        while self.open_runs.count() > 0 && Instant::now() < deadline {
+        while self.open_runs.count() + self.conversations.count_live() > 0
+            && Instant::now() < deadline
+        {
             sleep(DRAIN_POLL_INTERVAL).await;
         }
         self.runs.drain_ended.cancel();

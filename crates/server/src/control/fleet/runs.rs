@@ -127,7 +127,10 @@ impl Runs {
         let Some(open) = self.open_runs.get(id).and_then(|run| run.take()) else {
             // The run is in the table now only if an earlier attempt to end it panicked.
             self.open_runs.remove(id);
-            return self.conversations.end(id, Revocation::Asked).await;
+            return match end {
+                End::Seal(_) => self.conversations.seal(id).await,
+                End::Discard => self.conversations.discard(id).await,
+            };
         };
         // The key is revoked now, however long the wait for the lane is.
         let revoked = match end {
@@ -248,8 +251,8 @@ impl Runs {
 
     /// The run's receipt, even if the run cannot be sealed.
     pub async fn receipt(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
-        if let Some(view) = self.view(id) {
-            return Ok(view.receipt());
+        if let Some(receipt) = self.open_receipt(id) {
+            return Ok(receipt);
         }
         self.wait_for_end(id).await;
         let host = self.host.clone();
@@ -257,6 +260,12 @@ impl Runs {
         let read = move || host.receipt_to_show(&run);
         let receipt = self.read_stored(id, read).await?;
         receipt.ok_or_else(|| no_such_run(id.as_str()))
+    }
+
+    /// The receipt of a run that is open here. A suspended conversation has one, and has no view.
+    fn open_receipt(&self, id: &RunId) -> Option<Receipt> {
+        let served = self.open_runs.while_open(id, |open| open.run().receipt());
+        served.or_else(|| self.conversations.receipt(id))
     }
 
     /// A look at a served run or a hosted conversation that is open here.
@@ -270,6 +279,7 @@ impl Runs {
         if let Some(run) = self.open_runs.get(id) {
             run.ended.cancelled().await;
         }
+        self.conversations.wait_for_end(id).await;
     }
 
     async fn receipt_after_end(
@@ -315,6 +325,7 @@ impl Runs {
 
     /// What the code has written and deleted.
     pub async fn changes(self: &Arc<Self>, id: &RunId) -> Result<Changes> {
+        let _no_resume = self.conversations.hold_still(id).await;
         if let Some(view) = self.view(id) {
             let gateway = view.gateway();
             return Ok(Changes::of_open_run(gateway.written(), gateway.deleted()));
@@ -331,6 +342,7 @@ impl Runs {
         expect: Option<LabelledDigest>,
     ) -> Result<OutputContents> {
         self.refuse_expect_while_open(id, expect)?;
+        let no_resume = self.conversations.hold_still(id).await;
         if let Some(view) = self.view(id) {
             let found = view.gateway().open(&url, 0..u64::MAX);
             let object = found.ok_or_else(|| no_such_output(id, &url))?;
@@ -343,7 +355,12 @@ impl Runs {
         let runs = self.clone();
         let run = id.clone();
         let read = move || runs.read_held(&run, &url, expect);
-        self.read_stored(id, read).await
+        let contents = self.read_stored(id, read).await;
+        if no_resume.is_some() {
+            // A conversation that resumes can move its outputs without changing its digest.
+            self.host.forget_outputs(id);
+        }
+        contents
     }
 
     fn read_held(
@@ -370,7 +387,8 @@ impl Runs {
     pub async fn records(&self) -> Result<Vec<Record>> {
         let host = self.host.clone();
         let read = move || host.records();
-        let records = self.lanes.run(Lane::Listing, read).await?;
+        let mut records = self.lanes.run(Lane::Listing, read).await?;
+        self.conversations.show_as_open(&mut records.readable);
         if !records.unreadable.is_empty() {
             let runs = records.unreadable.len();
             warn!(
@@ -395,9 +413,9 @@ impl Runs {
     /// An open run has no digest yet, so any expected digest is wrong, and the run stays open.
     fn refuse_expect_while_open(&self, id: &RunId, expect: Option<LabelledDigest>) -> Result<()> {
         if expect.is_some()
-            && let Some(view) = self.view(id)
+            && let Some(receipt) = self.open_receipt(id)
         {
-            return view.receipt().expect(expect);
+            return receipt.expect(expect);
         }
         Ok(())
     }
