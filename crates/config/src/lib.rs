@@ -6,6 +6,7 @@
 mod budget;
 mod capacity;
 mod config;
+mod conversations;
 pub mod explain;
 mod filter_flags;
 pub mod guarded;
@@ -23,6 +24,7 @@ pub mod tenants;
 
 pub use crate::budget::Budget;
 pub use crate::config::{Config, InputSpec, OutputSpec, OwnFile};
+pub use crate::conversations::{ConversationSettings, MAX_LIFETIME, MAX_SHARE_FREEZE};
 pub use crate::limits::Limits;
 pub use crate::lock::{Claim, Lock, LockedObject, Objects};
 pub use crate::new_lock::NewLock;

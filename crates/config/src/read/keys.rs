@@ -21,6 +21,7 @@ pub const TOP: TableKind = TableKind {
         "stage",
         "mounts",
         "env",
+        "conversations",
         "limits",
         "budget",
         "input",
@@ -162,7 +163,19 @@ pub const BUDGET: TableKind = TableKind {
     keys: &["name", "bits", "period"],
 };
 
-pub const ALL_TABLES: [&TableKind; 10] = [
+pub const CONVERSATIONS: TableKind = TableKind {
+    name: "[conversations]",
+    keys: &[
+        "python",
+        "idle_timeout",
+        "lifetime",
+        "share_freeze",
+        "max_open",
+        "reserve_memory",
+    ],
+};
+
+pub const ALL_TABLES: [&TableKind; 11] = [
     &TOP,
     &LIMITS,
     &INPUT,
@@ -173,6 +186,7 @@ pub const ALL_TABLES: [&TableKind; 10] = [
     &UPDATE_RULE,
     &STAGE,
     &BUDGET,
+    &CONVERSATIONS,
 ];
 
 /// The first kind of table that takes `key`.

@@ -9,6 +9,7 @@ mod allow_list;
 mod author;
 mod budget;
 mod columns;
+mod conversations;
 mod document;
 mod file;
 mod keys;

@@ -6,6 +6,7 @@ mod command;
 mod download;
 mod errands;
 mod feed;
+pub mod hosted;
 mod interpreter;
 pub(crate) mod kernel;
 mod news;

@@ -63,14 +63,17 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
     // These tasks end when the set is dropped.
     let mut reloads = JoinSet::new();
     reloads.spawn(watch::poll_forever(tenant_files, TenantFiles::reload));
-    let conversations = Arc::new(Conversations::new(host.engine(), &settings, stop)?);
+    
+    let metrics = Arc::new(Metrics::new());
+    let conversations = Conversations::new(host.engine(), &settings, &metrics, stop)?;
+    let conversations = Arc::new(conversations);
     let data = match &settings.data {
         Some(data) => Some(Listener::bind(data, "--listen", &mut reloads)?),
         None => None,
     };
     let control = Listener::bind(&settings.control, "--control", &mut reloads)?;
 
-    let descriptors = Descriptors::raise_limit();
+    let descriptors = Descriptors::raise_limit().without(conversations.descriptors());
     let max_runs = settings.max_runs.min(descriptors.max_runs());
     if max_runs < settings.max_runs {
         let open_files = descriptors.limit();
@@ -88,7 +91,6 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
         descriptors.max_unauthenticated(),
         descriptors.max_extra_connections(),
     );
-    let metrics = Arc::new(Metrics::new());
     let fleet = Fleet::new(
         host,
         tenants.clone(),

@@ -96,6 +96,7 @@ impl Settings {
         }
         files.extend(self.tenants.as_deref());
         files.push(self.token_file.as_path());
+        files.extend(self.interpreters.iter().map(|(_, file)| file.as_path()));
         files
     }
 }

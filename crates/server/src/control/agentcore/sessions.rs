@@ -215,14 +215,14 @@ impl Session {
     /// The fields of all of AgentCore's descriptions of a session. A client ignores those that its
     /// operation does not have.
     fn summary(&self) -> Value {
-        let lifetime = self.hosting.expires.as_second() - self.record.started.as_second();
+        
         let mut summary = json!({
             "codeInterpreterIdentifier": self.hosting.name,
             "sessionId": session_id::of(&self.record.run),
             "status": self.status(),
             "createdAt": self.record.started,
             "lastUpdatedAt": self.record.updated,
-            "sessionTimeoutSeconds": lifetime.max(1),
+            "sessionTimeoutSeconds": self.hosting.lifetime_seconds,
         });
         if let Some(name) = &self.hosting.label {
             summary["name"] = name.as_str().into();

@@ -21,6 +21,7 @@ impl Fleet {
         mut new: NewConversation,
     ) -> Result<RunId> {
         new.hold |= tenant.holds();
+        new.budget = tenant.budget();
         if let Some(ttl) = tenant.ttl() {
             new.lifetime = Some(new.lifetime.unwrap_or(ttl).min(ttl));
         }
@@ -60,7 +61,7 @@ impl Fleet {
 
     /// Whether the run is a served run or a hosted conversation that has not ended.
     pub(super) fn is_open(&self, run: &RunId) -> bool {
-        self.open_runs.get(run).is_some() || self.conversations.view(run).is_some()
+        self.open_runs.get(run).is_some() || self.conversations.is_open(run)
     }
 
     /// Finds the runs that were released or discarded without a request to this server.

@@ -69,6 +69,7 @@ impl Fleet {
             label: take_label(&mut body)?,
             handle: secret.as_deref().map(Handle::hash_of),
             idempotency,
+            budget: None,
         };
         if let Some(key) = body.keys().next() {
             let error = Error::invalid(format!("{key:.80} cannot go with interpreter"));
