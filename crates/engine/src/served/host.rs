@@ -172,6 +172,7 @@ impl Host {
     }
 
     /// Fails if a request could read or replace this file, or the link by which the file is named.
+    /// Otherwise it guards the file from the interpreters too.
     pub fn check_out_of_reach(&self, file: &Path) -> Result<()> {
         for path in std::path::absolute(file)?.ancestors() {
             // A file that is missing now is reported when it is read.
@@ -184,7 +185,7 @@ impl Host {
                 return Err(Error::invalid(message).help("move it to a folder of its own"));
             }
         }
-        Ok(())
+        self.engine.guard(file)
     }
 
     /// All stored runs, including those of other commands. Check an id from a request with

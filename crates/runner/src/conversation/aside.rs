@@ -21,7 +21,9 @@ impl Conversation {
         let (empty_input, writer) = io::pipe()?;
         drop(writer);
         let streams = [empty_input.as_fd(), stdout, stderr];
+        self.or_end_sandbox(self.session().wake())?;
         let spawned = self.or_end_sandbox(self.session().spawn(words, streams))?;
+        self.session().idle();
         spawned.map_err(|cause| {
             Error::conflict(format!("the sandbox cannot start a process: {cause}"))
                 .help("stop the code's processes in the background, and try again")

@@ -106,23 +106,8 @@ impl Conversations {
     }
 
     /// Whether the run is a conversation that counts against this replica's capacity.
-    #[allow(dead_code, reason = "a tenant's quota asks for it")]
     pub fn is_open(&self, id: &RunId) -> bool {
         locked(&self.table).contains_key(id)
-    }
-
-    /// The records of the open conversations that the tenant sees, suspended ones included, oldest first.
-    #[allow(dead_code, reason = "the fronts ask for it")]
-    pub fn list(&self, tenant: &Tenant) -> Vec<Record> {
-        let mut records = Vec::new();
-        for hosted in self.all() {
-            let status = hosted.status();
-            if status.end.is_none() && tenant.sees(status.record()) {
-                records.push(status.record().clone());
-            }
-        }
-        records.sort_by_key(|record| record.started);
-        records
     }
 
     /// How many conversations have variables that a stop would lose.

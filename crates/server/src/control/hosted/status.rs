@@ -1,5 +1,6 @@
 //! What is known of one conversation without waiting for its command: its timers, and how it ends.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -39,6 +40,8 @@ pub struct Status {
     /// It is set once, by whatever first ends the conversation.
     pub end: Option<End>,
     pub checkpoints: Checkpoints,
+    /// The tenants that have run code or moved files since this server has had the conversation.
+    pub users: HashSet<String>,
 }
 
 impl Status {
@@ -49,6 +52,7 @@ impl Status {
             last_used,
             end: None,
             checkpoints: Checkpoints::new(),
+            users: HashSet::new(),
         }
     }
 

@@ -18,7 +18,8 @@ use super::running::Hosted;
 use super::status::{End, has_ended, is_being_stored};
 use super::threads::on_own_thread;
 use crate::control::fleet::no_such_run;
-use crate::control::tenants::{Right, Tenant};
+use crate::control::audit::Entry;
+use crate::control::tenants::{Right, Tenant, owner_of};
 
 /// The disk is tidied this often, and also after a conversation has ended, with at least the shorter pause.
 const TIDY_EVERY: Duration = Duration::from_secs(60);
@@ -39,6 +40,7 @@ impl Conversations {
         // The operator may have taken the interpreter away from the tenant since the start.
         self.interpreter(tenant, &hosted.interpreter.name)?;
         hosted.check_open()?;
+        log_first_use(&hosted, tenant);
         Ok(hosted)
     }
 
@@ -262,5 +264,15 @@ impl Conversations {
             interpreter.freeze.forget().await;
         }
         self.remove_leftovers().await;
+    }
+}
+
+/// Only the first request is logged, because the model chooses how many there are, and when.
+fn log_first_use(hosted: &Hosted, tenant: &Tenant) {
+    let mut status = hosted.status();
+    if status.users.insert(tenant.name.clone()) {
+        let owner = owner_of(status.record()).to_owned();
+        drop(status);
+        Entry::new("use", &tenant.name).of_run(&hosted.id, &owner).log(&Ok(()));
     }
 }

@@ -40,7 +40,6 @@ impl Conversations {
         Err(needs_linux())
     }
 
-    #[allow(dead_code, reason = "a tenant's quota asks for it")]
     pub fn is_open(&self, _: &RunId) -> bool {
         false
     }
