@@ -56,7 +56,7 @@ impl Config {
             conversations: conversations::read(&top, &operator)?,
             mounts: read_mounts(&top, &operator)?,
             variables: read_variables(&top)?,
-            
+
             budgets: Vec::from_iter(budget::read(&top, None)?),
             limits: read_limits(&top, default_limits)?,
             inputs: places::read_inputs(&top, &operator)?,

@@ -63,7 +63,7 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
     // These tasks end when the set is dropped.
     let mut reloads = JoinSet::new();
     reloads.spawn(watch::poll_forever(tenant_files, TenantFiles::reload));
-    
+
     let metrics = Arc::new(Metrics::new());
     let conversations = Conversations::new(host.engine(), &settings, &metrics, stop)?;
     let conversations = Arc::new(conversations);

@@ -215,7 +215,6 @@ impl Session {
     /// The fields of all of AgentCore's descriptions of a session. A client ignores those that its
     /// operation does not have.
     fn summary(&self) -> Value {
-        
         let mut summary = json!({
             "codeInterpreterIdentifier": self.hosting.name,
             "sessionId": session_id::of(&self.record.run),

@@ -73,7 +73,10 @@ pub async fn create_run(
                 .into());
         };
         let endpoint = data.url(local_ip)?;
-        (api.fleet.create_run(&tenant, body, key, endpoint).await?, None)
+        (
+            api.fleet.create_run(&tenant, body, key, endpoint).await?,
+            None,
+        )
     };
     let mut answer = RunDocument {
         env: None,

@@ -17,8 +17,8 @@ use super::report::Report;
 use super::running::Hosted;
 use super::status::{End, has_ended, is_being_stored};
 use super::threads::on_own_thread;
-use crate::control::fleet::no_such_run;
 use crate::control::audit::Entry;
+use crate::control::fleet::no_such_run;
 use crate::control::tenants::{Right, Tenant, owner_of};
 
 /// The disk is tidied this often, and also after a conversation has ended, with at least the shorter pause.
@@ -273,6 +273,8 @@ fn log_first_use(hosted: &Hosted, tenant: &Tenant) {
     if status.users.insert(tenant.name.clone()) {
         let owner = owner_of(status.record()).to_owned();
         drop(status);
-        Entry::new("use", &tenant.name).of_run(&hosted.id, &owner).log(&Ok(()));
+        Entry::new("use", &tenant.name)
+            .of_run(&hosted.id, &owner)
+            .log(&Ok(()));
     }
 }
