@@ -1,0 +1,76 @@
+//! The preview of JSON that was written on one line.
+//!
+//! Only white space changes. Parsing the text into values would drop repeated keys and round numbers,
+//! and so hide what the code wrote.
+
+use s3diode_types::text::inert_lines;
+use serde::de::IgnoredAny;
+
+use super::shown::{Body, Preview};
+
+/// Deeper JSON is shown as plain text, since its indents could be far longer than the file.
+const MAX_DEPTH: usize = 20;
+
+/// `None` unless the whole file is one JSON object or array on one line.
+pub fn preview(file: &[u8]) -> Option<Preview> {
+    let text = str::from_utf8(file).ok()?.trim_end();
+    if !text.starts_with(['{', '[']) || text.contains('\n') {
+        return None;
+    }
+    serde_json::from_str::<IgnoredAny>(text).ok()?;
+    let mut preview = Preview::of(Body::Text(inert_lines(&indented(text)?)));
+    preview.is_laid_out = true;
+    Some(preview)
+}
+
+/// `json` has to be valid.
+fn indented(json: &str) -> Option<String> {
+    let mut out = String::new();
+    let mut depth = 0;
+    let mut characters = json.chars();
+    while let Some(character) = characters.next() {
+        match character {
+            '"' => copy_string(&mut characters, &mut out),
+            '{' | '[' if depth == MAX_DEPTH => return None,
+            '{' | '[' => {
+                depth += 1;
+                out.push(character);
+                start_line(&mut out, depth);
+            }
+            '}' | ']' => {
+                depth -= 1;
+                out.truncate(out.trim_end().len());
+                if !out.ends_with(['{', '[']) {
+                    start_line(&mut out, depth);
+                }
+                out.push(character);
+            }
+            ',' => {
+                out.push(',');
+                start_line(&mut out, depth);
+            }
+            ':' => out.push_str(": "),
+            ' ' | '\t' | '\r' => {}
+            _ => out.push(character),
+        }
+    }
+    Some(out)
+}
+
+/// Copies a string whose opening quote has just been read.
+fn copy_string(characters: &mut std::str::Chars, out: &mut String) {
+    out.push('"');
+    while let Some(character) = characters.next() {
+        out.push(character);
+        match character {
+            '"' => return,
+            '\\' => out.extend(characters.next()),
+            _ => {}
+        }
+    }
+}
+
+fn start_line(out: &mut String, depth: usize) {
+    out.push('\n');
+    out.push_str(&"  ".repeat(depth));
+}
