@@ -1,0 +1,62 @@
+//! What the console needs from the server that it is a part of.
+
+use std::sync::Arc;
+
+use s3diode_engine::served::OutputContents;
+use s3diode_engine::{Attempt, Receipt, Records};
+use s3diode_types::{LabelledDigest, Result, RunId};
+
+/// How a person proves who they are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Proof {
+    /// They type a tenant's token.
+    Token,
+    /// They open the link that `s3diode review` has printed.
+    Link,
+}
+
+/// Turns secrets into reviewers. No method blocks.
+pub trait Backend: Send + Sync {
+    /// The reviewer whose secret this is.
+    fn sign_in(&self, secret: &str) -> Result<Arc<dyn Reviewer>>;
+
+    /// The reviewer who has signed in with this secret, as they are now. `None` ends the session.
+    fn resume(&self, secret: &str) -> Option<Arc<dyn Reviewer>>;
+}
+
+/// The runs as one person may see and change them. Each method that returns a `Result` blocks, and
+/// checks the person's rights itself.
+pub trait Reviewer: Send + Sync {
+    /// The tenant's name, if the server has tenants.
+    fn tenant(&self) -> Option<&str>;
+
+    /// Whether the pages offer a release.
+    fn may_release(&self) -> bool;
+
+    /// Whether the pages offer a discard.
+    fn may_discard(&self) -> bool;
+
+    fn records(&self) -> Result<Records>;
+
+    /// A reviewer who gets a run's receipt may also read its code, its list of inputs and its work files.
+    fn receipt(&self, id: &RunId) -> Result<Receipt>;
+
+    /// The contents of the output at `index` of the receipt.
+    fn output(&self, receipt: &Receipt, index: usize) -> Result<OutputContents>;
+
+    fn release(&self, id: &RunId, choice: Choice) -> Result<Attempt>;
+
+    /// `expect` is `None` only for a run that could not be sealed, and so has no digest.
+    fn discard(&self, id: &RunId, expect: Option<LabelledDigest>) -> Result<()>;
+}
+
+/// What a reviewer has chosen to release.
+#[derive(Debug)]
+pub struct Choice {
+    /// The digest of the receipt that the reviewer was shown.
+    pub expect: LabelledDigest,
+    /// Indices of that receipt's changes, or `None` for the whole run.
+    pub exactly: Option<Vec<usize>>,
+    pub overwrite: bool,
+    pub add: bool,
+}

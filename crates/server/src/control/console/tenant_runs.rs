@@ -1,0 +1,144 @@
+//! The console's back end on the control port. Every check of a tenant's rights is in this file.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use axum::Router;
+use http::{HeaderMap, HeaderValue, header};
+use s3diode_engine::served::{OutputContents, ReleaseRequest};
+use s3diode_engine::{Attempt, Receipt, Records};
+use s3diode_types::{Error, ErrorKind, LabelledDigest, Result, RunId};
+use tracing::info;
+
+use super::backend::{Backend, Choice, Proof, Reviewer};
+use super::gate::{Console, Site};
+use crate::control::address::Origin;
+use crate::control::fleet::{Fleet, no_such_run};
+use crate::control::tenants::{Right, Tenant, Tenants};
+
+const SESSION_TIME: Duration = Duration::from_secs(8 * 60 * 60);
+
+/// The routes under `/console`.
+pub fn for_tenants(fleet: Arc<Fleet>, tenants: Arc<Tenants>, origin: &Origin) -> Router {
+    let site = Site {
+        base: "/console".to_owned(),
+        proof: Proof::Token,
+        port: origin.address.first.port(),
+        has_tls: origin.has_tls,
+        session_time: SESSION_TIME,
+    };
+    let engine = fleet.host.engine().clone();
+    let tasks = fleet.tasks.clone();
+    let backend = Box::new(TenantBackend { fleet, tenants });
+    Console::new(site, backend, engine, tasks).router()
+}
+
+struct TenantBackend {
+    fleet: Arc<Fleet>,
+    tenants: Arc<Tenants>,
+}
+
+impl TenantBackend {
+    /// A token gets the very check that it would get in a request to the control API.
+    fn runs_of(&self, token: &str) -> Result<TenantRuns> {
+        let mut headers = HeaderMap::new();
+        if let Ok(value) = HeaderValue::from_str(&format!("Bearer {token}")) {
+            headers.insert(header::AUTHORIZATION, value);
+        }
+        let Some(tenant) = self.tenants.of_request(&headers) else {
+            let error = Error::of_kind(ErrorKind::Unauthenticated, "the token is wrong");
+            return Err(error
+                .help("check that you have pasted the whole token, and that it is still in use"));
+        };
+        tenant.require(Right::Review)?;
+        Ok(TenantRuns {
+            fleet: self.fleet.clone(),
+            tenant,
+        })
+    }
+}
+
+impl Backend for TenantBackend {
+    fn sign_in(&self, token: &str) -> Result<Arc<dyn Reviewer>> {
+        let runs = self.runs_of(token)?;
+        info!(tenant = runs.tenant.name, "signed in to the console");
+        Ok(Arc::new(runs))
+    }
+
+    fn resume(&self, token: &str) -> Option<Arc<dyn Reviewer>> {
+        let runs = self.runs_of(token).ok()?;
+        Some(Arc::new(runs))
+    }
+}
+
+/// The runs of a tenant that has the right to review. It lasts for one request.
+struct TenantRuns {
+    fleet: Arc<Fleet>,
+    tenant: Arc<Tenant>,
+}
+
+impl TenantRuns {
+    fn wait_for<T>(&self, call: impl Future<Output = T>) -> T {
+        self.fleet.host.engine().block_on(call)
+    }
+}
+
+impl Reviewer for TenantRuns {
+    fn tenant(&self) -> Option<&str> {
+        Some(&self.tenant.name)
+    }
+
+    fn may_release(&self) -> bool {
+        self.tenant.require(Right::Release).is_ok()
+    }
+
+    fn may_discard(&self) -> bool {
+        self.may_release() || self.tenant.require(Right::Run).is_ok()
+    }
+
+    fn records(&self) -> Result<Records> {
+        let mut readable = self.wait_for(self.fleet.runs.records())?;
+        readable.retain(|record| self.tenant.sees(record));
+        // Nothing says whose an unreadable run is, so no tenant is told of it.
+        Ok(Records {
+            readable,
+            unreadable: Vec::new(),
+        })
+    }
+
+    fn receipt(&self, id: &RunId) -> Result<Receipt> {
+        let receipt = self.wait_for(self.fleet.runs.receipt(id))?;
+        if !self.tenant.sees(&receipt.record) {
+            return Err(no_such_run(id.as_str()));
+        }
+        Ok(receipt)
+    }
+
+    fn output(&self, receipt: &Receipt, index: usize) -> Result<OutputContents> {
+        let record = &receipt.record;
+        let url = receipt.outputs[index].url.clone();
+        self.wait_for(self.fleet.runs.read(&record.run, url, record.outbox.digest))
+    }
+
+    fn release(&self, id: &RunId, choice: Choice) -> Result<Attempt> {
+        self.tenant.require(Right::Release)?;
+        self.receipt(id)?;
+        let request = ReleaseRequest {
+            overwrite: choice.overwrite,
+            add: choice.add,
+            only: None,
+            exactly: choice.exactly,
+            expect: Some(choice.expect),
+        };
+        self.wait_for(self.fleet.runs.release(id, request))
+    }
+
+    fn discard(&self, id: &RunId, expect: Option<LabelledDigest>) -> Result<()> {
+        if !self.may_discard() {
+            self.tenant.require(Right::Release)?;
+        }
+        self.receipt(id)?;
+        self.wait_for(self.fleet.runs.discard(id, expect))?;
+        Ok(())
+    }
+}
