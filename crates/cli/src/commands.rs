@@ -8,8 +8,8 @@ use tokio::runtime::Runtime;
 
 use crate::args::Report;
 use crate::{
-    audit, collect, detect, explain, freeze, harden, log, machine, output, runs, sandboxed, serve,
-    verify,
+    audit, collect, detect, explain, freeze, harden, log, machine, output, review, runs, sandboxed,
+    serve, verify,
 };
 
 #[derive(Debug, Parser)]
@@ -42,6 +42,9 @@ pub enum Command {
         after_help = "Examples:\n  s3diode runs list\n  s3diode runs show last\n  s3diode runs release RUN"
     )]
     Runs(runs::RunsCommand),
+    /// Review, release and discard your held runs in a browser
+    #[command(after_help = review::HELP)]
+    Review(review::Review),
     /// Test whether S3 can carry messages to or from a sandbox that you already have
     #[command(after_help = verify::HELP)]
     Verify(verify::Verify),
@@ -99,6 +102,7 @@ fn perform_with(runtime: &Runtime, command: Command) -> Result<u8> {
         Command::Freeze(flags) => freeze::freeze(&flags),
         Command::Explain(flags) => explain::explain(*flags),
         Command::Runs(command) => runs::perform(command),
+        Command::Review(flags) => runtime.block_on(review::review(&flags)),
         Command::Verify(flags) => runtime.block_on(verify::verify(flags)),
         Command::Collect(flags) => runtime.block_on(collect::collect(flags)),
         Command::Audit(flags) => audit::audit(*flags),

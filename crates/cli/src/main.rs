@@ -26,6 +26,7 @@ mod output;
 mod page;
 mod progress;
 mod receipt_file;
+mod review;
 mod runs;
 mod sandboxed;
 mod serve;
@@ -57,6 +58,11 @@ fn main() -> ExitCode {
     }
     // So is the process that reads a table's metadata.
     if let Some(status) = s3diode_engine::become_table_process_if_asked(confine_checking_process) {
+        return status;
+    }
+    // So is the process that reads a Parquet file for a preview.
+    if let Some(status) = s3diode_engine::become_parquet_process_if_asked(confine_checking_process)
+    {
         return status;
     }
     let command_name = std::env::args_os().nth(1).unwrap_or_default();

@@ -177,7 +177,7 @@ pub fn perform(command: RunsCommand) -> Result<u8> {
             match format {
                 ShowFormat::Text => show(&receipt, Format::Text, Detail::Full)?,
                 ShowFormat::Json => show(&receipt, Format::Json, Detail::Full)?,
-                ShowFormat::Html => page::print(runs, &receipt)?,
+                ShowFormat::Html => page::print(&engine, &receipt)?,
             }
             Ok(0)
         }

@@ -18,13 +18,16 @@
 
 #![forbid(unsafe_code)]
 
+mod code;
 mod confined;
 mod engine;
 mod execute;
 mod freeze;
 pub mod health;
+mod input_list;
 mod observer;
 mod outcome;
+mod parquet;
 mod plan;
 #[cfg(doctest)]
 mod proofs;
@@ -41,8 +44,10 @@ mod wait;
 pub use s3diode_gateway::{Denial, Denials, Opened};
 pub use s3diode_store::Name;
 pub use s3diode_store::files::{Durability, replace as replace_file};
+pub use s3diode_tables::{FileEnds, ParquetRows};
 pub use s3diode_upstream::{CancellationToken, interrupted};
 
+pub use crate::code::{CodeKind, CodeLog, CodePiece, MAX_CODE_BYTES, MAX_PIECE_BYTES, StoredCode};
 pub use crate::engine::Engine;
 pub use crate::execute::{
     DUCKDB_ENDPOINT, Environment, Open, Reach, Stopped, View, client_environment,
@@ -50,8 +55,10 @@ pub use crate::execute::{
 pub use crate::freeze::{
     Amount, Frozen, StageForecast, StagedObjects, become_table_process_if_asked, freeze_for_lock,
 };
+pub use crate::input_list::{InputList, InputPlace};
 pub use crate::observer::{Activity, Observer};
 pub use crate::outcome::{Ending, Outcome, ReleaseStatus, Revocation};
+pub use crate::parquet::become_parquet_process_if_asked;
 pub use crate::plan::{NewRun, Planned, Step};
 pub use crate::receipt::{
     Change, Delete, Hosting, Idempotency, Image, Inputs, Isolation, Output, Project, Reason,

@@ -22,6 +22,7 @@ use crate::files::Activity;
 use crate::imports::FailedImport;
 use crate::live::{Live, set_up};
 use crate::scratch;
+use crate::scripts::store_scripts;
 
 /// How often the denied requests are stored while the command runs.
 const CHECKPOINT_EVERY: Duration = Duration::from_secs(1);
@@ -77,6 +78,9 @@ fn carry_out(
     let settings = job.config.sandbox.clone();
     let planned = Planned::new(engine, new, job.config, job.lock, stop)?;
     let (confined, mut live) = set_up(engine, planned, &job.command, observer, stop)?;
+    if let Err(error) = store_scripts(&live, &job.command) {
+        observer.notice(&format!("a review will not show the scripts: {error}"));
+    }
     let Confined {
         sandbox,
         listener,

@@ -29,6 +29,7 @@ mod project;
 mod python;
 mod python_tools;
 mod scratch;
+mod scripts;
 
 pub use s3diode_sandbox::{Streams, become_init_if_asked, confine_checking_process};
 

@@ -5,6 +5,7 @@
 pub mod control;
 #[cfg(target_os = "linux")]
 mod mcp;
+pub mod preview;
 
 #[cfg(target_os = "linux")]
 pub use crate::mcp::serve_mcp;

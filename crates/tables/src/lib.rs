@@ -9,6 +9,7 @@
 mod delta;
 mod files;
 mod iceberg;
+mod parquet;
 mod roots;
 mod selection;
 
@@ -17,6 +18,7 @@ use std::sync::Arc;
 use s3diode_types::{Error, Result};
 
 pub use crate::files::{Files, LogEntry, MAX_FILE_BYTES, MAX_READS_AT_ONCE};
+pub use crate::parquet::{FileEnds, ParquetColumn, ParquetRows, first_parquet_rows};
 pub use crate::selection::{Format, Query, Selected};
 
 /// The folders below a table that hold its log, for Delta and for Iceberg.

@@ -81,6 +81,10 @@ impl Frozen {
             }
         };
 
+        if !is_resumed {
+            crate::input_list::save(run.dir(), &plan.sources, &snapshot.manifest);
+        }
+
         let manifest = snapshot.manifest.clone();
         let cache = run.engine.cache.clone();
         let mut gateway = Gateway::new(scope, manifest, cache, snapshot.checked_at, outbox)

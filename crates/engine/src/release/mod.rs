@@ -11,6 +11,7 @@ mod approved;
 mod changes;
 mod due;
 mod environments;
+mod exact;
 mod existing;
 mod held;
 mod inspect;

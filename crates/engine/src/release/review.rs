@@ -25,7 +25,7 @@ pub struct Review {
 #[derive(Clone, Debug)]
 pub struct Selection {
     /// Their indices in the receipt, sorted.
-    indices: Vec<usize>,
+    pub(super) indices: Vec<usize>,
 }
 
 impl Selection {

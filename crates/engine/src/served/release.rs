@@ -18,10 +18,13 @@ use crate::seal::decision::awaited_review;
 #[serde(deny_unknown_fields)]
 pub struct ReleaseRequest {
     #[serde(default)]
-    overwrite: bool,
+    pub overwrite: bool,
     #[serde(default)]
-    add: bool,
-    only: Option<Vec<String>>,
+    pub add: bool,
+    pub only: Option<Vec<String>>,
+    /// The console's form of `only`: indices of the receipt that has the digest `expect`.
+    #[serde(skip)]
+    pub exactly: Option<Vec<usize>>,
     pub expect: Option<LabelledDigest>,
 }
 
@@ -69,9 +72,10 @@ impl Host {
             return Ok(Clearance::AwaitsReview(NotReleased::new(receipt, error)));
         }
 
-        let only = match &request.only {
-            Some(globs) => Some(Selection::matching(&receipt, globs)?),
-            None => None,
+        let only = match (&request.only, &request.exactly) {
+            (_, Some(indices)) => Some(Selection::exactly(&receipt, indices)?),
+            (Some(globs), None) => Some(Selection::matching(&receipt, globs)?),
+            (None, None) => None,
         };
         let review = Review {
             overwrite: request.overwrite,

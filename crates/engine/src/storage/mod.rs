@@ -6,6 +6,8 @@
 //! outbox/        what the code wrote, until the run is released or discarded
 //! released.bin   how far each object and delete has come, while a release is under way
 //! unsaved.json   the files that a crash would lose, while the code may run
+//! code.jsonl     a conversation's cells or a job's scripts, unless the run is discarded
+//! inputs.json    the places that the code could read
 //! inputs.lock    the freeze of a named conversation
 //! project/       the frozen project of a named conversation, for as long as the outbox
 //! *.spare        disk space for the next version of a file, until the run is released or discarded

@@ -221,6 +221,7 @@ impl Run {
     pub fn discard(&mut self) -> Result<()> {
         self.record().refuse_discard_if_released()?;
         self.advance(Event::Discarded)?;
+        crate::code::remove(self.dir())?;
         if self.save_record().is_err() {
             // The disk is full and the run has no spare file, so its results have to make room.
             self.flock.remove_outbox()?;

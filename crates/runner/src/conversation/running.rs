@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::Instant;
 
-use s3diode_engine::{CancellationToken, Decision, Ending, View, interrupted};
+use s3diode_engine::{CancellationToken, CodeKind, CodeLog, Decision, Ending, View, interrupted};
 use s3diode_sandbox::{FileId, Session, Stopper};
 use s3diode_store::Manifest;
 use s3diode_types::{Context, Error, ErrorKind, Result, RunId, S3Url, Span};
 use tokio::task::JoinHandle;
 
-use super::command::{Command, Reply};
+use super::command::{Command, Language, Reply};
 use super::feed::Feed;
 use super::news::{Reported, notice_of_gone_objects};
 use super::notebook::Notebook;
@@ -25,6 +25,7 @@ pub(super) const CUT_SHORT: &str = "may be cut short, since its writer was kille
 pub struct Conversation {
     pub(super) live: Live,
     notebook: Notebook,
+    code_log: CodeLog,
     /// The task that kills the sandbox when the conversation's lifetime is over.
     clock: JoinHandle<()>,
     began: Instant,
@@ -72,6 +73,7 @@ impl Conversation {
         Self {
             has_lost_variables: live.open.is_resumed(),
             reported_outputs: Reported::new(live.open.gateway()),
+            code_log: live.open.code_log().started(),
             live,
             notebook,
             clock,
@@ -119,6 +121,12 @@ impl Conversation {
         cancel: &CancellationToken,
     ) -> Result<Reply> {
         command.check()?;
+        let kind = match command.language {
+            Language::Python => CodeKind::Python,
+            Language::Shell => CodeKind::Shell,
+        };
+        let bytes = command.code.len() as u64;
+        self.code_log.add(kind, &command.code, bytes)?;
         self.has_unfinished_command = true;
         if cancel.is_cancelled() {
             return Err(interrupted());
@@ -260,6 +268,7 @@ impl Conversation {
 
         let killed = self.notebook.session.end();
         self.clock.abort();
+        self.code_log.sync();
         match killed.context(|| "cannot end the sandbox") {
             Ok(dead) => self.live.seal(&dead, ending, activity).decide(),
             Err(error) => Decision::Held(self.live.seal_after_failure(error, activity)),

@@ -7,6 +7,7 @@
 
 mod address;
 mod api;
+mod console;
 mod descriptors;
 mod fleet;
 mod hosted;
@@ -27,6 +28,7 @@ use tracing::{info, warn};
 
 pub use self::address::{Address, Url};
 use self::api::Api;
+pub use self::console::ReviewServer;
 use self::descriptors::Descriptors;
 use self::fleet::Fleet;
 use self::hosted::Conversations;
@@ -96,7 +98,8 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
         control: control.origin.clone(),
     });
 
-    let router = api::router(api.clone());
+    let console = console::for_tenants(fleet.clone(), tenants.clone(), &control.origin);
+    let router = api::router(api.clone()).merge(console);
     let max_unauthenticated = descriptors.max_unauthenticated();
     let data_server = data.map(|data| tokio::spawn(gateway.serve(data.socket, data.tls)));
     let control_server = tokio::spawn(control.serve(router, tenants, max_unauthenticated));

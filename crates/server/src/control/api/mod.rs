@@ -10,5 +10,6 @@ mod routes;
 mod state;
 mod unique;
 
+pub use self::reply::{download, status_of};
 pub use self::routes::router;
 pub use self::state::Api;
