@@ -108,3 +108,14 @@ def test_an_interpreters_input_does_not_show_a_tenants_token(diode):
         caller = Caller(server, "inner")
         run = caller.create(interpreter="py")["run"]
         assert shell(caller, run, "ls /in/shown").json()["stdout"] == "a\n"
+
+
+def test_a_reviewer_sees_tasks_and_removals_among_the_code(diode, start):
+    with start() as server:
+        session = Session(agentcore(server, "sales"), "py")
+        session.shell("touch doomed")
+        session.invoke("startCommandExecution", command="echo from-a-task")
+        session.invoke("removeFiles", paths=["doomed"])
+        session.stop()
+    stored = (diode.own / "state/runs" / session.run / "code.jsonl").read_text()
+    assert "echo from-a-task" in stored and "the caller removes" in stored

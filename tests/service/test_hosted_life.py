@@ -111,4 +111,5 @@ def test_a_seal_that_fails_says_so_and_the_conversation_stays_ended(small, bucke
         (small.seen / "ballast").unlink()
         replica.start()
         assert replica.send(run, "1").status == 410
-        assert replica.release(run)["outbox"]["released"] == 600
+        reviewed = {"expect": replica.ask("GET", f"/v1/runs/{run}")["outbox"]["digest"]}
+        assert replica.ask("POST", f"/v1/runs/{run}/release", reviewed)["outbox"]["released"] == 600

@@ -165,6 +165,7 @@ def test_a_conversation_is_on_its_tenants_terms(diode):
         ]
         assert done == [
             ("create", "a", run),
+            ("use", "a", run),
             ("release", "reviewer", run),
             ("create", "a", other),
             ("discard", "a", other),

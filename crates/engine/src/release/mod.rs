@@ -13,6 +13,7 @@ mod changes;
 mod charge;
 mod due;
 mod environments;
+mod exact;
 mod existing;
 mod held;
 mod inspect;

@@ -4,6 +4,7 @@ use std::ffi::OsString;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd};
 
+use s3diode_engine::CodeKind;
 use s3diode_sandbox::Process;
 use s3diode_types::{Error, ErrorKind, Result};
 
@@ -28,6 +29,11 @@ impl Conversation {
             Error::conflict(format!("the sandbox cannot start a process: {cause}"))
                 .help("stop the code's processes in the background, and try again")
         })
+    }
+
+    /// Stores work that is no command with the run's code, so that a reviewer sees it.
+    pub(super) fn log_aside(&mut self, shell: &str) -> Result<()> {
+        self.code_log.add(CodeKind::Shell, shell, shell.len() as u64)
     }
 
     /// Takes the result of a request to the sandbox. A sandbox that does not answer properly runs

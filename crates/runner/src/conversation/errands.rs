@@ -94,6 +94,7 @@ impl Conversation {
         paths: &[String],
         cancel: &CancellationToken,
     ) -> Result<Vec<io::Result<()>>> {
+        self.log_aside(&format!("# the caller removes {paths:?}"))?;
         let errnos: Vec<i32> = self.errand("remove", paths, cancel)?;
         self.collect_between_commands();
         self.live.open.checkpoint();

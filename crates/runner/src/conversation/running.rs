@@ -3,13 +3,13 @@
 use std::collections::BTreeSet;
 use std::time::{Duration, Instant};
 
-use s3diode_engine::{CancellationToken, Decision, Ending, View, interrupted};
+use s3diode_engine::{CancellationToken, CodeKind, CodeLog, Decision, Ending, View, interrupted};
 use s3diode_sandbox::{Dead, FileId, Session, Stopper};
 use s3diode_store::Manifest;
 use s3diode_types::{Context, Error, ErrorKind, Result, RunId, S3Url, Span};
 use tokio::task::JoinHandle;
 
-use super::command::{Command, Reply};
+use super::command::{Command, Language, Reply};
 use super::feed::Feed;
 use super::news::{Reported, notice_of_gone_objects};
 use super::notebook::Notebook;
@@ -29,6 +29,7 @@ const GRACE_OF_HOSTED: Duration = Duration::from_secs(10);
 pub struct Conversation {
     pub(super) live: Live,
     pub(super) notebook: Notebook,
+    pub(super) code_log: CodeLog,
     pub(super) tasks: Tasks,
     pub(super) stopper: Stopper,
     /// The task that kills the sandbox when the conversation's lifetime is over.
@@ -82,6 +83,7 @@ impl Conversation {
         Self {
             has_lost_variables: live.open.is_resumed(),
             reported_outputs: Reported::new(live.open.gateway()),
+            code_log: live.open.code_log().started(),
             live,
             notebook,
             tasks: Tasks::default(),
@@ -131,6 +133,12 @@ impl Conversation {
         cancel: &CancellationToken,
     ) -> Result<Reply> {
         command.check()?;
+        let kind = match command.language {
+            Language::Python => CodeKind::Python,
+            Language::Shell => CodeKind::Shell,
+        };
+        let bytes = command.code.len() as u64;
+        self.code_log.add(kind, &command.code, bytes)?;
         self.has_unfinished_command = true;
         if cancel.is_cancelled() {
             return Err(interrupted());
@@ -269,6 +277,7 @@ impl Conversation {
     pub(super) fn kill(&mut self) -> Result<Dead> {
         let killed = self.notebook.session.end();
         self.clock.abort();
+        self.code_log.sync();
         killed.context(|| "cannot end the sandbox")
     }
 

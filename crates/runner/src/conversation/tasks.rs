@@ -75,6 +75,7 @@ impl Conversation {
             let error = Error::limit(format!("{MAX_RUNNING} tasks are running already"));
             return Err(error.help("stop a task, or wait for the end of one"));
         }
+        self.log_aside(&format!("# started in the background\n{}", command.code))?;
         let words = vec![self.notebook.shell.into(), "-c".into(), command.code.into()];
         let (stdout, stdout_writer) = Pipe::new()?;
         let (stderr, stderr_writer) = Pipe::new()?;

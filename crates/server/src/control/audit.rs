@@ -55,7 +55,7 @@ impl<'a> Entry<'a> {
     pub fn with_options(mut self, request: &ReleaseRequest) -> Self {
         self.release = Some(ReleaseOptions {
             reviewed: request.expect.is_some(),
-            partial: request.only.is_some(),
+            partial: request.only.is_some() || request.exactly.is_some(),
             overwrite: request.overwrite,
             add: request.add,
         });

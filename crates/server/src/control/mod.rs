@@ -10,6 +10,7 @@ mod address;
 mod agentcore;
 mod api;
 mod audit;
+mod console;
 mod descriptors;
 mod fleet;
 mod hosted;
@@ -32,6 +33,7 @@ use tracing::{info, warn};
 
 pub use self::address::{Address, Url};
 use self::api::Api;
+pub use self::console::ReviewServer;
 use self::descriptors::Descriptors;
 use self::fleet::Fleet;
 use self::hosted::Conversations;
@@ -109,7 +111,9 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
         control: control.origin.clone(),
     });
 
-    let router = api::router(api.clone());
+    let console = console::for_tenants(fleet.clone(), tenants.clone(), &control.origin);
+    let router = api::router(api.clone()).merge(console);
+    
     #[cfg(target_os = "linux")]
     let router = agentcore::in_front_of(router, api.clone());
     let max_unauthenticated = descriptors.max_unauthenticated();
