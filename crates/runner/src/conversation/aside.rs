@@ -33,7 +33,8 @@ impl Conversation {
 
     /// Stores work that is no command with the run's code, so that a reviewer sees it.
     pub(super) fn log_aside(&mut self, shell: &str) -> Result<()> {
-        self.code_log.add(CodeKind::Shell, shell, shell.len() as u64)
+        self.code_log
+            .add(CodeKind::Shell, shell, shell.len() as u64)
     }
 
     /// Takes the result of a request to the sandbox. A sandbox that does not answer properly runs

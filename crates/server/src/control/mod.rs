@@ -113,7 +113,7 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
 
     let console = console::for_tenants(fleet.clone(), tenants.clone(), &control.origin);
     let router = api::router(api.clone()).merge(console);
-    
+
     #[cfg(target_os = "linux")]
     let router = agentcore::in_front_of(router, api.clone());
     let max_unauthenticated = descriptors.max_unauthenticated();
