@@ -6,6 +6,7 @@ import inspect
 import os
 from typing import TYPE_CHECKING, cast, overload
 
+from ._control import Expect
 from ._core import Core, OnOutput
 from ._files import Source, Target
 from ._local import Local
@@ -37,10 +38,10 @@ class BaseAsyncSandbox(Core):
 
         await asyncio.to_thread(self._close, release)
 
-    async def release(self) -> Receipt:
+    async def release(self, *, expect: Expect = ...) -> Receipt:
         import asyncio
 
-        return await asyncio.to_thread(self._release)
+        return await asyncio.to_thread(self._release, expect)
 
     async def discard(self) -> Receipt:
         import asyncio

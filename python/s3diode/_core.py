@@ -14,6 +14,7 @@ from concurrent.futures import Future
 from typing import IO
 
 from . import _errors as errors
+from ._control import Expect
 from ._feed import Feed
 from ._files import Source, Target, replacing
 from ._options import Path
@@ -43,7 +44,7 @@ class Core(ABC):
     def _close(self, release: bool) -> None: ...
 
     @abstractmethod
-    def _release(self) -> Receipt: ...
+    def _release(self, expect: Expect) -> Receipt: ...
 
     @abstractmethod
     def _discard(self) -> Receipt: ...

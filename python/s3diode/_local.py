@@ -10,6 +10,7 @@ from typing import IO, TYPE_CHECKING
 from . import _errors as errors
 from . import _runs as runs
 from . import _transfers as transfers
+from ._control import Expect, expecting
 from ._core import Core, OnPiece
 from ._files import Source
 from ._options import Options, Paths, flags
@@ -63,20 +64,23 @@ class Local(Core):
         if release and status != 0:
             raise runs.release_error(self._receipt or Receipt(), self._cause(status))
 
-    def _release(self) -> Receipt:
+    def _release(self, expect: Expect) -> Receipt:
         """Closes the sandbox, and releases the run unless it is held for more than its name or `hold`."""
+        reviewed = expecting(expect)
+        if reviewed and self._server:
+            # Closing could release the run before its digest has been compared.
+            raise errors.BadRequest("an open sandbox has no digest yet", "close it, and review its receipt")
         self._close(release=True)
         receipt = self.receipt
-        if receipt.state == "released":
+        if receipt.state == "released" and not reviewed:
             return receipt
-        if receipt["reason"] != "hold":
+        if receipt.state != "released" and receipt["reason"] != "hold":
             unexplained = {"message": f"its reason is {receipt['reason']}"}
             raise runs.release_error(receipt, receipt["error"] or unexplained)
+        # The digest keeps out what another connection has written since this one ended.
+        digest = reviewed.get("expect", receipt.outbox_digest or "")
         try:
-            # The digest keeps out what another connection has written since this one ended.
-            self._receipt = runs.release(
-                receipt.run, expect=receipt.outbox_digest or "", overwrite=self._overwrite, add=self._add
-            )
+            self._receipt = runs.release(receipt.run, expect=digest, overwrite=self._overwrite, add=self._add)
         except errors.ReleaseError as error:
             self._receipt = error.receipt
             raise

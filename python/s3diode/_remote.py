@@ -12,7 +12,7 @@ from dataclasses import dataclass
 from typing import IO, TypedDict
 
 from . import _errors as errors
-from ._control import Control
+from ._control import Control, Expect, expecting
 from ._core import Core, OnPiece
 from ._files import Source, reading, write_all
 from ._hosted import Requests, run_path
@@ -53,6 +53,9 @@ class NewConversation:
     body: Json
     headers: dict[str, str]
     release_options: Json
+    #: The server is not told of `hold`. It never releases unasked, and its own `hold` means that a review is
+    #: required, which a receipt could then not tell from the operator's or the tenant's requirement.
+    holds: bool
 
     @classmethod
     def of(cls, interpreter: str, terms: Terms) -> NewConversation:
@@ -62,7 +65,7 @@ class NewConversation:
         for name, value in terms.items():
             if name not in Terms.__annotations__:
                 raise TypeError(f"a remote sandbox has no option {name}")
-            if value is None:
+            if value is None or name == "hold":
                 continue
             if name == "idempotency_key":
                 headers["Idempotency-Key"] = str(value)
@@ -70,7 +73,10 @@ class NewConversation:
                 release_options[name] = value
             else:
                 body[name] = value
-        return cls(body, headers, release_options)
+        holds = terms.get("hold")
+        if holds is not None and not isinstance(holds, bool):
+            raise errors.BadRequest("hold is not a boolean", "give True or False")
+        return cls(body, headers, release_options, bool(holds))
 
 
 class Remote(Core):
@@ -160,19 +166,23 @@ class Remote(Core):
             self._abandon()
         else:
             self._seal()
-            if self.receipt.get("hold") and self.receipt["reason"] == "hold":
+            is_to_be_held = self._conversation.holds or self.receipt.get("hold")
+            if is_to_be_held and self.receipt["reason"] == "hold":
                 self._discard_if_empty()
             else:
-                self._release_sealed()
+                self._release_sealed({})
 
-    def _release(self) -> Receipt:
+    def _release(self, expect: Expect) -> Receipt:
         """Ends the conversation, and releases the run unless it is held for more than `hold`."""
+        reviewed = expecting(expect)
+        if reviewed and self._requests is not None:
+            raise errors.BadRequest("an open sandbox has no digest yet", "close it, and review its receipt")
         if self._has_failed:
             cause = {"message": "its block did not end normally", "help": "review it, then release it"}
             raise release_error(self.receipt, cause)
         if not self._has_ended:
             self._seal()
-        self._release_sealed()
+        self._release_sealed(reviewed)
         return self.receipt
 
     def _discard(self) -> Receipt:
@@ -215,19 +225,24 @@ class Remote(Core):
             with contextlib.suppress(errors.ControlError):
                 self._change("DELETE", f"?expect={receipt.outbox_digest}")
 
-    def _release_sealed(self) -> None:
+    def _release_sealed(self, reviewed: dict[str, str]) -> None:
+        """`reviewed` has the caller's `expect`, if any. That claims a review, so it is never made up here."""
         receipt = self.receipt
-        if receipt.state == "released":
+        if receipt.state == "released" and not reviewed:
             return
-        if receipt.state != "held" or receipt["reason"] != "hold":
+        if receipt.state != "released" and (receipt.state != "held" or receipt["reason"] != "hold"):
             unexplained = {"message": f"its reason is {receipt['reason']}"}
             raise release_error(receipt, receipt["error"] or unexplained)
-        body: Json = {}
+        if receipt.get("hold") and not reviewed:
+            cause = {
+                "message": "it needs a review",
+                "help": "review its outputs, and call release(expect=DIGEST) as a tenant that may review",
+                "code": "conflict",
+            }
+            raise release_error(receipt, cause)
+        body: Json = {**reviewed}
         if isinstance(self._conversation, NewConversation):
             body.update(self._conversation.release_options)
-        # A digest stands for a review, so it is given only where the caller has called `release()` for one.
-        if receipt.get("hold"):
-            body["expect"] = receipt.outbox_digest
         try:
             self._change("POST", "/release", body)
         except errors.Error as error:
@@ -236,8 +251,8 @@ class Remote(Core):
             elif isinstance(error, errors.ControlError) and not 400 <= (error.status or 0) < 500:
                 # Nobody knows whether the release has happened, and `release()` is safe to repeat.
                 raise
-            cause = {"message": error.message, "help": error.help, "code": error.code}
-            raise release_error(self.receipt, cause) from None
+            refusal = {"message": error.message, "help": error.help, "code": error.code}
+            raise release_error(self.receipt, refusal) from None
 
     def _change(self, method: str, route: str, body: Json | None = None) -> None:
         self._receipt = Receipt(self._control._json(method, run_path(self.id) + route, body))

@@ -6,6 +6,7 @@ import inspect
 import os
 from typing import TYPE_CHECKING, cast, overload
 
+from ._control import Expect
 from ._core import Core, OnOutput
 from ._errors import BadRequest
 from ._files import Source, Target
@@ -38,9 +39,13 @@ class BaseSandbox(Core):
         """Ends the sandbox. Raises `ReleaseError` if the run was to be released, and was not."""
         self._close(release)
 
-    def release(self) -> Receipt:
-        """Ends the sandbox if it is open, and releases a run that its name or `hold` keeps held."""
-        return self._release()
+    def release(self, *, expect: Expect = ...) -> Receipt:
+        """Ends the sandbox if it is open, and releases a run that its name or `hold` keeps held.
+
+        `expect` is the digest of the outputs that you have reviewed. A server demands it where the operator
+        or the tenant requires a review.
+        """
+        return self._release(expect)
 
     def discard(self) -> Receipt:
         """Ends the sandbox if it is open, and deletes the run's outputs and work files."""

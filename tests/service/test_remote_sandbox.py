@@ -141,7 +141,21 @@ def test_hold_waits_for_release(either, server, name, options):
     with either(name, **options) as box:
         box.run_shell(": >/out/a")
     assert box.receipt.state == "held" and not server.released(box.receipt.run)
-    assert box.release().state == "released" and server.released(box.receipt.run) == {"a": b""}
+    reviewed = {"expect": box.receipt.outbox_digest} if name == "held" else {}
+    assert box.release(**reviewed).state == "released" and server.released(box.receipt.run) == {"a": b""}
+
+
+def test_release_takes_the_digest_that_was_reviewed(either, server):
+    wrong = "sha256:" + "0" * 64
+    with either(hold=True) as box:
+        box.run_shell(": >/out/a")
+        with pytest.raises(s3diode.BadRequest):
+            box.release(expect=wrong)
+    digest = box.receipt.outbox_digest
+    with pytest.raises(s3diode.Error):
+        box.release(expect=wrong)
+    assert not server.released(box.receipt.run)
+    assert box.release(expect=digest).state == "released"
 
 
 def test_what_may_not_leave_raises(either, server):
