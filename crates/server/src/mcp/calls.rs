@@ -60,11 +60,26 @@ impl Call {
             return None;
         }
         match serde_json::from_value(json!({name: arguments})) {
-            Ok(call) => Some(Ok(call)),
+            Ok(call) => Some(Self::checked(call)),
             Err(cause) => {
                 let error = Error::invalid(format!("wrong arguments: {cause}"));
                 Some(Err(Failure::new("bad-request", error)))
             }
+        }
+    }
+
+    /// Code that cannot run is refused at once, so that it does not wait for a turn in memory.
+    fn checked(self) -> Result<Self, Failure> {
+        match self {
+            Self::RunPython { code, timeout } => {
+                let code = checked_code(Language::Python, code)?;
+                Ok(Self::RunPython { code, timeout })
+            }
+            Self::RunShell { command, timeout } => {
+                let command = checked_code(Language::Shell, command)?;
+                Ok(Self::RunShell { command, timeout })
+            }
+            other => Ok(other),
         }
     }
 
@@ -121,6 +136,18 @@ impl Call {
                 read_output(conversation, &url, offset.unwrap_or(0), wants_base64)
             }
         }
+    }
+}
+
+fn checked_code(language: Language, code: String) -> Result<String, Failure> {
+    let command = Command {
+        language,
+        code,
+        timeout: Duration::ZERO,
+    };
+    match command.check() {
+        Ok(()) => Ok(command.code),
+        Err(error) => Err(Failure::new("bad-request", error)),
     }
 }
 

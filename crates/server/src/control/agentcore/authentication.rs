@@ -10,10 +10,11 @@ use s3diode_types::{Digest, Error, ErrorKind};
 use s3diode_wire::sigv4::{Secret, ServiceClaim};
 use s3diode_wire::{Code, S3Error};
 
-use super::body::{self, Body, Memory};
+use super::body::{self, Received};
 use super::connection::Connection;
 use super::fault::{Exception, Fault};
 use super::session_id;
+use crate::control::api::body_memory::BodyMemory;
 use crate::control::tenants::{Tenant, Tenants};
 
 /// The name that the clients of both AgentCore's data plane and its control plane sign for.
@@ -28,13 +29,13 @@ const HOW_TO_SIGN: &str =
 pub struct Signed {
     pub tenant: Arc<Tenant>,
     pub head: Parts,
-    pub body: Body,
+    pub body: Received,
 }
 
 pub async fn authenticate(
     request: Request,
     tenants: &Tenants,
-    memory: &Memory,
+    memory: &Arc<BodyMemory>,
 ) -> Result<Signed, Fault> {
     let (head, arriving) = request.into_parts();
     let Some(connection) = head.extensions.get::<Connection>() else {
@@ -42,18 +43,20 @@ pub async fn authenticate(
     };
     let now = Timestamp::now().as_second();
     let claim = ServiceClaim::of(&head, SERVICE, &[session_id::HEADER], now).map_err(malformed)?;
-    let (hash, body) = body::read(arriving, memory, connection).await?;
-    let Some(tenant) = signer(&claim, hash, tenants) else {
+    // Anyone can claim a tenant's name, so the claim alone must not use up that tenant's memory.
+    let charge = if connection.has_signed(claim.key_id()) {
+        memory.for_tenant(claim.key_id())
+    } else {
+        memory.for_unauthenticated()
+    };
+    let mut body = body::read(arriving, charge).await?;
+    let Some(tenant) = signer(&claim, body.hash, tenants) else {
         let message = "the access key id is no tenant's name, or the signature is wrong";
         let error = Error::of_kind(ErrorKind::Unauthenticated, message);
         return Err(error.help(HOW_TO_SIGN).into());
     };
-    connection.note_good_signature();
-    let Some(body) = body else {
-        let message = "this replica has no room for another large request now";
-        let error = Error::of_kind(ErrorKind::Busy, message);
-        return Err(error.help("send it again").into());
-    };
+    connection.note_good_signature(&tenant.name);
+    body.move_to_tenant(&tenant.name);
     Ok(Signed { tenant, head, body })
 }
 

@@ -12,24 +12,24 @@ use s3diode_types::Error;
 use tracing::warn;
 
 use super::authentication::{SERVICE, Signed, authenticate};
-use super::body::Memory;
 use super::fault::Fault;
 use super::invoke::invoke;
 use super::operation::{self, Operation};
+use super::repeats::Repeats;
 use super::sessions::Sessions;
 use crate::control::api::Api;
 use crate::control::tenants::Right;
 
 struct Front {
     api: Arc<Api>,
-    memory: Memory,
+    repeats: Arc<Repeats>,
 }
 
 /// Each request has to carry its [`super::Connection`] as an extension.
 pub fn in_front_of(router: Router, api: Arc<Api>) -> Router {
     let front = Front {
         api,
-        memory: Memory::new(),
+        repeats: Arc::default(),
     };
     router.layer(from_fn_with_state(Arc::new(front), divert))
 }
@@ -76,7 +76,7 @@ fn is_for_agentcore(request: &Request) -> bool {
 }
 
 async fn answer(front: &Arc<Front>, request: Request) -> Result<Response, Fault> {
-    let signed = authenticate(request, &front.api.tenants, &front.memory).await?;
+    let signed = authenticate(request, &front.api.tenants, &front.api.fronts.bodies).await?;
     // When a caller hangs up, hyper drops this future, which must not leave a start or a seal half done.
     let work = front.api.fleet.tasks.spawn(operate(front.clone(), signed));
     work.await.map_err(Error::bug)?
@@ -90,14 +90,15 @@ async fn operate(front: Arc<Front>, signed: Signed) -> Result<Response, Fault> {
     fleet.conversations.interpreter(&tenant, &interpreter)?;
     let sessions = Sessions {
         fleet,
+        fronts: &front.api.fronts,
         tenant: &tenant,
         interpreter: &interpreter,
     };
     match operation {
-        Operation::Start => sessions.start(body.parse()?).await,
+        Operation::Start => sessions.start(body.kept?.parse()?).await,
         Operation::Get => sessions.get(&head).await,
-        Operation::List => sessions.list(body.parse()?).await,
-        Operation::Stop => sessions.stop(&head, body.parse()?).await,
-        Operation::Invoke => invoke(&sessions, &head, body).await,
+        Operation::List => sessions.list(body.kept?.parse()?).await,
+        Operation::Stop => sessions.stop(&head, body.kept?.parse()?).await,
+        Operation::Invoke => invoke(&sessions, &front.repeats, &head, body).await,
     }
 }

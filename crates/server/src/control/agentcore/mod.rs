@@ -13,6 +13,7 @@ mod files;
 mod front;
 mod invoke;
 mod operation;
+mod repeats;
 mod result;
 mod session_id;
 mod sessions;

@@ -16,6 +16,7 @@ use serde_json::{Value, json};
 
 use super::fault::Fault;
 use super::session_id;
+use crate::control::api::Fronts;
 use crate::control::fleet::Fleet;
 use crate::control::hosted::NewConversation;
 use crate::control::tenants::Tenant;
@@ -31,6 +32,7 @@ const DEFAULT_PAGE_SIZE: u64 = 10;
 /// The sessions of one interpreter, as one tenant sees them.
 pub struct Sessions<'a> {
     pub fleet: &'a Fleet,
+    pub fronts: &'a Fronts,
     pub tenant: &'a Tenant,
     pub interpreter: &'a str,
 }
@@ -150,14 +152,17 @@ impl Sessions<'_> {
         )?;
         let run = session_id::in_query(head)?;
         self.find(&run).await?;
-        self.fleet.runs_of(self.tenant).seal(&run).await?;
+        self.fronts
+            .endings
+            .seal(self.fleet, self.tenant, &run)
+            .await?;
         Ok(respond(&self.find(&run).await?.summary()))
     }
 
     /// Another tenant's run, or another interpreter's, gets the same answer as a run that does not exist.
     pub async fn find(&self, run: &RunId) -> Result<Session> {
-        let found = match self.fleet.runs.receipt(run).await {
-            Ok(receipt) => self.session_of(receipt.record),
+        let found = match self.current_session(run).await {
+            Ok(found) => found,
             Err(error) if error.kind == ErrorKind::NotFound => None,
             Err(error) => return Err(error),
         };
@@ -166,6 +171,16 @@ impl Sessions<'_> {
             Error::not_found(format!("{} has no session {session}", self.interpreter))
                 .help("start another session")
         })
+    }
+
+    /// Reading a receipt can wait for the run's seal, or fail, so the run's owner is checked first.
+    async fn current_session(&self, run: &RunId) -> Result<Option<Session>> {
+        let record = self.fleet.runs_of(self.tenant).record(run).await?;
+        if self.session_of(record).is_none() {
+            return Ok(None);
+        }
+        let receipt = self.fleet.runs.receipt(run).await?;
+        Ok(self.session_of(receipt.record))
     }
 
     fn session_of(&self, record: Record) -> Option<Session> {

@@ -18,7 +18,7 @@ use super::unique::UniqueKeys;
 use crate::control::fleet::no_such_run;
 
 const MAX_BODY_BYTES: usize = 1 << 20;
-const BODY_TIME: Duration = Duration::from_secs(30);
+pub const BODY_TIME: Duration = Duration::from_secs(30);
 const MAX_IDEMPOTENCY_KEY_BYTES: usize = 255;
 
 /// The `{id}` of the path.
@@ -120,7 +120,7 @@ impl<S: Send + Sync> FromRequest<S> for JsonObject {
     }
 }
 
-pub async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes> {
+async fn read_body(body: Body, max_bytes: usize) -> Result<Bytes> {
     let incomplete = Error::invalid("the body did not arrive whole").help("send it again");
     let reading = axum::body::to_bytes(body, max_bytes);
     let cause = match tokio::time::timeout(BODY_TIME, reading).await {

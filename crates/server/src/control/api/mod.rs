@@ -1,7 +1,11 @@
 //! The control API's HTTP: from a request to a call of the fleet, and back to an answer.
 
 #[cfg(target_os = "linux")]
+pub mod body_memory;
+#[cfg(target_os = "linux")]
 mod conversations;
+#[cfg(target_os = "linux")]
+mod endings;
 mod extract;
 mod handlers;
 mod middleware;
@@ -12,3 +16,5 @@ mod unique;
 
 pub use self::routes::router;
 pub use self::state::Api;
+#[cfg(target_os = "linux")]
+pub use self::state::Fronts;

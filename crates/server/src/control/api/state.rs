@@ -4,6 +4,8 @@ use std::sync::Arc;
 
 use s3diode_engine::served::Port;
 
+#[cfg(target_os = "linux")]
+use super::{body_memory::BodyMemory, endings::Endings};
 use crate::control::address::Origin;
 use crate::control::fleet::Fleet;
 use crate::control::metrics::Metrics;
@@ -20,4 +22,14 @@ pub struct Api {
     pub data: Option<Origin>,
     /// How callers reach this replica's control port.
     pub control: Origin,
+    #[cfg(target_os = "linux")]
+    pub fronts: Arc<Fronts>,
+}
+
+/// What the control API, MCP and AgentCore's API share for hosted conversations.
+#[cfg(target_os = "linux")]
+#[derive(Debug, Default)]
+pub struct Fronts {
+    pub bodies: Arc<BodyMemory>,
+    pub endings: Endings,
 }

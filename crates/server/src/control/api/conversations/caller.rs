@@ -9,7 +9,7 @@ use s3diode_types::{Error, Result, RunId};
 
 use super::transfer::{Transfer, Transfers};
 use crate::control::api::reply::ErrorReply;
-use crate::control::api::state::Api;
+use crate::control::api::state::{Api, Fronts};
 use crate::control::fleet::{Fleet, RunsOf};
 use crate::control::hosted::{Hosted, Interpreter};
 use crate::control::locked::locked;
@@ -28,6 +28,7 @@ pub struct Shared {
 pub struct Caller {
     pub fleet: Arc<Fleet>,
     pub tenant: Arc<Tenant>,
+    pub fronts: Arc<Fronts>,
     shared: Arc<Shared>,
 }
 
@@ -44,6 +45,7 @@ impl FromRequestParts<Arc<Api>> for Caller {
         Ok(Self {
             fleet: api.fleet.clone(),
             tenant: tenant.clone(),
+            fronts: api.fronts.clone(),
             shared: shared.clone(),
         })
     }

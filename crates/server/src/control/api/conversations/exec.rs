@@ -3,24 +3,26 @@
 //! When a caller hangs up, hyper drops the handler or the answer's body, and that interrupts the
 //! command.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use axum::body::Body;
 use futures_util::stream;
-use http::{HeaderValue, StatusCode};
+use http::{HeaderMap, HeaderValue, StatusCode};
 use s3diode_runner::conversation::{Command, Feed, Language};
 use s3diode_types::text::inert_json;
-use s3diode_types::{Document, Error, Result};
+use s3diode_types::{Document, Error, Result, RunId};
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use tokio::time::Instant;
 use tokio_util::task::AbortOnDropHandle;
 
-use super::body::read_message;
+use super::body::{drain_unread, read_message};
 use super::caller::Caller;
 use super::turn::start_in_turn;
 use crate::control::api::extract::{Run, as_invalid};
 use crate::control::api::reply::{Reply, document, typed};
+use crate::control::hosted::{Busy, Hosted};
 use crate::mcp::{Answer, command_timeout, next_printed, reply_document, run_command};
 
 /// A stream is never silent for longer, because proxies close connections that seem idle.
@@ -44,9 +46,19 @@ enum LanguageName {
     Shell,
 }
 
-pub async fn exec(caller: Caller, Run(run): Run, body: Body) -> Reply {
-    let request = read_request(body).await?;
-    let hosted = caller.conversation(&run).await?;
+pub async fn exec(caller: Caller, Run(run): Run, headers: HeaderMap, body: Body) -> Reply {
+    let (hosted, arriving) = match admit(&caller, &run).await {
+        Ok(admitted) => admitted,
+        Err(error) => {
+            drain_unread(body.into_data_stream(), &headers).await;
+            return Err(error.into());
+        }
+    };
+    let mut charge = caller.fronts.bodies.for_tenant(&caller.tenant.name);
+    charge.add_conversation(&run)?;
+    let request = parse(read_message(body, &headers, &mut charge).await?)?;
+    // The wait for the turn counts the request anew.
+    drop(arriving);
     let language = match request.language {
         LanguageName::Python => Language::Python,
         LanguageName::Shell => Language::Shell,
@@ -62,6 +74,7 @@ pub async fn exec(caller: Caller, Run(run): Run, body: Body) -> Reply {
     let feed = request.stream.then(Feed::default);
     let copy = feed.clone();
     let running = start_in_turn(hosted, move |conversation, cancel| {
+        let _charged_until_the_end = charge;
         run_command(conversation, &command, copy.as_ref(), cancel)
     });
     let Some(feed) = feed else {
@@ -76,9 +89,15 @@ pub async fn exec(caller: Caller, Run(run): Run, body: Body) -> Reply {
     Ok(response)
 }
 
-async fn read_request(body: Body) -> Result<ExecRequest> {
-    let bytes = read_message(body).await?;
-    let text = s3diode_types::text::decode(bytes.into()).map_err(as_invalid)?;
+/// Checks the right, the owner and the limit on requests, before any of the body is kept.
+async fn admit(caller: &Caller, run: &RunId) -> Result<(Arc<Hosted>, Busy)> {
+    let hosted = caller.conversation(run).await?;
+    let arriving = hosted.keep_busy()?;
+    Ok((hosted, arriving))
+}
+
+fn parse(body: Vec<u8>) -> Result<ExecRequest> {
+    let text = s3diode_types::text::decode(body).map_err(as_invalid)?;
     let request: ExecRequest = serde_json::from_str(&text).map_err(|cause| {
         let cause = cause.to_string();
         Error::invalid(format!("the body is not a command: {cause:.200}")).help("see /openapi.json")

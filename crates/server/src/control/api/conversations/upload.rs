@@ -13,6 +13,7 @@ use s3diode_runner::conversation::{Conversation, Incoming};
 use s3diode_types::{Error, ErrorKind, Result, Span};
 use tokio::time::timeout;
 
+use super::body::{drain, drain_unread};
 use super::caller::Caller;
 use super::file_path::FilePath;
 use super::transfer::Transfer;
@@ -22,19 +23,13 @@ use crate::control::api::reply::{Reply, document};
 const PIECE_BYTES: usize = 1 << 20;
 /// An upload is dropped once no byte has arrived for this long.
 const MAX_STALL: Duration = Duration::from_secs(60);
-/// How long the rest of a refused upload is read. Many clients read no answer until they have sent
-/// everything, and closing the connection earlier would hide the error from them.
-const DRAIN_TIME: Duration = Duration::from_secs(5);
 
 pub async fn upload(caller: Caller, file: FilePath, headers: HeaderMap, body: Body) -> Reply {
     let mut chunks = body.into_data_stream();
     let (transfer, incoming) = match begin(&caller, file, &headers).await {
         Ok(begun) => begun,
         Err(error) => {
-            // A client that waits for `100 Continue` sends no body unless the body is read.
-            if !headers.contains_key(header::EXPECT) {
-                drain(chunks).await;
-            }
+            drain_unread(chunks, &headers).await;
             return Err(error.into());
         }
     };
@@ -110,10 +105,4 @@ async fn next_piece(chunks: &mut BodyDataStream) -> Result<Vec<u8>> {
 fn check_running(conversation: &Conversation) -> Result<()> {
     let checked = conversation.check_running();
     checked.map_err(|error| error.with_kind(ErrorKind::Gone))
-}
-
-async fn drain(mut chunks: BodyDataStream) {
-    let reading = async { while let Some(Ok(_)) = chunks.next().await {} };
-    // After this time, the answer is sent and the connection is closed.
-    let _ = timeout(DRAIN_TIME, reading).await;
 }

@@ -1,6 +1,6 @@
 //! The MCP methods for one HTTP request.
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use rmcp::model::{
     CallToolRequestParams, CallToolResponse, ListToolsResult, PaginatedRequestParams, ServerConfig,
@@ -14,10 +14,12 @@ use tokio_util::sync::CancellationToken;
 
 use super::cancellations::{Cancellations, Client};
 use super::toolset::{Asked, Toolset};
+use crate::control::api::body_memory::Charge;
 use crate::control::api::conversations::caller::Caller;
 use crate::control::api::conversations::turn::start_in_turn;
 use crate::control::fleet::{Handle, random_secret};
 use crate::control::hosted::NewConversation;
+use crate::control::locked::locked;
 use crate::mcp::{
     Answer, Call, Failure, Progress, host_block, result_of, server_config, tool_result,
 };
@@ -29,6 +31,8 @@ pub struct Handler {
     /// Set for a client that cancels its calls with a notification.
     pub client: Option<Client>,
     pub cancellations: Arc<Cancellations>,
+    /// The request's message is charged for as long as a copy of this handler lives.
+    pub charge: Arc<Mutex<Charge>>,
 }
 
 impl ServerHandler for Handler {
@@ -105,7 +109,11 @@ impl Handler {
     /// Seals the run, which stays held. The model learns nothing of the receipt.
     async fn end(self, handle: String) -> Answer {
         let run = self.run_of(&handle).await?;
-        let sealing = self.caller.runs().seal(&run);
+        let caller = &self.caller;
+        let sealing = caller
+            .fronts
+            .endings
+            .seal(&caller.fleet, &caller.tenant, &run);
         sealing.await.map_err(Failure::of)?;
         let blocks = vec![host_block("the conversation has ended")];
         Ok(tool_result(blocks, "ended", json!({"run": run})))
@@ -120,6 +128,9 @@ impl Handler {
     ) -> Result<Answer, JoinError> {
         let finding = async {
             let run = self.run_of(handle).await?;
+            locked(&self.charge)
+                .add_conversation(&run)
+                .map_err(Failure::of)?;
             self.caller.conversation(&run).await.map_err(Failure::of)
         };
         let hosted = match finding.await {
@@ -147,13 +158,13 @@ impl Handler {
         let Some(handle) = Handle::parse(handle) else {
             return Err(unknown());
         };
-        let receipt = match self.caller.fleet.runs.receipt(&handle.run).await {
-            Ok(receipt) => receipt,
+        let record = match self.caller.runs().record(&handle.run).await {
+            Ok(record) => record,
             Err(error) if error.kind == ErrorKind::NotFound => return Err(unknown()),
             Err(error) => return Err(Failure::of(error)),
         };
         let interpreter = &self.toolset.interpreter.name;
-        if !handle.opens(&receipt.record, &self.caller.tenant, interpreter) {
+        if !handle.opens(&record, &self.caller.tenant, interpreter) {
             return Err(unknown());
         }
         Ok(handle.run)

@@ -6,8 +6,9 @@
 mod cancellations;
 mod handler;
 mod toolset;
+mod values;
 
-use std::sync::Arc;
+use std::sync::{Arc, Mutex};
 
 use axum::Extension;
 use axum::body::Body;
@@ -43,7 +44,10 @@ pub async fn mcp(
     let conversations = &caller.fleet.conversations;
     let interpreter = conversations.interpreter(&caller.tenant, &name)?;
     let fixed_handle = fixed_handle(&parts.headers)?;
-    let message = read_message(body).await?;
+    // Only the message says which conversation it is for, so until then the tenant alone is charged.
+    let mut charge = caller.fronts.bodies.for_tenant(&caller.tenant.name);
+    let message = read_message(body, &parts.headers, &mut charge).await?;
+    values::check_count(&message)?;
 
     let client = Client::of(&caller.tenant, &name, &parts.headers);
     let envelope = Envelope::of(&message);
@@ -62,6 +66,7 @@ pub async fn mcp(
         toolset,
         client,
         cancellations,
+        charge: Arc::new(Mutex::new(charge)),
     };
     let service = StreamableHttpService::new(
         move || Ok(handler.clone()),
