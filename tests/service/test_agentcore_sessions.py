@@ -133,7 +133,8 @@ def test_a_full_replica_throttles_and_the_sdk_tries_again(diode):
 
 
 def test_a_full_disk_starts_no_session_and_loses_no_output(small):
-    with serve_interpreters(small, {INTERPRETER: TO_A_FOLDER}, "--max-outbox-size=1MiB") as server:
+    config = TO_A_FOLDER + '[limits]\nmax_outbox_size = "1MiB"\nmax_work_size = "1MiB"\n'
+    with serve_interpreters(small, {INTERPRETER: config}, "--max-outbox-size=1MiB") as server:
         session = Session(server.agentcore)
         session.shell("printf kept > /out/a")
         fill(small)
