@@ -107,6 +107,8 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
         tenants: tenants.clone(),
         data: data.as_ref().map(|data| data.origin.clone()),
         control: control.origin.clone(),
+        #[cfg(target_os = "linux")]
+        fronts: Arc::default(),
     });
 
     let router = api::router(api.clone());

@@ -47,6 +47,19 @@ impl<'a> RunsOf<'a> {
         Ok(records)
     }
 
+    /// The run's record, as [`Self::find`] gets it. This logs nothing, so a model's call can use it.
+    #[cfg(target_os = "linux")]
+    pub async fn record(self, id: &RunId) -> Result<Record> {
+        let record = match self.fleet.runs.view(id) {
+            Some(view) => view.receipt().record,
+            None => self.stored_record(id).await?,
+        };
+        if !self.tenant.sees(&record) {
+            return Err(no_such_run(id.as_str()));
+        }
+        Ok(record)
+    }
+
     pub async fn receipt(self, id: &RunId) -> Result<Receipt> {
         let run = self.find("read-receipt", id).await?;
         run.logged(self.fleet.runs.receipt(id).await)
