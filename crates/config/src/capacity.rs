@@ -1,6 +1,6 @@
 //! How much a run could send within its limits.
 
-use s3diode_rules::{Budget, Capacity, Outlet};
+use s3diode_rules::{Capacity, Outlet, RunLimits};
 
 use crate::limits::Limits;
 use crate::plan::Destination;
@@ -11,7 +11,7 @@ impl Limits {
     pub fn capacity(&self, destinations: &[Destination], always_waits: bool) -> Capacity {
         // A stretch of time touches up to two more seconds than it has whole seconds.
         let seconds = (self.timeout + self.check_time()).as_secs() + 2;
-        let budget = Budget {
+        let limits = RunLimits {
             bytes: self.outbox_bytes,
             objects: self.outbox_objects,
             seconds,
@@ -23,6 +23,6 @@ impl Limits {
             is_update: destination.update,
             keeps_encodings: destination.content_encodings,
         });
-        Capacity::of(outlets, budget)
+        Capacity::of(outlets, limits)
     }
 }

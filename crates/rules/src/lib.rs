@@ -10,7 +10,7 @@ mod rewriter;
 mod rule;
 mod rule_set;
 
-pub use crate::capacity::{Budget, CONTENT_ENCODINGS, Capacity, Outlet, Share};
+pub use crate::capacity::{CONTENT_ENCODINGS, Capacity, Outlet, RunLimits, Share};
 pub use crate::formats::{Allowance, Fault, MAX_PNG_PIXELS, MAX_PNG_SIDE, MAX_REASON_CHARS};
 pub use crate::rewriter::{Rewriter, largest_canonical_form};
 pub use crate::rule::{Column, ColumnType, Content, Rule, glob};

@@ -48,7 +48,7 @@ pub struct Outlet<'a> {
 
 /// What the run's limits allow, whatever the rules.
 #[derive(Clone, Copy, Debug)]
-pub struct Budget {
+pub struct RunLimits {
     pub bytes: u64,
     pub objects: u64,
     /// The number of different seconds in which a release can begin.
@@ -86,7 +86,7 @@ pub struct Share {
 }
 
 impl Capacity {
-    pub fn of<'a>(outputs: impl IntoIterator<Item = Outlet<'a>>, budget: Budget) -> Self {
+    pub fn of<'a>(outputs: impl IntoIterator<Item = Outlet<'a>>, limits: RunLimits) -> Self {
         let anything = [Rule::anything()];
         let mut shares = Vec::new();
         for outlet in outputs {
@@ -96,7 +96,7 @@ impl Capacity {
                 outlet.rules
             };
             shares.push(Vec::from_iter(
-                rules.iter().map(|rule| share(rule, outlet, budget)),
+                rules.iter().map(|rule| share(rule, outlet, limits)),
             ));
         }
         let is_uncounted = shares
@@ -106,7 +106,7 @@ impl Capacity {
         // A canonical form follows from what was written, so the limit on the written bytes also
         // bounds the canonical forms.
         let uncounted = if is_uncounted {
-            BYTES.pow(budget.bytes as f64)
+            BYTES.pow(limits.bytes as f64)
         } else {
             Ways::ONE
         };
@@ -118,10 +118,10 @@ impl Capacity {
         let mut timing = if shares.is_empty() {
             Ways::ONE
         } else {
-            Ways::of(budget.seconds) + Ways::ONE
+            Ways::of(limits.seconds) + Ways::ONE
         };
-        let exact = EXACT_TIME.pow(most_requests(&shares, budget));
-        let counts_exact_times = !budget.always_waits
+        let exact = EXACT_TIME.pow(most_requests(&shares, limits));
+        let counts_exact_times = !limits.always_waits
             && exact.log2() <= (outboxes * uncounted).log2() * NEGLIGIBLE_SHARE;
         if counts_exact_times {
             timing = timing * exact;
@@ -138,16 +138,16 @@ impl Capacity {
 
 /// The most requests whose time the code could sway. The 2 stands for the first request and the
 /// closing of the connections.
-fn most_requests(shares: &[Vec<Share>], budget: Budget) -> f64 {
+fn most_requests(shares: &[Vec<Share>], limits: RunLimits) -> f64 {
     let names: f64 = shares
         .iter()
         .flatten()
         .map(|share| share.objects as f64)
         .sum();
-    names * REQUESTS_FOR_A_NAME + (budget.bytes / LEAST_PART_BYTES) as f64 + 2.0
+    names * REQUESTS_FOR_A_NAME + (limits.bytes / LEAST_PART_BYTES) as f64 + 2.0
 }
 
-fn share(rule: &Rule, outlet: Outlet<'_>, budget: Budget) -> Share {
+fn share(rule: &Rule, outlet: Outlet<'_>, limits: RunLimits) -> Share {
     let names = if outlet.is_key {
         Ways::ONE
     } else {
@@ -156,15 +156,15 @@ fn share(rule: &Rule, outlet: Outlet<'_>, budget: Budget) -> Share {
     let objects = rule
         .max_count
         .unwrap_or(u64::MAX)
-        .min(budget.objects)
+        .min(limits.objects)
         .min(names.log2().exp2().round() as u64);
     let contents = contents(&rule.content).min(BYTES.sequences(rule.max_size));
-    let is_counted = contents.pow(objects as f64) < BYTES.pow(budget.bytes as f64);
+    let is_counted = contents.pow(objects as f64) < BYTES.pow(limits.bytes as f64);
     // Uncounted objects share the outbox's bytes, and each object adds only where it ends in them.
     let each = if is_counted {
         contents
     } else {
-        Ways::of(budget.bytes) + Ways::ONE
+        Ways::of(limits.bytes) + Ways::ONE
     };
     let has_encoding =
         outlet.keeps_encodings && rule.content == Content::Bytes && rule.max_size != Some(0);

@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use super::*;
 use crate::{Allowance, Rewriter, RuleSet};
 
-const ROOMY: Budget = Budget {
+const ROOMY: RunLimits = RunLimits {
     bytes: 1 << 30,
     objects: 1000,
     seconds: 60,
@@ -59,14 +59,19 @@ fn leaving(rules: &RuleSet, name: &str, bodies: &[Vec<u8>]) -> Vec<(u64, Vec<u8>
 
 /// The number of different releases that outboxes of these names and bodies lead to, and the bound
 /// on it.
-fn enumerate(rules: &[Rule], names: &[&str], bodies: &[Vec<u8>], budget: Budget) -> (usize, f64) {
+fn enumerate(
+    rules: &[Rule],
+    names: &[&str],
+    bodies: &[Vec<u8>],
+    limits: RunLimits,
+) -> (usize, f64) {
     let set = RuleSet::new(rules).unwrap();
     let mut outboxes = vec![(0, Vec::new())];
     for name in names {
         let choices = leaving(&set, name, bodies);
         for (bytes, outbox) in outboxes.clone() {
             let fitting = choices.iter().filter(|(size, _)| {
-                bytes + size <= budget.bytes && (outbox.len() as u64) < budget.objects
+                bytes + size <= limits.bytes && (outbox.len() as u64) < limits.objects
             });
             outboxes.extend(fitting.map(|(size, body)| {
                 (
@@ -83,8 +88,8 @@ fn enumerate(rules: &[Rule], names: &[&str], bodies: &[Vec<u8>], budget: Budget)
     });
     let releases = BTreeSet::from_iter(outboxes.into_iter().map(|(_, outbox)| outbox)).len();
 
-    let capacity = Capacity::of(plain(rules), budget);
-    assert!(capacity.bits as f64 >= ((releases - 1) as f64 * budget.seconds as f64 + 1.0).log2());
+    let capacity = Capacity::of(plain(rules), limits);
+    assert!(capacity.bits as f64 >= ((releases - 1) as f64 * limits.seconds as f64 + 1.0).log2());
     let bound = (capacity.shares[0]
         .iter()
         .map(|share| share.bits)
@@ -128,7 +133,7 @@ fn names_counts_and_sizes_are_all_in_the_bound() {
     let bodies = Vec::from_iter((0..=255).map(|byte| vec![byte]).chain([vec![], vec![0, 0]]));
     let names = ["a0", "a1", "a2", "b0", "b1", "b2", "c/0"];
     let bytes = |name, size, count| rule(name, Some(size), count, Content::Bytes);
-    for (rules, budget, expected) in [
+    for (rules, limits, expected) in [
         (vec![bytes("a0", 1, None)], ROOMY, 258),
         (vec![bytes("{a,b}[0-2]", 0, None)], ROOMY, 64),
         (vec![bytes("?[01]", 0, Some(2))], ROOMY, 11),
@@ -144,12 +149,12 @@ fn names_counts_and_sizes_are_all_in_the_bound() {
         ),
         (
             vec![bytes("a[01]", 9, None)],
-            Budget { bytes: 1, ..ROOMY },
+            RunLimits { bytes: 1, ..ROOMY },
             4 + 4 * 256,
         ),
         (
             vec![bytes("[ab][0-2]", 0, None)],
-            Budget {
+            RunLimits {
                 objects: 1,
                 ..ROOMY
             },
@@ -157,7 +162,7 @@ fn names_counts_and_sizes_are_all_in_the_bound() {
         ),
         (
             vec![],
-            Budget {
+            RunLimits {
                 bytes: 1,
                 objects: 1,
                 ..ROOMY
@@ -166,7 +171,7 @@ fn names_counts_and_sizes_are_all_in_the_bound() {
         ),
     ] {
         assert_eq!(
-            enumerate(&rules, &names, &bodies, budget).0,
+            enumerate(&rules, &names, &bodies, limits).0,
             expected,
             "{rules:?}"
         );
