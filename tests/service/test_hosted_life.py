@@ -111,4 +111,7 @@ def test_a_seal_that_fails_says_so_and_the_conversation_stays_ended(small, bucke
         (small.seen / "ballast").unlink()
         replica.start()
         assert replica.send(run, "1").status == 410
-        assert replica.release(run)["outbox"]["released"] == 600
+        # The run was sealed from its log, as after a crash, so it needs a review.
+        path = f"/v1/runs/{run}/release"
+        digest = replica.ask("POST", path, {}, 409)["outbox"]["digest"]
+        assert replica.ask("POST", path, {"expect": digest})["outbox"]["released"] == 600

@@ -44,7 +44,7 @@ pub use s3diode_store::Name;
 pub use s3diode_store::files::{Durability, replace as replace_file};
 pub use s3diode_upstream::{CancellationToken, interrupted};
 
-pub use crate::budget::BudgetForecast;
+pub use crate::budget::{BudgetForecast, HostedCharge};
 pub use crate::engine::Engine;
 pub use crate::execute::{
     DUCKDB_ENDPOINT, Environment, Open, Reach, Stopped, View, client_environment,

@@ -1,6 +1,7 @@
 //! The image of a run: getting it before the sandbox is set up, and which of its variables apply.
 
 use std::ffi::{OsStr, OsString};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use s3diode_config::{Destination, ImageName};
@@ -51,6 +52,12 @@ fn obtain(pull: &Pull, typed: &ImageName, planned: &Planned) -> Result<Image> {
     let name = Name::parse(&typed.reference, &typed.relative_to)?;
     refuse_image_in_output(&name, &planned.plan().destinations)?;
     pull.image(&name, pinned)
+}
+
+/// The file or folder from which an image is read. `None` for an image from a registry.
+pub(crate) fn local_path(typed: &ImageName) -> Result<Option<PathBuf>> {
+    let name = Name::parse(&typed.reference, &typed.relative_to)?;
+    Ok(name.path().map(PathBuf::from))
 }
 
 /// A conversation that goes on under the same reference keeps its image, wherever the reference

@@ -12,7 +12,33 @@ use crate::receipt::{Balance, Record};
 /// A named conversation keeps the budgets of all its connections, and its record has to stay small.
 const MAX_BUDGETS: usize = 8;
 
+/// What each release of an interpreter's conversations is charged.
+#[derive(Clone, Copy, Debug)]
+pub struct HostedCharge {
+    bits: u64,
+}
+
+impl HostedCharge {
+    /// Fails if a conversation could never leave within one of these budgets.
+    pub fn check_fits(self, budgets: &[Budget]) -> Result<()> {
+        check_fits(self.bits, budgets)
+    }
+}
+
 impl Planned {
+    /// The charge for a hosted conversation with this plan. It does not depend on the lifetime.
+    pub fn hosted_charge(&self) -> HostedCharge {
+        let destinations = &self.plan.destinations;
+        if destinations.is_empty() {
+            return HostedCharge { bits: 0 };
+        }
+        let limits = &self.terms.config.limits;
+        let capacity = limits.capacity_at_any_time(destinations, false);
+        HostedCharge {
+            bits: capacity.bits,
+        }
+    }
+
     /// Has every release of this run charged to one more budget, such as that of its tenant.
     /// It fails if the run could never leave within the budget.
     pub fn add_budget(&mut self, budget: Budget) -> Result<()> {

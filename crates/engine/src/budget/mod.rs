@@ -7,6 +7,7 @@ mod admit;
 mod balance;
 mod forecast;
 
+pub use self::admit::HostedCharge;
 pub(crate) use self::admit::{attach, check_plan};
 pub(crate) use self::balance::{Clock, balance_in, show_what_is_left};
 pub use self::forecast::BudgetForecast;

@@ -13,6 +13,12 @@ impl Open {
         self.run.record().interpreter.as_ref()
     }
 
+    /// Notes that a command has run to its end, so that an earlier sandbox's end no longer counts.
+    /// The seal stores that, and a crash before the seal marks the run again anyway.
+    pub fn note_finished_command(&mut self) {
+        self.run.receipt.record.unfinished = None;
+    }
+
     /// Makes sure that the conversation never resumes, even if the seal that follows fails.
     pub fn end_for_good(&mut self, end: HostedEnd) -> Result<()> {
         if let Some(hosting) = &mut self.run.receipt.record.interpreter {

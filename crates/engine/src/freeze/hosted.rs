@@ -9,11 +9,10 @@ use std::fs::{self, File};
 use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, Mutex, PoisonError, Weak};
-use std::time::SystemTime;
 
 use s3diode_config::{Config, MAX_LIFETIME, MAX_SHARE_FREEZE, Plan};
 use s3diode_store::files::{self, Durability};
-use s3diode_types::{Context, Error, Location, Result, RunId};
+use s3diode_types::{Context, Error, Result, RunId};
 use s3diode_upstream::CancellationToken;
 
 use super::snapshot::{self, Snapshot};
@@ -21,7 +20,7 @@ use crate::engine::Engine;
 use crate::observer::Observer;
 use crate::plan::{Pending, Planned};
 use crate::receipt::Inputs;
-use crate::release::last_turns;
+use crate::release::Stamp;
 use crate::stage::{EXPIRE_COPIES_AFTER, REUSE_COPIES_FOR};
 use crate::storage::inputs_lock_path;
 
@@ -37,9 +36,8 @@ pub struct HostedFreeze {
     /// The paths that were left out of local folders because they may hold secrets.
     secrets: Vec<String>,
     folder: LockFolder,
-    updated: Vec<Location>,
-    /// What [`last_turns`] said of the updated places before they were listed.
-    turns: Option<Vec<Option<SystemTime>>>,
+    /// The stamps of the updated places, from before they were listed.
+    stamps: Vec<Stamp>,
 }
 
 impl HostedFreeze {
@@ -47,15 +45,16 @@ impl HostedFreeze {
     pub fn take(engine: &Engine, config: &Config, stop: &CancellationToken) -> Result<Self> {
         let id = RunId::generate()?;
         let plan = Plan::new(config, None, &id, &engine.guarded_paths())?;
-        let mut updated = Vec::new();
+        let mut stamps = Vec::new();
         for destination in &plan.destinations {
             // Missing credentials would otherwise show only after the download.
             engine.check_credentials(destination, stop)?;
             if destination.update {
-                updated.push(destination.location.clone());
+                let stamp = Stamp::read(&engine.home, &destination.location)
+                    .context(|| format!("cannot watch for releases to {}", destination.location))?;
+                stamps.push(stamp);
             }
         }
-        let turns = last_turns(&engine.home, &updated);
 
         let folder = LockFolder::create(engine, &id)
             .context(|| "cannot make a folder for the freeze's lock")?;
@@ -71,8 +70,7 @@ impl HostedFreeze {
             snapshot: Arc::new(taken.snapshot),
             secrets: taken.secrets,
             folder,
-            updated,
-            turns,
+            stamps,
         })
     }
 
@@ -82,8 +80,8 @@ impl HostedFreeze {
 
     /// Whether a release on this host may have changed an updated place since it was frozen. A
     /// conversation that began from this freeze would then be held for a conflict.
-    pub fn is_overtaken(&self, engine: &Engine) -> bool {
-        self.turns.is_none() || self.turns != last_turns(&engine.home, &self.updated)
+    pub fn is_overtaken(&self) -> bool {
+        self.stamps.iter().any(Stamp::is_renewed)
     }
 
     /// Removes the locks of the freezes whose process has died.

@@ -74,7 +74,7 @@ impl Planned {
         Self::with_plan(Pending::Resumed(run), plan, terms, stop)
     }
 
-    /// Plans a conversation that is never stored or opened, in order to try out its sandbox.
+    /// Plans a hosted conversation that is never stored or opened, in order to try out its sandbox.
     pub fn trial(
         engine: &Engine,
         new: NewRun,
@@ -91,7 +91,21 @@ impl Planned {
             engine: engine.clone(),
             record: new.record,
         };
-        Self::with_plan(pending, plan, terms, stop)
+        // The record is not that of a hosted run, so `with_plan` would count too few bits for it.
+        let planned = match plan {
+            Ok(plan) => Self {
+                pending,
+                plan,
+                terms,
+                shared: None,
+            },
+            Err(error) => return Err(pending.abandon(error.into(), stop)),
+        };
+        let charge = planned.hosted_charge();
+        match charge.check_fits(&planned.config().budgets) {
+            Ok(()) => Ok(planned),
+            Err(error) => Err(planned.abandon(error.into(), stop)),
+        }
     }
 
     fn begin(
@@ -164,6 +178,11 @@ impl Planned {
         let record = self.pending.record_mut();
         record.mounts = mounts;
         record.add_masked(masked);
+    }
+
+    /// The paths that [`Planned::note_host_paths`] has noted as readable.
+    pub fn mounts(&self) -> &[String] {
+        &self.pending.record().mounts
     }
 
     /// The image that a named conversation began with, if this is a later connection.

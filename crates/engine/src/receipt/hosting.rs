@@ -38,6 +38,8 @@ pub struct Hosting {
 pub enum HostedEnd {
     /// A caller has sealed, released or discarded the run.
     Asked,
+    /// A caller has said that its own work has failed, so the outputs may be incomplete.
+    Abandoned,
     IdleTimeout,
     Lifetime,
     SandboxDied,
@@ -47,6 +49,7 @@ impl HostedEnd {
     pub fn as_str(self) -> &'static str {
         match self {
             Self::Asked => "asked",
+            Self::Abandoned => "abandoned",
             Self::IdleTimeout => "idle-timeout",
             Self::Lifetime => "lifetime",
             Self::SandboxDied => "sandbox-died",
@@ -66,7 +69,7 @@ impl Hosting {
     /// What the conversation's callers are told of an end that none of them asked for.
     pub fn error_of(&self, end: HostedEnd) -> Option<Error> {
         let (kind, cause) = match end {
-            HostedEnd::Asked => return None,
+            HostedEnd::Asked | HostedEnd::Abandoned => return None,
             HostedEnd::IdleTimeout => {
                 let time = Span(Duration::from_secs(self.idle_seconds));
                 (ErrorKind::Limit, format!("it was idle for {time}"))

@@ -87,6 +87,10 @@ pub struct Record {
     /// Set for a conversation that `serve` hosts.
     #[serde(skip_serializing_if = "is_default")]
     pub interpreter: Option<Hosting>,
+    /// Why the outputs of a hosted conversation may be half written. A resume or a release replaces
+    /// the run's reason and leaves this, which only a command that runs to its end clears.
+    #[serde(skip_serializing_if = "is_default")]
+    pub unfinished: Option<Reason>,
 }
 
 /// The hashes of the idempotency key and the body of the request that made a served run.
@@ -166,6 +170,7 @@ impl Record {
             idempotency: None,
             tenant: None,
             interpreter: None,
+            unfinished: None,
         }
     }
 
@@ -214,7 +219,12 @@ impl Record {
 
     /// Moves the run to its next state, in memory.
     pub(crate) fn advance(&mut self, event: Event) -> Result<()> {
+        // A release that is interrupted says nothing about how the code ended.
+        let was_releasing = self.state() == State::Releasing;
         self.status.advance(event)?;
+        if self.is_hosted() && !was_releasing && self.reason().is_some_and(Reason::is_disorderly) {
+            self.unfinished = self.reason();
+        }
         self.updated = now();
         Ok(())
     }

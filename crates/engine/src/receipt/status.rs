@@ -108,6 +108,16 @@ impl State {
     }
 }
 
+impl Reason {
+    /// Whether code that ended for this reason may still have been writing.
+    pub(crate) fn is_disorderly(self) -> bool {
+        matches!(
+            self,
+            Self::Interrupted | Self::Timeout | Self::Limit | Self::Crashed
+        )
+    }
+}
+
 impl Hold {
     pub fn new(reason: Reason, error: Error) -> Self {
         Self {

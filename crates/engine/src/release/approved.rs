@@ -10,6 +10,7 @@ use s3diode_upstream::{CancellationToken, UploadMemory};
 use super::changes::Changes;
 use super::charge::charge;
 use super::review::Review;
+use super::stamps::Changing;
 use super::stop::Stop;
 use super::target::Target;
 use super::transfer::Transfer;
@@ -130,6 +131,7 @@ fn send(
         stop,
     };
     let mut marks = Marks::create(run.flock.dir(), &mut run.receipt)?;
+    let _changing = Changing::begin(&engine.home, &transfer);
     engine.block_on(transfer.carry_out(&mut marks))
 }
 

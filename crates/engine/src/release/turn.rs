@@ -13,7 +13,7 @@ use std::fs::{self, File, TryLockError};
 use std::io;
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use s3diode_store::{Home, files};
 use s3diode_types::{Context, Digest, Error, Location, Result, Span};
@@ -104,20 +104,6 @@ fn place_file(home: &Home, place: &Location) -> (PathBuf, String) {
     let [first_byte, ..] = hash.0;
     let folder = home.state.join("turns").join(format!("{first_byte:02x}"));
     (folder, hex::encode(hash.0))
-}
-
-/// Times that change when any process ends a release to one of these places, since that removes the
-/// place's file from its folder. `None` if the places are too many to have a file each.
-pub fn last_turns(home: &Home, places: &[Location]) -> Option<Vec<Option<SystemTime>>> {
-    if places.len() > MAX_PLACES_WITH_A_FILE_EACH {
-        return None;
-    }
-    let mut times = Vec::new();
-    for place in places {
-        let (folder, _name) = place_file(home, place);
-        times.push(fs::metadata(folder).and_then(|found| found.modified()).ok());
-    }
-    Some(times)
 }
 
 /// Takes a shared or an exclusive flock, if that needs no waiting.

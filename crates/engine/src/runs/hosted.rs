@@ -13,7 +13,9 @@ use s3diode_types::{Error, ErrorKind, Result, RunId};
 use super::names::{NameFlock, TakenName, has_tried_to_leave, is_open};
 use super::{Runs, in_another_process, recovered};
 use crate::engine::Engine;
-use crate::receipt::{Event, Hold, HostedEnd, Hosting, Reason, Receipt, Record, Status, Totals};
+use crate::receipt::{
+    Balance, Event, Hold, HostedEnd, Hosting, Reason, Receipt, Record, State, Status, Totals,
+};
 use crate::storage::{Head, Run, inputs_lock_path, read};
 
 /// An open conversation that is stored as held. No other process can resume, release or discard it
@@ -110,6 +112,23 @@ impl Runs<'_> {
         }
     }
 
+    /// Ends a suspended conversation that an operator has taken in order to release it. If it went on
+    /// after a refusal, its code could learn what the rules or the budget had said.
+    pub(super) fn end_before_release(self, run: &mut Run) -> Result<()> {
+        let is_held = run.record().state() == State::Held;
+        match &mut run.receipt.record.interpreter {
+            Some(hosting) if is_held && hosting.ended.is_none() => {
+                hosting.ended = Some(HostedEnd::Asked);
+            }
+            _ => return Ok(()),
+        }
+        // Either step keeps the conversation from resuming. The first can fail on a full disk, and
+        // the second while a server is looking at the name.
+        let saved = run.save_record();
+        let closed = self.close_hosted(run.id());
+        saved.or(closed)
+    }
+
     fn take_name_of_hosted(self, id: &RunId) -> Result<Option<NameFlock>> {
         if !self.may_be_hosted(id) {
             return Ok(None);
@@ -130,13 +149,18 @@ impl Runs<'_> {
 
 impl Suspended {
     /// The receipt that the conversation's callers get. To them the run is still running, so it has
-    /// no outputs and no digest yet.
+    /// no outputs and no digest yet, and does not say what is left of its budgets.
     pub fn receipt(&self) -> Receipt {
         let mut record = self.run.record().clone();
         record.status = Status::running();
         record.exit_code = None;
         record.outbox = Totals::default();
         record.violations.clear();
+        if let Some(used) = &mut record.budget {
+            for balance in &mut used.accounts {
+                *balance = Balance::unread(balance.budget.clone());
+            }
+        }
         record.interpreter = Some(Hosting {
             suspended: true,
             ..self.hosting.clone()
@@ -154,14 +178,24 @@ impl Suspended {
 
     /// Ends the conversation for good. Its run stays held.
     pub fn end(mut self, end: HostedEnd) -> Result<()> {
-        close_name(&self.run.engine, self.run.id())?;
-        if let Some(error) = self.hosting.error_of(end) {
+        if end == HostedEnd::Abandoned {
+            self.run.advance(Event::Failed(Hold {
+                reason: Reason::Interrupted,
+                error: None,
+            }))?;
+        } else if let Some(error) = self.hosting.error_of(end) {
             self.run
                 .advance(Event::Failed(Hold::new(Reason::Timeout, error)))?;
         }
         self.hosting.ended = Some(end);
         self.run.receipt.record.interpreter = Some(self.hosting);
-        self.run.save_record()
+        let saved = self.run.save_record();
+        if saved.is_err() && end == HostedEnd::Abandoned {
+            // The name stays, or a repeated request would find the run ended and never mark it.
+            return saved;
+        }
+        close_name(&self.run.engine, self.run.id())?;
+        saved
     }
 
     /// Ends the conversation for good, for a caller that is about to discard its run.

@@ -133,10 +133,11 @@ impl<'a> Runs<'a> {
     }
 
     /// Takes a run for an operator. Clippy allows this call only where an operator's command or request
-    /// arrives. It fails while another process is working on the run.
+    /// arrives. It fails while another process is working on the run, and it ends a suspended conversation.
     pub fn take(self, id: &RunId) -> Result<Taken> {
-        let run = self.claim(id)?;
-        Ok(Taken::of(recovered(run)?))
+        let mut run = recovered(self.claim(id)?)?;
+        self.end_before_release(&mut run)?;
+        Ok(Taken::of(run))
     }
 
     /// Deletes a run's outbox and work files, and reads none of them. Its receipt stays, unless it

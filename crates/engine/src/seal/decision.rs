@@ -119,11 +119,20 @@ pub fn awaited_review(receipt: &Receipt) -> Result<Option<Error>> {
 
 /// Whether a hosted conversation was ended while its code may still have been writing.
 fn may_be_half_written(receipt: &Receipt) -> bool {
-    let is_disorderly = matches!(
-        receipt.record.reason(),
-        Some(Reason::Interrupted | Reason::Timeout | Reason::Limit | Reason::Crashed)
+    let record = &receipt.record;
+    let is_disorderly = record.reason().is_some_and(Reason::is_disorderly);
+    record.is_hosted() && (record.unfinished.is_some() || is_disorderly)
+}
+
+/// The hold for a hosted conversation whose earlier sandbox did not end in good order, if no command
+/// has run to its end since.
+pub fn earlier_ending(receipt: &Receipt) -> Option<Hold> {
+    let reason = receipt.record.unfinished?;
+    let error = Error::interrupted(
+        "the conversation's earlier sandbox did not end in good order, and no command has run to its end since",
     );
-    receipt.record.is_hosted() && is_disorderly
+    let help = "review the run, and then release or discard it";
+    Some(Hold::new(reason, error.help(help)))
 }
 
 /// The first warning on which a rule holds the run.

@@ -126,7 +126,7 @@ fn store(
     let moved = files.moved.loss(&outbox);
     let refused_write = run.receipt.refused_write_error();
     let grounds = Grounds {
-        ending: ending.hold(),
+        ending: ending.hold().or(decision::earlier_ending(&run.receipt)),
         loss: left_out.or(moved).or(refused_write),
         objection: decision::objection(&run.receipt)?,
         asked: decision::asked_hold(terms, &run.receipt),

@@ -189,6 +189,8 @@ struct StoredRecord {
     tenant: Option<String>,
     #[serde(default, skip_serializing_if = "is_default")]
     interpreter: Option<Hosting>,
+    #[serde(default, skip_serializing_if = "is_default")]
+    unfinished: Option<Reason>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -267,6 +269,7 @@ impl From<Record> for StoredRecord {
             idempotency: record.idempotency,
             tenant: record.tenant,
             interpreter: record.interpreter,
+            unfinished: record.unfinished,
         }
     }
 }
@@ -305,6 +308,7 @@ impl From<StoredRecord> for Record {
             idempotency: stored.idempotency,
             tenant: stored.tenant,
             interpreter: stored.interpreter,
+            unfinished: stored.unfinished,
         }
     }
 }
@@ -442,6 +446,7 @@ mod tests {
             "lost_files": ["/out/b"],
             "left_out_files": 2,
             "never_sealed": true,
+            "unfinished": "crashed",
             "damaged_input": "s3://in/a",
             "idempotency": {"key": hash(), "body": hash()},
         })

@@ -1,12 +1,13 @@
 //! The conversations of a server: trying out an interpreter, and starting, resuming and ending them.
 
 use std::ffi::OsString;
+use std::path::PathBuf;
 use std::sync::Arc;
 
 use s3diode_config::Config;
 use s3diode_engine::{
-    CancellationToken, Ending, Engine, FreezesInUse, HostedEnd, HostedFreeze, Name, NewRun,
-    Observer, Planned, Revocation, Runs, Suspended, interrupted,
+    CancellationToken, Ending, Engine, FreezesInUse, HostedCharge, HostedEnd, HostedFreeze, Name,
+    NewRun, Observer, Planned, Revocation, Runs, Suspended, interrupted,
 };
 use s3diode_sandbox::Session;
 pub use s3diode_sandbox::Stopper;
@@ -15,6 +16,7 @@ use s3diode_types::{Context, Result};
 use super::notebook::Notebook;
 use super::running::Conversation;
 use super::start::start_planned;
+use super::tasks::SharedTasks;
 use crate::confine::confine;
 use crate::image::{self, Image};
 
@@ -27,11 +29,21 @@ pub struct Template {
     /// image here also keeps `gc` from removing it.
     image: Option<(s3diode_engine::Image, Image)>,
     freezes_in_use: FreezesInUse,
+    shared_tasks: SharedTasks,
+    pub charge: HostedCharge,
+    /// The host paths from which the code gets programs and files: the mounts, Python's installation
+    /// and a local image. They may lead through links.
+    pub host_paths: Vec<PathBuf>,
 }
 
 impl Template {
     /// Plans the places, gets the image, and starts Python in a sandbox. It freezes and stores nothing.
-    pub fn try_out(engine: &Engine, config: &Config, stop: &CancellationToken) -> Result<Self> {
+    pub fn try_out(
+        engine: &Engine,
+        config: &Config,
+        shared_tasks: SharedTasks,
+        stop: &CancellationToken,
+    ) -> Result<Self> {
         s3diode_sandbox::map_large_buffers_afresh();
         let python = OsString::from(&config.conversations.python);
         let new = new_run(config)?;
@@ -53,11 +65,18 @@ impl Template {
             .session
             .end()
             .context(|| "cannot end the sandbox")?;
+        let mut host_paths: Vec<PathBuf> = planned.mounts().iter().map(PathBuf::from).collect();
+        if let Some(typed) = &config.sandbox.image {
+            host_paths.extend(image::local_path(typed)?);
+        }
         Ok(Self {
             engine: engine.clone(),
             python,
             image: planned.earlier_image().cloned().zip(image),
             freezes_in_use: FreezesInUse::default(),
+            shared_tasks,
+            charge: planned.hosted_charge(),
+            host_paths,
         })
     }
 
@@ -127,8 +146,10 @@ impl Template {
         // A notice can quote a name that the code chose, so none goes to the server's log.
         let silent: Arc<dyn Observer> = Arc::new(());
         let python = self.python.clone();
-        start_planned(&self.engine, planned, python, true, &silent, stop)
-            .map_err(|outcome| outcome.into_error())
+        let mut conversation = start_planned(&self.engine, planned, python, true, &silent, stop)
+            .map_err(|outcome| outcome.into_error())?;
+        conversation.tasks.shared = Some(self.shared_tasks.clone());
+        Ok(conversation)
     }
 }
 
@@ -170,6 +191,7 @@ impl Conversation {
     /// Seals and holds the run. The conversation never runs code again, even if this fails.
     pub fn seal(mut self, end: HostedEnd) -> Result<()> {
         let closed = self.live.open.end_for_good(end);
+        self.has_unfinished_command |= end == HostedEnd::Abandoned;
         let hosting = self.live.open.hosting();
         let ending = match hosting.and_then(|hosting| hosting.error_of(end)) {
             Some(error) if end == HostedEnd::SandboxDied => Ending::Failed(error),

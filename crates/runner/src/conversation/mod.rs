@@ -32,6 +32,6 @@ pub use self::interpreter::MAX_IMAGE_BYTES;
 pub use self::outputs::{Deleted, Written};
 pub use self::running::{Conversation, Farewell};
 pub use self::start::{Settings, start};
-pub use self::tasks::{TaskReport, TaskState};
+pub use self::tasks::{SharedTasks, TaskReport, TaskState};
 pub use self::upload::Incoming;
 pub use crate::files::ChangedFile;

@@ -171,6 +171,8 @@ impl Conversation {
             self.has_lost_variables = reply.variables_lost;
             self.notices = reply.notices.clone();
             self.notices.dedup();
+        } else {
+            self.live.open.note_finished_command();
         }
         Ok(reply)
     }
@@ -243,11 +245,6 @@ impl Conversation {
         files.refresh(gateway, &self.notebook.session, &self.open_files);
         drop(files);
         self.live.watched.look_now();
-    }
-
-    /// Has the conversation end as interrupted, unless another command runs to its end first.
-    pub fn mark_as_unfinished(&mut self) {
-        self.has_unfinished_command = true;
     }
 
     /// Kills the sandbox, seals the run, and decides whether it is due for release.

@@ -10,13 +10,14 @@ use std::time::Duration;
 
 use s3diode_sandbox::Signal;
 use s3diode_types::{Error, Result};
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use super::command::{Command, Language, Reply};
 use super::notebook::{SIGNAL_EXIT_BASE, reports_a_kill};
 use super::running::Conversation;
 use super::task_process::{Pipe, TaskProcess};
 
-/// Each running task takes a thread and three descriptors of the host.
+/// Each running task takes a thread of the host.
 const MAX_RUNNING: usize = 8;
 /// The reports of this many tasks are kept after their end.
 const MAX_ENDED: usize = 32;
@@ -27,6 +28,65 @@ pub struct Tasks {
     running: BTreeMap<String, Arc<TaskProcess>>,
     /// The oldest is at the front.
     ended: VecDeque<(String, TaskReport)>,
+    /// Set if the conversation shares its process with others.
+    pub(super) shared: Option<SharedTasks>,
+    /// One permit of `shared` for each running task but the first.
+    permits: Vec<OwnedSemaphorePermit>,
+}
+
+/// The room for tasks that the conversations of one process share. A conversation needs none of it
+/// for its first task, so the others cannot keep it from running one.
+#[derive(Clone, Debug)]
+pub struct SharedTasks {
+    permits: Arc<Semaphore>,
+    /// The descriptors that these tasks can take together.
+    pub descriptors: u64,
+}
+
+impl SharedTasks {
+    /// A running task has two pipes and its process.
+    pub const DESCRIPTORS_PER_TASK: u64 = 3;
+
+    /// Room for as many tasks as these conversations can use, within `max_descriptors`.
+    pub fn new(conversations: usize, max_descriptors: u64) -> Self {
+        let wanted = conversations.saturating_mul(MAX_RUNNING - 1);
+        let affordable = max_descriptors / Self::DESCRIPTORS_PER_TASK;
+        let affordable = usize::try_from(affordable).unwrap_or(usize::MAX);
+        let tasks = wanted.min(affordable).min(Semaphore::MAX_PERMITS);
+        Self {
+            permits: Arc::new(Semaphore::new(tasks)),
+            descriptors: tasks as u64 * Self::DESCRIPTORS_PER_TASK,
+        }
+    }
+}
+
+impl Tasks {
+    /// The permit for one more task, or `None` if that task needs none.
+    fn admit(&self) -> Result<Option<OwnedSemaphorePermit>> {
+        const NEXT_STEP: &str = "stop a task, or wait for the end of one";
+        if self.running.len() >= MAX_RUNNING {
+            let error = Error::limit(format!("{MAX_RUNNING} tasks are running already"));
+            return Err(error.help(NEXT_STEP));
+        }
+        let Some(shared) = &self.shared else {
+            return Ok(None);
+        };
+        if self.running.is_empty() {
+            return Ok(None);
+        }
+        match shared.permits.clone().try_acquire_owned() {
+            Ok(permit) => Ok(Some(permit)),
+            Err(_) => {
+                Err(Error::limit("the server has no room for a further task").help(NEXT_STEP))
+            }
+        }
+    }
+
+    fn remove(&mut self, id: &str) -> Option<Arc<TaskProcess>> {
+        let task = self.running.remove(id)?;
+        self.permits.pop();
+        Some(task)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,10 +131,7 @@ impl Conversation {
         };
         command.check()?;
         self.finish_ended_tasks()?;
-        if self.tasks.running.len() >= MAX_RUNNING {
-            let error = Error::limit(format!("{MAX_RUNNING} tasks are running already"));
-            return Err(error.help("stop a task, or wait for the end of one"));
-        }
+        let permit = self.tasks.admit()?;
         let words = vec![self.notebook.shell.into(), "-c".into(), command.code.into()];
         let (stdout, stdout_writer) = Pipe::new()?;
         let (stderr, stderr_writer) = Pipe::new()?;
@@ -82,6 +139,7 @@ impl Conversation {
         // A task that the host cannot watch must not go on unseen.
         let task = self.or_end_sandbox(TaskProcess::watch(process, stdout, stderr))?;
         self.tasks.running.insert(id, task);
+        self.tasks.permits.extend(permit);
         Ok(())
     }
 
@@ -98,7 +156,7 @@ impl Conversation {
     /// Kills a task with its process group, and returns whether the task was running.
     pub fn stop_task(&mut self, id: &str) -> Result<bool> {
         self.finish_ended_tasks()?;
-        let Some(task) = self.tasks.running.remove(id) else {
+        let Some(task) = self.tasks.remove(id) else {
             return Ok(false);
         };
         // The files that are open now, and closed after the kill, have lost their writer.
@@ -113,7 +171,7 @@ impl Conversation {
         self.check_running()?;
         for (id, task) in self.tasks.running.clone() {
             if task.process.has_ended()? {
-                self.tasks.running.remove(&id);
+                self.tasks.remove(&id);
                 let exit_code = self.wait_for_task(&task)?;
                 self.finish_task(id, &task, TaskState::Exited(exit_code));
             }

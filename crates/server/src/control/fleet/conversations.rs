@@ -6,10 +6,10 @@ use s3diode_engine::Idempotency;
 use s3diode_types::{Digest, Error, Result, Span};
 use serde_json::Value;
 
-use super::Fleet;
 use super::handle::{Handle, random_secret};
 use super::keys::Created;
 use super::request::{self, Body};
+use super::{Fleet, unavailable};
 use crate::control::hosted::NewConversation;
 use crate::control::tenants::{Right, Tenant};
 
@@ -29,7 +29,10 @@ impl Fleet {
         self.check_recovered()?;
         let idempotency = new.idempotency;
         let create = async {
-            self.check_ready()?;
+            // The disk is not checked here, since each interpreter needs room for its own limits.
+            if self.stopping.is_cancelled() {
+                return Err(unavailable("the server is stopping").help("use another replica"));
+            }
             self.start_conversation(tenant, new).await
         };
         match idempotency {

@@ -166,6 +166,16 @@ impl Runs {
         self.turns.in_turn(id, change).await
     }
 
+    /// Seals a hosted conversation as interrupted. One that has already ended keeps its reason.
+    #[cfg(target_os = "linux")]
+    pub async fn abandon(self: &Arc<Self>, id: &RunId) -> Result<Receipt> {
+        let change = async {
+            self.conversations.abandon(id).await?;
+            self.receipt_after_end(id, Patience::to_change()).await
+        };
+        self.turns.in_turn(id, change).await
+    }
+
     /// Seals the run if it is open, and releases it if it may leave.
     pub async fn release(self: &Arc<Self>, id: &RunId, request: ReleaseRequest) -> Result<Attempt> {
         let change = async {

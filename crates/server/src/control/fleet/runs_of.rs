@@ -83,6 +83,20 @@ impl<'a> RunsOf<'a> {
         run.logged(seal.await)
     }
 
+    /// Seals a hosted conversation whose caller has failed. The audit log has it as a seal.
+    #[cfg(target_os = "linux")]
+    pub async fn abandon(self, id: &RunId) -> Result<Receipt> {
+        let run = self.find("seal", id).await?;
+        let abandon = async {
+            self.tenant.require(Right::Run)?;
+            if !run.record.is_hosted() {
+                return Err(no_such_run(id.as_str()));
+            }
+            self.fleet.runs.abandon(id).await
+        };
+        run.logged(abandon.await)
+    }
+
     /// Discarding lets nothing leave, so the right to run is enough for a tenant's own runs.
     pub async fn discard(self, id: &RunId, expect: Option<LabelledDigest>) -> Result<Receipt> {
         let run = self.find("discard", id).await?;

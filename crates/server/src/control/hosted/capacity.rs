@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 
 use s3diode_config::Config;
 use s3diode_engine::{Engine, health};
+use s3diode_runner::conversation::SharedTasks;
 use s3diode_types::{Error, ErrorKind, Result, Size};
 
 use super::memory::Memory;
@@ -12,8 +13,8 @@ use crate::control::locked::locked;
 use crate::control::metrics::Metrics;
 
 /// A conversation's sandbox, run and runtime have this many descriptors. The number includes the
-/// connections that its gateway is refusing.
-const OWN_DESCRIPTORS: u64 = 60;
+/// connections that its gateway is refusing, and its first task.
+const OWN_DESCRIPTORS: u64 = 60 + SharedTasks::DESCRIPTORS_PER_TASK;
 /// A connection to the gateway has a socket, and may have a file open.
 const DESCRIPTORS_PER_CONNECTION: u64 = 2;
 /// The default pools of boto3 and s3fs have 10 connections.

@@ -66,7 +66,7 @@ impl Conversations {
 
     /// How many of the process's descriptors are set aside for conversations.
     pub fn descriptors(&self) -> u64 {
-        self.interpreters.shares.descriptors()
+        self.interpreters.shares.descriptors() + self.interpreters.tasks.descriptors
     }
 
     /// An interpreter that the tenant may not use gets the same answer as one that does not exist.

@@ -39,7 +39,7 @@ impl SharedFreeze {
         let asked = Instant::now();
         let mut latest = self.latest.lock().await;
         if let Some(attempt) = &*latest
-            && attempt.answers(asked, share_for, engine)
+            && attempt.answers(asked, share_for)
         {
             return attempt.result.clone();
         }
@@ -86,7 +86,7 @@ impl SharedFreeze {
 
 impl Attempt {
     /// Whether a start that asked for a freeze at the time `asked` gets this result.
-    fn answers(&self, asked: Instant, share_for: Duration, engine: &Engine) -> bool {
+    fn answers(&self, asked: Instant, share_for: Duration) -> bool {
         let Ok(freeze) = &self.result else {
             // The starts that have waited for a failure would otherwise each repeat it in turn.
             return asked <= self.ended;
@@ -96,6 +96,6 @@ impl Attempt {
         } else {
             asked < self.ended + share_for
         };
-        is_recent && !freeze.is_overtaken(engine)
+        is_recent && !freeze.is_overtaken()
     }
 }

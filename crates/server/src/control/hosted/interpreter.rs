@@ -5,6 +5,7 @@ use std::time::Duration;
 use s3diode_config::Config;
 use s3diode_config::explain::Explanation;
 use s3diode_engine::{Engine, Hosting};
+use s3diode_runner::conversation::SharedTasks;
 use s3diode_runner::conversation::hosted::Template;
 use s3diode_types::Result;
 use tokio::sync::Semaphore;
@@ -37,6 +38,7 @@ impl Interpreter {
         engine: &Engine,
         mut config: Config,
         report: Report,
+        tasks: SharedTasks,
         stop: &CancellationToken,
     ) -> Result<Self> {
         let command_timeout = config.limits.timeout;
@@ -47,7 +49,7 @@ impl Interpreter {
             command_timeout,
             lifetime: config.conversations.lifetime,
             idle_timeout: config.conversations.idle_timeout,
-            template: Template::try_out(engine, &config, stop)?,
+            template: Template::try_out(engine, &config, tasks, stop)?,
             config,
             freeze: SharedFreeze::default(),
             starts: Semaphore::new(cores * STARTS_PER_CORE),

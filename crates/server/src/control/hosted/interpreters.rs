@@ -6,11 +6,13 @@ use std::sync::Arc;
 
 use s3diode_config::{Config, Plan, StageSpec};
 use s3diode_engine::{Engine, Name};
-use s3diode_types::{Access, Context, Error, Location, Place, Result, RunId, Size, resolve_path};
+use s3diode_runner::conversation::SharedTasks;
+use s3diode_types::{Access, Context, Error, Place, Result, RunId, Size};
 use tokio_util::sync::CancellationToken;
 use tracing::warn;
 
 use super::capacity::Shares;
+use super::folders::Folders;
 use super::interpreter::Interpreter;
 use super::memory::Memory;
 use super::report::Report;
@@ -19,11 +21,14 @@ use crate::control::metrics::Metrics;
 use crate::control::settings::Settings;
 
 const MAX_NAME_BYTES: usize = 64;
+/// The tasks beyond each conversation's first get this fraction of the limit on open files.
+const TASKS_FRACTION: u64 = 32;
 
 #[derive(Debug)]
 pub struct Interpreters {
     pub by_name: BTreeMap<String, Arc<Interpreter>>,
     pub shares: Shares,
+    pub tasks: SharedTasks,
 }
 
 impl Interpreters {
@@ -50,6 +55,8 @@ impl Interpreters {
             check_apart(engine, config, &configs, settings).context(|| cannot_use(name))?;
         }
         let shares = share_descriptors(&configs, settings)?;
+        let for_tasks = Descriptors::raise_limit().limit() / TASKS_FRACTION;
+        let tasks = SharedTasks::new(shares.conversations, for_tasks);
 
         let mut by_name = BTreeMap::new();
         for (name, mut config) in configs {
@@ -58,12 +65,22 @@ impl Interpreters {
                 interpreter: name.clone(),
                 metrics: metrics.clone(),
             };
-            let interpreter =
-                Interpreter::try_out(engine, config, report, stop).context(|| cannot_use(&name))?;
+            let interpreter = Interpreter::try_out(engine, config, report, tasks.clone(), stop)
+                .context(|| cannot_use(&name))?;
             metrics.conversations.add_interpreter(&name);
             by_name.insert(name, Arc::new(interpreter));
         }
-        Ok(Self { by_name, shares })
+        let folders = Folders::of(engine, settings, &by_name)?;
+        for (name, interpreter) in &by_name {
+            folders
+                .check_apart_from(interpreter)
+                .context(|| cannot_use(name))?;
+        }
+        Ok(Self {
+            by_name,
+            shares,
+            tasks,
+        })
     }
 }
 
@@ -104,7 +121,7 @@ fn protect_each_others_files(configs: &mut BTreeMap<String, Config>) {
     }
 }
 
-/// A run's own plan keeps its places apart from its stage and its mounts. This does the same between
+/// A run's own plan keeps its places apart from its stage. This does the same between
 /// an interpreter and all else that the server runs.
 fn check_apart(
     engine: &Engine,
@@ -127,29 +144,6 @@ fn check_apart(
         for allowed in settings.allow_in.iter().chain(&settings.allow_out) {
             let place: Place = allowed.parse()?;
             stage.check_apart_from(&place.location, &Access::default())?;
-        }
-    }
-    for destination in &plan.destinations {
-        let Location::Folder(output) = &destination.location else {
-            continue;
-        };
-        for (name, other) in all {
-            check_is_not_shown(output, name, other)?;
-        }
-    }
-    Ok(())
-}
-
-/// A mount is not frozen, so a release into one would reach code that is running.
-fn check_is_not_shown(output: &Path, name: &str, config: &Config) -> Result<()> {
-    for typed in config.mounts.iter().chain(&config.sandbox.packages) {
-        let shown = resolve_path(typed)?;
-        if shown.starts_with(output) || output.starts_with(&shown) {
-            let message = format!(
-                "an output overlaps {}, which the interpreter {name} shows to its code",
-                shown.display()
-            );
-            return Err(Error::invalid(message).help("give the results a folder of their own"));
         }
     }
     Ok(())

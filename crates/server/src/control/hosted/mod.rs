@@ -18,6 +18,8 @@ mod conversations;
 #[cfg(target_os = "linux")]
 mod ending;
 #[cfg(target_os = "linux")]
+mod folders;
+#[cfg(target_os = "linux")]
 mod freezes;
 #[cfg(target_os = "linux")]
 mod interpreter;

@@ -73,7 +73,7 @@ impl Report {
 
     pub fn sealed(&self, run: &RunId, end: HostedEnd) {
         let (of_run, of_conversation) = match end {
-            HostedEnd::Asked => (RunEvent::Sealed, None),
+            HostedEnd::Asked | HostedEnd::Abandoned => (RunEvent::Sealed, None),
             HostedEnd::IdleTimeout => (RunEvent::Expired, Some(ConversationEvent::IdleTimeout)),
             HostedEnd::Lifetime => (RunEvent::Expired, Some(ConversationEvent::Lifetime)),
             HostedEnd::SandboxDied => (RunEvent::Sealed, Some(ConversationEvent::SandboxDied)),

@@ -44,6 +44,9 @@ impl Conversations {
         new: NewConversation,
     ) -> Result<RunId> {
         let config = &interpreter.config;
+        // The interpreter's own budget was checked when the server started.
+        let charge = interpreter.template.charge;
+        charge.check_fits(new.budget.as_slice())?;
         // The admission comes before the freeze, so that a full replica fetches nothing in vain.
         let permit = self.capacity.admit(&interpreter.name, config)?;
         check_room(&self.engine, config)?;

@@ -136,6 +136,11 @@ impl Conversations {
         self.end_for_good(id, End::Seal(HostedEnd::Asked)).await
     }
 
+    /// The same, and an open conversation is held as interrupted. A suspended one is not resumed.
+    pub async fn abandon(self: &Arc<Self>, id: &RunId) -> Result<()> {
+        self.end_for_good(id, End::Seal(HostedEnd::Abandoned)).await
+    }
+
     /// Ends an open conversation without sealing it. If it has no sandbox, its run is left held.
     pub async fn discard(self: &Arc<Self>, id: &RunId) -> Result<()> {
         self.end_for_good(id, End::Discard).await
@@ -170,13 +175,15 @@ impl Conversations {
             return Ok(false);
         }
         let runs = Runs::of(&self.engine);
-        if end == End::Discard {
+        let End::Seal(cause) = end else {
             runs.close_hosted(id)?;
             return Ok(true);
-        }
+        };
         match runs.take_suspended(id) {
-            Ok(Some(suspended)) => self.end_suspended(id, suspended, HostedEnd::Asked)?,
+            Ok(Some(suspended)) => self.end_suspended(id, suspended, cause)?,
             Ok(None) => {}
+            // The conversation stays open, so that a repeated request can still mark its run.
+            Err(error) if cause == HostedEnd::Abandoned => return Err(error),
             Err(error) => {
                 // The caller has ended the conversation, even if its run cannot be sealed yet.
                 runs.close_hosted(id)?;
