@@ -48,7 +48,7 @@ pub use s3diode_store::files::{Durability, replace as replace_file};
 pub use s3diode_tables::{FileEnds, ParquetRows};
 pub use s3diode_upstream::{CancellationToken, interrupted};
 
-pub use crate::budget::BudgetForecast;
+pub use crate::budget::{BudgetForecast, HostedCharge};
 pub use crate::code::{CodeKind, CodeLog, CodePiece, MAX_CODE_BYTES, MAX_PIECE_BYTES, StoredCode};
 pub use crate::engine::Engine;
 pub use crate::execute::{
