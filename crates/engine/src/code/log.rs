@@ -128,7 +128,7 @@ impl CodeLog {
     }
 }
 
-/// Deletes the code of a run that is discarded.
+/// Deletes a run's code.
 pub fn remove(dir: &RunDir) -> Result<()> {
     files::if_present(fs::remove_file(format::path(dir)))?;
     Ok(())

@@ -6,8 +6,10 @@
 mod format;
 mod log;
 mod read;
+mod share;
 
 pub use self::format::{CodeKind, CodePiece, MAX_CODE_BYTES, MAX_PIECE_BYTES};
 pub use self::log::CodeLog;
 pub(crate) use self::log::remove;
 pub use self::read::StoredCode;
+pub(crate) use self::share::keep_within_share;
