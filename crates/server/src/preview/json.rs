@@ -13,18 +13,24 @@ const MAX_DEPTH: usize = 20;
 
 /// `None` unless the whole file is one JSON object or array on one line.
 pub fn preview(file: &[u8]) -> Option<Preview> {
-    let text = str::from_utf8(file).ok()?.trim_end();
+    let whole = str::from_utf8(file).ok()?;
+    let whole = whole.strip_suffix('\n').unwrap_or(whole);
+    let text = whole.trim_end();
     if !text.starts_with(['{', '[']) || text.contains('\n') {
         return None;
     }
     serde_json::from_str::<IgnoredAny>(text).ok()?;
-    let mut preview = Preview::of(Body::Text(inert_lines(&indented(text)?)));
+    let (laid_out, dropped) = indented(text)?;
+    let mut preview = Preview::of(Body::Text(inert_lines(&laid_out)));
+    let trailing = whole.len() - text.len();
+    preview.note_unseen(dropped + trailing, "the file's own white space");
     preview.is_laid_out = true;
     Some(preview)
 }
 
-/// `json` has to be valid.
-fn indented(json: &str) -> Option<String> {
+/// The text with indents, and the bytes of white space that it drops. `json` has to be valid.
+fn indented(json: &str) -> Option<(String, usize)> {
+    let mut dropped = 0;
     let mut out = String::new();
     let mut depth = 0;
     let mut characters = json.chars();
@@ -50,11 +56,11 @@ fn indented(json: &str) -> Option<String> {
                 start_line(&mut out, depth);
             }
             ':' => out.push_str(": "),
-            ' ' | '\t' | '\r' => {}
+            ' ' | '\t' | '\r' => dropped += 1,
             _ => out.push(character),
         }
     }
-    Some(out)
+    Some((out, dropped))
 }
 
 /// Copies a string whose opening quote has just been read.

@@ -5,18 +5,20 @@
 mod json;
 mod parquet;
 mod shown;
+mod stoppable;
 mod table;
 
 use std::io::{self, Read};
 
 use base64::Engine as _;
 use base64::prelude::BASE64_STANDARD;
-use s3diode_engine::{Engine, Output, WorkFile};
+use s3diode_engine::{CancellationToken, Engine, Output, WorkFile};
 use s3diode_rules::advice::sniff;
 use s3diode_types::text::inert_lines;
 use s3diode_types::{Result, Size};
 
 pub use self::shown::{Body, Preview};
+use self::stoppable::Stoppable;
 
 const MAX_TEXT_BYTES: u64 = 32 << 10;
 const MAX_IMAGE_BYTES: u64 = 8 << 20;
@@ -59,6 +61,7 @@ impl<'a> Subject<'a> {
 #[derive(Debug)]
 pub struct Previewer<'a> {
     engine: &'a Engine,
+    stop: CancellationToken,
     image_bytes_left: u64,
     parquet_files_left: usize,
 }
@@ -67,13 +70,25 @@ impl<'a> Previewer<'a> {
     pub fn for_one_page(engine: &'a Engine) -> Self {
         Self {
             engine,
+            stop: CancellationToken::new(),
             image_bytes_left: MAX_IMAGE_BYTES_PER_PAGE,
             parquet_files_left: MAX_PARQUET_FILES_PER_PAGE,
         }
     }
 
+    /// Makes each preview fail as soon as `stop` is cancelled.
+    #[must_use]
+    pub fn until(mut self, stop: &CancellationToken) -> Self {
+        self.stop = stop.clone();
+        self
+    }
+
     /// Chooses a preview by the file's first bytes, and not by a type that the code has claimed.
-    pub fn preview(&mut self, subject: &Subject, mut contents: impl Read) -> Result<Preview> {
+    pub fn preview(&mut self, subject: &Subject, file: impl Read) -> Result<Preview> {
+        let mut contents = Stoppable {
+            inner: file,
+            stop: self.stop.clone(),
+        };
         let mut head = Vec::new();
         let mut limited = contents.by_ref().take(MAX_TEXT_BYTES);
         limited.read_to_end(&mut head)?;
@@ -119,7 +134,7 @@ impl<'a> Previewer<'a> {
             )));
         }
         self.parquet_files_left -= 1;
-        parquet::preview(self.engine, subject.bytes, head, rest)
+        parquet::preview(self.engine, subject.bytes, head, rest, &self.stop)
     }
 }
 
@@ -143,5 +158,22 @@ fn of_text(subject: &Subject, head: &[u8]) -> Preview {
         let size = Size(subject.bytes);
         preview.add_note(&format!("Only the first {shown} of {size} are shown."));
     }
+    preview.note_unseen(unseen_in_text(head), "white space at the ends of lines");
     preview
+}
+
+/// The bytes of white space that end a line. Carriage returns do not count if every line has one.
+fn unseen_in_text(text: &[u8]) -> usize {
+    let mut unseen = 0;
+    let mut line_feeds = 0;
+    let mut returns = 0;
+    for line in text.split_inclusive(|byte| *byte == b'\n') {
+        unseen += line.len() - line.trim_ascii_end().len();
+        line_feeds += usize::from(line.ends_with(b"\n"));
+        returns += usize::from(line.ends_with(b"\r\n"));
+    }
+    if returns == line_feeds {
+        unseen -= returns;
+    }
+    unseen - line_feeds
 }

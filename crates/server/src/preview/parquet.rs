@@ -2,7 +2,7 @@
 
 use std::io::{self, Read};
 
-use s3diode_engine::{Engine, FileEnds, ParquetRows};
+use s3diode_engine::{CancellationToken, Engine, FileEnds, ParquetRows};
 use s3diode_types::text::{count, inert};
 use s3diode_types::{Result, Size};
 
@@ -15,9 +15,15 @@ const END_BYTES: u64 = 8 << 20;
 const UNREAD_CELL: &str = "(not read)";
 
 /// `head` and `rest` together are a file of `bytes`.
-pub fn preview(engine: &Engine, bytes: u64, head: Vec<u8>, rest: impl Read) -> Result<Preview> {
+pub fn preview(
+    engine: &Engine,
+    bytes: u64,
+    head: Vec<u8>,
+    rest: impl Read,
+    stop: &CancellationToken,
+) -> Result<Preview> {
     let file = read_ends(bytes, head, rest)?;
-    let rows = match engine.first_parquet_rows(&file) {
+    let rows = match engine.first_parquet_rows(&file, stop) {
         Ok(rows) => rows,
         Err(error) => {
             let cause = inert(&error.message);

@@ -1,5 +1,7 @@
 //! What a page shows of one file.
 
+use s3diode_types::text::count;
+
 #[derive(Debug)]
 pub struct Preview {
     pub body: Body,
@@ -33,6 +35,16 @@ impl Preview {
         Self {
             note,
             ..Self::of(Body::None)
+        }
+    }
+
+    /// Says how many `bytes` of the shown part a reader cannot see, if any. `what` names them.
+    pub(super) fn note_unseen(&mut self, bytes: usize, what: &str) {
+        if bytes > 0 {
+            let bytes = count(bytes, "byte");
+            self.add_note(&format!(
+                "You cannot see {bytes} of {what}, in which data can hide."
+            ));
         }
     }
 

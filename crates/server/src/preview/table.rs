@@ -9,6 +9,14 @@ use super::shown::{Body, Preview};
 const MAX_ROWS: usize = 100;
 const MAX_COLUMNS: usize = 50;
 
+struct Row {
+    cells: Vec<String>,
+    /// The bytes of the cells without their final spaces, and one for what ends each cell.
+    visible_bytes: usize,
+    /// The offset in the file at which the row ends.
+    end: usize,
+}
+
 /// The byte between the cells of a file with this name and canonical format, if it is a table.
 pub fn delimiter(name: &str, format: Option<&str>) -> Option<u8> {
     if format == Some("csv") {
@@ -36,7 +44,14 @@ pub fn preview(head: &[u8], delimiter: u8, bytes: u64) -> Option<Preview> {
         return None;
     }
     let shown = count(rows.len() - 1, "row");
-    let mut preview = Preview::of(Body::Table(rows));
+    let covered_bytes = if is_whole {
+        head.len()
+    } else {
+        rows.last()?.end
+    };
+    let visible_bytes: usize = rows.iter().map(|row| row.visible_bytes).sum();
+    let cells = rows.into_iter().map(|row| row.cells).collect();
+    let mut preview = Preview::of(Body::Table(cells));
     preview.is_laid_out = true;
     if !is_whole {
         let size = Size(bytes);
@@ -44,23 +59,34 @@ pub fn preview(head: &[u8], delimiter: u8, bytes: u64) -> Option<Preview> {
             "Only the first {shown} of this {size} table are shown."
         ));
     }
+    let unseen = covered_bytes.saturating_sub(visible_bytes);
+    preview.note_unseen(unseen, "quotes, empty lines and white space");
     Some(preview)
 }
 
-fn parse(head: &[u8], delimiter: u8) -> Option<Vec<Vec<String>>> {
+fn parse(head: &[u8], delimiter: u8) -> Option<Vec<Row>> {
     let mut reader = csv::ReaderBuilder::new()
         .has_headers(false)
         .flexible(true)
         .delimiter(delimiter)
         .from_reader(head);
     let mut rows = Vec::new();
-    for row in reader.byte_records() {
-        let row = row.ok()?;
-        if row.len() > MAX_COLUMNS {
+    let mut record = csv::ByteRecord::new();
+    while reader.read_byte_record(&mut record).ok()? {
+        if record.len() > MAX_COLUMNS {
             return None;
         }
-        let cells = row.iter().map(|cell| inert(&String::from_utf8_lossy(cell)));
-        rows.push(cells.collect());
+        let mut row = Row {
+            cells: Vec::new(),
+            visible_bytes: 0,
+            end: usize::try_from(reader.position().byte()).ok()?,
+        };
+        for cell in &record {
+            let final_spaces = cell.iter().rev().take_while(|byte| **byte == b' ').count();
+            row.visible_bytes += cell.len() - final_spaces + 1;
+            row.cells.push(inert(&String::from_utf8_lossy(cell)));
+        }
+        rows.push(row);
     }
     Some(rows)
 }
