@@ -7,7 +7,7 @@ import ssl
 
 import pytest
 from support import wait_until
-from support.console import OWN_PAGE, Visitor, hold, review, tenant_of
+from support.console import OWN_PAGE, Visitor, hold, review, revision, tenant_of
 from support.diode import writes
 from support.serve import TOKEN, Signed, control_tls, serve
 
@@ -156,7 +156,7 @@ def test_a_tenant_decides_on_served_runs_and_sees_no_others(server, diode, bucke
 
     tenant.post(f"{run}/release", digest=digest, changes="1")
     assert bucket.contents("out/") == {"out/b": b"b" * 9}
-    tenant.post(f"{run}/{decision}", digest=digest, changes="all")
+    tenant.post(f"{run}/{decision}", digest=digest, changes="all", revision=revision(tenant, run, digest))
     assert len(bucket.contents("out/")) == {"release": 2, "discard": 1}[decision]
     assert served.id in tenant.get(state={"release": "released", "discard": "discarded"}[decision]).text
     tenant.get(f"{run}/output", status=410, index=0)

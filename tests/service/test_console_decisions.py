@@ -5,7 +5,7 @@ import re
 import shutil
 
 from support.bare import connect
-from support.console import field, hold, names, signed_in
+from support.console import field, hold, names, revision, signed_in
 from support.diode import writes
 from support.disk import fill
 
@@ -149,6 +149,6 @@ def test_runs_are_read_released_and_discarded_on_a_full_disk(small):
         assert "contents" in owner.get(f"{released[0]}/output", index=0).text
         owner.post(f"{released[0]}/release", digest=released[1], changes="all")
         fill(small)
-        owner.post(f"{dropped[0]}/discard", digest=dropped[1])
+        owner.post(f"{dropped[0]}/discard", digest=dropped[1], revision=revision(owner, *dropped))
         assert "Nothing is waiting" in owner.get().text
     assert small.files("results") == {"a": b"contents"}

@@ -1,7 +1,7 @@
 """What each tenant can do in the console, and when its session ends."""
 
 from support import wait_until
-from support.console import Visitor, tenant_of
+from support.console import Visitor, revision, tenant_of
 from support.tenants import ALL_RIGHTS, Caller, put, replace, serve_tenants, team, tenant, token_of
 
 
@@ -22,7 +22,8 @@ def test_rights_visibility_and_rotation(diode):
             reader.get(run + page)
         for decision in ["release", "discard"]:
             other.post(f"{run}/{decision}", status=404, digest=digest, changes="all")
-            reader.post(f"{run}/{decision}", status=403, digest=digest, changes="all")
+            seen = revision(reader, run, digest)
+            reader.post(f"{run}/{decision}", status=403, digest=digest, changes="all", revision=seen)
         assert diode.files("results") == {}
 
         owner.post(f"{run}/release", digest=digest, changes="0")

@@ -78,6 +78,11 @@ def field(answer, name):
     return html.unescape(re.search(rf'name="{name}" value="([^"]*)"', answer.html)[1])
 
 
+def revision(visitor, run, digest):
+    """What the form that discards the run has beside its digest."""
+    return field(visitor.get(f"{run}/discard", digest=digest), "revision")
+
+
 def names(answer):
     """The names in a list of changes or of files."""
     found = re.findall(r'<p class="name"[^>]*>(.*?)</p>', answer.html)

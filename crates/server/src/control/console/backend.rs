@@ -3,7 +3,9 @@
 use std::sync::Arc;
 
 use s3diode_engine::served::OutputContents;
-use s3diode_engine::{Attempt, Receipt, Records};
+use s3diode_engine::{
+    Attempt, ExactPart, Receipt, Record, Records, Revision, StoredCode, WorkFile,
+};
 use s3diode_types::{LabelledDigest, Result, RunId};
 
 /// How a person proves who they are.
@@ -38,16 +40,24 @@ pub trait Reviewer: Send + Sync {
 
     fn records(&self) -> Result<Records>;
 
-    /// A reviewer who gets a run's receipt may also read its code, its list of inputs and its work files.
+    /// A reviewer who gets a run's receipt may also read its list of inputs.
     fn receipt(&self, id: &RunId) -> Result<Receipt>;
+
+    /// The number of warnings of a run that [`Reviewer::records`] has listed. It is a part of that
+    /// listing, and does not count as opening the run.
+    fn count_warnings(&self, record: &Record) -> Result<usize>;
+
+    fn code(&self, id: &RunId) -> Result<Option<StoredCode>>;
+
+    fn work_file(&self, id: &RunId, file: &WorkFile) -> Result<OutputContents>;
 
     /// The contents of the output at `index` of the receipt.
     fn output(&self, receipt: &Receipt, index: usize) -> Result<OutputContents>;
 
     fn release(&self, id: &RunId, choice: Choice) -> Result<Attempt>;
 
-    /// `expect` is `None` only for a run that could not be sealed, and so has no digest.
-    fn discard(&self, id: &RunId, expect: Option<LabelledDigest>) -> Result<()>;
+    /// Fails unless the run still has the revision `seen`.
+    fn discard(&self, id: &RunId, seen: Revision) -> Result<()>;
 }
 
 /// What a reviewer has chosen to release.
@@ -55,8 +65,8 @@ pub trait Reviewer: Send + Sync {
 pub struct Choice {
     /// The digest of the receipt that the reviewer was shown.
     pub expect: LabelledDigest,
-    /// Indices of that receipt's changes, or `None` for the whole run.
-    pub exactly: Option<Vec<usize>>,
+    /// Some of that receipt's changes, or `None` for the whole run.
+    pub exactly: Option<ExactPart>,
     pub overwrite: bool,
     pub add: bool,
 }

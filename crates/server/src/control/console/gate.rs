@@ -11,22 +11,21 @@ use axum::routing::any;
 use http::request::Parts;
 use http::{HeaderMap, Method, StatusCode};
 use s3diode_engine::Engine;
-use s3diode_types::{Error, ErrorKind, Result, RunId};
-use tokio::sync::Semaphore;
+use s3diode_types::{Error, Result, RunId};
+use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::backend::{Backend, Proof, Reviewer};
 use super::pages::{self, Frame, SignInPage, Visit};
 use super::params::Params;
+use super::permits::Permits;
 use super::route::{Route, RunRoute};
 use super::sessions::{Session, Sessions};
-use super::{forgery, reply};
+use super::{connection, forgery, reply};
 
 const MAX_SIGN_IN_BYTES: usize = 16 << 10;
 /// The form that releases every other one of a million changes fits.
 const MAX_FORM_BYTES: usize = 4 << 20;
-/// How long a request waits for a permit.
-const MAX_WAIT: Duration = Duration::from_secs(60);
 
 /// Where a console is, and how people sign in to it.
 pub struct Site {
@@ -45,11 +44,13 @@ pub struct Console {
     engine: Engine,
     /// The server's stop waits for these, so a release is not cut off when its browser leaves.
     tasks: TaskTracker,
+    stop: CancellationToken,
     /// A page holds a whole receipt in memory, and a preview may start a process. Each kind of work
     /// has permits of its own, so that slow previews or releases hold up no other page.
-    page_permits: Arc<Semaphore>,
-    preview_permits: Arc<Semaphore>,
-    decision_permits: Arc<Semaphore>,
+    page_permits: Permits,
+    preview_permits: Permits,
+    release_permits: Permits,
+    discard_permits: Permits,
 }
 
 impl Console {
@@ -58,6 +59,7 @@ impl Console {
         backend: Box<dyn Backend>,
         engine: Engine,
         tasks: TaskTracker,
+        stop: CancellationToken,
     ) -> Arc<Self> {
         Arc::new(Self {
             sessions: Sessions::new(site.port, &site.base, site.session_time),
@@ -65,9 +67,11 @@ impl Console {
             backend,
             engine,
             tasks,
-            page_permits: Arc::new(Semaphore::new(4)),
-            preview_permits: Arc::new(Semaphore::new(2)),
-            decision_permits: Arc::new(Semaphore::new(8)),
+            stop,
+            page_permits: Permits::new(8, 4),
+            preview_permits: Permits::new(4, 2),
+            release_permits: Permits::new(16, 4),
+            discard_permits: Permits::new(8, 4),
         })
     }
 
@@ -81,10 +85,6 @@ impl Console {
             .route(&format!("{base}/"), handler.clone())
             .route(&format!("{base}/{{*rest}}"), handler)
             .with_state(self)
-    }
-
-    pub fn has_session(&self, headers: &HeaderMap) -> bool {
-        self.sessions.of_request(headers).is_some()
     }
 
     pub async fn answer(&self, request: Request) -> Response {
@@ -120,6 +120,7 @@ impl Console {
         let Some((session, reviewer)) = self.signed_in(&head.headers) else {
             return self.ask_to_sign_in(&route, &query);
         };
+        connection::note_signed_in(head);
         let params = if head.method == Method::GET {
             query
         } else {
@@ -141,6 +142,7 @@ impl Console {
             },
             reviewer,
             engine: self.engine.clone(),
+            abandoned: self.stop.child_token(),
             params,
         };
         self.show(visit, route).await
@@ -196,17 +198,16 @@ impl Console {
     /// Makes the page on a thread that may block.
     async fn show(&self, visit: Visit, route: Route) -> Result<Response> {
         let permits = match route {
-            Route::Run(_, RunRoute::Release | RunRoute::Discard) => &self.decision_permits,
+            Route::Run(_, RunRoute::Release) => &self.release_permits,
+            Route::Run(_, RunRoute::Discard) => &self.discard_permits,
             Route::Run(_, RunRoute::PreviewOutput | RunRoute::PreviewWorkFile) => {
                 &self.preview_permits
             }
             _ => &self.page_permits,
         };
-        let waiting = tokio::time::timeout(MAX_WAIT, permits.clone().acquire_owned());
-        let Ok(Ok(permit)) = waiting.await else {
-            let error = Error::of_kind(ErrorKind::Busy, "the console is busy with other requests");
-            return Err(error.help("try again in a moment"));
-        };
+        let permit = permits.take(visit.reviewer.tenant()).await?;
+        // The HTTP server drops this future when the browser hangs up.
+        let _cancel_on_drop = visit.abandoned.clone().drop_guard();
         let making = self.tasks.spawn_blocking(move || {
             let _permit = permit;
             pages::answer(&visit, &route)

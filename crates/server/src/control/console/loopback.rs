@@ -23,6 +23,7 @@ use tokio_util::sync::CancellationToken;
 use tokio_util::task::TaskTracker;
 
 use super::backend::Proof;
+use super::connection;
 use super::gate::{Console, Site};
 use super::own_runs::OwnBackend;
 use super::secret::Secret;
@@ -72,7 +73,7 @@ impl ReviewServer {
         let tasks = TaskTracker::new();
         Ok(Self {
             socket,
-            console: Console::new(site, backend, engine, tasks.clone()),
+            console: Console::new(site, backend, engine, tasks.clone(), stop.clone()),
             link,
             tasks,
             stop: stop.clone(),
@@ -84,7 +85,7 @@ impl ReviewServer {
         &self.link
     }
 
-    /// Serves until the stop. That interrupts a release, whose run is then stored as held.
+    /// Serves until the stop. That ends each preview, and interrupts a release, whose run stays held.
     pub async fn serve(self) {
         self.stop.run_until_cancelled(self.accept_forever()).await;
         self.tasks.close();
@@ -122,11 +123,9 @@ struct Connection {
 
 impl Connection {
     async fn serve(&self, stream: TcpStream) {
-        let service = service_fn(|request: http::Request<Incoming>| {
-            // This only spares the connection from eviction. The console checks every request.
-            if self.console.has_session(request.headers()) {
-                self.leave_unauthenticated();
-            }
+        let browser = connection::Connection::new(&self.unauthenticated, LOOPBACK, self.id);
+        let service = service_fn(|mut request: http::Request<Incoming>| {
+            request.extensions_mut().insert(browser.clone());
             let console = self.console.clone();
             async move { Ok::<_, Infallible>(console.answer(request.map(Body::new)).await) }
         });

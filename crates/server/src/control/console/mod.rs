@@ -10,17 +10,20 @@
 //! request, and a file's own bytes are sent only as an attachment.
 
 mod backend;
+mod connection;
 mod forgery;
 mod gate;
 mod loopback;
 mod own_runs;
 mod pages;
 mod params;
+mod permits;
 mod reply;
 mod route;
 mod secret;
 mod sessions;
 mod tenant_runs;
 
+pub use self::connection::Connection;
 pub use self::loopback::ReviewServer;
 pub use self::tenant_runs::for_tenants;

@@ -3,8 +3,11 @@
 use std::sync::{Arc, Mutex};
 
 use s3diode_engine::served::OutputContents;
-use s3diode_engine::{Attempt, Engine, Observer, Receipt, Records, Review, Runs, Selection};
-use s3diode_types::{Error, ErrorKind, LabelledDigest, Result, RunId};
+use s3diode_engine::{
+    Attempt, Engine, Observer, Receipt, Record, Records, Review, Revision, Runs, Selection,
+    StoredCode, WorkFile,
+};
+use s3diode_types::{Error, ErrorKind, Result, RunId};
 use tokio_util::sync::CancellationToken;
 
 use super::backend::{Backend, Choice, Reviewer};
@@ -75,6 +78,23 @@ impl Reviewer for OwnRuns {
         self.runs().receipt(id)
     }
 
+    fn count_warnings(&self, record: &Record) -> Result<usize> {
+        let receipt = self.receipt(&record.run)?;
+        let outputs = receipt.outputs.iter();
+        Ok(outputs.map(|output| output.warnings.len()).sum())
+    }
+
+    fn code(&self, id: &RunId) -> Result<Option<StoredCode>> {
+        self.engine.stored_code(id)
+    }
+
+    fn work_file(&self, id: &RunId, file: &WorkFile) -> Result<OutputContents> {
+        Ok(OutputContents {
+            bytes: file.bytes,
+            reader: Box::new(self.runs().work_file(id, file)?),
+        })
+    }
+
     fn output(&self, receipt: &Receipt, index: usize) -> Result<OutputContents> {
         let output = &receipt.outputs[index];
         let held = self.runs().outputs(receipt)?;
@@ -96,15 +116,15 @@ impl Reviewer for OwnRuns {
             expect: Some(choice.expect),
             ..Review::default()
         };
-        if let Some(indices) = &choice.exactly {
-            review.only = Some(Selection::exactly(taken.receipt(), indices)?);
+        if let Some(part) = &choice.exactly {
+            review.only = Some(Selection::exactly(taken.receipt(), part)?);
         }
         let silent: Arc<dyn Observer> = Arc::new(());
         Ok(taken.release(review, &silent, &self.stop))
     }
 
-    fn discard(&self, id: &RunId, expect: Option<LabelledDigest>) -> Result<()> {
-        self.runs().discard(id, expect)?;
+    fn discard(&self, id: &RunId, seen: Revision) -> Result<()> {
+        self.runs().discard_revision(id, seen)?;
         Ok(())
     }
 }

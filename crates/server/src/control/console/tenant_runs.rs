@@ -7,8 +7,8 @@ use std::time::Duration;
 use axum::Router;
 use http::{HeaderMap, HeaderValue, header};
 use s3diode_engine::served::{OutputContents, ReleaseRequest};
-use s3diode_engine::{Attempt, Receipt, Records};
-use s3diode_types::{Error, ErrorKind, LabelledDigest, Result, RunId};
+use s3diode_engine::{Attempt, Receipt, Record, Records, Revision, StoredCode, WorkFile};
+use s3diode_types::{Error, ErrorKind, Result, RunId};
 use tracing::info;
 
 use super::backend::{Backend, Choice, Proof, Reviewer};
@@ -30,8 +30,9 @@ pub fn for_tenants(fleet: Arc<Fleet>, tenants: Arc<Tenants>, origin: &Origin) ->
     };
     let engine = fleet.host.engine().clone();
     let tasks = fleet.tasks.clone();
+    let stop = fleet.runs.drain_ended.clone();
     let backend = Box::new(TenantBackend { fleet, tenants });
-    Console::new(site, backend, engine, tasks).router()
+    Console::new(site, backend, engine, tasks, stop).router()
 }
 
 struct TenantBackend {
@@ -110,6 +111,18 @@ impl Reviewer for TenantRuns {
         self.wait_for(self.fleet.runs_of(&self.tenant).receipt(id))
     }
 
+    fn count_warnings(&self, record: &Record) -> Result<usize> {
+        self.wait_for(self.fleet.runs_of(&self.tenant).count_warnings(record))
+    }
+
+    fn code(&self, id: &RunId) -> Result<Option<StoredCode>> {
+        self.wait_for(self.fleet.runs_of(&self.tenant).code(id))
+    }
+
+    fn work_file(&self, id: &RunId, file: &WorkFile) -> Result<OutputContents> {
+        self.wait_for(self.fleet.runs_of(&self.tenant).work_file(id, file))
+    }
+
     fn output(&self, receipt: &Receipt, index: usize) -> Result<OutputContents> {
         let record = &receipt.record;
         let url = receipt.outputs[index].url.clone();
@@ -131,8 +144,7 @@ impl Reviewer for TenantRuns {
         self.wait_for(self.fleet.runs_of(&self.tenant).release(id, request))
     }
 
-    fn discard(&self, id: &RunId, expect: Option<LabelledDigest>) -> Result<()> {
-        self.wait_for(self.fleet.runs_of(&self.tenant).discard(id, expect))?;
-        Ok(())
+    fn discard(&self, id: &RunId, seen: Revision) -> Result<()> {
+        self.wait_for(self.fleet.runs_of(&self.tenant).discard_revision(id, seen))
     }
 }

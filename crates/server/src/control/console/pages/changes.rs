@@ -24,7 +24,7 @@ struct Page<'a> {
     categories: Vec<Tab>,
     entries: &'a [Entry<'a>],
     pager: Pager,
-    /// How many changes pass the filter, on all pages, and have not been released.
+    /// How many changes pass the filter, on all pages, and can leave without a tick.
     waiting: usize,
     can_select: bool,
 }
@@ -49,7 +49,11 @@ pub fn page(visit: &Visit, run: &ShownRun) -> Result<Response> {
     let mut listed = entries(&run.receipt);
     let categories = categories(run, &listed, &filter);
     listed.retain(|entry| filter.takes(entry));
-    let waiting = listed.iter().filter(|entry| !entry.is_released).count();
+    let waiting = listed
+        .iter()
+        .filter(|entry| entry.leaves_by_filter())
+        .count();
+    let has_unreleased = listed.iter().any(|entry| !entry.is_released);
     let href = |page: &str| {
         let show = ("show", filter.category.name);
         run.href("", &[show, ("search", filter.search), ("page", page)])
@@ -64,7 +68,7 @@ pub fn page(visit: &Visit, run: &ShownRun) -> Result<Response> {
         entries: shown,
         pager,
         waiting,
-        can_select: waiting > 0 && run.can_be_released_by(visit),
+        can_select: has_unreleased && run.can_be_released_by(visit),
     };
     reply::page(StatusCode::OK, &page)
 }

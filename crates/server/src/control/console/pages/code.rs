@@ -9,6 +9,7 @@ use s3diode_engine::{
 use s3diode_types::text::inert;
 use s3diode_types::{Result, Size};
 
+use super::code_text::{CodeText, LineRules};
 use super::navigation::{Pager, paged};
 use super::run::{Heading, ShownRun};
 use super::visit::{Frame, Visit};
@@ -16,8 +17,6 @@ use super::wording::{self, Problem, number};
 use crate::control::console::reply;
 
 const PIECES_PER_PAGE: usize = 50;
-/// Each numbered line is an element of the page, so a piece with more lines has no numbers.
-const MAX_NUMBERED_LINES: usize = 5000;
 
 #[derive(Template)]
 #[template(path = "console/code.html")]
@@ -25,7 +24,7 @@ struct Page<'a> {
     frame: &'a Frame,
     heading: Heading,
     /// It is empty for a served run and for a named or hosted conversation.
-    command: String,
+    command: CodeText,
     /// What is missing from the stored code as a whole.
     gaps: Vec<String>,
     /// What this kind of run never shows.
@@ -39,20 +38,12 @@ struct Page<'a> {
 struct Block {
     title: String,
     detail: String,
-    text: String,
-    /// It is empty if `text` is the whole piece.
-    note: String,
-}
-
-impl Block {
-    fn has_line_numbers(&self) -> bool {
-        (1..=MAX_NUMBERED_LINES).contains(&self.text.lines().count())
-    }
+    code: CodeText,
 }
 
 pub fn page(visit: &Visit, run: &ShownRun) -> Result<Response> {
     let record = run.record();
-    let (stored, problem) = match visit.engine.stored_code(run.id()) {
+    let (stored, problem) = match visit.reviewer.code(run.id()) {
         Ok(stored) => (stored, None),
         Err(error) => (None, Some(Problem::of(&error))),
     };
@@ -62,9 +53,9 @@ pub fn page(visit: &Visit, run: &ShownRun) -> Result<Response> {
     };
     let href = |page: &str| run.href("/code", &[("page", page)]);
     let (shown, pager) = paged(&blocks, PIECES_PER_PAGE, &visit.params, href);
-    let mut command = String::new();
+    let mut command = CodeText::default();
     if record.conversation.is_none() {
-        command = wording::command(record);
+        command = CodeText::of(&wording::command(record), LineRules::Other);
     }
     let page = Page {
         frame: &visit.frame,
@@ -98,25 +89,30 @@ fn block_of(piece: &CodePiece) -> Block {
         CodeKind::Shell => format!("Cell {}: shell", number(piece.number)),
         CodeKind::Script(path) | CodeKind::OtherFile(path) => inert(path),
     };
-    let mut note = String::new();
+    let mut code = CodeText::of(&piece.text, line_rules(&piece.kind));
     if let CodeKind::OtherFile(_) = piece.kind {
-        note = "The command names this file. It does not look like a script, so it is not stored."
-            .to_owned();
+        code.add_note(
+            "The command names this file. It does not look like a script, so it is not stored.",
+        );
     } else if piece.is_cut {
         let limit = Size(MAX_PIECE_BYTES as u64);
-        note = format!("Only the first {limit} of {size} are stored. The sandbox got all of it.");
+        code.add_note(&format!(
+            "Only the first {limit} of {size} are stored. The sandbox got all of it."
+        ));
     }
     Block {
         title,
         detail: format!("{size}, {}", wording::time(piece.at)),
-        text: with_every_line_break(&piece.text),
-        note,
+        code,
     }
 }
 
-/// Python ends a line at a lone carriage return, so code after one must not look like the rest of a comment.
-fn with_every_line_break(code: &str) -> String {
-    code.replace("\r\n", "\n").replace('\r', "\\r\n")
+fn line_rules(kind: &CodeKind) -> LineRules {
+    match kind {
+        CodeKind::Python => LineRules::Python,
+        CodeKind::Script(path) if path.ends_with(".py") => LineRules::Python,
+        _ => LineRules::Other,
+    }
 }
 
 /// The mark for the pieces from `first` to `last`, if there are any.
@@ -130,13 +126,14 @@ fn missing(first: u64, last: u64) -> Option<Block> {
         format!("Numbers {} to {} are missing", number(first), number(last))
     };
     let limit = Size(MAX_CODE_BYTES);
+    let mut code = CodeText::default();
+    code.add_note(&format!(
+        "The sandbox got this code, but it is not stored: the disk was full, or the run's code had reached the limit of {limit}."
+    ));
     Some(Block {
         title,
         detail: String::new(),
-        text: String::new(),
-        note: format!(
-            "The sandbox got this code, but it is not stored: the disk was full, or the run's code had reached the limit of {limit}."
-        ),
+        code,
     })
 }
 
@@ -173,6 +170,10 @@ fn scope(record: &Record, stored: Option<&StoredCode>) -> &'static str {
     }
     match stored {
         None if record.state() == State::Discarded => "A discard deletes a run's stored code.",
+        None if record.state() == State::Released && record.is_hosted() => {
+            "No cell is stored with this run. A server keeps the code of only the latest conversations \
+             that a tenant has released."
+        }
         None => {
             "No script or cell is stored with this run. Either its command names no file in the work \
              folder, or the disk was full, or an earlier s3diode ran it."

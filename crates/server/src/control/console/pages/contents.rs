@@ -4,7 +4,7 @@ use askama::Template;
 use axum::response::Response;
 use http::StatusCode;
 use s3diode_engine::served::OutputContents;
-use s3diode_engine::{Output, Runs, WorkFile};
+use s3diode_engine::{Output, WorkFile};
 use s3diode_types::text::inert;
 use s3diode_types::{Context, Error, ErrorKind, Result, Size};
 
@@ -113,7 +113,7 @@ impl Links {
 
 fn preview(visit: &Visit, mut subject: Subject, contents: OutputContents) -> Result<Preview> {
     subject.as_text = visit.params.text("view") == "text";
-    let mut previewer = Previewer::for_one_page(&visit.engine);
+    let mut previewer = Previewer::for_one_page(&visit.engine).until(&visit.abandoned);
     let made = previewer.preview(&subject, contents.reader);
     made.context(|| "cannot show the file")
 }
@@ -141,11 +141,7 @@ fn open_work_file<'a>(visit: &Visit, run: &'a ShownRun) -> Result<(&'a WorkFile,
         let error = Error::not_found(format!("run {} has no such work file", run.id()));
         return Err(error.help("open the run again"));
     };
-    let reader = Runs::of(&visit.engine).work_file(run.id(), file)?;
-    let contents = OutputContents {
-        bytes: file.bytes,
-        reader: Box::new(reader),
-    };
+    let contents = visit.reviewer.work_file(run.id(), file)?;
     Ok((file, contents))
 }
 

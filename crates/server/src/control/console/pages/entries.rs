@@ -2,7 +2,7 @@
 
 use std::collections::HashMap;
 
-use s3diode_engine::{Change, Output, Receipt};
+use s3diode_engine::{Change, Output, Receipt, Selection};
 use s3diode_types::text::inert;
 use s3diode_types::{Error, Result, S3Url, Size};
 
@@ -23,6 +23,8 @@ pub struct Entry<'a> {
     refusal: Option<&'a str>,
     pub is_released: bool,
     is_maybe_released: bool,
+    /// The change may remove the only copy of an object, so no filter selects it for a release.
+    pub needs_tick: bool,
 }
 
 /// All changes of a run. Those that need attention come first, so that no number of harmless
@@ -33,6 +35,7 @@ pub fn entries(receipt: &Receipt) -> Vec<Entry<'_>> {
     for violation in &receipt.record.violations {
         refusals.insert(&violation.url, violation.message.as_str());
     }
+    let needing_a_tick = Selection::needing_a_tick(receipt);
     let mut entries = Vec::with_capacity(receipt.changes());
     for output in &receipt.outputs {
         let in_record = refusals.get(&output.url).copied();
@@ -44,6 +47,7 @@ pub fn entries(receipt: &Receipt) -> Vec<Entry<'_>> {
             refusal: output.violation.as_deref().or(in_record),
             is_released: output.released,
             is_maybe_released: output.maybe_released,
+            needs_tick: needing_a_tick.contains(&entries.len()),
         });
     }
     for delete in &receipt.deletes {
@@ -56,6 +60,7 @@ pub fn entries(receipt: &Receipt) -> Vec<Entry<'_>> {
             refusal: delete.violation.as_deref().or(in_record),
             is_released: delete.released,
             is_maybe_released: delete.maybe_released,
+            needs_tick: needing_a_tick.contains(&entries.len()),
         });
     }
     entries.sort_by_key(Entry::rank);
@@ -97,6 +102,11 @@ impl Entry<'_> {
                 sentence(&format!("It may not be {effect}: {refusal}")),
             ));
         }
+        if self.needs_tick {
+            let text = "This may be the object's only copy: the run has lost a write, to which the \
+                        code may have moved it. Only a tick on this change selects it.";
+            notes.push(("bad", text.to_owned()));
+        }
         if self.is_cut_short() {
             notes.push(("bad", "It may be cut short.".to_owned()));
         }
@@ -129,6 +139,11 @@ impl Entry<'_> {
         self.refusal.is_none() && !self.is_cut_short()
     }
 
+    /// Whether a release of all that match a filter may take this change.
+    pub fn leaves_by_filter(&self) -> bool {
+        !self.is_released && !self.needs_tick
+    }
+
     pub fn has_warning(&self) -> bool {
         self.output
             .is_some_and(|output| !output.warnings.is_empty())
@@ -136,7 +151,7 @@ impl Entry<'_> {
 
     /// The lowest rank is listed first.
     fn rank(&self) -> u8 {
-        if !self.is_allowed() {
+        if !self.is_allowed() || self.needs_tick {
             return 0;
         }
         if self.has_warning() {
@@ -159,7 +174,7 @@ pub struct Category {
     pub has: fn(&Entry) -> bool,
 }
 
-pub static CATEGORIES: [Category; 9] = [
+pub static CATEGORIES: [Category; 10] = [
     Category {
         name: "",
         label: "All",
@@ -171,6 +186,11 @@ pub static CATEGORIES: [Category; 9] = [
         has: |entry| !entry.is_allowed(),
     },
     Category {
+        name: "doubtful",
+        label: "May be the only copy",
+        has: |entry| entry.needs_tick,
+    },
+    Category {
         name: "warnings",
         label: "With warnings",
         has: |entry| entry.has_warning(),
@@ -178,7 +198,7 @@ pub static CATEGORIES: [Category; 9] = [
     Category {
         name: "allowed",
         label: "Allowed",
-        has: |entry| entry.is_allowed(),
+        has: |entry| entry.is_allowed() && !entry.needs_tick,
     },
     Category {
         name: "added",

@@ -1,7 +1,9 @@
 //! The console's pages. Each file here fills one template of `templates/console/`, and may block.
 
+mod budget;
 mod changes;
 mod code;
+mod code_text;
 mod contents;
 mod denied;
 mod discard;

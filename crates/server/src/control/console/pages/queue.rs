@@ -158,7 +158,5 @@ fn count_warnings(visit: &Visit, record: &Record) -> Option<usize> {
     if record.outbox.objects + record.outbox.deletes > MAX_OUTPUTS_TO_COUNT {
         return None;
     }
-    let receipt = visit.reviewer.receipt(&record.run).ok()?;
-    let outputs = receipt.outputs.iter();
-    Some(outputs.map(|output| output.warnings.len()).sum())
+    visit.reviewer.count_warnings(record).ok()
 }

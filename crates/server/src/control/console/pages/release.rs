@@ -6,9 +6,10 @@ use http::StatusCode;
 use s3diode_engine::{Review, Selection};
 use s3diode_types::{Error, LabelledDigest, Result, Size};
 
+use super::budget;
 use super::entries::{Entry, entries};
 use super::part::Part;
-use super::run::{ShownRun, destinations};
+use super::run::{ShownRun, cautions, destinations};
 use super::visit::{Frame, Visit};
 use super::wording::{Fact, Problem, counted, number};
 use crate::control::api::status_of;
@@ -29,7 +30,9 @@ struct Page<'a> {
     first_entries: &'a [Entry<'a>],
     /// It is empty if every change is listed.
     unlisted: String,
-    encoded_part: String,
+    part: &'a Part,
+    /// What is wrong with the run as a whole. A part can leave although the whole run could not.
+    cautions: Vec<String>,
     problem: Option<Problem>,
     /// The run itself rules this release out, so no option can help.
     is_refused: bool,
@@ -43,10 +46,10 @@ pub fn confirm(visit: &Visit, run: &ShownRun) -> Result<Response> {
 
 pub fn carry_out(visit: &Visit, run: &ShownRun) -> Result<Response> {
     let expect = digest_to_release(visit, run)?;
-    let part = Part::decode(visit.params.text("changes"), &run.receipt)?;
+    let part = Part::confirmed(&visit.params, &run.receipt)?;
     let choice = Choice {
         expect,
-        exactly: part.indices().map(<[usize]>::to_vec),
+        exactly: part.exact().cloned(),
         overwrite: visit.params.get("overwrite").is_some(),
         add: visit.params.get("add").is_some(),
     };
@@ -88,6 +91,7 @@ fn show(visit: &Visit, run: &ShownRun, part: &Part, failure: Option<Error>) -> R
         let rest = counted(waiting - chosen.len(), "change");
         facts.push(Fact::words("Stays held", rest));
     }
+    facts.extend(budget::facts(run.record()));
     facts.push(Fact::literal("Digest", &run.digest));
 
     let refusal = check(run, part).err();
@@ -102,7 +106,8 @@ fn show(visit: &Visit, run: &ShownRun, part: &Part, failure: Option<Error>) -> R
         facts,
         first_entries: &chosen[..shown],
         unlisted: String::new(),
-        encoded_part: part.encode(),
+        part,
+        cautions: cautions(&run.receipt),
         problem: error.as_ref().map(Problem::of),
         is_refused,
     };
@@ -118,8 +123,8 @@ fn show(visit: &Visit, run: &ShownRun, part: &Part, failure: Option<Error>) -> R
 /// The check that the release will make first, so that a reviewer learns of a refusal beforehand.
 fn check(run: &ShownRun, part: &Part) -> Result<()> {
     let mut review = Review::default();
-    if let Some(indices) = part.indices() {
-        review.only = Some(Selection::exactly(&run.receipt, indices)?);
+    if let Some(exact) = part.exact() {
+        review.only = Some(Selection::exactly(&run.receipt, exact)?);
     }
     review.check(&run.receipt)
 }
@@ -145,6 +150,11 @@ fn summary(chosen: &[Entry]) -> Vec<Fact> {
             let objects = counted(objects, "object");
             facts.push(Fact::words(label, format!("{objects} ({})", Size(bytes))));
         }
+    }
+    let doubtful = chosen.iter().filter(|entry| entry.needs_tick).count();
+    if doubtful > 0 {
+        let objects = counted(doubtful, "object");
+        facts.push(Fact::words("May remove the only copy of", objects));
     }
     let with_warnings = chosen.iter().filter(|entry| entry.has_warning()).count();
     if with_warnings > 0 {

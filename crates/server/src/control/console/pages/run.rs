@@ -3,9 +3,10 @@
 //! Every link and form on a run's pages carries the run's digest, and a page with another digest is
 //! refused. So all that a reviewer has read on the way to a decision belongs to the same outbox.
 
-use s3diode_engine::{Reason, Receipt, Record, Review, State};
+use s3diode_engine::{Reason, Receipt, Record, Review, Revision, Selection, State};
 use s3diode_types::{Error, LabelledDigest, Result, RunId};
 
+use super::budget;
 use super::navigation::Tab;
 use super::visit::Visit;
 use super::wording::{self, Fact, Problem, Standing, counted, number};
@@ -119,7 +120,7 @@ impl ShownRun {
             state: record.state().as_str(),
             standing: Standing::of(record),
             problem: None,
-            cautions: cautions(record),
+            cautions: cautions(&self.receipt),
             facts: facts(record),
             details: details(record),
             release: String::new(),
@@ -142,7 +143,8 @@ impl ShownRun {
             }
         }
         if self.is_held() && visit.reviewer.may_discard() {
-            heading.discard = self.href("/discard", &[]);
+            let revision = Revision::of(record).to_string();
+            heading.discard = self.href("/discard", &[("revision", &revision)]);
         }
         heading
     }
@@ -185,6 +187,7 @@ fn facts(record: &Record) -> Vec<Fact> {
     facts.push(Fact::words("Started", wording::time(record.started)));
     facts.push(Fact::words("Changes", wording::totals(record)));
     facts.extend(destinations(record));
+    facts.extend(budget::facts(record));
     facts
 }
 
@@ -223,7 +226,9 @@ pub fn destinations(record: &Record) -> Vec<Fact> {
     facts
 }
 
-fn cautions(record: &Record) -> Vec<String> {
+/// These include every reason, other than the rules, for which a whole release is refused.
+pub fn cautions(receipt: &Receipt) -> Vec<String> {
+    let record = &receipt.record;
     let mut cautions = Vec::new();
     let outbox = &record.outbox;
     let left = outbox.released + outbox.deleted;
@@ -256,6 +261,25 @@ fn cautions(record: &Record) -> Vec<String> {
         cautions.push(wording::sentence(&format!(
             "the code may have read wrong or missing bytes of {url}"
         )));
+    }
+    let mut cut_short = 0;
+    for output in &receipt.outputs {
+        if output.cut_short && !output.released {
+            cut_short += 1;
+        }
+    }
+    if cut_short > 0 {
+        cautions.push(format!(
+            "{} may be cut short.",
+            counted(cut_short, "output")
+        ));
+    }
+    let doubtful = Selection::needing_a_tick(receipt).len();
+    if doubtful > 0 && record.state() == State::Held {
+        cautions.push(format!(
+            "The run has lost a write, so it may remove the only copy of {}. A delete or a replacement leaves only if you tick it.",
+            counted(doubtful, "object")
+        ));
     }
     cautions
 }

@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use s3diode_engine::Engine;
+use tokio_util::sync::CancellationToken;
 
 use crate::control::console::backend::Reviewer;
 use crate::control::console::params::Params;
@@ -13,6 +14,8 @@ pub struct Visit {
     pub reviewer: Arc<dyn Reviewer>,
     /// Pages read a run through this only after `reviewer` has given them the run's receipt.
     pub engine: Engine,
+    /// Cancelled when the browser hangs up or the server stops. Only a preview gives up then.
+    pub abandoned: CancellationToken,
     pub frame: Frame,
     /// The query string of a GET, or the form of a POST.
     pub params: Params,

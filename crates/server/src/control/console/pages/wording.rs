@@ -110,11 +110,12 @@ pub fn kind(record: &Record) -> String {
     inert(&text)
 }
 
-/// The command of a run that has no [`kind`]. Each word that a shell would split is in quotes.
+/// The command of a run that has no [`kind`]. Each word that a shell would split or act on is in quotes.
 pub fn command(record: &Record) -> String {
+    let is_special = |c: char| c.is_whitespace() || "'\"\\#;&|<>()$`".contains(c);
     let mut words = Vec::new();
     for word in &record.command {
-        if word.is_empty() || word.contains(|c: char| c.is_whitespace() || c == '\'') {
+        if word.is_empty() || word.contains(is_special) {
             words.push(format!("'{}'", word.replace('\'', r"'\''")));
         } else {
             words.push(word.clone());
