@@ -69,10 +69,10 @@ pub use crate::receipt::{
     Reason, Receipt, Record, StagePolicy, StageUse, State, Upload, Violation, Warning, WorkFile,
 };
 pub use crate::release::{
-    Approved, Attempt, Due, Ended, Handover, Held, NotReleased, Released, Review, Selection, Taken,
-    is_python_environment,
+    Approved, Attempt, Due, Ended, ExactPart, Handover, Held, NotReleased, Released, Review,
+    Selection, Taken, is_python_environment,
 };
-pub use crate::runs::{Collected, Records, Runs, Suspended, TakenName};
+pub use crate::runs::{Collected, Records, Revision, Runs, Suspended, TakenName};
 pub use crate::seal::{
     Decision, FileReport, Likeness, MovedObject, MovedObjects, Sealed,
     become_checking_process_if_asked,

@@ -10,6 +10,7 @@ use rustix::process::Signal;
 use s3diode_tables::{FileEnds, ParquetRows};
 use s3diode_types::text::count;
 use s3diode_types::{Context, Error, Result, Size, Span};
+use s3diode_upstream::{CancellationToken, interrupted};
 use tokio::net::UnixStream;
 
 use super::protocol::{Answer, MAX_ANSWER_BYTES, PROCESS_NAME, Request, VERSION};
@@ -24,8 +25,12 @@ const MAX_TIME: Duration = Duration::from_secs(60);
 
 impl Engine {
     /// The first rows of a Parquet file. The rows and the error's message are hostile text.
-    pub fn first_parquet_rows(&self, file: &FileEnds) -> Result<ParquetRows> {
-        self.block_on(async {
+    pub fn first_parquet_rows(
+        &self,
+        file: &FileEnds,
+        stop: &CancellationToken,
+    ) -> Result<ParquetRows> {
+        let rows = self.block_on(stop.run_until_cancelled(async {
             let mut process = Process::start().context(|| "its reader cannot start")?;
             let Ok(answer) = tokio::time::timeout(MAX_TIME, process.ask(file)).await else {
                 return Err(over_limit(&Span(MAX_TIME).to_string()));
@@ -35,7 +40,8 @@ impl Engine {
                 Ok(Answer::Failed(cause)) => Err(Error::invalid(format!("{cause:.300}"))),
                 Ok(_) | Err(_) => Err(process.failure()),
             }
-        })
+        }));
+        rows.unwrap_or_else(|| Err(interrupted()))
     }
 }
 

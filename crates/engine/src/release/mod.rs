@@ -38,6 +38,7 @@ mod withdraw;
 pub use self::approved::{Approved, Attempt, NotReleased, Released};
 pub use self::due::{Due, Handover};
 pub use self::environments::is_python_environment;
+pub use self::exact::ExactPart;
 pub use self::held::{Ended, Held, Taken};
 pub use self::review::{Review, Selection};
 pub(crate) use self::turn::last_turns;

@@ -5,6 +5,7 @@ mod hosted;
 mod names;
 mod patience;
 mod recovery;
+mod revision;
 
 use std::fmt;
 use std::io::Read;
@@ -20,6 +21,7 @@ pub use self::names::TakenName;
 pub use self::patience::Patience;
 use self::patience::being_recovered;
 use self::recovery::{last_activity, note_crash, recover};
+pub use self::revision::Revision;
 use crate::engine::Engine;
 use crate::observer::Observer;
 use crate::receipt::{Isolation, Reason, Receipt, Record, State, Status, WorkFile};

@@ -9,7 +9,7 @@ use serde::Deserialize;
 use super::host::Host;
 use crate::observer::Observer;
 use crate::receipt::{Receipt, State};
-use crate::release::{Attempt, NotReleased, Review, Selection, Taken};
+use crate::release::{Attempt, ExactPart, NotReleased, Review, Selection, Taken};
 use crate::runs::in_another_process;
 use crate::seal::decision::awaited_review;
 
@@ -24,7 +24,7 @@ pub struct ReleaseRequest {
     pub only: Option<Vec<String>>,
     /// The console's form of `only`: indices of the receipt that has the digest `expect`.
     #[serde(skip)]
-    pub exactly: Option<Vec<usize>>,
+    pub exactly: Option<ExactPart>,
     pub expect: Option<LabelledDigest>,
 }
 
@@ -73,7 +73,7 @@ impl Host {
         }
 
         let only = match (&request.only, &request.exactly) {
-            (_, Some(indices)) => Some(Selection::exactly(&receipt, indices)?),
+            (_, Some(part)) => Some(Selection::exactly(&receipt, part)?),
             (Some(globs), None) => Some(Selection::matching(&receipt, globs)?),
             (None, None) => None,
         };

@@ -111,6 +111,7 @@ impl Run {
         // The record is saved, so a failure to keep or free the spare files is no failure of the save.
         if self.record().state().is_final() {
             let _ = room::give_up(self.dir());
+            crate::code::keep_within_share(&self.engine, self.record());
             return Ok(());
         }
         let _ = room::keep_for_record(self.dir());

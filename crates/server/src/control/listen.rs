@@ -166,12 +166,14 @@ impl Connection {
         #[cfg(target_os = "linux")]
         let signing =
             super::agentcore::Connection::new(&self.unauthenticated, self.peer_ip, self.id);
+        let browser = super::console::Connection::new(&self.unauthenticated, self.peer_ip, self.id);
         let service = service_fn(|mut request: http::Request<Incoming>| {
             // This only spares the connection from eviction. The router checks every request.
             if self.tenants.of_request(request.headers()).is_some() {
                 self.leave_unauthenticated();
             }
             request.extensions_mut().insert(self.local_ip);
+            request.extensions_mut().insert(browser.clone());
             #[cfg(target_os = "linux")]
             request.extensions_mut().insert(signing.clone());
             self.router.clone().oneshot(request)

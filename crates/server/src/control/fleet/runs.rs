@@ -43,7 +43,7 @@ pub struct Runs {
     pub(super) destinations: Destinations,
     pub(super) tasks: TaskTracker,
     /// Cancelled when a stop no longer waits for callers, which seals every open run.
-    pub(super) drain_ended: CancellationToken,
+    pub drain_ended: CancellationToken,
 }
 
 /// All that is needed to open a run.
@@ -420,7 +420,7 @@ impl Runs {
     }
 
     /// Counts the event in the metrics, and logs it.
-    fn report(&self, event: RunEvent, id: &RunId) {
+    pub(super) fn report(&self, event: RunEvent, id: &RunId) {
         self.metrics.count(event);
         info!(run = %id, "run {}", event.name().replace('_', " "));
     }

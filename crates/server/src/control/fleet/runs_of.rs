@@ -1,6 +1,8 @@
 //! The runs as one tenant may see and change them. Each operation checks the tenant's rights, and
 //! writes the audit log, so a front that goes through [`Fleet::runs_of`] needs no check of its own.
 
+mod console;
+
 use s3diode_engine::served::{OutputContents, ReleaseRequest};
 use s3diode_engine::{Attempt, Receipt, Record};
 use s3diode_types::{Error, LabelledDigest, Result, RunId, S3Url};
