@@ -95,7 +95,7 @@ impl Reviewer for TenantRuns {
     }
 
     fn may_discard(&self) -> bool {
-        self.may_release() || self.tenant.has(Right::Run)
+        self.tenant.require_right_to_discard().is_ok()
     }
 
     fn records(&self) -> Result<Records> {

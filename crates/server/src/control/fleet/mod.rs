@@ -46,6 +46,7 @@ use self::quotas::{Accounts, Kind};
 use self::request::Body;
 pub use self::runs::no_such_run;
 use self::runs::{NewRun, Runs};
+#[cfg(target_os = "linux")]
 pub use self::runs_of::RunsOf;
 use self::turns::Turns;
 use super::audit;

@@ -112,13 +112,10 @@ impl<'a> RunsOf<'a> {
         run.logged(abandon.await)
     }
 
-    /// Discarding lets nothing leave, so the right to run is enough for a tenant's own runs.
     pub async fn discard(self, id: &RunId, expect: Option<LabelledDigest>) -> Result<Receipt> {
         let run = self.find("discard", id).await?;
         let discard = async {
-            if !self.tenant.has(Right::Run) {
-                self.tenant.require(Right::Release)?;
-            }
+            self.tenant.require_right_to_discard()?;
             run.check_may_end()?;
             let receipt = self.fleet.runs.discard(id, expect).await?;
             self.fleet.accounts.of(run.owner()).forget(id);

@@ -60,6 +60,14 @@ impl Tenant {
         Err(Error::forbidden(message).help("use the token of a tenant that has the right"))
     }
 
+    /// Discarding lets nothing leave, so the right to run is enough for a tenant's own runs.
+    pub fn require_right_to_discard(&self) -> Result<()> {
+        if self.has(Right::Run) {
+            return Ok(());
+        }
+        self.require(Right::Release)
+    }
+
     /// Whether the tenant may have conversations with this interpreter.
     pub fn may_use(&self, interpreter: &str) -> bool {
         let Some(bounds) = &self.bounds else {

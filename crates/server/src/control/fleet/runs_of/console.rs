@@ -55,9 +55,7 @@ impl RunsOf<'_> {
     pub async fn discard_revision(self, id: &RunId, seen: Revision) -> Result<()> {
         let run = self.find("discard", id).await?;
         let discard = async {
-            if !self.tenant.has(Right::Run) {
-                self.tenant.require(Right::Release)?;
-            }
+            self.tenant.require_right_to_discard()?;
             let change = self.discard_in_turn(id, seen);
             self.fleet.runs.turns.in_turn(id, change).await?;
             self.fleet.accounts.of(run.owner()).forget(id);
