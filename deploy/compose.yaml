@@ -31,19 +31,12 @@ services:
     stop_grace_period: 5m
     restart: unless-stopped
 
-  # Started for each run: docker compose run --rm -T -e NAME=VALUE... sandbox
-  sandbox:
-    profiles: [sandbox]
-    image: ${SANDBOX_IMAGE:-python:3.13-slim}
-    command: [python3, "-"]
-    networks: [sandboxes]
-    dns: [127.0.0.1]
-    user: "65534:65534"
-    read_only: true
-    tmpfs: [/tmp]
-    environment: {HOME: /tmp}
-    cap_drop: [ALL]
-    security_opt: ["no-new-privileges:true"]
+  # Only builds the image that compose.sandbox.yaml uses. Start a sandbox for each run with ./sandbox.
+  firewall:
+    build: {context: .., target: firewall}
+    image: s3diode-firewall
+    scale: 0
+    network_mode: none
 
 networks:
   sandboxes:
