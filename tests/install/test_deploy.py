@@ -34,13 +34,13 @@ EVERY_OPTION = {
     "env": [{"name": "AWS_REGION", "value": "eu-west-1"}],
     "envFrom": [{"secretRef": {"name": "aws"}}],
     "extraArgs": ["--ttl=1h"],
+    "tenantsSecret": "tenants",
     "imagePullSecrets": [{"name": "pull"}],
     "storage": {"className": "fast"},
     "controlFrom": [{"namespaceSelector": {"matchLabels": {"team": "metrics"}}}],
     "serviceAccountAnnotations": {"a": "b"},
     "verify": VALUES["verify"]
     | {
-        "gate": True,
         "mustBeBlocked": ["10.0.0.1:443"],
         "runtimeClassName": "gvisor",
         "serviceAccountAnnotations": {"a": "b"},
@@ -265,8 +265,8 @@ def test_the_charts_test_may_create_its_sandbox_pods(kube, diode, replica):
     script += container["command"][2]
     assert json.loads(container["args"][0])["control"] == "https://s3diode.gateway.svc:7734"
     plan = json.loads(container["args"][0])
-    assert (plan["pods"], plan["gate"]) == (3, False)
-    done = diode.host(sys.executable, "-c", script, json.dumps(plan | {"pods": 1, "gate": True}))
+    assert (plan["pods"], plan["gate"]) == (3, True)
+    done = diode.host(sys.executable, "-c", script, json.dumps(plan | {"pods": 1}))
     assert done.stderr.split() == ["yes", "yes"]
     jobs, secrets = ((diode.cwd / name).read_text() for name in ("jobs", "secrets.json"))
     assert jobs.count('"s3diode/sandbox": "s3diode"') == 4 and jobs.count('"name": "s3diode-gate"') == 2
@@ -285,25 +285,95 @@ def test_the_example_job_starts_with_the_charts_gate(kube):
         assert found["data"] == {"gate.py": (CHART / "files/gate.py").read_text()}
 
 
+def test_the_cluster_refuses_a_sandbox_that_could_run_without_its_policy(kube):
+    example = (ROOT / "deploy/job.yaml").read_text()
+    mistakes = [
+        ("command: [python3, /gate/gate.py]", 'command: ["true"]'),
+        (
+            "command: [python3, /gate/gate.py]",
+            "command: [python3, /gate/gate.py]\n          restartPolicy: Always",
+        ),
+        ("name: s3diode-gate", "name: another"),
+        ("mountPath: /gate", "mountPath: /other"),
+    ]
+    for right, wrong in mistakes:
+        mistaken = example.replace(right, wrong)
+        with pytest.raises(AssertionError, match="could start before its NetworkPolicy"):
+            accepted(kube, mistaken)
+        # The control: a Job that is not this release's sandbox is none of its business.
+        accepted(kube, mistaken.replace("s3diode/sandbox: s3diode", "s3diode/sandbox: other"))
+    with pytest.raises(AssertionError, match="remove hostNetwork"):
+        accepted(
+            kube, example.replace("restartPolicy: Never", "restartPolicy: Never\n      hostNetwork: true")
+        )
+
+    template = accepted(kube, example)["spec"]["template"]
+    pod = template | {"apiVersion": "v1", "kind": "Pod"}
+    pod["metadata"]["name"] = "bare"
+    with pytest.raises(AssertionError, match="without an owner"):
+        accepted(kube, json.dumps(pod))
+    pod["metadata"]["ownerReferences"] = [{"apiVersion": "batch/v1", "kind": "Job", "name": "a", "uid": "a"}]
+    accepted(kube, json.dumps(pod))
+    del pod["spec"]["initContainers"]
+    with pytest.raises(AssertionError, match="could start before its NetworkPolicy"):
+        accepted(kube, json.dumps(pod))
+
+
+def test_an_old_cluster_gets_the_chart_only_with_the_requirement_turned_off(kube):
+    render = ["helm", "template", "a", CHART, "--values=-", "--kube-version=1.29.0"]
+    with pytest.raises(AssertionError, match="needs Kubernetes 1.30"):
+        kube(*render, input=json.dumps(VALUES))
+    assert "AdmissionPolicy" not in kube(*render, input=json.dumps(VALUES | {"requireGate": False}))
+
+
+def test_only_interpreters_bring_privileges_and_peers(kube):
+    def render(*flags, **values):
+        values = {"image": "a", "tokenSecret": "a"} | values
+        return kube("helm", "template", "a", CHART, "--values=-", *flags, input=json.dumps(values))
+
+    hosting = {"interpreters": {"aws.codeinterpreter.v1": "hold = true"}}
+    manifests = render(**hosting)
+    kube("kubectl", "create", "--filename=-", "--dry-run=server", "--validate=strict", input=manifests)
+    assert "--interpreter=aws.codeinterpreter.v1=/run/interpreters/aws.codeinterpreter.v1.toml" in manifests
+    for word in [
+        "hostUsers: false",
+        "Unmasked",
+        "Unconfined",
+        "--peer=https://a-1.a-replicas.gateway.svc:7734",
+    ]:
+        assert word in manifests and word not in render()
+    assert "--listen" not in manifests and "--listen" in render(allowIn=["s3://data/"], **hosting)
+    assert "--peer" not in render(replicas=1, **hosting)
+    with pytest.raises(AssertionError, match="write each dot"):
+        render("--set=interpreters.a.b=text")
+
+
 def test_the_compose_file_keeps_sandboxes_on_an_internal_network_and_the_token_on_the_host(diode):
     diode.env |= {"ALLOW_IN": "s3://data/", "ALLOW_OUT": "s3://results/"}
     command = [
         BIN / "docker-compose",
         "--file",
         ROOT / "deploy/compose.yaml",
-        "--profile=sandbox",
         "config",
         "--format=json",
     ]
     config = json.loads(diode.host(*command).stdout)
-    gateway, [network] = config["services"]["gateway"], config["services"]["sandbox"]["networks"]
+    gateway = config["services"]["gateway"]
+    diode.env["SANDBOX_NAME"] = "a"
+    command[2] = ROOT / "deploy/compose.sandbox.yaml"
+    sandbox = json.loads(diode.host(*command).stdout)
+    assert sandbox["services"]["sandbox"]["network_mode"] == "service:firewall"
+    [network] = sandbox["services"]["firewall"]["networks"]
+    assert sandbox["networks"][network]["name"] == config["networks"][network]["name"]
     assert config["networks"][network]["internal"]
     address = gateway["networks"][network]["ipv4_address"]
     assert [word for word in gateway["command"] if address in word] == [f"--listen={address}:7733"]
 
     # Plain HTTP is safe only while both of these hold.
     assert [port["host_ip"] for port in gateway["ports"]] == ["127.0.0.1"]
-    assert [name for name, one in config["services"].items() if "outside" in one["networks"]] == ["gateway"]
+    assert [name for name, one in config["services"].items() if "outside" in one.get("networks", [])] == [
+        "gateway"
+    ]
     assert f"--control={gateway['networks']['outside']['ipv4_address']}:7734" in gateway["command"]
     assert "--allow-plain-control" in gateway["command"]
     diode.write("secrets/token", TOKEN)

@@ -1,4 +1,4 @@
-"""The chart's test: `s3diode verify` on a sandbox pod with a real run's environment, in each namespace."""
+"""The chart's test: `s3diode verify` on sandbox pods in each namespace, and on each hosted interpreter."""
 
 import json
 import os
@@ -20,10 +20,10 @@ socket.create_connection((gateway.hostname, gateway.port), 30).close()
 SHORT_WAIT = "6s"
 
 
-def ask(method: str, url: str) -> Any:
+def ask(method: str, url: str, body: bytes | None = None) -> Any:
     tls = urllib.request.HTTPSHandler(context=ssl.create_default_context(cadata=os.getenv("CA")))
     request = urllib.request.Request(
-        url, None, {"Authorization": f"Bearer {os.environ['TOKEN'].strip()}"}, method=method
+        url, body, {"Authorization": f"Bearer {os.environ['TOKEN'].strip()}"}, method=method
     )
     with urllib.request.build_opener(urllib.request.ProxyHandler({}), tls).open(
         request, timeout=60
@@ -65,13 +65,27 @@ def job(name: str, namespace: str, variables: dict[str, str]) -> dict[str, Any]:
     }
 
 
+def verify_with(launcher: list[str], wait: str) -> int:
+    canaries = [f"--canary={canary}" for canary in PLAN["canaries"]]
+    return subprocess.call(["s3diode", "verify", *canaries, f"--wait={wait}", "--", *launcher])
+
+
+def verify_interpreter(name: str) -> int:
+    print(f"interpreter {name}", flush=True)
+    run = ask("POST", f"{PLAN['control']}/v1/runs", json.dumps({"interpreter": name}).encode())
+    url = f"{run['control']}/v1/runs/{run['run']}"
+    try:
+        return verify_with([sys.executable, "-c", PLAN["converser"], url], PLAN["wait"])
+    finally:
+        ask("DELETE", url)
+
+
 def verify_pod(namespace: str, wait: str) -> int:
     run = ask("POST", f"{PLAN['control']}/v1/runs")
     name = f"s3diode-probe-{run['run']}"
     launcher = [sys.executable, "-c", PLAN["launcher"], json.dumps(job(name, namespace, run["env"]))]
-    canaries = [f"--canary={canary}" for canary in PLAN["canaries"]]
     try:
-        return subprocess.call(["s3diode", "verify", *canaries, f"--wait={wait}", "--", *launcher])
+        return verify_with(launcher, wait)
     finally:
         delete = ["delete", "job", name, "--ignore-not-found", "--wait=false"]
         subprocess.call(["kubectl", f"--namespace={namespace}", *delete], stdout=subprocess.DEVNULL)
@@ -96,4 +110,5 @@ if not PLAN["canaries"]:
         "error: there is no canary to test with\n  help: set verify.canaries to an s3:// prefix of yours"
     )
 statuses = [verify(namespace) for namespace in PLAN["namespaces"]]
+statuses += [verify_interpreter(name) for name in PLAN.get("interpreters", [])]
 sys.exit(1 if 1 in statuses else max(map(abs, statuses)))

@@ -37,3 +37,30 @@ capabilities: {drop: [ALL]}
 helm.sh/hook: test
 helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
 {{- end }}
+
+{{/* Not empty unless the operator has said false, in so many words. */}}
+{{- define "s3diode.requiresGate" -}}
+{{ if ne (toString .Values.requireGate) "false" }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if the replicas have a data port. With hosted conversations alone, nothing would use one. */}}
+{{- define "s3diode.servesRuns" -}}
+{{ if or .Values.allowIn .Values.allowOut (not .Values.interpreters) }}true{{ end }}
+{{- end }}
+
+{{/* Not empty if the replicas forward requests to each other. */}}
+{{- define "s3diode.hasPeers" -}}
+{{ if and .Values.interpreters (gt (int .Values.replicas) 1) }}true{{ end }}
+{{- end }}
+
+{{/* The contents of /run/interpreters, as JSON. */}}
+{{- define "s3diode.interpreterFiles" -}}
+{{- $files := deepCopy (.Values.interpreterFiles | default dict) }}
+{{- range $name, $text := .Values.interpreters }}
+{{- if not (kindIs "string" $text) }}
+{{- fail (printf "interpreters.%s is not the text of a file; in --set-file, write each dot of a name as \\." $name) }}
+{{- end }}
+{{- $_ := set $files (printf "%s.toml" $name) $text }}
+{{- end }}
+{{- toJson $files }}
+{{- end }}

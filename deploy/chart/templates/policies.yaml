@@ -38,6 +38,10 @@ spec:
     - from:
         - podSelector:
             matchLabels: {s3diode/controller: {{ quote .Release.Name }}}
+        {{- if include "s3diode.hasPeers" . }}
+        - podSelector:
+            matchLabels: {{- include "s3diode.gateway" . | nindent 14 }}
+        {{- end }}
         {{- range .Values.controlFrom }}
         - {{ toJson . }}
         {{- end }}

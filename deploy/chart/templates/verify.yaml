@@ -1,5 +1,6 @@
 {{- $name := printf "%s-verify" .Release.Name }}
 {{- $namespaces := include "s3diode.sandboxNamespaces" . | fromJsonArray }}
+{{- if not (include "s3diode.servesRuns" .) }}{{ $namespaces = list }}{{ end }}
 {{- $image := .Values.verify.image | default .Values.image }}
 apiVersion: v1
 kind: ServiceAccount
@@ -66,7 +67,9 @@ spec:
           {{- $_ := set $plan "security" (include "s3diode.containerSecurity" . | fromYaml) }}
           {{- $_ := set $plan "launcher" (.Files.Get "files/launch.py") }}
           {{- $_ := set $plan "pods" (int (.Values.verify.pods | default 3)) }}
-          {{- $_ := set $plan "gate" (eq (toString .Values.verify.gate) "true") }}
+          {{- $_ := set $plan "gate" (not (empty (include "s3diode.requiresGate" .))) }}
+          {{- $_ := set $plan "interpreters" (keys (.Values.interpreters | default dict) | sortAlpha) }}
+          {{- $_ := set $plan "converser" (.Files.Get "files/converse.py") }}
           {{- $_ := set $plan "mustBeBlocked" (.Values.verify.mustBeBlocked | default list) }}
           {{- $_ := set $plan "control" (printf "%s://%s.%s.svc:7734" (include "s3diode.controlScheme" .) .Release.Name .Release.Namespace) }}
           args: [{{ toJson $plan | quote }}]
