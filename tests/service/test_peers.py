@@ -4,6 +4,7 @@ import contextlib
 import http.client
 import http.server
 import json
+import resource
 import socket
 import subprocess
 import threading
@@ -255,3 +256,27 @@ def test_the_404_of_something_that_is_no_replica_is_not_a_no(diode):
         peer.is_replica = False
         assert execute(server, RUN, "1").status == 503
         assert (len(peer.questions), peer.requests) == (1, [])
+
+
+def test_the_operator_can_allow_plain_http_to_a_name(diode):
+    with recorder() as peer:
+        url = f"http://localhost:{peer.server_port}"
+        with replica(diode, 0, f"--peer={url}", "--allow-plain-control") as server:
+            assert execute(server, RUN, "1").status == 200
+
+
+def test_a_tenant_has_only_so_many_requests_forwarded_at_once(pair):
+    server, peer = pair
+    _, most_files = resource.getrlimit(resource.RLIMIT_NOFILE)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    peer.answer = lambda request: request.rfile.read()
+    with contextlib.ExitStack() as stack:
+        for count in range(1, 513):
+            line = stack.enter_context(contextlib.closing(http.client.HTTPConnection(server.control)))
+            line.request("POST", f"/v1/runs/{RUN}/exec", b"", BEARER)
+            # More at once would overflow the recorder's backlog.
+            if count % 4 == 0:
+                wait_until(lambda sent=count: len(peer.requests) == sent)
+        assert execute(server, RUN, "1").status == 429
+        peer.answer = echo
+    wait_until(lambda: execute(server, RUN, "1").status == 200)
