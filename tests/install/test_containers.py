@@ -227,12 +227,12 @@ class TestGatewayAlone:
         has_passed, report = chart.helm_test()
         assert has_passed and "contained" in report, report
         # The gate would wait for two minutes, and then fail the pod. The next test shows that.
-        chart.install(requireGate=False)
+        chart.require_gate(False)
         try:
             with plugin.being(NONE):
                 has_passed, report = chart.helm_test()
         finally:
-            chart.install(requireGate=True)
+            chart.require_gate(True)
         assert not has_passed and "two-way" in report, report
 
     def test_without_enforcement_the_code_never_starts(self, chart, plugin):
@@ -258,13 +258,13 @@ class TestGatewayAlone:
                 chart.run_job(without_gate)
 
         # The control: without the requirement such a pod reaches S3, and the chart's test says so.
-        chart.install(requireGate=False)
+        chart.require_gate(False)
         try:
             with plugin.being(LATE, delay=10):
                 assert chart.run_job(without_gate) == (True, f"{s3_address}\n")
                 has_passed, report = chart.helm_test()
         finally:
-            chart.install(requireGate=True)
+            chart.require_gate(True)
         assert not has_passed and "outbound" in report.replace("two-way", "outbound"), report
 
 

@@ -333,7 +333,10 @@ def test_only_interpreters_bring_privileges_and_peers(kube):
 
     hosting = {"interpreters": {"aws.codeinterpreter.v1": "hold = true"}}
     manifests = render(**hosting)
-    kube("kubectl", "create", "--filename=-", "--dry-run=server", "--validate=strict", input=manifests)
+    create = ["kubectl", "create", "--filename=-", "--dry-run=server", "--validate=strict"]
+    kube(*create, input=manifests)
+    with pytest.raises(AssertionError, match="`hostUsers` must be false"):
+        kube(*create, input=manifests.replace("hostUsers: false", ""))
     assert "--interpreter=aws.codeinterpreter.v1=/run/interpreters/aws.codeinterpreter.v1.toml" in manifests
     for word in [
         "hostUsers: false",
@@ -343,6 +346,7 @@ def test_only_interpreters_bring_privileges_and_peers(kube):
     ]:
         assert word in manifests and word not in render()
     assert "--listen" not in manifests and "--listen" in render(allowIn=["s3://data/"], **hosting)
+    assert "AdmissionPolicy" not in manifests and "AdmissionPolicy" in render()
     assert "--peer" not in render(replicas=1, **hosting)
     with pytest.raises(AssertionError, match="write each dot"):
         render("--set=interpreters.a.b=text")

@@ -85,6 +85,18 @@ class Release:
         self.namespace.wait_for_replicas()
         self.ca = self.namespace.get("configmap", "s3diode-ca")["data"]["ca.crt"]
 
+    def require_gate(self, is_required):
+        """Upgrades the release, and waits until the API server has noticed."""
+        self.install(requireGate=is_required)
+        job = self.example_job({}, "")
+        del job["spec"]["template"]["spec"]["initContainers"]
+        create = ["create", "--dry-run=server", "--filename=-"]
+
+        def is_refused():
+            return self.namespace.kubectl(*create, input=json.dumps(job), status=None).returncode != 0
+
+        wait_until(lambda: is_refused() == is_required)
+
     def uninstall(self):
         self.namespace.helm("uninstall", "s3diode")
 
@@ -151,10 +163,12 @@ class Release:
         ended = "--for=jsonpath={.status.conditions[0].status}=True"
         self.namespace.kubectl("wait", ended, "--timeout=10m", f"job/{name}")
         conditions = {one["type"] for one in self.namespace.get("job", name)["status"]["conditions"]}
-        log = self.namespace.kubectl(
-            "logs", f"job/{name}", "--all-containers", "--ignore-errors", status=None
-        )
-        return "SuccessCriteriaMet" in conditions, log.stdout
+        pod = job["spec"]["template"]["spec"]
+        log = ""
+        for container in pod.get("initContainers", []) + pod["containers"]:
+            # A container that never started has no log.
+            log += self.namespace.kubectl("logs", f"job/{name}", "-c", container["name"], status=None).stdout
+        return "SuccessCriteriaMet" in conditions, log
 
 
 class Compose:

@@ -38,9 +38,9 @@ helm.sh/hook: test
 helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded,hook-failed
 {{- end }}
 
-{{/* Not empty unless the operator has said false, in so many words. */}}
+{{/* Not empty if there can be sandbox pods, unless the operator has said false in so many words. */}}
 {{- define "s3diode.requiresGate" -}}
-{{ if ne (toString .Values.requireGate) "false" }}true{{ end }}
+{{ if and (include "s3diode.servesRuns" .) (ne (toString .Values.requireGate) "false") }}true{{ end }}
 {{- end }}
 
 {{/* Not empty if the replicas have a data port. With hosted conversations alone, nothing would use one. */}}
