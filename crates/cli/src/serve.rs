@@ -5,7 +5,9 @@ use std::path::PathBuf;
 
 use clap::Args;
 use s3diode_config::{Limits, StageSpec};
-use s3diode_server::control::{self, Address, PortSettings, Settings, TlsFiles, Url};
+use s3diode_server::control::{
+    self, Address, PeerSettings, PeerUrl, PortSettings, Settings, TlsFiles, Url,
+};
 use s3diode_types::{Result, Size, Span, expand_tilde};
 
 use crate::args::positive;
@@ -29,11 +31,12 @@ pub struct Serve {
     #[arg(long, value_name = "ADDR", required_unless_present = "interpreters")]
     listen: Option<Address>,
     /// The control port, which no sandbox may reach; HOST,HOST:PORT listens on several addresses
-    #[arg(long, value_name = "ADDR")]
+    #[arg(long, value_name = "ADDR", default_value = "127.0.0.1:7734")]
     control: Address,
-    /// A file with the control API's bearer token, of 16 characters or more
+    /// A file with the control API's bearer token, of 16 characters or more [default on loopback: one
+    /// that the server makes in its state folder]
     #[arg(long, value_name = "FILE")]
-    token_file: PathBuf,
+    token_file: Option<PathBuf>,
     /// A TOML file of further callers, each with its own token, places, rights and quotas
     #[arg(long, value_name = "FILE")]
     tenants: Option<PathBuf>,
@@ -55,6 +58,9 @@ pub struct Serve {
     /// The control port of this replica as callers reach it [default: its own address]
     #[arg(long, value_name = "URL")]
     advertise_control: Option<Url>,
+    /// The control port of a replica, to which requests about its runs are forwarded
+    #[arg(long = "peer", value_name = "URL")]
+    peers: Vec<PeerUrl>,
     /// After a signal, wait this long for callers to end their open runs, and then hold the rest
     #[arg(long, value_name = "TIME", default_value = "0s")]
     drain: Span,
@@ -84,6 +90,9 @@ pub struct Serve {
         help_heading = "TLS"
     )]
     control_tls_key: Option<PathBuf>,
+    /// A PEM file with the authorities that have signed the certificates of --peer
+    #[arg(long, value_name = "FILE", requires = "peers", help_heading = "TLS")]
+    peer_ca: Option<PathBuf>,
     /// Serve the control port without TLS on an address other than loopback; the token then travels
     /// in clear
     #[arg(long, help_heading = "TLS")]
@@ -139,6 +148,10 @@ pub async fn serve(flags: Serve) -> Result<u8> {
 
 fn settings(flags: Serve) -> Result<Settings> {
     let stage = flags.stage.as_deref().map(StageSpec::of_flag).transpose()?;
+    let token_file = match &flags.token_file {
+        Some(file) => expand_tilde(file),
+        None => control::own_token_file(&flags.control)?,
+    };
     Ok(Settings {
         data: flags.listen.map(|listen| PortSettings {
             listen,
@@ -150,11 +163,16 @@ fn settings(flags: Serve) -> Result<Settings> {
             advertise: flags.advertise_control,
             tls: tls_files(flags.control_tls_cert, flags.control_tls_key),
         },
-        token_file: expand_tilde(&flags.token_file),
+        token_file,
         tenants: flags.tenants.as_deref().map(expand_tilde),
         interpreters: flags.interpreters,
         max_conversations: flags.max_conversations.get(),
         allow_plain_control: flags.allow_plain_control,
+        peers: PeerSettings {
+            urls: flags.peers,
+            ca_file: flags.peer_ca.as_deref().map(expand_tilde),
+            allow_plain: flags.allow_plain_control,
+        },
         allow_in: flags.allow_in,
         allow_out: flags.allow_out,
         stage,

@@ -17,6 +17,8 @@ mod hosted;
 mod listen;
 mod locked;
 mod metrics;
+mod own_token;
+mod peers;
 mod settings;
 mod tenants;
 mod tls;
@@ -39,6 +41,9 @@ use self::fleet::Fleet;
 use self::hosted::Conversations;
 use self::listen::Listener;
 use self::metrics::Metrics;
+pub use self::own_token::own_token_file;
+use self::peers::Peers;
+pub use self::peers::{PeerSettings, PeerUrl};
 pub use self::settings::{PortSettings, Settings, TlsFiles};
 use self::tenants::TenantFiles;
 
@@ -107,6 +112,7 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
         metrics,
         gateway: gateway.clone(),
         tenants: tenants.clone(),
+        peers: Peers::new(&settings.peers, fleet.clone())?,
         data: data.as_ref().map(|data| data.origin.clone()),
         control: control.origin.clone(),
         #[cfg(target_os = "linux")]
@@ -115,6 +121,7 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
 
     let console = console::for_tenants(fleet.clone(), tenants.clone(), &control.origin);
     let router = api::router(api.clone()).merge(console);
+    let router = peers::in_front_of(router, api.peers.clone(), tenants.clone());
 
     #[cfg(target_os = "linux")]
     let router = agentcore::in_front_of(router, api.clone());

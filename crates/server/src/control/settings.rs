@@ -7,6 +7,7 @@ use s3diode_config::{Limits, StageSpec};
 use s3diode_types::{Error, Result};
 
 use super::address::{Address, Url};
+use super::peers::PeerSettings;
 
 /// The flags of `s3diode serve`.
 #[derive(Debug)]
@@ -25,6 +26,8 @@ pub struct Settings {
     pub max_conversations: usize,
     /// Whether the control port may be without TLS on an address other than loopback.
     pub allow_plain_control: bool,
+    /// The replicas to which requests about their runs are forwarded.
+    pub peers: PeerSettings,
     /// The places under which requests may name inputs.
     pub allow_in: Vec<String>,
     /// The places under which requests may name outputs.

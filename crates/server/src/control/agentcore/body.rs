@@ -45,6 +45,10 @@ impl Body {
         })
     }
 
+    pub fn into_parts(self) -> (Vec<u8>, Charge) {
+        (self.bytes, self.charge)
+    }
+
     /// Frees the bytes, and keeps their charge for what has been parsed from them.
     pub fn into_charge(self) -> Charge {
         self.charge

@@ -8,7 +8,7 @@ use axum::extract::{Request, State};
 use axum::middleware::{Next, from_fn_with_state};
 use axum::response::{IntoResponse, Response};
 use http::{HeaderValue, header};
-use s3diode_types::Error;
+use s3diode_types::{Error, ErrorKind};
 use tracing::warn;
 
 use super::authentication::{SERVICE, Signed, authenticate};
@@ -16,6 +16,7 @@ use super::fault::Fault;
 use super::invoke::invoke;
 use super::operation::{self, Operation};
 use super::repeats::Repeats;
+use super::session_id;
 use super::sessions::Sessions;
 use crate::control::api::Api;
 use crate::control::tenants::Right;
@@ -86,6 +87,18 @@ async fn operate(front: Arc<Front>, signed: Signed) -> Result<Response, Fault> {
     let Signed { tenant, head, body } = signed;
     let (operation, interpreter) = operation::of(&head.method, head.uri.path())?;
     tenant.require(Right::Run)?;
+    let named_run = match operation {
+        Operation::Start | Operation::List => None,
+        Operation::Get | Operation::Stop => session_id::in_query(&head).ok(),
+        Operation::Invoke => session_id::in_header(&head).ok(),
+    };
+    if let Some(run) = named_run
+        && let Some(owner) = front.api.peers.owner(&tenant, &head, &run).await?
+    {
+        let (bytes, _charge) = body.kept?.into_parts();
+        let forwarded = owner.forward(head, bytes.into()).await;
+        return Ok(forwarded.map_err(not_to_be_repeated)?);
+    }
     let fleet = &front.api.fleet;
     fleet.conversations.interpreter(&tenant, &interpreter)?;
     let sessions = Sessions {
@@ -100,5 +113,14 @@ async fn operate(front: Arc<Front>, signed: Signed) -> Result<Response, Fault> {
         Operation::List => sessions.list(body.kept?.parse()?).await,
         Operation::Stop => sessions.stop(&head, body.kept?.parse()?).await,
         Operation::Invoke => invoke(&sessions, &front.repeats, &head, body).await,
+    }
+}
+
+/// A request whose connection to its owner broke may have run code. SDKs would send it again after
+/// the status 500, and an owner that has restarted does not know it for a repetition.
+fn not_to_be_repeated(error: Error) -> Error {
+    match error.kind {
+        ErrorKind::Upstream => error.with_kind(ErrorKind::Conflict),
+        _ => error,
     }
 }

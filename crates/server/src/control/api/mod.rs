@@ -14,7 +14,7 @@ mod routes;
 mod state;
 mod unique;
 
-pub use self::reply::{download, status_of};
+pub use self::reply::{ErrorReply, download, status_of};
 pub use self::routes::router;
 pub use self::state::Api;
 #[cfg(target_os = "linux")]

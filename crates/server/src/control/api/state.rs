@@ -9,6 +9,7 @@ use super::{body_memory::BodyMemory, endings::Endings};
 use crate::control::address::Origin;
 use crate::control::fleet::Fleet;
 use crate::control::metrics::Metrics;
+use crate::control::peers::Peers;
 use crate::control::tenants::Tenants;
 
 /// The state of the router.
@@ -18,6 +19,7 @@ pub struct Api {
     /// The gateway on the data port, whose counts are part of the metrics.
     pub gateway: Arc<Port>,
     pub tenants: Arc<Tenants>,
+    pub peers: Arc<Peers>,
     /// How sandboxes reach the data port, if the server has one.
     pub data: Option<Origin>,
     /// How callers reach this replica's control port.

@@ -50,7 +50,6 @@ impl<'a> RunsOf<'a> {
     }
 
     /// The run's record, as [`Self::find`] gets it. This logs nothing, so a model's call can use it.
-    #[cfg(target_os = "linux")]
     pub async fn record(self, id: &RunId) -> Result<Record> {
         let record = match self.fleet.runs.view(id) {
             Some(view) => view.receipt().record,

@@ -1,7 +1,7 @@
-//! The middleware that forwards the requests which carry a tenant's token.
+//! The middleware that answers peers' questions, and forwards the requests of the control API.
 //!
-//! A signature covers the request's body, so only AgentCore's front can authenticate its callers.
-//! That front calls [`Peers::owner`] itself, once it has checked the signature.
+//! The fronts for MCP and AgentCore have to read a request's body first, so they call
+//! [`Peers::owner`] themselves.
 
 use std::sync::Arc;
 
@@ -45,19 +45,13 @@ async fn divert(State(shared): State<Shared>, request: Request, next: Next) -> R
 
 async fn route(peers: &Peers, tenant: &Tenant, request: Request, next: Next) -> Result<Response> {
     let (head, body) = request.into_parts();
-    if question::is_asked_by(&head)
-        && let Some(run) = run_id::in_path(head.uri.path())
-    {
-        return Ok(question::answer(peers.is_here(tenant, &run).await));
-    }
-    if !peers.may_forward(&head) {
-        return Ok(next.run(Request::from_parts(head, body)).await);
-    }
-    let (run, body) = run_id::find(&head, body).await?;
-    if let Some(run) = run
-        && let Some(owner) = peers.owner(tenant, &head, &run).await?
-    {
-        return owner.forward(head, body).await;
+    if let Some(run) = run_id::in_path(head.uri.path()) {
+        if question::is_asked_by(&head) {
+            return Ok(question::answer(peers.is_here(tenant, &run).await));
+        }
+        if let Some(owner) = peers.owner(tenant, &head, &run).await? {
+            return owner.forward(head, body).await;
+        }
     }
     Ok(next.run(Request::from_parts(head, body)).await)
 }

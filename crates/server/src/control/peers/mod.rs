@@ -9,7 +9,7 @@ mod forward;
 mod middleware;
 mod owners;
 mod question;
-mod run_id;
+pub mod run_id;
 mod settings;
 
 pub use self::middleware::in_front_of;

@@ -48,7 +48,7 @@ impl Peers {
         }))
     }
 
-    pub(super) fn may_forward(&self, head: &Parts) -> bool {
+    fn may_forward(&self, head: &Parts) -> bool {
         !self.all.is_empty() && !was_forwarded(head)
     }
 
@@ -75,10 +75,10 @@ impl Peers {
         Ok(Some(Owner { peer, permit }))
     }
 
-    /// A run that cannot be read counts as here, so that its caller gets the true error.
+    /// A tenant's own run that cannot be read counts as here, so that its caller gets the true error.
     pub(super) async fn is_here(&self, tenant: &Tenant, run: &RunId) -> bool {
-        match self.fleet.runs.receipt(run).await {
-            Ok(receipt) => tenant.sees(&receipt.record),
+        match self.fleet.runs_of(tenant).record(run).await {
+            Ok(_) => true,
             Err(error) => error.kind != ErrorKind::NotFound,
         }
     }

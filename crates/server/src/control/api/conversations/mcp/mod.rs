@@ -12,7 +12,7 @@ use std::sync::{Arc, Mutex};
 
 use axum::Extension;
 use axum::body::Body;
-use axum::extract::Request;
+use axum::extract::{Request, State};
 use http::{HeaderMap, header};
 use rmcp::transport::streamable_http_server::session::never::NeverSessionManager;
 use rmcp::transport::streamable_http_server::{StreamableHttpServerConfig, StreamableHttpService};
@@ -26,6 +26,8 @@ use super::body::read_message;
 use super::caller::Caller;
 use crate::control::api::extract::PathId;
 use crate::control::api::reply::Reply;
+use crate::control::api::state::Api;
+use crate::control::peers::run_id;
 use crate::control::tenants::Right;
 use crate::mcp::MAX_LINE_BYTES;
 
@@ -33,6 +35,7 @@ use crate::mcp::MAX_LINE_BYTES;
 const HANDLE_HEADER: &str = "s3diode-handle";
 
 pub async fn mcp(
+    api: State<Arc<Api>>,
     caller: Caller,
     PathId(name): PathId,
     Extension(cancellations): Extension<Arc<Cancellations>>,
@@ -41,13 +44,19 @@ pub async fn mcp(
     let (parts, body) = request.into_parts();
     refuse_web_pages(&parts.headers)?;
     caller.tenant.require(Right::Run)?;
-    let conversations = &caller.fleet.conversations;
-    let interpreter = conversations.interpreter(&caller.tenant, &name)?;
+
     let fixed_handle = fixed_handle(&parts.headers)?;
     // Only the message says which conversation it is for, so until then the tenant alone is charged.
     let mut charge = caller.fronts.bodies.for_tenant(&caller.tenant.name);
     let message = read_message(body, &parts.headers, &mut charge).await?;
     values::check_count(&message)?;
+    if let Some(run) = run_id::of_mcp(fixed_handle.as_deref(), &message)
+        && let Some(owner) = api.peers.owner(&caller.tenant, &parts, &run).await?
+    {
+        return Ok(owner.forward(parts, Body::from(message)).await?);
+    }
+    let conversations = &caller.fleet.conversations;
+    let interpreter = conversations.interpreter(&caller.tenant, &name)?;
 
     let client = Client::of(&caller.tenant, &name, &parts.headers);
     let envelope = Envelope::of(&message);
