@@ -10,8 +10,10 @@ import subprocess
 import tempfile
 from pathlib import Path
 
+import botocore.config
 import pytest
 from support import BINARY, marker, s3, stand_in_images, wait_until
+from support.agentcore import AWS, Session, texts
 from support.cluster import Cluster, Namespace
 from support.deployed import COPY, REACH, Compose, Release, aws_environment, interpreter_file
 from support.node import ADDRESS, Node, needs_node
@@ -292,6 +294,22 @@ class TestInterpreters:
         assert chart.ask("POST", f"/v1/runs/{run}/release", replica=1)[1]["state"] == "released"
         assert chart.bucket.contents(f"out/{run}/") == {f"out/{run}/copy": b"input"}
         assert chart.ask("GET", "/v1/runs/20260101-000000-00000000", replica=1)[0] == 404
+
+    def test_agentcores_client_needs_only_the_services_url(self, chart, tmp_path):
+        """Each new client has a connection of its own, which the service gives to either replica."""
+        ca_file = tmp_path / "ca.crt"
+        ca_file.write_text(chart.ca)
+
+        def client(replica=None):
+            url = f"https://{chart.name_of(replica)}:7734"
+            config = botocore.config.Config(retries={"total_max_attempts": 1}, proxies={})
+            return AWS.client("bedrock-agentcore", endpoint_url=url, verify=str(ca_file), config=config)
+
+        with chart.names_resolved(), Session(client(), "sales") as session:
+            session.python("count = 0")
+            for count, replica in enumerate([0, 1, None, None, None, None], 1):
+                session.client = client(replica)
+                assert texts(session.python("count += 1; print(count)"))[0].strip() == str(count)
 
     def test_the_server_has_no_capability_and_is_nobody_on_the_node(self, chart):
         script = "grep -e CapBnd -e NoNewPrivs /proc/1/status; cat /proc/1/uid_map; id -u"

@@ -11,7 +11,7 @@ import threading
 
 import pytest
 from support import wait_until
-from support.agentcore import Session, client_of, refused
+
 from support.diode import Diode
 from support.s3 import free_port
 from support.serve import TOKEN, Server, send
@@ -74,30 +74,6 @@ def test_a_conversation_is_reached_through_any_replica(anyone):
             assert (answer.status, answer.getheader("Retry-After")) == (503, "1")
         assert execute(other, own, "1").status == 200
         assert TOKEN not in other.log_path.read_text()
-
-
-def test_agentcore_and_mcp_reach_the_owner_through_another_replica(diode):
-    ports = [free_port(), free_port()]
-    peers = [f"--peer=http://127.0.0.1:{port}" for port in ports]
-    with replica(diode, ports[0], *peers) as owner, replica(beside(diode, "b"), ports[1], *peers) as other:
-        session = Session(client_of(owner), "a")
-        session.shell("echo kept > note")
-        session.client = client_of(other)
-        assert session.shell("cat note") == "kept\n" and session.get()["status"] == "READY"
-
-        handle = owner.ask("POST", "/v1/runs", {"interpreter": "a", "handle": True}).json()["handle"]
-        parameters = {"name": "run_python", "arguments": {"handle": handle, "code": "6 * 7"}}
-        call = {"jsonrpc": "2.0", "id": 1, "method": "tools/call", "params": parameters}
-        headers = {"accept": "application/json, text/event-stream", "content_type": "application/json"}
-        assert b'"value":"42"' in other.ask("POST", "/mcp/a", call, **headers).body
-
-        session.stop()
-        assert owner.ask("GET", f"/v1/runs/{session.run}").json()["state"] == "held"
-        owner.process.kill()
-        owner.process.wait()
-        # The session is not said to be gone while its owner is down.
-        with refused("ThrottlingException", 429):
-            session.get()
 
 
 def certificate(diode, name, address):

@@ -5,6 +5,7 @@ import http.client
 import json
 import socket
 import ssl
+import unittest.mock
 
 from support import AWS_ENVIRONMENT, ROOT, marker, wait_until
 from support.serve import TOKEN
@@ -124,6 +125,16 @@ class Release:
         line = http.client.HTTPConnection(name, 7734)
         line.sock = ssl.create_default_context(cadata=self.ca).wrap_socket(plain, server_hostname=name)
         return ask(line, method, path, body, token)
+
+    def names_resolved(self):
+        """Lets a client in this process find the service and the replicas by their names."""
+        resolve = socket.getaddrinfo
+
+        def resolved(host, *more, **options):
+            address = self.namespace.address_of(host) if host.endswith(".svc") else host
+            return resolve(address, *more, **options)
+
+        return unittest.mock.patch("socket.getaddrinfo", resolved)
 
     def converse(self, **where):
         status, document = self.ask("POST", "/v1/runs", {"interpreter": "sales"}, **where)
