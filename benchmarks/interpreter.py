@@ -13,7 +13,7 @@ import statistics
 import subprocess
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -122,7 +122,7 @@ class Caller:
         answer = self.http.getresponse()
         return answer.status, answer.read()
 
-    def ask(self, method: str, path: str, body: object = None, status: int = 200) -> Any:
+    def ask(self, method: str, path: str, body: object = None, statuses: Sequence[int] = (200,)) -> Any:
         """Repeats the request while the server is restarting."""
         deadline = time.monotonic() + 120
         while True:
@@ -132,13 +132,21 @@ class Caller:
                 self.http.close()
                 got, data = 503, str(cause).encode()
             if got != 503:
-                assert got == status, (method, path, got, data)
+                assert got in statuses, (method, path, got, data)
                 return json.loads(data)
             assert time.monotonic() < deadline, data
             time.sleep(0.1)
 
     def create(self) -> str:
-        return str(self.ask("POST", "/v1/runs", {"interpreter": "py"}, 201)["run"])
+        return str(self.ask("POST", "/v1/runs", {"interpreter": "py"}, [201])["run"])
+
+    def release(self, run: str) -> None:
+        """A conversation that a restart has cut off needs a review, for which its digest stands."""
+        path = f"/v1/runs/{run}/release"
+        receipt = self.ask("POST", path, {}, [200, 409])
+        if receipt["state"] != "released":
+            assert receipt["unfinished"], receipt
+            self.ask("POST", path, {"expect": receipt["outbox"]["digest"]})
 
     def python(self, run: str, code: str) -> Any:
         """The cell has to be safe to repeat, since a restart can interrupt it."""
@@ -259,13 +267,13 @@ def converse(caller: Caller, outsider: Caller | None, s3: Any, rng: random.Rando
             reply = caller.python(run, f"print(open('/in/data/in/{number}').read(), end='')")
             assert reply["stdout"].encode() == contents(number)
     if outsider:
-        outsider.ask("POST", f"/v1/runs/{run}/exec", {"language": "python", "code": "1"}, 404)
+        outsider.ask("POST", f"/v1/runs/{run}/exec", {"language": "python", "code": "1"}, [404])
 
     expected_objects = {}
     if rng.random() < 0.2:
         caller.ask("DELETE", f"/v1/runs/{run}")
     else:
-        caller.ask("POST", f"/v1/runs/{run}/release", {})
+        caller.release(run)
         for path, text in files.items():
             if path.startswith("/out/"):
                 expected_objects[f"out/{run}/{path.removeprefix('/out/')}"] = text.encode()
