@@ -1,7 +1,8 @@
 # Built from the Dockerfile, with --target interpreter if you set `interpreters`, and pushed to a registry of yours.
 image: ""
 imagePullSecrets: []
-# They share nothing. Before you lower this, end the runs of the replicas that would go.
+# They share no state, so each has the whole of a budget and of a tenant's quotas.
+# Before you lower this, end the runs of the replicas that would go.
 replicas: 2
 
 # The places that requests may name, as s3:// prefixes.

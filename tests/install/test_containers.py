@@ -131,6 +131,19 @@ class TestCompose:
         node.run(gateway.sandbox, input="raise SystemExit(7)", env=gateway.env, status=7)
         assert node.run("docker", "ps", "--all", "--quiet", "--filter=name=s3diode-sandbox").stdout == ""
 
+    def test_a_signal_ends_a_sandbox_whose_code_goes_on(self, node, gateway):
+        endless = "import time; print('started', flush=True); time.sleep(9999)"
+        script = """
+            log=$(mktemp)
+            "$@" >"$log" &
+            until grep -q started "$log"; do sleep 0.2; done
+            kill $!
+            wait $!
+        """
+        sandbox = [gateway.sandbox, "--", "python3", "-c", endless]
+        node.run("sh", "-c", script, "sh", *sandbox, env=gateway.env, status=130, timeout=120)
+        assert node.run("docker", "ps", "--all", "--quiet", "--filter=name=s3diode-sandbox").stdout == ""
+
     @pytest.mark.parametrize("has_firewall, heard", [(True, "0 False"), (False, "2 True")])
     def test_sandboxes_cannot_reach_each_other(self, node, gateway, has_firewall, heard):
         """The control starts them on the same network, without a firewall each."""

@@ -204,6 +204,30 @@ def test_a_handle_of_mcp_leads_to_the_owner(pair):
     assert (peer.questions, len(peer.requests)) == ([f"/v1/runs/{RUN}"], 2)
 
 
+def test_a_cancellation_of_mcp_goes_to_every_peer(pair):
+    server, peer = pair
+    cancel = {"jsonrpc": "2.0", "method": "notifications/cancelled", "params": {"requestId": 7}}
+    headers = {"accept": "application/json, text/event-stream", "content_type": "application/json"}
+    assert server.ask("POST", "/mcp/a", cancel, mcp_session_id="mine", **headers).status == 202
+    assert [request.headers["Mcp-Session-Id"] for request in peer.requests] == ["mine"]
+
+
+def test_a_stopping_replica_drains_what_it_is_forwarding(diode):
+    may_answer = threading.Event()
+    with recorder() as peer, replica(diode, 0, f"--peer={peer.url}", "--drain=60s") as server:
+        peer.answer = lambda request: may_answer.wait(60) and echo(request)
+        with contextlib.closing(http.client.HTTPConnection(server.control, timeout=60)) as line:
+            line.request("POST", f"/v1/runs/{RUN}/exec", b"late", BEARER)
+            wait_until(lambda: peer.requests)
+            server.process.terminate()
+            server.wait_for("stopping")
+            with pytest.raises(subprocess.TimeoutExpired):
+                server.process.wait(1)
+            may_answer.set()
+            assert line.getresponse().read() == b"late"
+        assert server.process.wait(30) == 0
+
+
 def test_both_bodies_are_streamed_and_a_hang_up_reaches_the_owner(pair):
     server, peer = pair
     seen = []

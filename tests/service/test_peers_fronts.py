@@ -5,6 +5,7 @@ import re
 
 import pytest
 from support.agentcore import Session, client_of, refused, texts
+from support.serve import TOKEN
 from support.tenants import Caller, tenant, token_of
 from test_peers import RUN, beside, recorder, replica
 
@@ -78,4 +79,5 @@ def test_only_a_signed_invocation_is_forwarded_and_the_sdk_does_not_repeat_it(di
         peer.answer = lambda request: request.rfile.read(int(request.headers["Content-Length"]))
         with refused("ConflictException", 409, "may have taken effect"):
             client_of(server, attempts=3).invoke_code_interpreter(**invocation)
-        assert len(peer.requests) == 1
+        # The token lets the owner charge the body to its tenant's memory.
+        assert [request.headers["S3diode-Forwarded-Token"] for request in peer.requests] == [TOKEN]

@@ -135,7 +135,7 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
         "listening"
     );
 
-    let result = operate(&fleet, &settings, stop).await;
+    let result = operate(&api, &settings, stop).await;
     if let Some(data_server) = data_server {
         data_server.abort();
     }
@@ -144,12 +144,15 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
 }
 
 /// Takes the fleet from the recovery of earlier runs to the end of its last release.
-async fn operate(fleet: &Arc<Fleet>, settings: &Settings, stop: &CancellationToken) -> Result<()> {
+async fn operate(api: &Api, settings: &Settings, stop: &CancellationToken) -> Result<()> {
+    let fleet = &api.fleet;
     fleet.recover().await?;
     stop.run_until_cancelled(fleet.tidy_forever(settings.keep_receipts))
         .await;
     info!(open_runs = fleet.open_runs.count(), "stopping");
-    fleet.stop(settings.drain).await;
+    fleet
+        .stop(settings.drain, || api.peers.is_forwarding())
+        .await;
     info!("stopped");
     Ok(())
 }

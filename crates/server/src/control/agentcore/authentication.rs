@@ -4,6 +4,7 @@ use std::hint::black_box;
 use std::sync::Arc;
 
 use axum::extract::Request;
+use http::HeaderValue;
 use http::request::Parts;
 use jiff::Timestamp;
 use s3diode_types::{Digest, Error, ErrorKind};
@@ -22,6 +23,7 @@ pub const SERVICE: &str = "bedrock-agentcore";
 /// Every request is checked against at least this many secrets. So the time of a refusal does not
 /// tell an unknown tenant from a known one, unless that tenant has more tokens.
 const CHECKS_PER_REQUEST: usize = 4;
+const VOUCHER_HEADER: &str = "s3diode-forwarded-token";
 const HOW_TO_SIGN: &str =
     "use the tenant's name as the access key id, and its token as the secret key";
 
@@ -44,7 +46,8 @@ pub async fn authenticate(
     let now = Timestamp::now().as_second();
     let claim = ServiceClaim::of(&head, SERVICE, &[session_id::HEADER], now).map_err(malformed)?;
     // Anyone can claim a tenant's name, so the claim alone must not use up that tenant's memory.
-    let charge = if connection.has_signed(claim.key_id()) {
+    let is_known = connection.has_signed(claim.key_id()) || is_vouched_for(&head, &claim, tenants);
+    let charge = if is_known {
         memory.for_tenant(claim.key_id())
     } else {
         memory.for_unauthenticated()
@@ -58,6 +61,35 @@ pub async fn authenticate(
     connection.note_good_signature(&tenant.name);
     body.move_to_tenant(&tenant.name);
     Ok(Signed { tenant, head, body })
+}
+
+/// Adds the tenant's token to a request that goes on to a peer. Each forwarded request has a new
+/// connection, so the peer would otherwise count its body among those of unauthenticated connections.
+pub fn vouch_for(head: &mut Parts, tenant: &Tenant) -> Result<(), Error> {
+    head.headers.remove(VOUCHER_HEADER);
+    for token in tenant.secrets() {
+        let mut value = HeaderValue::from_str(token).map_err(Error::bug)?;
+        value.set_sensitive(true);
+        head.headers.append(VOUCHER_HEADER, value);
+    }
+    Ok(())
+}
+
+/// This only decides whose memory the body takes. The signature is checked all the same.
+fn is_vouched_for(head: &Parts, claim: &ServiceClaim<'_>, tenants: &Tenants) -> bool {
+    for value in head
+        .headers
+        .get_all(VOUCHER_HEADER)
+        .iter()
+        .take(CHECKS_PER_REQUEST)
+    {
+        if let Ok(token) = value.to_str()
+            && let Some(tenant) = tenants.of_token(token)
+        {
+            return tenant.name == claim.key_id();
+        }
+    }
+    false
 }
 
 fn signer(claim: &ServiceClaim<'_>, body: Digest, tenants: &Tenants) -> Option<Arc<Tenant>> {

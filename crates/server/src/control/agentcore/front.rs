@@ -11,7 +11,7 @@ use http::{HeaderValue, header};
 use s3diode_types::{Error, ErrorKind};
 use tracing::warn;
 
-use super::authentication::{SERVICE, Signed, authenticate};
+use super::authentication::{SERVICE, Signed, authenticate, vouch_for};
 use super::fault::Fault;
 use super::invoke::invoke;
 use super::operation::{self, Operation};
@@ -84,7 +84,11 @@ async fn answer(front: &Arc<Front>, request: Request) -> Result<Response, Fault>
 }
 
 async fn operate(front: Arc<Front>, signed: Signed) -> Result<Response, Fault> {
-    let Signed { tenant, head, body } = signed;
+    let Signed {
+        tenant,
+        mut head,
+        body,
+    } = signed;
     let (operation, interpreter) = operation::of(&head.method, head.uri.path())?;
     tenant.require(Right::Run)?;
     let named_run = match operation {
@@ -96,6 +100,7 @@ async fn operate(front: Arc<Front>, signed: Signed) -> Result<Response, Fault> {
         && let Some(owner) = front.api.peers.owner(&tenant, &head, &run).await?
     {
         let (bytes, _charge) = body.kept?.into_parts();
+        vouch_for(&mut head, &tenant)?;
         let forwarded = owner.forward(head, bytes.into()).await;
         return Ok(forwarded.map_err(not_to_be_repeated)?);
     }

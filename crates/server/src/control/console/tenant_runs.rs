@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use axum::Router;
-use http::{HeaderMap, HeaderValue, header};
+
 use s3diode_engine::served::{OutputContents, ReleaseRequest};
 use s3diode_engine::{Attempt, Receipt, Record, Records, Revision, StoredCode, WorkFile};
 use s3diode_types::{Error, ErrorKind, Result, RunId};
@@ -41,13 +41,8 @@ struct TenantBackend {
 }
 
 impl TenantBackend {
-    /// A token gets the very check that it would get in a request to the control API.
     fn runs_of(&self, token: &str) -> Result<TenantRuns> {
-        let mut headers = HeaderMap::new();
-        if let Ok(value) = HeaderValue::from_str(&format!("Bearer {token}")) {
-            headers.insert(header::AUTHORIZATION, value);
-        }
-        let Some(tenant) = self.tenants.of_request(&headers) else {
+        let Some(tenant) = self.tenants.of_token(token) else {
             let error = Error::of_kind(ErrorKind::Unauthenticated, "the token is wrong");
             return Err(error
                 .help("check that you have pasted the whole token, and that it is still in use"));

@@ -314,11 +314,13 @@ impl Fleet {
 
     /// Gives callers the time `drain` to end their open runs, and then holds the runs that remain.
     /// Returns when no request is under way.
-    pub async fn stop(&self, drain: Duration) {
+    pub async fn stop(&self, drain: Duration, is_forwarding: impl Fn() -> bool) {
         let deadline = Instant::now() + drain;
-        while self.open_runs.count() + self.conversations.count_live() > 0
-            && Instant::now() < deadline
-        {
+        while Instant::now() < deadline {
+            let open = self.open_runs.count() + self.conversations.count_live();
+            if open == 0 && !is_forwarding() {
+                break;
+            }
             sleep(DRAIN_POLL_INTERVAL).await;
         }
         self.runs.drain_ended.cancel();

@@ -3,11 +3,15 @@
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex};
 
+use std::time::Duration;
+
 use futures_util::StreamExt;
+use futures_util::future::join_all;
 use futures_util::stream::FuturesUnordered;
 use http::request::Parts;
 use s3diode_types::{Error, ErrorKind, Result, RunId};
 use tokio::sync::Semaphore;
+use tokio::time::timeout;
 
 use super::connection::{self, Peer, Permit};
 use super::forward::{Owner, unavailable, was_forwarded};
@@ -19,6 +23,7 @@ use crate::control::tenants::Tenant;
 
 const MAX_REMEMBERED_OWNERS: usize = 20_000;
 const MAX_FORWARDS_PER_TENANT: usize = 512;
+const TELLING_TIME: Duration = Duration::from_secs(10);
 
 /// The other replicas behind the same URL. The list may also have this replica, which then answers
 /// its own question with a no.
@@ -73,6 +78,33 @@ impl Peers {
         }
         owners.insert(key, peer.clone());
         Ok(Some(Owner { peer, permit }))
+    }
+
+    /// Sends a message that names no run to every peer. It has to be harmless where it does not
+    /// apply. A peer that does not answer in time goes without it.
+    pub async fn tell_all(&self, tenant: &Tenant, head: &Parts, message: &[u8]) -> Result<()> {
+        if !self.may_forward(head) {
+            return Ok(());
+        }
+        let permit = self.permit(tenant)?;
+        let mut sending = Vec::new();
+        for peer in &self.all {
+            let owner = Owner {
+                peer: peer.clone(),
+                permit: permit.clone(),
+            };
+            let forward = owner.forward(head.clone(), message.to_vec().into());
+            sending.push(timeout(TELLING_TIME, forward));
+        }
+        join_all(sending).await;
+        Ok(())
+    }
+
+    /// Whether a request is on its way to a peer, or its answer on the way back.
+    pub fn is_forwarding(&self) -> bool {
+        let permits = locked(&self.permits);
+        let mut of_tenants = permits.values();
+        of_tenants.any(|of_tenant| of_tenant.available_permits() < MAX_FORWARDS_PER_TENANT)
     }
 
     /// A tenant's own run that cannot be read counts as here, so that its caller gets the true error.

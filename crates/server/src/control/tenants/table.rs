@@ -17,10 +17,18 @@ pub struct Tenants {
 impl Tenants {
     /// The tenant whose token is in the request's `Authorization: Bearer`.
     pub fn of_request(&self, headers: &HeaderMap) -> Option<Arc<Tenant>> {
-        let offered = Offered::in_headers(headers)?;
+        self.of_offered(&Offered::in_headers(headers)?)
+    }
+
+    /// The tenant that has this token.
+    pub fn of_token(&self, token: &str) -> Option<Arc<Tenant>> {
+        self.of_offered(&Offered::of(token))
+    }
+
+    fn of_offered(&self, offered: &Offered) -> Option<Arc<Tenant>> {
         let all = self.all();
         let mut tenants = all.iter();
-        tenants.find(|tenant| tenant.has_token(&offered)).cloned()
+        tenants.find(|tenant| tenant.has_token(offered)).cloned()
     }
 
     /// This authenticates nobody. The caller has to check a signature with the tenant's secrets.

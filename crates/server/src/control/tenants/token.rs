@@ -92,6 +92,10 @@ impl Offered {
         if !scheme.eq_ignore_ascii_case("bearer") {
             return None;
         }
-        Some(Self(Digest::of(token.trim().as_bytes())))
+        Some(Self::of(token))
+    }
+
+    pub fn of(token: &str) -> Self {
+        Self(Digest::of(token.trim().as_bytes()))
     }
 }

@@ -64,6 +64,8 @@ pub async fn mcp(
         && let Some(request_id) = envelope.cancelled_request()
     {
         cancellations.cancel(client, request_id);
+        // The notification has no handle, so the call may be running on any replica.
+        api.peers.tell_all(&caller.tenant, &parts, &message).await?;
     }
     let toolset = Toolset {
         tools: caller.tools(&interpreter).await?,
