@@ -11,7 +11,6 @@ import threading
 
 import pytest
 from support import wait_until
-
 from support.diode import Diode
 from support.s3 import free_port
 from support.serve import TOKEN, Server, send
