@@ -37,15 +37,22 @@ pub struct Names {
     root: PathBuf,
 }
 
+pub(crate) const MAX_NAME_BYTES: usize = 128;
+
+/// Whether a name that a user has chosen is safe as a file name.
+pub(crate) fn is_plain_name(text: &str) -> bool {
+    let is_plain = text
+        .bytes()
+        .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
+    let starts_plainly = text.starts_with(|first: char| first.is_ascii_alphanumeric());
+    is_plain && starts_plainly && text.len() <= MAX_NAME_BYTES
+}
+
 impl FromStr for Name {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let is_plain = text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-        let starts_plainly = text.starts_with(|first: char| first.is_ascii_alphanumeric());
-        if is_plain && starts_plainly && text.len() <= 128 {
+        if is_plain_name(text) {
             return Ok(Self(text.to_owned()));
         }
         Err(Error::invalid("that is not a name for a conversation").help(

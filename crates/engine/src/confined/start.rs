@@ -6,10 +6,11 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::os::unix::process::CommandExt;
 use std::path::PathBuf;
-use std::process::{Child, Command, Stdio};
+use std::process::{Command, Stdio};
 
 use s3diode_types::{Context, Error, Result};
 
+use super::child::Child;
 use super::limits::Limits;
 
 /// Takes from the calling process whatever the system can take. It is given the socket, which the
@@ -29,6 +30,7 @@ pub fn spawn(name: &str, limits: Limits, socket: UnixStream) -> io::Result<Child
         .stdout(Stdio::null())
         .stderr(Stdio::null())
         .spawn()
+        .map(Child)
 }
 
 /// On Linux this is the running binary, even after an upgrade has replaced or removed its file.

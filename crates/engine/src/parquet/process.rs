@@ -2,8 +2,6 @@
 //! the process sends is trusted.
 
 use std::io;
-use std::os::unix::process::ExitStatusExt;
-use std::process::Child;
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -47,7 +45,7 @@ impl Engine {
 
 /// Dropping this kills and reaps the process.
 struct Process {
-    child: Child,
+    child: confined::Child,
     socket: UnixStream,
     limits: Limits,
 }
@@ -91,7 +89,7 @@ impl Process {
 
     /// Why the process has given no proper answer.
     fn failure(&mut self) -> Error {
-        match self.end() {
+        match self.child.end() {
             Some(Signal::ABORT) => {
                 over_limit(&format!("{} of memory", Size(self.limits.memory_bytes)))
             }
@@ -101,21 +99,6 @@ impl Process {
             }
             _ => Error::invalid("it has crashed the process that reads it"),
         }
-    }
-
-    /// Kills and reaps the process. Returns the signal that ended it, which is an earlier signal if the
-    /// process was dying already.
-    fn end(&mut self) -> Option<Signal> {
-        // This fails only if the process has ended.
-        let _ = self.child.kill();
-        let status = self.child.wait().ok()?;
-        Signal::from_named_raw(status.signal()?)
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.end();
     }
 }
 

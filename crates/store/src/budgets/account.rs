@@ -15,6 +15,7 @@ use super::ledger::Ledger;
 use crate::files::{self, Durability};
 use crate::format::Format;
 use crate::home::Home;
+use crate::names::{MAX_NAME_BYTES, is_plain_name};
 use crate::spare;
 
 const FORMAT: Format = Format {
@@ -24,7 +25,6 @@ const FORMAT: Format = Format {
 const LEDGER: &str = "ledger.json";
 /// How much a ledger can grow on a full disk. An entry has about 50 bytes.
 const SLACK_BYTES: u64 = 4 << 10;
-const MAX_NAME_BYTES: usize = 128;
 
 /// An account's name, which is safe as a file name.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -48,11 +48,7 @@ impl FromStr for AccountName {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self> {
-        let is_plain = text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || b"._-".contains(&byte));
-        let starts_plainly = text.starts_with(|first: char| first.is_ascii_alphanumeric());
-        if is_plain && starts_plainly && text.len() <= MAX_NAME_BYTES {
+        if is_plain_name(text) {
             return Ok(Self(text.to_owned()));
         }
         let error = Error::invalid(format!("\"{text:.80}\" is not a name for a budget"));

@@ -2,8 +2,6 @@
 //! the process sends is trusted.
 
 use std::io;
-use std::os::unix::process::ExitStatusExt;
-use std::process::Child;
 use std::time::Duration;
 
 use rustix::process::Signal;
@@ -42,7 +40,7 @@ pub async fn run(query: Query, listing: &mut TableListing, remote: &Remote) -> R
 
 /// Dropping this kills and reaps the process.
 struct Process {
-    child: Child,
+    child: confined::Child,
     socket: UnixStream,
     limits: Limits,
     budget: Budget,
@@ -142,7 +140,7 @@ impl Process {
 
     /// What an error on the socket says about the process.
     fn failure(&mut self, cause: &io::Error) -> Error {
-        let signal = self.end();
+        let signal = self.child.end();
         let help = "repair the table, or freeze the whole place with --in";
         if cause.kind() == io::ErrorKind::InvalidData {
             let message =
@@ -163,21 +161,6 @@ impl Process {
             ),
             _ => Error::invalid("the process that reads its metadata crashed").help(help),
         }
-    }
-
-    /// Kills and reaps the process. Returns the signal that ended it, which is an earlier signal if the
-    /// process was dying already.
-    fn end(&mut self) -> Option<Signal> {
-        // This fails only if the process has ended.
-        let _ = self.child.kill();
-        let status = self.child.wait().ok()?;
-        Signal::from_named_raw(status.signal()?)
-    }
-}
-
-impl Drop for Process {
-    fn drop(&mut self) {
-        self.end();
     }
 }
 

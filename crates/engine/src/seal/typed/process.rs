@@ -3,8 +3,6 @@
 
 use std::io::{self, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::os::unix::process::ExitStatusExt;
-use std::process::Child;
 use std::ptr;
 use std::time::Duration;
 
@@ -23,7 +21,7 @@ const MAX_SILENCE: Duration = Duration::from_secs(3600);
 
 /// A checking process that has confined itself. Dropping this kills and reaps it.
 pub struct Process<'a> {
-    child: Child,
+    child: confined::Child,
     socket: UnixStream,
     pub limits: Limits,
     /// The rules that the process has been sent, in that order.
@@ -171,28 +169,13 @@ impl<'a> Process<'a> {
         Failure::Process(match cause.kind() {
             io::ErrorKind::InvalidData => Death::BadAnswer,
             io::ErrorKind::WouldBlock | io::ErrorKind::TimedOut => Death::Silent,
-            _ => match self.end() {
+            _ => match self.child.end() {
                 Some(Signal::ABORT) => Death::OutOfMemory,
                 Some(Signal::XCPU) => Death::OutOfTime,
                 Some(Signal::KILL | Signal::TERM) => Death::Killed,
                 _ => Death::Crashed,
             },
         })
-    }
-
-    /// Kills and reaps the process. Returns the signal that ended it, which is an earlier signal if the
-    /// process was dying already.
-    fn end(&mut self) -> Option<Signal> {
-        // This fails only if the process has ended.
-        let _ = self.child.kill();
-        let status = self.child.wait().ok()?;
-        Signal::from_named_raw(status.signal()?)
-    }
-}
-
-impl Drop for Process<'_> {
-    fn drop(&mut self) {
-        self.end();
     }
 }
 
@@ -222,6 +205,7 @@ mod tests {
         theirs.shutdown(std::net::Shutdown::Write).unwrap();
         let mut child = Command::new("true").spawn().unwrap();
         child.wait().unwrap();
+        let child = confined::Child(child);
         let mut process = Process {
             child,
             socket,
