@@ -134,6 +134,9 @@ def test_metrics_have_histograms_and_name_no_run(server, bucket):
         "s3diode_freeze_seconds": "histogram",
         "s3diode_seal_seconds": "histogram",
         "s3diode_release_seconds": "histogram",
+        "s3diode_max_conversations": "gauge",
+        "s3diode_conversation_memory_bytes": "gauge",
+        "s3diode_conversation_start_seconds": "histogram",
         "process_resident_memory_bytes": "gauge",
     }
     samples = dict(line.split(" ") for line in text.splitlines() if not line.startswith("#"))

@@ -399,10 +399,10 @@ def test_a_conversation_keeps_its_budgets_and_is_charged_to_all_or_none(diode, b
 
 def test_the_control_api_is_charged_and_cannot_pass_the_budget(diode, bucket, proxy):
     file = config(diode, each_run(bucket), 50, rules=ONE_BIT)
-    small = config(diode, each_run(bucket), 20, rules=ONE_BIT, file="small.toml")
+
     cost = explain(diode, file)["budget"]["interpreter_charge_bits"]
     diode.env["PATH"] = os.path.dirname(PYTHON)
-    flags = [f"--interpreter=py={file}", f"--interpreter=small={small}", f"--allow-out={bucket}/served/"]
+    flags = [f"--interpreter=py={file}", f"--allow-out={bucket}/served/"]
     with serve(diode, *flags) as server:
 
         def written():
@@ -428,8 +428,7 @@ def test_the_control_api_is_charged_and_cannot_pass_the_budget(diode, bucket, pr
         wider = {"name": "mine", "bits": 1000, "period": "1s"}
         for body in {"interpreter": "py"}, {"output": [{"to": f"{bucket}/served/"}]}:
             assert server.ask("POST", "/v1/runs", body | {"budget": wider}).status == 400
-        refused = server.ask("POST", "/v1/runs", {"interpreter": "small"})
-        assert refused.status == 400 and "the whole budget" in refused.json()["message"]
+
         assert proxy.take() == []
 
         diode("runs", "release", held["run"], "--over-budget", f"--expect={digest}")

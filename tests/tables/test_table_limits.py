@@ -45,6 +45,7 @@ def test_the_limit_on_processor_time_is_set_and_explained(diode, prefix, proxy, 
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_snapshot_of_too_many_metadata_files_is_refused(diode):
     Place(diode).change(overwritten(1))
     for version in range(1, 100_001):
