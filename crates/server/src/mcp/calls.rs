@@ -157,12 +157,14 @@ pub fn run_command(
     feed: Option<&Feed>,
     cancel: &CancellationToken,
 ) -> Answer {
-    // After this check, `Conversation::run` can fail only because it runs no more code.
+    // After this check, no failure of `Conversation::run` is the caller's mistake.
     if let Err(error) = command.check() {
         return Err(Failure::new("bad-request", error));
     }
     match conversation.run(command, feed, cancel) {
         Ok(reply) => Ok(reply_result(&reply)),
+        // The code has not begun, as when the server began to stop just then, and can be sent again.
+        Err(error) if conversation.check_running().is_ok() => Err(Failure::new("failed", error)),
         Err(error) => Err(Failure::new("ended", error)),
     }
 }
