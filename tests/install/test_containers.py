@@ -136,7 +136,7 @@ class TestCompose:
         script = """
             log=$(mktemp)
             "$@" >"$log" &
-            until grep -q started "$log"; do sleep 0.2; done
+            until [ -s "$log" ]; do sleep 0.2; done
             kill $!
             wait $!
         """
