@@ -141,12 +141,17 @@ class Caller:
         return str(self.ask("POST", "/v1/runs", {"interpreter": "py"}, [201])["run"])
 
     def release(self, run: str) -> None:
-        """A conversation that a restart has cut off needs a review, for which its digest stands."""
+        """A conversation whose cell or release a restart has cut off needs a review. The digest stands
+        for that review, and the caller then compares what has arrived."""
         path = f"/v1/runs/{run}/release"
-        receipt = self.ask("POST", path, {}, [200, 409])
-        if receipt["state"] != "released":
-            assert receipt["unfinished"], receipt
-            self.ask("POST", path, {"expect": receipt["outbox"]["digest"]})
+        receipt = self.ask("POST", path, {}, [200, 409, 422])
+        if receipt["state"] == "released":
+            return
+        assert receipt["reason"] in ("crashed", "interrupted", "cut-short"), receipt
+        review = {"expect": receipt["outbox"]["digest"]}
+        if any(output.get("cut_short") for output in receipt["outputs"]):
+            review["only"] = ["**"]
+        self.ask("POST", path, review)
 
     def python(self, run: str, code: str) -> Any:
         """The cell has to be safe to repeat, since a restart can interrupt it."""

@@ -82,7 +82,7 @@ pub async fn serve(settings: Settings, stop: &CancellationToken) -> Result<()> {
 
     let descriptors = Descriptors::raise_limit().without(conversations.descriptors());
     let max_runs = settings.max_runs.min(descriptors.max_runs());
-    if max_runs < settings.max_runs {
+    if data.is_some() && max_runs < settings.max_runs {
         let open_files = descriptors.limit();
         warn!(
             max_runs,
