@@ -51,10 +51,7 @@ impl<'a> RunsOf<'a> {
 
     /// The run's record, as [`Self::find`] gets it. This logs nothing, so a model's call can use it.
     pub async fn record(self, id: &RunId) -> Result<Record> {
-        let record = match self.fleet.runs.view(id) {
-            Some(view) => view.receipt().record,
-            None => self.stored_record(id).await?,
-        };
+        let record = self.unchecked_record(id).await?;
         if !self.tenant.sees(&record) {
             return Err(no_such_run(id.as_str()));
         }
@@ -195,10 +192,7 @@ impl<'a> RunsOf<'a> {
     /// Finds a run without changing it, and without waiting for its turn. So a request for another
     /// tenant's run neither recovers that run nor shows by its delay that the run is busy.
     async fn find(self, action: &'static str, id: &RunId) -> Result<Seen<'a>> {
-        let record = match self.fleet.runs.view(id) {
-            Some(view) => view.receipt().record,
-            None => self.stored_record(id).await?,
-        };
+        let record = self.unchecked_record(id).await?;
         let run = Seen {
             action,
             tenant: self.tenant,
@@ -209,6 +203,14 @@ impl<'a> RunsOf<'a> {
             return run.logged(Err(no_such_run(id.as_str())));
         }
         Ok(run)
+    }
+
+    /// The record of an open or a stored run. The caller has to check that the tenant sees that run.
+    async fn unchecked_record(self, id: &RunId) -> Result<Record> {
+        match self.fleet.runs.view(id) {
+            Some(view) => Ok(view.receipt().record),
+            None => self.stored_record(id).await,
+        }
     }
 
     async fn stored_record(self, id: &RunId) -> Result<Record> {
